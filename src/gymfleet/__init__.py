@@ -1,0 +1,52 @@
+"""Distributed reinforcement-learning rollouts, on Kubernetes or on this machine."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gymfleet.client.connect import connect as connect
+    from gymfleet.client.episode import Episode as Episode
+    from gymfleet.client.episode import Fault as Fault
+    from gymfleet.client.fleet import Fleet as Fleet
+    from gymfleet.client.policy import PolicyContext as PolicyContext
+    from gymfleet.client.sampler import Sampler as Sampler
+    from gymfleet.client.seeds import episode_seed as episode_seed
+    from gymfleet.errors import EnvError as EnvError
+    from gymfleet.errors import FleetError as FleetError
+    from gymfleet.errors import FleetTimeout as FleetTimeout
+    from gymfleet.errors import PolicyError as PolicyError
+    from gymfleet.errors import RecipeChanged as RecipeChanged
+    from gymfleet.local.launch import launch as launch
+    from gymfleet.spec.problems import ManifestError as ManifestError
+
+__version__ = "0.1.0"
+
+# Loaded on first use: simulators and the operator import this package and must not get Ray with it.
+_EXPORTS = {
+    "connect": "client.connect",
+    "launch": "local.launch",
+    "Fleet": "client.fleet",
+    "Sampler": "client.sampler",
+    "Episode": "client.episode",
+    "Fault": "client.episode",
+    "PolicyContext": "client.policy",
+    "episode_seed": "client.seeds",
+    "FleetError": "errors",
+    "FleetTimeout": "errors",
+    "EnvError": "errors",
+    "PolicyError": "errors",
+    "RecipeChanged": "errors",
+    "ManifestError": "spec.problems",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'gymfleet' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"gymfleet.{_EXPORTS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*_EXPORTS, "__version__"])

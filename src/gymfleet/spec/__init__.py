@@ -1,0 +1,1 @@
+"""The RolloutJob: one model behind the CRD, the field reference and local validation."""

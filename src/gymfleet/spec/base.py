@@ -1,0 +1,52 @@
+"""What every part of the model shares: strict camelCase fields, and rules that hold in both places."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, WithJsonSchema, model_validator
+from pydantic.alias_generators import to_camel
+
+FreeForm = Annotated[
+    dict[str, Any], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
+]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A constraint across fields: `cel` for the API server, `holds` for Python.
+
+    A rule about changes has no `holds`, since a local run has no earlier version.
+    """
+
+    message: str
+    cel: str
+    holds: Callable[[Any], bool] | None = None
+
+
+def _add_rules(schema: dict[str, Any], model: type["Model"]) -> None:
+    if model.rules:
+        schema["x-kubernetes-validations"] = [{"rule": r.cel, "message": r.message} for r in model.rules]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        extra="forbid",
+        strict=True,
+        frozen=True,
+        use_attribute_docstrings=True,
+        json_schema_extra=_add_rules,
+    )
+    rules: ClassVar[tuple[Rule, ...]] = ()
+
+    @model_validator(mode="after")
+    def _check_rules(self) -> Self:
+        for rule in self.rules:
+            if rule.holds and not rule.holds(self):
+                raise ValueError(rule.message)
+        return self
+
+    def plain(self) -> dict[str, Any]:
+        """As written in a manifest. Defaults are left out, so a field added later changes no hash."""
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)

@@ -1,0 +1,136 @@
+"""Finds the RolloutJob in a file and validates it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from gymfleet.spec import names
+from gymfleet.spec.documents import MAX_DEPTH, Document, DocumentError, parse
+from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.problems import FieldPath, ManifestError, Problem, explain, nearest
+
+MAX_FILE_BYTES = 1024 * 1024
+_PROBLEMS_SHOWN = 5
+# Standard metadata that a job does not depend on.
+_OTHER_METADATA = frozenset(
+    "annotations creationTimestamp deletionGracePeriodSeconds deletionTimestamp finalizers generateName "
+    "generation labels managedFields ownerReferences resourceVersion selfLink".split()
+)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    job: RolloutJob
+    path: Path
+    document: Document
+
+    def locate(self, field: str) -> str:
+        """`file:line` of a field such as `spec.env.imports[0]`."""
+        parts = field.replace("[", ".").replace("]", "").split(".")
+        return _place(self.path, self.document.line_of(tuple(int(p) if p.isdigit() else p for p in parts)))
+
+
+def load(file: str | os.PathLike[str]) -> Manifest:
+    path = Path(file)
+    try:
+        document = _only_job(parse(_read(path)))
+        if document.objections:
+            raise document.objections[0]
+        body = _drop_nulls(document.value, (), document)
+    except DocumentError as error:
+        raise ManifestError(f"{_place(path, error.line)}: {error}") from None
+    try:
+        return Manifest(from_object(body), path, document)
+    except ValidationError as error:
+        raise ManifestError(_report(explain(error, RolloutJob), path, document)) from None
+
+
+def from_object(body: dict[str, Any]) -> RolloutJob:
+    """Validates an object as the API server holds it, with its status and full metadata."""
+    body = {key: value for key, value in body.items() if key != "status"}
+    if isinstance(metadata := body.get("metadata"), dict):
+        body["metadata"] = {key: value for key, value in metadata.items() if key not in _OTHER_METADATA}
+    return RolloutJob.model_validate(body)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        guess = nearest(path.name, (p.name for p in path.parent.glob("*"))) if error.errno == 2 else None
+        hint = f"; did you mean {path.with_name(guess)}?" if guess else ""
+        raise DocumentError(None, f"cannot be read: {error.strerror}{hint}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise DocumentError(None, f"is larger than {MAX_FILE_BYTES // 2**20} MiB, the limit for a manifest")
+    return data
+
+
+def _only_job(documents: list[Document]) -> Document:
+    if not documents:
+        raise DocumentError(None, "is empty; it should hold a RolloutJob")
+    objects = [item for document in documents for item in _objects(document)]
+    kinds = [str(item.value.get("kind")) for item in objects]
+    jobs = [item for item, kind in zip(objects, kinds, strict=True) if kind == names.KIND]
+    # A misspelt or missing kind is left for validation to name.
+    jobs = jobs or [item for item in objects if _resembles_job(item.value)]
+    if len(jobs) > 1:
+        lines = ", ".join(str(job.line_of(())) for job in jobs[:10])
+        raise DocumentError(None, f"holds {len(jobs)} RolloutJobs (lines {lines}); keep one in a file")
+    if not jobs:
+        others = sorted({kind[:40] for kind in kinds} - {"None"})[:10]
+        found = f", only {', '.join(others)}" if others else ": no document has `kind: RolloutJob`"
+        raise DocumentError(None, f"holds no RolloutJob{found}")
+    return jobs[0]
+
+
+def _resembles_job(body: dict[str, Any]) -> bool:
+    return names.GROUP in str(body.get("apiVersion")) or str(body.get("kind")).lower() == "rolloutjob"
+
+
+def _objects(document: Document) -> list[Document]:
+    """The document, or its items if it is the List that `kubectl get` prints."""
+    if not isinstance(document.value, dict):
+        return []
+    items = document.value.get("items")
+    if not (str(document.value.get("kind")).endswith("List") and isinstance(items, list)):
+        return [document]
+    lines: dict[Any, dict[FieldPath, int]] = {}
+    for path, line in document.lines.items():
+        if len(path) > 1 and path[0] == "items":
+            lines.setdefault(path[1], {})[path[2:]] = line
+    return [
+        Document(item, lines.get(index, {}), document.objections)
+        for index, item in enumerate(items)
+        if isinstance(item, dict)
+    ]
+
+
+def _drop_nulls(value: Any, path: FieldPath, document: Document) -> Any:
+    """Drops keys without a value, as `kubectl apply` does."""
+    if len(path) > MAX_DEPTH:
+        raise DocumentError(document.line_of(path), f"nested more than {MAX_DEPTH} deep")
+    if isinstance(value, list):
+        return [_drop_nulls(item, (*path, index), document) for index, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    for key, item in value.items():
+        if item is None and path[:2] == ("spec", "env") and "kwargs" in path:
+            problem = Problem((*path, key), "kubectl apply drops nulls; leave it out, or pass None in a factory")
+            raise DocumentError(document.line_of(problem.path), str(problem))
+    return {key: _drop_nulls(item, (*path, key), document) for key, item in value.items() if item is not None}
+
+
+def _report(problems: list[Problem], path: Path, document: Document) -> str:
+    problems = sorted(problems, key=lambda problem: document.line_of(problem.path) or 0)
+    lines = [f"{_place(path, document.line_of(p.path))}: {p}" for p in problems[:_PROBLEMS_SHOWN]]
+    if len(problems) > _PROBLEMS_SHOWN:
+        lines.append(f"and {len(problems) - _PROBLEMS_SHOWN:,} more")
+    return "\n".join(lines)
+
+
+def _place(path: Path, line: int | None) -> str:
+    return f"{path}:{line}" if line else str(path)

@@ -1,0 +1,172 @@
+"""The RolloutJob. A field's docstring is its description in the CRD and in the field reference."""
+
+import json
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from gymfleet.spec import patterns
+from gymfleet.spec.base import FreeForm, Model, Rule
+from gymfleet.spec.pods import PodSettings
+
+MAX_INT32 = 2**31 - 1
+MAX_NAME_LENGTH = 40
+# The env reaches pods in an environment variable: Linux caps one at 128 KiB, and escaping can double it.
+MAX_ENV_BYTES = 48 * 1024
+
+Module = Annotated[str, Field(pattern=patterns.MODULE, max_length=253)]
+Attribute = Annotated[str, Field(pattern=patterns.ATTRIBUTE, max_length=253)]
+
+
+class Wrapper(Model):
+    factory: Attribute
+    """`module:callable`, called with the env and `kwargs`, such as `gymnasium.wrappers:ClipAction`."""
+    kwargs: FreeForm = Field(default_factory=dict)
+    """Keyword arguments of the wrapper."""
+
+
+class Env(Model):
+    type: Literal["gymnasium", "pybullet"] = "gymnasium"
+    """The back end. `pybullet` also checks the physics connection, and explains misuse of its GUI mode."""
+    id: Annotated[str, Field(min_length=1, max_length=253)] | None = None
+    """A Gymnasium id, such as `CartPole-v1`. Set this or `factory`."""
+    factory: Attribute | None = None
+    """`module:callable` that returns a `gymnasium.Env`. Set this or `id`."""
+    imports: list[Module] = Field(default_factory=list, max_length=64)
+    """Modules to import first, such as those that register ids."""
+    kwargs: FreeForm = Field(default_factory=dict)
+    """Keyword arguments of the env's constructor, or of the factory."""
+    max_episode_steps: Annotated[int, Field(ge=1, le=MAX_INT32)] | None = None
+    """Truncate episodes after this many steps. By default, the limit registered with the id."""
+    wrappers: list[Wrapper] = Field(default_factory=list, max_length=64)
+    """Applied in order, after the time limit and `rendering.observe`."""
+
+    rules = (
+        Rule(
+            "set exactly one of id and factory",
+            "has(self.id) != has(self.factory)",
+            lambda env: (env.id is None) != (env.factory is None),
+        ),
+    )
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        size = len(json.dumps(self.plain()))
+        if size > MAX_ENV_BYTES:
+            raise ValueError(
+                f"is {size:,} bytes as JSON, and the limit is {MAX_ENV_BYTES:,}; "
+                "put large arguments in a file that the env reads"
+            )
+        return self
+
+    @property
+    def label(self) -> str:
+        return self.id or str(self.factory)
+
+
+class Rendering(Model):
+    mode: Literal["none", "xvfb"] = "none"
+    """`none`: no display or GL; an engine's CPU rasteriser still works. `xvfb`: an X display with
+    software GL."""
+    observe: Literal["state", "pixels", "both"] = "state"
+    """What an observation is: the env's own, its rendered frame, or a dict with the keys `state` and
+    `pixels`."""
+
+
+class Health(Model):
+    start_timeout_seconds: int = Field(120, ge=1, le=86_400)
+    """Time a simulator has to build, reset and step its envs once."""
+
+
+class Ray(Model):
+    head: PodSettings = PodSettings()
+    """The pod of the job's Ray head. Its container is named `head`."""
+
+
+class Collect(PodSettings):
+    episodes: int = Field(ge=1, le=MAX_INT32)
+    """How many episodes to collect."""
+    policy: str = Field("random", pattern=patterns.POLICY, max_length=253)
+    """`random`, or `module:attribute` naming a callable that maps a batch of observations to actions."""
+
+
+class Output(Model):
+    claim_name: str = Field(pattern=patterns.OBJECT_NAME, max_length=253)
+    """A PersistentVolumeClaim in the job's namespace."""
+    path: Annotated[str, Field(pattern=patterns.RELATIVE_PATH, max_length=253)] | None = None
+    """A new or empty folder on that volume. By default, the job's name and the start of its UID."""
+
+
+def _fixed_under_collect(field: str, unchanged: str | None = None) -> Rule:
+    unchanged = unchanged or f"self.{field} == oldSelf.{field}"
+    return Rule(
+        f"{field} cannot change in a job with collect; create a new job",
+        f"!has(oldSelf.collect) || ({unchanged})",
+    )
+
+
+class Spec(PodSettings):
+    env: Env
+    """How to build the env."""
+    replicas: int = Field(1, ge=0, le=10_000)
+    """Worker pods, and the target of `kubectl scale`. In a local run, agents."""
+    simulators_per_replica: int = Field(1, ge=1, le=256)
+    """Simulator processes in each worker."""
+    envs_per_simulator: int = Field(1, ge=1, le=1024)
+    """Envs in each simulator. The policy sees them as one batch."""
+    seed: int = Field(0, ge=0, le=2**53 - 1)
+    """Keys the permutation that turns an episode's index into its seed."""
+    rendering: Rendering = Rendering()
+    """The display, and whether observations hold frames."""
+    health: Health = Health()
+    """Deadlines of simulators."""
+    collect: Collect | None = None
+    """Collect episodes, then end. Without it the job is a standing fleet. Its container is named
+    `driver`."""
+    output: Output | None = None
+    """Where `collect` writes its dataset on a cluster. Without it only the summary is kept. A local run
+    writes to `--output`."""
+    ray: Ray = Ray()
+    """The job's Ray cluster."""
+    image: Annotated[str, Field(pattern=patterns.IMAGE, max_length=512)] | None = None
+    """Image of all the job's pods. By default, the chart's worker image when the job was created. On a
+    cluster only."""
+
+    rules = (
+        Rule(
+            "output needs collect, which writes to it",
+            "!has(self.output) || has(self.collect)",
+            lambda spec: spec.output is None or spec.collect is not None,
+        ),
+        Rule(
+            "collect cannot be added or removed; create a new job",
+            "has(self.collect) == has(oldSelf.collect)",
+        ),
+        _fixed_under_collect("env"),
+        _fixed_under_collect("rendering"),
+        _fixed_under_collect("seed"),
+        _fixed_under_collect("envsPerSimulator"),
+        _fixed_under_collect("output", "self.?output == oldSelf.?output"),
+        _fixed_under_collect("collect.episodes", "!has(self.collect) || self.collect.episodes == oldSelf.collect.episodes"),
+        _fixed_under_collect("collect.policy", "!has(self.collect) || self.collect.policy == oldSelf.collect.policy"),
+    )
+
+    @property
+    def simulators(self) -> int:
+        return self.replicas * self.simulators_per_replica
+
+
+class Metadata(Model):
+    name: str = Field(pattern=patterns.JOB_NAME, max_length=MAX_NAME_LENGTH)
+    namespace: str = Field("default", pattern=patterns.NAMESPACE, max_length=63)
+    uid: str = ""
+
+
+class RolloutJob(Model):
+    """A fleet of simulators joined to a Ray cluster."""
+
+    api_version: Literal["gymfleet.dev/v1alpha1"]
+    kind: Literal["RolloutJob"]
+    metadata: Metadata
+    spec: Spec
+    """What to run."""

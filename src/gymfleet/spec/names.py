@@ -1,0 +1,49 @@
+"""Every name, label, port and path that the operator, the pods and clients must agree on."""
+
+GROUP = "gymfleet.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "RolloutJob"
+PLURAL = "rolloutjobs"
+
+JOB_LABEL = f"{GROUP}/job"
+ROLE_LABEL = f"{GROUP}/role"
+REVISION_LABEL = f"{GROUP}/revision"
+
+RAY_PORT = 6379
+RAY_CLIENT_PORT = 10001
+# Below 10002, where Ray's workers start to take ports.
+STATUS_PORT = 8470
+TOKEN_KEY = "auth_token"
+
+JOB_VARIABLE = "GYMFLEET_JOB"
+HEAD_VARIABLE = "GYMFLEET_RAY_ADDRESS"
+OUTPUT_VARIABLE = "GYMFLEET_OUTPUT"
+POD_IP_VARIABLE = "GYMFLEET_POD_IP"
+CPUS_VARIABLE = "GYMFLEET_CPUS"
+MEMORY_VARIABLE = "GYMFLEET_MEMORY"
+
+POD_SCRATCH = "/tmp/gymfleet"
+OUTPUT_MOUNT = "/output"
+# Ray writes this into its folder as the last step of starting a node.
+RAY_STARTED_FILE = "ray/ray_current_cluster"
+
+
+def ray_resource(namespace: str, job: str) -> str:
+    return f"gymfleet/{namespace}/{job}"
+
+
+def head_service(job: str) -> str:
+    return f"{job}-head"
+
+
+def head_host(namespace: str, job: str) -> str:
+    return f"{head_service(job)}.{namespace}.svc"
+
+
+def token_secret(job: str) -> str:
+    return f"{job}-ray-token"
+
+
+def driver_job(job: str) -> str:
+    return f"{job}-driver"

@@ -1,0 +1,26 @@
+"""Text formats, as regular expressions that Python and the API server read alike."""
+
+_DOTTED = r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*"
+_FOLDER = r"\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*"
+
+MODULE = f"^{_DOTTED}$"
+ATTRIBUTE = f"^{_DOTTED}:{_DOTTED}$"
+POLICY = f"^(random|{_DOTTED}:{_DOTTED})$"
+JOB_NAME = r"^[a-z]([-a-z0-9]*[a-z0-9])?$"
+NAMESPACE = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+OBJECT_NAME = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
+RELATIVE_PATH = f"^{_FOLDER}(/{_FOLDER})*/?$"
+IMAGE = r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$"
+QUANTITY = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+
+MEANING = {
+    MODULE: "a module name such as panda_gym",
+    ATTRIBUTE: "module:attribute, such as my_envs:make",
+    POLICY: "random, or module:attribute such as my_policies:act",
+    JOB_NAME: "lower-case letters, digits and '-', starting with a letter and not ending with '-'",
+    NAMESPACE: "lower-case letters, digits and '-'",
+    OBJECT_NAME: "lower-case letters, digits, '-' and '.'",
+    RELATIVE_PATH: "a relative path of letters, digits, '_', '-' and '.', without '..'",
+    IMAGE: "an image reference such as registry.example/team/worker:1.0",
+    QUANTITY: "a quantity such as 2, 0.5, 500m or 2Gi",
+}

@@ -1,0 +1,58 @@
+"""The settings that every role's pods take."""
+
+import re
+from typing import Annotated
+
+from pydantic import Field, PlainValidator, WithJsonSchema
+
+from gymfleet.spec import patterns
+from gymfleet.spec.base import FreeForm, Model
+
+
+def _quantity(value: object) -> str:
+    if type(value) not in (str, int, float) or not re.fullmatch(patterns.QUANTITY, str(value)):
+        raise ValueError(f"must be {patterns.MEANING[patterns.QUANTITY]}, not {value!r:.40}")
+    return str(value)
+
+
+# Kubernetes' int-or-string refuses `cpu: 0.5`, and a CRD has no other union. So the type is left
+# open, and booleans, lists and maps are shut out by bounds that none of them can meet.
+_QUANTITY_SCHEMA = {
+    "x-kubernetes-preserve-unknown-fields": True,
+    "pattern": patterns.QUANTITY,
+    "minimum": 0,
+    "not": {"enum": [True, False]},
+    "minItems": 1,
+    "maxItems": 0,
+    "minProperties": 1,
+    "maxProperties": 0,
+}
+Quantity = Annotated[str, PlainValidator(_quantity), WithJsonSchema(_QUANTITY_SCHEMA)]
+
+
+class Resources(Model):
+    requests: dict[str, Quantity] = Field(default_factory=dict)
+    """What the container reserves, such as `cpu: 500m` or `memory: 2Gi`."""
+    limits: dict[str, Quantity] = Field(default_factory=dict)
+    """What the container may use at most."""
+
+
+class PodMetadata(Model):
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Extra labels. Those that gymfleet sets cannot be changed."""
+    annotations: dict[str, str] = Field(default_factory=dict)
+    """Extra annotations."""
+
+
+class PodTemplate(Model):
+    metadata: PodMetadata = PodMetadata()
+    """Labels and annotations of the pod."""
+    spec: FreeForm = Field(default_factory=dict)
+    """Any part of a PodSpec. Containers, volumes and env merge by name."""
+
+
+class PodSettings(Model):
+    resources: Resources = Resources()
+    """Requests and limits of the main container. On a cluster only."""
+    pod_template: PodTemplate = PodTemplate()
+    """Merged over the generated pod. On a cluster only."""

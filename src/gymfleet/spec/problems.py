@@ -1,0 +1,133 @@
+"""Turns validation errors into short messages that name the field and the nearest valid word."""
+
+import difflib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from gymfleet.spec import patterns
+
+FieldPath = tuple[str | int, ...]
+
+_EXPECTED = {
+    "int_type": "a whole number",
+    "string_type": "text",
+    "list_type": "a list",
+    "dict_type": "a map of keys to values",
+    "model_type": "a map of keys to values",
+}
+
+
+class ManifestError(ValueError):
+    """A manifest cannot be used. The message names the file, and the line or field."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    path: FieldPath
+    message: str
+
+    def __str__(self) -> str:
+        return f"{dotted(self.path)}: {self.message}" if self.path else self.message
+
+
+def dotted(path: FieldPath) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part:.80}" for part in path).removeprefix(".")
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    by_folded = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(word[:80].lower(), by_folded, n=1)
+    return by_folded[matches[0]] if matches else None
+
+
+def explain(error: ValidationError, root: type[BaseModel]) -> list[Problem]:
+    details = error.errors(include_url=False)
+    # A misspelt required field is one mistake, though it shows as both unknown and missing.
+    meant = {(*d["loc"][:-1], _meant_field(d, root)) for d in details if d["type"] == "extra_forbidden"}
+    return [
+        Problem(d["loc"], _message(d, root))
+        for d in details
+        if not (d["type"] == "missing" and d["loc"] in meant)
+    ]
+
+
+def _message(detail: ErrorDetails, root: type[BaseModel]) -> str:
+    kind, value, context = detail["type"], detail["input"], detail.get("ctx", {})
+    if kind == "extra_forbidden":
+        return _unknown_field(detail, root)
+    if kind == "missing":
+        return "is required"
+    if kind == "literal_error":
+        choices = get_args(_fields_at(detail["loc"][:-1], root)[str(detail["loc"][-1])])
+        guess = nearest(str(value), choices)
+        hint = f"; did you mean {guess}?" if guess else ""
+        return f"must be {context['expected']}, not {_shown(value)}{hint}"
+    if kind == "string_pattern_mismatch":
+        return f"must be {patterns.MEANING[context['pattern']]}, not {_shown(value)}"
+    if kind in _EXPECTED:
+        return f"must be {_EXPECTED[kind]}, not {_shown(value)}{_quoting_hint(kind, value)}"
+    if kind == "greater_than_equal":
+        return f"must be at least {context['ge']:,}, not {_shown(value)}"
+    if kind == "less_than_equal":
+        return f"must be at most {context['le']:,}, not {_shown(value)}"
+    if kind == "string_too_short":
+        return "must not be empty"
+    if kind in ("string_too_long", "too_long"):
+        unit = "characters" if isinstance(value, str) else "items"
+        return f"has {len(value):,} {unit}, and the limit is {context['max_length']:,}"
+    return str(context.get("error", detail["msg"]))
+
+
+def _unknown_field(detail: ErrorDetails, root: type[BaseModel]) -> str:
+    *parent, name = detail["loc"]
+    fields = _fields_at(parent, root)
+    homes = [dotted((*path, name)) for path in _homes(str(name), root)]
+    if guess := _meant_field(detail, root):
+        return f"unknown field; did you mean {guess}?"
+    if homes:
+        return f"unknown field here; did you mean {min(homes, key=len)}?"
+    return f"unknown field; the fields here are {', '.join(fields)}"
+
+
+def _meant_field(detail: ErrorDetails, root: type[BaseModel]) -> str | None:
+    return nearest(str(detail["loc"][-1]), _fields_at(detail["loc"][:-1], root))
+
+
+def _homes(name: str, model: type[BaseModel], path: FieldPath = ()) -> Iterable[FieldPath]:
+    for field, annotation in _fields_at((), model).items():
+        if field == name:
+            yield path
+        if inner := _model_in(annotation):
+            yield from _homes(name, inner, (*path, field))
+
+
+def _fields_at(path: Iterable[str | int], model: type[BaseModel]) -> dict[str, Any]:
+    for part in path:
+        if isinstance(part, str):
+            model = _model_in(_fields_at((), model)[part]) or model
+    return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    candidates = (annotation, *get_args(annotation))
+    return next((c for c in candidates if isinstance(c, type) and issubclass(c, BaseModel)), None)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "a map" if isinstance(value, dict) else "a list"
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _quoting_hint(kind: str, value: Any) -> str:
+    if kind == "string_type" and isinstance(value, int | float):
+        return "; put it in quotes"
+    if kind == "int_type" and isinstance(value, str) and value.isdigit():
+        return "; remove the quotes"
+    return ""

@@ -1,0 +1,120 @@
+"""A RolloutJob's status, as the operator writes it."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from gymfleet.spec.base import Model
+
+Phase = Literal["Pending", "Running", "Succeeded", "Failed"]
+
+
+class StatusModel(Model):
+    # Written by name in our own code, and read back from objects that a newer operator may have written.
+    model_config = ConfigDict(validate_by_name=True, extra="ignore", strict=False)
+
+    def stored(self) -> dict[str, object]:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+class Condition(StatusModel):
+    type: str
+    """`Ready`, `Progressing`, `Degraded`, `Complete` or `Failed`."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether the condition holds."""
+    reason: str
+    """The cause, in one word."""
+    message: str
+    """The cause and its fix."""
+    last_transition_time: str = Field(json_schema_extra={"format": "date-time"})
+    """When `status` last changed."""
+    observed_generation: int
+    """The generation that this was judged on."""
+
+
+class RayStatus(StatusModel):
+    address: str
+    """The head's address inside the cluster."""
+    client_address: str
+    """The head's `ray://` address inside the cluster."""
+    resource: str
+    """The Ray resource of which each simulator offers one unit."""
+    token_secret: str
+    """The Secret whose key `auth_token` holds Ray's token."""
+
+
+class Simulators(StatusModel):
+    ready: int
+    """Simulators in ready workers."""
+    desired: int
+    """`replicas` times `simulatorsPerReplica`."""
+
+
+class Summary(StatusModel):
+    episodes: int = 0
+    """Episodes collected so far."""
+    steps: int = 0
+    """Steps in those episodes."""
+    mean_return: float | None = None
+    """Their mean return, if it is finite."""
+    success_rate: float | None = None
+    """The share that succeeded, if the env reports `is_success` or `success`."""
+    steps_per_second: float = 0.0
+    """Steps a second, from the moment the first simulator was leased."""
+    faults: dict[str, int] = Field(default_factory=dict)
+    """Faults by kind. The episodes they interrupted ran again."""
+    warnings: list[str] = Field(default_factory=list)
+    """What you should know about the data."""
+    dataset: str | None = None
+    """The dataset's folder on the output volume."""
+
+
+class Pinned(StatusModel):
+    image: str
+    """The chart's worker image."""
+    image_pull_secrets: list[str] = Field(default_factory=list)
+    """The chart's pull secrets."""
+
+
+class Status(StatusModel):
+    phase: Phase | None = None
+    """`Pending` until the head and a worker are ready, then `Running`. A job with `collect` ends as
+    `Succeeded` or `Failed`."""
+    observed_generation: int | None = None
+    """The generation that this status describes."""
+    env: str | None = None
+    """The env's id or factory."""
+    image: str | None = None
+    """The image that new pods get."""
+    pinned: Pinned | None = None
+    """The chart's defaults when the job was created. An operator upgrade does not change them."""
+    replicas: int | None = None
+    """Worker pods that exist."""
+    desired_replicas: int | None = None
+    """Worker pods wanted: `spec.replicas`, or 0 once the job has ended."""
+    ready_replicas: int | None = None
+    """Workers whose simulators were built, reset and stepped, and whose Ray node has joined."""
+    updated_replicas: int | None = None
+    """Workers made from the current spec."""
+    ready: str | None = None
+    """Ready and desired workers, as `kubectl get` shows them."""
+    selector: str | None = None
+    """The label selector of the workers."""
+    simulators: Simulators | None = None
+    """Simulator counts."""
+    ray: RayStatus | None = None
+    """How to reach the job's Ray cluster."""
+    collect: Summary | None = None
+    """Progress, and then the result, of `collect`."""
+    conditions: list[Condition] = Field(
+        default_factory=list,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    """Standard conditions."""
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((c for c in self.conditions if c.type == kind), None)
