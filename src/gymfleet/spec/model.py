@@ -11,8 +11,10 @@ from gymfleet.spec.pods import PodSettings
 
 MAX_INT32 = 2**31 - 1
 MAX_NAME_LENGTH = 40
+MAX_REPLICAS = 10_000
 # The env reaches pods in an environment variable: Linux caps one at 128 KiB, and escaping can double it.
 MAX_ENV_BYTES = 48 * 1024
+_WORKER_FIELDS = ("env", "rendering", "seed", "simulatorsPerReplica", "envsPerSimulator", "health")
 
 Module = Annotated[str, Field(pattern=patterns.MODULE, max_length=253)]
 Attribute = Annotated[str, Field(pattern=patterns.ATTRIBUTE, max_length=253)]
@@ -108,7 +110,7 @@ def _fixed_under_collect(field: str, unchanged: str | None = None) -> Rule:
 class Spec(PodSettings):
     env: Env
     """How to build the env."""
-    replicas: int = Field(1, ge=0, le=10_000)
+    replicas: int = Field(1, ge=0, le=MAX_REPLICAS)
     """Worker pods, and the target of `kubectl scale`. In a local run, agents."""
     simulators_per_replica: int = Field(1, ge=1, le=256)
     """Simulator processes in each worker."""
@@ -170,3 +172,15 @@ class RolloutJob(Model):
     metadata: Metadata
     spec: Spec
     """What to run."""
+
+    def for_workers(self, **more: object) -> str:
+        """As JSON, with only the fields that a worker needs, and `more`."""
+        body = self.plain()
+        body["spec"] = {key: value for key, value in body["spec"].items() if key in _WORKER_FIELDS} | more
+        return json.dumps(body, sort_keys=True)
+
+    def for_driver(self) -> str:
+        """As JSON, with the fields that decide the episodes. Pod templates may hold secrets, and stay out."""
+        collect = self.spec.collect
+        assert collect
+        return self.for_workers(collect={"episodes": collect.episodes, "policy": collect.policy})

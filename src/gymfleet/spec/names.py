@@ -23,10 +23,15 @@ POD_IP_VARIABLE = "GYMFLEET_POD_IP"
 CPUS_VARIABLE = "GYMFLEET_CPUS"
 MEMORY_VARIABLE = "GYMFLEET_MEMORY"
 
-POD_SCRATCH = "/tmp/gymfleet"
+# Ray then lands in its default folder, so `ray status` works in any of the pods.
+POD_SCRATCH = "/tmp"
 OUTPUT_MOUNT = "/output"
+AGENT_SOCKET_FILE = "agent.sock"
 # Ray writes this into its folder as the last step of starting a node.
 RAY_STARTED_FILE = "ray/ray_current_cluster"
+
+# -noreset: otherwise Xvfb drops new clients whenever its last one leaves.
+XVFB_OPTIONS = ("-screen", "0", "1280x1024x24", "-noreset", "-nolisten", "tcp")
 
 
 def ray_resource(namespace: str, job: str) -> str:

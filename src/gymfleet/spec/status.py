@@ -33,6 +33,8 @@ class Condition(StatusModel):
 
 
 class RayStatus(StatusModel):
+    ready: bool
+    """Whether the head takes connections."""
     address: str
     """The head's address inside the cluster."""
     client_address: str

@@ -1,0 +1,1 @@
+"""Fleets and samplers, and the runners that work for them on worker pods."""

@@ -1,0 +1,84 @@
+"""Between one value for each env or step, and batches laid out as their space is."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gymfleet.wire.spaces import Space
+
+_WHOLE_NUMBERS = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_ARRAYS = (spaces.Box, *_WHOLE_NUMBERS)
+
+
+class Misfit(ValueError):
+    """A value does not have the layout of its space."""
+
+
+def stack(space: Space, values: Sequence[Any], name: str, *, cast: bool = False) -> Any:
+    """Batches as Gymnasium does, but keeps the values' own dtype unless `cast` is set."""
+    if isinstance(space, _ARRAYS):
+        try:
+            batch = np.array(values, space.dtype if cast else None)
+        except (ValueError, TypeError) as error:
+            raise Misfit(f"{name} does not fit {space}: {error}") from None
+        if batch.shape[1:] != space.shape:
+            raise Misfit(f"{name} has shape {batch.shape[1:]}, and its space has shape {space.shape}")
+        return batch
+    if isinstance(space, spaces.Dict):
+        for value in values:
+            _check_parts(space, value, name)
+        return {
+            key: stack(inner, [value[key] for value in values], f"{name}[{key!r}]", cast=cast)
+            for key, inner in space.spaces.items()
+        }
+    if isinstance(space, spaces.Tuple):
+        for value in values:
+            _check_parts(space, value, name)
+        return tuple(
+            stack(inner, [value[i] for value in values], f"{name}[{i}]", cast=cast)
+            for i, inner in enumerate(space.spaces)
+        )
+    return tuple(values)
+
+
+def unstack(space: Space, batch: Any, count: int, name: str) -> Sequence[Any]:
+    """The `count` rows of a batch. They are copies, since a policy may reuse its output."""
+    if isinstance(space, _ARRAYS):
+        return list(_as_array(space, batch, count, name))
+    if isinstance(space, spaces.Dict):
+        _check_parts(space, batch, name)
+        by_key = {key: unstack(s, batch[key], count, f"{name}[{key!r}]") for key, s in space.spaces.items()}
+        return [{key: rows[row] for key, rows in by_key.items()} for row in range(count)]
+    if isinstance(space, spaces.Tuple):
+        _check_parts(space, batch, name)
+        columns = [unstack(s, batch[i], count, f"{name}[{i}]") for i, s in enumerate(space.spaces)]
+        return [tuple(rows[row] for rows in columns) for row in range(count)]
+    if not isinstance(batch, list | tuple) or len(batch) != count:
+        raise Misfit(f"{name} must be a sequence of {count}, one for each observation")
+    return batch
+
+
+def _as_array(space: Space, batch: Any, count: int, name: str) -> Any:
+    try:
+        array = np.asarray(batch).copy()
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise Misfit(f"{name} is not an array: {error}") from None
+    expected = (count, *(space.shape or ()))
+    if array.shape != expected:
+        got = "None" if batch is None else f"shape {array.shape}"
+        raise Misfit(f"{name} must have shape {expected}, one row for each observation, not {got}")
+    whole = isinstance(space, _WHOLE_NUMBERS)
+    if array.dtype.kind not in ("biu" if whole else "biuf"):
+        raise Misfit(f"{name} must hold {'integers' if whole else 'numbers'} for {space}, not {array.dtype}")
+    return array.astype(space.dtype) if array.dtype.kind == "b" else array
+
+
+def _check_parts(space: spaces.Dict | spaces.Tuple, value: Any, name: str) -> None:
+    if isinstance(space, spaces.Dict):
+        if not isinstance(value, Mapping) or value.keys() != space.spaces.keys():
+            got = f"the keys {list(value)}" if isinstance(value, Mapping) else f"a {type(value).__name__}"
+            raise Misfit(f"{name} must be a dict with the keys {list(space.spaces)}, not {got}")
+    elif not isinstance(value, tuple | list | np.ndarray) or len(value) != len(space.spaces):
+        raise Misfit(f"{name} must be a tuple of {len(space.spaces)}")

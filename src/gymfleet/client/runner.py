@@ -1,0 +1,95 @@
+"""The Ray actor that holds one simulator's lease and runs the policy beside it."""
+
+import sys
+import time
+from dataclasses import dataclass, field
+
+from gymfleet.client.batches import Misfit
+from gymfleet.client.episode import Fault
+from gymfleet.client.lease import LeasedSimulator, SimulatorGone, Unavailable, describe
+from gymfleet.client.rollout import Rollout
+from gymfleet.errors import EnvError, FleetError, PolicyError, RecipeChanged
+from gymfleet.wire.values import WireError, encode
+
+# A call works at least this long when it can, so that Ray's millisecond a call does not show.
+SLICE_SECONDS = 0.05
+# And no longer than about this, so that a long episode does not keep the runner from hearing news.
+_LONGEST_SLICE_SECONDS = 0.5
+
+
+@dataclass
+class Report:
+    # Encoded, so that the sampler gets arrays of its own rather than read-only views of Ray's store.
+    episodes: dict[int, bytes] = field(default_factory=dict)
+    seconds: float = 0
+    handed_back: list[int] = field(default_factory=list)
+    fault: Fault | None = None
+    # Why it has no simulator, if it has none.
+    waiting: str | None = None
+    warnings: set[str] = field(default_factory=set)
+    # Returned rather than raised, which Ray would wrap in a class and a traceback of its own.
+    error: FleetError | None = None
+
+
+class Runner:
+    def __init__(self, policy: str | bytes, recipe_hash: str, import_paths: list[str]) -> None:
+        sys.path += [path for path in import_paths if path not in sys.path]
+        self._policy = policy
+        self._recipe_hash = recipe_hash
+        self._rollout: Rollout | None = None
+        self._simulator: LeasedSimulator | None = None
+        self._round = 0
+
+    def advance(self, round_: int, indices: list[int]) -> Report:
+        """Adds episodes to its queue and works for a slice of time. A new round drops the old one's."""
+        report = Report()
+        try:
+            rollout = self._rollout = self._rollout or self._new_rollout()
+            if round_ != self._round:
+                self._round = round_
+                rollout.abandon()
+            self._simulator = self._simulator or LeasedSimulator()
+            rollout.queue += indices
+            self._work(rollout, self._simulator, report)
+        except Unavailable as reason:
+            report.waiting, report.handed_back = str(reason), indices
+        except Misfit as error:
+            report.error = EnvError(str(error))
+        except WireError as error:
+            report.error = PolicyError(str(error))
+        except FleetError as error:
+            report.error = error
+        return report
+
+    def _new_rollout(self) -> Rollout:
+        description = describe()
+        if description.recipe_hash != self._recipe_hash:
+            raise RecipeChanged(
+                "the job's env, rendering, seed or envsPerSimulator has changed since this Fleet was made; "
+                "close it and connect again"
+            )
+        return Rollout(description, self._policy)
+
+    def _work(self, rollout: Rollout, simulator: LeasedSimulator, report: Report) -> None:
+        started = time.monotonic()
+        try:
+            while rollout.busy and report.seconds < (SLICE_SECONDS if report.episodes else _LONGEST_SLICE_SECONDS):
+                for episode in rollout.step(simulator):
+                    report.episodes[episode.index] = encode(vars(episode))
+                report.seconds = time.monotonic() - started
+        except SimulatorGone as gone:
+            simulator.close()
+            self._simulator = None
+            report.fault = _fault(gone, rollout)
+            report.waiting, report.handed_back = report.fault.message, rollout.abandon()
+        report.warnings = simulator.warnings
+
+
+def _fault(gone: SimulatorGone, rollout: Rollout) -> Fault:
+    failure = gone.failure
+    running = tuple(episode.index for episode in rollout.running.values())
+    if failure is None:
+        return Fault("lost", "the worker's agent has gone", running)
+    if failure.slot in rollout.running:
+        return Fault("exception", failure.message, (rollout.running[failure.slot].index,), failure.details)
+    return Fault("crash" if failure.slot is None else "exception", failure.message, running, failure.details)

@@ -1,0 +1,119 @@
+"""A sampler's runners: starts them, keeps them fed, and replaces those that are lost."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from gymfleet.client.episode import Fault
+from gymfleet.client.runner import SLICE_SECONDS, Report, Runner
+from gymfleet.client.schedule import Schedule
+from gymfleet.errors import FleetError
+
+# The second call is already waiting when the first returns, so a runner never idles for a round trip.
+_CALLS_IN_FLIGHT = 2
+_MAX_DEATHS_IN_A_ROW = 5
+
+
+@dataclass(eq=False)
+class _Seat:
+    actor: Any
+    deaths: int = 0
+    placed: bool = False
+    leased: bool = False
+    episodes_per_second: float = 0
+    held: set[int] = field(default_factory=set)
+    calls: deque[Any] = field(default_factory=deque)
+
+
+class Runners:
+    def __init__(self, resource: str, envs_each: int, *arguments: Any) -> None:
+        # DEFAULT: inside a placement group, such as Tune's, the resource would otherwise be refused.
+        self._actors = ray.remote(num_cpus=0, resources={resource: 1}, scheduling_strategy="DEFAULT")(Runner)
+        self._arguments = arguments
+        self._envs_each = envs_each
+        self._seats: list[_Seat] = []
+        self._round = 0
+
+    @property
+    def any_leased(self) -> bool:
+        return any(seat.leased for seat in self._seats)
+
+    def resize(self, wanted: int) -> None:
+        """Grows to `wanted`. Shrinks only by runners that have found no simulator."""
+        while len(self._seats) < wanted:
+            self._seats.append(_Seat(self._actors.remote(*self._arguments)))
+        unplaced = [seat for seat in self._seats if not seat.placed]
+        for seat in unplaced[: len(self._seats) - wanted]:
+            ray.kill(seat.actor)
+            self._seats.remove(seat)
+
+    def begin_round(self) -> None:
+        """Forgets what was asked of them so far."""
+        self._round += 1
+        for seat in self._seats:
+            seat.held.clear()
+            seat.calls.clear()
+
+    def feed(self, schedule: Schedule) -> None:
+        fair_share = math.ceil(schedule.unassigned / max(1, len(self._seats)))
+        for seat in self._seats:
+            if not seat.leased:
+                if not seat.calls:
+                    seat.calls.append(seat.actor.advance.remote(self._round, []))
+                continue
+            depth = self._envs_each + int(seat.episodes_per_second * SLICE_SECONDS * (_CALLS_IN_FLIGHT + 1))
+            while len(seat.calls) < _CALLS_IN_FLIGHT:
+                indices = schedule.assign(min(depth - len(seat.held), fair_share), seat.held)
+                seat.held.update(indices)
+                if not seat.held:
+                    break
+                seat.calls.append(seat.actor.advance.remote(self._round, indices))
+
+    def reports(self, timeout: float) -> Iterator[Report]:
+        """Those that have arrived, after waiting up to `timeout` for the first."""
+        seats = {seat.calls[0]: seat for seat in self._seats if seat.calls}
+        calls = list(seats)
+        if calls and ray.wait(calls, timeout=timeout)[0]:
+            for call in ray.wait(calls, num_returns=len(calls), timeout=0)[0]:
+                yield self._take_report(seats[call])
+
+    def close(self) -> None:
+        seats, self._seats = self._seats, []
+        if ray.is_initialized():
+            for seat in seats:
+                ray.kill(seat.actor)
+
+    def _take_report(self, seat: _Seat) -> Report:
+        try:
+            report: Report = ray.get(seat.calls.popleft())
+        except RayTaskError:
+            raise
+        except RayError as error:
+            return self._replace(seat, str(error))
+        seat.placed, seat.leased = True, report.waiting is None and report.error is None
+        seat.held.difference_update(report.episodes, report.handed_back)
+        if report.episodes:
+            seat.deaths = 0
+        if report.seconds:
+            seat.episodes_per_second = len(report.episodes) / max(report.seconds, SLICE_SECONDS / 4)
+        return report
+
+    def _replace(self, seat: _Seat, cause: str) -> Report:
+        ray.kill(seat.actor)  # if it is only unreachable, it must not keep its simulator
+        self._seats[self._seats.index(seat)] = _Seat(self._actors.remote(*self._arguments), seat.deaths + 1)
+        message = "a runner was lost, with its worker or by itself"
+        report = Report(handed_back=list(seat.held), waiting=message)
+        if seat.held:
+            report.fault = Fault("lost", message, tuple(sorted(seat.held)), cause)
+        if seat.deaths + 1 >= _MAX_DEATHS_IN_A_ROW:
+            report.error = FleetError(
+                f"a runner died {_MAX_DEATHS_IN_A_ROW} times in a row without finishing an episode; "
+                "the policy may crash its process, or the worker may need more memory",
+                details=cause,
+            )
+        return report

@@ -1,0 +1,145 @@
+"""Runs a policy on a fleet's workers and delivers whole episodes."""
+
+from __future__ import annotations
+
+import math
+import operator
+import time
+import warnings
+from collections import Counter, deque
+from collections.abc import Iterator
+from typing import Self
+
+import ray
+
+from gymfleet.client.episode import Episode, Fault
+from gymfleet.client.policy import Policy, pack
+from gymfleet.client.runner import Report
+from gymfleet.client.runners import Runners
+from gymfleet.client.schedule import MAX_TRIES, Schedule
+from gymfleet.client.seeds import EPISODE_LIMIT, episode_seed
+from gymfleet.client.workers import Patience, Workers
+from gymfleet.errors import EnvError, FleetError
+from gymfleet.wire.values import decode
+
+_RESIZE_SECONDS = 1.0
+# While episodes are coming out of the buffer, runners are still seen to this often.
+_TEND_SECONDS = 0.02
+
+
+class Sampler:
+    """Made by `Fleet.sampler`. It holds its simulators from the first `episodes()` until it is closed."""
+
+    def __init__(self, workers: Workers, policy: Policy, envs: int | None, wait_timeout: float | None) -> None:
+        if envs is not None and envs < 1:
+            raise ValueError(f"envs must be at least 1, not {envs}")
+        self._workers = workers
+        self._policy = pack(policy)
+        self._envs = envs
+        self._wait_timeout = wait_timeout
+        self._runners: Runners | None = None
+        self._schedule = Schedule(0, 0)
+        self._closed = False
+        self._waiting = ""
+        self.faults: deque[Fault] = deque(maxlen=100)
+        """The latest faults."""
+        self.fault_counts: Counter[str] = Counter()
+        """All faults so far, by kind."""
+        self.warnings: list[str] = []
+        """What you should know about the data. Each is also given once to `warnings.warn`."""
+        self.working_since: float | None = None
+        """`time.monotonic()` when it got its first simulator."""
+
+    def episodes(self, count: int, *, start: int | None = None) -> Iterator[Episode]:
+        """Yields `count` episodes in order of index, from `start` or from after the last one yielded."""
+        start = self._schedule.next_out if start is None else operator.index(start)
+        if operator.index(count) < 0 or start < 0 or start + count > EPISODE_LIMIT:
+            raise ValueError(f"count={count} from start={start} leaves the indices 0 to {EPISODE_LIMIT - 1:,}")
+        self._schedule = Schedule(start, int(count))
+        self._require_current(self._schedule)
+        return self._deliver(self._schedule)
+
+    def close(self) -> None:
+        """Gives its simulators back."""
+        self._closed = True
+        if self._runners:
+            self._runners.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _deliver(self, schedule: Schedule) -> Iterator[Episode]:
+        if not schedule.undelivered:
+            return
+        self._require_current(schedule)
+        runners = self._runners = self._runners or self._new_runners()
+        runners.begin_round()
+        patience = Patience(self._wait_timeout)
+        resize_at = tend_at = 0.0
+        while schedule.undelivered:
+            self._require_current(schedule)
+            now = time.monotonic()
+            if now >= resize_at:
+                runners.resize(self._wanted_runners(schedule))
+                resize_at = now + _RESIZE_SECONDS
+            if now >= tend_at or not schedule.deliverable:
+                self._tend(runners, schedule)
+                tend_at = time.monotonic() + _TEND_SECONDS
+            if schedule.deliverable:
+                yield Episode(**decode(schedule.deliver()))
+            elif not runners.any_leased:
+                patience.check(lambda: self._workers.shortage(self._waiting))
+                continue
+            patience.reset()
+
+    def _require_current(self, schedule: Schedule) -> None:
+        if self._closed:
+            raise FleetError("this sampler is closed")
+        if schedule is not self._schedule:
+            raise FleetError("a later call of episodes() has taken this sampler over; use one at a time")
+
+    def _new_runners(self) -> Runners:
+        description = self._workers.description(self._wait_timeout)
+        return Runners(
+            self._workers.resource,
+            description.envs_per_simulator,
+            ray.put(self._policy),
+            description.recipe_hash,
+            self._workers.import_paths,
+        )
+
+    def _wanted_runners(self, schedule: Schedule) -> int:
+        if self._envs is None:
+            wanted = max(1, self._workers.simulators())
+        else:
+            wanted = math.ceil(self._envs / self._workers.description(None).envs_per_simulator)
+        return min(wanted, schedule.undelivered)
+
+    def _tend(self, runners: Runners, schedule: Schedule) -> None:
+        runners.feed(schedule)
+        for report in runners.reports(timeout=0 if schedule.deliverable else 0.25):
+            self._take(report, schedule)
+        if runners.any_leased and self.working_since is None:
+            self.working_since = time.monotonic()
+        runners.feed(schedule)
+
+    def _take(self, report: Report, schedule: Schedule) -> None:
+        if report.error:
+            raise report.error
+        self._waiting = report.waiting or ""
+        for index, episode in report.episodes.items():
+            schedule.finish(index, episode)
+        schedule.hand_back(report.handed_back)
+        for warning in sorted(report.warnings.difference(self.warnings)):
+            self.warnings.append(warning)
+            warnings.warn(warning, stacklevel=4)
+        if fault := report.fault:
+            self.faults.append(fault)
+            self.fault_counts[fault.kind] += 1
+            if (index := schedule.blame(fault)) is not None:
+                seed = episode_seed(self._workers.description(None).seed, index)
+                message = f"episode {index} (seed {seed}) failed {MAX_TRIES} times: {fault.message}"
+                raise EnvError(message, details=fault.details)

@@ -1,0 +1,26 @@
+"""Which seed an episode gets. Datasets depend on it, so it must never change."""
+
+import functools
+import hashlib
+import struct
+
+EPISODE_LIMIT = 2**31
+_MASK = EPISODE_LIMIT - 1
+
+
+def episode_seed(job_seed: int, index: int) -> int:
+    """A permutation of the 31-bit numbers keyed by `job_seed`: no two episodes of a job share a seed."""
+    if not 0 <= index < EPISODE_LIMIT:
+        raise ValueError(f"an episode's index must be from 0 to {_MASK:,}, not {index:,}")
+    value = int(index)
+    # Each line can be undone modulo 2**31, so the whole is one-to-one.
+    for key in _round_keys(job_seed):
+        value = (value + key) & _MASK
+        value = (value * 0x2C1B3C6D) & _MASK
+        value ^= value >> 15
+    return value
+
+
+@functools.cache
+def _round_keys(job_seed: int) -> tuple[int, ...]:
+    return struct.unpack_from("!4I", hashlib.sha256(f"gymfleet:{job_seed}".encode()).digest())

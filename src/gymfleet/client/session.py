@@ -1,0 +1,101 @@
+"""This process's one connection to Ray."""
+
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import ray
+from ray._raylet import AuthenticationTokenLoader, Config
+
+from gymfleet.client.workers import Patience
+from gymfleet.errors import FleetError
+from gymfleet.host.assignment import Share
+from gymfleet.host.ray_node import RayNode, is_listening
+from gymfleet.host.scratch import scratch_folder
+
+_CLIENT_NODE_MEMORY = 2**30
+_connected = threading.Event()
+
+
+def is_ours() -> bool:
+    """Whether an open Fleet, rather than the user, made this process's connection."""
+    return _connected.is_set()
+
+
+def token_environment(token: str) -> dict[str, str]:
+    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
+
+
+@contextmanager
+def ray_session(address: str, token: str | None, **options: Any) -> Iterator[None]:
+    """Without a token, Ray uses its own environment variables. They are as they were afterwards."""
+    settings = {"RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor", **(token_environment(token) if token else {})}
+    with _ray_environment(settings):
+        try:
+            try:
+                ray.init(address, logging_level=logging.ERROR, **options)
+            except Exception as error:
+                raise FleetError(f"could not connect to Ray at {address}: {error}") from error
+            _connected.set()
+            yield
+        finally:
+            _connected.clear()
+            ray.shutdown()
+
+
+@contextmanager
+def node_session(head: str, token: str | None, timeout: float | None, share: Share | None = None) -> Iterator[None]:
+    """Joins a Ray cluster as a node with no CPUs, which a process needs unless it connects by ray://."""
+    patience = Patience(timeout)
+    while not is_listening(head):
+        patience.check(lambda: f"nothing answers at {head}; from outside the cluster, leave address out")
+        time.sleep(0.5)
+    share = share or Share(_own_address(head), 1, _CLIENT_NODE_MEMORY)
+    with ExitStack() as stack:
+        scratch = stack.enter_context(scratch_folder())
+        # The node dies with the thread that starts it, and the caller's may be short-lived.
+        parent = stack.enter_context(ThreadPoolExecutor(1))
+        env = token_environment(token) if token else {}
+        node = parent.submit(RayNode.joining, head, scratch, share, cpus=0, offers={}, env=env).result()
+        stack.callback(node.stop)
+        while not node.joined:
+            if not node.child.running:
+                raise FleetError(f"could not join Ray at {head}", details=node.child.tail)
+            patience.check(lambda: f"could not join Ray at {head}")
+            time.sleep(0.1)
+        stack.enter_context(ray_session(head, token, _node_ip_address=share.ip, _temp_dir=str(node.folder)))
+        yield
+
+
+def _own_address(head: str) -> str:
+    host, _, port = head.rpartition(":")
+    with socket.create_connection((host.strip("[]"), int(port)), timeout=10) as connection:
+        return str(connection.getsockname()[0])
+
+
+@contextmanager
+def _ray_environment(settings: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
+    _reread_environment()
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        _reread_environment()
+
+
+def _reread_environment() -> None:
+    """Ray reads its token once in a process, and the next cluster has another."""
+    Config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()

@@ -1,0 +1,1 @@
+"""Collects a number of episodes into a dataset and a summary."""

@@ -1,0 +1,72 @@
+"""An episode's infos as the arrays that Minari stores: one for each key, with a row for each step."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+Warn = Callable[[str], None]
+_ABSENT = object()
+
+
+def tabulate(infos: Sequence[dict[Any, Any]], warn: Warn, parent: str = "info") -> dict[str, Any]:
+    """A key that some steps lack gets a mask under `_key`, as in Gymnasium's vector envs."""
+    names = {key: _name(key) for info in infos for key in info}
+    taken = set(names.values())
+    table: dict[str, Any] = {}
+    for key, name in names.items():
+        if name in table:  # such as the keys 1 and "1"
+            name = _unused(name, taken)
+        values = [info.get(key, _ABSENT) for info in infos]
+        present = np.array([value is not _ABSENT for value in values])
+        table[name] = _column([v for v in values if v is not _ABSENT], present, warn, f"{parent}[{key!r}]")
+        if not present.all():
+            table[_unused(f"_{name}", taken)] = present
+    return table
+
+
+def _name(key: Any) -> str:
+    """In HDF5 a name cannot hold "/" or NUL, or be "." or empty."""
+    name = str(key).encode(errors="backslashreplace").decode().replace("/", "%2F").replace("\0", "%00")
+    return {"": "%", ".": "%2E"}.get(name, name)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name = f"_{name}"
+    taken.add(name)
+    return name
+
+
+def _column(values: list[Any], present: Any, warn: Warn, name: str) -> Any:
+    if all(isinstance(value, dict) for value in values):
+        given = iter(values)
+        return tabulate([next(given) if here else {} for here in present], warn, name)
+    rows = _as_numbers(values)
+    if rows is None:
+        if not all(isinstance(value, str) and value.replace("\n", "").isprintable() for value in values):
+            warn(f"{name} is neither text nor numbers of one shape, so the dataset holds it as JSON text")
+            values = [json.dumps(_plain(value)) for value in values]
+        rows = np.array([str(value) for value in values], object)
+    column = np.full((len(present), *rows.shape[1:]), "" if rows.dtype == object else 0, rows.dtype)
+    column[present] = rows
+    return column
+
+
+def _as_numbers(values: list[Any]) -> Any:
+    try:
+        rows = np.array(values)
+    except ValueError:
+        return None
+    return rows if rows.dtype.kind in "biufc" else None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_plain(item) for item in value]
+    return value if value is None or isinstance(value, bool | int | float | str) else repr(value)

@@ -1,0 +1,96 @@
+"""Runs one Ray node, head or not, as a child process."""
+
+import contextlib
+import json
+import os
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from gymfleet.host.assignment import LOOPBACK, Share
+from gymfleet.host.processes import Child, python_module
+from gymfleet.spec import names
+
+_SMALLEST_OBJECT_STORE = 80 * 2**20
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Even when off, a head reports that it is off. Nothing can be posted to this.
+    "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+    "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
+}
+
+
+class RayNode:
+    def __init__(self, scratch: Path, share: Share, options: Mapping[str, object], env: Mapping[str, str]) -> None:
+        self._started = scratch / names.RAY_STARTED_FILE
+        self._started.unlink(missing_ok=True)
+        self.folder = self._started.parent
+        store = max(share.memory // 4, _SMALLEST_OBJECT_STORE)
+        # Everything is stated, so that Ray neither takes the host's size nor asks a cloud about it.
+        options = {
+            "node-ip-address": share.ip,
+            "temp-dir": self.folder,
+            "num-cpus": 0,
+            "num-gpus": 0,
+            "resources": _resources({}),
+            "memory": max(share.memory - store, 1),
+            "object-store-memory": store,
+            "log-color": "false",
+            **options,
+        }
+        module = "ray.scripts.scripts"
+        if share.ip == LOOPBACK:
+            module = "gymfleet.host.loopback"
+            # Nodes share a network here, so the kernel picks the ports.
+            options |= {"min-worker-port": 0, "max-worker-port": 0, "dashboard-agent-listen-port": 0}
+        flags = [f"--{name}={value}" if value is not True else f"--{name}" for name, value in options.items()]
+        command = python_module(module, "start", "--block", *flags)
+        self.child = Child("ray", command, env={**os.environ, **_QUIET, **env})
+
+    @classmethod
+    def head(cls, scratch: Path, share: Share, port: int, env: Mapping[str, str]) -> Self:
+        home = scratch / "head-home"
+        home.mkdir(parents=True, exist_ok=True)
+        # Without this file a head asks cloud metadata addresses where it runs, even with usage stats off.
+        (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+        user_packages = os.environ.get("PYTHONUSERBASE") or os.path.expanduser("~/.local")
+        options = {"head": True, "port": port, "include-dashboard": "false", "no-monitor": True}
+        return cls(scratch, share, options, {**env, "HOME": str(home), "PYTHONUSERBASE": user_packages})
+
+    @classmethod
+    def joining(
+        cls, head: str, scratch: Path, share: Share, *, cpus: int, offers: Mapping[str, int], env: Mapping[str, str]
+    ) -> Self:
+        return cls(scratch, share, {"address": head, "num-cpus": cpus, "resources": _resources(offers)}, env)
+
+    @property
+    def joined(self) -> bool:
+        return self.child.running and self._started.exists()
+
+    def stop(self) -> None:
+        # Told directly, the raylet signs off with the head, which then need not wait for it to time out.
+        raylets = []
+        for process in self.child.descendants():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.name() == "raylet":
+                    process.terminate()
+                    raylets.append(process)
+        psutil.wait_procs(raylets, timeout=2)
+        self.child.stop()
+        self._started.unlink(missing_ok=True)
+
+
+def is_listening(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
+    except OSError:
+        return False
+    return True
+
+
+def _resources(offers: Mapping[str, int]) -> str:
+    return json.dumps({"TPU": 0, **offers})

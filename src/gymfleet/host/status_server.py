@@ -1,0 +1,37 @@
+"""The read-only HTTP port through which the kubelet and the operator watch a pod."""
+
+import socket
+import threading
+from collections.abc import Callable, Mapping
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import TCPServer
+
+from gymfleet.spec import names
+
+Route = Callable[[], tuple[int, str]]
+
+
+def serve_status(ip: str, routes: Mapping[str, Route]) -> None:
+    """Each route returns an HTTP status and a JSON body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 5
+
+        def do_GET(self) -> None:
+            status, text = routes.get(self.path, lambda: (404, "{}"))()
+            body = text.encode()
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: object) -> None:
+            """Probes would drown the pod's log."""
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in ip else socket.AF_INET
+        # HTTPServer's own does a reverse DNS look-up.
+        server_bind = TCPServer.server_bind
+
+    threading.Thread(target=Server((ip, names.STATUS_PORT), Handler).serve_forever, daemon=True).start()

@@ -1,0 +1,85 @@
+"""`python -m gymfleet.local.keeper LAUNCHER_PID SCRATCH`: on a laptop, what the kubelet is on a cluster.
+
+It runs the display, the head and the agents. It is a process of its own, in a session of its own, so that
+it can clear up after a launcher that was killed.
+"""
+
+import os
+import shutil
+import sys
+import threading
+from pathlib import Path
+
+from gymfleet.host.assignment import Share, assigned_head, assigned_job
+from gymfleet.host.display import start_display
+from gymfleet.host.processes import Child, adopt_orphans, python_module, reap_orphans
+from gymfleet.host.signals import stop_on_signals
+from gymfleet.host.ray_node import RayNode
+from gymfleet.local.layout import Layout
+
+_CLOSE_SECONDS = 6
+
+
+class Keeper:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._env = dict(os.environ)
+        self._display: list[Child] = []
+        self._head: list[Child] = []
+        self._agents: list[Child] = []
+
+    def start(self) -> None:
+        spec = assigned_job().spec
+        port = int(assigned_head().rpartition(":")[2])
+        head = RayNode.head(self._layout.root, Share.from_environment(), port, env={})
+        self._head.append(head.child)
+        if spec.rendering.mode == "xvfb":
+            display, variables = start_display(self._layout.root)
+            self._display.append(display)
+            self._env |= variables
+        for number in range(spec.replicas):
+            self._agents.append(self._start_agent(number))
+
+    def watch(self, launcher: int, stopping: threading.Event) -> None:
+        while os.getppid() == launcher and not stopping.wait(0.1):
+            for number, agent in enumerate(self._agents):
+                # One that was killed comes back, as a container would. One that gave up would only do so again.
+                if not agent.running and agent.process.returncode < 0:
+                    reap_orphans(keep={child.process.pid for child in self._children()})
+                    self._agents[number] = self._start_agent(number)
+            for child in self._children():
+                if not child.running and not (child in self._agents and child.process.returncode < 0):
+                    child.stop()
+                    sys.exit(f"{child.name} {child.ending}")
+
+    def stop(self) -> None:
+        # Agents first and gently, so that envs get to close.
+        for agent in self._agents:
+            agent.process.terminate()
+        for agent in self._agents:
+            agent.wait(_CLOSE_SECONDS)
+        reap_orphans(keep=set())
+        shutil.rmtree(self._layout.root, ignore_errors=True)
+
+    def _children(self) -> list[Child]:
+        return [*self._display, *self._head, *self._agents]
+
+    def _start_agent(self, number: int) -> Child:
+        folder = self._layout.worker(number)
+        folder.mkdir(exist_ok=True)
+        return Child(f"worker {number}", python_module("gymfleet.agent", str(folder)), env=self._env)
+
+
+def main(launcher: str, scratch: str) -> None:
+    adopt_orphans()
+    stopping = stop_on_signals()
+    keeper = Keeper(Layout(Path(scratch)))
+    try:
+        keeper.start()
+        keeper.watch(int(launcher), stopping)
+    finally:
+        keeper.stop()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,1 @@
+"""The process that holds envs. It needs only numpy, gymnasium and the codec."""

@@ -1,0 +1,8 @@
+"""One back end for each `env.type`."""
+
+from __future__ import annotations
+
+from gymfleet.simulator.backends.gymnasium import GymnasiumBackend
+from gymfleet.simulator.backends.pybullet import PybulletBackend
+
+BACKENDS: dict[str, type[GymnasiumBackend]] = {"gymnasium": GymnasiumBackend, "pybullet": PybulletBackend}

@@ -1,0 +1,1 @@
+"""What agents, simulators and runners say to each other: typed data, never pickles."""

@@ -1,0 +1,148 @@
+"""Every message. One travels as its class name and its fields by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gymfleet.wire.values import WireError, decode, encode
+
+PROTOCOL_VERSION = 1
+AGENT_SOCKET_VARIABLE = "GYMFLEET_AGENT_SOCKET"
+
+_BY_NAME: dict[str, type[Message]] = {}
+
+
+class Message:
+    def __init_subclass__(cls) -> None:
+        _BY_NAME[cls.__name__] = cls
+
+    def to_bytes(self, substitute: Callable[[object], Any] | None = None) -> bytes:
+        body = [PROTOCOL_VERSION, type(self).__name__, vars(self)]
+        return encode(body, substitute) if substitute else encode(body)
+
+
+def from_bytes(data: bytes | bytearray) -> Message:
+    match decode(data):
+        case [int(version), *_] if version != PROTOCOL_VERSION:
+            raise WireError(
+                f"the other side speaks protocol {version} and this one {PROTOCOL_VERSION}; "
+                "use the same gymfleet version on both"
+            )
+        case [_, str(name), dict(fields)] if name in _BY_NAME:
+            try:
+                return _BY_NAME[name](**fields)
+            except TypeError as error:
+                raise WireError(f"not a valid {name}: {error}") from None
+    raise WireError("not a gymfleet message")
+
+
+@dataclass
+class Failure(Message):
+    """The answer to any request that went wrong. `field` is set when the manifest is to blame."""
+
+    message: str
+    field: str | None = None
+    details: str = ""
+    slot: int | None = None
+
+
+# Between the agent and a simulator.
+
+
+@dataclass
+class Recipe(Message):
+    """How to build a simulator's envs."""
+
+    type: str
+    id: str | None
+    factory: str | None
+    imports: list[str]
+    kwargs: dict[str, Any]
+    max_episode_steps: int | None
+    wrappers: list[tuple[str, dict[str, Any]]]
+    rendering_mode: str
+    observe: str
+    envs: int
+
+
+@dataclass
+class Built(Message):
+    """The envs were built, reset and stepped."""
+
+    observation_space: list[Any]
+    action_space: list[Any]
+    gymnasium_spec: str | None
+
+
+@dataclass
+class Attach(Message):
+    """A socket follows. Serve it until it closes."""
+
+
+@dataclass
+class Released(Message):
+    """That socket has closed."""
+
+
+# Between the agent and others on its machine or pod.
+
+
+@dataclass
+class Inquire(Message):
+    """Answered with State."""
+
+
+@dataclass
+class State(Message):
+    ready: bool
+    reason: str
+    message: str
+    field: str | None = None
+    details: str = ""
+
+
+@dataclass
+class Describe(Message):
+    """Answered with Description."""
+
+
+@dataclass
+class Description(Message):
+    recipe_hash: str
+    seed: int
+    envs_per_simulator: int
+    observation_space: list[Any]
+    action_space: list[Any]
+    gymnasium_spec: str | None
+
+
+@dataclass
+class Lease(Message):
+    """Answered with Attach and a simulator's socket. If that simulator dies, a Failure says why."""
+
+
+# Between a lease's holder and its simulator. A slot is the position of an env in the simulator.
+
+
+@dataclass
+class Reset(Message):
+    """Answered with Results whose rows are [observation, info]."""
+
+    slots: list[int]
+    seeds: list[int]
+
+
+@dataclass
+class Step(Message):
+    """Answered with Results whose rows are [observation, reward, terminated, truncated, info]."""
+
+    slots: list[int]
+    actions: list[Any]
+
+
+@dataclass
+class Results(Message):
+    rows: list[list[Any]]
+    warnings: list[str]

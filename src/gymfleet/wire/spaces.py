@@ -1,0 +1,61 @@
+"""Gymnasium spaces as plain data, which `values` can then send."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gymfleet.wire.values import WireError
+
+Space = spaces.Space[Any]
+
+
+def describe_space(space: Space) -> list[Any]:
+    if isinstance(space, spaces.Box):
+        return ["Box", space.low, space.high]
+    if isinstance(space, spaces.Discrete):
+        return ["Discrete", int(space.n), int(space.start), np.dtype(space.dtype).str]
+    if isinstance(space, spaces.MultiDiscrete):
+        return ["MultiDiscrete", space.nvec, space.start]
+    if isinstance(space, spaces.MultiBinary):
+        return ["MultiBinary", space.n]
+    if isinstance(space, spaces.Text):
+        return ["Text", space.min_length, space.max_length, "".join(space.character_list)]
+    if isinstance(space, spaces.Dict):
+        return ["Dict", [[key, describe_space(inner)] for key, inner in space.spaces.items()]]
+    if isinstance(space, (spaces.Tuple, spaces.OneOf)):
+        return ["Tuple" if isinstance(space, spaces.Tuple) else "OneOf", [describe_space(s) for s in space.spaces]]
+    if isinstance(space, spaces.Sequence):
+        return ["Sequence", describe_space(space.feature_space), space.stack]
+    if isinstance(space, spaces.Graph):
+        edges = None if space.edge_space is None else describe_space(space.edge_space)
+        return ["Graph", describe_space(space.node_space), edges]
+    raise WireError(f"{type(space).__module__}.{type(space).__qualname__} is not one of Gymnasium's spaces")
+
+
+def restore_space(description: list[Any]) -> Any:
+    match description:
+        case ["Box", low, high]:
+            return spaces.Box(low, high, low.shape, low.dtype)
+        case ["Discrete", n, start, dtype]:
+            return spaces.Discrete(n, start=start, dtype=dtype)
+        case ["MultiDiscrete", nvec, start]:
+            return spaces.MultiDiscrete(nvec, dtype=nvec.dtype, start=start)
+        case ["MultiBinary", n]:
+            return spaces.MultiBinary(n)
+        case ["Text", min_length, max_length, characters]:
+            return spaces.Text(max_length, min_length=min_length, charset=characters)
+        case ["Dict", items]:
+            # Given pairs, Dict keeps their order; given a dict, it sorts.
+            return spaces.Dict([(key, restore_space(inner)) for key, inner in items])
+        case ["Tuple", items]:
+            return spaces.Tuple([restore_space(inner) for inner in items])
+        case ["OneOf", items]:
+            return spaces.OneOf([restore_space(inner) for inner in items])
+        case ["Sequence", feature, stack]:
+            return spaces.Sequence(restore_space(feature), stack=stack)
+        case ["Graph", nodes, edges]:
+            return spaces.Graph(restore_space(nodes), None if edges is None else restore_space(edges))
+    raise WireError(f"not a space: {description!r:.80}")
