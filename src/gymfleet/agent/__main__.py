@@ -23,7 +23,10 @@ def main(scratch: str = names.POD_SCRATCH) -> None:
     share = Share.from_environment()
     agent = Agent(assigned_job(), share, assigned_head(), Path(scratch), stop_on_signals())
     if share.ip != LOOPBACK:
-        routes = {"/status": lambda: _report(agent), "/ready": lambda: (200 if agent.state().ready else 503, "{}")}
+        routes = {
+            "/status": lambda: _report(agent),
+            "/ready": lambda: (200 if agent.state().ready else 503, "{}"),
+        }
         serve_status(share.ip, routes)
     agent.run()
 

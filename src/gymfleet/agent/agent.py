@@ -17,7 +17,15 @@ from gymfleet.host.ray_node import RayNode
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import AGENT_SOCKET_VARIABLE, Describe, Description, Failure, Inquire, Lease, State
+from gymfleet.wire.messages import (
+    AGENT_SOCKET_VARIABLE,
+    Describe,
+    Description,
+    Failure,
+    Inquire,
+    Lease,
+    State,
+)
 from gymfleet.wire.values import WireError
 
 log = logging.getLogger(__name__)
@@ -27,7 +35,9 @@ _LEASE_WAIT_SECONDS = 1
 
 
 class Agent:
-    def __init__(self, job: RolloutJob, share: Share, head: str, scratch: Path, stopping: threading.Event) -> None:
+    def __init__(
+        self, job: RolloutJob, share: Share, head: str, scratch: Path, stopping: threading.Event
+    ) -> None:
         self._spec = spec = job.spec
         self._stopping = stopping
         self._changed = threading.Condition()
@@ -38,7 +48,13 @@ class Agent:
         # A fixed hash seed keeps the order of sets, and all that follows from it, the same everywhere.
         simulator_env = {"PYTHONHASHSEED": "0", **os.environ, **threads}
         self._supervisors = [
-            Supervisor(f"simulator {i}", recipe_for(spec), simulator_env, spec.health.start_timeout_seconds, self._changed)
+            Supervisor(
+                f"simulator {i}",
+                recipe_for(spec),
+                simulator_env,
+                spec.health.start_timeout_seconds,
+                self._changed,
+            )
             for i in range(count)
         ]
         self._membership = Membership(
@@ -61,7 +77,9 @@ class Agent:
         if not self._all_working():
             return State(False, "Starting", "building simulators")
         if not self._membership.joined:
-            return State(False, "RayFailed" if self._membership.failed else "Starting", self._membership.obstacle)
+            return State(
+                False, "RayFailed" if self._membership.failed else "Starting", self._membership.obstacle
+            )
         return State(True, "Ready", "")
 
     def run(self) -> None:
@@ -116,7 +134,9 @@ class Agent:
 
     def _lend(self, caller: Channel) -> bool:
         with self._changed:
-            idle = self._changed.wait_for(lambda: [s for s in self._supervisors if s.idle], _LEASE_WAIT_SECONDS)
+            idle = self._changed.wait_for(
+                lambda: [s for s in self._supervisors if s.idle], _LEASE_WAIT_SECONDS
+            )
             if not idle or self._stopping.is_set():
                 return False
             idle[0].lend(caller)

@@ -28,7 +28,12 @@ class Supervisor:
     """`changed` guards its state, and is shared by a pod's supervisors so that one can wait for any."""
 
     def __init__(
-        self, name: str, recipe: Recipe, env: Mapping[str, str], start_timeout: float, changed: threading.Condition
+        self,
+        name: str,
+        recipe: Recipe,
+        env: Mapping[str, str],
+        start_timeout: float,
+        changed: threading.Condition,
     ) -> None:
         self._name, self._recipe, self._env = name, recipe, env
         self._start_timeout = start_timeout
@@ -89,7 +94,9 @@ class Supervisor:
         failure = failure or Failure(f"the simulator {child.ending}")
         if not failure.field and not failure.details:
             failure = replace(failure, details=child.tail)
-        log.error("%s: %s", self._name, "\n".join(filter(None, (failure.field, failure.message, failure.details))))
+        log.error(
+            "%s: %s", self._name, "\n".join(filter(None, (failure.field, failure.message, failure.details)))
+        )
         self.start_failure = None if started else failure
         self._end_lease(failure)
 

@@ -39,9 +39,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("file", type=Path, metavar="FILE", help="the manifest, as YAML or JSON")
     run.add_argument("--episodes", type=_count(MAX_INT32), metavar="N", help="instead of collect.episodes")
-    run.add_argument("--policy", type=_policy, metavar="P", help="random or module:attribute; instead of collect.policy")
+    run.add_argument(
+        "--policy", type=_policy, metavar="P", help="random or module:attribute; instead of collect.policy"
+    )
     run.add_argument("--replicas", type=_count(MAX_REPLICAS), metavar="N", help="instead of replicas")
-    run.add_argument("--output", type=Path, metavar="DIR", help="a new or empty folder; default: a new one in runs/")
+    run.add_argument(
+        "--output", type=Path, metavar="DIR", help="a new or empty folder; default: a new one in runs/"
+    )
     run.add_argument("--json", action="store_true", help="print the summary as one JSON object")
     run.add_argument("--verbose", action="store_true", help="show the output of simulators and Ray")
     run.set_defaults(command=run_command)

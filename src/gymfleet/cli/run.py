@@ -52,7 +52,9 @@ def _run(manifest: Manifest, job: RolloutJob, arguments: argparse.Namespace, con
 
     spec = job.spec
     assert spec.collect
-    folder = arguments.output or Path("runs", f"{job.metadata.name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+    folder = arguments.output or Path(
+        "runs", f"{job.metadata.name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    )
     collection = Collection(job, folder)
     wait = DEFAULT_WAIT_SECONDS + spec.health.start_timeout_seconds
     sys.path.append(os.getcwd())  # for --policy

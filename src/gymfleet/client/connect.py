@@ -26,7 +26,9 @@ def connect(
     `wait_timeout` is how many seconds to wait for the head, and later for a simulator; None waits for ever.
     """
     if session.is_ours() or (ray.is_initialized() and address):
-        raise FleetError("this process is already connected to a Ray cluster; close that fleet or connection first")
+        raise FleetError(
+            "this process is already connected to a Ray cluster; close that fleet or connection first"
+        )
     namespace = namespace or kube.default_namespace()
     with ExitStack() as stack:
         if not ray.is_initialized():

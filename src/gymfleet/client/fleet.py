@@ -17,10 +17,15 @@ from gymfleet.wire.spaces import restore_space
 
 
 class Fleet:
-    """Made by `gymfleet.connect` or `gymfleet.launch`. While it is open, this process is connected to its Ray."""
+    """Made by `gymfleet.connect` or `gymfleet.launch`. While open, it holds this process's Ray connection."""
 
     def __init__(
-        self, namespace: str, name: str, cleanup: ExitStack, wait_timeout: float | None, import_paths: Sequence[str] = ()
+        self,
+        namespace: str,
+        name: str,
+        cleanup: ExitStack,
+        wait_timeout: float | None,
+        import_paths: Sequence[str] = (),
     ) -> None:
         self.namespace, self.name = namespace, name
         self._workers = Workers(namespace, name, import_paths)
@@ -49,7 +54,11 @@ class Fleet:
         return restore_space(self.description.action_space)
 
     def sampler(
-        self, policy: Policy = "random", *, envs: int | None = None, wait_timeout: float | EllipsisType | None = ...
+        self,
+        policy: Policy = "random",
+        *,
+        envs: int | None = None,
+        wait_timeout: float | EllipsisType | None = ...,
     ) -> Sampler:
         """Runs `policy` on the workers: a callable, `"module:attribute"` or `"random"`.
 
@@ -57,7 +66,9 @@ class Fleet:
         `wait_timeout` is how long it may be without any simulator, by default the fleet's own.
         """
         self._require_open()
-        sampler = Sampler(self._workers, policy, envs, self._wait_timeout if wait_timeout is ... else wait_timeout)
+        sampler = Sampler(
+            self._workers, policy, envs, self._wait_timeout if wait_timeout is ... else wait_timeout
+        )
         self._samplers.add(sampler)
         return sampler
 

@@ -37,12 +37,16 @@ def default_namespace() -> str:
     """The one that kubectl would use."""
     if _has_kubeconfig():
         with _explained("read the kubeconfig"):
-            return str(config.list_kube_config_contexts(_kubeconfig())[1]["context"].get("namespace", "default"))
+            return str(
+                config.list_kube_config_contexts(_kubeconfig())[1]["context"].get("namespace", "default")
+            )
     return _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else "default"
 
 
 @contextmanager
-def reach_head(namespace: str, name: str, token: str | None, timeout: float | None) -> Iterator[tuple[str, str]]:
+def reach_head(
+    namespace: str, name: str, token: str | None, timeout: float | None
+) -> Iterator[tuple[str, str]]:
     """Yields a ray:// address that works from here, and the token."""
     inside = not _has_kubeconfig()
     with _explained("find a cluster; set KUBECONFIG, or pass address= and token="):
@@ -58,7 +62,9 @@ def reach_head(namespace: str, name: str, token: str | None, timeout: float | No
         if token is None:
             with _explained(f"read the Secret {ray.token_secret}; get that right, or pass token="):
                 secrets = client.CoreV1Api(api)
-                secret = secrets.read_namespaced_secret(ray.token_secret, namespace, _request_timeout=_REQUEST_SECONDS)
+                secret = secrets.read_namespaced_secret(
+                    ray.token_secret, namespace, _request_timeout=_REQUEST_SECONDS
+                )
             token = base64.b64decode(secret.data[names.TOKEN_KEY]).decode()
     if inside:
         yield ray.client_address, token

@@ -57,8 +57,8 @@ def unpack(packed: str | bytes, observation_space: Space, action_space: Space) -
         raise PolicyError(str(error), POLICY_FIELD) from None
     except ModuleNotFoundError as error:
         raise PolicyError(
-            f"the policy needs the module {error.name}, which the workers lack; add it to the job's image, or "
-            "send it along with ray.cloudpickle.register_pickle_by_value"
+            f"the policy needs the module {error.name}, which the workers lack; add it to the job's image, "
+            "or send it along with ray.cloudpickle.register_pickle_by_value"
         ) from None
     except Exception as error:
         raise _raised("loading the policy", error) from None
@@ -90,7 +90,9 @@ class _Batched:
         arguments = [stack(self._observation_space, latest, "the observation", cast=True)]
         if self._wants_context:
             first = np.array([not episode.actions for episode in episodes])
-            arguments.append(PolicyContext(first, [dict(e.infos[-1]) for e in episodes], [e.rng for e in episodes]))
+            arguments.append(
+                PolicyContext(first, [dict(e.infos[-1]) for e in episodes], [e.rng for e in episodes])
+            )
         try:
             actions = self._policy(*arguments)
         except (Exception, SystemExit) as error:
@@ -108,7 +110,9 @@ def _wants_context(policy: Callable[..., Any]) -> bool:
     except (TypeError, ValueError):
         return False
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return len(positional) > 1 and (positional[1].default is inspect.Parameter.empty or positional[1].name == "context")
+    return len(positional) > 1 and (
+        positional[1].default is inspect.Parameter.empty or positional[1].name == "context"
+    )
 
 
 def _raised(who: str, error: BaseException) -> PolicyError:

@@ -26,7 +26,9 @@ class Recording:
         # The env's own generator is seeded with `seed` alone; the second word sets this one apart.
         return np.random.default_rng([self.seed, 1])
 
-    def finish(self, observation_space: Space, action_space: Space, terminated: bool, truncated: bool) -> Episode:
+    def finish(
+        self, observation_space: Space, action_space: Space, terminated: bool, truncated: bool
+    ) -> Episode:
         return Episode(
             self.index,
             self.seed,

@@ -73,7 +73,9 @@ class Runner:
     def _work(self, rollout: Rollout, simulator: LeasedSimulator, report: Report) -> None:
         started = time.monotonic()
         try:
-            while rollout.busy and report.seconds < (SLICE_SECONDS if report.episodes else _LONGEST_SLICE_SECONDS):
+            while rollout.busy and report.seconds < (
+                SLICE_SECONDS if report.episodes else _LONGEST_SLICE_SECONDS
+            ):
                 for episode in rollout.step(simulator):
                     report.episodes[episode.index] = encode(vars(episode))
                 report.seconds = time.monotonic() - started

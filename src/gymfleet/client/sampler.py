@@ -30,7 +30,9 @@ _TEND_SECONDS = 0.02
 class Sampler:
     """Made by `Fleet.sampler`. It holds its simulators from the first `episodes()` until it is closed."""
 
-    def __init__(self, workers: Workers, policy: Policy, envs: int | None, wait_timeout: float | None) -> None:
+    def __init__(
+        self, workers: Workers, policy: Policy, envs: int | None, wait_timeout: float | None
+    ) -> None:
         if envs is not None and envs < 1:
             raise ValueError(f"envs must be at least 1, not {envs}")
         self._workers = workers
@@ -54,7 +56,9 @@ class Sampler:
         """Yields `count` episodes in order of index, from `start` or from after the last one yielded."""
         start = self._schedule.next_out if start is None else operator.index(start)
         if operator.index(count) < 0 or start < 0 or start + count > EPISODE_LIMIT:
-            raise ValueError(f"count={count} from start={start} leaves the indices 0 to {EPISODE_LIMIT - 1:,}")
+            raise ValueError(
+                f"count={count} from start={start} leaves the indices 0 to {EPISODE_LIMIT - 1:,}"
+            )
         self._schedule = Schedule(start, int(count))
         self._require_current(self._schedule)
         return self._deliver(self._schedule)
@@ -139,7 +143,7 @@ class Sampler:
         if fault := report.fault:
             self.faults.append(fault)
             self.fault_counts[fault.kind] += 1
-            if (index := schedule.blame(fault)) is not None:
-                seed = episode_seed(self._workers.description(None).seed, index)
-                message = f"episode {index} (seed {seed}) failed {MAX_TRIES} times: {fault.message}"
+            if (spent := schedule.blame(fault)) is not None:
+                seed = episode_seed(self._workers.description(None).seed, spent)
+                message = f"episode {spent} (seed {seed}) failed {MAX_TRIES} times: {fault.message}"
                 raise EnvError(message, details=fault.details)

@@ -35,7 +35,10 @@ def token_environment(token: str) -> dict[str, str]:
 @contextmanager
 def ray_session(address: str, token: str | None, **options: Any) -> Iterator[None]:
     """Without a token, Ray uses its own environment variables. They are as they were afterwards."""
-    settings = {"RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor", **(token_environment(token) if token else {})}
+    settings = {
+        "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
+        **(token_environment(token) if token else {}),
+    }
     with _ray_environment(settings):
         try:
             try:
@@ -50,7 +53,9 @@ def ray_session(address: str, token: str | None, **options: Any) -> Iterator[Non
 
 
 @contextmanager
-def node_session(head: str, token: str | None, timeout: float | None, share: Share | None = None) -> Iterator[None]:
+def node_session(
+    head: str, token: str | None, timeout: float | None, share: Share | None = None
+) -> Iterator[None]:
     """Joins a Ray cluster as a node with no CPUs, which a process needs unless it connects by ray://."""
     patience = Patience(timeout)
     while not is_listening(head):

@@ -47,7 +47,9 @@ class Workers:
             # Pinned to a node rather than to the resource, all of which others may be holding.
             if node := next((node for node in self._nodes() if node not in asked), None):
                 strategy = NodeAffinitySchedulingStrategy(node, soft=False)
-                asked[node] = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=strategy)(describe).remote()
+                asked[node] = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=strategy)(
+                    describe
+                ).remote()
             for node, call in list(asked.items()):
                 if ray.wait([call], timeout=2 / len(asked))[0]:
                     try:
@@ -69,9 +71,17 @@ class Workers:
                 f"none of the {count} simulators of {self._job} is free; close other samplers, "
                 "or raise replicas or simulatorsPerReplica"
             )
-        others = sorted(r.removeprefix("gymfleet/") for r in ray.cluster_resources() if r.startswith("gymfleet/"))
-        hint = f"this Ray cluster has {', '.join(others)}" if others else "see its replicas and its Ready condition"
+        others = sorted(
+            r.removeprefix("gymfleet/") for r in ray.cluster_resources() if r.startswith("gymfleet/")
+        )
+        hint = (
+            f"this Ray cluster has {', '.join(others)}"
+            if others
+            else "see its replicas and its Ready condition"
+        )
         return f"{self._namespace}/{self._job} has no ready worker; {hint}"
 
     def _nodes(self) -> list[str]:
-        return [node["NodeID"] for node in ray.nodes() if node["Alive"] and self.resource in node["Resources"]]
+        return [
+            node["NodeID"] for node in ray.nodes() if node["Alive"] and self.resource in node["Resources"]
+        ]

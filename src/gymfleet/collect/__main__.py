@@ -29,7 +29,9 @@ def main() -> int:
     def report(error: str | None = None) -> str:
         summary = collection.summary()
         on_volume = summary.dataset and os.path.relpath(summary.dataset, names.OUTPUT_MOUNT)
-        return DriverReport(summary=summary.model_copy(update={"dataset": on_volume}), error=error).fitted_json()
+        return DriverReport(
+            summary=summary.model_copy(update={"dataset": on_volume}), error=error
+        ).fitted_json()
 
     serve_status(share.ip, {"/status": lambda: (200, report())})
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
@@ -38,7 +40,10 @@ def main() -> int:
         if folder:
             require_free(folder)
         session = node_session(assigned_head(), None, None, share)
-        with session, Fleet(job.metadata.namespace, job.metadata.name, ExitStack(), None, [os.getcwd()]) as fleet:
+        with (
+            session,
+            Fleet(job.metadata.namespace, job.metadata.name, ExitStack(), None, [os.getcwd()]) as fleet,
+        ):
             collection.run(fleet)
     except FleetError as failure:
         print(failure, file=sys.stderr)

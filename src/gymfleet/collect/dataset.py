@@ -41,9 +41,13 @@ def require_free(folder: Path) -> None:
         if not existing.is_dir():
             raise UsageError(f"cannot write a dataset to {folder}: {existing} is a file")
         if existing == folder and any(entry.name != "lost+found" for entry in folder.iterdir()):
-            raise UsageError(f"{folder} is not empty, and gymfleet never overwrites data; choose a new folder")
+            raise UsageError(
+                f"{folder} is not empty, and gymfleet never overwrites data; choose a new folder"
+            )
         if not os.access(existing, os.W_OK | os.X_OK):
-            raise UsageError(f"cannot write a dataset to {folder}: user {os.getuid()} may not write to {existing}")
+            raise UsageError(
+                f"cannot write a dataset to {folder}: user {os.getuid()} may not write to {existing}"
+            )
 
 
 def require_storable(description: Description) -> None:
@@ -84,7 +88,10 @@ class DatasetWriter:
             _store(group, "infos", tabulate(episode.infos, self._warn))
             success = "" if episode.success is None else int(episode.success)
             row = [number, episode.seed, len(episode), episode.total_reward, success]
-            totals = {"total_episodes": number + 1, "total_steps": self._metadata["total_steps"] + len(episode)}
+            totals = {
+                "total_episodes": number + 1,
+                "total_steps": self._metadata["total_steps"] + len(episode),
+            }
             with signals_deferred():
                 self._episodes[f"episode_{number}"] = group
                 self._metadata |= totals
@@ -147,14 +154,16 @@ def _require_storable(space: Space, role: str) -> None:
     if isinstance(space, spaces.Dict):
         for key, inner in space.spaces.items():
             if not isinstance(key, str) or "/" in key or key in ("", "."):
-                raise UsageError(f"Minari cannot store the {role} key {key!r}; rename it with a wrapper", "spec.env")
+                raise UsageError(
+                    f"Minari cannot store the {role} key {key!r}; rename it with a wrapper", "spec.env"
+                )
             _require_storable(inner, role)
     elif isinstance(space, spaces.Tuple):
         for inner in space.spaces:
             _require_storable(inner, role)
     elif not isinstance(space, _STORABLE):
         raise UsageError(
-            f"Minari cannot store a {type(space).__name__} {role}; convert it with a wrapper, or use a sampler",
+            f"Minari cannot store a {type(space).__name__} {role}; convert it with a wrapper",
             "spec.env",
         )
 

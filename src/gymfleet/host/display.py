@@ -26,7 +26,9 @@ def start_display(scratch: Path) -> tuple[Child, dict[str, str]]:
     """Returns once the display takes clients, with the environment that they need."""
     authority = scratch / "Xauthority"
     fields = (b"", b"", b"MIT-MAGIC-COOKIE-1", secrets.token_bytes(16))
-    authority.write_bytes(struct.pack("!H", _ANY_HOST) + b"".join(struct.pack("!H", len(f)) + f for f in fields))
+    authority.write_bytes(
+        struct.pack("!H", _ANY_HOST) + b"".join(struct.pack("!H", len(f)) + f for f in fields)
+    )
     reader, writer = os.pipe()
     # Xvfb picks a free number. With only an abstract socket it leaves no file, however it ends.
     command = ["Xvfb", *XVFB_OPTIONS, "-displayfd", str(writer), "-nolisten", "unix", "-auth", str(authority)]

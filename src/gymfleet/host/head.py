@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 from gymfleet.host.assignment import Share
-from gymfleet.host.signals import stop_on_signals
 from gymfleet.host.ray_node import RayNode
+from gymfleet.host.signals import stop_on_signals
 from gymfleet.spec import names
 
 

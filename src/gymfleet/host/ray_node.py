@@ -24,7 +24,9 @@ _QUIET = {
 
 
 class RayNode:
-    def __init__(self, scratch: Path, share: Share, options: Mapping[str, object], env: Mapping[str, str]) -> None:
+    def __init__(
+        self, scratch: Path, share: Share, options: Mapping[str, object], env: Mapping[str, str]
+    ) -> None:
         self._started = scratch / names.RAY_STARTED_FILE
         self._started.unlink(missing_ok=True)
         self.folder = self._started.parent
@@ -62,7 +64,14 @@ class RayNode:
 
     @classmethod
     def joining(
-        cls, head: str, scratch: Path, share: Share, *, cpus: int, offers: Mapping[str, int], env: Mapping[str, str]
+        cls,
+        head: str,
+        scratch: Path,
+        share: Share,
+        *,
+        cpus: int,
+        offers: Mapping[str, int],
+        env: Mapping[str, str],
     ) -> Self:
         return cls(scratch, share, {"address": head, "num-cpus": cpus, "resources": _resources(offers)}, env)
 

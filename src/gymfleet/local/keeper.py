@@ -13,8 +13,8 @@ from pathlib import Path
 from gymfleet.host.assignment import Share, assigned_head, assigned_job
 from gymfleet.host.display import start_display
 from gymfleet.host.processes import Child, adopt_orphans, python_module, reap_orphans
-from gymfleet.host.signals import stop_on_signals
 from gymfleet.host.ray_node import RayNode
+from gymfleet.host.signals import stop_on_signals
 from gymfleet.local.layout import Layout
 
 _CLOSE_SECONDS = 6
@@ -43,7 +43,7 @@ class Keeper:
     def watch(self, launcher: int, stopping: threading.Event) -> None:
         while os.getppid() == launcher and not stopping.wait(0.1):
             for number, agent in enumerate(self._agents):
-                # One that was killed comes back, as a container would. One that gave up would only do so again.
+                # A killed one comes back, as a container would. One that gave up would do so again.
                 if not agent.running and agent.process.returncode < 0:
                     reap_orphans(keep={child.process.pid for child in self._children()})
                     self._agents[number] = self._start_agent(number)

@@ -88,8 +88,9 @@ def _check_machine(spec: Spec) -> None:
     needed = spec.replicas * _WORKER_BYTES + spec.simulators * _SIMULATOR_BYTES
     if needed > (total := psutil.virtual_memory().total):
         raise UsageError(
-            f"{spec.replicas:,} workers with {spec.simulators:,} simulators need at least {needed / 2**30:,.0f} GiB, "
-            f"and this machine has {total / 2**30:,.0f}; run fewer here (gymfleet run takes --replicas)",
+            f"{spec.replicas:,} workers with {spec.simulators:,} simulators need at least "
+            f"{needed / 2**30:,.0f} GiB, and this machine has {total / 2**30:,.0f}; "
+            "run fewer here (gymfleet run takes --replicas)",
             "spec.replicas",
         )
     if spec.rendering.mode == "xvfb":
@@ -124,7 +125,9 @@ def _await_workers(
     count: int, layout: Layout, keeper: subprocess.Popen[bytes], log: BinaryIO, patience: Patience
 ) -> None:
     while True:
-        unready = [state for number in range(count) if not (state := _state(layout.agent_socket(number))).ready]
+        unready = [
+            state for number in range(count) if not (state := _state(layout.agent_socket(number))).ready
+        ]
         if not unready and layout.head_started.exists():
             return
         for state in unready:

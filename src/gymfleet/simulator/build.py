@@ -40,7 +40,7 @@ def _from_id(name: str, recipe: Recipe) -> Env:
             import_module(module)
         if name not in gymnasium.registry:
             raise RecipeError("spec.env.id", _unknown_id(name))
-        creator = gymnasium.registry[name].entry_point
+        creator: Any = gymnasium.registry[name].entry_point
         try:
             if isinstance(creator, str):
                 import_module(creator.partition(":")[0])
@@ -62,7 +62,9 @@ def _unknown_id(name: str) -> str:
 def _from_factory(reference: str, recipe: Recipe) -> Env:
     with blaming("spec.env.factory"):
         factory = import_callable(reference)
-    env = _require_env(_call(factory, factory, (), _with_render_mode(recipe, factory), "spec.env"), "spec.env.factory")
+    env = _require_env(
+        _call(factory, factory, (), _with_render_mode(recipe, factory), "spec.env"), "spec.env.factory"
+    )
     return gymnasium.wrappers.TimeLimit(env, recipe.max_episode_steps) if recipe.max_episode_steps else env
 
 

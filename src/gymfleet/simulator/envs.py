@@ -49,13 +49,13 @@ class Envs:
         rows = []
         if isinstance(request, Reset):
             self.doing = "reset()"
-            for self.slot, seed in zip(request.slots, request.seeds, strict=True):  # noqa: B020
+            for self.slot, seed in zip(request.slots, request.seeds, strict=True):
                 _seed_global_generators(seed)
                 observation, info = self._envs[self.slot].reset(seed=seed)
                 rows.append([observation, info])
         else:
             self.doing = "step()"
-            for self.slot, action in zip(request.slots, request.actions, strict=True):  # noqa: B020
+            for self.slot, action in zip(request.slots, request.actions, strict=True):
                 observation, reward, terminated, truncated, info = self._envs[self.slot].step(action)
                 rows.append([observation, _number(reward), bool(terminated), bool(truncated), info])
         return rows

@@ -57,5 +57,7 @@ def _encode_results(rows: list[list[object]]) -> bytes:
         encode([row[:-1] for row in rows])  # only an info may hold what is not data
     kinds: set[str] = set()
     encode(rows, lambda value: kinds.add(type(value).__qualname__))
-    warnings = [f"info holds a {kind}, which is not plain data; it arrives as its repr()" for kind in sorted(kinds)]
+    warnings = [
+        f"info holds a {kind}, which is not plain data; it arrives as its repr()" for kind in sorted(kinds)
+    ]
     return Results(rows, warnings).to_bytes(repr)

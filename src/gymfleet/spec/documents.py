@@ -86,12 +86,21 @@ class _Reader:
         if isinstance(event, yaml.MappingStartEvent):
             value = self._mapping(path)
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(item, (*path, i)) for i, item in enumerate(self._until(yaml.SequenceEndEvent))]
+            value = [
+                self._value(item, (*path, i)) for i, item in enumerate(self._until(yaml.SequenceEndEvent))
+            ]
         else:
             value = self._scalar(event)
         if event.tag and not event.tag.startswith(_STANDARD_TAG):
             self._object(line, f"the tag {event.tag} means nothing to Kubernetes; remove it")
-        elif event.tag and event.tag.removeprefix(_STANDARD_TAG) not in ("str", "int", "float", "bool", "map", "seq"):
+        elif event.tag and event.tag.removeprefix(_STANDARD_TAG) not in (
+            "str",
+            "int",
+            "float",
+            "bool",
+            "map",
+            "seq",
+        ):
             self._object(line, f"Kubernetes cannot store a !!{event.tag.removeprefix(_STANDARD_TAG)}")
         if event.anchor:
             self._anchors[event.anchor] = (value, self._values - before)

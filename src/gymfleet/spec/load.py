@@ -16,8 +16,20 @@ MAX_FILE_BYTES = 1024 * 1024
 _PROBLEMS_SHOWN = 5
 # Standard metadata that a job does not depend on.
 _OTHER_METADATA = frozenset(
-    "annotations creationTimestamp deletionGracePeriodSeconds deletionTimestamp finalizers generateName "
-    "generation labels managedFields ownerReferences resourceVersion selfLink".split()
+    [
+        "annotations",
+        "creationTimestamp",
+        "deletionGracePeriodSeconds",
+        "deletionTimestamp",
+        "finalizers",
+        "generateName",
+        "generation",
+        "labels",
+        "managedFields",
+        "ownerReferences",
+        "resourceVersion",
+        "selfLink",
+    ]
 )
 
 
@@ -119,7 +131,9 @@ def _drop_nulls(value: Any, path: FieldPath, document: Document) -> Any:
         return value
     for key, item in value.items():
         if item is None and path[:2] == ("spec", "env") and "kwargs" in path:
-            problem = Problem((*path, key), "kubectl apply drops nulls; leave it out, or pass None in a factory")
+            problem = Problem(
+                (*path, key), "kubectl apply drops nulls; leave it out, or pass None in a factory"
+            )
             raise DocumentError(document.line_of(problem.path), str(problem))
     return {key: _drop_nulls(item, (*path, key), document) for key, item in value.items() if item is not None}
 

@@ -76,7 +76,7 @@ class Rendering(Model):
 
 
 class Health(Model):
-    start_timeout_seconds: int = Field(120, ge=1, le=86_400)
+    start_timeout_seconds: int = Field(default=120, ge=1, le=86_400)
     """Time a simulator has to build, reset and step its envs once."""
 
 
@@ -149,8 +149,12 @@ class Spec(PodSettings):
         _fixed_under_collect("seed"),
         _fixed_under_collect("envsPerSimulator"),
         _fixed_under_collect("output", "self.?output == oldSelf.?output"),
-        _fixed_under_collect("collect.episodes", "!has(self.collect) || self.collect.episodes == oldSelf.collect.episodes"),
-        _fixed_under_collect("collect.policy", "!has(self.collect) || self.collect.policy == oldSelf.collect.policy"),
+        _fixed_under_collect(
+            "collect.episodes", "!has(self.collect) || self.collect.episodes == oldSelf.collect.episodes"
+        ),
+        _fixed_under_collect(
+            "collect.policy", "!has(self.collect) || self.collect.policy == oldSelf.collect.policy"
+        ),
     )
 
     @property

@@ -1,12 +1,24 @@
 """The settings that every role's pods take."""
 
 import re
+from decimal import Decimal
 from typing import Annotated
 
 from pydantic import Field, PlainValidator, WithJsonSchema
 
 from gymfleet.spec import patterns
 from gymfleet.spec.base import FreeForm, Model
+
+_DECIMAL_SUFFIXES = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+
+
+def amount(quantity: str) -> Decimal:
+    """The number that a valid quantity stands for."""
+    if quantity.endswith("i"):
+        return Decimal(quantity[:-2]) * Decimal(1024) ** ("KMGTPE".index(quantity[-2]) + 1)
+    if quantity[-1] in _DECIMAL_SUFFIXES:
+        return Decimal(quantity[:-1]).scaleb(_DECIMAL_SUFFIXES[quantity[-1]])
+    return Decimal(quantity)
 
 
 def _quantity(value: object) -> str:

@@ -36,7 +36,9 @@ class Problem:
 
 
 def dotted(path: FieldPath) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part:.80}" for part in path).removeprefix(".")
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part:.80}" for part in path).removeprefix(
+        "."
+    )
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

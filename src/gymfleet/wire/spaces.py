@@ -26,7 +26,10 @@ def describe_space(space: Space) -> list[Any]:
     if isinstance(space, spaces.Dict):
         return ["Dict", [[key, describe_space(inner)] for key, inner in space.spaces.items()]]
     if isinstance(space, (spaces.Tuple, spaces.OneOf)):
-        return ["Tuple" if isinstance(space, spaces.Tuple) else "OneOf", [describe_space(s) for s in space.spaces]]
+        return [
+            "Tuple" if isinstance(space, spaces.Tuple) else "OneOf",
+            [describe_space(s) for s in space.spaces],
+        ]
     if isinstance(space, spaces.Sequence):
         return ["Sequence", describe_space(space.feature_space), space.stack]
     if isinstance(space, spaces.Graph):

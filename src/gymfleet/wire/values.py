@@ -36,7 +36,9 @@ def encode(value: Any, substitute: Callable[[object], Any] = _refuse) -> bytes:
                 return msgpack.ExtType(tagged[0], pack(tagged[1], depth + 1))
             return _as_builtin(other, substitute)
 
-        packer = msgpack.Packer(default=extend, strict_types=True, unicode_errors="surrogatepass", buf_size=1024)
+        packer = msgpack.Packer(
+            default=extend, strict_types=True, unicode_errors="surrogatepass", buf_size=1024
+        )
         packed: bytes = packer.pack(item)
         return packed
 
@@ -59,7 +61,11 @@ def _tagged(value: Any) -> tuple[int, Any] | None:
         if array.dtype.hasobject:
             return _OBJECT_ARRAY, [list(array.shape), list(array.flat)]
         dtype = array.dtype.str if array.dtype.names is None else dtype_to_descr(array.dtype)
-        return _ARRAY if isinstance(value, np.ndarray) else _SCALAR, [dtype, list(array.shape), array.tobytes()]
+        return _ARRAY if isinstance(value, np.ndarray) else _SCALAR, [
+            dtype,
+            list(array.shape),
+            array.tobytes(),
+        ]
     if isinstance(value, tuple):
         return _GRAPH if isinstance(value, GraphInstance) else _TUPLE, list(value)
     if isinstance(value, (set, frozenset)):
@@ -78,9 +84,10 @@ def _as_builtin(value: Any, substitute: Callable[[object], Any]) -> Any:
         return list(value)
     if isinstance(value, str):
         return str(value.value) if isinstance(value, enum.Enum) else str(value)
-    for builtin in (int, float, bytes):
-        if isinstance(value, builtin):
-            return builtin(value)
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float):
+        return float(value)
     return substitute(value)
 
 

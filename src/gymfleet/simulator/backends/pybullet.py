@@ -15,14 +15,17 @@ class PybulletBackend(GymnasiumBackend):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         with blaming("spec.env.type"):
-            self._pybullet: Any = import_module("pybullet")
+            pybullet: Any = import_module("pybullet")
+        self._pybullet = pybullet
         self._modes: dict[int, int] = {}
         self._connect = self._pybullet.connect
         self._pybullet.connect = self._watched_connect
 
     def check(self) -> None:
         if not self._modes:
-            raise RecipeError("spec.env.type", "is pybullet, but the env never connected to it; use gymnasium")
+            raise RecipeError(
+                "spec.env.type", "is pybullet, but the env never connected to it; use gymnasium"
+            )
         if not self._live_modes():
             raise ConnectionError("the env is no longer connected to its pybullet physics server")
 

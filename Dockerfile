@@ -1,0 +1,47 @@
+# Targets: operator and worker. BASE must be Debian or Ubuntu with Python 3.11 and its venv module.
+ARG BASE=docker.io/library/python:3.11-slim-bookworm
+
+# What is installed stays cached while only the source changes: these lists change only with the dependencies.
+FROM ${BASE} AS requirements
+ARG EXTRAS=pybullet,pygame
+COPY pyproject.toml scripts/requirements.py ./
+RUN python requirements.py --only operator > /operator.txt && python requirements.py "${EXTRAS}" > /worker.txt
+
+FROM ${BASE} AS python
+ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+RUN python -m venv /opt/venv
+
+FROM python AS wheel
+RUN pip install hatchling
+WORKDIR /project
+COPY pyproject.toml README.md LICENSE ./
+COPY src src
+COPY operator operator
+RUN pip wheel --no-deps --no-build-isolation --wheel-dir /wheel .
+
+FROM python AS operator
+COPY constraints.txt /opt/gymfleet/
+COPY --from=requirements /operator.txt /opt/gymfleet/
+RUN pip install -c /opt/gymfleet/constraints.txt -r /opt/gymfleet/operator.txt
+COPY --from=wheel /wheel /opt/gymfleet/
+RUN pip install --no-deps /opt/gymfleet/*.whl
+# kopf looks its user up by name.
+ENV USER=gymfleet
+USER 1000:1000
+ENTRYPOINT ["python", "-m", "gymfleet_operator"]
+
+FROM python AS worker
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends tini xvfb libgl1 libgl1-mesa-dri libxext6 \
+ && rm -rf /var/lib/apt/lists/*
+COPY constraints.txt /opt/gymfleet/
+COPY --from=requirements /worker.txt /opt/gymfleet/
+RUN pip install -c /opt/gymfleet/constraints.txt -r /opt/gymfleet/worker.txt
+COPY --from=wheel /wheel /opt/gymfleet/
+RUN pip install --no-deps /opt/gymfleet/*.whl
+ENV USER=gymfleet
+# Simulators and policies import from here, so an image built on this one copies its code in.
+WORKDIR /app
+USER 1000:1000
+ENTRYPOINT ["tini", "--"]
+CMD ["gymfleet", "--help"]

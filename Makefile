@@ -1,0 +1,66 @@
+PYTHON ?= $(shell command -v python3.11 || echo python3)
+DOCKER ?= docker
+REGISTRY ?= localhost
+TAG ?= $(shell sed -n 's/^appVersion: //p' charts/gymfleet/Chart.yaml)
+KIND ?= kind
+BUILD_ARGS := $(if $(BASE),--build-arg BASE='$(BASE)') $(if $(filter-out undefined,$(origin EXTRAS)),--build-arg EXTRAS='$(EXTRAS)')
+
+BIN := .venv/bin
+IMAGES := $(REGISTRY)/gymfleet-operator:$(TAG) $(REGISTRY)/gymfleet-worker:$(TAG)
+
+.PHONY: demo setup images push kind-load lint test test-fast test-unit test-local test-cluster generate constraints
+.NOTPARALLEL:
+
+demo: setup
+	$(BIN)/gymfleet run examples/panda-reach.yaml
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info[:2] == (3, 11) or sys.exit("This needs Python 3.11, the last with pybullet wheels. Install it, or pass PYTHON=/path/to/python3.11.")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[pybullet,pygame]'
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[pybullet,pygame,operator,dev]'
+	touch $@
+
+images:
+	$(DOCKER) build $(BUILD_ARGS) --target operator -t $(word 1,$(IMAGES)) .
+	$(DOCKER) build $(BUILD_ARGS) --target worker -t $(word 2,$(IMAGES)) .
+
+push:
+	@test '$(REGISTRY)' != localhost || { echo 'Say where to: make push REGISTRY=registry.example/team' >&2; exit 2; }
+	$(DOCKER) push $(word 1,$(IMAGES))
+	$(DOCKER) push $(word 2,$(IMAGES))
+	@echo 'Now: helm install gymfleet charts/gymfleet' \
+	  '--set-string operator.image.repository=$(REGISTRY)/gymfleet-operator,operator.image.tag=$(TAG)' \
+	  '--set-string worker.image.repository=$(REGISTRY)/gymfleet-worker,worker.image.tag=$(TAG)'
+
+kind-load:
+	kind load docker-image --name '$(KIND)' $(IMAGES)
+
+test: lint
+	$(BIN)/pytest --durations=10
+
+test-fast: lint
+	$(BIN)/pytest tests/unit tests/local -m 'not slow'
+
+test-unit test-local test-cluster: .venv/.installed-dev
+	$(BIN)/pytest tests/$(@:test-%=%)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+generate: setup
+	$(BIN)/python -m gymfleet.spec.crd > crds/rolloutjobs.yaml
+	cp crds/rolloutjobs.yaml charts/gymfleet/files/
+	$(BIN)/python -m gymfleet.spec.reference > docs/reference.md
+
+constraints: setup
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --python-version 3.11 --no-header --no-annotate -o constraints.txt

@@ -1,0 +1,47 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "gymfleet.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gymfleet.labels" . | nindent 4 }}
+spec:
+  # There is no leader election, so two must never run at once.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {{- include "gymfleet.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "gymfleet.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "gymfleet.name" . }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.operator.nodeSelector }}
+      tolerations: {{ toJson .Values.operator.tolerations }}
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: {{ include "gymfleet.image" (list .Values.operator.image .) | quote }}
+          args:
+            - {{ printf "--worker-image=%s" (include "gymfleet.image" (list .Values.worker.image .)) | quote }}
+            {{- range .Values.imagePullSecrets }}
+            - {{ printf "--image-pull-secret=%s" .name | quote }}
+            {{- end }}
+          ports:
+            - {name: health, containerPort: 8080}
+          readinessProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 10
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 10
+            timeoutSeconds: 10
+            failureThreshold: 12
+          resources: {{ toJson .Values.operator.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}

@@ -1,0 +1,25 @@
+# No image is published. These names are what `make images` builds; after `make push`, set your own.
+operator:
+  image:
+    repository: localhost/gymfleet-operator
+    # Empty means the chart's appVersion.
+    tag: ""
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  nodeSelector: {}
+  tolerations: []
+
+# For jobs that set no spec.image. A job keeps the image that it was created with.
+worker:
+  image:
+    repository: localhost/gymfleet-worker
+    tag: ""
+
+# [{name: ...}], for the operator and for every job's pods. Each job's namespace needs these Secrets too.
+imagePullSecrets: []
+
+crds:
+  install: true
+  # Removing the CRD deletes every RolloutJob, so by default `helm uninstall` leaves it.
+  keep: true

@@ -1,0 +1,596 @@
+# Generated from src/gymfleet/spec by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rolloutjobs.gymfleet.dev
+spec:
+  group: gymfleet.dev
+  scope: Namespaced
+  names:
+    kind: RolloutJob
+    plural: rolloutjobs
+    singular: rolloutjob
+    shortNames:
+    - rj
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
+    additionalPrinterColumns:
+    - name: Env
+      type: string
+      jsonPath: .status.env
+      priority: 0
+    - name: Rendering
+      type: string
+      jsonPath: .spec.rendering.mode
+      priority: 0
+    - name: Ready
+      type: string
+      jsonPath: .status.ready
+      priority: 0
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+      priority: 0
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    - name: Episodes
+      type: integer
+      jsonPath: .status.collect.episodes
+      priority: 1
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A fleet of simulators joined to a Ray cluster.
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What to run.
+            properties:
+              resources:
+                properties:
+                  requests:
+                    additionalProperties:
+                      maxItems: 0
+                      maxProperties: 0
+                      minItems: 1
+                      minProperties: 1
+                      minimum: 0
+                      not:
+                        enum:
+                        - true
+                        - false
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: 'What the container reserves, such as `cpu: 500m` or `memory: 2Gi`.'
+                    type: object
+                  limits:
+                    additionalProperties:
+                      maxItems: 0
+                      maxProperties: 0
+                      minItems: 1
+                      minProperties: 1
+                      minimum: 0
+                      not:
+                        enum:
+                        - true
+                        - false
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: What the container may use at most.
+                    type: object
+                type: object
+                description: Requests and limits of the main container. On a cluster only.
+              podTemplate:
+                properties:
+                  metadata:
+                    properties:
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Extra labels. Those that gymfleet sets cannot be changed.
+                        type: object
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Extra annotations.
+                        type: object
+                    type: object
+                    description: Labels and annotations of the pod.
+                  spec:
+                    description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                description: Merged over the generated pod. On a cluster only.
+              env:
+                properties:
+                  type:
+                    description: The back end. `pybullet` also checks the physics connection, and explains misuse
+                      of its GUI mode.
+                    enum:
+                    - gymnasium
+                    - pybullet
+                    type: string
+                    default: gymnasium
+                  id:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                    description: A Gymnasium id, such as `CartPole-v1`. Set this or `factory`.
+                  factory:
+                    maxLength: 253
+                    pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                    type: string
+                    description: '`module:callable` that returns a `gymnasium.Env`. Set this or `id`.'
+                  imports:
+                    description: Modules to import first, such as those that register ids.
+                    items:
+                      maxLength: 253
+                      pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  kwargs:
+                    description: Keyword arguments of the env's constructor, or of the factory.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  maxEpisodeSteps:
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    description: Truncate episodes after this many steps. By default, the limit registered with
+                      the id.
+                  wrappers:
+                    description: Applied in order, after the time limit and `rendering.observe`.
+                    items:
+                      properties:
+                        factory:
+                          description: '`module:callable`, called with the env and `kwargs`, such as `gymnasium.wrappers:ClipAction`.'
+                          maxLength: 253
+                          pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                          type: string
+                        kwargs:
+                          description: Keyword arguments of the wrapper.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - factory
+                      type: object
+                    maxItems: 64
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of id and factory
+                  rule: has(self.id) != has(self.factory)
+                description: How to build the env.
+              replicas:
+                description: Worker pods, and the target of `kubectl scale`. In a local run, agents.
+                maximum: 10000
+                minimum: 0
+                type: integer
+                default: 1
+              simulatorsPerReplica:
+                description: Simulator processes in each worker.
+                maximum: 256
+                minimum: 1
+                type: integer
+                default: 1
+              envsPerSimulator:
+                description: Envs in each simulator. The policy sees them as one batch.
+                maximum: 1024
+                minimum: 1
+                type: integer
+                default: 1
+              seed:
+                description: Keys the permutation that turns an episode's index into its seed.
+                maximum: 9007199254740991
+                minimum: 0
+                type: integer
+                default: 0
+              rendering:
+                properties:
+                  mode:
+                    description: '`none`: no display or GL; an engine''s CPU rasteriser still works. `xvfb`: an
+                      X display with software GL.'
+                    enum:
+                    - none
+                    - xvfb
+                    type: string
+                    default: none
+                  observe:
+                    description: 'What an observation is: the env''s own, its rendered frame, or a dict with the
+                      keys `state` and `pixels`.'
+                    enum:
+                    - state
+                    - pixels
+                    - both
+                    type: string
+                    default: state
+                type: object
+                description: The display, and whether observations hold frames.
+                default: {}
+              health:
+                properties:
+                  startTimeoutSeconds:
+                    description: Time a simulator has to build, reset and step its envs once.
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
+                    default: 120
+                type: object
+                description: Deadlines of simulators.
+                default: {}
+              collect:
+                properties:
+                  resources:
+                    properties:
+                      requests:
+                        additionalProperties:
+                          maxItems: 0
+                          maxProperties: 0
+                          minItems: 1
+                          minProperties: 1
+                          minimum: 0
+                          not:
+                            enum:
+                            - true
+                            - false
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: 'What the container reserves, such as `cpu: 500m` or `memory: 2Gi`.'
+                        type: object
+                      limits:
+                        additionalProperties:
+                          maxItems: 0
+                          maxProperties: 0
+                          minItems: 1
+                          minProperties: 1
+                          minimum: 0
+                          not:
+                            enum:
+                            - true
+                            - false
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: What the container may use at most.
+                        type: object
+                    type: object
+                    description: Requests and limits of the main container. On a cluster only.
+                  podTemplate:
+                    properties:
+                      metadata:
+                        properties:
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Extra labels. Those that gymfleet sets cannot be changed.
+                            type: object
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Extra annotations.
+                            type: object
+                        type: object
+                        description: Labels and annotations of the pod.
+                      spec:
+                        description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    description: Merged over the generated pod. On a cluster only.
+                  episodes:
+                    description: How many episodes to collect.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  policy:
+                    description: '`random`, or `module:attribute` naming a callable that maps a batch of observations
+                      to actions.'
+                    maxLength: 253
+                    pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*)$
+                    type: string
+                    default: random
+                required:
+                - episodes
+                type: object
+                description: Collect episodes, then end. Without it the job is a standing fleet. Its container is
+                  named `driver`.
+              output:
+                properties:
+                  claimName:
+                    description: A PersistentVolumeClaim in the job's namespace.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  path:
+                    maxLength: 253
+                    pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*(/\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*)*/?$
+                    type: string
+                    description: A new or empty folder on that volume. By default, the job's name and the start
+                      of its UID.
+                required:
+                - claimName
+                type: object
+                description: Where `collect` writes its dataset on a cluster. Without it only the summary is kept.
+                  A local run writes to `--output`.
+              ray:
+                properties:
+                  head:
+                    properties:
+                      resources:
+                        properties:
+                          requests:
+                            additionalProperties:
+                              maxItems: 0
+                              maxProperties: 0
+                              minItems: 1
+                              minProperties: 1
+                              minimum: 0
+                              not:
+                                enum:
+                                - true
+                                - false
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: 'What the container reserves, such as `cpu: 500m` or `memory: 2Gi`.'
+                            type: object
+                          limits:
+                            additionalProperties:
+                              maxItems: 0
+                              maxProperties: 0
+                              minItems: 1
+                              minProperties: 1
+                              minimum: 0
+                              not:
+                                enum:
+                                - true
+                                - false
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: What the container may use at most.
+                            type: object
+                        type: object
+                        description: Requests and limits of the main container. On a cluster only.
+                      podTemplate:
+                        properties:
+                          metadata:
+                            properties:
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                description: Extra labels. Those that gymfleet sets cannot be changed.
+                                type: object
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                description: Extra annotations.
+                                type: object
+                            type: object
+                            description: Labels and annotations of the pod.
+                          spec:
+                            description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                        description: Merged over the generated pod. On a cluster only.
+                    type: object
+                    description: The pod of the job's Ray head. Its container is named `head`.
+                type: object
+                description: The job's Ray cluster.
+              image:
+                maxLength: 512
+                pattern: ^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$
+                type: string
+                description: Image of all the job's pods. By default, the chart's worker image when the job was
+                  created. On a cluster only.
+            required:
+            - env
+            type: object
+            x-kubernetes-validations:
+            - message: output needs collect, which writes to it
+              rule: '!has(self.output) || has(self.collect)'
+            - message: collect cannot be added or removed; create a new job
+              rule: has(self.collect) == has(oldSelf.collect)
+            - message: env cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || (self.env == oldSelf.env)'
+            - message: rendering cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || (self.rendering == oldSelf.rendering)'
+            - message: seed cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || (self.seed == oldSelf.seed)'
+            - message: envsPerSimulator cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || (self.envsPerSimulator == oldSelf.envsPerSimulator)'
+            - message: output cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || (self.?output == oldSelf.?output)'
+            - message: collect.episodes cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || (!has(self.collect) || self.collect.episodes == oldSelf.collect.episodes)'
+            - message: collect.policy cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || (!has(self.collect) || self.collect.policy == oldSelf.collect.policy)'
+          status:
+            description: What is running.
+            properties:
+              phase:
+                enum:
+                - Pending
+                - Running
+                - Succeeded
+                - Failed
+                type: string
+                description: '`Pending` until the head and a worker are ready, then `Running`. A job with `collect`
+                  ends as `Succeeded` or `Failed`.'
+              observedGeneration:
+                type: integer
+                description: The generation that this status describes.
+              env:
+                type: string
+                description: The env's id or factory.
+              image:
+                type: string
+                description: The image that new pods get.
+              pinned:
+                properties:
+                  image:
+                    description: The chart's worker image.
+                    type: string
+                  imagePullSecrets:
+                    description: The chart's pull secrets.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - image
+                type: object
+                description: The chart's defaults when the job was created. An operator upgrade does not change
+                  them.
+              replicas:
+                type: integer
+                description: Worker pods that exist.
+              desiredReplicas:
+                type: integer
+                description: 'Worker pods wanted: `spec.replicas`, or 0 once the job has ended.'
+              readyReplicas:
+                type: integer
+                description: Workers whose simulators were built, reset and stepped, and whose Ray node has joined.
+              updatedReplicas:
+                type: integer
+                description: Workers made from the current spec.
+              ready:
+                type: string
+                description: Ready and desired workers, as `kubectl get` shows them.
+              selector:
+                type: string
+                description: The label selector of the workers.
+              simulators:
+                properties:
+                  ready:
+                    description: Simulators in ready workers.
+                    type: integer
+                  desired:
+                    description: '`replicas` times `simulatorsPerReplica`.'
+                    type: integer
+                required:
+                - ready
+                - desired
+                type: object
+                description: Simulator counts.
+              ray:
+                properties:
+                  ready:
+                    description: Whether the head takes connections.
+                    type: boolean
+                  address:
+                    description: The head's address inside the cluster.
+                    type: string
+                  clientAddress:
+                    description: The head's `ray://` address inside the cluster.
+                    type: string
+                  resource:
+                    description: The Ray resource of which each simulator offers one unit.
+                    type: string
+                  tokenSecret:
+                    description: The Secret whose key `auth_token` holds Ray's token.
+                    type: string
+                required:
+                - ready
+                - address
+                - clientAddress
+                - resource
+                - tokenSecret
+                type: object
+                description: How to reach the job's Ray cluster.
+              collect:
+                properties:
+                  episodes:
+                    description: Episodes collected so far.
+                    type: integer
+                  steps:
+                    description: Steps in those episodes.
+                    type: integer
+                  meanReturn:
+                    type: number
+                    description: Their mean return, if it is finite.
+                  successRate:
+                    type: number
+                    description: The share that succeeded, if the env reports `is_success` or `success`.
+                  stepsPerSecond:
+                    description: Steps a second, from the moment the first simulator was leased.
+                    type: number
+                  faults:
+                    additionalProperties:
+                      type: integer
+                    description: Faults by kind. The episodes they interrupted ran again.
+                    type: object
+                  warnings:
+                    description: What you should know about the data.
+                    items:
+                      type: string
+                    type: array
+                  dataset:
+                    type: string
+                    description: The dataset's folder on the output volume.
+                type: object
+                description: Progress, and then the result, of `collect`.
+              conditions:
+                description: Standard conditions.
+                items:
+                  properties:
+                    type:
+                      description: '`Ready`, `Progressing`, `Degraded`, `Complete` or `Failed`.'
+                      type: string
+                    status:
+                      description: Whether the condition holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: The cause, in one word.
+                      type: string
+                    message:
+                      description: The cause and its fix.
+                      type: string
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      description: The generation that this was judged on.
+                      type: integer
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  - observedGeneration
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 40 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+          message: the name must be at most 40 lower-case letters, digits and '-', starting with a letter and not
+            ending with '-'

@@ -1,0 +1,31 @@
+"""`python -m gymfleet_operator --worker-image IMAGE`"""
+
+import argparse
+import logging
+
+import kopf
+
+from gymfleet.spec.status import Pinned
+from gymfleet_operator.handlers import registry_for
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="gymfleet-operator")
+    parser.add_argument("--worker-image", required=True, help="for jobs that name no image")
+    parser.add_argument("--image-pull-secret", action="append", default=[], help="for every job's pods")
+    parser.add_argument("--health-port", type=int, default=8080)
+    arguments = parser.parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("aiohttp.access").setLevel(logging.WARNING)
+    kopf.run(
+        registry=registry_for(
+            Pinned(image=arguments.worker_image, image_pull_secrets=arguments.image_pull_secret)
+        ),
+        clusterwide=True,
+        standalone=True,
+        liveness_endpoint=f"http://:{arguments.health_port}/healthz",
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""The Kubernetes API and the job's own pods, as plain dicts.
+
+The client's typed calls would drop the fields of a podTemplate that their models do not know.
+"""
+
+import json
+import os
+from typing import Any
+
+import aiohttp
+from kubernetes.aio import client, config
+
+from gymfleet.spec import names
+
+Object = dict[str, Any]
+
+_REQUEST_SECONDS = 30
+_POD_SECONDS = 3
+_MAX_POD_REPLY_BYTES = 64 * 1024
+_PREFIXES = {"Job": "/apis/batch/v1", names.KIND: f"/apis/{names.API_VERSION}"}
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    async def open(self) -> None:
+        if "KUBERNETES_SERVICE_HOST" in os.environ:
+            config.load_incluster_config()
+        else:
+            await config.load_kube_config()
+        self._client = client.ApiClient()
+        self._pods = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_POD_SECONDS))
+
+    async def close(self) -> None:
+        await self._client.close()
+        await self._pods.close()
+
+    async def get(self, kind: str, namespace: str, name: str) -> Object | None:
+        try:
+            return await self._request("GET", f"{_path(kind, namespace)}/{name}")
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def find(self, kind: str, namespace: str, **selectors: str) -> list[Object]:
+        return list((await self._request("GET", _path(kind, namespace), None, **selectors))["items"])
+
+    async def create(self, body: Object) -> Object:
+        # Strict: a misspelt field in a podTemplate is refused, not dropped.
+        path = _path(body["kind"], body["metadata"]["namespace"])
+        return await self._request("POST", path, body, fieldValidation="Strict")
+
+    async def delete(self, kind: str, metadata: Object) -> None:
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": metadata["uid"]}}
+        try:
+            await self._request("DELETE", f"{_path(kind, metadata['namespace'])}/{metadata['name']}", options)
+        except ApiError as error:
+            if error.status not in (404, 409):  # gone, or its name is now another object's
+                raise
+
+    async def write_status(self, job: Object, status: Object) -> bool:
+        """False if the job has changed or gone since it was read."""
+        path = f"{_path(names.KIND, job['metadata']['namespace'])}/{job['metadata']['name']}/status"
+        try:
+            await self._request("PUT", path, job | {"status": status})
+        except ApiError as error:
+            if error.status in (404, 409):
+                return False
+            raise
+        return True
+
+    async def ask_pod(self, ip: str) -> bytes | None:
+        """The pod runs users' code, so it gets no say in where we go or how much we read."""
+        host = f"[{ip}]" if ":" in ip else ip
+        try:
+            async with self._pods.get(
+                f"http://{host}:{names.STATUS_PORT}/status", allow_redirects=False
+            ) as reply:
+                if reply.status == 200 and 0 < (reply.content_length or 0) <= _MAX_POD_REPLY_BYTES:
+                    return await reply.content.readexactly(reply.content_length or 0)
+        except (aiohttp.ClientError, TimeoutError, EOFError):
+            pass
+        return None
+
+    async def _request(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
+        request = await self._client.param_serialize(
+            method,
+            path,
+            query_params=list(query.items()),
+            header_params={"Accept": "application/json", "Content-Type": "application/json"},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        response = await self._client.call_api(*request, _request_timeout=_REQUEST_SECONDS)
+        text = await response.read()
+        if response.status >= 300:
+            raise ApiError(response.status, _message(text))
+        return dict(json.loads(text))
+
+
+def _path(kind: str, namespace: str) -> str:
+    return f"{_PREFIXES.get(kind, '/api/v1')}/namespaces/{namespace}/{kind.lower()}s"
+
+
+def _message(body: bytes) -> str:
+    try:
+        return str(json.loads(body)["message"])
+    except (ValueError, KeyError):
+        return body.decode(errors="replace")

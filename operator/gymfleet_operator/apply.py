@@ -1,0 +1,59 @@
+"""Carries out a plan."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from gymfleet_operator.api import Api, ApiError, Object
+from gymfleet_operator.events import Event
+from gymfleet_operator.manifests.driver import driver_job
+from gymfleet_operator.manifests.head import head_pod
+from gymfleet_operator.manifests.merge import TemplateError
+from gymfleet_operator.manifests.secret import token_secret
+from gymfleet_operator.manifests.service import head_service
+from gymfleet_operator.manifests.worker import worker_pod
+from gymfleet_operator.observe import Observed
+from gymfleet_operator.obstacles import Obstacle, refusal
+from gymfleet_operator.plan import Action, Create, Delete, Part
+
+_NAMES_SHOWN = 5
+_BUILDERS: dict[Part, Callable[[Observed], Object]] = {
+    "service": lambda seen: head_service(seen.job),
+    "secret": lambda seen: token_secret(seen.job, secrets.token_hex(32)),
+    "head": lambda seen: head_pod(seen.job, seen.pinned),
+    "driver": lambda seen: driver_job(seen.job, seen.pinned),
+    "worker": lambda seen: worker_pod(seen.job, seen.pinned),
+}
+
+
+@dataclass
+class Applied:
+    refusals: list[Obstacle] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+
+
+async def apply(api: Api, seen: Observed, actions: list[Action]) -> Applied:
+    """Stops creating at the first refusal: the rest would be refused too, or be of no use without it."""
+    applied = Applied()
+    done: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for action in actions:
+        if isinstance(action, Delete):
+            await api.delete(action.kind, action.metadata)
+            done["Deleted", action.kind, f": {action.why}"].append(action.metadata["name"])
+        elif not applied.refusals and (created := await _create(api, seen, action, applied)):
+            done["Created", created["kind"], ""].append(created["metadata"]["name"])
+    for (verb, kind, why), objects in done.items():
+        more = f" and {len(objects) - _NAMES_SHOWN} more" if len(objects) > _NAMES_SHOWN else ""
+        applied.events.append(Event(verb, f"{verb} {kind} {', '.join(objects[:_NAMES_SHOWN])}{more}{why}"))
+    return applied
+
+
+async def _create(api: Api, seen: Observed, action: Create, applied: Applied) -> Object | None:
+    try:
+        return await api.create(_BUILDERS[action.part](seen))
+    except (ApiError, TemplateError) as error:
+        already_exists = isinstance(error, ApiError) and error.status == 409
+        if not already_exists:
+            applied.refusals.append(refusal(action.part, str(error)))
+        return None

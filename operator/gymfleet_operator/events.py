@@ -1,0 +1,45 @@
+"""The Events that `kubectl describe` shows."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from gymfleet.spec import names
+from gymfleet.spec.status import Status
+from gymfleet_operator.api import Object
+from gymfleet_operator.status import timestamp
+
+_WARNING_CONDITIONS = ("Degraded", "Failed")
+
+
+@dataclass(frozen=True)
+class Event:
+    reason: str
+    message: str
+    warning: bool = False
+
+
+def transitions(before: Status, after: Status) -> list[Event]:
+    """One for each condition that has become true, or is true for a new reason."""
+    held = {(c.type, c.reason) for c in before.conditions if c.status == "True"}
+    return [
+        Event(c.reason, c.message, c.type in _WARNING_CONDITIONS)
+        for c in after.conditions
+        if c.status == "True" and c.type != "Progressing" and (c.type, c.reason) not in held
+    ]
+
+
+def event_manifest(event: Event, job_metadata: Object, now: datetime) -> Object:
+    identity = {key: job_metadata[key] for key in ("namespace", "name", "uid")}
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"namespace": identity["namespace"], "generateName": f"{identity['name']}-"},
+        "involvedObject": {"apiVersion": names.API_VERSION, "kind": names.KIND, **identity},
+        "type": "Warning" if event.warning else "Normal",
+        "reason": event.reason,
+        "message": event.message,
+        "source": {"component": "gymfleet-operator"},
+        "firstTimestamp": timestamp(now),
+        "lastTimestamp": timestamp(now),
+        "count": 1,
+    }

@@ -1,0 +1,49 @@
+"""Labels, ownership and revisions."""
+
+import hashlib
+import json
+
+from gymfleet.spec import names
+from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.pods import PodSettings
+from gymfleet_operator.api import Object
+
+
+def selector(job: str, role: str) -> dict[str, str]:
+    return {names.JOB_LABEL: job, names.ROLE_LABEL: role}
+
+
+def labels(job: RolloutJob, role: str) -> dict[str, str]:
+    return selector(job.metadata.name, role) | {"app.kubernetes.io/managed-by": "gymfleet"}
+
+
+def owned_metadata(job: RolloutJob, role: str, **naming: str) -> Object:
+    owner = {
+        "apiVersion": names.API_VERSION,
+        "kind": names.KIND,
+        "name": job.metadata.name,
+        "uid": job.metadata.uid,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+    return {
+        **naming,
+        "namespace": job.metadata.namespace,
+        "labels": labels(job, role),
+        "ownerReferences": [owner],
+    }
+
+
+def settings_of(job: RolloutJob, role: str) -> PodSettings:
+    settings = {"worker": job.spec, "head": job.spec.ray.head, "driver": job.spec.collect}[role]
+    assert settings
+    return settings
+
+
+def revision(job: RolloutJob, role: str, image: str) -> str:
+    """A hash of what the user asked for, not of the pod made from it: a new operator restarts nothing."""
+    settings = settings_of(job, role)
+    parts = [image, settings.resources.plain(), settings.pod_template.plain()]
+    if role == "worker":
+        parts.append(job.for_workers())
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]

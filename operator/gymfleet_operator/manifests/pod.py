@@ -1,0 +1,116 @@
+"""What the pods of all three roles have in common."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gymfleet.spec import names
+from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.status import Pinned
+from gymfleet_operator.api import Object
+from gymfleet_operator.manifests.common import labels, owned_metadata, revision, settings_of
+from gymfleet_operator.manifests.merge import TemplateError, merge_pod_spec
+from gymfleet_operator.manifests.resources import SIDECAR, Size, completed
+
+_USER = 1000
+_RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+
+
+def container(name: str, image: str, args: list[str], **fields: Any) -> Object:
+    # args and no command: the image's entry point is an init that reaps orphans.
+    return {
+        "name": name,
+        "image": image,
+        "args": args,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {"readOnlyRootFilesystem": True},
+        **fields,
+    }
+
+
+def pod_template(
+    job: RolloutJob,
+    role: str,
+    pinned: Pinned,
+    module: str,
+    size: Size,
+    variables: Mapping[str, str],
+    own: Object,
+) -> Object:
+    """A Ray node that runs `module`, with the role's `own` pod spec and then the user's merged over it."""
+    settings = settings_of(job, role)
+    image = job.spec.image or pinned.image
+    main = container(
+        role,
+        image,
+        ["python", "-P", "-u", "-m", module],
+        env=_environment(job, variables),
+        resources=settings.resources.plain(),
+        volumeMounts=[
+            {"name": "gymfleet-tmp", "mountPath": "/tmp"},
+            {"name": "gymfleet-shm", "mountPath": "/dev/shm"},
+        ],
+    )
+    spec: Object = {
+        "containers": [main],
+        "volumes": [
+            {"name": "gymfleet-tmp", "emptyDir": {}},
+            {"name": "gymfleet-shm", "emptyDir": {"medium": "Memory"}},
+        ],
+        "imagePullSecrets": [{"name": name} for name in pinned.image_pull_secrets],
+        "automountServiceAccountToken": False,
+        # A Service named ray would otherwise set RAY_PORT and the like.
+        "enableServiceLinks": False,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "runAsGroup": _USER,
+            "fsGroup": _USER,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    spec = merge_pod_spec(merge_pod_spec(spec, own), settings.pod_template.spec)
+    for kind in {"initContainers", "containers"} & spec.keys():
+        spec[kind] = [_completed(each, size if each["name"] == role else SIDECAR) for each in spec[kind]]
+    given = settings.pod_template.metadata
+    metadata = {
+        "labels": given.labels | labels(job, role) | {names.REVISION_LABEL: revision(job, role, image)},
+        "annotations": {"kubectl.kubernetes.io/default-container": role} | given.annotations,
+    }
+    return {"metadata": metadata, "spec": spec}
+
+
+def owned_pod(job: RolloutJob, role: str, template: Object) -> Object:
+    metadata = owned_metadata(job, role, generateName=f"{job.metadata.name}-{role}-") | template["metadata"]
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
+
+
+def _environment(job: RolloutJob, variables: Mapping[str, str]) -> list[Object]:
+    namespace, name = job.metadata.namespace, job.metadata.name
+    plain = {
+        "HOME": "/tmp",
+        "RAY_AUTH_MODE": "token",
+        names.HEAD_VARIABLE: f"{names.head_host(namespace, name)}:{names.RAY_PORT}",
+        **variables,
+    }
+    sourced = {
+        "RAY_AUTH_TOKEN": {"secretKeyRef": {"name": names.token_secret(name), "key": names.TOKEN_KEY}},
+        names.POD_IP_VARIABLE: {"fieldRef": {"fieldPath": "status.podIP"}},
+        names.CPUS_VARIABLE: {"resourceFieldRef": {"resource": "requests.cpu"}},
+        names.MEMORY_VARIABLE: {"resourceFieldRef": {"resource": "limits.memory"}},
+    }
+    # The kubelet expands $(NAME) in a value; doubled, a user's $ stays text.
+    return [{"name": key, "value": value.replace("$", "$$")} for key, value in plain.items()] + [
+        {"name": key, "valueFrom": source} for key, source in sourced.items()
+    ]
+
+
+def _completed(given: Object, size: Size) -> Object:
+    security = given.get("securityContext") or {}
+    if not isinstance(security, dict):
+        raise TemplateError("securityContext must be a map")
+    return given | {
+        "resources": completed(given.get("resources"), size),
+        # Kubernetes refuses a privileged container that also forbids escalation.
+        "securityContext": security if security.get("privileged") else _RESTRICTED | security,
+    }

@@ -1,0 +1,45 @@
+"""Gives every container requests and a memory limit, without contradicting those that the user set."""
+
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from gymfleet.spec.pods import Resources, amount
+from gymfleet.spec.problems import explain
+from gymfleet_operator.api import Object
+from gymfleet_operator.manifests.merge import TemplateError
+
+
+@dataclass(frozen=True)
+class Size:
+    millicpus: int
+    memory_mib: int
+    memory_limit_mib: int
+
+
+HEAD = Size(100, 512, 2048)
+DRIVER = Size(100, 512, 2048)
+SIDECAR = Size(25, 64, 512)
+
+
+def worker_size(simulators: int) -> Size:
+    return Size(250 * simulators, 384 + 256 * simulators, 1024 + 1024 * simulators)
+
+
+def completed(given: object, size: Size) -> Object:
+    extra = {}
+    if isinstance(given, dict) and "claims" in given:
+        given = dict(given)
+        extra["claims"] = given.pop("claims")
+    try:
+        resources = Resources.model_validate(given or {})
+    except ValidationError as error:
+        raise TemplateError(f"in resources, {explain(error, Resources)[0]}") from None
+    # As in Kubernetes, a limit with no request is also the request.
+    requests = (
+        {"cpu": f"{size.millicpus}m", "memory": f"{size.memory_mib}Mi"}
+        | resources.limits
+        | resources.requests
+    )
+    memory_limit = max(f"{size.memory_limit_mib}Mi", requests["memory"], key=amount)
+    return {"requests": requests, "limits": {"memory": memory_limit} | resources.limits, **extra}

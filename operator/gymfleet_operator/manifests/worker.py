@@ -1,0 +1,58 @@
+"""A worker pod: the agent, and in xvfb mode its display."""
+
+from gymfleet.spec import names
+from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.status import Pinned
+from gymfleet_operator.api import Object
+from gymfleet_operator.manifests.pod import container, owned_pod, pod_template
+from gymfleet_operator.manifests.resources import worker_size
+
+_DISPLAY = 99
+_X_SOCKETS = {"name": "gymfleet-x11", "mountPath": "/tmp/.X11-unix"}
+
+
+def worker_pod(job: RolloutJob, pinned: Pinned) -> Object:
+    variables = {names.JOB_VARIABLE: job.for_workers()}
+    worker: Object = {
+        "name": "worker",
+        "ports": [{"name": "status", "containerPort": names.STATUS_PORT}],
+        # Patient, because simulators keep every core busy.
+        "readinessProbe": _probe("/ready", period=2, failures=3),
+        "livenessProbe": _probe("/status", period=10, failures=12),
+    }
+    own: Object = {"containers": [worker]}
+    if job.spec.rendering.mode == "xvfb":
+        variables["DISPLAY"] = f":{_DISPLAY}"
+        worker["volumeMounts"] = [_X_SOCKETS]
+        own["initContainers"] = [_display(job.spec.image or pinned.image)]
+        own["volumes"] = [{"name": name, "emptyDir": {}} for name in ("gymfleet-x11", "gymfleet-display-tmp")]
+    size = worker_size(job.spec.simulators_per_replica)
+    return owned_pod(
+        job, "worker", pod_template(job, "worker", pinned, "gymfleet.agent", size, variables, own)
+    )
+
+
+def _probe(path: str, period: int, failures: int) -> Object:
+    return {
+        "httpGet": {"path": path, "port": "status"},
+        "periodSeconds": period,
+        "timeoutSeconds": 10,
+        "failureThreshold": failures,
+    }
+
+
+def _display(image: str) -> Object:
+    # With -displayfd, Xvfb takes no lock file, so none can be stale after a restart.
+    return container(
+        "display",
+        image,
+        ["Xvfb", f":{_DISPLAY}", *names.XVFB_OPTIONS, "-displayfd", "1"],
+        restartPolicy="Always",
+        volumeMounts=[{"name": "gymfleet-display-tmp", "mountPath": "/tmp"}, _X_SOCKETS],
+        startupProbe={
+            "exec": {"command": ["test", "-S", f"{_X_SOCKETS['mountPath']}/X{_DISPLAY}"]},
+            "periodSeconds": 1,
+            "timeoutSeconds": 10,
+            "failureThreshold": 120,
+        },
+    )

@@ -1,0 +1,95 @@
+"""Everything that one pass knows about a job. It is read afresh, so no cache can cause a duplicate pod."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from pydantic import ValidationError
+
+from gymfleet.spec import names
+from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.reports import DriverReport, WorkerReport
+from gymfleet.spec.status import Pinned, Status
+from gymfleet_operator.api import Api, Object
+from gymfleet_operator.pods import Pod
+
+# A condition names one cause, so a few unready pods are enough to ask.
+_PODS_ASKED = 8
+
+
+@dataclass
+class Observed:
+    job: RolloutJob
+    generation: int
+    previous: Status
+    pinned: Pinned
+    now: datetime
+    # Without those that are being deleted, except the driver's, whose last words still count.
+    pods: list[Pod] = field(default_factory=list)
+    service: Object | None = None
+    driver_job: Object | None = None
+    worker_reports: dict[str, WorkerReport] = field(default_factory=dict)
+    driver_report: DriverReport | None = None
+    # By UID, the latest warning of things that are stuck without saying why themselves.
+    warnings: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def image(self) -> str:
+        return self.job.spec.image or self.pinned.image
+
+    def with_role(self, role: str) -> list[Pod]:
+        return [pod for pod in self.pods if pod.role == role]
+
+    def owns(self, body: Object | None) -> bool:
+        return body is not None and _owner(body) == self.job.metadata.uid
+
+
+async def observe(api: Api, job: RolloutJob, generation: int, previous: Status, pinned: Pinned) -> Observed:
+    namespace, name = job.metadata.namespace, job.metadata.name
+    seen = Observed(job, generation, previous, pinned, datetime.now(UTC))
+    seen.service = await api.get("Service", namespace, names.head_service(name))
+    if job.spec.collect:
+        # Before its pod, so that a Job that has ended is never seen with a pod that has not.
+        seen.driver_job = await api.get("Job", namespace, names.driver_job(name))
+    driver_uid = seen.driver_job["metadata"]["uid"] if seen.driver_job and seen.owns(seen.driver_job) else ""
+    for body in await api.find("Pod", namespace, labelSelector=f"{names.JOB_LABEL}={name}"):
+        if (seen.owns(body) and not Pod(body).terminating) or _owner(body) == driver_uid:
+            seen.pods.append(Pod(body))
+    if not previous.finished:
+        await _ask_pods(api, seen)
+        await _read_warnings(api, seen, driver_uid)
+    return seen
+
+
+async def _ask_pods(api: Api, seen: Observed) -> None:
+    async def ask(pod: Pod) -> None:
+        if reply := await api.ask_pod(pod.status["podIP"]):
+            with contextlib.suppress(ValidationError):
+                if pod.role == "driver":
+                    seen.driver_report = DriverReport.model_validate_json(reply)
+                else:
+                    seen.worker_reports[pod.name] = WorkerReport.model_validate_json(reply)
+
+    pods = seen.with_role("driver") + [pod for pod in seen.with_role("worker") if not pod.ready]
+    running = [pod for pod in pods if "running" in pod.main_state and pod.status.get("podIP")]
+    await asyncio.gather(*map(ask, running[:_PODS_ASKED]))
+
+
+async def _read_warnings(api: Api, seen: Observed, driver_uid: str) -> None:
+    """A volume that will not mount, and a Job's refused pod, show only in Events."""
+    stuck = {pod.role: pod.metadata["uid"] for pod in reversed(seen.pods) if not pod.started}
+    if driver_uid and not seen.with_role("driver"):
+        stuck["driver"] = driver_uid
+    for uid in stuck.values():
+        selector = f"involvedObject.uid={uid},type=Warning,reason!=FailedScheduling"
+        if events := await api.find("Event", seen.job.metadata.namespace, fieldSelector=selector):
+            seen.warnings[uid] = max(events, key=lambda event: event.get("lastTimestamp") or "").get(
+                "message", ""
+            )
+
+
+def _owner(body: Object) -> str | None:
+    return next(
+        (ref["uid"] for ref in body["metadata"].get("ownerReferences", ()) if ref.get("controller")), None
+    )

@@ -1,0 +1,108 @@
+"""Why a job is not ready, in words that name the cause and the fix."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gymfleet_operator.api import Object
+from gymfleet_operator.observe import Observed
+from gymfleet_operator.pods import Pod
+
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_STARTING = ("ContainerCreating", "PodInitializing")
+_SETTINGS = {"worker": "spec", "head": "spec.ray.head", "driver": "spec.collect"}
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    reason: str
+    message: str
+
+    @property
+    def passing(self) -> bool:
+        """Whether waiting is all it takes."""
+        return self.reason == "Starting"
+
+
+def refusal(part: str, cause: str) -> Obstacle:
+    # Each attempt has a new generated name, which would make each message new as well.
+    cause = re.sub(r'^(Error creating: )?(pods|Pod) "[^"]*" is (forbidden|invalid): ', "", cause)
+    settings = _SETTINGS.get(part)
+    if "exceeded quota" in cause or "failed quota" in cause:
+        fix = f"raise the quota, or change {settings}.resources" if settings else "raise the quota"
+        return Obstacle("QuotaExceeded", f"the {part} was refused: {cause}; {fix}")
+    fix = f"; check {settings}.podTemplate and .resources" if settings else ""
+    return Obstacle("Refused", f"the {part} was refused: {cause}{fix}")
+
+
+def find_obstacles(seen: Observed) -> Iterator[Obstacle]:
+    for kind, body in (("Service", seen.service), ("Job", seen.driver_job)):
+        if body and not seen.owns(body):
+            name = body["metadata"]["name"]
+            yield Obstacle(
+                "NameTaken", f"the {kind} {name} belongs to something else; delete it, or rename this job"
+            )
+    driver_job = seen.driver_job
+    if driver_job and (warning := seen.warnings.get(driver_job["metadata"]["uid"])):
+        yield refusal("driver", warning)
+    for role, wanted in (
+        ("head", 1),
+        ("worker", seen.job.spec.replicas),
+        ("driver", int(bool(seen.job.spec.collect))),
+    ):
+        pods = seen.with_role(role)
+        yield from (_of_pod(pod, seen) for pod in pods if not pod.ready)
+        if len(pods) < wanted:
+            yield Obstacle("Starting", f"creating {role} pods")
+
+
+def death(terminated: Object, role: str) -> str:
+    """How a container ended."""
+    if terminated.get("reason") == "OOMKilled":
+        return f"ran out of memory; raise {_SETTINGS[role]}.resources.limits.memory"
+    last_words = terminated.get("message", "").strip().rpartition("\n")[2]
+    return f"exited with status {terminated.get('exitCode')}" + (f": {last_words}" if last_words else "")
+
+
+def _of_pod(pod: Pod, seen: Observed) -> Obstacle:
+    who = f"pod {pod.name}"
+    if pod.ended:
+        cause = pod.status.get("message") or pod.status.get("reason") or pod.status["phase"]
+        return Obstacle("PodFailed", f"{who} ended, and will be replaced: {cause}")
+    scheduled = pod.condition("PodScheduled")
+    if scheduled.get("reason") == "SchedulingGated":
+        return Obstacle("Starting", f"{who} is held by a scheduling gate")
+    if scheduled.get("status") == "False":
+        settings = _SETTINGS[str(pod.role)]
+        cause = scheduled.get("message", "").partition(" preemption:")[0].rstrip(". ")
+        fix = f"make room or supply what is missing, or change {settings}.resources or .podTemplate"
+        return Obstacle("Unschedulable", f"{who} fits no node: {cause}; {fix}")
+    for container in pod.containers:
+        if obstacle := _of_container(container, f"container {container['name']} of {who}", str(pod.role)):
+            return obstacle
+    if report := seen.worker_reports.get(pod.name):
+        if report.reason in ("EnvFailed", "RayFailed"):
+            return Obstacle(report.reason, f"{report.message} (see the log of {who})")
+        return Obstacle("Starting", f"{who}: {report.message or 'about to be ready'}")
+    if warning := seen.warnings.get(pod.metadata["uid"]):
+        return Obstacle("PodStuck", f"{who} cannot start: {warning}")
+    return Obstacle("Starting", f"{who} is starting")
+
+
+def _of_container(container: Object, who: str, role: str) -> Obstacle | None:
+    state = container.get("state", {})
+    waiting = state.get("waiting", {})
+    if waiting.get("reason") in _PULL_FAILURES:
+        return Obstacle(
+            "ImagePullFailed",
+            f"{who} cannot pull {container['image']}: {waiting.get('message', '')[:500]}; "
+            "push or load the image, add a pull secret, or set spec.image",
+        )
+    last = state.get("terminated") or (waiting and container.get("lastState", {}).get("terminated"))
+    if last and (last.get("exitCode") or waiting.get("reason") == "CrashLoopBackOff"):
+        return Obstacle("ContainerFailed", f"{who} {death(last, role)}")
+    if waiting and waiting.get("reason") not in _STARTING:
+        return Obstacle(
+            "ContainerFailed", f"{who} cannot start: {waiting.get('message') or waiting.get('reason')}"
+        )
+    return None

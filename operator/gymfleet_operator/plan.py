@@ -1,0 +1,118 @@
+"""Decides what to create and delete. Observed state in, actions out, no API call."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from gymfleet.spec import names
+from gymfleet_operator.api import Object
+from gymfleet_operator.manifests.common import revision
+from gymfleet_operator.observe import Observed
+from gymfleet_operator.pods import Pod
+
+Part = Literal["service", "secret", "head", "driver", "worker"]
+
+# A pod that a node refuses fails at once. Without this it would be replaced as fast as the API allows.
+FAILED_POD_PAUSE = timedelta(seconds=10)
+# Status is written between passes, so a large job shows progress. Its pods' events bring the next pass.
+MAX_CREATES = 100
+
+
+@dataclass(frozen=True)
+class Create:
+    part: Part
+
+
+@dataclass(frozen=True)
+class Delete:
+    kind: str
+    metadata: Object
+    why: str
+
+
+Action = Create | Delete
+
+
+def plan(seen: Observed) -> list[Action]:
+    # Going by the stored status: pods are released only once the result is safe.
+    if seen.previous.finished:
+        return _release(seen)
+    if _token_is_gone(seen):
+        return _start_over(seen)
+    service: list[Action] = [] if seen.service else [Create("service")]
+    # The driver before the workers, so that they cannot take all the room or quota.
+    return service + _head(seen) + _driver(seen) + _workers(seen)
+
+
+def _release(seen: Observed) -> list[Action]:
+    why = "the job has ended"
+    actions: list[Action] = [_delete(pod, why) for pod in seen.pods if pod.role != "driver"]
+    # The driver stays for its log, unless a container of the user's would keep it running for ever.
+    containers = (c for pod in seen.with_role("driver") for c in pod.status.get("containerStatuses", ()))
+    if seen.driver_job and any(c["name"] != "driver" and "terminated" not in c["state"] for c in containers):
+        actions.append(Delete("Job", seen.driver_job["metadata"], why))
+    return actions
+
+
+def _token_is_gone(seen: Observed) -> bool:
+    """The operator may not read Secrets, so it learns this from a container that cannot start."""
+    complaint = f'secret "{names.token_secret(seen.job.metadata.name)}" not found'
+    return any(complaint in pod.main_state.get("waiting", {}).get("message", "") for pod in seen.pods)
+
+
+def _start_over(seen: Observed) -> list[Action]:
+    """A new token is of no use to pods that hold the old one."""
+    why = "the Ray token's Secret was deleted"
+    actions: list[Action] = [_delete(pod, why) for pod in seen.pods if pod.role != "driver"]
+    if seen.driver_job and seen.owns(seen.driver_job) and not _collecting(seen):
+        actions.append(Delete("Job", seen.driver_job["metadata"], why))
+    return actions
+
+
+def _head(seen: Observed) -> list[Action]:
+    # A working head is not changed under a collect, which would not survive it.
+    spared = [pod for pod in seen.with_role("head") if pod.ready and _collecting(seen)]
+    actions = _converge(seen, "head", 1, spared)
+    return [Create("secret"), *actions] if Create("head") in actions else actions
+
+
+def _workers(seen: Observed) -> list[Action]:
+    return _converge(seen, "worker", seen.job.spec.replicas, [])
+
+
+def _driver(seen: Observed) -> list[Action]:
+    job = seen.driver_job
+    if job is None:
+        return [Create("driver")] if seen.job.spec.collect else []
+    outdated = job["metadata"].get("labels", {}).get(names.REVISION_LABEL) != revision(
+        seen.job, "driver", seen.image
+    )
+    if seen.owns(job) and outdated and not _collecting(seen) and not job.get("status", {}).get("conditions"):
+        return [Delete("Job", job["metadata"], "its settings changed before it started")]
+    return []
+
+
+def _converge(
+    seen: Observed, role: Literal["head", "worker"], wanted: int, spared: list[Pod]
+) -> list[Action]:
+    current = revision(seen.job, role, seen.image)
+    actions: list[Action] = []
+    kept = []
+    for pod in seen.with_role(role):
+        if pod.ended and seen.now - pod.created >= FAILED_POD_PAUSE:
+            actions.append(_delete(pod, f"it ended ({pod.status.get('reason') or pod.status['phase']})"))
+        elif pod.revision != current and pod not in spared:
+            actions.append(_delete(pod, "the job's spec changed"))
+        else:
+            kept.append(pod)
+    kept.sort(key=lambda pod: (not pod.ready, pod.ended, not pod.started, pod.created, pod.name))
+    actions += [_delete(pod, "the job was scaled down") for pod in kept[wanted:]]
+    return actions + [Create(role)] * min(wanted - len(kept), MAX_CREATES)
+
+
+def _collecting(seen: Observed) -> bool:
+    return any(pod.started for pod in seen.with_role("driver"))
+
+
+def _delete(pod: Pod, why: str) -> Delete:
+    return Delete("Pod", pod.metadata, why)

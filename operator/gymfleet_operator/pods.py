@@ -1,0 +1,69 @@
+"""Reads what a Pod object says."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from gymfleet.spec import names
+
+
+@dataclass(frozen=True)
+class Pod:
+    body: dict[str, Any]
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return dict(self.body["metadata"])
+
+    @property
+    def name(self) -> str:
+        return str(self.body["metadata"]["name"])
+
+    @property
+    def role(self) -> str | None:
+        return self._label(names.ROLE_LABEL)
+
+    @property
+    def revision(self) -> str | None:
+        return self._label(names.REVISION_LABEL)
+
+    @property
+    def created(self) -> datetime:
+        return datetime.fromisoformat(self.body["metadata"]["creationTimestamp"])
+
+    @property
+    def status(self) -> dict[str, Any]:
+        return dict(self.body.get("status", {}))
+
+    @property
+    def terminating(self) -> bool:
+        return "deletionTimestamp" in self.body["metadata"]
+
+    @property
+    def ended(self) -> bool:
+        return self.status.get("phase") in ("Succeeded", "Failed")
+
+    @property
+    def ready(self) -> bool:
+        return not self.ended and self.condition("Ready").get("status") == "True"
+
+    @property
+    def containers(self) -> list[dict[str, Any]]:
+        """Their statuses, in the order in which they start."""
+        return [*self.status.get("initContainerStatuses", ()), *self.status.get("containerStatuses", ())]
+
+    @property
+    def main_state(self) -> dict[str, Any]:
+        """The state of the container that is named after the pod's role."""
+        return next((dict(c.get("state", {})) for c in self.containers if c["name"] == self.role), {})
+
+    @property
+    def started(self) -> bool:
+        return "running" in self.main_state or "terminated" in self.main_state
+
+    def condition(self, kind: str) -> dict[str, Any]:
+        return next((c for c in self.status.get("conditions", ()) if c["type"] == kind), {})
+
+    def _label(self, name: str) -> str | None:
+        value: str | None = self.body["metadata"].get("labels", {}).get(name)
+        return value

@@ -1,0 +1,76 @@
+"""One pass over one job: observe, plan, apply, report. It gets a key, never an event, and can be repeated."""
+
+import logging
+from datetime import UTC, datetime
+
+from pydantic import ValidationError
+
+from gymfleet.spec import names
+from gymfleet.spec.load import from_object
+from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.problems import explain
+from gymfleet.spec.status import Pinned, Status
+from gymfleet_operator.api import Api, ApiError, Object
+from gymfleet_operator.apply import apply
+from gymfleet_operator.events import Event, event_manifest, transitions
+from gymfleet_operator.observe import observe
+from gymfleet_operator.plan import plan
+from gymfleet_operator.status import invalid_status, status_of
+from gymfleet_operator.workqueue import Key
+
+log = logging.getLogger(__name__)
+
+# Agents, a driver's progress and quotas change with no event of ours, so they are polled.
+_BUSY_SECONDS, _STUCK_SECONDS, _RESTING_SECONDS = 2.0, 5.0, 60.0
+
+
+class Reconciler:
+    def __init__(self, api: Api, defaults: Pinned) -> None:
+        self._api = api
+        self._defaults = defaults
+
+    async def reconcile(self, key: Key) -> float | None:
+        body = await self._api.get(names.KIND, *key)
+        if body is None or "deletionTimestamp" in body["metadata"]:
+            return None  # owner references clear the rest away
+        generation = body["metadata"]["generation"]
+        previous = Status.model_validate(body.get("status", {}))
+        try:
+            job = from_object(body)
+        except ValidationError as error:
+            problem = "; ".join(map(str, explain(error, RolloutJob)))
+            status = invalid_status(previous, problem, generation, datetime.now(UTC))
+            return None if await self._publish(body, previous, status) else 0
+        seen = await observe(self._api, job, generation, previous, previous.pinned or self._defaults)
+        applied = await apply(self._api, seen, plan(seen))
+        await self._record(body, applied.events)
+        status = status_of(seen, applied.refusals)
+        if not await self._publish(body, previous, status):
+            return 0
+        return _next_pass(previous, status)
+
+    async def _publish(self, body: Object, previous: Status, status: Status) -> bool:
+        if status != previous and not await self._api.write_status(body, status.stored()):
+            return False
+        await self._record(body, transitions(previous, status))
+        return True
+
+    async def _record(self, body: Object, events: list[Event]) -> None:
+        metadata = body["metadata"]
+        for event in events:
+            log.info("%s/%s: %s: %s", metadata["namespace"], metadata["name"], event.reason, event.message)
+            try:
+                await self._api.create(event_manifest(event, metadata, datetime.now(UTC)))
+            except ApiError as error:
+                log.warning(
+                    "%s/%s: could not record that: %s", metadata["namespace"], metadata["name"], error
+                )
+
+
+def _next_pass(previous: Status, status: Status) -> float | None:
+    if status.finished:
+        return None if previous.finished else 0
+    holding = {condition.type for condition in status.conditions if condition.status == "True"}
+    if "Degraded" in holding:
+        return _STUCK_SECONDS
+    return _RESTING_SECONDS if "Ready" in holding and not status.collect else _BUSY_SECONDS

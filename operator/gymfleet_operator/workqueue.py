@@ -1,0 +1,49 @@
+"""Coalesces events: one reconcile at a time for each job, and no job waits for another."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable
+
+log = logging.getLogger(__name__)
+Key = tuple[str, str]
+
+_PAUSE_SECONDS = 0.25
+_LONGEST_RETRY_SECONDS = 30.0
+
+
+class WorkQueue:
+    """`reconcile` returns the seconds until it should run again unasked, or None for never."""
+
+    def __init__(self, reconcile: Callable[[Key], Awaitable[float | None]]) -> None:
+        self._reconcile = reconcile
+        self._active: dict[Key, tuple[asyncio.Event, asyncio.Task[None]]] = {}
+
+    def mark(self, key: Key) -> None:
+        if key not in self._active:
+            dirty = asyncio.Event()
+            self._active[key] = dirty, asyncio.create_task(self._work(key, dirty))
+        self._active[key][0].set()
+
+    async def close(self) -> None:
+        tasks = [task for _, task in self._active.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _work(self, key: Key, dirty: asyncio.Event) -> None:
+        retry = _PAUSE_SECONDS
+        while True:
+            dirty.clear()
+            try:
+                again = await self._reconcile(key)
+                retry = _PAUSE_SECONDS
+            except Exception:
+                again = retry = min(retry * 2, _LONGEST_RETRY_SECONDS)
+                log.exception("%s/%s: trying again in %g s", *key, retry)
+            await asyncio.sleep(_PAUSE_SECONDS)  # lets a burst of events become one pass
+            if again is None and not dirty.is_set():
+                del self._active[key]
+                return
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(dirty.wait(), again)

@@ -1,0 +1,65 @@
+"""Builds the project's real Dockerfile with buildah, on a base made here, since no registry is assumed."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.cluster.harness.layout import CACHE, LOGS, PAUSE_IMAGE
+from tests.support.paths import ROOT
+
+_BUILDAH = ["buildah", f"--root={CACHE}/images", f"--runroot={CACHE}/images-run", "--storage-driver=overlay"]
+# Stands in for python:3.11-slim-bookworm.
+_BASE = "localhost/gymfleet-test-base:1"
+_TRUSTED_ROOTS = Path("/etc/ssl/certs/ca-certificates.crt")
+
+
+def _run(*command):
+    result = subprocess.run(command, capture_output=True, text=True)
+    with (LOGS / "images.log").open("a") as log:
+        log.write(result.stdout + result.stderr)
+    assert result.returncode == 0, f"{command}\n{result.stdout[-2000:]}\n{result.stderr[-4000:]}"
+
+
+def _exists(image):
+    return subprocess.run([*_BUILDAH, "inspect", "--type=image", image], capture_output=True).returncode == 0
+
+
+def _build(image, context, *options):
+    # Mounted, so that pip trusts what this machine trusts and the image keeps its own roots.
+    trust = f"--volume={_TRUSTED_ROOTS}:{_TRUSTED_ROOTS}:ro"
+    _run(*_BUILDAH, "build", "--isolation=chroot", "--pull-never", trust, f"--tag={image}", *options, context)
+
+
+def _build_from_scratch(image, instructions, fill):
+    if _exists(image):
+        return
+    context = CACHE / "context"
+    shutil.rmtree(context, ignore_errors=True)
+    context.mkdir()
+    fill(context)
+    (context / "Dockerfile").write_text(f"FROM scratch\n{instructions}\n")
+    _build(image, context)
+    shutil.rmtree(context)
+
+
+def build_all(images_by_target):
+    """Returns the names of all the images that a node needs."""
+    packages = "--include=ca-certificates,python-is-python3,python3-venv"
+    _build_from_scratch(
+        _BASE,
+        "ADD debian.tar /",
+        lambda context: _run("mmdebstrap", "--variant=apt", packages, "bookworm", context / "debian.tar"),
+    )
+    _build_from_scratch(
+        PAUSE_IMAGE,
+        'COPY catatonit /\nENTRYPOINT ["/catatonit", "-P"]',
+        lambda context: shutil.copy(shutil.which("catatonit"), context),
+    )
+    for target, image in images_by_target.items():
+        _build(image, ROOT, "--layers", f"--target={target}", f"--build-arg=BASE={_BASE}")
+    return [PAUSE_IMAGE, *images_by_target.values()]
+
+
+def export(image, archive):
+    archive.unlink(missing_ok=True)
+    _run(*_BUILDAH, "push", "--quiet", image, f"docker-archive:{archive}:{image}")

@@ -1,0 +1,128 @@
+"""Starts and destroys the test cluster."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+
+import psutil
+
+from tests.cluster.harness import cgroups, images
+from tests.cluster.harness.cluster import Cluster, image_names
+from tests.cluster.harness.layout import (
+    CACHE,
+    CONTAINERD_SOCKET,
+    KUBECONFIG,
+    KUBERNETES_VERSION,
+    LOGS,
+    NODE_NAME,
+    SEARCH_PATH,
+    STATE,
+    TOOLS,
+)
+from tests.support.machine import IS_ROOT, cannot_run, require_packages
+from tests.support.paths import ROOT
+from tests.support.waiting import wait_for
+
+_PACKAGES = {
+    "buildah": "buildah",
+    "catatonit": "catatonit",
+    "conntrack": "conntrack",
+    "containerd": "containerd",
+    "containernetworking-plugins": "/usr/lib/cni/bridge",
+    "iproute2": "ip",
+    "iptables": "iptables",
+    "mmdebstrap": "mmdebstrap",
+    "nftables": "nft",
+    "runc": "runc",
+}
+_OTHERWISE = "or name a cluster in GYMFLEET_TEST_KUBECONFIG (see docs/contributing.md)"
+
+
+@contextlib.contextmanager
+def own_cluster():
+    _install()
+    with (CACHE / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            cannot_run("another run is using the test cluster")
+        _clear()
+        shutil.rmtree(LOGS, ignore_errors=True)
+        LOGS.mkdir()
+        STATE.mkdir(mode=0o700)
+        needed = images.build_all(image_names())
+        with (LOGS / "boot.log").open("w") as log:
+            # If the tests are killed, so is the first process of the namespaces, and with it every other.
+            command = [
+                "setpriv",
+                "--pdeathsig=KILL",
+                sys.executable,
+                "-m",
+                "tests.cluster.harness.node",
+                "enter",
+            ]
+            env = os.environ | {"PATH": SEARCH_PATH, "KUBECONFIG": str(KUBECONFIG), "HOME": str(STATE)}
+            node = subprocess.Popen(
+                command, cwd=ROOT, env=env, stdout=log, stderr=log, start_new_session=True
+            )
+        try:
+            wait_for(
+                lambda: (STATE / "booted").exists() or node.poll() is not None, "the cluster to boot", 180
+            )
+            assert node.poll() is None, (LOGS / "boot.log").read_text()
+            [init] = psutil.Process(node.pid).children()
+            cluster = Cluster(
+                KUBECONFIG, STATE, SEARCH_PATH, prefix=["nsenter", f"--target={init.pid}", "--net"]
+            )
+            for image in needed:
+                load(cluster, image)
+            for condition in ("create", "condition=Ready"):
+                cluster.kubectl("wait", f"--for={condition}", f"node/{NODE_NAME}", "--timeout=120s")
+            yield cluster
+        finally:
+            node.kill()
+            node.wait()
+            _clear()
+
+
+def load(cluster, image):
+    archive = STATE / "image.tar"
+    images.export(image, archive)
+    cluster.run(
+        "ctr",
+        f"--address={CONTAINERD_SOCKET}",
+        "--namespace=k8s.io",
+        "images",
+        "import",
+        archive,
+        timeout=900,
+    )
+    archive.unlink()
+
+
+def _install():
+    if sys.platform != "linux" or not IS_ROOT:
+        cannot_run(f"starting a cluster needs root on Linux; {_OTHERWISE}")
+    if subprocess.run(
+        ["unshare", "--net", "--mount", "--pid", "--fork", "true"], capture_output=True
+    ).returncode:
+        cannot_run(f"starting a cluster needs the right to make namespaces; {_OTHERWISE}")
+    has_tools = (TOOLS / "complete").exists()
+    if not (has_tools or shutil.which("micromamba")):
+        cannot_run(f"starting a cluster needs micromamba, to install Kubernetes; {_OTHERWISE}")
+    require_packages(_PACKAGES)
+    if not has_tools:
+        shutil.rmtree(TOOLS, ignore_errors=True)
+        kubernetes = [f"kubernetes-{part}={KUBERNETES_VERSION}" for part in ("client", "node", "server")]
+        create = ["micromamba", "create", "--quiet", "--yes", f"--prefix={TOOLS}", "--channel=conda-forge"]
+        subprocess.run([*create, *kubernetes, "kubernetes-helm", "etcd", "coredns"], check=True)
+        (TOOLS / "complete").touch()
+
+
+def _clear():
+    # A cgroup goes only once it is empty, so this also waits for the processes.
+    wait_for(cgroups.remove, "the cluster's processes to end")
+    shutil.rmtree(STATE, ignore_errors=True)

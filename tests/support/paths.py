@@ -1,0 +1,8 @@
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples"
+# Envs and policies that manifests in the tests name.
+SAMPLES = ROOT / "tests" / "samples"
+GYMFLEET = Path(sys.executable).with_name("gymfleet")
