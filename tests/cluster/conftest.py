@@ -1,0 +1,47 @@
+import contextlib
+import os
+import secrets
+import shutil
+
+import pytest
+
+from tests.cluster.harness.cluster import Cluster, image_names
+from tests.cluster.harness.own import own_cluster
+from tests.cluster.namespace import Namespace
+from tests.support.machine import cannot_run
+from tests.support.paths import ROOT
+
+
+@pytest.fixture(scope="package")
+def cluster(tmp_path_factory):
+    """A cluster with the real chart installed."""
+    with contextlib.ExitStack() as stack:
+        if kubeconfig := os.environ.get("GYMFLEET_TEST_KUBECONFIG"):
+            if missing := [tool for tool in ("kubectl", "helm") if not shutil.which(tool)]:
+                cannot_run(f"needs {' and '.join(missing)} on the PATH")
+            cluster = Cluster(kubeconfig, tmp_path_factory.mktemp("kubectl"))
+        else:
+            cluster = stack.enter_context(own_cluster())
+        # Removing the chart removes the CRD, and with it every RolloutJob in the cluster.
+        if cluster.kubectl("get", "crd", "rolloutjobs.gymfleet.dev", "--ignore-not-found"):
+            pytest.fail("this cluster already has gymfleet; give the tests one that has not", pytrace=False)
+        system = stack.enter_context(Namespace(cluster, "gymfleet-system"))
+        values = ["--set=crds.keep=false"]
+        if "GYMFLEET_TEST_REGISTRY" in os.environ:
+            values += [
+                f"--set={role}.image.repository={name.rpartition(':')[0]}"
+                for role, name in image_names().items()
+            ]
+        cluster.run(
+            "helm", "install", "gymfleet", ROOT / "charts/gymfleet", f"--namespace={system.name}", *values
+        )
+        stack.callback(cluster.run, "helm", "uninstall", "gymfleet", f"--namespace={system.name}", "--wait")
+        system.kubectl("rollout", "status", "deployment/gymfleet-operator", "--timeout=180s")
+        yield cluster
+        assert "Traceback" not in system.kubectl("logs", "deployment/gymfleet-operator")
+
+
+@pytest.fixture
+def namespace(cluster):
+    with Namespace(cluster, f"test-{secrets.token_hex(3)}") as namespace:
+        yield namespace

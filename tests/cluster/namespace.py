@@ -1,0 +1,160 @@
+"""A namespace for one test. It enforces the restricted Pod Security level on every pod of the tier."""
+
+import io
+import json
+import tarfile
+
+from tests.cluster.harness.cluster import image_names
+from tests.support.paths import SAMPLES
+from tests.support.waiting import wait_for
+
+RESTRICTED_POD = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+
+
+class Namespace:
+    def __init__(self, cluster, name):
+        self.cluster, self.name = cluster, name
+
+    def __enter__(self):
+        self.create("Namespace", self.name, labels={"pod-security.kubernetes.io/enforce": "restricted"})
+        self.kubectl("wait", "--for=create", "serviceaccount/default", "--timeout=120s")
+        return self
+
+    def __exit__(self, *_):
+        self.kubectl("delete", "namespace", self.name, "--wait=false")
+        # The next test needs the room, but not the namespace's slow end.
+        wait_for(lambda: not self.get("pods")["items"], "the namespace's pods to go", period=0.5)
+        self.kubectl("delete", "persistentvolume", self.name, "--ignore-not-found", "--wait=false")
+
+    def kubectl(self, *args, **options):
+        return self.cluster.kubectl(f"--namespace={self.name}", *args, **options)
+
+    def get(self, *args):
+        return self.cluster.get(*args, f"--namespace={self.name}")
+
+    def apply(self, body):
+        self.kubectl("apply", "--filename=-", input=json.dumps(body))
+
+    def create(self, kind, name, labels=None, **fields):
+        self.apply({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "labels": labels}, **fields})
+
+    def patch(self, job, **spec):
+        self.kubectl("patch", "rj", job, "--type=merge", f"--patch={json.dumps({'spec': spec})}")
+
+    def pods(self, role):
+        pods = self.get("pods", f"--selector=gymfleet.dev/role={role}")["items"]
+        return {pod["metadata"]["name"]: pod for pod in pods if "deletionTimestamp" not in pod["metadata"]}
+
+    def owned(self):
+        """Everything that any job made here."""
+        kinds = "pods,services,secrets,jobs,endpointslices,configmaps,persistentvolumeclaims"
+        return set(self.kubectl("get", kinds, "--output=name").split()) - {"configmap/kube-root-ca.crt"}
+
+    def events(self):
+        events = self.get("events", "--field-selector=involvedObject.kind=RolloutJob")["items"]
+        return [(event["type"], event["reason"], event["message"]) for event in events]
+
+    def wait_for_status(self, job, holds, timeout=300):
+        """Returns the first status that describes the current spec and of which `holds` is true."""
+
+        def current():
+            body = self.get("rj", job)
+            status = body.get("status", {})
+            return (
+                status.get("observedGeneration") == body["metadata"]["generation"]
+                and holds(status)
+                and status
+            )
+
+        return wait_for(current, lambda: f"another status than this:\n{self.evidence()}", timeout, period=1)
+
+    def wait_for_reason(self, job, reason, containing=""):
+        """Returns the Ready condition's message."""
+
+        def message(status):
+            ready = condition(status, "Ready")
+            return ready["reason"] == reason and containing in ready["message"] and ready["message"]
+
+        return message(self.wait_for_status(job, message))
+
+    def wait_until_ready(self, job, workers):
+        return self.wait_for_status(
+            job, lambda s: condition(s, "Ready")["status"] == "True" and s["ready"] == f"{workers}/{workers}"
+        )
+
+    def wait_until_ended(self, job, phase):
+        status = self.wait_for_status(job, lambda status: status["phase"] in ("Succeeded", "Failed"))
+        assert status["phase"] == phase, self.evidence()
+        return status
+
+    def evidence(self):
+        logs = (
+            "logs",
+            "--selector=gymfleet.dev/job",
+            "--all-containers",
+            "--prefix",
+            "--tail=30",
+            "--ignore-errors",
+        )
+        return "".join(
+            self.kubectl(*args, check=False) for args in (("get", "pods"), ("describe", "rj"), logs)
+        )
+
+    def add_claim(self, name):
+        """Backed by the node's /tmp, which any user may write to. The cluster needs no provisioner."""
+        common = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+        size = {"storage": "1Gi"}
+        self.create(
+            "PersistentVolume", self.name, spec=common | {"capacity": size, "hostPath": {"path": "/tmp"}}
+        )
+        self.create(
+            "PersistentVolumeClaim",
+            name,
+            spec=common | {"volumeName": self.name, "resources": {"requests": size}},
+        )
+
+    def add_samples(self):
+        """Returns a podTemplate that puts the sample envs and policies on the workers' import path."""
+        self.create(
+            "ConfigMap", "samples", data={path.name: path.read_text() for path in SAMPLES.glob("*.py")}
+        )
+        worker = {"name": "worker", "volumeMounts": [{"name": "samples", "mountPath": "/app"}]}
+        return {
+            "spec": {
+                "containers": [worker],
+                "volumes": [{"name": "samples", "configMap": {"name": "samples"}}],
+            }
+        }
+
+    def start_pod(self, name, container=None, **spec):
+        """An idle pod of the worker image, to run things in."""
+        main = {
+            "name": name,
+            "image": image_names()["worker"],
+            "args": ["sleep", "3600"],
+            "securityContext": RESTRICTED_CONTAINER,
+        }
+        self.create(
+            "Pod",
+            name,
+            spec={"securityContext": RESTRICTED_POD, "containers": [main | (container or {})], **spec},
+        )
+        self.kubectl("wait", "--for=condition=Ready", f"pod/{name}", "--timeout=180s")
+
+    def take_folder(self, claim, folder, destination):
+        """Moves a folder from a volume to this machine."""
+        mount = {"volumeMounts": [{"name": "data", "mountPath": "/data"}]}
+        self.start_pod(
+            "reader", mount, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]
+        )
+        archive = self.kubectl(
+            "exec", "reader", "--", "tar", "-cC", "/data", "--remove-files", folder, text=False
+        )
+        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+            tar.extractall(destination, filter="data")
+        return destination / folder
+
+
+def condition(status, kind):
+    return next(c for c in status["conditions"] if c["type"] == kind)

@@ -1,0 +1,137 @@
+"""Jobs that collect, from `kubectl apply` to the dataset on their volume."""
+
+import json
+
+import gymnasium
+import numpy as np
+
+from tests.cluster.harness.cluster import image_names
+from tests.cluster.namespace import condition
+from tests.samples.sample_envs import Walk
+from tests.support.episodes import assert_dataset_replays, open_dataset
+from tests.support.jobs import example, job_body
+from tests.support.paths import EXAMPLES, GYMFLEET
+from tests.support.waiting import wait_for
+
+OUTPUT = {"claimName": "data"}
+
+
+def test_the_example_gives_what_it_gives_on_a_laptop_and_leaves_nothing(namespace, tmp_path):
+    manifest = EXAMPLES / "panda-reach.yaml"
+    namespace.kubectl("apply", f"--filename={manifest}")
+    namespace.kubectl("wait", "--for=condition=Complete", "rj/reach", "--timeout=400s")
+    wait_for(lambda: not namespace.pods("worker") and not namespace.pods("head"), "the pods to be released")
+    status = namespace.wait_for_status("reach", lambda status: status["ready"] == "0/0")
+
+    heading, line = (line.split() for line in namespace.kubectl("get", "rj").splitlines())
+    assert heading == ["NAME", "ENV", "RENDERING", "READY", "PHASE", "AGE"]
+    assert line[:5] == ["reach", "PandaReach-v3", "none", "0/0", "Succeeded"]
+    assert ("Normal", "Collected", "collected 200 episodes") in namespace.events()
+
+    local = json.loads(
+        namespace.cluster.run(GYMFLEET, "run", manifest, "--json", f"--output={tmp_path}").stdout
+    )
+    summary = status["collect"]
+    assert (summary["episodes"], summary["steps"], summary["meanReturn"], summary["successRate"]) == (
+        200,
+        local["steps"],
+        local["mean_return"],
+        local["success_rate"],
+    )
+    assert "dataset" not in summary
+
+    namespace.kubectl("delete", "rj/reach")
+    wait_for(lambda: not namespace.owned(), lambda: f"the end of {namespace.owned()}", period=0.5)
+
+
+def test_two_workers_with_displays_lose_one_and_still_give_a_plain_loops_episodes(namespace, tmp_path):
+    job = example("panda-reach.yaml")
+    job["spec"] |= {"rendering": {"mode": "xvfb"}, "collect": {"episodes": 400}, "output": OUTPUT}
+    namespace.add_claim("data")
+    namespace.apply(job)
+    namespace.wait_for_status(
+        "reach", lambda status: status["ready"] == "2/2" and status["collect"]["episodes"] > 0
+    )
+
+    workers = namespace.pods("worker")
+    for pod in workers.values():
+        [display] = pod["status"]["initContainerStatuses"]
+        assert (display["name"], display["started"]) == ("display", True)
+    for pod in namespace.get("pods")["items"]:
+        for container in pod["spec"]["containers"] + pod["spec"].get("initContainers", []):
+            assert container["resources"]["requests"].keys() == {"cpu", "memory"}
+            assert "memory" in container["resources"]["limits"]
+    # Both, so that the job cannot finish without a replacement.
+    namespace.kubectl("delete", "pods", *workers, "--wait=false")
+
+    summary = namespace.wait_until_ended("reach", "Succeeded")["collect"]
+    assert summary["faults"].keys() == {"lost"}
+    folder = namespace.take_folder("data", summary["dataset"], tmp_path)
+    assert_dataset_replays(gymnasium.make("panda_gym:PandaReach-v3"), folder, 400)
+    assert summary["steps"] == open_dataset(folder).total_steps
+
+
+def test_a_frame_is_drawn_through_the_sidecars_display(namespace, tmp_path):
+    job = example("panda-reach-xvfb.yaml")
+    job["spec"] |= {"collect": {"episodes": 1}, "output": OUTPUT}
+    # First with a display that nothing serves, to show that these frames do need the sidecar's.
+    nowhere = {"name": "worker", "env": [{"name": "DISPLAY", "value": ":5"}]}
+    job["spec"]["podTemplate"] = {"spec": {"containers": [nowhere]}}
+    namespace.add_claim("data")
+    namespace.apply(job)
+    namespace.wait_for_reason("reach-xvfb", "EnvFailed")
+
+    namespace.patch("reach-xvfb", podTemplate=None)
+    summary = namespace.wait_until_ended("reach-xvfb", "Succeeded")["collect"]
+    frames = open_dataset(namespace.take_folder("data", summary["dataset"], tmp_path))[0].observations[
+        "pixels"
+    ]
+    assert frames.shape[1:] == (84, 84, 3)
+    assert len(np.unique(frames[0].reshape(-1, 3), axis=0)) > 50
+    assert (frames[0] != frames[-1]).any()
+
+
+def test_own_code_and_templates_for_every_role_and_a_second_job_overwrites_nothing(namespace, tmp_path):
+    def template(role):
+        extra = {"name": "extra", "image": image_names()["worker"], "args": ["sleep", "3600"]}
+        main = {"name": role, "env": [{"name": "ROLE", "value": role}]}
+        return {"spec": {"tolerations": [{"key": role, "operator": "Exists"}], "containers": [main, extra]}}
+
+    spec = {
+        "env": {"factory": "sample_envs:Walk"},
+        "podTemplate": namespace.add_samples(),
+        "ray": {"head": {"podTemplate": template("head"), "resources": {"requests": {"cpu": 0.15}}}},
+        "collect": {"episodes": 30, "policy": "sample_policies:home", "podTemplate": template("driver")},
+        "output": OUTPUT | {"path": namespace.name},
+    }
+    namespace.add_claim("data")
+    namespace.apply(job_body("first", **spec))
+    [head] = wait_for(lambda: namespace.pods("head"), "the head").values()
+    assert head["spec"]["containers"][0]["resources"]["requests"]["cpu"] == "150m"
+    assert head["spec"]["tolerations"][0]["key"] == "head"
+    assert [container["name"] for container in head["spec"]["containers"]] == ["head", "extra"]
+    namespace.wait_until_ended("first", "Succeeded")
+    wait_for(
+        lambda: not namespace.get("pods")["items"], "the driver's extra container to be stopped", period=0.5
+    )
+
+    namespace.apply(job_body("second", **spec | {"seed": 1}))
+    assert (
+        "never overwrites" in condition(namespace.wait_until_ended("second", "Failed"), "Failed")["message"]
+    )
+    folder = namespace.take_folder("data", namespace.name, tmp_path)
+    assert_dataset_replays(Walk(), folder, 30)
+    episode = open_dataset(folder)[0]
+    np.testing.assert_array_equal(episode.actions, np.clip(-episode.observations[:-1], -1, 1))
+
+
+def test_a_deleted_driver_fails_the_job_and_leaves_its_episodes_readable(namespace, tmp_path):
+    namespace.add_claim("data")
+    namespace.apply(job_body(collect={"episodes": 10**7}, output=OUTPUT))
+    namespace.wait_for_status("job", lambda status: status["collect"]["episodes"] > 0)
+    namespace.kubectl("delete", "pod", *namespace.pods("driver"))
+    status = namespace.wait_until_ended("job", "Failed")
+    assert "evict" in condition(status, "Failed")["message"]
+    folder = namespace.take_folder("data", status["collect"]["dataset"], tmp_path)
+    assert len(open_dataset(folder)) >= status["collect"]["episodes"]
+    assert_dataset_replays(gymnasium.make("CartPole-v1"), folder, len(open_dataset(folder)))

@@ -1,0 +1,179 @@
+"""One standing fleet: connected to, scaled, damaged and changed."""
+
+import base64
+import json
+import sys
+from pathlib import Path
+
+import gymnasium
+import pytest
+
+import gymfleet
+from gymfleet_operator.pods import Pod
+from tests.cluster.harness.layout import LOGS
+from tests.cluster.namespace import Namespace
+from tests.support.paths import EXAMPLES, ROOT
+from tests.support.waiting import wait_for
+
+CLIENT = Path(__file__).with_name("client.py")
+JOB = "cartpole"
+
+
+@pytest.fixture(scope="module")
+def fleet(cluster):
+    with Namespace(cluster, "test-fleet") as namespace:
+        namespace.kubectl("apply", f"--filename={EXAMPLES}/cartpole-fleet.yaml")
+        namespace.kubectl("wait", "--for=condition=Ready", f"rj/{JOB}", "--timeout=300s")
+        yield namespace
+
+
+def plain_lengths():
+    env, lengths = gymnasium.make("CartPole-v1"), []
+    for index in range(20):
+        observation, _ = env.reset(seed=gymfleet.episode_seed(0, index))
+        steps, ends = 0, [False]
+        while not any(ends):
+            observation, _, *ends, _ = env.step(int(observation[2] + observation[3] > 0))
+            steps += 1
+        lengths.append(steps)
+    return lengths
+
+
+def from_outside(fleet, job=JOB, check=True, **arguments):
+    return fleet.cluster.run(
+        sys.executable, CLIENT, job, json.dumps({"namespace": fleet.name, **arguments}), check=check
+    )
+
+
+def assert_it_sampled(fleet, output):
+    result = json.loads(output.splitlines()[-1])
+    assert result["lengths"] == plain_lengths()
+    assert result["resource"] == fleet.get("rj", JOB)["status"]["ray"]["resource"]
+    assert result["task"] in fleet.pods("worker")
+
+
+def ready_workers(fleet):
+    return {name for name, body in fleet.pods("worker").items() if Pod(body).ready}
+
+
+def test_connect_from_a_laptop_needs_only_the_name(fleet):
+    assert_it_sampled(fleet, from_outside(fleet).stdout)
+    assert (
+        "there is no RolloutJob cartpol in the namespace test-fleet; did you mean cartpole?"
+        in from_outside(fleet, "cartpol", check=False).stderr
+    )
+
+
+def test_a_wrong_token_is_refused(fleet):
+    result = from_outside(fleet, token="0" * 64, check=False)
+    assert "FleetError: could not connect to Ray" in result.stderr
+    assert "token" in result.stderr.partition("FleetError: ")[2].lower()
+
+
+def test_connect_from_a_pod_by_name_or_by_address(fleet):
+    fleet.create("ServiceAccount", "trainer")
+    fleet.kubectl("create", "role", "trainer", "--verb=get,list", "--resource=rolloutjobs,secrets")
+    fleet.kubectl(
+        "create", "rolebinding", "trainer", "--role=trainer", f"--serviceaccount={fleet.name}:trainer"
+    )
+    fleet.start_pod("trainer", serviceAccountName="trainer")
+    ray = fleet.get("rj", JOB)["status"]["ray"]
+    token = base64.b64decode(fleet.get("secret", ray["tokenSecret"])["data"]["auth_token"]).decode()
+    for arguments in ({}, {"address": ray["address"], "token": token}):
+        command = ("exec", "--stdin", "trainer", "--", "python", "-", JOB, json.dumps(arguments))
+        assert_it_sampled(fleet, fleet.kubectl(*command, input=CLIENT.read_text()))
+    assert token not in fleet.kubectl("get", "rj,pods", "--output=json") + fleet.evidence()
+    fleet.kubectl("delete", "pod", "trainer")
+
+
+def test_deleted_and_failed_pods_are_replaced(fleet):
+    deleted, failed = fleet.pods("worker")
+    fleet.kubectl("delete", "pod", deleted, "--wait=false")
+    # The kubelet itself fails a pod that is past its deadline.
+    fleet.kubectl("patch", "pod", failed, '--patch={"spec": {"activeDeadlineSeconds": 1}}')
+    wait_for(
+        lambda: len(ready_workers(fleet) - {deleted, failed}) == 2, fleet.evidence, timeout=300, period=1
+    )
+    assert len(fleet.pods("worker")) == 2
+    assert ("Normal", "Deleted", f"Deleted Pod {failed}: it ended (DeadlineExceeded)") in fleet.events()
+
+
+def test_it_follows_kubectl_scale_and_restarts_nothing(fleet):
+    before = set(fleet.pods("worker"))
+    fleet.kubectl("scale", f"rj/{JOB}", "--replicas=3")
+    fleet.wait_until_ready(JOB, 3)
+    assert before < set(fleet.pods("worker"))
+    scale = fleet.get("rj", JOB, "--subresource=scale")["status"]
+    assert len(fleet.get("pods", f"--selector={scale['selector']}")["items"]) == scale["replicas"] == 3
+    fleet.kubectl("scale", f"rj/{JOB}", "--replicas=1")
+    fleet.wait_until_ready(JOB, 1)
+    assert set(fleet.pods("worker")) < before
+
+
+def test_workers_join_a_new_head(fleet):
+    workers, heads = set(fleet.pods("worker")), set(fleet.pods("head"))
+    fleet.kubectl("delete", "pod", *heads)
+    fleet.kubectl("delete", "service", f"{JOB}-head")
+    wait_for(lambda: fleet.pods("head"), "a new head")
+    fleet.kubectl("wait", "--for=condition=Ready", "pod", *fleet.pods("head"), "--timeout=300s")
+    assert_it_sampled(fleet, from_outside(fleet).stdout)
+    assert set(fleet.pods("worker")) == workers
+
+
+def test_an_upgraded_operator_leaves_a_running_job_alone(fleet):
+    def upgrade(*values):
+        fleet.cluster.run(
+            "helm",
+            "upgrade",
+            "gymfleet",
+            ROOT / "charts/gymfleet",
+            "--namespace=gymfleet-system",
+            "--reuse-values",
+            "--wait",
+            *values,
+        )
+
+    image = fleet.get("rj", JOB)["status"]["image"]
+    before = set(fleet.pods("worker"))
+    upgrade("--set=worker.image.tag=next")
+    try:
+        fleet.kubectl("scale", f"rj/{JOB}", f"--replicas={len(before) + 1}")
+        assert fleet.wait_until_ready(JOB, len(before) + 1)["image"] == image
+        assert before < set(fleet.pods("worker"))
+    finally:
+        upgrade("--set=worker.image.tag=")
+
+
+def test_a_new_env_replaces_the_workers_and_an_open_fleet_says_so(fleet):
+    patch = json.dumps({"spec": {"seed": 1}})
+    change = ["kubectl", f"--namespace={fleet.name}", "patch", f"rj/{JOB}", "--type=merge", "-p", patch]
+    script = f"""
+import subprocess, gymfleet
+fleet = gymfleet.connect({JOB!r}, namespace={fleet.name!r})
+episodes = fleet.sampler().episodes(10**8)
+next(episodes)
+subprocess.run({change!r}, check=True)
+for _ in episodes: pass
+"""
+    assert (
+        "RecipeChanged: the job's env, rendering, seed"
+        in fleet.cluster.run(sys.executable, "-c", script, check=False).stderr
+    )
+
+
+def test_no_pod_has_tried_to_reach_anything_outside(fleet):
+    if not fleet.cluster.prefix:
+        pytest.skip("only the tests' own cluster records this")
+    tried = json.loads(fleet.cluster.run("nft", "--json", "list", "set", "ip", "watch", "tried").stdout)
+    assert tried["nftables"][1]["set"].get("elem", []) == []
+    asked = {
+        line.rpartition(" ")[2] for line in (LOGS / "coredns.log").read_text().splitlines() if "asked" in line
+    }
+    assert f"{JOB}-head.{fleet.name}.svc.cluster.local." in asked
+    assert {name for name in asked if not name.endswith((".cluster.local.", ".svc."))} == set()
+
+
+def test_deleting_a_running_fleet_leaves_nothing(fleet):
+    assert fleet.pods("worker")
+    fleet.kubectl("delete", "rj", JOB)
+    wait_for(lambda: not fleet.owned(), lambda: f"the end of {fleet.owned()}", period=0.5)

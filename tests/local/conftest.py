@@ -1,0 +1,40 @@
+import contextlib
+
+import psutil
+import pytest
+
+from gymfleet.host.processes import adopt_orphans
+from tests.local.commands import descendants
+from tests.local.network import Network
+from tests.support.machine import require_packages
+
+
+@pytest.fixture(scope="package", autouse=True)
+def network():
+    # Whatever a run leaves behind then stays among our descendants, where a test can see it.
+    adopt_orphans()
+    network = Network()
+    yield network
+    network.leave()
+
+
+@pytest.fixture
+def xvfb(network):
+    with network.opened():
+        require_packages(
+            {
+                "xvfb": "Xvfb",
+                "libgl1": "/usr/lib*/*/libGL.so.1",
+                "libgl1-mesa-dri": "/usr/lib*/*/dri/swrast_dri.so",
+            }
+        )
+
+
+@pytest.fixture
+def leftovers():
+    """Lists the processes that this test has caused and that are still there, and ends them after it."""
+    before = set(descendants())
+    yield lambda: set(descendants()) - before
+    for process in set(descendants()) - before:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()

@@ -1,0 +1,79 @@
+"""However a run ends, nothing of it is left."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.local.commands import Run, descendants
+from tests.samples.sample_envs import Walk
+from tests.support.episodes import assert_dataset_replays, open_dataset
+from tests.support.jobs import write_job
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
+
+
+def start(tmp_path, **spec):
+    manifest = write_job(
+        tmp_path, env={"factory": "sample_envs:Forking"}, collect={"episodes": 10**6}, **spec
+    )
+    run = Run(manifest, "--output=out", cwd=tmp_path)
+    wait_for(lambda: descendants("time.sleep(3600)"), "the env's own helper process")
+    [keeper] = descendants("gymfleet.local.keeper")
+    return run, keeper, Path(keeper.cmdline()[-1])
+
+
+def wait_for_episodes(tmp_path):
+    table = tmp_path / "out/episodes.csv"
+    wait_for(lambda: table.exists() and len(table.read_text().splitlines()) > 1, "episodes on disk")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+def test_an_interrupted_run_keeps_its_episodes(tmp_path, leftovers, number):
+    run, _, scratch = start(tmp_path)
+    wait_for_episodes(tmp_path)
+    os.killpg(run.process.pid, number)
+    result = run.finish()
+    assert (result.status, result.last_line) == (130, "gymfleet: interrupted")
+    assert "Traceback" not in result.stderr
+    assert not leftovers()
+    assert not scratch.exists()
+    count = len(open_dataset(tmp_path / "out"))
+    assert count > 0
+    assert_dataset_replays(Walk(), tmp_path / "out", count)
+
+
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name
+)
+def test_stopped_while_starting(tmp_path, leftovers, number):
+    run, _, scratch = start(tmp_path)
+    os.killpg(run.process.pid, number)
+    assert "Traceback" not in run.finish().stderr
+    wait_for(lambda: not leftovers(), lambda: f"the end of {leftovers()}", timeout=60)
+    assert not scratch.exists()
+
+
+@pytest.mark.usefixtures("xvfb")
+def test_killed_while_collecting(tmp_path, leftovers):
+    run, _, scratch = start(tmp_path, rendering={"mode": "xvfb"})
+    wait_for_episodes(tmp_path)
+    assert descendants("Xvfb")
+    os.killpg(run.process.pid, signal.SIGKILL)
+    run.finish()
+    wait_for(lambda: not leftovers(), lambda: f"the end of {leftovers()}", timeout=60)
+    assert not scratch.exists()
+
+
+def test_a_run_whose_ray_head_dies_fails_and_keeps_its_episodes(tmp_path, leftovers):
+    run, _, _ = start(tmp_path)
+    wait_for_episodes(tmp_path)
+    [head] = descendants("gcs/gcs_server")
+    head.kill()
+    result = run.finish()
+    assert result.status == 1
+    assert "the local fleet stopped" in result.last_line
+    assert not leftovers()
+    assert_dataset_replays(Walk(), tmp_path / "out", len(open_dataset(tmp_path / "out")))

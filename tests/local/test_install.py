@@ -1,0 +1,67 @@
+"""The package works when installed away from the checkout, with only what it declares."""
+
+import shutil
+import subprocess
+import sys
+
+import gymnasium
+import pytest
+
+from tests.local.commands import Run
+from tests.support.episodes import assert_dataset_replays
+from tests.support.paths import EXAMPLES, ROOT
+
+pytestmark = pytest.mark.slow
+
+
+def call(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree as a repository of its own, so that uncommitted changes are tested too."""
+    copy = tmp_path_factory.mktemp("repository")
+    for name in call("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    for args in (["init"], ["add", "."], [*identity, "commit", "-m", "Everything"]):
+        call("git", *args, cwd=copy)
+    return copy
+
+
+def install(folder, requirement):
+    call(sys.executable, "-m", "venv", folder / "venv")
+    call(
+        folder / "venv/bin/pip",
+        "install",
+        "--no-compile",
+        "--constraint",
+        ROOT / "constraints.txt",
+        requirement,
+    )
+    return folder / "venv/bin/gymfleet"
+
+
+def test_from_a_wheel(repository, tmp_path, network):
+    with network.opened():
+        call(sys.executable, "-m", "build", "--outdir", tmp_path, repository)
+        [wheel] = tmp_path.glob("*.whl")
+        program = install(tmp_path, f"{wheel}[pybullet]")
+    manifest = shutil.copy(EXAMPLES / "panda-reach.yaml", tmp_path)
+    summary = Run(manifest, "--episodes=4", "--json", cwd=tmp_path, program=program).finish().summary
+    assert_dataset_replays(gymnasium.make("panda_gym:PandaReach-v3"), tmp_path / summary["dataset"], 4)
+
+
+def test_from_a_git_url_with_no_extra(repository, tmp_path, network):
+    with network.opened():
+        program = install(tmp_path, f"git+{repository.as_uri()}")
+    manifest = shutil.copy(EXAMPLES / "cartpole-fleet.yaml", tmp_path)
+    summary = Run(manifest, "--episodes=20", "--json", cwd=tmp_path, program=program).finish().summary
+    assert_dataset_replays(gymnasium.make("CartPole-v1"), tmp_path / summary["dataset"], 20)
+    missing = Run(EXAMPLES / "panda-reach.yaml", cwd=tmp_path, program=program).finish()
+    assert (missing.status, "no module named pybullet; install it" in missing.last_line) == (2, True)

@@ -1,0 +1,145 @@
+"""Real Gymnasium envs, each made to show one thing."""
+
+import os
+import subprocess
+import sys
+import time
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Walk(gymnasium.Env):
+    """Episodes of 3 to 12 steps that depend on the seed and on every action. The action 9 raises."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = spaces.Box(-1, 1, (2,), np.float32)
+
+    def __init__(self, step_seconds=0.0):
+        self.step_seconds = step_seconds
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position = self.np_random.normal(size=2).astype(np.float32)
+        self.left = int(self.np_random.integers(3, 13))
+        return self.position.copy(), {}
+
+    def step(self, action):
+        if action[0] == 9:
+            raise RuntimeError("nine is too far")
+        if action[0] == 11:
+            os.abort()
+        time.sleep(self.step_seconds)
+        self.position += action
+        self.left -= 1
+        return self.position.copy(), float(self.position[0]), self.left == 0, False, {"pid": os.getpid()}
+
+
+class Forking(Walk):
+    """Starts a helper in a session of its own, as a game engine's launcher does."""
+
+    def __init__(self):
+        super().__init__(step_seconds=0.002)
+        subprocess.Popen([sys.executable, "-c", "import time; time.sleep(3600)"], start_new_session=True)
+
+
+def storable_space():
+    return spaces.Dict(
+        {
+            "half": spaces.Box(-1, 1, (2, 3), np.float16),
+            "image": spaces.Box(0, 255, (96, 96, 3), np.uint8),
+            "scalar": spaces.Box(-1, 1, (), np.float64),
+            "parts": spaces.Tuple(
+                [spaces.Discrete(3, start=-1), spaces.MultiBinary([2, 2]), spaces.Text(5, charset="aé")]
+            ),
+            "choices": spaces.MultiDiscrete([2, 3], dtype=np.int16),
+        }
+    )
+
+
+def any_space():
+    return spaces.Dict(
+        {
+            "storable": storable_space(),
+            "sequence": spaces.Sequence(spaces.Discrete(4)),
+            "stacked": spaces.Sequence(spaces.Box(0, 1, (2,)), stack=True),
+            "graph": spaces.Graph(spaces.Box(0, 1, (2,)), spaces.Discrete(3)),
+            "either": spaces.OneOf([spaces.Discrete(2), spaces.Box(0, 1, (1,))]),
+        }
+    )
+
+
+class Echo(gymnasium.Env):
+    """Observes its last action, for three steps."""
+
+    def __init__(self, storable=False):
+        make = storable_space if storable else any_space
+        self.observation_space, self.action_space = make(), make()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        self.steps = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        self.steps += 1
+        info = {"count": np.int8(self.steps), "nested": {"pair": np.ones(2, np.float16)}, "word": "é"}
+        return action, np.float32(0.1), False, self.steps == 3, info
+
+
+class Opaque(Walk):
+    def reset(self, **kwargs):
+        observation, _ = super().reset(**kwargs)
+        return observation, {"handle": sys.stdin, "fine": 1}
+
+
+class Reports(Walk):
+    """Tells what it was given, and what it finds around it."""
+
+    def __init__(self, **kwargs):
+        super().__init__()
+        self.kwargs = kwargs
+
+    def reset(self, **kwargs):
+        observation, _ = super().reset(**kwargs)
+        return observation, {
+            "kwargs": self.kwargs,
+            "display": os.environ.get("DISPLAY"),
+            "draw": np.random.random(),
+        }
+
+
+class OwnSpace(Walk):
+    observation_space = type("Odd", (gymnasium.Space,), {})()
+
+
+class BrokenStep(Walk):
+    def step(self, action):
+        raise ZeroDivisionError("cannot step")
+
+
+def raises():
+    raise RuntimeError("no licence for the simulator")
+
+
+def crashes():
+    print("about to fall over", flush=True)
+    os.abort()
+
+
+def hangs():
+    time.sleep(3600)
+
+
+def needs_size(size):
+    return Walk()
+
+
+def not_an_env():
+    return 42
+
+
+def complains(text):
+    raise ValueError(text)

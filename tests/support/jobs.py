@@ -1,0 +1,35 @@
+import shutil
+
+import yaml
+
+from gymfleet.spec.load import from_object
+from tests.support.paths import EXAMPLES, SAMPLES
+
+CARTPOLE = {"id": "CartPole-v1"}
+
+
+def job_body(name="job", **spec):
+    return {
+        "apiVersion": "gymfleet.dev/v1alpha1",
+        "kind": "RolloutJob",
+        "metadata": {"name": name},
+        "spec": {"env": CARTPOLE} | spec,
+    }
+
+
+def make_job(**spec):
+    return from_object(
+        job_body(**spec) | {"metadata": {"name": "job", "namespace": "team", "uid": "0123456789"}}
+    )
+
+
+def example(name):
+    return yaml.safe_load((EXAMPLES / name).read_text())
+
+
+def write_job(folder, **spec):
+    """A manifest in a folder that also holds the sample envs and policies."""
+    shutil.copytree(SAMPLES, folder, dirs_exist_ok=True)
+    path = folder / "job.yaml"
+    path.write_text(yaml.safe_dump(job_body(**spec), sort_keys=False))
+    return path

@@ -1,0 +1,90 @@
+"""Manifests that the local loader and the API server must judge alike. Both tiers read these tables."""
+
+HEAD = "apiVersion: gymfleet.dev/v1alpha1\nkind: RolloutJob\nmetadata:\n  name: job\nspec:\n"
+ENV = "  env:\n    id: CartPole-v1\n"
+
+
+def with_spec(text):
+    return f"{HEAD}{ENV}  {text}\n"
+
+
+def with_env(text):
+    return f"{HEAD}  env: {text}\n"
+
+
+def named(name):
+    return (HEAD + ENV).replace("name: job", f"name: {name}")
+
+
+ACCEPTED = [
+    HEAD + ENV,
+    named("a" * 40),
+    with_spec("replicas: 0"),
+    with_spec("replicas: 2.0"),
+    with_spec("replicas: 1e3"),
+    with_spec("seed: 0x10"),
+    with_spec("rendering:"),
+    with_spec("rendering: {mode: xvfb, observe: both}"),
+    with_spec(
+        "resources: {requests: {cpu: 0.5, memory: 1e9}, limits: {cpu: 2, memory: 2Gi, nvidia.com/gpu: 1}}"
+    ),
+    with_spec("podTemplate: {metadata: {labels: {a: b}}, spec: {tolerations: [{operator: Exists}]}}"),
+    with_spec("collect: {episodes: 1, policy: 'a.b:C.d'}\n  output: {claimName: data, path: runs/v1.0}"),
+    with_spec("ray: {head: {resources: {limits: {memory: 4Gi}}}}"),
+    with_env("{factory: 'a:b', wrappers: [{factory: 'c:d', kwargs: {k: [1, {x: 2}]}}]}"),
+    with_env(
+        "{id: a, kwargs: {a: 10.0, b: 1e-3, c: yes, d: Off, e: 010, f: 0o17, g: 1_000, h: 2026-01-02, "
+        "i: 1:30, j: '1', k: !!str 5, 7: seven, l: [~, 1.50, -0b11, +3, .5, 09], m: 1e999, "
+        "o: _1, p: 1.2.3, q: é😀}}"
+    ),
+    with_env("{id: a, kwargs: {base: &b {u: 1, v: 2}, copy: *b, more: {<<: *b, w: 3}}}"),
+]
+
+# Each with what the local message must say.
+REFUSED = [
+    (with_spec("replica: 2"), ":8: spec.replica: unknown field; did you mean replicas?"),
+    (with_spec("simulators_per_replica: 2"), "did you mean simulatorsPerReplica?"),
+    (with_spec("episodes: 2"), "spec.episodes: unknown field here; did you mean spec.collect.episodes?"),
+    (with_spec("suspend: true"), "spec.suspend: unknown field; the fields here are"),
+    (with_spec("collect: {epsiodes: 2}"), ":8: spec.collect.epsiodes: unknown field; did you mean episodes?"),
+    (with_spec("replicas: two"), ':8: spec.replicas: must be a whole number, not "two"'),
+    (with_spec("replicas: '2'"), "remove the quotes"),
+    (with_spec("replicas: 1.5"), "must be a whole number, not 1.5"),
+    (with_spec("replicas: true"), "must be a whole number, not true"),
+    (with_spec("replicas: -1"), "must be at least 0, not -1"),
+    (with_spec("replicas: 10001"), "must be at most 10,000"),
+    (with_spec("rendering: xvfb"), "spec.rendering: must be a map"),
+    (with_spec("rendering: {mode: xvbf}"), "did you mean xvfb?"),
+    (with_spec("rendering: {mode: gpu}"), "must be 'none' or 'xvfb', not \"gpu\""),
+    (with_spec("collect: {}"), "spec.collect.episodes: is required"),
+    (with_spec("collect: {episodes: 1, policy: my.policy}"), "must be random, or module:attribute"),
+    (with_spec("output: {claimName: data}"), "output needs collect"),
+    (with_spec("collect: {episodes: 1}\n  output: {claimName: d, path: a/../..}"), "must be a relative path"),
+    (with_spec("collect: {episodes: 1}\n  output: {claimName: d, path: /etc}"), "must be a relative path"),
+    *(
+        (
+            with_spec(f"resources: {{limits: {{memory: {value}}}}}"),
+            "spec.resources.limits.memory: must be a quantity",
+        )
+        for value in ("2GB", "-1", "true", "[]", "[1]", "{}", "{a: 1}")
+    ),
+    (with_spec("podTemplate: {tolerations: []}"), "spec.podTemplate.tolerations: unknown field"),
+    (with_spec("podTemplate: {metadata: {labels: {a: 1}}}"), "must be text, not 1; put it in quotes"),
+    (with_spec("image: 'a b'"), "must be an image reference"),
+    (with_env("{}"), "spec.env: set exactly one of id and factory"),
+    (with_env("{id: a, factory: 'b:c'}"), "set exactly one of id and factory"),
+    (with_env("{id: ''}"), "must not be empty"),
+    (with_env("{id: a, type: PyBullet}"), "did you mean pybullet?"),
+    (with_env("{id: a, imports: panda_gym}"), "spec.env.imports: must be a list"),
+    (with_env("{id: a, imports: [panda-gym]}"), "spec.env.imports[0]: must be a module name"),
+    (
+        with_env("{id: a, wrappers: [{factry: 'a:b'}]}"),
+        "spec.env.wrappers[0].factry: unknown field; did you mean factory?",
+    ),
+    (with_env("{id: a, kwargs: {x: .inf}}"), ":6: Kubernetes cannot store .inf"),
+    (HEAD + "  replicas: 1\n", "spec.env: is required"),
+    (named("50-tasks"), ":4: metadata.name: must be lower-case letters"),
+    (named("a" * 41), "has 41 characters, and the limit is 40"),
+    ((HEAD + ENV).replace("RolloutJob", "RolloutJobs"), "did you mean RolloutJob?"),
+    ((HEAD + ENV).replace("v1alpha1", "v1"), "did you mean gymfleet.dev/v1alpha1?"),
+]

@@ -1,0 +1,54 @@
+"""Builds what the operator would observe."""
+
+import itertools
+from datetime import UTC, datetime, timedelta
+
+from gymfleet.spec.status import Pinned, Status
+from gymfleet_operator.manifests.common import revision
+from gymfleet_operator.manifests.driver import driver_job
+from gymfleet_operator.manifests.service import head_service
+from gymfleet_operator.observe import Observed
+from gymfleet_operator.pods import Pod
+from tests.support.jobs import make_job
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+RUNNING = {"running": {"startedAt": "then"}}
+_numbers = itertools.count()
+
+
+def observed(**spec):
+    """A job for which nothing exists yet."""
+    return Observed(make_job(**spec), 1, Status(), Pinned(image="worker:1"), NOW)
+
+
+def settled(**spec):
+    """A job whose parts all exist and are ready."""
+    seen = observed(**spec)
+    seen.service = head_service(seen.job)
+    add_pod(seen, "head")
+    for _ in range(seen.job.spec.replicas):
+        add_pod(seen, "worker")
+    if seen.job.spec.collect:
+        seen.driver_job = driver_job(seen.job, seen.pinned)
+        seen.driver_job["metadata"]["uid"] = "driver-job"
+        add_pod(seen, "driver")
+    return seen
+
+
+def add_pod(seen, role, *, name=None, ready=True, age=60, state=RUNNING, **status):
+    name = name or f"{role}-{next(_numbers)}"
+    labels = {"gymfleet.dev/role": role, "gymfleet.dev/revision": revision(seen.job, role, seen.image)}
+    created = (NOW - timedelta(seconds=age)).isoformat()
+    status = {
+        "phase": "Running",
+        "conditions": [{"type": "Ready", "status": str(ready)}],
+        "containerStatuses": [{"name": role, "image": seen.image, "state": state}],
+    } | status
+    metadata = {"name": name, "uid": name, "labels": labels, "creationTimestamp": created}
+    seen.pods.append(Pod({"metadata": metadata, "status": status}))
+
+
+def replace_pod(seen, role, **details):
+    seen.pods.remove(seen.with_role(role)[0])
+    add_pod(seen, role, name="odd", **{"ready": False} | details)
+    return seen

@@ -1,0 +1,163 @@
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from gymfleet import Episode
+from gymfleet.client.batches import stack
+from gymfleet.collect import dataset as dataset_module
+from gymfleet.collect.dataset import DatasetWriter, require_free, require_storable
+from gymfleet.errors import UsageError
+from gymfleet.spec.reports import MAX_REPORT_BYTES, DriverReport
+from gymfleet.spec.status import Summary
+from gymfleet.wire.messages import Description
+from gymfleet.wire.spaces import describe_space
+from tests.samples.sample_envs import storable_space
+from tests.support.episodes import assert_identical, open_dataset, read_table
+from tests.support.jobs import make_job
+
+JOB = make_job(collect={"episodes": 5}, podTemplate={"spec": {"password": "hunter2"}})
+SMALL = spaces.Discrete(3)
+
+
+def described(space):
+    return Description("hash", 0, 1, describe_space(space), describe_space(space), None)
+
+
+def episode(index=0, space=SMALL, infos=({}, {}, {})):
+    space.seed(index)
+    samples = [space.sample() for _ in infos]
+    rewards = np.full(len(infos) - 1, 0.1)
+    return Episode(
+        index,
+        100 + index,
+        stack(space, samples, ""),
+        stack(space, samples[1:], ""),
+        rewards,
+        False,
+        True,
+        list(infos),
+    )
+
+
+def write(folder, episodes, space=SMALL):
+    warnings = []
+    with DatasetWriter(folder, JOB, described(space), warnings.append) as writer:
+        for each in episodes:
+            writer.add(each)
+    return warnings
+
+
+def test_minari_reads_every_storable_space_back_exactly(tmp_path):
+    space = storable_space()
+    episodes = [episode(index, space, [{}] * 4) for index in range(3)]
+    write(tmp_path, episodes, space)
+    dataset = open_dataset(tmp_path)
+    assert (dataset.observation_space, dataset.total_episodes, dataset.total_steps) == (space, 3, 9)
+    for read, written in zip(dataset, episodes, strict=True):
+        for got, expected in ((read.observations, written.observations), (read.actions, written.actions)):
+            *arrays, text = expected["parts"]
+            assert_identical(got, expected | {"parts": (*arrays, list(text))})
+        assert (read.terminations.tolist(), read.truncations.tolist()) == ([False] * 3, [False, False, True])
+
+
+def test_it_records_its_format_and_job_but_no_pod_template(tmp_path):
+    write(tmp_path, [episode()])
+    ours = open_dataset(tmp_path).storage.metadata["gymfleet"]
+    assert (ours["format"], ours["job"]["spec"]["env"]) == (1, {"id": "CartPole-v1"})
+    assert "hunter2" not in json.dumps(ours)
+
+
+def test_infos_that_vary_from_step_to_step(tmp_path):
+    infos = [
+        {"a/b": 1, "text": "é", "ragged": [1], 1: 1.5, "1": 2.5},
+        {"a/b": 2, "text": "x", "ragged": [1, None]},
+        {"a/b": 3, "text": "", "ragged": {}, "last": {"r": np.float32(2)}, "_last": 7},
+    ]
+    warnings = write(tmp_path, [episode(infos=infos)])
+    stored = open_dataset(tmp_path)[0].infos
+    assert stored["a%2Fb"].tolist() == [1, 2, 3]
+    assert [text.decode() for text in stored["text"]] == ["é", "x", ""]
+    assert [json.loads(text) for text in stored["ragged"]] == [[1], [1, None], {}]
+    assert_identical(stored["last"]["r"], np.array([0, 0, 2], np.float32))
+    assert (stored["_last"].tolist(), stored["__last"].tolist()) == ([0, 0, 7], [False, False, True])
+    assert {1.5, 2.5} <= {value[0] for value in stored.values() if isinstance(value, np.ndarray)}
+    assert warnings == [
+        "info['ragged'] is neither text nor numbers of one shape, so the dataset holds it as JSON text"
+    ]
+
+
+def test_the_table_has_seed_length_return_and_success(tmp_path):
+    cases = [
+        [{}, {"is_success": True}, {"is_success": False}],
+        [{}, {"success": 1.0}, {"success": 0.0}],
+        [{}, {}, {}],
+    ]
+    write(tmp_path, [episode(index, infos=infos) for index, infos in enumerate(cases)])
+    table = read_table(tmp_path)
+    assert table[0] == {"episode": "0", "seed": "100", "length": "2", "return": "0.2", "success": "0"}
+    assert [line["success"] for line in table] == ["0", "1", ""]
+
+
+def test_an_interrupted_episode_leaves_the_earlier_ones_whole(tmp_path):
+    class Interrupts(dict):
+        def __iter__(self):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write(tmp_path, [episode(0), episode(1, infos=[Interrupts()] * 3)])
+    dataset = open_dataset(tmp_path)
+    assert [len(each) for each in dataset] == [2]
+    with pytest.raises(KeyError):
+        list(dataset.storage.get_episodes([1]))
+
+
+def test_memory_does_not_grow_with_the_dataset(tmp_path):
+    space = spaces.Box(0, 1, (2000,), np.float64)
+    tracemalloc.start()
+    try:
+        write(tmp_path, (episode(index, space, [{}] * 11) for index in range(100)), space)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < (tmp_path / "data/main_data.hdf5").stat().st_size / 5
+
+
+def test_episodes_reach_the_disk_before_the_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(dataset_module, "_COMMIT_SECONDS", 0)
+    with DatasetWriter(tmp_path, JOB, described(SMALL), print) as writer:
+        writer.add(episode())
+        assert len(read_table(tmp_path)) == len(open_dataset(tmp_path)) == 1
+
+
+def test_only_a_new_or_empty_folder_is_free(tmp_path):
+    (tmp_path / "lost+found").mkdir()
+    require_free(tmp_path)
+    require_free(tmp_path / "a" / "b")
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(UsageError, match="is not empty"):
+        write(tmp_path, [])
+    with pytest.raises(UsageError, match="notes is a file"):
+        require_free(tmp_path / "notes" / "below")
+
+
+@pytest.mark.parametrize(
+    ("space", "expected"),
+    [
+        (spaces.Tuple([spaces.Sequence(SMALL)]), "a Sequence observation"),
+        (spaces.Dict({"a/b": SMALL}), "key 'a/b'"),
+    ],
+)
+def test_what_minari_cannot_hold_is_refused(space, expected):
+    with pytest.raises(UsageError, match=expected):
+        require_storable(described(space))
+
+
+def test_a_report_fits_a_termination_message():
+    text = DriverReport(
+        summary=Summary(episodes=3, warnings=["😀" * 300] * 20), error="\0" * 9000
+    ).fitted_json()
+    assert len(text.encode()) <= MAX_REPORT_BYTES
+    assert DriverReport.model_validate_json(text).summary.episodes == 3

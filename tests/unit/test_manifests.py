@@ -1,0 +1,159 @@
+import json
+import re
+
+import pytest
+
+from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.status import Pinned
+from gymfleet_operator.manifests.common import revision
+from gymfleet_operator.manifests.driver import driver_job
+from gymfleet_operator.manifests.head import head_pod
+from gymfleet_operator.manifests.merge import TemplateError
+from gymfleet_operator.manifests.worker import worker_pod
+from tests.support.jobs import make_job
+
+PINNED = Pinned(image="worker:1", image_pull_secrets=["chart"])
+ROLES = ("worker", "head", "driver")
+
+
+def pod_of(role, **settings):
+    if role == "worker":
+        return worker_pod(make_job(rendering={"mode": "xvfb"}, **settings), PINNED)
+    if role == "head":
+        return head_pod(make_job(ray={"head": settings}), PINNED)
+    return driver_job(make_job(collect={"episodes": 1, **settings}), PINNED)["spec"]["template"]
+
+
+def by_name(items):
+    return {item["name"]: item for item in items}
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_a_template_merges_by_name(role):
+    main = {
+        "name": role,
+        "env": [
+            {"name": "MINE", "value": "1"},
+            {"name": "HOME", "valueFrom": {"fieldRef": {"fieldPath": "x"}}},
+        ],
+        "volumeMounts": [{"name": "assets", "mountPath": "/assets"}],
+        "securityContext": {"readOnlyRootFilesystem": False},
+    }
+    spec = {
+        "tolerations": [{"operator": "Exists"}],
+        "imagePullSecrets": [{"name": "mine"}],
+        "securityContext": {"runAsUser": 7},
+        "volumes": [
+            {"name": "assets", "configMap": {"name": "a"}},
+            {"name": "gymfleet-tmp", "ephemeral": {}},
+        ],
+        "containers": [{"name": "extra", "image": "extra:1"}, main],
+    }
+    metadata = {"labels": {"team": "rl", "gymfleet.dev/job": "other"}, "annotations": {"a": "b"}}
+    pod = pod_of(role, podTemplate={"metadata": metadata, "spec": spec})
+    merged = pod["spec"]
+    assert (
+        pod["metadata"]["labels"].items()
+        >= {"team": "rl", "gymfleet.dev/job": "job", "gymfleet.dev/role": role}.items()
+    )
+    assert pod["metadata"]["annotations"]["a"] == "b"
+    assert merged["tolerations"] == spec["tolerations"]
+    assert list(by_name(merged["imagePullSecrets"])) == ["chart", "mine"]
+    assert (merged["securityContext"]["runAsUser"], merged["securityContext"]["runAsNonRoot"]) == (7, True)
+    assert by_name(merged["volumes"])["gymfleet-tmp"] == spec["volumes"][1]
+    assert {"assets", "gymfleet-shm"} <= by_name(merged["volumes"]).keys()
+    ours, extra = merged["containers"]
+    assert (ours["image"], extra["image"]) == ("worker:1", "extra:1")
+    assert by_name(ours["env"]).items() >= by_name(main["env"]).items()
+    assert "RAY_AUTH_TOKEN" in by_name(ours["env"])
+    assert {"/assets", "/tmp"} <= {mount["mountPath"] for mount in ours["volumeMounts"]}
+    assert ours["securityContext"]["readOnlyRootFilesystem"] is False
+    for container in merged["containers"] + merged.get("initContainers", []):
+        assert container["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+        assert container["resources"]["requests"].keys() == {"cpu", "memory"}
+        assert "memory" in container["resources"]["limits"]
+    assert merged["automountServiceAccountToken"] is False
+
+
+@pytest.mark.parametrize("listed_under", ["containers", "initContainers"])
+def test_the_display_is_a_native_sidecar_that_a_template_can_reach(listed_under):
+    template = {"spec": {listed_under: [{"name": "display", "resources": {"limits": {"memory": "1Gi"}}}]}}
+    spec = pod_of("worker", podTemplate=template)["spec"]
+    [display], [worker] = spec["initContainers"], spec["containers"]
+    assert (display["restartPolicy"], display["resources"]["limits"]) == ("Always", {"memory": "1Gi"})
+    assert by_name(worker["env"])["DISPLAY"]["value"] in display["args"]
+
+
+def test_mode_none_has_no_display():
+    spec = worker_pod(make_job(), PINNED)["spec"]
+    assert "initContainers" not in spec
+    assert "DISPLAY" not in by_name(spec["containers"][0]["env"])
+
+
+@pytest.mark.parametrize(
+    ("given", "requests", "limits"),
+    [
+        ({}, {"cpu": "100m", "memory": "512Mi"}, {"memory": "2048Mi"}),
+        ({"requests": {"cpu": 0.5}}, {"cpu": "0.5", "memory": "512Mi"}, {"memory": "2048Mi"}),
+        ({"requests": {"memory": "3G"}}, {"cpu": "100m", "memory": "3G"}, {"memory": "3G"}),
+        ({"requests": {"memory": "2G"}}, {"cpu": "100m", "memory": "2G"}, {"memory": "2048Mi"}),
+        (
+            {"limits": {"cpu": "50m", "memory": "300Mi"}},
+            {"cpu": "50m", "memory": "300Mi"},
+            {"cpu": "50m", "memory": "300Mi"},
+        ),
+    ],
+)
+def test_defaults_never_contradict_the_users_resources(given, requests, limits):
+    assert pod_of("head", resources=given)["spec"]["containers"][0]["resources"] == {
+        "requests": requests,
+        "limits": limits,
+    }
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        (
+            {"containers": [{"name": "workers"}]},
+            "'workers' has no image, and is not one of this pod's own (display, worker)",
+        ),
+        ({"containers": {"name": "worker"}}, "containers must be a list in which each item has a name"),
+        ({"containers": [{"name": "worker", "env": {"A": "b"}}]}, "env must be a list"),
+        ({"containers": [{"name": "worker", "resources": {"limit": {}}}]}, "did you mean limits?"),
+        (
+            {"containers": [{"name": "x", "image": "x", "securityContext": 1}]},
+            "securityContext must be a map",
+        ),
+        ({"securityContext": []}, "securityContext must be a map"),
+    ],
+)
+def test_a_template_that_cannot_merge_says_why(spec, expected):
+    with pytest.raises(TemplateError, match=re.escape(expected)):
+        pod_of("worker", podTemplate={"spec": spec})
+
+
+def test_users_text_is_not_expanded_by_the_kubelet():
+    job = make_job(env={"id": "a", "kwargs": {"text": "$(RAY_AUTH_TOKEN) $$"}})
+    value = by_name(worker_pod(job, PINNED)["spec"]["containers"][0]["env"])["GYMFLEET_JOB"]["value"]
+    assert json.loads(value)["spec"]["env"]["kwargs"] == {"text": "$$(RAY_AUTH_TOKEN) $$$$"}
+    assert RolloutJob.model_validate_json(value.replace("$$", "$")).spec.env == job.spec.env
+
+
+def test_revisions_follow_only_what_a_pod_depends_on():
+    def revisions(image="a", **spec):
+        return [revision(make_job(**spec), role, image) for role in ("worker", "head")]
+
+    worker, head = revisions()
+    assert revisions(replicas=9) == revisions(rendering={"mode": "none"}) == [worker, head]
+    assert revisions(seed=1)[0] != worker
+    assert revisions(seed=1)[1] == head
+    assert not {worker, head} & set(revisions(image="b"))
+
+
+def test_revisions_are_these_in_every_release_so_that_an_upgrade_restarts_nothing():
+    assert [revision(make_job(collect={"episodes": 1}), role, "a") for role in ROLES] == [
+        "5d88e8d1d8",
+        "ab9bfb5322",
+        "ab9bfb5322",
+    ]

@@ -1,0 +1,133 @@
+from datetime import timedelta
+
+import pytest
+
+from gymfleet.spec.reports import DriverReport, WorkerReport
+from gymfleet.spec.status import Summary
+from gymfleet_operator.events import transitions
+from gymfleet_operator.obstacles import refusal
+from gymfleet_operator.status import status_of
+from tests.unit.observations import observed, replace_pod, settled
+
+COLLECT = {"episodes": 5}
+OOM = {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}
+
+
+def holding(status):
+    return {condition.type for condition in status.conditions if condition.status == "True"}
+
+
+def ended_with(report):
+    state = {"terminated": {"exitCode": int(bool(report.error)), "message": report.fitted_json()}}
+    return replace_pod(settled(collect=COLLECT), "driver", state=state)
+
+
+def test_from_pending_to_running():
+    new, ready = (
+        status_of(observed(replicas=2), []),
+        status_of(settled(replicas=2, simulatorsPerReplica=3), []),
+    )
+    assert (new.phase, new.ready, holding(new)) == ("Pending", "0/2", {"Progressing"})
+    assert (ready.phase, ready.ready, holding(ready), ready.simulators.ready) == (
+        "Running",
+        "2/2",
+        {"Ready"},
+        6,
+    )
+    assert (ready.ray.address, ready.ray.resource) == ("job-head.team.svc:6379", "gymfleet/team/job")
+
+
+def test_a_fleet_at_zero_is_ready():
+    assert holding(status_of(settled(replicas=0), [])) == {"Ready"}
+
+
+def test_time_alone_changes_nothing():
+    seen = settled()
+    seen.previous = status_of(seen, [])
+    seen.now += timedelta(hours=1)
+    assert status_of(seen, []) == seen.previous
+
+
+@pytest.mark.parametrize(
+    ("details", "reason", "expected"),
+    [
+        (
+            {"state": {"waiting": {"reason": "ImagePullBackOff", "message": "denied"}}},
+            "ImagePullFailed",
+            "worker:1: denied",
+        ),
+        ({"state": OOM}, "ContainerFailed", "raise spec.resources.limits.memory"),
+        ({"phase": "Failed", "message": "low on disk"}, "PodFailed", "low on disk"),
+        (
+            {
+                "conditions": [
+                    {"type": "PodScheduled", "status": "False", "message": "Insufficient cpu. preemption: no"}
+                ]
+            },
+            "Unschedulable",
+            "fits no node: Insufficient cpu;",
+        ),
+        (
+            {
+                "containerStatuses": [
+                    {"name": "worker", "state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": OOM}
+                ]
+            },
+            "ContainerFailed",
+            "ran out of memory",
+        ),
+    ],
+)
+def test_a_stuck_pod_is_named_with_its_cause_ahead_of_one_that_is_starting(details, reason, expected):
+    seen = replace_pod(settled(), "worker", **details)
+    seen.pods = seen.with_role("worker")
+    status = status_of(seen, [])
+    assert (status.condition("Ready").reason, holding(status)) == (reason, {"Degraded"})
+    assert expected in status.condition("Ready").message
+
+
+def test_an_envs_error_reaches_the_condition_and_one_event():
+    seen = replace_pod(settled(), "worker")
+    seen.worker_reports["odd"] = WorkerReport(ready=False, reason="EnvFailed", message="no such env")
+    status = status_of(seen, [])
+    [event] = transitions(seen.previous, status)
+    assert (event.reason, event.warning) == ("EnvFailed", True)
+    assert event.message.startswith("no such env")
+    assert transitions(status, status) == []
+
+
+def test_a_refusal_reads_the_same_whatever_name_was_generated():
+    one, other = (
+        refusal("worker", f'pods "job-worker-{name}" is forbidden: exceeded quota: q') for name in "ab"
+    )
+    assert one == other
+    assert one.reason == "QuotaExceeded"
+
+
+def test_a_result_stays_when_the_driver_is_gone_and_the_spec_changes():
+    seen = ended_with(DriverReport(summary=Summary(episodes=5, steps=50)))
+    seen.previous = status_of(seen, [])
+    seen.pods, seen.driver_job, seen.generation = [], None, 2
+    status = status_of(seen, [])
+    assert (status.phase, status.collect.steps, status.ready, holding(status)) == (
+        "Succeeded",
+        50,
+        "0/0",
+        {"Complete"},
+    )
+    assert status.condition("Complete").observed_generation == 2
+
+
+def test_a_failure_keeps_the_progress_made():
+    seen = settled(collect=COLLECT)
+    seen.driver_report = DriverReport(summary=Summary(episodes=3))
+    seen.previous = status_of(seen, [])
+    status = status_of(replace_pod(seen, "driver", state=OOM), [])
+    assert (status.phase, status.collect.episodes, holding(status)) == ("Failed", 3, {"Failed"})
+    assert "spec.collect.resources.limits.memory" in status.condition("Failed").message
+
+
+def test_the_drivers_own_error_is_the_message():
+    assert (
+        status_of(ended_with(DriverReport(error="disk full")), []).condition("Failed").message == "disk full"
+    )
