@@ -6,6 +6,7 @@ import logging
 import kopf
 
 from gymfleet.spec.status import Pinned
+from gymfleet_operator.api import url_host
 from gymfleet_operator.handlers import registry_for
 
 
@@ -13,7 +14,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="gymfleet-operator")
     parser.add_argument("--worker-image", required=True, help="for jobs that name no image")
     parser.add_argument("--image-pull-secret", action="append", default=[], help="for every job's pods")
-    parser.add_argument("--health-port", type=int, default=8080)
+    parser.add_argument("--health-ip", default="127.0.0.1", help="where /healthz listens, on port 8080")
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("aiohttp.access").setLevel(logging.WARNING)
@@ -23,7 +24,7 @@ def main() -> None:
         ),
         clusterwide=True,
         standalone=True,
-        liveness_endpoint=f"http://:{arguments.health_port}/healthz",
+        liveness_endpoint=f"http://{url_host(arguments.health_ip)}:8080/healthz",
     )
 
 

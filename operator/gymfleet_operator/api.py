@@ -39,6 +39,15 @@ class Api:
         await self._client.close()
         await self._pods.close()
 
+    async def serves_jobs(self) -> bool:
+        try:
+            await self._request("GET", f"{_PREFIXES[names.KIND]}/{names.PLURAL}", limit="1")
+        except ApiError as error:
+            if error.status == 404:
+                return False
+            raise
+        return True
+
     async def get(self, kind: str, namespace: str, name: str) -> Object | None:
         try:
             return await self._request("GET", f"{_path(kind, namespace)}/{name}")
@@ -76,7 +85,7 @@ class Api:
 
     async def ask_pod(self, ip: str) -> bytes | None:
         """The pod runs users' code, so it gets no say in where we go or how much we read."""
-        host = f"[{ip}]" if ":" in ip else ip
+        host = url_host(ip)
         try:
             async with self._pods.get(
                 f"http://{host}:{names.STATUS_PORT}/status", allow_redirects=False
@@ -101,6 +110,10 @@ class Api:
         if response.status >= 300:
             raise ApiError(response.status, _message(text))
         return dict(json.loads(text))
+
+
+def url_host(ip: str) -> str:
+    return f"[{ip}]" if ":" in ip else ip
 
 
 def _path(kind: str, namespace: str) -> str:

@@ -32,6 +32,12 @@ def registry_for(defaults: Pinned) -> kopf.OperatorRegistry:
             settings.watching.label_selectors[resource] = names.JOB_LABEL
         await api.open()
 
+    @kopf.on.startup(registry=registry, backoff=2)
+    async def await_crd(**_: Any) -> None:
+        # With scanning off, kopf looks for the CRD once, and would stay deaf if it came later.
+        if not await api.serves_jobs():
+            raise kopf.TemporaryError("the RolloutJob CRD is not installed; apply crds/", delay=2)
+
     @kopf.on.cleanup(registry=registry)
     async def stop(**_: Any) -> None:
         await queue.close()

@@ -74,7 +74,8 @@ def _of_pod(pod: Pod, seen: Observed) -> Obstacle:
         return Obstacle("Starting", f"{who} is held by a scheduling gate")
     if scheduled.get("status") == "False":
         settings = _SETTINGS[str(pod.role)]
-        cause = scheduled.get("message", "").partition(" preemption:")[0].rstrip(". ")
+        # What follows the first sentence is about preemption.
+        cause = scheduled.get("message", "").partition(". ")[0].rstrip(".")
         fix = f"make room or supply what is missing, or change {settings}.resources or .podTemplate"
         return Obstacle("Unschedulable", f"{who} fits no node: {cause}; {fix}")
     for container in pod.containers:

@@ -32,10 +32,11 @@ def cluster(tmp_path_factory):
                 f"--set={role}.image.repository={name.rpartition(':')[0]}"
                 for role, name in image_names().items()
             ]
+        uninstall = ("helm", "uninstall", "gymfleet", f"--namespace={system.name}", "--wait")
+        stack.callback(cluster.run, *uninstall, "--ignore-not-found")
         cluster.run(
             "helm", "install", "gymfleet", ROOT / "charts/gymfleet", f"--namespace={system.name}", *values
         )
-        stack.callback(cluster.run, "helm", "uninstall", "gymfleet", f"--namespace={system.name}", "--wait")
         system.kubectl("rollout", "status", "deployment/gymfleet-operator", "--timeout=180s")
         yield cluster
         assert "Traceback" not in system.kubectl("logs", "deployment/gymfleet-operator")

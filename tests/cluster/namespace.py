@@ -17,6 +17,7 @@ class Namespace:
         self.cluster, self.name = cluster, name
 
     def __enter__(self):
+        self.kubectl("wait", "--for=delete", f"namespace/{self.name}", "--timeout=120s")  # of an earlier run
         self.create("Namespace", self.name, labels={"pod-security.kubernetes.io/enforce": "restricted"})
         self.kubectl("wait", "--for=create", "serviceaccount/default", "--timeout=120s")
         return self
@@ -94,7 +95,7 @@ class Namespace:
             "--selector=gymfleet.dev/job",
             "--all-containers",
             "--prefix",
-            "--tail=30",
+            "--tail=15",
             "--ignore-errors",
         )
         return "".join(

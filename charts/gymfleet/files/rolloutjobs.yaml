@@ -421,7 +421,8 @@ spec:
             - message: envsPerSimulator cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || (self.envsPerSimulator == oldSelf.envsPerSimulator)'
             - message: output cannot change in a job with collect; create a new job
-              rule: '!has(oldSelf.collect) || (self.?output == oldSelf.?output)'
+              rule: '!has(oldSelf.collect) || (has(self.output) ? has(oldSelf.output) && self.output == oldSelf.output
+                : !has(oldSelf.output))'
             - message: collect.episodes cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || (!has(self.collect) || self.collect.episodes == oldSelf.collect.episodes)'
             - message: collect.policy cannot change in a job with collect; create a new job

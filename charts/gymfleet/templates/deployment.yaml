@@ -24,7 +24,12 @@ spec:
       containers:
         - name: operator
           image: {{ include "gymfleet.image" (list .Values.operator.image .) | quote }}
+          env:
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
           args:
+            - --health-ip=$(POD_IP)
             - {{ printf "--worker-image=%s" (include "gymfleet.image" (list .Values.worker.image .)) | quote }}
             {{- range .Values.imagePullSecrets }}
             - {{ printf "--image-pull-secret=%s" .name | quote }}

@@ -34,10 +34,8 @@ def merge_pod_spec(generated: Object, template: Object) -> Object:
                 )
             # `display` is a sidecar, which users may well list under containers.
             placed.setdefault(ours.get(container["name"], kind), []).append(container)
-    merged: Object = _merge(
-        generated, template | {kind: placed.get(kind, []) for kind in _CONTAINER_LISTS}, ""
-    )
-    return {key: value for key, value in merged.items() if value != []}
+    rest = {key: value for key, value in template.items() if key not in _CONTAINER_LISTS}
+    return dict(_merge(generated, rest | placed, ""))
 
 
 def _merge(base: Any, patch: Any, field: str) -> Any:

@@ -148,7 +148,10 @@ class Spec(PodSettings):
         _fixed_under_collect("rendering"),
         _fixed_under_collect("seed"),
         _fixed_under_collect("envsPerSimulator"),
-        _fixed_under_collect("output", "self.?output == oldSelf.?output"),
+        _fixed_under_collect(
+            "output",
+            "has(self.output) ? has(oldSelf.output) && self.output == oldSelf.output : !has(oldSelf.output)",
+        ),
         _fixed_under_collect(
             "collect.episodes", "!has(self.collect) || self.collect.episodes == oldSelf.collect.episodes"
         ),
