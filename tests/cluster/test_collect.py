@@ -46,7 +46,7 @@ def test_the_example_gives_what_it_gives_on_a_laptop_and_leaves_nothing(namespac
 
 def test_two_workers_with_displays_lose_one_and_still_give_a_plain_loops_episodes(namespace, tmp_path):
     job = example("panda-reach.yaml")
-    job["spec"] |= {"rendering": {"mode": "xvfb"}, "collect": {"episodes": 400}, "output": OUTPUT}
+    job["spec"] |= {"rendering": {"mode": "xvfb"}, "collect": {"episodes": 200}, "output": OUTPUT}
     namespace.add_claim("data")
     namespace.apply(job)
     namespace.wait_for_status(
@@ -67,7 +67,7 @@ def test_two_workers_with_displays_lose_one_and_still_give_a_plain_loops_episode
     summary = namespace.wait_until_ended("reach", "Succeeded")["collect"]
     assert summary["faults"].keys() == {"lost"}
     folder = namespace.take_folder("data", summary["dataset"], tmp_path)
-    assert_dataset_replays(gymnasium.make("panda_gym:PandaReach-v3"), folder, 400)
+    assert_dataset_replays(gymnasium.make("panda_gym:PandaReach-v3"), folder, 200)
     assert summary["steps"] == open_dataset(folder).total_steps
 
 

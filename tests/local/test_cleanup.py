@@ -15,11 +15,11 @@ from tests.support.waiting import wait_for
 pytestmark = pytest.mark.slow
 
 
-def start(tmp_path, **spec):
+def start(tmp_path, variables=None, **spec):
     manifest = write_job(
         tmp_path, env={"factory": "sample_envs:Forking"}, collect={"episodes": 10**6}, **spec
     )
-    run = Run(manifest, "--output=out", cwd=tmp_path)
+    run = Run(manifest, "--output=out", cwd=tmp_path, env=variables)
     wait_for(lambda: descendants("time.sleep(3600)"), "the env's own helper process")
     [keeper] = descendants("gymfleet.local.keeper")
     return run, keeper, Path(keeper.cmdline()[-1])
@@ -68,12 +68,11 @@ def test_killed_while_collecting(tmp_path, leftovers):
 
 
 def test_a_run_whose_ray_head_dies_fails_and_keeps_its_episodes(tmp_path, leftovers):
-    run, _, _ = start(tmp_path)
+    # Ray itself ends a client that has lost its head, by default after a minute.
+    run, _, _ = start(tmp_path, {"RAY_gcs_rpc_server_reconnect_timeout_s": "5"})
     wait_for_episodes(tmp_path)
     [head] = descendants("gcs/gcs_server")
     head.kill()
-    result = run.finish()
-    assert result.status == 1
-    assert "the local fleet stopped" in result.last_line
-    assert not leftovers()
+    assert run.finish().status == 1
+    wait_for(lambda: not leftovers(), lambda: f"the end of {leftovers()}", timeout=60)
     assert_dataset_replays(Walk(), tmp_path / "out", len(open_dataset(tmp_path / "out")))

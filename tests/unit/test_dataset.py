@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -7,7 +9,6 @@ from gymnasium import spaces
 
 from gymfleet import Episode
 from gymfleet.client.batches import stack
-from gymfleet.collect import dataset as dataset_module
 from gymfleet.collect.dataset import DatasetWriter, require_free, require_storable
 from gymfleet.errors import UsageError
 from gymfleet.spec.reports import MAX_REPORT_BYTES, DriverReport
@@ -17,6 +18,7 @@ from gymfleet.wire.spaces import describe_space
 from tests.samples.sample_envs import storable_space
 from tests.support.episodes import assert_identical, open_dataset, read_table
 from tests.support.jobs import make_job
+from tests.support.waiting import wait_for
 
 JOB = make_job(collect={"episodes": 5}, podTemplate={"spec": {"password": "hunter2"}})
 SMALL = spaces.Discrete(3)
@@ -125,11 +127,13 @@ def test_memory_does_not_grow_with_the_dataset(tmp_path):
     assert peak < (tmp_path / "data/main_data.hdf5").stat().st_size / 5
 
 
-def test_episodes_reach_the_disk_before_the_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(dataset_module, "_COMMIT_SECONDS", 0)
+def test_episodes_reach_the_disk_though_no_other_follows(tmp_path):
     with DatasetWriter(tmp_path, JOB, described(SMALL), print) as writer:
         writer.add(episode())
-        assert len(read_table(tmp_path)) == len(open_dataset(tmp_path)) == 1
+        wait_for(lambda: len(open_dataset(tmp_path)), "the episode to be counted")
+        assert len(read_table(tmp_path)) == 1
+        read = "import sys, minari; print(len(minari.MinariDataset(sys.argv[1])[0]))"
+        assert subprocess.check_output([sys.executable, "-c", read, tmp_path / "data"]) == b"2\n"
 
 
 def test_only_a_new_or_empty_folder_is_free(tmp_path):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+import warnings
 from typing import Any
 
 from tqdm import tqdm
@@ -19,9 +20,10 @@ class Console:
         # Ray passes on what policies print. With stdout set aside, none of it can land in the result.
         self._results = os.fdopen(os.dup(1), "w", errors="backslashreplace")
         os.dup2(2, 1)
+        warnings.showwarning = lambda message, *_, **__: self.note(f"gymfleet: warning: {message}")
 
     def note(self, text: str) -> None:
-        print(_inert(text), file=sys.stderr)
+        tqdm.write(_inert(text), file=sys.stderr)
 
     def progress(self, total: int) -> Any:
         return tqdm(total=total, unit=" episodes", mininterval=0.1 if sys.stderr.isatty() else 10)

@@ -15,6 +15,7 @@ from gymfleet.wire.values import WireError, encode
 SLICE_SECONDS = 0.05
 # And no longer than about this, so that a long episode does not keep the runner from hearing news.
 _LONGEST_SLICE_SECONDS = 0.5
+_SUSPICIOUS_STEPS = 100_000
 
 
 @dataclass
@@ -84,7 +85,12 @@ class Runner:
             self._simulator = None
             report.fault = _fault(gone, rollout)
             report.waiting, report.handed_back = report.fault.message, rollout.abandon()
-        report.warnings = simulator.warnings
+        report.warnings = set(simulator.warnings)
+        if any(len(episode.rewards) > _SUSPICIOUS_STEPS for episode in rollout.running.values()):
+            report.warnings.add(
+                f"an episode has passed {_SUSPICIOUS_STEPS:,} steps, and is held in memory until it ends; "
+                "if this env never ends one, set env.maxEpisodeSteps"
+            )
 
 
 def _fault(gone: SimulatorGone, rollout: Rollout) -> Fault:

@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -30,8 +29,6 @@ class Collection:
         collect = self._job.spec.collect
         assert collect
         with ExitStack() as stack:
-            # The summary carries the sampler's warnings.
-            stack.enter_context(warnings.catch_warnings(action="ignore", category=UserWarning))
             self._sampler = sampler = stack.enter_context(fleet.sampler(collect.policy))
             if self._folder:
                 require_storable(fleet.description)

@@ -8,7 +8,7 @@ import contextlib
 import csv
 import json
 import os
-import time
+import threading
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -71,11 +71,14 @@ class DatasetWriter:
             self._rows = csv.writer(self._table, lineterminator="\n")
             self._rows.writerow(["episode", "seed", "length", "return", "success"])
             self._commit()
+        self._writing = threading.Lock()
+        # A timer, so that episodes reach the disk even if the next one never comes.
+        self._timer: threading.Timer | None = None
 
     def add(self, episode: Episode) -> None:
         number = self._metadata["total_episodes"]
         assert episode.index == number
-        with _explained(self._folder, FleetError):
+        with self._writing, _explained(self._folder, FleetError):
             # Nameless until it is whole, so that an interruption leaves no half of an episode.
             group = self._episodes.create_group(None)
             group.attrs.update(id=number, seed=episode.seed, total_steps=len(episode))
@@ -96,15 +99,30 @@ class DatasetWriter:
                 self._episodes[f"episode_{number}"] = group
                 self._metadata |= totals
                 self._rows.writerow(row)
-            if time.monotonic() >= self._commit_at:
-                self._commit()
+            if not self._timer:
+                self._timer = threading.Timer(_COMMIT_SECONDS, self._commit_if_open)
+                self._timer.daemon = True
+                self._timer.start()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with signals_deferred(), _explained(self._folder, FleetError), self._table, self._episodes:
+        with (
+            signals_deferred(),
+            self._writing,
+            _explained(self._folder, FleetError),
+            self._table,
+            self._episodes,
+        ):
             self._commit()
+
+    def _commit_if_open(self) -> None:
+        # If the disk is still failing, the next episode or the last commit will say so.
+        with self._writing, contextlib.suppress(OSError, RuntimeError):
+            self._timer = None
+            if not self._table.closed:
+                self._commit()
 
     def _commit(self) -> None:
         """Readers go by the metadata's count, so it is replaced last, and in one step."""
@@ -114,7 +132,6 @@ class DatasetWriter:
         draft = self._data / f"{METADATA_FILE_NAME}.new"
         draft.write_text(json.dumps(self._metadata))
         draft.replace(self._data / METADATA_FILE_NAME)
-        self._commit_at = time.monotonic() + _COMMIT_SECONDS
 
 
 def _provenance(job: RolloutJob, description: Description) -> dict[str, Any]:
@@ -172,6 +189,6 @@ def _require_storable(space: Space, role: str) -> None:
 def _explained(folder: Path, kind: type[FleetError]) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
+    except (OSError, RuntimeError) as error:  # h5py raises either for a full disk
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
         raise kind(f"cannot write a dataset to {folder}: {cause}") from None
