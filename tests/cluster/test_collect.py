@@ -44,9 +44,10 @@ def test_the_example_gives_what_it_gives_on_a_laptop_and_leaves_nothing(namespac
     wait_for(lambda: not namespace.owned(), lambda: f"the end of {namespace.owned()}", period=0.5)
 
 
-def test_two_workers_with_displays_lose_one_and_still_give_a_plain_loops_episodes(namespace, tmp_path):
+def test_two_workers_with_displays_are_deleted_and_still_give_a_plain_loops_episodes(namespace, tmp_path):
     job = example("panda-reach.yaml")
-    job["spec"] |= {"rendering": {"mode": "xvfb"}, "collect": {"episodes": 200}, "output": OUTPUT}
+    job["spec"] |= {"rendering": {"mode": "xvfb"}, "output": OUTPUT, "podTemplate": namespace.add_samples()}
+    job["spec"]["collect"] = {"episodes": 60, "policy": "sample_policies:random_until_held"}
     namespace.add_claim("data")
     namespace.apply(job)
     namespace.wait_for_status(
@@ -61,13 +62,17 @@ def test_two_workers_with_displays_lose_one_and_still_give_a_plain_loops_episode
         for container in pod["spec"]["containers"] + pod["spec"].get("initContainers", []):
             assert container["resources"]["requests"].keys() == {"cpu", "memory"}
             assert "memory" in container["resources"]["limits"]
-    # Both, so that the job cannot finish without a replacement.
-    namespace.kubectl("delete", "pods", *workers, "--wait=false")
+    namespace.kubectl("delete", "pods", *workers)
+    wait_for(lambda: len(namespace.pods("worker")) == 2, "two new workers")
+    replacements = list(namespace.pods("worker"))
+    namespace.kubectl("wait", "--for=condition=Ready", "pods", *replacements, "--timeout=300s")
+    for name in replacements:
+        namespace.kubectl("exec", name, "--", "touch", "/tmp/go")
 
     summary = namespace.wait_until_ended("reach", "Succeeded")["collect"]
     assert summary["faults"].keys() == {"lost"}
     folder = namespace.take_folder("data", summary["dataset"], tmp_path)
-    assert_dataset_replays(gymnasium.make("panda_gym:PandaReach-v3"), folder, 200)
+    assert_dataset_replays(gymnasium.make("panda_gym:PandaReach-v3"), folder, 60)
     assert summary["steps"] == open_dataset(folder).total_steps
 
 

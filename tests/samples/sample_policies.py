@@ -1,4 +1,10 @@
+import itertools
+import os
+import time
+
 import numpy as np
+
+_calls = itertools.count()
 
 
 def home(observations):
@@ -8,3 +14,11 @@ def home(observations):
 
 def raises(observations):
     raise KeyError("no such layer")
+
+
+def random_until_held(observations, context):
+    """Stops after 500 steps unless its pod has /tmp/go, so that a test can catch a run in its middle."""
+    if next(_calls) > 500:
+        while not os.path.exists("/tmp/go"):
+            time.sleep(0.1)
+    return np.array([rng.uniform(-1, 1, 3) for rng in context.rng], np.float32)
