@@ -11,7 +11,9 @@ from gymfleet.spec import names
 
 def main() -> int:
     stopping = stop_on_signals()
-    node = RayNode.head(Path(names.POD_SCRATCH), Share.from_environment(), names.RAY_PORT, env={})
+    # The ray:// server forks for each client, and now and then gRPC's fork handlers abort the child.
+    env = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
+    node = RayNode.head(Path(names.POD_SCRATCH), Share.from_environment(), names.RAY_PORT, env)
     while node.child.running and not stopping.wait(0.5):
         pass
     node.stop()
