@@ -1,7 +1,7 @@
 """Carries out a plan."""
 
 import secrets
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -37,12 +37,15 @@ async def apply(api: Api, seen: Observed, actions: list[Action]) -> Applied:
     """Stops creating at the first refusal: the rest would be refused too, or be of no use without it."""
     applied = Applied()
     done: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
-    for action in actions:
+    pending = deque(actions)
+    while pending:
+        action = pending.popleft()
         if isinstance(action, Delete):
             await api.delete(action.kind, action.metadata)
             done["Deleted", action.kind, f": {action.why}"].append(action.metadata["name"])
         elif not applied.refusals and (created := await _create(api, seen, action, applied)):
             done["Created", created["kind"], ""].append(created["metadata"]["name"])
+            pending.extendleft(action.then)
     for (verb, kind, why), objects in done.items():
         more = f" and {len(objects) - _NAMES_SHOWN} more" if len(objects) > _NAMES_SHOWN else ""
         applied.events.append(Event(verb, f"{verb} {kind} {', '.join(objects[:_NAMES_SHOWN])}{more}{why}"))

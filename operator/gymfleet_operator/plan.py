@@ -16,11 +16,14 @@ Part = Literal["service", "secret", "head", "driver", "worker"]
 FAILED_POD_PAUSE = timedelta(seconds=10)
 # Status is written between passes, so a large job shows progress. Its pods' events bring the next pass.
 MAX_CREATES = 100
+_TOKEN_LOST = "the Ray token's Secret was deleted"
 
 
 @dataclass(frozen=True)
 class Create:
     part: Part
+    # Carried out only if it did not exist already.
+    then: tuple["Delete", ...] = ()
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def _token_is_gone(seen: Observed) -> bool:
 
 def _start_over(seen: Observed) -> list[Action]:
     """A new token is of no use to pods that hold the old one."""
-    why = "the Ray token's Secret was deleted"
+    why = _TOKEN_LOST
     actions: list[Action] = [_delete(pod, why) for pod in seen.pods if pod.role != "driver"]
     if seen.driver_job and seen.owns(seen.driver_job) and not _collecting(seen):
         actions.append(Delete("Job", seen.driver_job["metadata"], why))
@@ -73,7 +76,10 @@ def _head(seen: Observed) -> list[Action]:
     # A working head is not changed under a collect, which would not survive it.
     spared = [pod for pod in seen.with_role("head") if pod.ready and _collecting(seen)]
     actions = _converge(seen, "head", 1, spared)
-    return [Create("secret"), *actions] if Create("head") in actions else actions
+    if Create("head") not in actions:
+        return actions
+    holders = tuple(_delete(pod, _TOKEN_LOST) for pod in seen.with_role("worker"))
+    return [Create("secret", then=holders), *actions]
 
 
 def _workers(seen: Observed) -> list[Action]:

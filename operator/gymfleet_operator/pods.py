@@ -61,6 +61,10 @@ class Pod:
     def started(self) -> bool:
         return "running" in self.main_state or "terminated" in self.main_state
 
+    @property
+    def restarted(self) -> bool:
+        return any(c.get("restartCount") for c in self.containers if c["name"] == self.role)
+
     def condition(self, kind: str) -> dict[str, Any]:
         return next((c for c in self.status.get("conditions", ()) if c["type"] == kind), {})
 

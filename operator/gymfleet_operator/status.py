@@ -15,6 +15,10 @@ from gymfleet_operator.observe import Observed
 from gymfleet_operator.obstacles import Obstacle, death, find_obstacles
 
 _MAX_MESSAGE = 1000
+_HEAD_LOST = (
+    "the Ray head was deleted, evicted or restarted, which a collect does not survive; create the job again, "
+    "and use spec.ray.head to give the head more memory or a steadier node"
+)
 # Whether it holds, the reason, and the message.
 Verdict = tuple[bool, str, str]
 
@@ -87,6 +91,10 @@ def _ending(seen: Observed) -> DriverReport | None:
         if terminated := pod.main_state.get("terminated"):
             with contextlib.suppress(ValidationError):
                 return DriverReport.model_validate_json(terminated.get("message", ""))
+            # Ray ends a client that has lost its head, and leaves it no time to report.
+            same_head = any(h.created <= pod.created and not h.restarted for h in seen.with_role("head"))
+            if terminated.get("exitCode") == 1 and not same_head:
+                return DriverReport(error=_HEAD_LOST)
             return DriverReport(
                 error=pod.status.get("message") or f"the driver {death(terminated, 'driver')}"
             )

@@ -120,6 +120,17 @@ def test_workers_join_a_new_head(fleet):
     assert set(fleet.pods("worker")) == workers
 
 
+def test_a_new_token_reaches_every_pod(fleet):
+    old = fleet.pods("head").keys() | fleet.pods("worker").keys()
+    fleet.kubectl("delete", "secret", f"{JOB}-ray-token")
+    assert "delete the head's pod" in from_outside(fleet, check=False).stderr
+    fleet.kubectl("delete", "pod", *fleet.pods("head"))
+    wait_for(lambda: ready_workers(fleet) - old, fleet.evidence, timeout=300, period=1)
+    token = base64.b64decode(fleet.get("secret", f"{JOB}-ray-token")["data"]["auth_token"]).decode()
+    for name in [*fleet.pods("head"), *fleet.pods("worker")]:
+        assert fleet.kubectl("exec", name, "--", "printenv", "RAY_AUTH_TOKEN").strip() == token
+
+
 def test_an_upgraded_operator_leaves_a_running_job_alone(fleet):
     def upgrade(*values):
         fleet.cluster.run(

@@ -131,3 +131,12 @@ def test_the_drivers_own_error_is_the_message():
     assert (
         status_of(ended_with(DriverReport(error="disk full")), []).condition("Failed").message == "disk full"
     )
+
+
+@pytest.mark.parametrize(
+    ("head_age", "expected"), [(5, "the Ray head was deleted"), (60, "status 1: last words")]
+)
+def test_a_driver_that_ends_without_a_report(head_age, expected):
+    state = {"terminated": {"exitCode": 1, "message": "a log\nlast words\n"}}
+    seen = replace_pod(replace_pod(settled(collect=COLLECT), "driver", state=state), "head", age=head_age)
+    assert expected in status_of(seen, []).condition("Failed").message

@@ -11,6 +11,6 @@ def token_secret(job: RolloutJob, token: str) -> Object:
         "apiVersion": "v1",
         "kind": "Secret",
         "metadata": owned_metadata(job, "head", name=names.token_secret(job.metadata.name)),
-        "immutable": True,
+        # Not immutable: a kubelet stops watching those, and would go on serving one that was replaced.
         "stringData": {names.TOKEN_KEY: token},
     }

@@ -60,7 +60,8 @@ def reach_head(
         ray = _running_status(client.CustomObjectsApi(api), namespace, name, timeout).ray
         assert ray
         if token is None:
-            with _explained(f"read the Secret {ray.token_secret}; get that right, or pass token="):
+            remedy = "delete the head's pod, and the operator makes a new token"
+            with _explained(f"read the Secret {ray.token_secret}", remedy):
                 secrets = client.CoreV1Api(api)
                 secret = secrets.read_namespaced_secret(
                     ray.token_secret, namespace, _request_timeout=_REQUEST_SECONDS
@@ -76,7 +77,7 @@ def reach_head(
 def _running_status(api: Any, namespace: str, name: str, timeout: float | None) -> Status:
     patience = Patience(timeout)
     while True:
-        with _explained(f"list RolloutJobs in {namespace}"):
+        with _explained(f"list RolloutJobs in {namespace}", "is gymfleet installed?"):
             listed = api.list_namespaced_custom_object(
                 names.GROUP, names.VERSION, namespace, names.PLURAL, _request_timeout=_REQUEST_SECONDS
             )
@@ -119,11 +120,11 @@ def _forwarded(namespace: str, service: str) -> Iterator[int]:
 
 
 @contextmanager
-def _explained(doing: str) -> Iterator[None]:
+def _explained(doing: str, if_missing: str = "") -> Iterator[None]:
     try:
         yield
     except client.ApiException as error:
-        hint = "; is gymfleet installed?" if error.status == 404 and "RolloutJobs" in doing else ""
+        hint = {403: "; you lack that right", 404: f"; {if_missing}"}.get(error.status, "")
         raise FleetError(f"{error.status} {error.reason}: could not {doing}{hint}") from None
     except (config.ConfigException, urllib3.exceptions.HTTPError) as error:
         raise FleetError(f"could not {doing} ({error})") from None
