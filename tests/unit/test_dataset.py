@@ -7,49 +7,14 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from gymfleet import Episode
-from gymfleet.client.batches import stack
 from gymfleet.collect.dataset import DatasetWriter, require_free, require_storable
 from gymfleet.errors import UsageError
 from gymfleet.spec.reports import MAX_REPORT_BYTES, DriverReport
 from gymfleet.spec.status import Summary
-from gymfleet.wire.messages import Description
-from gymfleet.wire.spaces import describe_space
 from tests.samples.sample_envs import storable_space
+from tests.support.datasets import JOB, SMALL, described, episode, write
 from tests.support.episodes import assert_identical, open_dataset, read_table
-from tests.support.jobs import make_job
 from tests.support.waiting import wait_for
-
-JOB = make_job(collect={"episodes": 5}, podTemplate={"spec": {"password": "hunter2"}})
-SMALL = spaces.Discrete(3)
-
-
-def described(space):
-    return Description("hash", 0, 1, describe_space(space), describe_space(space), None)
-
-
-def episode(index=0, space=SMALL, infos=({}, {}, {})):
-    space.seed(index)
-    samples = [space.sample() for _ in infos]
-    rewards = np.full(len(infos) - 1, 0.1)
-    return Episode(
-        index,
-        100 + index,
-        stack(space, samples, ""),
-        stack(space, samples[1:], ""),
-        rewards,
-        False,
-        True,
-        list(infos),
-    )
-
-
-def write(folder, episodes, space=SMALL):
-    warnings = []
-    with DatasetWriter(folder, JOB, described(space), warnings.append) as writer:
-        for each in episodes:
-            writer.add(each)
-    return warnings
 
 
 def test_minari_reads_every_storable_space_back_exactly(tmp_path):
@@ -87,8 +52,15 @@ def test_infos_that_vary_from_step_to_step(tmp_path):
     assert (stored["_last"].tolist(), stored["__last"].tolist()) == ([0, 0, 7], [False, False, True])
     assert {1.5, 2.5} <= {value[0] for value in stored.values() if isinstance(value, np.ndarray)}
     assert warnings == [
-        "info['ragged'] is neither text nor numbers of one shape, so the dataset holds it as JSON text"
+        "info['ragged'] is neither plain text nor numbers of one shape, so the dataset holds it as JSON text"
     ]
+
+
+def test_none_counts_as_missing_and_a_tab_as_text(tmp_path):
+    infos = [{"gap": None, "text": "a\tb"}, {"gap": 1.5, "text": "c"}]
+    assert write(tmp_path, [episode(infos=infos)]) == []
+    stored = {key: value.tolist() for key, value in open_dataset(tmp_path)[0].infos.items()}
+    assert stored == {"gap": [0, 1.5], "_gap": [False, True], "text": [b"a\tb", b"c"]}
 
 
 def test_the_table_has_seed_length_return_and_success(tmp_path):
@@ -96,11 +68,13 @@ def test_the_table_has_seed_length_return_and_success(tmp_path):
         [{}, {"is_success": True}, {"is_success": False}],
         [{}, {"success": 1.0}, {"success": 0.0}],
         [{}, {}, {}],
+        [{}, {"success": "False"}, {"success": {"left": False}}],
+        [{}, {}, {"is_success": np.array([True])}],
     ]
     write(tmp_path, [episode(index, infos=infos) for index, infos in enumerate(cases)])
     table = read_table(tmp_path)
     assert table[0] == {"episode": "0", "seed": "100", "length": "2", "return": "0.2", "success": "0"}
-    assert [line["success"] for line in table] == ["0", "1", ""]
+    assert [line["success"] for line in table] == ["0", "1", "", "", "1"]
 
 
 def test_an_interrupted_episode_leaves_the_earlier_ones_whole(tmp_path):

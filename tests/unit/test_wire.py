@@ -89,6 +89,8 @@ def test_spaces_come_back_equal_and_sample_alike(space):
 def test_what_is_not_data_is_refused_by_name():
     with pytest.raises(WireError, match=r"builtins\.object cannot be sent"):
         encode({"a": (object(),)})
+    with pytest.raises(WireError, match="MaskedArray cannot be sent"):
+        encode(np.ma.array([1, 2], mask=[True, False]))
     loop = []
     loop.append((loop,))
     with pytest.raises(WireError, match="nested"):

@@ -34,10 +34,17 @@ class Episode:
     @property
     def success(self) -> bool | None:
         """`info["is_success"]` at the last step, or else `info["success"]` at any, or else None."""
-        if (last := self.infos[-1].get("is_success")) is not None:
-            return bool(np.all(last))
-        flags = [info["success"] for info in self.infos[1:] if info.get("success") is not None]
-        return any(np.all(flag) for flag in flags) if flags else None
+        if (last := _flag(self.infos[-1].get("is_success"))) is not None:
+            return last
+        flags = {_flag(info.get("success")) for info in self.infos[1:]} - {None}
+        return any(flags) if flags else None
+
+
+def _flag(value: object) -> bool | None:
+    """Only one boolean or number is a verdict: a dict, or the text "False", would otherwise count as true."""
+    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+        value = value.item()
+    return value > 0 if isinstance(value, int | float) else None
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,10 @@ chunks even the smallest array. So Minari makes the dataset, and episodes are ad
 
 import contextlib
 import csv
+import errno
 import json
 import os
+import shutil
 import threading
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -31,6 +33,8 @@ from gymfleet.wire.spaces import Space, restore_space
 FORMAT_VERSION = 1
 _COMMIT_SECONDS = 2.0
 _COMPRESS_FROM_BYTES = 64 * 1024
+# HDF5 crashes when a write that it had put off fails, so we stop while there is room for all of those.
+_RESERVE_BYTES = 32 * 2**20
 _STORABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text)
 
 
@@ -44,6 +48,9 @@ def require_free(folder: Path) -> None:
             raise UsageError(
                 f"{folder} is not empty, and gymfleet never overwrites data; choose a new folder"
             )
+        if os.statvfs(existing).f_flag & os.ST_RDONLY:
+            raise OSError(errno.EROFS, "")
+        _require_room(existing, 0)
         if not os.access(existing, os.W_OK | os.X_OK):
             raise UsageError(
                 f"cannot write a dataset to {folder}: user {os.getuid()} may not write to {existing}"
@@ -79,16 +86,21 @@ class DatasetWriter:
         number = self._metadata["total_episodes"]
         assert episode.index == number
         with self._writing, _explained(self._folder, FleetError):
+            last_step = np.arange(len(episode)) == len(episode) - 1
+            arrays = {
+                "observations": episode.observations,
+                "actions": episode.actions,
+                "rewards": episode.rewards,
+                "terminations": last_step & episode.terminated,
+                "truncations": last_step & episode.truncated,
+                "infos": tabulate(episode.infos, self._warn),
+            }
+            _require_room(self._data, _size(arrays) + self._metadata_bytes)
             # Nameless until it is whole, so that an interruption leaves no half of an episode.
             group = self._episodes.create_group(None)
             group.attrs.update(id=number, seed=episode.seed, total_steps=len(episode))
-            last_step = np.arange(len(episode)) == len(episode) - 1
-            _store(group, "observations", episode.observations)
-            _store(group, "actions", episode.actions)
-            _store(group, "rewards", episode.rewards)
-            _store(group, "terminations", last_step & episode.terminated)
-            _store(group, "truncations", last_step & episode.truncated)
-            _store(group, "infos", tabulate(episode.infos, self._warn))
+            for name, value in arrays.items():
+                _store(group, name, value)
             success = "" if episode.success is None else int(episode.success)
             row = [number, episode.seed, len(episode), episode.total_reward, success]
             totals = {
@@ -130,7 +142,7 @@ class DatasetWriter:
         self._table.flush()
         self._metadata["dataset_size"] = round(os.path.getsize(self._episodes.filename) / 1e6, 1)
         draft = self._data / f"{METADATA_FILE_NAME}.new"
-        draft.write_text(json.dumps(self._metadata))
+        self._metadata_bytes = draft.write_text(json.dumps(self._metadata))
         draft.replace(self._data / METADATA_FILE_NAME)
 
 
@@ -148,6 +160,19 @@ def _provenance(job: RolloutJob, description: Description) -> dict[str, Any]:
             "versions": {"gymfleet": gymfleet.__version__, **packages},
         },
     }
+
+
+def _require_room(folder: Path, size: int) -> None:
+    if shutil.disk_usage(folder).free < size + _RESERVE_BYTES:
+        raise OSError(f"No space left on device, beyond the {_RESERVE_BYTES // 2**20} MiB that are kept free")
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, str):
+        return len(value.encode(errors="replace"))
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return value.nbytes
+    return sum(map(_size, value.values() if isinstance(value, dict) else value))
 
 
 def _store(group: Any, name: str, value: Any) -> None:

@@ -1,26 +1,27 @@
 """An episode's infos as the arrays that Minari stores: one for each key, with a row for each step."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 Warn = Callable[[str], None]
-_ABSENT = object()
+_NOT_IN_HDF5_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
 
 def tabulate(infos: Sequence[dict[Any, Any]], warn: Warn, parent: str = "info") -> dict[str, Any]:
-    """A key that some steps lack gets a mask under `_key`, as in Gymnasium's vector envs."""
+    """A key that is missing or None at some steps gets a mask under `_key`, as in Gymnasium's vector envs."""
     names = {key: _name(key) for info in infos for key in info}
     taken = set(names.values())
     table: dict[str, Any] = {}
     for key, name in names.items():
         if name in table:  # such as the keys 1 and "1"
             name = _unused(name, taken)
-        values = [info.get(key, _ABSENT) for info in infos]
-        present = np.array([value is not _ABSENT for value in values])
-        table[name] = _column([v for v in values if v is not _ABSENT], present, warn, f"{parent}[{key!r}]")
+        values = [info.get(key) for info in infos]
+        present = np.array([value is not None for value in values])
+        table[name] = _column([v for v in values if v is not None], present, warn, f"{parent}[{key!r}]")
         if not present.all():
             table[_unused(f"_{name}", taken)] = present
     return table
@@ -45,8 +46,10 @@ def _column(values: list[Any], present: Any, warn: Warn, name: str) -> Any:
         return tabulate([next(given) if here else {} for here in present], warn, name)
     rows = _as_numbers(values)
     if rows is None:
-        if not all(isinstance(value, str) and value.replace("\n", "").isprintable() for value in values):
-            warn(f"{name} is neither text nor numbers of one shape, so the dataset holds it as JSON text")
+        if not all(isinstance(value, str) and not _NOT_IN_HDF5_TEXT.search(value) for value in values):
+            warn(
+                f"{name} is neither plain text nor numbers of one shape, so the dataset holds it as JSON text"
+            )
             values = [json.dumps(_plain(value)) for value in values]
         rows = np.array([str(value) for value in values], object)
     column = np.full((len(present), *rows.shape[1:]), "" if rows.dtype == object else 0, rows.dtype)

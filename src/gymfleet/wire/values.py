@@ -56,7 +56,8 @@ def decode(data: bytes | bytearray) -> Any:
 
 
 def _tagged(value: Any) -> tuple[int, Any] | None:
-    if isinstance(value, (np.ndarray, np.generic)):
+    # A masked array is left to be refused or replaced, rather than sent without its mask.
+    if isinstance(value, (np.ndarray, np.generic)) and not isinstance(value, np.ma.MaskedArray):
         array = np.asarray(value)
         if array.dtype.hasobject:
             return _OBJECT_ARRAY, [list(array.shape), list(array.flat)]
