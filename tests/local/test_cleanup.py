@@ -51,7 +51,9 @@ def test_an_interrupted_run_keeps_its_episodes(tmp_path, leftovers, number):
 def test_stopped_while_starting(tmp_path, leftovers, number):
     run, _, scratch = start(tmp_path)
     os.killpg(run.process.pid, number)
-    assert "Traceback" not in run.finish().stderr
+    result = run.finish()
+    assert result.status == (-number if number == signal.SIGKILL else 130)
+    assert "Traceback" not in result.stderr
     wait_for(lambda: not leftovers(), lambda: f"the end of {leftovers()}", timeout=60)
     assert not scratch.exists()
 

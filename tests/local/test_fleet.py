@@ -1,5 +1,6 @@
 """One launched fleet, used as a trainer would use it."""
 
+import collections
 import itertools
 import os
 
@@ -71,6 +72,17 @@ def test_the_same_episodes_come_from_one_simulator_as_from_two(fleet):
     assert all(e.actions[0].min() > 0 and e.actions[1:].max() < 1 for e in many)
 
 
+def test_a_policy_can_keep_state_by_episode(fleet):
+    steps = collections.Counter()
+
+    def counting(observations, context):
+        steps.update(context.episode.tolist())
+        return np.array([[-index, steps[index]] for index in context.episode.tolist()])
+
+    for episode in run(fleet, counting, 30):
+        assert episode.actions.tolist() == [[-episode.index, step + 1] for step in range(len(episode))]
+
+
 def test_indices_continue_after_the_last_one_delivered(fleet):
     with fleet.sampler("sample_policies:home") as sampler:
         abandoned = sampler.episodes(1000)
@@ -117,6 +129,8 @@ def test_a_policys_mistakes_are_its_own_and_restart_nothing(fleet):
         run(fleet, lambda observations: observations[0], 1)
     with pytest.raises(gymfleet.PolicyError, match="did you mean home"):
         run(fleet, "sample_policies:hom", 1)
+    with pytest.raises(gymfleet.PolicyError, match="Walk is a class"):
+        run(fleet, "sample_envs:Walk", 1)
     with pytest.raises(gymfleet.PolicyError, match="a policy is a callable"):
         fleet.sampler("greedy")
     assert set(descendants("gymfleet.simulator")) == simulators

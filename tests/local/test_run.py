@@ -54,6 +54,7 @@ def test_two_runs_share_a_machine_ignore_other_clusters_and_agree(tmp_path):
     manifest = write_job(
         tmp_path / "my jobs é", env=WALK, seed=3, collect={"episodes": 60, "policy": "sample_policies:home"}
     )
+    (tmp_path / "sample_policies.py").write_text("raise ImportError('the one beside the manifest must win')")
     with socket.create_server(("127.0.0.1", 0)) as other_cluster:
         env = {"RAY_ADDRESS": f"127.0.0.1:{other_cluster.getsockname()[1]}", "RAY_AUTH_MODE": "disabled"}
         runs = [Run(manifest, "--json", f"--replicas={count}", cwd=tmp_path, env=env) for count in (1, 2)]

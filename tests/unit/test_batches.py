@@ -58,3 +58,11 @@ def test_misfit_actions_are_explained(space, batch, expected):
 def test_an_observation_key_outside_the_space_is_not_dropped():
     with pytest.raises(Misfit, match="'extra'"):
         stack(spaces.Dict(a=BOX), [{"a": np.zeros(2), "extra": 1}], "x")
+
+
+@pytest.mark.parametrize("value", [0.7, 300, -1, np.nan])
+def test_a_policy_never_sees_a_value_changed_to_fit_its_space(value):
+    image = spaces.Box(0, 255, (1,), np.uint8)
+    assert_identical(stack(image, [[7.0]], "x", cast=True), np.array([[7]], np.uint8))
+    with pytest.raises(Misfit, match=f"x holds {value}, which its space's uint8 cannot"):
+        stack(image, [[value]], "x", cast=True)

@@ -18,6 +18,7 @@ DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
 def run_command(arguments: argparse.Namespace) -> int:
+    _stop_on_sigterm_as_on_ctrl_c()
     console = Console(as_json=arguments.json)
     try:
         manifest = load(arguments.file)
@@ -28,6 +29,10 @@ def run_command(arguments: argparse.Namespace) -> int:
     except KeyboardInterrupt:
         console.result(None, "interrupted")
         return INTERRUPTED
+
+
+def _stop_on_sigterm_as_on_ctrl_c() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def _with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> RolloutJob:
@@ -62,8 +67,7 @@ def _run(manifest: Manifest, job: RolloutJob, arguments: argparse.Namespace, con
         require_free(folder)
         console.note(f"Starting {spec.env.label} on {spec.replicas} worker{'s' * (spec.replicas != 1)}")
         with launch_job(job, manifest.path.parent, wait_timeout=wait, verbose=arguments.verbose) as fleet:
-            # After Ray has set its own handler.
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            _stop_on_sigterm_as_on_ctrl_c()  # again, since Ray has set a handler of its own
             with console.progress(spec.collect.episodes) as bar:
                 collection.run(fleet, bar.update)
     except FleetError as error:

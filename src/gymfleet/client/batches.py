@@ -20,12 +20,14 @@ def stack(space: Space, values: Sequence[Any], name: str, *, cast: bool = False)
     """Batches as Gymnasium does, but keeps the values' own dtype unless `cast` is set."""
     if isinstance(space, _ARRAYS):
         try:
-            batch = np.array(values, space.dtype if cast else None)
+            batch = np.array(values)
         except (ValueError, TypeError) as error:
             raise Misfit(f"{name} does not fit {space}: {error}") from None
         if batch.shape[1:] != space.shape:
             raise Misfit(f"{name} has shape {batch.shape[1:]}, and its space has shape {space.shape}")
-        return batch
+        if batch.dtype.kind not in "biuf":
+            raise Misfit(f"{name} must hold numbers for {space}, not {batch.dtype}")
+        return _cast(batch, space, name) if cast and batch.dtype != space.dtype else batch
     if isinstance(space, spaces.Dict):
         for value in values:
             _check_parts(space, value, name)
@@ -58,6 +60,17 @@ def unstack(space: Space, batch: Any, count: int, name: str) -> Sequence[Any]:
     if not isinstance(batch, list | tuple) or len(batch) != count:
         raise Misfit(f"{name} must be a sequence of {count}, one for each observation")
     return batch
+
+
+def _cast(batch: Any, space: Space, name: str) -> Any:
+    """Floats may round to the space's precision. Anything else must keep its value."""
+    with np.errstate(invalid="ignore"):
+        result = batch.astype(space.dtype)
+    if result.dtype.kind != "f" and (changed := result != batch).any():
+        raise Misfit(
+            f"{name} holds {batch[changed][0]}, which its space's {space.dtype} cannot; correct the space"
+        )
+    return result
 
 
 def _as_array(space: Space, batch: Any, count: int, name: str) -> Any:

@@ -25,10 +25,10 @@ class Fleet:
         name: str,
         cleanup: ExitStack,
         wait_timeout: float | None,
-        import_paths: Sequence[str] = (),
+        client_paths: Sequence[str] = (),
     ) -> None:
         self.namespace, self.name = namespace, name
-        self._workers = Workers(namespace, name, import_paths)
+        self._workers = Workers(namespace, name, client_paths)
         self._wait_timeout = wait_timeout
         self._cleanup: ExitStack | None = cleanup
         self._samplers: weakref.WeakSet[Sampler] = weakref.WeakSet()

@@ -24,6 +24,8 @@ POLICY_FIELD = "spec.collect.policy"
 class PolicyContext:
     """The second argument of a policy that takes two. Each member has one entry for each row."""
 
+    episode: Any
+    """The episode's index. Rows shift as episodes end, so keep any state by this and not by row."""
     first: Any
     """Whether this is the episode's first step."""
     info: list[dict[Any, Any]]
@@ -62,6 +64,9 @@ def unpack(packed: str | bytes, observation_space: Space, action_space: Space) -
         ) from None
     except Exception as error:
         raise _raised("loading the policy", error) from None
+    if isinstance(policy, type):
+        message = f"{policy.__name__} is a class; a policy is a function, or an instance that can be called"
+        raise PolicyError(message, POLICY_FIELD if isinstance(packed, str) else None)
     return _Batched(policy, observation_space, action_space)
 
 
@@ -89,10 +94,7 @@ class _Batched:
         latest = [episode.observations[-1] for episode in episodes]
         arguments = [stack(self._observation_space, latest, "the observation", cast=True)]
         if self._wants_context:
-            first = np.array([not episode.actions for episode in episodes])
-            arguments.append(
-                PolicyContext(first, [dict(e.infos[-1]) for e in episodes], [e.rng for e in episodes])
-            )
+            arguments.append(_context(episodes))
         try:
             actions = self._policy(*arguments)
         except (Exception, SystemExit) as error:
@@ -101,6 +103,15 @@ class _Batched:
             return unstack(self._action_space, actions, len(episodes), "the policy's result")
         except Misfit as error:
             raise PolicyError(str(error)) from None
+
+
+def _context(episodes: Sequence[Recording]) -> PolicyContext:
+    return PolicyContext(
+        episode=np.array([episode.index for episode in episodes]),
+        first=np.array([not episode.actions for episode in episodes]),
+        info=[dict(episode.infos[-1]) for episode in episodes],
+        rng=[episode.rng for episode in episodes],
+    )
 
 
 def _wants_context(policy: Callable[..., Any]) -> bool:

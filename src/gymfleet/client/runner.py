@@ -1,5 +1,6 @@
 """The Ray actor that holds one simulator's lease and runs the policy beside it."""
 
+import os
 import sys
 import time
 from dataclasses import dataclass, field
@@ -33,8 +34,10 @@ class Report:
 
 
 class Runner:
-    def __init__(self, policy: str | bytes, recipe_hash: str, import_paths: list[str]) -> None:
-        sys.path += [path for path in import_paths if path not in sys.path]
+    def __init__(self, policy: str | bytes, recipe_hash: str, client_paths: list[str]) -> None:
+        # A name means what it means to the simulators; a pickle, what it meant to the process that made it.
+        source = [os.getcwd()]
+        sys.path[:0] = source + client_paths if isinstance(policy, str) else client_paths + source
         self._policy = policy
         self._recipe_hash = recipe_hash
         self._rollout: Rollout | None = None

@@ -112,7 +112,7 @@ class Sampler:
             description.envs_per_simulator,
             ray.put(self._policy),
             description.recipe_hash,
-            self._workers.import_paths,
+            self._workers.client_paths,
         )
 
     def _wanted_runners(self, schedule: Schedule) -> int:

@@ -29,10 +29,10 @@ class Patience:
 
 
 class Workers:
-    def __init__(self, namespace: str, job: str, import_paths: Sequence[str]) -> None:
+    def __init__(self, namespace: str, job: str, client_paths: Sequence[str]) -> None:
         self._namespace, self._job = namespace, job
         self.resource = names.ray_resource(namespace, job)
-        self.import_paths = list(import_paths)
+        self.client_paths = list(client_paths)
         self._description: Description | None = None
 
     def simulators(self) -> int:

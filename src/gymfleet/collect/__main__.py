@@ -42,7 +42,7 @@ def main() -> int:
         session = node_session(assigned_head(), None, None, share)
         with (
             session,
-            Fleet(job.metadata.namespace, job.metadata.name, ExitStack(), None, [os.getcwd()]) as fleet,
+            Fleet(job.metadata.namespace, job.metadata.name, ExitStack(), None) as fleet,
         ):
             collection.run(fleet)
     except FleetError as failure:

@@ -76,8 +76,8 @@ def launch_job(job: RolloutJob, folder: Path, *, wait_timeout: float | None, ver
         _await_workers(job.spec.replicas, layout, keeper, log, Patience(wait_timeout))
         stack.enter_context(ray_on_loopback())
         stack.enter_context(ray_session(address, token, _temp_dir=str(layout.head_started.parent)))
-        import_paths = [str(folder.resolve()), *map(os.path.abspath, sys.path)]
-        return Fleet(job.metadata.namespace, job.metadata.name, stack.pop_all(), wait_timeout, import_paths)
+        client_paths = [os.path.abspath(path) for path in sys.path]
+        return Fleet(job.metadata.namespace, job.metadata.name, stack.pop_all(), wait_timeout, client_paths)
 
 
 def _check_machine(spec: Spec) -> None:
