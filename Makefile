@@ -19,11 +19,11 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info[:2] == (3, 11) or sys.exit("This needs Python 3.11, the last with pybullet wheels. Install it, or pass PYTHON=/path/to/python3.11.")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[pybullet,pygame]'
+	$(BIN)/pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt -e '.[pybullet,pygame]'
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[pybullet,pygame,operator,dev]'
+	$(BIN)/pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt -e '.[pybullet,pygame,operator,dev]'
 	touch $@
 
 images:
@@ -61,6 +61,5 @@ generate: setup
 	cp crds/rolloutjobs.yaml charts/gymfleet/files/
 	$(BIN)/python -m gymfleet.spec.reference > docs/reference.md
 
-constraints: setup
-	$(BIN)/pip install --quiet uv
+constraints: .venv/.installed-dev
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --python-version 3.11 --no-header --no-annotate -o constraints.txt

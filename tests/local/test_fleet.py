@@ -3,6 +3,7 @@
 import collections
 import itertools
 import os
+import sys
 
 import numpy as np
 import psutil
@@ -81,6 +82,17 @@ def test_a_policy_can_keep_state_by_episode(fleet):
 
     for episode in run(fleet, counting, 30):
         assert episode.actions.tolist() == [[-episode.index, step + 1] for step in range(len(episode))]
+
+
+def test_a_suspiciously_long_episode_is_pointed_out_once(fleet):
+    def policy(observations):
+        # In the runner's process, so that the test need not take 100,000 steps.
+        sys.modules["gymfleet.client.runner"]._SUSPICIOUS_STEPS = 0
+        return np.zeros_like(observations)
+
+    with pytest.warns(UserWarning, match=r"set env\.maxEpisodeSteps") as caught:
+        run(fleet, policy, 300)
+    assert sum("maxEpisodeSteps" in str(warning.message) for warning in caught) == 1
 
 
 def test_indices_continue_after_the_last_one_delivered(fleet):

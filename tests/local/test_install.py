@@ -35,21 +35,17 @@ def repository(tmp_path_factory):
 
 
 def install(folder, requirement):
-    call(sys.executable, "-m", "venv", folder / "venv")
-    call(
-        folder / "venv/bin/pip",
-        "install",
-        "--no-compile",
-        "--constraint",
-        ROOT / "constraints.txt",
-        requirement,
-    )
+    # uv, because pip takes minutes over these dependencies. `make setup` and the images use pip.
+    uv = [sys.executable, "-m", "uv"]
+    call(*uv, "venv", "--python", sys.executable, folder / "venv")
+    pins = ROOT / "constraints.txt"
+    call(*uv, "pip", "install", "--python", folder / "venv/bin/python", "--constraint", pins, requirement)
     return folder / "venv/bin/gymfleet"
 
 
 def test_from_a_wheel(repository, tmp_path, network):
     with network.opened():
-        call(sys.executable, "-m", "build", "--outdir", tmp_path, repository)
+        call(sys.executable, "-m", "build", "--installer=uv", "--outdir", tmp_path, repository)
         [wheel] = tmp_path.glob("*.whl")
         program = install(tmp_path, f"{wheel}[pybullet]")
     manifest = shutil.copy(EXAMPLES / "panda-reach.yaml", tmp_path)

@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -51,10 +50,3 @@ def test_a_fleet_that_is_never_closed_stops_with_its_script(tmp_path, leftovers)
 def test_the_sampling_example_beats_a_random_policy():
     output = subprocess.check_output([sys.executable, EXAMPLES / "sample.py"], text=True)
     assert float(output.rpartition(":")[2]) > 200
-
-
-def test_an_env_that_never_ends_an_episode_is_pointed_out(tmp_path):
-    fleet = gymfleet.launch(write_job(tmp_path, env={"factory": "sample_envs:Endless"}))
-    with fleet, warnings.catch_warnings(), pytest.raises(UserWarning, match=r"set env\.maxEpisodeSteps"):  # noqa: PT012
-        warnings.filterwarnings("error", "an episode has passed")
-        next(fleet.sampler().episodes(1))

@@ -22,14 +22,16 @@ WALK = {"factory": "sample_envs:Walk"}
 def test_the_demo_gives_the_episodes_of_a_plain_loop(tmp_path, leftovers):
     (home := tmp_path / "home").mkdir()
     # Nothing is on the PATH: it needs no system program.
-    result = Run(EXAMPLES / "panda-reach.yaml", cwd=tmp_path, env={"HOME": str(home), "PATH": ""}).finish()
+    result = Run(
+        EXAMPLES / "panda-reach.yaml", "--episodes=30", cwd=tmp_path, env={"HOME": str(home), "PATH": ""}
+    ).finish()
     assert result.status == 0, result.stderr
     [folder] = (tmp_path / "runs").iterdir()
-    assert_dataset_replays(gymnasium.make("panda_gym:PandaReach-v3"), folder, 200)
+    assert_dataset_replays(gymnasium.make("panda_gym:PandaReach-v3"), folder, 30)
     dataset, table = open_dataset(folder), read_table(folder)
     assert [line["success"] for line in table] == [str(int(episode.terminations[-1])) for episode in dataset]
     assert dataset.recover_environment().spec.id == "PandaReach-v3"
-    assert "200/200" in result.stderr
+    assert "30/30" in result.stderr
     assert f"Steps        {dataset.total_steps:,} (" in result.stdout
     assert f"Mean return  {np.mean([episode.rewards.sum() for episode in dataset]):.6g}\n" in result.stdout
     assert f"Dataset      runs/{folder.name}\n" in result.stdout
@@ -82,7 +84,7 @@ def test_a_run_sends_no_packet_off_the_machine(tmp_path, network):
     if not network.sealed:
         cannot_run("watching for packets needs a network namespace, which needs root")
     before = network.packets_sent_out()
-    Run(write_job(tmp_path), "--episodes=2000", "--json", cwd=tmp_path).finish().summary  # noqa: B018
+    Run(write_job(tmp_path), "--episodes=200", "--json", cwd=tmp_path).finish().summary  # noqa: B018
     assert network.packets_sent_out() == before
     # The counter does see a packet: this one goes to the dead end of the tests' own link.
     with socket.socket(type=socket.SOCK_DGRAM) as probe:

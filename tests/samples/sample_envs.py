@@ -143,14 +143,3 @@ def not_an_env():
 
 def complains(text):
     raise ValueError(text)
-
-
-class Endless(gymnasium.Env):
-    observation_space = action_space = spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return 0, {}
-
-    def step(self, action):
-        return 0, 0.0, False, False, {}
