@@ -5,6 +5,9 @@ TAG ?= $(shell sed -n 's/^appVersion: //p' charts/gymfleet/Chart.yaml)
 KIND ?= kind
 BUILD_ARGS := $(if $(BASE),--build-arg BASE='$(BASE)') $(if $(filter-out undefined,$(origin EXTRAS)),--build-arg EXTRAS='$(EXTRAS)')
 
+# Every simulator and Ray process starts a new Python, which without bytecode takes twice as long.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := .venv/bin
 IMAGES := $(REGISTRY)/gymfleet-operator:$(TAG) $(REGISTRY)/gymfleet-worker:$(TAG)
 
@@ -19,11 +22,11 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info[:2] == (3, 11) or sys.exit("This needs Python 3.11, the last with pybullet wheels. Install it, or pass PYTHON=/path/to/python3.11.")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt -e '.[pybullet,pygame]'
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[pybullet,pygame]'
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt -e '.[pybullet,pygame,operator,dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[pybullet,pygame,operator,dev]'
 	touch $@
 
 images:

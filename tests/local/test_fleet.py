@@ -42,6 +42,7 @@ def test_episodes_are_those_of_a_plain_loop(fleet):
     assert (fleet.observation_space, fleet.action_space) == (Walk.observation_space, Walk.action_space)
 
 
+@pytest.mark.slow
 def test_the_policy_runs_in_batches_on_every_worker(fleet):
     def policy(observations):
         return np.tile([-os.getpid(), len(observations)], (len(observations), 1))
@@ -62,6 +63,7 @@ def test_the_policy_runs_in_batches_on_every_worker(fleet):
     assert len(agents[0] ^ agents[1]) == 2
 
 
+@pytest.mark.slow
 def test_the_same_episodes_come_from_one_simulator_as_from_two(fleet):
     def noisy(observations, context):
         return np.array([rng.uniform(-1, 1, 2) for rng in context.rng]) + context.first[:, None]
@@ -73,6 +75,7 @@ def test_the_same_episodes_come_from_one_simulator_as_from_two(fleet):
     assert all(e.actions[0].min() > 0 and e.actions[1:].max() < 1 for e in many)
 
 
+@pytest.mark.slow
 def test_a_policy_can_keep_state_by_episode(fleet):
     steps = collections.Counter()
 
@@ -84,6 +87,7 @@ def test_a_policy_can_keep_state_by_episode(fleet):
         assert episode.actions.tolist() == [[-episode.index, step + 1] for step in range(len(episode))]
 
 
+@pytest.mark.slow
 def test_a_suspiciously_long_episode_is_pointed_out_once(fleet):
     def policy(observations):
         # In the runner's process, so that the test need not take 100,000 steps.
@@ -95,6 +99,7 @@ def test_a_suspiciously_long_episode_is_pointed_out_once(fleet):
     assert sum("maxEpisodeSteps" in str(warning.message) for warning in caught) == 1
 
 
+@pytest.mark.slow
 def test_indices_continue_after_the_last_one_delivered(fleet):
     with fleet.sampler("sample_policies:home") as sampler:
         abandoned = sampler.episodes(1000)
@@ -110,6 +115,7 @@ def test_indices_continue_after_the_last_one_delivered(fleet):
         sampler.episodes(1)
 
 
+@pytest.mark.slow
 def test_a_sampler_that_is_dropped_gives_its_simulators_back(fleet):
     assert len(list(fleet.sampler().episodes(20))) == 20
     wait_for(lambda: ray.available_resources().get(fleet.resource) == 2, "both simulators to be free")
@@ -123,6 +129,7 @@ def test_a_plain_ray_task_lands_on_a_worker(fleet):
     assert any("gymfleet.agent" in command for command in ray.get(ancestors.remote(), timeout=120))
 
 
+@pytest.mark.slow
 def test_a_full_fleet_times_out_saying_what_to_raise(fleet):
     with fleet.sampler() as holder:
         next(holder.episodes(100))
@@ -131,6 +138,7 @@ def test_a_full_fleet_times_out_saying_what_to_raise(fleet):
             run(fleet, "random", 1, wait_timeout=1)
 
 
+@pytest.mark.slow
 def test_a_policys_mistakes_are_its_own_and_restart_nothing(fleet):
     simulators = set(descendants("gymfleet.simulator"))
     with pytest.raises(
@@ -148,6 +156,7 @@ def test_a_policys_mistakes_are_its_own_and_restart_nothing(fleet):
     assert set(descendants("gymfleet.simulator")) == simulators
 
 
+@pytest.mark.slow
 def test_it_listens_on_loopback_alone(fleet):
     with fleet.sampler() as sampler:
         next(sampler.episodes(10))
