@@ -3,7 +3,7 @@ import contextlib
 import psutil
 import pytest
 
-from gymfleet.host.processes import adopt_orphans
+from gymfleet.host.warden import adopt_orphans
 from tests.local.commands import descendants
 from tests.local.network import Network
 from tests.support.machine import require_packages

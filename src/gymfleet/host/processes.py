@@ -1,20 +1,22 @@
 """Starts child processes that cannot outlive us, and ends them with all their descendants."""
 
 import contextlib
-import ctypes
 import os
 import signal
 import subprocess
 import sys
 import threading
 from collections import deque
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import psutil
 
-_TETHER = Path(__file__).with_name("tether.py")
-_PR_SET_CHILD_SUBREAPER = 36
+from gymfleet.host import warden
+
+_TAIL_LINES = 40
+# A process inside a stuck driver call cannot be killed, and must not hold its replacement up.
+_DEATH_SECONDS = 10
 
 
 def python_module(module: str, *args: str) -> list[str]:
@@ -23,23 +25,28 @@ def python_module(module: str, *args: str) -> list[str]:
 
 
 class Child:
-    """A process in a session of its own, whose output is passed on under its name.
+    """A process under a warden, in a session of its own, whose output is passed on under its name."""
 
-    The kernel kills it when the *thread* that started it ends.
-    """
-
-    def __init__(self, name: str, command: list[str], echo: bool = True, **options: Any) -> None:
+    def __init__(
+        self,
+        name: str,
+        command: list[str],
+        echo: bool = True,
+        env: Mapping[str, str] = os.environ,
+        **options: Any,
+    ) -> None:
         self.name = name
         self._echo = echo
         self.process = subprocess.Popen(
-            [sys.executable, "-I", "-S", _TETHER, str(os.getpid()), *command],
+            [sys.executable, "-I", "-S", warden.__file__, str(os.getpid())],
+            env={**env, warden.COMMAND_VARIABLE: b"\0".join(map(os.fsencode, command)).hex()},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
             **options,
         )
-        self._tail: deque[str] = deque(maxlen=20)
+        self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
         self._reader = threading.Thread(target=self._pass_output_on, daemon=True)
         self._reader.start()
 
@@ -70,13 +77,14 @@ class Child:
 
     def stop(self, grace: float = 0) -> None:
         """Gives it `grace` seconds after SIGTERM, then kills it and whatever it started."""
-        descendants = self.descendants()
         if grace:
             self.process.terminate()
             self.wait(grace)
+        self.process.send_signal(warden.KILL_ALL)
+        self.process.send_signal(signal.SIGCONT)
+        self.wait(_DEATH_SECONDS)
         with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        _kill(descendants)
+            os.killpg(self.process.pid, signal.SIGKILL)  # in case the warden itself was killed
         self.process.wait()
         self._reader.join(1)
 
@@ -92,21 +100,16 @@ class Child:
                         os.write(2, f"[{self.name}] {text}\n".encode())
 
 
-def adopt_orphans() -> None:
-    """Makes this process the parent of any descendant whose own parent dies, so that none escapes."""
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
-
-
 def reap_orphans(keep: set[int]) -> None:
     """Kills and reaps every child but those in `keep`, and in turn the children they leave."""
     while orphans := [child for child in psutil.Process().children() if child.pid not in keep]:
-        _kill(orphans)
+        kill_all(orphans)
         for orphan in orphans:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(orphan.pid, 0)
 
 
-def _kill(processes: list[psutil.Process]) -> None:
+def kill_all(processes: list[psutil.Process]) -> None:
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()

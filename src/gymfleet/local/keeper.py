@@ -12,9 +12,10 @@ from pathlib import Path
 
 from gymfleet.host.assignment import Share, assigned_head, assigned_job
 from gymfleet.host.display import start_display
-from gymfleet.host.processes import Child, adopt_orphans, python_module, reap_orphans
+from gymfleet.host.processes import Child, python_module, reap_orphans
 from gymfleet.host.ray_node import RayNode
 from gymfleet.host.signals import stop_on_signals
+from gymfleet.host.warden import adopt_orphans
 from gymfleet.local.layout import Layout
 
 _CLOSE_SECONDS = 6
