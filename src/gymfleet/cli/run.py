@@ -3,13 +3,13 @@
 import argparse
 import os
 import secrets
-import signal
 import sys
 import time
 from pathlib import Path
 
 from gymfleet.cli.console import Console
 from gymfleet.errors import FleetError, PolicyError, UsageError
+from gymfleet.host.signals import interrupt_on_signals
 from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import Collect, RolloutJob
 from gymfleet.spec.problems import ManifestError
@@ -18,7 +18,7 @@ DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
 def run_command(arguments: argparse.Namespace) -> int:
-    _stop_on_sigterm_as_on_ctrl_c()
+    interrupt_on_signals()
     console = Console(as_json=arguments.json)
     try:
         manifest = load(arguments.file)
@@ -29,10 +29,6 @@ def run_command(arguments: argparse.Namespace) -> int:
     except KeyboardInterrupt:
         console.result(None, "interrupted")
         return INTERRUPTED
-
-
-def _stop_on_sigterm_as_on_ctrl_c() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def _with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> RolloutJob:
@@ -50,9 +46,9 @@ def _with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> Rollou
 
 def _run(manifest: Manifest, job: RolloutJob, arguments: argparse.Namespace, console: Console) -> int:
     # Imported late: Ray takes a second to load, and a bad manifest should not wait for it.
-    from gymfleet.client.workers import DEFAULT_WAIT_SECONDS
     from gymfleet.collect.collection import Collection
     from gymfleet.collect.dataset import require_free
+    from gymfleet.host.patience import DEFAULT_WAIT_SECONDS
     from gymfleet.local.launch import launch_job
 
     spec = job.spec
@@ -66,10 +62,11 @@ def _run(manifest: Manifest, job: RolloutJob, arguments: argparse.Namespace, con
     try:
         require_free(folder)
         console.note(f"Starting {spec.env.label} on {spec.replicas} worker{'s' * (spec.replicas != 1)}")
-        with launch_job(job, manifest.path.parent, wait_timeout=wait, verbose=arguments.verbose) as fleet:
-            _stop_on_sigterm_as_on_ctrl_c()  # again, since Ray has set a handler of its own
-            with console.progress(spec.collect.episodes) as bar:
-                collection.run(fleet, bar.update)
+        with (
+            launch_job(job, manifest.path.parent, wait_timeout=wait, verbose=arguments.verbose) as fleet,
+            console.progress(spec.collect.episodes) as bar,
+        ):
+            collection.run(fleet, bar.update)
     except FleetError as error:
         console.result(collection.summary(), _located(error, manifest, arguments), error.details)
         return BAD_INPUT if error.field or isinstance(error, UsageError) else FAILED

@@ -7,8 +7,8 @@ import ray
 
 from gymfleet.client import kube, session
 from gymfleet.client.fleet import Fleet
-from gymfleet.client.workers import DEFAULT_WAIT_SECONDS
 from gymfleet.errors import FleetError
+from gymfleet.host.patience import DEFAULT_WAIT_SECONDS
 
 
 def connect(

@@ -6,7 +6,6 @@ import re
 import shutil
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,8 @@ from typing import Any
 import urllib3
 from kubernetes import client, config
 
-from gymfleet.client.workers import Patience
 from gymfleet.errors import FleetError
+from gymfleet.host.patience import Patience
 from gymfleet.host.processes import Child
 from gymfleet.spec import names
 from gymfleet.spec.problems import nearest
@@ -103,20 +102,18 @@ def _forwarded(namespace: str, service: str) -> Iterator[int]:
         raise FleetError("connecting from outside the cluster needs kubectl on the PATH, or address=")
     command = ["kubectl", "port-forward", "--address=127.0.0.1", f"--namespace={namespace}"]
     command += [f"service/{service}", f":{names.RAY_CLIENT_PORT}"]
-    # It dies with the thread that starts it, and the caller's may be short-lived.
-    with ThreadPoolExecutor(1) as parent:
-        child = parent.submit(Child, "kubectl", command, echo=False).result()
-        try:
-            patience = Patience(60)
-            while not (listening := re.search(r"Forwarding from 127\.0\.0\.1:(\d+)", child.tail)):
-                if not child.running:
-                    child.stop()
-                    raise FleetError(f"kubectl could not forward a port to {service}", details=child.tail)
-                patience.check(lambda: f"kubectl did not forward a port to {service}")
-                time.sleep(0.05)
-            yield int(listening[1])
-        finally:
-            child.stop()
+    child = Child("kubectl", command, echo=False)
+    try:
+        patience = Patience(60)
+        while not (listening := re.search(r"Forwarding from 127\.0\.0\.1:(\d+)", child.tail)):
+            if not child.running:
+                child.stop()
+                raise FleetError(f"kubectl could not forward a port to {service}", details=child.tail)
+            patience.check(lambda: f"kubectl did not forward a port to {service}")
+            time.sleep(0.05)
+        yield int(listening[1])
+    finally:
+        child.stop()
 
 
 @contextmanager

@@ -18,8 +18,10 @@ from gymfleet.client.runner import Report
 from gymfleet.client.runners import Runners
 from gymfleet.client.schedule import MAX_TRIES, Schedule
 from gymfleet.client.seeds import EPISODE_LIMIT, episode_seed
-from gymfleet.client.workers import Patience, Workers
+from gymfleet.client.workers import Workers
 from gymfleet.errors import EnvError, FleetError
+from gymfleet.host.patience import Patience
+from gymfleet.host.signals import checkpoint
 from gymfleet.wire.values import decode
 
 _RESIZE_SECONDS = 1.0
@@ -84,6 +86,7 @@ class Sampler:
         patience = Patience(self._wait_timeout)
         resize_at = tend_at = 0.0
         while schedule.undelivered:
+            checkpoint()
             self._require_current(schedule)
             now = time.monotonic()
             if now >= resize_at:

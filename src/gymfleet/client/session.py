@@ -2,20 +2,20 @@
 
 import logging
 import os
+import signal
 import socket
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import ray
 from ray._raylet import AuthenticationTokenLoader, Config
 
-from gymfleet.client.workers import Patience
 from gymfleet.errors import FleetError
 from gymfleet.host.assignment import Share
+from gymfleet.host.patience import Patience
 from gymfleet.host.ray_node import RayNode, is_listening
 from gymfleet.host.scratch import scratch_folder
 
@@ -42,7 +42,8 @@ def ray_session(address: str, token: str | None, **options: Any) -> Iterator[Non
     with _ray_environment(settings):
         try:
             try:
-                ray.init(address, logging_level=logging.ERROR, **options)
+                with _own_sigterm_handler_kept():
+                    ray.init(address, logging_level=logging.ERROR, **options)
             except Exception as error:
                 raise FleetError(f"could not connect to Ray at {address}: {error}") from error
             _connected.set()
@@ -64,10 +65,8 @@ def node_session(
     share = share or Share(_own_address(head), 1, _CLIENT_NODE_MEMORY)
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
-        # The node dies with the thread that starts it, and the caller's may be short-lived.
-        parent = stack.enter_context(ThreadPoolExecutor(1))
         env = token_environment(token) if token else {}
-        node = parent.submit(RayNode.joining, head, scratch, share, cpus=0, offers={}, env=env).result()
+        node = RayNode.joining(head, scratch, share, cpus=0, offers={}, env=env)
         stack.callback(node.stop)
         while not node.joined:
             if not node.child.running:
@@ -76,6 +75,17 @@ def node_session(
             time.sleep(0.1)
         stack.enter_context(ray_session(head, token, _node_ip_address=share.ip, _temp_dir=str(node.folder)))
         yield
+
+
+@contextmanager
+def _own_sigterm_handler_kept() -> Iterator[None]:
+    """`ray.init` replaces the program's handler with one that exits."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if callable(handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 def _own_address(head: str) -> str:

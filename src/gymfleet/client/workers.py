@@ -1,31 +1,16 @@
 """A job's workers as Ray sees them."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from gymfleet.client.lease import Unavailable, describe
-from gymfleet.errors import FleetTimeout
+from gymfleet.host.patience import Patience
 from gymfleet.spec import names
 from gymfleet.wire.messages import Description
-
-DEFAULT_WAIT_SECONDS = 300.0
-
-
-class Patience:
-    def __init__(self, seconds: float | None) -> None:
-        self._seconds = seconds
-        self.reset()
-
-    def reset(self) -> None:
-        self._since = time.monotonic()
-
-    def check(self, obstacle: Callable[[], str]) -> None:
-        if self._seconds is not None and time.monotonic() - self._since > self._seconds:
-            raise FleetTimeout(f"gave up after {self._seconds:g} s: {obstacle()}")
 
 
 class Workers:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import sys
 import traceback
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ from gymfleet.collect.collection import Collection
 from gymfleet.collect.dataset import require_free
 from gymfleet.errors import FleetError
 from gymfleet.host.assignment import Share, assigned_head, assigned_job
+from gymfleet.host.signals import interrupt_on_signals
 from gymfleet.host.status_server import serve_status
 from gymfleet.spec import names
 from gymfleet.spec.reports import DriverReport
@@ -34,7 +34,7 @@ def main() -> int:
         ).fitted_json()
 
     serve_status(share.ip, {"/status": lambda: (200, report())})
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    interrupt_on_signals()
     error = None
     try:
         if folder:
@@ -48,7 +48,7 @@ def main() -> int:
     except FleetError as failure:
         print(failure, file=sys.stderr)
         error = failure.headline
-    except SystemExit:
+    except KeyboardInterrupt:
         error = "the driver's pod was told to stop, by an eviction or a deletion"
     except Exception as failure:
         traceback.print_exc()

@@ -25,7 +25,6 @@ import gymfleet
 from gymfleet.client.episode import Episode
 from gymfleet.collect.infos import Warn, tabulate
 from gymfleet.errors import FleetError, UsageError
-from gymfleet.host.signals import signals_deferred
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import Space, restore_space
@@ -107,10 +106,9 @@ class DatasetWriter:
                 "total_episodes": number + 1,
                 "total_steps": self._metadata["total_steps"] + len(episode),
             }
-            with signals_deferred():
-                self._episodes[f"episode_{number}"] = group
-                self._metadata |= totals
-                self._rows.writerow(row)
+            self._episodes[f"episode_{number}"] = group
+            self._metadata |= totals
+            self._rows.writerow(row)
             if not self._timer:
                 self._timer = threading.Timer(_COMMIT_SECONDS, self._commit_if_open)
                 self._timer.daemon = True
@@ -121,7 +119,6 @@ class DatasetWriter:
 
     def __exit__(self, *_: object) -> None:
         with (
-            signals_deferred(),
             self._writing,
             _explained(self._folder, FleetError),
             self._table,

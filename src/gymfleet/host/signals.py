@@ -1,11 +1,14 @@
-"""Two ways to take a request to stop."""
+"""Two ways to take a request to stop.
+
+Neither raises in its handler: Python drops an exception that lands in a finalizer or a weakref callback,
+and Ray and h5py run those all the time.
+"""
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_received: list[int] = []
 
 
 def stop_on_signals() -> threading.Event:
@@ -16,15 +19,20 @@ def stop_on_signals() -> threading.Event:
     return stopping
 
 
-@contextmanager
-def signals_deferred() -> Iterator[None]:
-    """Holds Ctrl-C and SIGTERM back until the block has ended. For the main thread only."""
-    received: list[int] = []
-    handlers = {n: signal.signal(n, lambda number, _: received.append(number)) for n in _STOP_SIGNALS}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if received:
-            signal.raise_signal(received[0])
+def interrupt_on_signals() -> None:
+    """Makes the next `checkpoint` raise KeyboardInterrupt. A second Ctrl-C does not wait for one."""
+
+    def note(number: int, _: object) -> None:
+        _received.append(number)
+        if _received.count(signal.SIGINT) > 1:
+            raise KeyboardInterrupt
+
+    for number in _STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, note)
+
+
+def checkpoint() -> None:
+    """Every loop that waits or works for long calls this."""
+    if _received:
+        raise KeyboardInterrupt

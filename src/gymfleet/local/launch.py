@@ -16,11 +16,11 @@ import ray
 
 from gymfleet.client.fleet import Fleet
 from gymfleet.client.session import ray_session, token_environment
-from gymfleet.client.workers import DEFAULT_WAIT_SECONDS, Patience
 from gymfleet.errors import EnvError, FleetError, UsageError
 from gymfleet.host.assignment import LOOPBACK, Share
 from gymfleet.host.display import require_xvfb
 from gymfleet.host.loopback import ray_on_loopback
+from gymfleet.host.patience import DEFAULT_WAIT_SECONDS, Patience
 from gymfleet.host.processes import python_module
 from gymfleet.host.scratch import scratch_folder
 from gymfleet.local.layout import Layout
