@@ -62,3 +62,16 @@ def restore_space(description: list[Any]) -> Any:
         case ["Graph", nodes, edges]:
             return spaces.Graph(restore_space(nodes), None if edges is None else restore_space(edges))
     raise WireError(f"not a space: {description!r:.80}")
+
+
+def bounds(space: Space) -> tuple[Any, Any] | None:
+    """The least and the greatest values, as arrays, of a space whose values are arrays."""
+    if isinstance(space, spaces.Box):
+        return space.low, space.high
+    if isinstance(space, spaces.Discrete):
+        return np.asarray(space.start), np.asarray(int(space.start) + int(space.n) - 1)
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start, space.start + space.nvec - 1
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape, np.int8), np.ones(space.shape, np.int8)
+    return None
