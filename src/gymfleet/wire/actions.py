@@ -1,0 +1,28 @@
+"""An episode's actions as text for a fault report, with every bit and dtype intact."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import zlib
+from typing import Any
+
+from gymfleet.wire.values import WireError, decode, encode
+
+MAX_PACKED_BYTES = 256 * 1024
+
+
+def pack_actions(actions: list[Any]) -> str | None:
+    """None if they are too many."""
+    packed = base64.b64encode(zlib.compress(encode(actions))).decode()
+    return packed if len(packed) <= MAX_PACKED_BYTES else None
+
+
+def unpack_actions(packed: str) -> list[Any]:
+    try:
+        actions = decode(zlib.decompress(base64.b64decode(packed)))
+    except (binascii.Error, zlib.error, ValueError) as error:
+        raise WireError(str(error)) from None
+    if not isinstance(actions, list):
+        raise WireError("not a list of actions")
+    return actions

@@ -1,0 +1,105 @@
+"""Memory that a simulator shares with its agent: what it is doing, and the requests that led there.
+
+The agent reads it from outside, so deadlines hold while native code keeps the GIL, and it outlives a crash.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+PHASES = ("build", "reset", "step", "idle", "probe", "close", "closed")
+BUILD, RESET, STEP, IDLE, PROBE, CLOSE, CLOSED = range(len(PHASES))
+NO_SLOT = -1
+
+# Positions in the header. The agent writes the last two, and the simulator the rest.
+_HEADER = range(9)
+PID, TICKS, PHASE, SLOT, STEPS, EPISODES, _JOURNAL_END, HELPER_BYTES, RETIRE = _HEADER
+_SLOT_FIELDS = range(4)
+_RUNNING, _INDEX, _SEED, _STEPS = _SLOT_FIELDS
+_LENGTH_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Running:
+    """An episode in progress. `steps` includes one that has only begun."""
+
+    index: int | None
+    seed: int
+    steps: int
+
+
+class Progress:
+    def __init__(self, descriptor: int, envs: int) -> None:
+        self._envs = envs
+        number_bytes = 8 * (len(_HEADER) + len(_SLOT_FIELDS) * envs)
+        self._capacity = min(max(envs, 4), 32) * 2**20
+        os.ftruncate(descriptor, number_bytes + self._capacity)
+        memory = memoryview(mmap.mmap(descriptor, 0))
+        self.header = memory[: 8 * len(_HEADER)].cast("q")
+        self._slots = memory[8 * len(_HEADER) : number_bytes].cast("q")
+        self._journal = memory[number_bytes:]
+
+    def enter(self, phase: int, slot: int = NO_SLOT) -> None:
+        """Restarts the deadline."""
+        header = self.header
+        header[TICKS] += 1
+        header[PHASE] = phase
+        header[SLOT] = slot
+
+    def begin_episode(self, slot: int, index: int | None, seed: int) -> None:
+        at = slot * len(_SLOT_FIELDS)
+        self._slots[at + _INDEX] = -1 if index is None else index
+        self._slots[at + _SEED] = seed
+        self._slots[at + _STEPS] = 0
+        self._slots[at + _RUNNING] = 1
+        self.enter(RESET, slot)
+
+    def begin_step(self, slot: int) -> None:
+        self._slots[slot * len(_SLOT_FIELDS) + _STEPS] += 1
+        self.enter(STEP, slot)
+
+    def end_episode(self, slot: int) -> None:
+        self._slots[slot * len(_SLOT_FIELDS) + _RUNNING] = 0
+
+    def forget_episodes(self) -> None:
+        for slot in range(self._envs):
+            self.end_episode(slot)
+        self.header[_JOURNAL_END] = 0
+
+    def running(self) -> dict[int, Running]:
+        """By slot."""
+        width = len(_SLOT_FIELDS)
+        rows = [self._slots[slot * width : (slot + 1) * width] for slot in range(self._envs)]
+        return {
+            slot: Running(None if row[_INDEX] < 0 else row[_INDEX], row[_SEED], row[_STEPS])
+            for slot, row in enumerate(rows)
+            if row[_RUNNING]
+        }
+
+    def record(self, request: bytes | bytearray) -> None:
+        """Appends a request as it arrived, which costs one copy. The oldest are overwritten."""
+        entry = request + len(request).to_bytes(_LENGTH_BYTES, "little")
+        kept = entry[-self._capacity :]
+        end = self.header[_JOURNAL_END] + len(entry)
+        start = (end - len(kept)) % self._capacity
+        first = min(len(kept), self._capacity - start)
+        self._journal[start : start + first] = kept[:first]
+        if first < len(kept):
+            self._journal[: len(kept) - first] = kept[first:]
+        self.header[_JOURNAL_END] = end
+
+    def requests_newest_first(self) -> Iterator[bytes]:
+        end = self.header[_JOURNAL_END]
+        seam = end % self._capacity
+        older = self._journal[seam:] if end >= self._capacity else b""
+        entries = bytes(older) + bytes(self._journal[:seam])
+        end = len(entries)
+        while (end := end - _LENGTH_BYTES) > 0:
+            length = int.from_bytes(entries[end : end + _LENGTH_BYTES], "little")
+            if length > end:
+                return
+            yield entries[end - length : end]
+            end -= length
