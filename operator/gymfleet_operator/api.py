@@ -3,6 +3,7 @@
 The client's typed calls would drop the fields of a podTemplate that their models do not know.
 """
 
+import asyncio
 import json
 import os
 from typing import Any
@@ -16,7 +17,8 @@ Object = dict[str, Any]
 
 _REQUEST_SECONDS = 30
 _POD_SECONDS = 3
-_MAX_POD_REPLY_BYTES = 64 * 1024
+_MAX_POD_REPLY_BYTES = 512 * 1024
+_PODS_AT_ONCE = 64
 _PREFIXES = {"Job": "/apis/batch/v1", names.KIND: f"/apis/{names.API_VERSION}"}
 
 
@@ -34,6 +36,7 @@ class Api:
             await config.load_kube_config()
         self._client = client.ApiClient()
         self._pods = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_POD_SECONDS))
+        self._turns = asyncio.Semaphore(_PODS_AT_ONCE)
 
     async def close(self) -> None:
         await self._client.close()
@@ -64,6 +67,10 @@ class Api:
         path = _path(body["kind"], body["metadata"]["namespace"])
         return await self._request("POST", path, body, fieldValidation="Strict")
 
+    async def replace(self, body: Object) -> None:
+        metadata = body["metadata"]
+        await self._request("PUT", f"{_path(body['kind'], metadata['namespace'])}/{metadata['name']}", body)
+
     async def delete(self, kind: str, metadata: Object) -> None:
         options = {"propagationPolicy": "Background", "preconditions": {"uid": metadata["uid"]}}
         try:
@@ -83,13 +90,14 @@ class Api:
             raise
         return True
 
-    async def ask_pod(self, ip: str) -> bytes | None:
+    async def ask_pod(self, ip: str, route: str = "status") -> bytes | None:
         """The pod runs users' code, so it gets no say in where we go or how much we read."""
         host = url_host(ip)
         try:
-            async with self._pods.get(
-                f"http://{host}:{names.STATUS_PORT}/status", allow_redirects=False
-            ) as reply:
+            async with (
+                self._turns,
+                self._pods.get(f"http://{host}:{names.STATUS_PORT}/{route}", allow_redirects=False) as reply,
+            ):
                 if reply.status == 200 and 0 < (reply.content_length or 0) <= _MAX_POD_REPLY_BYTES:
                     return await reply.content.readexactly(reply.content_length or 0)
         except (aiohttp.ClientError, TimeoutError, EOFError):

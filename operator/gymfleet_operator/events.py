@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gymfleet.spec import names
-from gymfleet.spec.status import Status
+from gymfleet.spec.status import Status, timestamp
 from gymfleet_operator.api import Object
-from gymfleet_operator.status import timestamp
+from gymfleet_operator.faults import new_faults
 
 _WARNING_CONDITIONS = ("Degraded", "Failed")
+# In one pass. The status has the count of all.
+_FAULT_EVENTS = 3
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,13 @@ class Event:
 
 
 def transitions(before: Status, after: Status) -> list[Event]:
-    """One for each condition that has become true, or is true for a new reason."""
+    """One for each new fault, and for each condition that has become true or is true for a new reason."""
     held = {(c.type, c.reason) for c in before.conditions if c.status == "True"}
-    return [
+    faults = [
+        Event("Fault", f"{fault.kind} in {fault.pod}: {fault.message} (report {fault.id})", warning=True)
+        for fault in new_faults(before, after.faults)[-_FAULT_EVENTS:]
+    ]
+    return faults + [
         Event(c.reason, c.message, c.type in _WARNING_CONDITIONS)
         for c in after.conditions
         if c.status == "True" and c.type != "Progressing" and (c.type, c.reason) not in held

@@ -7,6 +7,7 @@ import kopf
 from gymfleet.spec import names
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.api import Api
+from gymfleet_operator.lookout import Lookout
 from gymfleet_operator.reconcile import Reconciler
 from gymfleet_operator.workqueue import WorkQueue
 
@@ -16,7 +17,8 @@ _OWNED = (("", "v1", "pods"), ("", "v1", "services"), ("batch", "v1", "jobs"))
 def registry_for(defaults: Pinned) -> kopf.OperatorRegistry:
     registry = kopf.OperatorRegistry()
     api = Api()
-    queue = WorkQueue(Reconciler(api, defaults).reconcile)
+    lookout = Lookout(api, lambda key: queue.mark(key))
+    queue: WorkQueue = WorkQueue(Reconciler(api, defaults, lookout).reconcile)
 
     @kopf.on.startup(registry=registry)
     async def start(settings: kopf.OperatorSettings, **_: Any) -> None:
@@ -41,6 +43,7 @@ def registry_for(defaults: Pinned) -> kopf.OperatorRegistry:
     @kopf.on.cleanup(registry=registry)
     async def stop(**_: Any) -> None:
         await queue.close()
+        lookout.close()
         await api.close()
 
     @kopf.on.login(registry=registry)

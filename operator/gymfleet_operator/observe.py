@@ -9,13 +9,10 @@ from pydantic import ValidationError
 
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.reports import DriverReport, WorkerReport
+from gymfleet.spec.reports import DriverReport, FaultTally, WorkerReport
 from gymfleet.spec.status import Pinned, Status
 from gymfleet_operator.api import Api, Object
 from gymfleet_operator.pods import Pod
-
-# A condition names one cause, so a few unready pods are enough to ask.
-_PODS_ASKED = 8
 
 
 @dataclass
@@ -31,6 +28,7 @@ class Observed:
     driver_job: Object | None = None
     worker_reports: dict[str, WorkerReport] = field(default_factory=dict)
     driver_report: DriverReport | None = None
+    tallies: dict[str, FaultTally] = field(default_factory=dict)
     # By UID, the latest warning of things that are stuck without saying why themselves.
     warnings: dict[str, str] = field(default_factory=dict)
 
@@ -42,7 +40,7 @@ class Observed:
         return [pod for pod in self.pods if pod.role == role]
 
     def owns(self, body: Object | None) -> bool:
-        return body is not None and _owner(body) == self.job.metadata.uid
+        return body is not None and owner_of(body) == self.job.metadata.uid
 
 
 async def observe(api: Api, job: RolloutJob, generation: int, previous: Status, pinned: Pinned) -> Observed:
@@ -54,7 +52,7 @@ async def observe(api: Api, job: RolloutJob, generation: int, previous: Status, 
         seen.driver_job = await api.get("Job", namespace, names.driver_job(name))
     driver_uid = seen.driver_job["metadata"]["uid"] if seen.driver_job and seen.owns(seen.driver_job) else ""
     for body in await api.find("Pod", namespace, labelSelector=f"{names.JOB_LABEL}={name}"):
-        if (seen.owns(body) and not Pod(body).terminating) or _owner(body) == driver_uid:
+        if (seen.owns(body) and not Pod(body).terminating) or owner_of(body) == driver_uid:
             seen.pods.append(Pod(body))
     if not previous.finished:
         await _ask_pods(api, seen)
@@ -64,22 +62,32 @@ async def observe(api: Api, job: RolloutJob, generation: int, previous: Status, 
 
 async def _ask_pods(api: Api, seen: Observed) -> None:
     async def ask(pod: Pod) -> None:
-        if reply := await api.ask_pod(pod.status["podIP"]):
+        if pod.address and (reply := await api.ask_pod(pod.address)):
             with contextlib.suppress(ValidationError):
                 if pod.role == "driver":
-                    seen.driver_report = DriverReport.model_validate_json(reply)
+                    seen.driver_report = report = DriverReport.model_validate_json(reply)
+                    seen.tallies[pod.name] = report.faults
                 else:
                     seen.worker_reports[pod.name] = WorkerReport.model_validate_json(reply)
+                    seen.tallies[pod.name] = seen.worker_reports[pod.name].faults
 
-    pods = seen.with_role("driver") + [pod for pod in seen.with_role("worker") if not pod.ready]
-    running = [pod for pod in pods if "running" in pod.main_state and pod.status.get("podIP")]
-    await asyncio.gather(*map(ask, running[:_PODS_ASKED]))
+    await asyncio.gather(*map(ask, seen.with_role("driver") + seen.with_role("worker")))
+    for pod in seen.with_role("driver"):
+        if report := last_words(pod):
+            seen.tallies[pod.name] = report.faults
+
+
+def last_words(driver: Pod) -> DriverReport | None:
+    try:
+        return DriverReport.model_validate_json(driver.main_state.get("terminated", {}).get("message", ""))
+    except ValidationError:
+        return None
 
 
 async def _read_warnings(api: Api, seen: Observed, driver_uid: str) -> None:
     """A volume that will not mount, and a Job's refused pod, show only in Events."""
     stuck = {pod.role: pod.metadata["uid"] for pod in reversed(seen.pods) if not pod.started}
-    if driver_uid and not seen.with_role("driver"):
+    if driver_uid and all(pod.ended for pod in seen.with_role("driver")):
         stuck["driver"] = driver_uid
     for uid in stuck.values():
         selector = f"involvedObject.uid={uid},type=Warning,reason!=FailedScheduling"
@@ -89,7 +97,7 @@ async def _read_warnings(api: Api, seen: Observed, driver_uid: str) -> None:
             )
 
 
-def _owner(body: Object) -> str | None:
+def owner_of(body: Object) -> str | None:
     return next(
         (ref["uid"] for ref in body["metadata"].get("ownerReferences", ()) if ref.get("controller")), None
     )

@@ -50,7 +50,12 @@ def find_obstacles(seen: Observed) -> Iterator[Obstacle]:
         ("worker", seen.job.spec.replicas),
         ("driver", int(bool(seen.job.spec.collect))),
     ):
-        pods = seen.with_role(role)
+        # A Job keeps the drivers that have ended, and starts another.
+        pods = [
+            pod
+            for pod in seen.with_role(role)
+            if not (role == "driver" and (pod.ended or "terminated" in pod.main_state))
+        ]
         yield from (_of_pod(pod, seen) for pod in pods if not pod.ready)
         if len(pods) < wanted:
             yield Obstacle("Starting", f"creating {role} pods")

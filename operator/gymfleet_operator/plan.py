@@ -1,11 +1,13 @@
 """Decides what to create and delete. Observed state in, actions out, no API call."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Literal
 
 from gymfleet.spec import names
 from gymfleet_operator.api import Object
+from gymfleet_operator.ending import is_final
+from gymfleet_operator.fitness import ENV_FAILED, judge
 from gymfleet_operator.manifests.common import revision
 from gymfleet_operator.observe import Observed
 from gymfleet_operator.pods import Pod
@@ -50,11 +52,21 @@ def plan(seen: Observed) -> list[Action]:
 def _release(seen: Observed) -> list[Action]:
     why = "the job has ended"
     actions: list[Action] = [_delete(pod, why) for pod in seen.pods if pod.role != "driver"]
-    # The driver stays for its log, unless a container of the user's would keep it running for ever.
-    containers = (c for pod in seen.with_role("driver") for c in pod.status.get("containerStatuses", ()))
-    if seen.driver_job and any(c["name"] != "driver" and "terminated" not in c["state"] for c in containers):
-        actions.append(Delete("Job", seen.driver_job["metadata"], why))
+    # The driver stays for its log, unless it, or a container of the user's, would keep running for ever.
+    job = seen.driver_job
+    if job and seen.owns(job) and (_env_failed(seen) or any(map(_lingers, seen.with_role("driver")))):
+        actions.append(Delete("Job", job["metadata"], why))
     return actions
+
+
+def _env_failed(seen: Observed) -> bool:
+    failed = seen.previous.condition("Failed")
+    return failed is not None and failed.reason == ENV_FAILED
+
+
+def _lingers(driver: Pod) -> bool:
+    containers = driver.status.get("containerStatuses", ())
+    return any(c["name"] != "driver" and "terminated" not in c["state"] for c in containers)
 
 
 def _token_is_gone(seen: Observed) -> bool:
@@ -73,7 +85,7 @@ def _start_over(seen: Observed) -> list[Action]:
 
 
 def _head(seen: Observed) -> list[Action]:
-    # A working head is not changed under a collect, which would not survive it.
+    # A working head is not changed under a collect, whose driver would have to start again.
     spared = [pod for pod in seen.with_role("head") if pod.ready and _collecting(seen)]
     actions = _converge(seen, "head", 1, spared)
     if Create("head") not in actions:
@@ -83,7 +95,10 @@ def _head(seen: Observed) -> list[Action]:
 
 
 def _workers(seen: Observed) -> list[Action]:
-    return _converge(seen, "worker", seen.job.spec.replicas, [])
+    unfit = judge(seen).replace
+    why = "it cannot keep a simulator alive"
+    others = replace(seen, pods=[pod for pod in seen.pods if pod not in unfit])
+    return [*(_delete(pod, why) for pod in unfit), *_converge(others, "worker", seen.job.spec.replicas, [])]
 
 
 def _driver(seen: Observed) -> list[Action]:
@@ -95,7 +110,12 @@ def _driver(seen: Observed) -> list[Action]:
     )
     if seen.owns(job) and outdated and not _collecting(seen) and not job.get("status", {}).get("conditions"):
         return [Delete("Job", job["metadata"], "its settings changed before it started")]
-    return []
+    # A Job starts the next driver only once the last one's pod has ended.
+    return [
+        _delete(pod, "its driver has stopped, and its other containers have not")
+        for pod in seen.with_role("driver")
+        if "terminated" in pod.main_state and not is_final(pod) and _lingers(pod) and not pod.terminating
+    ]
 
 
 def _converge(

@@ -62,6 +62,11 @@ class Pod:
         return "running" in self.main_state or "terminated" in self.main_state
 
     @property
+    def address(self) -> str | None:
+        """Only while its main container runs: afterwards another pod may have it."""
+        return self.status.get("podIP") if "running" in self.main_state else None
+
+    @property
     def restarted(self) -> bool:
         return any(c.get("restartCount") for c in self.containers if c["name"] == self.role)
 

@@ -9,10 +9,14 @@ from gymfleet.spec import names
 from gymfleet.spec.load import from_object
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.problems import explain
+from gymfleet.spec.reports import FaultTally
 from gymfleet.spec.status import Pinned, Status
 from gymfleet_operator.api import Api, ApiError, Object
 from gymfleet_operator.apply import apply
 from gymfleet_operator.events import Event, event_manifest, transitions
+from gymfleet_operator.faults import store_reports
+from gymfleet_operator.fitness import revived
+from gymfleet_operator.lookout import Lookout
 from gymfleet_operator.observe import observe
 from gymfleet_operator.plan import plan
 from gymfleet_operator.status import invalid_status, status_of
@@ -25,11 +29,13 @@ _BUSY_SECONDS, _STUCK_SECONDS, _RESTING_SECONDS = 2.0, 5.0, 60.0
 
 
 class Reconciler:
-    def __init__(self, api: Api, defaults: Pinned) -> None:
+    def __init__(self, api: Api, defaults: Pinned, lookout: Lookout) -> None:
         self._api = api
         self._defaults = defaults
+        self._lookout = lookout
 
     async def reconcile(self, key: Key) -> float | None:
+        self._lookout.forget(key)
         body = await self._api.get(names.KIND, *key)
         if body is None or "deletionTimestamp" in body["metadata"]:
             return None  # owner references clear the rest away
@@ -41,13 +47,22 @@ class Reconciler:
             problem = "; ".join(map(str, explain(error, RolloutJob)))
             status = invalid_status(previous, problem, generation, datetime.now(UTC))
             return None if await self._publish(body, previous, status) else 0
-        seen = await observe(self._api, job, generation, previous, previous.pinned or self._defaults)
+        seen = await observe(
+            self._api, job, generation, revived(job, previous), previous.pinned or self._defaults
+        )
+        await store_reports(self._api, seen)
         applied = await apply(self._api, seen, plan(seen))
         await self._record(body, applied.events)
         status = status_of(seen, applied.refusals)
         if not await self._publish(body, previous, status):
             return 0
-        return _next_pass(previous, status)
+        pause = _next_pass(previous, status)
+        if pause == _RESTING_SECONDS:
+            workers = seen.with_role("worker")
+            self._lookout.watch(
+                key, {pod.address: seen.tallies.get(pod.name, FaultTally()) for pod in workers if pod.address}
+            )
+        return pause
 
     async def _publish(self, body: Object, previous: Status, status: Status) -> bool:
         if status != previous and not await self._api.write_status(body, status.stored()):

@@ -1,24 +1,20 @@
 """Computes a job's status from what was observed."""
 
-import contextlib
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
-from pydantic import ValidationError
-
 from gymfleet.spec import names
 from gymfleet.spec.reports import DriverReport
-from gymfleet.spec.status import Condition, Phase, RayStatus, Simulators, Status, Summary
+from gymfleet.spec.status import Condition, Phase, RayStatus, Simulators, Status, timestamp
+from gymfleet_operator.ending import ending_of
+from gymfleet_operator.faults import faults_of
+from gymfleet_operator.fitness import ENV_FAILED, judge
 from gymfleet_operator.manifests.common import revision, selector
 from gymfleet_operator.observe import Observed
-from gymfleet_operator.obstacles import Obstacle, death, find_obstacles
+from gymfleet_operator.obstacles import Obstacle, find_obstacles
 
 _MAX_MESSAGE = 1000
-_HEAD_LOST = (
-    "the Ray head was deleted, evicted or restarted, which a collect does not survive; create the job again, "
-    "and use spec.ray.head to give the head more memory or a steadier node"
-)
 # Whether it holds, the reason, and the message.
 Verdict = tuple[bool, str, str]
 
@@ -31,13 +27,23 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
     head_ready = any(pod.ready for pod in seen.with_role("head"))
     phase: Phase | None = previous.phase
     summary, verdicts = previous.collect, {}
+    faults, replacements = previous.faults, previous.replacements
     if not previous.finished:
-        ending = _ending(seen)
+        ending, fitness = ending_of(seen), judge(seen)
+        faults, replacements = faults_of(seen), fitness.replacements
         summary = (ending or seen.driver_report or DriverReport()).summary
-        if not job.spec.collect or (previous.collect and previous.collect.episodes > summary.episodes):
+        if not job.spec.collect or (
+            previous.collect
+            and previous.collect.episodes > summary.episodes
+            and not (ending and ending.summary.episodes)
+        ):
             summary = previous.collect
         if ending:
             phase, verdicts = "Failed" if ending.error else "Succeeded", _ended(ending)
+        elif fitness.hopeless:
+            cause = (ENV_FAILED, fitness.hopeless)
+            over = dict.fromkeys(("Ready", "Progressing", "Degraded"), (False, *cause))
+            phase, verdicts = "Failed", over | {"Failed": (True, *cause)}
         else:
             verdicts = _unfinished(
                 [*refusals, *find_obstacles(seen)], f"{ready} of {job.spec.replicas} workers are ready"
@@ -68,6 +74,9 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
             resource=names.ray_resource(namespace, name),
             token_secret=names.token_secret(name),
         ),
+        env_has_started=bool(previous.env_has_started or ready),
+        faults=faults,
+        replacements=replacements,
         collect=summary,
         conditions=_conditions(previous, verdicts, seen.generation, seen.now),
     )
@@ -75,7 +84,9 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
 
 def invalid_status(previous: Status, problem: str, generation: int, now: datetime) -> Status:
     """For a spec that the CRD let through and the model refuses. Its pods are left as they are."""
-    verdicts = {} if previous.finished else _unfinished([Obstacle("InvalidSpec", problem)], "")
+    verdicts = (
+        {} if previous.finished and previous.collect else _unfinished([Obstacle("InvalidSpec", problem)], "")
+    )
     return previous.model_copy(
         update={
             "phase": previous.phase or "Pending",
@@ -83,34 +94,6 @@ def invalid_status(previous: Status, problem: str, generation: int, now: datetim
             "conditions": _conditions(previous, verdicts, generation, now),
         }
     )
-
-
-def _ending(seen: Observed) -> DriverReport | None:
-    """The result of `collect`, if any yet. It goes by the driver's own container, not by its sidecars."""
-    for pod in seen.with_role("driver"):
-        if terminated := pod.main_state.get("terminated"):
-            with contextlib.suppress(ValidationError):
-                return DriverReport.model_validate_json(terminated.get("message", ""))
-            # Ray ends a client that has lost its head, and leaves it no time to report.
-            same_head = any(h.created <= pod.created and not h.restarted for h in seen.with_role("head"))
-            if terminated.get("exitCode") == 1 and not same_head:
-                return DriverReport(error=_HEAD_LOST)
-            return DriverReport(
-                error=pod.status.get("message") or f"the driver {death(terminated, 'driver')}"
-            )
-    if seen.driver_job and seen.owns(seen.driver_job):
-        for condition in seen.driver_job.get("status", {}).get("conditions", ()):
-            if condition["status"] == "True" and condition["type"] == "Failed":
-                return DriverReport(
-                    error="the driver's pod was deleted or evicted, or failed before it started"
-                )
-            if condition["status"] == "True" and condition["type"] == "Complete":
-                lost = "the driver's pod was removed before its final summary was read"
-                summary = seen.previous.collect or Summary()
-                assert seen.job.spec.collect
-                final = {"episodes": seen.job.spec.collect.episodes, "warnings": [*summary.warnings, lost]}
-                return DriverReport(summary=summary.model_copy(update=final))
-    return None
 
 
 def _ended(ending: DriverReport) -> dict[str, Verdict]:
@@ -155,7 +138,3 @@ def _conditions(
             observed_generation=generation,
         )
     return list(conditions.values())
-
-
-def timestamp(moment: datetime) -> str:
-    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")

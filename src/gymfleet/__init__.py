@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gymfleet.client.connect import connect as connect
     from gymfleet.client.episode import Episode as Episode
-    from gymfleet.client.episode import Fault as Fault
     from gymfleet.client.fleet import Fleet as Fleet
     from gymfleet.client.policy import PolicyContext as PolicyContext
     from gymfleet.client.sampler import Sampler as Sampler
@@ -17,8 +16,10 @@ if TYPE_CHECKING:
     from gymfleet.errors import FleetError as FleetError
     from gymfleet.errors import FleetTimeout as FleetTimeout
     from gymfleet.errors import PolicyError as PolicyError
+    from gymfleet.errors import RayUnreachable as RayUnreachable
     from gymfleet.errors import RecipeChanged as RecipeChanged
     from gymfleet.local.launch import launch as launch
+    from gymfleet.spec.faults import Fault as Fault
     from gymfleet.spec.problems import ManifestError as ManifestError
 
 __version__ = "0.1.0"
@@ -30,13 +31,14 @@ _EXPORTS = {
     "Fleet": "client.fleet",
     "Sampler": "client.sampler",
     "Episode": "client.episode",
-    "Fault": "client.episode",
+    "Fault": "spec.faults",
     "PolicyContext": "client.policy",
     "episode_seed": "client.seeds",
     "FleetError": "errors",
     "FleetTimeout": "errors",
     "EnvError": "errors",
     "PolicyError": "errors",
+    "RayUnreachable": "errors",
     "RecipeChanged": "errors",
     "ManifestError": "spec.problems",
 }

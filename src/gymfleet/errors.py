@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gymfleet.spec.faults import Fault
+
 
 class FleetError(Exception):
     """A fleet could not do what was asked.
@@ -29,11 +34,23 @@ class UsageError(FleetError):
 
 
 class EnvError(FleetError):
-    """The env cannot be built, or an episode failed on every try."""
+    """The env cannot start, or too many episodes failed on every try. `fault` is its report, if any."""
+
+    fault: Fault | None = None
+
+    @classmethod
+    def of(cls, fault: Fault, context: str = "") -> EnvError:
+        error = cls(context + (fault.message if fault.field else fault.headline), fault.field, fault.details)
+        error.fault = fault
+        return error
 
 
 class PolicyError(FleetError):
     """The policy cannot be loaded, raised, or returned something that is not a batch of actions."""
+
+
+class RayUnreachable(FleetError):
+    """This process could not join the job's Ray cluster."""
 
 
 class FleetTimeout(FleetError):

@@ -1,15 +1,21 @@
 """A namespace for one test. It enforces the restricted Pod Security level on every pod of the tier."""
 
-import io
 import json
-import tarfile
 
 from tests.cluster.harness.cluster import image_names
-from tests.support.paths import SAMPLES
+from tests.support.jobs import source_config_map
+from tests.support.paths import GYMFLEET
 from tests.support.waiting import wait_for
 
 RESTRICTED_POD = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
 RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+
+_KILL = """
+import os, sys, psutil
+for process in psutil.process_iter(["cmdline"]):
+    if process.pid not in (1, os.getpid()) and sys.argv[1] in " ".join(process.info["cmdline"] or ()):
+        process.kill()
+"""
 
 
 class Namespace:
@@ -116,17 +122,18 @@ class Namespace:
         )
 
     def add_samples(self):
-        """Returns a podTemplate that puts the sample envs and policies on the workers' import path."""
-        self.create(
-            "ConfigMap", "samples", data={path.name: path.read_text() for path in SAMPLES.glob("*.py")}
+        """Returns a `source` with the sample envs and policies."""
+        self.apply(source_config_map())
+        return {"configMap": "samples"}
+
+    def gymfleet(self, *args, **options):
+        return self.cluster.run(GYMFLEET, *args, f"--namespace={self.name}", **options)
+
+    def kill(self, pod, container, containing):
+        """SIGKILL for that container's processes whose command holds that text."""
+        self.kubectl(
+            "exec", pod, f"--container={container}", "--", "python", "-c", _KILL, containing, check=False
         )
-        worker = {"name": "worker", "volumeMounts": [{"name": "samples", "mountPath": "/app"}]}
-        return {
-            "spec": {
-                "containers": [worker],
-                "volumes": [{"name": "samples", "configMap": {"name": "samples"}}],
-            }
-        }
 
     def start_pod(self, name, container=None, **spec):
         """An idle pod of the worker image, to run things in."""
@@ -143,18 +150,9 @@ class Namespace:
         )
         self.kubectl("wait", "--for=condition=Ready", f"pod/{name}", "--timeout=180s")
 
-    def take_folder(self, claim, folder, destination):
-        """Moves a folder from a volume to this machine."""
-        mount = {"volumeMounts": [{"name": "data", "mountPath": "/data"}]}
-        self.start_pod(
-            "reader", mount, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]
-        )
-        archive = self.kubectl(
-            "exec", "reader", "--", "tar", "-cC", "/data", "--remove-files", folder, text=False
-        )
-        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-            tar.extractall(destination, filter="data")
-        return destination / folder
+    def fetch(self, job, destination):
+        self.gymfleet("fetch", job, destination)
+        return destination
 
 
 def condition(status, kind):

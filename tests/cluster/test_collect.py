@@ -5,12 +5,14 @@ import json
 import gymnasium
 import numpy as np
 
+from gymfleet import episode_seed
 from tests.cluster.harness.cluster import image_names
 from tests.cluster.namespace import condition
 from tests.samples.sample_envs import Walk
-from tests.support.episodes import assert_dataset_replays, open_dataset
-from tests.support.jobs import example, job_body
-from tests.support.paths import EXAMPLES, GYMFLEET
+from tests.samples.unruly_envs import Unruly
+from tests.support.episodes import assert_dataset_replays, assert_replays, open_dataset
+from tests.support.jobs import example, job_body, unruly
+from tests.support.paths import EXAMPLES, GYMFLEET, SAMPLES
 from tests.support.waiting import wait_for
 
 OUTPUT = {"claimName": "data"}
@@ -39,6 +41,9 @@ def test_the_example_gives_what_it_gives_on_a_laptop_and_leaves_nothing(namespac
         local["success_rate"],
     )
     assert "dataset" not in summary
+    fetched = namespace.fetch("reach", tmp_path / "fetched")
+    assert [path.name for path in fetched.iterdir()] == ["summary.json"]
+    assert json.loads((fetched / "summary.json").read_text())["steps"] == local["steps"]
 
     namespace.kubectl("delete", "rj/reach")
     wait_for(lambda: not namespace.owned(), lambda: f"the end of {namespace.owned()}", period=0.5)
@@ -46,7 +51,7 @@ def test_the_example_gives_what_it_gives_on_a_laptop_and_leaves_nothing(namespac
 
 def test_two_workers_with_displays_are_deleted_and_still_give_a_plain_loops_episodes(namespace, tmp_path):
     job = example("panda-reach.yaml")
-    job["spec"] |= {"rendering": {"mode": "xvfb"}, "output": OUTPUT, "podTemplate": namespace.add_samples()}
+    job["spec"] |= {"rendering": {"mode": "xvfb"}, "output": OUTPUT, "source": namespace.add_samples()}
     job["spec"]["collect"] = {"episodes": 60, "policy": "sample_policies:random_until_held"}
     namespace.add_claim("data")
     namespace.apply(job)
@@ -71,7 +76,7 @@ def test_two_workers_with_displays_are_deleted_and_still_give_a_plain_loops_epis
 
     summary = namespace.wait_until_ended("reach", "Succeeded")["collect"]
     assert summary["faults"].keys() == {"lost"}
-    folder = namespace.take_folder("data", summary["dataset"], tmp_path)
+    folder = namespace.fetch("reach", tmp_path)
     assert_dataset_replays(gymnasium.make("panda_gym:PandaReach-v3"), folder, 60)
     assert summary["steps"] == open_dataset(folder).total_steps
 
@@ -79,18 +84,10 @@ def test_two_workers_with_displays_are_deleted_and_still_give_a_plain_loops_epis
 def test_a_frame_is_drawn_through_the_sidecars_display(namespace, tmp_path):
     job = example("panda-reach-xvfb.yaml")
     job["spec"] |= {"collect": {"episodes": 1}, "output": OUTPUT}
-    # First with a display that nothing serves, to show that these frames do need the sidecar's.
-    nowhere = {"name": "worker", "env": [{"name": "DISPLAY", "value": ":5"}]}
-    job["spec"]["podTemplate"] = {"spec": {"containers": [nowhere]}}
     namespace.add_claim("data")
     namespace.apply(job)
-    namespace.wait_for_reason("reach-xvfb", "EnvFailed")
-
-    namespace.patch("reach-xvfb", podTemplate=None)
-    summary = namespace.wait_until_ended("reach-xvfb", "Succeeded")["collect"]
-    frames = open_dataset(namespace.take_folder("data", summary["dataset"], tmp_path))[0].observations[
-        "pixels"
-    ]
+    namespace.wait_until_ended("reach-xvfb", "Succeeded")
+    frames = open_dataset(namespace.fetch("reach-xvfb", tmp_path))[0].observations["pixels"]
     assert frames.shape[1:] == (84, 84, 3)
     assert len(np.unique(frames[0].reshape(-1, 3), axis=0)) > 50
     assert (frames[0] != frames[-1]).any()
@@ -104,7 +101,7 @@ def test_own_code_and_templates_for_every_role_and_a_second_job_overwrites_nothi
 
     spec = {
         "env": {"factory": "sample_envs:Walk"},
-        "podTemplate": namespace.add_samples(),
+        "source": namespace.add_samples(),
         "ray": {"head": {"podTemplate": template("head"), "resources": {"requests": {"cpu": 0.15}}}},
         "collect": {"episodes": 30, "policy": "sample_policies:home", "podTemplate": template("driver")},
         "output": OUTPUT | {"path": namespace.name},
@@ -124,19 +121,82 @@ def test_own_code_and_templates_for_every_role_and_a_second_job_overwrites_nothi
     assert (
         "never overwrites" in condition(namespace.wait_until_ended("second", "Failed"), "Failed")["message"]
     )
-    folder = namespace.take_folder("data", namespace.name, tmp_path)
+    folder = namespace.fetch("first", tmp_path)
     assert_dataset_replays(Walk(), folder, 30)
     episode = open_dataset(folder)[0]
     np.testing.assert_array_equal(episode.actions, np.clip(-episode.observations[:-1], -1, 1))
 
 
-def test_a_deleted_driver_fails_the_job_and_leaves_its_episodes_readable(namespace, tmp_path):
+def test_a_killed_driver_and_a_deleted_one_resume_and_the_code_comes_from_a_volume(namespace, tmp_path):
     namespace.add_claim("data")
-    namespace.apply(job_body(collect={"episodes": 10**7}, output=OUTPUT))
-    namespace.wait_for_status("job", lambda status: status["collect"]["episodes"] > 0)
-    namespace.kubectl("delete", "pod", *namespace.pods("driver"))
-    status = namespace.wait_until_ended("job", "Failed")
-    assert "evict" in condition(status, "Failed")["message"]
-    folder = namespace.take_folder("data", status["collect"]["dataset"], tmp_path)
-    assert len(open_dataset(folder)) >= status["collect"]["episodes"]
-    assert_dataset_replays(gymnasium.make("CartPole-v1"), folder, len(open_dataset(folder)))
+    mount = {"volumeMounts": [{"name": "data", "mountPath": "/data"}]}
+    namespace.start_pod("copier", mount, volumes=[{"name": "data", "persistentVolumeClaim": OUTPUT}])
+    namespace.kubectl("cp", SAMPLES, f"copier:/data/{namespace.name}")
+    namespace.kubectl("delete", "pod", "copier", "--wait=false")
+    # Each driver's policy holds still after 500 steps, which is under 100 episodes.
+    job = job_body(
+        env=unruly({f"step {episode_seed(0, 2)}": "nan"}),
+        source=OUTPUT | {"path": namespace.name},
+        collect={"episodes": 300, "policy": "sample_policies:still_until_held"},
+        output=OUTPUT,
+        backoffLimit=1,
+    )
+    namespace.apply(job)
+
+    def running_driver(beyond):
+        status = namespace.wait_for_status("job", lambda status: status["collect"]["episodes"] > beyond)
+        [name] = [
+            name for name, pod in namespace.pods("driver").items() if pod["status"]["phase"] == "Running"
+        ]
+        return name, status["collect"]["episodes"]
+
+    first, _ = running_driver(beyond=60)
+    assert "has not finished" in namespace.gymfleet("fetch", "job", tmp_path, check=False).stderr
+    [worker] = namespace.pods("worker")
+    on_disk = ("exec", first, "--", "sh", "-c", "cat /output/job-*/episodes.csv")
+    wait_for(lambda: len(namespace.kubectl(*on_disk).splitlines()) > 60, "episodes on the volume", period=1)
+    namespace.kill(first, "driver", "gymfleet.collect")
+    second, _ = running_driver(beyond=100)
+    assert "resuming after" in namespace.kubectl("logs", second)
+    namespace.kubectl("delete", "pod", second)
+    namespace.kubectl("exec", worker, "--", "touch", "/tmp/go")
+
+    status = namespace.wait_until_ended("job", "Succeeded")
+    assert (status["collect"]["failedEpisodes"], status["faults"]["counts"]) == (1, {"invalid": 3})
+    folder = namespace.fetch("job", tmp_path / "all")
+    dataset = open_dataset(folder)
+    assert len(dataset.storage.metadata["gymfleet"]["resumed"]) == 2
+    assert (len(dataset), dataset.total_steps) == (300, status["collect"]["steps"])
+    for index, e in enumerate(dataset):
+        if index != 2:
+            assert_replays(
+                Unruly(), episode_seed(0, index), e.observations, e.actions, e.rewards, True, False
+            )
+    assert len(list(folder.glob("faults/*.json"))) == 3
+
+    namespace.gymfleet("fetch", "job", tmp_path / "light", "--no-dataset")
+    assert {path.name for path in (tmp_path / "light").iterdir()} == {
+        path.name for path in folder.iterdir()
+    } - {"data"}
+    assert "never overwrites" in namespace.gymfleet("fetch", "job", folder, check=False).stderr
+
+
+def test_an_env_that_can_never_start_fails_the_job_after_one_more_pod(namespace, tmp_path):
+    job = job_body(
+        env=unruly({"build": "exception"}), source=namespace.add_samples(), collect={"episodes": 1}
+    )
+    namespace.apply(job)
+    failed = condition(namespace.wait_until_ended("job", "Failed"), "Failed")
+    assert (failed["reason"], failed["message"]) == (
+        "EnvFailed",
+        "building the env raised ConnectionError: the licence server has gone",
+    )
+    wait_for(lambda: not namespace.get("pods")["items"], "every pod to be released", period=0.5)
+    assert sum("Created Pod" in message and "worker" in message for *_, message in namespace.events()) == 2
+    assert f"job failed: {failed['message']}" in namespace.gymfleet("fetch", "job", tmp_path).stdout
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert (summary["error"], summary["faults"].keys()) == (failed["message"], {"exception"})
+    report = max(tmp_path.glob("faults/*.json"))
+    assert (
+        "the licence server has gone" in namespace.cluster.run(GYMFLEET, "replay", report, check=False).stdout
+    )

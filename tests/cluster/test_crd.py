@@ -57,7 +57,7 @@ def test_what_kubectl_get_prints_loads_with_the_models_defaults(namespace, tmp_p
         namespace.kubectl("get", "rj/printed", "--output=yaml", "--show-managed-fields")
     )
     assert load(path).job.spec.plain() == {"env": {"id": "CartPole-v1"}, "replicas": 0, "ray": {"head": IDLE}}
-    assert namespace.get("rj/printed")["spec"]["health"] == {"startTimeoutSeconds": 120}
+    assert namespace.get("rj/printed")["spec"]["health"]["startTimeoutSeconds"] == 120
 
 
 @pytest.mark.parametrize(
@@ -69,6 +69,9 @@ def test_what_kubectl_get_prints_loads_with_the_models_defaults(namespace, tmp_p
         ({"seed": 1}, "seed cannot change"),
         ({"envsPerSimulator": 2}, "envsPerSimulator cannot change"),
         ({"output": {"claimName": "data"}}, "output cannot change"),
+        ({"source": {"configMap": "code"}}, "source cannot change"),
+        ({"health": {"outOfSpace": "clip"}}, "health.outOfSpace cannot change"),
+        ({"health": {"stepTimeoutSeconds": 0.5}}, ""),
         ({"collect": {"episodes": 6}}, "collect.episodes cannot change"),
         ({"collect": {"policy": "a:b"}}, "collect.policy cannot change"),
         ({"collect": None}, "collect cannot be added or removed"),

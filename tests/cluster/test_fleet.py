@@ -66,8 +66,8 @@ def test_connect_from_a_laptop_needs_only_the_name(fleet):
 
 def test_a_wrong_token_is_refused(fleet):
     result = from_outside(fleet, token="0" * 64, check=False)
-    assert "FleetError: could not connect to Ray" in result.stderr
-    assert "token" in result.stderr.partition("FleetError: ")[2].lower()
+    assert "RayUnreachable: could not connect to Ray" in result.stderr
+    assert "token" in result.stderr.partition("RayUnreachable: ")[2].lower()
 
 
 def test_connect_from_a_pod_by_name_or_by_address(fleet):

@@ -1,6 +1,7 @@
 """What keeps a job from being ready shows in its Ready condition, and clears when it is fixed."""
 
 from tests.cluster.harness.cluster import image_names
+from tests.cluster.namespace import condition
 from tests.support.jobs import job_body
 from tests.support.waiting import wait_for
 
@@ -28,7 +29,7 @@ def test_one_obstacle_after_another(namespace):
     assert 'configmap "absent" not found' in namespace.wait_for_reason("job", "PodStuck")
 
     namespace.patch("job", podTemplate=None)
-    message = namespace.wait_for_reason("job", "EnvFailed")
+    message = condition(namespace.wait_until_ended("job", "Failed"), "Failed")["message"]
     assert message.startswith("spec.env.id: no env is registered as CartPol-v1; did you mean CartPole-v1?")
     assert ("Warning", "EnvFailed", message) in namespace.events()
 
@@ -62,9 +63,11 @@ def test_a_service_of_the_same_name_is_left_alone(namespace):
 def test_a_deleted_token_is_made_again_and_users_text_stays_text(namespace):
     text = "$(RAY_AUTH_TOKEN) $$ `id` é"
     env = {"factory": "sample_envs:complains", "kwargs": {"text": text}}
-    namespace.apply(job_body(env=env, replicas=0, podTemplate=namespace.add_samples()))
+    namespace.apply(job_body(env=env, replicas=0, source=namespace.add_samples()))
     heads = wait_for(lambda: namespace.pods("head"), "the head")
     namespace.kubectl("delete", "secret", "job-ray-token")
     namespace.kubectl("scale", "rj/job", "--replicas=1")
     assert f"ValueError: {text}" in namespace.wait_for_reason("job", "EnvFailed")
-    assert not heads.keys() & namespace.pods("head").keys()
+    assert any(
+        f"{next(iter(heads))}" in text and "Secret was deleted" in text for *_, text in namespace.events()
+    )

@@ -1,4 +1,4 @@
-"""Runs `gymfleet run` as a user would, and looks at the processes that come of it."""
+"""Runs `gymfleet` as a user would, and looks at the processes that come of it."""
 
 import contextlib
 import json
@@ -29,18 +29,23 @@ class Finished:
 
 
 class Run:
-    def __init__(self, *args, cwd, env=None, program=GYMFLEET):
+    def __init__(self, *args, cwd, env=None, program=GYMFLEET, command="run", stdin=None):
         # Files, since a pipe would stay open in any process that was wrongly left behind.
         self._outputs = [tempfile.TemporaryFile("w+") for _ in range(2)]  # noqa: SIM115
         stdout, stderr = self._outputs
         self.process = subprocess.Popen(
-            [program, "run", *map(str, args)],
+            [program, command, *map(str, args)],
             cwd=cwd,
             env=os.environ | (env or {}),
+            stdin=stdin,
             stdout=stdout,
             stderr=stderr,
             start_new_session=True,
         )
+
+    @property
+    def stderr_so_far(self):
+        return os.pread(self._outputs[1].fileno(), 2**20, 0).decode()
 
     def finish(self):
         status = self.process.wait(400)

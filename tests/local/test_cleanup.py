@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from gymfleet import Fault
 from tests.local.commands import Run, descendants
 from tests.samples.sample_envs import Walk
-from tests.support.episodes import assert_dataset_replays, open_dataset
+from tests.support.episodes import assert_dataset_replays, open_dataset, read_table
 from tests.support.jobs import write_job
 from tests.support.waiting import wait_for
 
@@ -59,14 +60,32 @@ def test_stopped_while_starting(tmp_path, leftovers, number):
 
 
 @pytest.mark.usefixtures("xvfb")
-def test_killed_while_collecting(tmp_path, leftovers):
-    run, _, scratch = start(tmp_path, rendering={"mode": "xvfb"})
+def test_a_run_outlives_its_display_and_when_killed_itself_can_be_resumed(tmp_path, leftovers):
+    run, _, scratch = start(tmp_path, rendering={"mode": "xvfb"}, health={"probePeriodSeconds": 0.2})
     wait_for_episodes(tmp_path)
+    [display], [simulator] = descendants("Xvfb"), descendants("gymfleet.simulator")
+    display.kill()
+    [report, *_] = wait_for(lambda: sorted(tmp_path.glob("out/faults/*.json")), "a fault report")
+    assert "has stopped or restarted" in Fault.read(report).message
+    wait_for(lambda: "1" in {line["retries"] for line in read_table(tmp_path / "out")}, "the episode's retry")
     assert descendants("Xvfb")
+    assert not simulator.is_running()
+
+    resume = ("job.yaml", "--output=out", "--resume", "--json")
+    assert "another run is writing to out" in Run(*resume, cwd=tmp_path).finish().last_line
     os.killpg(run.process.pid, signal.SIGKILL)
     run.finish()
     wait_for(lambda: not leftovers(), lambda: f"the end of {leftovers()}", timeout=60)
     assert not scratch.exists()
+
+    count = len(open_dataset(tmp_path / "out")) + 20
+    summary = Run(*resume, f"--episodes={count}", cwd=tmp_path).finish().summary
+    assert_dataset_replays(Walk(), tmp_path / "out", count)
+    dataset = open_dataset(tmp_path / "out")
+    assert (summary["episodes"], summary["steps"]) == (count, dataset.total_steps)
+    assert summary["mean_return"] == pytest.approx(sum(e.rewards.sum() for e in dataset) / count)
+    assert summary["faults"]["lost"] >= 1
+    assert Run(*resume, f"--episodes={count}", cwd=tmp_path).finish().summary == summary
 
 
 def test_a_run_whose_ray_head_dies_fails_and_keeps_its_episodes(tmp_path, leftovers):

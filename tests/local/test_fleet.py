@@ -4,6 +4,7 @@ import collections
 import itertools
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -22,7 +23,7 @@ SEED = 5
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
-    env = {"factory": "sample_envs:Walk", "kwargs": {"step_seconds": 0.0005}}
+    env = {"factory": "sample_envs:Walk", "kwargs": {"step_seconds": 0.0005}, "imports": ["licence"]}
     manifest = write_job(tmp_path_factory.mktemp("fleet"), env=env, replicas=2, envsPerSimulator=3, seed=SEED)
     with gymfleet.launch(manifest) as fleet:
         yield fleet
@@ -147,6 +148,10 @@ def test_a_policys_mistakes_are_its_own_and_restart_nothing(fleet):
         run(fleet, "sample_policies:raises", 1)
     with pytest.raises(gymfleet.PolicyError, match=r"must have shape \(1, 2\)"):
         run(fleet, lambda observations: observations[0], 1)
+    with pytest.raises(gymfleet.PolicyError, match="holds nan, which is not an action"):
+        run(fleet, lambda observations: observations * np.nan, 1)
+    with pytest.raises(gymfleet.PolicyError, match="must hold numbers"):
+        run(fleet, lambda observations: [["left", "up"]], 1)
     with pytest.raises(gymfleet.PolicyError, match="did you mean home"):
         run(fleet, "sample_policies:hom", 1)
     with pytest.raises(gymfleet.PolicyError, match="Walk is a class"):
@@ -171,25 +176,6 @@ def test_one_process_holds_one_fleet(fleet, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("action", "kind", "cause"), [(9, "exception", "nine is too far"), (11, "crash", "signal 6")]
-)
-def test_an_episode_that_always_fails_ends_the_run_with_its_seed_and_cause(fleet, action, kind, cause):
-    seed = gymfleet.episode_seed(SEED, 1)
-    start, _ = Walk().reset(seed=seed)
-
-    def policy(observations):
-        return np.where(
-            (observations == start).all(axis=1, keepdims=True), action, np.full_like(observations, 0.5)
-        )
-
-    with fleet.sampler(policy, envs=3) as sampler:
-        with pytest.raises(gymfleet.EnvError, match=rf"episode 1 \(seed {seed}\) failed 3 times: .*{cause}"):
-            list(sampler.episodes(3))
-        assert sampler.fault_counts == {kind: 3}
-
-
-@pytest.mark.slow
 def test_a_policy_that_kills_its_runner_does_not_loop_for_ever(fleet):
     with pytest.raises(gymfleet.FleetError, match="died 5 times in a row"):
         run(fleet, lambda observations: os._exit(3), 1)
@@ -207,4 +193,18 @@ def test_killed_processes_come_back_and_no_episode_is_lost(fleet, victim, kind):
             episodes.append(episode)
     assert [e.index for e in episodes] == list(range(600))
     assert sampler.fault_counts[kind] >= 1
+    assert sampler.retries == sum(e.retries for e in episodes) >= 1
     assert_episodes_replay(Walk(), episodes)
+
+
+@pytest.mark.slow
+def test_a_runner_on_an_unfit_worker_gets_a_stand_in_on_another(fleet):
+    def worker_of(pid):
+        return psutil.Process(pid).environ()["GYMFLEET_WORKER"]
+
+    with fleet.sampler(envs=1, wait_timeout=60) as sampler:
+        pid = next(sampler.episodes(1)).infos[1]["pid"]
+        first = worker_of(pid)
+        Path(psutil.Process(pid).cwd(), f"broken {first}").touch()
+        psutil.Process(pid).kill()
+        assert worker_of(next(sampler.episodes(1)).infos[1]["pid"]) != first

@@ -5,8 +5,9 @@ import pytest
 from gymnasium import spaces
 
 from gymfleet import FleetError
-from gymfleet.collect.dataset import require_free
-from tests.support.datasets import episode, write
+from gymfleet.collect.disk import RESERVE_BYTES
+from gymfleet.collect.folder import Folder
+from tests.support.datasets import JOB, episode, write
 from tests.support.episodes import open_dataset, read_table
 from tests.support.machine import cannot_run
 
@@ -14,23 +15,30 @@ from tests.support.machine import cannot_run
 @pytest.fixture
 def small_disk(tmp_path):
     if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=40m", "tmpfs", tmp_path], capture_output=True
+        ["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", tmp_path], capture_output=True
     ).returncode:
         cannot_run("mounting a small disk needs root")
     yield tmp_path
     subprocess.run(["umount", tmp_path], check=True)
 
 
-def test_a_disk_that_fills_ends_the_run_with_a_whole_dataset(small_disk):
+@pytest.mark.parametrize("reserve", [RESERVE_BYTES, -(2**40)], ids=["seen coming", "as under a quota"])
+def test_a_disk_that_fills_leaves_a_whole_dataset_that_resumes(small_disk, monkeypatch, reserve):
+    monkeypatch.setattr("gymfleet.collect.disk.RESERVE_BYTES", reserve)
     space = spaces.Box(0, 255, (128, 128, 3), np.uint8)
     with pytest.raises(FleetError, match="No space left on device"):
-        write(small_disk, (episode(index, space, [{}] * 11) for index in range(100)), space)
+        write(small_disk, (episode(index, space, [{}] * 11) for index in range(30)), space)
     lengths = [len(each) for each in open_dataset(small_disk)]
     assert lengths == [10] * len(read_table(small_disk))
-    assert lengths
+    assert len(lengths) >= 8
+
+    subprocess.run(["mount", "-o", "remount,size=64m", small_disk], check=True)
+    rest = (episode(index, space, [{}] * 11) for index in range(len(lengths), 30))
+    write(small_disk, rest, space, resume="asked")
+    assert [len(each) for each in open_dataset(small_disk)] == [10] * 30
 
 
 def test_a_read_only_disk_is_called_that(small_disk):
     subprocess.run(["mount", "-o", "remount,ro", small_disk], check=True)
     with pytest.raises(FleetError, match="Read-only file system"):
-        require_free(small_disk / "out")
+        Folder(small_disk / "out", JOB, "never")

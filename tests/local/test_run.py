@@ -110,6 +110,7 @@ def test_existing_data_is_never_overwritten(tmp_path):
         ({"\x1b[2J": 1}, [], r"spec.\x1b[2J: unknown field"),
         ({}, [], "has no spec.collect, so it is a standing fleet; pass --episodes N"),
         ({}, ["--episodes=0"], "argument --episodes: must be a whole number from 1"),
+        ({}, ["--episodes=1", "--resume"], "--resume needs --output"),
         ({"replicas": 10_000}, ["--episodes=1"], "job.yaml:8: spec.replicas: 10,000 workers"),
         (
             {"rendering": {"mode": "xvfb"}},
@@ -157,3 +158,7 @@ def test_an_envs_own_exception_fails_the_job_with_its_traceback(tmp_path, leftov
     )
     assert "sample_envs.py" in result.stderr
     assert not leftovers()
+    [report] = tmp_path.glob("runs/*/faults/*.json")
+    assert f"gymfleet replay {report.relative_to(tmp_path)}" in result.stderr
+    again = Run(report, command="replay", cwd="/").finish()
+    assert (again.status, again.stdout.rpartition(": ")[2]) == (1, "no licence for the simulator\n")

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 
 class Walk(gymnasium.Env):
-    """Episodes of 3 to 12 steps that depend on the seed and on every action. The action 9 raises."""
+    """Episodes of 3 to 12 steps that depend on the seed and on every action."""
 
     observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
     action_space = spaces.Box(-1, 1, (2,), np.float32)
@@ -26,10 +26,6 @@ class Walk(gymnasium.Env):
         return self.position.copy(), {}
 
     def step(self, action):
-        if action[0] == 9:
-            raise RuntimeError("nine is too far")
-        if action[0] == 11:
-            os.abort()
         time.sleep(self.step_seconds)
         self.position += action
         self.left -= 1
@@ -115,22 +111,8 @@ class OwnSpace(Walk):
     observation_space = type("Odd", (gymnasium.Space,), {})()
 
 
-class BrokenStep(Walk):
-    def step(self, action):
-        raise ZeroDivisionError("cannot step")
-
-
 def raises():
     raise RuntimeError("no licence for the simulator")
-
-
-def crashes():
-    print("about to fall over", flush=True)
-    os.abort()
-
-
-def hangs():
-    time.sleep(3600)
 
 
 def needs_size(size):

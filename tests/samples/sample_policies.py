@@ -16,9 +16,19 @@ def raises(observations):
     raise KeyError("no such layer")
 
 
-def random_until_held(observations, context):
+def _hold():
     """Stops after 500 steps unless its pod has /tmp/go, so that a test can catch a run in its middle."""
     if next(_calls) > 500:
         while not os.path.exists("/tmp/go"):
             time.sleep(0.1)
+
+
+def random_until_held(observations, context):
+    _hold()
     return np.array([rng.uniform(-1, 1, 3) for rng in context.rng], np.float32)
+
+
+def still_until_held(observations):
+    _hold()
+    time.sleep(0.002)  # so that episodes are handed over before it stops
+    return np.zeros_like(observations["position"])

@@ -1,11 +1,14 @@
 """Writes made-up episodes with the real writer."""
 
+import contextlib
+
 import numpy as np
 from gymnasium import spaces
 
 from gymfleet import Episode
 from gymfleet.client.batches import stack
-from gymfleet.collect.dataset import DatasetWriter
+from gymfleet.collect.dataset import DatasetWriter, stored_tally
+from gymfleet.collect.folder import Folder
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import describe_space
 from tests.support.jobs import make_job
@@ -15,7 +18,9 @@ SMALL = spaces.Discrete(3)
 
 
 def described(space):
-    return Description("hash", 0, 1, describe_space(space), describe_space(space), None)
+    return Description(
+        "hash", 0, 1, "1%", describe_space(space), describe_space(space), None, {"engine": "1"}
+    )
 
 
 def episode(index=0, space=SMALL, infos=({}, {}, {})):
@@ -34,9 +39,18 @@ def episode(index=0, space=SMALL, infos=({}, {}, {})):
     )
 
 
-def write(folder, episodes, space=SMALL):
-    warnings = []
-    with DatasetWriter(folder, JOB, described(space), warnings.append) as writer:
+@contextlib.contextmanager
+def writing(path, space=SMALL, resume="never", job=JOB):
+    """Yields the writer and its tally."""
+    with contextlib.closing(Folder(path, job, resume)) as folder:
+        tally = stored_tally(folder)
+        with DatasetWriter(folder, job, described(space), tally) as writer:
+            yield writer, tally
+
+
+def write(path, episodes, space=SMALL, **options):
+    """Returns the warnings."""
+    with writing(path, space, **options) as (writer, tally):
         for each in episodes:
             writer.add(each)
-    return warnings
+    return list(tally.warnings.values())

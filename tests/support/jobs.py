@@ -33,3 +33,18 @@ def write_job(folder, **spec):
     path = folder / "job.yaml"
     path.write_text(yaml.safe_dump(job_body(**spec), sort_keys=False))
     return path
+
+
+def unruly(plan, **kwargs):
+    """The `env` of a job. See the class for `plan`."""
+    physics = {"physics": True} if "disconnect" in plan.values() else {}
+    return {
+        "type": "pybullet" if physics else "gymnasium",
+        "factory": "unruly_envs:Unruly",
+        "kwargs": {"plan": plan, **physics, **kwargs},
+    }
+
+
+def source_config_map(name="samples"):
+    data = {path.name: path.read_text() for path in SAMPLES.glob("*.py")}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}

@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from gymfleet.collect.dataset import DatasetWriter, require_free, require_storable
+from gymfleet import Episode, Fault
+from gymfleet.client.batches import stack
+from gymfleet.collect.folder import Folder
+from gymfleet.collect.parts import require_storable
 from gymfleet.errors import UsageError
 from gymfleet.spec.reports import MAX_REPORT_BYTES, DriverReport
 from gymfleet.spec.status import Summary
 from tests.samples.sample_envs import storable_space
-from tests.support.datasets import JOB, SMALL, described, episode, write
+from tests.support.datasets import JOB, SMALL, described, episode, write, writing
 from tests.support.episodes import assert_identical, open_dataset, read_table
 from tests.support.waiting import wait_for
 
@@ -73,7 +76,8 @@ def test_the_table_has_seed_length_return_and_success(tmp_path):
     ]
     write(tmp_path, [episode(index, infos=infos) for index, infos in enumerate(cases)])
     table = read_table(tmp_path)
-    assert table[0] == {"episode": "0", "seed": "100", "length": "2", "return": "0.2", "success": "0"}
+    assert ",".join(table[0]) == "episode,seed,length,return,success,retries,fault"
+    assert ",".join(table[0].values()) == "0,100,2,0.2,0,0,"
     assert [line["success"] for line in table] == ["0", "1", "", "", "1"]
 
 
@@ -90,7 +94,19 @@ def test_an_interrupted_episode_leaves_the_earlier_ones_whole(tmp_path):
         list(dataset.storage.get_episodes([1]))
 
 
-def test_memory_does_not_grow_with_the_dataset(tmp_path):
+def test_an_episode_whose_reset_always_failed_is_stored_empty_and_flagged(tmp_path):
+    space, fault = storable_space(), Fault(kind="crash", message="")
+    nothing = stack(space, [], "")
+    write(tmp_path, [Episode(0, 7, nothing, nothing, np.zeros(0), False, True, [], 2, fault)], space)
+    dataset = open_dataset(tmp_path)
+    assert (len(dataset[0]), dataset[0].observations["half"].shape) == (0, (0, 2, 3))
+    [about] = dataset.storage.get_episode_metadata([0])
+    assert (about["fault"], about["fault_report"], about["retries"]) == ("crash", fault.id, 2)
+    assert read_table(tmp_path)[0]["fault"] == "crash"
+
+
+def test_memory_does_not_grow_with_the_dataset(tmp_path, monkeypatch):
+    monkeypatch.setattr("gymfleet.collect.dataset._PART_BYTES", 2**20)
     space = spaces.Box(0, 1, (2000,), np.float64)
     tracemalloc.start()
     try:
@@ -98,11 +114,11 @@ def test_memory_does_not_grow_with_the_dataset(tmp_path):
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak < (tmp_path / "data/main_data.hdf5").stat().st_size / 5
+    assert peak < sum(part.stat().st_size for part in tmp_path.glob("data/parts/*")) / 5
 
 
 def test_episodes_reach_the_disk_though_no_other_follows(tmp_path):
-    with DatasetWriter(tmp_path, JOB, described(SMALL), print) as writer:
+    with writing(tmp_path) as (writer, _):
         writer.add(episode())
         wait_for(lambda: len(open_dataset(tmp_path)), "the episode to be counted")
         assert len(read_table(tmp_path)) == 1
@@ -112,13 +128,13 @@ def test_episodes_reach_the_disk_though_no_other_follows(tmp_path):
 
 def test_only_a_new_or_empty_folder_is_free(tmp_path):
     (tmp_path / "lost+found").mkdir()
-    require_free(tmp_path)
-    require_free(tmp_path / "a" / "b")
+    Folder(tmp_path, JOB, "never")
+    Folder(tmp_path / "a" / "b", JOB, "never")
     (tmp_path / "notes").write_text("mine")
     with pytest.raises(UsageError, match="is not empty"):
         write(tmp_path, [])
     with pytest.raises(UsageError, match="notes is a file"):
-        require_free(tmp_path / "notes" / "below")
+        Folder(tmp_path / "notes" / "below", JOB, "never")
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_one_mistake_gets_one_line(refusal, text, expected):
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.name)
 def test_examples_are_valid(path):
-    assert load(path).job.spec.env.id
+    assert load(path).job.spec.env.label
 
 
 @pytest.mark.parametrize(

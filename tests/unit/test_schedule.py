@@ -5,6 +5,12 @@ import pytest
 from gymfleet import Fault, episode_seed
 from gymfleet.client import schedule as schedule_module
 from gymfleet.client.schedule import Schedule
+from gymfleet.client.tries import Tries
+from gymfleet.spec.health import failures_allowed
+
+
+def crash(culprit, *running, **more):
+    return Fault(kind="crash", message="", simulator=0, episode=culprit, episodes=running, **more)
 
 
 def test_seeds_are_these_for_ever():
@@ -28,14 +34,14 @@ def test_each_index_comes_out_once_and_in_order_whatever_is_lost(seed, monkeypat
         held = chance.choice(runners)
         held.update(schedule.assign(4 - len(held), held))
         if held and chance.random() < 0.1:
-            schedule.blame(Fault(chance.choice(["lost", "crash"]), "", tuple(held)))
+            schedule.tries.blame(crash(None, *held), list(held))
             schedule.hand_back(held)
             held.clear()
         elif held:
             held.remove(index := chance.choice(sorted(held)))
             schedule.finish(index, b"%d" % index)
         while schedule.deliverable:
-            delivered.append(int(schedule.deliver()))
+            delivered.append(int(schedule.deliver().episode))
     assert delivered == list(range(5, 205))
 
 
@@ -49,16 +55,37 @@ def test_nothing_new_starts_while_one_slow_episode_holds_a_full_buffer_up(monkey
     assert schedule.assign(5, set()) == [0]
 
 
-def test_after_a_crash_each_episode_runs_alone_so_only_the_culprit_runs_out_of_tries():
+def test_when_none_is_to_blame_each_episode_runs_alone_next():
     schedule = Schedule(0, 10)
     together = schedule.assign(2, set())
-    assert schedule.blame(Fault("crash", "", tuple(together))) is None
+    assert schedule.tries.blame(crash(None, *together), together) is None
     schedule.hand_back(together)
     assert (schedule.assign(8, set()), schedule.assign(8, {0})) == ([0], [])
-    schedule.finish(0, b"")
-    assert [schedule.blame(Fault("crash", "", (1,))) for _ in range(2)] == [None, 1]
 
 
-def test_lost_workers_use_up_no_tries():
-    schedule = Schedule(0, 1)
-    assert [schedule.blame(Fault("lost", "", (0,))) for _ in range(5)] == [None] * 5
+def test_only_the_culprit_uses_up_tries_and_every_retry_is_counted():
+    tries = Tries()
+    assert [tries.blame(crash(1, 0, 1), [0, 1]) for _ in range(3)] == [None, None, 1]
+    assert tries.blame(crash(0, 0), [0]) is None
+    assert (tries.settle(0), tries.settle(1)) == (4, 2)
+
+
+def test_lost_workers_count_only_against_an_episode_that_keeps_losing_them_alone():
+    tries = Tries()
+    assert {tries.blame(Fault(kind="lost", message="", episodes=(0, 1)), [0, 1]) for _ in range(9)} == {None}
+    assert tries.suspects == {0, 1}
+    assert tries.blame(Fault(kind="lost", message="", episodes=(1,)), [1]) == 1
+
+
+@pytest.mark.parametrize(("steps", "last"), [([4] * 10, 3), (range(10), 10)], ids=["one step", "any step"])
+def test_kills_are_an_episodes_own_only_on_one_step_or_without_end(steps, last):
+    tries = Tries()
+    assert [tries.blame(crash(0, 0, signal="SIGKILL", steps=n), [0]) for n in steps].index(0) + 1 == last
+
+
+@pytest.mark.parametrize(
+    ("limit", "episodes", "allowed"),
+    [("1%", 10, 1), ("1%", 299, 2), ("2.5%", 1000, 25), ("0%", 10, 0), (0, 9, 0)],
+)
+def test_how_many_episodes_may_fail(limit, episodes, allowed):
+    assert failures_allowed(limit, episodes) == allowed

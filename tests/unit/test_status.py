@@ -18,7 +18,7 @@ def holding(status):
 
 
 def ended_with(report):
-    state = {"terminated": {"exitCode": int(bool(report.error)), "message": report.fitted_json()}}
+    state = {"terminated": {"exitCode": 42 if report.error else 0, "message": report.fitted_json()}}
     return replace_pod(settled(collect=COLLECT), "driver", state=state)
 
 
@@ -118,11 +118,15 @@ def test_a_result_stays_when_the_driver_is_gone_and_the_spec_changes():
     assert status.condition("Complete").observed_generation == 2
 
 
-def test_a_failure_keeps_the_progress_made():
+def test_a_dead_driver_ends_the_job_only_past_the_backoff_limit_and_progress_is_kept():
     seen = settled(collect=COLLECT)
     seen.driver_report = DriverReport(summary=Summary(episodes=3))
     seen.previous = status_of(seen, [])
-    status = status_of(replace_pod(seen, "driver", state=OOM), [])
+    seen.driver_report = None
+    status = status_of(replace_pod(seen, "driver", state=OOM, phase="Failed"), [])
+    assert (status.phase, status.collect.episodes, holding(status)) == ("Running", 3, {"Progressing"})
+    seen.driver_job["status"] = {"conditions": [{"type": "Failed", "status": "True"}]}
+    status = status_of(seen, [])
     assert (status.phase, status.collect.episodes, holding(status)) == ("Failed", 3, {"Failed"})
     assert "spec.collect.resources.limits.memory" in status.condition("Failed").message
 
@@ -131,12 +135,3 @@ def test_the_drivers_own_error_is_the_message():
     assert (
         status_of(ended_with(DriverReport(error="disk full")), []).condition("Failed").message == "disk full"
     )
-
-
-@pytest.mark.parametrize(
-    ("head_age", "expected"), [(5, "the Ray head was deleted"), (60, "status 1: last words")]
-)
-def test_a_driver_that_ends_without_a_report(head_age, expected):
-    state = {"terminated": {"exitCode": 1, "message": "a log\nlast words\n"}}
-    seen = replace_pod(replace_pod(settled(collect=COLLECT), "driver", state=state), "head", age=head_age)
-    assert expected in status_of(seen, []).condition("Failed").message

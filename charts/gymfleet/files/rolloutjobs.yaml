@@ -184,6 +184,32 @@ spec:
                 - message: set exactly one of id and factory
                   rule: has(self.id) != has(self.factory)
                 description: How to build the env.
+              source:
+                properties:
+                  configMap:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: A ConfigMap in the job's namespace, each of whose keys is a file. Set this or `claimName`.
+                  claimName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: A PersistentVolumeClaim in the job's namespace, mounted read-only. Set this or
+                      `configMap`.
+                  path:
+                    maxLength: 253
+                    pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*(/\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*)*/?$
+                    type: string
+                    description: A folder on that volume. By default, its top.
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of configMap and claimName
+                  rule: has(self.configMap) != has(self.claimName)
+                - message: path needs claimName
+                  rule: '!has(self.path) || has(self.claimName)'
+                description: 'Your own files: the working directory and import path of simulators and policies.
+                  A local run takes a ConfigMap from the manifest''s file, and otherwise uses the manifest''s folder.'
               replicas:
                 description: Worker pods, and the target of `kubectl scale`. In a local run, agents.
                 maximum: 10000
@@ -235,11 +261,89 @@ spec:
                   startTimeoutSeconds:
                     description: Time a simulator has to build, reset and step its envs once.
                     maximum: 86400
-                    minimum: 1
-                    type: integer
+                    minimum: 0.1
+                    type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.1
+                      rule: self > 0.0
                     default: 120
+                  resetTimeoutSeconds:
+                    description: Time for one `reset` of one env.
+                    maximum: 86400
+                    minimum: 0.1
+                    type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.1
+                      rule: self > 0.0
+                    default: 60
+                  stepTimeoutSeconds:
+                    description: Time for one `step` of one env, and for a connection check.
+                    maximum: 86400
+                    minimum: 0.1
+                    type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.1
+                      rule: self > 0.0
+                    default: 30
+                  closeTimeoutSeconds:
+                    description: Time a simulator has to close its envs.
+                    maximum: 86400
+                    minimum: 0.1
+                    type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.1
+                      rule: self > 0.0
+                    default: 5
+                  probePeriodSeconds:
+                    description: How often a simulator's connections to its engine and its display are checked.
+                    maximum: 86400
+                    minimum: 0.1
+                    type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.1
+                      rule: self > 0.0
+                    default: 5
+                  outOfSpace:
+                    description: What to do about a finite observation outside its space. `warn` says so once, and
+                      changes nothing.
+                    enum:
+                    - warn
+                    - clip
+                    - fault
+                    type: string
+                    default: warn
+                  maxFailedEpisodes:
+                    description: 'Episodes that may fault on every try before the run fails: a count, or a percentage
+                      of the episodes asked for. A percentage above 0 allows at least one.'
+                    maxLength: 32
+                    maximum: 2147483647
+                    minimum: 0
+                    pattern: ^(100|[0-9]{1,2}(\.[0-9]{1,6})?)%$
+                    x-kubernetes-int-or-string: true
+                    default: 1%
+                  recycle:
+                    properties:
+                      afterEpisodes:
+                        maximum: 2147483647
+                        minimum: 1
+                        type: integer
+                        description: Begin no more episodes in a simulator that has begun this many. With 1, each
+                          gets a new env.
+                      memory:
+                        maxLength: 32
+                        minimum: 0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                        description: Begin no more episodes in a simulator whose processes hold more resident memory
+                          than this, such as `2Gi`.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: memory must be at least 1Mi; a plain number is bytes, and m is not M
+                      rule: '!has(self.memory) || !quantity(string(self.memory)).isLessThan(quantity(''1Mi''))'
+                    description: Replace simulators between episodes. This is not a fault.
                 type: object
-                description: Deadlines of simulators.
+                description: Deadlines, what to do about bad data, and when to replace a simulator that has not
+                  failed.
                 default: {}
               collect:
                 properties:
@@ -334,6 +438,12 @@ spec:
                 type: object
                 description: Where `collect` writes its dataset on a cluster. Without it only the summary is kept.
                   A local run writes to `--output`.
+              backoffLimit:
+                maximum: 1000
+                minimum: 0
+                type: integer
+                description: How often the driver of `collect` may crash and resume before the job fails; 6 by default.
+                  Evictions and deletions do not count. On a cluster only.
               ray:
                 properties:
                   head:
@@ -410,6 +520,8 @@ spec:
             x-kubernetes-validations:
             - message: output needs collect, which writes to it
               rule: '!has(self.output) || has(self.collect)'
+            - message: backoffLimit needs collect, whose driver it applies to
+              rule: '!has(self.backoffLimit) || has(self.collect)'
             - message: collect cannot be added or removed; create a new job
               rule: has(self.collect) == has(oldSelf.collect)
             - message: env cannot change in a job with collect; create a new job
@@ -418,11 +530,21 @@ spec:
               rule: '!has(oldSelf.collect) || (self.rendering == oldSelf.rendering)'
             - message: seed cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || (self.seed == oldSelf.seed)'
+            - message: health.outOfSpace cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || (self.health.outOfSpace == oldSelf.health.outOfSpace)'
+            - message: health.maxFailedEpisodes cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || (self.health.maxFailedEpisodes == oldSelf.health.maxFailedEpisodes)'
             - message: envsPerSimulator cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || (self.envsPerSimulator == oldSelf.envsPerSimulator)'
+            - message: source cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || (has(self.source) ? has(oldSelf.source) && self.source == oldSelf.source
+                : !has(oldSelf.source))'
             - message: output cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || (has(self.output) ? has(oldSelf.output) && self.output == oldSelf.output
                 : !has(oldSelf.output))'
+            - message: backoffLimit cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || (has(self.backoffLimit) ? has(oldSelf.backoffLimit) && self.backoffLimit
+                == oldSelf.backoffLimit : !has(oldSelf.backoffLimit))'
             - message: collect.episodes cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || (!has(self.collect) || self.collect.episodes == oldSelf.collect.episodes)'
             - message: collect.policy cannot change in a job with collect; create a new job
@@ -438,7 +560,7 @@ spec:
                 - Failed
                 type: string
                 description: '`Pending` until the head and a worker are ready, then `Running`. A job with `collect`
-                  ends as `Succeeded` or `Failed`.'
+                  ends as `Succeeded` or `Failed`. Any job whose env cannot start is `Failed`.'
               observedGeneration:
                 type: integer
                 description: The generation that this status describes.
@@ -519,6 +641,69 @@ spec:
                 - tokenSecret
                 type: object
                 description: How to reach the job's Ray cluster.
+              envHasStarted:
+                type: boolean
+                description: Whether any worker has ever been ready.
+              faults:
+                properties:
+                  counts:
+                    additionalProperties:
+                      type: integer
+                    description: All the job's faults by kind, also of pods that are gone.
+                    type: object
+                  latest:
+                    description: The latest ten, oldest first.
+                    items:
+                      properties:
+                        id:
+                          description: Names the whole report, which `gymfleet status --save` brings.
+                          type: string
+                        time:
+                          description: When it happened.
+                          type: string
+                        kind:
+                          description: '`crash`, `hang`, `exception`, `invalid` or `lost`.'
+                          type: string
+                        pod:
+                          type: string
+                          description: Where it happened.
+                        message:
+                          description: What happened.
+                          type: string
+                      required:
+                      - id
+                      - time
+                      - kind
+                      - message
+                      type: object
+                    type: array
+                  counted:
+                    additionalProperties:
+                      additionalProperties:
+                        type: integer
+                      type: object
+                    description: The operator's note of how much of each pod's count it has added.
+                    type: object
+                type: object
+                description: Faults of the job's simulators.
+              replacements:
+                properties:
+                  revision:
+                    description: The workers' revision that this counts for.
+                    type: string
+                  rounds:
+                    description: How often such workers were replaced.
+                    type: integer
+                  lastTime:
+                    description: When that last happened.
+                    format: date-time
+                    type: string
+                required:
+                - revision
+                - rounds
+                - lastTime
+                type: object
+                description: Recent replacements of workers that could not keep a simulator alive.
               collect:
                 properties:
                   episodes:
@@ -529,18 +714,24 @@ spec:
                     type: integer
                   meanReturn:
                     type: number
-                    description: Their mean return, if it is finite.
+                    description: The mean return of those that did not fail.
                   successRate:
                     type: number
-                    description: The share that succeeded, if the env reports `is_success` or `success`.
+                    description: The share of those that succeeded, if the env reports `is_success` or `success`.
                   stepsPerSecond:
                     description: Steps a second, from the moment the first simulator was leased.
                     type: number
                   faults:
                     additionalProperties:
                       type: integer
-                    description: Faults by kind. The episodes they interrupted ran again.
+                    description: Faults by kind.
                     type: object
+                  retries:
+                    description: How often an episode ran again from its seed.
+                    type: integer
+                  failedEpisodes:
+                    description: Episodes that faulted on every try, and are flagged and cut short.
+                    type: integer
                   warnings:
                     description: What you should know about the data.
                     items:

@@ -11,9 +11,6 @@ from gymfleet_operator.manifests.common import labels, owned_metadata, revision,
 from gymfleet_operator.manifests.merge import TemplateError, merge_pod_spec
 from gymfleet_operator.manifests.resources import SIDECAR, Size, completed
 
-_USER = 1000
-_RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
-
 
 def container(name: str, image: str, args: list[str], **fields: Any) -> Object:
     # args and no command: the image's entry point is an init that reaps orphans.
@@ -60,14 +57,7 @@ def pod_template(
         "automountServiceAccountToken": False,
         # A Service named ray would otherwise set RAY_PORT and the like.
         "enableServiceLinks": False,
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": _USER,
-            "runAsGroup": _USER,
-            "fsGroup": _USER,
-            "fsGroupChangePolicy": "OnRootMismatch",
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": names.RESTRICTED_POD,
     }
     spec = merge_pod_spec(merge_pod_spec(spec, own), settings.pod_template.spec)
     for kind in {"initContainers", "containers"} & spec.keys():
@@ -112,5 +102,5 @@ def _completed(given: Object, size: Size) -> Object:
     return given | {
         "resources": completed(given.get("resources"), size),
         # Kubernetes refuses a privileged container that also forbids escalation.
-        "securityContext": security if security.get("privileged") else _RESTRICTED | security,
+        "securityContext": security if security.get("privileged") else names.RESTRICTED_CONTAINER | security,
     }

@@ -5,17 +5,23 @@ import logging
 import os
 import socket
 import threading
+from collections import deque
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from gymfleet.agent.membership import Membership
-from gymfleet.agent.recipes import recipe_for, recipe_hash
-from gymfleet.agent.supervisor import Supervisor
+from gymfleet.agent.memory_guard import guard_memory
+from gymfleet.agent.meter import Meter
+from gymfleet.agent.recipes import recipe_hash, simulator_environment, thread_counts
+from gymfleet.agent.supervisor import Site, Supervisor
 from gymfleet.host.assignment import Share
+from gymfleet.host.fault_log import FaultLog
+from gymfleet.host.memory import find_budget
 from gymfleet.host.ray_node import RayNode
 from gymfleet.spec import names
+from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.reports import WorkerReport
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import (
     AGENT_SOCKET_VARIABLE,
@@ -24,14 +30,15 @@ from gymfleet.wire.messages import (
     Failure,
     Inquire,
     Lease,
+    Refusal,
     State,
 )
 from gymfleet.wire.values import WireError
 
 log = logging.getLogger(__name__)
-_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LP_NUM_THREADS")
 # Covers the moment between one holder's leaving and its simulator's noticing.
 _LEASE_WAIT_SECONDS = 1
+_UNTOLD_FAULTS = 10
 
 
 class Agent:
@@ -40,23 +47,15 @@ class Agent:
     ) -> None:
         self._spec = spec = job.spec
         self._stopping = stopping
-        self._changed = threading.Condition()
         self._socket_path = scratch / names.AGENT_SOCKET_FILE
         count = spec.simulators_per_replica
-        # Libraries size their thread pools by the node's cores, not by the pod's share of them.
-        threads = {name: os.environ.get(name, str(max(1, share.cpus // count))) for name in _THREAD_COUNTS}
-        # A fixed hash seed keeps the order of sets, and all that follows from it, the same everywhere.
-        simulator_env = {"PYTHONHASHSEED": "0", **os.environ, **threads}
-        self._supervisors = [
-            Supervisor(
-                f"simulator {i}",
-                recipe_for(spec),
-                simulator_env,
-                spec.health.start_timeout_seconds,
-                self._changed,
-            )
-            for i in range(count)
-        ]
+        self.fault_log = FaultLog()
+        # Faults of simulators that had no holder, for the next one to hear of.
+        self._untold: deque[Fault] = deque(maxlen=_UNTOLD_FAULTS)
+        worker = os.environ.get(names.WORKER_VARIABLE, "")
+        self._site = Site(job, worker, simulator_environment(share.cpus // count), self._note_fault)
+        self._supervisors = [Supervisor(number, self._site) for number in range(count)]
+        self._meter = Meter(self._supervisors)
         self._membership = Membership(
             head,
             lambda: RayNode.joining(
@@ -65,16 +64,16 @@ class Agent:
                 share,
                 cpus=max(count, share.cpus),
                 offers={names.ray_resource(job.metadata.namespace, job.metadata.name): count},
-                env={**threads, AGENT_SOCKET_VARIABLE: str(self._socket_path)},
+                env={**thread_counts(share.cpus // count), AGENT_SOCKET_VARIABLE: str(self._socket_path)},
             ),
         )
 
     def state(self) -> State:
         if self._stopping.is_set():
             return State(False, "Stopping", "shutting down")
-        if failure := self._start_failure():
-            return State(False, "EnvFailed", failure.message, failure.field, failure.details)
-        if not self._all_working():
+        if fault := self._unfit():
+            return State(False, "EnvFailed", fault.headline, fault.model_dump_json())
+        if not self._all_built():
             return State(False, "Starting", "building simulators")
         if not self._membership.joined:
             return State(
@@ -82,25 +81,50 @@ class Agent:
             )
         return State(True, "Ready", "")
 
+    def report(self) -> WorkerReport:
+        state, unfit = self.state(), self._unfit()
+        return WorkerReport(
+            ready=state.ready,
+            reason=state.reason,
+            message=state.message,
+            mistake=bool(unfit and unfit.field),
+            simulators=self._meter.reports(),
+            faults=self.fault_log.tally(),
+        )
+
     def run(self) -> None:
         self._socket_path.unlink(missing_ok=True)
         listener = socket.create_server(str(self._socket_path), family=socket.AF_UNIX)
         _essential_thread(lambda: self._accept(listener))
-        # Simulators stop after the Ray node, so that holders see a lost pod rather than crashes.
-        left_ray = threading.Event()
-        threads = [_essential_thread(partial(s.run, left_ray)) for s in self._supervisors]
-        while not self._all_working() and not self._stopping.wait(0.05):
+        threads = [_essential_thread(supervisor.run) for supervisor in self._supervisors]
+        _essential_thread(lambda: guard_memory(self._supervisors, find_budget(), self._stopping))
+        _essential_thread(lambda: self._meter.run(self._stopping))
+        while not self._all_built() and not self._stopping.wait(0.05):
             pass
         self._membership.run(self._stopping)
-        left_ray.set()
+        # Simulators stop after the Ray node, so that holders see a lost pod rather than crashes.
+        self._site.stopping.set()
         for thread in threads:
             thread.join()
 
-    def _all_working(self) -> bool:
-        return all(supervisor.working for supervisor in self._supervisors)
+    def _all_built(self) -> bool:
+        """At least once: a worker stays ready while it replaces a simulator."""
+        return all(supervisor.built for supervisor in self._supervisors)
 
-    def _start_failure(self) -> Failure | None:
-        return next(filter(None, (supervisor.start_failure for supervisor in self._supervisors)), None)
+    def _unfit(self) -> Fault | None:
+        return next(filter(None, (supervisor.record.unfit for supervisor in self._supervisors)), None)
+
+    def _note_fault(self, fault: Fault, told: bool) -> None:
+        self.fault_log.add(fault)
+        if not told:
+            with self._site.changed:
+                self._untold.append(fault)
+
+    def _take_untold(self) -> list[Fault]:
+        with self._site.changed:
+            faults = list(self._untold)
+            self._untold.clear()
+        return faults
 
     def _accept(self, listener: socket.socket) -> None:
         while True:
@@ -120,30 +144,36 @@ class Agent:
                 caller.send(self.state())
             elif isinstance(request, Describe):
                 caller.send(self._description())
-            elif isinstance(request, Lease) and self._lend(caller):
+            elif not isinstance(request, Lease):
+                caller.send(Failure(f"an agent does not answer {type(request).__name__}"))
+            elif self._lend(caller):
                 cleanup.pop_all()  # the supervisor closes it when the lease ends
             else:
-                caller.send(self._refusal())
+                news = [fault.model_dump_json() for fault in self._take_untold()]
+                message = self.state().message or "every simulator is leased or being replaced"
+                caller.send(Refusal(message, self._unfit() is not None, news))
 
     def _description(self) -> Description | Failure:
-        built = self._supervisors[0].built
+        built, spec = self._supervisors[0].built, self._spec
         if built is None:
-            return self._refusal()
-        spec = self._spec
-        return Description(recipe_hash(spec), spec.seed, spec.envs_per_simulator, **vars(built))
+            return Failure(self.state().message)
+        return Description(
+            recipe_hash(spec),
+            spec.seed,
+            spec.envs_per_simulator,
+            spec.health.max_failed_episodes,
+            **vars(built),
+        )
 
     def _lend(self, caller: Channel) -> bool:
-        with self._changed:
-            idle = self._changed.wait_for(
+        with self._site.changed:
+            idle = self._site.changed.wait_for(
                 lambda: [s for s in self._supervisors if s.idle], _LEASE_WAIT_SECONDS
             )
             if not idle or self._stopping.is_set():
                 return False
-            idle[0].lend(caller)
+            idle[0].lend(caller, self._take_untold())
             return True
-
-    def _refusal(self) -> Failure:
-        return self._start_failure() or Failure(self.state().message or "every simulator is leased")
 
 
 def _essential_thread(work: Callable[[], None]) -> threading.Thread:

@@ -2,9 +2,22 @@
 
 import hashlib
 import json
+import os
 
 from gymfleet.spec.model import Spec
 from gymfleet.wire.messages import Recipe
+
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LP_NUM_THREADS")
+
+
+def thread_counts(cpus: int) -> dict[str, str]:
+    """Libraries size their thread pools by the node's cores, not by a simulator's share of them."""
+    return {name: os.environ.get(name, str(max(1, cpus))) for name in _THREAD_COUNTS}
+
+
+def simulator_environment(cpus: int) -> dict[str, str]:
+    # A fixed hash seed keeps the order of sets, and all that follows from it, the same everywhere.
+    return {"PYTHONHASHSEED": "0", **os.environ, **thread_counts(cpus)}
 
 
 def recipe_for(spec: Spec) -> Recipe:
@@ -20,12 +33,17 @@ def recipe_for(spec: Spec) -> Recipe:
         rendering_mode=spec.rendering.mode,
         observe=spec.rendering.observe,
         envs=spec.envs_per_simulator,
+        out_of_space=spec.health.out_of_space,
+        probe_seconds=spec.health.probe_period_seconds,
+        recycle_episodes=spec.health.recycle.after_episodes,
+        recycle_bytes=spec.health.recycle.memory_bytes,
     )
 
 
 def recipe_hash(spec: Spec) -> str:
     """Changes when episodes would, or the size of a batch."""
     parts = [spec.env.plain(), spec.rendering.plain(), spec.seed, spec.envs_per_simulator]
+    parts += [spec.source and spec.source.plain(), spec.health.out_of_space == "clip"]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -2,145 +2,175 @@
 
 import contextlib
 import logging
-import select
-import socket
+import secrets
 import threading
 import time
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
-from gymfleet.agent.backoff import Backoff
-from gymfleet.host.processes import Child, python_module
+from gymfleet.agent.evidence import examine
+from gymfleet.agent.loan import Loan
+from gymfleet.agent.process import Broken, SimulatorProcess
+from gymfleet.agent.recipes import recipe_for
+from gymfleet.agent.record import STEADY_SECONDS, Record
+from gymfleet.spec.faults import Fault
+from gymfleet.spec.model import RolloutJob
+from gymfleet.wire import progress
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import Attach, Built, Failure, Message, Recipe, Released
-from gymfleet.wire.values import WireError
+from gymfleet.wire.messages import Built, Released
 
 log = logging.getLogger(__name__)
-_CLOSE_SECONDS = 2
 
 
-class _Ended(Exception):
-    def __init__(self, failure: Failure | None) -> None:
-        self.failure = failure
+@dataclass(frozen=True)
+class Site:
+    """What a worker's supervisors share."""
+
+    job: RolloutJob
+    worker: str
+    env: Mapping[str, str]
+    # Gets each fault, and whether a lease's holder was told of it.
+    on_fault: Callable[[Fault, bool], None]
+    stopping: threading.Event = field(default_factory=threading.Event)
+    # Guards their state, so that one can wait for any of them to be idle.
+    changed: threading.Condition = field(default_factory=threading.Condition)
+    echo: bool = True
 
 
 class Supervisor:
-    """`changed` guards its state, and is shared by a pod's supervisors so that one can wait for any."""
-
-    def __init__(
-        self,
-        name: str,
-        recipe: Recipe,
-        env: Mapping[str, str],
-        start_timeout: float,
-        changed: threading.Condition,
-    ) -> None:
-        self._name, self._recipe, self._env = name, recipe, env
-        self._start_timeout = start_timeout
-        self._changed = changed
-        self._control: Channel | None = None
-        self._holder: Channel | None = None
+    def __init__(self, number: int, site: Site, survey: bool = False) -> None:
+        self._number, self._site = number, site
+        self._recipe = replace(recipe_for(site.job.spec), survey=survey)
+        self._loan: Loan | None = None
+        self._earlier_steps = self._earlier_episodes = 0
+        self.process: SimulatorProcess | None = None
         self.built: Built | None = None
-        # Why the latest attempt to start failed, until one succeeds.
-        self.start_failure: Failure | None = None
+        self.record = Record()
+        self.idle = False
+        self.faults = self.recycled = 0
+        # What a simulator of this env takes when it is new.
+        self.usual_memory = 0
 
     @property
-    def working(self) -> bool:
-        return self._control is not None
+    def leased(self) -> bool:
+        return self._loan is not None
 
     @property
-    def idle(self) -> bool:
-        return self.working and self._holder is None
+    def steps(self) -> int:
+        return self._earlier_steps + self._counter(progress.STEPS)
 
-    def lend(self, holder: Channel) -> None:
-        """Joins the holder to the simulator by a socket of their own. Call it with `changed` held."""
-        assert self._control
-        self._holder = holder
-        near, far = socket.socketpair()
-        with near, far:
-            for channel, end in ((self._control, far), (holder, near)):
-                # If either side has died, the other finds its end closed.
-                with contextlib.suppress(OSError):
-                    channel.send(Attach())
-                    channel.send_socket(end)
+    @property
+    def episodes(self) -> int:
+        return self._earlier_episodes + self._counter(progress.EPISODES)
 
-    def run(self, stopping: threading.Event) -> None:
-        backoff = Backoff()
-        while not stopping.is_set():
-            self._run_process(stopping)
-            if self.start_failure:
-                stopping.wait(backoff.next_pause())
+    def lend(self, holder: Channel, news: list[Fault]) -> None:
+        """Call it with `changed` held, and only if it is idle."""
+        assert self.process
+        self.idle = False
+        self._loan = Loan(holder, self.process.control, news)
+
+    def run(self) -> None:
+        site = self._site
+        while not site.stopping.is_set():
+            recipe = replace(self._recipe, build_seed=secrets.randbits(62))
+            name = f"simulator {self._number}"
+            with SimulatorProcess(name, recipe, site.job.spec.health, site.env, site.echo) as process:
+                self.process = process
+                fault = self._live(process)
+            steps, episodes = self.steps, self.episodes
+            self.process, self._earlier_steps, self._earlier_episodes = None, steps, episodes
+            if fault:
+                self._report(fault.model_copy(update={"output": process.child.tail}))
+                site.stopping.wait(self.record.failed(fault))
             else:
-                backoff.reset()
+                self._end_loan()
 
-    def _run_process(self, stopping: threading.Event) -> None:
-        near, far = socket.socketpair()
-        with far:
-            command = python_module("gymfleet.simulator", str(far.fileno()))
-            child = Child(self._name, command, env=self._env, pass_fds=[far.fileno()])
-        with Channel(near) as control:
-            try:
-                self._serve(child, control, stopping)
-            except _Ended as ended:
-                failure = ended.failure
-            with self._changed:
-                started, self._control = self.working, None
-        if stopping.is_set():
-            child.stop(_CLOSE_SECONDS)
-            self._end_lease(None)
-            return
-        child.wait(_CLOSE_SECONDS)  # it is on its way out, closing its envs
-        child.stop()
-        failure = failure or Failure(f"the simulator {child.ending}")
-        if not failure.field and not failure.details:
-            failure = replace(failure, details=child.tail)
-        log.error(
-            "%s: %s", self._name, "\n".join(filter(None, (failure.field, failure.message, failure.details)))
-        )
-        self.start_failure = None if started else failure
-        self._end_lease(failure)
-
-    def _serve(self, child: Child, control: Channel, stopping: threading.Event) -> None:
-        with contextlib.suppress(ConnectionError):
-            control.send(self._recipe)
-        built = self._next_message(child, control, stopping, time.monotonic() + self._start_timeout)
-        assert isinstance(built, Built)
-        log.info("%s is ready, as process %d", self._name, child.process.pid)
-        with self._changed:
-            self.built, self.start_failure, self._control = built, None, control
-            self._changed.notify_all()
-        while isinstance(self._next_message(child, control, stopping), Released):
-            self._end_lease(None)
-        raise _Ended(Failure("the simulator sent a message out of turn"))
-
-    def _next_message(
-        self, child: Child, control: Channel, stopping: threading.Event, deadline: float = float("inf")
-    ) -> Message:
-        # The process is watched as well as its socket, which a child of its own may be keeping open.
-        poller = select.poll()
-        poller.register(control.socket, select.POLLIN)
-        while not poller.poll(200):
-            if stopping.is_set() or not child.running:
-                raise _Ended(None)
-            if time.monotonic() > deadline:
-                message = (
-                    f"the env was not built, reset and stepped within {self._start_timeout:g} s; "
-                    "if it is only slow, raise health.startTimeoutSeconds"
-                )
-                raise _Ended(Failure(message))
+    def _live(self, process: SimulatorProcess) -> Fault | None:
+        """From its start until it should be killed."""
         try:
-            received = control.receive()
-        except (ConnectionError, WireError):
-            raise _Ended(None) from None
-        if isinstance(received, Failure):
-            raise _Ended(received)
-        return received
+            try:
+                self._serve(process)
+            finally:
+                with self._site.changed:
+                    self.idle = False
+            if self._loan:
+                self._loan.cut()
+            if not process.building:
+                process.close_envs()
+            return None
+        except Broken as broken:
+            failure = broken.failure
+        if process.building and process.memory_when_built and not (failure and failure.kind == "hang"):
+            log.info("simulator %d could not build its envs a second time, so it is replaced", self._number)
+            return None
+        fault = examine(process, failure, self._site.job, worker=self._site.worker, simulator=self._number)
+        if failure and failure.kind != "hang" and failure is not process.verdict:
+            with contextlib.suppress(Broken):
+                process.close_envs()
+        return fault
 
-    def _end_lease(self, failure: Failure | None) -> None:
-        with self._changed:
-            holder, self._holder = self._holder, None
-            self._changed.notify_all()
-        if holder:
-            with holder, contextlib.suppress(OSError):
-                if failure:
-                    holder.send(failure)
+    def _serve(self, process: SimulatorProcess) -> None:
+        """Returns when the simulator is to be replaced without a fault."""
+        process.begin_build()
+        header = process.progress.header
+        episodes_when_built, steady_at = 0, float("inf")
+        while not self._site.stopping.is_set():
+            message = process.poll()
+            if isinstance(message, Built):
+                self._note_built(process, message)
+                episodes_when_built = header[progress.EPISODES]
+                steady_at = min(steady_at, time.monotonic() + STEADY_SECONDS)
+            elif isinstance(message, Released):
+                self._end_loan()
+                used = header[progress.EPISODES] > episodes_when_built
+                process.measure(census=True)
+                # New envs in the same process are quicker, but would leave the old ones' helpers running.
+                if header[progress.RETIRE] or (used and process.helpers):
+                    break
+                if used:
+                    process.begin_build()
+                else:
+                    self._offer()
+            if time.monotonic() > steady_at or header[progress.EPISODES] > process.recipe.envs:
+                self.record.proved_itself()
+            with self._site.changed:
+                if (self.idle and header[progress.RETIRE]) or (self._loan and self._loan.overdue()):
+                    self.idle = False
+                    break
+        if header[progress.RETIRE]:
+            self.recycled += 1
+            self.record.proved_itself()
+
+    def _note_built(self, process: SimulatorProcess, built: Built) -> None:
+        log.info("simulator %d is ready, as process %d", self._number, process.pid)
+        process.end_build()
+        self.usual_memory = process.memory_when_built
+        self.record.started()
+        self.built = built
+        self._offer()
+
+    def _offer(self) -> None:
+        with self._site.changed:
+            self.idle = True
+            self._site.changed.notify_all()
+
+    def _report(self, fault: Fault) -> None:
+        evidence = "\n".join(filter(None, (fault.traceback, fault.stack))).rstrip()
+        log.error("fault %s, %s in simulator %d: %s", fault.id, fault.kind, self._number, fault.headline)
+        if evidence:
+            log.error("%s", evidence)
+        self.faults += 1
+        if fault.starting and fault.seed is not None:
+            # One bad seed must not pass for an env that cannot start.
+            self._recipe = replace(self._recipe, trial_seed=self._recipe.trial_seed + 1)
+        self._site.on_fault(fault, self.leased)
+        self._end_loan(fault)
+
+    def _end_loan(self, fault: Fault | None = None) -> None:
+        loan, self._loan = self._loan, None
+        if loan:
+            loan.end(fault)
+
+    def _counter(self, position: int) -> int:
+        process = self.process
+        return process.progress.header[position] if process else 0

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from gymfleet.spec.status import Summary
 
+DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -25,29 +26,38 @@ class Console:
     def note(self, text: str) -> None:
         tqdm.write(_inert(text), file=sys.stderr)
 
-    def progress(self, total: int) -> Any:
-        return tqdm(total=total, unit=" episodes", mininterval=0.1 if sys.stderr.isatty() else 10)
+    def progress(self, total: int, done: int) -> Any:
+        return tqdm(
+            total=total, initial=done, unit=" episodes", mininterval=0.1 if sys.stderr.isatty() else 10
+        )
 
-    def result(self, summary: Summary | None, error: str | None = None, details: str = "") -> None:
+    def text(self, result: str) -> None:
+        if not self._as_json:
+            print(_inert(result), file=self._results, flush=True)
+
+    def json(self, result: dict[str, Any]) -> None:
+        if self._as_json:
+            print(json.dumps(result), file=self._results, flush=True)
+
+    def error(self, message: str, details: str = "") -> None:
         if details:
             self.note(details.rstrip())
-        if error:
-            self.note(f"gymfleet: {error}")
-        if self._as_json:
-            print(json.dumps((summary or Summary()).model_dump() | {"error": error}), file=self._results)
-        elif summary and summary.episodes:
-            print(_inert(_table(summary)), file=self._results)
-        self._results.flush()
+        self.note(f"gymfleet: {message}")
 
 
-def _table(summary: Summary) -> str:
-    faults = ", ".join(f"{count} {kind}" for kind, count in sorted(summary.faults.items()))
+def counts(by_kind: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {kind}" for kind, count in sorted(by_kind.items()))
+
+
+def summary_table(summary: Summary) -> str:
     rows = [
         ("Episodes", f"{summary.episodes:,}"),
         ("Steps", f"{summary.steps:,} ({summary.steps_per_second:,.0f} a second)"),
-        ("Mean return", "not finite" if summary.mean_return is None else f"{summary.mean_return:.6g}"),
+        ("Mean return", None if summary.mean_return is None else f"{summary.mean_return:.6g}"),
         ("Success", None if summary.success_rate is None else f"{summary.success_rate:.1%}"),
-        ("Faults", f"{faults}; their episodes ran again" if faults else "none"),
+        ("Faults", counts(summary.faults) or "none"),
+        ("Retries", summary.retries and f"{summary.retries:,}"),
+        ("Failed", summary.failed_episodes and f"{summary.failed_episodes:,}, flagged and cut short"),
         ("Dataset", summary.dataset),
         *(("Warning", warning) for warning in summary.warnings),
     ]

@@ -5,11 +5,20 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import gymfleet
+from gymfleet.cli.cluster import fetch_command, status_command
+from gymfleet.cli.console import BAD_INPUT, FAILED, INTERRUPTED, Console
+from gymfleet.cli.diagnose import check_command, replay_command
 from gymfleet.cli.run import run_command
+from gymfleet.errors import FleetError, UsageError
+from gymfleet.host.signals import interrupt_on_signals
 from gymfleet.spec import patterns
-from gymfleet.spec.model import MAX_INT32, MAX_REPLICAS
+from gymfleet.spec.base import MAX_INT32
+from gymfleet.spec.model import MAX_REPLICAS
+from gymfleet.spec.problems import ManifestError
+from gymfleet.spec.status import Summary
 
 
 def _count(most: int) -> Callable[[str], int]:
@@ -27,15 +36,9 @@ def _policy(text: str) -> str:
     return text
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="gymfleet", description=gymfleet.__doc__)
-    parser.add_argument("--version", action="version", version=f"gymfleet {gymfleet.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    run = commands.add_parser(
-        "run",
-        help="run a RolloutJob on this machine",
-        description="Runs a RolloutJob on this machine and writes its episodes as a Minari dataset.",
-        epilog="Exit status: 0 done, 1 the job failed, 2 bad manifest or usage, 130 interrupted.",
+def _add_run(commands: Any) -> None:
+    run = _command(
+        commands, "run", "run a RolloutJob on this machine, and write a Minari dataset", run_command
     )
     run.add_argument("file", type=Path, metavar="FILE", help="the manifest, as YAML or JSON")
     run.add_argument("--episodes", type=_count(MAX_INT32), metavar="N", help="instead of collect.episodes")
@@ -46,12 +49,74 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--output", type=Path, metavar="DIR", help="a new or empty folder; default: a new one in runs/"
     )
+    run.add_argument("--resume", action="store_true", help="continue the run that is in --output")
     run.add_argument("--json", action="store_true", help="print the summary as one JSON object")
     run.add_argument("--verbose", action="store_true", help="show the output of simulators and Ray")
-    run.set_defaults(command=run_command)
+    run.set_defaults(no_result=Summary().model_dump())
+
+
+def _add_diagnosis(commands: Any) -> None:
+    check = _command(
+        commands, "check", "test whether an env will work in a fleet, and how fast", check_command
+    )
+    check.add_argument("file", type=Path, metavar="FILE", help="the manifest, as YAML or JSON")
+    check.add_argument("--json", action="store_true", help="print the checks as one JSON object")
+    check.set_defaults(no_result={"ok": False, "checks": []})
+    replay = _command(commands, "replay", "run a fault's episode again, in the foreground", replay_command)
+    replay.add_argument("report", type=Path, metavar="REPORT", help="a fault report")
+    replay.add_argument(
+        "--source", type=Path, metavar="PATH", help="the folder or manifest with the env's code"
+    )
+    replay.add_argument("--pdb", action="store_true", help="stop in Python's debugger at the fault")
+
+
+def _add_cluster(commands: Any) -> None:
+    status = _command(commands, "status", "show a job's simulators, throughput and faults", status_command)
+    fetch = _command(commands, "fetch", "bring a finished job's results to this machine", fetch_command)
+    for command in (status, fetch):
+        command.add_argument("job", metavar="JOB", help="the RolloutJob's name")
+        command.add_argument("-n", "--namespace", metavar="NS", help="default: kubectl's")
+    status.add_argument("--save", type=Path, metavar="DIR", help="save the latest fault reports there")
+    status.add_argument("--json", action="store_true", help="print one JSON object")
+    fetch.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
+    fetch.add_argument(
+        "--no-dataset", action="store_true", help="only the summary, the table and fault reports"
+    )
+
+
+def _command(commands: Any, name: str, purpose: str, run: Callable[..., int]) -> argparse.ArgumentParser:
+    command: argparse.ArgumentParser = commands.add_parser(
+        name,
+        help=purpose,
+        description=f"{purpose[0].upper()}{purpose[1:]}.",
+        epilog="Exit status: 0 done, 1 failed, 2 bad manifest or usage, 130 interrupted.",
+    )
+    command.set_defaults(command=run, json=False, no_result={})
+    return command
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gymfleet", description=gymfleet.__doc__)
+    parser.add_argument("--version", action="version", version=f"gymfleet {gymfleet.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for add in (_add_run, _add_diagnosis, _add_cluster):
+        add(commands)
     return parser
 
 
 def main() -> None:
     arguments = _parser().parse_args()
-    sys.exit(arguments.command(arguments))
+    interrupt_on_signals()
+    console = Console(as_json=arguments.json)
+    try:
+        sys.exit(arguments.command(arguments, console))
+    except ManifestError as error:
+        status, problem, details = BAD_INPUT, str(error), ""
+    except FleetError as error:
+        status = BAD_INPUT if error.field or isinstance(error, UsageError) else FAILED
+        problem, details = error.headline, error.details
+    except KeyboardInterrupt:
+        status, problem, details = INTERRUPTED, "interrupted", ""
+    console.error(problem, details)
+    console.json(arguments.no_result | {"error": problem})
+    sys.exit(status)

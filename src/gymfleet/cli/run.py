@@ -1,34 +1,65 @@
 """`gymfleet run`"""
 
 import argparse
+import contextlib
 import os
 import secrets
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from gymfleet.cli.console import Console
-from gymfleet.errors import FleetError, PolicyError, UsageError
-from gymfleet.host.signals import interrupt_on_signals
+from gymfleet.agent.record import STRIKES_AT_FIRST
+from gymfleet.cli.console import BAD_INPUT, DONE, FAILED, INTERRUPTED, Console, summary_table
+from gymfleet.errors import EnvError, FleetError, PolicyError, UsageError
+from gymfleet.host.patience import DEFAULT_WAIT_SECONDS
+from gymfleet.spec import names
+from gymfleet.spec.faults import Fault
 from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import Collect, RolloutJob
 from gymfleet.spec.problems import ManifestError
 
-DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+if TYPE_CHECKING:
+    from gymfleet.collect.collection import Collection
+
+_FAULTS_SHOWN = 20
 
 
-def run_command(arguments: argparse.Namespace) -> int:
-    interrupt_on_signals()
-    console = Console(as_json=arguments.json)
-    try:
-        manifest = load(arguments.file)
-        return _run(manifest, _with_overrides(manifest, arguments), arguments, console)
-    except ManifestError as error:
-        console.result(None, str(error))
-        return BAD_INPUT
-    except KeyboardInterrupt:
-        console.result(None, "interrupted")
-        return INTERRUPTED
+def run_command(arguments: argparse.Namespace, console: Console) -> int:
+    if arguments.resume and not arguments.output:
+        raise UsageError("--resume needs --output, the folder of the run to continue")
+    manifest = load(arguments.file)
+    manifest = replace(manifest, job=_with_overrides(manifest, arguments))
+    # Imported late: Ray takes a second to load, and a bad manifest should not wait for it.
+    from gymfleet.collect.collection import Collection
+
+    folder = arguments.output or Path(
+        "runs", f"{manifest.job.metadata.name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    )
+    status, problem, details = DONE, None, ""
+    with Collection(manifest.job, folder, "asked" if arguments.resume else "never") as collection:
+        try:
+            _collect(collection, manifest, folder, arguments.verbose, console)
+        except FleetError as error:
+            status = BAD_INPUT if error.field or isinstance(error, UsageError) else FAILED
+            problem, details = _located(error, manifest, arguments), error.details
+            if isinstance(error, EnvError) and error.fault and not error.field:
+                with contextlib.suppress(FleetError):
+                    details += (
+                        f"\nTo run it again: gymfleet replay {collection.keep(error.fault, always=True)}"
+                    )
+        except KeyboardInterrupt:
+            status, problem = INTERRUPTED, "interrupted"
+    summary = collection.summary()
+    if problem and summary.episodes:
+        details += f"\nTo go on from episode {summary.episodes:,}, add: --output {folder} --resume"
+    if problem:
+        console.error(problem, details)
+    console.json(summary.model_dump() | {"error": problem})
+    if summary.episodes:
+        console.text(summary_table(summary))
+    return status
 
 
 def _with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> RolloutJob:
@@ -44,37 +75,36 @@ def _with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> Rollou
     return manifest.job.model_copy(update={"spec": spec})
 
 
-def _run(manifest: Manifest, job: RolloutJob, arguments: argparse.Namespace, console: Console) -> int:
-    # Imported late: Ray takes a second to load, and a bad manifest should not wait for it.
-    from gymfleet.collect.collection import Collection
-    from gymfleet.collect.dataset import require_free
-    from gymfleet.host.patience import DEFAULT_WAIT_SECONDS
-    from gymfleet.local.launch import launch_job
+def _collect(
+    collection: "Collection", manifest: Manifest, folder: Path, verbose: bool, console: Console
+) -> None:
+    from gymfleet.local.launch import launch_manifest
 
-    spec = job.spec
+    spec = manifest.job.spec
+    shown: set[str] = set()
     assert spec.collect
-    folder = arguments.output or Path(
-        "runs", f"{job.metadata.name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    )
-    collection = Collection(job, folder)
-    wait = DEFAULT_WAIT_SECONDS + spec.health.start_timeout_seconds
+
+    def show(fault: Fault) -> None:
+        if fault.message in shown or len(shown) >= _FAULTS_SHOWN:
+            return
+        shown.add(fault.message)
+        console.note(f"gymfleet: {fault.kind}: {fault.headline}")
+        console.note(
+            f"  report: {folder / names.FAULTS_FOLDER / fault.id}.json; repeats go only to that folder"
+        )
+
+    if done := collection.summary().episodes:
+        console.note(f"{folder} has {done:,} episodes, and {collection.remaining:,} are left to collect")
+    if not collection.remaining:
+        return
     sys.path.append(os.getcwd())  # for --policy
-    try:
-        require_free(folder)
-        console.note(f"Starting {spec.env.label} on {spec.replicas} worker{'s' * (spec.replicas != 1)}")
-        with (
-            launch_job(job, manifest.path.parent, wait_timeout=wait, verbose=arguments.verbose) as fleet,
-            console.progress(spec.collect.episodes) as bar,
-        ):
-            collection.run(fleet, bar.update)
-    except FleetError as error:
-        console.result(collection.summary(), _located(error, manifest, arguments), error.details)
-        return BAD_INPUT if error.field or isinstance(error, UsageError) else FAILED
-    except KeyboardInterrupt:
-        console.result(collection.summary(), "interrupted")
-        return INTERRUPTED
-    console.result(collection.summary())
-    return DONE
+    console.note(f"Starting {spec.env.label} on {spec.replicas} worker{'s' * (spec.replicas != 1)}")
+    wait = DEFAULT_WAIT_SECONDS + STRIKES_AT_FIRST * spec.health.start_timeout_seconds
+    with (
+        launch_manifest(manifest, wait_timeout=wait, verbose=verbose) as fleet,
+        console.progress(spec.collect.episodes, done) as bar,
+    ):
+        collection.run(fleet, bar.update, show)
 
 
 def _located(error: FleetError, manifest: Manifest, arguments: argparse.Namespace) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from gymfleet.wire.spaces import Space
+from gymfleet.wire.spaces import Space, bounds
 
 _WHOLE_NUMBERS = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _ARRAYS = (spaces.Box, *_WHOLE_NUMBERS)
@@ -19,6 +19,8 @@ class Misfit(ValueError):
 def stack(space: Space, values: Sequence[Any], name: str, *, cast: bool = False) -> Any:
     """Batches as Gymnasium does, but keeps the values' own dtype unless `cast` is set."""
     if isinstance(space, _ARRAYS):
+        if not len(values):
+            return np.empty((0, *(space.shape or ())), space.dtype)
         try:
             batch = np.array(values)
         except (ValueError, TypeError) as error:
@@ -59,6 +61,8 @@ def unstack(space: Space, batch: Any, count: int, name: str) -> Sequence[Any]:
         return [tuple(rows[row] for rows in columns) for row in range(count)]
     if not isinstance(batch, list | tuple) or len(batch) != count:
         raise Misfit(f"{name} must be a sequence of {count}, one for each observation")
+    if isinstance(space, spaces.Text) and not all(isinstance(row, str) for row in batch):
+        raise Misfit(f"{name} must hold text for {space}")
     return batch
 
 
@@ -85,7 +89,19 @@ def _as_array(space: Space, batch: Any, count: int, name: str) -> Any:
     whole = isinstance(space, _WHOLE_NUMBERS)
     if array.dtype.kind not in ("biu" if whole else "biuf"):
         raise Misfit(f"{name} must hold {'integers' if whole else 'numbers'} for {space}, not {array.dtype}")
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        _require_within(space, array, ~np.isfinite(array), name)
+    elif whole:
+        _require_within(space, array, True, name)
     return array.astype(space.dtype) if array.dtype.kind == "b" else array
+
+
+def _require_within(space: Space, array: Any, where: Any, name: str) -> None:
+    """A finite number beyond a Box's bounds is let through, since envs clip those."""
+    limits = bounds(space)
+    assert limits
+    if (outside := where & ~((array >= limits[0]) & (array <= limits[1]))).any():
+        raise Misfit(f"{name} holds {array[outside][0]}, which is not an action of {space}")
 
 
 def _check_parts(space: spaces.Dict | spaces.Tuple, value: Any, name: str) -> None:

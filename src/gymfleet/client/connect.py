@@ -7,6 +7,7 @@ import ray
 
 from gymfleet.client import kube, session
 from gymfleet.client.fleet import Fleet
+from gymfleet.client.head import reach_head
 from gymfleet.errors import FleetError
 from gymfleet.host.patience import DEFAULT_WAIT_SECONDS
 
@@ -33,7 +34,7 @@ def connect(
     with ExitStack() as stack:
         if not ray.is_initialized():
             if address is None:
-                address, token = stack.enter_context(kube.reach_head(namespace, name, token, wait_timeout))
+                address, token = stack.enter_context(reach_head(namespace, name, token, wait_timeout))
             if address.startswith("ray://") or address == "auto" or _on_a_ray_node(address):
                 stack.enter_context(session.ray_session(address, token))
             else:

@@ -1,18 +1,23 @@
 """What a sampler delivers."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gymfleet.spec.faults import Fault
+
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """One whole episode of `len(episode)` steps.
+    """One episode of `len(episode)` steps.
 
     `observations` and `infos` begin with the reset's, so they hold one more. Arrays are stacked along a first
     axis, inside the dicts and tuples of their space, with the dtypes that the env and the policy gave them.
+
+    One that faulted on every try has `fault` set, and ends truncated at its last good step. If it was `reset`
+    that faulted, it has no observation at all.
     """
 
     index: int
@@ -23,6 +28,8 @@ class Episode:
     terminated: bool
     truncated: bool
     infos: list[dict[Any, Any]] = field(repr=False)
+    retries: int = 0
+    fault: Fault | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -34,7 +41,7 @@ class Episode:
     @property
     def success(self) -> bool | None:
         """`info["is_success"]` at the last step, or else `info["success"]` at any, or else None."""
-        if (last := _flag(self.infos[-1].get("is_success"))) is not None:
+        if self.infos and (last := _flag(self.infos[-1].get("is_success"))) is not None:
             return last
         flags = {_flag(info.get("success")) for info in self.infos[1:]} - {None}
         return any(flags) if flags else None
@@ -45,13 +52,3 @@ def _flag(value: object) -> bool | None:
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
         value = value.item()
     return value > 0 if isinstance(value, int | float) else None
-
-
-@dataclass(frozen=True)
-class Fault:
-    """Something that interrupted episodes. They ran again from their seeds."""
-
-    kind: Literal["crash", "exception", "lost"]
-    message: str
-    episodes: tuple[int, ...]
-    details: str = ""

@@ -3,7 +3,7 @@
 import atexit
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from types import EllipsisType
 from typing import Any, Self
@@ -12,6 +12,7 @@ from gymfleet.client.policy import Policy
 from gymfleet.client.sampler import Sampler
 from gymfleet.client.workers import Workers
 from gymfleet.errors import FleetError
+from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import restore_space
 
@@ -26,9 +27,10 @@ class Fleet:
         cleanup: ExitStack,
         wait_timeout: float | None,
         client_paths: Sequence[str] = (),
+        local: bool = False,
     ) -> None:
         self.namespace, self.name = namespace, name
-        self._workers = Workers(namespace, name, client_paths)
+        self._workers = Workers(namespace, name, client_paths, local)
         self._wait_timeout = wait_timeout
         self._cleanup: ExitStack | None = cleanup
         self._samplers: weakref.WeakSet[Sampler] = weakref.WeakSet()
@@ -59,15 +61,17 @@ class Fleet:
         *,
         envs: int | None = None,
         wait_timeout: float | EllipsisType | None = ...,
+        on_fault: Callable[[Fault], object] | None = None,
     ) -> Sampler:
         """Runs `policy` on the workers: a callable, `"module:attribute"` or `"random"`.
 
         `envs` is rounded up to whole simulators; None follows the job's size as it changes.
         `wait_timeout` is how long it may be without any simulator, by default the fleet's own.
+        `on_fault` gets each fault's report, while `episodes()` is being iterated.
         """
         self._require_open()
         sampler = Sampler(
-            self._workers, policy, envs, self._wait_timeout if wait_timeout is ... else wait_timeout
+            self._workers, policy, envs, self._wait_timeout if wait_timeout is ... else wait_timeout, on_fault
         )
         self._samplers.add(sampler)
         return sampler

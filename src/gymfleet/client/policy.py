@@ -59,8 +59,8 @@ def unpack(packed: str | bytes, observation_space: Space, action_space: Space) -
         raise PolicyError(str(error), POLICY_FIELD) from None
     except ModuleNotFoundError as error:
         raise PolicyError(
-            f"the policy needs the module {error.name}, which the workers lack; add it to the job's image, "
-            "or send it along with ray.cloudpickle.register_pickle_by_value"
+            f"the policy needs the module {error.name}, which the workers lack; add it to the job's "
+            "source or image, or send it along with ray.cloudpickle.register_pickle_by_value"
         ) from None
     except Exception as error:
         raise _raised("loading the policy", error) from None

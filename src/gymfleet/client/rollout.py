@@ -31,9 +31,14 @@ class Rollout:
         self.queue.clear()
         return indices
 
+    def cut_short(self, index: int | None) -> Episode | None:
+        """That episode as far as it has come."""
+        running = next((episode for episode in self.running.values() if episode.index == index), None)
+        return running.finish(*self._spaces, terminated=False, truncated=True) if running else None
+
     def step(self, simulator: LeasedSimulator) -> list[Episode]:
         """One step of every env that has an episode. Returns those that ended."""
-        if self.queue and len(self.running) < len(self._slots):
+        if self.queue and len(self.running) < len(self._slots) and not simulator.spent:
             self._begin_episodes(simulator)
         episodes = list(self.running.values())
         actions = list(self._choose(episodes))
@@ -56,7 +61,8 @@ class Rollout:
                 index = self.queue.popleft()
                 self.running[slot] = Recording(index, episode_seed(self._job_seed, index), slot)
                 begun.append(self.running[slot])
-        rows = simulator.run(Reset([episode.slot for episode in begun], [episode.seed for episode in begun]))
+        slots, seeds, indices = ([getattr(e, name) for e in begun] for name in ("slot", "seed", "index"))
+        rows = simulator.run(Reset(slots, seeds, indices))
         for episode, (observation, info) in zip(begun, rows, strict=True):
             episode.observations.append(observation)
             episode.infos.append(info)

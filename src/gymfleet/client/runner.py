@@ -1,15 +1,16 @@
 """The Ray actor that holds one simulator's lease and runs the policy beside it."""
 
-import os
 import sys
 import time
 from dataclasses import dataclass, field
 
 from gymfleet.client.batches import Misfit
-from gymfleet.client.episode import Fault
+from gymfleet.client.episode import Episode
 from gymfleet.client.lease import LeasedSimulator, SimulatorGone, Unavailable, describe
 from gymfleet.client.rollout import Rollout
 from gymfleet.errors import EnvError, FleetError, PolicyError, RecipeChanged
+from gymfleet.spec.faults import Fault
+from gymfleet.wire.lookup import source_path
 from gymfleet.wire.values import WireError, encode
 
 # A call works at least this long when it can, so that Ray's millisecond a call does not show.
@@ -25,10 +26,16 @@ class Report:
     episodes: dict[int, bytes] = field(default_factory=dict)
     seconds: float = 0
     handed_back: list[int] = field(default_factory=list)
+    # Those of `handed_back` that had begun when `fault` ended them, and what there is of the one to blame.
     fault: Fault | None = None
-    # Why it has no simulator, if it has none.
+    interrupted: list[int] = field(default_factory=list)
+    cut_short: bytes | None = None
+    # Faults from before its lease.
+    news: list[Fault] = field(default_factory=list)
+    # Why it has no simulator, if it has none, and whether that is because they keep failing.
     waiting: str | None = None
-    warnings: set[str] = field(default_factory=set)
+    unfit: bool = False
+    warnings: dict[str, str] = field(default_factory=dict)
     # Returned rather than raised, which Ray would wrap in a class and a traceback of its own.
     error: FleetError | None = None
 
@@ -36,7 +43,7 @@ class Report:
 class Runner:
     def __init__(self, policy: str | bytes, recipe_hash: str, client_paths: list[str]) -> None:
         # A name means what it means to the simulators; a pickle, what it meant to the process that made it.
-        source = [os.getcwd()]
+        source = source_path()
         sys.path[:0] = source + client_paths if isinstance(policy, str) else client_paths + source
         self._policy = policy
         self._recipe_hash = recipe_hash
@@ -52,11 +59,14 @@ class Runner:
             if round_ != self._round:
                 self._round = round_
                 rollout.abandon()
-            self._simulator = self._simulator or LeasedSimulator()
+            if not self._simulator:
+                self._simulator = LeasedSimulator.from_agent()
+                report.news += self._simulator.news
             rollout.queue += indices
             self._work(rollout, self._simulator, report)
         except Unavailable as reason:
             report.waiting, report.handed_back = str(reason), indices
+            report.unfit, report.news = reason.unfit, list(reason.news)
         except Misfit as error:
             report.error = EnvError(str(error))
         except WireError as error:
@@ -69,38 +79,42 @@ class Runner:
         description = describe()
         if description.recipe_hash != self._recipe_hash:
             raise RecipeChanged(
-                "the job's env, rendering, seed or envsPerSimulator has changed since this Fleet was made; "
-                "close it and connect again"
+                "the job's env, rendering, seed, source, clipping or envsPerSimulator has changed since this "
+                "Fleet was made; close it and connect again"
             )
         return Rollout(description, self._policy)
 
     def _work(self, rollout: Rollout, simulator: LeasedSimulator, report: Report) -> None:
         started = time.monotonic()
         try:
-            while rollout.busy and report.seconds < (
+            while (rollout.running if simulator.spent else rollout.busy) and report.seconds < (
                 SLICE_SECONDS if report.episodes else _LONGEST_SLICE_SECONDS
             ):
                 for episode in rollout.step(simulator):
-                    report.episodes[episode.index] = encode(vars(episode))
+                    report.episodes[episode.index] = _encoded(episode)
                 report.seconds = time.monotonic() - started
+            if simulator.spent and not rollout.running:
+                self._end_lease(rollout, simulator, report, "its simulator is being recycled")
         except SimulatorGone as gone:
-            simulator.close()
-            self._simulator = None
-            report.fault = _fault(gone, rollout)
-            report.waiting, report.handed_back = report.fault.message, rollout.abandon()
-        report.warnings = set(simulator.warnings)
+            report.interrupted = [episode.index for episode in rollout.running.values()]
+            report.fault = gone.fault or Fault(
+                kind="lost", message="the worker's agent has gone", episodes=tuple(report.interrupted)
+            )
+            culprit = rollout.cut_short(report.fault.episode)
+            report.cut_short = None if culprit is None else _encoded(culprit)
+            self._end_lease(rollout, simulator, report, report.fault.message)
+        report.warnings = dict(simulator.warnings)
         if any(len(episode.rewards) > _SUSPICIOUS_STEPS for episode in rollout.running.values()):
-            report.warnings.add(
+            report.warnings["long episode"] = (
                 f"an episode has passed {_SUSPICIOUS_STEPS:,} steps, and is held in memory until it ends; "
                 "if this env never ends one, set env.maxEpisodeSteps"
             )
 
+    def _end_lease(self, rollout: Rollout, simulator: LeasedSimulator, report: Report, why: str) -> None:
+        simulator.close()
+        self._simulator = None
+        report.waiting, report.handed_back = why, rollout.abandon()
 
-def _fault(gone: SimulatorGone, rollout: Rollout) -> Fault:
-    failure = gone.failure
-    running = tuple(episode.index for episode in rollout.running.values())
-    if failure is None:
-        return Fault("lost", "the worker's agent has gone", running)
-    if failure.slot in rollout.running:
-        return Fault("exception", failure.message, (rollout.running[failure.slot].index,), failure.details)
-    return Fault("crash" if failure.slot is None else "exception", failure.message, running, failure.details)
+
+def _encoded(episode: Episode) -> bytes:
+    return encode(vars(episode))

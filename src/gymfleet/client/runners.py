@@ -1,28 +1,34 @@
 """A sampler's runners: starts them, keeps them fed, and replaces those that are lost."""
 
 import math
+import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import ActorDiedError, RayError, RayTaskError
 
-from gymfleet.client.episode import Fault
 from gymfleet.client.runner import SLICE_SECONDS, Report, Runner
 from gymfleet.client.schedule import Schedule
 from gymfleet.errors import FleetError
+from gymfleet.spec.faults import Fault
 
 # The second call is already waiting when the first returns, so a runner never idles for a round trip.
 _CALLS_IN_FLIGHT = 2
 _MAX_DEATHS_IN_A_ROW = 5
+# A runner that goes with its worker is probably innocent, but its policy may be what kills workers.
+_MAX_LOSSES_IN_A_ROW = 20
+_NODE_DEATH = re.compile(r"node (has died|died|was terminated)", re.IGNORECASE)
 
 
 @dataclass(eq=False)
 class _Seat:
     actor: Any
     deaths: int = 0
+    losses: int = 0
+    unfit: bool = False
     placed: bool = False
     leased: bool = False
     episodes_per_second: float = 0
@@ -43,12 +49,23 @@ class Runners:
     def any_leased(self) -> bool:
         return any(seat.leased for seat in self._seats)
 
-    def resize(self, wanted: int) -> None:
-        """Grows to `wanted`. Shrinks only by runners that have found no simulator."""
+    @property
+    def all_unfit(self) -> bool:
+        placed = [seat for seat in self._seats if seat.placed]
+        return bool(placed) and all(seat.unfit for seat in placed)
+
+    def resize(self, wanted: int, most: int) -> None:
+        """Grows to `wanted`, or towards `most` while some are on unfit workers. Only idle ones go."""
+        unfit = [seat for seat in self._seats if seat.unfit and not seat.held]
+        if sum(seat.leased for seat in self._seats) >= wanted:
+            spare = unfit
+        else:
+            # They stay, so that their stand-ins land elsewhere.
+            spare, wanted = [], max(wanted, min(wanted + len(unfit), most))
         while len(self._seats) < wanted:
             self._seats.append(_Seat(self._actors.remote(*self._arguments)))
-        unplaced = [seat for seat in self._seats if not seat.placed]
-        for seat in unplaced[: len(self._seats) - wanted]:
+        spare += [seat for seat in self._seats if not seat.placed]
+        for seat in spare[: len(self._seats) - wanted]:
             ray.kill(seat.actor)
             self._seats.remove(seat)
 
@@ -94,25 +111,32 @@ class Runners:
         except RayTaskError:
             raise
         except RayError as error:
-            return self._replace(seat, str(error))
+            return self._replace(seat, error)
         seat.placed, seat.leased = True, report.waiting is None and report.error is None
+        seat.unfit = report.unfit
         seat.held.difference_update(report.episodes, report.handed_back)
         if report.episodes:
-            seat.deaths = 0
+            seat.deaths = seat.losses = 0
         if report.seconds:
             seat.episodes_per_second = len(report.episodes) / max(report.seconds, SLICE_SECONDS / 4)
         return report
 
-    def _replace(self, seat: _Seat, cause: str) -> Report:
+    def _replace(self, seat: _Seat, error: Exception) -> Report:
         ray.kill(seat.actor)  # if it is only unreachable, it must not keep its simulator
-        self._seats[self._seats.index(seat)] = _Seat(self._actors.remote(*self._arguments), seat.deaths + 1)
+        cause = str(error)
+        by_itself = isinstance(error, ActorDiedError) and not _NODE_DEATH.search(cause)
+        successor = _Seat(self._actors.remote(*self._arguments), seat.deaths + by_itself, seat.losses + 1)
+        self._seats[self._seats.index(seat)] = successor
         message = "a runner was lost, with its worker or by itself"
-        report = Report(handed_back=list(seat.held), waiting=message)
-        if seat.held:
-            report.fault = Fault("lost", message, tuple(sorted(seat.held)), cause)
-        if seat.deaths + 1 >= _MAX_DEATHS_IN_A_ROW:
+        held = sorted(seat.held)
+        report = Report(handed_back=held, interrupted=held[: self._envs_each], waiting=message)
+        if held:
+            report.fault = Fault(
+                kind="lost", message=message, episodes=tuple(report.interrupted), traceback=cause
+            )
+        if successor.deaths >= _MAX_DEATHS_IN_A_ROW or successor.losses >= _MAX_LOSSES_IN_A_ROW:
             report.error = FleetError(
-                f"a runner died {_MAX_DEATHS_IN_A_ROW} times in a row without finishing an episode; "
+                f"a runner died {successor.losses} times in a row without finishing an episode; "
                 "the policy may crash its process, or the worker may need more memory",
                 details=cause,
             )

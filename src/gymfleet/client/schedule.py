@@ -1,14 +1,21 @@
 """Which episodes are still to run, and which comes out next. Each index comes out once, in order."""
 
 import heapq
-from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 
-from gymfleet.client.episode import Fault
+from gymfleet.client.tries import Tries
+from gymfleet.spec.faults import Fault
 
-MAX_TRIES = 3
 # Past this, nothing new starts until the episode that holds the others up has come out.
 MAX_BUFFERED_BYTES = 128 * 2**20
+
+
+@dataclass(frozen=True)
+class Finished:
+    episode: bytes
+    retries: int
+    fault: Fault | None
 
 
 class Schedule:
@@ -17,10 +24,9 @@ class Schedule:
         self._next_new = start
         self._stop = start + count
         self._again: list[int] = []
-        self._finished: dict[int, bytes] = {}
+        self._finished: dict[int, Finished] = {}
         self._buffered = 0
-        self._failures: Counter[int] = Counter()
-        self._suspects: set[int] = set()
+        self.tries = Tries()
 
     @property
     def undelivered(self) -> int:
@@ -35,16 +41,14 @@ class Schedule:
         return self.next_out in self._finished
 
     def assign(self, most: int, held: set[int]) -> list[int]:
-        """Up to `most` more episodes for a runner that holds `held`.
-
-        An episode that was there when a simulator crashed runs alone next, so that a second crash is its own.
-        """
-        if most < 1 or not self._suspects.isdisjoint(held):
+        """Up to `most` more episodes for a runner that holds `held`."""
+        suspects = self.tries.suspects
+        if most < 1 or not suspects.isdisjoint(held):
             return []
-        if self._again and self._again[0] in self._suspects:
+        if self._again and self._again[0] in suspects:
             return [] if held else [heapq.heappop(self._again)]
         indices: list[int] = []
-        while self._again and len(indices) < most and self._again[0] not in self._suspects:
+        while self._again and len(indices) < most and self._again[0] not in suspects:
             indices.append(heapq.heappop(self._again))
         if not self._again and self._buffered < MAX_BUFFERED_BYTES:
             stop = min(self._stop, self._next_new + most - len(indices))
@@ -56,23 +60,12 @@ class Schedule:
         for index in indices:
             heapq.heappush(self._again, index)
 
-    def blame(self, fault: Fault) -> int | None:
-        """Counts a try against the fault's episodes. Returns one that has none left."""
-        if fault.kind == "lost":
-            return None
-        if fault.kind == "crash":
-            self._suspects.update(fault.episodes)
-        self._failures.update(fault.episodes)
-        return next((index for index in fault.episodes if self._failures[index] >= MAX_TRIES), None)
-
-    def finish(self, index: int, episode: bytes) -> None:
-        self._finished[index] = episode
+    def finish(self, index: int, episode: bytes, fault: Fault | None = None) -> None:
+        self._finished[index] = Finished(episode, self.tries.settle(index), fault)
         self._buffered += len(episode)
-        self._failures.pop(index, None)
-        self._suspects.discard(index)
 
-    def deliver(self) -> bytes:
-        episode = self._finished.pop(self.next_out)
-        self._buffered -= len(episode)
+    def deliver(self) -> Finished:
+        finished = self._finished.pop(self.next_out)
+        self._buffered -= len(finished.episode)
         self.next_out += 1
-        return episode
+        return finished

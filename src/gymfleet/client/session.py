@@ -13,7 +13,7 @@ from typing import Any
 import ray
 from ray._raylet import AuthenticationTokenLoader, Config
 
-from gymfleet.errors import FleetError
+from gymfleet.errors import RayUnreachable
 from gymfleet.host.assignment import Share
 from gymfleet.host.patience import Patience
 from gymfleet.host.ray_node import RayNode, is_listening
@@ -45,7 +45,7 @@ def ray_session(address: str, token: str | None, **options: Any) -> Iterator[Non
                 with _own_sigterm_handler_kept():
                     ray.init(address, logging_level=logging.ERROR, **options)
             except Exception as error:
-                raise FleetError(f"could not connect to Ray at {address}: {error}") from error
+                raise RayUnreachable(f"could not connect to Ray at {address}: {error}") from error
             _connected.set()
             yield
         finally:
@@ -70,7 +70,7 @@ def node_session(
         stack.callback(node.stop)
         while not node.joined:
             if not node.child.running:
-                raise FleetError(f"could not join Ray at {head}", details=node.child.tail)
+                raise RayUnreachable(f"could not join Ray at {head}", details=node.child.tail)
             patience.check(lambda: f"could not join Ray at {head}")
             time.sleep(0.1)
         stack.enter_context(ray_session(head, token, _node_ip_address=share.ip, _temp_dir=str(node.folder)))

@@ -14,10 +14,11 @@ from gymfleet.wire.messages import Description
 
 
 class Workers:
-    def __init__(self, namespace: str, job: str, client_paths: Sequence[str]) -> None:
+    def __init__(self, namespace: str, job: str, client_paths: Sequence[str], local: bool) -> None:
         self._namespace, self._job = namespace, job
         self.resource = names.ray_resource(namespace, job)
         self.client_paths = list(client_paths)
+        self.local = local
         self._description: Description | None = None
 
     def simulators(self) -> int:

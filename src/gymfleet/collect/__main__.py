@@ -10,53 +10,75 @@ from pathlib import Path
 from gymfleet.client.fleet import Fleet
 from gymfleet.client.session import node_session
 from gymfleet.collect.collection import Collection
-from gymfleet.collect.dataset import require_free
-from gymfleet.errors import FleetError
+from gymfleet.collect.folder import FolderBusy
+from gymfleet.errors import FleetError, RayUnreachable
 from gymfleet.host.assignment import Share, assigned_head, assigned_job
+from gymfleet.host.fault_log import FaultLog
 from gymfleet.host.signals import interrupt_on_signals
 from gymfleet.host.status_server import serve_status
 from gymfleet.spec import names
+from gymfleet.spec.faults import Fault
 from gymfleet.spec.reports import DriverReport
+from gymfleet.spec.status import Summary
 
 _TERMINATION_MESSAGE = Path("/dev/termination-log")
 
 
-def main() -> int:
-    job, share = assigned_job(), Share.from_environment()
-    folder = Path(output) if (output := os.environ.get(names.OUTPUT_VARIABLE)) else None
-    collection = Collection(job, folder)
+class Driver:
+    def __init__(self) -> None:
+        self._job, self._share = assigned_job(), Share.from_environment()
+        self._collection: Collection | None = None
+        self._lost = FaultLog()
 
-    def report(error: str | None = None) -> str:
-        summary = collection.summary()
+    def report(self, error: str | None = None) -> DriverReport:
+        summary = self._collection.summary() if self._collection else Summary()
         on_volume = summary.dataset and os.path.relpath(summary.dataset, names.OUTPUT_MOUNT)
-        return DriverReport(
-            summary=summary.model_copy(update={"dataset": on_volume}), error=error
-        ).fitted_json()
+        summary = summary.model_copy(update={"dataset": on_volume})
+        return DriverReport(summary=summary, error=error, faults=self._lost.tally())
 
-    serve_status(share.ip, {"/status": lambda: (200, report())})
+    def run(self) -> None:
+        job = self._job
+        serve_status(
+            self._share.ip,
+            {"status": lambda _: (200, self.report().model_dump_json()), "faults": self._lost.route},
+        )
+        folder = Path(output) if (output := os.environ.get(names.OUTPUT_VARIABLE)) else None
+        with Collection(job, folder, resume="own") as collection:
+            self._collection = collection
+            if done := collection.summary().episodes:
+                print(f"resuming after {done:,} episodes")
+            if collection.remaining:
+                with (
+                    node_session(assigned_head(), None, None, self._share),
+                    Fleet(job.metadata.namespace, job.metadata.name, ExitStack(), None) as fleet,
+                ):
+                    collection.run(fleet, on_fault=self._note)
+
+    def _note(self, fault: Fault) -> None:
+        print(f"fault {fault.id}, {fault.kind}: {fault.headline}")
+        if fault.simulator is None:  # agents count the others
+            self._lost.add(fault)
+
+
+def main() -> int:
     interrupt_on_signals()
-    error = None
+    driver = Driver()
     try:
-        if folder:
-            require_free(folder)
-        session = node_session(assigned_head(), None, None, share)
-        with (
-            session,
-            Fleet(job.metadata.namespace, job.metadata.name, ExitStack(), None) as fleet,
-        ):
-            collection.run(fleet)
+        driver.run()
+        status, error = 0, None
+    except KeyboardInterrupt:
+        status, error = names.DRIVER_INTERRUPTED, "the driver's pod was told to stop"
     except FleetError as failure:
         print(failure, file=sys.stderr)
-        error = failure.headline
-    except KeyboardInterrupt:
-        error = "the driver's pod was told to stop, by an eviction or a deletion"
+        may_pass = isinstance(failure, FolderBusy | RayUnreachable)
+        status, error = 1 if may_pass else names.DRIVER_GAVE_UP, failure.headline
     except Exception as failure:
         traceback.print_exc()
-        error = f"{type(failure).__name__}: {failure}"
-    print(final := report(error))
+        status, error = 1, f"{type(failure).__name__}: {failure}"
+    print(final := driver.report(error).fitted_json())
     with contextlib.suppress(OSError):
         _TERMINATION_MESSAGE.write_text(final)
-    return 1 if error else 0
+    return status
 
 
 if __name__ == "__main__":

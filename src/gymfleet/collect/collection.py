@@ -1,73 +1,99 @@
 """One `collect`, from a ready fleet to its summary. The same on a cluster and on a laptop."""
 
-import math
+import contextlib
+import json
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
+from typing import Self
 
 from gymfleet.client.episode import Episode
 from gymfleet.client.fleet import Fleet
 from gymfleet.client.sampler import Sampler
-from gymfleet.collect.dataset import DatasetWriter, require_storable
+from gymfleet.collect.dataset import DatasetWriter, stored_tally
+from gymfleet.collect.folder import Folder, Resume
+from gymfleet.collect.parts import require_storable
+from gymfleet.collect.tally import Tally
+from gymfleet.errors import FleetError
+from gymfleet.spec.faults import Fault
+from gymfleet.spec.health import failures_allowed
 from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.names import SUMMARY_FILE
 from gymfleet.spec.status import Summary
-
-_MAX_WARNINGS = 20
 
 
 class Collection:
-    def __init__(self, job: RolloutJob, folder: Path | None) -> None:
-        self._job, self._folder = job, folder
-        self._sampler: Sampler | None = None
-        self._warnings: list[str] = []
-        self._episodes = self._steps = self._successes = 0
-        self._total_reward = self._seconds = 0.0
-        self._reports_success = False
+    """Raises UsageError at once if the folder cannot be used."""
 
-    def run(self, fleet: Fleet, on_episode: Callable[[], object] = lambda: None) -> None:
-        collect = self._job.spec.collect
-        assert collect
-        with ExitStack() as stack:
-            self._sampler = sampler = stack.enter_context(fleet.sampler(collect.policy))
-            if self._folder:
-                require_storable(fleet.description)
-            writer = None
-            for episode in sampler.episodes(collect.episodes):
-                if self._folder:
-                    # Made with the first episode, so that a run which never starts leaves the folder free.
-                    writer = writer or stack.enter_context(
-                        DatasetWriter(self._folder, self._job, fleet.description, self._warn)
-                    )
-                    writer.add(episode)
-                self._count(episode, sampler)
-                on_episode()
+    def __init__(self, job: RolloutJob, path: Path | None, resume: Resume) -> None:
+        assert job.spec.collect
+        self._job, self._collect = job, job.spec.collect
+        self._folder = Folder(path, job, resume) if path else None
+        self._tally = stored_tally(self._folder) if self._folder else Tally()
+
+    @property
+    def remaining(self) -> int:
+        return max(0, self._collect.episodes - self._tally.episodes)
+
+    def run(
+        self,
+        fleet: Fleet,
+        on_episode: Callable[[], object] = lambda: None,
+        on_fault: Callable[[Fault], object] = lambda _: None,
+    ) -> None:
+        def note_fault(fault: Fault) -> None:
+            self._tally.count_fault(fault.kind)
+            self.keep(fault)
+            on_fault(fault)
+
+        allowed = failures_allowed(self._job.spec.health.max_failed_episodes, self._collect.episodes)
+        if self._folder:
+            require_storable(fleet.description)
+        with fleet.sampler(self._collect.policy, on_fault=note_fault) as sampler:
+            self._take_episodes(fleet, sampler, max(0, allowed - self._tally.failed_episodes), on_episode)
+
+    def keep(self, fault: Fault, always: bool = False) -> Path | None:
+        """Saves a report beside the dataset."""
+        return self._folder.keep(fault, always) if self._folder else None
 
     def summary(self) -> Summary:
         """Of the episodes so far. Another thread may ask while `run` is going."""
-        count, sampler = self._episodes, self._sampler
-        mean = self._total_reward / count if count else math.nan
-        notes = [] if math.isfinite(self._total_reward) else ["some rewards are NaN or infinite"]
-        return Summary(
-            episodes=count,
-            steps=self._steps,
-            mean_return=mean if math.isfinite(mean) else None,
-            success_rate=self._successes / count if count and self._reports_success else None,
-            steps_per_second=round(self._steps / self._seconds, 1) if self._seconds else 0.0,
-            faults=dict(sampler.fault_counts) if sampler else {},
-            warnings=[*notes, *(sampler.warnings if sampler else ()), *self._warnings][:_MAX_WARNINGS],
-            dataset=str(self._folder) if self._folder and count else None,
-        )
+        return self._tally.summary(str(self._folder.path) if self._folder and self._tally.episodes else None)
 
-    def _count(self, episode: Episode, sampler: Sampler) -> None:
-        assert sampler.working_since
-        self._seconds = time.monotonic() - sampler.working_since
-        self._steps += len(episode)
-        self._total_reward += episode.total_reward
-        self._reports_success |= episode.success is not None
-        self._successes += bool(episode.success)
-        self._episodes += 1
+    def __enter__(self) -> Self:
+        return self
 
-    def _warn(self, warning: str) -> None:
-        if warning not in self._warnings and len(self._warnings) < _MAX_WARNINGS:
-            self._warnings.append(warning)
+    def __exit__(self, *_: object) -> None:
+        if self._folder:
+            if self._folder.has_dataset:
+                # The dataset has all that this says, so a full disk is no new failure.
+                with contextlib.suppress(FleetError):
+                    self._folder.write(
+                        SUMMARY_FILE, json.dumps(self.summary().model_dump(exclude={"dataset"}))
+                    )
+            self._folder.close()
+
+    def _take_episodes(
+        self, fleet: Fleet, sampler: Sampler, allowed: int, on_episode: Callable[[], object]
+    ) -> None:
+        tally, earlier_seconds = self._tally, self._tally.seconds
+        add: Callable[[Episode], None] | None = None if self._folder else tally.count
+        try:
+            with contextlib.ExitStack() as stack:
+                for episode in sampler.episodes(self.remaining, start=tally.episodes, max_failed=allowed):
+                    if add is None:
+                        assert self._folder
+                        # Only now, so that a run which never starts leaves the folder free.
+                        writer = DatasetWriter(self._folder, self._job, fleet.description, tally)
+                        add = stack.enter_context(writer).add
+                    assert sampler.working_since
+                    tally.seconds = earlier_seconds + time.monotonic() - sampler.working_since
+                    for topic, warning in sampler.warnings_by_topic.items():
+                        tally.warn(warning, topic)
+                    if episode.fault:
+                        self.keep(episode.fault, always=True)
+                    add(episode)
+                    on_episode()
+        finally:
+            if self._folder and self._folder.has_dataset:
+                self._tally = stored_tally(self._folder)  # less than was counted, if the disk filled

@@ -1,151 +1,234 @@
-"""Writes a Minari dataset and its episodes.csv, an episode at a time.
+"""Writes a Minari dataset and its episodes.csv so that they are whole at every moment.
 
-Minari's own writer rewrites its metadata in place on every call, which a kill can leave half done, and
-chunks even the smallest array. So Minari makes the dataset, and episodes are added here in its layout.
+HDF5 has no journal, so a file that is being changed does not survive a kill. Here none is changed: episodes
+go into parts, each written once, and the file that Minari opens holds only links and is replaced in one step.
 """
 
-import contextlib
 import csv
-import errno
+import io
 import json
 import os
 import shutil
 import threading
-from collections.abc import Iterator
+import time
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
 import h5py
-import numpy as np
-from gymnasium import spaces
 from minari.dataset.minari_storage import METADATA_FILE_NAME, MinariStorage
 
 import gymfleet
 from gymfleet.client.episode import Episode
-from gymfleet.collect.infos import Warn, tabulate
+from gymfleet.collect.disk import append, explained, replace_file, replacing, require_room
+from gymfleet.collect.folder import Folder
+from gymfleet.collect.parts import Part, group_name
+from gymfleet.collect.tally import Tally
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.names import DATA_FOLDER
 from gymfleet.wire.messages import Description
-from gymfleet.wire.spaces import Space, restore_space
+from gymfleet.wire.spaces import restore_space
 
 FORMAT_VERSION = 1
-_COMMIT_SECONDS = 2.0
-_COMPRESS_FROM_BYTES = 64 * 1024
-# HDF5 crashes when a write that it had put off fails, so we stop while there is room for all of those.
-_RESERVE_BYTES = 32 * 2**20
-_STORABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text)
+_INDEX, _PARTS, _TABLE = "main_data.hdf5", "parts", "episodes.csv"
+_COLUMNS = ("episode", "seed", "length", "return", "success", "retries", "fault")
+# A part holds a twentieth of the run so far, within these limits, so that a long run makes few files.
+_SHORTEST_SECONDS, _LONGEST_SECONDS, _SHARE_OF_RUN = 2.0, 60.0, 0.05
+_PART_BYTES = 32 * 2**20
 
 
-def require_free(folder: Path) -> None:
-    """Raises unless a dataset can be written there without touching anything."""
-    with _explained(folder, UsageError):
-        existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        if not existing.is_dir():
-            raise UsageError(f"cannot write a dataset to {folder}: {existing} is a file")
-        if existing == folder and any(entry.name != "lost+found" for entry in folder.iterdir()):
-            raise UsageError(
-                f"{folder} is not empty, and gymfleet never overwrites data; choose a new folder"
-            )
-        if os.statvfs(existing).f_flag & os.ST_RDONLY:
-            raise OSError(errno.EROFS, "")
-        _require_room(existing, 0)
-        if not os.access(existing, os.W_OK | os.X_OK):
-            raise UsageError(
-                f"cannot write a dataset to {folder}: user {os.getuid()} may not write to {existing}"
-            )
-
-
-def require_storable(description: Description) -> None:
-    _require_storable(restore_space(description.observation_space), "observation")
-    _require_storable(restore_space(description.action_space), "action")
+def stored_tally(folder: Folder) -> Tally:
+    """Of the episodes that an earlier run left."""
+    if not folder.has_dataset:
+        return Tally()
+    try:
+        ours = MinariStorage.read_raw_metadata(folder.path / DATA_FOLDER)["gymfleet"]
+        if ours["format"] > FORMAT_VERSION:
+            raise UsageError(f"cannot resume {folder.path}: a newer gymfleet wrote it")
+        return Tally.model_validate(ours["tally"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(
+            f"cannot resume {folder.path}: its metadata cannot be read ({error!s:.200})"
+        ) from None
 
 
 class DatasetWriter:
-    def __init__(self, folder: Path, job: RolloutJob, description: Description, warn: Warn) -> None:
-        observation_space = restore_space(description.observation_space)
-        action_space = restore_space(description.action_space)
-        require_free(folder)
-        self._folder, self._data, self._warn = folder, folder / "data", warn
-        with _explained(folder, FleetError):
-            self._data.mkdir(parents=True)  # fails if another run has just taken the folder
-            MinariStorage.new(self._data, observation_space, action_space, jpeg_encoding=False)
-            self._metadata = MinariStorage.read_raw_metadata(self._data) | _provenance(job, description)
-            # No lock: readers may open it while it grows, and network volumes often have none.
-            self._episodes = h5py.File(self._data / "main_data.hdf5", "w", track_order=True, locking=False)
-            self._table = (folder / "episodes.csv").open("x", newline="")
-            self._rows = csv.writer(self._table, lineterminator="\n")
-            self._rows.writerow(["episode", "seed", "length", "return", "success"])
-            self._commit()
+    """It counts each episode in `tally`, and stores that with them."""
+
+    def __init__(self, folder: Folder, job: RolloutJob, description: Description, tally: Tally) -> None:
+        self._folder, self._data, self._tally = folder.path, folder.path / DATA_FOLDER, tally
+        self._spaces = restore_space(description.observation_space), restore_space(description.action_space)
+        self._part: Part | None = None
+        self._rows: list[tuple[object, ...]] = []
         self._writing = threading.Lock()
-        # A timer, so that episodes reach the disk even if the next one never comes.
         self._timer: threading.Timer | None = None
+        self._failure: FleetError | None = None
+        # Set around each change, and left by whatever interrupts one, so that nothing unwritten is counted.
+        self._broken_off = FleetError(f"writing to {self._folder} was broken off")
+        self._began = time.monotonic()
+        folder.claim()
+        with explained(self._folder, FleetError):
+            if folder.has_dataset:
+                self._reopen()
+            else:
+                self._create(job, description)
 
     def add(self, episode: Episode) -> None:
-        number = self._metadata["total_episodes"]
-        assert episode.index == number
-        with self._writing, _explained(self._folder, FleetError):
-            last_step = np.arange(len(episode)) == len(episode) - 1
-            arrays = {
-                "observations": episode.observations,
-                "actions": episode.actions,
-                "rewards": episode.rewards,
-                "terminations": last_step & episode.terminated,
-                "truncations": last_step & episode.truncated,
-                "infos": tabulate(episode.infos, self._warn),
-            }
-            _require_room(self._data, _size(arrays) + self._metadata_bytes)
-            # Nameless until it is whole, so that an interruption leaves no half of an episode.
-            group = self._episodes.create_group(None)
-            group.attrs.update(id=number, seed=episode.seed, total_steps=len(episode))
-            for name, value in arrays.items():
-                _store(group, name, value)
+        assert episode.index == self._tally.episodes
+        with self._writing:
+            if self._failure:
+                raise self._failure
+            self._part = part = self._part or Part(*self._spaces)
+            part.add(episode, self._tally.warn)
             success = "" if episode.success is None else int(episode.success)
-            row = [number, episode.seed, len(episode), episode.total_reward, success]
-            totals = {
-                "total_episodes": number + 1,
-                "total_steps": self._metadata["total_steps"] + len(episode),
-            }
-            self._episodes[f"episode_{number}"] = group
-            self._metadata |= totals
-            self._rows.writerow(row)
-            if not self._timer:
-                self._timer = threading.Timer(_COMMIT_SECONDS, self._commit_if_open)
+            fault = episode.fault.kind if episode.fault else ""
+            figures = (episode.index, episode.seed, len(episode), episode.total_reward)
+            self._failure = self._broken_off
+            self._rows.append((*figures, success, episode.retries, fault))
+            self._tally.count(episode)
+            self._failure = None
+            # On a disk that is filling up, parts shrink, so that the last of it is used.
+            if part.size >= min(_PART_BYTES, self._free // 2):
+                self._commit()
+            elif not self._timer:
+                # So that episodes reach the disk even if the next one never comes.
+                share = (time.monotonic() - self._began) * _SHARE_OF_RUN
+                self._timer = threading.Timer(
+                    min(max(share, _SHORTEST_SECONDS), _LONGEST_SECONDS), self._flush
+                )
                 self._timer.daemon = True
                 self._timer.start()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        with (
-            self._writing,
-            _explained(self._folder, FleetError),
-            self._table,
-            self._episodes,
-        ):
-            self._commit()
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        self._flush()
+        if self._failure and not raised:
+            raise self._failure
 
-    def _commit_if_open(self) -> None:
-        # If the disk is still failing, the next episode or the last commit will say so.
-        with self._writing, contextlib.suppress(OSError, RuntimeError):
-            self._timer = None
-            if not self._table.closed:
+    def _flush(self) -> None:
+        with self._writing:
+            if not self._failure:
                 self._commit()
 
     def _commit(self) -> None:
-        """Readers go by the metadata's count, so it is replaced last, and in one step."""
-        self._episodes.flush()
-        self._table.flush()
-        self._metadata["dataset_size"] = round(os.path.getsize(self._episodes.filename) / 1e6, 1)
-        draft = self._data / f"{METADATA_FILE_NAME}.new"
-        self._metadata_bytes = draft.write_text(json.dumps(self._metadata))
-        draft.replace(self._data / METADATA_FILE_NAME)
+        """A failure is kept for the next call to raise, and nothing is written after it."""
+        if self._timer:
+            self._timer.cancel()
+        part, rows = self._part, self._rows
+        self._failure = self._broken_off
+        self._part, self._rows, self._timer = None, [], None
+        try:
+            with explained(self._folder, FleetError):
+                if part and rows:
+                    self._write_part(part, self._tally.episodes - len(rows), self._tally.episodes)
+                self._write_counts(rows)
+        except FleetError as failure:
+            self._failure = failure
+        else:
+            self._failure = None
+
+    def _write_part(self, part: Part, first: int, stop: int) -> None:
+        image, name, index = part.finish(), _part_name(first), self._data / _INDEX
+        require_room(self._data, len(image) + index.stat().st_size)
+        replace_file(self._data / name, image)
+        self._ours["part_bytes"] += len(image)
+        with replacing(index) as draft, _copied(index, draft) as links:
+            for number in range(first, stop):
+                links[group_name(number)] = h5py.ExternalLink(name, group_name(number))
+
+    def _write_counts(self, rows: list[tuple[object, ...]]) -> None:
+        """Readers go by the metadata's count, so it comes last."""
+        lines = _as_csv(rows)
+        self._ours["table_bytes"] += len(lines)
+        self._ours["tally"] = self._tally.model_dump()
+        self._metadata |= {
+            "total_episodes": self._tally.episodes,
+            "total_steps": self._tally.steps,
+            "dataset_size": round(self._ours["part_bytes"] / 1e6, 1),
+        }
+        with replacing(self._data / METADATA_FILE_NAME) as draft:
+            draft.write_text(json.dumps(self._metadata))
+            append(self._folder / _TABLE, lines)
+        self._free = shutil.disk_usage(self._data).free
+
+    @property
+    def _ours(self) -> dict[str, Any]:
+        ours: dict[str, Any] = self._metadata["gymfleet"]
+        return ours
+
+    def _create(self, job: RolloutJob, description: Description) -> None:
+        draft = self._data.with_name(f"{DATA_FOLDER}.new")
+        shutil.rmtree(draft, ignore_errors=True)
+        require_room(self._folder, 0)
+        MinariStorage.new(draft, *self._spaces, jpeg_encoding=False)
+        (draft / _PARTS).mkdir()
+        with replacing(draft / _INDEX) as index:
+            h5py.File(index, "w", track_order=True, locking=False).close()
+        self._metadata = MinariStorage.read_raw_metadata(draft) | _provenance(job, description)
+        replace_file(self._folder / _TABLE, heading := _as_csv([_COLUMNS]))
+        self._ours.update(part_bytes=0, table_bytes=len(heading), tally=self._tally.model_dump())
+        replace_file(draft / METADATA_FILE_NAME, json.dumps(self._metadata).encode())
+        draft.rename(self._data)
+        self._free = shutil.disk_usage(self._data).free
+
+    def _reopen(self) -> None:
+        """Drops whatever was written after the last count."""
+        storage, count = MinariStorage.read(self._data), self._tally.episodes
+        self._metadata = MinariStorage.read_raw_metadata(self._data)
+        if not all(map(_same_layout, self._spaces, (storage.observation_space, storage.action_space))):
+            raise UsageError(
+                f"cannot resume {self._folder}: the env's spaces are no longer those of its data"
+            )
+        index = self._data / _INDEX
+        require_room(self._data, index.stat().st_size)
+        with replacing(index) as draft, _copied(index, draft) as links:
+            for number in range(count, len(links)):
+                del links[group_name(number)]
+        (self._data / _part_name(count)).unlink(missing_ok=True)
+        os.truncate(self._folder / _TABLE, self._ours["table_bytes"])
+        self._ours["resumed"].append({"episode": count, "versions": _versions()})
+        self._free = shutil.disk_usage(self._data).free
+
+
+def _part_name(first_episode: int) -> str:
+    return f"{_PARTS}/{first_episode:010}.hdf5"
+
+
+def _copied(index: Path, draft: Path) -> Any:
+    shutil.copyfile(index, draft)
+    # No lock: nobody else knows this file, and network volumes often have none.
+    return h5py.File(draft, "r+", locking=False)
+
+
+def _as_csv(rows: list[tuple[object, ...]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
+
+
+def _same_layout(one: Any, other: Any) -> bool:
+    """Minari does not keep all of a space, such as a Discrete's dtype, so equality would be too strict."""
+    parts, other_parts = getattr(one, "spaces", None), getattr(other, "spaces", None)
+    if type(one) is not type(other) or parts is None or other_parts is None:
+        return type(one) is type(other) and one.shape == other.shape
+    if isinstance(parts, dict):
+        return parts.keys() == other_parts.keys() and all(
+            _same_layout(parts[k], other_parts[k]) for k in parts
+        )
+    return len(parts) == len(other_parts) and all(map(_same_layout, parts, other_parts))
+
+
+def _versions() -> dict[str, str]:
+    return {"gymfleet": gymfleet.__version__} | {
+        name: version(name) for name in ("gymnasium", "numpy", "ray")
+    }
 
 
 def _provenance(job: RolloutJob, description: Description) -> dict[str, Any]:
     assert job.spec.collect
-    packages = {name: version(name) for name in ("gymnasium", "numpy", "ray")}
     return {
         "dataset_id": f"gymfleet/{job.metadata.name}-v0",
         "minari_version": version("minari"),
@@ -154,63 +237,8 @@ def _provenance(job: RolloutJob, description: Description) -> dict[str, Any]:
         "gymfleet": {
             "format": FORMAT_VERSION,
             "job": json.loads(job.for_driver()),
-            "versions": {"gymfleet": gymfleet.__version__, **packages},
+            "versions": _versions(),
+            "simulator_versions": description.versions,
+            "resumed": [],
         },
     }
-
-
-def _require_room(folder: Path, size: int) -> None:
-    if shutil.disk_usage(folder).free < size + _RESERVE_BYTES:
-        raise OSError(f"No space left on device, beyond the {_RESERVE_BYTES // 2**20} MiB that are kept free")
-
-
-def _size(value: Any) -> int:
-    if isinstance(value, str):
-        return len(value.encode(errors="replace"))
-    if isinstance(value, np.ndarray) and value.dtype != object:
-        return value.nbytes
-    return sum(map(_size, value.values() if isinstance(value, dict) else value))
-
-
-def _store(group: Any, name: str, value: Any) -> None:
-    if isinstance(value, tuple) and value and all(isinstance(item, str) for item in value):
-        value = np.array(value, object)  # the steps of a Text space
-    if isinstance(value, tuple):
-        value = {f"_index_{position}": item for position, item in enumerate(value)}
-    if isinstance(value, dict):
-        inner = group.create_group(name)
-        for key, item in value.items():
-            _store(inner, key, item)
-    elif value.dtype == object:
-        group.create_dataset(name, data=value, dtype=h5py.string_dtype())
-    elif value.dtype == np.uint8 and value.nbytes >= _COMPRESS_FROM_BYTES:
-        group.create_dataset(name, data=value, compression="gzip", compression_opts=1)
-    else:
-        group.create_dataset(name, data=value)
-
-
-def _require_storable(space: Space, role: str) -> None:
-    if isinstance(space, spaces.Dict):
-        for key, inner in space.spaces.items():
-            if not isinstance(key, str) or "/" in key or key in ("", "."):
-                raise UsageError(
-                    f"Minari cannot store the {role} key {key!r}; rename it with a wrapper", "spec.env"
-                )
-            _require_storable(inner, role)
-    elif isinstance(space, spaces.Tuple):
-        for inner in space.spaces:
-            _require_storable(inner, role)
-    elif not isinstance(space, _STORABLE):
-        raise UsageError(
-            f"Minari cannot store a {type(space).__name__} {role}; convert it with a wrapper",
-            "spec.env",
-        )
-
-
-@contextlib.contextmanager
-def _explained(folder: Path, kind: type[FleetError]) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, RuntimeError) as error:  # h5py raises either for a full disk
-        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
-        raise kind(f"cannot write a dataset to {folder}: {cause}") from None

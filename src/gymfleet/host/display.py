@@ -22,17 +22,18 @@ def require_xvfb() -> None:
         )
 
 
-def start_display(scratch: Path) -> tuple[Child, dict[str, str]]:
-    """Returns once the display takes clients, with the environment that they need."""
+def start_display(scratch: Path, name: str | None = None, echo: bool = True) -> tuple[Child, dict[str, str]]:
+    """Returns once the display takes clients, with the environment they need. `name` is as in DISPLAY."""
     authority = scratch / "Xauthority"
     fields = (b"", b"", b"MIT-MAGIC-COOKIE-1", secrets.token_bytes(16))
-    authority.write_bytes(
-        struct.pack("!H", _ANY_HOST) + b"".join(struct.pack("!H", len(f)) + f for f in fields)
-    )
+    if not authority.exists():
+        authority.write_bytes(
+            struct.pack("!H", _ANY_HOST) + b"".join(struct.pack("!H", len(f)) + f for f in fields)
+        )
     reader, writer = os.pipe()
     # Xvfb picks a free number. With only an abstract socket it leaves no file, however it ends.
     command = ["Xvfb", *XVFB_OPTIONS, "-displayfd", str(writer), "-nolisten", "unix", "-auth", str(authority)]
-    child = Child("display", command, pass_fds=[writer])
+    child = Child("display", [*command, name] if name else command, echo, pass_fds=[writer])
     os.close(writer)
     with open(reader) as announcement:
         number = announcement.readline().strip()

@@ -22,6 +22,9 @@ _QUIET = {
     "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
 }
 
+# A dead node's units, and the runners that it owned, come back in seconds. A slow node keeps its time.
+_HEALTH_CHECKS = {"RAY_health_check_initial_delay_ms": "1000", "RAY_health_check_period_ms": "500"}
+
 
 class RayNode:
     def __init__(
@@ -60,7 +63,12 @@ class RayNode:
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
         user_packages = os.environ.get("PYTHONUSERBASE") or os.path.expanduser("~/.local")
         options = {"head": True, "port": port, "include-dashboard": "false", "no-monitor": True}
-        return cls(scratch, share, options, {**env, "HOME": str(home), "PYTHONUSERBASE": user_packages})
+        return cls(
+            scratch,
+            share,
+            options,
+            {**_HEALTH_CHECKS, **env, "HOME": str(home), "PYTHONUSERBASE": user_packages},
+        )
 
     @classmethod
     def joining(

@@ -8,17 +8,18 @@ from socketserver import TCPServer
 
 from gymfleet.spec import names
 
-Route = Callable[[], tuple[int, str]]
+Route = Callable[[str], tuple[int, str]]
 
 
 def serve_status(ip: str, routes: Mapping[str, Route]) -> None:
-    """Each route returns an HTTP status and a JSON body."""
+    """A route is the first part of a path. It gets the rest, and returns an HTTP status and a JSON body."""
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 5
 
         def do_GET(self) -> None:
-            status, text = routes.get(self.path, lambda: (404, "{}"))()
+            first, _, rest = self.path.removeprefix("/").partition("/")
+            status, text = routes.get(first, lambda _: (404, "{}"))(rest)
             body = text.encode()
             self.send_response(status)
             self.send_header("Content-Type", "application/json")

@@ -17,20 +17,23 @@ from gymfleet.host.ray_node import RayNode
 from gymfleet.host.signals import stop_on_signals
 from gymfleet.host.warden import adopt_orphans
 from gymfleet.local.layout import Layout
+from gymfleet.spec import names
 
-_CLOSE_SECONDS = 6
+# On top of the time that envs get to close.
+_LEAVE_SECONDS = 4
 
 
 class Keeper:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
+        self._spec = assigned_job().spec
         self._env = dict(os.environ)
         self._display: list[Child] = []
         self._head: list[Child] = []
         self._agents: list[Child] = []
 
     def start(self) -> None:
-        spec = assigned_job().spec
+        spec = self._spec
         port = int(assigned_head().rpartition(":")[2])
         head = RayNode.head(self._layout.root, Share.from_environment(), port, env={})
         self._head.append(head.child)
@@ -43,14 +46,18 @@ class Keeper:
 
     def watch(self, launcher: int, stopping: threading.Event) -> None:
         while os.getppid() == launcher and not stopping.wait(0.1):
-            for number, agent in enumerate(self._agents):
-                # A killed one comes back, as a container would. One that gave up would do so again.
-                if not agent.running and agent.process.returncode < 0:
-                    reap_orphans(keep={child.process.pid for child in self._children()})
-                    self._agents[number] = self._start_agent(number)
             for child in self._children():
-                if not child.running and not (child in self._agents and child.process.returncode < 0):
-                    child.stop()
+                if child.running:
+                    continue
+                child.stop()
+                # A killed one comes back, as a container would. One that gave up would do so again.
+                if child in self._display:
+                    self._display[0], _ = start_display(self._layout.root, self._env["DISPLAY"])
+                elif child in self._agents and child.process.returncode <= 0:
+                    reap_orphans(keep={other.process.pid for other in self._children()})
+                    number = self._agents.index(child)
+                    self._agents[number] = self._start_agent(number)
+                else:
                     sys.exit(f"{child.name} {child.ending}")
 
     def stop(self) -> None:
@@ -58,7 +65,7 @@ class Keeper:
         for agent in self._agents:
             agent.process.terminate()
         for agent in self._agents:
-            agent.wait(_CLOSE_SECONDS)
+            agent.wait(self._spec.health.close_timeout_seconds + _LEAVE_SECONDS)
         reap_orphans(keep=set())
         shutil.rmtree(self._layout.root, ignore_errors=True)
 
@@ -68,7 +75,9 @@ class Keeper:
     def _start_agent(self, number: int) -> Child:
         folder = self._layout.worker(number)
         folder.mkdir(exist_ok=True)
-        return Child(f"worker {number}", python_module("gymfleet.agent", str(folder)), env=self._env)
+        name = f"worker {number}"
+        env = self._env | {names.WORKER_VARIABLE: name}
+        return Child(name, python_module("gymfleet.agent", str(folder)), env=env)
 
 
 def main(launcher: str, scratch: str) -> None:

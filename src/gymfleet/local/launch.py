@@ -24,8 +24,10 @@ from gymfleet.host.patience import DEFAULT_WAIT_SECONDS, Patience
 from gymfleet.host.processes import python_module
 from gymfleet.host.scratch import scratch_folder
 from gymfleet.local.layout import Layout
+from gymfleet.local.source import local_source
 from gymfleet.spec import names
-from gymfleet.spec.load import load
+from gymfleet.spec.faults import Fault
+from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import Inquire, State
@@ -44,12 +46,11 @@ def launch(
     They stop when the Fleet is closed or this process ends, however it ends. `verbose` passes the output of
     simulators and Ray to stderr.
     """
-    manifest = load(file)
-    return launch_job(manifest.job, manifest.path.parent, wait_timeout=wait_timeout, verbose=verbose)
+    return launch_manifest(load(file), wait_timeout=wait_timeout, verbose=verbose)
 
 
-def launch_job(job: RolloutJob, folder: Path, *, wait_timeout: float | None, verbose: bool) -> Fleet:
-    """`folder` becomes the simulators' working directory, and goes on the import path."""
+def launch_manifest(manifest: Manifest, *, wait_timeout: float | None, verbose: bool) -> Fleet:
+    job = manifest.job
     if ray.is_initialized():
         raise FleetError(
             "this process is already connected to a Ray cluster, and a launched fleet has its own; "
@@ -62,10 +63,11 @@ def launch_job(job: RolloutJob, folder: Path, *, wait_timeout: float | None, ver
         address = stack.enter_context(_reserved_address())
         # Opened here, so that it can be read after the keeper has removed the folder.
         log = stack.enter_context(layout.log.open("a+b"))
+        source = local_source(manifest, layout.root)
         keeper = subprocess.Popen(
             python_module("gymfleet.local.keeper", str(os.getpid()), str(layout.root)),
-            cwd=folder,
-            env=_environment(job, address, token),
+            cwd=source.folder,
+            env=_environment(job, address, token) | source.variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=None if verbose else log,
@@ -77,7 +79,9 @@ def launch_job(job: RolloutJob, folder: Path, *, wait_timeout: float | None, ver
         stack.enter_context(ray_on_loopback())
         stack.enter_context(ray_session(address, token, _temp_dir=str(layout.head_started.parent)))
         client_paths = [os.path.abspath(path) for path in sys.path]
-        return Fleet(job.metadata.namespace, job.metadata.name, stack.pop_all(), wait_timeout, client_paths)
+        return Fleet(
+            job.metadata.namespace, job.metadata.name, stack.pop_all(), wait_timeout, client_paths, local=True
+        )
 
 
 def _check_machine(spec: Spec) -> None:
@@ -131,8 +135,8 @@ def _await_workers(
         if not unready and layout.head_started.exists():
             return
         for state in unready:
-            if state.reason == "EnvFailed":
-                raise EnvError(state.message, state.field, state.details)
+            if state.fault:
+                raise EnvError.of(Fault.model_validate_json(state.fault))
         if keeper.poll() is not None:
             raise FleetError("the local fleet stopped while starting", details=_tail(log))
         patience.check(lambda: unready[0].message if unready else "starting the Ray head")  # noqa: B023

@@ -1,20 +1,37 @@
-"""Started by the agent, with the number of an inherited socket."""
+"""Started by the agent, with the numbers of three inherited files: its socket, its progress and its stack."""
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import os
-import signal
 import socket
 import sys
 
-from gymfleet.simulator.serve import serve
+from gymfleet.simulator.serve import Server
 from gymfleet.wire.channel import Channel
+from gymfleet.wire.lookup import source_path
+from gymfleet.wire.messages import STACK_SIGNAL, Recipe
+from gymfleet.wire.progress import PID, Progress
+
+
+def main(control: int, shared: int, stack: int) -> int:
+    for descriptor in (shared, stack):
+        os.set_inheritable(descriptor, False)
+    faulthandler.enable(stack)
+    faulthandler.register(STACK_SIGNAL, stack)
+    # If the kernel must kill for memory, it should take this process and not the agent or Ray.
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")
+    agent = Channel(socket.socket(fileno=control))
+    recipe = agent.receive()
+    assert isinstance(recipe, Recipe)
+    progress = Progress(shared, recipe.envs)
+    progress.header[PID] = os.getpid()
+    # Only now, so that a user's file cannot shadow a module that we import.
+    sys.path[:0] = source_path()
+    return Server(agent, recipe, progress).run()
+
 
 if __name__ == "__main__":
-    faulthandler.enable()
-    # Exiting, rather than dying, lets envs close what they opened.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    # Only now, so that a user's file cannot shadow a module that we import.
-    sys.path.insert(0, os.getcwd())
-    sys.exit(serve(Channel(socket.socket(fileno=int(sys.argv[1])))))
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -6,8 +6,22 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gymfleet.simulator.validity import Invalid
+from gymfleet.wire import progress
 from gymfleet.wire.lookup import NameNotFound
 from gymfleet.wire.messages import Failure
+
+_DOING = {
+    progress.BUILD: "building the env",
+    progress.RESET: "reset()",
+    progress.STEP: "step()",
+    progress.PROBE: "the connection check",
+    progress.CLOSE: "close()",
+}
+
+
+class Disconnected(Exception):
+    """The simulator has lost its engine or its display."""
 
 
 class RecipeError(Exception):
@@ -26,8 +40,18 @@ def blaming(field: str) -> Iterator[None]:
         raise RecipeError(field, str(error)) from None
 
 
-def as_failure(error: Exception, doing: str, slot: int | None = None) -> Failure:
+def as_failure(error: BaseException, phase: int) -> Failure:
+    doing = _DOING.get(phase, "sending the results")
     if isinstance(error, RecipeError):
-        return Failure(str(error), error.field, slot=slot)
-    details = "".join(traceback.format_exception(error, limit=-20))
-    return Failure(f"{doing} raised {type(error).__name__}: {error!s:.500}", None, details[-8000:], slot)
+        return Failure(str(error), error.field)
+    if isinstance(error, Disconnected):
+        return Failure(str(error), kind="lost")
+    if isinstance(error, Invalid):
+        return Failure(f"after {doing}, {error}", kind="invalid")
+    details = "".join(traceback.format_exception(error, limit=-20))[-8000:]
+    if isinstance(error, SystemExit):
+        return Failure(f"{doing} called sys.exit({error.code!r:.500})", None, details, "crash")
+    summary = (
+        "".join(traceback.format_exception_only(error)).strip().removeprefix(f"{type(error).__module__}.")
+    )
+    return Failure(f"{doing} raised {summary:.500}", None, details)

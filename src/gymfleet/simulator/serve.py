@@ -3,61 +3,156 @@
 from __future__ import annotations
 
 import contextlib
+import mmap
+import time
 
 from gymfleet.simulator.envs import Envs
 from gymfleet.simulator.problems import as_failure
+from gymfleet.simulator.survey import files_used, note_opened_files
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import Attach, Failure, Message, Recipe, Released, Reset, Results, Step
+from gymfleet.wire.messages import (
+    Attach,
+    Failure,
+    Files,
+    Recipe,
+    Released,
+    Reset,
+    Results,
+    Step,
+    Survey,
+    from_bytes,
+)
+from gymfleet.wire.progress import EPISODES, HELPER_BYTES, IDLE, PHASE, RETIRE, Progress
 from gymfleet.wire.values import WireError, encode
 
 
-def serve(agent: Channel) -> int:
-    """Returns the exit status. An env that has raised is never used again: the agent starts a new process."""
-    envs = Envs()
-    try:
-        while request := _receive(agent):
-            if isinstance(request, Recipe):
-                agent.send(envs.build(request))
-            elif isinstance(request, Attach):
-                with Channel(agent.receive_socket()) as holder:
-                    _serve_lease(holder, envs)
-                agent.send(Released())
-        return 0
-    except Exception as error:
-        with contextlib.suppress(ConnectionError):
-            agent.send(as_failure(error, envs.doing, envs.slot))
-        return 1
-    finally:
-        envs.close()
+class _Gone(Exception):
+    """The other end of a channel has closed. An env's own ConnectionError is something else."""
 
 
-def _serve_lease(holder: Channel, envs: Envs) -> None:
-    while request := _receive(holder):
-        if isinstance(request, (Reset, Step)):
-            reply = _encode_results(envs.run(request))
-        else:
-            reply = Failure(f"a simulator does not answer {type(request).__name__}").to_bytes()
+class Server:
+    def __init__(self, agent: Channel, recipe: Recipe, progress: Progress) -> None:
+        self._agent, self._recipe, self._progress = agent, recipe, progress
+        self._envs = Envs(progress)
+        self._probe_at = 0.0
+        if recipe.survey:
+            note_opened_files()
+
+    def run(self) -> int:
+        """Returns the exit status. An env that has failed is never used again."""
+        status = 0
         try:
-            holder.send_bytes(reply)
-        except ConnectionError:
-            return
+            self._serve_agent()
+        except _Gone:
+            pass
+        except BaseException as error:
+            status = 1
+            self._agent.while_waiting = None
+            with contextlib.suppress(ConnectionError):
+                self._agent.send(as_failure(error, self._progress.header[PHASE]))
+                self._agent.receive()  # the agent hangs up once it has its evidence
+        self._envs.close()
+        return status
+
+    def _serve_agent(self) -> None:
+        request: object = self._recipe
+        self._keep_probing(self._agent)
+        while True:
+            if isinstance(request, Recipe):
+                _send(self._agent, self._envs.build(request).to_bytes())
+            elif isinstance(request, Attach):
+                with Channel(self._agent.receive_socket()) as holder, contextlib.suppress(_Gone):
+                    self._serve_holder(holder)
+                self._progress.forget_episodes()
+                _send(self._agent, Released().to_bytes())
+            self._probe_if_due()
+            request = from_bytes(_receive(self._agent))
+
+    def _serve_holder(self, holder: Channel) -> None:
+        self._keep_probing(holder)
+        while True:
+            body = _receive(holder)
+            try:
+                request = from_bytes(body)
+            except WireError as error:
+                _send(holder, Failure(str(error)).to_bytes())
+                continue
+            self._probe_if_due()
+            if isinstance(request, (Reset, Step)):
+                self._progress.record(body)
+                self._answer(holder, request, self._envs.run(request))
+            elif isinstance(request, Survey):
+                _send(holder, Files(files_used()).to_bytes())
+            else:
+                _send(holder, Failure(f"a simulator does not answer {type(request).__name__}").to_bytes())
+
+    def _keep_probing(self, channel: Channel) -> None:
+        channel.call_while_waiting(self._probe, self._recipe.probe_seconds)
+
+    def _probe(self) -> None:
+        self._envs.probe()
+        self._probe_at = time.monotonic() + self._recipe.probe_seconds
+
+    def _probe_if_due(self) -> None:
+        if time.monotonic() > self._probe_at:
+            self._probe()
+
+    def _answer(self, holder: Channel, request: Reset | Step, rows: list[list[object]]) -> None:
+        stepped = zip(request.slots, rows, strict=True) if isinstance(request, Step) else ()
+        ended = [slot for slot, row in stepped if row[2] or row[3]]
+        warnings = {"out of space": warning} if (warning := self._envs.out_of_space) else {}
+        results = Results(rows, warnings, (isinstance(request, Reset) or bool(ended)) and self._spent())
+        try:
+            reply = results.to_bytes()
+        except WireError:
+            warnings |= self._stand_ins(request.slots, rows)
+            reply = results.to_bytes(repr)
+        _send(holder, reply)
+        for slot in ended:
+            self._envs.end_episode(slot)
+
+    def _stand_ins(self, slots: list[int], rows: list[list[object]]) -> dict[str, str]:
+        """Warnings about what is not data. For a row that cannot be sent at all, it raises in that slot."""
+        kinds: set[str] = set()
+
+        def stand_in(value: object) -> str:
+            kinds.add(type(value).__qualname__)
+            return repr(value)
+
+        for slot, row in zip(slots, rows, strict=True):
+            self._progress.enter(IDLE, slot)
+            encode(row[:-1])  # only an info may hold such a thing
+            encode(row[-1], stand_in)
+        self._progress.enter(IDLE)
+        return {
+            kind: f"info holds a {kind}, which is not plain data; it arrives as its repr()"
+            for kind in sorted(kinds)
+        }
+
+    def _spent(self) -> bool:
+        header, recipe = self._progress.header, self._recipe
+        # Measured here as well as by the agent, since a fast env can leak much between the agent's looks.
+        if (recipe.recycle_episodes and header[EPISODES] >= recipe.recycle_episodes) or (
+            recipe.recycle_bytes and _resident_bytes() + header[HELPER_BYTES] > recipe.recycle_bytes
+        ):
+            header[RETIRE] = 1
+        return bool(header[RETIRE])
 
 
-def _receive(channel: Channel) -> Message | None:
+def _resident_bytes() -> int:
+    with open("/proc/self/statm", "rb") as statm:
+        return int(statm.read().split()[1]) * mmap.PAGESIZE
+
+
+def _receive(channel: Channel) -> bytearray:
     try:
-        return channel.receive()
+        return channel.receive_bytes()
     except (ConnectionError, WireError):
-        return None
+        raise _Gone from None
 
 
-def _encode_results(rows: list[list[object]]) -> bytes:
+def _send(channel: Channel, body: bytes) -> None:
     try:
-        return Results(rows, []).to_bytes()
-    except WireError:
-        encode([row[:-1] for row in rows])  # only an info may hold what is not data
-    kinds: set[str] = set()
-    encode(rows, lambda value: kinds.add(type(value).__qualname__))
-    warnings = [
-        f"info holds a {kind}, which is not plain data; it arrives as its repr()" for kind in sorted(kinds)
-    ]
-    return Results(rows, warnings).to_bytes(repr)
+        channel.send_bytes(body)
+    except ConnectionError:
+        raise _Gone from None

@@ -1,6 +1,7 @@
 """Finds the RolloutJob in a file and validates it."""
 
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from gymfleet.spec import names
+from gymfleet.spec.config_map import BadConfigMap, files_of
 from gymfleet.spec.documents import MAX_DEPTH, Document, DocumentError, parse
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.problems import FieldPath, ManifestError, Problem, explain, nearest
@@ -38,6 +40,8 @@ class Manifest:
     job: RolloutJob
     path: Path
     document: Document
+    # Of the ConfigMap that `source` names, if that is in the same file.
+    source_files: dict[str, bytes] | None = None
 
     def locate(self, field: str) -> str:
         """`file:line` of a field such as `spec.env.imports[0]`."""
@@ -48,16 +52,18 @@ class Manifest:
 def load(file: str | os.PathLike[str]) -> Manifest:
     path = Path(file)
     try:
-        document = _only_job(parse(_read(path)))
+        documents = parse(_read(path))
+        document = _only_job(documents)
         if document.objections:
             raise document.objections[0]
         body = _drop_nulls(document.value, (), document)
     except DocumentError as error:
         raise ManifestError(f"{_place(path, error.line)}: {error}") from None
     try:
-        return Manifest(from_object(body), path, document)
+        job = from_object(body)
     except ValidationError as error:
         raise ManifestError(_report(explain(error, RolloutJob), path, document)) from None
+    return Manifest(job, path, document, _source_files(job, documents, path))
 
 
 def from_object(body: dict[str, Any]) -> RolloutJob:
@@ -66,6 +72,32 @@ def from_object(body: dict[str, Any]) -> RolloutJob:
     if isinstance(metadata := body.get("metadata"), dict):
         body["metadata"] = {key: value for key, value in metadata.items() if key not in _OTHER_METADATA}
     return RolloutJob.model_validate(body)
+
+
+def _source_files(job: RolloutJob, documents: list[Document], path: Path) -> dict[str, bytes] | None:
+    if not (name := job.spec.source and job.spec.source.config_map):
+        return None
+    config_maps = {
+        str(metadata.get("name")): item
+        for document in documents
+        for item in _objects(document)
+        if item.value.get("kind") == "ConfigMap" and isinstance(metadata := item.value.get("metadata"), dict)
+    }
+    if name not in config_maps:
+        if config_maps:
+            warnings.warn(
+                f"{path}: spec.source.configMap is {name}, and this file holds only "
+                f"{', '.join(config_maps):.200}; the manifest's folder is used instead",
+                stacklevel=2,
+            )
+        return None
+    item = config_maps[name]
+    if item.objections:
+        raise ManifestError(f"{_place(path, item.objections[0].line)}: {item.objections[0]}")
+    try:
+        return files_of(item.value)
+    except BadConfigMap as error:
+        raise ManifestError(f"{_place(path, item.line_of(error.path))}: {error}") from None
 
 
 def _read(path: Path) -> bytes:

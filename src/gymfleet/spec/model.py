@@ -6,18 +6,20 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from gymfleet.spec import patterns
-from gymfleet.spec.base import FreeForm, Model, Rule
+from gymfleet.spec.base import MAX_INT32, FreeForm, Model, Rule
+from gymfleet.spec.health import Health
 from gymfleet.spec.pods import PodSettings
 
-MAX_INT32 = 2**31 - 1
 MAX_NAME_LENGTH = 40
 MAX_REPLICAS = 10_000
 # The env reaches pods in an environment variable: Linux caps one at 128 KiB, and escaping can double it.
 MAX_ENV_BYTES = 48 * 1024
-_WORKER_FIELDS = ("env", "rendering", "seed", "simulatorsPerReplica", "envsPerSimulator", "health")
+_WORKER_FIELDS = ("env", "rendering", "seed", "simulatorsPerReplica", "envsPerSimulator", "health", "source")
 
 Module = Annotated[str, Field(pattern=patterns.MODULE, max_length=253)]
 Attribute = Annotated[str, Field(pattern=patterns.ATTRIBUTE, max_length=253)]
+ObjectName = Annotated[str, Field(pattern=patterns.OBJECT_NAME, max_length=253)]
+RelativePath = Annotated[str, Field(pattern=patterns.RELATIVE_PATH, max_length=253)]
 
 
 class Wrapper(Model):
@@ -75,9 +77,26 @@ class Rendering(Model):
     `pixels`."""
 
 
-class Health(Model):
-    start_timeout_seconds: int = Field(default=120, ge=1, le=86_400)
-    """Time a simulator has to build, reset and step its envs once."""
+class Source(Model):
+    config_map: ObjectName | None = None
+    """A ConfigMap in the job's namespace, each of whose keys is a file. Set this or `claimName`."""
+    claim_name: ObjectName | None = None
+    """A PersistentVolumeClaim in the job's namespace, mounted read-only. Set this or `configMap`."""
+    path: RelativePath | None = None
+    """A folder on that volume. By default, its top."""
+
+    rules = (
+        Rule(
+            "set exactly one of configMap and claimName",
+            "has(self.configMap) != has(self.claimName)",
+            lambda source: (source.config_map is None) != (source.claim_name is None),
+        ),
+        Rule(
+            "path needs claimName",
+            "!has(self.path) || has(self.claimName)",
+            lambda source: source.path is None or source.claim_name is not None,
+        ),
+    )
 
 
 class Ray(Model):
@@ -93,9 +112,9 @@ class Collect(PodSettings):
 
 
 class Output(Model):
-    claim_name: str = Field(pattern=patterns.OBJECT_NAME, max_length=253)
+    claim_name: ObjectName
     """A PersistentVolumeClaim in the job's namespace."""
-    path: Annotated[str, Field(pattern=patterns.RELATIVE_PATH, max_length=253)] | None = None
+    path: RelativePath | None = None
     """A new or empty folder on that volume. By default, the job's name and the start of its UID."""
 
 
@@ -107,9 +126,18 @@ def _fixed_under_collect(field: str, unchanged: str | None = None) -> Rule:
     )
 
 
+def _same_or_absent(field: str) -> str:
+    return (
+        f"has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})"
+    )
+
+
 class Spec(PodSettings):
     env: Env
     """How to build the env."""
+    source: Source | None = None
+    """Your own files: the working directory and import path of simulators and policies. A local run takes a
+    ConfigMap from the manifest's file, and otherwise uses the manifest's folder."""
     replicas: int = Field(1, ge=0, le=MAX_REPLICAS)
     """Worker pods, and the target of `kubectl scale`. In a local run, agents."""
     simulators_per_replica: int = Field(1, ge=1, le=256)
@@ -121,13 +149,16 @@ class Spec(PodSettings):
     rendering: Rendering = Rendering()
     """The display, and whether observations hold frames."""
     health: Health = Health()
-    """Deadlines of simulators."""
+    """Deadlines, what to do about bad data, and when to replace a simulator that has not failed."""
     collect: Collect | None = None
     """Collect episodes, then end. Without it the job is a standing fleet. Its container is named
     `driver`."""
     output: Output | None = None
     """Where `collect` writes its dataset on a cluster. Without it only the summary is kept. A local run
     writes to `--output`."""
+    backoff_limit: Annotated[int, Field(ge=0, le=1000)] | None = None
+    """How often the driver of `collect` may crash and resume before the job fails; 6 by default. Evictions
+    and deletions do not count. On a cluster only."""
     ray: Ray = Ray()
     """The job's Ray cluster."""
     image: Annotated[str, Field(pattern=patterns.IMAGE, max_length=512)] | None = None
@@ -141,16 +172,23 @@ class Spec(PodSettings):
             lambda spec: spec.output is None or spec.collect is not None,
         ),
         Rule(
+            "backoffLimit needs collect, whose driver it applies to",
+            "!has(self.backoffLimit) || has(self.collect)",
+            lambda spec: spec.backoff_limit is None or spec.collect is not None,
+        ),
+        Rule(
             "collect cannot be added or removed; create a new job",
             "has(self.collect) == has(oldSelf.collect)",
         ),
         _fixed_under_collect("env"),
         _fixed_under_collect("rendering"),
         _fixed_under_collect("seed"),
+        _fixed_under_collect("health.outOfSpace"),
+        _fixed_under_collect("health.maxFailedEpisodes"),
         _fixed_under_collect("envsPerSimulator"),
-        _fixed_under_collect(
-            "output",
-            "has(self.output) ? has(oldSelf.output) && self.output == oldSelf.output : !has(oldSelf.output)",
+        *(
+            _fixed_under_collect(field, _same_or_absent(field))
+            for field in ("source", "output", "backoffLimit")
         ),
         _fixed_under_collect(
             "collect.episodes", "!has(self.collect) || self.collect.episodes == oldSelf.collect.episodes"
@@ -179,6 +217,12 @@ class RolloutJob(Model):
     metadata: Metadata
     spec: Spec
     """What to run."""
+
+    @property
+    def output_folder(self) -> str | None:
+        """On the output volume."""
+        output = self.spec.output
+        return (output.path or f"{self.metadata.name}-{self.metadata.uid[:8]}") if output else None
 
     def for_workers(self, **more: object) -> str:
         """As JSON, with only the fields that a worker needs, and `more`."""

@@ -19,6 +19,8 @@ TOKEN_KEY = "auth_token"
 JOB_VARIABLE = "GYMFLEET_JOB"
 HEAD_VARIABLE = "GYMFLEET_RAY_ADDRESS"
 OUTPUT_VARIABLE = "GYMFLEET_OUTPUT"
+MANIFEST_VARIABLE = "GYMFLEET_MANIFEST"
+WORKER_VARIABLE = "GYMFLEET_WORKER"
 POD_IP_VARIABLE = "GYMFLEET_POD_IP"
 CPUS_VARIABLE = "GYMFLEET_CPUS"
 MEMORY_VARIABLE = "GYMFLEET_MEMORY"
@@ -26,9 +28,25 @@ MEMORY_VARIABLE = "GYMFLEET_MEMORY"
 # Ray then lands in its default folder, so `ray status` works in any of the pods.
 POD_SCRATCH = "/tmp"
 OUTPUT_MOUNT = "/output"
+SOURCE_MOUNT = "/source"
+DATA_FOLDER, FAULTS_FOLDER, SUMMARY_FILE = "data", "faults", "summary.json"
 AGENT_SOCKET_FILE = "agent.sock"
 # Ray writes this into its folder as the last step of starting a node.
 RAY_STARTED_FILE = "ray/ray_current_cluster"
+
+# What the restricted Pod Security level asks for.
+RESTRICTED_POD = {
+    "runAsNonRoot": True,
+    "runAsUser": 1000,
+    "runAsGroup": 1000,
+    "fsGroup": 1000,
+    "fsGroupChangePolicy": "OnRootMismatch",
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+
+# A driver's exit statuses, besides 0. After any other, its Job starts it again and counts a failure.
+DRIVER_GAVE_UP, DRIVER_INTERRUPTED = 42, 143
 
 # -noreset: otherwise Xvfb drops new clients whenever its last one leaves.
 XVFB_OPTIONS = ("-screen", "0", "1280x1024x24", "-noreset", "-nolisten", "tcp")
@@ -52,3 +70,7 @@ def token_secret(job: str) -> str:
 
 def driver_job(job: str) -> str:
     return f"{job}-driver"
+
+
+def fault_reports(job: str) -> str:
+    return f"{job}-faults"

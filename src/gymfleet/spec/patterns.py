@@ -12,6 +12,7 @@ OBJECT_NAME = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
 RELATIVE_PATH = f"^{_FOLDER}(/{_FOLDER})*/?$"
 IMAGE = r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$"
 QUANTITY = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+PERCENTAGE = r"^(100|[0-9]{1,2}(\.[0-9]{1,6})?)%$"
 
 MEANING = {
     MODULE: "a module name such as panda_gym",

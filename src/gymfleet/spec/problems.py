@@ -15,6 +15,7 @@ FieldPath = tuple[str | int, ...]
 
 _EXPECTED = {
     "int_type": "a whole number",
+    "float_type": "a number",
     "string_type": "text",
     "list_type": "a list",
     "dict_type": "a map of keys to values",
@@ -74,9 +75,9 @@ def _message(detail: ErrorDetails, root: type[BaseModel]) -> str:
     if kind in _EXPECTED:
         return f"must be {_EXPECTED[kind]}, not {_shown(value)}{_quoting_hint(kind, value)}"
     if kind == "greater_than_equal":
-        return f"must be at least {context['ge']:,}, not {_shown(value)}"
+        return f"must be at least {context['ge']:,.16g}, not {_shown(value)}"
     if kind == "less_than_equal":
-        return f"must be at most {context['le']:,}, not {_shown(value)}"
+        return f"must be at most {context['le']:,.16g}, not {_shown(value)}"
     if kind == "string_too_short":
         return "must not be empty"
     if kind in ("string_too_long", "too_long"):
@@ -130,6 +131,6 @@ def _shown(value: Any) -> str:
 def _quoting_hint(kind: str, value: Any) -> str:
     if kind == "string_type" and isinstance(value, int | float):
         return "; put it in quotes"
-    if kind == "int_type" and isinstance(value, str) and value.isdigit():
+    if kind in ("int_type", "float_type") and isinstance(value, str) and value.isdigit():
         return "; remove the quotes"
     return ""

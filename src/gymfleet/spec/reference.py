@@ -30,6 +30,8 @@ def _fields(schema: Schema, prefix: str = "") -> Iterator[tuple[str, Schema, boo
 def _kind(field: Schema) -> str:
     if "enum" in field:
         return ", ".join(f"`{value}`" for value in field["enum"])
+    if "x-kubernetes-int-or-string" in field:
+        return "number or text"
     if "maximum" in field:
         return f"{field['minimum']:,} to {field['maximum']:,}"
     if "maxItems" in field:
@@ -55,6 +57,7 @@ def render() -> str:
         f"- `{path}`: {rule['message']}."
         for path, field, _ in [("spec", spec, True), *_fields(spec, "spec.")]
         for rule in field.get("x-kubernetes-validations", ())
+        if "minimum" not in field  # the table has those
     ]
     lines += ["", "## status", "", "| Field | Type | Meaning |", "|---|---|---|"]
     lines += [

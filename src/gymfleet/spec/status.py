@@ -1,5 +1,6 @@
 """A RolloutJob's status, as the operator writes it."""
 
+from datetime import datetime
 from typing import Literal
 
 from pydantic import ConfigDict, Field
@@ -7,6 +8,11 @@ from pydantic import ConfigDict, Field
 from gymfleet.spec.base import Model
 
 Phase = Literal["Pending", "Running", "Succeeded", "Failed"]
+LATEST_FAULTS = 10
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class StatusModel(Model):
@@ -58,17 +64,52 @@ class Summary(StatusModel):
     steps: int = 0
     """Steps in those episodes."""
     mean_return: float | None = None
-    """Their mean return, if it is finite."""
+    """The mean return of those that did not fail."""
     success_rate: float | None = None
-    """The share that succeeded, if the env reports `is_success` or `success`."""
+    """The share of those that succeeded, if the env reports `is_success` or `success`."""
     steps_per_second: float = 0.0
     """Steps a second, from the moment the first simulator was leased."""
     faults: dict[str, int] = Field(default_factory=dict)
-    """Faults by kind. The episodes they interrupted ran again."""
+    """Faults by kind."""
+    retries: int = 0
+    """How often an episode ran again from its seed."""
+    failed_episodes: int = 0
+    """Episodes that faulted on every try, and are flagged and cut short."""
     warnings: list[str] = Field(default_factory=list)
     """What you should know about the data."""
     dataset: str | None = None
     """The dataset's folder on the output volume."""
+
+
+class FaultBrief(StatusModel):
+    id: str
+    """Names the whole report, which `gymfleet status --save` brings."""
+    time: str
+    """When it happened."""
+    kind: str
+    """`crash`, `hang`, `exception`, `invalid` or `lost`."""
+    pod: str | None = None
+    """Where it happened."""
+    message: str
+    """What happened."""
+
+
+class Faults(StatusModel):
+    counts: dict[str, int] = Field(default_factory=dict)
+    """All the job's faults by kind, also of pods that are gone."""
+    latest: list[FaultBrief] = Field(default_factory=list)
+    """The latest ten, oldest first."""
+    counted: dict[str, dict[str, int]] = Field(default_factory=dict)
+    """The operator's note of how much of each pod's count it has added."""
+
+
+class Replacements(StatusModel):
+    revision: str
+    """The workers' revision that this counts for."""
+    rounds: int
+    """How often such workers were replaced."""
+    last_time: str = Field(json_schema_extra={"format": "date-time"})
+    """When that last happened."""
 
 
 class Pinned(StatusModel):
@@ -81,7 +122,7 @@ class Pinned(StatusModel):
 class Status(StatusModel):
     phase: Phase | None = None
     """`Pending` until the head and a worker are ready, then `Running`. A job with `collect` ends as
-    `Succeeded` or `Failed`."""
+    `Succeeded` or `Failed`. Any job whose env cannot start is `Failed`."""
     observed_generation: int | None = None
     """The generation that this status describes."""
     env: str | None = None
@@ -106,6 +147,12 @@ class Status(StatusModel):
     """Simulator counts."""
     ray: RayStatus | None = None
     """How to reach the job's Ray cluster."""
+    env_has_started: bool | None = None
+    """Whether any worker has ever been ready."""
+    faults: Faults | None = None
+    """Faults of the job's simulators."""
+    replacements: Replacements | None = None
+    """Recent replacements of workers that could not keep a simulator alive."""
     collect: Summary | None = None
     """Progress, and then the result, of `collect`."""
     conditions: list[Condition] = Field(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import socket
 import struct
+from collections.abc import Callable
 
 from gymfleet.wire.messages import Message, from_bytes
 from gymfleet.wire.values import WireError
@@ -17,6 +18,7 @@ class Channel:
 
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
+        self.while_waiting: Callable[[], None] | None = None
         connected.set_inheritable(False)
 
     @classmethod
@@ -30,17 +32,33 @@ class Channel:
             raise
         return channel
 
+    def call_while_waiting(self, callback: Callable[[], None], seconds: float) -> None:
+        """Calls back whenever the other side has been silent for that long. Free while messages flow."""
+        self.while_waiting = callback
+        self.socket.setblocking(True)
+        period = struct.pack("ll", int(seconds), int(seconds % 1 * 1e6))
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            self.socket.setsockopt(socket.SOL_SOCKET, option, period)
+
     def send(self, message: Message) -> None:
         self.send_bytes(message.to_bytes())
 
     def send_bytes(self, body: bytes) -> None:
         _check_size(len(body))
-        self.socket.sendall(_LENGTH.pack(len(body)) + body)
+        unsent = memoryview(_LENGTH.pack(len(body)) + body)
+        while unsent:
+            try:
+                unsent = unsent[self.socket.send(unsent) :]
+            except BlockingIOError:
+                self._wait()
 
     def receive(self) -> Message:
+        return from_bytes(self.receive_bytes())
+
+    def receive_bytes(self) -> bytearray:
         (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
         _check_size(length)
-        return from_bytes(self._read(length))
+        return self._read(length)
 
     def ask(self, request: Message) -> Message:
         self.send(request)
@@ -50,7 +68,12 @@ class Channel:
         socket.send_fds(self.socket, [b"\0"], [other.fileno()])
 
     def receive_socket(self) -> socket.socket:
-        _, descriptors, _, _ = socket.recv_fds(self.socket, 1, 1)
+        while True:
+            try:
+                _, descriptors, _, _ = socket.recv_fds(self.socket, 1, 1)
+                break
+            except BlockingIOError:
+                self._wait()
         if not descriptors:
             raise ConnectionResetError("the other side closed the connection")
         return socket.socket(fileno=descriptors[0])
@@ -68,11 +91,19 @@ class Channel:
         data = bytearray(length)
         unread = memoryview(data)
         while unread:
-            count = self.socket.recv_into(unread)
+            try:
+                count = self.socket.recv_into(unread)
+            except BlockingIOError:
+                self._wait()
+                continue
             if not count:
                 raise ConnectionResetError("the other side closed the connection")
             unread = unread[count:]
         return data
+
+    def _wait(self) -> None:
+        if self.while_waiting:
+            self.while_waiting()
 
 
 def _check_size(length: int) -> None:

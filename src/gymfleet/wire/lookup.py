@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import difflib
 import importlib
+import os
 import pkgutil
 import sys
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
+# In a local run whose source is a ConfigMap, the manifest's folder.
+EXTRA_PATH_VARIABLE = "GYMFLEET_EXTRA_PATH"
+
 
 class NameNotFound(Exception):
     """A name in the manifest refers to nothing. The message gives the nearest one that exists."""
+
+
+def source_path() -> list[str]:
+    """Where a job's own code is."""
+    extra = os.environ.get(EXTRA_PATH_VARIABLE)
+    return [os.getcwd(), extra] if extra else [os.getcwd()]
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -31,7 +41,7 @@ def import_module(name: str) -> ModuleType:
         parent = missing.rpartition(".")[0]
         places = getattr(sys.modules.get(parent), "__path__", []) if parent else None
         siblings = (module.name for module in pkgutil.iter_modules(places, f"{parent}." if parent else ""))
-        hint = suggestion(missing, siblings) or "; install it (on a cluster, in the job's image)"
+        hint = suggestion(missing, siblings) or "; install it (on a cluster, in the job's image or source)"
         raise NameNotFound(f"no module named {missing}{hint}") from None
 
 

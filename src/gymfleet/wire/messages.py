@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +12,8 @@ from gymfleet.wire.values import WireError, decode, encode
 
 PROTOCOL_VERSION = 1
 AGENT_SOCKET_VARIABLE = "GYMFLEET_AGENT_SOCKET"
+# Makes a simulator write its Python stack. A real-time signal, which envs and engines leave alone.
+STACK_SIGNAL = getattr(signal, "SIGRTMAX", 0)
 
 _BY_NAME: dict[str, type[Message]] = {}
 
@@ -45,7 +49,7 @@ class Failure(Message):
     message: str
     field: str | None = None
     details: str = ""
-    slot: int | None = None
+    kind: str = "exception"
 
 
 # Between the agent and a simulator.
@@ -65,6 +69,14 @@ class Recipe(Message):
     rendering_mode: str
     observe: str
     envs: int
+    out_of_space: str
+    probe_seconds: float
+    recycle_episodes: int | None
+    recycle_bytes: int | None
+    # Of the global generators while envs are built, and of the reset that tries them out.
+    build_seed: int = 0
+    trial_seed: int = 0
+    survey: bool = False
 
 
 @dataclass
@@ -74,11 +86,14 @@ class Built(Message):
     observation_space: list[Any]
     action_space: list[Any]
     gymnasium_spec: str | None
+    versions: dict[str, str]
 
 
 @dataclass
 class Attach(Message):
-    """A socket follows. Serve it until it closes."""
+    """A socket follows. Serve it until it closes. For a holder, `faults` has reports that nobody has had."""
+
+    faults: list[str] = dataclasses.field(default_factory=list)
 
 
 @dataclass
@@ -99,8 +114,8 @@ class State(Message):
     ready: bool
     reason: str
     message: str
-    field: str | None = None
-    details: str = ""
+    # The report of what keeps a simulator from staying alive.
+    fault: str | None = None
 
 
 @dataclass
@@ -113,14 +128,28 @@ class Description(Message):
     recipe_hash: str
     seed: int
     envs_per_simulator: int
+    max_failed_episodes: int | str
     observation_space: list[Any]
     action_space: list[Any]
     gymnasium_spec: str | None
+    versions: dict[str, str]
 
 
 @dataclass
 class Lease(Message):
-    """Answered with Attach and a simulator's socket. If that simulator dies, a Failure says why."""
+    """Answered with Refusal, or Attach and a simulator's socket. If that one fails, Faulted follows."""
+
+
+@dataclass
+class Refusal(Message):
+    message: str
+    unfit: bool
+    faults: list[str]
+
+
+@dataclass
+class Faulted(Message):
+    report: str
 
 
 # Between a lease's holder and its simulator. A slot is the position of an env in the simulator.
@@ -132,6 +161,8 @@ class Reset(Message):
 
     slots: list[int]
     seeds: list[int]
+    # Their indices, for reports.
+    episodes: list[int] | None = None
 
 
 @dataclass
@@ -145,4 +176,19 @@ class Step(Message):
 @dataclass
 class Results(Message):
     rows: list[list[Any]]
-    warnings: list[str]
+    # By topic, so that many simulators give one warning.
+    warnings: dict[str, str]
+    # The simulator is to be recycled: finish its episodes, begin no more, and end the lease.
+    spent: bool = False
+
+
+@dataclass
+class Survey(Message):
+    """Answered with Files."""
+
+
+@dataclass
+class Files(Message):
+    """Those that the simulator has imported or read."""
+
+    paths: list[str]

@@ -5,4 +5,6 @@ from __future__ import annotations
 from gymfleet.simulator.backends.gymnasium import GymnasiumBackend
 from gymfleet.simulator.backends.pybullet import PybulletBackend
 
+__all__ = ["BACKENDS", "GymnasiumBackend"]
+
 BACKENDS: dict[str, type[GymnasiumBackend]] = {"gymnasium": GymnasiumBackend, "pybullet": PybulletBackend}

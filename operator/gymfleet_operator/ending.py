@@ -1,0 +1,43 @@
+"""Whether a `collect` has ended, and how. It goes by the driver's own container, not by its sidecars."""
+
+from gymfleet.spec import names
+from gymfleet.spec.reports import DriverReport
+from gymfleet.spec.status import Summary
+from gymfleet_operator.observe import Observed, last_words
+from gymfleet_operator.obstacles import death
+from gymfleet_operator.pods import Pod
+
+
+def is_final(driver: Pod) -> bool:
+    """After any other end, the Job starts another driver, which resumes."""
+    return driver.main_state.get("terminated", {}).get("exitCode") in (0, names.DRIVER_GAVE_UP)
+
+
+def ending_of(seen: Observed) -> DriverReport | None:
+    drivers = sorted(seen.with_role("driver"), key=lambda pod: pod.created)
+    for pod in filter(is_final, drivers):
+        if report := last_words(pod):
+            return report
+    if not (seen.driver_job and seen.owns(seen.driver_job)):
+        return None
+    holding = {
+        c["type"] for c in seen.driver_job.get("status", {}).get("conditions", ()) if c["status"] == "True"
+    }
+    if "Failed" in holding:
+        cause = f"; the last one {_how_it_ended(drivers[-1])}" if drivers else ""
+        return DriverReport(error=f"the driver failed more often than spec.backoffLimit allows{cause}")
+    if "Complete" in holding:
+        lost = "the driver's pod was removed before its final summary was read"
+        summary = seen.previous.collect or Summary()
+        assert seen.job.spec.collect
+        final = {"episodes": seen.job.spec.collect.episodes, "warnings": [*summary.warnings, lost]}
+        return DriverReport(summary=summary.model_copy(update=final))
+    return None
+
+
+def _how_it_ended(driver: Pod) -> str:
+    if (report := last_words(driver)) and report.error:
+        return f"said: {report.error}"
+    if terminated := driver.main_state.get("terminated"):
+        return death(terminated, "driver")
+    return f"never started: {driver.status.get('message') or driver.status.get('reason')}"

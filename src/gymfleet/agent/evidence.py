@@ -1,0 +1,96 @@
+"""Turns what a failed simulator has left behind into a report."""
+
+import contextlib
+import json
+import os
+import signal
+from typing import Any
+
+from gymfleet.agent.process import SimulatorProcess
+from gymfleet.agent.stacks import stack_of
+from gymfleet.spec import names
+from gymfleet.spec.faults import Fault
+from gymfleet.spec.model import RolloutJob
+from gymfleet.wire import progress
+from gymfleet.wire.actions import pack_actions
+from gymfleet.wire.messages import Failure, Reset, Step, from_bytes
+from gymfleet.wire.progress import Progress
+from gymfleet.wire.values import WireError
+
+_ACTIONS_SHOWN = 10
+_DURING = {
+    progress.BUILD: " while building the env",
+    progress.RESET: " in reset()",
+    progress.STEP: " in step()",
+    progress.CLOSE: " in close()",
+}
+_EXIT_SECONDS = 2
+
+
+def examine(process: SimulatorProcess, failure: Failure | None, job: RolloutJob, **known: Any) -> Fault:
+    """Call it before the simulator is told to close. Without a `failure`, the process has ended."""
+    phase, slot = process.phase, process.progress.header[progress.SLOT]
+    running = process.progress.running()
+    if slot not in running and len(running) == 1:
+        [slot] = running
+    if episode := running.get(slot):
+        known |= {"episode": episode.index, "seed": episode.seed, "steps": episode.steps}
+        if not process.building:
+            known |= _actions(process.progress, slot, episode.steps)
+    process.measure()
+    if failure is None:
+        known |= _death(process, _DURING.get(phase, ""))
+    else:
+        known |= {"kind": failure.kind, "message": failure.message, "field": failure.field}
+        known |= {"traceback": failure.details, "stack": stack_of(process) if failure.kind == "hang" else ""}
+    return Fault(
+        phase=progress.PHASES[phase],
+        starting=process.building,
+        memory_bytes=process.memory or None,
+        episodes=tuple(sorted(e.index for e in running.values() if e.index is not None)),
+        earlier_episodes=max(0, process.progress.header[progress.EPISODES] - len(running)),
+        recipe=json.loads(job.for_workers()),
+        build_seed=process.recipe.build_seed + max(slot, 0),
+        trial_seed=process.recipe.trial_seed,
+        manifest=os.environ.get(names.MANIFEST_VARIABLE),
+        **{key: _storable(value) for key, value in known.items()},
+    )
+
+
+def _death(process: SimulatorProcess, during: str) -> dict[str, Any]:
+    process.child.wait(_EXIT_SECONDS)
+    if process.child.running:
+        return {"kind": "crash", "message": f"the simulator closed its connection to the agent{during}"}
+    status = process.child.process.returncode
+    hint = ", perhaps by the kernel for lack of memory" if status == -signal.SIGKILL else ""
+    name = {member.value: member.name for member in signal.Signals}.get(-status, f"signal {-status}")
+    return {
+        "kind": "crash",
+        "message": f"the simulator {process.child.ending}{during}{hint}",
+        "stack": process.stack,
+        **({"signal": name} if status < 0 else {"exit_status": status}),
+    }
+
+
+def _actions(shared: Progress, slot: int, steps: int) -> dict[str, Any]:
+    newest_first: list[Any] = []
+    whole = False
+    # Native code may have written over the journal.
+    with contextlib.suppress(WireError, IndexError, TypeError):
+        for body in shared.requests_newest_first():
+            request = from_bytes(body)
+            if isinstance(request, Step) and slot in request.slots:
+                newest_first.append(request.actions[request.slots.index(slot)])
+            elif isinstance(request, Reset) and slot in request.slots:
+                whole = True
+                break
+    actions = newest_first[::-1][:steps]
+    return {
+        "last_actions": tuple(f"{action!r:.200}" for action in actions[-_ACTIONS_SHOWN:]),
+        "packed_actions": pack_actions(actions) if whole else None,
+    }
+
+
+def _storable(value: Any) -> Any:
+    """JSON cannot hold the lone surrogates that an undecodable file name leaves in a message."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

@@ -1,0 +1,111 @@
+"""`gymfleet status` and `gymfleet fetch`"""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from gymfleet.cli.console import DONE, Console, counts, summary_table
+from gymfleet.errors import FleetError
+from gymfleet.spec import names
+from gymfleet.spec.status import Status
+
+if TYPE_CHECKING:
+    from gymfleet.client.kube import KubeJob
+    from gymfleet.remote.overview import Worker
+
+
+def status_command(arguments: argparse.Namespace, console: Console) -> int:
+    from gymfleet.remote.overview import ask_workers, save_reports
+
+    job = _find(arguments)
+    workers = ask_workers(job)
+    try:
+        saved = save_reports(job, arguments.save) if arguments.save else []
+    except OSError as error:
+        raise FleetError(f"cannot write to {arguments.save}: {error.strerror}") from None
+    rate = round(sum(s.steps_per_second for w in workers if w.report for s in w.report.simulators), 1)
+    console.text("\n".join(_overview(job.name, job.status, workers, rate)))
+    if saved:
+        console.text(f"\nSaved {len(saved)} reports. To run the latest again: gymfleet replay {saved[-1]}")
+    elif job.status.faults:
+        console.text(
+            "\nNo report is kept." if arguments.save else "\nTo save these for replay, add --save DIR."
+        )
+    console.json(
+        {
+            **job.status.model_dump(include={"phase", "ready", "conditions", "collect"}),
+            "faults": job.status.faults.counts if job.status.faults else {},
+            "latest_faults": [brief.model_dump() for brief in job.status.faults.latest]
+            if job.status.faults
+            else [],
+            "steps_per_second": rate,
+            "simulators": [
+                {"pod": worker.name, "simulator": number, **simulator.model_dump()}
+                for worker in workers
+                for number, simulator in enumerate(worker.report.simulators if worker.report else ())
+            ],
+            "saved": list(map(str, saved)),
+            "error": None,
+        }
+    )
+    return DONE
+
+
+def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
+    from gymfleet.remote.fetch import fetch
+
+    job, folder = _find(arguments), arguments.folder
+    fetch(job, folder, with_dataset=not arguments.no_dataset)
+    if failed := job.status.condition("Failed"):
+        console.text(f"{job.name} failed: {failed.message}")
+    if (summary := job.status.collect) and summary.episodes:
+        dataset = str(folder) if (folder / names.DATA_FOLDER).exists() else None
+        console.text(summary_table(summary.model_copy(update={"dataset": dataset})))
+    if job.spec.collect and not job.spec.output:
+        console.note(f"{job.name} has no spec.output, so it kept no dataset")
+    console.text(f"{folder} has {', '.join(sorted(entry.name for entry in folder.iterdir())) or 'nothing'}")
+    return DONE
+
+
+def _find(arguments: argparse.Namespace) -> "KubeJob":
+    from gymfleet.client import kube
+
+    return kube.KubeJob(kube.api_client(), arguments.namespace or kube.default_namespace(), arguments.job)
+
+
+def _overview(name: str, status: Status, workers: Sequence["Worker"], rate: float) -> Iterator[str]:
+    if status.phase is None:
+        yield f"{name} has no status; is the operator running?"
+        return
+    yield f"{name}: {status.env}, {status.phase}, {status.ready} workers ready, {rate:,.0f} steps a second"
+    for condition in status.conditions:
+        if condition.status == "True" and condition.type != "Ready":
+            yield f"{condition.type}: {condition.message}"
+    if status.collect and status.collect.episodes:
+        yield f"\n{summary_table(status.collect)}"
+    if workers:
+        heading = ("POD", "SIMULATOR", "STATE", "STEPS/S", "EPISODES", "MEMORY", "FAULTS", "RECYCLED")
+        yield ""
+        yield from _columns([heading, *(row for worker in workers for row in _rows(worker))])
+    yield f"\nFaults: {counts(status.faults.counts) if status.faults else 'none'}"
+    if status.faults:
+        yield from _columns(
+            [(f.time, f.kind, f.pod or "", " ".join(f.message.split())) for f in status.faults.latest]
+        )
+
+
+def _rows(worker: "Worker") -> Iterator[Sequence[str]]:
+    if not worker.report:
+        yield worker.name, "", worker.silence
+        return
+    for number, s in enumerate(worker.report.simulators):
+        figures = (f"{s.steps_per_second:,.0f}", f"{s.episodes:,}", f"{s.memory_bytes / 2**20:,.0f}Mi")
+        yield worker.name, str(number), s.state, *figures, str(s.faults), str(s.recycled)
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """A row's last cell may be as long as it likes."""
+    count = max(map(len, rows), default=0)
+    widths = [max((len(row[i]) for row in rows if i < len(row) - 1), default=0) for i in range(count)]
+    for row in rows:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip()

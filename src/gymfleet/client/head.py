@@ -1,0 +1,75 @@
+"""Finds a job's Ray head and token through the Kubernetes API."""
+
+import base64
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kubernetes import client
+
+from gymfleet.client import kube
+from gymfleet.errors import FleetError
+from gymfleet.host.patience import Patience
+from gymfleet.host.processes import Child
+from gymfleet.spec import names
+from gymfleet.spec.status import Status
+
+
+@contextmanager
+def reach_head(
+    namespace: str, name: str, token: str | None, timeout: float | None
+) -> Iterator[tuple[str, str]]:
+    """Yields a ray:// address that works from here, and the token."""
+    with kube.api_client(otherwise=", or pass address= and token=") as api:
+        ray = _running_status(api, namespace, name, timeout).ray
+        assert ray
+        if token is None:
+            remedy = "delete the head's pod, and the operator makes a new token"
+            with kube.explained(f"read the Secret {ray.token_secret}", remedy):
+                secrets = client.CoreV1Api(api)
+                secret = secrets.read_namespaced_secret(
+                    ray.token_secret, namespace, _request_timeout=kube.REQUEST_SECONDS
+                )
+            token = base64.b64decode(secret.data[names.TOKEN_KEY]).decode()
+    if not kube.has_kubeconfig():
+        yield ray.client_address, token
+    else:
+        with _forwarded(namespace, names.head_service(name)) as port:
+            yield f"ray://127.0.0.1:{port}", token
+
+
+def _running_status(api: Any, namespace: str, name: str, timeout: float | None) -> Status:
+    patience = Patience(timeout)
+    while True:
+        status = kube.KubeJob(api, namespace, name).status
+        if status.finished:
+            failed = status.condition("Failed")
+            cause = f": {failed.message}" if failed else ""
+            raise FleetError(f"{name} has ended ({status.phase}), and its pods are gone{cause}")
+        if status.ray and status.ray.ready:
+            return status
+        ready = status.condition("Ready")
+        why = ready.message if ready else "it has no status; is the operator running?"
+        patience.check(lambda: f"the Ray head of {name} is not ready: {why}")  # noqa: B023
+        time.sleep(1)
+
+
+@contextmanager
+def _forwarded(namespace: str, service: str) -> Iterator[int]:
+    kube.require_kubectl("connecting from outside the cluster without address=")
+    command = ["kubectl", "port-forward", "--address=127.0.0.1", f"--namespace={namespace}"]
+    command += [f"service/{service}", f":{names.RAY_CLIENT_PORT}"]
+    child = Child("kubectl", command, echo=False)
+    try:
+        patience = Patience(60)
+        while not (listening := re.search(r"Forwarding from 127\.0\.0\.1:(\d+)", child.tail)):
+            if not child.running:
+                child.stop()
+                raise FleetError(f"kubectl could not forward a port to {service}", details=child.tail)
+            patience.check(lambda: f"kubectl did not forward a port to {service}")
+            time.sleep(0.05)
+        yield int(listening[1])
+    finally:
+        child.stop()

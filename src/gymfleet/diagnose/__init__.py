@@ -1,0 +1,1 @@
+"""Tries an env on this machine, without Ray: `gymfleet check` and `gymfleet replay`."""

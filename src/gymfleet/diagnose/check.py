@@ -1,0 +1,185 @@
+"""`gymfleet check`: will this env work in a fleet, and how fast?"""
+
+import itertools
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gymfleet.client.batches import Misfit, stack
+from gymfleet.client.policy import unpack
+from gymfleet.client.recording import Recording
+from gymfleet.collect.parts import require_storable
+from gymfleet.diagnose.bench import Bench, Trial, TrialFailed, new_bench
+from gymfleet.diagnose.files import check_files
+from gymfleet.diagnose.findings import Finding, of_fault
+from gymfleet.diagnose.repeatability import SEED, check_repeatability
+from gymfleet.diagnose.surroundings import surroundings
+from gymfleet.errors import FleetError
+from gymfleet.spec.load import Manifest
+from gymfleet.spec.model import RolloutJob
+
+_BASICS = ("build", "reset", "step")
+_SOAK_SECONDS, _LEAST_EPISODES, _SAMPLE_SPACING = 3.0, 6, 1.2
+_LEAK_BYTES = 2 * 2**20
+# The soak ends here, rather than take the machine's memory.
+_ENOUGH_GROWTH = 512 * 2**20
+_MIB = 2**20
+
+
+@dataclass
+class _Soak:
+    episodes: int = 0
+    steps: int = 0
+    seconds: float = 0
+    any_ended: bool = False
+    # Episodes so far, and bytes.
+    memory: list[tuple[int, int]] = field(default_factory=list)
+
+
+def check(manifest: Manifest) -> Iterator[Finding]:
+    """It ends at the first fault, since what follows would meet the same one."""
+    job = manifest.job
+    done: list[str] = []
+    with surroundings(job.spec, manifest) as source:
+        try:
+            started = time.monotonic()
+            with new_bench(job) as bench:
+                start_seconds = time.monotonic() - started
+                first = bench.run(SEED)
+                soak = _soak(bench)
+                for finding in itertools.chain(
+                    _basics(soak, start_seconds),
+                    [_spaces(job, bench, first)],
+                    _frame(job),
+                    check_repeatability(job, bench, first),
+                    [_memory(job, soak), _speed(soak)],
+                    _policy(job, bench, first),
+                ):
+                    done.append(finding.name)
+                    yield finding
+                yield check_files(manifest, source, [*bench.files(), *_policy_files(job)])
+        except TrialFailed as gone:
+            name = gone.fault.phase if gone.fault.phase in _BASICS else "step"
+            if done:
+                name = "stability"
+            else:
+                yield from (Finding(passed, "pass", "") for passed in _BASICS[: _BASICS.index(name)])
+            yield of_fault(name, gone.fault)
+
+
+def _soak(bench: Bench) -> _Soak:
+    soak = _Soak()
+    while soak.seconds < _SOAK_SECONDS or soak.episodes < _LEAST_EPISODES:
+        # At intervals that grow, so that slow and fast envs both give enough samples.
+        if not soak.memory or soak.episodes >= soak.memory[-1][0] * _SAMPLE_SPACING:
+            soak.memory.append((soak.episodes, bench.memory()))
+            if soak.episodes >= _LEAST_EPISODES and soak.memory[-1][1] - soak.memory[0][1] > _ENOUGH_GROWTH:
+                return soak
+        started = time.monotonic()
+        trial = bench.run(soak.episodes, action_seed=soak.episodes)
+        soak.seconds += time.monotonic() - started
+        soak.episodes += 1
+        soak.steps += len(trial.actions)
+        soak.any_ended |= trial.ended
+    soak.memory.append((soak.episodes, bench.memory()))
+    return soak
+
+
+def _basics(soak: _Soak, start_seconds: float) -> Iterator[Finding]:
+    yield Finding("build", "pass", f"a simulator starts in {start_seconds:.1f} s")
+    yield Finding("reset", "pass", f"{soak.episodes:,} resets")
+    endless = (
+        ""
+        if soak.any_ended
+        else "; no episode ended this early, so if none ever does, set env.maxEpisodeSteps"
+    )
+    yield Finding("step", "pass", f"{soak.steps:,} steps of random actions{endless}")
+
+
+def _spaces(job: RolloutJob, bench: Bench, trial: Trial) -> Finding:
+    try:
+        stack(bench.observation_space, trial.observations, "the observation", cast=True)
+        if job.spec.collect:
+            require_storable(bench.built)
+    except (Misfit, FleetError) as error:
+        return Finding("spaces", "fail", str(error))
+    if bench.out_of_space:
+        return Finding("spaces", "warn", f"{bench.out_of_space}; widen the space, or set that field")
+    return Finding("spaces", "pass", "every observation was finite and in its space")
+
+
+def _frame(job: RolloutJob) -> Iterator[Finding]:
+    spec = job.spec
+    needed = spec.rendering.observe != "state"
+    # Without the wrappers, which may turn frames into anything.
+    only_frames = {
+        "rendering": spec.rendering.model_copy(update={"observe": "pixels"}),
+        "env": spec.env.model_copy(update={"wrappers": [], "max_episode_steps": 2}),
+        "envs_per_simulator": 1,
+    }
+    try:
+        with new_bench(job.model_copy(update={"spec": spec.model_copy(update=only_frames)})) as bench:
+            frame = bench.run(SEED).observations[-1]
+    except TrialFailed as gone:
+        if needed:
+            yield of_fault("frame", gone.fault)
+        else:
+            why = "the env gives none" if gone.fault.field else f"rendering one failed: {gone.fault.message}"
+            detail = f"this job needs no frames; {why}"
+            yield Finding("frame", "pass" if gone.fault.field else "warn", detail)
+        return
+    size = " x ".join(map(str, frame.shape))
+    pixels = frame.reshape(-1, frame.shape[2] if frame.ndim == 3 else 1)
+    if np.any(pixels != pixels[:1]):
+        yield Finding("frame", "pass", f"{size}, with a picture in it")
+    else:
+        cure = "try rendering.mode xvfb, and check" if spec.rendering.mode == "none" else "check"
+        yield Finding(
+            "frame", "fail" if needed else "warn", f"{size}, all one colour; {cure} the env's camera"
+        )
+
+
+def _memory(job: RolloutJob, soak: _Soak) -> Finding:
+    # The first episodes fill caches.
+    counts, sizes = zip(*soak.memory[2:], strict=True)
+    halfway = next(size for count, size in soak.memory if count >= counts[-1] / 2)
+    if sizes[-1] - sizes[0] < _LEAK_BYTES or sizes[-1] - halfway < (sizes[-1] - sizes[0]) / 8:
+        return Finding("memory", "pass", f"{sizes[-1] / _MIB:,.0f} MiB a simulator, and steady")
+    each = statistics.linear_regression(counts, sizes).slope
+    growth = f"it grew by {each / 1024:,.0f} KiB an episode, to {sizes[-1] / _MIB:,.0f} MiB"
+    if job.spec.health.recycle.plain():
+        return Finding("memory", "pass", f"{growth}, which health.recycle bounds")
+    suggested = 2 * soak.memory[0][1] // _MIB
+    return Finding(
+        "memory", "warn", f"{growth}; fix the leak, or set health.recycle.memory, such as {suggested}Mi"
+    )
+
+
+def _speed(soak: _Soak) -> Finding:
+    rate = soak.steps / soak.seconds
+    return Finding(
+        "speed", "pass", f"{rate:,.{0 if rate >= 10 else 2}f} steps a second for one env, resets included"
+    )
+
+
+def _policy(job: RolloutJob, bench: Bench, trial: Trial) -> Iterator[Finding]:
+    if not job.spec.collect or job.spec.collect.policy == "random":
+        return
+    try:
+        choose = unpack(job.spec.collect.policy, bench.observation_space, bench.action_space)
+        choose([Recording(0, trial.seed, 0, trial.observations[:1], infos=[trial.first_info])])
+    except FleetError as error:
+        yield Finding("policy", "fail", error.headline, error.details)
+    except Misfit as error:
+        yield Finding("policy", "fail", str(error))
+    else:
+        yield Finding("policy", "pass", "it loads, and returns an action")
+
+
+def _policy_files(job: RolloutJob) -> list[str]:
+    module = job.spec.collect and sys.modules.get(job.spec.collect.policy.rpartition(":")[0])
+    return [path] if (path := getattr(module, "__file__", None)) else []

@@ -1,0 +1,61 @@
+"""Which of the files that an env uses here would be missing in a pod."""
+
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import gymfleet
+from gymfleet.diagnose.findings import Finding
+from gymfleet.local.source import LocalSource
+from gymfleet.spec.load import Manifest
+
+_SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr")
+_SHOWN = 5
+
+
+def check_files(manifest: Manifest, source: LocalSource, used: Iterable[str]) -> Finding:
+    """Call it in the simulators' working directory."""
+    spec = manifest.job.spec
+    named = (os.path.abspath(text) for text in _texts(spec.env.plain()) if os.path.isfile(text))
+    installed = _installed_folders()
+    own = sorted(
+        {path for path in map(Path, (*used, *named)) if not any(map(path.is_relative_to, installed))}
+    )
+    in_source = [path for path in own if spec.source and path.is_relative_to(source.folder)]
+    if spec.source and spec.source.config_map:
+        in_source = [path for path in in_source if path.parent == source.folder]  # a ConfigMap has no folders
+    missing = [path for path in own if path not in in_source]
+    if missing and not spec.image:
+        where = "the source" if spec.source else "a ConfigMap or on a volume, and name that in spec.source"
+        return Finding(
+            "files",
+            "warn",
+            f"{_listed(missing)} would not reach a cluster; put {'it' if len(missing) == 1 else 'them'} in "
+            f"{where}, or build an image and set spec.image",
+        )
+    if unseen := missing + (in_source if manifest.source_files is None else []):
+        return Finding("files", "pass", f"the job's image or source must hold {_listed(unseen)}")
+    return Finding("files", "pass", "it uses only installed packages" + " and its ConfigMap" * bool(own))
+
+
+def _installed_folders() -> list[str]:
+    python = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib")]
+    packages = [*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(gymfleet.__file__)]
+    return [*_SYSTEM, *python, *packages, sysconfig.get_path("scripts"), os.path.join(sys.base_prefix, "lib")]
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def _listed(paths: list[Path]) -> str:
+    more = f" and {len(paths) - _SHOWN} more" if len(paths) > _SHOWN else ""
+    return ", ".join(map(str, paths[:_SHOWN])) + more

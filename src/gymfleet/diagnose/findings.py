@@ -1,0 +1,28 @@
+"""What `gymfleet check` concludes, each with what to change."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gymfleet.spec.faults import Fault
+
+_ADVICE = {
+    "crash": "fix what the stack shows, or run it under a debugger",
+    "exception": "fix the env, or its kwargs",
+    "invalid": "fix the env or its declared space, or convert its output with a wrapper",
+    "lost": "keep that connection open until close()",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    status: Literal["pass", "warn", "fail"]
+    detail: str
+    # A traceback or the like, to show beside it.
+    evidence: str = ""
+
+
+def of_fault(name: str, fault: Fault) -> Finding:
+    advice = "" if fault.field or fault.kind not in _ADVICE else f"; {_ADVICE[fault.kind]}"
+    seed = "" if fault.seed is None or fault.field else f" (seed {fault.seed})"
+    return Finding(name, "fail", f"{fault.headline}{seed}{advice}", fault.details)

@@ -1,0 +1,76 @@
+"""Whether an env's episodes follow from their seeds alone."""
+
+from collections.abc import Iterator
+
+from gymfleet.diagnose.bench import Bench, Trial, new_bench
+from gymfleet.diagnose.findings import Finding
+from gymfleet.spec.model import RolloutJob
+
+SEED, OTHER_SEED = 1_000_003, 2_000_003
+_EARLIER_EPISODES, _SEEDS_TRIED = 3, 12
+
+
+def check_repeatability(job: RolloutJob, used: Bench, first: Trial) -> Iterator[Finding]:
+    """`first` is the first episode that `used` ran, from SEED."""
+    with new_bench(job) as twin:
+        if difference := first.first_difference(twin.run(SEED)):
+            yield Finding(
+                "seeds",
+                "warn",
+                f"two new simulators given one seed differ at {difference}, so runs, retries and replays do "
+                "not repeat; call super().reset(seed=seed) in reset(), and draw only from self.np_random",
+            )
+            yield Finding("history", "warn", "this cannot be told until the env honours its seed")
+            return
+        with new_bench(job) as other:
+            finding = _seeds_matter(first, twin, other)
+    yield finding
+    yield _history(job, used, first)
+    if job.spec.envs_per_simulator > 1:
+        yield _neighbours(job, first)
+
+
+def _seeds_matter(first: Trial, twin: Bench, other: Bench) -> Finding:
+    """Two simulators get different seeds, many times over, since an env may have only a few starts."""
+    trial, varies = first, False
+    for number in range(1, _SEEDS_TRIED + 1):
+        if trial.first_difference(other.run(OTHER_SEED + number)):
+            return Finding("seeds", "pass", "one seed gives one episode, and another seed another")
+        trial = twin.run(SEED + number)
+        varies |= bool(trial.first_difference(first))
+    if varies:
+        return Finding(
+            "seeds",
+            "fail",
+            "the env ignores its seed, and its episodes vary in the same order in every simulator, so they "
+            "would repeat each other; seed its generator from the seed that reset() gets",
+        )
+    return Finding("seeds", "pass", "no randomness showed: its episodes differ only by their actions")
+
+
+def _history(job: RolloutJob, used: Bench, first: Trial) -> Finding:
+    if job.spec.health.recycle.after_episodes == 1:
+        return Finding("history", "pass", "every episode gets a new env, since recycle.afterEpisodes is 1")
+    for earlier in range(_EARLIER_EPISODES):
+        used.run(OTHER_SEED + earlier, action_seed=1 + earlier)
+        if difference := first.first_difference(used.run(SEED)):
+            return Finding(
+                "history",
+                "warn",
+                f"a used env and a new one differ at {difference}, so episodes depend on those before them; "
+                "set health.recycle.afterEpisodes to 1",
+            )
+    return Finding("history", "pass", "a used env gives the same episode as a new one")
+
+
+def _neighbours(job: RolloutJob, first: Trial) -> Finding:
+    with new_bench(job) as fresh:
+        difference = first.first_difference(fresh.run(SEED, with_neighbour=True))
+    if difference:
+        return Finding(
+            "neighbours",
+            "warn",
+            f"an episode differs at {difference} when another runs in its simulator, as with the global "
+            "random generators; set envsPerSimulator to 1 and raise simulatorsPerReplica",
+        )
+    return Finding("neighbours", "pass", "envs in one simulator do not affect each other")

@@ -1,0 +1,33 @@
+"""Gives this process what a job's simulators find around them: working directory, import path and display."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from gymfleet.host.display import require_xvfb, start_display
+from gymfleet.host.scratch import scratch_folder
+from gymfleet.local.source import LocalSource, local_source
+from gymfleet.spec.load import Manifest
+from gymfleet.spec.model import Spec
+from gymfleet.wire.lookup import source_path
+
+
+@contextlib.contextmanager
+def surroundings(spec: Spec, source: Manifest | Path) -> Iterator[LocalSource]:
+    """For a command's own process: its environment and import path are not put back."""
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(scratch_folder())
+        place = local_source(source, scratch) if isinstance(source, Manifest) else LocalSource(source, {})
+        os.environ.update(place.variables)
+        if spec.rendering.mode == "xvfb":
+            require_xvfb()
+            display, variables = start_display(scratch, echo=False)
+            stack.callback(display.stop)
+            os.environ.update(variables)
+        if search_path := os.environ.get("PYTHONPATH"):
+            os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path.split(os.pathsep)))
+        stack.enter_context(contextlib.chdir(place.folder))
+        sys.path[:0] = source_path()
+        yield place

@@ -1,0 +1,95 @@
+"""`spec.health`"""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PlainValidator, WithJsonSchema
+
+from gymfleet.spec import patterns
+from gymfleet.spec.base import MAX_INT32, Model, Rule
+from gymfleet.spec.pods import amount
+
+_LEAST_RECYCLE_MEMORY = "1Mi"
+
+
+def _count_or_percentage(value: object) -> int | str:
+    if type(value) is int and 0 <= value <= MAX_INT32:
+        return value
+    if isinstance(value, str) and re.fullmatch(patterns.PERCENTAGE, value):
+        return value
+    raise ValueError(f"must be a whole number from 0, or a percentage such as 1%, not {value!r:.40}")
+
+
+def _memory(value: object) -> int | str:
+    if (type(value) is int and value >= 0) or (
+        isinstance(value, str) and re.fullmatch(patterns.QUANTITY, value)
+    ):
+        return value
+    raise ValueError(f"must be an amount of memory such as 500Mi or 2Gi, not {value!r:.40}")
+
+
+_INT_OR_STRING = {"x-kubernetes-int-or-string": True, "minimum": 0, "maxLength": 32}
+CountOrPercentage = Annotated[
+    int | str,
+    PlainValidator(_count_or_percentage),
+    WithJsonSchema(_INT_OR_STRING | {"pattern": patterns.PERCENTAGE, "maximum": MAX_INT32}),
+]
+Memory = Annotated[
+    int | str, PlainValidator(_memory), WithJsonSchema(_INT_OR_STRING | {"pattern": patterns.QUANTITY})
+]
+# To judge a whole number, the API server cuts a bound's fraction off, which would let 0 through.
+_NOT_ZERO: dict[str, Any] = {
+    "x-kubernetes-validations": [{"rule": "self > 0.0", "message": "must be at least 0.1"}]
+}
+Seconds = Annotated[float, Field(ge=0.1, le=86_400, json_schema_extra=_NOT_ZERO)]
+
+
+class Recycle(Model):
+    after_episodes: Annotated[int, Field(ge=1, le=MAX_INT32)] | None = None
+    """Begin no more episodes in a simulator that has begun this many. With 1, each gets a new env."""
+    memory: Memory | None = None
+    """Begin no more episodes in a simulator whose processes hold more resident memory than this, such as
+    `2Gi`."""
+
+    rules = (
+        Rule(
+            f"memory must be at least {_LEAST_RECYCLE_MEMORY}; a plain number is bytes, and m is not M",
+            "!has(self.memory) || "
+            f"!quantity(string(self.memory)).isLessThan(quantity('{_LEAST_RECYCLE_MEMORY}'))",
+            lambda recycle: (
+                recycle.memory is None or amount(str(recycle.memory)) >= amount(_LEAST_RECYCLE_MEMORY)
+            ),
+        ),
+    )
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return None if self.memory is None else min(int(amount(str(self.memory))), 2**62)
+
+
+class Health(Model):
+    start_timeout_seconds: Seconds = 120
+    """Time a simulator has to build, reset and step its envs once."""
+    reset_timeout_seconds: Seconds = 60
+    """Time for one `reset` of one env."""
+    step_timeout_seconds: Seconds = 30
+    """Time for one `step` of one env, and for a connection check."""
+    close_timeout_seconds: Seconds = 5
+    """Time a simulator has to close its envs."""
+    probe_period_seconds: Seconds = 5
+    """How often a simulator's connections to its engine and its display are checked."""
+    out_of_space: Literal["warn", "clip", "fault"] = "warn"
+    """What to do about a finite observation outside its space. `warn` says so once, and changes nothing."""
+    max_failed_episodes: CountOrPercentage = "1%"
+    """Episodes that may fault on every try before the run fails: a count, or a percentage of the episodes
+    asked for. A percentage above 0 allows at least one."""
+    recycle: Recycle = Recycle()
+    """Replace simulators between episodes. This is not a fault."""
+
+
+def failures_allowed(limit: int | str, episodes: int) -> int:
+    if isinstance(limit, int):
+        return limit
+    share = Decimal(limit.removesuffix("%")) / 100
+    return max(int(share * episodes), 1 if share else 0)

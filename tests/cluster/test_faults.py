@@ -1,0 +1,95 @@
+"""One standing fleet with a display, whose simulators fail in real pods."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from gymfleet import Fault, episode_seed
+from gymfleet_operator.pods import Pod
+from tests.cluster.namespace import Namespace
+from tests.support.jobs import job_body, unruly
+from tests.support.paths import GYMFLEET
+from tests.support.waiting import wait_for
+
+BAD = {1: "segfault", 3: "hang_in_c", 5: "leak_without_end"}
+SAMPLE = """
+import json, sys, gymfleet
+with gymfleet.connect("job", namespace=sys.argv[1]) as fleet, fleet.sampler() as sampler:
+    print(json.dumps([e.fault and e.fault.model_dump() for e in sampler.episodes(8)]))
+"""
+
+
+@pytest.fixture(scope="module")
+def fleet(cluster):
+    plan = {f"step {episode_seed(0, index)}": how for index, how in BAD.items()}
+    with Namespace(cluster, "test-faults") as namespace:
+        job = job_body(
+            env=unruly(plan) | {"imports": ["licence"]},
+            source=namespace.add_samples(),
+            simulatorsPerReplica=2,
+            rendering={"mode": "xvfb"},
+            health={"stepTimeoutSeconds": 6, "probePeriodSeconds": 1, "maxFailedEpisodes": len(BAD)},
+            resources={"limits": {"memory": "900Mi"}},
+        )
+        namespace.apply(job)
+        namespace.wait_until_ready("job", 1)
+        yield namespace
+
+
+def only_worker(fleet):
+    [(name, body)] = fleet.pods("worker").items()
+    return name, Pod(body)
+
+
+def wait_for_faults(fleet, holds):
+    return fleet.wait_for_status("job", lambda s: "faults" in s and holds(s["faults"]["counts"]), timeout=45)
+
+
+def test_a_crash_a_hang_and_a_leak_cost_their_episodes_and_not_the_pod(fleet):
+    worker, _ = only_worker(fleet)
+    output = fleet.cluster.run(sys.executable, "-c", SAMPLE, fleet.name).stdout
+    faults = {i: Fault(**fault) for i, fault in enumerate(json.loads(output.splitlines()[-1])) if fault}
+    assert faults.keys() == BAD.keys()
+    assert (faults[1].signal, faults[1].worker) == ("SIGSEGV", worker)
+    assert (faults[3].kind, "hang_in_c" in faults[3].stack) == ("hang", True)
+    assert "of the worker's 900 MiB was in use" in faults[5].message
+
+    status = wait_for_faults(fleet, lambda counts: counts == {"crash": 6, "hang": 3})
+    assert {fault.id for fault in faults.values()} <= {brief["id"] for brief in status["faults"]["latest"]}
+    log = fleet.kubectl("logs", worker)
+    assert f"fault {faults[1].id}, crash in simulator" in log
+    assert "in segfault" in log
+    assert any(kind == "Warning" and f"hang in {worker}" in text for kind, _, text in fleet.events())
+    name, pod = only_worker(fleet)
+    assert (name, pod.ready, pod.restarted) == (worker, True, False)
+
+
+def test_simulators_are_rebuilt_when_the_display_is_killed(fleet):
+    def simulators():
+        return json.loads(fleet.gymfleet("status", "job", "--json").stdout)["simulators"]
+
+    worker, _ = only_worker(fleet)
+    fleet.kill(worker, "display", "Xvfb")
+    wait_for_faults(fleet, lambda counts: counts.get("lost", 0) >= 2)
+    wait_for(lambda: [each["state"] for each in simulators()] == ["idle", "idle"], "new simulators")
+    name, pod = only_worker(fleet)
+    assert (name, pod.restarted, pod.containers[0]["restartCount"]) == (worker, False, 1)
+
+
+def test_a_pod_that_cannot_keep_a_simulator_alive_is_replaced_and_its_reports_outlive_it(fleet, tmp_path):
+    worker, _ = only_worker(fleet)
+    fleet.kubectl("exec", worker, "--", "touch", "/tmp/broken")
+    fleet.kill(worker, "worker", "gymfleet.simulator")
+    fleet.kubectl("wait", "--for=delete", f"pod/{worker}", "--timeout=120s")
+    assert ("Normal", "Deleted", f"Deleted Pod {worker}: it cannot keep a simulator alive") in fleet.events()
+    fleet.wait_until_ready("job", 1)
+
+    plugin = ("env", f"PATH={GYMFLEET.parent}{os.pathsep}{fleet.cluster.env['PATH']}", "kubectl", "gymfleet")
+    shown = fleet.cluster.run(*plugin, "status", "job", "-n", fleet.name, f"--save={tmp_path}").stdout
+    assert shown.count(only_worker(fleet)[0]) == 2
+    assert f"{worker}  building the env raised OSError: this pod has lost its licence" in shown
+    report = Fault.read(shown.rpartition("gymfleet replay ")[2].strip())
+    assert (report.worker, "licence.py" in report.traceback) == (worker, True)
+    assert (tmp_path / "source/licence.py").exists()

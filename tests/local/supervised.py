@@ -1,0 +1,63 @@
+"""A real simulator under its real supervisor, without Ray."""
+
+import contextlib
+import os
+import socket
+import threading
+
+import numpy as np
+
+from gymfleet.agent.supervisor import Site, Supervisor
+from gymfleet.client.lease import LeasedSimulator
+from gymfleet.wire.channel import Channel
+from gymfleet.wire.messages import Reset, Step
+from tests.support.jobs import make_job
+from tests.support.paths import SAMPLES
+from tests.support.waiting import wait_for
+
+ACTIONS = [np.float32([0.1 * step, -0.5]) for step in range(1, 7)]
+
+
+class Worker:
+    def __init__(self, variables, spec):
+        self.faults = []
+        self._seen = 0
+        env = os.environ | {"PYTHONPATH": str(SAMPLES), "DISPLAY": ":12345"} | variables
+        self.site = Site(make_job(**spec), "worker", env, lambda fault, _: self.faults.append(fault))
+        self.supervisor = Supervisor(0, self.site)
+        self.cleanup = contextlib.ExitStack()
+
+    def lend(self, holder):
+        wait_for(lambda: self.supervisor.idle, lambda: f"an idle simulator ({self.faults})", period=0.02)
+        with self.site.changed:
+            self.supervisor.lend(holder, [])
+
+    def lease(self):
+        near, far = map(Channel, socket.socketpair())
+        self.lend(far)
+        return self.cleanup.enter_context(contextlib.closing(LeasedSimulator(near, near.receive())))
+
+    def next_fault(self):
+        wait_for(lambda: len(self.faults) > self._seen, "a fault", timeout=60, period=0.02)
+        self._seen += 1
+        return self.faults[self._seen - 1]
+
+
+@contextlib.contextmanager
+def supervised(variables=None, **spec):
+    worker = Worker(variables or {}, spec)
+    thread = threading.Thread(target=worker.supervisor.run)
+    thread.start()
+    with worker.cleanup:
+        try:
+            yield worker
+        finally:
+            worker.site.stopping.set()
+            thread.join()
+
+
+def play(simulator, seed, index=None, slot=0):
+    """One episode of the env Unruly. Returns the reset's info and the observations."""
+    [[observation, info]] = simulator.run(Reset([slot], [seed], None if index is None else [index]))
+    observations = [observation] + [simulator.run(Step([slot], [action]))[0][0] for action in ACTIONS]
+    return info, [each["position"] for each in observations]

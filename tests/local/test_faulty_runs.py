@@ -1,0 +1,199 @@
+"""Whole runs that meet faults: what reaches the dataset, the summary and the reports, and what replays."""
+
+import contextlib
+import random
+import signal
+import subprocess
+
+import psutil
+import pytest
+import yaml
+
+import gymfleet
+from gymfleet import Fault, episode_seed
+from tests.local.commands import Run, descendants
+from tests.samples.unruly_envs import BAD_STEP, Unruly
+from tests.support.episodes import assert_episodes_replay, assert_same_datasets, open_dataset, read_table
+from tests.support.jobs import job_body, source_config_map, unruly, write_job
+from tests.support.paths import EXAMPLES
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
+# By episode: when it misbehaves, how, and the kind of fault.
+BAD = {
+    1: ("step", "segfault", "crash"),
+    4: ("reset", "exception", "exception"),
+    5: ("step", "hang_in_c", "hang"),
+    9: ("step", "nan", "invalid"),
+}
+
+
+def plan_for(episodes):
+    return {f"{when} {episode_seed(0, index)}": how for index, (when, how, _) in episodes.items()}
+
+
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory):
+    """A finished run whose env comes only from a ConfigMap in its manifest."""
+    folder = tmp_path_factory.mktemp("faulty")
+    job = job_body(
+        env=unruly(plan_for(BAD | {12: ("step", "out_of_space", None), 15: ("step", "out_of_space", None)})),
+        source={"configMap": "samples"},
+        simulatorsPerReplica=2,
+        envsPerSimulator=2,
+        health={"stepTimeoutSeconds": 1, "maxFailedEpisodes": 4},
+        collect={"episodes": 20},
+    )
+    (folder / "job.yaml").write_text(yaml.safe_dump_all([source_config_map(), job]))
+    return folder, Run("job.yaml", "--output=out", "--json", cwd=folder).finish()
+
+
+def report_of(folder, index):
+    [about] = open_dataset(folder / "out").storage.get_episode_metadata([index])
+    return folder / f"out/faults/{about['fault_report']}.json"
+
+
+def test_episodes_that_always_fault_are_flagged_and_the_others_are_whole(faulty):
+    folder, result = faulty
+    summary, dataset, table = result.summary, open_dataset(folder / "out"), read_table(folder / "out")
+    assert summary["faults"] == {kind: 3 for _, _, kind in BAD.values()}
+    assert (summary["episodes"], summary["failed_episodes"]) == (20, 4)
+    assert summary["retries"] == sum(int(line["retries"]) for line in table) >= 8
+    assert len(list(folder.glob("out/faults/*.json"))) == 12
+    for index, (line, episode) in enumerate(zip(table, dataset, strict=True)):
+        when, _, kind = BAD.get(index, (None, None, ""))
+        assert (line["fault"], len(episode)) == (kind, {"reset": 0, "step": BAD_STEP - 1, None: 6}[when])
+        if when == "step":
+            assert (episode.truncations[-1], episode.terminations[-1]) == (True, False)
+            assert Fault.read(report_of(folder, index)).seed == int(line["seed"])
+    whole = [episode.rewards.sum() for episode in dataset if episode.id not in BAD]
+    assert summary["mean_return"] == pytest.approx(sum(whole) / 16)
+
+
+def test_values_outside_the_space_bring_one_warning_and_stay(faulty):
+    folder, result = faulty
+    [warning] = result.summary["warnings"]
+    assert "observation['position'][1] is 250.0, above its bound 100.0" in warning
+    assert result.stderr.count(warning) == 1
+    assert open_dataset(folder / "out")[12].observations["position"][BAD_STEP, 1] == 250
+
+
+@pytest.mark.parametrize(
+    ("index", "status", "expected"),
+    [
+        (1, -signal.SIGSEGV, "in segfault"),
+        (4, 1, "It failed again: exception: reset() raised ConnectionError"),
+        (9, 1, "It failed again: invalid: after step(), observation['position'][1] is nan"),
+    ],
+)
+def test_a_report_replays_from_any_folder(faulty, index, status, expected):
+    result = Run(report_of(faulty[0], index), command="replay", cwd="/").finish()
+    assert result.status == status
+    assert expected in result.stdout + result.stderr
+
+
+def test_a_replayed_hang_shows_its_stack_and_stays_for_a_debugger(faulty):
+    run = Run(report_of(faulty[0], 5), command="replay", cwd="/")
+    try:
+        wait_for(lambda: "in hang_in_c" in run.stderr_so_far, "the stack")
+        assert f"as process {run.process.pid}" in run.stderr_so_far
+        assert run.process.poll() is None
+    finally:
+        run.process.kill()
+        run.finish()
+
+
+def test_pdb_stops_where_the_env_raised(faulty):
+    run = Run(report_of(faulty[0], 4), "--pdb", command="replay", cwd="/", stdin=subprocess.PIPE)
+    run.process.stdin.write(b"p 'seed is %d' % env.seed\n")
+    run.process.stdin.close()
+    assert f"seed is {episode_seed(0, 4)}" in run.finish().stderr
+
+
+def test_a_replay_with_mended_code_passes(faulty, tmp_path):
+    write_job(tmp_path)
+    code = tmp_path / "unruly_envs.py"
+    code.write_text(code.read_text().replace("ctypes.string_at(0)", "pass"))
+    result = Run(report_of(faulty[0], 1), f"--source={tmp_path}", command="replay", cwd="/").finish()
+    assert (result.status, result.stdout[:26]) == (0, "It did not fail this time.")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("{}", "is not a fault report"),
+        (Fault(kind="lost", message="").model_dump_json(), "is of a lost worker"),
+        (Fault(kind="lost", message="", format=2).model_dump_json(), "needs a newer gymfleet"),
+        (
+            Fault(kind="crash", message="", recipe={}, seed=1).model_dump_json(),
+            "more actions than a report holds",
+        ),
+    ],
+    ids=["other file", "lost", "newer", "too long"],
+)
+def test_what_cannot_be_replayed_says_why(tmp_path, text, expected):
+    (tmp_path / "report").write_text(text)
+    result = Run("report", command="replay", cwd=tmp_path).finish()
+    assert result.status == 2
+    assert expected in result.last_line
+
+
+def test_a_sampler_recycles_flags_and_stops_past_the_limit_and_when_nothing_starts(tmp_path):
+    env = unruly(plan_for({7: ("step", "exception", None), 8: ("step", "nan", None)}))
+    manifest = write_job(tmp_path, env=env, health={"recycle": {"afterEpisodes": 3}})
+    with gymfleet.launch(manifest) as fleet, fleet.sampler() as sampler:
+        episodes = []
+        with pytest.raises(gymfleet.EnvError, match=r"maxFailedEpisodes.*is nan \(episode 8, seed"):
+            episodes.extend(sampler.episodes(10))
+        *whole, flagged = episodes
+        assert_episodes_replay(Unruly(), whole)
+        assert [episode.infos[0]["resets"] for episode in whole] == [2, 3, 4, 2, 3, 4, 2]
+        assert len({episode.infos[0]["pid"] for episode in whole}) == 3
+        assert (flagged.index, flagged.fault.kind, flagged.retries, flagged.truncated) == (
+            7,
+            "exception",
+            2,
+            True,
+        )
+        assert flagged.fault in sampler.faults
+        assert sampler.fault_counts == {"exception": 3, "invalid": 3}
+
+        (tmp_path / "unruly_envs.py").write_text("raise OSError('the licence has expired')")
+        with pytest.raises(gymfleet.EnvError, match=r"no simulator stays alive: .*the licence has expired"):
+            list(sampler.episodes(100))
+
+
+def test_500_episodes_amid_random_kills_equal_those_of_an_undisturbed_run(tmp_path):
+    args = (EXAMPLES / "panda-reach.yaml", "--episodes=500", "--json")
+    run = Run(*args, "--replicas=2", "--output=disturbed", cwd=tmp_path)
+    table, chance = tmp_path / "disturbed/episodes.csv", random.Random(0)
+
+    def runners():
+        return descendants("ray::Runner")
+
+    def written():
+        return len(table.read_text().splitlines()) if table.exists() else 0
+
+    def kill_one(victim):
+        for process in chance.sample(candidates := descendants(victim), min(1, len(candidates))):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    # However fast the machine, these two come while both workers are in episodes.
+    wait_for(lambda: written() and len(runners()) == 2, "both workers to be at work")
+    kill_one("gymfleet.simulator")
+    wait_for(lambda: list(tmp_path.glob("disturbed/faults/*.json")), "the crash to be reported")
+    for agent in descendants("gymfleet.agent"):
+        agent.kill()
+    for _ in range(6):
+        before = written()
+        wait_for(lambda: written() > before or run.process.poll() is not None, "more episodes")  # noqa: B023
+        kill_one(chance.choice(["gymfleet.simulator"] * 3 + ["gymfleet.agent"]))
+    summary = run.finish().summary
+    assert summary["faults"].keys() == {"crash", "lost"}
+    assert (summary["episodes"], summary["failed_episodes"]) == (500, 0)
+    assert summary["retries"] > 0
+
+    calm = Run(*args, "--replicas=3", "--output=calm", cwd=tmp_path).finish().summary
+    assert (calm["faults"], calm["mean_return"]) == ({}, summary["mean_return"])
+    assert_same_datasets(tmp_path / "disturbed", tmp_path / "calm")
