@@ -110,6 +110,13 @@ def test_pdb_stops_where_the_env_raised(faulty):
     assert f"seed is {episode_seed(0, 4)}" in run.finish().stderr
 
 
+def test_quitting_pdb_before_a_crash_is_not_taken_for_a_cure(faulty):
+    run = Run(report_of(faulty[0], 1), "--pdb", command="replay", cwd="/", stdin=subprocess.DEVNULL)
+    result = run.finish()
+    assert "Now step 3" in result.stderr
+    assert (result.status, result.stdout) == (130, "")
+
+
 def test_a_replay_with_mended_code_passes(faulty, tmp_path):
     write_job(tmp_path)
     code = tmp_path / "unruly_envs.py"

@@ -1,5 +1,6 @@
 """Runs a fault's episode again in this very process, with no deadline, so that a debugger can have it."""
 
+import bdb
 import contextlib
 import faulthandler
 import functools
@@ -60,12 +61,15 @@ class Replay:
                     if last:
                         say(f"Now {name}, the last call before the fault")
                     if last and debug and fault.kind in ("crash", "hang"):
-                        pdb.runcall(call)
+                        if pdb.runcall(call) is None:
+                            raise bdb.BdbQuit
                         continue
                     with _stack_shown_after(seconds):
                         call()
                 with _stack_shown_after(self._spec.health.step_timeout_seconds):
                     envs.probe()
+            except bdb.BdbQuit:
+                raise KeyboardInterrupt from None
             except BaseException as error:  # Ctrl-C ends the process directly, so any is the env's
                 failure = as_failure(error, progress.header[PHASE])
                 if debug:
