@@ -9,6 +9,7 @@ BUILD_ARGS := $(if $(BASE),--build-arg BASE='$(BASE)') $(if $(filter-out undefin
 unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 IMAGES := $(REGISTRY)/gymfleet-operator:$(TAG) $(REGISTRY)/gymfleet-worker:$(TAG)
 
 .PHONY: demo setup images push kind-load lint test test-fast test-unit test-local test-cluster generate constraints
@@ -22,11 +23,14 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info[:2] == (3, 11) or sys.exit("This needs Python 3.11, the last with pybullet wheels. Install it, or pass PYTHON=/path/to/python3.11.")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[pybullet,pygame]'
+	$(PIP) -c constraints.txt -e '.[pybullet,pygame]'
 	touch $@
 
-.venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[pybullet,pygame,operator,dev]'
+.venv/.installed-dev: .venv/.installed scripts/install_garage.py
+	$(PIP) torch==2.13.0
+	$(PIP) -c constraints.txt -e '.[pybullet,pygame,sb3,rllib,operator,dev]'
+	$(BIN)/python scripts/install_garage.py --quiet
+	$(PIP) --no-deps --upgrade --target .venv/newest-gymnasium gymnasium==1.4.0
 	touch $@
 
 images:
@@ -64,5 +68,7 @@ generate: setup
 	cp crds/rolloutjobs.yaml charts/gymfleet/files/
 	$(BIN)/python -m gymfleet.spec.reference > docs/reference.md
 
+# torch stays out: which build, and so which dependencies, is the machine's choice.
 constraints: .venv/.installed-dev
-	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --python-version 3.11 --no-header --no-annotate -o constraints.txt
+	echo torch > .venv/unpinned.txt
+	$(BIN)/uv pip compile --quiet pyproject.toml --excludes .venv/unpinned.txt --all-extras --python-version 3.11 --no-header --no-annotate -o constraints.txt

@@ -58,5 +58,5 @@ async def _create(api: Api, seen: Observed, action: Create, applied: Applied) ->
     except (ApiError, TemplateError) as error:
         already_exists = isinstance(error, ApiError) and error.status == 409
         if not already_exists:
-            applied.refusals.append(refusal(action.part, str(error)))
+            applied.refusals.append(refusal(action.part, str(error), seen.job.spec))
         return None

@@ -1,10 +1,10 @@
-"""Whether a `collect` has ended, and how. It goes by the driver's own container, not by its sidecars."""
+"""Whether a job's work has ended, and how. It goes by the driver's own container, not by its sidecars."""
 
 from gymfleet.spec import names
 from gymfleet.spec.reports import DriverReport
 from gymfleet.spec.status import Summary
 from gymfleet_operator.observe import Observed, last_words
-from gymfleet_operator.obstacles import death
+from gymfleet_operator.obstacles import death, settings_field
 from gymfleet_operator.pods import Pod
 
 
@@ -16,6 +16,8 @@ def is_final(driver: Pod) -> bool:
 def ending_of(seen: Observed) -> DriverReport | None:
     drivers = sorted(seen.with_role("driver"), key=lambda pod: pod.created)
     for pod in filter(is_final, drivers):
+        if seen.job.spec.driver:
+            return DriverReport()
         if report := last_words(pod):
             return report
     if not (seen.driver_job and seen.owns(seen.driver_job)):
@@ -24,8 +26,13 @@ def ending_of(seen: Observed) -> DriverReport | None:
         c["type"] for c in seen.driver_job.get("status", {}).get("conditions", ()) if c["status"] == "True"
     }
     if "Failed" in holding:
-        cause = f"; the last one {_how_it_ended(drivers[-1])}" if drivers else ""
+        how = _how_it_ended(drivers[-1], seen) if drivers else ""
+        if how and seen.job.spec.driver and not seen.job.spec.backoff_limit:
+            return DriverReport(error=f"the driver {how}")
+        cause = how and f"; the last one {how}"
         return DriverReport(error=f"the driver failed more often than spec.backoffLimit allows{cause}")
+    if "Complete" in holding and seen.job.spec.driver:
+        return DriverReport()
     if "Complete" in holding:
         lost = "the driver's pod was removed before its final summary was read"
         summary = seen.previous.collect or Summary()
@@ -35,9 +42,9 @@ def ending_of(seen: Observed) -> DriverReport | None:
     return None
 
 
-def _how_it_ended(driver: Pod) -> str:
-    if (report := last_words(driver)) and report.error:
+def _how_it_ended(driver: Pod, seen: Observed) -> str:
+    if seen.job.spec.collect and (report := last_words(driver)) and report.error:
         return f"said: {report.error}"
     if terminated := driver.main_state.get("terminated"):
-        return death(terminated, "driver")
+        return death(terminated, settings_field("driver", seen.job.spec))
     return f"never started: {driver.status.get('message') or driver.status.get('reason')}"

@@ -53,7 +53,7 @@ def judge(seen: Observed) -> Fitness:
     # Pods that fit no node must not keep the verdict waiting for ever.
     placed = [pod for pod in workers if pod.condition("PodScheduled").get("status") != "False"]
     # A standing fleet that has worked keeps its head and its clients, and its workers keep trying.
-    if len(unfit) < len(placed) or (has_worked and not seen.job.spec.collect):
+    if len(unfit) < len(placed) or (has_worked and not seen.job.spec.work):
         return Fitness(note)
     last = note or Replacements(revision=current, rounds=0, last_time=timestamp(seen.now))
     return Fitness(last, hopeless=report.message)
@@ -72,14 +72,14 @@ def _unfitness(pod: Pod, seen: Observed) -> WorkerReport | None:
         and main.get("restartCount", 0) >= _OOM_RESTARTS
         and (crash_loop or never_ready)
     ):
-        return WorkerReport(ready=False, reason=ENV_FAILED, message=f"the worker {death(last, 'worker')}")
+        return WorkerReport(ready=False, reason=ENV_FAILED, message=f"the worker {death(last, 'spec')}")
     return None
 
 
 def revived(job: RolloutJob, previous: Status) -> Status:
     """A standing fleet whose env could not start begins again once its workers' settings change."""
     note, pinned = previous.replacements, previous.pinned
-    if job.spec.collect or not (previous.finished and note and pinned):
+    if job.spec.work or not (previous.finished and note and pinned):
         return previous
     if note.revision == revision(job, "worker", job.spec.image or pinned.image):
         return previous

@@ -47,7 +47,7 @@ async def observe(api: Api, job: RolloutJob, generation: int, previous: Status, 
     namespace, name = job.metadata.namespace, job.metadata.name
     seen = Observed(job, generation, previous, pinned, datetime.now(UTC))
     seen.service = await api.get("Service", namespace, names.head_service(name))
-    if job.spec.collect:
+    if job.spec.work:
         # Before its pod, so that a Job that has ended is never seen with a pod that has not.
         seen.driver_job = await api.get("Job", namespace, names.driver_job(name))
     driver_uid = seen.driver_job["metadata"]["uid"] if seen.driver_job and seen.owns(seen.driver_job) else ""
@@ -71,8 +71,9 @@ async def _ask_pods(api: Api, seen: Observed) -> None:
                     seen.worker_reports[pod.name] = WorkerReport.model_validate_json(reply)
                     seen.tallies[pod.name] = seen.worker_reports[pod.name].faults
 
-    await asyncio.gather(*map(ask, seen.with_role("driver") + seen.with_role("worker")))
-    for pod in seen.with_role("driver"):
+    collectors = seen.with_role("driver") if seen.job.spec.collect else []
+    await asyncio.gather(*map(ask, collectors + seen.with_role("worker")))
+    for pod in collectors:
         if report := last_words(pod):
             seen.tallies[pod.name] = report.faults
 

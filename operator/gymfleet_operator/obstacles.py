@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gymfleet.spec.model import Spec
 from gymfleet_operator.api import Object
 from gymfleet_operator.observe import Observed
 from gymfleet_operator.pods import Pod
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _STARTING = ("ContainerCreating", "PodInitializing")
-_SETTINGS = {"worker": "spec", "head": "spec.ray.head", "driver": "spec.collect"}
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,16 @@ class Obstacle:
         return self.reason == "Starting"
 
 
-def refusal(part: str, cause: str) -> Obstacle:
+def settings_field(part: str, spec: Spec) -> str:
+    """Where the resources and the template of that part's pods are set, if it has pods."""
+    driver = "spec.driver" if spec.driver else "spec.collect"
+    return {"worker": "spec", "head": "spec.ray.head", "driver": driver}.get(part, "")
+
+
+def refusal(part: str, cause: str, spec: Spec) -> Obstacle:
     # Each attempt has a new generated name, which would make each message new as well.
     cause = re.sub(r'^(Error creating: )?(pods|Pod) "[^"]*" is (forbidden|invalid): ', "", cause)
-    settings = _SETTINGS.get(part)
+    settings = settings_field(part, spec)
     if "exceeded quota" in cause or "failed quota" in cause:
         fix = f"raise the quota, or change {settings}.resources" if settings else "raise the quota"
         return Obstacle("QuotaExceeded", f"the {part} was refused: {cause}; {fix}")
@@ -44,11 +50,11 @@ def find_obstacles(seen: Observed) -> Iterator[Obstacle]:
             )
     driver_job = seen.driver_job
     if driver_job and (warning := seen.warnings.get(driver_job["metadata"]["uid"])):
-        yield refusal("driver", warning)
+        yield refusal("driver", warning, seen.job.spec)
     for role, wanted in (
         ("head", 1),
         ("worker", seen.job.spec.replicas),
-        ("driver", int(bool(seen.job.spec.collect))),
+        ("driver", int(bool(seen.job.spec.work))),
     ):
         # A Job keeps the drivers that have ended, and starts another.
         pods = [
@@ -61,16 +67,16 @@ def find_obstacles(seen: Observed) -> Iterator[Obstacle]:
             yield Obstacle("Starting", f"creating {role} pods")
 
 
-def death(terminated: Object, role: str) -> str:
+def death(terminated: Object, settings: str) -> str:
     """How a container ended."""
     if terminated.get("reason") == "OOMKilled":
-        return f"ran out of memory; raise {_SETTINGS[role]}.resources.limits.memory"
+        return f"ran out of memory; raise {settings}.resources.limits.memory"
     last_words = terminated.get("message", "").strip().rpartition("\n")[2]
     return f"exited with status {terminated.get('exitCode')}" + (f": {last_words}" if last_words else "")
 
 
 def _of_pod(pod: Pod, seen: Observed) -> Obstacle:
-    who = f"pod {pod.name}"
+    who, settings = f"pod {pod.name}", settings_field(str(pod.role), seen.job.spec)
     if pod.ended:
         cause = pod.status.get("message") or pod.status.get("reason") or pod.status["phase"]
         return Obstacle("PodFailed", f"{who} ended, and will be replaced: {cause}")
@@ -78,16 +84,15 @@ def _of_pod(pod: Pod, seen: Observed) -> Obstacle:
     if scheduled.get("reason") == "SchedulingGated":
         return Obstacle("Starting", f"{who} is held by a scheduling gate")
     if scheduled.get("status") == "False":
-        settings = _SETTINGS[str(pod.role)]
         # What follows the first sentence is about preemption.
         cause = scheduled.get("message", "").partition(". ")[0].rstrip(".")
         fix = f"make room or supply what is missing, or change {settings}.resources or .podTemplate"
         return Obstacle("Unschedulable", f"{who} fits no node: {cause}; {fix}")
     for container in pod.containers:
-        if obstacle := _of_container(container, f"container {container['name']} of {who}", str(pod.role)):
+        if obstacle := _of_container(container, f"container {container['name']} of {who}", settings):
             return obstacle
     if report := seen.worker_reports.get(pod.name):
-        if report.reason in ("EnvFailed", "RayFailed"):
+        if report.reason in ("EnvFailed", "RayFailed", "RequirementsFailed"):
             return Obstacle(report.reason, f"{report.message} (see the log of {who})")
         return Obstacle("Starting", f"{who}: {report.message or 'about to be ready'}")
     if warning := seen.warnings.get(pod.metadata["uid"]):
@@ -95,7 +100,7 @@ def _of_pod(pod: Pod, seen: Observed) -> Obstacle:
     return Obstacle("Starting", f"{who} is starting")
 
 
-def _of_container(container: Object, who: str, role: str) -> Obstacle | None:
+def _of_container(container: Object, who: str, settings: str) -> Obstacle | None:
     state = container.get("state", {})
     waiting = state.get("waiting", {})
     if waiting.get("reason") in _PULL_FAILURES:
@@ -106,7 +111,7 @@ def _of_container(container: Object, who: str, role: str) -> Obstacle | None:
         )
     last = state.get("terminated") or (waiting and container.get("lastState", {}).get("terminated"))
     if last and (last.get("exitCode") or waiting.get("reason") == "CrashLoopBackOff"):
-        return Obstacle("ContainerFailed", f"{who} {death(last, role)}")
+        return Obstacle("ContainerFailed", f"{who} {death(last, settings)}")
     if waiting and waiting.get("reason") not in _STARTING:
         return Obstacle(
             "ContainerFailed", f"{who} cannot start: {waiting.get('message') or waiting.get('reason')}"

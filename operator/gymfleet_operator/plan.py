@@ -79,14 +79,14 @@ def _start_over(seen: Observed) -> list[Action]:
     """A new token is of no use to pods that hold the old one."""
     why = _TOKEN_LOST
     actions: list[Action] = [_delete(pod, why) for pod in seen.pods if pod.role != "driver"]
-    if seen.driver_job and seen.owns(seen.driver_job) and not _collecting(seen):
+    if seen.driver_job and seen.owns(seen.driver_job) and not _driver_started(seen):
         actions.append(Delete("Job", seen.driver_job["metadata"], why))
     return actions
 
 
 def _head(seen: Observed) -> list[Action]:
-    # A working head is not changed under a collect, whose driver would have to start again.
-    spared = [pod for pod in seen.with_role("head") if pod.ready and _collecting(seen)]
+    # A working head is not changed under a driver, which would have to start again.
+    spared = [pod for pod in seen.with_role("head") if pod.ready and _driver_started(seen)]
     actions = _converge(seen, "head", 1, spared)
     if Create("head") not in actions:
         return actions
@@ -104,11 +104,16 @@ def _workers(seen: Observed) -> list[Action]:
 def _driver(seen: Observed) -> list[Action]:
     job = seen.driver_job
     if job is None:
-        return [Create("driver")] if seen.job.spec.collect else []
+        return [Create("driver")] if seen.job.spec.work else []
     outdated = job["metadata"].get("labels", {}).get(names.REVISION_LABEL) != revision(
         seen.job, "driver", seen.image
     )
-    if seen.owns(job) and outdated and not _collecting(seen) and not job.get("status", {}).get("conditions"):
+    if (
+        seen.owns(job)
+        and outdated
+        and not _driver_started(seen)
+        and not job.get("status", {}).get("conditions")
+    ):
         return [Delete("Job", job["metadata"], "its settings changed before it started")]
     # A Job starts the next driver only once the last one's pod has ended.
     return [
@@ -136,7 +141,7 @@ def _converge(
     return actions + [Create(role)] * min(wanted - len(kept), MAX_CREATES)
 
 
-def _collecting(seen: Observed) -> bool:
+def _driver_started(seen: Observed) -> bool:
     return any(pod.started for pod in seen.with_role("driver"))
 
 

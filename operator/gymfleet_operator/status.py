@@ -39,7 +39,10 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
         ):
             summary = previous.collect
         if ending:
-            phase, verdicts = "Failed" if ending.error else "Succeeded", _ended(ending)
+            phase, verdicts = (
+                "Failed" if ending.error else "Succeeded",
+                _ended(ending, bool(job.spec.collect)),
+            )
         elif fitness.hopeless:
             cause = (ENV_FAILED, fitness.hopeless)
             over = dict.fromkeys(("Ready", "Progressing", "Degraded"), (False, *cause))
@@ -85,7 +88,10 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
 def invalid_status(previous: Status, problem: str, generation: int, now: datetime) -> Status:
     """For a spec that the CRD let through and the model refuses. Its pods are left as they are."""
     verdicts = (
-        {} if previous.finished and previous.collect else _unfinished([Obstacle("InvalidSpec", problem)], "")
+        {}
+        if previous.finished
+        and (previous.collect or previous.condition("Complete") or _driver_failed(previous))
+        else _unfinished([Obstacle("InvalidSpec", problem)], "")
     )
     return previous.model_copy(
         update={
@@ -96,11 +102,18 @@ def invalid_status(previous: Status, problem: str, generation: int, now: datetim
     )
 
 
-def _ended(ending: DriverReport) -> dict[str, Verdict]:
+def _driver_failed(status: Status) -> bool:
+    failed = status.condition("Failed")
+    return failed is not None and failed.reason != ENV_FAILED
+
+
+def _ended(ending: DriverReport, collect: bool) -> dict[str, Verdict]:
     over = (False, "Finished", "the job has ended")
     verdicts = {"Ready": over, "Progressing": over, "Degraded": over}
     if ending.error:
-        return verdicts | {"Failed": (True, "CollectFailed", ending.error)}
+        return verdicts | {"Failed": (True, "CollectFailed" if collect else "DriverFailed", ending.error)}
+    if not collect:
+        return verdicts | {"Complete": (True, "DriverSucceeded", "the driver's command exited with status 0")}
     return verdicts | {"Complete": (True, "Collected", f"collected {ending.summary.episodes:,} episodes")}
 
 

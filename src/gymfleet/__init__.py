@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gymfleet.client.connect import connect as connect
     from gymfleet.client.episode import Episode as Episode
+    from gymfleet.client.episode import Fragment as Fragment
     from gymfleet.client.fleet import Fleet as Fleet
     from gymfleet.client.policy import PolicyContext as PolicyContext
+    from gymfleet.client.policy import PolicyOutput as PolicyOutput
     from gymfleet.client.sampler import Sampler as Sampler
     from gymfleet.client.seeds import episode_seed as episode_seed
     from gymfleet.errors import EnvError as EnvError
@@ -31,8 +33,10 @@ _EXPORTS = {
     "Fleet": "client.fleet",
     "Sampler": "client.sampler",
     "Episode": "client.episode",
+    "Fragment": "client.episode",
     "Fault": "spec.faults",
     "PolicyContext": "client.policy",
+    "PolicyOutput": "client.policy",
     "episode_seed": "client.seeds",
     "FleetError": "errors",
     "FleetTimeout": "errors",

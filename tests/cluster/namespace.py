@@ -32,7 +32,7 @@ class Namespace:
         self.kubectl("delete", "namespace", self.name, "--wait=false")
         # The next test needs the room, but not the namespace's slow end.
         wait_for(lambda: not self.get("pods")["items"], "the namespace's pods to go", period=0.5)
-        self.kubectl("delete", "persistentvolume", self.name, "--ignore-not-found", "--wait=false")
+        self.kubectl("delete", "persistentvolumes", f"--selector=test={self.name}", "--wait=false")
 
     def kubectl(self, *args, **options):
         return self.cluster.kubectl(f"--namespace={self.name}", *args, **options)
@@ -108,17 +108,16 @@ class Namespace:
             self.kubectl(*args, check=False) for args in (("get", "pods"), ("describe", "rj"), logs)
         )
 
-    def add_claim(self, name):
-        """Backed by the node's /tmp, which any user may write to. The cluster needs no provisioner."""
+    def add_claim(self, name, folder="/tmp"):
+        """Backed by a folder of the node, so the cluster needs no provisioner. Any user may write to /tmp."""
         common = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
         size = {"storage": "1Gi"}
-        self.create(
-            "PersistentVolume", self.name, spec=common | {"capacity": size, "hostPath": {"path": "/tmp"}}
-        )
+        volume, spec = f"{self.name}-{name}", common | {"capacity": size, "hostPath": {"path": folder}}
+        self.create("PersistentVolume", volume, labels={"test": self.name}, spec=spec)
         self.create(
             "PersistentVolumeClaim",
             name,
-            spec=common | {"volumeName": self.name, "resources": {"requests": size}},
+            spec=common | {"volumeName": volume, "resources": {"requests": size}},
         )
 
     def add_samples(self):

@@ -74,14 +74,34 @@ def test_what_kubectl_get_prints_loads_with_the_models_defaults(namespace, tmp_p
         ({"health": {"stepTimeoutSeconds": 0.5}}, ""),
         ({"collect": {"episodes": 6}}, "collect.episodes cannot change"),
         ({"collect": {"policy": "a:b"}}, "collect.policy cannot change"),
+        ({"collect": {"policy": "a:b", "policyKwargs": {}}}, "collect.policyKwargs cannot change"),
+        ({"requirements": ["torch"]}, "requirements cannot change"),
         ({"collect": None}, "collect cannot be added or removed"),
     ],
 )
 def test_what_decides_a_collects_episodes_cannot_change(namespace, change, refusal):
     env = {"id": "a", "kwargs": {"a": {"b": 1}}}
     namespace.apply(job_body("fixed", env=env, replicas=0, collect=COLLECT, ray={"head": IDLE}))
+    assert_change(namespace, "fixed", change, refusal)
+
+
+@pytest.mark.parametrize(
+    ("change", "refusal"),
+    [
+        ({"replicas": 2, "driver": {"image": "other"}}, ""),
+        ({"driver": {"command": ["b"]}}, "driver.command cannot change"),
+        ({"seed": 1}, "seed cannot change"),
+        ({"driver": None}, "driver cannot be added or removed"),
+    ],
+)
+def test_what_a_driver_runs_cannot_change(namespace, change, refusal):
+    namespace.apply(job_body("trains", replicas=0, driver={"command": ["a"], **IDLE}, ray={"head": IDLE}))
+    assert_change(namespace, "trains", change, refusal)
+
+
+def assert_change(namespace, job, change, refusal):
     result = try_out(
-        namespace, "patch", "rj/fixed", "--type=merge", f"--patch={json.dumps({'spec': change})}"
+        namespace, "patch", f"rj/{job}", "--type=merge", f"--patch={json.dumps({'spec': change})}"
     )
     assert bool(result.returncode) == bool(refusal), result.stderr
     assert refusal in result.stderr

@@ -27,6 +27,16 @@ def fleet(cluster):
         yield namespace
 
 
+@pytest.fixture(scope="module")
+def trainer_pod(fleet):
+    fleet.create("ServiceAccount", "trainer")
+    fleet.kubectl("create", "role", "trainer", "--verb=get,list", "--resource=rolloutjobs,secrets")
+    fleet.kubectl(
+        "create", "rolebinding", "trainer", "--role=trainer", f"--serviceaccount={fleet.name}:trainer"
+    )
+    fleet.start_pod("trainer", serviceAccountName="trainer")
+
+
 def plain_lengths():
     env, lengths = gymnasium.make("CartPole-v1"), []
     for index in range(20):
@@ -39,17 +49,35 @@ def plain_lengths():
     return lengths
 
 
-def from_outside(fleet, job=JOB, check=True, **arguments):
-    return fleet.cluster.run(
-        sys.executable, CLIENT, job, json.dumps({"namespace": fleet.name, **arguments}), check=check
-    )
+def plain_step():
+    envs = gymnasium.make_vec("CartPole-v1", 2, "sync")
+    envs.reset(seed=5)
+    return envs.step([0, 1])[0].tolist()
+
+
+def from_outside(fleet, job=JOB, check=True, before="", **arguments):
+    arguments = json.dumps({"name": job, "namespace": fleet.name, **arguments})
+    return fleet.cluster.run(sys.executable, "-", arguments, input=before + CLIENT.read_text(), check=check)
+
+
+def from_the_pod(fleet, check=True, before="", **arguments):
+    command = ("kubectl", f"--namespace={fleet.name}", "exec", "--stdin", "trainer", "--", "python", "-")
+    return fleet.cluster.run(*command, json.dumps(arguments), input=before + CLIENT.read_text(), check=check)
+
+
+def token_of(fleet):
+    return base64.b64decode(fleet.get("secret", f"{JOB}-ray-token")["data"]["auth_token"]).decode()
 
 
 def assert_it_sampled(fleet, output):
-    result = json.loads(output.splitlines()[-1])
+    """Returns whether it had a connection of its own to a worker."""
+    [result] = (json.loads(line) for line in output.splitlines() if line.startswith('{"lengths"'))
+    assert result["stepped"] == plain_step()
     assert result["lengths"] == plain_lengths()
     assert result["resource"] == fleet.get("rj", JOB)["status"]["ray"]["resource"]
-    assert result["task"] in fleet.pods("worker")
+    workers = fleet.pods("worker")
+    assert result["task"] in workers
+    return any(pod["status"]["podIP"] in result["peers"] for pod in workers.values())
 
 
 def ready_workers(fleet):
@@ -57,33 +85,32 @@ def ready_workers(fleet):
 
 
 def test_connect_from_a_laptop_needs_only_the_name(fleet):
-    assert_it_sampled(fleet, from_outside(fleet).stdout)
+    assert not assert_it_sampled(fleet, from_outside(fleet, direct=False).stdout)
     assert (
         "there is no RolloutJob cartpol in the namespace test-fleet; did you mean cartpole?"
         in from_outside(fleet, "cartpol", check=False).stderr
     )
 
 
-def test_a_wrong_token_is_refused(fleet):
-    result = from_outside(fleet, token="0" * 64, check=False)
-    assert "RayUnreachable: could not connect to Ray" in result.stderr
-    assert "token" in result.stderr.partition("RayUnreachable: ")[2].lower()
-
-
-def test_connect_from_a_pod_by_name_or_by_address(fleet):
-    fleet.create("ServiceAccount", "trainer")
-    fleet.kubectl("create", "role", "trainer", "--verb=get,list", "--resource=rolloutjobs,secrets")
-    fleet.kubectl(
-        "create", "rolebinding", "trainer", "--role=trainer", f"--serviceaccount={fleet.name}:trainer"
-    )
-    fleet.start_pod("trainer", serviceAccountName="trainer")
-    ray = fleet.get("rj", JOB)["status"]["ray"]
-    token = base64.b64decode(fleet.get("secret", ray["tokenSecret"])["data"]["auth_token"]).decode()
-    for arguments in ({}, {"address": ray["address"], "token": token}):
-        command = ("exec", "--stdin", "trainer", "--", "python", "-", JOB, json.dumps(arguments))
-        assert_it_sampled(fleet, fleet.kubectl(*command, input=CLIENT.read_text()))
+def test_connect_from_a_pod_by_name_or_by_address(fleet, trainer_pod):
+    assert assert_it_sampled(fleet, from_the_pod(fleet, name=JOB).stdout)
+    address, token = fleet.get("rj", JOB)["status"]["ray"]["address"], token_of(fleet)
+    assert assert_it_sampled(fleet, from_the_pod(fleet, address=address, token=token).stdout)
     assert token not in fleet.kubectl("get", "rj,pods", "--output=json") + fleet.evidence()
-    fleet.kubectl("delete", "pod", "trainer")
+
+
+@pytest.mark.parametrize("way", ["clientAddress", "address"])
+def test_each_reason_for_a_refusal_is_told(fleet, trainer_pod, way):
+    right = {"address": fleet.get("rj", JOB)["status"]["ray"][way], "token": token_of(fleet)}
+    for mistake, words in [
+        ({"token": None}, "it needs a token, and none was given"),
+        ({"token": "0" * 64}, "the token was refused"),
+        (
+            {"name": "cartpol"},
+            "no job test-fleet/cartpol here: this Ray cluster is that of test-fleet/cartpole",
+        ),
+    ]:
+        assert words in from_the_pod(fleet, check=False, **right | mistake).stderr.splitlines()[-2]
 
 
 def test_deleted_and_failed_pods_are_replaced(fleet):
@@ -110,13 +137,22 @@ def test_it_follows_kubectl_scale_and_restarts_nothing(fleet):
     assert set(fleet.pods("worker")) < before
 
 
-def test_workers_join_a_new_head(fleet):
+def test_workers_join_a_new_head_whose_dashboard_takes_ray_job_submit(fleet, trainer_pod, tmp_path):
     workers, heads = set(fleet.pods("worker")), set(fleet.pods("head"))
-    fleet.kubectl("delete", "pod", *heads)
+    fleet.patch(JOB, ray={"head": {"dashboard": True}})
     fleet.kubectl("delete", "service", f"{JOB}-head")
-    wait_for(lambda: fleet.pods("head"), "a new head")
-    fleet.kubectl("wait", "--for=condition=Ready", "pod", *fleet.pods("head"), "--timeout=300s")
-    assert_it_sampled(fleet, from_outside(fleet).stdout)
+    [head] = wait_for(lambda: fleet.pods("head").keys() - heads, "a new head")
+    fleet.kubectl("wait", "--for=condition=Ready", "pod", head, "--timeout=300s")
+
+    in_the_pod = ("kubectl", f"--namespace={fleet.name}", "exec", "--stdin", "trainer", "--")
+    fleet.cluster.run(
+        *in_the_pod, "sh", "-c", "mkdir /tmp/code && cat > /tmp/code/a.py", input=CLIENT.read_text()
+    )
+    submit = ["ray", "job", "submit", f"--address=http://{JOB}-head:8265", "--working-dir=/tmp/code"]
+    submit += ["--", "python", "a.py", "{}"]
+    assert "Authentication required" in fleet.cluster.run(*in_the_pod, *submit, check=False).stderr
+    token = ("env", "RAY_AUTH_MODE=token", f"RAY_AUTH_TOKEN={token_of(fleet)}")
+    assert assert_it_sampled(fleet, fleet.cluster.run(*in_the_pod, *token, *submit).stdout)
     assert set(fleet.pods("worker")) == workers
 
 
@@ -126,7 +162,7 @@ def test_a_new_token_reaches_every_pod(fleet):
     assert "delete the head's pod" in from_outside(fleet, check=False).stderr
     fleet.kubectl("delete", "pod", *fleet.pods("head"))
     wait_for(lambda: ready_workers(fleet) - old, fleet.evidence, timeout=300, period=1)
-    token = base64.b64decode(fleet.get("secret", f"{JOB}-ray-token")["data"]["auth_token"]).decode()
+    token = token_of(fleet)
     for name in [*fleet.pods("head"), *fleet.pods("worker")]:
         assert fleet.kubectl("exec", name, "--", "printenv", "RAY_AUTH_TOKEN").strip() == token
 
@@ -186,5 +222,6 @@ def test_no_pod_has_tried_to_reach_anything_outside(fleet):
 
 def test_deleting_a_running_fleet_leaves_nothing(fleet):
     assert fleet.pods("worker")
+    fleet.kubectl("delete", "pod", "trainer", "--ignore-not-found")
     fleet.kubectl("delete", "rj", JOB)
     wait_for(lambda: not fleet.owned(), lambda: f"the end of {fleet.owned()}", period=0.5)

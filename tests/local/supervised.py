@@ -1,6 +1,7 @@
 """A real simulator under its real supervisor, without Ray."""
 
 import contextlib
+import itertools
 import os
 import socket
 import threading
@@ -8,9 +9,12 @@ import threading
 import numpy as np
 
 from gymfleet.agent.supervisor import Site, Supervisor
+from gymfleet.client.fleet import Fleet
 from gymfleet.client.lease import LeasedSimulator
+from gymfleet.client.lockstep.supply import Supply
+from gymfleet.client.workers import Workers
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import Reset, Step
+from gymfleet.wire.messages import Description, Reset, Step
 from tests.support.jobs import make_job
 from tests.support.paths import SAMPLES
 from tests.support.waiting import wait_for
@@ -22,7 +26,8 @@ class Worker:
     def __init__(self, variables, spec):
         self.faults = []
         self._seen = 0
-        env = os.environ | {"PYTHONPATH": str(SAMPLES), "DISPLAY": ":12345"} | variables
+        imports = os.pathsep.join(filter(None, (str(SAMPLES), os.environ.get("PYTHONPATH"))))
+        env = os.environ | {"PYTHONPATH": imports, "DISPLAY": ":12345"} | variables
         self.site = Site(make_job(**spec), "worker", env, lambda fault, _: self.faults.append(fault))
         self.supervisor = Supervisor(0, self.site)
         self.cleanup = contextlib.ExitStack()
@@ -35,7 +40,7 @@ class Worker:
     def lease(self):
         near, far = map(Channel, socket.socketpair())
         self.lend(far)
-        return self.cleanup.enter_context(contextlib.closing(LeasedSimulator(near, near.receive())))
+        return self.cleanup.enter_context(contextlib.closing(LeasedSimulator.accept(near, near.receive())))
 
     def next_fault(self):
         wait_for(lambda: len(self.faults) > self._seen, "a fault", timeout=60, period=0.02)
@@ -61,3 +66,34 @@ def play(simulator, seed, index=None, slot=0):
     [[observation, info]] = simulator.run(Reset([slot], [seed], None if index is None else [index]))
     observations = [observation] + [simulator.run(Step([slot], [action]))[0][0] for action in ACTIONS]
     return info, [each["position"] for each in observations]
+
+
+class _Berth:
+    def __init__(self, worker):
+        self.lease = worker.lease
+
+    def close(self):
+        pass
+
+
+class _Supply(Supply):
+    def __init__(self, workers):
+        super().__init__(Workers("team", "job"))
+        self._next = itertools.cycle(workers)
+        built = wait_for(lambda: workers[0].supervisor.built, "a simulator", period=0.02)
+        each = workers[0].site.job.spec.envs_per_simulator
+        self.workers.known = Description("", 0, each, 1, 0, **vars(built))
+
+    def new_berth(self):
+        return _Berth(next(self._next))
+
+    def room_for(self, count, patience):
+        return contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def fleet_without_ray(simulators, **spec):
+    """For what lock-step envs do once they have simulators."""
+    with contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(supervised(**spec)) for _ in range(simulators)]
+        yield stack.enter_context(Fleet(_Supply(workers), contextlib.ExitStack(), 60))

@@ -53,9 +53,8 @@ def test_the_xvfb_example_draws_frames_on_a_display_of_its_own(tmp_path, leftove
 
 @pytest.mark.slow
 def test_two_runs_share_a_machine_ignore_other_clusters_and_agree(tmp_path):
-    manifest = write_job(
-        tmp_path / "my jobs é", env=WALK, seed=3, collect={"episodes": 60, "policy": "sample_policies:home"}
-    )
+    collect = {"episodes": 60, "policy": "sample_policies:constant", "policyKwargs": {"value": 0.5}}
+    manifest = write_job(tmp_path / "my jobs é", env=WALK, seed=3, collect=collect)
     (tmp_path / "sample_policies.py").write_text("raise ImportError('the one beside the manifest must win')")
     with socket.create_server(("127.0.0.1", 0)) as other_cluster:
         env = {"RAY_ADDRESS": f"127.0.0.1:{other_cluster.getsockname()[1]}", "RAY_AUTH_MODE": "disabled"}
@@ -68,6 +67,7 @@ def test_two_runs_share_a_machine_ignore_other_clusters_and_agree(tmp_path):
     assert one != other
     assert_dataset_replays(Walk(), one, 60, job_seed=3)
     assert_same_datasets(one, other)
+    assert set(open_dataset(one)[0].actions.flat) == {0.5}
     assert summaries[0].keys() >= {
         "episodes",
         "steps",
@@ -108,7 +108,7 @@ def test_existing_data_is_never_overwritten(tmp_path):
     [
         ({"replica": 1}, [], "job.yaml:8: spec.replica: unknown field; did you mean replicas?"),
         ({"\x1b[2J": 1}, [], r"spec.\x1b[2J: unknown field"),
-        ({}, [], "has no spec.collect, so it is a standing fleet; pass --episodes N"),
+        ({}, [], "has no spec.collect or spec.driver, so it is a standing fleet; pass --episodes N"),
         ({}, ["--episodes=0"], "argument --episodes: must be a whole number from 1"),
         ({}, ["--episodes=1", "--resume"], "--resume needs --output"),
         ({"replicas": 10_000}, ["--episodes=1"], "job.yaml:8: spec.replicas: 10,000 workers"),

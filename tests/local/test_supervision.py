@@ -33,7 +33,7 @@ from gymfleet.client.lease import LeasedSimulator
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import Reset
 agent = Channel.dial(sys.argv[1], 60)
-simulator = LeasedSimulator(agent, agent.receive())
+simulator = LeasedSimulator.accept(agent, agent.receive())
 simulator.run(Reset([0], [1]))
 if os.fork():
     print("holding", flush=True)

@@ -1,6 +1,8 @@
 """Real Gymnasium envs, each made to show one thing."""
 
+import importlib.util
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -29,7 +31,16 @@ class Walk(gymnasium.Env):
         time.sleep(self.step_seconds)
         self.position += action
         self.left -= 1
-        return self.position.copy(), float(self.position[0]), self.left == 0, False, {"pid": os.getpid()}
+        return self.position.copy(), float(self.position[0]), self.left == 0, False, {"pid": self.pid()}
+
+    def pid(self):
+        return os.getpid()
+
+    def worker(self):
+        return os.environ.get("GYMFLEET_WORKER") or socket.gethostname()
+
+    def can_import(self, module):
+        return importlib.util.find_spec(module) is not None
 
 
 class Forking(Walk):
@@ -125,3 +136,51 @@ def not_an_env():
 
 def complains(text):
     raise ValueError(text)
+
+
+class Varied(gymnasium.Env):
+    """Observes a space of that `kind`. Everything depends on the generator, the options and the actions."""
+
+    action_space = spaces.Discrete(3)
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+    render_mode = "rgb_array"
+
+    def __init__(self, kind):
+        self.observation_space = {
+            "box": spaces.Box(-1, 1, (3,), np.float32),
+            "discrete": spaces.Discrete(50),
+            "dict": spaces.Dict({"goal": spaces.Box(0, 1, (2,), np.float64), "keys": spaces.MultiBinary(3)}),
+            "tuple": spaces.Tuple([spaces.Discrete(9, start=-4), spaces.Box(0, 1, (1, 2))]),
+            "image": spaces.Box(0, 255, (84, 84, 3), np.uint8),
+        }[kind]
+        self.scale = 1.0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = (options or {}).get("length") or int(self.np_random.integers(2, 9))
+        return self._observe(0), {"length": self.left}
+
+    def step(self, action):
+        self.left -= 1
+        info = {"odd": {"left": np.int16(self.left)}} if self.left % 2 else {"word": "even"}
+        ends, action = self.left == 0, int(action)
+        return (
+            self._observe(action),
+            self.scale * self.np_random.random(),
+            ends and action > 0,
+            ends and action < 2,
+            info,
+        )
+
+    def render(self):
+        return np.full((4, 6, 3), self.left, np.uint8)
+
+    def scaled(self, number, offset=0):
+        return self.scale * number + offset
+
+    def divide(self):
+        return 1 / 0
+
+    def _observe(self, action):
+        self.observation_space.seed(int(self.np_random.integers(2**31) + action))
+        return self.observation_space.sample()

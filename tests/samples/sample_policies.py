@@ -32,3 +32,12 @@ def still_until_held(observations):
     _hold()
     time.sleep(0.002)  # so that episodes are handed over before it stops
     return np.zeros_like(observations["position"])
+
+
+def constant(value, tally=None):
+    """A factory. It adds a line to the file `tally` each time that it is called."""
+    print("a policy that prints")
+    if tally:
+        with open(tally, "a") as file:
+            print(os.getpid(), file=file)
+    return lambda observations: np.full_like(observations, value)

@@ -117,6 +117,7 @@ class Unruly(gymnasium.Env):
         self.seed, self.steps, self.bonus, self.info = seed, 0, 0.0, {}
         self.resets += 1
         self.position = self.np_random.normal(size=2).astype(np.float32)
+        self.doom = (options or {}).get("doom")
         self._misbehave(f"reset {seed}", "reset *")
         return {"position": self.position.copy()}, {"pid": os.getpid(), "resets": self.resets}
 
@@ -125,6 +126,8 @@ class Unruly(gymnasium.Env):
         self.position += action
         if self.steps == BAD_STEP:
             self._misbehave(f"step {self.seed}", "step *")
+        if self.doom and self.steps == BAD_STEP:
+            raise ValueError(f"{self.doom} at {self.position.tolist()}")
         reward = float(self.position[0]) + self.bonus
         return {"position": self.position.copy()}, reward, self.steps == 6, False, self.info
 

@@ -19,7 +19,7 @@ SMALL = spaces.Discrete(3)
 
 def described(space):
     return Description(
-        "hash", 0, 1, "1%", describe_space(space), describe_space(space), None, {"engine": "1"}
+        "hash", 0, 1, 1, "1%", *[describe_space(space)] * 2, None, {"engine": "1"}, None, {}, None, {}
     )
 
 

@@ -28,7 +28,7 @@ def settled(**spec):
     add_pod(seen, "head")
     for _ in range(seen.job.spec.replicas):
         add_pod(seen, "worker")
-    if seen.job.spec.collect:
+    if seen.job.spec.work:
         seen.driver_job = driver_job(seen.job, seen.pinned)
         seen.driver_job["metadata"]["uid"] = "driver-job"
         add_pod(seen, "driver")

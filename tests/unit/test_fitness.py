@@ -24,7 +24,7 @@ NO_START = Fault(kind="exception", message="no licence", starting=True)
 def test_pauses_grow_to_a_limit_and_faults_in_episodes_never_make_a_worker_unfit():
     starts, episodes = Record(), Record()
     assert [starts.failed(NO_START) for _ in range(10)] == [0, 0.25, 0.5, 1, 2, 4, 8, 16, 30, 30]
-    assert max(episodes.failed(Fault(kind="crash", message="", seed=1)) for _ in range(50)) == 1
+    assert max(episodes.failed(Fault(kind="crash", message="", running=1)) for _ in range(50)) == 1
     assert (starts.unfit, episodes.unfit) == (NO_START, None)
     assert episodes.failed(NO_START) == 0
 

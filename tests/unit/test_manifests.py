@@ -157,3 +157,16 @@ def test_revisions_are_these_in_every_release_so_that_an_upgrade_restarts_nothin
         "ab9bfb5322",
         "ab9bfb5322",
     ]
+
+
+def test_a_trainer_has_its_own_image_its_gpus_and_one_volume_for_source_and_output():
+    driver = {"command": ["a"], "image": "trainer", "resources": {"limits": {"nvidia.com/gpu": 2}}}
+    job = make_job(driver=driver, source={"claimName": "data"}, output={"claimName": "data", "path": "out"})
+    body = driver_job(job, PINNED)["spec"]
+    pod = body["template"]["spec"]
+    [container] = pod["containers"]
+    variables = {each["name"]: each.get("value") for each in container["env"]}
+    assert (container["image"], body["backoffLimit"]) == ("trainer", 0)
+    assert (variables["GYMFLEET_OUTPUT"], variables["GYMFLEET_GPUS"]) == ("/output/out", "2")
+    assert sum("persistentVolumeClaim" in volume for volume in pod["volumes"]) == 1
+    assert worker_pod(job, PINNED)["spec"]["containers"][0]["image"] == "worker:1"

@@ -98,7 +98,8 @@ def test_an_envs_error_reaches_the_condition_and_one_event():
 
 def test_a_refusal_reads_the_same_whatever_name_was_generated():
     one, other = (
-        refusal("worker", f'pods "job-worker-{name}" is forbidden: exceeded quota: q') for name in "ab"
+        refusal("worker", f'pods "job-worker-{name}" is forbidden: exceeded quota: q', observed().job.spec)
+        for name in "ab"
     )
     assert one == other
     assert one.reason == "QuotaExceeded"
@@ -135,3 +136,28 @@ def test_the_drivers_own_error_is_the_message():
     assert (
         status_of(ended_with(DriverReport(error="disk full")), []).condition("Failed").message == "disk full"
     )
+
+
+@pytest.mark.parametrize(
+    ("ended", "job_is", "phase", "reason", "words"),
+    [
+        ({"exitCode": 0}, None, "Succeeded", "DriverSucceeded", "exited with status 0"),
+        ({"exitCode": 1, "message": "a\nKeyError: 2"}, "Failed", "Failed", "DriverFailed", "1: KeyError: 2"),
+        (OOM["terminated"], "Failed", "Failed", "DriverFailed", "spec.driver.resources.limits.memory"),
+        # What a trainer prints is no report of ours, whatever it looks like.
+        ({"exitCode": 1, "message": '{"error": null}'}, "Failed", "Failed", "DriverFailed", "status 1"),
+    ],
+)
+def test_a_trainers_exit_decides_the_phase(ended, job_is, phase, reason, words):
+    seen = replace_pod(settled(driver={"command": ["a"]}), "driver", state={"terminated": ended})
+    seen.driver_job["status"] = {"conditions": [{"type": job_is, "status": "True"}]}
+    status = status_of(seen, [])
+    [verdict] = (status.condition(kind) for kind in holding(status))
+    assert (status.phase, verdict.reason, status.collect) == (phase, reason, None)
+    assert words in verdict.message
+
+
+def test_an_interrupted_trainer_ends_nothing():
+    seen = settled(driver={"command": ["a"]})
+    replace_pod(seen, "driver", state={"terminated": {"exitCode": 143}}, phase="Failed")
+    assert status_of(seen, []).phase == "Running"

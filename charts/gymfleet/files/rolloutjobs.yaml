@@ -208,8 +208,18 @@ spec:
                   rule: has(self.configMap) != has(self.claimName)
                 - message: path needs claimName
                   rule: '!has(self.path) || has(self.claimName)'
-                description: 'Your own files: the working directory and import path of simulators and policies.
-                  A local run takes a ConfigMap from the manifest''s file, and otherwise uses the manifest''s folder.'
+                description: 'Your own files: the working directory and import path of simulators, policies and
+                  `driver`. A local run takes a ConfigMap from the manifest''s file, and otherwise uses the manifest''s
+                  folder.'
+              requirements:
+                description: Lines of a pip requirements file, installed for policies, `driver` and all else that
+                  runs on Ray. Simulators do not see them.
+                items:
+                  maxLength: 512
+                  pattern: ^[^\x00-\x20][^\x00-\x1f]*$
+                  type: string
+                maxItems: 64
+                type: array
               replicas:
                 description: Worker pods, and the target of `kubectl scale`. In a local run, agents.
                 maximum: 10000
@@ -415,11 +425,95 @@ spec:
                     pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*)$
                     type: string
                     default: random
+                  policyKwargs:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: If set, even to `{}`, `policy` names a factory. Each runner calls it once with
+                      these.
                 required:
                 - episodes
                 type: object
-                description: Collect episodes, then end. Without it the job is a standing fleet. Its container is
-                  named `driver`.
+                x-kubernetes-validations:
+                - message: policyKwargs needs a policy that names a factory
+                  rule: '!has(self.policyKwargs) || self.policy != ''random'''
+                description: Collect episodes, then end. Without this or `driver` the job is a standing fleet. Its
+                  container is named `driver`.
+              driver:
+                properties:
+                  resources:
+                    properties:
+                      requests:
+                        additionalProperties:
+                          maxItems: 0
+                          maxProperties: 0
+                          minItems: 1
+                          minProperties: 1
+                          minimum: 0
+                          not:
+                            enum:
+                            - true
+                            - false
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: 'What the container reserves, such as `cpu: 500m` or `memory: 2Gi`.'
+                        type: object
+                      limits:
+                        additionalProperties:
+                          maxItems: 0
+                          maxProperties: 0
+                          minItems: 1
+                          minProperties: 1
+                          minimum: 0
+                          not:
+                            enum:
+                            - true
+                            - false
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: What the container may use at most.
+                        type: object
+                    type: object
+                    description: Requests and limits of the main container. On a cluster only.
+                  podTemplate:
+                    properties:
+                      metadata:
+                        properties:
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Extra labels. Those that gymfleet sets cannot be changed.
+                            type: object
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Extra annotations.
+                            type: object
+                        type: object
+                        description: Labels and annotations of the pod.
+                      spec:
+                        description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    description: Merged over the generated pod. On a cluster only.
+                  command:
+                    description: The program and its arguments. No shell reads them.
+                    items:
+                      pattern: ^[^\x00]*$
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  image:
+                    maxLength: 512
+                    pattern: ^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$
+                    type: string
+                    description: Instead of `spec.image`. It must be built on the worker image. On a cluster only.
+                required:
+                - command
+                type: object
+                description: 'Instead of `collect`: run your trainer as a node of the job''s Ray cluster, and end
+                  as it ends. Its container is named `driver`.'
               output:
                 properties:
                   claimName:
@@ -431,19 +525,19 @@ spec:
                     maxLength: 253
                     pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*(/\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*)*/?$
                     type: string
-                    description: A new or empty folder on that volume. By default, the job's name and the start
-                      of its UID.
+                    description: A folder on that volume, which for `collect` must be new or empty. By default,
+                      the job's name and the start of its UID.
                 required:
                 - claimName
                 type: object
-                description: Where `collect` writes its dataset on a cluster. Without it only the summary is kept.
-                  A local run writes to `--output`.
+                description: Where `collect` writes its dataset on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`.
+                  Without it only the summary is kept. A local run writes to `--output`.
               backoffLimit:
                 maximum: 1000
                 minimum: 0
                 type: integer
-                description: How often the driver of `collect` may crash and resume before the job fails; 6 by default.
-                  Evictions and deletions do not count. On a cluster only.
+                description: 'How often the driver may fail and start again before the job fails: by default 6 for
+                  `collect` and 0 for `driver`. Evictions and deletions do not count. On a cluster only.'
               ray:
                 properties:
                   head:
@@ -504,10 +598,17 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
                         description: Merged over the generated pod. On a cluster only.
+                      dashboard:
+                        description: Run Ray's dashboard on port 8265, which `ray job submit` needs. On a cluster
+                          only.
+                        type: boolean
+                        default: false
                     type: object
                     description: The pod of the job's Ray head. Its container is named `head`.
+                    default: {}
                 type: object
                 description: The job's Ray cluster.
+                default: {}
               image:
                 maxLength: 512
                 pattern: ^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$
@@ -518,37 +619,49 @@ spec:
             - env
             type: object
             x-kubernetes-validations:
-            - message: output needs collect, which writes to it
-              rule: '!has(self.output) || has(self.collect)'
-            - message: backoffLimit needs collect, whose driver it applies to
-              rule: '!has(self.backoffLimit) || has(self.collect)'
+            - message: set at most one of collect and driver
+              rule: '!(has(self.collect) && has(self.driver))'
+            - message: output needs collect or driver, which write to it
+              rule: '!has(self.output) || has(self.collect) || has(self.driver)'
+            - message: backoffLimit needs collect or driver, whose pod it applies to
+              rule: '!has(self.backoffLimit) || has(self.collect) || has(self.driver)'
             - message: collect cannot be added or removed; create a new job
               rule: has(self.collect) == has(oldSelf.collect)
-            - message: env cannot change in a job with collect; create a new job
-              rule: '!has(oldSelf.collect) || (self.env == oldSelf.env)'
-            - message: rendering cannot change in a job with collect; create a new job
-              rule: '!has(oldSelf.collect) || (self.rendering == oldSelf.rendering)'
-            - message: seed cannot change in a job with collect; create a new job
-              rule: '!has(oldSelf.collect) || (self.seed == oldSelf.seed)'
-            - message: health.outOfSpace cannot change in a job with collect; create a new job
-              rule: '!has(oldSelf.collect) || (self.health.outOfSpace == oldSelf.health.outOfSpace)'
-            - message: health.maxFailedEpisodes cannot change in a job with collect; create a new job
-              rule: '!has(oldSelf.collect) || (self.health.maxFailedEpisodes == oldSelf.health.maxFailedEpisodes)'
-            - message: envsPerSimulator cannot change in a job with collect; create a new job
-              rule: '!has(oldSelf.collect) || (self.envsPerSimulator == oldSelf.envsPerSimulator)'
-            - message: source cannot change in a job with collect; create a new job
-              rule: '!has(oldSelf.collect) || (has(self.source) ? has(oldSelf.source) && self.source == oldSelf.source
-                : !has(oldSelf.source))'
-            - message: output cannot change in a job with collect; create a new job
-              rule: '!has(oldSelf.collect) || (has(self.output) ? has(oldSelf.output) && self.output == oldSelf.output
-                : !has(oldSelf.output))'
-            - message: backoffLimit cannot change in a job with collect; create a new job
-              rule: '!has(oldSelf.collect) || (has(self.backoffLimit) ? has(oldSelf.backoffLimit) && self.backoffLimit
-                == oldSelf.backoffLimit : !has(oldSelf.backoffLimit))'
+            - message: driver cannot be added or removed; create a new job
+              rule: has(self.driver) == has(oldSelf.driver)
+            - message: env cannot change in a job with collect or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (self.env == oldSelf.env)'
+            - message: rendering cannot change in a job with collect or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (self.rendering == oldSelf.rendering)'
+            - message: seed cannot change in a job with collect or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (self.seed == oldSelf.seed)'
+            - message: health.outOfSpace cannot change in a job with collect or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (self.health.outOfSpace == oldSelf.health.outOfSpace)'
+            - message: health.maxFailedEpisodes cannot change in a job with collect or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (self.health.maxFailedEpisodes == oldSelf.health.maxFailedEpisodes)'
+            - message: envsPerSimulator cannot change in a job with collect or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (self.envsPerSimulator == oldSelf.envsPerSimulator)'
+            - message: source cannot change in a job with collect or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (has(self.source) ? has(oldSelf.source) &&
+                self.source == oldSelf.source : !has(oldSelf.source))'
+            - message: requirements cannot change in a job with collect or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (has(self.requirements) ? has(oldSelf.requirements)
+                && self.requirements == oldSelf.requirements : !has(oldSelf.requirements))'
+            - message: output cannot change in a job with collect or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (has(self.output) ? has(oldSelf.output) &&
+                self.output == oldSelf.output : !has(oldSelf.output))'
+            - message: backoffLimit cannot change in a job with collect or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (has(self.backoffLimit) ? has(oldSelf.backoffLimit)
+                && self.backoffLimit == oldSelf.backoffLimit : !has(oldSelf.backoffLimit))'
             - message: collect.episodes cannot change in a job with collect; create a new job
-              rule: '!has(oldSelf.collect) || (!has(self.collect) || self.collect.episodes == oldSelf.collect.episodes)'
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (self.collect.episodes == oldSelf.collect.episodes)'
             - message: collect.policy cannot change in a job with collect; create a new job
-              rule: '!has(oldSelf.collect) || (!has(self.collect) || self.collect.policy == oldSelf.collect.policy)'
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (self.collect.policy == oldSelf.collect.policy)'
+            - message: collect.policyKwargs cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (has(self.collect.policyKwargs) ? has(oldSelf.collect.policyKwargs)
+                && self.collect.policyKwargs == oldSelf.collect.policyKwargs : !has(oldSelf.collect.policyKwargs))'
+            - message: driver.command cannot change in a job with driver; create a new job
+              rule: '!has(oldSelf.driver) || !has(self.driver) || (self.driver.command == oldSelf.driver.command)'
           status:
             description: What is running.
             properties:
@@ -560,7 +673,7 @@ spec:
                 - Failed
                 type: string
                 description: '`Pending` until the head and a worker are ready, then `Running`. A job with `collect`
-                  ends as `Succeeded` or `Failed`. Any job whose env cannot start is `Failed`.'
+                  or `driver` ends as `Succeeded` or `Failed`. Any job whose env cannot start is `Failed`.'
               observedGeneration:
                 type: integer
                 description: The generation that this status describes.

@@ -35,15 +35,26 @@ def owned_metadata(job: RolloutJob, role: str, **naming: str) -> Object:
 
 
 def settings_of(job: RolloutJob, role: str) -> PodSettings:
-    settings = {"worker": job.spec, "head": job.spec.ray.head, "driver": job.spec.collect}[role]
+    settings = {"worker": job.spec, "head": job.spec.ray.head, "driver": job.spec.work}[role]
     assert settings
     return settings
+
+
+def image_of(job: RolloutJob, role: str, common: str) -> str:
+    return (role == "driver" and job.spec.driver and job.spec.driver.image) or common
 
 
 def revision(job: RolloutJob, role: str, image: str) -> str:
     """A hash of what the user asked for, not of the pod made from it: a new operator restarts nothing."""
     settings = settings_of(job, role)
-    parts = [image, settings.resources.plain(), settings.pod_template.plain()]
+    parts: list[object] = [
+        image_of(job, role, image),
+        settings.resources.plain(),
+        settings.pod_template.plain(),
+    ]
+    if role == "head" and (job.spec.requirements or job.spec.ray.head.dashboard):
+        source = job.spec.requirements and job.spec.source and job.spec.source.plain()
+        parts += [job.spec.requirements, source, job.spec.ray.head.dashboard]
     if role == "worker":
         parts.append(job.for_workers())
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]

@@ -1,18 +1,27 @@
-"""The batch Job that runs `collect`."""
+"""The batch Job that runs `collect` or `driver`."""
+
+import json
 
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.pods import amount
 from gymfleet.spec.status import Pinned
+from gymfleet.spec.work import Driver
 from gymfleet_operator.api import Object
 from gymfleet_operator.manifests.common import owned_metadata
 from gymfleet_operator.manifests.pod import pod_template
 from gymfleet_operator.manifests.resources import DRIVER
 
-_BACKOFF_LIMIT = 6
+# A collect resumes by itself. A trainer may not, and would fail the same way again.
+_BACKOFF_LIMITS = {"gymfleet.collect": 6, "gymfleet.host.driver": 0}
+_DEFAULT_GRACE_SECONDS = 30
 
 
 def driver_job(job: RolloutJob, pinned: Pinned) -> Object:
-    variables = {names.JOB_VARIABLE: job.for_driver()}
+    if driver := job.spec.driver:
+        module, variables = "gymfleet.host.driver", _trainers_variables(job, driver)
+    else:
+        module, variables = "gymfleet.collect", {names.JOB_VARIABLE: job.for_driver()}
     own: Object = {"restartPolicy": "Never"}
     if output := job.spec.output:
         variables[names.OUTPUT_VARIABLE] = f"{names.OUTPUT_MOUNT}/{job.output_folder}"
@@ -22,14 +31,16 @@ def driver_job(job: RolloutJob, pinned: Pinned) -> Object:
         own["containers"] = [
             {"name": "driver", "volumeMounts": [{"name": "gymfleet-output", "mountPath": names.OUTPUT_MOUNT}]}
         ]
-    template = pod_template(job, "driver", pinned, "gymfleet.collect", DRIVER, variables, own)
+    template = pod_template(job, "driver", pinned, module, DRIVER, variables, own)
     metadata = owned_metadata(job, "driver", name=names.driver_job(job.metadata.name))
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": metadata | {"labels": template["metadata"]["labels"]},
         "spec": {
-            "backoffLimit": _BACKOFF_LIMIT if job.spec.backoff_limit is None else job.spec.backoff_limit,
+            "backoffLimit": _BACKOFF_LIMITS[module]
+            if job.spec.backoff_limit is None
+            else job.spec.backoff_limit,
             # With a policy, a Job also waits for a pod to end before it starts the next.
             "podFailurePolicy": {
                 "rules": [
@@ -40,6 +51,17 @@ def driver_job(job: RolloutJob, pinned: Pinned) -> Object:
             },
             "template": template,
         },
+    }
+
+
+def _trainers_variables(job: RolloutJob, driver: Driver) -> dict[str, str]:
+    grace = driver.pod_template.spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS)
+    return {
+        names.COMMAND_VARIABLE: json.dumps(driver.command),
+        names.REQUIREMENTS_VARIABLE: json.dumps(job.spec.requirements),
+        names.OUTPUT_VARIABLE: f"{names.POD_SCRATCH}/output",
+        names.GRACE_VARIABLE: str(grace),
+        names.GPUS_VARIABLE: str(int(amount(driver.resources.limits.get("nvidia.com/gpu", "0")))),
     }
 
 

@@ -7,9 +7,10 @@ from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.api import Object
-from gymfleet_operator.manifests.common import labels, owned_metadata, revision, settings_of
+from gymfleet_operator.manifests.common import image_of, labels, owned_metadata, revision, settings_of
 from gymfleet_operator.manifests.merge import TemplateError, merge_pod_spec
 from gymfleet_operator.manifests.resources import SIDECAR, Size, completed
+from gymfleet_operator.manifests.source import source_patch
 
 
 def container(name: str, image: str, args: list[str], **fields: Any) -> Object:
@@ -38,7 +39,7 @@ def pod_template(
     image = job.spec.image or pinned.image
     main = container(
         role,
-        image,
+        image_of(job, role, image),
         ["python", "-P", "-u", "-m", module],
         env=_environment(job, variables),
         resources=settings.resources.plain(),
@@ -59,7 +60,10 @@ def pod_template(
         "enableServiceLinks": False,
         "securityContext": names.RESTRICTED_POD,
     }
-    spec = merge_pod_spec(merge_pod_spec(spec, own), settings.pod_template.spec)
+    spec = merge_pod_spec(spec, own)
+    if job.spec.source and _needs_source(job, role):
+        spec = merge_pod_spec(spec, source_patch(job.spec.source, role, spec["volumes"]))
+    spec = merge_pod_spec(spec, settings.pod_template.spec)
     for kind in {"initContainers", "containers"} & spec.keys():
         spec[kind] = [_completed(each, size if each["name"] == role else SIDECAR) for each in spec[kind]]
     given = settings.pod_template.metadata
@@ -75,11 +79,17 @@ def owned_pod(job: RolloutJob, role: str, template: Object) -> Object:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
 
 
+def _needs_source(job: RolloutJob, role: str) -> bool:
+    # A requirement may be a file in it.
+    return {"worker": True, "driver": bool(job.spec.driver), "head": bool(job.spec.requirements)}[role]
+
+
 def _environment(job: RolloutJob, variables: Mapping[str, str]) -> list[Object]:
     namespace, name = job.metadata.namespace, job.metadata.name
     plain = {
         "HOME": "/tmp",
         "RAY_AUTH_MODE": "token",
+        names.FLEET_VARIABLE: job.metadata.key,
         names.HEAD_VARIABLE: f"{names.head_host(namespace, name)}:{names.RAY_PORT}",
         **variables,
     }

@@ -1,7 +1,7 @@
 """A worker pod: the agent, and in xvfb mode its display."""
 
 from gymfleet.spec import names
-from gymfleet.spec.model import RolloutJob, Source
+from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.api import Object
 from gymfleet_operator.manifests.pod import container, owned_pod, pod_template
@@ -23,11 +23,6 @@ def worker_pod(job: RolloutJob, pinned: Pinned) -> Object:
         "livenessProbe": _probe("/status", period=10, failures=12),
     }
     own: Object = {"containers": [worker], "volumes": []}
-    if source := job.spec.source:
-        mount = {"name": "gymfleet-source", "mountPath": names.SOURCE_MOUNT, "readOnly": True}
-        worker["volumeMounts"].append(mount | ({"subPath": source.path.rstrip("/")} if source.path else {}))
-        worker["workingDir"] = names.SOURCE_MOUNT
-        own["volumes"].append({"name": "gymfleet-source", **_source_volume(source)})
     if job.spec.rendering.mode == "xvfb":
         variables["DISPLAY"] = f":{_DISPLAY}"
         worker["volumeMounts"].append(_X_SOCKETS)
@@ -39,13 +34,6 @@ def worker_pod(job: RolloutJob, pinned: Pinned) -> Object:
     return owned_pod(
         job, "worker", pod_template(job, "worker", pinned, "gymfleet.agent", size, variables, own)
     )
-
-
-def _source_volume(source: Source) -> Object:
-    if source.config_map:
-        # Executable, since a file may be a program that the env starts.
-        return {"configMap": {"name": source.config_map, "defaultMode": 0o555}}
-    return {"persistentVolumeClaim": {"claimName": source.claim_name, "readOnly": True}}
 
 
 def _probe(path: str, period: int, failures: int) -> Object:

@@ -18,6 +18,7 @@ from gymfleet.host.assignment import Share
 from gymfleet.host.fault_log import FaultLog
 from gymfleet.host.memory import find_budget
 from gymfleet.host.ray_node import RayNode
+from gymfleet.host.requirements import python_with
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
@@ -58,13 +59,18 @@ class Agent:
         self._meter = Meter(self._supervisors)
         self._membership = Membership(
             head,
-            lambda: RayNode.joining(
+            lambda python: RayNode.joining(
                 head,
                 scratch,
                 share,
                 cpus=max(count, share.cpus),
                 offers={names.ray_resource(job.metadata.namespace, job.metadata.name): count},
                 env={**thread_counts(share.cpus // count), AGENT_SOCKET_VARIABLE: str(self._socket_path)},
+                python=python,
+            ),
+            lambda: (
+                os.environ.get(names.PYTHON_VARIABLE)
+                or python_with(spec.requirements, scratch / names.REQUIREMENTS_FOLDER, Path.cwd(), stopping)
             ),
         )
 
@@ -76,9 +82,7 @@ class Agent:
         if not self._all_built():
             return State(False, "Starting", "building simulators")
         if not self._membership.joined:
-            return State(
-                False, "RayFailed" if self._membership.failed else "Starting", self._membership.obstacle
-            )
+            return State(False, self._membership.failure or "Starting", self._membership.obstacle)
         return State(True, "Ready", "")
 
     def report(self) -> WorkerReport:
@@ -146,7 +150,7 @@ class Agent:
                 caller.send(self._description())
             elif not isinstance(request, Lease):
                 caller.send(Failure(f"an agent does not answer {type(request).__name__}"))
-            elif self._lend(caller):
+            elif self._lend(caller, request):
                 cleanup.pop_all()  # the supervisor closes it when the lease ends
             else:
                 news = [fault.model_dump_json() for fault in self._take_untold()]
@@ -161,18 +165,20 @@ class Agent:
             recipe_hash(spec),
             spec.seed,
             spec.envs_per_simulator,
+            spec.simulators_per_replica,
             spec.health.max_failed_episodes,
             **vars(built),
         )
 
-    def _lend(self, caller: Channel) -> bool:
-        with self._site.changed:
+    def _lend(self, caller: Channel, request: Lease) -> bool:
+        brought = caller.receive_socket() if request.brings_socket else None
+        with brought or contextlib.nullcontext(), self._site.changed:
             idle = self._site.changed.wait_for(
                 lambda: [s for s in self._supervisors if s.idle], _LEASE_WAIT_SECONDS
             )
             if not idle or self._stopping.is_set():
                 return False
-            idle[0].lend(caller, self._take_untold())
+            idle[0].lend(caller, self._take_untold(), brought)
             return True
 
 

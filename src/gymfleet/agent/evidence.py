@@ -22,6 +22,7 @@ _DURING = {
     progress.BUILD: " while building the env",
     progress.RESET: " in reset()",
     progress.STEP: " in step()",
+    progress.CALL: " in a called method",
     progress.CLOSE: " in close()",
 }
 _EXIT_SECONDS = 2
@@ -48,6 +49,7 @@ def examine(process: SimulatorProcess, failure: Failure | None, job: RolloutJob,
         starting=process.building,
         memory_bytes=process.memory or None,
         episodes=tuple(sorted(e.index for e in running.values() if e.index is not None)),
+        running=len(running),
         earlier_episodes=max(0, process.progress.header[progress.EPISODES] - len(running)),
         recipe=json.loads(job.for_workers()),
         build_seed=process.recipe.build_seed + max(slot, 0),
@@ -74,7 +76,7 @@ def _death(process: SimulatorProcess, during: str) -> dict[str, Any]:
 
 def _actions(shared: Progress, slot: int, steps: int) -> dict[str, Any]:
     newest_first: list[Any] = []
-    whole = False
+    reset: Reset | None = None
     # Native code may have written over the journal.
     with contextlib.suppress(WireError, IndexError, TypeError):
         for body in shared.requests_newest_first():
@@ -82,12 +84,13 @@ def _actions(shared: Progress, slot: int, steps: int) -> dict[str, Any]:
             if isinstance(request, Step) and slot in request.slots:
                 newest_first.append(request.actions[request.slots.index(slot)])
             elif isinstance(request, Reset) and slot in request.slots:
-                whole = True
+                reset = request.of_slot(slot)
                 break
     actions = newest_first[::-1][:steps]
     return {
         "last_actions": tuple(f"{action!r:.200}" for action in actions[-_ACTIONS_SHOWN:]),
-        "packed_actions": pack_actions(actions) if whole else None,
+        "packed_actions": pack_actions(actions) if reset else None,
+        "packed_reset": reset and pack_actions([reset.seeds, reset.options, reset.generators]),
     }
 
 

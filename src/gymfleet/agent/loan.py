@@ -18,15 +18,17 @@ _RETURN_SECONDS = 2
 
 
 class Loan:
-    """Joins a holder to a simulator by a socket of their own."""
+    """Joins a holder to a simulator by a socket of their own: a new pair, or the one it `brought`."""
 
-    def __init__(self, holder: Channel, simulator: Channel, news: list[Fault]) -> None:
+    def __init__(
+        self, holder: Channel, simulator: Channel, news: list[Fault], brought: socket.socket | None
+    ) -> None:
         self._holder = holder
         credentials = holder.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         self._pid = _CREDENTIALS.unpack(credentials)[0]
         self._cut_at: float | None = None
-        near, self._far = socket.socketpair()
-        with near:
+        near, self._far = (None, brought.dup()) if brought else socket.socketpair()
+        with near or contextlib.nullcontext():
             for channel, attach, end in (
                 (simulator, Attach(), self._far),
                 (holder, Attach([fault.model_dump_json() for fault in news]), near),
@@ -34,7 +36,8 @@ class Loan:
                 # If either side has died, the other finds its end closed.
                 with contextlib.suppress(OSError):
                     channel.send(attach)
-                    channel.send_socket(end)
+                    if end:
+                        channel.send_socket(end)
 
     def overdue(self) -> bool:
         """Cuts the socket once the holder is dead, since a process that it forked may be keeping it open."""

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 
 from gymfleet.agent.backoff import Backoff
+from gymfleet.errors import FleetError
 from gymfleet.host.ray_node import RayNode, is_listening
 
 log = logging.getLogger(__name__)
@@ -12,27 +13,30 @@ _POLL_SECONDS = 0.1
 
 
 class Membership:
-    def __init__(self, head: str, start_node: Callable[[], RayNode]) -> None:
+    def __init__(self, head: str, start_node: Callable[[str], RayNode], install: Callable[[], str]) -> None:
+        """`install` returns the interpreter for `start_node`."""
+        self._install = install
         self._head = head
         self._start_node = start_node
         self._node: RayNode | None = None
         self.obstacle = "joining Ray"
-        self.failed = False
+        self.failure: str | None = None
+        """The reason that the worker gives for not being ready, if waiting is not enough."""
 
     @property
     def joined(self) -> bool:
         return self._node is not None and self._node.joined
 
     def run(self, stopping: threading.Event) -> None:
-        backoff = Backoff()
-        while not stopping.is_set():
+        python, backoff = self._installed(stopping), Backoff()
+        while python and not stopping.is_set():
             if not is_listening(self._head):
                 self.obstacle = f"waiting for the Ray head at {self._head}"
                 stopping.wait(5 * _POLL_SECONDS)
                 continue
-            if not self.failed:
+            if not self.failure:
                 self.obstacle = "joining Ray"
-            self._node = node = self._start_node()
+            self._node = node = self._start_node(python)
             ever_joined = False
             while node.child.running and not stopping.wait(_POLL_SECONDS):
                 ever_joined = ever_joined or node.joined
@@ -40,10 +44,25 @@ class Membership:
             if stopping.is_set():
                 return
             log.error("the Ray node %s", node.child.ending)
-            self.failed = not ever_joined
+            self.failure = None if ever_joined else "RayFailed"
             if ever_joined:
                 backoff.reset()
             else:
                 last_line = node.child.tail.strip().rpartition("\n")[2]
                 self.obstacle = f"could not join Ray at {self._head}: {last_line}"
             stopping.wait(backoff.next_pause())
+
+    def _installed(self, stopping: threading.Event) -> str | None:
+        """It tries again, since an index may only be down."""
+        self.obstacle, backoff = "installing requirements", Backoff()
+        while not stopping.is_set():
+            try:
+                python = self._install()
+            except FleetError as error:
+                log.error("%s", error)
+                self.failure, self.obstacle = "RequirementsFailed", error.headline
+                stopping.wait(backoff.next_pause())
+            else:
+                self.failure = None
+                return python
+        return None

@@ -154,6 +154,7 @@ class SimulatorProcess:
         limits = {
             progress.RESET: ("reset() did not return", "reset", health.reset_timeout_seconds),
             progress.STEP: ("step() did not return", "step", health.step_timeout_seconds),
+            progress.CALL: ("a called method did not return", "step", health.step_timeout_seconds),
             progress.CLOSE: ("close() did not return", "close", health.close_timeout_seconds),
             progress.PROBE: ("the connection check did not return", "step", health.step_timeout_seconds),
             progress.IDLE: (

@@ -34,7 +34,7 @@ class Record:
 
     def failed(self, fault: Fault) -> float:
         """Returns the seconds to pause. A fault in an episode may be the policy's doing, and is no strike."""
-        in_episode = not fault.starting and (fault.seed is not None or bool(fault.episodes))
+        in_episode = not fault.starting and fault.running > 0
         self._last = fault
         if in_episode:
             self._failed_episodes += 1

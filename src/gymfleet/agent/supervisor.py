@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import secrets
+import socket
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -63,11 +64,11 @@ class Supervisor:
     def episodes(self) -> int:
         return self._earlier_episodes + self._counter(progress.EPISODES)
 
-    def lend(self, holder: Channel, news: list[Fault]) -> None:
+    def lend(self, holder: Channel, news: list[Fault], brought: socket.socket | None = None) -> None:
         """Call it with `changed` held, and only if it is idle."""
         assert self.process
         self.idle = False
-        self._loan = Loan(holder, self.process.control, news)
+        self._loan = Loan(holder, self.process.control, news, brought)
 
     def run(self) -> None:
         site = self._site
@@ -113,16 +114,16 @@ class Supervisor:
         """Returns when the simulator is to be replaced without a fault."""
         process.begin_build()
         header = process.progress.header
-        episodes_when_built, steady_at = 0, float("inf")
+        uses_when_built, steady_at = 0, float("inf")
         while not self._site.stopping.is_set():
             message = process.poll()
             if isinstance(message, Built):
                 self._note_built(process, message)
-                episodes_when_built = header[progress.EPISODES]
+                uses_when_built = header[progress.EPISODES] + header[progress.CALLS]
                 steady_at = min(steady_at, time.monotonic() + STEADY_SECONDS)
             elif isinstance(message, Released):
                 self._end_loan()
-                used = header[progress.EPISODES] > episodes_when_built
+                used = header[progress.EPISODES] + header[progress.CALLS] > uses_when_built
                 process.measure(census=True)
                 # New envs in the same process are quicker, but would leave the old ones' helpers running.
                 if header[progress.RETIRE] or (used and process.helpers):

@@ -23,6 +23,11 @@ class Console:
         os.dup2(2, 1)
         warnings.showwarning = lambda message, *_, **__: self.note(f"gymfleet: warning: {message}")
 
+    @property
+    def passed_on(self) -> int:
+        """The descriptor for the output of a user's program."""
+        return 2 if self._as_json else self._results.fileno()
+
     def note(self, text: str) -> None:
         tqdm.write(_inert(text), file=sys.stderr)
 

@@ -38,7 +38,10 @@ def _policy(text: str) -> str:
 
 def _add_run(commands: Any) -> None:
     run = _command(
-        commands, "run", "run a RolloutJob on this machine, and write a Minari dataset", run_command
+        commands,
+        "run",
+        "run a RolloutJob on this machine: collect a Minari dataset, or run its driver",
+        run_command,
     )
     run.add_argument("file", type=Path, metavar="FILE", help="the manifest, as YAML or JSON")
     run.add_argument("--episodes", type=_count(MAX_INT32), metavar="N", help="instead of collect.episodes")

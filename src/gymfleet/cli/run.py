@@ -17,8 +17,9 @@ from gymfleet.host.patience import DEFAULT_WAIT_SECONDS
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.load import Manifest, load
-from gymfleet.spec.model import Collect, RolloutJob
+from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.problems import ManifestError
+from gymfleet.spec.work import Collect
 
 if TYPE_CHECKING:
     from gymfleet.collect.collection import Collection
@@ -31,12 +32,14 @@ def run_command(arguments: argparse.Namespace, console: Console) -> int:
         raise UsageError("--resume needs --output, the folder of the run to continue")
     manifest = load(arguments.file)
     manifest = replace(manifest, job=_with_overrides(manifest, arguments))
-    # Imported late: Ray takes a second to load, and a bad manifest should not wait for it.
-    from gymfleet.collect.collection import Collection
-
     folder = arguments.output or Path(
         "runs", f"{manifest.job.metadata.name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     )
+    if manifest.job.spec.driver:
+        return _train(manifest, folder, arguments, console)
+    # Imported late: Ray takes a second to load, and a bad manifest should not wait for it.
+    from gymfleet.collect.collection import Collection
+
     status, problem, details = DONE, None, ""
     with Collection(manifest.job, folder, "asked" if arguments.resume else "never") as collection:
         try:
@@ -64,15 +67,37 @@ def run_command(arguments: argparse.Namespace, console: Console) -> int:
 
 def _with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> RolloutJob:
     spec = manifest.job.spec
-    if not (spec.collect or arguments.episodes):
+    if not (spec.work or arguments.episodes):
         raise ManifestError(
-            f"{manifest.path}: has no spec.collect, so it is a standing fleet; "
+            f"{manifest.path}: has no spec.collect or spec.driver, so it is a standing fleet; "
             "pass --episodes N, or use gymfleet.launch from Python"
         )
-    given = {name: value for name in ("episodes", "policy") if (value := getattr(arguments, name))}
-    collect = Collect.model_validate((spec.collect.plain() if spec.collect else {}) | given)
-    spec = spec.model_copy(update={"collect": collect, "replicas": arguments.replicas or spec.replicas})
-    return manifest.job.model_copy(update={"spec": spec})
+    changes: dict[str, object] = {"replicas": arguments.replicas or spec.replicas}
+    if spec.collect or arguments.episodes:
+        collect = spec.collect.plain() if spec.collect else {}
+        if arguments.policy and arguments.policy != collect.get("policy"):
+            collect.pop("policyKwargs", None)
+        given = {name: value for name in ("episodes", "policy") if (value := getattr(arguments, name))}
+        changes |= {"collect": Collect.model_validate(collect | given), "driver": None}
+    elif arguments.policy:
+        raise UsageError("this job runs spec.driver; to collect with --policy instead, add --episodes N")
+    return manifest.job.model_copy(update={"spec": spec.model_copy(update=changes)})
+
+
+def _train(manifest: Manifest, folder: Path, arguments: argparse.Namespace, console: Console) -> int:
+    from gymfleet.cli.train import train
+
+    arguments.no_result = {"exit_status": None, "output": str(folder)}
+    try:
+        return train(manifest, folder, arguments.resume, _start_seconds(manifest), arguments.verbose, console)
+    except FleetError as error:
+        if error.field:
+            raise UsageError(_located(error, manifest, arguments), details=error.details) from None
+        raise
+
+
+def _start_seconds(manifest: Manifest) -> float:
+    return DEFAULT_WAIT_SECONDS + STRIKES_AT_FIRST * manifest.job.spec.health.start_timeout_seconds
 
 
 def _collect(
@@ -99,9 +124,8 @@ def _collect(
         return
     sys.path.append(os.getcwd())  # for --policy
     console.note(f"Starting {spec.env.label} on {spec.replicas} worker{'s' * (spec.replicas != 1)}")
-    wait = DEFAULT_WAIT_SECONDS + STRIKES_AT_FIRST * spec.health.start_timeout_seconds
     with (
-        launch_manifest(manifest, wait_timeout=wait, verbose=verbose) as fleet,
+        launch_manifest(manifest, wait_timeout=_start_seconds(manifest), verbose=verbose) as fleet,
         console.progress(spec.collect.episodes, done) as bar,
     ):
         collection.run(fleet, bar.update, show)

@@ -1,45 +1,86 @@
 """`gymfleet.connect`"""
 
+import os
 from contextlib import ExitStack
 
 import psutil
 import ray
 
 from gymfleet.client import kube, session
-from gymfleet.client.fleet import Fleet
+from gymfleet.client.fleet import Fleet, Timeout
 from gymfleet.client.head import reach_head
+from gymfleet.client.workers import Workers
 from gymfleet.errors import FleetError
+from gymfleet.host.assignment import LOOPBACK
+from gymfleet.host.loopback import ray_on_loopback
 from gymfleet.host.patience import DEFAULT_WAIT_SECONDS
+from gymfleet.spec import names
 
 
 def connect(
-    name: str,
+    name: str | None = None,
     *,
     namespace: str | None = None,
     address: str | None = None,
     token: str | None = None,
-    wait_timeout: float | None = DEFAULT_WAIT_SECONDS,
+    wait_timeout: Timeout = ...,
+    direct: bool = True,
 ) -> Fleet:
-    """Connects to a RolloutJob on a cluster.
+    """Connects to a RolloutJob. In that job's `driver`, or under `ray job submit`, it needs no argument.
 
     By default the job, its head and its token are found as kubectl would find them. With `address`
     (`ray://host:10001` or `host:6379`) and `token`, or after your own `ray.init`, Kubernetes is not asked.
-    `wait_timeout` is how many seconds to wait for the head, and later for a simulator; None waits for ever.
+    `wait_timeout` is how many seconds to wait for the head, and later for simulators: 300, and in a driver
+    None, which is for ever. Without `direct`, envs step through Ray even where pods can be reached.
     """
     if session.is_ours() or (ray.is_initialized() and address):
         raise FleetError(
             "this process is already connected to a Ray cluster; close that fleet or connection first"
         )
-    namespace = namespace or kube.default_namespace()
+    if wait_timeout is ...:
+        wait_timeout = None if names.COMMAND_VARIABLE in os.environ else DEFAULT_WAIT_SECONDS
+    own_namespace, _, own_name = os.environ.get(names.FLEET_VARIABLE, "").partition("/")
     with ExitStack() as stack:
+        if own_name and not address and name in (None, own_name) and namespace in (None, own_namespace):
+            return Fleet.of(
+                _join_own_job(stack, own_namespace, own_name), stack.pop_all(), wait_timeout, direct
+            )
         if not ray.is_initialized():
             if address is None:
+                if name is None:
+                    raise FleetError("outside a job's driver, connect needs the job's name")
+                namespace = namespace or own_namespace or kube.default_namespace()
                 address, token = stack.enter_context(reach_head(namespace, name, token, wait_timeout))
             if address.startswith("ray://") or address == "auto" or _on_a_ray_node(address):
                 stack.enter_context(session.ray_session(address, token))
             else:
                 stack.enter_context(session.node_session(address, token, wait_timeout))
-        return Fleet(namespace, name, stack.pop_all(), wait_timeout)
+        return Fleet.of(Workers(*_job_here(name, namespace)), stack.pop_all(), wait_timeout, direct)
+
+
+def _join_own_job(stack: ExitStack, namespace: str, name: str) -> Workers:
+    """Every pod of a job runs a Ray node, and has the token in its environment."""
+    local = os.environ.get(names.POD_IP_VARIABLE) == LOOPBACK
+    if not ray.is_initialized():
+        if local:
+            stack.enter_context(ray_on_loopback())
+        stack.enter_context(session.ray_session(os.environ.get("RAY_ADDRESS", "auto"), None))
+    return Workers.on_this_machine(namespace, name) if local else Workers(namespace, name)
+
+
+def _job_here(name: str | None, namespace: str | None) -> tuple[str, str]:
+    """The namespace and the name. A head that a job owns says which job that is."""
+    resources, prefix = ray.cluster_resources(), names.node_resource("head", "")
+    owner = next((r.removeprefix(prefix) for r in resources if r.startswith(prefix)), "")
+    owner_namespace, _, owner_name = owner.partition("/")
+    if owner and name in (None, owner_name) and namespace in (None, owner_namespace):
+        return owner_namespace, owner_name
+    if name is None:
+        raise FleetError("no job owns this Ray cluster, so connect needs the job's name")
+    namespace = namespace or owner_namespace or kube.default_namespace()
+    if owner and names.ray_resource(namespace, name) not in resources:
+        raise FleetError(f"there is no job {namespace}/{name} here: this Ray cluster is that of {owner}")
+    return namespace, name
 
 
 def _on_a_ray_node(head: str) -> bool:

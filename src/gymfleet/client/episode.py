@@ -1,6 +1,6 @@
 """What a sampler delivers."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,11 @@ from gymfleet.spec.faults import Fault
 
 
 @dataclass(frozen=True, eq=False)
-class Episode:
-    """One episode of `len(episode)` steps.
+class _Steps:
+    """`observations` and `infos` hold one more than there are steps: the last is where the steps led.
 
-    `observations` and `infos` begin with the reset's, so they hold one more. Arrays are stacked along a first
-    axis, inside the dicts and tuples of their space, with the dtypes that the env and the policy gave them.
-
-    One that faulted on every try has `fault` set, and ends truncated at its last good step. If it was `reset`
-    that faulted, it has no observation at all.
+    Arrays are stacked along a first axis, inside the dicts and tuples of their space, with the dtypes that
+    the env and the policy gave them.
     """
 
     index: int
@@ -28,8 +25,9 @@ class Episode:
     terminated: bool
     truncated: bool
     infos: list[dict[Any, Any]] = field(repr=False)
-    retries: int = 0
-    fault: Fault | None = None
+    _: KW_ONLY
+    extras: dict[str, Any] = field(default_factory=dict, repr=False)
+    policy_version: int = 0
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -37,6 +35,32 @@ class Episode:
     @property
     def total_reward(self) -> float:
         return float(self.rewards.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Fragment(_Steps):
+    """Consecutive steps of the episode `index`, from its step `start`.
+
+    Unless it has `terminated`, bootstrap from its last observation.
+    """
+
+    start: int = 0
+    state: Any = field(default=None, repr=False)
+    """The policy's state before the first step."""
+    next_state: Any = field(default=None, repr=False)
+    """The policy's state for the last observation."""
+    fault: Fault | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Episode(_Steps):
+    """One that faulted on every try has `fault` set, and ends truncated at its last good step.
+
+    If it was `reset` that faulted, it has no observation at all.
+    """
+
+    retries: int = 0
+    fault: Fault | None = None
 
     @property
     def success(self) -> bool | None:

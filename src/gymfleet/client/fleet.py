@@ -2,50 +2,59 @@
 
 import atexit
 import functools
-import weakref
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Mapping
 from contextlib import ExitStack
 from types import EllipsisType
 from typing import Any, Self
 
+from gymnasium.vector import AutoresetMode
+
+from gymfleet.client.lockstep.env import FleetEnv
+from gymfleet.client.lockstep.supply import Supply
+from gymfleet.client.lockstep.vector_env import FleetVectorEnv
+from gymfleet.client.logbook import OnFault
 from gymfleet.client.policy import Policy
 from gymfleet.client.sampler import Sampler
 from gymfleet.client.workers import Workers
 from gymfleet.errors import FleetError
-from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import restore_space
 
+Timeout = float | EllipsisType | None
+"""Seconds to wait for simulators. None is no limit, and `...` is the fleet's own."""
+
 
 class Fleet:
-    """Made by `gymfleet.connect` or `gymfleet.launch`. While open, it holds this process's Ray connection."""
+    """Made by `gymfleet.connect` or `gymfleet.launch`. While open, it holds this process's Ray connection.
 
-    def __init__(
-        self,
-        namespace: str,
-        name: str,
-        cleanup: ExitStack,
-        wait_timeout: float | None,
-        client_paths: Sequence[str] = (),
-        local: bool = False,
-    ) -> None:
-        self.namespace, self.name = namespace, name
-        self._workers = Workers(namespace, name, client_paths, local)
-        self._wait_timeout = wait_timeout
+    A copy, pickled or forked, can make envs. Closing it closes only those.
+    """
+
+    def __init__(self, supply: Supply, cleanup: ExitStack, wait_timeout: float | None) -> None:
+        self.supply = supply
+        self.namespace, self.name = supply.workers.namespace, supply.workers.job
+        self.wait_timeout = wait_timeout
         self._cleanup: ExitStack | None = cleanup
-        self._samplers: weakref.WeakSet[Sampler] = weakref.WeakSet()
+        self._pid = os.getpid()
         # Also keeps an unnamed fleet, as in `launch(file).sampler(policy)`, from being collected.
         atexit.register(self.close)
+
+    @classmethod
+    def of(
+        cls, workers: Workers, cleanup: ExitStack, wait_timeout: float | None, direct: bool = True
+    ) -> Self:
+        return cls(Supply(workers, direct), cleanup, wait_timeout)
 
     @property
     def resource(self) -> str:
         """The Ray resource of which each simulator offers one unit."""
-        return self._workers.resource
+        return self.supply.workers.resource
 
     @property
     def description(self) -> Description:
         self._require_open()
-        return self._workers.description(self._wait_timeout)
+        return self.supply.description(self.wait_timeout)
 
     @functools.cached_property
     def observation_space(self) -> Any:
@@ -55,35 +64,57 @@ class Fleet:
     def action_space(self) -> Any:
         return restore_space(self.description.action_space)
 
+    def vector_env(
+        self,
+        num_envs: int,
+        *,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        wait_timeout: Timeout = ...,
+        on_fault: OnFault | None = None,
+    ) -> FleetVectorEnv:
+        """Returns once it has all its simulators: `num_envs` rounded up to whole ones."""
+        self._require_open()
+        return FleetVectorEnv(self.supply, num_envs, autoreset_mode, self._timeout(wait_timeout), on_fault)
+
+    def env(self, *, wait_timeout: Timeout = ...) -> FleetEnv:
+        """It takes a whole simulator when it is first used, and so does each copy of it."""
+        self._require_open()
+        return FleetEnv(self.supply, self._timeout(wait_timeout))
+
     def sampler(
         self,
         policy: Policy = "random",
         *,
+        policy_kwargs: Mapping[str, Any] | None = None,
         envs: int | None = None,
-        wait_timeout: float | EllipsisType | None = ...,
-        on_fault: Callable[[Fault], object] | None = None,
+        wait_timeout: Timeout = ...,
+        on_fault: OnFault | None = None,
     ) -> Sampler:
         """Runs `policy` on the workers: a callable, `"module:attribute"` or `"random"`.
 
+        With `policy_kwargs` it is a factory, which each runner calls once with them.
         `envs` is rounded up to whole simulators; None follows the job's size as it changes.
-        `wait_timeout` is how long it may be without any simulator, by default the fleet's own.
-        `on_fault` gets each fault's report, while `episodes()` is being iterated.
+        `wait_timeout` is how long it may be without any simulator.
+        `on_fault` gets each fault's report, while the sampler is being iterated.
         """
         self._require_open()
+        if not self.supply.has_ray():
+            raise FleetError("a sampler needs this process's own connection; call gymfleet.connect in it")
         sampler = Sampler(
-            self._workers, policy, envs, self._wait_timeout if wait_timeout is ... else wait_timeout, on_fault
+            self.supply.workers, policy, policy_kwargs, envs, self._timeout(wait_timeout), on_fault
         )
-        self._samplers.add(sampler)
+        self.supply.users.add(sampler)
         return sampler
 
     def close(self) -> None:
-        """Closes its samplers and disconnects. A launched fleet stops; a job on a cluster goes on."""
+        """Closes its envs and samplers. A launched fleet stops; a job on a cluster goes on."""
+        if self._pid != os.getpid():
+            return
         cleanup, self._cleanup = self._cleanup, None
         if cleanup:
             atexit.unregister(self.close)
             with cleanup:
-                for sampler in list(self._samplers):
-                    sampler.close()
+                self.supply.close()
 
     def __enter__(self) -> Self:
         return self
@@ -91,9 +122,20 @@ class Fleet:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._require_open()
+        return _copied, (self.supply, self.wait_timeout)
+
     def __repr__(self) -> str:
         return f"<Fleet {self.namespace}/{self.name}{'' if self._cleanup else ', closed'}>"
+
+    def _timeout(self, given: Timeout) -> float | None:
+        return self.wait_timeout if given is ... else given
 
     def _require_open(self) -> None:
         if not self._cleanup:
             raise FleetError("this fleet is closed")
+
+
+def _copied(supply: Supply, wait_timeout: float | None) -> Fleet:
+    return Fleet(supply.branch(), ExitStack(), wait_timeout)

@@ -1,6 +1,7 @@
 """Finds a job's Ray head and token through the Kubernetes API."""
 
 import base64
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -22,7 +23,9 @@ def reach_head(
     namespace: str, name: str, token: str | None, timeout: float | None
 ) -> Iterator[tuple[str, str]]:
     """Yields a ray:// address that works from here, and the token."""
-    with kube.api_client(otherwise=", or pass address= and token=") as api:
+    own = os.environ.get(names.FLEET_VARIABLE)
+    otherwise = f", or connect() to {own}, which this process is part of" if own else ""
+    with kube.api_client(otherwise=f", or pass address= and token={otherwise}") as api:
         ray = _running_status(api, namespace, name, timeout).ray
         assert ray
         if token is None:

@@ -1,11 +1,12 @@
-"""Talking to the agent of the worker that this process runs on."""
+"""The holder's side of a lease, and how to get one from the agent of the worker that this process runs on."""
 
 import contextlib
 import os
 import socket
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol, Self
 
+from gymfleet.errors import RecipeChanged
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import (
@@ -21,6 +22,7 @@ from gymfleet.wire.messages import (
     Results,
     Step,
 )
+from gymfleet.wire.values import WireError
 
 _AGENT_TIMEOUT_SECONDS = 30
 
@@ -41,73 +43,136 @@ class SimulatorGone(Exception):
 
 
 def describe() -> Description:
-    try:
-        with _dial_agent() as agent:
-            answer = agent.ask(Describe())
-    except OSError as error:
-        raise Unavailable(f"the worker's agent does not answer: {error}") from None
+    with _asking_agent() as agent, agent:
+        answer = agent.ask(Describe())
     if not isinstance(answer, Description):
         raise Unavailable(getattr(answer, "message", ""))
     return answer
 
 
+class Lender(Protocol):
+    """Whoever a lease came from."""
+
+    def cause(self) -> Fault | None:
+        """Why the simulator's connection has closed, if the agent is still there to say."""
+
+    def close(self) -> None: ...
+
+
+class AgentLine:
+    """The connection on which an agent has granted a lease."""
+
+    def __init__(self, agent: Channel, answer: Message) -> None:
+        self.news = granted(answer)
+        self._agent = agent
+        # The agent has the deadlines, and takes its time over the evidence.
+        agent.socket.settimeout(None)
+
+    @classmethod
+    def open(cls, connection: socket.socket) -> Self:
+        """Leases a simulator of this worker to whoever is at the other end of `connection`."""
+        with _asking_agent() as agent:
+            agent.send(Lease(brings_socket=True))
+            agent.send_socket(connection)
+            return cls(agent, agent.receive())
+
+    def cause(self) -> Fault | None:
+        try:
+            return fault_in(self._agent.receive())
+        except OSError:
+            return None
+
+    def close(self) -> None:
+        self._agent.close()
+
+
 class LeasedSimulator:
     """Exclusive use of one simulator, until this closes or its process dies."""
 
-    def __init__(self, agent: Channel, answer: Message) -> None:
-        """`answer` is the agent's to a request for a lease."""
-        news = [Fault.model_validate_json(report) for report in getattr(answer, "faults", ())]
-        if not isinstance(answer, Attach):
-            raise Unavailable(
-                getattr(answer, "message", ""), isinstance(answer, Refusal) and answer.unfit, news
-            )
-        self._agent = agent
-        self._simulator = Channel(agent.receive_socket())
-        # The agent has the deadlines, and takes its time over the evidence.
-        agent.socket.settimeout(None)
+    def __init__(self, connection: socket.socket, lender: Lender, news: Sequence[Fault]) -> None:
+        self.channel = Channel(connection)
+        self.lender = lender
         self.news = news
         """Faults from before this lease that no holder has heard of."""
         self.warnings: dict[str, str] = {}
         self.spent = False
 
     @classmethod
+    def accept(cls, agent: Channel, answer: Message) -> Self:
+        """`answer` is the agent's to a request for a lease."""
+        line = AgentLine(agent, answer)
+        return cls(agent.receive_socket(), line, line.news)
+
+    @classmethod
     def from_agent(cls) -> Self:
-        with contextlib.ExitStack() as on_failure:
-            try:
-                agent = on_failure.enter_context(_dial_agent())
-                simulator = cls(agent, agent.ask(Lease()))
-            except OSError as error:
-                raise Unavailable(f"the worker's agent does not answer: {error}") from None
-            on_failure.pop_all()
-            return simulator
+        with _asking_agent() as agent:
+            return cls.accept(agent, agent.ask(Lease()))
 
     def run(self, request: Reset | Step) -> list[list[Any]]:
-        answer = self.ask(request)
-        assert isinstance(answer, Results), answer
+        self.send(request.to_bytes())
+        return self.results()
+
+    def send(self, request: bytes) -> None:
+        # If the simulator has gone, waiting for the answer finds that out.
+        with contextlib.suppress(ConnectionError):
+            self.channel.send_bytes(request)
+
+    def results(self) -> list[list[Any]]:
+        answer = self._receive()
+        if not isinstance(answer, Results):
+            raise WireError(getattr(answer, "message", "the simulator's answer holds no results"))
         self.warnings.update(answer.warnings)
         self.spent |= answer.spent
         return answer.rows
 
     def ask(self, request: Message) -> Message:
-        try:
-            return self._simulator.ask(request)
-        except ConnectionError:
-            raise SimulatorGone(self._cause()) from None
+        self.send(request.to_bytes())
+        return self._receive()
+
+    def hang_up(self) -> None:
+        """Closing would not do: a process that this one has forked would keep the socket open."""
+        with contextlib.suppress(OSError):
+            self.channel.socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        # A process that this one has forked would keep the socket open.
-        with contextlib.suppress(OSError):
-            self._simulator.socket.shutdown(socket.SHUT_RDWR)
-        self._simulator.close()
-        self._agent.close()
+        self.hang_up()
+        self.channel.close()
+        self.lender.close()
 
-    def _cause(self) -> Fault | None:
+    def _receive(self) -> Message:
         try:
-            cause = self._agent.receive()
-        except OSError:
-            return None
-        return Fault.model_validate_json(cause.report) if isinstance(cause, Faulted) else None
+            return self.channel.receive()
+        except ConnectionError:
+            raise SimulatorGone(self.lender.cause()) from None
 
 
-def _dial_agent() -> Channel:
-    return Channel.dial(os.environ[AGENT_SOCKET_VARIABLE], _AGENT_TIMEOUT_SECONDS)
+def granted(answer: Message) -> list[Fault]:
+    """The news in an answer to a request for a lease. Raises Unavailable for a refusal."""
+    news = [Fault.model_validate_json(report) for report in getattr(answer, "faults", ())]
+    if not isinstance(answer, Attach):
+        raise Unavailable(getattr(answer, "message", ""), isinstance(answer, Refusal) and answer.unfit, news)
+    return news
+
+
+def fault_in(message: Message) -> Fault | None:
+    return Fault.model_validate_json(message.report) if isinstance(message, Faulted) else None
+
+
+def require_recipe(description: Description, recipe_hash: str) -> None:
+    if description.recipe_hash != recipe_hash:
+        raise RecipeChanged(
+            "the job's env, rendering, seed, source, clipping or envsPerSimulator has changed since this "
+            "Fleet was made; close it and connect again"
+        )
+
+
+@contextlib.contextmanager
+def _asking_agent() -> Iterator[Channel]:
+    """The connection stays open unless something is raised."""
+    with contextlib.ExitStack() as on_failure:
+        try:
+            path = os.environ[AGENT_SOCKET_VARIABLE]
+            yield on_failure.enter_context(Channel.dial(path, _AGENT_TIMEOUT_SECONDS))
+        except OSError as error:
+            raise Unavailable(f"the worker's agent does not answer: {error}") from None
+        on_failure.pop_all()

@@ -3,15 +3,16 @@
 import copy
 import inspect
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from ray import cloudpickle
 
 from gymfleet.client.batches import Misfit, stack, unstack
 from gymfleet.client.recording import Recording
+from gymfleet.client.rows import split_rows
 from gymfleet.errors import PolicyError
 from gymfleet.wire.lookup import NameNotFound, import_callable
 from gymfleet.wire.spaces import Space
@@ -25,7 +26,9 @@ class PolicyContext:
     """The second argument of a policy that takes two. Each member has one entry for each row."""
 
     episode: Any
-    """The episode's index. Rows shift as episodes end, so keep any state by this and not by row."""
+    """The episode's index. Rows shift as episodes end."""
+    state: list[Any]
+    """That row's part of the state that the policy last returned in this episode. None at first."""
     first: Any
     """Whether this is the episode's first step."""
     info: list[dict[Any, Any]]
@@ -34,40 +37,82 @@ class PolicyContext:
     """A generator seeded for this episode alone. Draw from it, and episodes repeat exactly."""
 
 
+@dataclass(frozen=True)
+class PolicyOutput:
+    """What a policy may return instead of bare actions. Each part has one entry for each row."""
+
+    actions: Any
+    extras: Mapping[str, Any] | None = None
+    """Kept with each step, such as log-probabilities and values."""
+    state: Any = None
+    """Comes back in `context.state` at the episode's next step."""
+
+
+class Choice(NamedTuple):
+    action: Any
+    extras: dict[str, Any]
+    state: Any
+
+
 class Chooser(Protocol):
-    def __call__(self, episodes: Sequence[Recording]) -> Sequence[Any]:
+    def __call__(self, episodes: Sequence[Recording]) -> Sequence[Choice]:
         """The next action of each episode."""
 
 
-def pack(policy: Policy) -> str | bytes:
-    if isinstance(policy, str) and (policy == "random" or ":" in policy):
-        return policy
-    if not callable(policy):
+@dataclass(frozen=True)
+class Packed:
+    """A name or a pickle. With `kwargs`, pickled too, that is a factory of the policy."""
+
+    policy: str | bytes
+    kwargs: bytes | None = None
+
+
+def pack(policy: Policy, kwargs: Mapping[str, Any] | None = None) -> Packed:
+    named = isinstance(policy, str) and (policy == "random" or ":" in policy)
+    if not (named or callable(policy)):
         raise PolicyError(f'a policy is a callable, "random" or "module:attribute", not {policy!r:.60}')
+    if kwargs is not None and (not isinstance(kwargs, Mapping) or (named and policy == "random")):
+        raise PolicyError("policy_kwargs must be a dict, and the policy a factory that takes them")
     try:
-        return bytes(cloudpickle.dumps(policy))
+        return Packed(
+            policy if isinstance(policy, str) else bytes(cloudpickle.dumps(policy)),
+            None if kwargs is None else bytes(cloudpickle.dumps(dict(kwargs))),
+        )
     except Exception as error:
         raise PolicyError(f"the policy cannot be pickled, so it cannot reach the workers: {error}") from error
 
 
-def unpack(packed: str | bytes, observation_space: Space, action_space: Space) -> Chooser:
-    if packed == "random":
+def unpack(packed: Packed, observation_space: Space, action_space: Space) -> Chooser:
+    if packed.policy == "random":
         return _Random(action_space)
+    policy, field = _load(packed), POLICY_FIELD if isinstance(packed.policy, str) else None
+    if isinstance(policy, type):
+        raise PolicyError(
+            f"{policy.__name__} is a class; a policy is a function, or an instance that can be called "
+            "(with policyKwargs, a class is called to make one)",
+            field,
+        )
+    if not callable(policy):
+        raise PolicyError(
+            f"the policy's factory returned a {type(policy).__name__}, which cannot be called", field
+        )
+    return _Batched(policy, observation_space, action_space)
+
+
+def _load(packed: Packed) -> Any:
+    source = packed.policy
     try:
-        policy = import_callable(packed) if isinstance(packed, str) else cloudpickle.loads(packed)
+        found = import_callable(source) if isinstance(source, str) else cloudpickle.loads(source)
+        return found if packed.kwargs is None else found(**cloudpickle.loads(packed.kwargs))
     except NameNotFound as error:
         raise PolicyError(str(error), POLICY_FIELD) from None
     except ModuleNotFoundError as error:
         raise PolicyError(
             f"the policy needs the module {error.name}, which the workers lack; add it to the job's "
-            "source or image, or send it along with ray.cloudpickle.register_pickle_by_value"
+            "requirements, source or image, or send it along with ray.cloudpickle.register_pickle_by_value"
         ) from None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise _raised("loading the policy", error) from None
-    if isinstance(policy, type):
-        message = f"{policy.__name__} is a class; a policy is a function, or an instance that can be called"
-        raise PolicyError(message, POLICY_FIELD if isinstance(packed, str) else None)
-    return _Batched(policy, observation_space, action_space)
 
 
 class _Random:
@@ -75,13 +120,13 @@ class _Random:
         self._action_space = action_space
         self._by_slot: dict[int, Space] = {}
 
-    def __call__(self, episodes: Sequence[Recording]) -> Sequence[Any]:
+    def __call__(self, episodes: Sequence[Recording]) -> Sequence[Choice]:
         for episode in episodes:
-            if not episode.actions:
+            if episode.is_new or episode.slot not in self._by_slot:
                 if episode.slot not in self._by_slot:
                     self._by_slot[episode.slot] = copy.deepcopy(self._action_space)
                 self._by_slot[episode.slot].seed(int(episode.rng.integers(2**63)))
-        return [self._by_slot[episode.slot].sample() for episode in episodes]
+        return [Choice(self._by_slot[episode.slot].sample(), {}, None) for episode in episodes]
 
 
 class _Batched:
@@ -90,25 +135,38 @@ class _Batched:
         self._observation_space, self._action_space = observation_space, action_space
         self._wants_context = _wants_context(policy)
 
-    def __call__(self, episodes: Sequence[Recording]) -> Sequence[Any]:
+    def __call__(self, episodes: Sequence[Recording]) -> Sequence[Choice]:
         latest = [episode.observations[-1] for episode in episodes]
         arguments = [stack(self._observation_space, latest, "the observation", cast=True)]
         if self._wants_context:
             arguments.append(_context(episodes))
         try:
-            actions = self._policy(*arguments)
+            result = self._policy(*arguments)
         except (Exception, SystemExit) as error:
             raise _raised("the policy", error) from None
         try:
-            return unstack(self._action_space, actions, len(episodes), "the policy's result")
+            return self._choices(
+                result if isinstance(result, PolicyOutput) else PolicyOutput(result), len(episodes)
+            )
         except Misfit as error:
             raise PolicyError(str(error)) from None
+
+    def _choices(self, output: PolicyOutput, count: int) -> list[Choice]:
+        if not isinstance(output.extras, Mapping | None):
+            raise Misfit(f"the policy's extras must be a dict, not a {type(output.extras).__name__}")
+        actions = unstack(self._action_space, output.actions, count, "the policy's result")
+        extras = split_rows(output.extras or {}, count, "the policy's extras")
+        states = (
+            [None] * count if output.state is None else split_rows(output.state, count, "the policy's state")
+        )
+        return list(map(Choice, actions, extras, states))
 
 
 def _context(episodes: Sequence[Recording]) -> PolicyContext:
     return PolicyContext(
         episode=np.array([episode.index for episode in episodes]),
-        first=np.array([not episode.actions for episode in episodes]),
+        state=[episode.state for episode in episodes],
+        first=np.array([episode.is_new for episode in episodes]),
         info=[dict(episode.infos[-1]) for episode in episodes],
         rng=[episode.rng for episode in episodes],
     )
@@ -116,6 +174,9 @@ def _context(episodes: Sequence[Recording]) -> PolicyContext:
 
 def _wants_context(policy: Callable[..., Any]) -> bool:
     """An optional second parameter, such as `deterministic=False`, is not a place for the context."""
+    # A torch module's own signature is (*args, **kwargs).
+    if hasattr(policy, "forward") and type(policy).__call__.__module__.startswith("torch."):
+        policy = policy.forward
     try:
         parameters = list(inspect.signature(policy).parameters.values())
     except (TypeError, ValueError):

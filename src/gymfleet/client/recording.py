@@ -1,13 +1,16 @@
 """An episode while it runs."""
 
+import copy
 import functools
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from gymfleet.client.batches import stack
-from gymfleet.client.episode import Episode
+from gymfleet.client.batches import Misfit, stack
+from gymfleet.client.episode import Episode, Fragment
+from gymfleet.client.rows import join_steps
+from gymfleet.errors import PolicyError
 from gymfleet.wire.spaces import Space
 
 
@@ -20,22 +23,50 @@ class Recording:
     actions: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     infos: list[dict[Any, Any]] = field(default_factory=list)
+    extras: list[dict[str, Any]] = field(default_factory=list)
+    terminated: bool = False
+    truncated: bool = False
+    policy_version: int = 0
+    state: Any = None
+    # The steps that have left as fragments, and the policy's state after them.
+    start: int = 0
+    state_at_start: Any = None
+
+    @property
+    def is_new(self) -> bool:
+        return not (self.start or self.actions)
 
     @functools.cached_property
     def rng(self) -> np.random.Generator:
         # The env's own generator is seeded with `seed` alone; the second word sets this one apart.
         return np.random.default_rng([self.seed, 1])
 
-    def finish(
-        self, observation_space: Space, action_space: Space, terminated: bool, truncated: bool
-    ) -> Episode:
-        return Episode(
-            self.index,
-            self.seed,
-            stack(observation_space, self.observations, "the observation"),
-            stack(action_space, self.actions, "the action"),
-            np.array(self.rewards, np.float64),
-            terminated,
-            truncated,
-            self.infos,
-        )
+    def as_episode(self, observation_space: Space, action_space: Space) -> Episode:
+        return Episode(**self._steps(observation_space, action_space))
+
+    def take_fragment(self, observation_space: Space, action_space: Space) -> Fragment:
+        """The steps since the last one was taken."""
+        steps, state = self._steps(observation_space, action_space), copy.deepcopy(self.state)
+        fragment = Fragment(**steps, start=self.start, state=self.state_at_start, next_state=state)
+        self.start, self.state_at_start = self.start + len(fragment), state
+        self.observations, self.infos = self.observations[-1:], self.infos[-1:]
+        self.actions, self.rewards, self.extras = [], [], []
+        return fragment
+
+    def _steps(self, observation_space: Space, action_space: Space) -> dict[str, Any]:
+        try:
+            extras = join_steps(self.extras, "the policy's extras") if self.extras else {}
+        except Misfit as error:
+            raise PolicyError(str(error)) from None
+        return {
+            "index": self.index,
+            "seed": self.seed,
+            "observations": stack(observation_space, self.observations, "the observation"),
+            "actions": stack(action_space, self.actions, "the action"),
+            "rewards": np.array(self.rewards, np.float64),
+            "terminated": self.terminated,
+            "truncated": self.truncated,
+            "infos": self.infos,
+            "extras": extras,
+            "policy_version": self.policy_version,
+        }

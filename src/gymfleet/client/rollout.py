@@ -1,10 +1,9 @@
 """Steps a simulator's envs through a queue of episodes, refilling each env as it finishes."""
 
-from collections import deque
+from collections import defaultdict, deque
 
-from gymfleet.client.episode import Episode
 from gymfleet.client.lease import LeasedSimulator
-from gymfleet.client.policy import unpack
+from gymfleet.client.policy import Chooser
 from gymfleet.client.recording import Recording
 from gymfleet.client.seeds import episode_seed
 from gymfleet.wire.messages import Description, Reset, Step
@@ -12,17 +11,24 @@ from gymfleet.wire.spaces import restore_space
 
 
 class Rollout:
-    def __init__(self, description: Description, policy: str | bytes) -> None:
+    def __init__(self, description: Description) -> None:
         self._job_seed = description.seed
         self._slots = range(description.envs_per_simulator)
-        self._spaces = restore_space(description.observation_space), restore_space(description.action_space)
-        self._choose = unpack(policy, *self._spaces)
+        self.spaces = restore_space(description.observation_space), restore_space(description.action_space)
+        self._choosers: dict[int, Chooser] = {}
+        self.policy_version: int | None = None
         self.queue: deque[int] = deque()
         self.running: dict[int, Recording] = {}
 
     @property
     def busy(self) -> bool:
         return bool(self.queue or self.running)
+
+    def adopt(self, version: int, chooser: Chooser) -> None:
+        """For the episodes that begin from now on."""
+        in_use = {episode.policy_version for episode in self.running.values()}
+        self._choosers = {old: self._choosers[old] for old in in_use} | {version: chooser}
+        self.policy_version = version
 
     def abandon(self) -> list[int]:
         """Drops all its episodes, begun or not, and returns their indices."""
@@ -31,27 +37,29 @@ class Rollout:
         self.queue.clear()
         return indices
 
-    def cut_short(self, index: int | None) -> Episode | None:
-        """That episode as far as it has come."""
-        running = next((episode for episode in self.running.values() if episode.index == index), None)
-        return running.finish(*self._spaces, terminated=False, truncated=True) if running else None
-
-    def step(self, simulator: LeasedSimulator) -> list[Episode]:
+    def step(self, simulator: LeasedSimulator) -> list[Recording]:
         """One step of every env that has an episode. Returns those that ended."""
         if self.queue and len(self.running) < len(self._slots) and not simulator.spent:
             self._begin_episodes(simulator)
-        episodes = list(self.running.values())
-        actions = list(self._choose(episodes))
-        rows = simulator.run(Step(list(self.running), actions))
+        by_version: defaultdict[int, list[Recording]] = defaultdict(list)
+        for episode in self.running.values():
+            by_version[episode.policy_version].append(episode)
+        episodes = [episode for group in by_version.values() for episode in group]
+        choices = [
+            choice for version, group in by_version.items() for choice in self._choosers[version](group)
+        ]
+        rows = simulator.run(Step([e.slot for e in episodes], [choice.action for choice in choices]))
         ended = []
-        for episode, action, row in zip(episodes, actions, rows, strict=True):
-            observation, reward, terminated, truncated, info = row
-            episode.actions.append(action)
+        for episode, choice, row in zip(episodes, choices, rows, strict=True):
+            observation, reward, episode.terminated, episode.truncated, info = row
+            episode.actions.append(choice.action)
+            episode.extras.append(choice.extras)
+            episode.state = choice.state
             episode.observations.append(observation)
             episode.rewards.append(reward)
             episode.infos.append(info)
-            if terminated or truncated:
-                ended.append(self.running.pop(episode.slot).finish(*self._spaces, terminated, truncated))
+            if episode.terminated or episode.truncated:
+                ended.append(self.running.pop(episode.slot))
         return ended
 
     def _begin_episodes(self, simulator: LeasedSimulator) -> None:
@@ -59,7 +67,8 @@ class Rollout:
         for slot in self._slots:
             if self.queue and slot not in self.running:
                 index = self.queue.popleft()
-                self.running[slot] = Recording(index, episode_seed(self._job_seed, index), slot)
+                seed = episode_seed(self._job_seed, index)
+                self.running[slot] = Recording(index, seed, slot, policy_version=self.policy_version or 0)
                 begun.append(self.running[slot])
         slots, seeds, indices = ([getattr(e, name) for e in begun] for name in ("slot", "seed", "index"))
         rows = simulator.run(Reset(slots, seeds, indices))

@@ -2,13 +2,15 @@
 
 import sys
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gymfleet.client.batches import Misfit
-from gymfleet.client.episode import Episode
-from gymfleet.client.lease import LeasedSimulator, SimulatorGone, Unavailable, describe
+from gymfleet.client.lease import LeasedSimulator, SimulatorGone, Unavailable, describe, require_recipe
+from gymfleet.client.policy import Packed, unpack
+from gymfleet.client.recording import Recording
 from gymfleet.client.rollout import Rollout
-from gymfleet.errors import EnvError, FleetError, PolicyError, RecipeChanged
+from gymfleet.errors import EnvError, FleetError, PolicyError
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.lookup import source_path
 from gymfleet.wire.values import WireError, encode
@@ -20,11 +22,24 @@ _LONGEST_SLICE_SECONDS = 0.5
 _SUSPICIOUS_STEPS = 100_000
 
 
+@dataclass(frozen=True)
+class Order:
+    # A new round drops the episodes of the old one.
+    round: int
+    indices: list[int]
+    policy_version: int
+    # For fragments, the steps that each env is to take. None asks for whole episodes.
+    window: int | None = None
+
+
 @dataclass
 class Report:
     # Encoded, so that the sampler gets arrays of its own rather than read-only views of Ray's store.
     episodes: dict[int, bytes] = field(default_factory=dict)
     seconds: float = 0
+    # Each with its steps, and whether `fault` ended it.
+    fragments: list[tuple[bytes, int, bool]] = field(default_factory=list)
+    indices_used: int = 0
     handed_back: list[int] = field(default_factory=list)
     # Those of `handed_back` that had begun when `fault` ended them, and what there is of the one to blame.
     fault: Fault | None = None
@@ -41,80 +56,122 @@ class Report:
 
 
 class Runner:
-    def __init__(self, policy: str | bytes, recipe_hash: str, client_paths: list[str]) -> None:
-        # A name means what it means to the simulators; a pickle, what it meant to the process that made it.
-        source = source_path()
-        sys.path[:0] = source + client_paths if isinstance(policy, str) else client_paths + source
-        self._policy = policy
-        self._recipe_hash = recipe_hash
+    def __init__(self, recipe_hash: str, client_paths: list[str]) -> None:
+        self._recipe_hash, self._client_paths = recipe_hash, client_paths
+        self._policy: Packed | None = None
         self._rollout: Rollout | None = None
         self._simulator: LeasedSimulator | None = None
         self._round = 0
 
-    def advance(self, round_: int, indices: list[int]) -> Report:
-        """Adds episodes to its queue and works for a slice of time. A new round drops the old one's."""
+    def advance(self, order: Order, policy: Packed | None) -> Report:
+        """Adds episodes to its queue and works for a while. A policy comes only when its version is new."""
         report = Report()
+        self._policy = policy or self._policy
         try:
-            rollout = self._rollout = self._rollout or self._new_rollout()
-            if round_ != self._round:
-                self._round = round_
-                rollout.abandon()
+            rollout = self._prepared(order)
+            if order.window is not None:
+                rollout.queue += order.indices
             if not self._simulator:
                 self._simulator = LeasedSimulator.from_agent()
                 report.news += self._simulator.news
-            rollout.queue += indices
-            self._work(rollout, self._simulator, report)
+            simulator = self._simulator
+            if order.window is None:
+                rollout.queue += order.indices
+                self._run_episodes(rollout, simulator, report)
+            else:
+                self._run_window(rollout, simulator, report, order.window)
+            report.warnings |= simulator.warnings
         except Unavailable as reason:
-            report.waiting, report.handed_back = str(reason), indices
+            report.waiting, report.handed_back = str(reason), order.indices
             report.unfit, report.news = reason.unfit, list(reason.news)
         except Misfit as error:
             report.error = EnvError(str(error))
         except WireError as error:
-            report.error = PolicyError(str(error))
+            report.error = PolicyError(f"the policy's actions, extras and state must be plain data: {error}")
         except FleetError as error:
             report.error = error
         return report
 
-    def _new_rollout(self) -> Rollout:
-        description = describe()
-        if description.recipe_hash != self._recipe_hash:
-            raise RecipeChanged(
-                "the job's env, rendering, seed, source, clipping or envsPerSimulator has changed since this "
-                "Fleet was made; close it and connect again"
-            )
-        return Rollout(description, self._policy)
+    def _prepared(self, order: Order) -> Rollout:
+        if not self._rollout:
+            description = describe()
+            require_recipe(description, self._recipe_hash)
+            self._rollout = Rollout(description)
+        rollout = self._rollout
+        if order.round != self._round:
+            self._round = order.round
+            rollout.abandon()
+        if order.policy_version != rollout.policy_version:
+            assert self._policy
+            # A name means what it means to the simulators; a pickle, what it meant where it was made.
+            named, source = isinstance(self._policy.policy, str), source_path()
+            first = source + self._client_paths if named else self._client_paths + source
+            sys.path[:] = dict.fromkeys(first + sys.path)
+            rollout.adopt(order.policy_version, unpack(self._policy, *rollout.spaces))
+        return rollout
 
-    def _work(self, rollout: Rollout, simulator: LeasedSimulator, report: Report) -> None:
+    def _run_episodes(self, rollout: Rollout, simulator: LeasedSimulator, report: Report) -> None:
         started = time.monotonic()
         try:
-            while (rollout.running if simulator.spent else rollout.busy) and report.seconds < (
+            while _has_work(rollout, simulator) and report.seconds < (
                 SLICE_SECONDS if report.episodes else _LONGEST_SLICE_SECONDS
             ):
                 for episode in rollout.step(simulator):
-                    report.episodes[episode.index] = _encoded(episode)
+                    report.episodes[episode.index] = encode(vars(episode.as_episode(*rollout.spaces)))
                 report.seconds = time.monotonic() - started
-            if simulator.spent and not rollout.running:
-                self._end_lease(rollout, simulator, report, "its simulator is being recycled")
         except SimulatorGone as gone:
-            report.interrupted = [episode.index for episode in rollout.running.values()]
-            report.fault = gone.fault or Fault(
-                kind="lost", message="the worker's agent has gone", episodes=tuple(report.interrupted)
-            )
-            culprit = rollout.cut_short(report.fault.episode)
-            report.cut_short = None if culprit is None else _encoded(culprit)
-            self._end_lease(rollout, simulator, report, report.fault.message)
-        report.warnings = dict(simulator.warnings)
+            fault = _note_fault(gone, rollout, report)
+            for episode in rollout.running.values():
+                if episode.index == fault.episode:
+                    report.cut_short = encode(vars(episode.as_episode(*rollout.spaces)))
+        if self._end_lease_if_over(rollout, simulator, report):
+            report.handed_back = rollout.abandon()
         if any(len(episode.rewards) > _SUSPICIOUS_STEPS for episode in rollout.running.values()):
             report.warnings["long episode"] = (
                 f"an episode has passed {_SUSPICIOUS_STEPS:,} steps, and is held in memory until it ends; "
                 "if this env never ends one, set env.maxEpisodeSteps"
             )
 
-    def _end_lease(self, rollout: Rollout, simulator: LeasedSimulator, report: Report, why: str) -> None:
+    def _run_window(self, rollout: Rollout, simulator: LeasedSimulator, report: Report, steps: int) -> None:
+        def add(episodes: Iterable[Recording], faulted: bool = False) -> None:
+            for episode in episodes:
+                if count := len(episode.rewards):
+                    report.fragments.append(
+                        (encode(vars(episode.take_fragment(*rollout.spaces))), count, faulted)
+                    )
+
+        queued = len(rollout.queue)
+        for episode in rollout.running.values():
+            episode.policy_version = rollout.policy_version or 0
+        try:
+            for _ in range(steps):
+                if _has_work(rollout, simulator):
+                    add(rollout.step(simulator))
+        except SimulatorGone as gone:
+            _note_fault(gone, rollout, report)
+        add(rollout.running.values(), faulted=bool(report.fault))
+        report.indices_used = queued - len(rollout.queue)
+        if self._end_lease_if_over(rollout, simulator, report):
+            rollout.running.clear()
+
+    def _end_lease_if_over(self, rollout: Rollout, simulator: LeasedSimulator, report: Report) -> bool:
+        if not (report.fault or (simulator.spent and not rollout.running)):
+            return False
         simulator.close()
         self._simulator = None
-        report.waiting, report.handed_back = why, rollout.abandon()
+        report.waiting = report.fault.message if report.fault else "its simulator is being recycled"
+        return True
 
 
-def _encoded(episode: Episode) -> bytes:
-    return encode(vars(episode))
+def _has_work(rollout: Rollout, simulator: LeasedSimulator) -> bool:
+    return bool(rollout.running) if simulator.spent else rollout.busy
+
+
+def _note_fault(gone: SimulatorGone, rollout: Rollout, report: Report) -> Fault:
+    for episode in rollout.running.values():
+        episode.truncated = True
+        report.interrupted.append(episode.index)
+    report.fault = gone.fault or Fault(
+        kind="lost", message="the worker's agent has gone", episodes=tuple(report.interrupted)
+    )
+    return report.fault

@@ -10,8 +10,10 @@ from typing import Any
 import ray
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
 
-from gymfleet.client.runner import SLICE_SECONDS, Report, Runner
+from gymfleet.client.policy import Packed
+from gymfleet.client.runner import SLICE_SECONDS, Order, Report, Runner
 from gymfleet.client.schedule import Schedule
+from gymfleet.client.windows import Windows
 from gymfleet.errors import FleetError
 from gymfleet.spec.faults import Fault
 
@@ -34,6 +36,10 @@ class _Seat:
     episodes_per_second: float = 0
     held: set[int] = field(default_factory=set)
     calls: deque[Any] = field(default_factory=deque)
+    policy_version: int | None = None
+    # For fragments: the window of each call, and the indices that it has not begun.
+    windows: deque[int] = field(default_factory=deque)
+    spare_indices: int = 0
 
 
 class Runners:
@@ -44,6 +50,7 @@ class Runners:
         self._envs_each = envs_each
         self._seats: list[_Seat] = []
         self._round = 0
+        self._policy: tuple[int, Any] | None = None
 
     @property
     def any_leased(self) -> bool:
@@ -56,7 +63,7 @@ class Runners:
 
     def resize(self, wanted: int, most: int) -> None:
         """Grows to `wanted`, or towards `most` while some are on unfit workers. Only idle ones go."""
-        unfit = [seat for seat in self._seats if seat.unfit and not seat.held]
+        unfit = [seat for seat in self._seats if seat.unfit and not (seat.held or any(seat.windows))]
         if sum(seat.leased for seat in self._seats) >= wanted:
             spare = unfit
         else:
@@ -75,13 +82,19 @@ class Runners:
         for seat in self._seats:
             seat.held.clear()
             seat.calls.clear()
+            seat.windows.clear()
+            seat.spare_indices = 0
+
+    def use(self, version: int, policy: Packed) -> None:
+        """As one object in Ray's store, which each node fetches once for all its runners."""
+        self._policy = version, ray.put(policy)
 
     def feed(self, schedule: Schedule) -> None:
         fair_share = math.ceil(schedule.unassigned / max(1, len(self._seats)))
         for seat in self._seats:
             if not seat.leased:
                 if not seat.calls:
-                    seat.calls.append(seat.actor.advance.remote(self._round, []))
+                    self._order(seat, [], None)
                 continue
             depth = self._envs_each + int(seat.episodes_per_second * SLICE_SECONDS * (_CALLS_IN_FLIGHT + 1))
             while len(seat.calls) < _CALLS_IN_FLIGHT:
@@ -89,7 +102,27 @@ class Runners:
                 seat.held.update(indices)
                 if not seat.held:
                     break
-                seat.calls.append(seat.actor.advance.remote(self._round, indices))
+                self._order(seat, indices, None)
+
+    def feed_windows(self, windows: Windows) -> None:
+        under_way = self._envs_each * sum(sum(seat.windows) for seat in self._seats)
+        for seat in self._seats:
+            if not (seat.leased or seat.calls):
+                self._order(seat, [], 0)
+        # Every runner has one before any has two.
+        for depth in range(_CALLS_IN_FLIGHT):
+            for seat in self._seats:
+                if (
+                    seat.leased
+                    and len(seat.calls) == depth
+                    and (steps := windows.next_window(self._envs_each, under_way))
+                ):
+                    # Enough for an episode that ends at every step.
+                    needed = self._envs_each * (sum(seat.windows) + steps)
+                    indices = windows.indices(needed - seat.spare_indices)
+                    seat.spare_indices += len(indices)
+                    under_way += self._envs_each * steps
+                    self._order(seat, indices, steps)
 
     def reports(self, timeout: float) -> Iterator[Report]:
         """Those that have arrived, after waiting up to `timeout` for the first."""
@@ -105,6 +138,16 @@ class Runners:
             for seat in seats:
                 ray.kill(seat.actor)
 
+    def _order(self, seat: _Seat, indices: list[int], window: int | None) -> None:
+        assert self._policy
+        version, policy = self._policy
+        order = Order(self._round, indices, version, window)
+        seat.calls.append(
+            seat.actor.advance.remote(order, None if seat.policy_version == version else policy)
+        )
+        seat.windows.append(window or 0)
+        seat.policy_version = version
+
     def _take_report(self, seat: _Seat) -> Report:
         try:
             report: Report = ray.get(seat.calls.popleft())
@@ -114,8 +157,10 @@ class Runners:
             return self._replace(seat, error)
         seat.placed, seat.leased = True, report.waiting is None and report.error is None
         seat.unfit = report.unfit
+        seat.windows.popleft()
+        seat.spare_indices -= report.indices_used
         seat.held.difference_update(report.episodes, report.handed_back)
-        if report.episodes:
+        if report.episodes or report.fragments:
             seat.deaths = seat.losses = 0
         if report.seconds:
             seat.episodes_per_second = len(report.episodes) / max(report.seconds, SLICE_SECONDS / 4)
@@ -130,13 +175,13 @@ class Runners:
         message = "a runner was lost, with its worker or by itself"
         held = sorted(seat.held)
         report = Report(handed_back=held, interrupted=held[: self._envs_each], waiting=message)
-        if held:
+        if held or any(seat.windows):
             report.fault = Fault(
                 kind="lost", message=message, episodes=tuple(report.interrupted), traceback=cause
             )
         if successor.deaths >= _MAX_DEATHS_IN_A_ROW or successor.losses >= _MAX_LOSSES_IN_A_ROW:
             report.error = FleetError(
-                f"a runner died {successor.losses} times in a row without finishing an episode; "
+                f"a runner died {successor.losses} times in a row without delivering anything; "
                 "the policy may crash its process, or the worker may need more memory",
                 details=cause,
             )

@@ -1,76 +1,73 @@
-"""Runs a policy on a fleet's workers and delivers whole episodes."""
+"""Runs a policy on a fleet's workers, and delivers whole episodes or fragments of them."""
 
 from __future__ import annotations
 
-import math
 import operator
 import time
-import warnings
-from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from typing import Self
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
-import ray
-
-from gymfleet.client.episode import Episode
+from gymfleet.client.crew import Crew
+from gymfleet.client.episode import Episode, Fragment
+from gymfleet.client.logbook import KeepsLogbook, Logbook, OnFault
 from gymfleet.client.policy import Policy, pack
 from gymfleet.client.recording import Recording
 from gymfleet.client.runner import Report
-from gymfleet.client.runners import Runners
 from gymfleet.client.schedule import Schedule
 from gymfleet.client.seeds import EPISODE_LIMIT, episode_seed
+from gymfleet.client.windows import Piece, Windows
 from gymfleet.client.workers import Workers
 from gymfleet.errors import EnvError, FleetError
-from gymfleet.host.patience import Patience
 from gymfleet.host.signals import checkpoint
-from gymfleet.spec.faults import Fault
 from gymfleet.spec.health import failures_allowed
+from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import restore_space
 from gymfleet.wire.values import decode, encode
 
-_RESIZE_SECONDS = 1.0
 # While episodes are coming out of the buffer, runners are still seen to this often.
 _TEND_SECONDS = 0.02
-# Where nothing replaces a worker whose simulators keep failing, this is how long they get to recover.
-_UNFIT_SECONDS = 10
+_REPORT_SECONDS = 0.25
+_MAX_WINDOW = 100_000
+# In a row with no step between them, before an env is taken to be unable to make one.
+_MAX_BARREN_FAULTS = 20
 
 
-class Sampler:
-    """Made by `Fleet.sampler`. It holds its simulators from the first `episodes()` until it is closed."""
+class Sampler(KeepsLogbook):
+    """Made by `Fleet.sampler`. It holds its simulators from its first use until it is closed."""
 
     def __init__(
         self,
         workers: Workers,
         policy: Policy,
+        policy_kwargs: Mapping[str, Any] | None,
         envs: int | None,
         wait_timeout: float | None,
-        on_fault: Callable[[Fault], object] | None,
+        on_fault: OnFault | None,
     ) -> None:
         if envs is not None and envs < 1:
             raise ValueError(f"envs must be at least 1, not {envs}")
-        self._workers = workers
-        self._policy = pack(policy)
-        self._envs = envs
-        self._wait_timeout = wait_timeout
-        self._runners: Runners | None = None
-        self._schedule = Schedule(0, 0)
-        self._on_fault = on_fault
+        self._workers, self._envs, self._wait_timeout = workers, envs, wait_timeout
+        self._policy = pack(policy, policy_kwargs)
+        self._logbook = Logbook(on_fault)
+        self._crew: Crew | None = None
+        self._ledger: Schedule | Windows = Schedule(0, 0)
+        self._calls = 0
+        # The ledger that the runners are working for, unless an error has left them in an unknown state.
+        self._at_work: Schedule | Windows | None = None
         self._closed = False
-        self._waiting = ""
-        self.faults: deque[Fault] = deque(maxlen=100)
-        """The latest faults."""
-        self.fault_counts: Counter[str] = Counter()
-        """All faults so far, by kind."""
+        self.policy_version = 0
+        """Of the latest policy. The first is 0."""
         self.retries = 0
         """How often the episodes delivered so far ran again."""
-        self.warnings_by_topic: dict[str, str] = {}
-        self.working_since: float | None = None
-        """`time.monotonic()` when it got its first simulator."""
 
     @property
-    def warnings(self) -> list[str]:
-        """What you should know about the data. Each is also given once to `warnings.warn`."""
-        return list(self.warnings_by_topic.values())
+    def warnings_by_topic(self) -> dict[str, str]:
+        return self._logbook.warnings_by_topic
+
+    @property
+    def working_since(self) -> float | None:
+        """`time.monotonic()` when it got its first simulator."""
+        return self._crew.working_since if self._crew else None
 
     def episodes(
         self, count: int, *, start: int | None = None, max_failed: int | None = None
@@ -79,20 +76,46 @@ class Sampler:
 
         `max_failed` is how many may come with `fault` set, instead of the job's `health.maxFailedEpisodes`.
         """
-        start = self._schedule.next_out if start is None else operator.index(start)
+        start = self._ledger.next_out if start is None else operator.index(start)
         if operator.index(count) < 0 or start < 0 or start + count > EPISODE_LIMIT:
             raise ValueError(
                 f"count={count} from start={start} leaves the indices 0 to {EPISODE_LIMIT - 1:,}"
             )
-        self._schedule = Schedule(start, int(count))
-        self._require_current(self._schedule)
-        return self._deliver(self._schedule, max_failed)
+        schedule = Schedule(start, int(count))
+        return self._deliver_episodes(self._take_over(schedule), schedule, max_failed)
+
+    def fragments(
+        self, steps: int, *, total: int | None = None, start: int | None = None
+    ) -> Iterator[Fragment]:
+        """Yields pieces of episodes of at most `steps` steps, without end or until they hold `total` steps.
+
+        With `total` nothing runs ahead, so all come from the latest policy. Episodes go on from one call to
+        the next, unless `steps` changes or `start` gives a new first index.
+        """
+        if not 1 <= operator.index(steps) <= _MAX_WINDOW:
+            raise ValueError(f"steps must be from 1 to {_MAX_WINDOW:,}, not {steps}")
+        if total is not None and operator.index(total) < 0:
+            raise ValueError(f"total must be None or at least 0, not {total}")
+        if start is not None and not 0 <= operator.index(start) < EPISODE_LIMIT:
+            raise ValueError(f"start must be from 0 to {EPISODE_LIMIT - 1:,}, not {start}")
+        windows = self._ledger
+        if not (isinstance(windows, Windows) and windows.steps == steps and start is None):
+            windows = Windows(int(steps), windows.next_out if start is None else int(start))
+        windows.owed = None if total is None else int(total)
+        return self._deliver_fragments(self._take_over(windows), windows)
+
+    def update(self, policy: Policy, *, policy_kwargs: Mapping[str, Any] | None = None) -> int:
+        """Returns the new version. An episode or a fragment that has begun ends on the one that it has."""
+        self._require_current(self._calls)
+        self._policy = pack(policy, policy_kwargs)
+        self.policy_version += 1
+        return self.policy_version
 
     def close(self) -> None:
         """Gives its simulators back."""
         self._closed = True
-        if self._runners:
-            self._runners.close()
+        if self._crew:
+            self._crew.runners.close()
 
     def __enter__(self) -> Self:
         return self
@@ -100,106 +123,104 @@ class Sampler:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _deliver(self, schedule: Schedule, max_failed: int | None) -> Iterator[Episode]:
+    def _deliver_episodes(self, call: int, schedule: Schedule, max_failed: int | None) -> Iterator[Episode]:
         if not schedule.undelivered:
             return
-        self._require_current(schedule)
-        runners = self._runners = self._runners or self._new_runners()
-        runners.begin_round()
+        crew = self._crew_for(call, schedule)
         if max_failed is None:
-            limit = self._workers.description(None).max_failed_episodes
-            max_failed = failures_allowed(limit, schedule.undelivered)
-        failed = 0
-        patience = Patience(self._wait_timeout)
-        resize_at = tend_at = 0.0
+            max_failed = failures_allowed(crew.description.max_failed_episodes, schedule.undelivered)
+        failed, tend_at = 0, 0.0
         while schedule.undelivered:
-            checkpoint()
-            self._require_current(schedule)
-            now = time.monotonic()
-            if now >= resize_at:
-                simulators = self._workers.simulators()
-                runners.resize(self._wanted_runners(schedule, simulators), simulators)
-                resize_at = now + _RESIZE_SECONDS
-            if now >= tend_at or not schedule.deliverable:
-                self._tend(runners, schedule)
+            self._require_current(call)
+            crew.muster(self.policy_version, self._policy, most=schedule.undelivered)
+            if time.monotonic() >= tend_at or not schedule.deliverable:
+                crew.runners.feed(schedule)
+                for report in crew.reports(0 if schedule.deliverable else _REPORT_SECONDS):
+                    _enter_episodes(report, schedule, crew.description)
+                crew.runners.feed(schedule)
                 tend_at = time.monotonic() + _TEND_SECONDS
-            if schedule.deliverable:
-                finished = schedule.deliver()
-                if finished.fault and (failed := failed + 1) > max_failed:
-                    raise EnvError.of(
-                        finished.fault,
-                        f"health.maxFailedEpisodes allowed {max_failed:,} of these episodes to fail on every "
-                        "try, and one more did: ",
-                    )
-                self.retries += finished.retries
-                yield Episode(
-                    **decode(finished.episode) | {"retries": finished.retries, "fault": finished.fault}
-                )
-            elif not runners.any_leased:
-                self._wait(patience, runners)
+            if not schedule.deliverable:
+                crew.check_wait()
                 continue
-            patience.reset()
+            finished = schedule.deliver()
+            if finished.fault and (failed := failed + 1) > max_failed:
+                raise EnvError.of(
+                    finished.fault,
+                    f"health.maxFailedEpisodes allowed {max_failed:,} of these episodes to fail on every "
+                    "try, and one more did: ",
+                )
+            self.retries += finished.retries
+            yield Episode(**decode(finished.episode) | {"retries": finished.retries, "fault": finished.fault})
+            crew.patience.reset()
 
-    def _wait(self, patience: Patience, runners: Runners) -> None:
-        if self._workers.local and runners.all_unfit and self.faults and patience.waited > _UNFIT_SECONDS:
-            raise EnvError.of(self.faults[-1], "no simulator stays alive: ")
-        patience.check(lambda: self._workers.shortage(self._waiting))
+    def _deliver_fragments(self, call: int, windows: Windows) -> Iterator[Fragment]:
+        self._require_current(call)
+        if windows.owed == 0:
+            return
+        crew = self._crew_for(call, windows)
+        while windows.owed != 0 or windows.pieces:
+            self._require_current(call)
+            if windows.pieces:
+                piece = windows.deliver()
+                yield Fragment(**decode(piece.fragment) | {"fault": piece.fault})
+                crew.patience.reset()
+                continue
+            self._at_work = None
+            crew.muster(self.policy_version, self._policy)
+            crew.runners.feed_windows(windows)
+            for report in crew.reports(_REPORT_SECONDS):
+                _enter_fragments(report, windows)
+            self._at_work = windows
+            if not windows.pieces:
+                crew.check_wait()
 
-    def _require_current(self, schedule: Schedule) -> None:
+    def _take_over(self, ledger: Schedule | Windows) -> int:
+        self._require_current(self._calls)
+        self._ledger = ledger
+        self._calls += 1
+        return self._calls
+
+    def _require_current(self, call: int) -> None:
+        checkpoint()
         if self._closed:
             raise FleetError("this sampler is closed")
-        if schedule is not self._schedule:
-            raise FleetError("a later call of episodes() has taken this sampler over; use one at a time")
+        if call != self._calls:
+            raise FleetError("a later call of episodes() or fragments() has taken this sampler over")
 
-    def _new_runners(self) -> Runners:
-        description = self._workers.description(self._wait_timeout)
-        return Runners(
-            self._workers.resource,
-            description.envs_per_simulator,
-            ray.put(self._policy),
-            description.recipe_hash,
-            self._workers.client_paths,
-        )
+    def _crew_for(self, call: int, ledger: Schedule | Windows) -> Crew:
+        self._require_current(call)
+        crew = self._crew = self._crew or Crew(self._workers, self._envs, self._wait_timeout, self._logbook)
+        crew.begin_call()
+        if ledger is not self._at_work:
+            crew.runners.begin_round()
+            self._at_work = ledger
+        return crew
 
-    def _wanted_runners(self, schedule: Schedule, simulators: int) -> int:
-        if self._envs is None:
-            wanted = max(1, simulators)
-        else:
-            wanted = math.ceil(self._envs / self._workers.description(None).envs_per_simulator)
-        return min(wanted, schedule.undelivered)
 
-    def _tend(self, runners: Runners, schedule: Schedule) -> None:
-        runners.feed(schedule)
-        for report in runners.reports(timeout=0 if schedule.deliverable else 0.25):
-            self._take(report, schedule)
-        if runners.any_leased and self.working_since is None:
-            self.working_since = time.monotonic()
-        runners.feed(schedule)
+def _enter_episodes(report: Report, schedule: Schedule, description: Description) -> None:
+    for index, episode in report.episodes.items():
+        schedule.finish(index, episode)
+    again = set(report.handed_back)
+    if report.fault and (spent := schedule.tries.blame(report.fault, report.interrupted)) is not None:
+        again.remove(spent)
+        schedule.finish(spent, report.cut_short or _nothing_of(spent, description), report.fault)
+    schedule.hand_back(again)
 
-    def _take(self, report: Report, schedule: Schedule) -> None:
-        if report.error:
-            raise report.error
-        self._waiting = report.waiting or ""
-        for index, episode in report.episodes.items():
-            schedule.finish(index, episode)
-        again = set(report.handed_back)
-        if report.fault and (spent := schedule.tries.blame(report.fault, report.interrupted)) is not None:
-            again.remove(spent)
-            schedule.finish(spent, report.cut_short or self._nothing_of(spent), report.fault)
-        schedule.hand_back(again)
-        for topic, warning in report.warnings.items():
-            if topic not in self.warnings_by_topic:
-                self.warnings_by_topic[topic] = warning
-                warnings.warn(warning, stacklevel=4)
-        for fault in filter(None, (*report.news, report.fault)):
-            self.faults.append(fault)
-            self.fault_counts[fault.kind] += 1
-            if self._on_fault:
-                self._on_fault(fault)
 
-    def _nothing_of(self, index: int) -> bytes:
-        """An episode whose steps were lost with its runner."""
-        description = self._workers.description(None)
-        spaces = restore_space(description.observation_space), restore_space(description.action_space)
-        recording = Recording(index, episode_seed(description.seed, index), slot=0)
-        return encode(vars(recording.finish(*spaces, terminated=False, truncated=True)))
+def _enter_fragments(report: Report, windows: Windows) -> None:
+    windows.pieces += (
+        Piece(data, steps, report.fault if cut else None) for data, steps, cut in report.fragments
+    )
+    if report.fragments:
+        windows.barren_faults = 0
+    elif report.fault and report.fault.kind != "lost":
+        windows.barren_faults += 1
+        if windows.barren_faults >= _MAX_BARREN_FAULTS:
+            raise EnvError.of(report.fault, f"{_MAX_BARREN_FAULTS} faults in a row came before any step: ")
+
+
+def _nothing_of(index: int, description: Description) -> bytes:
+    """An episode whose steps were lost with its runner."""
+    spaces = restore_space(description.observation_space), restore_space(description.action_space)
+    recording = Recording(index, episode_seed(description.seed, index), slot=0, truncated=True)
+    return encode(vars(recording.as_episode(*spaces)))

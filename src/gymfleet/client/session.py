@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import socket
 import threading
@@ -18,6 +19,7 @@ from gymfleet.host.assignment import Share
 from gymfleet.host.patience import Patience
 from gymfleet.host.ray_node import RayNode, is_listening
 from gymfleet.host.scratch import scratch_folder
+from gymfleet.spec import names
 
 _CLIENT_NODE_MEMORY = 2**30
 _connected = threading.Event()
@@ -45,7 +47,7 @@ def ray_session(address: str, token: str | None, **options: Any) -> Iterator[Non
                 with _own_sigterm_handler_kept():
                     ray.init(address, logging_level=logging.ERROR, **options)
             except Exception as error:
-                raise RayUnreachable(f"could not connect to Ray at {address}: {error}") from error
+                raise _refused(f"could not connect to Ray at {address}", str(error), token) from error
             _connected.set()
             yield
         finally:
@@ -70,11 +72,34 @@ def node_session(
         stack.callback(node.stop)
         while not node.joined:
             if not node.child.running:
-                raise RayUnreachable(f"could not join Ray at {head}", details=node.child.tail)
+                raise _refused(f"could not join Ray at {head}", node.child.tail, token)
             patience.check(lambda: f"could not join Ray at {head}")
             time.sleep(0.1)
         stack.enter_context(ray_session(head, token, _node_ip_address=share.ip, _temp_dir=str(node.folder)))
         yield
+
+
+def _refused(what: str, said: str, token: str | None) -> RayUnreachable:
+    """Ray's own words run to many lines, and advise settings that do not apply to a job."""
+    if (
+        versions := re.findall(r"Ray: (\S+)\s+Python: (\S+)", said)[-2:]
+        if "Version mismatch" in said
+        else None
+    ):
+        (their_ray, their_python), (our_ray, our_python) = versions[0], versions[-1]
+        cause = (
+            f"version mismatch: the job has Ray {their_ray} on Python {their_python}, and this process "
+            f"Ray {our_ray} on Python {our_python}; Ray and Python's minor version must be the same"
+        )
+    elif re.search(r"authenticat|auth token", said, re.IGNORECASE):
+        given = token or any(name in os.environ for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"))
+        cause = (
+            f"{'the token was refused' if given else 'it needs a token, and none was given'}; "
+            f"pass token= with the key {names.TOKEN_KEY} of the Secret {names.token_secret('JOB')}"
+        )
+    else:
+        cause = said.strip().rpartition("\n")[2]
+    return RayUnreachable(f"{what}: {cause}", details=said if said.strip() != cause else "")
 
 
 @contextmanager

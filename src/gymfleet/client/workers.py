@@ -1,7 +1,10 @@
 """A job's workers as Ray sees them."""
 
+import os
+import sys
 import time
 from collections.abc import Sequence
+from typing import Self
 
 import ray
 from ray.exceptions import RayError
@@ -14,22 +17,32 @@ from gymfleet.wire.messages import Description
 
 
 class Workers:
-    def __init__(self, namespace: str, job: str, client_paths: Sequence[str], local: bool) -> None:
-        self._namespace, self._job = namespace, job
+    def __init__(
+        self, namespace: str, job: str, client_paths: Sequence[str] = (), local: bool = False
+    ) -> None:
+        self.namespace, self.job = namespace, job
         self.resource = names.ray_resource(namespace, job)
         self.client_paths = list(client_paths)
         self.local = local
-        self._description: Description | None = None
+        self.known: Description | None = None
+
+    @classmethod
+    def on_this_machine(cls, namespace: str, job: str) -> Self:
+        """Their runners can import whatever this process can."""
+        return cls(namespace, job, [os.path.abspath(path) for path in sys.path], local=True)
 
     def simulators(self) -> int:
         return int(ray.cluster_resources().get(self.resource, 0))
 
+    def free_simulators(self) -> int:
+        return int(ray.available_resources().get(self.resource, 0))
+
     def description(self, timeout: float | None) -> Description:
         """What the first worker to answer runs. It is kept, so that a later change cannot go unnoticed."""
-        patience = Patience(timeout)
+        patience = Patience(timeout, aloud=not self.local)
         asked: dict[str, object] = {}
         cause = ""
-        while self._description is None:
+        while self.known is None:
             # Pinned to a node rather than to the resource, all of which others may be holding.
             if node := next((node for node in self._nodes() if node not in asked), None):
                 strategy = NodeAffinitySchedulingStrategy(node, soft=False)
@@ -39,7 +52,7 @@ class Workers:
             for node, call in list(asked.items()):
                 if ray.wait([call], timeout=2 / len(asked))[0]:
                     try:
-                        self._description = ray.get(call)
+                        self.known = ray.get(call)
                         break
                     except (RayError, Unavailable) as error:
                         cause = str(error).strip().rpartition("\n")[2]
@@ -47,15 +60,22 @@ class Workers:
             else:
                 patience.check(lambda: self.shortage(cause))  # noqa: B023
                 time.sleep(0.1)
-        assert self._description
-        return self._description
+        assert self.known
+        return self.known
 
-    def shortage(self, cause: str) -> str:
-        """Why no simulator can be had."""
-        if count := self.simulators():
+    def shortage(self, cause: str, wanted: int = 1) -> str:
+        """Why that many simulators cannot be had."""
+        count, more = self.simulators(), "raise replicas or simulatorsPerReplica"
+        if 0 < count < wanted:
+            return (
+                f"{wanted} simulators are needed, and {self.job} has {count} in ready workers; "
+                f"{more} or envsPerSimulator, or ask for fewer envs"
+            )
+        if count:
+            lack = f"{wanted} simulators are needed at once, and too few" if wanted > 1 else "none"
             return cause or (
-                f"none of the {count} simulators of {self._job} is free; close other samplers, "
-                "or raise replicas or simulatorsPerReplica"
+                f"{lack} of the {count} simulators of {self.job} {'are' if wanted > 1 else 'is'} free; "
+                f"close other samplers and envs, or {more}"
             )
         others = sorted(
             r.removeprefix("gymfleet/") for r in ray.cluster_resources() if r.startswith("gymfleet/")
@@ -65,7 +85,7 @@ class Workers:
             if others
             else "see its replicas and its Ready condition"
         )
-        return f"{self._namespace}/{self._job} has no ready worker; {hint}"
+        return f"{self.namespace}/{self.job} has no ready worker; {hint}"
 
     def _nodes(self) -> list[str]:
         return [

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gymfleet.client.fleet import Fleet
 from gymfleet.client.session import node_session
+from gymfleet.client.workers import Workers
 from gymfleet.collect.collection import Collection
 from gymfleet.collect.folder import FolderBusy
 from gymfleet.errors import FleetError, RayUnreachable
@@ -50,7 +51,7 @@ class Driver:
             if collection.remaining:
                 with (
                     node_session(assigned_head(), None, None, self._share),
-                    Fleet(job.metadata.namespace, job.metadata.name, ExitStack(), None) as fleet,
+                    Fleet.of(Workers(job.metadata.namespace, job.metadata.name), ExitStack(), None) as fleet,
                 ):
                     collection.run(fleet, on_fault=self._note)
 

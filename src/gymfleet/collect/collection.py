@@ -49,7 +49,9 @@ class Collection:
         allowed = failures_allowed(self._job.spec.health.max_failed_episodes, self._collect.episodes)
         if self._folder:
             require_storable(fleet.description)
-        with fleet.sampler(self._collect.policy, on_fault=note_fault) as sampler:
+        with fleet.sampler(
+            self._collect.policy, policy_kwargs=self._collect.sorted_kwargs, on_fault=note_fault
+        ) as sampler:
             self._take_episodes(fleet, sampler, max(0, allowed - self._tally.failed_episodes), on_episode)
 
     def keep(self, fault: Fault, always: bool = False) -> Path | None:
@@ -90,6 +92,8 @@ class Collection:
                     tally.seconds = earlier_seconds + time.monotonic() - sampler.working_since
                     for topic, warning in sampler.warnings_by_topic.items():
                         tally.warn(warning, topic)
+                    if episode.extras and self._folder:
+                        tally.warn("the policy returns extras, which a dataset does not store")
                     if episode.fault:
                         self.keep(episode.fault, always=True)
                     add(episode)

@@ -130,5 +130,6 @@ def _what_decides_episodes(job: RolloutJob) -> dict[str, Any]:
         "spec.rendering": spec.rendering.plain(),
         "spec.seed": spec.seed,
         "spec.collect.policy": spec.collect.policy,
+        "spec.collect.policyKwargs": spec.collect.policy_kwargs,
         "clipping (spec.health.outOfSpace)": spec.health.out_of_space == "clip",
     }

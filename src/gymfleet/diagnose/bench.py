@@ -110,7 +110,7 @@ def new_bench(job: RolloutJob) -> Iterator[Bench]:
                     if faults:
                         raise TrialFailed(faults[0])
                 supervisor.lend(far, [])
-            with contextlib.closing(LeasedSimulator(near, near.receive())) as simulator:
+            with contextlib.closing(LeasedSimulator.accept(near, near.receive())) as simulator:
                 try:
                     yield Bench(supervisor, simulator)
                 except SimulatorGone:

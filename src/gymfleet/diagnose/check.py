@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gymfleet.client.batches import Misfit, stack
-from gymfleet.client.policy import unpack
+from gymfleet.client.policy import pack, unpack
 from gymfleet.client.recording import Recording
 from gymfleet.collect.parts import require_storable
 from gymfleet.diagnose.bench import Bench, Trial, TrialFailed, new_bench
@@ -170,7 +170,11 @@ def _policy(job: RolloutJob, bench: Bench, trial: Trial) -> Iterator[Finding]:
     if not job.spec.collect or job.spec.collect.policy == "random":
         return
     try:
-        choose = unpack(job.spec.collect.policy, bench.observation_space, bench.action_space)
+        choose = unpack(
+            pack(job.spec.collect.policy, job.spec.collect.sorted_kwargs),
+            bench.observation_space,
+            bench.action_space,
+        )
         choose([Recording(0, trial.seed, 0, trial.observations[:1], infos=[trial.first_info])])
     except FleetError as error:
         yield Finding("policy", "fail", error.headline, error.details)

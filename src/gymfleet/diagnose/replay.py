@@ -33,13 +33,17 @@ class Replay:
             raise UsageError(
                 f"{path} is of a lost worker or runner, so no simulator failed that could run again"
             )
-        if fault.seed is not None and not fault.starting and fault.packed_actions is None:
+        if fault.steps is not None and not fault.starting and fault.packed_actions is None:
             raise UsageError(
                 f"the episode in {path} had more actions than a report holds, so it cannot run again"
             )
         try:
             self._spec: Spec = RolloutJob.model_validate(fault.recipe).spec
             self._actions = unpack_actions(fault.packed_actions) if fault.packed_actions else []
+            seeds, options, generators = (
+                unpack_actions(fault.packed_reset) if fault.packed_reset else ([fault.seed], None, None)
+            )
+            self._reset = Reset([0], seeds, options=options, generators=generators)
         except ValueError as error:
             raise UsageError(f"{path} is damaged: {error!s:.300}") from None
         self.source = _find_source(fault, path, source)
@@ -84,9 +88,9 @@ class Replay:
     def _calls(self, envs: Envs, build: Callable[[], Any]) -> list[tuple[str, float, Callable[[], Any]]]:
         health, fault = self._spec.health, self.fault
         calls = [("building the env", health.start_timeout_seconds, build)]
-        if fault.seed is not None and not fault.starting:
+        if fault.steps is not None and not fault.starting:
             requests: list[Reset | Step] = [
-                Reset([0], [fault.seed]),
+                self._reset,
                 *(Step([0], [a]) for a in self._actions),
             ]
             calls += [

@@ -1,5 +1,6 @@
 """What a head, worker or driver is told through its environment, by the operator or by a local run."""
 
+import json
 import os
 from dataclasses import dataclass
 from typing import Self
@@ -40,3 +41,7 @@ def assigned_job() -> RolloutJob:
 
 def assigned_head() -> str:
     return os.environ[names.HEAD_VARIABLE]
+
+
+def assigned_requirements() -> list[str]:
+    return list(json.loads(os.environ.get(names.REQUIREMENTS_VARIABLE, "[]")))

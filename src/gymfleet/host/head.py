@@ -1,10 +1,13 @@
 """The main process of a head pod."""
 
+import os
 import sys
 from pathlib import Path
 
-from gymfleet.host.assignment import Share
+from gymfleet.errors import FleetError
+from gymfleet.host.assignment import Share, assigned_requirements
 from gymfleet.host.ray_node import RayNode
+from gymfleet.host.requirements import python_with
 from gymfleet.host.signals import stop_on_signals
 from gymfleet.spec import names
 
@@ -13,7 +16,21 @@ def main() -> int:
     stopping = stop_on_signals()
     # The ray:// server forks for each client, and now and then gRPC's fork handlers abort the child.
     env = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
-    node = RayNode.head(Path(names.POD_SCRATCH), Share.from_environment(), names.RAY_PORT, env)
+    scratch, share = Path(names.POD_SCRATCH), Share.from_environment()
+    try:
+        python = python_with(
+            assigned_requirements(), scratch / names.REQUIREMENTS_FOLDER, Path.cwd(), stopping
+        )
+    except FleetError as error:
+        print(error.details, error.headline, sep="\n", file=sys.stderr)
+        return 1
+    dashboard = {
+        "include-dashboard": "true",
+        "dashboard-host": "::" if ":" in share.ip else "0.0.0.0",
+        "dashboard-port": names.RAY_DASHBOARD_PORT,
+    }
+    more = dashboard if names.DASHBOARD_VARIABLE in os.environ else {}
+    node = RayNode.head(scratch, share, names.RAY_PORT, os.environ[names.FLEET_VARIABLE], python, env, more)
     while node.child.running and not stopping.wait(0.5):
         pass
     node.stop()

@@ -1,5 +1,6 @@
 """How long to go on waiting."""
 
+import logging
 import time
 from collections.abc import Callable
 
@@ -7,11 +8,14 @@ from gymfleet.errors import FleetTimeout
 from gymfleet.host.signals import checkpoint
 
 DEFAULT_WAIT_SECONDS = 300.0
+_QUIET_SECONDS, _REPEAT_SECONDS = 10.0, 60.0
+log = logging.getLogger("gymfleet")
 
 
 class Patience:
-    def __init__(self, seconds: float | None) -> None:
-        self._seconds = seconds
+    def __init__(self, seconds: float | None, aloud: bool = False) -> None:
+        """`aloud`: a long wait is logged now and then, with its cause."""
+        self._seconds, self._aloud = seconds, aloud
         self.reset()
 
     @property
@@ -20,8 +24,12 @@ class Patience:
 
     def reset(self) -> None:
         self._since = time.monotonic()
+        self._speak_after = _QUIET_SECONDS
 
     def check(self, obstacle: Callable[[], str]) -> None:
         checkpoint()
         if self._seconds is not None and self.waited > self._seconds:
             raise FleetTimeout(f"gave up after {self._seconds:g} s: {obstacle()}")
+        if self._aloud and self.waited > self._speak_after:
+            self._speak_after = self.waited + _REPEAT_SECONDS
+            log.warning("gymfleet has been waiting for %.0f s: %s", self.waited, obstacle())

@@ -19,9 +19,25 @@ _TAIL_LINES = 40
 _DEATH_SECONDS = 10
 
 
-def python_module(module: str, *args: str) -> list[str]:
+def python_module(module: str, *args: str, python: str = sys.executable) -> list[str]:
     # -P: a user's file in the working directory must not shadow a module that we import.
-    return [sys.executable, "-P", "-u", "-m", module, *args]
+    return [python, "-P", "-u", "-m", module, *args]
+
+
+def start_under_warden(command: list[str], env: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
+    """In a session of its own. The process returned is the warden, which ends as the command ends."""
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", warden.__file__, str(os.getpid())],
+        env={**env, warden.COMMAND_VARIABLE: b"\0".join(map(os.fsencode, command)).hex()},
+        start_new_session=True,
+        **options,
+    )
+
+
+def describe_ending(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was killed by signal {-status} ({signal.strsignal(-status)})"
 
 
 class Child:
@@ -37,13 +53,12 @@ class Child:
     ) -> None:
         self.name = name
         self._echo = echo
-        self.process = subprocess.Popen(
-            [sys.executable, "-I", "-S", warden.__file__, str(os.getpid())],
-            env={**env, warden.COMMAND_VARIABLE: b"\0".join(map(os.fsencode, command)).hex()},
+        self.process = start_under_warden(
+            command,
+            env,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            start_new_session=True,
             **options,
         )
         self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
@@ -60,10 +75,7 @@ class Child:
 
     @property
     def ending(self) -> str:
-        status = self.process.wait()
-        if status >= 0:
-            return f"exited with status {status}"
-        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+        return describe_ending(self.process.wait())
 
     def descendants(self) -> list[psutil.Process]:
         with contextlib.suppress(psutil.NoSuchProcess):

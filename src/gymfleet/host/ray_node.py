@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import socket
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
@@ -12,9 +13,12 @@ import psutil
 
 from gymfleet.host.assignment import LOOPBACK, Share
 from gymfleet.host.processes import Child, python_module
+from gymfleet.host.requirements import search_path
 from gymfleet.spec import names
 
 _SMALLEST_OBJECT_STORE = 80 * 2**20
+# Units of a resource that only marks a node.
+_PLACES = 1000
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Even when off, a head reports that it is off. Nothing can be posted to this.
@@ -28,7 +32,13 @@ _HEALTH_CHECKS = {"RAY_health_check_initial_delay_ms": "1000", "RAY_health_check
 
 class RayNode:
     def __init__(
-        self, scratch: Path, share: Share, options: Mapping[str, object], env: Mapping[str, str]
+        self,
+        scratch: Path,
+        share: Share,
+        options: Mapping[str, object],
+        env: Mapping[str, str],
+        python: str = sys.executable,
+        echo: bool = True,
     ) -> None:
         self._started = scratch / names.RAY_STARTED_FILE
         self._started.unlink(missing_ok=True)
@@ -51,23 +61,45 @@ class RayNode:
             module = "gymfleet.host.loopback"
             # Nodes share a network here, so the kernel picks the ports.
             options |= {"min-worker-port": 0, "max-worker-port": 0, "dashboard-agent-listen-port": 0}
-        flags = [f"--{name}={value}" if value is not True else f"--{name}" for name, value in options.items()]
-        command = python_module(module, "start", "--block", *flags)
-        self.child = Child("ray", command, env={**os.environ, **_QUIET, **env})
+        flags = [
+            f"--{name}={value}" if value is not True else f"--{name}"
+            for name, value in options.items()
+            if value is not None
+        ]
+        command = python_module(module, "start", "--block", *flags, python=python)
+        self.child = Child("ray", command, echo, {**os.environ, **_QUIET, "PATH": search_path(python), **env})
 
     @classmethod
-    def head(cls, scratch: Path, share: Share, port: int, env: Mapping[str, str]) -> Self:
+    def head(
+        cls,
+        scratch: Path,
+        share: Share,
+        port: int,
+        fleet: str,
+        python: str,
+        env: Mapping[str, str],
+        more: Mapping[str, object],
+    ) -> Self:
+        """`more` has options of `ray start`. One that is None is left to Ray."""
         home = scratch / "head-home"
         home.mkdir(parents=True, exist_ok=True)
         # Without this file a head asks cloud metadata addresses where it runs, even with usage stats off.
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
         user_packages = os.environ.get("PYTHONUSERBASE") or os.path.expanduser("~/.local")
-        options = {"head": True, "port": port, "include-dashboard": "false", "no-monitor": True}
+        options = {
+            "head": True,
+            "port": port,
+            "include-dashboard": "false",
+            "no-monitor": True,
+            "resources": _resources({names.node_resource("head", fleet): _PLACES}),
+            **more,
+        }
         return cls(
             scratch,
             share,
             options,
             {**_HEALTH_CHECKS, **env, "HOME": str(home), "PYTHONUSERBASE": user_packages},
+            python,
         )
 
     @classmethod
@@ -80,8 +112,17 @@ class RayNode:
         cpus: int,
         offers: Mapping[str, int],
         env: Mapping[str, str],
+        python: str = sys.executable,
     ) -> Self:
-        return cls(scratch, share, {"address": head, "num-cpus": cpus, "resources": _resources(offers)}, env)
+        options = {"address": head, "num-cpus": cpus, "resources": _resources(offers)}
+        return cls(scratch, share, options, env, python)
+
+    @classmethod
+    def for_trainer(cls, head: str, scratch: Path, share: Share, fleet: str, gpus: int, python: str) -> Self:
+        offers = _resources({names.node_resource("driver", fleet): _PLACES})
+        options = {"address": head, "num-cpus": share.cpus, "num-gpus": gpus, "resources": offers}
+        # Quiet, so that the pod's log ends with the trainer's last words.
+        return cls(scratch, share, options, {}, python, echo=False)
 
     @property
     def joined(self) -> bool:

@@ -36,3 +36,7 @@ def checkpoint() -> None:
     """Every loop that waits or works for long calls this."""
     if _received:
         raise KeyboardInterrupt
+
+
+def interrupted() -> bool:
+    return bool(_received)

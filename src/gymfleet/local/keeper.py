@@ -35,7 +35,18 @@ class Keeper:
     def start(self) -> None:
         spec = self._spec
         port = int(assigned_head().rpartition(":")[2])
-        head = RayNode.head(self._layout.root, Share.from_environment(), port, env={})
+        # The head stands in for the driver's node, so it has this machine's GPUs, and for a trainer its CPUs.
+        cpus = len(os.sched_getaffinity(0)) if spec.driver else 0
+        fleet, python = self._env[names.FLEET_VARIABLE], self._env[names.PYTHON_VARIABLE]
+        head = RayNode.head(
+            self._layout.root,
+            Share.from_environment(),
+            port,
+            fleet,
+            python,
+            {},
+            {"num-cpus": cpus, "num-gpus": None},
+        )
         self._head.append(head.child)
         if spec.rendering.mode == "xvfb":
             display, variables = start_display(self._layout.root)

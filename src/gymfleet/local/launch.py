@@ -1,50 +1,27 @@
 """`gymfleet.launch`"""
 
 import os
-import secrets
-import socket
-import subprocess
-import sys
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import BinaryIO
+from contextlib import ExitStack
 
-import psutil
 import ray
 
 from gymfleet.client.fleet import Fleet
-from gymfleet.client.session import ray_session, token_environment
-from gymfleet.errors import EnvError, FleetError, UsageError
-from gymfleet.host.assignment import LOOPBACK, Share
-from gymfleet.host.display import require_xvfb
+from gymfleet.client.session import ray_session
+from gymfleet.client.workers import Workers
+from gymfleet.errors import FleetError
 from gymfleet.host.loopback import ray_on_loopback
-from gymfleet.host.patience import DEFAULT_WAIT_SECONDS, Patience
-from gymfleet.host.processes import python_module
-from gymfleet.host.scratch import scratch_folder
-from gymfleet.local.layout import Layout
-from gymfleet.local.source import local_source
-from gymfleet.spec import names
-from gymfleet.spec.faults import Fault
+from gymfleet.host.patience import DEFAULT_WAIT_SECONDS
+from gymfleet.local.workers import local_workers
 from gymfleet.spec.load import Manifest, load
-from gymfleet.spec.model import RolloutJob, Spec
-from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import Inquire, State
-
-_MIB = 2**20
-# Floors: an agent with its Ray node, and a simulator of a small env with its runner.
-_WORKER_BYTES, _SIMULATOR_BYTES = 300 * _MIB, 100 * _MIB
-_NODE_MEMORY = 2048 * _MIB
 
 
 def launch(
     file: str | os.PathLike[str], *, wait_timeout: float | None = DEFAULT_WAIT_SECONDS, verbose: bool = False
 ) -> Fleet:
-    """Starts the manifest's workers on this machine, and returns once all are ready. `collect` is not run.
+    """Starts the manifest's workers on this machine, and returns once all are ready.
 
-    They stop when the Fleet is closed or this process ends, however it ends. `verbose` passes the output of
-    simulators and Ray to stderr.
+    `collect` and `driver` are not run. The workers stop when the Fleet is closed or this process ends,
+    however it ends. `verbose` passes the output of simulators and Ray to stderr.
     """
     return launch_manifest(load(file), wait_timeout=wait_timeout, verbose=verbose)
 
@@ -56,103 +33,11 @@ def launch_manifest(manifest: Manifest, *, wait_timeout: float | None, verbose: 
             "this process is already connected to a Ray cluster, and a launched fleet has its own; "
             "close the other fleet, or launch before ray.init and leave that call out"
         )
-    _check_machine(job.spec)
-    token = secrets.token_hex(32)
     with ExitStack() as stack:
-        layout = Layout(stack.enter_context(scratch_folder()))
-        address = stack.enter_context(_reserved_address())
-        # Opened here, so that it can be read after the keeper has removed the folder.
-        log = stack.enter_context(layout.log.open("a+b"))
-        source = local_source(manifest, layout.root)
-        keeper = subprocess.Popen(
-            python_module("gymfleet.local.keeper", str(os.getpid()), str(layout.root)),
-            cwd=source.folder,
-            env=_environment(job, address, token) | source.variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=None if verbose else log,
-            start_new_session=True,
-        )
-        stack.callback(keeper.wait)
-        stack.callback(keeper.terminate)
-        _await_workers(job.spec.replicas, layout, keeper, log, Patience(wait_timeout))
+        started = stack.enter_context(local_workers(manifest, wait_timeout, verbose))
         stack.enter_context(ray_on_loopback())
-        stack.enter_context(ray_session(address, token, _temp_dir=str(layout.head_started.parent)))
-        client_paths = [os.path.abspath(path) for path in sys.path]
-        return Fleet(
-            job.metadata.namespace, job.metadata.name, stack.pop_all(), wait_timeout, client_paths, local=True
+        stack.enter_context(
+            ray_session(started.address, started.token, _temp_dir=str(started.layout.head_started.parent))
         )
-
-
-def _check_machine(spec: Spec) -> None:
-    if sys.platform != "linux":
-        raise FleetError("a local run needs Linux")
-    if spec.replicas == 0:
-        raise UsageError("a local run needs at least 1", "spec.replicas")
-    needed = spec.replicas * _WORKER_BYTES + spec.simulators * _SIMULATOR_BYTES
-    if needed > (total := psutil.virtual_memory().total):
-        raise UsageError(
-            f"{spec.replicas:,} workers with {spec.simulators:,} simulators need at least "
-            f"{needed / 2**30:,.0f} GiB, and this machine has {total / 2**30:,.0f}; "
-            "run fewer here (gymfleet run takes --replicas)",
-            "spec.replicas",
-        )
-    if spec.rendering.mode == "xvfb":
-        require_xvfb()
-
-
-@contextmanager
-def _reserved_address() -> Iterator[str]:
-    """Bound but not listening: Ray's head can take the port, and the kernel gives it to nobody else."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind((LOOPBACK, 0))
-        yield f"{LOOPBACK}:{holder.getsockname()[1]}"
-
-
-def _environment(job: RolloutJob, address: str, token: str) -> dict[str, str]:
-    # The user's Ray settings are for other clusters, and could lead ours there.
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    if search_path := inherited.get("PYTHONPATH"):
-        inherited["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path.split(os.pathsep)))
-    cpus = max(1, len(os.sched_getaffinity(0)) // job.spec.replicas)
-    return {
-        **inherited,
-        **token_environment(token),
-        **Share(LOOPBACK, cpus, _NODE_MEMORY).as_environment(),
-        names.HEAD_VARIABLE: address,
-        names.JOB_VARIABLE: job.for_workers(replicas=job.spec.replicas),
-    }
-
-
-def _await_workers(
-    count: int, layout: Layout, keeper: subprocess.Popen[bytes], log: BinaryIO, patience: Patience
-) -> None:
-    while True:
-        unready = [
-            state for number in range(count) if not (state := _state(layout.agent_socket(number))).ready
-        ]
-        if not unready and layout.head_started.exists():
-            return
-        for state in unready:
-            if state.fault:
-                raise EnvError.of(Fault.model_validate_json(state.fault))
-        if keeper.poll() is not None:
-            raise FleetError("the local fleet stopped while starting", details=_tail(log))
-        patience.check(lambda: unready[0].message if unready else "starting the Ray head")  # noqa: B023
-        time.sleep(0.1)
-
-
-def _state(agent_socket: Path) -> State:
-    try:
-        with Channel.dial(str(agent_socket), timeout=10) as agent:
-            state = agent.ask(Inquire())
-    except OSError:
-        return State(False, "Starting", "starting the agents")
-    assert isinstance(state, State)
-    return state
-
-
-def _tail(log: BinaryIO) -> str:
-    log.seek(max(0, log.seek(0, os.SEEK_END) - 3000))
-    return log.read().decode(errors="replace")
+        workers = Workers.on_this_machine(job.metadata.namespace, job.metadata.name)
+        return Fleet.of(workers, stack.pop_all(), wait_timeout)

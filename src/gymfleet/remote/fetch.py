@@ -30,7 +30,7 @@ _READER_SECONDS = 12 * 3600
 def fetch(job: KubeJob, folder: Path, with_dataset: bool) -> None:
     """`folder` gets all of it, or stays as it was."""
     if not job.status.finished:
-        advice = "wait for it" if job.spec.collect else "for its fault reports, use gymfleet status --save"
+        advice = "wait for it" if job.spec.work else "for its fault reports, use gymfleet status --save"
         raise FleetError(f"{job.name} has not finished; {advice}")
     try:
         if folder.exists() and any(folder.iterdir()):
@@ -40,10 +40,15 @@ def fetch(job: KubeJob, folder: Path, with_dataset: bool) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".fetching-", dir=folder) as name:
             draft, summary = Path(name), job.status.collect
-            if job.spec.output and summary and (summary.episodes or summary.faults):
-                _copy_output(job, draft, with_dataset)
-            save_reports(job, draft / names.FAULTS_FOLDER)
-            (draft / names.SUMMARY_FILE).write_text(json.dumps(_result(job.status)))
+            if job.spec.driver:
+                # A trainer's files may have any name, so nothing of ours goes among them.
+                if job.spec.output:
+                    _copy_output(job, draft, [])
+            else:
+                if job.spec.output and summary and (summary.episodes or summary.faults):
+                    _copy_output(job, draft, ["*.new", *([] if with_dataset else [f"./{names.DATA_FOLDER}"])])
+                save_reports(job, draft / names.FAULTS_FOLDER)
+                (draft / names.SUMMARY_FILE).write_text(json.dumps(_result(job.status)))
             for entry in draft.iterdir():
                 entry.rename(folder / entry.name)
     except OSError as error:
@@ -57,7 +62,7 @@ def _result(status: Status) -> dict[str, Any]:
     return summary.model_dump(exclude={"dataset"}) | {"faults": faults, "error": failed and failed.message}
 
 
-def _copy_output(job: KubeJob, destination: Path, with_dataset: bool) -> None:
+def _copy_output(job: KubeJob, destination: Path, left_out: list[str]) -> None:
     require_kubectl("fetching from a volume")
     with _reader(job) as pod, tempfile.TemporaryFile() as complaints:
         command = [
@@ -72,9 +77,8 @@ def _copy_output(job: KubeJob, destination: Path, with_dataset: bool) -> None:
         command += [
             "--create",
             f"--directory={names.OUTPUT_MOUNT}/{job.job.output_folder}",
-            "--exclude=*.new",
         ]
-        command += [*([] if with_dataset else [f"--exclude=./{names.DATA_FOLDER}"]), "."]
+        command += [*(f"--exclude={pattern}" for pattern in left_out), "."]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=complaints) as copy:
             try:
                 with tarfile.open(fileobj=copy.stdout, mode="r|") as archive:
@@ -120,9 +124,9 @@ def _reader(job: KubeJob) -> Iterator[str]:
 def _reader_pod(job: KubeJob) -> dict[str, Any]:
     spec, pinned = job.spec, job.status.pinned
     assert spec.output
-    assert spec.collect
+    assert spec.work
     assert pinned
-    given = spec.collect.pod_template.spec
+    given = spec.work.pod_template.spec
     placement = {key: given[key] for key in _AS_THE_DRIVER if key in given}
     size = {"cpu": "100m", "memory": "128Mi"}
     container = {

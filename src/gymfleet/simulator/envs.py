@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import platform
 import random
@@ -12,16 +13,19 @@ import traceback
 from importlib import metadata
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from gymfleet.simulator.backends import BACKENDS, GymnasiumBackend
 from gymfleet.simulator.build import Env, build_env
 from gymfleet.simulator.problems import RecipeError
+from gymfleet.simulator.reach import reach
 from gymfleet.simulator.validity import RESET_PARTS, STEP_PARTS, Inspector, valid_parts, valid_reward
-from gymfleet.wire.messages import Built, Recipe, Reset, Step
-from gymfleet.wire.progress import BUILD, CLOSE, CLOSED, EPISODES, IDLE, PROBE, STEPS, Progress
+from gymfleet.wire.attributes import restore_generator
+from gymfleet.wire.messages import Built, Reach, Recipe, Reset, Step
+from gymfleet.wire.progress import BUILD, CALL, CALLS, CLOSE, CLOSED, EPISODES, IDLE, PROBE, STEPS, Progress
 from gymfleet.wire.spaces import describe_space
-from gymfleet.wire.values import WireError, encode
+from gymfleet.wire.values import WireError, decode, encode
 
 
 class Envs:
@@ -43,8 +47,11 @@ class Envs:
                 describe_space(first.action_space),
                 _gymnasium_spec(first, recipe),
                 _versions(),
+                first.render_mode,
+                _as_data(first.metadata),
+                _time_limit(first),
+                step_info=_as_data(self._try_out(recipe)),
             )
-            self._try_out(recipe)
         except WireError as error:
             raise RecipeError("spec.env", f"{error}; convert it with a wrapper") from None
         self.probe()
@@ -68,6 +75,23 @@ class Envs:
             self._progress.header[STEPS] += len(rows)
         self._progress.enter(IDLE)
         return rows
+
+    def reach(self, request: Reach) -> list[list[Any]]:
+        self._progress.header[CALLS] += request.verb in ("call", "set")
+        rows = []
+        for slot, argument in zip(request.slots, request.arguments, strict=True):
+            self._progress.enter(CALL, slot)
+            rows.append(reach(self._envs[slot], request.verb, argument))
+        self._progress.enter(IDLE)
+        return rows
+
+    def with_generators(self, request: Reset) -> Reset:
+        """The request as it must be kept, if resets without a seed are to be repeated."""
+        generators = [self._envs[slot].unwrapped._np_random for slot in request.slots]
+        states = [
+            dict(g.bit_generator.state) if isinstance(g, np.random.Generator) else None for g in generators
+        ]
+        return dataclasses.replace(request, generators=states)
 
     def end_episode(self, slot: int) -> None:
         """Only once its last step is sent: until then a fault is still the episode's."""
@@ -104,14 +128,19 @@ class Envs:
 
     def _reset(self, request: Reset) -> list[list[Any]]:
         rows = []
-        indices: list[Any] = request.episodes or [None] * len(request.slots)
-        for slot, seed, index in zip(request.slots, request.seeds, indices, strict=True):
-            self._progress.begin_episode(slot, index, seed)
-            self._seeds[slot] = seed
-            _seed_global_generators(seed)
-            observation, info = valid_parts(self._envs[slot].reset(seed=seed), RESET_PARTS)
+        for at, (slot, seed) in enumerate(zip(request.slots, request.seeds, strict=True)):
+            env, given = self._envs[slot], dict[str, Any](seed=seed)
+            self._progress.begin_episode(slot, request.episodes[at] if request.episodes else None, seed)
+            self._seeds[slot] = -1 if seed is None else seed
+            if seed is not None:
+                _seed_global_generators(seed)
+            elif request.generators and (state := request.generators[at]):
+                env.unwrapped.np_random = restore_generator(state)
+            if request.options and request.options[at] is not None:
+                given["options"] = request.options[at]
+            observation, info = valid_parts(env.reset(**given), RESET_PARTS)
             rows.append([self._inspector.inspect(observation), info])
-        if len(self._seeds) > 1:
+        if len(self._seeds) > 1 and any(seed is not None for seed in request.seeds):
             # Neighbours draw from this stream too. It must not be one that a retry elsewhere would repeat.
             _seed_global_generators(hash((*self._seeds.values(), self._progress.header[STEPS])) % 2**63)
         return rows
@@ -126,20 +155,38 @@ class Envs:
             rows.append([observation, valid_reward(reward), bool(terminated), bool(truncated), info])
         return rows
 
-    def _try_out(self, recipe: Recipe) -> None:
+    def _try_out(self, recipe: Recipe) -> Any:
+        """Returns a step's info."""
         self._inspector = Inspector(self._envs[0].observation_space, recipe.out_of_space)
         actions = copy.deepcopy(self._envs[0].action_space)
         for slot in range(len(self._envs)):
             actions.seed(recipe.trial_seed)
             encode(self._reset(Reset([slot], [recipe.trial_seed]))[0][0])
-            encode(self._step(Step([slot], [actions.sample()]))[0][0])
+            [[observation, *_, info]] = self._step(Step([slot], [actions.sample()]))
+            encode(observation)
             self.end_episode(slot)
+        return info
+
+
+def _as_data(mapping: Any) -> dict[Any, Any]:
+    with contextlib.suppress(WireError, TypeError, ValueError):
+        return dict(decode(encode(mapping, repr)))
+    return {}
+
+
+def _time_limit(env: Env) -> int | None:
+    limits = []
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)
 
 
 def _seed_global_generators(seed: int) -> None:
     random.seed(seed)
     # Both are Mersenne Twisters: the last word keeps their streams apart.
-    np.random.seed([seed % 2**32, seed // 2**32, 0x9E3779B9])
+    np.random.seed([seed % 2**32, seed // 2**32 % 2**32, 0x9E3779B9])
 
 
 @functools.cache

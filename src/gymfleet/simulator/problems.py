@@ -16,6 +16,7 @@ _DOING = {
     progress.RESET: "reset()",
     progress.STEP: "step()",
     progress.PROBE: "the connection check",
+    progress.CALL: "a called method",
     progress.CLOSE: "close()",
 }
 

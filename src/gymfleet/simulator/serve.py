@@ -14,6 +14,7 @@ from gymfleet.wire.messages import (
     Attach,
     Failure,
     Files,
+    Reach,
     Recipe,
     Released,
     Reset,
@@ -79,8 +80,13 @@ class Server:
                 continue
             self._probe_if_due()
             if isinstance(request, (Reset, Step)):
-                self._progress.record(body)
+                if isinstance(request, Reset) and None in request.seeds:
+                    self._progress.record(self._envs.with_generators(request).to_bytes())
+                else:
+                    self._progress.record(body)
                 self._answer(holder, request, self._envs.run(request))
+            elif isinstance(request, Reach):
+                _send(holder, Results(self._envs.reach(request), {}).to_bytes())
             elif isinstance(request, Survey):
                 _send(holder, Files(files_used()).to_bytes())
             else:

@@ -4,14 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, WithJsonSchema, model_validator
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
 from pydantic.alias_generators import to_camel
+
+from gymfleet.spec import patterns
 
 MAX_INT32 = 2**31 - 1
 
 FreeForm = Annotated[
     dict[str, Any], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
 ]
+ObjectName = Annotated[str, Field(pattern=patterns.OBJECT_NAME, max_length=253)]
+RelativePath = Annotated[str, Field(pattern=patterns.RELATIVE_PATH, max_length=253)]
 
 
 @dataclass(frozen=True)

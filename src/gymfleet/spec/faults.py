@@ -47,6 +47,7 @@ class Fault(BaseModel):
     seed: int | None = None
     steps: int | None = None
     episodes: tuple[int, ...] = ()
+    running: int = 0
     earlier_episodes: int = 0
     traceback: str = Field(default="", repr=False)
     stack: str = Field(default="", repr=False)
@@ -57,6 +58,7 @@ class Fault(BaseModel):
     trial_seed: int = Field(default=0, repr=False)
     manifest: str | None = Field(default=None, repr=False)
     packed_actions: str | None = Field(default=None, repr=False)
+    packed_reset: str | None = Field(default=None, repr=False)
 
     @property
     def headline(self) -> str:

@@ -162,12 +162,20 @@ def _drop_nulls(value: Any, path: FieldPath, document: Document) -> Any:
     if not isinstance(value, dict):
         return value
     for key, item in value.items():
-        if item is None and path[:2] == ("spec", "env") and "kwargs" in path:
+        if item is None and _holds_arguments(path):
             problem = Problem(
                 (*path, key), "kubectl apply drops nulls; leave it out, or pass None in a factory"
             )
             raise DocumentError(document.line_of(problem.path), str(problem))
     return {key: _drop_nulls(item, (*path, key), document) for key, item in value.items() if item is not None}
+
+
+def _holds_arguments(path: FieldPath) -> bool:
+    return (path[:2] == ("spec", "env") and "kwargs" in path) or path[:3] == (
+        "spec",
+        "collect",
+        "policyKwargs",
+    )
 
 
 def _report(problems: list[Problem], path: Path, document: Document) -> str:

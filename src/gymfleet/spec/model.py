@@ -6,20 +6,29 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from gymfleet.spec import patterns
-from gymfleet.spec.base import MAX_INT32, FreeForm, Model, Rule
+from gymfleet.spec.base import MAX_INT32, FreeForm, Model, ObjectName, RelativePath, Rule
 from gymfleet.spec.health import Health
 from gymfleet.spec.pods import PodSettings
+from gymfleet.spec.work import Collect, Driver, Image, Output
 
 MAX_NAME_LENGTH = 40
 MAX_REPLICAS = 10_000
 # The env reaches pods in an environment variable: Linux caps one at 128 KiB, and escaping can double it.
 MAX_ENV_BYTES = 48 * 1024
-_WORKER_FIELDS = ("env", "rendering", "seed", "simulatorsPerReplica", "envsPerSimulator", "health", "source")
+_WORKER_FIELDS = (
+    "env",
+    "rendering",
+    "seed",
+    "simulatorsPerReplica",
+    "envsPerSimulator",
+    "health",
+    "source",
+    "requirements",
+)
 
 Module = Annotated[str, Field(pattern=patterns.MODULE, max_length=253)]
 Attribute = Annotated[str, Field(pattern=patterns.ATTRIBUTE, max_length=253)]
-ObjectName = Annotated[str, Field(pattern=patterns.OBJECT_NAME, max_length=253)]
-RelativePath = Annotated[str, Field(pattern=patterns.RELATIVE_PATH, max_length=253)]
+Requirement = Annotated[str, Field(pattern=patterns.REQUIREMENT, max_length=512)]
 
 
 class Wrapper(Model):
@@ -99,30 +108,29 @@ class Source(Model):
     )
 
 
+class Head(PodSettings):
+    dashboard: bool = False
+    """Run Ray's dashboard on port 8265, which `ray job submit` needs. On a cluster only."""
+
+
 class Ray(Model):
-    head: PodSettings = PodSettings()
+    head: Head = Head()
     """The pod of the job's Ray head. Its container is named `head`."""
 
 
-class Collect(PodSettings):
-    episodes: int = Field(ge=1, le=MAX_INT32)
-    """How many episodes to collect."""
-    policy: str = Field("random", pattern=patterns.POLICY, max_length=253)
-    """`random`, or `module:attribute` naming a callable that maps a batch of observations to actions."""
-
-
-class Output(Model):
-    claim_name: ObjectName
-    """A PersistentVolumeClaim in the job's namespace."""
-    path: RelativePath | None = None
-    """A new or empty folder on that volume. By default, the job's name and the start of its UID."""
-
-
-def _fixed_under_collect(field: str, unchanged: str | None = None) -> Rule:
+def _fixed_if_finite(field: str, unchanged: str | None = None) -> Rule:
     unchanged = unchanged or f"self.{field} == oldSelf.{field}"
     return Rule(
-        f"{field} cannot change in a job with collect; create a new job",
-        f"!has(oldSelf.collect) || ({unchanged})",
+        f"{field} cannot change in a job with collect or driver; create a new job",
+        f"!(has(oldSelf.collect) || has(oldSelf.driver)) || ({unchanged})",
+    )
+
+
+def _fixed_in(work: str, field: str, unchanged: str | None = None) -> Rule:
+    unchanged = unchanged or f"self.{work}.{field} == oldSelf.{work}.{field}"
+    return Rule(
+        f"{work}.{field} cannot change in a job with {work}; create a new job",
+        f"!has(oldSelf.{work}) || !has(self.{work}) || ({unchanged})",
     )
 
 
@@ -136,8 +144,11 @@ class Spec(PodSettings):
     env: Env
     """How to build the env."""
     source: Source | None = None
-    """Your own files: the working directory and import path of simulators and policies. A local run takes a
-    ConfigMap from the manifest's file, and otherwise uses the manifest's folder."""
+    """Your own files: the working directory and import path of simulators, policies and `driver`. A local run
+    takes a ConfigMap from the manifest's file, and otherwise uses the manifest's folder."""
+    requirements: list[Requirement] = Field(default_factory=list, max_length=64)
+    """Lines of a pip requirements file, installed for policies, `driver` and all else that runs on Ray.
+    Simulators do not see them."""
     replicas: int = Field(1, ge=0, le=MAX_REPLICAS)
     """Worker pods, and the target of `kubectl scale`. In a local run, agents."""
     simulators_per_replica: int = Field(1, ge=1, le=256)
@@ -151,52 +162,66 @@ class Spec(PodSettings):
     health: Health = Health()
     """Deadlines, what to do about bad data, and when to replace a simulator that has not failed."""
     collect: Collect | None = None
-    """Collect episodes, then end. Without it the job is a standing fleet. Its container is named
-    `driver`."""
+    """Collect episodes, then end. Without this or `driver` the job is a standing fleet. Its container is
+    named `driver`."""
+    driver: Driver | None = None
+    """Instead of `collect`: run your trainer as a node of the job's Ray cluster, and end as it ends. Its
+    container is named `driver`."""
     output: Output | None = None
-    """Where `collect` writes its dataset on a cluster. Without it only the summary is kept. A local run
-    writes to `--output`."""
+    """Where `collect` writes its dataset on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`. Without it
+    only the summary is kept. A local run writes to `--output`."""
     backoff_limit: Annotated[int, Field(ge=0, le=1000)] | None = None
-    """How often the driver of `collect` may crash and resume before the job fails; 6 by default. Evictions
-    and deletions do not count. On a cluster only."""
+    """How often the driver may fail and start again before the job fails: by default 6 for `collect` and 0
+    for `driver`. Evictions and deletions do not count. On a cluster only."""
     ray: Ray = Ray()
     """The job's Ray cluster."""
-    image: Annotated[str, Field(pattern=patterns.IMAGE, max_length=512)] | None = None
+    image: Image | None = None
     """Image of all the job's pods. By default, the chart's worker image when the job was created. On a
     cluster only."""
 
     rules = (
         Rule(
-            "output needs collect, which writes to it",
-            "!has(self.output) || has(self.collect)",
-            lambda spec: spec.output is None or spec.collect is not None,
+            "set at most one of collect and driver",
+            "!(has(self.collect) && has(self.driver))",
+            lambda spec: spec.collect is None or spec.driver is None,
         ),
         Rule(
-            "backoffLimit needs collect, whose driver it applies to",
-            "!has(self.backoffLimit) || has(self.collect)",
-            lambda spec: spec.backoff_limit is None or spec.collect is not None,
+            "output needs collect or driver, which write to it",
+            "!has(self.output) || has(self.collect) || has(self.driver)",
+            lambda spec: spec.output is None or spec.work is not None,
         ),
         Rule(
-            "collect cannot be added or removed; create a new job",
-            "has(self.collect) == has(oldSelf.collect)",
+            "backoffLimit needs collect or driver, whose pod it applies to",
+            "!has(self.backoffLimit) || has(self.collect) || has(self.driver)",
+            lambda spec: spec.backoff_limit is None or spec.work is not None,
         ),
-        _fixed_under_collect("env"),
-        _fixed_under_collect("rendering"),
-        _fixed_under_collect("seed"),
-        _fixed_under_collect("health.outOfSpace"),
-        _fixed_under_collect("health.maxFailedEpisodes"),
-        _fixed_under_collect("envsPerSimulator"),
         *(
-            _fixed_under_collect(field, _same_or_absent(field))
-            for field in ("source", "output", "backoffLimit")
+            Rule(
+                f"{work} cannot be added or removed; create a new job",
+                f"has(self.{work}) == has(oldSelf.{work})",
+            )
+            for work in ("collect", "driver")
         ),
-        _fixed_under_collect(
-            "collect.episodes", "!has(self.collect) || self.collect.episodes == oldSelf.collect.episodes"
+        _fixed_if_finite("env"),
+        _fixed_if_finite("rendering"),
+        _fixed_if_finite("seed"),
+        _fixed_if_finite("health.outOfSpace"),
+        _fixed_if_finite("health.maxFailedEpisodes"),
+        _fixed_if_finite("envsPerSimulator"),
+        *(
+            _fixed_if_finite(field, _same_or_absent(field))
+            for field in ("source", "requirements", "output", "backoffLimit")
         ),
-        _fixed_under_collect(
-            "collect.policy", "!has(self.collect) || self.collect.policy == oldSelf.collect.policy"
-        ),
+        _fixed_in("collect", "episodes"),
+        _fixed_in("collect", "policy"),
+        _fixed_in("collect", "policyKwargs", _same_or_absent("collect.policyKwargs")),
+        _fixed_in("driver", "command"),
     )
+
+    @property
+    def work(self) -> Collect | Driver | None:
+        """What runs in the driver's pod. None in a standing fleet."""
+        return self.collect or self.driver
 
     @property
     def simulators(self) -> int:
@@ -207,6 +232,10 @@ class Metadata(Model):
     name: str = Field(pattern=patterns.JOB_NAME, max_length=MAX_NAME_LENGTH)
     namespace: str = Field("default", pattern=patterns.NAMESPACE, max_length=63)
     uid: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
 
 class RolloutJob(Model):
@@ -234,4 +263,5 @@ class RolloutJob(Model):
         """As JSON, with the fields that decide the episodes. Pod templates may hold secrets, and stay out."""
         collect = self.spec.collect
         assert collect
-        return self.for_workers(collect={"episodes": collect.episodes, "policy": collect.policy})
+        kwargs = {} if collect.policy_kwargs is None else {"policyKwargs": collect.policy_kwargs}
+        return self.for_workers(collect={"episodes": collect.episodes, "policy": collect.policy, **kwargs})

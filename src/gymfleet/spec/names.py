@@ -12,11 +12,21 @@ REVISION_LABEL = f"{GROUP}/revision"
 
 RAY_PORT = 6379
 RAY_CLIENT_PORT = 10001
+RAY_DASHBOARD_PORT = 8265
 # Below 10002, where Ray's workers start to take ports.
 STATUS_PORT = 8470
 TOKEN_KEY = "auth_token"
 
 JOB_VARIABLE = "GYMFLEET_JOB"
+# NAMESPACE/NAME, in every process of a job.
+FLEET_VARIABLE = "GYMFLEET_FLEET"
+# JSON lists, for the head and a trainer's driver.
+REQUIREMENTS_VARIABLE, COMMAND_VARIABLE = "GYMFLEET_REQUIREMENTS", "GYMFLEET_COMMAND"
+DASHBOARD_VARIABLE = "GYMFLEET_DASHBOARD"
+GRACE_VARIABLE = "GYMFLEET_GRACE_SECONDS"
+GPUS_VARIABLE = "GYMFLEET_GPUS"
+# In a local run, the interpreter that has the requirements.
+PYTHON_VARIABLE = "GYMFLEET_PYTHON"
 HEAD_VARIABLE = "GYMFLEET_RAY_ADDRESS"
 OUTPUT_VARIABLE = "GYMFLEET_OUTPUT"
 MANIFEST_VARIABLE = "GYMFLEET_MANIFEST"
@@ -30,6 +40,7 @@ POD_SCRATCH = "/tmp"
 OUTPUT_MOUNT = "/output"
 SOURCE_MOUNT = "/source"
 DATA_FOLDER, FAULTS_FOLDER, SUMMARY_FILE = "data", "faults", "summary.json"
+REQUIREMENTS_FOLDER = "requirements"
 AGENT_SOCKET_FILE = "agent.sock"
 # Ray writes this into its folder as the last step of starting a node.
 RAY_STARTED_FILE = "ray/ray_current_cluster"
@@ -54,6 +65,11 @@ XVFB_OPTIONS = ("-screen", "0", "1280x1024x24", "-noreset", "-nolisten", "tcp")
 
 def ray_resource(namespace: str, job: str) -> str:
     return f"gymfleet/{namespace}/{job}"
+
+
+def node_resource(role: str, fleet: str) -> str:
+    """Offered by the head or the driver of the job `fleet`, NAMESPACE/NAME, so that work can be put there."""
+    return f"gymfleet-{role}/{fleet}"
 
 
 def head_service(job: str) -> str:

@@ -12,6 +12,8 @@ OBJECT_NAME = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
 RELATIVE_PATH = f"^{_FOLDER}(/{_FOLDER})*/?$"
 IMAGE = r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$"
 QUANTITY = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+REQUIREMENT = r"^[^\x00-\x20][^\x00-\x1f]*$"
+ARGUMENT = r"^[^\x00]*$"
 PERCENTAGE = r"^(100|[0-9]{1,2}(\.[0-9]{1,6})?)%$"
 
 MEANING = {
@@ -23,5 +25,7 @@ MEANING = {
     OBJECT_NAME: "lower-case letters, digits, '-' and '.'",
     RELATIVE_PATH: "a relative path of letters, digits, '_', '-' and '.', without '..'",
     IMAGE: "an image reference such as registry.example/team/worker:1.0",
+    REQUIREMENT: "one line of a pip requirements file, such as torch>=2.3",
+    ARGUMENT: "text without a NUL character",
     QUANTITY: "a quantity such as 2, 0.5, 500m or 2Gi",
 }

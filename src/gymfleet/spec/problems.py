@@ -78,7 +78,7 @@ def _message(detail: ErrorDetails, root: type[BaseModel]) -> str:
         return f"must be at least {context['ge']:,.16g}, not {_shown(value)}"
     if kind == "less_than_equal":
         return f"must be at most {context['le']:,.16g}, not {_shown(value)}"
-    if kind == "string_too_short":
+    if kind in ("string_too_short", "too_short"):
         return "must not be empty"
     if kind in ("string_too_long", "too_long"):
         unit = "characters" if isinstance(value, str) else "items"

@@ -121,8 +121,8 @@ class Pinned(StatusModel):
 
 class Status(StatusModel):
     phase: Phase | None = None
-    """`Pending` until the head and a worker are ready, then `Running`. A job with `collect` ends as
-    `Succeeded` or `Failed`. Any job whose env cannot start is `Failed`."""
+    """`Pending` until the head and a worker are ready, then `Running`. A job with `collect` or `driver`
+    ends as `Succeeded` or `Failed`. Any job whose env cannot start is `Failed`."""
     observed_generation: int | None = None
     """The generation that this status describes."""
     env: str | None = None

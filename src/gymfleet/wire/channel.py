@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import socket
 import struct
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from gymfleet.wire.values import WireError
 
 MAX_MESSAGE_BYTES = 256 * 2**20
 _LENGTH = struct.Struct("!I")
+# How a TCP connection ends when the other machine goes without a word.
+_UNREACHABLE = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN, errno.ENETDOWN)
 
 
 class Channel:
@@ -22,7 +25,7 @@ class Channel:
         connected.set_inheritable(False)
 
     @classmethod
-    def dial(cls, path: str, timeout: float) -> Channel:
+    def dial(cls, path: str, timeout: float | None) -> Channel:
         channel = cls(socket.socket(socket.AF_UNIX))
         try:
             channel.socket.settimeout(timeout)
@@ -49,8 +52,8 @@ class Channel:
         while unsent:
             try:
                 unsent = unsent[self.socket.send(unsent) :]
-            except BlockingIOError:
-                self._wait()
+            except OSError as error:
+                self._wait(error)
 
     def receive(self) -> Message:
         return from_bytes(self.receive_bytes())
@@ -72,8 +75,8 @@ class Channel:
             try:
                 _, descriptors, _, _ = socket.recv_fds(self.socket, 1, 1)
                 break
-            except BlockingIOError:
-                self._wait()
+            except OSError as error:
+                self._wait(error)
         if not descriptors:
             raise ConnectionResetError("the other side closed the connection")
         return socket.socket(fileno=descriptors[0])
@@ -93,15 +96,19 @@ class Channel:
         while unread:
             try:
                 count = self.socket.recv_into(unread)
-            except BlockingIOError:
-                self._wait()
+            except OSError as error:
+                self._wait(error)
                 continue
             if not count:
                 raise ConnectionResetError("the other side closed the connection")
             unread = unread[count:]
         return data
 
-    def _wait(self) -> None:
+    def _wait(self, error: OSError) -> None:
+        if error.errno in _UNREACHABLE:
+            raise ConnectionResetError(f"the other side cannot be reached: {error.strerror}") from None
+        if not isinstance(error, BlockingIOError):
+            raise error
         if self.while_waiting:
             self.while_waiting()
 

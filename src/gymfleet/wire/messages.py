@@ -87,6 +87,11 @@ class Built(Message):
     action_space: list[Any]
     gymnasium_spec: str | None
     versions: dict[str, str]
+    render_mode: str | None
+    metadata: dict[str, Any]
+    max_episode_steps: int | None
+    # Of the step that tried the env out.
+    step_info: dict[Any, Any]
 
 
 @dataclass
@@ -128,16 +133,24 @@ class Description(Message):
     recipe_hash: str
     seed: int
     envs_per_simulator: int
+    simulators_per_replica: int
     max_failed_episodes: int | str
     observation_space: list[Any]
     action_space: list[Any]
     gymnasium_spec: str | None
     versions: dict[str, str]
+    render_mode: str | None
+    metadata: dict[str, Any]
+    max_episode_steps: int | None
+    step_info: dict[Any, Any]
 
 
 @dataclass
 class Lease(Message):
     """Answered with Refusal, or Attach and a simulator's socket. If that one fails, Faulted follows."""
+
+    # A connection follows this message, and the simulator is to serve that. No socket comes back.
+    brings_socket: bool = False
 
 
 @dataclass
@@ -160,9 +173,22 @@ class Reset(Message):
     """Answered with Results whose rows are [observation, info]."""
 
     slots: list[int]
-    seeds: list[int]
+    seeds: list[int | None]
     # Their indices, for reports.
     episodes: list[int] | None = None
+    options: list[dict[Any, Any] | None] | None = None
+    # The state of each env's generator, with which a reset that had no seed can be repeated.
+    generators: list[dict[str, Any] | None] | None = None
+
+    def of_slot(self, slot: int) -> Reset:
+        """What it asks of one env, as a request to a simulator that has only that one."""
+        at = self.slots.index(slot)
+        return Reset(
+            [0],
+            [self.seeds[at]],
+            options=self.options and [self.options[at]],
+            generators=self.generators and [self.generators[at]],
+        )
 
 
 @dataclass
@@ -171,6 +197,18 @@ class Step(Message):
 
     slots: list[int]
     actions: list[Any]
+
+
+@dataclass
+class Reach(Message):
+    """For attributes. Answered with Results whose rows are as `attributes` packs them.
+
+    `call` takes [name, args, kwargs] for each slot, `get` a name, `set` a dict, and `wrappers` nothing.
+    """
+
+    slots: list[int]
+    verb: str
+    arguments: list[Any]
 
 
 @dataclass
@@ -192,3 +230,16 @@ class Files(Message):
     """Those that the simulator has imported or read."""
 
     paths: list[str]
+
+
+# Between a subprocess and the process that reaches Ray for it.
+
+
+@dataclass
+class Introduce(Message):
+    """Comes first, and names the job. Describe and Lease then follow, and Inquire asks why a lease ended."""
+
+    namespace: str
+    job: str
+    recipe_hash: str | None
+    direct: bool

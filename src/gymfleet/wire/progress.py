@@ -10,13 +10,13 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-PHASES = ("build", "reset", "step", "idle", "probe", "close", "closed")
-BUILD, RESET, STEP, IDLE, PROBE, CLOSE, CLOSED = range(len(PHASES))
+PHASES = ("build", "reset", "step", "idle", "probe", "call", "close", "closed")
+BUILD, RESET, STEP, IDLE, PROBE, CALL, CLOSE, CLOSED = range(len(PHASES))
 NO_SLOT = -1
 
 # Positions in the header. The agent writes the last two, and the simulator the rest.
-_HEADER = range(9)
-PID, TICKS, PHASE, SLOT, STEPS, EPISODES, _JOURNAL_END, HELPER_BYTES, RETIRE = _HEADER
+_HEADER = range(10)
+PID, TICKS, PHASE, SLOT, STEPS, EPISODES, CALLS, _JOURNAL_END, HELPER_BYTES, RETIRE = _HEADER
 _SLOT_FIELDS = range(4)
 _RUNNING, _INDEX, _SEED, _STEPS = _SLOT_FIELDS
 _LENGTH_BYTES = 8
@@ -27,7 +27,7 @@ class Running:
     """An episode in progress. `steps` includes one that has only begun."""
 
     index: int | None
-    seed: int
+    seed: int | None
     steps: int
 
 
@@ -49,10 +49,10 @@ class Progress:
         header[PHASE] = phase
         header[SLOT] = slot
 
-    def begin_episode(self, slot: int, index: int | None, seed: int) -> None:
+    def begin_episode(self, slot: int, index: int | None, seed: int | None) -> None:
         at = slot * len(_SLOT_FIELDS)
         self._slots[at + _INDEX] = -1 if index is None else index
-        self._slots[at + _SEED] = seed
+        self._slots[at + _SEED] = seed if seed is not None and seed < 2**63 else -1
         self._slots[at + _STEPS] = 0
         self._slots[at + _RUNNING] = 1
         self.enter(RESET, slot)
@@ -74,7 +74,7 @@ class Progress:
         width = len(_SLOT_FIELDS)
         rows = [self._slots[slot * width : (slot + 1) * width] for slot in range(self._envs)]
         return {
-            slot: Running(None if row[_INDEX] < 0 else row[_INDEX], row[_SEED], row[_STEPS])
+            slot: Running(_if_set(row[_INDEX]), _if_set(row[_SEED]), row[_STEPS])
             for slot, row in enumerate(rows)
             if row[_RUNNING]
         }
@@ -103,3 +103,7 @@ class Progress:
                 return
             yield entries[end - length : end]
             end -= length
+
+
+def _if_set(number: int) -> int | None:
+    return None if number < 0 else number

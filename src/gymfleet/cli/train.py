@@ -1,0 +1,70 @@
+"""`gymfleet run` for a job with `driver`."""
+
+import json
+import os
+from pathlib import Path
+
+from gymfleet.cli.console import DONE, FAILED, Console
+from gymfleet.errors import FleetError, UsageError
+from gymfleet.host.processes import describe_ending
+from gymfleet.host.signals import interrupted
+from gymfleet.host.trainer import run_trainer
+from gymfleet.local.workers import local_workers
+from gymfleet.spec import names
+from gymfleet.spec.load import Manifest
+
+_GRACE_SECONDS = 25
+
+
+def train(
+    manifest: Manifest, folder: Path, resume: bool, wait: float, verbose: bool, console: Console
+) -> int:
+    spec = manifest.job.spec
+    assert spec.driver
+    _require_usable(folder, resume)
+    console.note(f"Starting {spec.env.label} on {spec.replicas} worker{'s' * (spec.replicas != 1)}")
+    with local_workers(manifest, wait, verbose) as started:
+        _make(folder)
+        console.note(f"{names.OUTPUT_VARIABLE} is {folder}")
+        env = started.env | {
+            names.COMMAND_VARIABLE: json.dumps(spec.driver.command),
+            names.OUTPUT_VARIABLE: os.path.abspath(folder),
+            "RAY_ADDRESS": started.address,
+            "RAY_TMPDIR": str(started.layout.root),
+        }
+        status = run_trainer(
+            spec.driver.command,
+            started.python,
+            started.source.folder,
+            env,
+            lambda: interrupted() or started.keeper.poll() is not None,
+            _GRACE_SECONDS,
+            stdout=console.passed_on,
+        )
+    if interrupted():
+        console.note(f"To give the command the same folder again, add: --output {folder} --resume")
+        raise KeyboardInterrupt
+    if status is None:
+        raise FleetError("the local fleet has stopped; --verbose shows why")
+    problem = f"spec.driver.command {describe_ending(status)}" if status else None
+    if problem:
+        console.error(problem)
+    console.json({"exit_status": status, "output": str(folder), "error": problem})
+    return FAILED if problem else DONE
+
+
+def _require_usable(folder: Path, resume: bool) -> None:
+    try:
+        if resume and not folder.is_dir():
+            raise UsageError(f"--resume needs the folder of an earlier run, and {folder} is none")
+        if not resume and folder.exists() and any(folder.iterdir()):
+            raise UsageError(f"{folder} is not empty; choose a new folder, or add --resume to go on in it")
+    except OSError as error:
+        raise UsageError(f"cannot use {folder}: {error.strerror}") from None
+
+
+def _make(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot make {folder}: {error.strerror}") from None

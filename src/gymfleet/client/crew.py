@@ -1,0 +1,83 @@
+"""What episodes and fragments both need: enough runners, their errors, and the wait for a simulator."""
+
+import math
+import time
+from collections.abc import Iterator
+
+from gymfleet.client.logbook import Logbook
+from gymfleet.client.policy import Packed
+from gymfleet.client.runner import Report
+from gymfleet.client.runners import Runners
+from gymfleet.client.workers import Workers
+from gymfleet.errors import EnvError
+from gymfleet.host.patience import Patience
+
+_RESIZE_SECONDS = 1.0
+# Where nothing replaces a worker whose simulators keep failing, this is how long they get to recover.
+_UNFIT_SECONDS = 10
+
+
+class Crew:
+    def __init__(
+        self, workers: Workers, envs: int | None, wait_timeout: float | None, logbook: Logbook
+    ) -> None:
+        self._workers, self._envs, self._logbook = workers, envs, logbook
+        self.description = workers.description(wait_timeout)
+        self.runners = Runners(
+            workers.resource,
+            self.description.envs_per_simulator,
+            self.description.recipe_hash,
+            workers.client_paths,
+        )
+        self.patience = Patience(wait_timeout, aloud=True)
+        self.working_since: float | None = None
+        self._policy_version: int | None = None
+        self._resize_at = 0.0
+        self._waiting = ""
+
+    def muster(self, version: int, policy: Packed, most: int | None = None) -> None:
+        """Call it often. It brings the policy and the number of runners up to date."""
+        if version != self._policy_version:
+            self.runners.use(version, policy)
+            self._policy_version = version
+        if time.monotonic() >= self._resize_at:
+            simulators = self._workers.simulators()
+            wanted = (
+                math.ceil(self._envs / self.description.envs_per_simulator)
+                if self._envs
+                else max(1, simulators)
+            )
+            self.runners.resize(min(wanted, most or wanted), simulators)
+            self._resize_at = time.monotonic() + _RESIZE_SECONDS
+
+    def begin_call(self) -> None:
+        self._resize_at = 0.0
+        self.patience.reset()
+
+    def reports(self, timeout: float) -> Iterator[Report]:
+        """Raises a runner's error. Faults are noted once the caller has dealt with their report."""
+        for report in self.runners.reports(timeout):
+            if report.error:
+                raise report.error
+            self._waiting = report.waiting or ""
+            yield report
+            self._logbook.note_warnings(report.warnings)
+            for fault in filter(None, (*report.news, report.fault)):
+                self._logbook.note_fault(fault)
+        if self.runners.any_leased and self.working_since is None:
+            self.working_since = time.monotonic()
+
+    def check_wait(self) -> None:
+        """For when there is nothing to deliver."""
+        if self.runners.any_leased:
+            self.patience.reset()
+            return
+        faults = self._logbook.faults
+        if (
+            self._workers.local
+            and self.runners.all_unfit
+            and faults
+            and self.patience.waited > _UNFIT_SECONDS
+        ):
+            raise EnvError.of(faults[-1], "no simulator stays alive: ")
+        self.patience.check(lambda: self._workers.shortage(self._waiting))

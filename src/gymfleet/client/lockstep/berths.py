@@ -1,0 +1,149 @@
+"""A berth is the right to one simulator at a time. It outlasts simulators, and moves when a worker goes."""
+
+import contextlib
+import os
+import threading
+import time
+from collections import Counter
+from typing import Any, Protocol
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from gymfleet.client.lease import LeasedSimulator, Unavailable, describe, require_recipe
+from gymfleet.client.lockstep import line
+from gymfleet.client.lockstep.holder import Holder, NotAdmitted
+from gymfleet.errors import FleetError
+from gymfleet.spec.faults import Fault
+from gymfleet.wire.messages import AGENT_SOCKET_VARIABLE
+
+_LEASE_SECONDS = 60
+# After one pod could not be reached, the next ones are not waited for either.
+_RELAY_SECONDS = 30
+
+
+class Berth(Protocol):
+    def lease(self) -> LeasedSimulator:
+        """Raises Unavailable rather than wait long. With no message, no worker has room for it."""
+
+    def close(self) -> None: ...
+
+
+def new_berth(resource: str, recipe_hash: str, direct: bool) -> Berth:
+    return OwnBerth.if_held(resource, recipe_hash) or HeldBerth(resource, recipe_hash, direct)
+
+
+class OwnBerth:
+    """Backed by a unit that this process holds as a Ray actor or task, and so on this worker."""
+
+    _taken: Counter[str] = Counter()  # noqa: RUF012
+    _lock = threading.RLock()
+
+    def __init__(self, resource: str, recipe_hash: str) -> None:
+        self._resource: str | None = resource
+        self._recipe_hash = recipe_hash
+        self._taken[resource] += 1
+
+    @classmethod
+    def free_units(cls, resource: str) -> int:
+        if AGENT_SOCKET_VARIABLE not in os.environ:
+            return 0
+        context = ray.get_runtime_context()
+        held = context.get_assigned_resources() if context.worker.mode == ray.WORKER_MODE else {}
+        return max(0, int(held.get(resource, 0)) - cls._taken[resource])
+
+    @classmethod
+    def if_held(cls, resource: str, recipe_hash: str) -> "OwnBerth | None":
+        with cls._lock:
+            return cls(resource, recipe_hash) if cls.free_units(resource) else None
+
+    def lease(self) -> LeasedSimulator:
+        require_recipe(describe(), self._recipe_hash)
+        return LeasedSimulator.from_agent()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._resource:
+                self._taken[self._resource] -= 1
+            self._resource = None
+
+
+class HeldBerth:
+    """Backed by a Holder, which dies with this process."""
+
+    _relay_until = 0.0
+
+    def __init__(self, resource: str, recipe_hash: str, direct: bool) -> None:
+        # DEFAULT: inside a placement group, such as Tune's, the resource would otherwise be refused.
+        self._holders = ray.remote(num_cpus=0, resources={resource: 1}, scheduling_strategy="DEFAULT")(Holder)
+        self._recipe_hash, self._direct = recipe_hash, direct
+        # More than one while a worker is unfit: that holder stays, so that its stand-in lands elsewhere.
+        self._invitations: dict[Any, Any] = {}
+        self._unfit: set[Any] = set()
+        self._reason = ""
+        self._add_holder()
+
+    def lease(self) -> LeasedSimulator:
+        # A call to Ray would start a new cluster.
+        if not ray.is_initialized():
+            raise FleetError("the fleet that this env came from is closed")
+        if self._unfit >= self._invitations.keys():
+            self._add_holder()
+        news: list[Fault] = []
+        for holder in list(self._invitations):
+            try:
+                if simulator := self._lease_from(holder):
+                    simulator.news = [*news, *simulator.news]
+                    self._keep_only(holder)
+                    return simulator
+            except Unavailable as refusal:
+                self._reason = str(refusal)
+                news += refusal.news
+                if refusal.unfit:
+                    self._unfit.add(holder)
+            except RayTaskError as error:
+                raise FleetError("a worker could not lend a simulator", details=str(error)) from None
+            except RayError:
+                self._dismiss(holder)
+                self._reason = ""
+        raise Unavailable(self._reason, news=news)
+
+    def close(self) -> None:
+        self._keep_only(None)
+
+    def _lease_from(self, holder: Any) -> LeasedSimulator | None:
+        call = self._invitations[holder] = self._invitations[holder] or holder.invite.remote()
+        if not ray.wait([call], timeout=0)[0]:
+            return None
+        self._invitations[holder] = None
+        invitation = ray.get(call)
+        hopeful = self._direct and time.monotonic() > HeldBerth._relay_until
+        with contextlib.ExitStack() as on_failure:
+            if connection := line.dial(invitation) if hopeful else None:
+                on_failure.enter_context(connection)
+            answer = ray.get(holder.lease.remote(bool(connection)), timeout=_LEASE_SECONDS)
+            # Only now is it known that the pod was there to be reached.
+            if hopeful and (not connection or isinstance(answer, NotAdmitted)):
+                HeldBerth._relay_until = time.monotonic() + _RELAY_SECONDS
+            if isinstance(answer, Exception):
+                raise answer
+            on_failure.pop_all()
+        return line.leased_through(holder, connection, answer)
+
+    def _add_holder(self) -> None:
+        holder = self._holders.remote(self._recipe_hash)
+        self._invitations[holder] = holder.invite.remote()
+
+    def _keep_only(self, kept: Any) -> None:
+        for holder in [holder for holder in self._invitations if holder is not kept]:
+            self._dismiss(holder)
+        self._unfit.clear()
+        self._reason = ""
+
+    def _dismiss(self, holder: Any) -> None:
+        del self._invitations[holder]
+        self._unfit.discard(holder)
+        # A handle from a connection that has since been closed is refused, and its actor is gone anyway.
+        with contextlib.suppress(RayError, ValueError):
+            if ray.is_initialized():
+                ray.kill(holder)

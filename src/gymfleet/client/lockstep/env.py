@@ -1,0 +1,84 @@
+"""`fleet.env`"""
+
+import copy
+from typing import Any
+
+import gymnasium
+
+from gymfleet.client.batches import stack, unstack
+from gymfleet.client.lockstep import attributes
+from gymfleet.client.lockstep.slots import Slots, checked_start
+from gymfleet.client.lockstep.supply import Supply
+from gymfleet.client.logbook import KeepsLogbook, Logbook
+from gymfleet.wire.spaces import restore_space
+
+
+class FleetEnv(gymnasium.Env[Any, Any], KeepsLogbook):
+    """It takes a simulator when it is first used. So does each copy, which starts with no episode."""
+
+    def __init__(self, supply: Supply, wait_timeout: float | None) -> None:
+        self._supply, self._wait_timeout = supply, wait_timeout
+        description = supply.description(wait_timeout)
+        self.observation_space = restore_space(description.observation_space)
+        self.action_space = restore_space(description.action_space)
+        self.metadata = dict(description.metadata)
+        self.render_mode = description.render_mode
+        self._start_afresh({})
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        start = checked_start(seed, options)
+        super().reset(seed=start[0])
+        observation, info = self._slots.advance({}, {0: start})[0]
+        # The original stays as it is, to be given again after a fault.
+        return copy.deepcopy(observation), info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        [checked] = unstack(
+            self.action_space, stack(self.action_space, [action], "the action"), 1, "the action"
+        )
+        observation, reward, terminated, truncated, info = self._slots.advance({0: checked}, {})[0]
+        return copy.deepcopy(observation), reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        return attributes.call(self._slots, [0], "render", (), {})[0]
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        try:
+            self.get_wrapper_attr(name)
+        except AttributeError:
+            return False
+        return True
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        """This object's attribute, or else that of the env in the simulator."""
+        return getattr(self, name) if hasattr(self, name) else attributes.get(self._slots, [0], name)[0]
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        if not (force or self.has_wrapper_attr(name)):
+            return False
+        if hasattr(self, name):
+            setattr(self, name, value)
+        else:
+            attributes.put(self._slots, name, {0: value})
+        return True
+
+    def close(self) -> None:
+        """Gives the simulator back. A later reset takes another."""
+        self._slots.close()
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        own = {name: value for name, value in vars(self).items() if name not in ("_slots", "_logbook")}
+        return own, self._slots.attributes(0)
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+        vars(self).update(state[0])
+        self._start_afresh(state[1])
+
+    def _start_afresh(self, packed_attributes: dict[str, Any]) -> None:
+        self._logbook = Logbook()
+        description = self._supply.description(self._wait_timeout)
+        self._slots = Slots(self._supply, description, 1, self._wait_timeout, self._logbook)
+        self._slots.attributes(0).update(packed_attributes)
+        self._supply.users.add(self)

@@ -1,0 +1,158 @@
+"""The simulators behind a lock-step env: gets all or none, steps them at once, and replaces those that go."""
+
+import contextlib
+import logging
+import os
+import random
+import time
+import weakref
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gymfleet.client.lease import LeasedSimulator, SimulatorGone, Unavailable
+from gymfleet.client.lockstep.berths import Berth
+from gymfleet.client.lockstep.supply import Supply
+from gymfleet.client.logbook import Logbook
+from gymfleet.host.patience import Patience
+from gymfleet.spec.faults import Fault
+from gymfleet.wire.messages import Message
+
+log = logging.getLogger("gymfleet")
+_POLL_SECONDS = 0.02
+# With some simulators and no more coming, a rival that asked at the same moment has the rest.
+_STALL_SECONDS = 20
+
+
+@dataclass(eq=False)
+class _Place:
+    berth: Berth
+    simulator: LeasedSimulator | None = None
+    # An answer is due. If that is still so at the next request, the caller was interrupted.
+    asked: bool = False
+
+
+class Simulators:
+    def __init__(self, supply: Supply, count: int, wait_timeout: float | None, logbook: Logbook) -> None:
+        self._supply, self._count = supply, count
+        self._wait_timeout, self._logbook = wait_timeout, logbook
+        self._places: list[_Place] = []
+        _everyone.add(self)
+
+    def is_leased(self, number: int) -> bool:
+        return bool(self._places and self._places[number].simulator and not self._places[number].asked)
+
+    def is_spent(self, number: int) -> bool:
+        return bool(self._places and (simulator := self._places[number].simulator) and simulator.spent)
+
+    def lease(self, numbers: Iterable[int]) -> None:
+        """Waits until each of these has a new simulator. The first time, that is all of them."""
+        patience = Patience(self._wait_timeout, aloud=True)
+        if self._places:
+            self._await([self._places[number] for number in numbers], patience)
+            return
+        while not self._take_all(patience):
+            time.sleep(random.SystemRandom().random())
+
+    def exchange(self, requests: Mapping[int, Message]) -> dict[int, list[list[Any]] | Fault]:
+        """The rows from each simulator, or the fault that has ended it."""
+        bodies = {number: request.to_bytes() for number, request in requests.items()}
+        for number, body in bodies.items():
+            place = self._places[number]
+            assert place.simulator
+            place.asked = True
+            place.simulator.send(body)
+        answers = {number: self._answer(self._places[number]) for number in bodies}
+        for answer in answers.values():
+            if isinstance(answer, Fault):
+                self._note(answer)
+        return answers
+
+    def close(self) -> None:
+        places, self._places = self._places, []
+        for place in places:
+            _end_lease(place)
+            place.berth.close()
+
+    def __del__(self) -> None:
+        self.close()
+
+    def _answer(self, place: _Place) -> list[list[Any]] | Fault:
+        assert place.simulator
+        try:
+            rows = place.simulator.results()
+        except SimulatorGone as gone:
+            _end_lease(place)
+            return gone.fault or Fault(
+                kind="lost", message="the simulator's worker, or the way to it, has gone"
+            )
+        place.asked = False
+        self._logbook.note_warnings(place.simulator.warnings)
+        return rows
+
+    def _take_all(self, patience: Patience) -> bool:
+        with contextlib.ExitStack() as unless_all:
+            unless_all.callback(self.close)
+            with self._supply.room_for(self._count, patience):
+                for _ in range(self._count):
+                    self._places.append(_Place(self._supply.new_berth()))
+            if not self._await(self._places, patience, may_stall=self._count > 1):
+                return False
+            unless_all.pop_all()
+            return True
+
+    def _await(self, places: list[_Place], patience: Patience, may_stall: bool = False) -> bool:
+        for place in places:
+            _end_lease(place)
+        progress = Patience(None)
+        while True:
+            reasons = [reason for place in places if (reason := self._try(place)) is not None]
+            if not reasons:
+                return True
+            if len(reasons) < len(places):
+                places = [place for place in places if not place.simulator]
+                progress.reset()
+            patience.check(lambda: self._supply.shortage(max(reasons), self._count))  # noqa: B023
+            if may_stall and len(places) < self._count and "" in reasons and progress.waited > _STALL_SECONDS:
+                return False
+            time.sleep(_POLL_SECONDS)
+
+    def _try(self, place: _Place) -> str | None:
+        """Why it has no simulator yet."""
+        try:
+            place.simulator = place.berth.lease()
+            news, reason = place.simulator.news, None
+        except Unavailable as refusal:
+            news, reason = refusal.news, str(refusal)
+        for fault in news:
+            self._note(fault)
+        return reason
+
+    def _note(self, fault: Fault) -> None:
+        log.warning("gymfleet: a simulator is being replaced (%s): %s", fault.kind, fault.headline)
+        self._logbook.note_fault(fault)
+
+    def _disown(self) -> None:
+        """In a forked process. Closing the copy of a descriptor tells the other side nothing."""
+        places, self._places = self._places, []
+        _inherited.extend(places)
+        for place in places:
+            if place.simulator:
+                place.simulator.channel.close()
+
+
+def _end_lease(place: _Place) -> None:
+    simulator, place.simulator, place.asked = place.simulator, None, False
+    if simulator:
+        simulator.close()
+
+
+def _disown_all() -> None:
+    for simulators in _everyone:
+        simulators._disown()
+
+
+_everyone: weakref.WeakSet[Simulators] = weakref.WeakSet()
+# Kept for good: dropping an actor's handle calls into Ray, whose threads a fork leaves behind.
+_inherited: list[_Place] = []
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,222 @@
+"""A fixed row of envs, over simulators that come and go. Each kind of lock-step env is a view of this."""
+
+import copy
+import math
+import operator
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from gymnasium.error import ResetNeeded
+
+from gymfleet.client.lockstep.simulators import Simulators
+from gymfleet.client.lockstep.supply import Supply
+from gymfleet.client.logbook import Logbook
+from gymfleet.errors import EnvError
+from gymfleet.spec.faults import Fault
+from gymfleet.wire.attributes import ERROR
+from gymfleet.wire.messages import Description, Message, Reach, Reset, Step
+from gymfleet.wire.values import encode
+
+Row = list[Any]
+Start = tuple[int | None, dict[Any, Any] | None]
+"""The seed and the options of a reset."""
+_T = TypeVar("_T")
+
+# Faults in a row before a reset or a call is given up.
+_MAX_TRIES = 5
+_RECYCLED = (
+    "a simulator was recycled while other envs in it were in episodes, which were truncated with "
+    'info["recycled"]; with envsPerSimulator 1 none is'
+)
+
+
+class Truncation(list[Any]):
+    """The row of a step that was not taken, because the simulator had gone."""
+
+
+@dataclass
+class _Slot:
+    observation: Any = None
+    # Whether it has been reset on the present simulator, and whether that episode goes on.
+    begun: bool = False
+    running: bool = False
+    # The info of the truncation that its next step is to give.
+    cut: dict[str, Any] | None = None
+    # A new env's generator is where its trial left it, the same in all. So its first reset needs a seed.
+    seeds: np.random.Generator = field(default_factory=np.random.default_rng)
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+
+class Slots:
+    def __init__(
+        self,
+        supply: Supply,
+        description: Description,
+        count: int,
+        wait_timeout: float | None,
+        logbook: Logbook,
+    ) -> None:
+        self._each = description.envs_per_simulator
+        self._slots = [_Slot() for _ in range(count)]
+        self._numbers = range(math.ceil(count / self._each))
+        self._logbook = logbook
+        self._simulators = Simulators(supply, len(self._numbers), wait_timeout, logbook)
+        # The simulators whose envs have the attributes that were set.
+        self._restored: set[int] = set()
+        self._pid = os.getpid()
+
+    def prepare(self, slots: Iterable[int]) -> None:
+        """Waits for the simulators of these slots. If that times out, nothing has changed."""
+        self._part_from_parent()
+        numbers, tries = {slot // self._each for slot in slots}, Counter[int]()
+        while True:
+            if missing := [number for number in numbers if not self._simulators.is_leased(number)]:
+                for number in missing:
+                    self._forget(number, {"fault": "lost"})
+                self._simulators.lease(missing)
+            if not (bare := numbers - self._restored):
+                return
+            self._restored |= bare
+            wanted = {
+                i: self._slots[i].attributes for n in bare for i in self._of(n) if self._slots[i].attributes
+            }
+            rows = self._exchange(self._requests(wanted, lambda at, values: Reach(at, "set", values)), tries)
+            for kind, content in rows.values():
+                if kind == ERROR:
+                    raise EnvError(f"a new simulator refused an attribute that was set before: {content[1]}")
+
+    def advance(self, actions: Mapping[int, Any], starts: Mapping[int, Start]) -> dict[int, Row]:
+        """Steps some slots and resets others. Rows are what Gymnasium's step and reset return."""
+        self._part_from_parent()
+        for number in {slot // self._each for slot in actions}:
+            if not self._simulators.is_leased(number):
+                self._forget(number, {"fault": "lost"})
+        if any(not (self._slots[slot].begun or self._slots[slot].cut) for slot in actions):
+            raise ResetNeeded("call reset() before step()")
+        steps = self._requests({i: a for i, a in actions.items() if not self._slots[i].cut}, Step)
+        # A simulator that has both steps first, so that a fault there costs no episode that has just begun.
+        waiting, rows, tries = dict(starts), dict[int, Row](), Counter[int]()
+        while steps or waiting:
+            now = {slot: start for slot, start in waiting.items() if slot // self._each not in steps}
+            rows |= self._exchange(steps | self._resets(now), tries)
+            steps, waiting = {}, {slot: start for slot, start in waiting.items() if slot not in rows}
+        return rows | {slot: self._truncation(slot) for slot in actions if slot not in rows}
+
+    def reach(self, verb: str, arguments: Mapping[int, Any]) -> dict[int, Row]:
+        rows, tries = dict[int, Row](), Counter[int]()
+        while waiting := {slot: argument for slot, argument in arguments.items() if slot not in rows}:
+            self.prepare(waiting)
+            rows |= self._exchange(self._requests(waiting, lambda at, values: Reach(at, verb, values)), tries)
+        if verb == "set":
+            for slot, packed_by_name in arguments.items():
+                if rows[slot][0] != ERROR:
+                    self._slots[slot].attributes |= copy.deepcopy(packed_by_name)
+        return rows
+
+    def attributes(self, slot: int) -> dict[str, Any]:
+        """Those that were set, packed."""
+        return self._slots[slot].attributes
+
+    def close(self) -> None:
+        self._simulators.close()
+        for number in self._numbers:
+            self._forget(number, None)
+
+    def _part_from_parent(self) -> None:
+        """A forked copy has no episodes, and must not draw the seeds that its siblings draw."""
+        if self._pid != os.getpid():
+            self._pid = os.getpid()
+            self._slots = [_Slot(attributes=slot.attributes) for slot in self._slots]
+            self._restored.clear()
+
+    def _resets(self, starts: Mapping[int, Start]) -> dict[int, Message]:
+        if not starts:
+            return {}
+        for number in {slot // self._each for slot in starts}:
+            if self._simulators.is_spent(number):
+                self._recycle(number, starts)
+        self.prepare(starts)
+        seeded = {
+            slot: (self._seed(self._slots[slot], seed), options) for slot, (seed, options) in starts.items()
+        }
+        return self._requests(
+            seeded, lambda at, values: Reset(at, [v[0] for v in values], options=[v[1] for v in values])
+        )
+
+    def _recycle(self, number: int, starts: Mapping[int, Start]) -> None:
+        if any(self._slots[slot].running and slot not in starts for slot in self._of(number)):
+            self._logbook.note_warnings({"recycled": _RECYCLED})
+        self._forget(number, {"recycled": True})
+        self._simulators.lease([number])
+
+    @staticmethod
+    def _seed(slot: _Slot, given: int | None) -> int | None:
+        if given is not None:
+            slot.seeds = np.random.default_rng([given, 2])
+            return given
+        return None if slot.begun else int(slot.seeds.integers(2**31))
+
+    def _requests(
+        self, values: Mapping[int, _T], make: Callable[[list[int], list[_T]], Message]
+    ) -> dict[int, Message]:
+        by_simulator: defaultdict[int, list[int]] = defaultdict(list)
+        for slot in values:
+            by_simulator[slot // self._each].append(slot)
+        return {
+            number: make([slot % self._each for slot in slots], [values[slot] for slot in slots])
+            for number, slots in by_simulator.items()
+        }
+
+    def _exchange(self, requests: Mapping[int, Any], tries: Counter[int]) -> dict[int, Row]:
+        """By slot, without those whose simulator has failed."""
+        rows: dict[int, Row] = {}
+        hopeless: tuple[Fault, int] | None = None
+        for number, answer in self._simulators.exchange(requests).items():
+            request = requests[number]
+            if isinstance(answer, Fault):
+                self._forget(number, {"fault": answer.kind})
+                if not isinstance(request, Step):
+                    tries[number] += 1
+                    if tries[number] >= _MAX_TRIES:
+                        hopeless = answer, tries[number]
+                continue
+            for at, row in zip(request.slots, answer, strict=True):
+                rows[number * self._each + at] = row
+                if not isinstance(request, Reach):
+                    slot = self._slots[number * self._each + at]
+                    slot.observation, slot.begun, slot.cut = row[0], True, None
+                    slot.running = isinstance(request, Reset) or not (row[2] or row[3])
+        if hopeless:
+            raise EnvError.of(hopeless[0], f"{hopeless[1]} simulators in a row failed at the same request: ")
+        return rows
+
+    def _forget(self, number: int, why: dict[str, Any] | None) -> None:
+        """Its simulator has gone. Without a reason, nobody is to be told."""
+        self._restored.discard(number)
+        for slot in (self._slots[i] for i in self._of(number)):
+            if slot.running or why is None:
+                slot.cut = why and dict(why)
+            slot.begun = slot.running = False
+
+    def _truncation(self, number: int) -> Row:
+        slot = self._slots[number]
+        info, slot.cut = slot.cut or {"fault": "lost"}, None
+        return Truncation([copy.deepcopy(slot.observation), 0.0, False, True, info])
+
+    def _of(self, number: int) -> range:
+        return range(number * self._each, min((number + 1) * self._each, len(self._slots)))
+
+
+def checked_start(seed: Any, options: Any) -> Start:
+    """What a simulator would choke on is the caller's error, and must restart nothing."""
+    if seed is not None and (isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0):
+        raise ValueError(f"a seed must be None or a whole number from 0, not {seed!r:.60}")
+    if options is not None:
+        if not isinstance(options, Mapping):
+            raise TypeError(f"options must be a dict, not a {type(options).__name__}")
+        encode(options)
+    return None if seed is None else operator.index(seed), None if options is None else dict(options)

@@ -1,0 +1,44 @@
+"""A policy's extras and state, which have no space: split by row, and joined again by step."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gymfleet.client.batches import Misfit
+
+
+def split_rows(batch: Any, count: int, name: str) -> list[Any]:
+    """Dicts and tuples are structure. Inside them, an array or a list has one entry for each row."""
+    if isinstance(batch, Mapping):
+        by_key = {key: split_rows(inner, count, f"{name}[{key!r}]") for key, inner in batch.items()}
+        return [{key: rows[row] for key, rows in by_key.items()} for row in range(count)]
+    if isinstance(batch, tuple):
+        columns = [split_rows(inner, count, f"{name}[{i}]") for i, inner in enumerate(batch)]
+        return [tuple(rows[row] for rows in columns) for row in range(count)]
+    try:
+        # Copied, since a policy may reuse its output.
+        rows = list(batch if isinstance(batch, list) else np.asarray(batch).copy())
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise Misfit(f"{name} must be an array or a list with one entry for each row: {error}") from None
+    if len(rows) != count:
+        raise Misfit(f"{name} must have {count} entries, one for each observation, not {len(rows)}")
+    return rows
+
+
+def join_steps(steps: Sequence[Any], name: str) -> Any:
+    first = steps[0]
+    if isinstance(first, dict | tuple):
+        if any(_layout(step) != _layout(first) for step in steps):
+            raise Misfit(f"{name} must have the same parts at every step")
+        keys = first if isinstance(first, dict) else range(len(first))
+        parts = {key: join_steps([step[key] for step in steps], f"{name}[{key!r}]") for key in keys}
+        return parts if isinstance(first, dict) else tuple(parts.values())
+    try:
+        return np.array(steps)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise Misfit(f"{name} must have the same shape at every step: {error}") from None
+
+
+def _layout(value: Any) -> object:
+    return value.keys() if isinstance(value, dict) else len(value) if isinstance(value, tuple) else None

@@ -1,0 +1,44 @@
+"""The ledger of `fragments`. In a window, every env of one simulator takes the same number of steps."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from gymfleet.client.seeds import EPISODE_LIMIT
+from gymfleet.spec.faults import Fault
+
+
+@dataclass(frozen=True)
+class Piece:
+    fragment: bytes
+    steps: int
+    fault: Fault | None
+
+
+class Windows:
+    def __init__(self, steps: int, first_index: int) -> None:
+        self.steps = steps
+        self.next_out = first_index
+        self.pieces: deque[Piece] = deque()
+        # Steps that the present call still owes. None is no end.
+        self.owed: int | None = None
+        self.barren_faults = 0
+        """Faults since the last step."""
+
+    def next_window(self, envs: int, steps_under_way: int) -> int:
+        """The steps to ask of each env: no step while fragments wait, which is what holds a runner back."""
+        if self.pieces:
+            return 0
+        if self.owed is None:
+            return self.steps
+        return min(self.steps, max(0, -((steps_under_way - self.owed) // envs)))
+
+    def indices(self, count: int) -> list[int]:
+        indices = [index % EPISODE_LIMIT for index in range(self.next_out, self.next_out + count)]
+        self.next_out = (self.next_out + len(indices)) % EPISODE_LIMIT
+        return indices
+
+    def deliver(self) -> Piece:
+        piece = self.pieces.popleft()
+        if self.owed is not None:
+            self.owed = max(0, self.owed - piece.steps)
+        return piece

@@ -1,0 +1,95 @@
+"""The main process of the pod of `spec.driver`: a Ray node, and the user's command beside it."""
+
+import json
+import os
+import sys
+import threading
+from pathlib import Path
+
+from gymfleet.errors import FleetError
+from gymfleet.host.assignment import Share, assigned_head, assigned_requirements
+from gymfleet.host.processes import describe_ending
+from gymfleet.host.ray_node import RayNode, is_listening
+from gymfleet.host.requirements import python_with
+from gymfleet.host.signals import stop_on_signals
+from gymfleet.host.trainer import run_trainer
+from gymfleet.spec import names
+
+# Of the pod's grace period, for leaving Ray before the kubelet's SIGKILL, which would count as a failure.
+_LEAVE_SECONDS = 5
+# A trainer and its node die of a lost head at about the same time.
+_NODE_SECONDS = 2
+_SCRATCH = Path(names.POD_SCRATCH)
+
+
+def main() -> int:
+    stopping = stop_on_signals()
+    try:
+        status = _run(stopping)
+    except FleetError as error:
+        print(error.details, error.headline, sep="\n", file=sys.stderr)
+        status = 1
+    # A trainer that saves and exits with 0 when it is evicted has not finished.
+    if status is None or (status and stopping.is_set()):
+        return names.DRIVER_INTERRUPTED
+    if status < 0 or status in (names.DRIVER_GAVE_UP, names.DRIVER_INTERRUPTED):
+        print(f"the command {describe_ending(status)}", file=sys.stderr)
+        return 1
+    return status
+
+
+def _run(stopping: threading.Event) -> int | None:
+    """None if it should start again."""
+    _make_output_folder()
+    python = python_with(assigned_requirements(), _SCRATCH / names.REQUIREMENTS_FOLDER, Path.cwd(), stopping)
+    if not (node := _join(python, stopping)):
+        return None
+    try:
+        status = run_trainer(
+            json.loads(os.environ[names.COMMAND_VARIABLE]),
+            python,
+            Path.cwd(),
+            os.environ | {"RAY_ADDRESS": assigned_head()},
+            lambda: stopping.is_set() or not node.child.running,
+            max(0, int(os.environ[names.GRACE_VARIABLE]) - _LEAVE_SECONDS),
+        )
+        if status:
+            node.child.wait(_NODE_SECONDS)
+        if status != 0 and not (node.child.running and is_listening(assigned_head())):
+            print("the Ray head has gone, so the driver starts again", file=sys.stderr)
+            return None
+        return status
+    finally:
+        node.stop()
+
+
+def _make_output_folder() -> None:
+    folder = Path(os.environ[names.OUTPUT_VARIABLE])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FleetError(f"cannot make {folder}: {error.strerror}", "spec.output") from None
+
+
+def _join(python: str, stopping: threading.Event) -> RayNode | None:
+    head, share = assigned_head(), Share.from_environment()
+    print(f"joining Ray at {head}", file=sys.stderr)
+    while not is_listening(head):
+        if stopping.wait(0.5):
+            return None
+    node = RayNode.for_trainer(
+        head, _SCRATCH, share, os.environ[names.FLEET_VARIABLE], int(os.environ[names.GPUS_VARIABLE]), python
+    )
+    while node.child.running and not node.joined and not stopping.wait(0.1):
+        pass
+    if node.joined:
+        return node
+    node.stop()
+    if stopping.is_set() or not is_listening(head):
+        return None
+    cause = node.child.tail.strip().rpartition("\n")[2]
+    raise FleetError(f"could not join Ray at {head}: {cause}", details=node.child.tail)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,124 @@
+"""garage on a fleet."""
+
+import copy
+import math
+import warnings
+from typing import Any
+
+import akro
+import numpy as np
+from garage import Environment, EnvSpec, EnvStep, StepType
+from garage.experiment import deterministic
+from gymnasium import spaces
+
+from gymfleet.client.fleet import Fleet, Timeout
+from gymfleet.errors import UsageError
+from gymfleet.wire.spaces import Space
+
+
+class FleetEnv(Environment):  # type: ignore[misc]
+    """Each copy that a sampler makes for its workers takes a simulator of its own when it is first used."""
+
+    _env: Any = None  # garage closes an env when it is collected, also one whose constructor raised
+
+    def __init__(
+        self, fleet: Fleet, max_episode_length: int | None = None, *, wait_timeout: Timeout = ...
+    ) -> None:
+        self._env = fleet.env(wait_timeout=wait_timeout)
+        self._spec = EnvSpec(
+            _as_akro(self._env.observation_space),
+            _as_akro(self._env.action_space),
+            max_episode_length or fleet.description.max_episode_steps,
+        )
+        self._usual_info = fleet.description.step_info
+        self._steps: int | None = None
+        self._seeded = False
+
+    @property
+    def spec(self) -> Any:
+        return self._spec
+
+    @property
+    def observation_space(self) -> Any:
+        return self._spec.observation_space
+
+    @property
+    def action_space(self) -> Any:
+        return self._spec.action_space
+
+    @property
+    def render_modes(self) -> list[str]:
+        return [self._env.render_mode] if self._env.render_mode else []
+
+    def reset(self) -> tuple[Any, dict[str, Any]]:
+        # garage seeds each worker's global generator, and never an env.
+        draw = not self._seeded and deterministic.get_seed() is not None
+        observation, _ = self._env.reset(seed=int(np.random.randint(2**31)) if draw else None)
+        self._steps, self._seeded = 0, True
+        return observation, {}
+
+    def step(self, action: Any) -> Any:
+        if self._steps is None:
+            raise RuntimeError("reset() must be called before step()")
+        observation, reward, terminated, truncated, info = self._env.step(action)
+        steps, limit = self._steps + 1, self._spec.max_episode_length or math.inf
+        if terminated:
+            kind = StepType.TERMINAL
+        elif truncated or steps >= limit:
+            kind = StepType.TIMEOUT
+        else:
+            kind = StepType.FIRST if steps == 1 else StepType.MID
+        self._steps = steps if kind in (StepType.FIRST, StepType.MID) else None
+        step = _EarlyTimeout if kind is StepType.TIMEOUT and steps < limit else EnvStep
+        return step(self._spec, action, reward, observation, self._even(info), kind)
+
+    def render(self, mode: str) -> Any:
+        self._validate_render_mode(mode)
+        return self._env.render()
+
+    def visualize(self) -> None:
+        raise UsageError("a simulator has no window on this machine; use render() for its frames")
+
+    def close(self) -> None:
+        if self._env:
+            self._env.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_env": copy.copy(self._env), "_steps": None, "_seeded": False}
+
+    def _even(self, info: dict[str, Any]) -> dict[str, Any]:
+        """garage stacks infos, and so needs the same keys at every step."""
+        if odd := info.keys() - self._usual_info.keys() - {"fault", "recycled"}:
+            warnings.warn(
+                f"garage needs the same info keys at every step, so {sorted(odd)} are left out", stacklevel=1
+            )
+        even = {key: info[key] if key in info else _blank(usual) for key, usual in self._usual_info.items()}
+        return even | {"fault": info.get("fault", "")}
+
+
+class _EarlyTimeout(EnvStep):  # type: ignore[misc]
+    """garage's default worker leaves an episode before its limit only for this. It records the TIMEOUT."""
+
+    @property
+    def terminal(self) -> bool:
+        return True
+
+
+def _blank(usual: Any) -> Any:
+    return (
+        {key: _blank(inner) for key, inner in usual.items()}
+        if isinstance(usual, dict)
+        else np.zeros_like(usual)[()]
+    )
+
+
+def _as_akro(space: Space) -> Any:
+    if isinstance(space, spaces.Box):
+        return akro.Box(low=space.low, high=space.high, dtype=space.dtype)
+    if isinstance(space, spaces.Discrete) and space.start == 0:
+        return akro.Discrete(int(space.n))
+    if isinstance(space, spaces.Dict):
+        return akro.Dict({key: _as_akro(inner) for key, inner in space.spaces.items()})
+    if isinstance(space, spaces.Tuple):
+        return akro.Tuple([_as_akro(inner) for inner in space.spaces])
+    raise UsageError(f"garage has no space like {space}; convert it with env.wrappers")

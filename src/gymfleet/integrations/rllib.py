@@ -1,0 +1,105 @@
+"""RLlib, on its current API stack, on a fleet."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ray
+from gymnasium.vector import AutoresetMode
+
+from gymfleet.client.fleet import Fleet, Timeout
+from gymfleet.client.lockstep.supply import Supply
+from gymfleet.client.lockstep.vector_env import FleetVectorEnv
+from gymfleet.client.seeds import episode_seed
+from gymfleet.client.workers import Workers
+from gymfleet.errors import UsageError
+from gymfleet.spec import names
+
+# RLlib drops a sample that takes longer, and by default that is less than a simulator may take to start.
+_SAMPLE_SECONDS = 600.0
+_DEFAULT_TIMEOUTS = {"sample_timeout_s": 60.0, "evaluation_sample_timeout_s": 120.0}
+
+
+def configure(config: Any, fleet: Fleet, *, wait_timeout: Timeout = ...) -> Any:
+    """Changes an AlgorithmConfig so that its EnvRunners run on the fleet's workers, and returns it.
+
+    Call it last: it goes by the numbers of runners and of envs that the config has.
+    """
+    if not (config.enable_env_runner_and_connector_v2 and config.enable_rl_module_and_learner):
+        raise UsageError("a fleet needs RLlib's current API stack; leave out api_stack(...=False)")
+    if config.is_multi_agent:
+        raise UsageError("a fleet's envs have one agent each; leave out multi_agent(...)")
+    if config.env_config and config.env is not RunnerEnvs:
+        warnings.warn("env_config is not used: the env's arguments are the job's env.kwargs", stacklevel=2)
+    recipe = {
+        "namespace": fleet.namespace,
+        "job": fleet.name,
+        "recipe_hash": fleet.description.recipe_hash,
+        "wait_timeout": fleet.wait_timeout if wait_timeout is ... else wait_timeout,
+    }
+    config.env_config = {}
+    config.environment(RunnerEnvs, env_config=recipe)
+    _place_runners(config, fleet)
+    _place_learner(config, fleet)
+    for name, default in _DEFAULT_TIMEOUTS.items():
+        if getattr(config, name) == default:
+            setattr(config, name, _SAMPLE_SECONDS)
+    return config
+
+
+class RunnerEnvs(FleetVectorEnv):
+    """What an EnvRunner builds. It steps the simulators of the worker whose units the runner holds."""
+
+    def __init__(self, context: Mapping[str, Any]) -> None:
+        supply = Supply(Workers(context["namespace"], context["job"]), recipe_hash=context["recipe_hash"])
+        super().__init__(supply, context["num_envs"], AutoresetMode.NEXT_STEP, context["wait_timeout"])
+
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        # Runners get consecutive seeds, so adding each env's position would give neighbours the same ones.
+        if isinstance(seed, int):
+            seed = [episode_seed(seed, slot) for slot in range(self.num_envs)]
+        return super().reset(seed=seed, options=options)
+
+
+def _place_runners(config: Any, fleet: Fleet) -> None:
+    each, in_a_pod = fleet.description.envs_per_simulator, fleet.description.simulators_per_replica
+    envs = config.num_envs_per_env_runner if config.num_envs_per_env_runner > 1 else each
+    if (units := math.ceil(envs / each)) > in_a_pod:
+        raise UsageError(
+            f"num_envs_per_env_runner is {envs}, and a runner has the envs of one worker, which are "
+            f"{each * in_a_pod}; lower it, or raise envsPerSimulator or simulatorsPerReplica"
+        )
+    config.env_runners(
+        num_env_runners=max(1, config.num_env_runners),
+        num_envs_per_env_runner=envs,
+        custom_resources_per_env_runner=config.custom_resources_per_env_runner | {fleet.resource: units},
+        gym_env_vectorize_mode="vector_entry_point",
+        create_env_on_local_worker=False,
+    )
+    if config.evaluation_interval:
+        config.evaluation(evaluation_num_env_runners=max(1, config.evaluation_num_env_runners))
+    runners = config.num_env_runners + config.evaluation_num_env_runners
+    if runners > (room := math.ceil(fleet.supply.workers.simulators() / in_a_pod) * (in_a_pod // units)):
+        warnings.warn(
+            f"RLlib will wait for room for {runners} EnvRunners, evaluation included, and the ready "
+            f"workers of {fleet.name} hold {room}; raise replicas, or lower num_env_runners",
+            stacklevel=3,
+        )
+
+
+def _place_learner(config: Any, fleet: Fleet) -> None:
+    """Under Tune the algorithm is an actor, as remote learners are, and would go where the CPUs are."""
+    resources = ray.cluster_resources()
+    places = (names.node_resource(role, f"{fleet.namespace}/{fleet.name}") for role in ("driver", "head"))
+    if not (place := next((place for place in places if place in resources), None)):
+        return
+    # The place decides, and a head has no CPU to ask for.
+    if config.num_cpus_for_main_process == 1:
+        config.num_cpus_for_main_process = 0
+    if config.num_cpus_per_learner == "auto":
+        config.num_cpus_per_learner = 0
+    config.custom_resources_for_main_process = config.custom_resources_for_main_process or {place: 1}
+    config.custom_resources_per_learner = config.custom_resources_per_learner or {place: 1}
