@@ -1,4 +1,4 @@
-"""A driver: two algorithms at once under Tune, each with evaluation. Prints where everything ran."""
+"""A driver: two algorithms at once under Tune, each with evaluation. Notes where everything ran."""
 
 import json
 import os
@@ -41,7 +41,7 @@ class Witness(RLlibCallback):
                 ],
             }
         )
-        open(f"{OUTPUT}/trained {algorithm.trial_id}", "w").close()
+        open(f"{OUTPUT}/trained {algorithm.config.seed}", "w").close()
         result["both"] = sum(name.startswith("trained") for name in os.listdir(OUTPUT)) == 2
 
 
