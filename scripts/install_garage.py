@@ -30,6 +30,6 @@ garage = importlib.util.find_spec("garage")
 assert garage
 assert garage.origin
 if not importlib.util.find_spec("tensorflow"):
-    Path(garage.origin).with_name("tf").joinpath("samplers/__init__.py").write_text(
-        "TFWorkerClassWrapper = None\n"
-    )
+    branch = Path(garage.origin).with_name("tf")
+    (branch / "__init__.py").write_text("")
+    (branch / "samplers/__init__.py").write_text("TFWorkerClassWrapper = None\n")

@@ -30,6 +30,8 @@ def train(
             names.COMMAND_VARIABLE: json.dumps(spec.driver.command),
             names.OUTPUT_VARIABLE: os.path.abspath(folder),
             "RAY_ADDRESS": started.address,
+            # Otherwise the command's own ray.init() looks for the head at the machine's outside address.
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_TMPDIR": str(started.layout.root),
         }
         status = run_trainer(
