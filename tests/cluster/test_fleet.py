@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium
 import pytest
+import ray
 
 import gymfleet
 from gymfleet_operator.pods import Pod
@@ -17,6 +18,14 @@ from tests.support.waiting import wait_for
 
 CLIENT = Path(__file__).with_name("client.py")
 JOB = "cartpole"
+# The image has one Ray and one Python, so the client and the processes that it starts claim to have others.
+OTHER_VERSIONS = """
+import os, pathlib, tempfile
+claim = "import ray._private.utils as utils; utils.compute_version_info = lambda: {}"
+os.environ["PYTHONPATH"] = tempfile.mkdtemp()
+pathlib.Path(os.environ["PYTHONPATH"], "sitecustomize.py").write_text(claim)
+exec(claim)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +120,19 @@ def test_each_reason_for_a_refusal_is_told(fleet, trainer_pod, way):
         ),
     ]:
         assert words in from_the_pod(fleet, check=False, **right | mistake).stderr.splitlines()[-2]
+
+
+@pytest.mark.parametrize("way", ["clientAddress", "address"])
+def test_a_version_mismatch_names_both_versions(fleet, trainer_pod, way):
+    right = {"address": fleet.get("rj", JOB)["status"]["ray"][way], "token": token_of(fleet)}
+    python = fleet.kubectl("exec", "trainer", "--", "python", "--version").split()[1]
+    theirs = f"version mismatch: the job has Ray {ray.__version__} on Python {python}, and this process"
+    for claim, ours in [
+        (("2.50.0", python), f"Ray 2.50.0 on Python {python};"),
+        ((ray.__version__, "3.12.1"), f"Ray {ray.__version__} on Python 3.12.1;"),
+    ]:
+        said = from_the_pod(fleet, check=False, before=OTHER_VERSIONS.format(claim), **right).stderr
+        assert f"{theirs} {ours}" in said
 
 
 def test_deleted_and_failed_pods_are_replaced(fleet):

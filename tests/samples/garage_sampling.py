@@ -39,7 +39,7 @@ class Plain(Environment):
 
 
 class Policy:
-    """Backs away from the goal. In its second episode it kills its own simulator."""
+    """Holds still. In its second episode it kills its own simulator."""
 
     def __init__(self):
         self.episodes = self.steps = 0
@@ -55,7 +55,7 @@ class Policy:
             for process in keeper.children(recursive=True):
                 if is_simulator_of(process, {connection.laddr for connection in me}):
                     os.kill(process.pid, signal.SIGKILL)
-        return np.float32([0, 0, 1]), {}
+        return np.zeros(3, np.float32), {}
 
 
 def is_simulator_of(process, addresses):
@@ -67,17 +67,17 @@ def is_simulator_of(process, addresses):
         return False
 
 
-def sample(env):
-    sampler = RaySampler(Policy(), env, max_episode_length=50, n_workers=2, seed=1)
+def sample(env, workers):
+    sampler = RaySampler(Policy(), env, max_episode_length=50, n_workers=workers, seed=1)
     return sampler.obtain_exact_episodes(3, None)
 
 
 with gymfleet.connect() as fleet:
     try:
-        plain = str(sample(Plain()))
+        plain = str(sample(Plain(), 1))
     except ray.exceptions.RayError as error:
         plain = str(error)
-    episodes = sample(FleetEnv(fleet)).split()
+    episodes = sample(FleetEnv(fleet), 2).split()
     result = [
         {
             "length": int(episode.lengths[0]),

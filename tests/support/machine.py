@@ -1,5 +1,6 @@
 """What the tests need from the machine, and what happens when it is missing."""
 
+import fcntl
 import functools
 import glob
 import os
@@ -25,8 +26,11 @@ def require_packages(paths_by_package):
         return
     if not (IS_ROOT and shutil.which("apt-get")):
         cannot_run(f"needs these system packages, by their Debian names: {' '.join(missing)}")
-    _apt_update()
-    _apt("install", "--no-install-recommends", *missing)
+    with open("/run/lock/gymfleet-test-apt", "w") as lock:
+        # Tiers run side by side, and apt gives up where it could wait.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        _apt_update()
+        _apt("install", "--no-install-recommends", *missing)
 
 
 def _present(path):
