@@ -537,7 +537,8 @@ spec:
                 minimum: 0
                 type: integer
                 description: 'How often the driver may fail and start again before the job fails: by default 6 for
-                  `collect` and 0 for `driver`. Evictions and deletions do not count. On a cluster only.'
+                  `collect` and 0 for `driver`. Evictions do not count, nor does deleting a running driver''s pod
+                  without force. On a cluster only.'
               ray:
                 properties:
                   head:

@@ -77,6 +77,9 @@ def test_an_evicted_sb3_example_resumes_from_its_checkpoint(namespace):
     }
     volume = {"name": "packages", "persistentVolumeClaim": {"claimName": "packages"}}
     job["spec"]["driver"]["podTemplate"] = {"spec": {"containers": [container], "volumes": [volume]}}
+    # However fast it learns, the first run is still there to be evicted.
+    script = 'test -e "$GYMFLEET_OUTPUT/ppo.zip" && exec "$@"; "$@"; sleep 3600'
+    job["spec"]["driver"]["command"][:0] = ["sh", "-c", script, "sh"]
     job["spec"]["output"] = OUTPUT
     namespace.add_claim("data")
     namespace.kubectl("create", "configmap", "train-sb3", f"--from-file={EXAMPLES}/train_sb3.py")
@@ -113,3 +116,16 @@ def test_a_command_that_fails_and_requirements_that_cannot_be_installed_say_why(
         "the driver exited with status 1: KeyError: 'no such layer'",
     )
     assert not list(namespace.fetch("trains", tmp_path).iterdir())
+
+
+def test_a_lost_head_starts_the_driver_again_and_the_loss_of_its_own_node_fails_it(namespace):
+    script = "import ray, signal; ray.init(); print('connected'); signal.pause()"
+    namespace.apply(job_body(replicas=0, driver={"command": ["python", "-c", script]}))
+    first = driver_that_said(namespace, "connected")
+    namespace.kubectl("delete", "pod", *namespace.pods("head"))
+    [second] = wait_for(lambda: namespace.pods("driver").keys() - {first}, namespace.evidence, 300, 0.5)
+    assert log_of(namespace, first).endswith("the Ray head has gone, so the driver starts again\n")
+    wait_for(lambda: "connected" in log_of(namespace, second), namespace.evidence, 300, 0.5)
+    namespace.kill(second, "driver", "ray.scripts.scripts")
+    failed = condition(namespace.wait_until_ended("job", "Failed"), "Failed")
+    assert "the driver's own Ray node was killed by signal 9" in failed["message"]

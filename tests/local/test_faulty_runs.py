@@ -132,7 +132,7 @@ def test_a_replay_with_mended_code_passes(faulty, tmp_path):
         (Fault(kind="lost", message="").model_dump_json(), "is of a lost worker"),
         (Fault(kind="lost", message="", format=2).model_dump_json(), "needs a newer gymfleet"),
         (
-            Fault(kind="crash", message="", recipe={}, seed=1).model_dump_json(),
+            Fault(kind="crash", message="", recipe={}, seed=1, steps=10**6).model_dump_json(),
             "more actions than a report holds",
         ),
     ],

@@ -175,7 +175,7 @@ def test_a_single_env_passes_check_env_and_is_the_plain_one(fleet):
         wrapped.set_wrapper_attr("scale", 3.0)
         theirs.scale = 3.0
         assert wrapped.get_wrapper_attr("scaled")(2) == 6
-        assert not wrapped.has_wrapper_attr("scal")
+        assert (wrapped.has_wrapper_attr("scal"), wrapped.has_wrapper_attr("engine")) == (False, True)
         assert_same(wrapped.reset(seed=4), theirs.reset(seed=4))
         assert_same(wrapped.step(2), theirs.step(2))
         assert_same(wrapped.reset(), theirs.reset())

@@ -119,6 +119,19 @@ def test_recycling_is_no_fault_and_flags_the_episodes_that_it_cuts():
         assert (len(set(pids)), envs.fault_counts) == (3, {})
 
 
+@pytest.mark.filterwarnings("ignore:.*recycled while other envs")
+def test_an_env_that_was_cut_by_recycling_does_not_cut_its_neighbour_in_turn():
+    health = {"recycle": {"afterEpisodes": 1}}
+    with fleet_without_ray(1, env=unruly({}), envsPerSimulator=2, health=health) as fleet:
+        envs = fleet.vector_env(2)
+        envs.reset()
+        envs.reset(options={"reset_mask": np.array([True, False])})
+        ends = [envs.step(STILL[:2])[2:4] for _ in range(6)]
+        assert [(bool(terminated[0]), bool(truncated[0])) for terminated, truncated in ends] == [
+            (False, False)
+        ] * 5 + [(True, False)]
+
+
 def test_an_episode_that_had_options_and_no_seed_replays(tmp_path):
     with fleet_without_ray(1, env=unruly({}), envsPerSimulator=2) as fleet:
         envs = fleet.vector_env(2)

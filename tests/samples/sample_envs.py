@@ -154,6 +154,7 @@ class Varied(gymnasium.Env):
             "image": spaces.Box(0, 255, (84, 84, 3), np.uint8),
         }[kind]
         self.scale = 1.0
+        self.engine = object()  # not data
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -4,6 +4,8 @@ import time
 
 import numpy as np
 
+from gymfleet import PolicyOutput
+
 _calls = itertools.count()
 
 
@@ -40,4 +42,4 @@ def constant(value, tally=None):
     if tally:
         with open(tally, "a") as file:
             print(os.getpid(), file=file)
-    return lambda observations: np.full_like(observations, value)
+    return lambda observations: PolicyOutput(np.full_like(observations, value), {"seen": observations})

@@ -35,6 +35,10 @@ class Unavailable(Exception):
         self.unfit, self.news = unfit, news
 
 
+class NoRoom(Unavailable):
+    """Others hold the simulators of every worker."""
+
+
 class SimulatorGone(Exception):
     """`fault` is the agent's account of it, or None if the agent is gone too."""
 
@@ -150,7 +154,8 @@ def granted(answer: Message) -> list[Fault]:
     """The news in an answer to a request for a lease. Raises Unavailable for a refusal."""
     news = [Fault.model_validate_json(report) for report in getattr(answer, "faults", ())]
     if not isinstance(answer, Attach):
-        raise Unavailable(getattr(answer, "message", ""), isinstance(answer, Refusal) and answer.unfit, news)
+        kind = NoRoom if isinstance(answer, Refusal) and answer.no_room else Unavailable
+        raise kind(getattr(answer, "message", ""), isinstance(answer, Refusal) and answer.unfit, news)
     return news
 
 

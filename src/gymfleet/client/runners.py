@@ -115,7 +115,7 @@ class Runners:
                 if (
                     seat.leased
                     and len(seat.calls) == depth
-                    and (steps := windows.next_window(self._envs_each, under_way))
+                    and (steps := windows.next_window(self._envs_each, len(self._seats), under_way))
                 ):
                     # Enough for an episode that ends at every step.
                     needed = self._envs_each * (sum(seat.windows) + steps)

@@ -90,7 +90,8 @@ class Sampler(KeepsLogbook):
         """Yields pieces of episodes of at most `steps` steps, without end or until they hold `total` steps.
 
         With `total` nothing runs ahead, so all come from the latest policy. Episodes go on from one call to
-        the next, unless `steps` changes or `start` gives a new first index.
+        the next, unless `steps` changes, `start` gives a new first index, or a call with `total` follows one
+        that was left unfinished.
         """
         if not 1 <= operator.index(steps) <= _MAX_WINDOW:
             raise ValueError(f"steps must be from 1 to {_MAX_WINDOW:,}, not {steps}")
@@ -99,9 +100,14 @@ class Sampler(KeepsLogbook):
         if start is not None and not 0 <= operator.index(start) < EPISODE_LIMIT:
             raise ValueError(f"start must be from 0 to {EPISODE_LIMIT - 1:,}, not {start}")
         windows = self._ledger
-        if not (isinstance(windows, Windows) and windows.steps == steps and start is None):
+        if not (
+            isinstance(windows, Windows)
+            and (windows.steps, start) == (steps, None)
+            # What ran ahead may be of an older policy, and more than the total.
+            and (total is None or windows.settled)
+        ):
             windows = Windows(int(steps), windows.next_out if start is None else int(start))
-        windows.owed = None if total is None else int(total)
+        windows.begin_call(None if total is None else int(total))
         return self._deliver_fragments(self._take_over(windows), windows)
 
     def update(self, policy: Policy, *, policy_kwargs: Mapping[str, Any] | None = None) -> int:

@@ -1,5 +1,6 @@
 """The ledger of `fragments`. In a window, every env of one simulator takes the same number of steps."""
 
+import math
 from collections import deque
 from dataclasses import dataclass
 
@@ -19,18 +20,28 @@ class Windows:
         self.steps = steps
         self.next_out = first_index
         self.pieces: deque[Piece] = deque()
-        # Steps that the present call still owes. None is no end.
-        self.owed: int | None = None
+        # Steps that the present call asked for, and still owes. None is no end.
+        self._total: int | None = 0
+        self.owed: int | None = 0
         self.barren_faults = 0
         """Faults since the last step."""
 
-    def next_window(self, envs: int, steps_under_way: int) -> int:
+    @property
+    def settled(self) -> bool:
+        """Whether every step that was asked for has been delivered."""
+        return self.owed == 0 and not self.pieces
+
+    def begin_call(self, total: int | None) -> None:
+        self._total = self.owed = total
+
+    def next_window(self, envs: int, runners: int, steps_under_way: int) -> int:
         """The steps to ask of each env: no step while fragments wait, which is what holds a runner back."""
         if self.pieces:
             return 0
-        if self.owed is None:
+        if self.owed is None or self._total is None:
             return self.steps
-        return min(self.steps, max(0, -((steps_under_way - self.owed) // envs)))
+        fair_share = math.ceil(self._total / (envs * runners))
+        return max(0, min(self.steps, fair_share, math.ceil((self.owed - steps_under_way) / envs)))
 
     def indices(self, count: int) -> list[int]:
         indices = [index % EPISODE_LIMIT for index in range(self.next_out, self.next_out + count)]

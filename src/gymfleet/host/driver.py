@@ -17,8 +17,6 @@ from gymfleet.spec import names
 
 # Of the pod's grace period, for leaving Ray before the kubelet's SIGKILL, which would count as a failure.
 _LEAVE_SECONDS = 5
-# A trainer and its node die of a lost head at about the same time.
-_NODE_SECONDS = 2
 _SCRATCH = Path(names.POD_SCRATCH)
 
 
@@ -53,11 +51,13 @@ def _run(stopping: threading.Event) -> int | None:
             lambda: stopping.is_set() or not node.child.running,
             max(0, int(os.environ[names.GRACE_VARIABLE]) - _LEAVE_SECONDS),
         )
-        if status:
-            node.child.wait(_NODE_SECONDS)
-        if status != 0 and not (node.child.running and is_listening(assigned_head())):
+        if status == 0 or stopping.is_set():
+            return status
+        if not node.has_its_head(assigned_head()):
             print("the Ray head has gone, so the driver starts again", file=sys.stderr)
             return None
+        if status is None:
+            raise FleetError(f"the driver's own Ray node {node.child.ending}", details=node.child.tail)
         return status
     finally:
         node.stop()

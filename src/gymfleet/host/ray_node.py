@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import socket
+import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,6 +29,12 @@ _QUIET = {
 
 # A dead node's units, and the runners that it owned, come back in seconds. A slow node keeps its time.
 _HEALTH_CHECKS = {"RAY_health_check_initial_delay_ms": "1000", "RAY_health_check_period_ms": "500"}
+
+_PRINT_SESSION = """
+import sys, ray
+print(ray._raylet.GcsClient(address=sys.argv[1]).internal_kv_get(b"session_name", b"session"))
+"""
+_ASK_SECONDS = 60
 
 
 class RayNode:
@@ -127,6 +134,18 @@ class RayNode:
     @property
     def joined(self) -> bool:
         return self.child.running and self._started.exists()
+
+    def has_its_head(self, address: str) -> bool:
+        """Whether the head that it joined still answers. Its successor has the same address."""
+        if not is_listening(address):
+            return False
+        joined = (self.folder / "session_latest").resolve().name
+        # In a process of its own, since Ray's client waits long for a head that goes, and may then abort.
+        ask = [sys.executable, "-P", "-c", _PRINT_SESSION, address]
+        try:
+            return joined in subprocess.run(ask, capture_output=True, text=True, timeout=_ASK_SECONDS).stdout
+        except subprocess.TimeoutExpired:
+            return False
 
     def stop(self) -> None:
         # Told directly, the raylet signs off with the head, which then need not wait for it to time out.

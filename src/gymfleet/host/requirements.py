@@ -4,6 +4,8 @@ import fcntl
 import hashlib
 import json
 import os
+import re
+import shlex
 import site
 import sys
 import sysconfig
@@ -18,6 +20,7 @@ from gymfleet.host.processes import Child
 from gymfleet.host.signals import checkpoint
 
 FIELD = "spec.requirements"
+_INCLUDE = re.compile(r"\s*(-[rc]|--requirement|--constraint)[\s=]*(.+?)(\s+#.*)?\s*")
 
 
 def python_with(
@@ -26,7 +29,8 @@ def python_with(
     """The interpreter that has them. Relative paths among them are in `source`."""
     if not requirements:
         return sys.executable
-    key = hashlib.sha256(json.dumps([list(requirements), sys.prefix, sys.version]).encode()).hexdigest()[:16]
+    requirements = [_anchored(line, source) for line in requirements]
+    key = hashlib.sha256(json.dumps([requirements, sys.prefix, sys.version]).encode()).hexdigest()[:16]
     layer = cache / key
     try:
         layer.mkdir(parents=True, exist_ok=True)
@@ -43,6 +47,14 @@ def search_path(python: str) -> str:
     """A PATH on which `python` is that interpreter, and which has the programs of this one too."""
     folders = [os.path.dirname(python), sysconfig.get_path("scripts"), *os.get_exec_path()]
     return os.pathsep.join(dict.fromkeys(folders))
+
+
+def _anchored(line: str, source: Path) -> str:
+    """pip looks for an included file beside the file that names it, which here is in the layer."""
+    if not (match := _INCLUDE.fullmatch(line)) or "://" in match[2]:
+        return line
+    path = source.absolute() / match[2].strip("'\"")
+    return f"{match[1]} {shlex.quote(str(path))}"
 
 
 def _create(layer: Path) -> None:

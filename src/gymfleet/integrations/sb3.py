@@ -61,6 +61,9 @@ class FleetVecEnv(VecEnv):  # type: ignore[misc]
     def get_images(self) -> Sequence[Any]:
         return self.vector_env.render()
 
+    def has_attr(self, attr_name: str) -> bool:
+        return attributes.has(self.vector_env.slots, self._which(None), attr_name)
+
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
         return attributes.get(self.vector_env.slots, self._which(indices), attr_name)
 

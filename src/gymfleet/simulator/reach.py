@@ -19,6 +19,10 @@ def reach(env: Env, verb: str, argument: Any) -> list[Any]:
         return [ERROR, [type(error).__name__, f"{error!s:.500}", details]]
 
 
+def _has(env: Env, name: str) -> bool:
+    return bool(env.has_wrapper_attr(name))
+
+
 def _get(env: Env, name: str) -> Any:
     return env.get_wrapper_attr(name)
 
@@ -42,4 +46,4 @@ def _wrappers(env: Env, _: None) -> list[str]:
     return [f"{kind.__module__}.{kind.__qualname__}" for kind in classes]
 
 
-_VERBS: dict[str, Any] = {"get": _get, "call": _call, "set": _set, "wrappers": _wrappers}
+_VERBS: dict[str, Any] = {"has": _has, "get": _get, "call": _call, "set": _set, "wrappers": _wrappers}

@@ -172,7 +172,8 @@ class Spec(PodSettings):
     only the summary is kept. A local run writes to `--output`."""
     backoff_limit: Annotated[int, Field(ge=0, le=1000)] | None = None
     """How often the driver may fail and start again before the job fails: by default 6 for `collect` and 0
-    for `driver`. Evictions and deletions do not count. On a cluster only."""
+    for `driver`. Evictions do not count, nor does deleting a running driver's pod without force. On a
+    cluster only."""
     ray: Ray = Ray()
     """The job's Ray cluster."""
     image: Image | None = None

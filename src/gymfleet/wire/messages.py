@@ -158,6 +158,7 @@ class Refusal(Message):
     message: str
     unfit: bool
     faults: list[str]
+    no_room: bool = False
 
 
 @dataclass

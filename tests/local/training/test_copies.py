@@ -13,8 +13,10 @@ import pytest
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from tests.local.commands import descendants
 from tests.samples.sample_envs import Walk
 from tests.support.vectors import assert_same
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 STILL = np.zeros(2, np.float32)
@@ -58,6 +60,19 @@ def test_a_forked_process(original):
     child.start()
     child.join(120)
     assert (child.exitcode, pid.value != original.pid) == (0, True)
+
+
+def test_a_subprocess_that_got_only_some_simulators_gives_them_back(fleet, monkeypatch):
+    monkeypatch.setattr("gymfleet.client.lockstep.simulators._STALL_SECONDS", 0.5)
+    child = multiprocessing.get_context("fork").Process(target=lambda: fleet.vector_env(4).close())
+    with fleet.env() as first, fleet.env(wait_timeout=60) as second:
+        first.reset()
+        child.start()
+        wait_for(lambda: len(descendants("ray::Holder")) == 2, "the child to take the other simulator")
+        second.reset()
+        assert child.is_alive()
+    child.join(120)
+    assert child.exitcode == 0
 
 
 def test_a_new_process_that_is_killed_gives_its_simulator_back(original):

@@ -55,7 +55,9 @@ def assert_continuous(fragments):
 
 def test_fragments_join_up_across_calls_and_carry_extras_and_state(fleet):
     with fleet.sampler(counting()) as sampler:
-        fragments = list(itertools.islice(sampler.fragments(5), 50)) + list(sampler.fragments(5, total=300))
+        fragments = list(sampler.fragments(5, total=300))
+        for _ in range(2):
+            fragments += itertools.islice(sampler.fragments(5), 25)
         episodes = list(sampler.episodes(5))
     assert_continuous(fragments)
     assert {len(f) for f in fragments} == {1, 2, 3, 4, 5}
@@ -72,15 +74,28 @@ def test_fragments_join_up_across_calls_and_carry_extras_and_state(fleet):
 
 
 def test_with_a_total_every_step_is_of_the_latest_policy(fleet):
-    fragments = []
-    with fleet.sampler(constant(0)) as sampler:
-        for version in range(6):
+    with fleet.sampler(constant(1)) as sampler:
+        fragments = list(itertools.islice(sampler.fragments(4), 3))  # this one runs ahead
+        for version in range(1, 7):
+            assert sampler.update(constant(version / 8)) == version
             batch = list(sampler.fragments(4, total=42))
             assert sum(map(len, batch)) == 42
             assert {(f.policy_version, a) for f in batch for a in f.actions.flat} == {(version, version / 8)}
-            assert sampler.update(constant((version + 1) / 8)) == version + 1
             fragments += batch
     assert_continuous(fragments)
+    assert any(f.start for f in batch)
+
+
+def test_a_total_that_one_runner_could_fill_is_shared_among_all(fleet):
+    with fleet.sampler() as sampler:
+
+        def steps_by_simulator():
+            steps = collections.Counter()
+            for fragment in sampler.fragments(100, total=40):
+                steps[fragment.infos[-1]["pid"]] += len(fragment)
+            return list(steps.values())
+
+        wait_for(lambda: steps_by_simulator() == [20, 20], "both runners to take part", timeout=60)
 
 
 @pytest.mark.parametrize(

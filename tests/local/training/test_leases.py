@@ -59,13 +59,14 @@ def test_steps_go_straight_to_the_simulators(fleet):
                 holder.send_signal(signal.SIGCONT)
 
 
-def test_where_pods_cannot_be_reached_steps_go_through_ray(fleet, monkeypatch):
+def test_where_pods_cannot_be_reached_steps_go_through_ray(fleet, monkeypatch, caplog):
     monkeypatch.setattr(line, "dial", lambda invitation: None)
     monkeypatch.setattr(berths.HeldBerth, "_relay_until", 0.0)
     with contextlib.closing(fleet.vector_env(4)) as envs:
         assert_walks(envs)
         simulators = simulators_of(envs)
         assert not any(map(is_connected_to, simulators))
+        assert "cannot be reached, so steps go through Ray" in caplog.text
         simulators[1].kill()
         assert list(envs.step(STILL)[4]["fault"]) == [None, None, "crash", "crash"]
         assert_walks(envs)

@@ -38,7 +38,7 @@ def test_it_is_dummy_vec_env_with_its_terminal_observations_and_time_limits():
         ours.set_attr("scale", 4, indices=[2])
         assert ours.get_attr("scale") == [1, 1, 4]
         assert ours.env_method("scaled", 2, indices=-1, offset=1) == [9]
-        assert (ours.has_attr("scaled"), ours.has_attr("action_masks")) == (True, False)
+        assert [ours.has_attr(name) for name in ("scaled", "engine", "action_masks")] == [True, True, False]
         assert (ours.env_is_wrapped(TimeLimit), ours.env_is_wrapped(Monitor, 0)) == ([True] * 3, [False])
 
 

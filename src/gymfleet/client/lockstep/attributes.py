@@ -22,6 +22,10 @@ def call(slots: Slots, which: Iterable[int], name: str, args: Any, kwargs: Any) 
     return _reach(slots, "call", name, [(slot, [name, list(args), kwargs]) for slot in which])
 
 
+def has(slots: Slots, which: Iterable[int], name: str) -> bool:
+    return all(_reach(slots, "has", name, [(slot, name) for slot in which]))
+
+
 def get(slots: Slots, which: Iterable[int], name: str) -> list[Any]:
     """A method comes as a function that calls it."""
     return _reach(slots, "get", name, [(slot, name) for slot in which])

@@ -1,6 +1,7 @@
 """A berth is the right to one simulator at a time. It outlasts simulators, and moves when a worker goes."""
 
 import contextlib
+import logging
 import os
 import threading
 import time
@@ -10,21 +11,22 @@ from typing import Any, Protocol
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from gymfleet.client.lease import LeasedSimulator, Unavailable, describe, require_recipe
+from gymfleet.client.lease import LeasedSimulator, NoRoom, Unavailable, describe, require_recipe
 from gymfleet.client.lockstep import line
 from gymfleet.client.lockstep.holder import Holder, NotAdmitted
 from gymfleet.errors import FleetError
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import AGENT_SOCKET_VARIABLE
 
+log = logging.getLogger("gymfleet")
 _LEASE_SECONDS = 60
-# After one pod could not be reached, the next ones are not waited for either.
+# Where no pod has ever been reached, the next ones are not waited for either.
 _RELAY_SECONDS = 30
 
 
 class Berth(Protocol):
     def lease(self) -> LeasedSimulator:
-        """Raises Unavailable rather than wait long. With no message, no worker has room for it."""
+        """Raises Unavailable rather than wait long."""
 
     def close(self) -> None: ...
 
@@ -72,6 +74,7 @@ class HeldBerth:
     """Backed by a Holder, which dies with this process."""
 
     _relay_until = 0.0
+    _has_reached_a_pod = False
 
     def __init__(self, resource: str, recipe_hash: str, direct: bool) -> None:
         # DEFAULT: inside a placement group, such as Tune's, the resource would otherwise be refused.
@@ -106,7 +109,7 @@ class HeldBerth:
             except RayError:
                 self._dismiss(holder)
                 self._reason = ""
-        raise Unavailable(self._reason, news=news)
+        raise (Unavailable if self._reason else NoRoom)(self._reason, news=news)
 
     def close(self) -> None:
         self._keep_only(None)
@@ -124,11 +127,21 @@ class HeldBerth:
             answer = ray.get(holder.lease.remote(bool(connection)), timeout=_LEASE_SECONDS)
             # Only now is it known that the pod was there to be reached.
             if hopeful and (not connection or isinstance(answer, NotAdmitted)):
-                HeldBerth._relay_until = time.monotonic() + _RELAY_SECONDS
+                self._note_unreachable(invitation.host)
+            elif connection:
+                HeldBerth._has_reached_a_pod = True
             if isinstance(answer, Exception):
                 raise answer
             on_failure.pop_all()
         return line.leased_through(holder, connection, answer)
+
+    @classmethod
+    def _note_unreachable(cls, host: str) -> None:
+        log.warning(
+            "gymfleet: the worker at %s cannot be reached, so steps go through Ray, which is slower", host
+        )
+        if not cls._has_reached_a_pod:
+            cls._relay_until = time.monotonic() + _RELAY_SECONDS
 
     def _add_holder(self) -> None:
         holder = self._holders.remote(self._recipe_hash)

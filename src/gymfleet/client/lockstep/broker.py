@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from gymfleet import errors
-from gymfleet.client.lease import LeasedSimulator, Unavailable, fault_in, granted
+from gymfleet.client.lease import LeasedSimulator, NoRoom, Unavailable, fault_in, granted
 from gymfleet.client.lockstep.berths import Berth
 from gymfleet.errors import FleetError
 from gymfleet.spec.faults import Fault
@@ -82,7 +82,7 @@ def _lend(caller: Channel, berth: Berth, source: Source) -> None:
         simulator = berth.lease()
     except Unavailable as refusal:
         news = [fault.model_dump_json() for fault in refusal.news]
-        caller.send(Refusal(str(refusal) or source.shortage(""), False, news))
+        caller.send(Refusal(str(refusal) or source.shortage(""), False, news, isinstance(refusal, NoRoom)))
         return
     with contextlib.closing(simulator):
         caller.send(Attach([fault.model_dump_json() for fault in simulator.news]))

@@ -45,11 +45,7 @@ class FleetEnv(gymnasium.Env[Any, Any], KeepsLogbook):
         return attributes.call(self._slots, [0], "render", (), {})[0]
 
     def has_wrapper_attr(self, name: str) -> bool:
-        try:
-            self.get_wrapper_attr(name)
-        except AttributeError:
-            return False
-        return True
+        return hasattr(self, name) or attributes.has(self._slots, [0], name)
 
     def get_wrapper_attr(self, name: str) -> Any:
         """This object's attribute, or else that of the env in the simulator."""

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gymfleet.client.lease import LeasedSimulator, SimulatorGone, Unavailable
+from gymfleet.client.lease import LeasedSimulator, NoRoom, SimulatorGone, Unavailable
 from gymfleet.client.lockstep.berths import Berth
 from gymfleet.client.lockstep.supply import Supply
 from gymfleet.client.logbook import Logbook
@@ -106,24 +106,25 @@ class Simulators:
             _end_lease(place)
         progress = Patience(None)
         while True:
-            reasons = [reason for place in places if (reason := self._try(place)) is not None]
+            reasons = [reason for place in places if (reason := self._try(place))]
             if not reasons:
                 return True
             if len(reasons) < len(places):
                 places = [place for place in places if not place.simulator]
                 progress.reset()
-            patience.check(lambda: self._supply.shortage(max(reasons), self._count))  # noqa: B023
-            if may_stall and len(places) < self._count and "" in reasons and progress.waited > _STALL_SECONDS:
+            patience.check(lambda: self._supply.shortage(max(map(str, reasons)), self._count))  # noqa: B023
+            crowded = any(isinstance(reason, NoRoom) for reason in reasons)
+            if may_stall and len(places) < self._count and crowded and progress.waited > _STALL_SECONDS:
                 return False
             time.sleep(_POLL_SECONDS)
 
-    def _try(self, place: _Place) -> str | None:
+    def _try(self, place: _Place) -> Unavailable | None:
         """Why it has no simulator yet."""
         try:
             place.simulator = place.berth.lease()
             news, reason = place.simulator.news, None
         except Unavailable as refusal:
-            news, reason = refusal.news, str(refusal)
+            news, reason = refusal.news, refusal
         for fault in news:
             self._note(fault)
         return reason

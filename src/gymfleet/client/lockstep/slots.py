@@ -136,7 +136,8 @@ class Slots:
     def _resets(self, starts: Mapping[int, Start]) -> dict[int, Message]:
         if not starts:
             return {}
-        for number in {slot // self._each for slot in starts}:
+        # Every env gets one episode of a simulator. Otherwise two could cut each other's first step for ever.
+        for number in {slot // self._each for slot in starts if self._slots[slot].begun}:
             if self._simulators.is_spent(number):
                 self._recycle(number, starts)
         self.prepare(starts)
