@@ -48,8 +48,9 @@ push:
 kind-load:
 	kind load docker-image --name '$(KIND)' $(IMAGES)
 
+# The cluster tier mostly waits for images and pods, so the other two run beside it.
 test: lint
-	$(BIN)/pytest --durations=10
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup --max-worker-restart=0 --durations=10
 
 test-fast: lint
 	$(BIN)/pytest tests/unit tests/local -m 'not slow'
