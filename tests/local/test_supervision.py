@@ -65,7 +65,7 @@ def test_slow_steps_idleness_and_a_slow_policy_are_healthy_and_probes_change_not
 
 def test_a_holder_that_is_slow_to_read_a_large_reply_is_healthy():
     with supervised(env={"id": "CartPole-v1"}, rendering={"observe": "pixels"}, health=TIGHT) as worker:
-        channel = worker.lease()._simulator
+        channel = worker.lease().channel
         channel.send(Reset([0], [1]))
         wait_for_probes(worker, 15)
         assert channel.receive().rows[0][0].shape == (400, 600, 3)
@@ -140,7 +140,7 @@ def test_a_dead_holders_lease_returns_and_the_next_holder_gets_clean_envs(tmp_pa
 def test_a_closed_lease_returns_though_a_child_of_its_holder_has_the_socket():
     with supervised(env=unruly({})) as worker:
         simulator = worker.lease()
-        with simulator._simulator.socket.dup():
+        with simulator.channel.socket.dup():
             simulator.close()
             wait_for(lambda: worker.supervisor.idle, "the lease to return", timeout=10)
 
@@ -158,10 +158,10 @@ def test_frames_that_are_garbage_cut_short_or_too_large_do_a_simulator_no_harm()
     with supervised(env=unruly({})) as worker:
         simulator = worker.lease()
         pid = play(simulator, seed=1)[0]["pid"]
-        simulator._simulator.send_bytes(b"\xc1 is not a message")
-        assert isinstance(simulator._simulator.receive(), Failure)
+        simulator.channel.send_bytes(b"\xc1 is not a message")
+        assert isinstance(simulator.channel.receive(), Failure)
         for bad in ((MAX_MESSAGE_BYTES + 1).to_bytes(4, "big"), (100).to_bytes(4, "big") + b"half"):
-            simulator._simulator.socket.sendall(bad)
+            simulator.channel.socket.sendall(bad)
             simulator.close()
             simulator = worker.lease()
         assert (play(simulator, seed=1)[0]["pid"], worker.faults) == (pid, [])
