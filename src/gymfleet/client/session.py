@@ -98,8 +98,9 @@ def _refused(what: str, said: str, token: str | None) -> RayUnreachable:
             f"pass token= with the key {names.TOKEN_KEY} of the Secret {names.token_secret('JOB')}"
         )
     else:
-        cause = said.strip().rpartition("\n")[2]
-    return RayUnreachable(f"{what}: {cause}", details=said if said.strip() != cause else "")
+        earlier, _, cause = said.strip().rpartition("\n")
+        return RayUnreachable(f"{what}: {cause}", details=said if earlier else "")
+    return RayUnreachable(f"{what}: {cause}")
 
 
 @contextmanager
