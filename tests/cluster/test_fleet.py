@@ -174,7 +174,7 @@ def test_workers_join_a_new_head_whose_dashboard_takes_ray_job_submit(fleet, tra
     submit += ["--", "python", "a.py", "{}"]
     # Otherwise Ray's client would give up by itself, and the head would not be asked.
     refused = fleet.cluster.run(*in_the_pod, "env", "RAY_AUTH_MODE=disabled", *submit, check=False)
-    assert "Unauthorized" in refused.stderr
+    assert "AuthenticationError" in refused.stderr
     token = ("env", "RAY_AUTH_MODE=token", f"RAY_AUTH_TOKEN={token_of(fleet)}")
     assert assert_it_sampled(fleet, fleet.cluster.run(*in_the_pod, *token, *submit).stdout)
     assert set(fleet.pods("worker")) == workers
