@@ -539,6 +539,23 @@ spec:
                 description: 'How often the driver may fail and start again before the job fails: by default 6 for
                   `collect` and 0 for `driver`. Evictions do not count, nor does deleting a running driver''s pod
                   without force. On a cluster only.'
+              suspend:
+                description: Remove the job's pods, the driver's first, until this is false again. On a cluster
+                  only.
+                type: boolean
+                default: false
+              activeDeadlineSeconds:
+                maximum: 2147483647
+                minimum: 1
+                type: integer
+                description: The job fails if it has not ended this long after `status.startTime`. On a cluster
+                  only.
+              ttlSecondsAfterFinished:
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                description: The job is deleted this long after it has ended. What it wrote to `output` stays. On
+                  a cluster only.
               ray:
                 properties:
                   head:
@@ -670,11 +687,21 @@ spec:
                 enum:
                 - Pending
                 - Running
+                - Suspended
                 - Succeeded
                 - Failed
                 type: string
                 description: '`Pending` until the head and a worker are ready, then `Running`. A job with `collect`
-                  or `driver` ends as `Succeeded` or `Failed`. Any job whose env cannot start is `Failed`.'
+                  or `driver` ends as `Succeeded` or `Failed`. Any job whose env cannot start, or that runs past
+                  its deadline, is `Failed`. With `suspend` it is `Suspended`.'
+              startTime:
+                type: string
+                description: When the job started, or was last resumed.
+                format: date-time
+              completionTime:
+                type: string
+                description: When it succeeded or failed.
+                format: date-time
               observedGeneration:
                 type: integer
                 description: The generation that this status describes.
@@ -694,6 +721,10 @@ spec:
                     items:
                       type: string
                     type: array
+                  jobDefaults:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The chart's resources and pod template for each role.
                 required:
                 - image
                 type: object
@@ -704,7 +735,7 @@ spec:
                 description: Worker pods that exist.
               desiredReplicas:
                 type: integer
-                description: 'Worker pods wanted: `spec.replicas`, or 0 once the job has ended.'
+                description: 'Worker pods wanted: `spec.replicas`, or 0 if the job is suspended or has ended.'
               readyReplicas:
                 type: integer
                 description: Workers whose simulators were built, reset and stepped, and whose Ray node has joined.
@@ -861,7 +892,7 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Ready`, `Progressing`, `Degraded`, `Complete` or `Failed`.'
+                      description: '`Ready`, `Progressing`, `Degraded`, `Suspended`, `Complete` or `Failed`.'
                       type: string
                     status:
                       description: Whether the condition holds.

@@ -19,6 +19,12 @@ worker:
 # [{name: ...}], for the operator and for every job's pods. Each job's namespace needs these Secrets too.
 imagePullSecrets: []
 
+# Each takes `resources` and `podTemplate`, as a job does. A job keeps those that it was created with.
+jobDefaults:
+  worker: {}
+  head: {}
+  driver: {}
+
 crds:
   install: true
   # Removing the CRD deletes every RolloutJob, so by default `helm uninstall` leaves it.

@@ -72,11 +72,15 @@ class Api:
         await self._request("PUT", f"{_path(body['kind'], metadata['namespace'])}/{metadata['name']}", body)
 
     async def delete(self, kind: str, metadata: Object) -> None:
-        options = {"propagationPolicy": "Background", "preconditions": {"uid": metadata["uid"]}}
+        # A Job outlasts its pods, so that its successor never runs a driver beside one that is stopping.
+        policy = "Foreground" if kind == "Job" else "Background"
+        # A RolloutJob's time to live may have been raised since it was read.
+        unchanged = ("uid", "resourceVersion") if kind == names.KIND else ("uid",)
+        options = {"propagationPolicy": policy, "preconditions": {key: metadata[key] for key in unchanged}}
         try:
             await self._request("DELETE", f"{_path(kind, metadata['namespace'])}/{metadata['name']}", options)
         except ApiError as error:
-            if error.status not in (404, 409):  # gone, or its name is now another object's
+            if error.status not in (404, 409):  # gone, or no longer what was read
                 raise
 
     async def write_status(self, job: Object, status: Object) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from gymfleet_operator.api import Api, ApiError, Object
 from gymfleet_operator.events import Event
+from gymfleet_operator.manifests.common import queued
 from gymfleet_operator.manifests.driver import driver_job
 from gymfleet_operator.manifests.head import head_pod
 from gymfleet_operator.manifests.merge import TemplateError
@@ -54,7 +55,7 @@ async def apply(api: Api, seen: Observed, actions: list[Action]) -> Applied:
 
 async def _create(api: Api, seen: Observed, action: Create, applied: Applied) -> Object | None:
     try:
-        return await api.create(_BUILDERS[action.part](seen))
+        return await api.create(queued(_BUILDERS[action.part](seen), seen.queue_labels))
     except (ApiError, TemplateError) as error:
         already_exists = isinstance(error, ApiError) and error.status == 409
         if not already_exists:

@@ -3,6 +3,7 @@
 from gymfleet.spec import names
 from gymfleet.spec.reports import DriverReport
 from gymfleet.spec.status import Summary
+from gymfleet_operator.api import Object
 from gymfleet_operator.observe import Observed, last_words
 from gymfleet_operator.obstacles import death, settings_field
 from gymfleet_operator.pods import Pod
@@ -13,6 +14,10 @@ def is_final(driver: Pod) -> bool:
     return driver.main_state.get("terminated", {}).get("exitCode") in (0, names.DRIVER_GAVE_UP)
 
 
+def holding_conditions(driver_job: Object) -> set[str]:
+    return {c["type"] for c in driver_job.get("status", {}).get("conditions", ()) if c["status"] == "True"}
+
+
 def ending_of(seen: Observed) -> DriverReport | None:
     drivers = sorted(seen.with_role("driver"), key=lambda pod: pod.created)
     for pod in filter(is_final, drivers):
@@ -20,11 +25,10 @@ def ending_of(seen: Observed) -> DriverReport | None:
             return DriverReport()
         if report := last_words(pod):
             return report
-    if not (seen.driver_job and seen.owns(seen.driver_job)):
+    # A Job that is being deleted may count its stopped driver as a failure.
+    if not seen.live_driver_job:
         return None
-    holding = {
-        c["type"] for c in seen.driver_job.get("status", {}).get("conditions", ()) if c["status"] == "True"
-    }
+    holding = holding_conditions(seen.live_driver_job)
     if "Failed" in holding:
         how = _how_it_ended(drivers[-1], seen) if drivers else ""
         if how and seen.job.spec.driver and not seen.job.spec.backoff_limit:

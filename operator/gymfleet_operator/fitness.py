@@ -79,9 +79,12 @@ def _unfitness(pod: Pod, seen: Observed) -> WorkerReport | None:
 def revived(job: RolloutJob, previous: Status) -> Status:
     """A standing fleet whose env could not start begins again once its workers' settings change."""
     note, pinned = previous.replacements, previous.pinned
-    if job.spec.work or not (previous.finished and note and pinned):
+    failed = previous.condition("Failed")
+    if job.spec.work or not (failed and failed.reason == ENV_FAILED and note and pinned):
         return previous
     if note.revision == revision(job, "worker", job.spec.image or pinned.image):
         return previous
     conditions = [condition for condition in previous.conditions if condition.type != "Failed"]
-    return previous.model_copy(update={"phase": "Pending", "conditions": conditions})
+    return previous.model_copy(
+        update={"phase": "Pending", "conditions": conditions, "start_time": None, "completion_time": None}
+    )

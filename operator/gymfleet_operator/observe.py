@@ -22,6 +22,7 @@ class Observed:
     previous: Status
     pinned: Pinned
     now: datetime
+    queue_labels: dict[str, str] = field(default_factory=dict)
     # Without those that are being deleted, except the driver's, whose last words still count.
     pods: list[Pod] = field(default_factory=list)
     service: Object | None = None
@@ -36,6 +37,12 @@ class Observed:
     def image(self) -> str:
         return self.job.spec.image or self.pinned.image
 
+    @property
+    def live_driver_job(self) -> Object | None:
+        """The driver's Job, if it is this job's and is not being deleted."""
+        job = self.driver_job
+        return job if job and self.owns(job) and "deletionTimestamp" not in job["metadata"] else None
+
     def with_role(self, role: str) -> list[Pod]:
         return [pod for pod in self.pods if pod.role == role]
 
@@ -43,9 +50,10 @@ class Observed:
         return body is not None and owner_of(body) == self.job.metadata.uid
 
 
-async def observe(api: Api, job: RolloutJob, generation: int, previous: Status, pinned: Pinned) -> Observed:
+async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status, pinned: Pinned) -> Observed:
     namespace, name = job.metadata.namespace, job.metadata.name
-    seen = Observed(job, generation, previous, pinned, datetime.now(UTC))
+    queue = {key: value for key, value in metadata.get("labels", {}).items() if key in names.QUEUE_LABELS}
+    seen = Observed(job, metadata["generation"], previous, pinned, datetime.now(UTC), queue)
     seen.service = await api.get("Service", namespace, names.head_service(name))
     if job.spec.work:
         # Before its pod, so that a Job that has ended is never seen with a pod that has not.

@@ -21,7 +21,7 @@ class Obstacle:
     @property
     def passing(self) -> bool:
         """Whether waiting is all it takes."""
-        return self.reason == "Starting"
+        return self.reason in ("Starting", "Queued")
 
 
 def settings_field(part: str, spec: Spec) -> str:
@@ -51,6 +51,8 @@ def find_obstacles(seen: Observed) -> Iterator[Obstacle]:
     driver_job = seen.driver_job
     if driver_job and (warning := seen.warnings.get(driver_job["metadata"]["uid"])):
         yield refusal("driver", warning, seen.job.spec)
+    if seen.live_driver_job and seen.live_driver_job["spec"].get("suspend"):
+        yield Obstacle("Queued", "the driver's Job is suspended, as by a queue that has not admitted it")
     for role, wanted in (
         ("head", 1),
         ("worker", seen.job.spec.replicas),
@@ -82,7 +84,8 @@ def _of_pod(pod: Pod, seen: Observed) -> Obstacle:
         return Obstacle("PodFailed", f"{who} ended, and will be replaced: {cause}")
     scheduled = pod.condition("PodScheduled")
     if scheduled.get("reason") == "SchedulingGated":
-        return Obstacle("Starting", f"{who} is held by a scheduling gate")
+        gates = ", ".join(gate["name"] for gate in pod.body["spec"].get("schedulingGates", ()))
+        return Obstacle("Queued", f"{who} is held by the scheduling gate {gates}")
     if scheduled.get("status") == "False":
         # What follows the first sentence is about preemption.
         cause = scheduled.get("message", "").partition(". ")[0].rstrip(".")

@@ -6,8 +6,9 @@ from typing import Literal
 
 from gymfleet.spec import names
 from gymfleet_operator.api import Object
-from gymfleet_operator.ending import is_final
+from gymfleet_operator.ending import ending_of, holding_conditions, is_final
 from gymfleet_operator.fitness import ENV_FAILED, judge
+from gymfleet_operator.lifetime import DEADLINE_EXCEEDED
 from gymfleet_operator.manifests.common import revision
 from gymfleet_operator.observe import Observed
 from gymfleet_operator.pods import Pod
@@ -42,6 +43,8 @@ def plan(seen: Observed) -> list[Action]:
     # Going by the stored status: pods are released only once the result is safe.
     if seen.previous.finished:
         return _release(seen)
+    if seen.job.spec.suspend:
+        return [] if ending_of(seen) else _stop(seen, "the job is suspended")
     if _token_is_gone(seen):
         return _start_over(seen)
     service: list[Action] = [] if seen.service else [Create("service")]
@@ -51,17 +54,21 @@ def plan(seen: Observed) -> list[Action]:
 
 def _release(seen: Observed) -> list[Action]:
     why = "the job has ended"
+    if (failed := seen.previous.condition("Failed")) and failed.reason in (ENV_FAILED, DEADLINE_EXCEEDED):
+        return _stop(seen, why)
     actions: list[Action] = [_delete(pod, why) for pod in seen.pods if pod.role != "driver"]
-    # The driver stays for its log, unless it, or a container of the user's, would keep running for ever.
-    job = seen.driver_job
-    if job and seen.owns(job) and (_env_failed(seen) or any(map(_lingers, seen.with_role("driver")))):
+    # The driver stays for its log, unless a container of the user's would keep running for ever.
+    if (job := seen.live_driver_job) and any(map(_lingers, seen.with_role("driver"))):
         actions.append(Delete("Job", job["metadata"], why))
     return actions
 
 
-def _env_failed(seen: Observed) -> bool:
-    failed = seen.previous.condition("Failed")
-    return failed is not None and failed.reason == ENV_FAILED
+def _stop(seen: Observed, why: str) -> list[Action]:
+    """The driver goes first, since it may need the fleet to write a checkpoint."""
+    actions: list[Action] = [Delete("Job", job["metadata"], why)] if (job := seen.live_driver_job) else []
+    if any("running" in pod.main_state and not pod.overdue(seen.now) for pod in seen.with_role("driver")):
+        return actions
+    return actions + [_delete(pod, why) for pod in seen.pods if pod.role != "driver"]
 
 
 def _lingers(driver: Pod) -> bool:
@@ -79,8 +86,8 @@ def _start_over(seen: Observed) -> list[Action]:
     """A new token is of no use to pods that hold the old one."""
     why = _TOKEN_LOST
     actions: list[Action] = [_delete(pod, why) for pod in seen.pods if pod.role != "driver"]
-    if seen.driver_job and seen.owns(seen.driver_job) and not _driver_started(seen):
-        actions.append(Delete("Job", seen.driver_job["metadata"], why))
+    if (job := seen.live_driver_job) and not _driver_started(seen):
+        actions.append(Delete("Job", job["metadata"], why))
     return actions
 
 
@@ -108,12 +115,8 @@ def _driver(seen: Observed) -> list[Action]:
     outdated = job["metadata"].get("labels", {}).get(names.REVISION_LABEL) != revision(
         seen.job, "driver", seen.image
     )
-    if (
-        seen.owns(job)
-        and outdated
-        and not _driver_started(seen)
-        and not job.get("status", {}).get("conditions")
-    ):
+    unstarted = not _driver_started(seen) and holding_conditions(job) <= {"Suspended"}
+    if seen.live_driver_job and outdated and unstarted:
         return [Delete("Job", job["metadata"], "its settings changed before it started")]
     # A Job starts the next driver only once the last one's pod has ended.
     return [

@@ -39,6 +39,10 @@ class Pod:
     def terminating(self) -> bool:
         return "deletionTimestamp" in self.body["metadata"]
 
+    def overdue(self, now: datetime) -> bool:
+        """Whether it was deleted and has outlived its grace period, as on a node that is lost."""
+        return self.terminating and now > datetime.fromisoformat(self.body["metadata"]["deletionTimestamp"])
+
     @property
     def ended(self) -> bool:
         return self.status.get("phase") in ("Succeeded", "Failed")

@@ -16,8 +16,9 @@ from gymfleet_operator.apply import apply
 from gymfleet_operator.events import Event, event_manifest, transitions
 from gymfleet_operator.faults import store_reports
 from gymfleet_operator.fitness import revived
+from gymfleet_operator.lifetime import seconds_left
 from gymfleet_operator.lookout import Lookout
-from gymfleet_operator.observe import observe
+from gymfleet_operator.observe import Observed, observe
 from gymfleet_operator.plan import plan
 from gymfleet_operator.status import invalid_status, status_of
 from gymfleet_operator.workqueue import Key
@@ -47,22 +48,26 @@ class Reconciler:
             problem = "; ".join(map(str, explain(error, RolloutJob)))
             status = invalid_status(previous, problem, generation, datetime.now(UTC))
             return None if await self._publish(body, previous, status) else 0
-        seen = await observe(
-            self._api, job, generation, revived(job, previous), previous.pinned or self._defaults
-        )
+        resumed = revived(job, previous)
+        if resumed.finished and seconds_left(job.spec, resumed, datetime.now(UTC)) == 0:
+            log.info("%s/%s: deleting it, as ttlSecondsAfterFinished asks", *key)
+            await self._api.delete(names.KIND, body["metadata"])
+            return _STUCK_SECONDS  # in case it had changed, and stays
+        seen = await observe(self._api, job, body["metadata"], resumed, previous.pinned or self._defaults)
         await store_reports(self._api, seen)
         applied = await apply(self._api, seen, plan(seen))
         await self._record(body, applied.events)
         status = status_of(seen, applied.refusals)
         if not await self._publish(body, previous, status):
             return 0
-        pause = _next_pass(previous, status)
+        pause = _next_pass(seen, status)
         if pause == _RESTING_SECONDS:
             workers = seen.with_role("worker")
             self._lookout.watch(
                 key, {pod.address: seen.tallies.get(pod.name, FaultTally()) for pod in workers if pod.address}
             )
-        return pause
+        timer = seconds_left(job.spec, status, datetime.now(UTC))
+        return min((seconds for seconds in (pause, timer) if seconds is not None), default=None)
 
     async def _publish(self, body: Object, previous: Status, status: Status) -> bool:
         if status != previous and not await self._api.write_status(body, status.stored()):
@@ -82,9 +87,12 @@ class Reconciler:
                 )
 
 
-def _next_pass(previous: Status, status: Status) -> float | None:
-    if status.finished:
-        return None if previous.finished else 0
+def _next_pass(seen: Observed, status: Status) -> float | None:
+    if status.finished and not seen.previous.finished:
+        return 0
+    if status.finished or status.phase == "Suspended":
+        # They wait for the driver, and no event comes if its node is lost.
+        return _STUCK_SECONDS if seen.with_role("head") or seen.with_role("worker") else None
     holding = {condition.type for condition in status.conditions if condition.status == "True"}
     if "Degraded" in holding:
         return _STUCK_SECONDS

@@ -10,6 +10,7 @@ from gymfleet.spec.status import Condition, Phase, RayStatus, Simulators, Status
 from gymfleet_operator.ending import ending_of
 from gymfleet_operator.faults import faults_of
 from gymfleet_operator.fitness import ENV_FAILED, judge
+from gymfleet_operator.lifetime import DEADLINE_EXCEEDED, seconds_left
 from gymfleet_operator.manifests.common import revision, selector
 from gymfleet_operator.observe import Observed
 from gymfleet_operator.obstacles import Obstacle, find_obstacles
@@ -26,7 +27,8 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
     ready = sum(pod.ready for pod in workers)
     head_ready = any(pod.ready for pod in seen.with_role("head"))
     phase: Phase | None = previous.phase
-    summary, verdicts = previous.collect, {}
+    summary = previous.collect
+    verdicts: dict[str, Verdict] = {}
     faults, replacements = previous.faults, previous.replacements
     if not previous.finished:
         ending, fitness = ending_of(seen), judge(seen)
@@ -38,27 +40,17 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
             and not (ending and ending.summary.episodes)
         ):
             summary = previous.collect
-        if ending:
-            phase, verdicts = (
-                "Failed" if ending.error else "Succeeded",
-                _ended(ending, bool(job.spec.collect)),
-            )
-        elif fitness.hopeless:
-            cause = (ENV_FAILED, fitness.hopeless)
-            over = dict.fromkeys(("Ready", "Progressing", "Degraded"), (False, *cause))
-            phase, verdicts = "Failed", over | {"Failed": (True, *cause)}
-        else:
-            verdicts = _unfinished(
-                [*refusals, *find_obstacles(seen)], f"{ready} of {job.spec.replicas} workers are ready"
-            )
-            running = phase == "Running" or (head_ready and (ready or not job.spec.replicas))
-            phase = "Running" if running else "Pending"
-    desired = 0 if phase in ("Succeeded", "Failed") else job.spec.replicas
+        phase, verdicts = _judged(seen, ending, fitness.hopeless, refusals)
+    finished = phase in ("Succeeded", "Failed")
+    desired = 0 if finished or phase == "Suspended" else job.spec.replicas
+    started = previous.start_time if finished else previous.start_time or timestamp(seen.now)
     each = job.spec.simulators_per_replica
     current = revision(job, "worker", seen.image)
     host = names.head_host(namespace, name)
     return Status(
         phase=phase,
+        start_time=None if phase == "Suspended" else started,
+        completion_time=(previous.completion_time or timestamp(seen.now)) if finished else None,
         observed_generation=seen.generation,
         env=job.spec.env.label,
         image=seen.image,
@@ -83,6 +75,37 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
         collect=summary,
         conditions=_conditions(previous, verdicts, seen.generation, seen.now),
     )
+
+
+def _judged(
+    seen: Observed, ending: DriverReport | None, hopeless: str | None, refusals: Sequence[Obstacle]
+) -> tuple[Phase, dict[str, Verdict]]:
+    spec = seen.job.spec
+    resumed = {}
+    if seen.previous.condition("Suspended"):
+        resumed["Suspended"] = (False, "Resumed", "the job is not suspended")
+    if ending:
+        return "Failed" if ending.error else "Succeeded", resumed | _ended(ending, bool(spec.collect))
+    if spec.suspend:
+        return "Suspended", _halted(
+            "Suspended", "Suspended", "the job is suspended; set spec.suspend to false"
+        )
+    if hopeless:
+        return "Failed", resumed | _halted("Failed", ENV_FAILED, hopeless)
+    if seconds_left(spec, seen.previous, seen.now) == 0:
+        cause = f"the job had not ended after {spec.active_deadline_seconds:,} s (spec.activeDeadlineSeconds)"
+        return "Failed", resumed | _halted("Failed", DEADLINE_EXCEEDED, cause)
+    ready = sum(pod.ready for pod in seen.with_role("worker"))
+    verdicts = _unfinished(
+        [*refusals, *find_obstacles(seen)], f"{ready} of {spec.replicas} workers are ready"
+    )
+    usable = any(pod.ready for pod in seen.with_role("head")) and (ready or not spec.replicas)
+    return "Running" if usable or seen.previous.phase == "Running" else "Pending", resumed | verdicts
+
+
+def _halted(holding: str, reason: str, message: str) -> dict[str, Verdict]:
+    over = dict.fromkeys(("Ready", "Progressing", "Degraded"), (False, reason, message))
+    return over | {holding: (True, reason, message)}
 
 
 def invalid_status(previous: Status, problem: str, generation: int, now: datetime) -> Status:
@@ -121,7 +144,7 @@ def _unfinished(obstacles: list[Obstacle], counts: str) -> dict[str, Verdict]:
     if not obstacles:
         fine = ("FleetReady", counts)
         return {"Ready": (True, *fine), "Progressing": (False, *fine), "Degraded": (False, *fine)}
-    worst = min(obstacles, key=lambda obstacle: obstacle.passing)
+    worst = min(obstacles, key=lambda obstacle: (obstacle.passing, obstacle.reason == "Starting"))
     cause = (worst.reason, worst.message)
     return {
         "Ready": (False, *cause),

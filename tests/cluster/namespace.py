@@ -95,6 +95,15 @@ class Namespace:
         assert status["phase"] == phase, self.evidence()
         return status
 
+    def log_of(self, pod):
+        return self.kubectl("logs", pod, check=False)
+
+    def driver_that_said(self, words):
+        def running():
+            return next((pod for pod in self.pods("driver") if words in self.log_of(pod)), None)
+
+        return wait_for(running, lambda: f"a driver to say {words}:\n{self.evidence()}", 300, period=0.5)
+
     def evidence(self):
         logs = (
             "logs",

@@ -13,6 +13,7 @@ import gymfleet
 from gymfleet_operator.pods import Pod
 from tests.cluster.harness.layout import LOGS
 from tests.cluster.namespace import Namespace
+from tests.support.jobs import job_body
 from tests.support.paths import EXAMPLES, ROOT
 from tests.support.waiting import wait_for
 
@@ -191,7 +192,7 @@ def test_a_new_token_reaches_every_pod(fleet):
         assert fleet.kubectl("exec", name, "--", "printenv", "RAY_AUTH_TOKEN").strip() == token
 
 
-def test_an_upgraded_operator_leaves_a_running_job_alone(fleet):
+def test_an_upgraded_operators_defaults_reach_new_jobs_alone(fleet):
     def upgrade(*values):
         fleet.cluster.run(
             "helm",
@@ -206,13 +207,23 @@ def test_an_upgraded_operator_leaves_a_running_job_alone(fleet):
 
     image = fleet.get("rj", JOB)["status"]["image"]
     before = set(fleet.pods("worker"))
-    upgrade("--set=worker.image.tag=next")
+    note = {"note": '$(POD_IP) $$ "é"'}
+    template = {"metadata": {"annotations": note}}
+    upgrade(
+        "--set=worker.image.tag=next", f"--set-json=jobDefaults.worker.podTemplate={json.dumps(template)}"
+    )
     try:
         fleet.kubectl("scale", f"rj/{JOB}", f"--replicas={len(before) + 1}")
         assert fleet.wait_until_ready(JOB, len(before) + 1)["image"] == image
-        assert before < set(fleet.pods("worker"))
+        old = fleet.pods("worker")
+        assert before < set(old)
+        assert not any("note" in pod["metadata"]["annotations"] for pod in old.values())
+        fleet.apply(job_body("new"))
+        [name] = wait_for(lambda: fleet.pods("worker").keys() - old, "the new job's worker")
+        assert fleet.get("pod", name)["metadata"]["annotations"].items() >= note.items()
     finally:
-        upgrade("--set=worker.image.tag=")
+        fleet.kubectl("delete", "rj/new", "--ignore-not-found", "--cascade=foreground")
+        upgrade("--set=worker.image.tag=", "--set=jobDefaults.worker.podTemplate=null")
 
 
 def test_a_new_env_replaces_the_workers_and_an_open_fleet_says_so(fleet):

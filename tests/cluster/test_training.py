@@ -15,17 +15,6 @@ from tests.support.wheels import REQUIREMENTS, write_wheel
 OUTPUT = {"claimName": "data"}
 
 
-def driver_that_said(namespace, words):
-    def running():
-        return next((pod for pod in namespace.pods("driver") if words in log_of(namespace, pod)), None)
-
-    return wait_for(running, lambda: f"a driver to say {words}:\n{namespace.evidence()}", 300, period=0.5)
-
-
-def log_of(namespace, pod):
-    return namespace.kubectl("logs", pod, check=False)
-
-
 def test_a_vector_env_steps_on_through_the_forced_deletion_of_a_worker(namespace, tmp_path):
     files = (SAMPLES / "sample_envs.py", SAMPLES / "plain_driver.py", write_wheel(tmp_path))
     namespace.kubectl("create", "configmap", "code", *(f"--from-file={file}" for file in files))
@@ -41,14 +30,14 @@ def test_a_vector_env_steps_on_through_the_forced_deletion_of_a_worker(namespace
             output=OUTPUT,
         )
     )
-    driver = driver_that_said(namespace, "stepping")
+    driver = namespace.driver_that_said("stepping")
     deleted, kept = namespace.pods("worker")
     namespace.kubectl("delete", "pod", deleted, "--force", "--grace-period=0")
 
     status = namespace.wait_until_ended("job", "Succeeded")
     assert condition(status, "Complete")["reason"] == "DriverSucceeded"
     wait_for(lambda: not namespace.pods("worker") and not namespace.pods("head"), "the pods to be released")
-    assert log_of(namespace, driver).endswith("done\n")
+    assert namespace.log_of(driver).endswith("done\n")
     found = json.loads((namespace.fetch("job", tmp_path / "out") / "found.json").read_text())
     before, after = found.pop("workers")
     lost = before.index(deleted)
@@ -85,13 +74,13 @@ def test_an_evicted_sb3_example_resumes_from_its_checkpoint(namespace):
     namespace.kubectl("create", "configmap", "train-sb3", f"--from-file={EXAMPLES}/train_sb3.py")
     namespace.apply(job)
 
-    first = driver_that_said(namespace, "steps 1024,")
+    first = namespace.driver_that_said("steps 1024,")
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": first}}
     path = f"/api/v1/namespaces/{namespace.name}/pods/{first}/eviction"
     namespace.kubectl("create", f"--raw={path}", "--filename=-", input=json.dumps(eviction))
     namespace.wait_until_ended("train-sb3", "Succeeded")
 
-    log = log_of(namespace, driver_that_said(namespace, "resuming after"))
+    log = namespace.log_of(namespace.driver_that_said("resuming after"))
     resumed = int(re.search(r"resuming after (\d+) steps", log)[1])
     rounds = re.findall(r"steps (\d+), faults 0, mean return (\S+)", log)
     assert int(rounds[0][0]) == resumed + 1024 > 1024
@@ -121,11 +110,11 @@ def test_a_command_that_fails_and_requirements_that_cannot_be_installed_say_why(
 def test_a_lost_head_starts_the_driver_again_and_the_loss_of_its_own_node_fails_it(namespace):
     script = "import ray, signal; ray.init(); print('connected'); signal.pause()"
     namespace.apply(job_body(replicas=0, driver={"command": ["python", "-c", script]}))
-    first = driver_that_said(namespace, "connected")
+    first = namespace.driver_that_said("connected")
     namespace.kubectl("delete", "pod", *namespace.pods("head"))
     [second] = wait_for(lambda: namespace.pods("driver").keys() - {first}, namespace.evidence, 300, 0.5)
-    assert log_of(namespace, first).endswith("the Ray head has gone, so the driver starts again\n")
-    wait_for(lambda: "connected" in log_of(namespace, second), namespace.evidence, 300, 0.5)
+    assert namespace.log_of(first).endswith("the Ray head has gone, so the driver starts again\n")
+    wait_for(lambda: "connected" in namespace.log_of(second), namespace.evidence, 300, 0.5)
     namespace.kill(second, "driver", "ray.scripts.scripts")
     failed = condition(namespace.wait_until_ended("job", "Failed"), "Failed")
     assert "the driver's own Ray node was killed by signal 9" in failed["message"]

@@ -8,6 +8,7 @@ from gymfleet_operator.manifests.common import revision
 from gymfleet_operator.manifests.driver import driver_job
 from gymfleet_operator.manifests.service import head_service
 from gymfleet_operator.observe import Observed
+from gymfleet_operator.plan import Create, plan
 from gymfleet_operator.pods import Pod
 from tests.support.jobs import make_job
 
@@ -52,3 +53,15 @@ def replace_pod(seen, role, **details):
     seen.pods.remove(seen.with_role(role)[0])
     add_pod(seen, role, name="odd", **{"ready": False} | details)
     return seen
+
+
+def steps(seen):
+    return [f"+{a.part}" if isinstance(a, Create) else f"-{a.metadata['name']}" for a in plan(seen)]
+
+
+def names(seen, *roles):
+    return [f"-{pod.name}" for role in roles for pod in seen.with_role(role)]
+
+
+def holding(status):
+    return {condition.type for condition in status.conditions if condition.status == "True"}

@@ -1,9 +1,12 @@
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
 from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.names import GPUS_VARIABLE, GRACE_VARIABLE
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.manifests.common import revision
 from gymfleet_operator.manifests.driver import driver_job
@@ -170,3 +173,37 @@ def test_a_trainer_has_its_own_image_its_gpus_and_one_volume_for_source_and_outp
     assert (variables["GYMFLEET_OUTPUT"], variables["GYMFLEET_GPUS"]) == ("/output/out", "2")
     assert sum("persistentVolumeClaim" in volume for volume in pod["volumes"]) == 1
     assert worker_pod(job, PINNED)["spec"]["containers"][0]["image"] == "worker:1"
+
+
+def test_a_job_is_merged_over_the_charts_defaults_which_a_trainer_is_told_of():
+    template = {
+        "metadata": {"labels": {"team": "chart", "site": "chart"}},
+        "spec": {
+            "nodeSelector": {"pool": "chart", "zone": "chart"},
+            "terminationGracePeriodSeconds": 90,
+            "containers": [{"name": "driver", "resources": {"limits": {"cpu": 1}}}],
+        },
+    }
+    resources = {"requests": {"memory": "3Gi"}, "limits": {"memory": "3Gi", "nvidia.com/gpu": 2}}
+    pinned = Pinned(image="w", job_defaults={"driver": {"resources": resources, "podTemplate": template}})
+    own = {
+        "resources": {"requests": {"cpu": 4}},
+        "podTemplate": {"metadata": {"labels": {"team": "job"}}, "spec": {"nodeSelector": {"pool": "job"}}},
+    }
+    job = make_job(driver={"command": ["train"], **own})
+    pod = driver_job(job, pinned)["spec"]["template"]
+    assert pod["metadata"]["labels"].items() >= {("team", "job"), ("site", "chart")}
+    assert pod["spec"]["nodeSelector"] == {"pool": "job", "zone": "chart"}
+    [main] = pod["spec"]["containers"]
+    assert main["resources"] == {
+        "requests": {"cpu": "4", "memory": "3Gi", "nvidia.com/gpu": "2"},
+        "limits": {"memory": "3Gi", "nvidia.com/gpu": "2"},
+    }
+    assert [by_name(main["env"])[name]["value"] for name in (GRACE_VARIABLE, GPUS_VARIABLE)] == ["90", "2"]
+    assert "nodeSelector" not in worker_pod(job, pinned)["spec"]
+
+
+def test_the_operator_refuses_defaults_with_a_mistake_and_names_it():
+    command = [sys.executable, "-m", "gymfleet_operator", '--job-defaults={"head": {"resource": {}}}']
+    said = subprocess.run(command, capture_output=True, text=True).stderr
+    assert "head.resource: unknown field; did you mean resources?" in said

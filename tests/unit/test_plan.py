@@ -1,18 +1,10 @@
 from gymfleet.spec.status import Status
-from gymfleet_operator.plan import MAX_CREATES, Create, plan
+from gymfleet_operator.plan import MAX_CREATES
 from tests.support.jobs import make_job
-from tests.unit.observations import add_pod, observed, replace_pod, settled
+from tests.unit.observations import add_pod, names, observed, replace_pod, settled, steps
 
 COLLECT = {"episodes": 5}
 PULLING = {"waiting": {"reason": "ErrImagePull"}}
-
-
-def steps(seen):
-    return [f"+{a.part}" if isinstance(a, Create) else f"-{a.metadata['name']}" for a in plan(seen)]
-
-
-def names(seen, *roles):
-    return [f"-{pod.name}" for role in roles for pod in seen.with_role(role)]
 
 
 def test_a_new_job_gets_all_its_parts():

@@ -7,14 +7,10 @@ from gymfleet.spec.status import Summary
 from gymfleet_operator.events import transitions
 from gymfleet_operator.obstacles import refusal
 from gymfleet_operator.status import status_of
-from tests.unit.observations import observed, replace_pod, settled
+from tests.unit.observations import holding, observed, replace_pod, settled
 
 COLLECT = {"episodes": 5}
 OOM = {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}
-
-
-def holding(status):
-    return {condition.type for condition in status.conditions if condition.status == "True"}
 
 
 def ended_with(report):

@@ -31,6 +31,8 @@ spec:
           args:
             - --health-ip=$(POD_IP)
             - {{ printf "--worker-image=%s" (include "gymfleet.image" (list .Values.worker.image .)) | quote }}
+            # The kubelet expands $(NAME) in an argument; doubled, a $ stays text.
+            - {{ printf "--job-defaults=%s" (toJson (.Values.jobDefaults | default dict) | replace "$" "$$") | quote }}
             {{- range .Values.imagePullSecrets }}
             - {{ printf "--image-pull-secret=%s" .name | quote }}
             {{- end }}

@@ -11,9 +11,10 @@ metadata:
   name: {{ include "gymfleet.name" . }}
   labels: {{- include "gymfleet.labels" . | nindent 4 }}
 rules:
+  # delete: for ttlSecondsAfterFinished.
   - apiGroups: [gymfleet.dev]
     resources: [rolloutjobs]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, delete]
   # finalizers: needed to set blockOwnerDeletion where OwnerReferencesPermissionEnforcement is on.
   - apiGroups: [gymfleet.dev]
     resources: [rolloutjobs/status, rolloutjobs/finalizers]

@@ -34,6 +34,13 @@ def owned_metadata(job: RolloutJob, role: str, **naming: str) -> Object:
     }
 
 
+def queued(body: Object, queue_labels: dict[str, str]) -> Object:
+    """A pod or a Job with those labels, unless its template names another queue."""
+    if body["kind"] not in ("Pod", "Job"):
+        return body
+    return body | {"metadata": body["metadata"] | {"labels": queue_labels | body["metadata"]["labels"]}}
+
+
 def settings_of(job: RolloutJob, role: str) -> PodSettings:
     settings = {"worker": job.spec, "head": job.spec.ray.head, "driver": job.spec.work}[role]
     assert settings

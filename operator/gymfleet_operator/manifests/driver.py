@@ -32,6 +32,8 @@ def driver_job(job: RolloutJob, pinned: Pinned) -> Object:
             {"name": "driver", "volumeMounts": [{"name": "gymfleet-output", "mountPath": names.OUTPUT_MOUNT}]}
         ]
     template = pod_template(job, "driver", pinned, module, DRIVER, variables, own)
+    if job.spec.driver:
+        _tell_allowances(template["spec"])
     metadata = owned_metadata(job, "driver", name=names.driver_job(job.metadata.name))
     return {
         "apiVersion": "batch/v1",
@@ -55,14 +57,21 @@ def driver_job(job: RolloutJob, pinned: Pinned) -> Object:
 
 
 def _trainers_variables(job: RolloutJob, driver: Driver) -> dict[str, str]:
-    grace = driver.pod_template.spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS)
     return {
         names.COMMAND_VARIABLE: json.dumps(driver.command),
         names.REQUIREMENTS_VARIABLE: json.dumps(job.spec.requirements),
         names.OUTPUT_VARIABLE: f"{names.POD_SCRATCH}/output",
-        names.GRACE_VARIABLE: str(grace),
-        names.GPUS_VARIABLE: str(int(amount(driver.resources.limits.get("nvidia.com/gpu", "0")))),
     }
+
+
+def _tell_allowances(pod: Object) -> None:
+    """From the merged pod, since the chart, `resources` and `podTemplate` can each set them."""
+    main = pod["containers"][0]
+    allowances = {
+        names.GRACE_VARIABLE: pod.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS),
+        names.GPUS_VARIABLE: int(amount(main["resources"]["limits"].get("nvidia.com/gpu", "0"))),
+    }
+    main["env"] = main["env"] + [{"name": name, "value": str(value)} for name, value in allowances.items()]
 
 
 def _on_exit(status: int, action: str) -> Object:

@@ -5,11 +5,12 @@ from typing import Any
 
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.pods import JobDefaults, PodSettings
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.api import Object
 from gymfleet_operator.manifests.common import image_of, labels, owned_metadata, revision, settings_of
 from gymfleet_operator.manifests.merge import TemplateError, merge_pod_spec
-from gymfleet_operator.manifests.resources import SIDECAR, Size, completed
+from gymfleet_operator.manifests.resources import SIDECAR, Size, completed, overridden
 from gymfleet_operator.manifests.source import source_patch
 
 
@@ -34,15 +35,16 @@ def pod_template(
     variables: Mapping[str, str],
     own: Object,
 ) -> Object:
-    """A Ray node that runs `module`, with the role's `own` pod spec and then the user's merged over it."""
+    """A Ray node that runs `module`, under the role's `own` pod spec, then the chart's, then the user's."""
     settings = settings_of(job, role)
+    defaults: PodSettings = getattr(JobDefaults.model_validate(pinned.job_defaults or {}), role)
     image = job.spec.image or pinned.image
     main = container(
         role,
         image_of(job, role, image),
         ["python", "-P", "-u", "-m", module],
         env=_environment(job, variables),
-        resources=settings.resources.plain(),
+        resources=defaults.resources.plain(),
         volumeMounts=[
             {"name": "gymfleet-tmp", "mountPath": "/tmp"},
             {"name": "gymfleet-shm", "mountPath": "/dev/shm"},
@@ -63,13 +65,19 @@ def pod_template(
     spec = merge_pod_spec(spec, own)
     if job.spec.source and _needs_source(job, role):
         spec = merge_pod_spec(spec, source_patch(job.spec.source, role, spec["volumes"]))
+    spec = merge_pod_spec(spec, defaults.pod_template.spec)
+    main = spec["containers"][0]
+    main["resources"] = overridden(main["resources"], settings.resources)
     spec = merge_pod_spec(spec, settings.pod_template.spec)
     for kind in {"initContainers", "containers"} & spec.keys():
         spec[kind] = [_completed(each, size if each["name"] == role else SIDECAR) for each in spec[kind]]
-    given = settings.pod_template.metadata
+    charts, users = defaults.pod_template.metadata, settings.pod_template.metadata
+    ours = labels(job, role) | {names.REVISION_LABEL: revision(job, role, image)}
     metadata = {
-        "labels": given.labels | labels(job, role) | {names.REVISION_LABEL: revision(job, role, image)},
-        "annotations": {"kubectl.kubernetes.io/default-container": role} | given.annotations,
+        "labels": charts.labels | users.labels | ours,
+        "annotations": {"kubectl.kubernetes.io/default-container": role}
+        | charts.annotations
+        | users.annotations,
     }
     return {"metadata": metadata, "spec": spec}
 

@@ -26,6 +26,17 @@ def worker_size(simulators: int) -> Size:
     return Size(250 * simulators, 384 + 256 * simulators, 1024 + 1024 * simulators)
 
 
+def overridden(defaults: Object, own: Resources) -> Object:
+    """A resource that the job sets loses both its default request and limit, which could contradict it."""
+    named = own.requests.keys() | own.limits.keys()
+    merged = dict(defaults)
+    for kind, amounts in (("requests", own.requests), ("limits", own.limits)):
+        if not isinstance(given := defaults.get(kind) or {}, dict):
+            raise TemplateError(f"{kind} must be a map")
+        merged[kind] = {name: value for name, value in given.items() if name not in named} | amounts
+    return merged
+
+
 def completed(given: object, size: Size) -> Object:
     extra = {}
     if isinstance(given, dict) and "claims" in given:

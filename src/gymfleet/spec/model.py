@@ -174,6 +174,12 @@ class Spec(PodSettings):
     """How often the driver may fail and start again before the job fails: by default 6 for `collect` and 0
     for `driver`. Evictions do not count, nor does deleting a running driver's pod without force. On a
     cluster only."""
+    suspend: bool = False
+    """Remove the job's pods, the driver's first, until this is false again. On a cluster only."""
+    active_deadline_seconds: Annotated[int, Field(ge=1, le=MAX_INT32)] | None = None
+    """The job fails if it has not ended this long after `status.startTime`. On a cluster only."""
+    ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=MAX_INT32)] | None = None
+    """The job is deleted this long after it has ended. What it wrote to `output` stays. On a cluster only."""
     ray: Ray = Ray()
     """The job's Ray cluster."""
     image: Image | None = None

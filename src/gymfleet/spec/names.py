@@ -9,6 +9,8 @@ PLURAL = "rolloutjobs"
 JOB_LABEL = f"{GROUP}/job"
 ROLE_LABEL = f"{GROUP}/role"
 REVISION_LABEL = f"{GROUP}/revision"
+# A job passes these on to its pods.
+QUEUE_LABELS = ("kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/priority-class")
 
 RAY_PORT = 6379
 RAY_CLIENT_PORT = 10001

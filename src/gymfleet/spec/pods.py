@@ -68,3 +68,11 @@ class PodSettings(Model):
     """Requests and limits of the main container. On a cluster only."""
     pod_template: PodTemplate = PodTemplate()
     """Merged over the generated pod. On a cluster only."""
+
+
+class JobDefaults(Model):
+    """The chart's `jobDefaults`. A job's own settings are merged over them."""
+
+    worker: PodSettings = PodSettings()
+    head: PodSettings = PodSettings()
+    driver: PodSettings = PodSettings()

@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from gymfleet.spec.base import Model
+from gymfleet.spec.base import FreeForm, Model
 
-Phase = Literal["Pending", "Running", "Succeeded", "Failed"]
+Phase = Literal["Pending", "Running", "Suspended", "Succeeded", "Failed"]
 LATEST_FAULTS = 10
 
 
@@ -25,7 +25,7 @@ class StatusModel(Model):
 
 class Condition(StatusModel):
     type: str
-    """`Ready`, `Progressing`, `Degraded`, `Complete` or `Failed`."""
+    """`Ready`, `Progressing`, `Degraded`, `Suspended`, `Complete` or `Failed`."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str
@@ -117,12 +117,19 @@ class Pinned(StatusModel):
     """The chart's worker image."""
     image_pull_secrets: list[str] = Field(default_factory=list)
     """The chart's pull secrets."""
+    job_defaults: FreeForm | None = None
+    """The chart's resources and pod template for each role."""
 
 
 class Status(StatusModel):
     phase: Phase | None = None
     """`Pending` until the head and a worker are ready, then `Running`. A job with `collect` or `driver`
-    ends as `Succeeded` or `Failed`. Any job whose env cannot start is `Failed`."""
+    ends as `Succeeded` or `Failed`. Any job whose env cannot start, or that runs past its deadline, is
+    `Failed`. With `suspend` it is `Suspended`."""
+    start_time: str | None = Field(None, json_schema_extra={"format": "date-time"})
+    """When the job started, or was last resumed."""
+    completion_time: str | None = Field(None, json_schema_extra={"format": "date-time"})
+    """When it succeeded or failed."""
     observed_generation: int | None = None
     """The generation that this status describes."""
     env: str | None = None
@@ -134,7 +141,7 @@ class Status(StatusModel):
     replicas: int | None = None
     """Worker pods that exist."""
     desired_replicas: int | None = None
-    """Worker pods wanted: `spec.replicas`, or 0 once the job has ended."""
+    """Worker pods wanted: `spec.replicas`, or 0 if the job is suspended or has ended."""
     ready_replicas: int | None = None
     """Workers whose simulators were built, reset and stepped, and whose Ray node has joined."""
     updated_replicas: int | None = None
