@@ -4,6 +4,8 @@ operator:
     repository: localhost/gymfleet-operator
     # Empty means the chart's appVersion.
     tag: ""
+  # One works, and the others stand by.
+  replicas: 1
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 512Mi}
@@ -24,6 +26,12 @@ jobDefaults:
   worker: {}
   head: {}
   driver: {}
+
+# The operator gets rights in these alone. Empty means all.
+watchNamespaces: []
+
+# Add RolloutJobs to the built-in roles view, edit and admin.
+userRoles: true
 
 crds:
   install: true

@@ -26,18 +26,22 @@ def main() -> None:
     parser.add_argument("--worker-image", required=True, help="for jobs that name no image")
     parser.add_argument("--image-pull-secret", action="append", default=[], help="for every job's pods")
     parser.add_argument("--job-defaults", type=job_defaults, help="the chart's jobDefaults, as JSON")
+    parser.add_argument("--namespace", action="append", default=[], help="to watch; by default, all")
+    parser.add_argument("--lease", metavar="NAMESPACE/NAME", help="work only while holding this Lease")
     parser.add_argument("--health-ip", default="127.0.0.1", help="where /healthz listens, on port 8080")
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("aiohttp.access").setLevel(logging.WARNING)
+    for chatty in ("aiohttp.access", "kopf.activities.probe"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
     pinned = Pinned(
         image=arguments.worker_image,
         image_pull_secrets=arguments.image_pull_secret,
         job_defaults=arguments.job_defaults,
     )
     kopf.run(
-        registry=registry_for(pinned),
-        clusterwide=True,
+        registry=registry_for(pinned, arguments.namespace, arguments.lease),
+        clusterwide=not arguments.namespace,
+        namespaces=arguments.namespace,
         standalone=True,
         liveness_endpoint=f"http://{url_host(arguments.health_ip)}:8080/healthz",
     )

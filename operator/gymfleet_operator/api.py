@@ -19,7 +19,11 @@ _REQUEST_SECONDS = 30
 _POD_SECONDS = 3
 _MAX_POD_REPLY_BYTES = 512 * 1024
 _PODS_AT_ONCE = 64
-_PREFIXES = {"Job": "/apis/batch/v1", names.KIND: f"/apis/{names.API_VERSION}"}
+_PREFIXES = {
+    "Job": "/apis/batch/v1",
+    "Lease": "/apis/coordination.k8s.io/v1",
+    names.KIND: f"/apis/{names.API_VERSION}",
+}
 
 
 class ApiError(Exception):
@@ -28,23 +32,27 @@ class ApiError(Exception):
         self.status = status
 
 
+# What a request can raise through no fault of the operator's.
+OUTAGES = (ApiError, aiohttp.ClientError, OSError)
+
+
 class Api:
     async def open(self) -> None:
         if "KUBERNETES_SERVICE_HOST" in os.environ:
             config.load_incluster_config()
         else:
             await config.load_kube_config()
-        self._client = client.ApiClient()
+        self.client = client.ApiClient()
         self._pods = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_POD_SECONDS))
         self._turns = asyncio.Semaphore(_PODS_AT_ONCE)
 
     async def close(self) -> None:
-        await self._client.close()
+        await self.client.close()
         await self._pods.close()
 
     async def serves_jobs(self) -> bool:
         try:
-            await self._request("GET", f"{_PREFIXES[names.KIND]}/{names.PLURAL}", limit="1")
+            await self._request("GET", _PREFIXES[names.KIND])
         except ApiError as error:
             if error.status == 404:
                 return False
@@ -60,6 +68,7 @@ class Api:
             raise
 
     async def find(self, kind: str, namespace: str, **selectors: str) -> list[Object]:
+        """With an empty namespace, in all of them."""
         return list((await self._request("GET", _path(kind, namespace), None, **selectors))["items"])
 
     async def create(self, body: Object) -> Object:
@@ -109,7 +118,7 @@ class Api:
         return None
 
     async def _request(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
-        request = await self._client.param_serialize(
+        request = await self.client.param_serialize(
             method,
             path,
             query_params=list(query.items()),
@@ -117,7 +126,7 @@ class Api:
             body=body,
             auth_settings=["BearerToken"],
         )
-        response = await self._client.call_api(*request, _request_timeout=_REQUEST_SECONDS)
+        response = await self.client.call_api(*request, _request_timeout=_REQUEST_SECONDS)
         text = await response.read()
         if response.status >= 300:
             raise ApiError(response.status, _message(text))
@@ -129,7 +138,8 @@ def url_host(ip: str) -> str:
 
 
 def _path(kind: str, namespace: str) -> str:
-    return f"{_PREFIXES.get(kind, '/api/v1')}/namespaces/{namespace}/{kind.lower()}s"
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    return f"{_PREFIXES.get(kind, '/api/v1')}{scope}/{kind.lower()}s"
 
 
 def _message(body: bytes) -> str:

@@ -4,6 +4,7 @@ import secrets
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from http import HTTPStatus
 
 from gymfleet_operator.api import Api, ApiError, Object
 from gymfleet_operator.events import Event
@@ -57,7 +58,9 @@ async def _create(api: Api, seen: Observed, action: Create, applied: Applied) ->
     try:
         return await api.create(queued(_BUILDERS[action.part](seen), seen.queue_labels))
     except (ApiError, TemplateError) as error:
-        already_exists = isinstance(error, ApiError) and error.status == 409
-        if not already_exists:
+        status = error.status if isinstance(error, ApiError) else None
+        if status == HTTPStatus.TOO_MANY_REQUESTS:
+            raise  # no fault of the job's; the whole pass backs off
+        if status != HTTPStatus.CONFLICT:
             applied.refusals.append(refusal(action.part, str(error), seen.job.spec))
         return None

@@ -1,5 +1,8 @@
 """kopf's part: watch, and mark jobs dirty. Other kinds of handler add finalizers and annotations."""
 
+import asyncio
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import kopf
@@ -7,18 +10,17 @@ import kopf
 from gymfleet.spec import names
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.api import Api
-from gymfleet_operator.lookout import Lookout
-from gymfleet_operator.reconcile import Reconciler
-from gymfleet_operator.workqueue import WorkQueue
+from gymfleet_operator.controller import Controller
+from gymfleet_operator.leadership import lead
 
 _OWNED = (("", "v1", "pods"), ("", "v1", "services"), ("batch", "v1", "jobs"))
 
 
-def registry_for(defaults: Pinned) -> kopf.OperatorRegistry:
+def registry_for(defaults: Pinned, namespaces: Sequence[str], lease: str | None) -> kopf.OperatorRegistry:
     registry = kopf.OperatorRegistry()
     api = Api()
-    lookout = Lookout(api, lambda key: queue.mark(key))
-    queue: WorkQueue = WorkQueue(Reconciler(api, defaults, lookout).reconcile)
+    controller = Controller(api, defaults, namespaces)
+    running: list[asyncio.Task[None]] = []
 
     @kopf.on.startup(registry=registry)
     async def start(settings: kopf.OperatorSettings, **_: Any) -> None:
@@ -26,6 +28,8 @@ def registry_for(defaults: Pinned) -> kopf.OperatorRegistry:
         settings.scanning.disabled = True
         settings.networking.request_timeout = 30
         settings.networking.connect_timeout = 10
+        # Once these run out, kopf drops a watch for good.
+        settings.networking.error_backoffs = itertools.repeat(2)
         # Without these, a watch whose connection has silently died stays deaf.
         settings.watching.server_timeout = 300
         settings.watching.client_timeout = 330
@@ -39,11 +43,21 @@ def registry_for(defaults: Pinned) -> kopf.OperatorRegistry:
         # With scanning off, kopf looks for the CRD once, and would stay deaf if it came later.
         if not await api.serves_jobs():
             raise kopf.TemporaryError("the RolloutJob CRD is not installed; apply crds/", delay=2)
+        running.append(asyncio.create_task(lead(api, lease, controller.run) if lease else controller.run()))
+
+    @kopf.on.probe(registry=registry)
+    async def reconciling(**_: Any) -> bool:
+        if ended := next((task for task in running if task.done()), None):
+            raise kopf.PermanentError(f"reconciling has stopped: {ended!r}")
+        if controller.hearing.deaf:
+            raise kopf.PermanentError("the watch of RolloutJobs has stopped")
+        return True
 
     @kopf.on.cleanup(registry=registry)
     async def stop(**_: Any) -> None:
-        await queue.close()
-        lookout.close()
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
         await api.close()
 
     @kopf.on.login(registry=registry)
@@ -52,15 +66,16 @@ def registry_for(defaults: Pinned) -> kopf.OperatorRegistry:
 
     @kopf.on.event(names.GROUP, names.VERSION, names.PLURAL, registry=registry)
     async def job_changed(event: kopf.RawEvent, body: kopf.Body, **_: Any) -> None:
+        controller.hearing.note(body.meta)
         # Our own writes of the status come back as events too.
         if event["type"] != "MODIFIED" or body.meta.get("generation") != body.status.get(
             "observedGeneration"
         ):
-            queue.mark((body.meta["namespace"], body.meta["name"]))
+            controller.mark((body.meta["namespace"], body.meta["name"]))
 
     async def part_changed(body: kopf.Body, **_: Any) -> None:
         if job := body.meta.labels.get(names.JOB_LABEL):
-            queue.mark((body.meta["namespace"], job))
+            controller.mark((body.meta["namespace"], job))
 
     for resource in _OWNED:
         kopf.on.event(*resource, id=resource[2], registry=registry)(part_changed)

@@ -5,11 +5,14 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 
+from gymfleet_operator.api import OUTAGES
+
 log = logging.getLogger(__name__)
 Key = tuple[str, str]
 
 _PAUSE_SECONDS = 0.25
 _LONGEST_RETRY_SECONDS = 30.0
+_LONGEST_PASS_SECONDS = 300
 
 
 class WorkQueue:
@@ -36,11 +39,13 @@ class WorkQueue:
         while True:
             dirty.clear()
             try:
-                again = await self._reconcile(key)
+                async with asyncio.timeout(_LONGEST_PASS_SECONDS):
+                    again = await self._reconcile(key)
                 retry = _PAUSE_SECONDS
-            except Exception:
+            except Exception as error:
                 again = retry = min(retry * 2, _LONGEST_RETRY_SECONDS)
-                log.exception("%s/%s: trying again in %g s", *key, retry)
+                unexpected = not isinstance(error, OUTAGES)
+                log.error("%s/%s: %r; trying again in %g s", *key, error, retry, exc_info=unexpected)
             await asyncio.sleep(_PAUSE_SECONDS)  # lets a burst of events become one pass
             if again is None and not dirty.is_set():
                 del self._active[key]

@@ -39,7 +39,7 @@ def cluster(tmp_path_factory):
         )
         system.kubectl("rollout", "status", "deployment/gymfleet-operator", "--timeout=180s")
         yield cluster
-        assert "Traceback" not in system.kubectl("logs", "deployment/gymfleet-operator")
+        cluster.assert_operator_logged_no_traceback()
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from gymfleet_operator.pods import Pod
 from tests.cluster.harness.layout import LOGS
 from tests.cluster.namespace import Namespace
 from tests.support.jobs import job_body
-from tests.support.paths import EXAMPLES, ROOT
+from tests.support.paths import EXAMPLES
 from tests.support.waiting import wait_for
 
 CLIENT = Path(__file__).with_name("client.py")
@@ -193,23 +193,12 @@ def test_a_new_token_reaches_every_pod(fleet):
 
 
 def test_an_upgraded_operators_defaults_reach_new_jobs_alone(fleet):
-    def upgrade(*values):
-        fleet.cluster.run(
-            "helm",
-            "upgrade",
-            "gymfleet",
-            ROOT / "charts/gymfleet",
-            "--namespace=gymfleet-system",
-            "--reuse-values",
-            "--wait",
-            *values,
-        )
-
+    fleet.cluster.assert_operator_logged_no_traceback()  # its pod is about to go
     image = fleet.get("rj", JOB)["status"]["image"]
     before = set(fleet.pods("worker"))
     note = {"note": '$(POD_IP) $$ "é"'}
     template = {"metadata": {"annotations": note}}
-    upgrade(
+    fleet.cluster.upgrade_chart(
         "--set=worker.image.tag=next", f"--set-json=jobDefaults.worker.podTemplate={json.dumps(template)}"
     )
     try:
@@ -223,7 +212,7 @@ def test_an_upgraded_operators_defaults_reach_new_jobs_alone(fleet):
         assert fleet.get("pod", name)["metadata"]["annotations"].items() >= note.items()
     finally:
         fleet.kubectl("delete", "rj/new", "--ignore-not-found", "--cascade=foreground")
-        upgrade("--set=worker.image.tag=", "--set=jobDefaults.worker.podTemplate=null")
+        fleet.cluster.upgrade_chart("--set=worker.image.tag=", "--set=jobDefaults.worker.podTemplate=null")
 
 
 def test_a_new_env_replaces_the_workers_and_an_open_fleet_says_so(fleet):

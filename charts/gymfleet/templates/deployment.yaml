@@ -5,9 +5,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "gymfleet.labels" . | nindent 4 }}
 spec:
-  # There is no leader election, so two must never run at once.
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ .Values.operator.replicas }}
   selector:
     matchLabels: {{- include "gymfleet.selector" . | nindent 6 }}
   template:
@@ -18,6 +16,12 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.operator.nodeSelector }}
       tolerations: {{ toJson .Values.operator.tolerations }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "gymfleet.selector" . | nindent 14 }}
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
@@ -30,6 +34,10 @@ spec:
                 fieldRef: {fieldPath: status.podIP}
           args:
             - --health-ip=$(POD_IP)
+            - --lease={{ .Release.Namespace }}/{{ include "gymfleet.name" . }}
+            {{- range .Values.watchNamespaces }}
+            - --namespace={{ . }}
+            {{- end }}
             - {{ printf "--worker-image=%s" (include "gymfleet.image" (list .Values.worker.image .)) | quote }}
             # The kubelet expands $(NAME) in an argument; doubled, a $ stays text.
             - {{ printf "--job-defaults=%s" (toJson (.Values.jobDefaults | default dict) | replace "$" "$$") | quote }}

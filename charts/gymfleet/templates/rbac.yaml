@@ -4,12 +4,18 @@ metadata:
   name: {{ include "gymfleet.name" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "gymfleet.labels" . | nindent 4 }}
+{{- /* One set of rights for each watched namespace, or one for the cluster. */}}
+{{- range .Values.watchNamespaces | default (list "") }}
+{{- $kind := ternary "ClusterRole" "Role" (empty .) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+kind: {{ $kind }}
 metadata:
-  name: {{ include "gymfleet.name" . }}
-  labels: {{- include "gymfleet.labels" . | nindent 4 }}
+  name: {{ include "gymfleet.name" $ }}
+  {{- with . }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "gymfleet.labels" $ | nindent 4 }}
 rules:
   # delete: for ttlSecondsAfterFinished.
   - apiGroups: [gymfleet.dev]
@@ -38,16 +44,5 @@ rules:
     resources: [jobs]
     verbs: [get, list, watch, create, delete]
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: {{ include "gymfleet.name" . }}
-  labels: {{- include "gymfleet.labels" . | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ include "gymfleet.name" . }}
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "gymfleet.name" . }}
-    namespace: {{ .Release.Namespace | quote }}
+{{ include "gymfleet.binding" (list $ $kind (include "gymfleet.name" $) .) }}
+{{- end }}

@@ -5,6 +5,7 @@ import os
 import subprocess
 
 import gymfleet
+from tests.support.paths import ROOT
 
 
 def image_names():
@@ -42,3 +43,11 @@ class Cluster:
 
     def get(self, *args):
         return json.loads(self.kubectl("get", *args, "--output=json"))
+
+    def upgrade_chart(self, *values):
+        release = ("gymfleet", ROOT / "charts/gymfleet", "--namespace=gymfleet-system")
+        self.run("helm", "upgrade", *release, "--reuse-values", "--wait", *values)
+
+    def assert_operator_logged_no_traceback(self):
+        log = self.kubectl("logs", "--namespace=gymfleet-system", "deployment/gymfleet-operator")
+        assert "Traceback" not in log

@@ -1,0 +1,141 @@
+"""The operator as a platform team runs it: two replicas, with rights in one namespace."""
+
+import contextlib
+import json
+import os
+
+import pytest
+
+from tests.cluster.harness.layout import CONTAINERD_SOCKET
+from tests.cluster.namespace import Namespace
+from tests.support.jobs import job_body
+from tests.support.paths import ROOT
+from tests.support.waiting import wait_for
+
+# No pod has to run for these tests.
+GATED = {"podTemplate": {"spec": {"schedulingGates": [{"name": "example.com/never"}]}}}
+OPERATOR = "system:serviceaccount:gymfleet-system:gymfleet-operator"
+needs_own_cluster = pytest.mark.skipif(
+    "GYMFLEET_TEST_KUBECONFIG" in os.environ, reason="it reaches into the node of the tests' own cluster"
+)
+
+
+@pytest.fixture(scope="module")
+def system(cluster):
+    return Namespace(cluster, "gymfleet-system")
+
+
+@pytest.fixture(scope="module")
+def watched(cluster):
+    cluster.assert_operator_logged_no_traceback()  # its pod is about to go
+    with Namespace(cluster, "test-watched") as namespace:
+        cluster.upgrade_chart("--set=operator.replicas=2", f"--set=watchNamespaces={{{namespace.name}}}")
+        try:
+            namespace.apply(job_body(ray={"head": GATED}, **GATED))
+            yield namespace
+        finally:
+            cluster.upgrade_chart("--set=operator.replicas=1", "--set-json=watchNamespaces=[]")
+
+
+def replicas(system):
+    pods = system.get("pods")["items"]
+    return {pod["metadata"]["name"]: pod for pod in pods if "deletionTimestamp" not in pod["metadata"]}
+
+
+def container_of(system, pod):
+    return replicas(system)[pod]["status"]["containerStatuses"][0]
+
+
+def leader(system):
+    holder = system.get("lease", "gymfleet-operator")["spec"].get("holderIdentity")
+    return holder if holder in replicas(system) else None
+
+
+def scale(namespace, count):
+    namespace.patch("job", replicas=count)
+    namespace.wait_for_status("job", lambda status: status["replicas"] == count)
+
+
+def may(namespace, user, *request):
+    return namespace.kubectl("auth", "can-i", *request, f"--as={user}", check=False).strip() == "yes"
+
+
+@contextlib.contextmanager
+def cut_off(cluster, pod):
+    """From the API server. The kubelet's probes still get their answers."""
+    rule = f"ip saddr {pod['status']['podIP']} tcp dport 6443 drop"
+    cluster.run("nft", f"table ip cut {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}")
+    try:
+        yield
+    finally:
+        cluster.run("nft", "delete table ip cut")
+
+
+def test_it_has_rights_in_watched_namespaces_alone_and_reads_no_secret(watched, system):
+    scale(watched, 2)
+    assert may(watched, OPERATOR, "create", "pods")
+    assert not may(watched, OPERATOR, "get", "secrets")
+    assert not may(system, OPERATOR, "create", "pods")
+    assert not may(system, OPERATOR, "list", "rolloutjobs")
+
+
+def test_viewers_see_jobs_and_editors_change_them(watched):
+    for role in ("view", "edit"):
+        watched.kubectl("create", "rolebinding", role, f"--clusterrole={role}", f"--user={role}")
+    wait_for(
+        lambda: may(watched, "view", "list", "rj") and may(watched, "edit", "create", "rj"), "the rights"
+    )
+    assert may(watched, "edit", "patch", "rj", "--subresource=scale")
+    assert not may(watched, "view", "create", "rj")
+    assert not may(watched, "edit", "update", "rj", "--subresource=status")
+
+
+@needs_own_cluster
+def test_a_leader_that_is_cut_off_gives_way_and_later_leads_again(watched, system):
+    first = wait_for(lambda: leader(system), "a leader")
+    [second] = replicas(system).keys() - {first}
+    scale(watched, 3)
+    assert "Created Pod" not in system.log_of(second)
+    before = watched.pods("worker").keys()
+    with cut_off(system.cluster, replicas(system)[first]):
+        scale(watched, 4)
+        assert leader(system) == second
+        assert "standing by" in system.log_of(first)
+    system.kubectl("annotate", "pod", second, "controller.kubernetes.io/pod-deletion-cost=-1")
+    system.cluster.upgrade_chart("--set=operator.replicas=1")
+    scale(watched, 5)
+    assert (leader(system), container_of(system, first)["restartCount"]) == (
+        first,
+        0,
+    )
+    assert before < watched.pods("worker").keys()
+    assert not [event for event in watched.events() if event[1] == "Deleted"]
+
+
+@needs_own_cluster
+def test_killed_while_it_scales_up_it_makes_no_pod_twice(watched, system):
+    killed = wait_for(lambda: leader(system), "a leader")
+    container = container_of(system, killed)["containerID"].removeprefix("containerd://")
+    watched.patch("job", replicas=300)
+    wait_for(lambda: len(watched.kubectl("get", "pods", "--output=name").split()) > 10, "pods", period=0.01)
+    ctr = ("ctr", f"--address={CONTAINERD_SOCKET}", "--namespace=k8s.io")
+    system.cluster.run(*ctr, "tasks", "kill", "--signal=KILL", container)
+    wait_for(lambda: container_of(system, killed)["restartCount"], "its restart", period=0.5)
+    scale(watched, 301)
+    assert len(watched.pods("worker")) == 301
+    assert not [event for event in watched.events() if event[1] == "Deleted"]
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"watchNamespace": ["a"]}, "watchNamespace"),
+        ({"watchNamespaces": ["team-*"]}, "watchNamespaces"),
+        ({"jobDefaults": {"worker": {"resource": {}}}}, "resource"),
+    ],
+)
+def test_helm_refuses_a_mistake_in_the_values(cluster, values, words):
+    command = ("helm", "template", ROOT / "charts/gymfleet", "--values=-")
+    said = cluster.run(*command, input=json.dumps(values), check=False).stderr
+    assert "schema" in said
+    assert words in said
