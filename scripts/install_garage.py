@@ -29,6 +29,9 @@ importlib.invalidate_caches()
 garage = importlib.util.find_spec("garage")
 assert garage
 assert garage.origin
+# Every Trainer's logging goes through a name that numpy 2 has dropped.
+experiment = Path(garage.origin).parent / "experiment/experiment.py"
+experiment.write_text(experiment.read_text().replace("np.bool8", "np.bool_"))
 if not importlib.util.find_spec("tensorflow"):
     branch = Path(garage.origin).with_name("tf")
     (branch / "__init__.py").write_text("")

@@ -11,6 +11,15 @@ from tests.support.jobs import write_job
 from tests.support.waiting import wait_for
 from tests.support.wheels import REQUIREMENTS, write_wheel
 
+UNWINDS = """
+import gymfleet, time
+with gymfleet.connect():
+    try:
+        print("training")
+        time.sleep(600)
+    finally:
+        print("unwound")
+"""
 SAVES_WHEN_STOPPED = """
 import os, pathlib, signal, sys
 saved = pathlib.Path(os.environ["GYMFLEET_OUTPUT"], "saved")
@@ -64,6 +73,16 @@ def test_a_stopped_command_may_save_and_its_exit_status_decides_the_next_run(tmp
         1,
         {"exit_status": 7, "output": "out", "error": "spec.driver.command exited with status 7"},
     )
+
+
+@pytest.mark.slow
+def test_a_command_without_a_handler_unwinds_when_stopped_and_dumps_no_stack(tmp_path):
+    script = UNWINDS
+    run = Run(write_job(tmp_path, driver={"command": ["python", "-c", script]}), "--json", cwd=tmp_path)
+    wait_for(lambda: "training" in run.stderr_so_far, "the command to start")
+    run.process.send_signal(signal.SIGINT)
+    said = run.finish().stderr
+    assert ("unwound" in said, "SIGTERM received" in said) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,13 @@ def test_the_example_learns_while_its_simulators_are_killed(name, tmp_path):
     assert (
         len(re.findall(r"crash in simulator \d: the simulator was killed by signal 9", finished.stderr)) >= 2
     )
-    assert bool(list((tmp_path / finished.summary["output"]).iterdir())) == (name != "fragments")
+    output = tmp_path / finished.summary["output"]
+    assert bool(list(output.iterdir())) == (name != "fragments")
+    if name == "rllib":
+        from ray.rllib.core.rl_module import RLModule
+
+        module = RLModule.from_checkpoint(output / "learner_group/learner/rl_module/default_policy")
+        assert module.action_space.n == 2
 
 
 def test_two_rllib_algorithms_share_a_fleet_under_tune(tmp_path):
@@ -62,6 +68,7 @@ def test_panda_gym_under_garages_ray_sampler(tmp_path):
     assert Run(manifest, "--json", "--output=out", cwd=tmp_path).finish().summary
     result = json.loads((tmp_path / "out/result.json").read_text())
     assert "Not connected to physics server" in result["plain"]
+    assert "ray.shutdown() has ended this fleet's connection" in result["afterwards"]
     episodes = result["episodes"]
     assert len({tuple(episode["goal"]) for episode in episodes}) == 6
     assert {tuple(episode["keys"]) for episode in episodes} == {("fault", "is_success")}

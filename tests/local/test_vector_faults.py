@@ -8,6 +8,7 @@ import pytest
 from gymnasium.error import ResetNeeded
 
 import gymfleet
+from gymfleet.client.lockstep import slots
 from tests.local.commands import Run
 from tests.local.supervised import fleet_without_ray
 from tests.samples.unruly_envs import BAD_STEP
@@ -73,6 +74,21 @@ def test_a_reset_that_always_faults_raises_the_envs_own_error():
         with pytest.raises(gymfleet.EnvError, match=r"5 simulators in a row.*the licence server has gone"):
             env.reset(seed=5)
         assert env.reset(seed=6)[0] in env.observation_space
+
+
+def test_an_env_that_faults_at_every_first_step_raises_its_own_error(monkeypatch):
+    def crash_at_the_next_step(env):
+        os.kill(env.reset()[1]["pid"], signal.SIGKILL)
+        return env.step(STILL[0])[4]
+
+    monkeypatch.setattr(slots, "MAX_BARREN_FAULTS", 2)
+    with fleet_without_ray(1, env=unruly({})) as fleet, fleet.env() as env:
+        crash_at_the_next_step(env)
+        env.reset()
+        env.step(STILL[0])
+        assert crash_at_the_next_step(env) == {"fault": "crash"}
+        with pytest.raises(gymfleet.EnvError, match=r"2 faults in a row came before any step.*signal 9"):
+            crash_at_the_next_step(env)
 
 
 def test_a_single_env_is_truncated_once_and_then_wants_a_reset():

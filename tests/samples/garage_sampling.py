@@ -88,5 +88,13 @@ with gymfleet.connect() as fleet:
         }
         for episode in episodes
     ]
+    ray.shutdown()  # as the sampler does when a Trainer has finished
+    try:
+        afterwards = fleet.vector_env(1)
+    except gymfleet.FleetError as error:
+        afterwards = str(error)
     with open(os.environ["GYMFLEET_OUTPUT"] + "/result.json", "w") as file:
-        json.dump({"plain": plain, "episodes": result}, file)
+        json.dump({"plain": plain, "episodes": result, "afterwards": afterwards}, file)
+
+with gymfleet.connect() as fleet, fleet.env() as env:
+    env.reset()

@@ -7,6 +7,7 @@ import psutil
 import ray
 
 from gymfleet.client import kube, session
+from gymfleet.client.arguments import checked_timeout
 from gymfleet.client.fleet import Fleet, Timeout
 from gymfleet.client.head import reach_head
 from gymfleet.client.workers import Workers
@@ -39,6 +40,7 @@ def connect(
         )
     if wait_timeout is ...:
         wait_timeout = None if names.COMMAND_VARIABLE in os.environ else DEFAULT_WAIT_SECONDS
+    wait_timeout = checked_timeout(wait_timeout)
     own_namespace, _, own_name = os.environ.get(names.FLEET_VARIABLE, "").partition("/")
     with ExitStack() as stack:
         if own_name and not address and name in (None, own_name) and namespace in (None, own_namespace):

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from gymnasium.vector import AutoresetMode
 
+from gymfleet.client.arguments import checked_timeout
 from gymfleet.client.lockstep.env import FleetEnv
 from gymfleet.client.lockstep.supply import Supply
 from gymfleet.client.lockstep.vector_env import FleetVectorEnv
@@ -74,12 +75,12 @@ class Fleet:
     ) -> FleetVectorEnv:
         """Returns once it has all its simulators: `num_envs` rounded up to whole ones."""
         self._require_open()
-        return FleetVectorEnv(self.supply, num_envs, autoreset_mode, self._timeout(wait_timeout), on_fault)
+        return FleetVectorEnv(self.supply, num_envs, autoreset_mode, self.timeout_for(wait_timeout), on_fault)
 
     def env(self, *, wait_timeout: Timeout = ...) -> FleetEnv:
         """It takes a whole simulator when it is first used, and so does each copy of it."""
         self._require_open()
-        return FleetEnv(self.supply, self._timeout(wait_timeout))
+        return FleetEnv(self.supply, self.timeout_for(wait_timeout))
 
     def sampler(
         self,
@@ -101,10 +102,13 @@ class Fleet:
         if not self.supply.has_ray():
             raise FleetError("a sampler needs this process's own connection; call gymfleet.connect in it")
         sampler = Sampler(
-            self.supply.workers, policy, policy_kwargs, envs, self._timeout(wait_timeout), on_fault
+            self.supply.workers, policy, policy_kwargs, envs, self.timeout_for(wait_timeout), on_fault
         )
         self.supply.users.add(sampler)
         return sampler
+
+    def timeout_for(self, given: Timeout) -> float | None:
+        return self.wait_timeout if given is ... else checked_timeout(given)
 
     def close(self) -> None:
         """Closes its envs and samplers. A launched fleet stops; a job on a cluster goes on."""
@@ -129,12 +133,14 @@ class Fleet:
     def __repr__(self) -> str:
         return f"<Fleet {self.namespace}/{self.name}{'' if self._cleanup else ', closed'}>"
 
-    def _timeout(self, given: Timeout) -> float | None:
-        return self.wait_timeout if given is ... else given
-
     def _require_open(self) -> None:
         if not self._cleanup:
             raise FleetError("this fleet is closed")
+
+
+def require_fleet(given: object) -> None:
+    if not isinstance(given, Fleet):
+        raise TypeError(f"fleet must be what gymfleet.connect or gymfleet.launch returns, not {given!r:.60}")
 
 
 def _copied(supply: Supply, wait_timeout: float | None) -> Fleet:

@@ -7,10 +7,14 @@ from collections.abc import Callable, Mapping
 from gymfleet.spec.faults import Fault
 
 OnFault = Callable[[Fault], object]
+# In a row with no step between them, before an env is taken to be unable to make one.
+MAX_BARREN_FAULTS = 20
 
 
 class Logbook:
     def __init__(self, on_fault: OnFault | None = None) -> None:
+        if not (on_fault is None or callable(on_fault)):
+            raise TypeError(f"on_fault must be a function that takes a fault's report, not {on_fault!r:.60}")
         self._on_fault = on_fault
         self.faults: deque[Fault] = deque(maxlen=100)
         self.fault_counts: Counter[str] = Counter()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from gymnasium import spaces
 from ray import cloudpickle
 
 from gymfleet.client.batches import Misfit, stack, unstack
@@ -18,7 +19,7 @@ from gymfleet.wire.lookup import NameNotFound, import_callable
 from gymfleet.wire.spaces import Space
 
 Policy = str | Callable[..., Any]
-POLICY_FIELD = "spec.collect.policy"
+POLICY_FIELD = "policy"
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,9 @@ class _Batched:
                 result if isinstance(result, PolicyOutput) else PolicyOutput(result), len(episodes)
             )
         except Misfit as error:
-            raise PolicyError(str(error)) from None
+            pair = isinstance(result, tuple) and not isinstance(self._action_space, spaces.Tuple)
+            hint = "; to return more than actions, use gymfleet.PolicyOutput, not a tuple" if pair else ""
+            raise PolicyError(f"{error}{hint}") from None
 
     def _choices(self, output: PolicyOutput, count: int) -> list[Choice]:
         if not isinstance(output.extras, Mapping | None):

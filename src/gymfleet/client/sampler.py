@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import operator
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+from gymfleet.client.arguments import whole_number
 from gymfleet.client.crew import Crew
 from gymfleet.client.episode import Episode, Fragment
-from gymfleet.client.logbook import KeepsLogbook, Logbook, OnFault
+from gymfleet.client.logbook import MAX_BARREN_FAULTS, KeepsLogbook, Logbook, OnFault
 from gymfleet.client.policy import Policy, pack
 from gymfleet.client.recording import Recording
 from gymfleet.client.runner import Report
@@ -28,8 +28,6 @@ from gymfleet.wire.values import decode, encode
 _TEND_SECONDS = 0.02
 _REPORT_SECONDS = 0.25
 _MAX_WINDOW = 100_000
-# In a row with no step between them, before an env is taken to be unable to make one.
-_MAX_BARREN_FAULTS = 20
 
 
 class Sampler(KeepsLogbook):
@@ -44,8 +42,7 @@ class Sampler(KeepsLogbook):
         wait_timeout: float | None,
         on_fault: OnFault | None,
     ) -> None:
-        if envs is not None and envs < 1:
-            raise ValueError(f"envs must be at least 1, not {envs}")
+        envs = None if envs is None else whole_number("envs", envs, 1)
         self._workers, self._envs, self._wait_timeout = workers, envs, wait_timeout
         self._policy = pack(policy, policy_kwargs)
         self._logbook = Logbook(on_fault)
@@ -76,8 +73,8 @@ class Sampler(KeepsLogbook):
 
         `max_failed` is how many may come with `fault` set, instead of the job's `health.maxFailedEpisodes`.
         """
-        start = self._ledger.next_out if start is None else operator.index(start)
-        if operator.index(count) < 0 or start < 0 or start + count > EPISODE_LIMIT:
+        start = self._ledger.next_out if start is None else whole_number("start", start, 0)
+        if start + whole_number("count", count, 0) > EPISODE_LIMIT:
             raise ValueError(
                 f"count={count} from start={start} leaves the indices 0 to {EPISODE_LIMIT - 1:,}"
             )
@@ -93,12 +90,9 @@ class Sampler(KeepsLogbook):
         the next, unless `steps` changes, `start` gives a new first index, or a call with `total` follows one
         that was left unfinished.
         """
-        if not 1 <= operator.index(steps) <= _MAX_WINDOW:
-            raise ValueError(f"steps must be from 1 to {_MAX_WINDOW:,}, not {steps}")
-        if total is not None and operator.index(total) < 0:
-            raise ValueError(f"total must be None or at least 0, not {total}")
-        if start is not None and not 0 <= operator.index(start) < EPISODE_LIMIT:
-            raise ValueError(f"start must be from 0 to {EPISODE_LIMIT - 1:,}, not {start}")
+        steps = whole_number("steps", steps, 1, _MAX_WINDOW)
+        total = None if total is None else whole_number("total", total, 0)
+        start = None if start is None else whole_number("start", start, 0, EPISODE_LIMIT - 1)
         windows = self._ledger
         if not (
             isinstance(windows, Windows)
@@ -106,8 +100,8 @@ class Sampler(KeepsLogbook):
             # What ran ahead may be of an older policy, and more than the total.
             and (total is None or windows.settled)
         ):
-            windows = Windows(int(steps), windows.next_out if start is None else int(start))
-        windows.begin_call(None if total is None else int(total))
+            windows = Windows(steps, windows.next_out if start is None else start)
+        windows.begin_call(total)
         return self._deliver_fragments(self._take_over(windows), windows)
 
     def update(self, policy: Policy, *, policy_kwargs: Mapping[str, Any] | None = None) -> int:
@@ -221,8 +215,8 @@ def _enter_fragments(report: Report, windows: Windows) -> None:
         windows.barren_faults = 0
     elif report.fault and report.fault.kind != "lost":
         windows.barren_faults += 1
-        if windows.barren_faults >= _MAX_BARREN_FAULTS:
-            raise EnvError.of(report.fault, f"{_MAX_BARREN_FAULTS} faults in a row came before any step: ")
+        if windows.barren_faults >= MAX_BARREN_FAULTS:
+            raise EnvError.of(report.fault, f"{MAX_BARREN_FAULTS} faults in a row came before any step: ")
 
 
 def _nothing_of(index: int, description: Description) -> bytes:

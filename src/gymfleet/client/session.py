@@ -105,11 +105,12 @@ def _refused(what: str, said: str, token: str | None) -> RayUnreachable:
 
 @contextmanager
 def _own_sigterm_handler_kept() -> Iterator[None]:
-    """`ray.init` replaces the program's handler with one that exits."""
+    """`ray.init` replaces the program's handler with one that dumps the native stack and exits."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield
     finally:
+        handler = handler if callable(handler) else signal.getsignal(signal.SIGTERM)
         if callable(handler) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
 

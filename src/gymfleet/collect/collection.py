@@ -14,7 +14,7 @@ from gymfleet.collect.dataset import DatasetWriter, stored_tally
 from gymfleet.collect.folder import Folder, Resume
 from gymfleet.collect.parts import require_storable
 from gymfleet.collect.tally import Tally
-from gymfleet.errors import FleetError
+from gymfleet.errors import FleetError, PolicyError
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.health import failures_allowed
 from gymfleet.spec.model import RolloutJob
@@ -98,6 +98,10 @@ class Collection:
                         self.keep(episode.fault, always=True)
                     add(episode)
                     on_episode()
+        except PolicyError as error:
+            raise PolicyError(
+                error.message, error.field and f"spec.collect.{error.field}", error.details
+            ) from None
         finally:
             if self._folder and self._folder.has_dataset:
                 self._tally = stored_tally(self._folder)  # less than was counted, if the disk filled

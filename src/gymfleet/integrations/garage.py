@@ -9,10 +9,12 @@ import akro
 import numpy as np
 from garage import Environment, EnvSpec, EnvStep, StepType
 from garage.experiment import deterministic
+from garage.sampler.default_worker import DefaultWorker
 from gymnasium import spaces
 
-from gymfleet.client.fleet import Fleet, Timeout
+from gymfleet.client.fleet import Fleet, Timeout, require_fleet
 from gymfleet.errors import UsageError
+from gymfleet.integrations.infos import blank
 from gymfleet.wire.spaces import Space
 
 
@@ -24,6 +26,7 @@ class FleetEnv(Environment):  # type: ignore[misc]
     def __init__(
         self, fleet: Fleet, max_episode_length: int | None = None, *, wait_timeout: Timeout = ...
     ) -> None:
+        require_fleet(fleet)
         self._env = fleet.env(wait_timeout=wait_timeout)
         self._spec = EnvSpec(
             _as_akro(self._env.observation_space),
@@ -69,8 +72,7 @@ class FleetEnv(Environment):  # type: ignore[misc]
         else:
             kind = StepType.FIRST if steps == 1 else StepType.MID
         self._steps = steps if kind in (StepType.FIRST, StepType.MID) else None
-        step = _EarlyTimeout if kind is StepType.TIMEOUT and steps < limit else EnvStep
-        return step(self._spec, action, reward, observation, self._even(info), kind)
+        return EnvStep(self._spec, action, reward, observation, self._even(info), kind)
 
     def render(self, mode: str) -> Any:
         self._validate_render_mode(mode)
@@ -92,24 +94,24 @@ class FleetEnv(Environment):  # type: ignore[misc]
             warnings.warn(
                 f"garage needs the same info keys at every step, so {sorted(odd)} are left out", stacklevel=1
             )
-        even = {key: info[key] if key in info else _blank(usual) for key, usual in self._usual_info.items()}
+        even = {key: info[key] if key in info else blank(usual) for key, usual in self._usual_info.items()}
         return even | {"fault": info.get("fault", "")}
 
 
-class _EarlyTimeout(EnvStep):  # type: ignore[misc]
-    """garage's default worker leaves an episode before its limit only for this. It records the TIMEOUT."""
-
-    @property
-    def terminal(self) -> bool:
+def _step_episode(worker: Any, step: Any = DefaultWorker.step_episode) -> bool:
+    """garage's own steps on after a timeout that comes before its limit, as one for a fault does."""
+    if step(worker):
         return True
+    if not worker._env_steps[-1].last:
+        return False
+    worker._lengths.append(worker._eps_length)
+    worker._last_observations.append(worker._prev_obs)
+    return True
 
 
-def _blank(usual: Any) -> Any:
-    return (
-        {key: _blank(inner) for key, inner in usual.items()}
-        if isinstance(usual, dict)
-        else np.zeros_like(usual)[()]
-    )
+# On the class, because wrappers such as `normalize` pass on nothing but a step's type. A sampler's worker
+# imports this module when it unpickles its env.
+DefaultWorker.step_episode = _step_episode
 
 
 def _as_akro(space: Space) -> Any:

@@ -1,6 +1,7 @@
 """RLlib, on its current API stack, on a fleet."""
 
 import math
+import time
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,12 +9,13 @@ from typing import Any
 import ray
 from gymnasium.vector import AutoresetMode
 
-from gymfleet.client.fleet import Fleet, Timeout
+from gymfleet.client.fleet import Fleet, Timeout, require_fleet
 from gymfleet.client.lockstep.supply import Supply
 from gymfleet.client.lockstep.vector_env import FleetVectorEnv
 from gymfleet.client.seeds import episode_seed
 from gymfleet.client.workers import Workers
 from gymfleet.errors import UsageError
+from gymfleet.host.patience import Patience
 from gymfleet.spec import names
 
 # RLlib drops a sample that takes longer, and by default that is less than a simulator may take to start.
@@ -24,8 +26,12 @@ _DEFAULT_TIMEOUTS = {"sample_timeout_s": 60.0, "evaluation_sample_timeout_s": 12
 def configure(config: Any, fleet: Fleet, *, wait_timeout: Timeout = ...) -> Any:
     """Changes an AlgorithmConfig so that its EnvRunners run on the fleet's workers, and returns it.
 
-    Call it last: it goes by the numbers of runners and of envs that the config has.
+    Call it last: it reads the config's numbers of runners and of envs, and waits for enough workers.
     """
+    if isinstance(config, type) or not hasattr(config, "env_runners"):
+        raise TypeError(f"config must be an AlgorithmConfig, such as PPOConfig(), not {config!r:.60}")
+    require_fleet(fleet)
+    wait_timeout = fleet.timeout_for(wait_timeout)
     if not (config.enable_env_runner_and_connector_v2 and config.enable_rl_module_and_learner):
         raise UsageError("a fleet needs RLlib's current API stack; leave out api_stack(...=False)")
     if config.is_multi_agent:
@@ -36,11 +42,12 @@ def configure(config: Any, fleet: Fleet, *, wait_timeout: Timeout = ...) -> Any:
         "namespace": fleet.namespace,
         "job": fleet.name,
         "recipe_hash": fleet.description.recipe_hash,
-        "wait_timeout": fleet.wait_timeout if wait_timeout is ... else wait_timeout,
+        "wait_timeout": wait_timeout,
     }
     config.env_config = {}
     config.environment(RunnerEnvs, env_config=recipe)
     _place_runners(config, fleet)
+    _await_room(config, fleet, wait_timeout)
     _place_learner(config, fleet)
     for name, default in _DEFAULT_TIMEOUTS.items():
         if getattr(config, name) == default:
@@ -81,11 +88,27 @@ def _place_runners(config: Any, fleet: Fleet) -> None:
     )
     if config.evaluation_interval:
         config.evaluation(evaluation_num_env_runners=max(1, config.evaluation_num_env_runners))
+
+
+def _await_room(config: Any, fleet: Fleet, wait_timeout: float | None) -> None:
+    """RLlib itself waits for its runners without a limit, and does not say why."""
+    workers, in_a_pod = fleet.supply.workers, fleet.description.simulators_per_replica
     runners = config.num_env_runners + config.evaluation_num_env_runners
-    if runners > (room := math.ceil(fleet.supply.workers.simulators() / in_a_pod) * (in_a_pod // units)):
+    units = config.custom_resources_per_env_runner[fleet.resource]
+    patience = Patience(wait_timeout, aloud=True)
+    while runners > (room := math.ceil(workers.simulators() / in_a_pod) * (in_a_pod // units)):
+        patience.check(
+            lambda: (
+                f"RLlib needs room for {runners} EnvRunners, evaluation included, and the ready workers "
+                f"of {fleet.name} hold {room}; raise replicas, or lower num_env_runners"
+            )
+        )
+        time.sleep(0.1)
+    # No error, since the algorithm may be built only after those have closed.
+    if (free := workers.free_simulators()) < runners * units:
         warnings.warn(
-            f"RLlib will wait for room for {runners} EnvRunners, evaluation included, and the ready "
-            f"workers of {fleet.name} hold {room}; raise replicas, or lower num_env_runners",
+            f"RLlib needs {runners * units} simulators of {fleet.name}, and {free} are free; it will wait "
+            "without a limit until other envs, samplers and algorithms are closed",
             stacklevel=3,
         )
 

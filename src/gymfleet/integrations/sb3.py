@@ -8,10 +8,11 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.vec_env import VecEnv
 
-from gymfleet.client.fleet import Fleet, Timeout
+from gymfleet.client.fleet import Fleet, Timeout, require_fleet
 from gymfleet.client.lockstep import attributes
-from gymfleet.client.lockstep.slots import checked_start
+from gymfleet.client.lockstep.slots import Truncation, checked_start
 from gymfleet.client.logbook import OnFault
+from gymfleet.integrations.infos import blank
 
 Indices = int | Sequence[int] | None
 
@@ -22,12 +23,16 @@ class FleetVecEnv(VecEnv):  # type: ignore[misc]
     def __init__(
         self, fleet: Fleet, num_envs: int, *, wait_timeout: Timeout = ..., on_fault: OnFault | None = None
     ) -> None:
+        require_fleet(fleet)
         self.vector_env = envs = fleet.vector_env(
             num_envs, autoreset_mode=AutoresetMode.SAME_STEP, wait_timeout=wait_timeout, on_fault=on_fault
         )
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
         self.metadata = fleet.description.metadata | self.metadata  # type: ignore[has-type]
         self._actions: Any = None
+        # VecMonitor reads its `info_keywords` when an episode ends, so a cut one repeats its last info.
+        self._blank_info = blank(fleet.description.step_info)
+        self._last_infos = [self._blank_info] * self.num_envs
 
     def reset(self) -> Any:
         starts = [
@@ -36,6 +41,7 @@ class FleetVecEnv(VecEnv):  # type: ignore[misc]
         ]
         rows = self.vector_env.reset_each(dict(enumerate(starts)))
         self.reset_infos = [rows[slot][1] for slot in range(self.num_envs)]
+        self._last_infos = [self._blank_info] * self.num_envs
         self._reset_seeds()
         self._reset_options()
         return self.vector_env.batched_observations()
@@ -51,6 +57,9 @@ class FleetVecEnv(VecEnv):  # type: ignore[misc]
         rewards, dones, infos = np.zeros(self.num_envs, np.float32), np.zeros(self.num_envs, bool), []
         for slot in range(self.num_envs):
             observation, rewards[slot], terminated, truncated, info = rows[slot]
+            if isinstance(rows[slot], Truncation):
+                info = self._last_infos[slot] | info
+            self._last_infos[slot] = self._blank_info if slot in restarts else dict(info)
             info["TimeLimit.truncated"] = truncated and not terminated
             if slot in restarts:
                 dones[slot], info["terminal_observation"] = True, observation

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import ray
 
+from gymfleet.client.arguments import checked_timeout
 from gymfleet.client.fleet import Fleet
 from gymfleet.client.session import ray_session
 from gymfleet.client.workers import Workers
@@ -23,7 +24,7 @@ def launch(
     `collect` and `driver` are not run. The workers stop when the Fleet is closed or this process ends,
     however it ends. `verbose` passes the output of simulators and Ray to stderr.
     """
-    return launch_manifest(load(file), wait_timeout=wait_timeout, verbose=verbose)
+    return launch_manifest(load(file), wait_timeout=checked_timeout(wait_timeout), verbose=verbose)
 
 
 def launch_manifest(manifest: Manifest, *, wait_timeout: float | None, verbose: bool) -> Fleet:

@@ -1,8 +1,11 @@
 """What `configure` makes of a config. Training with one is in ../test_trainers.py."""
 
+import contextlib
+
 import pytest
 
-from gymfleet.errors import UsageError
+from gymfleet.errors import FleetTimeout, UsageError
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -29,13 +32,36 @@ def test_what_a_fleet_cannot_do_is_refused(fleet, config, change, words):
         configure(change(config), fleet)
 
 
-def test_evaluation_gets_a_runner_and_a_fleet_too_small_for_all_is_told(fleet, config):
+def test_evaluation_gets_a_runner_and_a_fleet_too_small_for_all_times_out(fleet, config):
     from gymfleet.integrations.rllib import configure
 
-    config.env_runners(num_env_runners=2).evaluation(evaluation_interval=1)
-    with pytest.warns(UserWarning, match="room for 3 EnvRunners.* hold 2; raise replicas"):
-        evaluation = configure(config, fleet).get_evaluation_config_object()
+    evaluation = configure(
+        config.env_runners(num_env_runners=1).evaluation(evaluation_interval=1), fleet
+    ).get_evaluation_config_object()
     assert (evaluation.num_env_runners, evaluation.custom_resources_per_env_runner) == (
         1,
         {fleet.resource: 1},
     )
+    with pytest.raises(FleetTimeout, match=r"room for 3 EnvRunners.* hold 2; raise replicas"):
+        configure(config.env_runners(num_env_runners=2), fleet, wait_timeout=0.2)
+
+
+def test_simulators_that_others_hold_are_warned_of(fleet, config):
+    from gymfleet.integrations.rllib import configure
+
+    with contextlib.closing(fleet.vector_env(4)):
+        wait_for(lambda: not fleet.supply.workers.free_simulators(), "Ray to count them as taken")
+        with pytest.warns(UserWarning, match="needs 2 simulators of job, and 0 are free"):
+            configure(config, fleet)
+
+
+def test_arguments_of_the_wrong_kind_are_named(fleet, config):
+    from gymfleet.integrations.rllib import configure
+
+    for arguments, name in [
+        ((type(config), fleet), "config"),
+        ((fleet, config), "config"),
+        ((config, "job"), "fleet"),
+    ]:
+        with pytest.raises(TypeError, match=f"^{name} must be"):
+            configure(*arguments)

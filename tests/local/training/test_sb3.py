@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 
@@ -42,13 +43,32 @@ def test_it_is_dummy_vec_env_with_its_terminal_observations_and_time_limits():
         assert (ours.env_is_wrapped(TimeLimit), ours.env_is_wrapped(Monitor, 0)) == ([True] * 3, [False])
 
 
-def test_a_fault_is_a_time_limit_at_the_last_good_observation(fleet):
+def test_a_fault_is_a_time_limit_at_the_last_good_observation_and_info(fleet):
+    from stable_baselines3.common.vec_env import VecMonitor
+
     from gymfleet.integrations.sb3 import FleetVecEnv
 
-    with contextlib.closing(FleetVecEnv(fleet, 1)) as envs:
+    still = np.zeros((1, 2), np.float32)
+    with contextlib.closing(VecMonitor(FleetVecEnv(fleet, 1), info_keywords=("pid",))) as envs:
         envs.reset()
-        good, _, _, [info] = envs.step(np.zeros((1, 2), np.float32))
-        os.kill(info["pid"], signal.SIGKILL)
-        _, rewards, dones, [info] = envs.step(np.zeros((1, 2), np.float32))
-    assert (rewards[0], dones[0]) == (0, True)
-    assert_same(info, {"fault": "crash", "TimeLimit.truncated": True, "terminal_observation": good[0]})
+        good, _, _, [last] = envs.step(still)
+        os.kill(last["pid"], signal.SIGKILL)
+        _, rewards, dones, [info] = envs.step(still)
+        assert (rewards[0], dones[0], info.pop("episode")["pid"]) == (0, True, last["pid"])
+        cut = {"fault": "crash", "TimeLimit.truncated": True, "terminal_observation": good[0]}
+        assert_same(info, last | cut)
+
+        # An episode with no step yet has no info to repeat.
+        os.kill(envs.venv.vector_env.get_attr("pid")[0], signal.SIGKILL)
+        assert envs.step(still)[3][0]["episode"]["pid"] == 0
+
+
+def test_one_that_is_dropped_gives_its_simulators_back_without_the_collector(fleet):
+    from gymfleet.integrations.sb3 import FleetVecEnv
+
+    gc.disable()
+    try:
+        for _ in range(2):
+            assert len(FleetVecEnv(fleet, 4, wait_timeout=30).reset()) == 4
+    finally:
+        gc.enable()

@@ -124,7 +124,8 @@ class Simulators:
             place.simulator = place.berth.lease()
             news, reason = place.simulator.news, None
         except Unavailable as refusal:
-            news, reason = refusal.news, refusal
+            # A copy: the original's traceback would keep a dropped env, and its simulators, alive.
+            news, reason = refusal.news, type(refusal)(str(refusal))
         for fault in news:
             self._note(fault)
         return reason

@@ -14,7 +14,7 @@ from gymnasium.error import ResetNeeded
 
 from gymfleet.client.lockstep.simulators import Simulators
 from gymfleet.client.lockstep.supply import Supply
-from gymfleet.client.logbook import Logbook
+from gymfleet.client.logbook import MAX_BARREN_FAULTS, Logbook
 from gymfleet.errors import EnvError
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.attributes import ERROR
@@ -67,6 +67,8 @@ class Slots:
         self._simulators = Simulators(supply, len(self._numbers), wait_timeout, logbook)
         # The simulators whose envs have the attributes that were set.
         self._restored: set[int] = set()
+        # By simulator, the steps that have faulted since one last succeeded.
+        self._barren = Counter[int]()
         self._pid = os.getpid()
 
     def prepare(self, slots: Iterable[int]) -> None:
@@ -175,7 +177,7 @@ class Slots:
     def _exchange(self, requests: Mapping[int, Any], tries: Counter[int]) -> dict[int, Row]:
         """By slot, without those whose simulator has failed."""
         rows: dict[int, Row] = {}
-        hopeless: tuple[Fault, int] | None = None
+        hopeless: tuple[Fault, str] | None = None
         for number, answer in self._simulators.exchange(requests).items():
             request = requests[number]
             if isinstance(answer, Fault):
@@ -183,8 +185,17 @@ class Slots:
                 if not isinstance(request, Step):
                     tries[number] += 1
                     if tries[number] >= _MAX_TRIES:
-                        hopeless = answer, tries[number]
+                        hopeless = answer, f"{tries[number]} simulators in a row failed at the same request: "
+                elif answer.kind != "lost":
+                    self._barren[number] += 1
+                    if self._barren[number] >= MAX_BARREN_FAULTS:
+                        hopeless = (
+                            answer,
+                            f"{self._barren.pop(number)} faults in a row came before any step: ",
+                        )
                 continue
+            if self._barren and isinstance(request, Step):
+                del self._barren[number]
             for at, row in zip(request.slots, answer, strict=True):
                 rows[number * self._each + at] = row
                 if not isinstance(request, Reach):
@@ -192,7 +203,7 @@ class Slots:
                     slot.observation, slot.begun, slot.cut = row[0], True, None
                     slot.running = isinstance(request, Reset) or not (row[2] or row[3])
         if hopeless:
-            raise EnvError.of(hopeless[0], f"{hopeless[1]} simulators in a row failed at the same request: ")
+            raise EnvError.of(*hopeless)
         return rows
 
     def _forget(self, number: int, why: dict[str, Any] | None) -> None:

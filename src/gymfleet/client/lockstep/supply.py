@@ -12,6 +12,7 @@ from typing import Any, Protocol, Self
 
 import ray
 
+from gymfleet.client import session
 from gymfleet.client.lockstep.berths import Berth, OwnBerth, new_berth
 from gymfleet.client.lockstep.broker import BrokeredBerth, start_broker
 from gymfleet.client.workers import Workers
@@ -89,6 +90,11 @@ class Supply:
     def has_ray(self) -> bool:
         if self._closed:
             raise FleetError("this fleet is closed")
+        if session.is_ours() and not ray.is_initialized():
+            raise FleetError(
+                "ray.shutdown() has ended this fleet's connection, as garage's RaySampler does after "
+                "training; close the fleet, and connect or launch again"
+            )
         return _process.has_ray()
 
     def _brokered(self) -> BrokeredBerth:

@@ -1,6 +1,5 @@
 """`fleet.vector_env`"""
 
-import operator
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -9,6 +8,7 @@ from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array
 
+from gymfleet.client.arguments import whole_number
 from gymfleet.client.batches import unstack
 from gymfleet.client.lockstep import attributes
 from gymfleet.client.lockstep.slots import Row, Slots, Start, Truncation, checked_start
@@ -32,9 +32,7 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], KeepsLogbook):
         wait_timeout: float | None,
         on_fault: OnFault | None = None,
     ) -> None:
-        if isinstance(num_envs, bool) or operator.index(num_envs) < 1:
-            raise ValueError(f"num_envs must be at least 1, not {num_envs}")
-        self.num_envs = int(num_envs)
+        self.num_envs = whole_number("num_envs", num_envs, 1)
         self.autoreset_mode = _mode(autoreset_mode)
         description = supply.description(wait_timeout)
         self.single_observation_space = restore_space(description.observation_space)

@@ -1,0 +1,24 @@
+"""Checks of what users pass to a Fleet, whose errors name the argument."""
+
+import numbers
+import operator
+from typing import Any
+
+
+def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an int, not {value!r:.60}")
+    if (number := operator.index(value)) < least or (most is not None and number > most):
+        bounds = f"at least {least}" if most is None else f"from {least} to {most:,}"
+        raise ValueError(f"{name} must be {bounds}, not {number}")
+    return number
+
+
+def checked_timeout(value: Any) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"wait_timeout must be seconds or None, not {value!r:.60}")
+    if not float(value) >= 0:
+        raise ValueError(f"wait_timeout must be at least 0, or None for no limit, not {value}")
+    return float(value)

@@ -1,0 +1,14 @@
+"""For trainers that read an info's keys at every step, also at one that a fault has cut short."""
+
+from typing import Any
+
+import numpy as np
+
+
+def blank(usual: Any) -> Any:
+    """Zeros in the layout of an info, or of one of its values."""
+    if isinstance(usual, dict):
+        return {key: blank(inner) for key, inner in usual.items()}
+    if isinstance(usual, list | tuple):
+        return [blank(inner) for inner in usual]
+    return np.zeros_like(usual)[()]
