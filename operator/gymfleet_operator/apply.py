@@ -56,7 +56,7 @@ async def apply(api: Api, seen: Observed, actions: list[Action]) -> Applied:
 
 async def _create(api: Api, seen: Observed, action: Create, applied: Applied) -> Object | None:
     try:
-        return await api.create(queued(_BUILDERS[action.part](seen), seen.queue_labels))
+        return await api.create(queued(_BUILDERS[action.part](seen), seen.job, seen.queue_labels))
     except (ApiError, TemplateError) as error:
         status = error.status if isinstance(error, ApiError) else None
         if status == HTTPStatus.TOO_MANY_REQUESTS:

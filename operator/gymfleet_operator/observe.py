@@ -43,6 +43,12 @@ class Observed:
         job = self.driver_job
         return job if job and self.owns(job) and "deletionTimestamp" not in job["metadata"] else None
 
+    @property
+    def driver_is_running(self) -> bool:
+        return any(
+            "running" in pod.main_state and not pod.overdue(self.now) for pod in self.with_role("driver")
+        )
+
     def with_role(self, role: str) -> list[Pod]:
         return [pod for pod in self.pods if pod.role == role]
 

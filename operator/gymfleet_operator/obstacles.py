@@ -37,7 +37,7 @@ def refusal(part: str, cause: str, spec: Spec) -> Obstacle:
     if "exceeded quota" in cause or "failed quota" in cause:
         fix = f"raise the quota, or change {settings}.resources" if settings else "raise the quota"
         return Obstacle("QuotaExceeded", f"the {part} was refused: {cause}; {fix}")
-    fix = f"; check {settings}.podTemplate and .resources" if settings else ""
+    fix = f"; check {settings}.podTemplate and .resources, and the chart's jobDefaults" if settings else ""
     return Obstacle("Refused", f"the {part} was refused: {cause}{fix}")
 
 
@@ -64,7 +64,7 @@ def find_obstacles(seen: Observed) -> Iterator[Obstacle]:
             for pod in seen.with_role(role)
             if not (role == "driver" and (pod.ended or "terminated" in pod.main_state))
         ]
-        yield from (_of_pod(pod, seen) for pod in pods if not pod.ready)
+        yield from (_of_pod(pod, seen) for pod in pods if not pod.ready or pod.overdue(seen.now))
         if len(pods) < wanted:
             yield Obstacle("Starting", f"creating {role} pods")
 
@@ -79,6 +79,9 @@ def death(terminated: Object, settings: str) -> str:
 
 def _of_pod(pod: Pod, seen: Observed) -> Obstacle:
     who, settings = f"pod {pod.name}", settings_field(str(pod.role), seen.job.spec)
+    if pod.overdue(seen.now):
+        fix = "if its node is lost, delete it with --force"
+        return Obstacle("PodStuck", f"{who} has not stopped, and no driver starts until it has; {fix}")
     if pod.ended:
         cause = pod.status.get("message") or pod.status.get("reason") or pod.status["phase"]
         return Obstacle("PodFailed", f"{who} ended, and will be replaced: {cause}")

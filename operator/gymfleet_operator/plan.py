@@ -8,7 +8,7 @@ from gymfleet.spec import names
 from gymfleet_operator.api import Object
 from gymfleet_operator.ending import ending_of, holding_conditions, is_final
 from gymfleet_operator.fitness import ENV_FAILED, judge
-from gymfleet_operator.lifetime import DEADLINE_EXCEEDED
+from gymfleet_operator.lifetime import DEADLINE_EXCEEDED, seconds_left
 from gymfleet_operator.manifests.common import revision
 from gymfleet_operator.observe import Observed
 from gymfleet_operator.pods import Pod
@@ -45,6 +45,8 @@ def plan(seen: Observed) -> list[Action]:
         return _release(seen)
     if seen.job.spec.suspend:
         return [] if ending_of(seen) else _stop(seen, "the job is suspended")
+    if seconds_left(seen.job.spec, seen.previous, seen.now) == 0:
+        return [] if ending_of(seen) else _stop(seen, "the job is past its deadline")
     if _token_is_gone(seen):
         return _start_over(seen)
     service: list[Action] = [] if seen.service else [Create("service")]
@@ -66,7 +68,7 @@ def _release(seen: Observed) -> list[Action]:
 def _stop(seen: Observed, why: str) -> list[Action]:
     """The driver goes first, since it may need the fleet to write a checkpoint."""
     actions: list[Action] = [Delete("Job", job["metadata"], why)] if (job := seen.live_driver_job) else []
-    if any("running" in pod.main_state and not pod.overdue(seen.now) for pod in seen.with_role("driver")):
+    if seen.driver_is_running:
         return actions
     return actions + [_delete(pod, why) for pod in seen.pods if pod.role != "driver"]
 

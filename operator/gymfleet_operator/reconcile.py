@@ -48,12 +48,12 @@ class Reconciler:
             problem = "; ".join(map(str, explain(error, RolloutJob)))
             status = invalid_status(previous, problem, generation, datetime.now(UTC))
             return None if await self._publish(body, previous, status) else 0
-        resumed = revived(job, previous)
-        if resumed.finished and seconds_left(job.spec, resumed, datetime.now(UTC)) == 0:
+        seen = await observe(self._api, job, body["metadata"], revived(job, previous), self._pinned(previous))
+        expired = seen.previous.finished and seconds_left(job.spec, seen.previous, seen.now) == 0
+        if expired and not seen.driver_is_running:
             log.info("%s/%s: deleting it, as ttlSecondsAfterFinished asks", *key)
             await self._api.delete(names.KIND, body["metadata"])
             return _STUCK_SECONDS  # in case it had changed, and stays
-        seen = await observe(self._api, job, body["metadata"], resumed, previous.pinned or self._defaults)
         await store_reports(self._api, seen)
         applied = await apply(self._api, seen, plan(seen))
         await self._record(body, applied.events)
@@ -67,7 +67,16 @@ class Reconciler:
                 key, {pod.address: seen.tallies.get(pod.name, FaultTally()) for pod in workers if pod.address}
             )
         timer = seconds_left(job.spec, status, datetime.now(UTC))
+        if timer == 0 and seen.driver_is_running:
+            return _BUSY_SECONDS
         return min((seconds for seconds in (pause, timer) if seconds is not None), default=None)
+
+    def _pinned(self, previous: Status) -> Pinned:
+        """A mistake in the chart's defaults must not stick to the jobs that it has kept from starting."""
+        ready = previous.condition("Ready")
+        if previous.pinned and ready and ready.reason == "Refused" and not previous.env_has_started:
+            return previous.pinned.model_copy(update={"job_defaults": self._defaults.job_defaults})
+        return previous.pinned or self._defaults
 
     async def _publish(self, body: Object, previous: Status, status: Status) -> bool:
         if status != previous and not await self._api.write_status(body, status.stored()):

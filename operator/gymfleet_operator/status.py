@@ -94,6 +94,10 @@ def _judged(
         return "Failed", resumed | _halted("Failed", ENV_FAILED, hopeless)
     if seconds_left(spec, seen.previous, seen.now) == 0:
         cause = f"the job had not ended after {spec.active_deadline_seconds:,} s (spec.activeDeadlineSeconds)"
+        # Whoever sees the job end may fetch its output, so that must be final by then.
+        if seen.driver_is_running:
+            stopping = _halted("Progressing", DEADLINE_EXCEEDED, f"{cause}; its driver is stopping")
+            return seen.previous.phase or "Pending", resumed | stopping
         return "Failed", resumed | _halted("Failed", DEADLINE_EXCEEDED, cause)
     ready = sum(pod.ready for pod in seen.with_role("worker"))
     verdicts = _unfinished(

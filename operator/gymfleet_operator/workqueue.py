@@ -51,4 +51,6 @@ class WorkQueue:
                 del self._active[key]
                 return
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(dirty.wait(), again)
+                # Not wait_for, which on Python 3.11 can swallow a cancellation.
+                async with asyncio.timeout(again):
+                    await dirty.wait()

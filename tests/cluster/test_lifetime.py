@@ -54,4 +54,4 @@ def test_gated_pods_carry_the_queues_label_and_wait_until_the_deadline(namespace
     assert condition(namespace.wait_until_ended("job", "Failed"), "Failed")["reason"] == "DeadlineExceeded"
     wait_for(lambda: not namespace.get("pods,jobs")["items"], namespace.evidence, period=0.5)
     deletions = [message for _, reason, message in namespace.events() if reason == "Deleted"]
-    assert {message.rpartition(": ")[2] for message in deletions} == {"the job has ended"}
+    assert {message.rpartition(": ")[2] for message in deletions} == {"the job is past its deadline"}

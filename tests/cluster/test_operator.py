@@ -90,6 +90,17 @@ def test_viewers_see_jobs_and_editors_change_them(watched):
     assert not may(watched, "edit", "update", "rj", "--subresource=status")
 
 
+def test_a_mistake_in_the_charts_defaults_does_not_stick_to_a_job_that_never_started(watched):
+    watched.cluster.upgrade_chart("--set=jobDefaults.head.podTemplate.spec.nodeSelecter.pool=a")
+    try:
+        watched.apply(job_body("late", replicas=0, ray={"head": GATED}))
+        assert "the chart's jobDefaults" in watched.wait_for_reason("late", "Refused", "nodeSelecter")
+    finally:
+        watched.cluster.upgrade_chart("--set=jobDefaults.head.podTemplate=null")
+    watched.wait_for_reason("late", "Queued")
+    watched.kubectl("delete", "rj/late", "--cascade=foreground")
+
+
 @needs_own_cluster
 def test_a_leader_that_is_cut_off_gives_way_and_later_leads_again(watched, system):
     first = wait_for(lambda: leader(system), "a leader")

@@ -71,17 +71,27 @@ def test_a_result_that_is_already_there_counts(late):
     assert (status_of(seen, []).phase, steps(seen)) == ("Succeeded", [])
 
 
-def test_a_deadline_fails_the_job_and_stops_its_driver_first():
+def test_a_deadline_fails_the_job_once_its_driver_has_stopped():
     seen = settled(driver=DRIVER, activeDeadlineSeconds=10)
     assert later(seen, 9).phase == "Running"
     assert seconds_left(seen.job.spec, seen.previous, seen.now) == 1
+    stopping = later(seen, 1)
+    assert (stopping.phase, holding(stopping), steps(seen)) == ("Running", {"Progressing"}, ["-job-driver"])
+    being_deleted(seen, grace=30)
+    seen.pods.remove(*seen.with_role("driver"))
     failed = later(seen, 1).condition("Failed")
     assert (failed.reason, "10 s (spec.activeDeadlineSeconds)" in failed.message) == (
         "DeadlineExceeded",
         True,
     )
-    later(seen, 1)
-    assert steps(seen) == ["-job-driver"]
+    assert steps(seen) == names(seen, "head", "worker")
+
+
+def test_a_driver_that_cannot_be_stopped_is_named_as_what_holds_the_next_one_up():
+    seen = settled(driver=DRIVER)
+    being_deleted(seen, grace=30)
+    degraded = later(seen, 31).condition("Degraded")
+    assert (degraded.status, degraded.reason, "--force" in degraded.message) == ("True", "PodStuck", True)
 
 
 def test_a_deadline_begins_anew_after_a_suspension():

@@ -8,7 +8,7 @@ import pytest
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.names import GPUS_VARIABLE, GRACE_VARIABLE
 from gymfleet.spec.status import Pinned
-from gymfleet_operator.manifests.common import revision
+from gymfleet_operator.manifests.common import queued, revision
 from gymfleet_operator.manifests.driver import driver_job
 from gymfleet_operator.manifests.head import head_pod
 from gymfleet_operator.manifests.merge import TemplateError
@@ -207,3 +207,15 @@ def test_the_operator_refuses_defaults_with_a_mistake_and_names_it():
     command = [sys.executable, "-m", "gymfleet_operator", '--job-defaults={"head": {"resource": {}}}']
     said = subprocess.run(command, capture_output=True, text=True).stderr
     assert "head.resource: unknown field; did you mean resources?" in said
+
+
+def test_a_jobs_queue_replaces_the_charts_and_yields_to_its_own_template():
+    queue = "kueue.x-k8s.io/queue-name"
+    charts, own = ({"podTemplate": {"metadata": {"labels": {queue: name}}}} for name in ("chart", "own"))
+    job = make_job(ray={"head": own}, collect={"episodes": 1})
+    pinned = Pinned(image="w", job_defaults=dict.fromkeys(ROLES, charts))
+    worker, head, driver = (
+        queued(make(job, pinned), job, {queue: "job"}) for make in (worker_pod, head_pod, driver_job)
+    )
+    parts = (worker, head, driver, driver["spec"]["template"])
+    assert [part["metadata"]["labels"][queue] for part in parts] == ["job", "own", "job", "job"]

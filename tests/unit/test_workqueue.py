@@ -1,5 +1,8 @@
 import asyncio
 
+import pytest
+
+from gymfleet_operator import workqueue
 from gymfleet_operator.workqueue import WorkQueue
 
 A, B = ("team", "a"), ("team", "b")
@@ -40,3 +43,21 @@ def test_a_pass_that_raises_or_asks_for_it_runs_again():
 
     asyncio.run(scenario())
     assert outcomes == []
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_closing_just_after_an_event_ends_every_pass(turns, monkeypatch):
+    monkeypatch.setattr(workqueue, "_PAUSE_SECONDS", 0)
+
+    async def reconcile(key):
+        return 1000
+
+    async def scenario():
+        queue = WorkQueue(reconcile)
+        for yields in (10, turns):
+            queue.mark(A)
+            for _ in range(yields):
+                await asyncio.sleep(0)
+        return (await asyncio.wait([asyncio.create_task(queue.close())], timeout=10))[1]
+
+    assert not asyncio.run(scenario())

@@ -1,5 +1,6 @@
 """Labels, ownership and revisions."""
 
+import copy
 import hashlib
 import json
 
@@ -34,11 +35,15 @@ def owned_metadata(job: RolloutJob, role: str, **naming: str) -> Object:
     }
 
 
-def queued(body: Object, queue_labels: dict[str, str]) -> Object:
-    """A pod or a Job with those labels, unless its template names another queue."""
+def queued(body: Object, job: RolloutJob, queue_labels: dict[str, str]) -> Object:
+    """A pod or a Job with those labels. They replace the chart's, and yield to the job's own template."""
     if body["kind"] not in ("Pod", "Job"):
         return body
-    return body | {"metadata": body["metadata"] | {"labels": queue_labels | body["metadata"]["labels"]}}
+    own = settings_of(job, body["metadata"]["labels"][names.ROLE_LABEL]).pod_template.metadata.labels
+    body = copy.deepcopy(body)
+    for part in (body, body["spec"]["template"]) if body["kind"] == "Job" else (body,):
+        part["metadata"]["labels"] |= {key: value for key, value in queue_labels.items() if key not in own}
+    return body
 
 
 def settings_of(job: RolloutJob, role: str) -> PodSettings:

@@ -9,7 +9,7 @@ import akro
 import numpy as np
 from garage import Environment, EnvSpec, EnvStep, StepType
 from garage.experiment import deterministic
-from garage.sampler.default_worker import DefaultWorker
+from garage.sampler import DefaultWorker, FragmentWorker, InProgressEpisode
 from gymnasium import spaces
 
 from gymfleet.client.fleet import Fleet, Timeout, require_fleet
@@ -109,9 +109,22 @@ def _step_episode(worker: Any, step: Any = DefaultWorker.step_episode) -> bool:
     return True
 
 
-# On the class, because wrappers such as `normalize` pass on nothing but a step's type. A sampler's worker
+def _step_fragments(worker: Any, step: Any = FragmentWorker.step_episode) -> bool:
+    """The same for the worker of off-policy algorithms, which steps several envs."""
+    completed = bool(step(worker))
+    cut = [bool(each.step_types) and each.step_types[-1] == StepType.TIMEOUT for each in worker._fragments]
+    for slot in np.flatnonzero(cut):
+        worker._complete_fragments.append(worker._fragments[slot].to_batch())
+        worker._fragments[slot], worker._episode_lengths[slot] = InProgressEpisode(worker._envs[slot]), 0
+    if any(cut):
+        worker.agent.reset(cut)
+    return completed or any(cut)
+
+
+# On the classes, because wrappers such as `normalize` pass on nothing but a step's type. A sampler's worker
 # imports this module when it unpickles its env.
 DefaultWorker.step_episode = _step_episode
+FragmentWorker.step_episode = _step_fragments
 
 
 def _as_akro(space: Space) -> Any:

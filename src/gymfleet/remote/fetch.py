@@ -18,6 +18,7 @@ from gymfleet.host.patience import DEFAULT_WAIT_SECONDS, Patience
 from gymfleet.host.signals import checkpoint
 from gymfleet.remote.overview import save_reports
 from gymfleet.spec import names
+from gymfleet.spec.pods import JobDefaults
 from gymfleet.spec.status import Status, Summary
 
 _READER = "reader"
@@ -48,11 +49,20 @@ def fetch(job: KubeJob, folder: Path, with_dataset: bool) -> None:
                 if job.spec.output and summary and (summary.episodes or summary.faults):
                     _copy_output(job, draft, ["*.new", *([] if with_dataset else [f"./{names.DATA_FOLDER}"])])
                 save_reports(job, draft / names.FAULTS_FOLDER)
-                (draft / names.SUMMARY_FILE).write_text(json.dumps(_result(job.status)))
+                _write_result(job.status, draft / names.SUMMARY_FILE)
             for entry in draft.iterdir():
                 entry.rename(folder / entry.name)
     except OSError as error:
         raise FleetError(f"cannot write to {folder}: {error.strerror or error}") from None
+
+
+def _write_result(status: Status, path: Path) -> None:
+    result = _result(status)
+    # A driver that was stopped went on after the operator's last look, and left its own summary.
+    with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
+        if (own := json.loads(path.read_text()))["episodes"] > result["episodes"]:
+            result |= own
+    path.write_text(json.dumps(result))
 
 
 def _result(status: Status) -> dict[str, Any]:
@@ -121,13 +131,22 @@ def _reader(job: KubeJob) -> Iterator[str]:
             core.delete_namespaced_pod(name, job.namespace, grace_period_seconds=1, **timeout)
 
 
+def _merged(key: str, base: Any, patch: Any) -> Any:
+    if isinstance(base, dict) and isinstance(patch, dict):
+        return base | {name: _merged(name, base.get(name), value) for name, value in patch.items()}
+    return base + patch if base and key == "imagePullSecrets" else patch
+
+
 def _reader_pod(job: KubeJob) -> dict[str, Any]:
     spec, pinned = job.spec, job.status.pinned
     assert spec.output
     assert spec.work
     assert pinned
-    given = spec.work.pod_template.spec
-    placement = {key: given[key] for key in _AS_THE_DRIVER if key in given}
+    placement: dict[str, Any] = {}
+    for settings in (JobDefaults.model_validate(pinned.job_defaults or {}).driver, spec.work):
+        for key in _AS_THE_DRIVER:
+            if (value := settings.pod_template.spec.get(key)) is not None:
+                placement[key] = _merged(key, placement.get(key), value)
     size = {"cpu": "100m", "memory": "128Mi"}
     container = {
         "name": _READER,
