@@ -13,8 +13,9 @@ import gymfleet
 from gymfleet import Fault, episode_seed
 from tests.local.commands import Run, descendants
 from tests.samples.unruly_envs import BAD_STEP, Unruly
-from tests.support.episodes import assert_episodes_replay, assert_same_datasets, open_dataset, read_table
+from tests.support.episodes import assert_episodes_replay, open_dataset, read_table
 from tests.support.jobs import job_body, source_config_map, unruly, write_job
+from tests.support.panda import assert_same_reach_datasets
 from tests.support.paths import EXAMPLES
 from tests.support.waiting import wait_for
 
@@ -202,5 +203,5 @@ def test_500_episodes_amid_random_kills_equal_those_of_an_undisturbed_run(tmp_pa
     assert summary["retries"] > 0
 
     calm = Run(*args, "--replicas=3", "--output=calm", cwd=tmp_path).finish().summary
-    assert (calm["faults"], calm["mean_return"]) == ({}, summary["mean_return"])
-    assert_same_datasets(tmp_path / "disturbed", tmp_path / "calm")
+    assert calm["faults"] == {}
+    assert_same_reach_datasets(tmp_path / "disturbed", tmp_path / "calm")

@@ -110,7 +110,7 @@ def test_indices_continue_after_the_last_one_delivered(fleet):
         assert list(sampler.episodes(0)) == []
         with pytest.raises(gymfleet.FleetError, match="a later call"):
             next(abandoned)
-        with pytest.raises(ValueError, match="count=-1"):
+        with pytest.raises(ValueError, match="count must be at least 0, not -1"):
             sampler.episodes(-1)
     with pytest.raises(gymfleet.FleetError, match="closed"):
         sampler.episodes(1)

@@ -9,6 +9,7 @@ import pytest
 
 from tests.local.commands import Run
 from tests.support.episodes import assert_dataset_replays
+from tests.support.panda import assert_reach_dataset_replays
 from tests.support.paths import EXAMPLES, ROOT
 
 pytestmark = pytest.mark.slow
@@ -50,7 +51,7 @@ def test_from_a_wheel(repository, tmp_path, network):
         program = install(tmp_path, f"{wheel}[pybullet]")
     manifest = shutil.copy(EXAMPLES / "panda-reach.yaml", tmp_path)
     summary = Run(manifest, "--episodes=4", "--json", cwd=tmp_path, program=program).finish().summary
-    assert_dataset_replays(gymnasium.make("panda_gym:PandaReach-v3"), tmp_path / summary["dataset"], 4)
+    assert_reach_dataset_replays(tmp_path / summary["dataset"], 4)
 
 
 def test_from_a_git_url_with_no_extra(repository, tmp_path, network):

@@ -3,7 +3,6 @@
 import json
 import socket
 
-import gymnasium
 import numpy as np
 import pytest
 
@@ -12,6 +11,7 @@ from tests.samples.sample_envs import Walk
 from tests.support.episodes import assert_dataset_replays, assert_same_datasets, open_dataset, read_table
 from tests.support.jobs import write_job
 from tests.support.machine import cannot_run
+from tests.support.panda import assert_reach_dataset_replays
 from tests.support.paths import EXAMPLES, GYMFLEET
 from tests.support.waiting import wait_for
 
@@ -27,7 +27,7 @@ def test_the_demo_gives_the_episodes_of_a_plain_loop(tmp_path, leftovers):
     ).finish()
     assert result.status == 0, result.stderr
     [folder] = (tmp_path / "runs").iterdir()
-    assert_dataset_replays(gymnasium.make("panda_gym:PandaReach-v3"), folder, 30)
+    assert_reach_dataset_replays(folder, 30)
     dataset, table = open_dataset(folder), read_table(folder)
     assert [line["success"] for line in table] == [str(int(episode.terminations[-1])) for episode in dataset]
     assert dataset.recover_environment().spec.id == "PandaReach-v3"
