@@ -33,6 +33,24 @@ watchNamespaces: []
 # Add RolloutJobs to the built-in roles view, edit and admin.
 userRoles: true
 
+# text or json, for the operator and for the agents of new jobs.
+logFormat: text
+
+# Gives each job a NetworkPolicy. Both lists hold NetworkPolicy peers.
+networkPolicy:
+  enabled: false
+  # They may reach every port of a job. By default, pods with this label in the job's namespace.
+  clients:
+    - podSelector:
+        matchLabels: {gymfleet.dev/client: "true"}
+  # They may read state and metrics, as the operator does.
+  monitors: []
+
+# Needs the Prometheus Operator's CRDs.
+podMonitor:
+  enabled: false
+  labels: {}
+
 crds:
   install: true
   # Removing the CRD deletes every RolloutJob, so by default `helm uninstall` leaves it.

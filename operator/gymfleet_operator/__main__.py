@@ -3,47 +3,70 @@
 import argparse
 import json
 import logging
+from collections.abc import Callable
 
 import kopf
+from prometheus_client import start_http_server
 from pydantic import ValidationError
 
+from gymfleet.logs import LOG_FORMATS, start_logging
+from gymfleet.spec import names
+from gymfleet.spec.base import Model
 from gymfleet.spec.pods import JobDefaults
 from gymfleet.spec.problems import explain
 from gymfleet.spec.status import Pinned
-from gymfleet_operator.api import Object, url_host
+from gymfleet_operator.api import url_host
 from gymfleet_operator.handlers import registry_for
+from gymfleet_operator.manifests.network_policy import Peers
+from gymfleet_operator.settings import Settings
 
 
-def job_defaults(text: str) -> Object | None:
-    try:
-        return JobDefaults.model_validate(json.loads(text)).plain() or None
-    except ValidationError as error:
-        raise argparse.ArgumentTypeError("; ".join(map(str, explain(error, JobDefaults)))) from None
+def json_of(model: type[Model]) -> Callable[[str], Model]:
+    def as_json(text: str) -> Model:
+        try:
+            return model.model_validate(json.loads(text))
+        except ValidationError as error:
+            raise argparse.ArgumentTypeError("; ".join(map(str, explain(error, model)))) from None
+
+    return as_json
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="gymfleet-operator")
     parser.add_argument("--worker-image", required=True, help="for jobs that name no image")
     parser.add_argument("--image-pull-secret", action="append", default=[], help="for every job's pods")
-    parser.add_argument("--job-defaults", type=job_defaults, help="the chart's jobDefaults, as JSON")
+    parser.add_argument(
+        "--job-defaults",
+        type=json_of(JobDefaults),
+        default=JobDefaults(),
+        help="the chart's jobDefaults, as JSON",
+    )
     parser.add_argument("--namespace", action="append", default=[], help="to watch; by default, all")
     parser.add_argument("--lease", metavar="NAMESPACE/NAME", help="work only while holding this Lease")
-    parser.add_argument("--health-ip", default="127.0.0.1", help="where /healthz listens, on port 8080")
+    parser.add_argument("--health-ip", default="127.0.0.1", help="where /healthz and /metrics listen")
+    parser.add_argument("--role", help="its ClusterRole or Roles, which own the disruption budgets")
+    parser.add_argument("--network-policy", type=json_of(Peers), help="clients and monitors, as JSON")
+    parser.add_argument("--log-format", choices=LOG_FORMATS, default="text", help="also of new jobs' agents")
     arguments = parser.parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    start_logging(arguments.log_format)
     for chatty in ("aiohttp.access", "kopf.activities.probe"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
     pinned = Pinned(
         image=arguments.worker_image,
         image_pull_secrets=arguments.image_pull_secret,
-        job_defaults=arguments.job_defaults,
+        job_defaults=arguments.job_defaults.plain() or None,
+        log_format=None if arguments.log_format == "text" else arguments.log_format,
     )
+    settings = Settings(
+        pinned, arguments.namespace, arguments.lease, arguments.role, arguments.network_policy
+    )
+    start_http_server(names.OPERATOR_METRICS_PORT, arguments.health_ip)
     kopf.run(
-        registry=registry_for(pinned, arguments.namespace, arguments.lease),
+        registry=registry_for(settings),
         clusterwide=not arguments.namespace,
         namespaces=arguments.namespace,
         standalone=True,
-        liveness_endpoint=f"http://{url_host(arguments.health_ip)}:8080/healthz",
+        liveness_endpoint=f"http://{url_host(arguments.health_ip)}:{names.OPERATOR_HEALTH_PORT}/healthz",
     )
 
 

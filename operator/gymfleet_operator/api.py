@@ -22,6 +22,10 @@ _PODS_AT_ONCE = 64
 _PREFIXES = {
     "Job": "/apis/batch/v1",
     "Lease": "/apis/coordination.k8s.io/v1",
+    "NetworkPolicy": "/apis/networking.k8s.io/v1",
+    "PodDisruptionBudget": "/apis/policy/v1",
+    "Role": "/apis/rbac.authorization.k8s.io/v1",
+    "ClusterRole": "/apis/rbac.authorization.k8s.io/v1",
     names.KIND: f"/apis/{names.API_VERSION}",
 }
 
@@ -139,7 +143,8 @@ def url_host(ip: str) -> str:
 
 def _path(kind: str, namespace: str) -> str:
     scope = f"/namespaces/{namespace}" if namespace else ""
-    return f"{_PREFIXES.get(kind, '/api/v1')}{scope}/{kind.lower()}s"
+    plural = "networkpolicies" if kind == "NetworkPolicy" else f"{kind.lower()}s"
+    return f"{_PREFIXES.get(kind, '/api/v1')}{scope}/{plural}"
 
 
 def _message(body: bytes) -> str:

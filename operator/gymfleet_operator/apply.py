@@ -6,24 +6,28 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
+from gymfleet_operator.actions import Action, Create, Delete, Part
 from gymfleet_operator.api import Api, ApiError, Object
 from gymfleet_operator.events import Event
 from gymfleet_operator.manifests.common import queued
 from gymfleet_operator.manifests.driver import driver_job
 from gymfleet_operator.manifests.head import head_pod
 from gymfleet_operator.manifests.merge import TemplateError
+from gymfleet_operator.manifests.network_policy import Peers, network_policy
 from gymfleet_operator.manifests.secret import token_secret
 from gymfleet_operator.manifests.service import head_service
+from gymfleet_operator.manifests.watcher import watcher_pod
 from gymfleet_operator.manifests.worker import worker_pod
 from gymfleet_operator.observe import Observed
-from gymfleet_operator.obstacles import Obstacle, refusal
-from gymfleet_operator.plan import Action, Create, Delete, Part
+from gymfleet_operator.obstacles import Obstacle, name_taken, refusal
 
 _NAMES_SHOWN = 5
+_REFUSED = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 _BUILDERS: dict[Part, Callable[[Observed], Object]] = {
     "service": lambda seen: head_service(seen.job),
     "secret": lambda seen: token_secret(seen.job, secrets.token_hex(32)),
     "head": lambda seen: head_pod(seen.job, seen.pinned),
+    "watcher": lambda seen: watcher_pod(seen.job, seen.pinned),
     "driver": lambda seen: driver_job(seen.job, seen.pinned),
     "worker": lambda seen: worker_pod(seen.job, seen.pinned),
 }
@@ -35,9 +39,9 @@ class Applied:
     events: list[Event] = field(default_factory=list)
 
 
-async def apply(api: Api, seen: Observed, actions: list[Action]) -> Applied:
+async def apply(api: Api, seen: Observed, actions: list[Action], refusals: list[Obstacle]) -> Applied:
     """Stops creating at the first refusal: the rest would be refused too, or be of no use without it."""
-    applied = Applied()
+    applied = Applied(list(refusals))
     done: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
     pending = deque(actions)
     while pending:
@@ -64,3 +68,23 @@ async def _create(api: Api, seen: Observed, action: Create, applied: Applied) ->
         if status != HTTPStatus.CONFLICT:
             applied.refusals.append(refusal(action.part, str(error), seen.job.spec))
         return None
+
+
+async def fence(api: Api, seen: Observed, peers: Peers) -> list[Obstacle]:
+    """Brings the job's NetworkPolicy up to date. Returns why it cannot, and then no pod is to be created."""
+    wanted = network_policy(seen.job, peers)
+    name = wanted["metadata"]["name"]
+    try:
+        if not (present := await api.get(wanted["kind"], seen.job.metadata.namespace, name)):
+            await api.create(wanted)
+        elif not seen.owns(present):
+            return [name_taken(wanted["kind"], name)]
+        elif present["spec"] != wanted["spec"]:
+            await api.replace(present | {"spec": wanted["spec"]})
+    except ApiError as error:
+        if error.status not in _REFUSED:
+            raise
+        return [
+            Obstacle("Refused", f"the NetworkPolicy was refused: {error}; check the chart's networkPolicy")
+        ]
+    return []

@@ -55,8 +55,15 @@ def judge(seen: Observed) -> Fitness:
     # A standing fleet that has worked keeps its head and its clients, and its workers keep trying.
     if len(unfit) < len(placed) or (has_worked and not seen.job.spec.work):
         return Fitness(note)
+    # An update halts, and the job goes on with the workers that it has.
+    if any(pod.ready and pod.revision != current for pod in seen.with_role("worker")):
+        return Fitness(note)
     last = note or Replacements(revision=current, rounds=0, last_time=timestamp(seen.now))
     return Fitness(last, hopeless=report.message)
+
+
+def is_unfit(pod: Pod, seen: Observed) -> bool:
+    return _unfitness(pod, seen) is not None
 
 
 def _unfitness(pod: Pod, seen: Observed) -> WorkerReport | None:

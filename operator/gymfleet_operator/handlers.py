@@ -2,24 +2,23 @@
 
 import asyncio
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import kopf
 
 from gymfleet.spec import names
-from gymfleet.spec.status import Pinned
 from gymfleet_operator.api import Api
 from gymfleet_operator.controller import Controller
 from gymfleet_operator.leadership import lead
+from gymfleet_operator.settings import Settings
 
 _OWNED = (("", "v1", "pods"), ("", "v1", "services"), ("batch", "v1", "jobs"))
 
 
-def registry_for(defaults: Pinned, namespaces: Sequence[str], lease: str | None) -> kopf.OperatorRegistry:
+def registry_for(ours: Settings) -> kopf.OperatorRegistry:
     registry = kopf.OperatorRegistry()
     api = Api()
-    controller = Controller(api, defaults, namespaces)
+    controller = Controller(api, ours)
     running: list[asyncio.Task[None]] = []
 
     @kopf.on.startup(registry=registry)
@@ -43,7 +42,9 @@ def registry_for(defaults: Pinned, namespaces: Sequence[str], lease: str | None)
         # With scanning off, kopf looks for the CRD once, and would stay deaf if it came later.
         if not await api.serves_jobs():
             raise kopf.TemporaryError("the RolloutJob CRD is not installed; apply crds/", delay=2)
-        running.append(asyncio.create_task(lead(api, lease, controller.run) if lease else controller.run()))
+        running.append(
+            asyncio.create_task(lead(api, ours.lease, controller.run) if ours.lease else controller.run())
+        )
 
     @kopf.on.probe(registry=registry)
     async def reconciling(**_: Any) -> bool:
@@ -55,9 +56,7 @@ def registry_for(defaults: Pinned, namespaces: Sequence[str], lease: str | None)
 
     @kopf.on.cleanup(registry=registry)
     async def stop(**_: Any) -> None:
-        for task in running:
-            task.cancel()
-        await asyncio.gather(*running, return_exceptions=True)
+        await controller.stop(running)
         await api.close()
 
     @kopf.on.login(registry=registry)

@@ -1,45 +1,50 @@
-"""Watches the agents of jobs at rest, so that a fault shows within seconds at no cost to the API server."""
+"""Watches the pods of jobs at rest, so that faults and demand show soon at no cost to the API server."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
 
-from pydantic import ValidationError
-
-from gymfleet.spec.reports import FaultTally, WorkerReport
 from gymfleet_operator.api import Api
+from gymfleet_operator.autoscale import sizing
+from gymfleet_operator.observe import Observed, ask_pods, ask_watcher
 from gymfleet_operator.workqueue import Key
 
-_PERIOD_SECONDS = 5
+_WATCHER_SECONDS, _WORKERS_SECONDS = 1, 5
 
 
 class Lookout:
     def __init__(self, api: Api, mark: Callable[[Key], None]) -> None:
         self._api, self._mark = api, mark
-        self._watches: dict[Key, asyncio.Task[None]] = {}
+        self._watches: dict[Key, list[asyncio.Task[None]]] = {}
 
-    def watch(self, key: Key, tallies_by_address: dict[str, FaultTally]) -> None:
-        """Marks the job once any of those pods has another tally."""
+    def watch(self, key: Key, seen: Observed) -> None:
+        """Marks the job once a worker has another fault, or the job should have another size."""
         self.forget(key)
-        self._watches[key] = asyncio.create_task(self._watch(key, tallies_by_address))
+        self._watches[key] = [asyncio.create_task(self._await_fault(key, seen))]
+        if seen.job.spec.autoscaling:
+            self._watches[key].append(asyncio.create_task(self._await_demand(key, seen)))
 
     def forget(self, key: Key) -> None:
-        if watch := self._watches.pop(key, None):
+        for watch in self._watches.pop(key, ()):
             watch.cancel()
 
     def close(self) -> None:
         for key in list(self._watches):
             self.forget(key)
 
-    async def _watch(self, key: Key, tallies: dict[str, FaultTally]) -> None:
-        while True:
-            await asyncio.sleep(_PERIOD_SECONDS)
-            if any(await asyncio.gather(*(self._has_news(*pair) for pair in tallies.items()))):
-                self._mark(key)
-                return
+    async def _await_fault(self, key: Key, seen: Observed) -> None:
+        known = {name: tally.counts for name, tally in seen.tallies.items()}
+        later = replace(seen, tallies={}, worker_reports={})
+        while all(tally.counts == known.get(name, {}) for name, tally in later.tallies.items()):
+            await asyncio.sleep(_WORKERS_SECONDS)
+            await ask_pods(self._api, later)
+        self._mark(key)
 
-    async def _has_news(self, address: str, known: FaultTally) -> bool:
-        if reply := await self._api.ask_pod(address):
-            with contextlib.suppress(ValidationError):
-                return WorkerReport.model_validate_json(reply).faults.counts != known.counts
-        return False
+    async def _await_demand(self, key: Key, seen: Observed) -> None:
+        present, later = sizing(seen), replace(seen)
+        while sizing(later) == present:
+            await asyncio.sleep(_WATCHER_SECONDS)
+            await ask_watcher(self._api, later)
+            later.now = datetime.now(UTC)
+        self._mark(key)

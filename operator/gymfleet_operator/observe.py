@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.reports import DriverReport, FaultTally, WorkerReport
+from gymfleet.spec.reports import DriverReport, FaultTally, RayReport, WorkerReport
 from gymfleet.spec.status import Pinned, Status
 from gymfleet_operator.api import Api, Object
 from gymfleet_operator.pods import Pod
@@ -29,6 +29,7 @@ class Observed:
     driver_job: Object | None = None
     worker_reports: dict[str, WorkerReport] = field(default_factory=dict)
     driver_report: DriverReport | None = None
+    ray_report: RayReport | None = None
     tallies: dict[str, FaultTally] = field(default_factory=dict)
     # By UID, the latest warning of things that are stuck without saying why themselves.
     warnings: dict[str, str] = field(default_factory=dict)
@@ -49,6 +50,15 @@ class Observed:
             "running" in pod.main_state and not pod.overdue(self.now) for pod in self.with_role("driver")
         )
 
+    @property
+    def ray_is_ready(self) -> bool:
+        return any(pod.ready for pod in self.with_role(self.job.spec.ray.role))
+
+    def idle_seconds(self, worker: Pod) -> int | None:
+        """How long it has had no Ray work: 0 if it is busy, and None if that is not known."""
+        report = self.worker_reports.get(worker.name)
+        return self.ray_report.idle_seconds.get(report.ray_node or "") if report and self.ray_report else None
+
     def with_role(self, role: str) -> list[Pod]:
         return [pod for pod in self.pods if pod.role == role]
 
@@ -60,7 +70,8 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
     namespace, name = job.metadata.namespace, job.metadata.name
     queue = {key: value for key, value in metadata.get("labels", {}).items() if key in names.QUEUE_LABELS}
     seen = Observed(job, metadata["generation"], previous, pinned, datetime.now(UTC), queue)
-    seen.service = await api.get("Service", namespace, names.head_service(name))
+    if not job.spec.ray.foreign:
+        seen.service = await api.get("Service", namespace, names.head_service(name))
     if job.spec.work:
         # Before its pod, so that a Job that has ended is never seen with a pod that has not.
         seen.driver_job = await api.get("Job", namespace, names.driver_job(name))
@@ -69,12 +80,20 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
         if (seen.owns(body) and not Pod(body).terminating) or owner_of(body) == driver_uid:
             seen.pods.append(Pod(body))
     if not previous.finished:
-        await _ask_pods(api, seen)
+        await asyncio.gather(ask_pods(api, seen), ask_watcher(api, seen))
         await _read_warnings(api, seen, driver_uid)
     return seen
 
 
-async def _ask_pods(api: Api, seen: Observed) -> None:
+async def ask_watcher(api: Api, seen: Observed) -> None:
+    seen.ray_report = None
+    for pod in seen.with_role(seen.job.spec.ray.role):
+        if pod.address and (reply := await api.ask_pod(pod.address)):
+            with contextlib.suppress(ValidationError):
+                seen.ray_report = RayReport.model_validate_json(reply)
+
+
+async def ask_pods(api: Api, seen: Observed) -> None:
     async def ask(pod: Pod) -> None:
         if pod.address and (reply := await api.ask_pod(pod.address)):
             with contextlib.suppress(ValidationError):

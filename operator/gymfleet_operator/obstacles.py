@@ -10,6 +10,7 @@ from gymfleet_operator.observe import Observed
 from gymfleet_operator.pods import Pod
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_RAY_FAILURES = ("RayUnreachable", "RayTokenRefused", "RayVersionMismatch")
 _STARTING = ("ContainerCreating", "PodInitializing")
 
 
@@ -21,13 +22,15 @@ class Obstacle:
     @property
     def passing(self) -> bool:
         """Whether waiting is all it takes."""
-        return self.reason in ("Starting", "Queued")
+        return self.reason in ("Starting", "Queued", "Updating")
 
 
 def settings_field(part: str, spec: Spec) -> str:
     """Where the resources and the template of that part's pods are set, if it has pods."""
     driver = "spec.driver" if spec.driver else "spec.collect"
-    return {"worker": "spec", "head": "spec.ray.head", "driver": driver}.get(part, "")
+    return {"worker": "spec", "head": "spec.ray.head", "watcher": "spec.ray.head", "driver": driver}.get(
+        part, ""
+    )
 
 
 def refusal(part: str, cause: str, spec: Spec) -> Obstacle:
@@ -41,21 +44,24 @@ def refusal(part: str, cause: str, spec: Spec) -> Obstacle:
     return Obstacle("Refused", f"the {part} was refused: {cause}{fix}")
 
 
-def find_obstacles(seen: Observed) -> Iterator[Obstacle]:
+def name_taken(kind: str, name: str) -> Obstacle:
+    return Obstacle(
+        "NameTaken", f"the {kind} {name} belongs to something else; delete it, or rename this job"
+    )
+
+
+def find_obstacles(seen: Observed, workers: int) -> Iterator[Obstacle]:
     for kind, body in (("Service", seen.service), ("Job", seen.driver_job)):
         if body and not seen.owns(body):
-            name = body["metadata"]["name"]
-            yield Obstacle(
-                "NameTaken", f"the {kind} {name} belongs to something else; delete it, or rename this job"
-            )
+            yield name_taken(kind, body["metadata"]["name"])
     driver_job = seen.driver_job
     if driver_job and (warning := seen.warnings.get(driver_job["metadata"]["uid"])):
         yield refusal("driver", warning, seen.job.spec)
     if seen.live_driver_job and seen.live_driver_job["spec"].get("suspend"):
         yield Obstacle("Queued", "the driver's Job is suspended, as by a queue that has not admitted it")
     for role, wanted in (
-        ("head", 1),
-        ("worker", seen.job.spec.replicas),
+        (seen.job.spec.ray.role, 1),
+        ("worker", workers),
         ("driver", int(bool(seen.job.spec.work))),
     ):
         # A Job keeps the drivers that have ended, and starts another.
@@ -97,8 +103,13 @@ def _of_pod(pod: Pod, seen: Observed) -> Obstacle:
     for container in pod.containers:
         if obstacle := _of_container(container, f"container {container['name']} of {who}", settings):
             return obstacle
+    if pod.role == "watcher" and (ray := seen.ray_report) and ray.reason in _RAY_FAILURES:
+        return Obstacle(ray.reason, ray.message)
     if report := seen.worker_reports.get(pod.name):
-        if report.reason in ("EnvFailed", "RayFailed", "RequirementsFailed"):
+        if report.reason == "RayVersionMismatch" and not seen.job.spec.ray.foreign:
+            fix = "to give the head the new image, delete its pod, which cuts its clients off"
+            return Obstacle(report.reason, f"{who} {report.message}; {fix}")
+        if report.reason in ("EnvFailed", "RayFailed", "RequirementsFailed", *_RAY_FAILURES):
             return Obstacle(report.reason, f"{report.message} (see the log of {who})")
         return Obstacle("Starting", f"{who}: {report.message or 'about to be ready'}")
     if warning := seen.warnings.get(pod.metadata["uid"]):

@@ -51,6 +51,20 @@ class Pod:
     def ready(self) -> bool:
         return not self.ended and self.condition("Ready").get("status") == "True"
 
+    def unready_seconds(self, now: datetime) -> float:
+        since = self.condition("Ready").get("lastTransitionTime")
+        return (
+            0
+            if self.ready
+            else (now - (datetime.fromisoformat(since) if since else self.created)).total_seconds()
+        )
+
+    @property
+    def image(self) -> str | None:
+        """As the job named it. Admission may have changed that of its containers."""
+        image: str | None = self.body["metadata"].get("annotations", {}).get(names.IMAGE_ANNOTATION)
+        return image
+
     @property
     def containers(self) -> list[dict[str, Any]]:
         """Their statuses, in the order in which they start."""

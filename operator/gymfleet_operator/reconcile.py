@@ -1,7 +1,9 @@
 """One pass over one job: observe, plan, apply, report. It gets a key, never an event, and can be repeated."""
 
 import logging
+from dataclasses import replace
 from datetime import UTC, datetime
+from http import HTTPStatus
 
 from pydantic import ValidationError
 
@@ -9,10 +11,10 @@ from gymfleet.spec import names
 from gymfleet.spec.load import from_object
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.problems import explain
-from gymfleet.spec.reports import FaultTally
 from gymfleet.spec.status import Pinned, Status
 from gymfleet_operator.api import Api, ApiError, Object
-from gymfleet_operator.apply import apply
+from gymfleet_operator.apply import apply, fence
+from gymfleet_operator.budgets import Budgets, least_available
 from gymfleet_operator.events import Event, event_manifest, transitions
 from gymfleet_operator.faults import store_reports
 from gymfleet_operator.fitness import revived
@@ -20,8 +22,9 @@ from gymfleet_operator.lifetime import seconds_left
 from gymfleet_operator.lookout import Lookout
 from gymfleet_operator.observe import Observed, observe
 from gymfleet_operator.plan import plan
+from gymfleet_operator.settings import Settings
 from gymfleet_operator.status import invalid_status, status_of
-from gymfleet_operator.workqueue import Key
+from gymfleet_operator.workqueue import Key, fields
 
 log = logging.getLogger(__name__)
 
@@ -30,46 +33,60 @@ _BUSY_SECONDS, _STUCK_SECONDS, _RESTING_SECONDS = 2.0, 5.0, 60.0
 
 
 class Reconciler:
-    def __init__(self, api: Api, defaults: Pinned, lookout: Lookout) -> None:
+    def __init__(self, api: Api, settings: Settings, lookout: Lookout, budgets: Budgets) -> None:
         self._api = api
-        self._defaults = defaults
+        self._defaults, self._peers = settings.defaults, settings.peers
+        self._budgets = budgets
         self._lookout = lookout
 
     async def reconcile(self, key: Key) -> float | None:
         self._lookout.forget(key)
         body = await self._api.get(names.KIND, *key)
         if body is None or "deletionTimestamp" in body["metadata"]:
+            await self._budgets.remove(*key)
             return None  # owner references clear the rest away
         generation = body["metadata"]["generation"]
         previous = Status.model_validate(body.get("status", {}))
         try:
             job = from_object(body)
         except ValidationError as error:
+            await self._budgets.remove(*key)  # its workers are no longer replaced
             problem = "; ".join(map(str, explain(error, RolloutJob)))
             status = invalid_status(previous, problem, generation, datetime.now(UTC))
             return None if await self._publish(body, previous, status) else 0
         seen = await observe(self._api, job, body["metadata"], revived(job, previous), self._pinned(previous))
         expired = seen.previous.finished and seconds_left(job.spec, seen.previous, seen.now) == 0
         if expired and not seen.driver_is_running:
-            log.info("%s/%s: deleting it, as ttlSecondsAfterFinished asks", *key)
+            log.info("%s/%s: deleting it, as ttlSecondsAfterFinished asks", *key, extra=fields(key))
             await self._api.delete(names.KIND, body["metadata"])
             return _STUCK_SECONDS  # in case it had changed, and stays
         await store_reports(self._api, seen)
-        applied = await apply(self._api, seen, plan(seen))
+        unfenced = (
+            await fence(self._api, seen, self._peers) if self._peers and not seen.previous.finished else []
+        )
+        applied = await apply(self._api, seen, plan(seen), unfenced)
         await self._record(body, applied.events)
         status = status_of(seen, applied.refusals)
         if not await self._publish(body, previous, status):
             return 0
+        await self._keep_budget(seen, least_available(seen, status, bool(applied.refusals)))
         pause = _next_pass(seen, status)
         if pause == _RESTING_SECONDS:
-            workers = seen.with_role("worker")
-            self._lookout.watch(
-                key, {pod.address: seen.tallies.get(pod.name, FaultTally()) for pod in workers if pod.address}
-            )
+            self._lookout.watch(key, replace(seen, previous=status))
         timer = seconds_left(job.spec, status, datetime.now(UTC))
         if timer == 0 and seen.driver_is_running:
             return _BUSY_SECONDS
         return min((seconds for seconds in (pause, timer) if seconds is not None), default=None)
+
+    async def _keep_budget(self, seen: Observed, least: int) -> None:
+        """A job works without one, so a quota or a policy that refuses it holds nothing up."""
+        try:
+            await self._budgets.keep(seen, least)
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            key = seen.job.metadata.namespace, seen.job.metadata.name
+            log.warning("%s/%s: it gets no disruption budget: %s", *key, error, extra=fields(key))
 
     def _pinned(self, previous: Status) -> Pinned:
         """A mistake in the chart's defaults must not stick to the jobs that it has kept from starting."""
@@ -86,14 +103,19 @@ class Reconciler:
 
     async def _record(self, body: Object, events: list[Event]) -> None:
         metadata = body["metadata"]
+        key = metadata["namespace"], metadata["name"]
         for event in events:
-            log.info("%s/%s: %s: %s", metadata["namespace"], metadata["name"], event.reason, event.message)
+            log.info(
+                "%s/%s: %s: %s",
+                *key,
+                event.reason,
+                event.message,
+                extra=fields(key) | {"reason": event.reason},
+            )
             try:
                 await self._api.create(event_manifest(event, metadata, datetime.now(UTC)))
             except ApiError as error:
-                log.warning(
-                    "%s/%s: could not record that: %s", metadata["namespace"], metadata["name"], error
-                )
+                log.warning("%s/%s: could not record that: %s", *key, error, extra=fields(key))
 
 
 def _next_pass(seen: Observed, status: Status) -> float | None:
@@ -101,7 +123,7 @@ def _next_pass(seen: Observed, status: Status) -> float | None:
         return 0
     if status.finished or status.phase == "Suspended":
         # They wait for the driver, and no event comes if its node is lost.
-        return _STUCK_SECONDS if seen.with_role("head") or seen.with_role("worker") else None
+        return _STUCK_SECONDS if any(pod.role != "driver" for pod in seen.pods) else None
     holding = {condition.type for condition in status.conditions if condition.status == "True"}
     if "Degraded" in holding:
         return _STUCK_SECONDS

@@ -7,6 +7,7 @@ from typing import Literal
 from gymfleet.spec import names
 from gymfleet.spec.reports import DriverReport
 from gymfleet.spec.status import Condition, Phase, RayStatus, Simulators, Status, timestamp
+from gymfleet_operator.autoscale import Sizing, sizing
 from gymfleet_operator.ending import ending_of
 from gymfleet_operator.faults import faults_of
 from gymfleet_operator.fitness import ENV_FAILED, judge
@@ -25,7 +26,7 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
     namespace, name = job.metadata.namespace, job.metadata.name
     workers = [pod for pod in seen.with_role("worker") if not pod.ended]
     ready = sum(pod.ready for pod in workers)
-    head_ready = any(pod.ready for pod in seen.with_role("head"))
+    size = sizing(seen)
     phase: Phase | None = previous.phase
     summary = previous.collect
     verdicts: dict[str, Verdict] = {}
@@ -40,13 +41,14 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
             and not (ending and ending.summary.episodes)
         ):
             summary = previous.collect
-        phase, verdicts = _judged(seen, ending, fitness.hopeless, refusals)
+        phase, verdicts = _judged(seen, ending, fitness.hopeless, refusals, size.workers)
+        verdicts |= _scaling(seen, size if phase in ("Pending", "Running") else Sizing(0))
     finished = phase in ("Succeeded", "Failed")
-    desired = 0 if finished or phase == "Suspended" else job.spec.replicas
+    desired = 0 if finished or phase == "Suspended" else size.workers
     started = previous.start_time if finished else previous.start_time or timestamp(seen.now)
     each = job.spec.simulators_per_replica
     current = revision(job, "worker", seen.image)
-    host = names.head_host(namespace, name)
+    host = job.ray_address.rpartition(":")[0]
     return Status(
         phase=phase,
         start_time=None if phase == "Suspended" else started,
@@ -63,11 +65,11 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
         selector=",".join(f"{key}={value}" for key, value in selector(name, "worker").items()),
         simulators=Simulators(ready=ready * each, desired=desired * each),
         ray=RayStatus(
-            ready=head_ready,
-            address=f"{host}:{names.RAY_PORT}",
+            ready=seen.ray_is_ready,
+            address=job.ray_address,
             client_address=f"ray://{host}:{names.RAY_CLIENT_PORT}",
             resource=names.ray_resource(namespace, name),
-            token_secret=names.token_secret(name),
+            token_secret=job.token_secret,
         ),
         env_has_started=bool(previous.env_has_started or ready),
         faults=faults,
@@ -78,7 +80,11 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
 
 
 def _judged(
-    seen: Observed, ending: DriverReport | None, hopeless: str | None, refusals: Sequence[Obstacle]
+    seen: Observed,
+    ending: DriverReport | None,
+    hopeless: str | None,
+    refusals: Sequence[Obstacle],
+    wanted: int,
 ) -> tuple[Phase, dict[str, Verdict]]:
     spec = seen.job.spec
     resumed = {}
@@ -100,11 +106,31 @@ def _judged(
             return seen.previous.phase or "Pending", resumed | stopping
         return "Failed", resumed | _halted("Failed", DEADLINE_EXCEEDED, cause)
     ready = sum(pod.ready for pod in seen.with_role("worker"))
-    verdicts = _unfinished(
-        [*refusals, *find_obstacles(seen)], f"{ready} of {spec.replicas} workers are ready"
-    )
-    usable = any(pod.ready for pod in seen.with_role("head")) and (ready or not spec.replicas)
+    obstacles = _during_update(seen, [*refusals, *find_obstacles(seen, wanted)], wanted)
+    verdicts = _unfinished(obstacles, f"{ready} of {wanted} workers are ready")
+    usable = seen.ray_is_ready and (ready or not wanted)
     return "Running" if usable or seen.previous.phase == "Running" else "Pending", resumed | verdicts
+
+
+def _during_update(seen: Observed, obstacles: list[Obstacle], wanted: int) -> list[Obstacle]:
+    current = revision(seen.job, "worker", seen.image)
+    workers = [pod for pod in seen.with_role("worker") if pod.ready]
+    if not (old := sum(pod.revision != current for pod in workers)):
+        return obstacles
+    halted = f"the update has halted, and {old} of the earlier workers go on"
+    return [
+        *(Obstacle(each.reason, f"{halted}: {each.message}") for each in obstacles if not each.passing),
+        *(each for each in obstacles if each.reason == "Queued"),
+        Obstacle("Updating", f"{len(workers) - old} of {wanted} workers have been replaced"),
+    ]
+
+
+def _scaling(seen: Observed, size: Sizing) -> dict[str, Verdict]:
+    if size.limit:
+        return {"ScalingLimited": (True, *size.limit)}
+    if seen.job.spec.autoscaling or seen.previous.condition("ScalingLimited"):
+        return {"ScalingLimited": (False, "WithinLimits", "no request waits beyond what the job may have")}
+    return {}
 
 
 def _halted(holding: str, reason: str, message: str) -> dict[str, Verdict]:

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from gymfleet_operator.api import OUTAGES
+from gymfleet_operator.metrics import RECONCILE_ERRORS, RECONCILE_SECONDS
 
 log = logging.getLogger(__name__)
 Key = tuple[str, str]
@@ -13,6 +14,11 @@ Key = tuple[str, str]
 _PAUSE_SECONDS = 0.25
 _LONGEST_RETRY_SECONDS = 30.0
 _LONGEST_PASS_SECONDS = 300
+
+
+def fields(key: Key) -> dict[str, str]:
+    """For a log line about that job."""
+    return {"namespace": key[0], "job": key[1]}
 
 
 class WorkQueue:
@@ -40,12 +46,21 @@ class WorkQueue:
             dirty.clear()
             try:
                 async with asyncio.timeout(_LONGEST_PASS_SECONDS):
-                    again = await self._reconcile(key)
+                    with RECONCILE_SECONDS.time():
+                        again = await self._reconcile(key)
                 retry = _PAUSE_SECONDS
             except Exception as error:
                 again = retry = min(retry * 2, _LONGEST_RETRY_SECONDS)
                 unexpected = not isinstance(error, OUTAGES)
-                log.error("%s/%s: %r; trying again in %g s", *key, error, retry, exc_info=unexpected)
+                RECONCILE_ERRORS.inc()
+                log.error(
+                    "%s/%s: %r; trying again in %g s",
+                    *key,
+                    error,
+                    retry,
+                    exc_info=unexpected,
+                    extra=fields(key),
+                )
             await asyncio.sleep(_PAUSE_SECONDS)  # lets a burst of events become one pass
             if again is None and not dirty.is_set():
                 del self._active[key]

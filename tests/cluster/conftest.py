@@ -5,11 +5,10 @@ import shutil
 
 import pytest
 
-from tests.cluster.harness.cluster import Cluster, image_names
+from tests.cluster.harness.cluster import Cluster
 from tests.cluster.harness.own import own_cluster
 from tests.cluster.namespace import Namespace
 from tests.support.machine import cannot_run
-from tests.support.paths import ROOT
 
 
 @pytest.fixture(scope="package")
@@ -25,19 +24,9 @@ def cluster(tmp_path_factory):
         # Removing the chart removes the CRD, and with it every RolloutJob in the cluster.
         if cluster.kubectl("get", "crd", "rolloutjobs.gymfleet.dev", "--ignore-not-found"):
             pytest.fail("this cluster already has gymfleet; give the tests one that has not", pytrace=False)
-        system = stack.enter_context(Namespace(cluster, "gymfleet-system"))
-        values = ["--set=crds.keep=false"]
-        if "GYMFLEET_TEST_REGISTRY" in os.environ:
-            values += [
-                f"--set={role}.image.repository={name.rpartition(':')[0]}"
-                for role, name in image_names().items()
-            ]
-        uninstall = ("helm", "uninstall", "gymfleet", f"--namespace={system.name}", "--wait")
-        stack.callback(cluster.run, *uninstall, "--ignore-not-found")
-        cluster.run(
-            "helm", "install", "gymfleet", ROOT / "charts/gymfleet", f"--namespace={system.name}", *values
-        )
-        system.kubectl("rollout", "status", "deployment/gymfleet-operator", "--timeout=180s")
+        stack.enter_context(Namespace(cluster, "gymfleet-system"))
+        stack.callback(cluster.uninstall_chart)
+        cluster.install_chart()
         yield cluster
         cluster.assert_operator_logged_no_traceback()
 

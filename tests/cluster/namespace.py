@@ -2,6 +2,8 @@
 
 import json
 
+from prometheus_client.parser import text_string_to_metric_families
+
 from tests.cluster.harness.cluster import image_names
 from tests.support.jobs import source_config_map
 from tests.support.paths import GYMFLEET
@@ -55,7 +57,7 @@ class Namespace:
 
     def owned(self):
         """Everything that any job made here."""
-        kinds = "pods,services,secrets,jobs,endpointslices,configmaps,persistentvolumeclaims"
+        kinds = "pods,services,secrets,jobs,endpointslices,configmaps,persistentvolumeclaims,pdb,netpol"
         return set(self.kubectl("get", kinds, "--output=name").split()) - {"configmap/kube-root-ca.crt"}
 
     def events(self):
@@ -94,6 +96,20 @@ class Namespace:
         status = self.wait_for_status(job, lambda status: status["phase"] in ("Succeeded", "Failed"))
         assert status["phase"] == phase, self.evidence()
         return status
+
+    def evict(self, pod):
+        """Returns what the API server said against it, if anything."""
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        path = f"--raw=/api/v1/namespaces/{self.name}/pods/{pod}/eviction"
+        return self.cluster.run(
+            "kubectl", "create", path, "--filename=-", input=json.dumps(eviction), check=False
+        ).stderr
+
+    def scrape(self, pod, port):
+        """Its metrics, by name and label values."""
+        text = self.kubectl("get", f"--raw=/api/v1/namespaces/{self.name}/pods/{pod}:{port}/proxy/metrics")
+        samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
+        return {" ".join([sample.name, *sample.labels.values()]): sample.value for sample in samples}
 
     def log_of(self, pod):
         return self.kubectl("logs", pod, check=False)

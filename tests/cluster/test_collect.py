@@ -54,6 +54,7 @@ def test_the_example_gives_what_it_gives_on_a_laptop_and_leaves_nothing(namespac
 def test_two_workers_with_displays_are_deleted_and_still_give_a_plain_loops_episodes(namespace, tmp_path):
     job = example("panda-reach.yaml")
     job["spec"] |= {"rendering": {"mode": "xvfb"}, "output": OUTPUT, "source": namespace.add_samples()}
+    job["spec"]["drainSeconds"] = 0
     job["spec"]["collect"] = {"episodes": 60, "policy": "sample_policies:random_until_held"}
     namespace.add_claim("data")
     namespace.apply(job)

@@ -76,6 +76,7 @@ def test_what_kubectl_get_prints_loads_with_the_models_defaults(namespace, tmp_p
         ({"collect": {"policy": "a:b"}}, "collect.policy cannot change"),
         ({"collect": {"policy": "a:b", "policyKwargs": {}}}, "collect.policyKwargs cannot change"),
         ({"requirements": ["torch"]}, "requirements cannot change"),
+        ({"ray": {"cluster": "shared"}}, "ray.cluster cannot change"),
         ({"collect": None}, "collect cannot be added or removed"),
     ],
 )

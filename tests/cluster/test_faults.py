@@ -58,6 +58,11 @@ def test_a_crash_a_hang_and_a_leak_cost_their_episodes_and_not_the_pod(fleet):
 
     status = wait_for_faults(fleet, lambda counts: counts == {"crash": 6, "hang": 3})
     assert {fault.id for fault in faults.values()} <= {brief["id"] for brief in status["faults"]["latest"]}
+    metrics = fleet.scrape(worker, 8470)
+    assert [metrics[f"gymfleet_faults_total {kind}"] for kind in ("crash", "hang", "lost")] == [6, 3, 0]
+    assert metrics["gymfleet_steps_total"] == metrics["gymfleet_step_seconds_count"] >= 5 * 6
+    assert 0 < metrics["gymfleet_step_seconds_sum"] < 6
+    assert sum(value for name, value in metrics.items() if name.startswith("gymfleet_simulators ")) == 2
     log = fleet.kubectl("logs", worker)
     assert f"fault {faults[1].id}, crash in simulator" in log
     assert "in segfault" in log

@@ -1,23 +1,15 @@
 """The operator as a platform team runs it: two replicas, with rights in one namespace."""
 
-import contextlib
-import json
-import os
-
 import pytest
 
-from tests.cluster.harness.layout import CONTAINERD_SOCKET
+from tests.cluster.harness.cluster import needs_own_cluster
 from tests.cluster.namespace import Namespace
 from tests.support.jobs import job_body
-from tests.support.paths import ROOT
 from tests.support.waiting import wait_for
 
 # No pod has to run for these tests.
 GATED = {"podTemplate": {"spec": {"schedulingGates": [{"name": "example.com/never"}]}}}
 OPERATOR = "system:serviceaccount:gymfleet-system:gymfleet-operator"
-needs_own_cluster = pytest.mark.skipif(
-    "GYMFLEET_TEST_KUBECONFIG" in os.environ, reason="it reaches into the node of the tests' own cluster"
-)
 
 
 @pytest.fixture(scope="module")
@@ -60,17 +52,6 @@ def may(namespace, user, *request):
     return namespace.kubectl("auth", "can-i", *request, f"--as={user}", check=False).strip() == "yes"
 
 
-@contextlib.contextmanager
-def cut_off(cluster, pod):
-    """From the API server. The kubelet's probes still get their answers."""
-    rule = f"ip saddr {pod['status']['podIP']} tcp dport 6443 drop"
-    cluster.run("nft", f"table ip cut {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}")
-    try:
-        yield
-    finally:
-        cluster.run("nft", "delete table ip cut")
-
-
 def test_it_has_rights_in_watched_namespaces_alone_and_reads_no_secret(watched, system):
     scale(watched, 2)
     assert may(watched, OPERATOR, "create", "pods")
@@ -108,7 +89,10 @@ def test_a_leader_that_is_cut_off_gives_way_and_later_leads_again(watched, syste
     scale(watched, 3)
     assert "Created Pod" not in system.log_of(second)
     before = watched.pods("worker").keys()
-    with cut_off(system.cluster, replicas(system)[first]):
+    # From the API server. The kubelet's probes still get their answers.
+    with system.cluster.dropping(
+        "input", f"ip saddr {replicas(system)[first]['status']['podIP']} tcp dport 6443"
+    ):
         scale(watched, 4)
         assert leader(system) == second
         assert "standing by" in system.log_of(first)
@@ -123,30 +107,48 @@ def test_a_leader_that_is_cut_off_gives_way_and_later_leads_again(watched, syste
     assert not [event for event in watched.events() if event[1] == "Deleted"]
 
 
+def test_it_rides_out_an_api_server_that_answers_429(watched, system):
+    pod = wait_for(lambda: leader(system), "a leader")
+    before = container_of(system, pod)["restartCount"], system.scrape(pod, 8081)
+    group = {"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "metadata": {"name": "no-room"}}
+    limited = {"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}}
+    rule = {
+        "subjects": [{"kind": "User", "user": {"name": OPERATOR}}],
+        "resourceRules": [
+            {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": [watched.name]}
+        ],
+    }
+    schema = {"priorityLevelConfiguration": {"name": "no-room"}, "matchingPrecedence": 50, "rules": [rule]}
+    system.apply(
+        group | {"kind": "PriorityLevelConfiguration", "spec": {"type": "Limited", "limited": limited}}
+    )
+    system.apply(group | {"kind": "FlowSchema", "spec": schema})
+    try:
+        watched.patch("job", replicas=6)
+        wait_for(lambda: "Too many requests" in system.log_of(pod), "a refused pass", period=0.5)
+    finally:
+        system.kubectl("delete", "flowschema/no-room", "prioritylevelconfiguration/no-room")
+    scale(watched, 7)
+    after = system.scrape(pod, 8081)
+    assert (container_of(system, pod)["restartCount"], after["gymfleet_leader"]) == (before[0], 1)
+    for name in ("gymfleet_reconcile_errors_total", "gymfleet_reconcile_seconds_count"):
+        assert after[name] > before[1][name]
+
+
+def test_a_horizontal_pod_autoscaler_drives_it(watched):
+    watched.kubectl("autoscale", "rj/job", "--min=9", "--max=9")
+    watched.wait_for_status("job", lambda status: status["replicas"] == 9)
+    watched.kubectl("delete", "hpa/job")
+
+
 @needs_own_cluster
 def test_killed_while_it_scales_up_it_makes_no_pod_twice(watched, system):
     killed = wait_for(lambda: leader(system), "a leader")
-    container = container_of(system, killed)["containerID"].removeprefix("containerd://")
+    pod = replicas(system)[killed]
     watched.patch("job", replicas=300)
     wait_for(lambda: len(watched.kubectl("get", "pods", "--output=name").split()) > 10, "pods", period=0.01)
-    ctr = ("ctr", f"--address={CONTAINERD_SOCKET}", "--namespace=k8s.io")
-    system.cluster.run(*ctr, "tasks", "kill", "--signal=KILL", container)
+    system.cluster.kill_container(pod)
     wait_for(lambda: container_of(system, killed)["restartCount"], "its restart", period=0.5)
     scale(watched, 301)
     assert len(watched.pods("worker")) == 301
     assert not [event for event in watched.events() if event[1] == "Deleted"]
-
-
-@pytest.mark.parametrize(
-    ("values", "words"),
-    [
-        ({"watchNamespace": ["a"]}, "watchNamespace"),
-        ({"watchNamespaces": ["team-*"]}, "watchNamespaces"),
-        ({"jobDefaults": {"worker": {"resource": {}}}}, "resource"),
-    ],
-)
-def test_helm_refuses_a_mistake_in_the_values(cluster, values, words):
-    command = ("helm", "template", ROOT / "charts/gymfleet", "--values=-")
-    said = cluster.run(*command, input=json.dumps(values), check=False).stderr
-    assert "schema" in said
-    assert words in said

@@ -75,9 +75,7 @@ def test_an_evicted_sb3_example_resumes_from_its_checkpoint(namespace):
     namespace.apply(job)
 
     first = namespace.driver_that_said("steps 1024,")
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": first}}
-    path = f"/api/v1/namespaces/{namespace.name}/pods/{first}/eviction"
-    namespace.kubectl("create", f"--raw={path}", "--filename=-", input=json.dumps(eviction))
+    assert not namespace.evict(first)
     namespace.wait_until_ended("train-sb3", "Succeeded")
 
     log = namespace.log_of(namespace.driver_that_said("resuming after"))

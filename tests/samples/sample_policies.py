@@ -43,3 +43,9 @@ def constant(value, tally=None):
         with open(tally, "a") as file:
             print(os.getpid(), file=file)
     return lambda observations: PolicyOutput(np.full_like(observations, value), {"seen": observations})
+
+
+def home_slowly(observations):
+    """Until its pod has /tmp/go, so that a run lasts as long as a test needs."""
+    time.sleep(0 if os.path.exists("/tmp/go") else 0.1)
+    return np.clip(-observations, -1, 1)

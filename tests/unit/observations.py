@@ -3,12 +3,14 @@
 import itertools
 from datetime import UTC, datetime, timedelta
 
+from gymfleet.spec.reports import RayReport, SimulatorReport, WorkerReport
 from gymfleet.spec.status import Pinned, Status
+from gymfleet_operator.actions import Create
 from gymfleet_operator.manifests.common import revision
 from gymfleet_operator.manifests.driver import driver_job
 from gymfleet_operator.manifests.service import head_service
 from gymfleet_operator.observe import Observed
-from gymfleet_operator.plan import Create, plan
+from gymfleet_operator.plan import plan
 from gymfleet_operator.pods import Pod
 from tests.support.jobs import make_job
 
@@ -26,7 +28,7 @@ def settled(**spec):
     """A job whose parts all exist and are ready."""
     seen = observed(**spec)
     seen.service = head_service(seen.job)
-    add_pod(seen, "head")
+    add_pod(seen, seen.job.spec.ray.role)
     for _ in range(seen.job.spec.replicas):
         add_pod(seen, "worker")
     if seen.job.spec.work:
@@ -46,7 +48,17 @@ def add_pod(seen, role, *, name=None, ready=True, age=60, state=RUNNING, **statu
         "containerStatuses": [{"name": role, "image": seen.image, "state": state}],
     } | status
     metadata = {"name": name, "uid": name, "labels": labels, "creationTimestamp": created}
+    metadata["annotations"] = {"gymfleet.dev/image": seen.image}
     seen.pods.append(Pod({"metadata": metadata, "status": status}))
+
+
+def add_worker(seen, name, idle, leases=0, **details):
+    """One that has joined Ray, and has had no work for `idle` seconds."""
+    add_pod(seen, "worker", name=name, **details)
+    simulators = [SimulatorReport(state="leased")] * leases
+    seen.worker_reports[name] = WorkerReport(ready=True, ray_node=name, simulators=simulators)
+    seen.ray_report = seen.ray_report or RayReport(fresh=True)
+    seen.ray_report.idle_seconds[name] = idle
 
 
 def replace_pod(seen, role, **details):

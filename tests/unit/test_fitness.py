@@ -9,10 +9,11 @@ from gymfleet.agent.record import Record
 from gymfleet.host.fault_log import FaultLog
 from gymfleet.host.memory import find_budget
 from gymfleet.spec.reports import WorkerReport
+from gymfleet_operator.actions import Delete
 from gymfleet_operator.events import transitions
 from gymfleet_operator.fitness import revived
 from gymfleet_operator.manifests.config_map import fault_reports
-from gymfleet_operator.plan import Delete, plan
+from gymfleet_operator.plan import plan
 from gymfleet_operator.status import status_of
 from tests.support.jobs import make_job
 from tests.unit.observations import add_pod, observed, settled

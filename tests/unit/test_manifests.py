@@ -12,6 +12,7 @@ from gymfleet_operator.manifests.common import queued, revision
 from gymfleet_operator.manifests.driver import driver_job
 from gymfleet_operator.manifests.head import head_pod
 from gymfleet_operator.manifests.merge import TemplateError
+from gymfleet_operator.manifests.network_policy import Peers, network_policy
 from gymfleet_operator.manifests.worker import worker_pod
 from tests.support.jobs import make_job
 
@@ -151,13 +152,15 @@ def test_revisions_follow_only_what_a_pod_depends_on():
     assert revisions(replicas=9) == revisions(rendering={"mode": "none"}) == [worker, head]
     assert revisions(seed=1)[0] != worker
     assert revisions(seed=1)[1] == head
-    assert not {worker, head} & set(revisions(image="b"))
+    assert revisions(autoscaling={"maxReplicas": 3}, update={"maxSurge": 2}) == [worker, head]
+    assert worker not in (revisions(image="b")[0], revisions(drainSeconds=5)[0])
+    assert not {worker, head} & set(revisions(ray={"cluster": "shared"}))
 
 
 def test_revisions_are_these_in_every_release_so_that_an_upgrade_restarts_nothing():
     assert [revision(make_job(collect={"episodes": 1}), role, "a") for role in ROLES] == [
         "5d88e8d1d8",
-        "ab9bfb5322",
+        "529eec1278",
         "ab9bfb5322",
     ]
 
@@ -219,3 +222,23 @@ def test_a_jobs_queue_replaces_the_charts_and_yields_to_its_own_template():
     )
     parts = (worker, head, driver, driver["spec"]["template"])
     assert [part["metadata"]["labels"][queue] for part in parts] == ["job", "own", "job", "job"]
+
+
+def test_a_worker_has_time_to_drain_and_to_close_its_envs():
+    job = make_job(drainSeconds=300, health={"closeTimeoutSeconds": 20})
+    assert worker_pod(job, PINNED)["spec"]["terminationGracePeriodSeconds"] == 330
+
+
+def test_jobs_that_share_a_ray_cluster_may_reach_each_other_and_its_nodes_alone():
+    def admitted(job):
+        [nodes, _] = network_policy(job, Peers(monitors=[{"podSelector": {}}]))["spec"]["ingress"]
+        return [peer["podSelector"]["matchLabels"] for peer in nodes["from"]]
+
+    def labels_of(**ray):
+        return worker_pod(make_job(ray=ray), PINNED)["metadata"]["labels"].items()
+
+    assert admitted(make_job()) == [{"gymfleet.dev/job": "job"}]
+    _, kuberay, neighbours = admitted(make_job(ray={"cluster": "shared"}))
+    assert kuberay == {"ray.io/cluster": "shared"}
+    assert neighbours.items() <= labels_of(cluster="shared")
+    assert not neighbours.items() <= labels_of(cluster="other")

@@ -1,7 +1,11 @@
+import pytest
+
+from gymfleet.spec.reports import WorkerReport
 from gymfleet.spec.status import Status
-from gymfleet_operator.plan import MAX_CREATES
+from gymfleet_operator.roster import MAX_CREATES
+from gymfleet_operator.status import status_of
 from tests.support.jobs import make_job
-from tests.unit.observations import add_pod, names, observed, replace_pod, settled, steps
+from tests.unit.observations import add_pod, add_worker, holding, names, observed, replace_pod, settled, steps
 
 COLLECT = {"episodes": 5}
 PULLING = {"waiting": {"reason": "ErrImagePull"}}
@@ -33,31 +37,71 @@ def test_a_failed_pod_is_replaced_but_not_in_a_tight_loop():
     assert steps(replace_pod(settled(), "worker", phase="Failed", age=1)) == []
 
 
-def test_scaling_down_takes_unready_and_then_young_pods():
-    seen = settled(replicas=1)
-    add_pod(seen, "worker", name="young", age=1)
+def test_scaling_down_takes_the_unready_then_the_idle_and_then_the_least_busy():
+    seen = settled(replicas=0)
+    add_worker(seen, "two leases", idle=0, leases=2, age=1)
+    add_worker(seen, "one lease", idle=0, leases=1)
+    add_worker(seen, "a plain actor", idle=0)
+    add_worker(seen, "just idle", idle=1)
+    add_worker(seen, "long idle", idle=99)
     add_pod(seen, "worker", name="unready", ready=False, age=999)
-    assert steps(seen) == ["-young", "-unready"]
-    seen.job = make_job(replicas=2)
-    assert steps(seen) == ["-unready"]
+    seen.job = make_job(replicas=1)
+    assert steps(seen) == ["-unready", "-long idle", "-just idle", "-a plain actor", "-one lease"]
 
 
-def test_a_new_env_replaces_the_workers_alone():
+@pytest.mark.parametrize(
+    "change", [{"env": {"id": "Pendulum-v1"}}, {"image": "new"}, {"rendering": {"mode": "xvfb"}}]
+)
+def test_a_change_surges_first_and_leaves_the_head_alone(change):
     seen = settled()
-    seen.job = make_job(env={"id": "Pendulum-v1"})
-    assert steps(seen) == [*names(seen, "worker"), "+worker"]
+    old = names(seen, "worker")
+    seen.job = make_job(**change)
+    assert steps(seen) == ["+worker"]
+    add_pod(seen, "worker", name="new", ready=False)
+    assert steps(seen) == []
+    seen.pods.pop()
+    add_pod(seen, "worker", name="new")
+    assert steps(seen) == old
 
 
-def test_a_new_image_spares_the_head_and_driver_of_a_running_collect():
-    seen = settled(collect=COLLECT)
-    seen.job = make_job(collect=COLLECT, image="new")
-    assert steps(seen) == [*names(seen, "worker"), "+worker"]
+def test_an_update_that_halts_says_why_and_fails_no_job():
+    seen = settled(collect=COLLECT, replicas=2)
+    seen.job = make_job(collect=COLLECT, replicas=2, image="new")
+    assert status_of(seen, []).condition("Progressing").message == "0 of 2 workers have been replaced"
+    add_pod(seen, "worker", name="new", ready=False)
+    seen.worker_reports["new"] = WorkerReport(
+        ready=False, reason="EnvFailed", message="no such env", mistake=True
+    )
+    status = status_of(seen, [])
+    assert (steps(seen), status.phase, holding(status)) == ([], "Running", {"Degraded"})
+    assert "halted, and 2 of the earlier workers go on: no such env" in status.condition("Degraded").message
+
+
+def test_workers_that_are_of_no_use_are_all_replaced_at_once():
+    seen = settled(replicas=0)
+    for _ in range(8):
+        add_pod(seen, "worker", ready=False, state=PULLING)
+    seen.job = make_job(replicas=8, image="new")
+    assert sorted(steps(seen)) == sorted(names(seen, "worker") + ["+worker"] * 8)
+
+
+def test_a_head_takes_a_new_image_only_if_it_does_not_work():
+    seen = replace_pod(settled(replicas=0), "head", state=PULLING)
+    seen.job = make_job(replicas=0, image="new")
+    assert steps(seen) == ["+secret", "-odd", "+head"]
+
+
+def test_a_job_that_joins_another_cluster_gets_a_watcher_and_no_head():
+    assert steps(observed(ray={"cluster": "shared"})) == ["+watcher", "+worker"]
+    seen = settled(replicas=0)
+    seen.job = make_job(replicas=0, ray={"cluster": "shared"})
+    assert steps(seen) == [*names(seen, "head"), "+watcher"]
 
 
 def test_a_new_image_replaces_a_driver_that_never_started():
     seen = replace_pod(settled(collect=COLLECT), "driver", state=PULLING)
     seen.job = make_job(collect=COLLECT, image="new")
-    assert {"-job-driver", "+head", "+worker"} <= set(steps(seen))
+    assert {"-job-driver", "+worker"} <= set(steps(seen))
 
 
 def test_a_finished_job_releases_its_pods_and_never_runs_again():

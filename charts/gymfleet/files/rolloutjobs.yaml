@@ -221,11 +221,63 @@ spec:
                 maxItems: 64
                 type: array
               replicas:
-                description: Worker pods, and the target of `kubectl scale`. In a local run, agents.
+                description: Worker pods, and the target of `kubectl scale`. With `autoscaling`, the least there
+                  are. In a local run, agents.
                 maximum: 10000
                 minimum: 0
                 type: integer
                 default: 1
+              autoscaling:
+                properties:
+                  maxReplicas:
+                    description: The most workers that demand can bring. `replicas` is then the least.
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  idleSeconds:
+                    description: A worker goes once it has had no Ray work, and no request has had to wait, for
+                      this long.
+                    maximum: 2147483647
+                    minimum: 5
+                    type: integer
+                    default: 60
+                required:
+                - maxReplicas
+                type: object
+                description: Add workers when Ray has requests for this job's simulators that must wait. On a cluster
+                  only.
+              update:
+                properties:
+                  maxSurge:
+                    description: 'Extra workers during an update: a count, or a percentage of those wanted, rounded
+                      up.'
+                    maxLength: 32
+                    maximum: 2147483647
+                    minimum: 0
+                    pattern: ^(100|[0-9]{1,2}(\.[0-9]{1,6})?)%$
+                    x-kubernetes-int-or-string: true
+                    default: 25%
+                  maxUnavailable:
+                    description: 'Workers that may be missing during an update: a count, or a percentage, rounded
+                      down.'
+                    maxLength: 32
+                    maximum: 2147483647
+                    minimum: 0
+                    pattern: ^(100|[0-9]{1,2}(\.[0-9]{1,6})?)%$
+                    x-kubernetes-int-or-string: true
+                    default: 0
+                type: object
+                x-kubernetes-validations:
+                - message: maxSurge and maxUnavailable cannot both be 0, or no worker could ever be replaced
+                  rule: '!(string(self.maxSurge).matches(''^[0.]+%?$'') && string(self.maxUnavailable).matches(''^[0.]+%?$''))'
+                description: The pace at which workers are replaced when their settings change. On a cluster only.
+                default: {}
+              drainSeconds:
+                description: Time that a worker which is told to stop has to finish its episodes and other Ray work.
+                maximum: 86400
+                minimum: 0
+                type: integer
+                default: 60
               simulatorsPerReplica:
                 description: Simulator processes in each worker.
                 maximum: 256
@@ -558,6 +610,22 @@ spec:
                   a cluster only.
               ray:
                 properties:
+                  address:
+                    maxLength: 260
+                    pattern: ^([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\]):[0-9]{1,5}$
+                    type: string
+                    description: Join the Ray head at this `host:port` instead of starting one. On a cluster only.
+                  cluster:
+                    maxLength: 54
+                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                    description: Join the KubeRay RayCluster of this name in the job's namespace. On a cluster only.
+                  tokenSecret:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: The Secret whose key `auth_token` holds that cluster's token. With `cluster`, by
+                      default the Secret of the same name.
                   head:
                     properties:
                       resources:
@@ -622,9 +690,19 @@ spec:
                         type: boolean
                         default: false
                     type: object
-                    description: The pod of the job's Ray head. Its container is named `head`.
+                    description: The pod of the job's Ray head, whose container is named `head`. With `address`
+                      or `cluster`, the pod that watches that head, whose container is named `watcher`.
                     default: {}
                 type: object
+                x-kubernetes-validations:
+                - message: set at most one of address and cluster
+                  rule: '!(has(self.address) && has(self.cluster))'
+                - message: address needs tokenSecret
+                  rule: '!has(self.address) || has(self.tokenSecret)'
+                - message: tokenSecret needs address or cluster; a job's own head gets a generated token
+                  rule: '!has(self.tokenSecret) || has(self.address) || has(self.cluster)'
+                - message: head.dashboard is for a job's own head; leave it out with address or cluster
+                  rule: '!self.head.dashboard || !(has(self.address) || has(self.cluster))'
                 description: The job's Ray cluster.
                 default: {}
               image:
@@ -643,6 +721,8 @@ spec:
               rule: '!has(self.output) || has(self.collect) || has(self.driver)'
             - message: backoffLimit needs collect or driver, whose pod it applies to
               rule: '!has(self.backoffLimit) || has(self.collect) || has(self.driver)'
+            - message: replicas is the least that autoscaling keeps, and cannot be above autoscaling.maxReplicas
+              rule: '!has(self.autoscaling) || self.replicas <= self.autoscaling.maxReplicas'
             - message: collect cannot be added or removed; create a new job
               rule: has(self.collect) == has(oldSelf.collect)
             - message: driver cannot be added or removed; create a new job
@@ -671,6 +751,15 @@ spec:
             - message: backoffLimit cannot change in a job with collect or driver; create a new job
               rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (has(self.backoffLimit) ? has(oldSelf.backoffLimit)
                 && self.backoffLimit == oldSelf.backoffLimit : !has(oldSelf.backoffLimit))'
+            - message: ray.address cannot change in a job with collect or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (has(self.ray.address) ? has(oldSelf.ray.address)
+                && self.ray.address == oldSelf.ray.address : !has(oldSelf.ray.address))'
+            - message: ray.cluster cannot change in a job with collect or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (has(self.ray.cluster) ? has(oldSelf.ray.cluster)
+                && self.ray.cluster == oldSelf.ray.cluster : !has(oldSelf.ray.cluster))'
+            - message: ray.tokenSecret cannot change in a job with collect or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (has(self.ray.tokenSecret) ? has(oldSelf.ray.tokenSecret)
+                && self.ray.tokenSecret == oldSelf.ray.tokenSecret : !has(oldSelf.ray.tokenSecret))'
             - message: collect.episodes cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || !has(self.collect) || (self.collect.episodes == oldSelf.collect.episodes)'
             - message: collect.policy cannot change in a job with collect; create a new job
@@ -725,6 +814,9 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     description: The chart's resources and pod template for each role.
+                  logFormat:
+                    type: string
+                    description: The chart's log format, unless it is `text`.
                 required:
                 - image
                 type: object
@@ -735,7 +827,8 @@ spec:
                 description: Worker pods that exist.
               desiredReplicas:
                 type: integer
-                description: 'Worker pods wanted: `spec.replicas`, or 0 if the job is suspended or has ended.'
+                description: 'Worker pods wanted: `spec.replicas` or what autoscaling has chosen; 0 if the job is
+                  suspended or has ended.'
               readyReplicas:
                 type: integer
                 description: Workers whose simulators were built, reset and stepped, and whose Ray node has joined.
@@ -754,7 +847,7 @@ spec:
                     description: Simulators in ready workers.
                     type: integer
                   desired:
-                    description: '`replicas` times `simulatorsPerReplica`.'
+                    description: '`desiredReplicas` times `simulatorsPerReplica`.'
                     type: integer
                 required:
                 - ready
@@ -892,7 +985,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Ready`, `Progressing`, `Degraded`, `Suspended`, `Complete` or `Failed`.'
+                      description: '`Ready`, `Progressing`, `Degraded`, `ScalingLimited`, `Suspended`, `Complete`
+                        or `Failed`.'
                       type: string
                     status:
                       description: Whether the condition holds.

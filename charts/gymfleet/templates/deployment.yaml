@@ -35,6 +35,14 @@ spec:
           args:
             - --health-ip=$(POD_IP)
             - --lease={{ .Release.Namespace }}/{{ include "gymfleet.name" . }}
+            - --role={{ include "gymfleet.name" . }}
+            - --log-format={{ .Values.logFormat }}
+            {{- if .Values.networkPolicy.enabled }}
+            {{- $here := dict "matchLabels" (dict "kubernetes.io/metadata.name" .Release.Namespace) }}
+            {{- $operator := dict "namespaceSelector" $here "podSelector" (dict "matchLabels" (include "gymfleet.selector" . | fromYaml)) }}
+            {{- $peers := dict "clients" (.Values.networkPolicy.clients | default list) "monitors" (append (.Values.networkPolicy.monitors | default list) $operator) }}
+            - {{ printf "--network-policy=%s" (toJson $peers | replace "$" "$$") | quote }}
+            {{- end }}
             {{- range .Values.watchNamespaces }}
             - --namespace={{ . }}
             {{- end }}
@@ -46,6 +54,7 @@ spec:
             {{- end }}
           ports:
             - {name: health, containerPort: 8080}
+            - {name: metrics, containerPort: 8081}
           readinessProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 2

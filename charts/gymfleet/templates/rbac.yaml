@@ -43,6 +43,19 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, watch, create, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, create, update, delete]
+  # This role owns the budgets, so that none outlives the release.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [{{ lower $kind }}s]
+    resourceNames: [{{ include "gymfleet.name" $ }}]
+    verbs: [get]
+  {{- if $.Values.networkPolicy.enabled }}
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, create, update]
+  {{- end }}
 ---
 {{ include "gymfleet.binding" (list $ $kind (include "gymfleet.name" $) .) }}
 {{- end }}

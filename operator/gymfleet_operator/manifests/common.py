@@ -15,7 +15,12 @@ def selector(job: str, role: str) -> dict[str, str]:
 
 
 def labels(job: RolloutJob, role: str) -> dict[str, str]:
-    return selector(job.metadata.name, role) | {"app.kubernetes.io/managed-by": "gymfleet"}
+    shared = {names.RAY_CLUSTER_LABEL: ray_cluster_label(job)} if job.spec.ray.foreign else {}
+    return selector(job.metadata.name, role) | shared | {"app.kubernetes.io/managed-by": "gymfleet"}
+
+
+def ray_cluster_label(job: RolloutJob) -> str:
+    return _digest(job.ray_address)
 
 
 def owned_metadata(job: RolloutJob, role: str, **naming: str) -> Object:
@@ -47,7 +52,7 @@ def queued(body: Object, job: RolloutJob, queue_labels: dict[str, str]) -> Objec
 
 
 def settings_of(job: RolloutJob, role: str) -> PodSettings:
-    settings = {"worker": job.spec, "head": job.spec.ray.head, "driver": job.spec.work}[role]
+    settings = {"worker": job.spec, "driver": job.spec.work}.get(role, job.spec.ray.head)
     assert settings
     return settings
 
@@ -60,13 +65,20 @@ def revision(job: RolloutJob, role: str, image: str) -> str:
     """A hash of what the user asked for, not of the pod made from it: a new operator restarts nothing."""
     settings = settings_of(job, role)
     parts: list[object] = [
-        image_of(job, role, image),
+        # A head that works keeps its image, or an update would cut every client off.
+        None if role == "head" else image_of(job, role, image),
         settings.resources.plain(),
         settings.pod_template.plain(),
     ]
     if role == "head" and (job.spec.requirements or job.spec.ray.head.dashboard):
         source = job.spec.requirements and job.spec.source and job.spec.source.plain()
         parts += [job.spec.requirements, source, job.spec.ray.head.dashboard]
+    if job.spec.ray.foreign:
+        parts += [job.ray_address, job.token_secret]
     if role == "worker":
         parts.append(job.for_workers())
+    return _digest(parts)
+
+
+def _digest(parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]

@@ -1,17 +1,20 @@
-"""What the pods of all three roles have in common."""
+"""What the pods of all roles have in common."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.pods import JobDefaults, PodSettings
+from gymfleet.spec.pods import JobDefaults
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.api import Object
 from gymfleet_operator.manifests.common import image_of, labels, owned_metadata, revision, settings_of
 from gymfleet_operator.manifests.merge import TemplateError, merge_pod_spec
 from gymfleet_operator.manifests.resources import SIDECAR, Size, completed, overridden
 from gymfleet_operator.manifests.source import source_patch
+
+# A job's own head keeps no state, so its nodes gain nothing by waiting Ray's usual minute for it.
+_HEAD_NEVER_RETURNS = {"RAY_gcs_rpc_server_reconnect_timeout_s": "20"}
 
 
 def container(name: str, image: str, args: list[str], **fields: Any) -> Object:
@@ -26,6 +29,15 @@ def container(name: str, image: str, args: list[str], **fields: Any) -> Object:
     }
 
 
+def probe(path: str, period: int, failures: int) -> Object:
+    return {
+        "httpGet": {"path": path, "port": "status"},
+        "periodSeconds": period,
+        "timeoutSeconds": 10,
+        "failureThreshold": failures,
+    }
+
+
 def pod_template(
     job: RolloutJob,
     role: str,
@@ -37,7 +49,7 @@ def pod_template(
 ) -> Object:
     """A Ray node that runs `module`, under the role's `own` pod spec, then the chart's, then the user's."""
     settings = settings_of(job, role)
-    defaults: PodSettings = getattr(JobDefaults.model_validate(pinned.job_defaults or {}), role)
+    defaults = JobDefaults.model_validate(pinned.job_defaults or {}).of(role)
     image = job.spec.image or pinned.image
     main = container(
         role,
@@ -77,7 +89,8 @@ def pod_template(
         "labels": charts.labels | users.labels | ours,
         "annotations": {"kubectl.kubernetes.io/default-container": role}
         | charts.annotations
-        | users.annotations,
+        | users.annotations
+        | {names.IMAGE_ANNOTATION: image},
     }
     return {"metadata": metadata, "spec": spec}
 
@@ -89,20 +102,22 @@ def owned_pod(job: RolloutJob, role: str, template: Object) -> Object:
 
 def _needs_source(job: RolloutJob, role: str) -> bool:
     # A requirement may be a file in it.
-    return {"worker": True, "driver": bool(job.spec.driver), "head": bool(job.spec.requirements)}[role]
+    return {"worker": True, "driver": bool(job.spec.driver), "head": bool(job.spec.requirements)}.get(
+        role, False
+    )
 
 
 def _environment(job: RolloutJob, variables: Mapping[str, str]) -> list[Object]:
-    namespace, name = job.metadata.namespace, job.metadata.name
     plain = {
         "HOME": "/tmp",
         "RAY_AUTH_MODE": "token",
         names.FLEET_VARIABLE: job.metadata.key,
-        names.HEAD_VARIABLE: f"{names.head_host(namespace, name)}:{names.RAY_PORT}",
+        names.HEAD_VARIABLE: job.ray_address,
+        **({} if job.spec.ray.foreign else _HEAD_NEVER_RETURNS),
         **variables,
     }
     sourced = {
-        "RAY_AUTH_TOKEN": {"secretKeyRef": {"name": names.token_secret(name), "key": names.TOKEN_KEY}},
+        "RAY_AUTH_TOKEN": {"secretKeyRef": {"name": job.token_secret, "key": names.TOKEN_KEY}},
         names.POD_IP_VARIABLE: {"fieldRef": {"fieldPath": "status.podIP"}},
         names.CPUS_VARIABLE: {"resourceFieldRef": {"resource": "requests.cpu"}},
         names.MEMORY_VARIABLE: {"resourceFieldRef": {"resource": "limits.memory"}},

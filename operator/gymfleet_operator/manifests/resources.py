@@ -19,6 +19,7 @@ class Size:
 
 HEAD = Size(100, 512, 2048)
 DRIVER = Size(100, 512, 2048)
+WATCHER = Size(10, 128, 512)
 SIDECAR = Size(25, 64, 512)
 
 

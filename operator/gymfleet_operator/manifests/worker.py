@@ -1,13 +1,16 @@
 """A worker pod: the agent, and in xvfb mode its display."""
 
+import math
+
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.api import Object
-from gymfleet_operator.manifests.pod import container, owned_pod, pod_template
+from gymfleet_operator.manifests.pod import container, owned_pod, pod_template, probe
 from gymfleet_operator.manifests.resources import worker_size
 
 _DISPLAY = 99
+_LEAVE_SECONDS = 10
 _X_SOCKETS = {"name": "gymfleet-x11", "mountPath": "/tmp/.X11-unix"}
 
 
@@ -19,10 +22,13 @@ def worker_pod(job: RolloutJob, pinned: Pinned) -> Object:
         "env": [{"name": names.WORKER_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
         "volumeMounts": [],
         # Patient, because simulators keep every core busy.
-        "readinessProbe": _probe("/ready", period=2, failures=3),
-        "livenessProbe": _probe("/status", period=10, failures=12),
+        "readinessProbe": probe("/ready", period=2, failures=3),
+        "livenessProbe": probe("/status", period=10, failures=12),
     }
-    own: Object = {"containers": [worker], "volumes": []}
+    if pinned.log_format:
+        variables[names.LOG_FORMAT_VARIABLE] = pinned.log_format
+    grace = job.spec.drain_seconds + math.ceil(job.spec.health.close_timeout_seconds) + _LEAVE_SECONDS
+    own: Object = {"containers": [worker], "volumes": [], "terminationGracePeriodSeconds": grace}
     if job.spec.rendering.mode == "xvfb":
         variables["DISPLAY"] = f":{_DISPLAY}"
         worker["volumeMounts"].append(_X_SOCKETS)
@@ -34,15 +40,6 @@ def worker_pod(job: RolloutJob, pinned: Pinned) -> Object:
     return owned_pod(
         job, "worker", pod_template(job, "worker", pinned, "gymfleet.agent", size, variables, own)
     )
-
-
-def _probe(path: str, period: int, failures: int) -> Object:
-    return {
-        "httpGet": {"path": path, "port": "status"},
-        "periodSeconds": period,
-        "timeoutSeconds": 10,
-        "failureThreshold": failures,
-    }
 
 
 def _display(image: str) -> Object:

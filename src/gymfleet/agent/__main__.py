@@ -1,25 +1,37 @@
-"""`python -m gymfleet.agent [SCRATCH_FOLDER]`"""
+"""`python -m gymfleet.agent [SCRATCH_FOLDER]`. SIGTERM drains it, and SIGINT stops it at once."""
 
 import logging
+import os
+import signal
 import sys
 from pathlib import Path
 
 from gymfleet.agent.agent import Agent
 from gymfleet.host.assignment import LOOPBACK, Share, assigned_head, assigned_job
-from gymfleet.host.signals import stop_on_signals
+from gymfleet.host.processes import output_log
+from gymfleet.host.signals import call_on_signals
 from gymfleet.host.status_server import Route, serve_status
+from gymfleet.logs import start_logging
 from gymfleet.spec import names
 
 
 def main(scratch: str = names.POD_SCRATCH) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    share = Share.from_environment()
-    agent = Agent(assigned_job(), share, assigned_head(), Path(scratch), stop_on_signals())
+    job, share = assigned_job(), Share.from_environment()
+    log_format, pod = (
+        os.environ.get(names.LOG_FORMAT_VARIABLE, "text"),
+        os.environ.get(names.WORKER_VARIABLE, ""),
+    )
+    start_logging(log_format, namespace=job.metadata.namespace, job=job.metadata.name, pod=pod)
+    if log_format == "json":
+        output_log.setLevel(logging.INFO)
+    agent = Agent(job, share, assigned_head(), Path(scratch))
+    call_on_signals(lambda number: agent.stop(at_once=number != signal.SIGTERM))
     if share.ip != LOOPBACK:
         routes: dict[str, Route] = {
             "status": lambda _: (200, agent.report().model_dump_json()),
             "ready": lambda _: (200 if agent.state().ready else 503, "{}"),
             "faults": agent.fault_log.route,
+            "metrics": lambda _: (200, agent.metrics()),
         }
         serve_status(share.ip, routes)
     agent.run()

@@ -9,9 +9,11 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
+from gymfleet.agent.drain import drain
 from gymfleet.agent.membership import Membership
 from gymfleet.agent.memory_guard import guard_memory
 from gymfleet.agent.meter import Meter
+from gymfleet.agent.metrics import exposition
 from gymfleet.agent.recipes import recipe_hash, simulator_environment, thread_counts
 from gymfleet.agent.supervisor import Site, Supervisor
 from gymfleet.host.assignment import Share
@@ -22,10 +24,11 @@ from gymfleet.host.requirements import python_with
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.reports import WorkerReport
+from gymfleet.spec.reports import NODE_ID_LENGTH, WorkerReport
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import (
     AGENT_SOCKET_VARIABLE,
+    DRAINING,
     Describe,
     Description,
     Failure,
@@ -43,11 +46,11 @@ _UNTOLD_FAULTS = 10
 
 
 class Agent:
-    def __init__(
-        self, job: RolloutJob, share: Share, head: str, scratch: Path, stopping: threading.Event
-    ) -> None:
+    def __init__(self, job: RolloutJob, share: Share, head: str, scratch: Path) -> None:
         self._spec = spec = job.spec
-        self._stopping = stopping
+        self._head = head
+        self._stopping = stopping = threading.Event()
+        self._hurry = threading.Event()
         self._socket_path = scratch / names.AGENT_SOCKET_FILE
         count = spec.simulators_per_replica
         self.fault_log = FaultLog()
@@ -67,6 +70,7 @@ class Agent:
                 offers={names.ray_resource(job.metadata.namespace, job.metadata.name): count},
                 env={**thread_counts(share.cpus // count), AGENT_SOCKET_VARIABLE: str(self._socket_path)},
                 python=python,
+                label=f"{names.RECIPE_LABEL}={recipe_hash(spec)}",
             ),
             lambda: (
                 os.environ.get(names.PYTHON_VARIABLE)
@@ -74,9 +78,17 @@ class Agent:
             ),
         )
 
+    def stop(self, at_once: bool) -> None:
+        if at_once:
+            self._hurry.set()
+        self._stopping.set()
+
+    def metrics(self) -> str:
+        return exposition(self._supervisors, self.report())
+
     def state(self) -> State:
         if self._stopping.is_set():
-            return State(False, "Stopping", "shutting down")
+            return State(False, DRAINING, "the worker is draining")
         if fault := self._unfit():
             return State(False, "EnvFailed", fault.headline, fault.model_dump_json())
         if not self._all_built():
@@ -94,6 +106,7 @@ class Agent:
             mistake=bool(unfit and unfit.field),
             simulators=self._meter.reports(),
             faults=self.fault_log.tally(),
+            ray_node=(self._membership.node_id or "")[:NODE_ID_LENGTH] or None,
         )
 
     def run(self) -> None:
@@ -101,11 +114,14 @@ class Agent:
         listener = socket.create_server(str(self._socket_path), family=socket.AF_UNIX)
         _essential_thread(lambda: self._accept(listener))
         threads = [_essential_thread(supervisor.run) for supervisor in self._supervisors]
-        _essential_thread(lambda: guard_memory(self._supervisors, find_budget(), self._stopping))
-        _essential_thread(lambda: self._meter.run(self._stopping))
+        _essential_thread(lambda: guard_memory(self._supervisors, find_budget(), self._site.stopping))
+        _essential_thread(lambda: self._meter.run(self._site.stopping))
         while not self._all_built() and not self._stopping.wait(0.05):
             pass
-        self._membership.run(self._stopping)
+        self._membership.run(
+            self._stopping,
+            lambda node: drain(node, self._head, self._spec.drain_seconds, self._site.leaving, self._hurry),
+        )
         # Simulators stop after the Ray node, so that holders see a lost pod rather than crashes.
         self._site.stopping.set()
         for thread in threads:
@@ -155,7 +171,9 @@ class Agent:
             else:
                 news = [fault.model_dump_json() for fault in self._take_untold()]
                 message = self.state().message or "every simulator is leased or being replaced"
-                caller.send(Refusal(message, self._unfit() is not None, news))
+                caller.send(
+                    Refusal(message, self._unfit() is not None, news, leaving=self._site.leaving.is_set())
+                )
 
     def _description(self) -> Description | Failure:
         built, spec = self._supervisors[0].built, self._spec
@@ -176,7 +194,7 @@ class Agent:
             idle = self._site.changed.wait_for(
                 lambda: [s for s in self._supervisors if s.idle], _LEASE_WAIT_SECONDS
             )
-            if not idle or self._stopping.is_set():
+            if not idle or self._site.leaving.is_set() or self._site.stopping.is_set():
                 return False
             idle[0].lend(caller, self._take_untold(), brought)
             return True

@@ -6,8 +6,7 @@ import struct
 import threading
 import time
 
-import psutil
-
+from gymfleet.host.processes import is_alive
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import Attach, Faulted
@@ -41,7 +40,8 @@ class Loan:
 
     def overdue(self) -> bool:
         """Cuts the socket once the holder is dead, since a process that it forked may be keeping it open."""
-        if self._cut_at is None and not _is_alive(self._pid):
+        # 0 is a process in another container, whose socket alone tells.
+        if self._cut_at is None and self._pid and not is_alive(self._pid):
             self.cut()
         return self._cut_at is not None and time.monotonic() > self._cut_at + _RETURN_SECONDS
 
@@ -61,11 +61,3 @@ class Loan:
             if fault:
                 self._holder.socket.settimeout(None)
                 self._holder.send(Faulted(fault.model_dump_json()))
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        # 0 is a process in another container, whose socket alone tells.
-        return pid == 0 or psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

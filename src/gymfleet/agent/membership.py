@@ -7,6 +7,7 @@ from collections.abc import Callable
 from gymfleet.agent.backoff import Backoff
 from gymfleet.errors import FleetError
 from gymfleet.host.ray_node import RayNode, is_listening
+from gymfleet.host.ray_refusals import is_about_the_token, version_mismatch, versions_in
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
@@ -19,6 +20,7 @@ class Membership:
         self._head = head
         self._start_node = start_node
         self._node: RayNode | None = None
+        self.node_id: str | None = None
         self.obstacle = "joining Ray"
         self.failure: str | None = None
         """The reason that the worker gives for not being ready, if waiting is not enough."""
@@ -27,7 +29,7 @@ class Membership:
     def joined(self) -> bool:
         return self._node is not None and self._node.joined
 
-    def run(self, stopping: threading.Event) -> None:
+    def run(self, stopping: threading.Event, drain: Callable[[RayNode], None]) -> None:
         python, backoff = self._installed(stopping), Backoff()
         while python and not stopping.is_set():
             if not is_listening(self._head):
@@ -39,17 +41,21 @@ class Membership:
             self._node = node = self._start_node(python)
             ever_joined = False
             while node.child.running and not stopping.wait(_POLL_SECONDS):
-                ever_joined = ever_joined or node.joined
+                if node.joined and not ever_joined:
+                    ever_joined, self.node_id = True, node.read_id()
+            if stopping.is_set():
+                drain(node)
+            self.node_id = None
             node.stop()
             if stopping.is_set():
                 return
             log.error("the Ray node %s", node.child.ending)
-            self.failure = None if ever_joined else "RayFailed"
             if ever_joined:
+                self.failure = None
                 backoff.reset()
             else:
-                last_line = node.child.tail.strip().rpartition("\n")[2]
-                self.obstacle = f"could not join Ray at {self._head}: {last_line}"
+                self.failure, cause = _refusal(node.child.tail)
+                self.obstacle = f"could not join Ray at {self._head}: {cause}"
             stopping.wait(backoff.next_pause())
 
     def _installed(self, stopping: threading.Event) -> str | None:
@@ -66,3 +72,13 @@ class Membership:
                 self.failure = None
                 return python
         return None
+
+
+def _refusal(said: str) -> tuple[str, str]:
+    """The reason and the cause."""
+    if versions := versions_in(said):
+        return "RayVersionMismatch", version_mismatch("the head", versions[0], "this worker", versions[1])
+    last_line = said.strip().rpartition("\n")[2]
+    if is_about_the_token(last_line):
+        return "RayTokenRefused", "the token was refused"
+    return "RayFailed", last_line

@@ -33,6 +33,8 @@ class Site:
     # Gets each fault, and whether a lease's holder was told of it.
     on_fault: Callable[[Fault, bool], None]
     stopping: threading.Event = field(default_factory=threading.Event)
+    # Holders are to move to other workers.
+    leaving: threading.Event = field(default_factory=threading.Event)
     # Guards their state, so that one can wait for any of them to be idle.
     changed: threading.Condition = field(default_factory=threading.Condition)
     echo: bool = True
@@ -43,7 +45,8 @@ class Supervisor:
         self._number, self._site = number, site
         self._recipe = replace(recipe_for(site.job.spec), survey=survey)
         self._loan: Loan | None = None
-        self._earlier_steps = self._earlier_episodes = 0
+        self._earlier = dict.fromkeys((progress.STEPS, progress.STEP_NANOSECONDS, progress.EPISODES), 0)
+        self._counting = threading.Lock()
         self.process: SimulatorProcess | None = None
         self.built: Built | None = None
         self.record = Record()
@@ -58,11 +61,15 @@ class Supervisor:
 
     @property
     def steps(self) -> int:
-        return self._earlier_steps + self._counter(progress.STEPS)
+        return self._total(progress.STEPS)
+
+    @property
+    def step_seconds(self) -> float:
+        return self._total(progress.STEP_NANOSECONDS) / 1e9
 
     @property
     def episodes(self) -> int:
-        return self._earlier_episodes + self._counter(progress.EPISODES)
+        return self._total(progress.EPISODES)
 
     def lend(self, holder: Channel, news: list[Fault], brought: socket.socket | None = None) -> None:
         """Call it with `changed` held, and only if it is idle."""
@@ -78,8 +85,9 @@ class Supervisor:
             with SimulatorProcess(name, recipe, site.job.spec.health, site.env, site.echo) as process:
                 self.process = process
                 fault = self._live(process)
-            steps, episodes = self.steps, self.episodes
-            self.process, self._earlier_steps, self._earlier_episodes = None, steps, episodes
+            totals = {position: self._total(position) for position in self._earlier}
+            with self._counting:
+                self.process, self._earlier = None, totals
             if fault:
                 self._report(fault.model_copy(update={"output": process.child.tail}))
                 site.stopping.wait(self.record.failed(fault))
@@ -116,6 +124,7 @@ class Supervisor:
         header = process.progress.header
         uses_when_built, steady_at = 0, float("inf")
         while not self._site.stopping.is_set():
+            header[progress.LEAVING] = self._site.leaving.is_set()
             message = process.poll()
             if isinstance(message, Built):
                 self._note_built(process, message)
@@ -157,9 +166,10 @@ class Supervisor:
 
     def _report(self, fault: Fault) -> None:
         evidence = "\n".join(filter(None, (fault.traceback, fault.stack))).rstrip()
-        log.error("fault %s, %s in simulator %d: %s", fault.id, fault.kind, self._number, fault.headline)
+        fields = {"fault": fault.id, "kind": fault.kind, "simulator": self._number}
+        log.error("fault %s, %s in simulator %d: %s", *fields.values(), fault.headline, extra=fields)
         if evidence:
-            log.error("%s", evidence)
+            log.error("%s", evidence, extra=fields)
         self.faults += 1
         if fault.starting and fault.seed is not None:
             # One bad seed must not pass for an env that cannot start.
@@ -172,6 +182,7 @@ class Supervisor:
         if loan:
             loan.end(fault)
 
-    def _counter(self, position: int) -> int:
-        process = self.process
-        return process.progress.header[position] if process else 0
+    def _total(self, position: int) -> int:
+        with self._counting:
+            process = self.process
+            return self._earlier[position] + (process.progress.header[position] if process else 0)

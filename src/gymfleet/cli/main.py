@@ -16,8 +16,8 @@ from gymfleet.errors import FleetError, UsageError
 from gymfleet.host.signals import interrupt_on_signals
 from gymfleet.spec import patterns
 from gymfleet.spec.base import MAX_INT32
-from gymfleet.spec.model import MAX_REPLICAS
 from gymfleet.spec.problems import ManifestError
+from gymfleet.spec.scaling import MAX_REPLICAS
 from gymfleet.spec.status import Summary
 
 

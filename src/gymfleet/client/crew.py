@@ -8,7 +8,7 @@ from gymfleet.client.logbook import Logbook
 from gymfleet.client.policy import Packed
 from gymfleet.client.runner import Report
 from gymfleet.client.runners import Runners
-from gymfleet.client.workers import Workers
+from gymfleet.client.workers import Workers, placement, require_recipe_somewhere
 from gymfleet.errors import EnvError
 from gymfleet.host.patience import Patience
 
@@ -24,7 +24,7 @@ class Crew:
         self._workers, self._envs, self._logbook = workers, envs, logbook
         self.description = workers.description(wait_timeout)
         self.runners = Runners(
-            workers.resource,
+            placement(workers.resource, self.description.recipe_hash),
             self.description.envs_per_simulator,
             self.description.recipe_hash,
             workers.client_paths,
@@ -42,6 +42,10 @@ class Crew:
             self._policy_version = version
         if time.monotonic() >= self._resize_at:
             simulators = self._workers.simulators()
+            if not self.runners.any_leased:
+                require_recipe_somewhere(self._workers.resource, self.description.recipe_hash)
+            if not self._envs:
+                self._workers.wish_for(most and math.ceil(most / self.description.envs_per_simulator))
             wanted = (
                 math.ceil(self._envs / self.description.envs_per_simulator)
                 if self._envs

@@ -17,6 +17,8 @@ from gymfleet.host.processes import Child
 from gymfleet.spec import names
 from gymfleet.spec.status import Status
 
+_SERVICE = re.compile(r"(?P<name>[\w-]+)(\.(?P<namespace>[\w-]+)\.svc(\.[\w.-]+)?)?:")
+
 
 @contextmanager
 def reach_head(
@@ -29,18 +31,20 @@ def reach_head(
         ray = _running_status(api, namespace, name, timeout).ray
         assert ray
         if token is None:
-            remedy = "delete the head's pod, and the operator makes a new token"
+            own_head = ray.token_secret == names.token_secret(name)
+            remedy = "delete the head's pod, and the operator makes a new token" if own_head else ""
             with kube.explained(f"read the Secret {ray.token_secret}", remedy):
                 secrets = client.CoreV1Api(api)
                 secret = secrets.read_namespaced_secret(
                     ray.token_secret, namespace, _request_timeout=kube.REQUEST_SECONDS
                 )
             token = base64.b64decode(secret.data[names.TOKEN_KEY]).decode()
-    if not kube.has_kubeconfig():
-        yield ray.client_address, token
-    else:
-        with _forwarded(namespace, names.head_service(name)) as port:
+    service = _SERVICE.match(ray.address)
+    if service and kube.has_kubeconfig():
+        with _forwarded(service["namespace"] or namespace, service["name"]) as port:
             yield f"ray://127.0.0.1:{port}", token
+    else:
+        yield ray.client_address, token
 
 
 def _running_status(api: Any, namespace: str, name: str, timeout: float | None) -> Status:

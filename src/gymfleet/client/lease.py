@@ -11,10 +11,12 @@ from gymfleet.spec.faults import Fault
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import (
     AGENT_SOCKET_VARIABLE,
+    DRAINING,
     Attach,
     Describe,
     Description,
     Faulted,
+    Inquire,
     Lease,
     Message,
     Refusal,
@@ -39,6 +41,10 @@ class NoRoom(Unavailable):
     """Others hold the simulators of every worker."""
 
 
+class Leaving(Unavailable):
+    """This worker is draining, and will lend nothing again."""
+
+
 class SimulatorGone(Exception):
     """`fault` is the agent's account of it, or None if the agent is gone too."""
 
@@ -52,6 +58,15 @@ def describe() -> Description:
     if not isinstance(answer, Description):
         raise Unavailable(getattr(answer, "message", ""))
     return answer
+
+
+def worker_is_draining() -> bool:
+    """False in a process that is on no worker."""
+    if AGENT_SOCKET_VARIABLE not in os.environ:
+        return False
+    with contextlib.suppress(Unavailable), _asking_agent() as agent, agent:
+        return getattr(agent.ask(Inquire()), "reason", "") == DRAINING
+    return False
 
 
 class Lender(Protocol):
@@ -99,7 +114,7 @@ class LeasedSimulator:
         self.news = news
         """Faults from before this lease that no holder has heard of."""
         self.warnings: dict[str, str] = {}
-        self.spent = False
+        self.spent = self.leaving = False
 
     @classmethod
     def accept(cls, agent: Channel, answer: Message) -> Self:
@@ -111,6 +126,10 @@ class LeasedSimulator:
     def from_agent(cls) -> Self:
         with _asking_agent() as agent:
             return cls.accept(agent, agent.ask(Lease()))
+
+    @property
+    def takes_episodes(self) -> bool:
+        return not (self.spent or self.leaving)
 
     def run(self, request: Reset | Step) -> list[list[Any]]:
         self.send(request.to_bytes())
@@ -127,6 +146,7 @@ class LeasedSimulator:
             raise WireError(getattr(answer, "message", "the simulator's answer holds no results"))
         self.warnings.update(answer.warnings)
         self.spent |= answer.spent
+        self.leaving |= answer.leaving
         return answer.rows
 
     def ask(self, request: Message) -> Message:
@@ -154,8 +174,10 @@ def granted(answer: Message) -> list[Fault]:
     """The news in an answer to a request for a lease. Raises Unavailable for a refusal."""
     news = [Fault.model_validate_json(report) for report in getattr(answer, "faults", ())]
     if not isinstance(answer, Attach):
-        kind = NoRoom if isinstance(answer, Refusal) and answer.no_room else Unavailable
-        raise kind(getattr(answer, "message", ""), isinstance(answer, Refusal) and answer.unfit, news)
+        if not isinstance(answer, Refusal):
+            raise Unavailable(getattr(answer, "message", ""), news=news)
+        kind = Leaving if answer.leaving else NoRoom if answer.no_room else Unavailable
+        raise kind(answer.message, answer.unfit, news)
     return news
 
 
@@ -165,10 +187,14 @@ def fault_in(message: Message) -> Fault | None:
 
 def require_recipe(description: Description, recipe_hash: str) -> None:
     if description.recipe_hash != recipe_hash:
-        raise RecipeChanged(
-            "the job's env, rendering, seed, source, clipping or envsPerSimulator has changed since this "
-            "Fleet was made; close it and connect again"
-        )
+        raise recipe_changed()
+
+
+def recipe_changed() -> RecipeChanged:
+    return RecipeChanged(
+        "the job's env, rendering, seed, source, clipping or envsPerSimulator has changed since this "
+        "Fleet was made; close it and connect again"
+    )
 
 
 @contextlib.contextmanager

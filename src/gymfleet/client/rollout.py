@@ -39,7 +39,7 @@ class Rollout:
 
     def step(self, simulator: LeasedSimulator) -> list[Recording]:
         """One step of every env that has an episode. Returns those that ended."""
-        if self.queue and len(self.running) < len(self._slots) and not simulator.spent:
+        if self.queue and len(self.running) < len(self._slots) and simulator.takes_episodes:
             self._begin_episodes(simulator)
         by_version: defaultdict[int, list[Recording]] = defaultdict(list)
         for episode in self.running.values():

@@ -6,7 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gymfleet.client.batches import Misfit
-from gymfleet.client.lease import LeasedSimulator, SimulatorGone, Unavailable, describe, require_recipe
+from gymfleet.client.lease import (
+    LeasedSimulator,
+    Leaving,
+    SimulatorGone,
+    Unavailable,
+    describe,
+    require_recipe,
+)
 from gymfleet.client.policy import Packed, unpack
 from gymfleet.client.recording import Recording
 from gymfleet.client.rollout import Rollout
@@ -50,6 +57,8 @@ class Report:
     # Why it has no simulator, if it has none, and whether that is because they keep failing.
     waiting: str | None = None
     unfit: bool = False
+    # Its worker is draining, so it is to be replaced by one elsewhere.
+    leaving: bool = False
     warnings: dict[str, str] = field(default_factory=dict)
     # Returned rather than raised, which Ray would wrap in a class and a traceback of its own.
     error: FleetError | None = None
@@ -84,6 +93,7 @@ class Runner:
         except Unavailable as reason:
             report.waiting, report.handed_back = str(reason), order.indices
             report.unfit, report.news = reason.unfit, list(reason.news)
+            report.leaving = isinstance(reason, Leaving)
         except Misfit as error:
             report.error = EnvError(str(error))
         except WireError as error:
@@ -155,16 +165,17 @@ class Runner:
             rollout.running.clear()
 
     def _end_lease_if_over(self, rollout: Rollout, simulator: LeasedSimulator, report: Report) -> bool:
-        if not (report.fault or (simulator.spent and not rollout.running)):
+        if not (report.fault or not (simulator.takes_episodes or rollout.running)):
             return False
         simulator.close()
         self._simulator = None
-        report.waiting = report.fault.message if report.fault else "its simulator is being recycled"
+        report.waiting = report.fault.message if report.fault else "its simulator is being replaced"
+        report.leaving = simulator.leaving
         return True
 
 
 def _has_work(rollout: Rollout, simulator: LeasedSimulator) -> bool:
-    return bool(rollout.running) if simulator.spent else rollout.busy
+    return rollout.busy if simulator.takes_episodes else bool(rollout.running)
 
 
 def _note_fault(gone: SimulatorGone, rollout: Rollout, report: Report) -> Fault:

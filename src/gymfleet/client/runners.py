@@ -3,7 +3,7 @@
 import math
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,9 +43,8 @@ class _Seat:
 
 
 class Runners:
-    def __init__(self, resource: str, envs_each: int, *arguments: Any) -> None:
-        # DEFAULT: inside a placement group, such as Tune's, the resource would otherwise be refused.
-        self._actors = ray.remote(num_cpus=0, resources={resource: 1}, scheduling_strategy="DEFAULT")(Runner)
+    def __init__(self, placement: Mapping[str, Any], envs_each: int, *arguments: Any) -> None:
+        self._actors = ray.remote(**placement)(Runner)
         self._arguments = arguments
         self._envs_each = envs_each
         self._seats: list[_Seat] = []
@@ -164,6 +163,9 @@ class Runners:
             seat.deaths = seat.losses = 0
         if report.seconds:
             seat.episodes_per_second = len(report.episodes) / max(report.seconds, SLICE_SECONDS / 4)
+        if report.leaving and not seat.calls:
+            ray.kill(seat.actor)
+            self._seats[self._seats.index(seat)] = _Seat(self._actors.remote(*self._arguments))
         return report
 
     def _replace(self, seat: _Seat, error: Exception) -> Report:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import signal
 import socket
 import threading
@@ -18,6 +17,7 @@ from gymfleet.errors import RayUnreachable
 from gymfleet.host.assignment import Share
 from gymfleet.host.patience import Patience
 from gymfleet.host.ray_node import RayNode, is_listening
+from gymfleet.host.ray_refusals import is_about_the_token, version_mismatch, versions_in
 from gymfleet.host.scratch import scratch_folder
 from gymfleet.spec import names
 
@@ -80,18 +80,9 @@ def node_session(
 
 
 def _refused(what: str, said: str, token: str | None) -> RayUnreachable:
-    """Ray's own words run to many lines, and advise settings that do not apply to a job."""
-    if (
-        versions := re.findall(r"Ray: (\S+)\s+Python: (\S+)", said)[-2:]
-        if "Version mismatch" in said
-        else None
-    ):
-        (their_ray, their_python), (our_ray, our_python) = versions[0], versions[-1]
-        cause = (
-            f"version mismatch: the job has Ray {their_ray} on Python {their_python}, and this process "
-            f"Ray {our_ray} on Python {our_python}; Ray and Python's minor version must be the same"
-        )
-    elif re.search(r"authenticat|auth token", said, re.IGNORECASE):
+    if versions := versions_in(said):
+        cause = version_mismatch("the job", versions[0], "this process", versions[1])
+    elif is_about_the_token(said):
         given = token or any(name in os.environ for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"))
         cause = (
             f"{'the token was refused' if given else 'it needs a token, and none was given'}; "

@@ -1,19 +1,45 @@
 """A job's workers as Ray sees them."""
 
+import contextlib
 import os
+import secrets
 import sys
 import time
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import ray
 from ray.exceptions import RayError
+from ray.experimental.internal_kv import _internal_kv_put
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from gymfleet.client.lease import Unavailable, describe
+from gymfleet.client.lease import Unavailable, describe, recipe_changed
 from gymfleet.host.patience import Patience
 from gymfleet.spec import names
 from gymfleet.wire.messages import Description
+
+_UNLIMITED = 2**31
+
+
+def placement(resource: str, recipe_hash: str) -> dict[str, Any]:
+    """The options of an actor that backs one lease. During an update, workers have different recipes."""
+    return {
+        "num_cpus": 0,
+        "resources": {resource: 1},
+        "label_selector": {names.RECIPE_LABEL: recipe_hash},
+        # Inside a placement group, such as Tune's, the resource would otherwise be refused.
+        "scheduling_strategy": "DEFAULT",
+    }
+
+
+def require_recipe_somewhere(resource: str, recipe_hash: str) -> None:
+    recipes = {node["Labels"].get(names.RECIPE_LABEL) for node in _nodes(resource)}
+    if recipes and recipe_hash not in recipes:
+        raise recipe_changed()
+
+
+def _nodes(resource: str) -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"] and resource in node["Resources"]]
 
 
 class Workers:
@@ -37,14 +63,37 @@ class Workers:
     def free_simulators(self) -> int:
         return int(ray.available_resources().get(self.resource, 0))
 
+    def wish_for(self, simulators: int | None) -> None:
+        """Repeated every second, it grows a fleet that autoscales. Unlike an actor, it queues for nothing."""
+        value = f"{simulators or _UNLIMITED} {secrets.token_hex(4)}"
+        _internal_kv_put(self.resource.encode(), value.encode(), namespace=names.WISH_NAMESPACE)
+
+    @contextlib.contextmanager
+    def asking_for(self, bundles: list[dict[str, float]]) -> Iterator[Any]:
+        """Yields a placement group, which is granted whole or not at all, and shows as demand until then."""
+        group = ray.util.placement_group(bundles)
+        try:
+            yield group
+        finally:
+            ray.util.remove_placement_group(group)
+
     def description(self, timeout: float | None) -> Description:
         """What the first worker to answer runs. It is kept, so that a later change cannot go unnoticed."""
-        patience = Patience(timeout, aloud=not self.local)
+        if self.known is None:
+            patience = Patience(timeout, aloud=not self.local)
+            at_zero = not _nodes(self.resource)
+            with self.asking_for([{self.resource: 1}]) if at_zero else contextlib.nullcontext():
+                self.known = self._first_description(patience)
+        return self.known
+
+    def _first_description(self, patience: Patience) -> Description:
         asked: dict[str, object] = {}
         cause = ""
-        while self.known is None:
+        while True:
             # Pinned to a node rather than to the resource, all of which others may be holding.
-            if node := next((node for node in self._nodes() if node not in asked), None):
+            if unasked := [n["NodeID"] for n in _nodes(self.resource) if n["NodeID"] not in asked]:
+                # At random, since a draining node refuses at once, and would always be next.
+                node = secrets.choice(unasked)
                 strategy = NodeAffinitySchedulingStrategy(node, soft=False)
                 asked[node] = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=strategy)(
                     describe
@@ -52,20 +101,17 @@ class Workers:
             for node, call in list(asked.items()):
                 if ray.wait([call], timeout=2 / len(asked))[0]:
                     try:
-                        self.known = ray.get(call)
-                        break
+                        description: Description = ray.get(call)
+                        return description
                     except (RayError, Unavailable) as error:
                         cause = str(error).strip().rpartition("\n")[2]
                         del asked[node]
-            else:
-                patience.check(lambda: self.shortage(cause))  # noqa: B023
-                time.sleep(0.1)
-        assert self.known
-        return self.known
+            patience.check(lambda: self.shortage(cause))  # noqa: B023
+            time.sleep(0.1)
 
     def shortage(self, cause: str, wanted: int = 1) -> str:
         """Why that many simulators cannot be had."""
-        count, more = self.simulators(), "raise replicas or simulatorsPerReplica"
+        count, more = self.simulators(), "raise replicas (or autoscaling.maxReplicas) or simulatorsPerReplica"
         if 0 < count < wanted:
             return (
                 f"{wanted} simulators are needed, and {self.job} has {count} in ready workers; "
@@ -86,8 +132,3 @@ class Workers:
             else "see its replicas and its Ready condition"
         )
         return f"{self.namespace}/{self.job} has no ready worker; {hint}"
-
-    def _nodes(self) -> list[str]:
-        return [
-            node["NodeID"] for node in ray.nodes() if node["Alive"] and self.resource in node["Resources"]
-        ]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from pathlib import Path
 
 from gymfleet.errors import FleetError
@@ -9,6 +10,7 @@ from gymfleet.host.assignment import Share, assigned_requirements
 from gymfleet.host.ray_node import RayNode
 from gymfleet.host.requirements import python_with
 from gymfleet.host.signals import stop_on_signals
+from gymfleet.host.watcher import Watcher
 from gymfleet.spec import names
 
 
@@ -30,7 +32,12 @@ def main() -> int:
         "dashboard-port": names.RAY_DASHBOARD_PORT,
     }
     more = dashboard if names.DASHBOARD_VARIABLE in os.environ else {}
-    node = RayNode.head(scratch, share, names.RAY_PORT, os.environ[names.FLEET_VARIABLE], python, env, more)
+    fleet = os.environ[names.FLEET_VARIABLE]
+    node = RayNode.head(scratch, share, names.RAY_PORT, fleet, python, env, more)
+    host = f"[{share.ip}]" if ":" in share.ip else share.ip
+    watcher = Watcher(f"{host}:{names.RAY_PORT}", fleet)
+    watcher.serve(share.ip)
+    threading.Thread(target=watcher.run, args=(stopping,), daemon=True).start()
     while node.child.running and not stopping.wait(0.5):
         pass
     node.stop()

@@ -1,6 +1,7 @@
 """Starts child processes that cannot outlive us, and ends them with all their descendants."""
 
 import contextlib
+import logging
 import os
 import signal
 import subprocess
@@ -14,6 +15,8 @@ import psutil
 
 from gymfleet.host import warden
 
+# Given a level, it takes the children's output, which otherwise goes straight to stderr.
+output_log = logging.getLogger("gymfleet.output")
 _TAIL_LINES = 40
 # A process inside a stuck driver call cannot be killed, and must not hold its replacement up.
 _DEATH_SECONDS = 10
@@ -106,9 +109,11 @@ class Child:
             while line := output.readline(4096):
                 text = line.decode(errors="replace").rstrip()
                 self._tail.append(text[:400])
-                # Keep reading when nobody listens, or the child would block.
-                with contextlib.suppress(OSError):
-                    if self._echo:
+                if self._echo and output_log.level:
+                    output_log.info(text, extra={"source": self.name})
+                elif self._echo:
+                    # Keep reading when nobody listens, or the child would block.
+                    with contextlib.suppress(OSError):
                         os.write(2, f"[{self.name}] {text}\n".encode())
 
 
@@ -125,3 +130,10 @@ def kill_all(processes: list[psutil.Process]) -> None:
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

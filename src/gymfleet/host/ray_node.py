@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
@@ -13,7 +14,7 @@ from typing import Self
 import psutil
 
 from gymfleet.host.assignment import LOOPBACK, Share
-from gymfleet.host.processes import Child, python_module
+from gymfleet.host.processes import Child, is_alive, python_module
 from gymfleet.host.requirements import search_path
 from gymfleet.spec import names
 
@@ -34,7 +35,7 @@ _PRINT_SESSION = """
 import sys, ray
 print(ray._raylet.GcsClient(address=sys.argv[1]).internal_kv_get(b"session_name", b"session"))
 """
-_ASK_SECONDS = 60
+_ASK_SECONDS, _SIGN_OFF_SECONDS = 60, 2
 
 
 class RayNode:
@@ -50,7 +51,7 @@ class RayNode:
         self._started = scratch / names.RAY_STARTED_FILE
         self._started.unlink(missing_ok=True)
         self.folder = self._started.parent
-        store = max(share.memory // 4, _SMALLEST_OBJECT_STORE)
+        store = max(share.memory // names.OBJECT_STORE_SHARE, _SMALLEST_OBJECT_STORE)
         # Everything is stated, so that Ray neither takes the host's size nor asks a cloud about it.
         options = {
             "node-ip-address": share.ip,
@@ -120,8 +121,10 @@ class RayNode:
         offers: Mapping[str, int],
         env: Mapping[str, str],
         python: str = sys.executable,
+        label: str | None = None,
     ) -> Self:
-        options = {"address": head, "num-cpus": cpus, "resources": _resources(offers)}
+        """`label` is KEY=VALUE."""
+        options = {"address": head, "num-cpus": cpus, "resources": _resources(offers), "labels": label}
         return cls(scratch, share, options, env, python)
 
     @classmethod
@@ -149,15 +152,28 @@ class RayNode:
 
     def stop(self) -> None:
         # Told directly, the raylet signs off with the head, which then need not wait for it to time out.
-        raylets = []
-        for process in self.child.descendants():
+        if raylet := self.raylet():
             with contextlib.suppress(psutil.NoSuchProcess):
-                if process.name() == "raylet":
-                    process.terminate()
-                    raylets.append(process)
-        psutil.wait_procs(raylets, timeout=2)
+                raylet.terminate()
+            deadline = time.monotonic() + _SIGN_OFF_SECONDS
+            while is_alive(raylet.pid) and time.monotonic() < deadline:
+                time.sleep(0.02)
         self.child.stop()
         self._started.unlink(missing_ok=True)
+
+    def raylet(self) -> psutil.Process | None:
+        for process in self.child.descendants():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.name() == "raylet" and is_alive(process.pid):
+                    return process
+        return None
+
+    def read_id(self) -> str | None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for argument in raylet.cmdline() if (raylet := self.raylet()) else ():
+                if argument.startswith("--node_id="):
+                    return argument.partition("=")[2]
+        return None
 
 
 def is_listening(address: str) -> bool:

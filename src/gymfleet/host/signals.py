@@ -6,6 +6,7 @@ and Ray and h5py run those all the time.
 
 import signal
 import threading
+from collections.abc import Callable
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _received: list[int] = []
@@ -13,10 +14,14 @@ _received: list[int] = []
 
 def stop_on_signals() -> threading.Event:
     stopping = threading.Event()
-    for number in _STOP_SIGNALS:
-        # From a thread: set() takes a lock that the interrupted wait() may be holding.
-        signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
+    call_on_signals(lambda _: stopping.set())
     return stopping
+
+
+def call_on_signals(stop: Callable[[int], None]) -> None:
+    for number in _STOP_SIGNALS:
+        # From a thread: setting an event takes a lock that the interrupted wait() may be holding.
+        signal.signal(number, lambda received, _: threading.Thread(target=stop, args=(received,)).start())
 
 
 def interrupt_on_signals() -> None:

@@ -9,10 +9,11 @@ from socketserver import TCPServer
 from gymfleet.spec import names
 
 Route = Callable[[str], tuple[int, str]]
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 def serve_status(ip: str, routes: Mapping[str, Route]) -> None:
-    """A route is the first part of a path. It gets the rest, and returns an HTTP status and a JSON body."""
+    """A route is the first part of a path. It gets the rest, and returns an HTTP status and a body."""
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 5
@@ -22,7 +23,7 @@ def serve_status(ip: str, routes: Mapping[str, Route]) -> None:
             status, text = routes.get(first, lambda _: (404, "{}"))(rest)
             body = text.encode()
             self.send_response(status)
-            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Type", _METRICS_TYPE if first == "metrics" else "application/json")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)

@@ -14,6 +14,7 @@ import sys
 COMMAND_VARIABLE = "GYMFLEET_WARDEN_COMMAND"
 KILL_ALL = signal.SIGUSR1
 _PARENT_THREAD_ENDED = signal.SIGUSR2
+_PASSED_ON = (signal.SIGTERM, signal.SIGINT)
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _prctl = ctypes.CDLL(None).prctl
 
@@ -36,8 +37,8 @@ def _start(command: list[bytes]) -> int:
 
 def _await(command: int, parent: int) -> int:
     while True:
-        number = signal.sigwait({signal.SIGCHLD, signal.SIGTERM, KILL_ALL, _PARENT_THREAD_ENDED})
-        if number == signal.SIGTERM:
+        number = signal.sigwait({signal.SIGCHLD, *_PASSED_ON, KILL_ALL, _PARENT_THREAD_ENDED})
+        if number in _PASSED_ON:
             os.kill(command, number)
         elif number == KILL_ALL or os.getppid() != parent:
             os.kill(command, signal.SIGKILL)

@@ -1,6 +1,7 @@
 """RLlib, on its current API stack, on a fleet."""
 
 import math
+import os
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -8,8 +9,10 @@ from typing import Any
 
 import ray
 from gymnasium.vector import AutoresetMode
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from gymfleet.client.fleet import Fleet, Timeout, require_fleet
+from gymfleet.client.lease import worker_is_draining
 from gymfleet.client.lockstep.supply import Supply
 from gymfleet.client.lockstep.vector_env import FleetVectorEnv
 from gymfleet.client.seeds import episode_seed
@@ -71,6 +74,26 @@ class RunnerEnvs(FleetVectorEnv):
         return super().reset(seed=seed, options=options)
 
 
+class _LeavesADrainingWorker:
+    def sample(self, *args: Any, **kwargs: Any) -> Any:
+        # RLlib has the last sample by now. Ray restarts a runner that dies, but not one that exits in order.
+        if worker_is_draining():
+            os._exit(1)
+        return super().sample(*args, **kwargs)  # type: ignore[misc]
+
+
+class FleetEnvRunner(_LeavesADrainingWorker, SingleAgentEnvRunner):  # type: ignore[misc]
+    pass
+
+
+def _leaving(runner: type) -> type:
+    return (
+        runner
+        if issubclass(runner, _LeavesADrainingWorker)
+        else type(runner.__name__, (_LeavesADrainingWorker, runner), {})
+    )
+
+
 def _place_runners(config: Any, fleet: Fleet) -> None:
     each, in_a_pod = fleet.description.envs_per_simulator, fleet.description.simulators_per_replica
     envs = config.num_envs_per_env_runner if config.num_envs_per_env_runner > 1 else each
@@ -85,6 +108,7 @@ def _place_runners(config: Any, fleet: Fleet) -> None:
         custom_resources_per_env_runner=config.custom_resources_per_env_runner | {fleet.resource: units},
         gym_env_vectorize_mode="vector_entry_point",
         create_env_on_local_worker=False,
+        env_runner_cls=_leaving(config.env_runner_cls or FleetEnvRunner),
     )
     if config.evaluation_interval:
         config.evaluation(evaluation_num_env_runners=max(1, config.evaluation_num_env_runners))
@@ -96,14 +120,24 @@ def _await_room(config: Any, fleet: Fleet, wait_timeout: float | None) -> None:
     runners = config.num_env_runners + config.evaluation_num_env_runners
     units = config.custom_resources_per_env_runner[fleet.resource]
     patience = Patience(wait_timeout, aloud=True)
-    while runners > (room := math.ceil(workers.simulators() / in_a_pod) * (in_a_pod // units)):
-        patience.check(
-            lambda: (
-                f"RLlib needs room for {runners} EnvRunners, evaluation included, and the ready workers "
-                f"of {fleet.name} hold {room}; raise replicas, or lower num_env_runners"
-            )
+
+    def room() -> int:
+        return int(math.ceil(workers.simulators() / in_a_pod) * (in_a_pod // units))
+
+    def obstacle() -> str:
+        return (
+            f"RLlib needs room for {runners} EnvRunners, evaluation included, and the ready workers of "
+            f"{fleet.name} hold {room()}; raise replicas (or autoscaling.maxReplicas), "
+            "or lower num_env_runners"
         )
-        time.sleep(0.1)
+
+    if runners > room():
+        with workers.asking_for([{fleet.resource: units}] * runners) as group:
+            while runners > room():
+                patience.check(obstacle)
+                time.sleep(0.1)
+            if group.wait(1):
+                return
     # No error, since the algorithm may be built only after those have closed.
     if (free := workers.free_simulators()) < runners * units:
         warnings.warn(

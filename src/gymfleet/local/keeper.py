@@ -6,6 +6,7 @@ it can clear up after a launcher that was killed.
 
 import os
 import shutil
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -72,9 +73,9 @@ class Keeper:
                     sys.exit(f"{child.name} {child.ending}")
 
     def stop(self) -> None:
-        # Agents first and gently, so that envs get to close.
+        # Agents first and gently, so that envs get to close. No holder is left to drain for.
         for agent in self._agents:
-            agent.process.terminate()
+            agent.process.send_signal(signal.SIGINT)
         for agent in self._agents:
             agent.wait(self._spec.health.close_timeout_seconds + _LEAVE_SECONDS)
         reap_orphans(keep=set())

@@ -9,6 +9,7 @@ import functools
 import platform
 import random
 import sys
+import time
 import traceback
 from importlib import metadata
 from typing import Any
@@ -23,7 +24,19 @@ from gymfleet.simulator.reach import reach
 from gymfleet.simulator.validity import RESET_PARTS, STEP_PARTS, Inspector, valid_parts, valid_reward
 from gymfleet.wire.attributes import restore_generator
 from gymfleet.wire.messages import Built, Reach, Recipe, Reset, Step
-from gymfleet.wire.progress import BUILD, CALL, CALLS, CLOSE, CLOSED, EPISODES, IDLE, PROBE, STEPS, Progress
+from gymfleet.wire.progress import (
+    BUILD,
+    CALL,
+    CALLS,
+    CLOSE,
+    CLOSED,
+    EPISODES,
+    IDLE,
+    PROBE,
+    STEP_NANOSECONDS,
+    STEPS,
+    Progress,
+)
 from gymfleet.wire.spaces import describe_space
 from gymfleet.wire.values import WireError, decode, encode
 
@@ -71,7 +84,9 @@ class Envs:
             rows = self._reset(request)
             self._progress.header[EPISODES] += len(rows)
         else:
+            started = time.perf_counter_ns()
             rows = self._step(request)
+            self._progress.header[STEP_NANOSECONDS] += time.perf_counter_ns() - started
             self._progress.header[STEPS] += len(rows)
         self._progress.enter(IDLE)
         return rows

@@ -23,7 +23,7 @@ from gymfleet.wire.messages import (
     Survey,
     from_bytes,
 )
-from gymfleet.wire.progress import EPISODES, HELPER_BYTES, IDLE, PHASE, RETIRE, Progress
+from gymfleet.wire.progress import EPISODES, HELPER_BYTES, IDLE, LEAVING, PHASE, RETIRE, Progress
 from gymfleet.wire.values import WireError, encode
 
 
@@ -107,7 +107,8 @@ class Server:
         stepped = zip(request.slots, rows, strict=True) if isinstance(request, Step) else ()
         ended = [slot for slot, row in stepped if row[2] or row[3]]
         warnings = {"out of space": warning} if (warning := self._envs.out_of_space) else {}
-        results = Results(rows, warnings, (isinstance(request, Reset) or bool(ended)) and self._spent())
+        spent = (isinstance(request, Reset) or bool(ended)) and self._spent()
+        results = Results(rows, warnings, spent, bool(self._progress.header[LEAVING]))
         try:
             reply = results.to_bytes()
         except WireError:

@@ -5,14 +5,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from gymfleet.spec import patterns
+from gymfleet.spec import names, patterns
 from gymfleet.spec.base import MAX_INT32, FreeForm, Model, ObjectName, RelativePath, Rule
 from gymfleet.spec.health import Health
 from gymfleet.spec.pods import PodSettings
+from gymfleet.spec.ray_cluster import Ray
+from gymfleet.spec.scaling import MAX_REPLICAS, Autoscaling, Update
 from gymfleet.spec.work import Collect, Driver, Image, Output
 
 MAX_NAME_LENGTH = 40
-MAX_REPLICAS = 10_000
 # The env reaches pods in an environment variable: Linux caps one at 128 KiB, and escaping can double it.
 MAX_ENV_BYTES = 48 * 1024
 _WORKER_FIELDS = (
@@ -24,6 +25,7 @@ _WORKER_FIELDS = (
     "health",
     "source",
     "requirements",
+    "drainSeconds",
 )
 
 Module = Annotated[str, Field(pattern=patterns.MODULE, max_length=253)]
@@ -108,16 +110,6 @@ class Source(Model):
     )
 
 
-class Head(PodSettings):
-    dashboard: bool = False
-    """Run Ray's dashboard on port 8265, which `ray job submit` needs. On a cluster only."""
-
-
-class Ray(Model):
-    head: Head = Head()
-    """The pod of the job's Ray head. Its container is named `head`."""
-
-
 def _fixed_if_finite(field: str, unchanged: str | None = None) -> Rule:
     unchanged = unchanged or f"self.{field} == oldSelf.{field}"
     return Rule(
@@ -150,7 +142,14 @@ class Spec(PodSettings):
     """Lines of a pip requirements file, installed for policies, `driver` and all else that runs on Ray.
     Simulators do not see them."""
     replicas: int = Field(1, ge=0, le=MAX_REPLICAS)
-    """Worker pods, and the target of `kubectl scale`. In a local run, agents."""
+    """Worker pods, and the target of `kubectl scale`. With `autoscaling`, the least there are. In a local
+    run, agents."""
+    autoscaling: Autoscaling | None = None
+    """Add workers when Ray has requests for this job's simulators that must wait. On a cluster only."""
+    update: Update = Update()
+    """The pace at which workers are replaced when their settings change. On a cluster only."""
+    drain_seconds: int = Field(60, ge=0, le=86_400)
+    """Time that a worker which is told to stop has to finish its episodes and other Ray work."""
     simulators_per_replica: int = Field(1, ge=1, le=256)
     """Simulator processes in each worker."""
     envs_per_simulator: int = Field(1, ge=1, le=1024)
@@ -202,6 +201,11 @@ class Spec(PodSettings):
             "!has(self.backoffLimit) || has(self.collect) || has(self.driver)",
             lambda spec: spec.backoff_limit is None or spec.work is not None,
         ),
+        Rule(
+            "replicas is the least that autoscaling keeps, and cannot be above autoscaling.maxReplicas",
+            "!has(self.autoscaling) || self.replicas <= self.autoscaling.maxReplicas",
+            lambda spec: spec.autoscaling is None or spec.replicas <= spec.autoscaling.max_replicas,
+        ),
         *(
             Rule(
                 f"{work} cannot be added or removed; create a new job",
@@ -218,6 +222,10 @@ class Spec(PodSettings):
         *(
             _fixed_if_finite(field, _same_or_absent(field))
             for field in ("source", "requirements", "output", "backoffLimit")
+        ),
+        *(
+            _fixed_if_finite(field, _same_or_absent(field))
+            for field in ("ray.address", "ray.cluster", "ray.tokenSecret")
         ),
         _fixed_in("collect", "episodes"),
         _fixed_in("collect", "policy"),
@@ -259,6 +267,16 @@ class RolloutJob(Model):
         """On the output volume."""
         output = self.spec.output
         return (output.path or f"{self.metadata.name}-{self.metadata.uid[:8]}") if output else None
+
+    @property
+    def ray_address(self) -> str:
+        ray, namespace = self.spec.ray, self.metadata.namespace
+        service = f"{ray.cluster}-head-svc" if ray.cluster else names.head_service(self.metadata.name)
+        return ray.address or f"{service}.{namespace}.svc:{names.RAY_PORT}"
+
+    @property
+    def token_secret(self) -> str:
+        return self.spec.ray.token_secret or self.spec.ray.cluster or names.token_secret(self.metadata.name)
 
     def for_workers(self, **more: object) -> str:
         """As JSON, with only the fields that a worker needs, and `more`."""

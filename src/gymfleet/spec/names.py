@@ -9,6 +9,13 @@ PLURAL = "rolloutjobs"
 JOB_LABEL = f"{GROUP}/job"
 ROLE_LABEL = f"{GROUP}/role"
 REVISION_LABEL = f"{GROUP}/revision"
+# The same on the pods of all jobs that share a Ray cluster.
+RAY_CLUSTER_LABEL = f"{GROUP}/ray-cluster"
+IMAGE_ANNOTATION = f"{GROUP}/image"
+# On a worker's Ray node.
+RECIPE_LABEL = f"{GROUP}/recipe"
+# Where in Ray's key-value store a sampler says how many simulators it could use, under the job's resource.
+WISH_NAMESPACE = b"gymfleet-wishes"
 # A job passes these on to its pods.
 QUEUE_LABELS = ("kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/priority-class")
 
@@ -17,6 +24,7 @@ RAY_CLIENT_PORT = 10001
 RAY_DASHBOARD_PORT = 8265
 # Below 10002, where Ray's workers start to take ports.
 STATUS_PORT = 8470
+OPERATOR_HEALTH_PORT, OPERATOR_METRICS_PORT = 8080, 8081
 TOKEN_KEY = "auth_token"
 
 JOB_VARIABLE = "GYMFLEET_JOB"
@@ -26,6 +34,7 @@ FLEET_VARIABLE = "GYMFLEET_FLEET"
 REQUIREMENTS_VARIABLE, COMMAND_VARIABLE = "GYMFLEET_REQUIREMENTS", "GYMFLEET_COMMAND"
 DASHBOARD_VARIABLE = "GYMFLEET_DASHBOARD"
 GRACE_VARIABLE = "GYMFLEET_GRACE_SECONDS"
+LOG_FORMAT_VARIABLE = "GYMFLEET_LOG_FORMAT"
 GPUS_VARIABLE = "GYMFLEET_GPUS"
 # In a local run, the interpreter that has the requirements.
 PYTHON_VARIABLE = "GYMFLEET_PYTHON"
@@ -36,6 +45,9 @@ WORKER_VARIABLE = "GYMFLEET_WORKER"
 POD_IP_VARIABLE = "GYMFLEET_POD_IP"
 CPUS_VARIABLE = "GYMFLEET_CPUS"
 MEMORY_VARIABLE = "GYMFLEET_MEMORY"
+
+# Ray's object store gets one part in this many of a node's memory.
+OBJECT_STORE_SHARE = 4
 
 # Ray then lands in its default folder, so `ray status` works in any of the pods.
 POD_SCRATCH = "/tmp"
@@ -78,10 +90,6 @@ def head_service(job: str) -> str:
     return f"{job}-head"
 
 
-def head_host(namespace: str, job: str) -> str:
-    return f"{head_service(job)}.{namespace}.svc"
-
-
 def token_secret(job: str) -> str:
     return f"{job}-ray-token"
 
@@ -92,3 +100,11 @@ def driver_job(job: str) -> str:
 
 def fault_reports(job: str) -> str:
     return f"{job}-faults"
+
+
+def disruption_budget(job: str) -> str:
+    return f"{job}-workers"
+
+
+def network_policy(job: str) -> str:
+    return f"{job}-gymfleet"

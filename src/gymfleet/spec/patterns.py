@@ -14,6 +14,7 @@ IMAGE = r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$"
 QUANTITY = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
 REQUIREMENT = r"^[^\x00-\x20][^\x00-\x1f]*$"
 ARGUMENT = r"^[^\x00]*$"
+HOST_AND_PORT = r"^([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\]):[0-9]{1,5}$"
 PERCENTAGE = r"^(100|[0-9]{1,2}(\.[0-9]{1,6})?)%$"
 
 MEANING = {
@@ -26,6 +27,7 @@ MEANING = {
     RELATIVE_PATH: "a relative path of letters, digits, '_', '-' and '.', without '..'",
     IMAGE: "an image reference such as registry.example/team/worker:1.0",
     REQUIREMENT: "one line of a pip requirements file, such as torch>=2.3",
+    HOST_AND_PORT: "host:port of the head's GCS, such as shared-head-svc:6379, without ray://",
     ARGUMENT: "text without a NUL character",
     QUANTITY: "a quantity such as 2, 0.5, 500m or 2Gi",
 }

@@ -76,3 +76,6 @@ class JobDefaults(Model):
     worker: PodSettings = PodSettings()
     head: PodSettings = PodSettings()
     driver: PodSettings = PodSettings()
+
+    def of(self, role: str) -> PodSettings:
+        return {"worker": self.worker, "head": self.head, "watcher": self.head, "driver": self.driver}[role]

@@ -1,11 +1,15 @@
 """What a job's pods tell the operator. Fields are only ever added: images and operator upgrade apart."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from gymfleet.spec.status import FaultBrief, StatusModel, Summary
 
 # Kubernetes keeps this much of a termination message.
 MAX_REPORT_BYTES = 4096
+MAX_DEMANDS = 64
+NODE_ID_LENGTH = 12
 
 
 class FaultTally(StatusModel):
@@ -33,6 +37,32 @@ class WorkerReport(StatusModel):
     mistake: bool = False
     simulators: list[SimulatorReport] = Field(default_factory=list)
     faults: FaultTally = FaultTally()
+    # The start of its Ray node's id, once it has joined.
+    ray_node: str | None = None
+
+
+class Demand(StatusModel):
+    resources: dict[str, Annotated[float, Field(gt=0, le=1e18)]] = Field(max_length=32)
+    count: int = Field(ge=1, le=10**9)
+
+
+class RayReport(StatusModel):
+    """What the watcher sees of the job in its Ray cluster."""
+
+    # Why the job cannot use the cluster, if it cannot.
+    reason: str = ""
+    message: str = ""
+    # Whether the rest is of the last few seconds.
+    fresh: bool = False
+    # By the start of their ids, the job's nodes that are not draining, and how long each has had no work.
+    idle_seconds: dict[str, int] = Field(default_factory=dict)
+    # Requests that these many workers have had no room for.
+    workers: int = Field(default=0, ge=0)
+    unmet: list[Demand] = Field(default_factory=list, max_length=MAX_DEMANDS)
+    # Simulators that a sampler without a size could use.
+    wish: int = Field(default=0, ge=0, le=2**31)
+    # Since a wish, a gap in the watch, or a request that had to wait and that a worker could hold.
+    calm_seconds: int = 0
 
 
 class DriverReport(StatusModel):

@@ -25,7 +25,7 @@ class StatusModel(Model):
 
 class Condition(StatusModel):
     type: str
-    """`Ready`, `Progressing`, `Degraded`, `Suspended`, `Complete` or `Failed`."""
+    """`Ready`, `Progressing`, `Degraded`, `ScalingLimited`, `Suspended`, `Complete` or `Failed`."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str
@@ -55,7 +55,7 @@ class Simulators(StatusModel):
     ready: int
     """Simulators in ready workers."""
     desired: int
-    """`replicas` times `simulatorsPerReplica`."""
+    """`desiredReplicas` times `simulatorsPerReplica`."""
 
 
 class Summary(StatusModel):
@@ -119,6 +119,8 @@ class Pinned(StatusModel):
     """The chart's pull secrets."""
     job_defaults: FreeForm | None = None
     """The chart's resources and pod template for each role."""
+    log_format: str | None = None
+    """The chart's log format, unless it is `text`."""
 
 
 class Status(StatusModel):
@@ -141,7 +143,8 @@ class Status(StatusModel):
     replicas: int | None = None
     """Worker pods that exist."""
     desired_replicas: int | None = None
-    """Worker pods wanted: `spec.replicas`, or 0 if the job is suspended or has ended."""
+    """Worker pods wanted: `spec.replicas` or what autoscaling has chosen; 0 if the job is suspended or has
+    ended."""
     ready_replicas: int | None = None
     """Workers whose simulators were built, reset and stepped, and whose Ray node has joined."""
     updated_replicas: int | None = None

@@ -12,6 +12,8 @@ from gymfleet.wire.values import WireError, decode, encode
 
 PROTOCOL_VERSION = 1
 AGENT_SOCKET_VARIABLE = "GYMFLEET_AGENT_SOCKET"
+# The reason in the State of a worker that has been told to stop.
+DRAINING = "Draining"
 # Makes a simulator write its Python stack. A real-time signal, which envs and engines leave alone.
 STACK_SIGNAL = getattr(signal, "SIGRTMAX", 0)
 
@@ -159,6 +161,7 @@ class Refusal(Message):
     unfit: bool
     faults: list[str]
     no_room: bool = False
+    leaving: bool = False
 
 
 @dataclass
@@ -219,6 +222,8 @@ class Results(Message):
     warnings: dict[str, str]
     # The simulator is to be recycled: finish its episodes, begin no more, and end the lease.
     spent: bool = False
+    # Its worker is draining: do the same, and take the next simulator elsewhere.
+    leaving: bool = False
 
 
 @dataclass

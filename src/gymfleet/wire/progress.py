@@ -14,9 +14,10 @@ PHASES = ("build", "reset", "step", "idle", "probe", "call", "close", "closed")
 BUILD, RESET, STEP, IDLE, PROBE, CALL, CLOSE, CLOSED = range(len(PHASES))
 NO_SLOT = -1
 
-# Positions in the header. The agent writes the last two, and the simulator the rest.
-_HEADER = range(10)
-PID, TICKS, PHASE, SLOT, STEPS, EPISODES, CALLS, _JOURNAL_END, HELPER_BYTES, RETIRE = _HEADER
+# Positions in the header. The agent writes the last three, and the simulator the rest.
+_HEADER = range(12)
+PID, TICKS, PHASE, SLOT, STEPS, STEP_NANOSECONDS, EPISODES, CALLS, _JOURNAL_END = _HEADER[:-3]
+HELPER_BYTES, RETIRE, LEAVING = _HEADER[-3:]
 _SLOT_FIELDS = range(4)
 _RUNNING, _INDEX, _SEED, _STEPS = _SLOT_FIELDS
 _LENGTH_BYTES = 8

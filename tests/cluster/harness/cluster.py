@@ -1,11 +1,21 @@
 """Runs kubectl, helm and clients against one cluster, and never against the user's current context."""
 
+import contextlib
 import json
 import os
 import subprocess
 
+import pytest
+
 import gymfleet
+from tests.cluster.harness.layout import CONTAINERD_SOCKET
 from tests.support.paths import ROOT
+
+CHART = ROOT / "charts/gymfleet"
+_SYSTEM = "--namespace=gymfleet-system"
+needs_own_cluster = pytest.mark.skipif(
+    "GYMFLEET_TEST_KUBECONFIG" in os.environ, reason="it reaches into the node of the tests' own cluster"
+)
 
 
 def image_names():
@@ -44,10 +54,39 @@ class Cluster:
     def get(self, *args):
         return json.loads(self.kubectl("get", *args, "--output=json"))
 
-    def upgrade_chart(self, *values):
-        release = ("gymfleet", ROOT / "charts/gymfleet", "--namespace=gymfleet-system")
-        self.run("helm", "upgrade", *release, "--reuse-values", "--wait", *values)
+    def install_chart(self):
+        values = ["--set=crds.keep=false"]
+        if "GYMFLEET_TEST_REGISTRY" in os.environ:
+            values += [
+                f"--set={role}.image.repository={name.rpartition(':')[0]}"
+                for role, name in image_names().items()
+            ]
+        self.run("helm", "install", "gymfleet", CHART, _SYSTEM, *values)
+        self.kubectl("rollout", "status", "deployment/gymfleet-operator", _SYSTEM, "--timeout=180s")
+
+    def upgrade_chart(self, *values, chart=CHART):
+        self.run("helm", "upgrade", "gymfleet", chart, _SYSTEM, "--reuse-values", "--wait", *values)
+
+    def uninstall_chart(self):
+        self.run("helm", "uninstall", "gymfleet", _SYSTEM, "--wait", "--ignore-not-found")
+
+    def ctr(self, *args):
+        """Only in the tests' own cluster, like the next two."""
+        self.run("ctr", f"--address={CONTAINERD_SOCKET}", "--namespace=k8s.io", *args)
+
+    def kill_container(self, pod):
+        container = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+        self.ctr("tasks", "kill", "--signal=KILL", container)
+
+    @contextlib.contextmanager
+    def dropping(self, hook, *matches):
+        rules = "".join(f"{match} drop; " for match in matches)
+        self.run("nft", f"table ip cut {{ chain cut {{ type filter hook {hook} priority 0; {rules} }}; }}")
+        try:
+            yield
+        finally:
+            self.run("nft", "delete table ip cut")
 
     def assert_operator_logged_no_traceback(self):
-        log = self.kubectl("logs", "--namespace=gymfleet-system", "deployment/gymfleet-operator")
+        log = self.kubectl("logs", _SYSTEM, "deployment/gymfleet-operator")
         assert "Traceback" not in log

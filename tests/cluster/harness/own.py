@@ -13,7 +13,6 @@ from tests.cluster.harness import cgroups, images
 from tests.cluster.harness.cluster import Cluster, image_names
 from tests.cluster.harness.layout import (
     CACHE,
-    CONTAINERD_SOCKET,
     KUBECONFIG,
     KUBERNETES_VERSION,
     LOGS,
@@ -91,15 +90,7 @@ def own_cluster():
 def load(cluster, image):
     archive = STATE / "image.tar"
     images.export(image, archive)
-    cluster.run(
-        "ctr",
-        f"--address={CONTAINERD_SOCKET}",
-        "--namespace=k8s.io",
-        "images",
-        "import",
-        archive,
-        timeout=900,
-    )
+    cluster.ctr("images", "import", archive)
     archive.unlink()
 
 

@@ -11,15 +11,16 @@ from typing import Any, Protocol
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from gymfleet.client.lease import LeasedSimulator, NoRoom, Unavailable, describe, require_recipe
+from gymfleet.client.lease import LeasedSimulator, Leaving, NoRoom, Unavailable, describe, require_recipe
 from gymfleet.client.lockstep import line
 from gymfleet.client.lockstep.holder import Holder, NotAdmitted
+from gymfleet.client.workers import placement, require_recipe_somewhere
 from gymfleet.errors import FleetError
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import AGENT_SOCKET_VARIABLE
 
 log = logging.getLogger("gymfleet")
-_LEASE_SECONDS = 60
+_LEASE_SECONDS, _RECIPE_SECONDS = 60, 2
 # Where no pod has ever been reached, the next ones are not waited for either.
 _RELAY_SECONDS = 30
 
@@ -77,9 +78,9 @@ class HeldBerth:
     _has_reached_a_pod = False
 
     def __init__(self, resource: str, recipe_hash: str, direct: bool) -> None:
-        # DEFAULT: inside a placement group, such as Tune's, the resource would otherwise be refused.
-        self._holders = ray.remote(num_cpus=0, resources={resource: 1}, scheduling_strategy="DEFAULT")(Holder)
-        self._recipe_hash, self._direct = recipe_hash, direct
+        self._holders = ray.remote(**placement(resource, recipe_hash))(Holder)
+        self._resource, self._recipe_hash, self._direct = resource, recipe_hash, direct
+        self._check_recipe_at = time.monotonic() + _RECIPE_SECONDS
         # More than one while a worker is unfit: that holder stays, so that its stand-in lands elsewhere.
         self._invitations: dict[Any, Any] = {}
         self._unfit: set[Any] = set()
@@ -102,13 +103,19 @@ class HeldBerth:
             except Unavailable as refusal:
                 self._reason = str(refusal)
                 news += refusal.news
-                if refusal.unfit:
+                if isinstance(refusal, Leaving):
+                    self._dismiss(holder)
+                    self._reason = ""
+                elif refusal.unfit:
                     self._unfit.add(holder)
             except RayTaskError as error:
                 raise FleetError("a worker could not lend a simulator", details=str(error)) from None
             except RayError:
                 self._dismiss(holder)
                 self._reason = ""
+        if time.monotonic() > self._check_recipe_at:
+            self._check_recipe_at = time.monotonic() + _RECIPE_SECONDS
+            require_recipe_somewhere(self._resource, self._recipe_hash)
         raise (Unavailable if self._reason else NoRoom)(self._reason, news=news)
 
     def close(self) -> None:

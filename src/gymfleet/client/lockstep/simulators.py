@@ -1,6 +1,7 @@
 """The simulators behind a lock-step env: gets all or none, steps them at once, and replaces those that go."""
 
 import contextlib
+import itertools
 import logging
 import os
 import random
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gymfleet.client.lease import LeasedSimulator, NoRoom, SimulatorGone, Unavailable
-from gymfleet.client.lockstep.berths import Berth
+from gymfleet.client.lockstep.berths import Berth, OwnBerth
 from gymfleet.client.lockstep.supply import Supply
 from gymfleet.client.logbook import Logbook
 from gymfleet.host.patience import Patience
@@ -36,14 +37,32 @@ class Simulators:
     def __init__(self, supply: Supply, count: int, wait_timeout: float | None, logbook: Logbook) -> None:
         self._supply, self._count = supply, count
         self._wait_timeout, self._logbook = wait_timeout, logbook
-        self._places: list[_Place] = []
+        self._places: dict[int, _Place] = {}
         _everyone.add(self)
 
     def is_leased(self, number: int) -> bool:
-        return bool(self._places and self._places[number].simulator and not self._places[number].asked)
+        return bool((place := self._places.get(number)) and place.simulator and not place.asked)
 
     def is_spent(self, number: int) -> bool:
-        return bool(self._places and (simulator := self._places[number].simulator) and simulator.spent)
+        return bool((place := self._places.get(number)) and place.simulator and place.simulator.spent)
+
+    def must_move(self, number: int) -> bool:
+        """Whether its worker is draining. A process that holds the worker's units has to go itself."""
+        place = self._places.get(number)
+        return bool(
+            place and place.simulator and place.simulator.leaving and not isinstance(place.berth, OwnBerth)
+        )
+
+    def set_aside(self, number: int) -> int:
+        """Gives that simulator another number, the same modulo the count, and its own number a new berth."""
+        aside = next(n for n in itertools.count(number, self._count) if n not in self._places)
+        self._places[aside], self._places[number] = self._places[number], _Place(self._supply.new_berth())
+        return aside
+
+    def give_up(self, number: int) -> None:
+        if place := self._places.pop(number, None):
+            _end_lease(place)
+            place.berth.close()
 
     def lease(self, numbers: Iterable[int]) -> None:
         """Waits until each of these has a new simulator. The first time, that is all of them."""
@@ -69,10 +88,8 @@ class Simulators:
         return answers
 
     def close(self) -> None:
-        places, self._places = self._places, []
-        for place in places:
-            _end_lease(place)
-            place.berth.close()
+        for number in list(self._places):
+            self.give_up(number)
 
     def __del__(self) -> None:
         self.close()
@@ -94,9 +111,9 @@ class Simulators:
         with contextlib.ExitStack() as unless_all:
             unless_all.callback(self.close)
             with self._supply.room_for(self._count, patience):
-                for _ in range(self._count):
-                    self._places.append(_Place(self._supply.new_berth()))
-            if not self._await(self._places, patience, may_stall=self._count > 1):
+                for number in range(self._count):
+                    self._places[number] = _Place(self._supply.new_berth())
+            if not self._await(list(self._places.values()), patience, may_stall=self._count > 1):
                 return False
             unless_all.pop_all()
             return True
@@ -136,7 +153,7 @@ class Simulators:
 
     def _disown(self) -> None:
         """In a forked process. Closing the copy of a descriptor tells the other side nothing."""
-        places, self._places = self._places, []
+        places, self._places = list(self._places.values()), {}
         _inherited.extend(places)
         for place in places:
             if place.simulator:

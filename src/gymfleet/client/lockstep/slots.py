@@ -40,6 +40,10 @@ class Truncation(list[Any]):
 
 @dataclass
 class _Slot:
+    # The number of its simulator: the usual one, or that of one on a draining worker until its episode ends.
+    simulator: int
+    # Whether its env there has the attributes that were set.
+    restored: bool = False
     observation: Any = None
     # Whether it has been reset on the present simulator, and whether that episode goes on.
     begun: bool = False
@@ -61,12 +65,10 @@ class Slots:
         logbook: Logbook,
     ) -> None:
         self._each = description.envs_per_simulator
-        self._slots = [_Slot() for _ in range(count)]
-        self._numbers = range(math.ceil(count / self._each))
+        self._slots = [_Slot(slot // self._each) for slot in range(count)]
+        self._count = math.ceil(count / self._each)
         self._logbook = logbook
-        self._simulators = Simulators(supply, len(self._numbers), wait_timeout, logbook)
-        # The simulators whose envs have the attributes that were set.
-        self._restored: set[int] = set()
+        self._simulators = Simulators(supply, self._count, wait_timeout, logbook)
         # By simulator, the steps that have faulted since one last succeeded.
         self._barren = Counter[int]()
         self._pid = os.getpid()
@@ -74,18 +76,18 @@ class Slots:
     def prepare(self, slots: Iterable[int]) -> None:
         """Waits for the simulators of these slots. If that times out, nothing has changed."""
         self._part_from_parent()
-        numbers, tries = {slot // self._each for slot in slots}, Counter[int]()
+        slots, tries = list(slots), Counter[int]()
         while True:
-            if missing := [number for number in numbers if not self._simulators.is_leased(number)]:
-                for number in missing:
+            for number in self._simulators_of(slots):
+                if not self._simulators.is_leased(number):
                     self._forget(number, {"fault": "lost"})
+            if missing := [n for n in self._simulators_of(slots) if not self._simulators.is_leased(n)]:
                 self._simulators.lease(missing)
-            if not (bare := numbers - self._restored):
+            if not (bare := [i for i in slots if not self._slots[i].restored]):
                 return
-            self._restored |= bare
-            wanted = {
-                i: self._slots[i].attributes for n in bare for i in self._of(n) if self._slots[i].attributes
-            }
+            for i in bare:
+                self._slots[i].restored = True
+            wanted = {i: self._slots[i].attributes for i in bare if self._slots[i].attributes}
             rows = self._exchange(self._requests(wanted, lambda at, values: Reach(at, "set", values)), tries)
             for kind, content in rows.values():
                 if kind == ERROR:
@@ -94,7 +96,7 @@ class Slots:
     def advance(self, actions: Mapping[int, Any], starts: Mapping[int, Start]) -> dict[int, Row]:
         """Steps some slots and resets others. Rows are what Gymnasium's step and reset return."""
         self._part_from_parent()
-        for number in {slot // self._each for slot in actions}:
+        for number in self._simulators_of(actions):
             if not self._simulators.is_leased(number):
                 self._forget(number, {"fault": "lost"})
         if any(not (self._slots[slot].begun or self._slots[slot].cut) for slot in actions):
@@ -103,7 +105,8 @@ class Slots:
         # A simulator that has both steps first, so that a fault there costs no episode that has just begun.
         waiting, rows, tries = dict(starts), dict[int, Row](), Counter[int]()
         while steps or waiting:
-            now = {slot: start for slot, start in waiting.items() if slot // self._each not in steps}
+            stepping = {number % self._count for number in steps}
+            now = {slot: start for slot, start in waiting.items() if slot // self._each not in stepping}
             rows |= self._exchange(steps | self._resets(now), tries)
             steps, waiting = {}, {slot: start for slot, start in waiting.items() if slot not in rows}
         return rows | {slot: self._truncation(slot) for slot in actions if slot not in rows}
@@ -125,21 +128,21 @@ class Slots:
 
     def close(self) -> None:
         self._simulators.close()
-        for number in self._numbers:
+        for number in self._simulators_of(range(len(self._slots))):
             self._forget(number, None)
 
     def _part_from_parent(self) -> None:
         """A forked copy has no episodes, and must not draw the seeds that its siblings draw."""
         if self._pid != os.getpid():
             self._pid = os.getpid()
-            self._slots = [_Slot(attributes=slot.attributes) for slot in self._slots]
-            self._restored.clear()
+            self._slots = [_Slot(i // self._each, attributes=s.attributes) for i, s in enumerate(self._slots)]
 
     def _resets(self, starts: Mapping[int, Start]) -> dict[int, Message]:
         if not starts:
             return {}
+        self._move_on(starts)
         # Every env gets one episode of a simulator. Otherwise two could cut each other's first step for ever.
-        for number in {slot // self._each for slot in starts if self._slots[slot].begun}:
+        for number in self._simulators_of(slot for slot in starts if self._slots[slot].begun):
             if self._simulators.is_spent(number):
                 self._recycle(number, starts)
         self.prepare(starts)
@@ -149,6 +152,28 @@ class Slots:
         return self._requests(
             seeded, lambda at, values: Reset(at, [v[0] for v in values], options=[v[1] for v in values])
         )
+
+    def _move_on(self, starts: Iterable[int]) -> None:
+        """Takes these slots off draining workers. Their neighbours finish their episodes there."""
+        for slot in starts:
+            number = self._slots[slot].simulator
+            if number < self._count and self._simulators.must_move(number):
+                aside = self._simulators.set_aside(number)
+                for neighbour in self._of(number):
+                    if self._slots[neighbour].begun:
+                        self._slots[neighbour].simulator = aside
+                    else:
+                        self._leave(neighbour)
+                number = aside
+            if number >= self._count:
+                self._leave(slot)
+                if not self._of(number):
+                    self._simulators.give_up(number)
+
+    def _leave(self, index: int) -> None:
+        slot = self._slots[index]
+        slot.simulator = index // self._each
+        slot.begun = slot.running = slot.restored = False
 
     def _recycle(self, number: int, starts: Mapping[int, Start]) -> None:
         if any(self._slots[slot].running and slot not in starts for slot in self._of(number)):
@@ -168,7 +193,7 @@ class Slots:
     ) -> dict[int, Message]:
         by_simulator: defaultdict[int, list[int]] = defaultdict(list)
         for slot in values:
-            by_simulator[slot // self._each].append(slot)
+            by_simulator[self._slots[slot].simulator].append(slot)
         return {
             number: make([slot % self._each for slot in slots], [values[slot] for slot in slots])
             for number, slots in by_simulator.items()
@@ -196,10 +221,11 @@ class Slots:
                 continue
             if self._barren and isinstance(request, Step):
                 del self._barren[number]
+            first = number % self._count * self._each
             for at, row in zip(request.slots, answer, strict=True):
-                rows[number * self._each + at] = row
+                rows[first + at] = row
                 if not isinstance(request, Reach):
-                    slot = self._slots[number * self._each + at]
+                    slot = self._slots[first + at]
                     slot.observation, slot.begun, slot.cut = row[0], True, None
                     slot.running = isinstance(request, Reset) or not (row[2] or row[3])
         if hopeless:
@@ -208,19 +234,25 @@ class Slots:
 
     def _forget(self, number: int, why: dict[str, Any] | None) -> None:
         """Its simulator has gone. Without a reason, nobody is to be told."""
-        self._restored.discard(number)
-        for slot in (self._slots[i] for i in self._of(number)):
-            if slot.running or why is None:
-                slot.cut = why and dict(why)
-            slot.begun = slot.running = False
+        for i in self._of(number):
+            if self._slots[i].running or why is None:
+                self._slots[i].cut = why and dict(why)
+            self._leave(i)
+        if number >= self._count:
+            self._simulators.give_up(number)
 
     def _truncation(self, number: int) -> Row:
         slot = self._slots[number]
         info, slot.cut = slot.cut or {"fault": "lost"}, None
         return Truncation([copy.deepcopy(slot.observation), 0.0, False, True, info])
 
-    def _of(self, number: int) -> range:
-        return range(number * self._each, min((number + 1) * self._each, len(self._slots)))
+    def _of(self, number: int) -> list[int]:
+        first = number % self._count * self._each
+        row = range(first, min(first + self._each, len(self._slots)))
+        return [slot for slot in row if self._slots[slot].simulator == number]
+
+    def _simulators_of(self, slots: Iterable[int]) -> set[int]:
+        return {self._slots[slot].simulator for slot in slots}
 
 
 def checked_start(seed: Any, options: Any) -> Start:

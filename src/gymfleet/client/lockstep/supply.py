@@ -54,15 +54,11 @@ class Supply:
         if count <= 1 or self.workers.free_simulators() >= count:
             yield
             return
-        # A placement group is granted whole or not at all, and shows as demand while it waits.
-        group = ray.util.placement_group([{resource: 1}] * count)
-        try:
+        # The holders are not put in the group, because its bundles cannot be moved one by one.
+        with self.workers.asking_for([{resource: 1}] * count) as group:
             while not group.wait(0.25):
                 patience.check(lambda: self.shortage("", count))
             yield
-        finally:
-            # The holders are not put in it, because a group's bundles cannot be moved one by one.
-            ray.util.remove_placement_group(group)
 
     def shortage(self, cause: str, wanted: int = 1) -> str:
         return self.workers.shortage(cause, wanted) if self.has_ray() else cause

@@ -1,0 +1,116 @@
+"""How many workers a job should have. It goes by Ray's demand, and never writes the spec."""
+
+import math
+from dataclasses import dataclass
+
+from gymfleet.spec import names
+from gymfleet.spec.pods import amount
+from gymfleet.spec.reports import Demand, RayReport
+from gymfleet_operator.manifests.merge import TemplateError
+from gymfleet_operator.manifests.worker import worker_pod
+from gymfleet_operator.observe import Observed
+from gymfleet_operator.pods import Pod
+
+Resources = dict[str, float]
+_REFUSALS = ("QuotaExceeded", "Refused")
+
+
+@dataclass(frozen=True)
+class Sizing:
+    workers: int
+    # Why demand is left unmet: a reason and a message.
+    limit: tuple[str, str] | None = None
+
+
+def sizing(seen: Observed) -> Sizing:
+    spec, report = seen.job.spec, seen.ray_report
+    if not (scaling := spec.autoscaling):
+        return Sizing(spec.replicas)
+
+    def bounded(count: int) -> int:
+        return min(max(count, spec.replicas), scaling.max_replicas)
+
+    present = bounded(seen.previous.desired_replicas or 0)
+    if not (report and report.fresh):
+        held = seen.previous.condition("ScalingLimited")
+        return Sizing(present, (held.reason, held.message) if held and held.status == "True" else None)
+    offer = _offer(seen) if report.unmet else {}
+    fitting = [demand for demand in report.unmet if _room(demand, offer)]
+    # Pods that are still starting are not among the report's workers, and are in `present`.
+    needed = report.workers + _workers_for(fitting, offer) if fitting else 0
+    limit = _limit(report, offer, needed, scaling.max_replicas)
+    if fitting or report.wish:
+        return Sizing(
+            bounded(max(present, needed, math.ceil(report.wish / spec.simulators_per_replica))), limit
+        )
+    if report.calm_seconds < scaling.idle_seconds:
+        return Sizing(present, limit)
+    workers = [pod for pod in seen.with_role("worker") if not pod.ended]
+    ready = seen.previous.condition("Ready")
+    # The place of a pod that has just gone is kept: its work is about to ask for another.
+    places = len(workers) if ready and ready.reason in _REFUSALS else max(present, len(workers))
+    spare = sum(_unused_seconds(pod, seen) >= scaling.idle_seconds for pod in workers)
+    return Sizing(bounded(min(present, places - spare)), limit)
+
+
+def _unused_seconds(pod: Pod, seen: Observed) -> float:
+    """0 if that is not known."""
+    report = seen.worker_reports.get(pod.name)
+    if report and report.ray_node:
+        return seen.idle_seconds(pod) or 0
+    outside_ray = report is not None or "running" not in pod.main_state
+    return pod.unready_seconds(seen.now) if outside_ray else 0
+
+
+def _offer(seen: Observed) -> Resources:
+    """What a new worker tells Ray that it has."""
+    job, simulators = seen.job, seen.job.spec.simulators_per_replica
+    offer = {names.ray_resource(job.metadata.namespace, job.metadata.name): float(simulators)}
+    try:
+        resources = worker_pod(job, seen.pinned)["spec"]["containers"][0]["resources"]
+    except TemplateError:
+        return offer  # creating one says what is wrong
+    cpus, memory = math.ceil(amount(resources["requests"]["cpu"])), int(amount(resources["limits"]["memory"]))
+    return offer | {"CPU": max(simulators, cpus), "memory": memory - memory // names.OBJECT_STORE_SHARE}
+
+
+def _room(demand: Demand, free: Resources) -> int:
+    return min(
+        (math.floor(free.get(name, 0) / each + 1e-6) for name, each in demand.resources.items()), default=0
+    )
+
+
+def _workers_for(demands: list[Demand], offer: Resources) -> int:
+    """First fit, the largest requests first. Workers that are filled alike are counted, not listed."""
+    groups: list[tuple[int, Resources]] = []
+    for demand in sorted(demands, key=lambda demand: _room(demand, offer)):
+        left, refilled = demand.count, []
+        for count, free in [*groups, (None, offer)]:
+            each = _room(demand, free)
+            count = math.ceil(left / each) if count is None else count
+            full = min(count, left // each) if each else 0
+            left -= full * each
+            partial = int(bool(each and left and count > full))
+            for share, taken in ((full, each), (partial, left), (count - full - partial, 0)):
+                if share:
+                    rest = {name: has - taken * demand.resources.get(name, 0) for name, has in free.items()}
+                    refilled.append((share, rest))
+            left -= partial * left
+        groups = refilled
+    return sum(count for count, _ in groups)
+
+
+def _limit(report: RayReport, offer: Resources, needed: int, most: int) -> tuple[str, str] | None:
+    if misfit := next((demand for demand in report.unmet if not _room(demand, offer)), None):
+        cause = f"a request for {_listed(misfit.resources)} fits no worker, which has {_listed(offer)}"
+        return "RequestFitsNoWorker", f"{cause}; ask for less, or raise simulatorsPerReplica or resources"
+    if needed > most:
+        return (
+            "AtMaxReplicas",
+            f"requests wait for {needed:,} workers; raise autoscaling.maxReplicas from {most:,}",
+        )
+    return None
+
+
+def _listed(resources: Resources) -> str:
+    return ", ".join(f"{name}: {each:,.10g}" for name, each in sorted(resources.items()))

@@ -1,0 +1,72 @@
+"""Which workers to create and which to let go, in a scale-down or a rolling update."""
+
+from datetime import timedelta
+
+from gymfleet_operator.actions import Action, Create, delete_pod
+from gymfleet_operator.autoscale import sizing
+from gymfleet_operator.fitness import is_unfit, judge
+from gymfleet_operator.manifests.common import revision
+from gymfleet_operator.observe import Observed
+from gymfleet_operator.pods import Pod
+
+# A pod that a node refuses fails at once. Without this it would be replaced as fast as the API allows.
+FAILED_POD_PAUSE = timedelta(seconds=10)
+# Status is written between passes, so a large job shows progress. Its pods' events bring the next pass.
+MAX_CREATES = 100
+SPEC_CHANGED = "the job's spec changed"
+
+
+def plan_workers(seen: Observed) -> list[Action]:
+    wanted, current = sizing(seen).workers, revision(seen.job, "worker", seen.image)
+    unfit = judge(seen).replace
+    actions: list[Action] = []
+    new, old = [], []
+    for pod in sorted(seen.with_role("worker"), key=lambda pod: _dispensability(pod, seen)):
+        if pod in unfit:
+            actions.append(delete_pod(pod, "it cannot keep a simulator alive"))
+        elif why := why_it_ended(pod, seen):
+            actions.append(delete_pod(pod, why))
+        elif pod.revision == current:
+            new.append(pod)
+        elif _is_of_no_use(pod, seen):
+            actions.append(delete_pod(pod, SPEC_CHANGED))
+        else:
+            old.append(pod)
+    excess = max(0, len(new) - wanted)
+    actions += [delete_pod(pod, "the job was scaled down") for pod in new[:excess]]
+    new = new[excess:]
+    surge, unavailable = seen.job.spec.update.pace(wanted)
+    # Only a new worker that is ready takes an old one's place, so a bad update halts by itself.
+    replaced = max(0, len(old) + sum(pod.ready for pod in new) - max(0, wanted - unavailable))
+    actions += [delete_pod(pod, SPEC_CHANGED) for pod in old[:replaced]]
+    room = wanted + surge - len(new) - len(old[replaced:])
+    return actions + [Create("worker")] * min(wanted - len(new), room, MAX_CREATES)
+
+
+def why_it_ended(pod: Pod, seen: Observed) -> str | None:
+    """If it is time to replace it."""
+    if pod.ended and seen.now - pod.created >= FAILED_POD_PAUSE:
+        return f"it ended ({pod.status.get('reason') or pod.status['phase']})"
+    return None
+
+
+def _is_of_no_use(pod: Pod, seen: Observed) -> bool:
+    return not pod.ready and (
+        pod.ended or not pod.started or not seen.previous.env_has_started or is_unfit(pod, seen)
+    )
+
+
+def _dispensability(pod: Pod, seen: Observed) -> tuple[object, ...]:
+    """First the unready, then the idle, the longest first, and then those with the fewest leases."""
+    report, idle = seen.worker_reports.get(pod.name), seen.idle_seconds(pod)
+    leases = sum(simulator.state == "leased" for simulator in report.simulators) if report else 0
+    return (
+        pod.ready,
+        not pod.ended,
+        pod.started,
+        leases,
+        idle == 0,
+        -(idle or 0),
+        -pod.created.timestamp(),
+        pod.name,
+    )

@@ -1,0 +1,23 @@
+"""Reads why Ray would not let a process join. Its own words run to many lines, and advise other settings."""
+
+import re
+
+Versions = tuple[str, str]
+"""Of Ray and of Python."""
+
+
+def versions_in(said: str) -> tuple[Versions, Versions] | None:
+    """The head's and this process's, if they do not match."""
+    found = re.findall(r"Ray: (\S+)\s+Python: (\S+)", said) if "Version mismatch" in said else []
+    return (found[-2], found[-1]) if len(found) > 1 else None
+
+
+def is_about_the_token(said: str) -> bool:
+    return bool(re.search(r"authenticat|auth token", said, re.IGNORECASE))
+
+
+def version_mismatch(they: str, theirs: Versions, we: str, ours: Versions) -> str:
+    return (
+        f"version mismatch: {they} has Ray {theirs[0]} on Python {theirs[1]}, and {we} "
+        f"Ray {ours[0]} on Python {ours[1]}; Ray and Python's minor version must be the same"
+    )

@@ -1,0 +1,86 @@
+"""Watches a job's Ray cluster for the operator, which loads no Ray and has no token.
+
+It is a thread of the head's pod, or the main process of a pod of its own where the job has no head.
+"""
+
+import os
+import platform
+import threading
+import time
+
+import grpc
+import ray
+
+from gymfleet.host.assignment import Share, assigned_head
+from gymfleet.host.demand import STALE_SECONDS, Watch, look_at
+from gymfleet.host.gcs import Gcs
+from gymfleet.host.ray_refusals import version_mismatch
+from gymfleet.host.signals import stop_on_signals
+from gymfleet.host.status_server import serve_status
+from gymfleet.spec import names
+from gymfleet.spec.reports import RayReport
+
+_PERIOD_SECONDS = 1
+_TOKEN_TROUBLE = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
+
+
+class Watcher:
+    def __init__(self, head: str, fleet: str) -> None:
+        self._head, self._resource = head, names.ray_resource(*fleet.split("/"))
+        self._gcs, self._watch = Gcs(head), Watch()
+        self._trouble: RayReport | None = RayReport(reason="Starting", message=f"asking Ray at {head}")
+        self._answered_at = -float("inf")
+
+    def report(self) -> RayReport:
+        return self._trouble or self._watch.report(time.monotonic())
+
+    def serve(self, ip: str) -> None:
+        serve_status(
+            ip,
+            {
+                "status": lambda _: (200, self.report().model_dump_json()),
+                "ready": lambda _: (503 if self._trouble else 200, "{}"),
+            },
+        )
+
+    def run(self, stopping: threading.Event) -> None:
+        while not stopping.wait(_PERIOD_SECONDS):
+            self.look()
+
+    def look(self) -> None:
+        try:
+            self._trouble = self._ask()
+            self._answered_at = time.monotonic()
+        except grpc.RpcError as error:
+            if error.code() in _TOKEN_TROUBLE:
+                fix = f"the key {names.TOKEN_KEY} of the job's Secret must hold that cluster's token"
+                message = f"the Ray head at {self._head} refused the token; {fix}"
+                self._trouble = RayReport(reason="RayTokenRefused", message=message)
+            # One slow answer is no outage.
+            elif time.monotonic() - self._answered_at > STALE_SECONDS:
+                fix = (
+                    "check spec.ray, that the head runs, and that no NetworkPolicy shuts this job's pods out"
+                )
+                message = f"no Ray head answers at {self._head}; {fix}"
+                self._trouble = RayReport(reason="RayUnreachable", message=message)
+
+    def _ask(self) -> RayReport | None:
+        theirs, ours = self._gcs.versions(), (ray.__version__, platform.python_version())
+        if theirs is None:
+            return RayReport(reason="Starting", message=f"the Ray head at {self._head} is starting")
+        if (theirs[0], theirs[1].split(".")[:2]) != (ours[0], ours[1].split(".")[:2]):
+            message = version_mismatch("the head", theirs, "the job's image", ours)
+            return RayReport(reason="RayVersionMismatch", message=message)
+        wish = self._gcs.value(names.WISH_NAMESPACE, self._resource)
+        self._watch.add(look_at(self._gcs.resources(), self._resource, wish, time.monotonic()))
+        return None
+
+
+def main() -> None:
+    watcher = Watcher(assigned_head(), os.environ[names.FLEET_VARIABLE])
+    watcher.serve(Share.from_environment().ip)
+    watcher.run(stop_on_signals())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""`spec.ray`"""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gymfleet.spec import patterns
+from gymfleet.spec.base import Model, ObjectName, Rule
+from gymfleet.spec.pods import PodSettings
+
+
+class Head(PodSettings):
+    dashboard: bool = False
+    """Run Ray's dashboard on port 8265, which `ray job submit` needs. On a cluster only."""
+
+
+class Ray(Model):
+    address: Annotated[str, Field(pattern=patterns.HOST_AND_PORT, max_length=260)] | None = None
+    """Join the Ray head at this `host:port` instead of starting one. On a cluster only."""
+    cluster: Annotated[str, Field(pattern=patterns.JOB_NAME, max_length=54)] | None = None
+    """Join the KubeRay RayCluster of this name in the job's namespace. On a cluster only."""
+    token_secret: ObjectName | None = None
+    """The Secret whose key `auth_token` holds that cluster's token. With `cluster`, by default the Secret of
+    the same name."""
+    head: Head = Head()
+    """The pod of the job's Ray head, whose container is named `head`. With `address` or `cluster`, the pod
+    that watches that head, whose container is named `watcher`."""
+
+    rules = (
+        Rule(
+            "set at most one of address and cluster",
+            "!(has(self.address) && has(self.cluster))",
+            lambda ray: not (ray.address and ray.cluster),
+        ),
+        Rule(
+            "address needs tokenSecret",
+            "!has(self.address) || has(self.tokenSecret)",
+            lambda ray: not ray.address or bool(ray.token_secret),
+        ),
+        Rule(
+            "tokenSecret needs address or cluster; a job's own head gets a generated token",
+            "!has(self.tokenSecret) || has(self.address) || has(self.cluster)",
+            lambda ray: not ray.token_secret or ray.foreign,
+        ),
+        Rule(
+            "head.dashboard is for a job's own head; leave it out with address or cluster",
+            "!self.head.dashboard || !(has(self.address) || has(self.cluster))",
+            lambda ray: not (ray.head.dashboard and ray.foreign),
+        ),
+    )
+
+    @property
+    def foreign(self) -> bool:
+        """Whether the job joins a head that it does not own."""
+        return bool(self.address or self.cluster)
+
+    @property
+    def role(self) -> Literal["head", "watcher"]:
+        """Of the pod that reports on the Ray cluster."""
+        return "watcher" if self.foreign else "head"

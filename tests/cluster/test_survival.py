@@ -1,0 +1,71 @@
+"""One collect, and everything that can happen to it."""
+
+from gymfleet_operator.pods import Pod
+from tests.cluster.harness.cluster import needs_own_cluster
+from tests.cluster.namespace import Namespace
+from tests.samples.sample_envs import Walk
+from tests.support.episodes import assert_dataset_replays, assert_identical, open_dataset
+from tests.support.jobs import job_body
+from tests.support.waiting import wait_for
+
+# At the policy's slow pace, more than the test has time for.
+EPISODES = 1200
+
+
+@needs_own_cluster
+def test_a_lost_worker_a_partition_a_killed_head_and_a_killed_operator_change_no_episode(namespace, tmp_path):
+    def await_progress(lost=0):
+        def episodes(status):
+            return status.get("collect", {}).get("episodes", 0)
+
+        status = namespace.wait_for_status(
+            "job", lambda s: s.get("faults", {}).get("counts", {}).get("lost", 0) >= lost
+        )
+        namespace.wait_for_status("job", lambda later: episodes(later) > episodes(status) + 3)
+
+    def await_two_at_work():
+        def leased():
+            workers = [name for name, body in namespace.pods("worker").items() if Pod(body).ready]
+            return sum(namespace.scrape(name, 8470)["gymfleet_simulators leased"] for name in workers)
+
+        wait_for(lambda: leased() == 2, namespace.evidence, 300, period=1)
+
+    cluster = namespace.cluster
+    namespace.add_claim("data")
+    namespace.apply(
+        job_body(
+            env={"factory": "sample_envs:Walk"},
+            source=namespace.add_samples(),
+            replicas=2,
+            collect={"episodes": EPISODES, "policy": "sample_policies:home_slowly"},
+            output={"claimName": "data"},
+        )
+    )
+    await_two_at_work()
+    await_progress()
+
+    deleted, parted = namespace.pods("worker").values()
+    # A forced deletion still sends SIGTERM. Without an address, as on a lost node, it cannot drain.
+    addresses = [pod["status"]["podIP"] for pod in (deleted, parted)]
+    with cluster.dropping(
+        "forward", *(f"ip {end} {address}" for address in addresses for end in ("saddr", "daddr"))
+    ):
+        namespace.kubectl("delete", "pod", deleted["metadata"]["name"], "--force", "--grace-period=0")
+        await_progress(lost=2)
+
+    [operator] = Namespace(cluster, "gymfleet-system").get("pods")["items"]
+    [head] = namespace.pods("head").values()
+    [driver] = namespace.pods("driver")
+    cluster.kill_container(operator)
+    cluster.kill_container(head)
+    assert namespace.driver_that_said("resuming after") != driver
+    await_two_at_work()
+    for name in namespace.pods("worker"):
+        namespace.kubectl("exec", name, "--", "touch", "/tmp/go")
+
+    assert namespace.wait_until_ended("job", "Succeeded")["collect"]["failedEpisodes"] == 0
+    folder = namespace.fetch("job", tmp_path)
+    # Together these two leave one possible dataset: that of a plain loop.
+    assert_dataset_replays(Walk(), folder, EPISODES)
+    for episode in open_dataset(folder):
+        assert_identical(episode.actions, (-episode.observations[:-1]).clip(-1, 1))
