@@ -24,6 +24,7 @@ def test_a_vector_env_steps_on_through_the_forced_deletion_of_a_worker(namespace
         job_body(
             env={"factory": "sample_envs:Walk", "kwargs": {"step_seconds": 0.01}},
             replicas=2,
+            drainSeconds=0,
             source={"configMap": "code"},
             requirements=REQUIREMENTS,
             driver={"command": ["python", "plain_driver.py", *arguments]},
