@@ -3,7 +3,6 @@
 The client's typed calls would drop the fields of a podTemplate that their models do not know.
 """
 
-import asyncio
 import json
 import os
 from typing import Any
@@ -18,7 +17,6 @@ Object = dict[str, Any]
 _REQUEST_SECONDS = 30
 _POD_SECONDS = 3
 _MAX_POD_REPLY_BYTES = 512 * 1024
-_PODS_AT_ONCE = 64
 _PREFIXES = {
     "Job": "/apis/batch/v1",
     "Lease": "/apis/coordination.k8s.io/v1",
@@ -47,8 +45,10 @@ class Api:
         else:
             await config.load_kube_config()
         self.client = client.ApiClient()
-        self._pods = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_POD_SECONDS))
-        self._turns = asyncio.Semaphore(_PODS_AT_ONCE)
+        # With one limit for all, a job whose pods do not answer would hold up the others.
+        self._pods = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(_POD_SECONDS)
+        )
 
     async def close(self) -> None:
         await self.client.close()
@@ -112,7 +112,6 @@ class Api:
         host = url_host(ip)
         try:
             async with (
-                self._turns,
                 self._pods.get(f"http://{host}:{names.STATUS_PORT}/{route}", allow_redirects=False) as reply,
             ):
                 if reply.status == 200 and 0 < (reply.content_length or 0) <= _MAX_POD_REPLY_BYTES:

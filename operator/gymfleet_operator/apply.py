@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
+from gymfleet.spec.model import RolloutJob
 from gymfleet_operator.actions import Action, Create, Delete, Part
 from gymfleet_operator.api import Api, ApiError, Object
 from gymfleet_operator.events import Event
@@ -26,8 +27,8 @@ _REFUSED = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSAB
 _BUILDERS: dict[Part, Callable[[Observed], Object]] = {
     "service": lambda seen: head_service(seen.job),
     "secret": lambda seen: token_secret(seen.job, secrets.token_hex(32)),
-    "head": lambda seen: head_pod(seen.job, seen.pinned),
-    "watcher": lambda seen: watcher_pod(seen.job, seen.pinned),
+    "head": lambda seen: head_pod(_with_head_image(seen), seen.pinned),
+    "watcher": lambda seen: watcher_pod(_with_head_image(seen), seen.pinned),
     "driver": lambda seen: driver_job(seen.job, seen.pinned),
     "worker": lambda seen: worker_pod(seen.job, seen.pinned),
 }
@@ -56,6 +57,10 @@ async def apply(api: Api, seen: Observed, actions: list[Action], refusals: list[
         more = f" and {len(objects) - _NAMES_SHOWN} more" if len(objects) > _NAMES_SHOWN else ""
         applied.events.append(Event(verb, f"{verb} {kind} {', '.join(objects[:_NAMES_SHOWN])}{more}{why}"))
     return applied
+
+
+def _with_head_image(seen: Observed) -> RolloutJob:
+    return seen.job.model_copy(update={"spec": seen.job.spec.model_copy(update={"image": seen.head_image})})
 
 
 async def _create(api: Api, seen: Observed, action: Create, applied: Applied) -> Object | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gymfleet.spec import names
 from gymfleet.spec.pods import amount
 from gymfleet.spec.reports import Demand, RayReport
+from gymfleet_operator.manifests.common import revision
 from gymfleet_operator.manifests.merge import TemplateError
 from gymfleet_operator.manifests.worker import worker_pod
 from gymfleet_operator.observe import Observed
@@ -13,6 +14,7 @@ from gymfleet_operator.pods import Pod
 
 Resources = dict[str, float]
 _REFUSALS = ("QuotaExceeded", "Refused")
+_FIRST_REPORT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,7 @@ def sizing(seen: Observed) -> Sizing:
 
     present = bounded(seen.previous.desired_replicas or 0)
     if not (report and report.fresh):
-        held = seen.previous.condition("ScalingLimited")
-        return Sizing(present, (held.reason, held.message) if held and held.status == "True" else None)
+        return Sizing(present, _limit_without_data(seen))
     offer = _offer(seen) if report.unmet else {}
     fitting = [demand for demand in report.unmet if _room(demand, offer)]
     # Pods that are still starting are not among the report's workers, and are in `present`.
@@ -46,11 +47,20 @@ def sizing(seen: Observed) -> Sizing:
     if report.calm_seconds < scaling.idle_seconds:
         return Sizing(present, limit)
     workers = [pod for pod in seen.with_role("worker") if not pod.ended]
+    # The updated workers are idle or starting then, and the places that went would be those of the busy ones.
+    current = revision(seen.job, "worker", seen.image)
+    if any(pod.revision != current and not is_spare(pod, seen) for pod in workers):
+        return Sizing(present, limit)
     ready = seen.previous.condition("Ready")
     # The place of a pod that has just gone is kept: its work is about to ask for another.
     places = len(workers) if ready and ready.reason in _REFUSALS else max(present, len(workers))
-    spare = sum(_unused_seconds(pod, seen) >= scaling.idle_seconds for pod in workers)
+    spare = sum(is_spare(pod, seen) for pod in workers)
     return Sizing(bounded(min(present, places - spare)), limit)
+
+
+def is_spare(pod: Pod, seen: Observed) -> bool:
+    scaling = seen.job.spec.autoscaling
+    return scaling is not None and _unused_seconds(pod, seen) >= scaling.idle_seconds
 
 
 def _unused_seconds(pod: Pod, seen: Observed) -> float:
@@ -109,6 +119,17 @@ def _limit(report: RayReport, offer: Resources, needed: int, most: int) -> tuple
             "AtMaxReplicas",
             f"requests wait for {needed:,} workers; raise autoscaling.maxReplicas from {most:,}",
         )
+    return None
+
+
+def _limit_without_data(seen: Observed) -> tuple[str, str] | None:
+    held = seen.previous.condition("ScalingLimited")
+    if held and held.status == "True":
+        return held.reason, held.message
+    for pod in seen.with_role(seen.job.spec.ray.role):
+        if pod.ready_seconds(seen.now) > _FIRST_REPORT_SECONDS:
+            fix = f"see its log, and check that the operator may connect to its port {names.STATUS_PORT}"
+            return "DemandUnknown", f"pod {pod.name} does not report Ray's demand, so the size is held; {fix}"
     return None
 
 

@@ -14,6 +14,7 @@ from gymfleet.spec.status import Status
 from gymfleet_operator.api import OUTAGES, Api, Object
 from gymfleet_operator.manifests.disruption_budget import KIND, disruption_budget
 from gymfleet_operator.observe import Observed
+from gymfleet_operator.roster import why_it_ended
 from gymfleet_operator.settings import Settings
 
 _EVICTED_AT_ONCE = 0.25
@@ -23,6 +24,8 @@ _STOP_SECONDS = 15
 def least_available(seen: Observed, status: Status, refused: bool) -> int:
     """0 where there is to be no budget."""
     workers, wanted = seen.with_role("worker"), status.desired_replicas or 0
+    # Pods that their node turns away are replaced too soon for any to be late.
+    refused |= any(pod.ended and not why_it_ended(pod, seen) for pod in workers)
     if refused or any(pod.unready_seconds(seen.now) > seen.job.spec.drain_seconds for pod in workers):
         return 0
     return wanted - math.ceil(wanted * _EVICTED_AT_ONCE)

@@ -14,6 +14,8 @@ from gymfleet.spec.status import Pinned, Status
 from gymfleet_operator.api import Api, Object
 from gymfleet_operator.pods import Pod
 
+_PODS_AT_ONCE = 64
+
 
 @dataclass
 class Observed:
@@ -37,6 +39,16 @@ class Observed:
     @property
     def image(self) -> str:
         return self.job.spec.image or self.pinned.image
+
+    @property
+    def head_image(self) -> str:
+        """For a new head or watcher: the earlier one, while an update's has not run in any worker."""
+        running = [pod.image for pod in self.with_role("worker") if pod.image and "running" in pod.main_state]
+        return (
+            running[0]
+            if running and self.image not in running and self.previous.env_has_started
+            else self.image
+        )
 
     @property
     def live_driver_job(self) -> Object | None:
@@ -80,8 +92,9 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
         if (seen.owns(body) and not Pod(body).terminating) or owner_of(body) == driver_uid:
             seen.pods.append(Pod(body))
     if not previous.finished:
-        await asyncio.gather(ask_pods(api, seen), ask_watcher(api, seen))
+        await ask_pods(api, seen)
         await _read_warnings(api, seen, driver_uid)
+        await ask_watcher(api, seen)  # last, since its report must be fresh
     return seen
 
 
@@ -94,8 +107,12 @@ async def ask_watcher(api: Api, seen: Observed) -> None:
 
 
 async def ask_pods(api: Api, seen: Observed) -> None:
+    turns = asyncio.Semaphore(_PODS_AT_ONCE)
+
     async def ask(pod: Pod) -> None:
-        if pod.address and (reply := await api.ask_pod(pod.address)):
+        async with turns:
+            reply = pod.address and await api.ask_pod(pod.address)
+        if reply:
             with contextlib.suppress(ValidationError):
                 if pod.role == "driver":
                     seen.driver_report = report = DriverReport.model_validate_json(reply)

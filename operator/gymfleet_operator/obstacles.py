@@ -109,6 +109,8 @@ def _of_pod(pod: Pod, seen: Observed) -> Obstacle:
         if report.reason == "RayVersionMismatch" and not seen.job.spec.ray.foreign:
             fix = "to give the head the new image, delete its pod, which cuts its clients off"
             return Obstacle(report.reason, f"{who} {report.message}; {fix}")
+        if report.reason == "RayUnreachable" and not seen.ray_is_ready:
+            return Obstacle("Starting", f"{who} is waiting for the Ray head")
         if report.reason in ("EnvFailed", "RayFailed", "RequirementsFailed", *_RAY_FAILURES):
             return Obstacle(report.reason, f"{report.message} (see the log of {who})")
         return Obstacle("Starting", f"{who}: {report.message or 'about to be ready'}")

@@ -92,7 +92,7 @@ def _why_outdated(pod: Pod, seen: Observed) -> str | None:
     if pod.role == "head" and pod.ready and _driver_started(seen):
         return None
     changed = (pod.role, pod.revision) != (role, revision(seen.job, role, seen.image))
-    return SPEC_CHANGED if changed or (pod.image != seen.image and not pod.ready) else None
+    return SPEC_CHANGED if changed or (pod.image != seen.head_image and not pod.ready) else None
 
 
 def _driver(seen: Observed) -> list[Action]:

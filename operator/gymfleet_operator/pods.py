@@ -51,13 +51,11 @@ class Pod:
     def ready(self) -> bool:
         return not self.ended and self.condition("Ready").get("status") == "True"
 
+    def ready_seconds(self, now: datetime) -> float:
+        return self._unchanged_seconds(now) if self.ready else 0
+
     def unready_seconds(self, now: datetime) -> float:
-        since = self.condition("Ready").get("lastTransitionTime")
-        return (
-            0
-            if self.ready
-            else (now - (datetime.fromisoformat(since) if since else self.created)).total_seconds()
-        )
+        return 0 if self.ready else self._unchanged_seconds(now)
 
     @property
     def image(self) -> str | None:
@@ -90,6 +88,10 @@ class Pod:
 
     def condition(self, kind: str) -> dict[str, Any]:
         return next((c for c in self.status.get("conditions", ()) if c["type"] == kind), {})
+
+    def _unchanged_seconds(self, now: datetime) -> float:
+        since = self.condition("Ready").get("lastTransitionTime")
+        return (now - (datetime.fromisoformat(since) if since else self.created)).total_seconds()
 
     def _label(self, name: str) -> str | None:
         value: str | None = self.body["metadata"].get("labels", {}).get(name)

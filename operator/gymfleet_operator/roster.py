@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from gymfleet_operator.actions import Action, Create, delete_pod
-from gymfleet_operator.autoscale import sizing
+from gymfleet_operator.autoscale import is_spare, sizing
 from gymfleet_operator.fitness import is_unfit, judge
 from gymfleet_operator.manifests.common import revision
 from gymfleet_operator.observe import Observed
@@ -57,15 +57,16 @@ def _is_of_no_use(pod: Pod, seen: Observed) -> bool:
 
 
 def _dispensability(pod: Pod, seen: Observed) -> tuple[object, ...]:
-    """First the unready, then the idle, the longest first, and then those with the fewest leases."""
+    """Those that autoscaling has given up; then the unready, the idle, and those with the fewest leases."""
     report, idle = seen.worker_reports.get(pod.name), seen.idle_seconds(pod)
     leases = sum(simulator.state == "leased" for simulator in report.simulators) if report else 0
     return (
+        not is_spare(pod, seen),
+        leases > 0 or idle == 0,
         pod.ready,
         not pod.ended,
         pod.started,
         leases,
-        idle == 0,
         -(idle or 0),
         -pod.created.timestamp(),
         pod.name,

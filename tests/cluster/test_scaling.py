@@ -27,8 +27,8 @@ def test_from_zero_to_three_workers_and_back_by_demand_alone(namespace):
     namespace.apply(job_body(replicas=0, autoscaling={"maxReplicas": 3, "idleSeconds": 10}))
     namespace.wait_until_ready("job", 0)
     assert "[1.0, 1.0, 1.0]" in namespace.cluster.run(sys.executable, "-c", DEMAND, namespace.name).stdout
-    status = namespace.wait_until_ready("job", 0)
-    assert (status["observedGeneration"], condition(status, "ScalingLimited")["status"]) == (1, "False")
+    assert namespace.wait_until_ready("job", 0)["observedGeneration"] == 1
+    namespace.wait_for_status("job", lambda status: condition(status, "ScalingLimited")["status"] == "False")
     events = namespace.events()
     assert sum(message.count("job-worker-") for _, reason, message in events if reason == "Created") == 3
     assert (

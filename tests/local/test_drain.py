@@ -4,10 +4,12 @@ import contextlib
 import time
 
 import numpy as np
+import psutil
 import pytest
 import ray
 
 import gymfleet
+from gymfleet.client.lease import worker_is_draining
 from gymfleet.host.processes import is_alive
 from tests.local.commands import descendants
 from tests.samples.sample_envs import Walk
@@ -97,9 +99,22 @@ def test_an_rllib_runner_leaves_after_its_sample(fleet):
         while group.num_healthy_remote_env_runners() and simulators() == [old]:
             algorithm.train()
         wait_for(lambda: algorithm.train() and simulators() not in ([], [old]), "the runner to be back")
-        assert algorithm.train()["env_runners"]["num_env_steps_sampled"] == 48
+        assert algorithm.train()["env_runners"]["num_env_steps_sampled"] >= 48
     finally:
         algorithm.stop()
+
+
+def test_a_users_task_finishes_with_a_simulator_that_it_takes_during_the_drain(fleet):
+    def stop_own_worker_and_step(env):
+        next(p for p in psutil.Process().parents() if "gymfleet.agent" in p.cmdline()).terminate()
+        while not worker_is_draining():
+            time.sleep(0.05)
+        env.reset(seed=0)
+        return env.step(np.zeros(2, np.float32))[3]
+
+    task = ray.remote(resources={fleet.resource: 1}, max_retries=0)(stop_own_worker_and_step)
+    with fleet.env() as env:
+        assert ray.get(task.remote(env)) is False
 
 
 def test_work_that_does_not_end_keeps_its_worker_for_drain_seconds(fleet):

@@ -63,7 +63,7 @@ def add_worker(seen, name, idle, leases=0, **details):
 
 def replace_pod(seen, role, **details):
     seen.pods.remove(seen.with_role(role)[0])
-    add_pod(seen, role, name="odd", **{"ready": False} | details)
+    add_pod(seen, role, **{"name": "odd", "ready": False} | details)
     return seen
 
 

@@ -9,9 +9,10 @@ from gymfleet_operator.budgets import least_available
 from gymfleet_operator.obstacles import Obstacle
 from gymfleet_operator.status import status_of
 from tests.support.jobs import make_job
-from tests.unit.observations import add_pod, add_worker, holding, settled, steps
+from tests.unit.observations import add_pod, add_worker, holding, replace_pod, settled, steps
 
 UNIT = "gymfleet/team/job"
+NO_SURGE = {"maxSurge": 0, "maxUnavailable": 1}
 PENDING = {"ready": False, "state": {"waiting": {"reason": "ContainerCreating"}}}
 
 
@@ -119,6 +120,28 @@ def test_a_halted_update_costs_no_busy_worker():
     seen.job = make_job(replicas=0, autoscaling={"maxReplicas": 10}, image="broken")
     add_pod(seen, "worker", age=999, **PENDING)
     assert steps(seen) == []
+    seen.pods.remove(seen.with_role("worker")[0])
+    seen.job = make_job(replicas=0, autoscaling={"maxReplicas": 10}, image="broken", update=NO_SURGE)
+    assert steps(seen) == []
+
+
+def test_the_worker_that_goes_is_the_one_that_was_idle():
+    seen = fleet([60], desired=3)
+    add_worker(seen, "missed a probe", idle=0, leases=1, ready=False)
+    add_pod(seen, "worker", age=3, **PENDING)
+    assert steps(seen) == ["-w0"]
+
+
+def test_a_head_that_reports_nothing_is_told():
+    (seen := fleet()).ray_report = None
+    limited = status_of(seen, []).condition("ScalingLimited")
+    assert (limited.status, limited.reason, "port 8470" in limited.message) == ("True", "DemandUnknown", True)
+    assert holding(status_of(replace_pod(seen, "head", ready=True, age=3), [])) == {"Ready"}
+
+
+def test_the_budget_is_lifted_while_a_node_turns_replacements_away():
+    seen = replace_pod(settled(replicas=4), "worker", phase="Failed", age=1)
+    assert least_available(seen, status_of(seen, []), refused=False) == 0
 
 
 @pytest.mark.parametrize(("replicas", "least"), [(0, 0), (1, 0), (2, 1), (4, 3), (100, 75)])

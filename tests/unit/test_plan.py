@@ -91,6 +91,25 @@ def test_a_head_takes_a_new_image_only_if_it_does_not_work():
     assert steps(seen) == ["+secret", "-odd", "+head"]
 
 
+@pytest.mark.parametrize("ray", [{}, {"cluster": "shared"}])
+def test_a_head_or_watcher_gets_no_image_that_has_not_run(ray):
+    seen = settled(ray=ray)
+    seen.job, seen.previous = make_job(ray=ray, image="new"), Status(env_has_started=True)
+    add_pod(seen, "worker", ready=False, state=PULLING)
+    assert steps(seen) == []
+    seen.pods[0].body["status"]["conditions"] = []
+    assert (steps(seen), seen.head_image) == ([], "worker:1")
+    add_pod(seen, "worker", ready=False)
+    assert (f"+{seen.job.spec.ray.role}" in steps(seen), seen.head_image) == (True, "new")
+
+
+def test_a_worker_that_cannot_reach_a_head_that_works_is_told():
+    seen = replace_pod(settled(), "worker")
+    seen.worker_reports["odd"] = WorkerReport(ready=False, reason="RayUnreachable")
+    assert status_of(seen, []).condition("Ready").reason == "RayUnreachable"
+    assert status_of(replace_pod(seen, "head", name="head"), []).condition("Ready").reason == "Starting"
+
+
 def test_a_job_that_joins_another_cluster_gets_a_watcher_and_no_head():
     assert steps(observed(ray={"cluster": "shared"})) == ["+watcher", "+worker"]
     seen = settled(replicas=0)

@@ -3,8 +3,10 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gymfleet.spec.reports import RayReport
 from gymfleet.spec.status import Status
 from gymfleet_operator.actions import Create
+from gymfleet_operator.autoscale import sizing
 from gymfleet_operator.manifests.common import revision
 from gymfleet_operator.plan import plan
 from tests.support.jobs import make_job
@@ -96,3 +98,27 @@ def test_another_count_restarts_nothing(states, replicas):
     seen = fleet_of(states)
     seen.job = make_job(replicas=replicas)
     assert len(one_pass(seen)) == abs(replicas - len(states))
+
+
+@seeded
+@given(FLEETS, st.integers(0, 3), st.integers(0, 1), PACES)
+def test_autoscaling_takes_no_busy_worker_beyond_what_an_update_may(states, floor, seed, update):
+    seen = fleet_of(states)
+    seen.job = make_job(
+        replicas=floor, seed=seed, update=update, autoscaling={"maxReplicas": 9, "idleSeconds": 30}
+    )
+    idle = seen.ray_report.idle_seconds if seen.ray_report else {}
+    seen.ray_report = RayReport(fresh=True, idle_seconds=idle, calm_seconds=99)
+    seen.previous = seen.previous.model_copy(update={"desired_replicas": len(states)})
+    busy = {name for name, seconds in idle.items() if not seconds}
+    for _ in range(12):
+        actions, desired = plan(seen), sizing(seen).workers
+        gone = {action.metadata["name"] for action in actions if not isinstance(action, Create)}
+        seen.pods = [pod for pod in seen.pods if pod.name not in gone]
+        for _ in range(actions.count(Create("worker"))):
+            add_pod(seen, "worker", ready=False, state={"waiting": {}})
+        seen.previous = seen.previous.model_copy(update={"desired_replicas": desired})
+        assert floor <= desired <= max(floor, len(states))
+    assert not actions
+    allowed = seed and seen.job.spec.update.pace(desired)[1]
+    assert len(busy - {pod.name for pod in seen.pods}) <= allowed

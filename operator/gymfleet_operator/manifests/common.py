@@ -65,8 +65,8 @@ def revision(job: RolloutJob, role: str, image: str) -> str:
     """A hash of what the user asked for, not of the pod made from it: a new operator restarts nothing."""
     settings = settings_of(job, role)
     parts: list[object] = [
-        # A head that works keeps its image, or an update would cut every client off.
-        None if role == "head" else image_of(job, role, image),
+        # A head or watcher that works keeps its image, or an update would cut every client off.
+        None if role in ("head", "watcher") else image_of(job, role, image),
         settings.resources.plain(),
         settings.pod_template.plain(),
     ]

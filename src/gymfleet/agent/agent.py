@@ -48,7 +48,6 @@ _UNTOLD_FAULTS = 10
 class Agent:
     def __init__(self, job: RolloutJob, share: Share, head: str, scratch: Path) -> None:
         self._spec = spec = job.spec
-        self._head = head
         self._stopping = stopping = threading.Event()
         self._hurry = threading.Event()
         self._socket_path = scratch / names.AGENT_SOCKET_FILE
@@ -88,7 +87,10 @@ class Agent:
 
     def state(self) -> State:
         if self._stopping.is_set():
-            return State(False, DRAINING, "the worker is draining")
+            # Whoever hears DRAINING leaves, and until Ray knows of it would be placed here again.
+            return State(
+                False, DRAINING if self._site.leaving.is_set() else "Stopping", "the worker is draining"
+            )
         if fault := self._unfit():
             return State(False, "EnvFailed", fault.headline, fault.model_dump_json())
         if not self._all_built():
@@ -120,7 +122,7 @@ class Agent:
             pass
         self._membership.run(
             self._stopping,
-            lambda node: drain(node, self._head, self._spec.drain_seconds, self._site.leaving, self._hurry),
+            lambda node, heads: drain(node, heads, self._spec.drain_seconds, self._site.leaving, self._hurry),
         )
         # Simulators stop after the Ray node, so that holders see a lost pod rather than crashes.
         self._site.stopping.set()
@@ -194,7 +196,7 @@ class Agent:
             idle = self._site.changed.wait_for(
                 lambda: [s for s in self._supervisors if s.idle], _LEASE_WAIT_SECONDS
             )
-            if not idle or self._site.leaving.is_set() or self._site.stopping.is_set():
+            if not idle or self._site.stopping.is_set() or (self._site.leaving.is_set() and request.can_move):
                 return False
             idle[0].lend(caller, self._take_untold(), brought)
             return True

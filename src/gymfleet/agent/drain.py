@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 import time
+from collections.abc import Sequence
 
 from gymfleet.host.processes import Child, is_alive, python_module
 from gymfleet.host.ray_node import RayNode, is_listening
@@ -14,29 +15,41 @@ _POLL_SECONDS, _HEAD_SECONDS = 0.1, 1.0
 _HEAD_MISSES = 3
 
 
-def drain(node: RayNode, head: str, seconds: float, leaving: threading.Event, hurry: threading.Event) -> None:
-    """Returns once the node has no work, or has lost its head; or after `seconds`, or at `hurry`."""
+def drain(
+    node: RayNode, heads: Sequence[str], seconds: float, leaving: threading.Event, hurry: threading.Event
+) -> None:
+    """Returns once the node has no work, or has lost its head; or after `seconds`, or at `hurry`.
+
+    `heads` are the addresses at which the head may be.
+    """
     deadline = time.monotonic() + seconds
     raylet, node_id = node.raylet(), node.read_id()
-    if not (raylet and node_id and seconds) or hurry.is_set() or not is_listening(head):
+    if not (raylet and node_id and seconds) or hurry.is_set():
         return
     log.info("draining, for at most %g s", seconds)
-    command = python_module("gymfleet.host.gcs", head, node_id, str(seconds))
-    notice = Child("drain", command, echo=False, env=os.environ)
+    notice: Child | None = None
     misses, ask_at = 0, 0.0
     # Ray ends a draining node once it has no task, actor, reservation or object. Every lease is one of those.
-    while is_alive(raylet.pid) and misses < _HEAD_MISSES and not hurry.wait(_POLL_SECONDS):
+    while is_alive(raylet.pid) and not hurry.is_set():
         if time.monotonic() > deadline:
             log.warning("stopping with work unfinished; to give it longer, raise drainSeconds")
             break
-        # Only now, or a holder that moves could be placed here again.
-        if not (notice.running or leaving.is_set()):
-            leaving.set()
+        if notice and not notice.running:
             if notice.process.returncode:
-                log.error(
-                    "could not tell Ray of the drain, so it goes on until its time is up: %s", notice.tail
-                )
+                log.warning("could not tell Ray of the drain: %s", notice.tail.strip().rpartition("\n")[2])
+            else:
+                leaving.set()  # only now, or a holder that moves could be placed here again
+            notice.stop()
+            notice = None
         if time.monotonic() > ask_at:
-            misses = 0 if is_listening(head) else misses + 1
+            head = next(filter(is_listening, heads), None)
+            if (misses := 0 if head else misses + 1) >= _HEAD_MISSES:
+                log.info("the Ray head has gone, so there is no work to wait for")
+                break
+            if head and not (notice or leaving.is_set()):
+                command = python_module("gymfleet.host.gcs", head, node_id, str(deadline - time.monotonic()))
+                notice = Child("drain", command, echo=False, env=os.environ)
             ask_at = time.monotonic() + _HEAD_SECONDS
-    notice.stop()
+        hurry.wait(_POLL_SECONDS)
+    if notice:
+        notice.stop()

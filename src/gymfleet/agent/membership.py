@@ -2,15 +2,17 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 
 from gymfleet.agent.backoff import Backoff
 from gymfleet.errors import FleetError
-from gymfleet.host.ray_node import RayNode, is_listening
+from gymfleet.host.ray_node import RayNode, reach
 from gymfleet.host.ray_refusals import is_about_the_token, version_mismatch, versions_in
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
+_UNREACHABLE, _UNREACHABLE_SECONDS = "RayUnreachable", 30
 
 
 class Membership:
@@ -29,13 +31,9 @@ class Membership:
     def joined(self) -> bool:
         return self._node is not None and self._node.joined
 
-    def run(self, stopping: threading.Event, drain: Callable[[RayNode], None]) -> None:
+    def run(self, stopping: threading.Event, drain: Callable[[RayNode, list[str]], None]) -> None:
         python, backoff = self._installed(stopping), Backoff()
-        while python and not stopping.is_set():
-            if not is_listening(self._head):
-                self.obstacle = f"waiting for the Ray head at {self._head}"
-                stopping.wait(5 * _POLL_SECONDS)
-                continue
+        while python and (address := self._await_head(stopping)):
             if not self.failure:
                 self.obstacle = "joining Ray"
             self._node = node = self._start_node(python)
@@ -44,7 +42,8 @@ class Membership:
                 if node.joined and not ever_joined:
                     ever_joined, self.node_id = True, node.read_id()
             if stopping.is_set():
-                drain(node)
+                # A node that is drained may take the cluster's DNS with it.
+                drain(node, [address, self._head])
             self.node_id = None
             node.stop()
             if stopping.is_set():
@@ -57,6 +56,20 @@ class Membership:
                 self.failure, cause = _refusal(node.child.tail)
                 self.obstacle = f"could not join Ray at {self._head}: {cause}"
             stopping.wait(backoff.next_pause())
+
+    def _await_head(self, stopping: threading.Event) -> str | None:
+        """Its address in numbers."""
+        since = time.monotonic()
+        while not stopping.is_set():
+            if address := reach(self._head):
+                self.failure = None if self.failure == _UNREACHABLE else self.failure
+                return address
+            self.obstacle = f"waiting for the Ray head at {self._head}"
+            if time.monotonic() - since > _UNREACHABLE_SECONDS:
+                self.failure = _UNREACHABLE
+                self.obstacle = f"cannot reach the Ray head at {self._head}; check DNS and NetworkPolicies"
+            stopping.wait(5 * _POLL_SECONDS)
+        return None
 
     def _installed(self, stopping: threading.Event) -> str | None:
         """It tries again, since an index may only be down."""

@@ -42,7 +42,7 @@ class NoRoom(Unavailable):
 
 
 class Leaving(Unavailable):
-    """This worker is draining, and will lend nothing again."""
+    """This worker is draining, and will lend the caller nothing again."""
 
 
 class SimulatorGone(Exception):
@@ -123,9 +123,9 @@ class LeasedSimulator:
         return cls(agent.receive_socket(), line, line.news)
 
     @classmethod
-    def from_agent(cls) -> Self:
+    def from_agent(cls, can_move: bool = True) -> Self:
         with _asking_agent() as agent:
-            return cls.accept(agent, agent.ask(Lease()))
+            return cls.accept(agent, agent.ask(Lease(can_move=can_move)))
 
     @property
     def takes_episodes(self) -> bool:

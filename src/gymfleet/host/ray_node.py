@@ -177,12 +177,18 @@ class RayNode:
 
 
 def is_listening(address: str) -> bool:
+    return reach(address) is not None
+
+
+def reach(address: str) -> str | None:
+    """The address in numbers, if something listens there."""
     host, _, port = address.rpartition(":")
     try:
-        socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
+        with socket.create_connection((host.strip("[]"), int(port)), timeout=2) as connection:
+            ip = connection.getpeername()[0]
     except OSError:
-        return False
-    return True
+        return None
+    return f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"
 
 
 def _resources(offers: Mapping[str, int]) -> str:

@@ -153,6 +153,8 @@ class Lease(Message):
 
     # A connection follows this message, and the simulator is to serve that. No socket comes back.
     brings_socket: bool = False
+    # False for a user's own task or actor, which a draining worker serves until it has finished.
+    can_move: bool = True
 
 
 @dataclass

@@ -62,7 +62,7 @@ class OwnBerth:
 
     def lease(self) -> LeasedSimulator:
         require_recipe(describe(), self._recipe_hash)
-        return LeasedSimulator.from_agent()
+        return LeasedSimulator.from_agent(can_move=False)
 
     def close(self) -> None:
         with self._lock:
