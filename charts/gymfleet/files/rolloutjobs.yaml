@@ -269,7 +269,8 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: maxSurge and maxUnavailable cannot both be 0, or no worker could ever be replaced
-                  rule: '!(string(self.maxSurge).matches(''^[0.]+%?$'') && string(self.maxUnavailable).matches(''^[0.]+%?$''))'
+                  rule: '!(has(self.maxSurge) && string(self.maxSurge).matches(''^[0.]+%?$'') && has(self.maxUnavailable)
+                    && string(self.maxUnavailable).matches(''^[0.]+%?$''))'
                 description: The pace at which workers are replaced when their settings change. On a cluster only.
                 default: {}
               drainSeconds:

@@ -9,7 +9,8 @@ from gymfleet.spec.base import MAX_INT32, Model, Rule
 from gymfleet.spec.health import CountOrPercentage
 
 MAX_REPLICAS = 10_000
-_IS_ZERO = "string(self.{}).matches('^[0.]+%?$')"
+# The API server checks the rule against the default, `{}`, before it fills that in.
+_IS_ZERO = "has(self.{0}) && string(self.{0}).matches('^[0.]+%?$')"
 
 
 class Autoscaling(Model):
