@@ -141,7 +141,7 @@ async def _read_warnings(api: Api, seen: Observed, driver_uid: str) -> None:
     if driver_uid and all(pod.ended for pod in seen.with_role("driver")):
         stuck["driver"] = driver_uid
     for uid in stuck.values():
-        selector = f"involvedObject.uid={uid},type=Warning,reason!=FailedScheduling"
+        selector = f"involvedObject.uid={uid},type=Warning,reason!=FailedScheduling,reason!=Unhealthy"
         if events := await api.find("Event", seen.job.metadata.namespace, fieldSelector=selector):
             seen.warnings[uid] = max(events, key=lambda event: event.get("lastTimestamp") or "").get(
                 "message", ""

@@ -11,6 +11,8 @@ from gymfleet_operator.pods import Pod
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _RAY_FAILURES = ("RayUnreachable", "RayTokenRefused", "RayVersionMismatch")
+# For which a name server may go on saying that a new head has no address.
+_DNS_SECONDS = 45
 _STARTING = ("ContainerCreating", "PodInitializing")
 
 
@@ -109,7 +111,8 @@ def _of_pod(pod: Pod, seen: Observed) -> Obstacle:
         if report.reason == "RayVersionMismatch" and not seen.job.spec.ray.foreign:
             fix = "to give the head the new image, delete its pod, which cuts its clients off"
             return Obstacle(report.reason, f"{who} {report.message}; {fix}")
-        if report.reason == "RayUnreachable" and not seen.ray_is_ready:
+        heads = seen.with_role(seen.job.spec.ray.role)
+        if report.reason == "RayUnreachable" and all(h.ready_seconds(seen.now) < _DNS_SECONDS for h in heads):
             return Obstacle("Starting", f"{who} is waiting for the Ray head")
         if report.reason in ("EnvFailed", "RayFailed", "RequirementsFailed", *_RAY_FAILURES):
             return Obstacle(report.reason, f"{report.message} (see the log of {who})")

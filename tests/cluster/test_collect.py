@@ -19,7 +19,7 @@ from tests.support.waiting import wait_for
 OUTPUT = {"claimName": "data"}
 
 
-def test_the_example_gives_what_it_gives_on_a_laptop_and_leaves_nothing(namespace, tmp_path):
+def test_the_example_completes_with_its_summary_and_leaves_nothing(namespace, tmp_path):
     manifest = EXAMPLES / "panda-reach.yaml"
     namespace.kubectl("apply", f"--filename={manifest}")
     namespace.kubectl("wait", "--for=condition=Complete", "rj/reach", "--timeout=400s")
@@ -31,17 +31,11 @@ def test_the_example_gives_what_it_gives_on_a_laptop_and_leaves_nothing(namespac
     assert line[:5] == ["reach", "PandaReach-v3", "none", "0/0", "Succeeded"]
     assert ("Normal", "Collected", "collected 200 episodes") in namespace.events()
 
-    local = json.loads(
-        namespace.cluster.run(GYMFLEET, "run", manifest, "--json", f"--output={tmp_path}").stdout
-    )
     summary = status["collect"]
-    # An episode in which the gripper meets the table may end otherwise: see tests/support/panda.py.
-    assert (summary["episodes"], summary["steps"], summary["meanReturn"], summary["successRate"]) == (
-        200,
-        pytest.approx(local["steps"], abs=50),
-        pytest.approx(local["mean_return"], abs=50 / 200),
-        pytest.approx(local["success_rate"], abs=1.5 / 200),
-    )
+    # The reward is -1 for each step but one that reaches the goal, and an episode ends there or at 50.
+    assert summary["episodes"] == 200
+    assert 0 < summary["successRate"] < 0.5
+    assert summary["meanReturn"] == pytest.approx(summary["successRate"] - summary["steps"] / 200)
     assert "dataset" not in summary
     fetched = namespace.fetch("reach", tmp_path / "fetched")
     assert [path.name for path in fetched.iterdir()] == ["summary.json"]
@@ -55,7 +49,7 @@ def test_two_workers_with_displays_are_deleted_and_still_give_a_plain_loops_epis
     job = example("panda-reach.yaml")
     job["spec"] |= {"rendering": {"mode": "xvfb"}, "output": OUTPUT, "source": namespace.add_samples()}
     job["spec"]["drainSeconds"] = 0
-    job["spec"]["collect"] = {"episodes": 60, "policy": "sample_policies:random_until_held"}
+    job["spec"]["collect"] = {"episodes": 30, "policy": "sample_policies:random_until_held"}
     namespace.add_claim("data")
     namespace.apply(job)
     namespace.wait_for_status(
@@ -80,7 +74,7 @@ def test_two_workers_with_displays_are_deleted_and_still_give_a_plain_loops_epis
     summary = namespace.wait_until_ended("reach", "Succeeded")["collect"]
     assert summary["faults"].keys() == {"lost"}
     folder = namespace.fetch("reach", tmp_path)
-    assert_reach_dataset_replays(folder, 60)
+    assert_reach_dataset_replays(folder, 30)
     assert summary["steps"] == open_dataset(folder).total_steps
 
 

@@ -4,6 +4,7 @@ import psutil
 import pytest
 
 from gymfleet.host.warden import adopt_orphans
+from tests.cluster.harness.cgroups import as_one_rival
 from tests.local.commands import descendants
 from tests.local.network import Network
 from tests.support.machine import require_packages
@@ -14,7 +15,8 @@ def network():
     # Whatever a run leaves behind then stays among our descendants, where a test can see it.
     adopt_orphans()
     network = Network()
-    yield network
+    with as_one_rival():
+        yield network
     network.leave()
 
 

@@ -13,10 +13,8 @@ import gymfleet
 from gymfleet import Fault, episode_seed
 from tests.local.commands import Run, descendants
 from tests.samples.unruly_envs import BAD_STEP, Unruly
-from tests.support.episodes import assert_episodes_replay, open_dataset, read_table
-from tests.support.jobs import job_body, source_config_map, unruly, write_job
-from tests.support.panda import assert_same_reach_datasets
-from tests.support.paths import EXAMPLES
+from tests.support.episodes import assert_episodes_replay, assert_same_datasets, open_dataset, read_table
+from tests.support.jobs import example, job_body, source_config_map, unruly, write_job
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -172,7 +170,9 @@ def test_a_sampler_recycles_flags_and_stops_past_the_limit_and_when_nothing_star
 
 
 def test_500_episodes_amid_random_kills_equal_those_of_an_undisturbed_run(tmp_path):
-    args = (EXAMPLES / "panda-reach.yaml", "--episodes=500", "--json")
+    env = example("panda-reach.yaml")["spec"]["env"] | {"kwargs": {"max_episode_steps": 6}}
+    collect = {"episodes": 500, "policy": "sample_policies:random_above_the_table"}
+    args = (write_job(tmp_path, env=env, collect=collect), "--json")
     run = Run(*args, "--replicas=2", "--output=disturbed", cwd=tmp_path)
     table, chance = tmp_path / "disturbed/episodes.csv", random.Random(0)
 
@@ -202,6 +202,6 @@ def test_500_episodes_amid_random_kills_equal_those_of_an_undisturbed_run(tmp_pa
     assert (summary["episodes"], summary["failed_episodes"]) == (500, 0)
     assert summary["retries"] > 0
 
-    calm = Run(*args, "--replicas=3", "--output=calm", cwd=tmp_path).finish().summary
+    calm = Run(*args, "--replicas=1", "--output=calm", cwd=tmp_path).finish().summary
     assert calm["faults"] == {}
-    assert_same_reach_datasets(tmp_path / "disturbed", tmp_path / "calm")
+    assert_same_datasets(tmp_path / "disturbed", tmp_path / "calm")

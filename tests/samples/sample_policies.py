@@ -49,3 +49,9 @@ def home_slowly(observations):
     """Until its pod has /tmp/go, so that a run lasts as long as a test needs."""
     time.sleep(0 if os.path.exists("/tmp/go") else 0.1)
     return np.clip(-observations, -1, 1)
+
+
+def random_above_the_table(observations, context):
+    """For a few steps of PandaReach. It takes its time, so that a test can catch a run in its middle."""
+    time.sleep(0.01)
+    return np.array([rng.uniform([-1, -1, -0.2], 1) for rng in context.rng], np.float32)

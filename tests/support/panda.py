@@ -34,12 +34,3 @@ def assert_reach_dataset_replays(folder, count):
             observation, *outcome, _ = env.step(e.actions[step])
             assert_identical(row(e.observations, step + 1), observation)
             assert outcome == [e.rewards[step], e.terminations[step], e.truncations[step]]
-
-
-def assert_same_reach_datasets(one, other):
-    for a, b in zip(open_dataset(one), open_dataset(other), strict=True):
-        exact, both = _repeatable(a), min(len(a), len(b))
-        assert_identical(row(a.observations, slice(exact)), row(b.observations, slice(exact)))
-        assert_identical(
-            [a.actions[:both], a.rewards[: exact - 1]], [b.actions[:both], b.rewards[: exact - 1]]
-        )

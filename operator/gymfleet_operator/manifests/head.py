@@ -26,8 +26,6 @@ def head_pod(job: RolloutJob, pinned: Pinned) -> Object:
         "readinessProbe": {"tcpSocket": {"port": "client"}, "periodSeconds": 2, "timeoutSeconds": 10},
     }
     variables = {names.REQUIREMENTS_VARIABLE: json.dumps(job.spec.requirements)}
-    if job.spec.ray.head.dashboard:
-        variables[names.DASHBOARD_VARIABLE] = "1"
     own = {"containers": [head]}
     return owned_pod(
         job, "head", pod_template(job, "head", pinned, "gymfleet.host.head", HEAD, variables, own)

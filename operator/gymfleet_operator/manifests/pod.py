@@ -114,6 +114,8 @@ def _environment(job: RolloutJob, variables: Mapping[str, str]) -> list[Object]:
         names.FLEET_VARIABLE: job.metadata.key,
         names.HEAD_VARIABLE: job.ray_address,
         **({} if job.spec.ray.foreign else _HEAD_NEVER_RETURNS),
+        # Another's cluster may have one.
+        **({names.DASHBOARD_VARIABLE: "1"} if job.spec.ray.head.dashboard or job.spec.ray.foreign else {}),
         **variables,
     }
     sourced = {

@@ -7,12 +7,13 @@ import sys
 from pathlib import Path
 
 from gymfleet.agent.agent import Agent
-from gymfleet.host.assignment import LOOPBACK, Share, assigned_head, assigned_job
+from gymfleet.host.assignment import Share, assigned_head, assigned_job
 from gymfleet.host.processes import output_log
 from gymfleet.host.signals import call_on_signals
 from gymfleet.host.status_server import Route, serve_status
 from gymfleet.logs import start_logging
 from gymfleet.spec import names
+from gymfleet.spec.names import LOOPBACK
 
 
 def main(scratch: str = names.POD_SCRATCH) -> None:

@@ -12,10 +12,10 @@ from gymfleet.client.fleet import Fleet, Timeout
 from gymfleet.client.head import reach_head
 from gymfleet.client.workers import Workers
 from gymfleet.errors import FleetError
-from gymfleet.host.assignment import LOOPBACK
 from gymfleet.host.loopback import ray_on_loopback
 from gymfleet.host.patience import DEFAULT_WAIT_SECONDS
 from gymfleet.spec import names
+from gymfleet.spec.names import LOOPBACK
 
 
 def connect(

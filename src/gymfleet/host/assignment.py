@@ -8,8 +8,6 @@ from typing import Self
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 
-LOOPBACK = "127.0.0.1"
-
 
 @dataclass(frozen=True)
 class Share:

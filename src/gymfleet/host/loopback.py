@@ -1,4 +1,4 @@
-"""Keeps Ray on 127.0.0.1. As a program, it is Ray's command line with that applied.
+"""Keeps Ray on 127.0.0.1.
 
 Ray swaps a loopback address for the machine's outside one, and then listens on all interfaces. Its
 switch against that also forbids a second node, so the one function that picks the address is replaced.
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from ray._private import services
 
-from gymfleet.host.assignment import LOOPBACK
+from gymfleet.spec.names import LOOPBACK
 
 
 @contextmanager
@@ -20,12 +20,3 @@ def ray_on_loopback() -> Iterator[None]:
         yield
     finally:
         services.get_node_ip_address = original
-
-
-if __name__ == "__main__":
-    from ray.scripts import scripts
-
-    # The ray:// server wants a fixed port, which a second run on the machine would find taken.
-    scripts.get_ray_client_dependency_error = lambda: ImportError("not used in a local run")
-    with ray_on_loopback():
-        scripts.main()

@@ -13,10 +13,11 @@ from typing import Self
 
 import psutil
 
-from gymfleet.host.assignment import LOOPBACK, Share
+from gymfleet.host.assignment import Share
 from gymfleet.host.processes import Child, is_alive, python_module
 from gymfleet.host.requirements import search_path
 from gymfleet.spec import names
+from gymfleet.spec.names import LOOPBACK
 
 _SMALLEST_OBJECT_STORE = 80 * 2**20
 # Units of a resource that only marks a node.
@@ -30,6 +31,9 @@ _QUIET = {
 
 # A dead node's units, and the runners that it owned, come back in seconds. A slow node keeps its time.
 _HEALTH_CHECKS = {"RAY_health_check_initial_delay_ms": "1000", "RAY_health_check_period_ms": "500"}
+
+# Runners and holders are few and last long, so spare processes would only take time and memory.
+_NO_SPARES = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 
 _PRINT_SESSION = """
 import sys, ray
@@ -64,9 +68,7 @@ class RayNode:
             "log-color": "false",
             **options,
         }
-        module = "ray.scripts.scripts"
         if share.ip == LOOPBACK:
-            module = "gymfleet.host.loopback"
             # Nodes share a network here, so the kernel picks the ports.
             options |= {"min-worker-port": 0, "max-worker-port": 0, "dashboard-agent-listen-port": 0}
         flags = [
@@ -74,8 +76,10 @@ class RayNode:
             for name, value in options.items()
             if value is not None
         ]
-        command = python_module(module, "start", "--block", *flags, python=python)
-        self.child = Child("ray", command, echo, {**os.environ, **_QUIET, "PATH": search_path(python), **env})
+        command = python_module("gymfleet.host.ray_start", "start", "--block", *flags, python=python)
+        self.child = Child(
+            "ray", command, echo, {**os.environ, **_QUIET, **_NO_SPARES, "PATH": search_path(python), **env}
+        )
 
     @classmethod
     def head(

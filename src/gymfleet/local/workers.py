@@ -16,7 +16,7 @@ import psutil
 
 from gymfleet.client.session import token_environment
 from gymfleet.errors import EnvError, FleetError, UsageError
-from gymfleet.host.assignment import LOOPBACK, Share
+from gymfleet.host.assignment import Share
 from gymfleet.host.display import require_xvfb
 from gymfleet.host.patience import Patience
 from gymfleet.host.processes import python_module
@@ -29,6 +29,7 @@ from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.load import Manifest
 from gymfleet.spec.model import RolloutJob, Spec
+from gymfleet.spec.names import LOOPBACK
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import Inquire, State
 

@@ -19,6 +19,7 @@ WISH_NAMESPACE = b"gymfleet-wishes"
 # A job passes these on to its pods.
 QUEUE_LABELS = ("kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/priority-class")
 
+LOOPBACK = "127.0.0.1"
 RAY_PORT = 6379
 RAY_CLIENT_PORT = 10001
 RAY_DASHBOARD_PORT = 8265

@@ -38,6 +38,28 @@ def enter():
         (group / "cgroup.procs").write_text(str(os.getpid()))
 
 
+@contextlib.contextmanager
+def as_one_rival():
+    """Gives this process and all that it starts the CPU weight of the cluster.
+
+    In v1's root group every session has that weight, and a local fleet, which has dozens, would starve pods.
+    """
+    home = _ROOT / "cpu"
+    if ("cpu", "/") not in [
+        (names.split(",")[0], path) for names, path in _v1_memberships()
+    ] or not os.access(home, os.W_OK):
+        yield
+        return
+    (group := home / f"gymfleet-test-{os.getpid()}").mkdir(exist_ok=True)
+    (group / "cgroup.procs").write_text(str(os.getpid()))
+    try:
+        yield
+    finally:
+        (home / "cgroup.procs").write_text(str(os.getpid()))
+        with contextlib.suppress(OSError):
+            group.rmdir()
+
+
 def mount_own_view():
     """For use inside the new mount and cgroup namespaces."""
     unified = is_unified()
