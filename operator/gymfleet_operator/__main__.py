@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--log-format", choices=LOG_FORMATS, default="text", help="also of new jobs' agents")
     arguments = parser.parse_args()
     start_logging(arguments.log_format)
-    for chatty in ("aiohttp.access", "kopf.activities.probe"):
+    for chatty in ("aiohttp.access", "kopf.activities.probe", "kopf.objects"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
     pinned = Pinned(
         image=arguments.worker_image,

@@ -16,6 +16,7 @@ def start_logging(log_format: str, **always: str) -> None:
             ["levelname", "name", "message"], rename_fields=renamed, static_fields=always, timestamp="time"
         )
         handler.setFormatter(formatter)
+    logging.captureWarnings(True)
     logging.basicConfig(
         level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s", handlers=[handler]
     )

@@ -20,6 +20,11 @@ def rendered(cluster, values, **options):
     )
 
 
+def parsed(log):
+    assert [line for line in log.splitlines() if not line.startswith("{") or '"py.warnings"' in line] == []
+    return [json.loads(line) for line in log.splitlines()]
+
+
 @pytest.mark.parametrize(
     ("values", "words"),
     [
@@ -102,11 +107,9 @@ def test_policies_budgets_json_logs_and_an_uninstall_that_leaves_nothing_stuck(n
             monitors["from"][0]["podSelector"]["matchLabels"].items()
             <= operator["metadata"]["labels"].items()
         )
-        lines = [json.loads(line) for line in system.log_of(operator["metadata"]["name"]).splitlines()]
+        lines = parsed(system.log_of(operator["metadata"]["name"]))
         assert ("job", "Created") in {(line.get("job"), line.get("reason")) for line in lines}
-        lines = [
-            json.loads(line) for line in wait_for(worker_said, "the worker's log", period=0.5).splitlines()
-        ]
+        lines = parsed(wait_for(worker_said, "the worker's log", period=0.5))
         assert {(line["job"], line["pod"]) for line in lines} == {("talks", worker)}
         assert "simulator 0" in {line.get("source") for line in lines}
 

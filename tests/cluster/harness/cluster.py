@@ -65,7 +65,8 @@ class Cluster:
         self.kubectl("rollout", "status", "deployment/gymfleet-operator", _SYSTEM, "--timeout=180s")
 
     def upgrade_chart(self, *values, chart=CHART):
-        self.run("helm", "upgrade", "gymfleet", chart, _SYSTEM, "--reuse-values", "--wait", *values)
+        # With --reuse-values, null would not take a value back.
+        self.run("helm", "upgrade", "gymfleet", chart, _SYSTEM, "--reset-then-reuse-values", "--wait", *values)
 
     def uninstall_chart(self):
         self.run("helm", "uninstall", "gymfleet", _SYSTEM, "--wait", "--ignore-not-found")
