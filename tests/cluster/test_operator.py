@@ -1,5 +1,8 @@
 """The operator as a platform team runs it: two replicas, with rights in one namespace."""
 
+import itertools
+import subprocess
+
 import pytest
 
 from tests.cluster.harness.cluster import needs_own_cluster
@@ -123,12 +126,36 @@ def test_it_rides_out_an_api_server_that_answers_429(watched, system):
         group | {"kind": "PriorityLevelConfiguration", "spec": {"type": "Limited", "limited": limited}}
     )
     system.apply(group | {"kind": "FlowSchema", "spec": schema})
+    system.kubectl("wait", "flowschema/no-room", "--for=condition=Dangling=False")
+    # Even a level without seats admits one request at a time, so one whose body never ends takes that place.
+    endless = [
+        "kubectl",
+        "create",
+        f"--as={OPERATOR}",
+        f"--raw=/api/v1/namespaces/{watched.name}/pods",
+        "-f-",
+    ]
+    holders, counts = [], itertools.count()
+
+    def refused():
+        if not holders or holders[-1].poll() is not None:
+            holders.append(
+                subprocess.Popen(
+                    [*system.cluster.prefix, *endless], env=system.cluster.env, stdin=subprocess.PIPE
+                )
+            )
+        watched.kubectl("annotate", "rj/job", "--overwrite", f"touched={next(counts)}")
+        return "Too many requests" in system.log_of(pod)
+
     try:
+        wait_for(refused, "a refused pass", period=1)
         watched.patch("job", replicas=6)
-        wait_for(lambda: "Too many requests" in system.log_of(pod), "a refused pass", period=0.5)
     finally:
+        for holder in holders:
+            holder.kill()
+            holder.communicate()
         system.kubectl("delete", "flowschema/no-room", "prioritylevelconfiguration/no-room")
-    scale(watched, 7)
+    watched.wait_for_status("job", lambda status: status["replicas"] == 6)
     after = system.scrape(pod, 8081)
     assert (container_of(system, pod)["restartCount"], after["gymfleet_leader"]) == (before[0], 1)
     for name in ("gymfleet_reconcile_errors_total", "gymfleet_reconcile_seconds_count"):

@@ -66,7 +66,9 @@ class Cluster:
 
     def upgrade_chart(self, *values, chart=CHART):
         # With --reuse-values, null would not take a value back.
-        self.run("helm", "upgrade", "gymfleet", chart, _SYSTEM, "--reset-then-reuse-values", "--wait", *values)
+        self.run(
+            "helm", "upgrade", "gymfleet", chart, _SYSTEM, "--reset-then-reuse-values", "--wait", *values
+        )
 
     def uninstall_chart(self):
         self.run("helm", "uninstall", "gymfleet", _SYSTEM, "--wait", "--ignore-not-found")
