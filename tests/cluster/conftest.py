@@ -21,6 +21,7 @@ def cluster(tmp_path_factory):
             cluster = Cluster(kubeconfig, tmp_path_factory.mktemp("kubectl"))
         else:
             cluster = stack.enter_context(own_cluster())
+        stack.enter_context(cluster.connected())
         # Removing the chart removes the CRD, and with it every RolloutJob in the cluster.
         if cluster.kubectl("get", "crd", "rolloutjobs.gymfleet.dev", "--ignore-not-found"):
             pytest.fail("this cluster already has gymfleet; give the tests one that has not", pytrace=False)

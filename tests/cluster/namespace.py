@@ -4,6 +4,7 @@ import json
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from gymfleet.spec.names import ROLE_LABEL
 from tests.cluster.harness.cluster import image_names
 from tests.support.jobs import source_config_map
 from tests.support.paths import GYMFLEET
@@ -12,6 +13,11 @@ from tests.support.waiting import wait_for
 RESTRICTED_POD = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
 RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 
+_POLLED = {
+    "pods": "/api/v1/namespaces/{}/pods",
+    "rj": "/apis/gymfleet.dev/v1alpha1/namespaces/{}/rolloutjobs",
+    "pdb": "/apis/policy/v1/namespaces/{}/poddisruptionbudgets",
+}
 _KILL = """
 import os, sys, psutil
 for process in psutil.process_iter(["cmdline"]):
@@ -40,7 +46,11 @@ class Namespace:
         return self.cluster.kubectl(f"--namespace={self.name}", *args, **options)
 
     def get(self, *args):
-        return self.cluster.get(*args, f"--namespace={self.name}")
+        """As `kubectl get` would."""
+        kind, *name = args
+        if kind not in _POLLED or any(word.startswith("-") for word in name):
+            return self.cluster.get(*args, f"--namespace={self.name}")
+        return json.loads(self.cluster.read("/".join([_POLLED[kind].format(self.name), *name])))
 
     def apply(self, body):
         self.kubectl("apply", "--filename=-", input=json.dumps(body))
@@ -52,7 +62,9 @@ class Namespace:
         self.kubectl("patch", "rj", job, "--type=merge", f"--patch={json.dumps({'spec': spec})}")
 
     def pods(self, role):
-        pods = self.get("pods", f"--selector=gymfleet.dev/role={role}")["items"]
+        pods = [
+            p for p in self.get("pods")["items"] if p["metadata"].get("labels", {}).get(ROLE_LABEL) == role
+        ]
         return {pod["metadata"]["name"]: pod for pod in pods if "deletionTimestamp" not in pod["metadata"]}
 
     def owned(self):
@@ -76,7 +88,7 @@ class Namespace:
                 and status
             )
 
-        return wait_for(current, lambda: f"another status than this:\n{self.evidence()}", timeout, period=1)
+        return wait_for(current, lambda: f"another status than this:\n{self.evidence()}", timeout, period=0.3)
 
     def wait_for_reason(self, job, reason, containing=""):
         """Returns the Ready condition's message."""
@@ -107,12 +119,13 @@ class Namespace:
 
     def scrape(self, pod, port):
         """Its metrics, by name and label values."""
-        text = self.kubectl("get", f"--raw=/api/v1/namespaces/{self.name}/pods/{pod}:{port}/proxy/metrics")
+        text = self.cluster.read(f"/api/v1/namespaces/{self.name}/pods/{pod}:{port}/proxy/metrics")
         samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
         return {" ".join([sample.name, *sample.labels.values()]): sample.value for sample in samples}
 
     def log_of(self, pod):
-        return self.kubectl("logs", pod, check=False)
+        status, text = self.cluster.api.read(f"/api/v1/namespaces/{self.name}/pods/{pod}/log")
+        return text if status == 200 else ""
 
     def driver_that_said(self, words):
         def running():

@@ -1,6 +1,5 @@
 """The operator as a platform team runs it: two replicas, with rights in one namespace."""
 
-import itertools
 import subprocess
 
 import pytest
@@ -135,7 +134,7 @@ def test_it_rides_out_an_api_server_that_answers_429(watched, system):
         f"--raw=/api/v1/namespaces/{watched.name}/pods",
         "-f-",
     ]
-    holders, counts = [], itertools.count()
+    holders = []
 
     def refused():
         if not holders or holders[-1].poll() is not None:
@@ -144,7 +143,6 @@ def test_it_rides_out_an_api_server_that_answers_429(watched, system):
                     [*system.cluster.prefix, *endless], env=system.cluster.env, stdin=subprocess.PIPE
                 )
             )
-        watched.kubectl("annotate", "rj/job", "--overwrite", f"touched={next(counts)}")
         return "Too many requests" in system.log_of(pod)
 
     try:

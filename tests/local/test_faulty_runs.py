@@ -173,7 +173,7 @@ def test_500_episodes_amid_random_kills_equal_those_of_an_undisturbed_run(tmp_pa
     env = example("panda-reach.yaml")["spec"]["env"] | {"kwargs": {"max_episode_steps": 6}}
     collect = {"episodes": 500, "policy": "sample_policies:random_above_the_table"}
     args = (write_job(tmp_path, env=env, collect=collect), "--json")
-    run = Run(*args, "--replicas=2", "--output=disturbed", cwd=tmp_path)
+    run = Run(*args, "--replicas=2", "--output=disturbed", cwd=tmp_path, env={"PACE": "0.005"})
     table, chance = tmp_path / "disturbed/episodes.csv", random.Random(0)
 
     def runners():

@@ -52,6 +52,6 @@ def home_slowly(observations):
 
 
 def random_above_the_table(observations, context):
-    """For a few steps of PandaReach. It takes its time, so that a test can catch a run in its middle."""
-    time.sleep(0.01)
+    """For a few steps of PandaReach. With $PACE, a test can catch a run in its middle."""
+    time.sleep(float(os.environ.get("PACE", 0)))
     return np.array([rng.uniform([-1, -1, -0.2], 1) for rng in context.rng], np.float32)

@@ -19,6 +19,8 @@ from gymfleet.spec import names
 from gymfleet.wire.messages import Description
 
 _UNLIMITED = 2**31
+# Before another worker is asked too. Each must start a process for it.
+_ANSWER_SECONDS = 5
 
 
 def placement(resource: str, recipe_hash: str) -> dict[str, Any]:
@@ -99,7 +101,7 @@ class Workers:
                     describe
                 ).remote()
             for node, call in list(asked.items()):
-                if ray.wait([call], timeout=2 / len(asked))[0]:
+                if ray.wait([call], timeout=_ANSWER_SECONDS / len(asked))[0]:
                     try:
                         description: Description = ray.get(call)
                         return description

@@ -1,35 +1,69 @@
-"""Ray's command line, without the processes that only a dashboard needs, and for a local run on loopback."""
+"""Ray's command line, with as few processes as the job needs, and for a local run on loopback."""
 
 import contextlib
+import logging
 import os
 import sys
+import threading
+from typing import Any
 
 import ray._private.utils
-from ray._private import ray_constants, services
+from ray._private import log_monitor, ray_constants, services
+from ray._private.node import Node
+from ray._raylet import (
+    DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    METRICS_AGENT_PORT_NAME,
+    METRICS_EXPORT_PORT_NAME,
+    persist_port,
+)
 from ray.scripts import scripts
 
 from gymfleet.host.loopback import ray_on_loopback
-from gymfleet.host.processes import python_module
 from gymfleet.spec import names
 from gymfleet.spec.names import LOOPBACK
 
+# A raylet must have an agent, and closes its input when it is to end.
+_IDLE_AGENT = [sys.executable, "-I", "-S", "-c", "input()"]
+
 
 def _leave_out_the_dashboard() -> None:
+    interpreter, start_raylet = (
+        services._build_python_executable_command_memory_profileable,
+        Node.start_raylet,
+    )
+
+    def idle_agent(component: str, *more: Any) -> list[str]:
+        is_agent = component == ray_constants.PROCESS_TYPE_DASHBOARD_AGENT
+        return list(_IDLE_AGENT if is_agent else interpreter(component, *more))
+
+    def start_raylet_without_agent(node: Node, *args: Any, **kwargs: Any) -> None:
+        for port in (METRICS_AGENT_PORT_NAME, METRICS_EXPORT_PORT_NAME, DASHBOARD_AGENT_LISTEN_PORT_NAME):
+            persist_port(node.get_session_dir_path(), node.node_id, port, -1)  # not in use
+        start_raylet(node, *args, **kwargs)
+
     # Without its pages, the server does nothing but gather usage statistics.
     services.start_api_server = lambda *_, **__: ("", None)
-    # A raylet must have an agent. This makes it that of an installation without Ray's extras.
+    # Finding that out for real imports a dozen packages.
     ray._private.utils.get_dashboard_dependency_error = lambda: ImportError("the job has no dashboard")
-    usual = services._build_python_executable_command_memory_profileable
+    services._build_python_executable_command_memory_profileable = idle_agent
+    Node.start_raylet = start_raylet_without_agent
 
-    def interpreter(component: str, *more: object) -> list[str]:
-        if component == ray_constants.PROCESS_TYPE_DASHBOARD_AGENT:
-            return python_module("gymfleet.host.ray_idle_agent")
-        return list(usual(component, *more))
 
-    services._build_python_executable_command_memory_profileable = interpreter
+def _monitor_logs_in_a_thread(node: Node) -> None:
+    """It sends what tasks print to their clients. This process has loaded Ray, and has nothing else to do."""
+    log_monitor.logger.setLevel(logging.WARNING)
+    monitor = log_monitor.LogMonitor(
+        node.node_ip_address,
+        node.get_logs_dir_path(),
+        node.get_gcs_client(),
+        log_monitor.is_proc_alive,
+        gcs_address=node.gcs_address,
+    )
+    threading.Thread(target=monitor.run, daemon=True).start()
 
 
 def main() -> None:
+    Node.start_log_monitor = _monitor_logs_in_a_thread
     local = f"--node-ip-address={LOOPBACK}" in sys.argv
     if local or names.DASHBOARD_VARIABLE not in os.environ:
         _leave_out_the_dashboard()

@@ -40,9 +40,9 @@ def enter():
 
 @contextlib.contextmanager
 def as_one_rival():
-    """Gives this process and all that it starts the CPU weight of the cluster.
+    """Gives this process and all that it starts half the CPU weight of the cluster, whose tier is the longer.
 
-    In v1's root group every session has that weight, and a local fleet, which has dozens, would starve pods.
+    In v1's root group every session has the cluster's weight, so a local fleet's dozens would starve pods.
     """
     home = _ROOT / "cpu"
     if ("cpu", "/") not in [
@@ -51,6 +51,7 @@ def as_one_rival():
         yield
         return
     (group := home / f"gymfleet-test-{os.getpid()}").mkdir(exist_ok=True)
+    (group / "cpu.shares").write_text("512")
     (group / "cgroup.procs").write_text(str(os.getpid()))
     try:
         yield

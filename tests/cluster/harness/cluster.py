@@ -9,6 +9,7 @@ import pytest
 
 import gymfleet
 from tests.cluster.harness.layout import CONTAINERD_SOCKET
+from tests.cluster.harness.proxy import Proxy
 from tests.support.paths import ROOT
 
 CHART = ROOT / "charts/gymfleet"
@@ -35,6 +36,17 @@ class Cluster:
         }
         self.env |= {"KUBECONFIG": str(kubeconfig), "KUBECACHEDIR": f"{scratch}/kubectl-cache"}
         self.env["PATH"] = search_path or os.environ["PATH"]
+        self._scratch = scratch
+
+    @contextlib.contextmanager
+    def connected(self):
+        with contextlib.closing(Proxy(self.prefix, self.env, self._scratch)) as self.api:
+            yield
+
+    def read(self, path):
+        status, text = self.api.read(path)
+        assert status == 200, f"{path}: {text}"
+        return text
 
     def run(self, *command, input=None, check=True, timeout=420, text=True):
         result = subprocess.run(
