@@ -2,6 +2,7 @@
 
 import logging
 
+from pythonjsonlogger.core import RESERVED_ATTRS
 from pythonjsonlogger.json import JsonFormatter
 
 LOG_FORMATS = ("text", "json")
@@ -13,7 +14,12 @@ def start_logging(log_format: str, **always: str) -> None:
     if log_format == "json":
         renamed = {"levelname": "level", "name": "logger"}
         formatter = JsonFormatter(
-            ["levelname", "name", "message"], rename_fields=renamed, static_fields=always, timestamp="time"
+            ["levelname", "name", "message"],
+            rename_fields=renamed,
+            static_fields=always,
+            timestamp="time",
+            # kopf attaches its settings, which cannot be written out.
+            reserved_attrs=[*RESERVED_ATTRS, "settings"],
         )
         handler.setFormatter(formatter)
     logging.captureWarnings(True)
