@@ -1,7 +1,12 @@
+import io
 import json
+import tarfile
 from types import SimpleNamespace
 
+import pytest
+
 from gymfleet.remote import fetch
+from gymfleet.remote.unpack import extract
 from gymfleet.spec.status import Pinned, Status, Summary
 from tests.support.jobs import make_job
 
@@ -28,3 +33,26 @@ def test_the_later_of_the_drivers_summary_and_the_statuss_is_kept(tmp_path):
         path.write_text(json.dumps({"episodes": on_the_volume}))
         fetch._write_result(Status(collect=Summary(episodes=5)), path)
         assert json.loads(path.read_text())["episodes"] == kept
+
+
+def unpack(folder, name, kind, link=""):
+    member, stream = tarfile.TarInfo(name), io.BytesIO()
+    member.type, member.linkname = kind, link
+    with tarfile.open(fileobj=stream, mode="w") as archive:
+        archive.addfile(member)
+    with tarfile.open(fileobj=io.BytesIO(stream.getvalue()), mode="r|") as archive:
+        extract(archive, archive.next(), folder)
+
+
+@pytest.mark.parametrize("has_filter", [True, False])
+def test_files_and_links_are_unpacked_inside_the_folder_alone(tmp_path, monkeypatch, has_filter):
+    if not has_filter:
+        monkeypatch.delattr(tarfile, "data_filter", raising=False)
+    (folder := tmp_path / "out").mkdir()
+    unpack(folder, "./a/file", tarfile.REGTYPE)
+    unpack(folder, "./a/latest", tarfile.SYMTYPE, "file")
+    assert (folder / "a/latest").resolve() == folder / "a/file"
+    for member in [("../b", tarfile.REGTYPE), ("b", tarfile.SYMTYPE, ".."), ("b", tarfile.FIFOTYPE)]:
+        with pytest.raises(tarfile.TarError):
+            unpack(folder, *member)
+    assert [path.name for path in (*tmp_path.iterdir(), *folder.iterdir())] == ["out", "a"]

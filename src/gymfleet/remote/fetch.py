@@ -17,6 +17,7 @@ from gymfleet.errors import FleetError, UsageError
 from gymfleet.host.patience import DEFAULT_WAIT_SECONDS, Patience
 from gymfleet.host.signals import checkpoint
 from gymfleet.remote.overview import save_reports
+from gymfleet.remote.unpack import extract
 from gymfleet.spec import names
 from gymfleet.spec.pods import JobDefaults
 from gymfleet.spec.status import Status, Summary
@@ -94,7 +95,7 @@ def _copy_output(job: KubeJob, destination: Path, left_out: list[str]) -> None:
                 with tarfile.open(fileobj=copy.stdout, mode="r|") as archive:
                     for member in archive:
                         checkpoint()
-                        archive.extract(member, destination, filter="data")
+                        extract(archive, member, destination)
                 whole = copy.communicate() and copy.returncode == 0
             except tarfile.TarError as error:
                 complaints.write(str(error).encode())
