@@ -152,12 +152,12 @@ def test_it_follows_kubectl_scale_and_restarts_nothing(fleet):
     before = set(fleet.pods("worker"))
     fleet.kubectl("scale", f"rj/{JOB}", "--replicas=3")
     fleet.wait_until_ready(JOB, 3)
-    assert before < set(fleet.pods("worker"))
+    assert before < (three := set(fleet.pods("worker")))
     scale = fleet.get("rj", JOB, "--subresource=scale")["status"]
     assert len(fleet.get("pods", f"--selector={scale['selector']}")["items"]) == scale["replicas"] == 3
     fleet.kubectl("scale", f"rj/{JOB}", "--replicas=1")
     fleet.wait_until_ready(JOB, 1)
-    assert set(fleet.pods("worker")) < before
+    assert set(fleet.pods("worker")) < three
 
 
 def test_workers_join_a_new_head_whose_dashboard_takes_ray_job_submit(fleet, trainer_pod, tmp_path):
