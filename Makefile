@@ -10,9 +10,11 @@ unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+# The cluster tier often waits for images and pods, so the other two run beside it.
+SIDE_BY_SIDE := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --max-worker-restart=0 --durations=10
 IMAGES := $(REGISTRY)/gymfleet-operator:$(TAG) $(REGISTRY)/gymfleet-worker:$(TAG)
 
-.PHONY: demo setup images push kind-load lint test test-fast test-unit test-local test-cluster generate constraints
+.PHONY: demo setup images push kind-load lint test test-long test-fast test-unit test-local test-cluster generate constraints
 .NOTPARALLEL:
 
 demo: setup
@@ -48,9 +50,11 @@ push:
 kind-load:
 	kind load docker-image --name '$(KIND)' $(IMAGES)
 
-# The cluster tier mostly waits for images and pods, so the other two run beside it.
 test: lint
-	$(BIN)/pytest --numprocesses=2 --dist=loadgroup --max-worker-restart=0 --durations=10
+	$(SIDE_BY_SIDE) -m 'not long'
+
+test-long: .venv/.installed-dev
+	$(SIDE_BY_SIDE) -m long
 
 test-fast: lint
 	$(BIN)/pytest tests/unit tests/local -m 'not slow'

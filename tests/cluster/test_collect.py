@@ -90,6 +90,7 @@ def test_a_frame_is_drawn_through_the_sidecars_display(namespace, tmp_path):
     assert (frames[0] != frames[-1]).any()
 
 
+@pytest.mark.long
 def test_own_code_and_templates_for_every_role_and_a_second_job_overwrites_nothing(namespace, tmp_path):
     def template(role):
         extra = {"name": "extra", "image": image_names()["worker"], "args": ["sleep", "3600"]}
@@ -124,6 +125,7 @@ def test_own_code_and_templates_for_every_role_and_a_second_job_overwrites_nothi
     np.testing.assert_array_equal(episode.actions, np.clip(-episode.observations[:-1], -1, 1))
 
 
+@pytest.mark.long
 def test_a_killed_driver_and_a_deleted_one_resume_and_the_code_comes_from_a_volume(namespace, tmp_path):
     namespace.add_claim("data")
     mount = {"volumeMounts": [{"name": "data", "mountPath": "/data"}]}

@@ -181,6 +181,7 @@ def test_workers_join_a_new_head_whose_dashboard_takes_ray_job_submit(fleet, tra
     assert set(fleet.pods("worker")) == workers
 
 
+@pytest.mark.long
 def test_a_new_token_reaches_every_pod(fleet):
     old = fleet.pods("head").keys() | fleet.pods("worker").keys()
     fleet.kubectl("delete", "secret", f"{JOB}-ray-token")
@@ -215,6 +216,7 @@ def test_an_upgraded_operators_defaults_reach_new_jobs_alone(fleet):
         fleet.cluster.upgrade_chart("--set=worker.image.tag=", "--set=jobDefaults.worker.podTemplate=null")
 
 
+@pytest.mark.long
 def test_a_new_env_replaces_the_workers_and_an_open_fleet_says_so(fleet):
     patch = json.dumps({"spec": {"seed": 1}})
     change = ["kubectl", f"--namespace={fleet.name}", "patch", f"rj/{JOB}", "--type=merge", "-p", patch]

@@ -53,6 +53,7 @@ def test_a_vector_env_steps_on_through_the_forced_deletion_of_a_worker(namespace
     }
 
 
+@pytest.mark.long
 def test_an_evicted_sb3_example_resumes_from_its_checkpoint(namespace):
     if not namespace.cluster.prefix:
         pytest.skip("it borrows torch from this machine, which only the tests' own cluster can see")
@@ -86,6 +87,7 @@ def test_an_evicted_sb3_example_resumes_from_its_checkpoint(namespace):
     assert float(rounds[-1][1]) >= 150
 
 
+@pytest.mark.long
 def test_a_command_that_fails_and_requirements_that_cannot_be_installed_say_why(namespace, tmp_path):
     namespace.add_claim("data")
     script = "raise KeyError('no such layer')"
@@ -106,6 +108,7 @@ def test_a_command_that_fails_and_requirements_that_cannot_be_installed_say_why(
     assert not list(namespace.fetch("trains", tmp_path).iterdir())
 
 
+@pytest.mark.long
 def test_a_lost_head_starts_the_driver_again_and_the_loss_of_its_own_node_fails_it(namespace):
     script = "import ray, signal; ray.init(); print('connected'); signal.pause()"
     namespace.apply(job_body(replicas=0, driver={"command": ["python", "-c", script]}))

@@ -75,6 +75,7 @@ def test_a_sampler_moves_and_runs_no_episode_again(fleet):
     assert_episodes_replay(Walk(), episodes)
 
 
+@pytest.mark.long
 def test_an_rllib_runner_leaves_after_its_sample(fleet):
     from ray.rllib.algorithms.ppo import PPOConfig
 

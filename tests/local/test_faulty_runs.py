@@ -169,6 +169,7 @@ def test_a_sampler_recycles_flags_and_stops_past_the_limit_and_when_nothing_star
             list(sampler.episodes(100))
 
 
+@pytest.mark.long
 def test_500_episodes_amid_random_kills_equal_those_of_an_undisturbed_run(tmp_path):
     env = example("panda-reach.yaml")["spec"]["env"] | {"kwargs": {"max_episode_steps": 6}}
     collect = {"episodes": 500, "policy": "sample_policies:random_above_the_table"}

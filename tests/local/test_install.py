@@ -54,6 +54,7 @@ def test_from_a_wheel(repository, tmp_path, network):
     assert_reach_dataset_replays(tmp_path / summary["dataset"], 4)
 
 
+@pytest.mark.long
 def test_from_a_git_url_with_no_extra(repository, tmp_path, network):
     with network.opened():
         program = install(tmp_path, f"git+{repository.as_uri()}")

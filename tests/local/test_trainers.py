@@ -19,7 +19,9 @@ def rounds(run):
     return re.findall(r"^steps (\d+),.*mean return (\S+)$", run.stderr_so_far, re.MULTILINE)
 
 
-@pytest.mark.parametrize("name", ["sb3", "rllib", "fragments"])
+@pytest.mark.parametrize(
+    "name", ["sb3", *(pytest.param(name, marks=pytest.mark.long) for name in ("rllib", "fragments"))]
+)
 def test_the_example_learns_while_its_simulators_are_killed(name, tmp_path):
     env = {"XDG_CACHE_HOME": str(tmp_path)}
     run = Run(EXAMPLES / f"train-{name}.yaml", "--json", "--verbose", cwd=tmp_path, env=env)
@@ -46,6 +48,7 @@ def test_the_example_learns_while_its_simulators_are_killed(name, tmp_path):
         assert module.action_space.n == 2
 
 
+@pytest.mark.long
 def test_two_rllib_algorithms_share_a_fleet_under_tune(tmp_path):
     spec = {"env": {"factory": "sample_envs:Walk"}, "simulatorsPerReplica": 4, "envsPerSimulator": 2}
     manifest = write_job(tmp_path, **spec, driver={"command": ["python", "rllib_trials.py"]})
@@ -60,6 +63,7 @@ def test_two_rllib_algorithms_share_a_fleet_under_tune(tmp_path):
     assert len({seed for runner in runners for seed in runner["seeds"]}) == 8
 
 
+@pytest.mark.long
 def test_panda_gym_under_garages_ray_sampler(tmp_path):
     env = {"type": "pybullet", "id": "PandaReach-v3", "imports": ["panda_gym"]}
     manifest = write_job(
