@@ -613,7 +613,7 @@ spec:
                 properties:
                   address:
                     maxLength: 260
-                    pattern: ^([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\]):[0-9]{1,5}$
+                    pattern: ^([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\]):([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])$
                     type: string
                     description: Join the Ray head at this `host:port` instead of starting one. On a cluster only.
                   cluster:

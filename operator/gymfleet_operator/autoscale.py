@@ -134,4 +134,8 @@ def _limit_without_data(seen: Observed) -> tuple[str, str] | None:
 
 
 def _listed(resources: Resources) -> str:
-    return ", ".join(f"{name}: {each:,.10g}" for name, each in sorted(resources.items()))
+    amounts = {
+        name: f"{each / 2**20:.0f} MiB" if name == "memory" else f"{each:g}"
+        for name, each in resources.items()
+    }
+    return ", ".join(f"{name}: {each}" for name, each in sorted(amounts.items()))

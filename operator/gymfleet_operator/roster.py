@@ -14,6 +14,7 @@ FAILED_POD_PAUSE = timedelta(seconds=10)
 # Status is written between passes, so a large job shows progress. Its pods' events bring the next pass.
 MAX_CREATES = 100
 SPEC_CHANGED = "the job's spec changed"
+_SCALED_DOWN = "the job was scaled down"
 
 
 def plan_workers(seen: Observed) -> list[Action]:
@@ -33,12 +34,14 @@ def plan_workers(seen: Observed) -> list[Action]:
         else:
             old.append(pod)
     excess = max(0, len(new) - wanted)
-    actions += [delete_pod(pod, "the job was scaled down") for pod in new[:excess]]
+    actions += [delete_pod(pod, _SCALED_DOWN) for pod in new[:excess]]
     new = new[excess:]
     surge, unavailable = seen.job.spec.update.pace(wanted)
     # Only a new worker that is ready takes an old one's place, so a bad update halts by itself.
     replaced = max(0, len(old) + sum(pod.ready for pod in new) - max(0, wanted - unavailable))
-    actions += [delete_pod(pod, SPEC_CHANGED) for pod in old[:replaced]]
+    actions += [
+        delete_pod(pod, _SCALED_DOWN if is_spare(pod, seen) else SPEC_CHANGED) for pod in old[:replaced]
+    ]
     room = wanted + surge - len(new) - len(old[replaced:])
     return actions + [Create("worker")] * min(wanted - len(new), room, MAX_CREATES)
 

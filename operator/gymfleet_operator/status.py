@@ -17,6 +17,7 @@ from gymfleet_operator.observe import Observed
 from gymfleet_operator.obstacles import Obstacle, find_obstacles
 
 _MAX_MESSAGE = 1000
+_GO_ON = " of the earlier workers go on: "
 # Whether it holds, the reason, and the message.
 Verdict = tuple[bool, str, str]
 
@@ -106,10 +107,23 @@ def _judged(
             return seen.previous.phase or "Pending", resumed | stopping
         return "Failed", resumed | _halted("Failed", DEADLINE_EXCEEDED, cause)
     ready = sum(pod.ready for pod in seen.with_role("worker"))
-    obstacles = _during_update(seen, [*refusals, *find_obstacles(seen, wanted)], wanted)
+    obstacles = _during_update(
+        seen, [*refusals, *find_obstacles(seen, wanted), *_remembered(seen, wanted)], wanted
+    )
     verdicts = _unfinished(obstacles, f"{ready} of {wanted} workers are ready")
     usable = seen.ray_is_ready and (ready or not wanted)
     return "Running" if usable or seen.previous.phase == "Running" else "Pending", resumed | verdicts
+
+
+def _remembered(seen: Observed, wanted: int) -> list[Obstacle]:
+    """An env that failed is no better for its fleet's having idled to zero."""
+    before, unchanged = (
+        seen.previous.condition("Degraded"),
+        seen.previous.observed_generation == seen.generation,
+    )
+    if wanted or seen.with_role("worker") or not (unchanged and before and before.reason == ENV_FAILED):
+        return []
+    return [Obstacle(ENV_FAILED, before.message.split(_GO_ON, 1)[-1])]
 
 
 def _during_update(seen: Observed, obstacles: list[Obstacle], wanted: int) -> list[Obstacle]:
@@ -117,9 +131,9 @@ def _during_update(seen: Observed, obstacles: list[Obstacle], wanted: int) -> li
     workers = [pod for pod in seen.with_role("worker") if pod.ready]
     if not (old := sum(pod.revision != current for pod in workers)):
         return obstacles
-    halted = f"the update has halted, and {old} of the earlier workers go on"
+    halted = f"the update has halted, and {old}{_GO_ON}"
     return [
-        *(Obstacle(each.reason, f"{halted}: {each.message}") for each in obstacles if not each.passing),
+        *(Obstacle(each.reason, halted + each.message) for each in obstacles if not each.passing),
         *(each for each in obstacles if each.reason == "Queued"),
         Obstacle("Updating", f"{len(workers) - old} of {wanted} workers have been replaced"),
     ]

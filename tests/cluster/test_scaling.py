@@ -1,9 +1,12 @@
 """Fleets that grow, shrink and roll under their clients."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from tests.cluster.harness.cluster import image_names, needs_own_cluster
 from tests.cluster.namespace import condition
@@ -36,6 +39,21 @@ def test_from_zero_to_three_workers_and_back_by_demand_alone(namespace):
         "AtMaxReplicas",
         "requests wait for 5 workers; raise autoscaling.maxReplicas from 3",
     ) in events
+
+
+@pytest.mark.long
+def test_a_client_hears_why_no_worker_comes_also_on_another_jobs_head(namespace):
+    def complaint(job, seconds):
+        script = f"import gymfleet; gymfleet.connect({job!r}, namespace={namespace.name!r}).vector_env(1, wait_timeout={seconds})"
+        return namespace.cluster.run(sys.executable, "-c", script, check=False).stderr
+
+    elastic = {"replicas": 0, "autoscaling": {"maxReplicas": 1}}
+    guest = {"address": f"job-head.{namespace.name}.svc:6379", "tokenSecret": "job-ray-token"}
+    namespace.apply(job_body(env={"id": "CartPol-v1"}, **elastic))
+    namespace.wait_until_ready("job", 0)
+    namespace.apply(job_body("guest", ray=guest, resources={"requests": {"cpu": 10_000}}, **elastic))
+    assert re.search("FleetTimeout: .*/guest has no ready worker: .*Insufficient cpu", complaint("guest", 20))
+    assert re.search("FleetError: job has ended .*did you mean CartPole-v1", complaint("job", 200))
 
 
 @needs_own_cluster

@@ -64,6 +64,7 @@ REFUSED = [
     (with_spec("update: {maxSurge: 0.0%}"), "cannot both be 0"),
     (with_spec("update: {maxSurge: 0, maxUnavailable: 0}"), "cannot both be 0"),
     (with_spec("ray: {address: 'ray://a:10001', tokenSecret: a}"), "without ray://"),
+    (with_spec("ray: {address: 'a:65536', tokenSecret: a}"), "host:port"),
     (with_spec("ray: {address: 'a:1'}"), "address needs tokenSecret"),
     (with_spec("ray: {tokenSecret: a}"), "tokenSecret needs address or cluster"),
     (with_spec("ray: {address: 'a:1', tokenSecret: a, cluster: a}"), "at most one of address and cluster"),

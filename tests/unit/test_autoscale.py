@@ -132,6 +132,20 @@ def test_the_worker_that_goes_is_the_one_that_was_idle():
     assert steps(seen) == ["-w0"]
 
 
+def test_an_env_that_failed_is_still_told_at_zero_until_the_spec_changes():
+    seen = fleet()
+    cause = "the update has halted, and 1 of the earlier workers go on: no such env"
+    seen.previous = status_of(seen, [Obstacle("EnvFailed", cause)])
+    for _ in range(2):
+        seen.previous = status_of(seen, [])
+        assert (holding(seen.previous), seen.previous.condition("Ready").message) == (
+            {"Degraded"},
+            "no such env",
+        )
+    seen.generation += 1
+    assert holding(status_of(seen, [])) == {"Ready"}
+
+
 def test_a_head_that_reports_nothing_is_told():
     (seen := fleet()).ray_report = None
     limited = status_of(seen, []).condition("ScalingLimited")

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack
+from functools import partial
 
 import psutil
 import ray
@@ -9,7 +10,7 @@ import ray
 from gymfleet.client import kube, session
 from gymfleet.client.arguments import checked_timeout
 from gymfleet.client.fleet import Fleet, Timeout
-from gymfleet.client.head import reach_head
+from gymfleet.client.head import obstacle_of, reach_head
 from gymfleet.client.workers import Workers
 from gymfleet.errors import FleetError
 from gymfleet.host.loopback import ray_on_loopback
@@ -47,17 +48,21 @@ def connect(
             return Fleet.of(
                 _join_own_job(stack, own_namespace, own_name), stack.pop_all(), wait_timeout, direct
             )
+        workers = None
         if not ray.is_initialized():
             if address is None:
                 if name is None:
                     raise FleetError("outside a job's driver, connect needs the job's name")
                 namespace = namespace or own_namespace or kube.default_namespace()
                 address, token = stack.enter_context(reach_head(namespace, name, token, wait_timeout))
+                workers = Workers(namespace, name, obstacle=partial(obstacle_of, namespace, name))
             if address.startswith("ray://") or address == "auto" or _on_a_ray_node(address):
                 stack.enter_context(session.ray_session(address, token))
             else:
                 stack.enter_context(session.node_session(address, token, wait_timeout))
-        return Fleet.of(Workers(*_job_here(name, namespace)), stack.pop_all(), wait_timeout, direct)
+        return Fleet.of(
+            workers or Workers(*_job_here(name, namespace)), stack.pop_all(), wait_timeout, direct
+        )
 
 
 def _join_own_job(stack: ExitStack, namespace: str, name: str) -> Workers:

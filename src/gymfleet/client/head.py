@@ -47,14 +47,30 @@ def reach_head(
         yield ray.client_address, token
 
 
+def obstacle_of(namespace: str, name: str) -> str:
+    """Why the job is not ready, if its status says so and can be read. Raises if the job has ended."""
+    try:
+        with kube.api_client() as api:
+            status = kube.KubeJob(api, namespace, name).status
+    except FleetError:
+        return ""
+    _require_unfinished(name, status)
+    ready = status.condition("Ready")
+    return ready.message if ready and ready.status == "False" else ""
+
+
+def _require_unfinished(name: str, status: Status) -> None:
+    if status.finished:
+        failed = status.condition("Failed")
+        cause = f": {failed.message}" if failed else ""
+        raise FleetError(f"{name} has ended ({status.phase}), and its pods are gone{cause}")
+
+
 def _running_status(api: Any, namespace: str, name: str, timeout: float | None) -> Status:
     patience = Patience(timeout)
     while True:
         status = kube.KubeJob(api, namespace, name).status
-        if status.finished:
-            failed = status.condition("Failed")
-            cause = f": {failed.message}" if failed else ""
-            raise FleetError(f"{name} has ended ({status.phase}), and its pods are gone{cause}")
+        _require_unfinished(name, status)
         if status.ray and status.ray.ready:
             return status
         ready = status.condition("Ready")

@@ -5,7 +5,7 @@ import os
 import secrets
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import ray
@@ -14,6 +14,7 @@ from ray.experimental.internal_kv import _internal_kv_put
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from gymfleet.client.lease import Unavailable, describe, recipe_changed
+from gymfleet.errors import RayUnreachable
 from gymfleet.host.patience import Patience
 from gymfleet.spec import names
 from gymfleet.wire.messages import Description
@@ -46,8 +47,15 @@ def _nodes(resource: str) -> list[dict[str, Any]]:
 
 class Workers:
     def __init__(
-        self, namespace: str, job: str, client_paths: Sequence[str] = (), local: bool = False
+        self,
+        namespace: str,
+        job: str,
+        client_paths: Sequence[str] = (),
+        local: bool = False,
+        obstacle: Callable[[], str] = str,
     ) -> None:
+        """`obstacle` asks Kubernetes why the job is not ready, and raises if it has ended."""
+        self._obstacle = obstacle
         self.namespace, self.job = namespace, job
         self.resource = names.ray_resource(namespace, job)
         self.client_paths = list(client_paths)
@@ -83,9 +91,14 @@ class Workers:
         """What the first worker to answer runs. It is kept, so that a later change cannot go unnoticed."""
         if self.known is None:
             patience = Patience(timeout, aloud=not self.local)
-            at_zero = not _nodes(self.resource)
-            with self.asking_for([{self.resource: 1}]) if at_zero else contextlib.nullcontext():
-                self.known = self._first_description(patience)
+            try:
+                at_zero = not _nodes(self.resource)
+                with self.asking_for([{self.resource: 1}]) if at_zero else contextlib.nullcontext():
+                    self.known = self._first_description(patience)
+            except ConnectionError as error:
+                # A job whose first worker cannot build the env fails, and its head goes.
+                cause = self._obstacle() or "see the job's conditions"
+                raise RayUnreachable(f"the Ray head of {self.job} has gone: {cause}") from error
         return self.known
 
     def _first_description(self, patience: Patience) -> Description:
@@ -125,6 +138,8 @@ class Workers:
                 f"{lack} of the {count} simulators of {self.job} {'are' if wanted > 1 else 'is'} free; "
                 f"close other samplers and envs, or {more}"
             )
+        if obstacle := self._obstacle():
+            return f"{self.namespace}/{self.job} has no ready worker: {obstacle}"
         others = sorted(
             r.removeprefix("gymfleet/") for r in ray.cluster_resources() if r.startswith("gymfleet/")
         )

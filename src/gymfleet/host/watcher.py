@@ -61,6 +61,8 @@ class Watcher:
                 fix = (
                     "check spec.ray, that the head runs, and that no NetworkPolicy shuts this job's pods out"
                 )
+                if self._head.endswith(f":{names.RAY_CLIENT_PORT}"):
+                    fix = f"that is usually the ray:// port; give that of the GCS, {names.RAY_PORT}"
                 message = f"no Ray head answers at {self._head}; {fix}"
                 self._trouble = RayReport(reason="RayUnreachable", message=message)
 

@@ -23,6 +23,7 @@ from gymfleet.spec import names
 
 # RLlib drops a sample that takes longer, and by default that is less than a simulator may take to start.
 _SAMPLE_SECONDS = 600.0
+_SETTLE_SECONDS = 3
 _DEFAULT_TIMEOUTS = {"sample_timeout_s": 60.0, "evaluation_sample_timeout_s": 120.0}
 
 
@@ -138,8 +139,12 @@ def _await_room(config: Any, fleet: Fleet, wait_timeout: float | None) -> None:
                 time.sleep(0.1)
             if group.wait(1):
                 return
+    # Ray takes a moment to count what was only held to wake the fleet as free.
+    settling = Patience(None)
+    while (free := workers.free_simulators()) < runners * units and settling.waited < _SETTLE_SECONDS:
+        time.sleep(0.1)
     # No error, since the algorithm may be built only after those have closed.
-    if (free := workers.free_simulators()) < runners * units:
+    if free < runners * units:
         warnings.warn(
             f"RLlib needs {runners * units} simulators of {fleet.name}, and {free} are free; it will wait "
             "without a limit until other envs, samplers and algorithms are closed",
