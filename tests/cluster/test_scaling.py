@@ -44,7 +44,8 @@ def test_from_zero_to_three_workers_and_back_by_demand_alone(namespace):
 @pytest.mark.long
 def test_a_client_hears_why_no_worker_comes_also_on_another_jobs_head(namespace):
     def complaint(job, seconds):
-        script = f"import gymfleet; gymfleet.connect({job!r}, namespace={namespace.name!r}).vector_env(1, wait_timeout={seconds})"
+        script = f"import gymfleet; fleet = gymfleet.connect({job!r}, namespace={namespace.name!r})"
+        script += f"; fleet.vector_env(1, wait_timeout={seconds})"
         return namespace.cluster.run(sys.executable, "-c", script, check=False).stderr
 
     elastic = {"replicas": 0, "autoscaling": {"maxReplicas": 1}}
