@@ -15,6 +15,8 @@ from gymfleet.host.patience import Patience
 _RESIZE_SECONDS = 1.0
 # Where nothing replaces a worker whose simulators keep failing, this is how long they get to recover.
 _UNFIT_SECONDS = 10
+# While another simulator is left to try. On a busy machine a runner takes long to start there.
+_STAND_IN_SECONDS = 120
 
 
 class Crew:
@@ -77,11 +79,8 @@ class Crew:
             self.patience.reset()
             return
         faults = self._logbook.faults
-        if (
-            self._workers.local
-            and self.runners.all_unfit
-            and faults
-            and self.patience.waited > _UNFIT_SECONDS
-        ):
-            raise EnvError.of(faults[-1], "no simulator stays alive: ")
+        if self._workers.local and faults and (stranded := self.runners.stranded):
+            untried = stranded < self._workers.simulators()
+            if self.patience.waited > (_STAND_IN_SECONDS if untried else _UNFIT_SECONDS):
+                raise EnvError.of(faults[-1], "no simulator stays alive: ")
         self.patience.check(lambda: self._workers.shortage(self._waiting))

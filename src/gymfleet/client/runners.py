@@ -56,9 +56,10 @@ class Runners:
         return any(seat.leased for seat in self._seats)
 
     @property
-    def all_unfit(self) -> bool:
+    def stranded(self) -> int:
+        """How many have started, if all of those are on unfit workers."""
         placed = [seat for seat in self._seats if seat.placed]
-        return bool(placed) and all(seat.unfit for seat in placed)
+        return len(placed) if all(seat.unfit for seat in placed) else 0
 
     def resize(self, wanted: int, most: int) -> None:
         """Grows to `wanted`, or towards `most` while some are on unfit workers. Only idle ones go."""
