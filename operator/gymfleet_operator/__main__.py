@@ -15,7 +15,6 @@ from gymfleet.spec.base import Model
 from gymfleet.spec.pods import JobDefaults
 from gymfleet.spec.problems import explain
 from gymfleet.spec.status import Pinned
-from gymfleet_operator.api import url_host
 from gymfleet_operator.handlers import registry_for
 from gymfleet_operator.manifests.network_policy import Peers
 from gymfleet_operator.settings import Settings
@@ -66,7 +65,7 @@ def main() -> None:
         clusterwide=not arguments.namespace,
         namespaces=arguments.namespace,
         standalone=True,
-        liveness_endpoint=f"http://{url_host(arguments.health_ip)}:{names.OPERATOR_HEALTH_PORT}/healthz",
+        liveness_endpoint=f"http://{names.url_host(arguments.health_ip)}:{names.OPERATOR_HEALTH_PORT}/healthz",
     )
 
 

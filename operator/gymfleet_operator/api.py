@@ -109,7 +109,7 @@ class Api:
 
     async def ask_pod(self, ip: str, route: str = "status") -> bytes | None:
         """The pod runs users' code, so it gets no say in where we go or how much we read."""
-        host = url_host(ip)
+        host = names.url_host(ip)
         try:
             async with (
                 self._pods.get(f"http://{host}:{names.STATUS_PORT}/{route}", allow_redirects=False) as reply,
@@ -134,10 +134,6 @@ class Api:
         if response.status >= 300:
             raise ApiError(response.status, _message(text))
         return dict(json.loads(text))
-
-
-def url_host(ip: str) -> str:
-    return f"[{ip}]" if ":" in ip else ip
 
 
 def _path(kind: str, namespace: str) -> str:

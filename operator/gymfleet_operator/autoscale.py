@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gymfleet.spec import names
 from gymfleet.spec.pods import amount
-from gymfleet.spec.reports import Demand, RayReport
+from gymfleet.spec.reports import Demand, RayReport, how_many_fit
 from gymfleet_operator.manifests.common import revision
 from gymfleet_operator.manifests.merge import TemplateError
 from gymfleet_operator.manifests.worker import worker_pod
@@ -85,9 +85,7 @@ def _offer(seen: Observed) -> Resources:
 
 
 def _room(demand: Demand, free: Resources) -> int:
-    return min(
-        (math.floor(free.get(name, 0) / each + 1e-6) for name, each in demand.resources.items()), default=0
-    )
+    return how_many_fit(demand.resources.items(), free)
 
 
 def _workers_for(demands: list[Demand], offer: Resources) -> int:

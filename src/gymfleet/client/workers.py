@@ -17,9 +17,9 @@ from gymfleet.client.lease import Unavailable, describe, recipe_changed
 from gymfleet.errors import RayUnreachable
 from gymfleet.host.patience import Patience
 from gymfleet.spec import names
+from gymfleet.spec.reports import MAX_WISH
 from gymfleet.wire.messages import Description
 
-_UNLIMITED = 2**31
 # Before another worker is asked too. Each must start a process for it.
 _ANSWER_SECONDS = 5
 
@@ -75,7 +75,7 @@ class Workers:
 
     def wish_for(self, simulators: int | None) -> None:
         """Repeated every second, it grows a fleet that autoscales. Unlike an actor, it queues for nothing."""
-        value = f"{simulators or _UNLIMITED} {secrets.token_hex(4)}"
+        value = f"{simulators or MAX_WISH} {secrets.token_hex(4)}"
         _internal_kv_put(self.resource.encode(), value.encode(), namespace=names.WISH_NAMESPACE)
 
     @contextlib.contextmanager

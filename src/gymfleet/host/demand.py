@@ -8,7 +8,7 @@ from typing import Any
 
 from ray.core.generated.autoscaler_pb2 import NodeStatus
 
-from gymfleet.spec.reports import MAX_DEMANDS, NODE_ID_LENGTH, Demand, RayReport
+from gymfleet.spec.reports import MAX_DEMANDS, MAX_WISH, NODE_ID_LENGTH, Demand, RayReport, how_many_fit
 
 # For a moment Ray lists a request both as waiting and as placed, so only what lasts this many looks counts.
 _LASTING_LOOKS = 3
@@ -49,7 +49,7 @@ def look_at(state: Any, resource: str, wish: bytes, time: float) -> Look:
         unmet,
         sum(node.total_resources[resource] for node in nodes)
         + sum(dict(shape)[resource] * count for shape, count in unmet.items()),
-        any(not nodes or _room(shape, nodes[0].total_resources) for shape in waiting),
+        any(not nodes or how_many_fit(shape, nodes[0].total_resources) for shape in waiting),
         wish,
     )
 
@@ -78,7 +78,7 @@ class Watch:
             idle_seconds=looks[-1].idle_seconds,
             workers=len(least.idle_seconds),
             unmet=[Demand(resources=dict(s), count=n) for s, n in least.unmet.most_common(MAX_DEMANDS)],
-            wish=min(int(count), 2**31) if lasting else 0,
+            wish=min(int(count), MAX_WISH) if lasting else 0,
             calm_seconds=int(looks[-1].time - self._calm_since),
         )
 
@@ -93,12 +93,8 @@ def _requests(state: Any) -> Iterator[tuple[Mapping[str, float], int]]:
 def _place(shape: Shape, count: int, free: list[dict[str, float]]) -> int:
     """Takes room for as many as fit, and returns how many do not."""
     for node in free:
-        if placed := min(count, _room(shape, node)):
+        if placed := min(count, how_many_fit(shape, node)):
             count -= placed
             for name, amount in shape:
                 node[name] -= placed * amount
     return count
-
-
-def _room(shape: Shape, resources: Mapping[str, float]) -> int:
-    return min(math.floor(resources.get(name, 0) / amount + 1e-6) for name, amount in shape)

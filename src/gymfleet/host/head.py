@@ -34,8 +34,7 @@ def main() -> int:
     more = dashboard if names.DASHBOARD_VARIABLE in os.environ else {}
     fleet = os.environ[names.FLEET_VARIABLE]
     node = RayNode.head(scratch, share, names.RAY_PORT, fleet, python, env, more)
-    host = f"[{share.ip}]" if ":" in share.ip else share.ip
-    watcher = Watcher(f"{host}:{names.RAY_PORT}", fleet)
+    watcher = Watcher(f"{names.url_host(share.ip)}:{names.RAY_PORT}", fleet)
     watcher.serve(share.ip)
     threading.Thread(target=watcher.run, args=(stopping,), daemon=True).start()
     while node.child.running and not stopping.wait(0.5):

@@ -192,7 +192,7 @@ def reach(address: str) -> str | None:
             ip = connection.getpeername()[0]
     except OSError:
         return None
-    return f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"
+    return f"{names.url_host(ip)}:{port}"
 
 
 def _resources(offers: Mapping[str, int]) -> str:

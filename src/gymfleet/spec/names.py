@@ -109,3 +109,7 @@ def disruption_budget(job: str) -> str:
 
 def network_policy(job: str) -> str:
     return f"{job}-gymfleet"
+
+
+def url_host(ip: str) -> str:
+    return f"[{ip}]" if ":" in ip else ip

@@ -1,5 +1,7 @@
 """What a job's pods tell the operator. Fields are only ever added: images and operator upgrade apart."""
 
+import math
+from collections.abc import Iterable, Mapping
 from typing import Annotated
 
 from pydantic import Field
@@ -9,6 +11,7 @@ from gymfleet.spec.status import FaultBrief, StatusModel, Summary
 # Kubernetes keeps this much of a termination message.
 MAX_REPORT_BYTES = 4096
 MAX_DEMANDS = 64
+MAX_WISH = 2**31
 NODE_ID_LENGTH = 12
 
 
@@ -46,6 +49,10 @@ class Demand(StatusModel):
     count: int = Field(ge=1, le=10**9)
 
 
+def how_many_fit(request: Iterable[tuple[str, float]], free: Mapping[str, float]) -> int:
+    return min((math.floor(free.get(name, 0) / amount + 1e-6) for name, amount in request), default=0)
+
+
 class RayReport(StatusModel):
     """What the watcher sees of the job in its Ray cluster."""
 
@@ -60,7 +67,7 @@ class RayReport(StatusModel):
     workers: int = Field(default=0, ge=0)
     unmet: list[Demand] = Field(default_factory=list, max_length=MAX_DEMANDS)
     # Simulators that a sampler without a size could use.
-    wish: int = Field(default=0, ge=0, le=2**31)
+    wish: int = Field(default=0, ge=0, le=MAX_WISH)
     # Since a wish, a gap in the watch, or a request that had to wait and that a worker could hold.
     calm_seconds: int = 0
 
