@@ -3,7 +3,7 @@ ARG BASE=docker.io/library/python:3.11-slim-bookworm
 
 # What is installed stays cached while only the source changes: these lists change only with the dependencies.
 FROM ${BASE} AS requirements
-ARG EXTRAS=pybullet,pygame
+ARG EXTRAS=pybullet,pygame,metaworld,atari
 COPY pyproject.toml scripts/requirements.py ./
 RUN python requirements.py --only operator > /operator.txt && python requirements.py "${EXTRAS}" > /worker.txt
 
@@ -32,14 +32,16 @@ ENTRYPOINT ["python", "-m", "gymfleet_operator"]
 
 FROM python AS worker
 RUN apt-get update \
- && apt-get install -y --no-install-recommends tini xvfb libgl1 libgl1-mesa-dri libxext6 \
+ && apt-get install -y --no-install-recommends tini xvfb libgl1 libgl1-mesa-dri libegl1 libegl-mesa0 libopengl0 libxext6 \
  && rm -rf /var/lib/apt/lists/*
 COPY constraints.txt /opt/gymfleet/
 COPY --from=requirements /worker.txt /opt/gymfleet/
 RUN pip install -c /opt/gymfleet/constraints.txt -r /opt/gymfleet/worker.txt
 COPY --from=wheel /wheel /opt/gymfleet/
 RUN pip install --no-deps /opt/gymfleet/*.whl
-ENV USER=gymfleet
+# Some runtimes mount NVIDIA's libraries without their EGL vendor file, and GKE mounts them off the path.
+COPY src/gymfleet/simulator/rendering/10_nvidia.json /usr/share/glvnd/egl_vendor.d/
+ENV USER=gymfleet LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 # Simulators and policies import from here, so an image built on this one copies its code in.
 WORKDIR /app
 USER 1000:1000

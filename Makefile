@@ -30,7 +30,7 @@ setup: .venv/.installed
 
 .venv/.installed-dev: .venv/.installed scripts/install_garage.py
 	$(PIP) torch==2.13.0
-	$(PIP) -c constraints.txt -e '.[pybullet,pygame,sb3,rllib,operator,dev]'
+	$(PIP) -c constraints.txt -e '.[pybullet,pygame,metaworld,atari,sb3,rllib,operator,dev]'
 	$(BIN)/python scripts/install_garage.py --quiet
 	$(PIP) --no-deps --upgrade --target .venv/newest-gymnasium gymnasium==1.4.0
 	touch $@

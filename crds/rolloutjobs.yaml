@@ -126,11 +126,13 @@ spec:
               env:
                 properties:
                   type:
-                    description: The back end. `pybullet` also checks the physics connection, and explains misuse
-                      of its GUI mode.
+                    description: The back end. `pybullet` checks the physics connection and sets up its renderer.
+                      `mujoco` notices divergence, and seeds Meta-World. `atari` registers ale-py's games.
                     enum:
                     - gymnasium
                     - pybullet
+                    - mujoco
+                    - atari
                     type: string
                     default: gymnasium
                   id:
@@ -179,10 +181,36 @@ spec:
                       type: object
                     maxItems: 64
                     type: array
+                  tasks:
+                    description: Variants of the env that one fleet serves. Episodes take them in turn.
+                    items:
+                      properties:
+                        name:
+                          description: What policies, `info`, results and `task=` call it.
+                          maxLength: 100
+                          pattern: ^[^\x00-\x1f\x7f]+$
+                          type: string
+                        id:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          description: Instead of `env.id` or `env.factory`.
+                        kwargs:
+                          description: Added to `env.kwargs`, whose keys they replace.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      type: object
+                    maxItems: 256
+                    type: array
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of id and factory
-                  rule: has(self.id) != has(self.factory)
+                - message: set exactly one of id and factory, or give every task an id
+                  rule: 'has(self.id) || has(self.factory) ? has(self.id) != has(self.factory) : has(self.tasks)
+                    && size(self.tasks) > 0 && self.tasks.all(task, has(task.id))'
+                - message: two tasks have the same name
+                  rule: '!has(self.tasks) || self.tasks.all(a, self.tasks.exists_one(b, a.name == b.name))'
                 description: How to build the env.
               source:
                 properties:
@@ -301,10 +329,13 @@ spec:
                 properties:
                   mode:
                     description: '`none`: no display or GL; an engine''s CPU rasteriser still works. `xvfb`: an
-                      X display with software GL.'
+                      X display with software GL. `egl`: software GL with no display. `gpu`: NVIDIA''s GL, with
+                      and without the display.'
                     enum:
                     - none
                     - xvfb
+                    - egl
+                    - gpu
                     type: string
                     default: none
                   observe:
@@ -316,8 +347,44 @@ spec:
                     - both
                     type: string
                     default: state
+                  width:
+                    maximum: 8192
+                    minimum: 2
+                    type: integer
+                    description: Of a frame, in pixels. By default, the env's own.
+                  height:
+                    maximum: 8192
+                    minimum: 2
+                    type: integer
+                    description: Of a frame, in pixels. By default, the env's own.
+                  quality:
+                    description: '`fast` drops shadows, reflections and anti-aliasing, where the engine has them.'
+                    enum:
+                    - default
+                    - fast
+                    type: string
+                    default: default
+                  allowFlatFrames:
+                    description: Let a worker be ready although its frames are all one colour.
+                    type: boolean
+                    default: false
+                  gpus:
+                    description: GPUs of each worker in mode `gpu`. Its simulators take them in turn.
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                    default: 1
+                  runtimeClassName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: The workers' RuntimeClass in mode `gpu`, where NVIDIA's runtime is not the nodes'
+                      default. On a cluster only.
                 type: object
-                description: The display, and whether observations hold frames.
+                x-kubernetes-validations:
+                - message: gpus and runtimeClassName need mode gpu
+                  rule: (has(self.mode) && self.mode == 'gpu') || ((!has(self.gpus) || self.gpus == 1) && !has(self.runtimeClassName))
+                description: How frames are drawn, and whether observations hold them.
                 default: {}
               health:
                 properties:
@@ -483,6 +550,20 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                     description: If set, even to `{}`, `policy` names a factory. Each runner calls it once with
                       these.
+                  policyGpus:
+                    description: The fraction of one of its worker's GPUs that each runner asks Ray for. A worker
+                      has one runner for each simulator.
+                    maximum: 1
+                    minimum: 0
+                    type: number
+                    default: 0
+                  videos:
+                    description: Write the first this many episodes as MP4 files too. It needs `output`, or `--output`
+                      in a local run.
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
+                    default: 0
                 required:
                 - episodes
                 type: object
@@ -720,6 +801,8 @@ spec:
               rule: '!(has(self.collect) && has(self.driver))'
             - message: output needs collect or driver, which write to it
               rule: '!has(self.output) || has(self.collect) || has(self.driver)'
+            - message: collect.videos needs output, where they are written
+              rule: '!has(self.collect) || !has(self.collect.videos) || self.collect.videos == 0 || has(self.output)'
             - message: backoffLimit needs collect or driver, whose pod it applies to
               rule: '!has(self.backoffLimit) || has(self.collect) || has(self.driver)'
             - message: replicas is the least that autoscaling keeps, and cannot be above autoscaling.maxReplicas
@@ -765,6 +848,10 @@ spec:
               rule: '!has(oldSelf.collect) || !has(self.collect) || (self.collect.episodes == oldSelf.collect.episodes)'
             - message: collect.policy cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || !has(self.collect) || (self.collect.policy == oldSelf.collect.policy)'
+            - message: collect.videos cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (self.collect.videos == oldSelf.collect.videos)'
+            - message: collect.policyGpus cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (self.collect.policyGpus == oldSelf.collect.policyGpus)'
             - message: collect.policyKwargs cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || !has(self.collect) || (has(self.collect.policyKwargs) ? has(oldSelf.collect.policyKwargs)
                 && self.collect.policyKwargs == oldSelf.collect.policyKwargs : !has(oldSelf.collect.policyKwargs))'
@@ -797,7 +884,10 @@ spec:
                 description: The generation that this status describes.
               env:
                 type: string
-                description: The env's id or factory.
+                description: The env's id or factory, or its number of tasks.
+              renderer:
+                type: string
+                description: The GL renderer that the workers have, as it names itself. There is none in mode `none`.
               image:
                 type: string
                 description: The image that new pods get.
@@ -906,6 +996,9 @@ spec:
                         pod:
                           type: string
                           description: Where it happened.
+                        task:
+                          type: string
+                          description: The task whose env failed.
                         message:
                           description: What happened.
                           type: string
@@ -970,6 +1063,36 @@ spec:
                     type: integer
                   failedEpisodes:
                     description: Episodes that faulted on every try, and are flagged and cut short.
+                    type: integer
+                  tasks:
+                    additionalProperties:
+                      properties:
+                        episodes:
+                          description: Its episodes so far.
+                          type: integer
+                        steps:
+                          description: Steps in those episodes.
+                          type: integer
+                        meanReturn:
+                          type: number
+                          description: The mean return of those that did not fail.
+                        successRate:
+                          type: number
+                          description: The share of those that succeeded.
+                        faults:
+                          additionalProperties:
+                            type: integer
+                          description: Faults by kind that this task's env is to blame for.
+                          type: object
+                        failedEpisodes:
+                          description: Its episodes that faulted on every try.
+                          type: integer
+                      type: object
+                    description: By name, the `episodes`, `steps`, `meanReturn`, `successRate`, `faults` and `failedEpisodes`
+                      of each of `env.tasks`.
+                    type: object
+                  videos:
+                    description: MP4 files written.
                     type: integer
                   warnings:
                     description: What you should know about the data.

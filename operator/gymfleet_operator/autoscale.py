@@ -8,6 +8,7 @@ from gymfleet.spec.pods import amount
 from gymfleet.spec.reports import Demand, RayReport, how_many_fit
 from gymfleet_operator.manifests.common import revision
 from gymfleet_operator.manifests.merge import TemplateError
+from gymfleet_operator.manifests.resources import gpus_of
 from gymfleet_operator.manifests.worker import worker_pod
 from gymfleet_operator.observe import Observed
 from gymfleet_operator.pods import Pod
@@ -77,9 +78,12 @@ def _offer(seen: Observed) -> Resources:
     job, simulators = seen.job, seen.job.spec.simulators_per_replica
     offer = {names.ray_resource(job.metadata.namespace, job.metadata.name): float(simulators)}
     try:
-        resources = worker_pod(job, seen.pinned)["spec"]["containers"][0]["resources"]
+        pod = worker_pod(job, seen.pinned)["spec"]
     except TemplateError:
         return offer  # creating one says what is wrong
+    resources = pod["containers"][0]["resources"]
+    if gpus := gpus_of(pod) or job.spec.rendering.gpus_used:
+        offer["GPU"] = gpus
     cpus, memory = math.ceil(amount(resources["requests"]["cpu"])), int(amount(resources["limits"]["memory"]))
     return offer | {"CPU": max(simulators, cpus), "memory": memory - memory // names.OBJECT_STORE_SHARE}
 

@@ -39,7 +39,12 @@ def faults_of(seen: Observed) -> Faults | None:
             counted[key] = dict(+now)
         for brief in tally.latest:
             if re.fullmatch(ID_PATTERN, brief.id) and brief.kind in get_args(Kind):
-                trimmed = {"pod": pod, "time": brief.time[:20], "message": brief.message[:_MAX_MESSAGE]}
+                trimmed = {
+                    "pod": pod,
+                    "time": brief.time[:20],
+                    "message": brief.message[:_MAX_MESSAGE],
+                    "task": brief.task and brief.task[:100],
+                }
                 latest.setdefault(brief.id, brief.model_copy(update=trimmed))
     if not counts:
         return None

@@ -130,8 +130,8 @@ async def ask_pods(api: Api, seen: Observed) -> None:
 
 def last_words(driver: Pod) -> DriverReport | None:
     try:
-        return DriverReport.model_validate_json(driver.main_state.get("terminated", {}).get("message", ""))
-    except ValidationError:
+        return DriverReport.from_fitted(driver.main_state.get("terminated", {}).get("message", ""))
+    except ValueError:
         return None
 
 

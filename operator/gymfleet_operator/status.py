@@ -56,6 +56,7 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
         completion_time=(previous.completion_time or timestamp(seen.now)) if finished else None,
         observed_generation=seen.generation,
         env=job.spec.env.label,
+        renderer=_renderer(seen),
         image=seen.image,
         pinned=seen.pinned,
         replicas=len(workers),
@@ -113,6 +114,14 @@ def _judged(
     verdicts = _unfinished(obstacles, f"{ready} of {wanted} workers are ready")
     usable = seen.ray_is_ready and (ready or not wanted)
     return "Running" if usable or seen.previous.phase == "Running" else "Pending", resumed | verdicts
+
+
+def _renderer(seen: Observed) -> str | None:
+    """Nodes may differ. It stays when the workers have gone."""
+    found = {report.renderer for report in seen.worker_reports.values() if report.ready}
+    if not found:
+        return seen.previous.renderer
+    return ", ".join(sorted(filter(None, found)))[:_MAX_MESSAGE] or None
 
 
 def _remembered(seen: Observed, wanted: int) -> list[Obstacle]:

@@ -40,7 +40,7 @@ class EnvError(FleetError):
 
     @classmethod
     def of(cls, fault: Fault, context: str = "") -> EnvError:
-        error = cls(context + (fault.message if fault.field else fault.headline), fault.field, fault.details)
+        error = cls(context + fault.account, fault.field, fault.details)
         error.fault = fault
         return error
 

@@ -116,7 +116,7 @@ def test_existing_data_is_never_overwritten(tmp_path):
         (
             {"rendering": {"mode": "xvfb"}},
             ["--episodes=1"],
-            "job.yaml:9: spec.rendering.mode: xvfb needs the Xvfb program; install",
+            "job.yaml:9: spec.rendering.mode: this mode needs the Xvfb program; install",
         ),
         (
             {"env": {"id": "CartPol-v1"}},

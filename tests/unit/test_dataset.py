@@ -150,8 +150,6 @@ def test_what_minari_cannot_hold_is_refused(space, expected):
 
 
 def test_a_report_fits_a_termination_message():
-    text = DriverReport(
-        summary=Summary(episodes=3, warnings=["😀" * 300] * 20), error="\0" * 9000
-    ).fitted_json()
+    text = DriverReport(summary=Summary(episodes=3, warnings=["😀" * 300] * 20), error="\0" * 9000).fitted()
     assert len(text.encode()) <= MAX_REPORT_BYTES
     assert DriverReport.model_validate_json(text).summary.episodes == 3

@@ -14,7 +14,7 @@ OOM = {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}
 
 
 def ended_with(report):
-    state = {"terminated": {"exitCode": 42 if report.error else 0, "message": report.fitted_json()}}
+    state = {"terminated": {"exitCode": 42 if report.error else 0, "message": report.fitted()}}
     return replace_pod(settled(collect=COLLECT), "driver", state=state)
 
 

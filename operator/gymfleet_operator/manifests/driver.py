@@ -4,13 +4,12 @@ import json
 
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.pods import amount
 from gymfleet.spec.status import Pinned
 from gymfleet.spec.work import Driver
 from gymfleet_operator.api import Object
 from gymfleet_operator.manifests.common import owned_metadata
 from gymfleet_operator.manifests.pod import pod_template
-from gymfleet_operator.manifests.resources import DRIVER
+from gymfleet_operator.manifests.resources import DRIVER, gpus_of
 
 # A collect resumes by itself. A trainer may not, and would fail the same way again.
 _BACKOFF_LIMITS = {"gymfleet.collect": 6, "gymfleet.host.driver": 0}
@@ -69,7 +68,7 @@ def _tell_allowances(pod: Object) -> None:
     main = pod["containers"][0]
     allowances = {
         names.GRACE_VARIABLE: pod.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS),
-        names.GPUS_VARIABLE: int(amount(main["resources"]["limits"].get("nvidia.com/gpu", "0"))),
+        names.GPUS_VARIABLE: gpus_of(pod),
     }
     main["env"] = main["env"] + [{"name": name, "value": str(value)} for name, value in allowances.items()]
 

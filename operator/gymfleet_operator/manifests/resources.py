@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
+from gymfleet.spec import names
 from gymfleet.spec.pods import Resources, amount
 from gymfleet.spec.problems import explain
 from gymfleet_operator.api import Object
@@ -25,6 +26,11 @@ SIDECAR = Size(25, 64, 512)
 
 def worker_size(simulators: int) -> Size:
     return Size(250 * simulators, 384 + 256 * simulators, 1024 + 1024 * simulators)
+
+
+def gpus_of(pod: Object) -> int:
+    """Of a finished pod spec's main container."""
+    return int(amount(pod["containers"][0]["resources"]["limits"].get(names.GPU_RESOURCE, "0")))
 
 
 def overridden(defaults: Object, own: Resources) -> Object:

@@ -1,4 +1,4 @@
-"""A worker pod: the agent, and in xvfb mode its display."""
+"""A worker pod: the agent, and its display and GPUs if the mode has them."""
 
 import math
 
@@ -7,10 +7,13 @@ from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.api import Object
 from gymfleet_operator.manifests.pod import container, owned_pod, pod_template, probe
-from gymfleet_operator.manifests.resources import worker_size
+from gymfleet_operator.manifests.resources import gpus_of, worker_size
 
 _DISPLAY = 99
 _LEAVE_SECONDS = 10
+# By default NVIDIA's runtime mounts CUDA alone. graphics adds EGL and GLX, and display what windows need.
+_DRIVER_CAPABILITIES = "graphics,display,compute,utility"
+_GPU_TOLERATION = {"key": names.GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
 _X_SOCKETS = {"name": "gymfleet-x11", "mountPath": "/tmp/.X11-unix"}
 
 
@@ -29,7 +32,13 @@ def worker_pod(job: RolloutJob, pinned: Pinned) -> Object:
         variables[names.LOG_FORMAT_VARIABLE] = pinned.log_format
     grace = job.spec.drain_seconds + math.ceil(job.spec.health.close_timeout_seconds) + _LEAVE_SECONDS
     own: Object = {"containers": [worker], "volumes": [], "terminationGracePeriodSeconds": grace}
-    if job.spec.rendering.mode == "xvfb":
+    rendering = job.spec.rendering
+    if rendering.mode == "gpu":
+        variables["NVIDIA_DRIVER_CAPABILITIES"] = _DRIVER_CAPABILITIES
+        worker["resources"] = {"limits": {names.GPU_RESOURCE: str(rendering.gpus)}}
+        if rendering.runtime_class_name:
+            own["runtimeClassName"] = rendering.runtime_class_name
+    if rendering.has_display:
         variables["DISPLAY"] = f":{_DISPLAY}"
         worker["volumeMounts"].append(_X_SOCKETS)
         own["initContainers"] = [_display(job.spec.image or pinned.image)]
@@ -37,9 +46,15 @@ def worker_pod(job: RolloutJob, pinned: Pinned) -> Object:
             {"name": name, "emptyDir": {}} for name in ("gymfleet-x11", "gymfleet-display-tmp")
         ]
     size = worker_size(job.spec.simulators_per_replica)
-    return owned_pod(
-        job, "worker", pod_template(job, "worker", pinned, "gymfleet.agent", size, variables, own)
-    )
+    template = pod_template(job, "worker", pinned, "gymfleet.agent", size, variables, own)
+    pod = template["spec"]
+    if gpus := gpus_of(pod):
+        main = pod["containers"][0]
+        main["env"] = [*main["env"], {"name": names.GPUS_VARIABLE, "value": str(gpus)}]
+    # Last, because a template's tolerations replace those under it.
+    if rendering.mode == "gpu" and isinstance(others := pod.get("tolerations") or [], list):
+        pod["tolerations"] = [*others, _GPU_TOLERATION]
+    return owned_pod(job, "worker", template)
 
 
 def _display(image: str) -> Object:

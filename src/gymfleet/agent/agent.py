@@ -7,6 +7,7 @@ import socket
 import threading
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from gymfleet.agent.drain import drain
@@ -52,6 +53,7 @@ class Agent:
         self._hurry = threading.Event()
         self._socket_path = scratch / names.AGENT_SOCKET_FILE
         count = spec.simulators_per_replica
+        self._gpus = int(os.environ.get(names.GPUS_VARIABLE, 0)) or spec.rendering.gpus_used
         self.fault_log = FaultLog()
         # Faults of simulators that had no holder, for the next one to hear of.
         self._untold: deque[Fault] = deque(maxlen=_UNTOLD_FAULTS)
@@ -66,6 +68,7 @@ class Agent:
                 scratch,
                 share,
                 cpus=max(count, share.cpus),
+                gpus=self._gpus,
                 offers={names.ray_resource(job.metadata.namespace, job.metadata.name): count},
                 env={**thread_counts(share.cpus // count), AGENT_SOCKET_VARIABLE: str(self._socket_path)},
                 python=python,
@@ -109,6 +112,7 @@ class Agent:
             simulators=self._meter.reports(),
             faults=self.fault_log.tally(),
             ray_node=(self._membership.node_id or "")[:NODE_ID_LENGTH] or None,
+            renderer=next((s.built.renderer for s in self._supervisors if s.built), None),
         )
 
     def run(self) -> None:
@@ -179,15 +183,17 @@ class Agent:
 
     def _description(self) -> Description | Failure:
         built, spec = self._supervisors[0].built, self._spec
-        if built is None:
+        if not (built and self._all_built()):
             return Failure(self.state().message)
+        tried = {name: it for s in self._supervisors if s.built for name, it in s.built.tasks.items()}
         return Description(
             recipe_hash(spec),
             spec.seed,
             spec.envs_per_simulator,
             spec.simulators_per_replica,
             spec.health.max_failed_episodes,
-            **vars(built),
+            **vars(replace(built, tasks={task.name: tried[task.name] for task in spec.env.tasks})),
+            gpus=self._gpus,
         )
 
     def _lend(self, caller: Channel, request: Lease) -> bool:

@@ -23,6 +23,7 @@ _DURING = {
     progress.RESET: " in reset()",
     progress.STEP: " in step()",
     progress.CALL: " in a called method",
+    progress.RENDER: " in render()",
     progress.CLOSE: " in close()",
 }
 _EXIT_SECONDS = 2
@@ -38,6 +39,11 @@ def examine(process: SimulatorProcess, failure: Failure | None, job: RolloutJob,
         known |= {"episode": episode.index, "seed": episode.seed, "steps": episode.steps}
         if not process.building:
             known |= _actions(process.progress, slot, episode.steps)
+    if 0 <= slot < process.recipe.envs:
+        # Native code may have written over it.
+        known["task"] = {n: task[0] for n, task in enumerate(process.recipe.tasks)}.get(
+            process.progress.task_in(slot)
+        )
     process.measure()
     if failure is None:
         known |= _death(process, _DURING.get(phase, ""))

@@ -50,6 +50,7 @@ class SimulatorProcess:
         self._census_at = 0.0
         self._ticks, self._ticked_at = 0, time.monotonic()
         self._build_deadline: float | None = None
+        self._trial_task = 0
 
     @property
     def pid(self) -> int:
@@ -70,7 +71,8 @@ class SimulatorProcess:
         return text.partition("\nExtension modules:")[0].strip()
 
     def begin_build(self) -> None:
-        self._build_deadline = time.monotonic() + self._health.start_timeout_seconds
+        self._ticked_at = time.monotonic()
+        self._build_deadline = self._ticked_at + self._health.start_timeout_seconds
         with contextlib.suppress(OSError):
             self.control.send(self.recipe)
 
@@ -144,6 +146,8 @@ class SimulatorProcess:
         now, health, phase = time.monotonic(), self._health, self.phase
         if (ticks := self.progress.header[progress.TICKS]) != self._ticks:
             self._ticks, self._ticked_at = ticks, now
+        if self._build_deadline and (task := self.progress.header[progress.TRIAL_TASK]) != self._trial_task:
+            self._trial_task, self._build_deadline = task, now + health.start_timeout_seconds
         if self._build_deadline and now > self._build_deadline:
             raise Broken(
                 self._overrun(
@@ -152,6 +156,9 @@ class SimulatorProcess:
             )
         # An idle simulator probes itself, so silence means that it is frozen.
         limits = {
+            progress.BUILD: ("the env was not built", "start", health.start_timeout_seconds),
+            # A first frame compiles shaders.
+            progress.RENDER: ("render() did not return", "reset", health.reset_timeout_seconds),
             progress.RESET: ("reset() did not return", "reset", health.reset_timeout_seconds),
             progress.STEP: ("step() did not return", "step", health.step_timeout_seconds),
             progress.CALL: ("a called method did not return", "step", health.step_timeout_seconds),

@@ -21,7 +21,7 @@ def simulator_environment(cpus: int) -> dict[str, str]:
 
 
 def recipe_for(spec: Spec) -> Recipe:
-    env = spec.env
+    env, rendering = spec.env, spec.rendering
     return Recipe(
         type=env.type,
         id=env.id,
@@ -30,19 +30,27 @@ def recipe_for(spec: Spec) -> Recipe:
         kwargs=_sorted(env.kwargs),
         max_episode_steps=env.max_episode_steps,
         wrappers=[(wrapper.factory, _sorted(wrapper.kwargs)) for wrapper in env.wrappers],
-        rendering_mode=spec.rendering.mode,
-        observe=spec.rendering.observe,
+        rendering_mode=rendering.mode,
+        observe=rendering.observe,
         envs=spec.envs_per_simulator,
         out_of_space=spec.health.out_of_space,
         probe_seconds=spec.health.probe_period_seconds,
         recycle_episodes=spec.health.recycle.after_episodes,
         recycle_bytes=spec.health.recycle.memory_bytes,
+        seed=spec.seed,
+        tasks=[(task.name, task.id, _sorted(task.kwargs)) for task in env.tasks],
+        width=rendering.width,
+        height=rendering.height,
+        fast=rendering.quality == "fast",
+        allow_flat_frames=rendering.allow_flat_frames,
+        filmed=bool(spec.videos),
+        gpus=rendering.gpus,
     )
 
 
 def recipe_hash(spec: Spec) -> str:
     """Changes when episodes would, or the size of a batch."""
-    parts = [spec.env.plain(), spec.rendering.plain(), spec.seed, spec.envs_per_simulator]
+    parts = [spec.env.plain(), spec.rendering.what_decides_frames(), spec.seed, spec.envs_per_simulator]
     parts += [spec.source and spec.source.plain(), spec.health.out_of_space == "clip"]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 

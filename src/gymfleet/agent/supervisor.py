@@ -43,7 +43,10 @@ class Site:
 class Supervisor:
     def __init__(self, number: int, site: Site, survey: bool = False) -> None:
         self._number, self._site = number, site
-        self._recipe = replace(recipe_for(site.job.spec), survey=survey)
+        spec = site.job.spec
+        # A worker's simulators share the work of trying every task once.
+        tasks = list(range(1 + number, len(spec.env.tasks), spec.simulators_per_replica))
+        self._recipe = replace(recipe_for(spec), survey=survey, number=number, trial_tasks=tasks)
         self._loan: Loan | None = None
         self._earlier = dict.fromkeys((progress.STEPS, progress.STEP_NANOSECONDS, progress.EPISODES), 0)
         self._counting = threading.Lock()
@@ -156,7 +159,8 @@ class Supervisor:
         process.end_build()
         self.usual_memory = process.memory_when_built
         self.record.started()
-        self.built = built
+        self.built = replace(built, tasks=self.built.tasks) if self.built else built
+        self._recipe.trial_tasks = process.recipe.trial_tasks = []
         self._offer()
 
     def _offer(self) -> None:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from gymfleet.cli.console import DONE, Console, counts, summary_table
+from gymfleet.cli.console import DONE, Console, columns, counts, summary_table
 from gymfleet.errors import FleetError
 from gymfleet.spec import names
 from gymfleet.spec.status import Status
@@ -33,7 +33,7 @@ def status_command(arguments: argparse.Namespace, console: Console) -> int:
         )
     console.json(
         {
-            **job.status.model_dump(include={"phase", "ready", "conditions", "collect"}),
+            **job.status.model_dump(include={"phase", "ready", "renderer", "conditions", "collect"}),
             "faults": job.status.faults.counts if job.status.faults else {},
             "latest_faults": [brief.model_dump() for brief in job.status.faults.latest]
             if job.status.faults
@@ -80,6 +80,8 @@ def _overview(name: str, status: Status, workers: Sequence["Worker"], rate: floa
         yield f"{name} has no status; is the operator running?"
         return
     yield f"{name}: {status.env}, {status.phase}, {status.ready} workers ready, {rate:,.0f} steps a second"
+    if status.renderer:
+        yield f"Renderer: {status.renderer}"
     for condition in status.conditions:
         if condition.status == "True" and condition.type != "Ready":
             yield f"{condition.type}: {condition.message}"
@@ -88,10 +90,10 @@ def _overview(name: str, status: Status, workers: Sequence["Worker"], rate: floa
     if workers:
         heading = ("POD", "SIMULATOR", "STATE", "STEPS/S", "EPISODES", "MEMORY", "FAULTS", "RECYCLED")
         yield ""
-        yield from _columns([heading, *(row for worker in workers for row in _rows(worker))])
+        yield from columns([heading, *(row for worker in workers for row in _rows(worker))])
     yield f"\nFaults: {counts(status.faults.counts) if status.faults else 'none'}"
     if status.faults:
-        yield from _columns(
+        yield from columns(
             [(f.time, f.kind, f.pod or "", " ".join(f.message.split())) for f in status.faults.latest]
         )
 
@@ -103,11 +105,3 @@ def _rows(worker: "Worker") -> Iterator[Sequence[str]]:
     for number, s in enumerate(worker.report.simulators):
         figures = (f"{s.steps_per_second:,.0f}", f"{s.episodes:,}", f"{s.memory_bytes / 2**20:,.0f}Mi")
         yield worker.name, str(number), s.state, *figures, str(s.faults), str(s.recycled)
-
-
-def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """A row's last cell may be as long as it likes."""
-    count = max(map(len, rows), default=0)
-    widths = [max((len(row[i]) for row in rows if i < len(row) - 1), default=0) for i in range(count)]
-    for row in rows:
-        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip()

@@ -5,11 +5,12 @@ import os
 import re
 import sys
 import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tqdm import tqdm
 
-from gymfleet.spec.status import Summary
+from gymfleet.spec.status import Summary, TaskSummary
 
 DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -54,19 +55,49 @@ def counts(by_kind: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {kind}" for kind, count in sorted(by_kind.items()))
 
 
+def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """A row's last cell may be as long as it likes."""
+    count = max(map(len, rows), default=0)
+    widths = [max((len(row[i]) for row in rows if i < len(row) - 1), default=0) for i in range(count)]
+    for row in rows:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip()
+
+
 def summary_table(summary: Summary) -> str:
     rows = [
         ("Episodes", f"{summary.episodes:,}"),
         ("Steps", f"{summary.steps:,} ({summary.steps_per_second:,.0f} a second)"),
-        ("Mean return", None if summary.mean_return is None else f"{summary.mean_return:.6g}"),
-        ("Success", None if summary.success_rate is None else f"{summary.success_rate:.1%}"),
+        ("Mean return", _return(summary)),
+        ("Success", _success(summary)),
         ("Faults", counts(summary.faults) or "none"),
         ("Retries", summary.retries and f"{summary.retries:,}"),
         ("Failed", summary.failed_episodes and f"{summary.failed_episodes:,}, flagged and cut short"),
+        ("Videos", summary.videos and f"{summary.videos:,}"),
         ("Dataset", summary.dataset),
         *(("Warning", warning) for warning in summary.warnings),
     ]
-    return "\n".join(f"{label:<13}{value}" for label, value in rows if value)
+    lines = [f"{label:<13}{value}" for label, value in rows if value]
+    if summary.tasks:
+        by_task = [
+            (
+                name,
+                f"{task.episodes:,}",
+                _return(task) or "-",
+                _success(task) or "-",
+                counts(task.faults) or "none",
+            )
+            for name, task in summary.tasks.items()
+        ]
+        lines[:0] = [*columns([("TASK", "EPISODES", "MEAN RETURN", "SUCCESS", "FAULTS"), *by_task]), ""]
+    return "\n".join(lines)
+
+
+def _return(of: Summary | TaskSummary) -> str | None:
+    return None if of.mean_return is None else f"{of.mean_return:.6g}"
+
+
+def _success(of: Summary | TaskSummary) -> str | None:
+    return None if of.success_rate is None else f"{of.success_rate:.1%}"
 
 
 def _inert(text: str) -> str:

@@ -19,12 +19,15 @@ from gymfleet.spec.base import MAX_INT32
 from gymfleet.spec.problems import ManifestError
 from gymfleet.spec.scaling import MAX_REPLICAS
 from gymfleet.spec.status import Summary
+from gymfleet.spec.work import MAX_VIDEOS
 
 
-def _count(most: int) -> Callable[[str], int]:
+def _count(most: int, least: int = 1) -> Callable[[str], int]:
     def parse(text: str) -> int:
-        if not (text.isdecimal() and len(text) < 20 and 1 <= int(text) <= most):
-            raise argparse.ArgumentTypeError(f"must be a whole number from 1 to {most:,}, not {text!r:.40}")
+        if not (text.isdecimal() and len(text) < 20 and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(
+                f"must be a whole number from {least} to {most:,}, not {text!r:.40}"
+            )
         return int(text)
 
     return parse
@@ -48,6 +51,7 @@ def _add_run(commands: Any) -> None:
     run.add_argument(
         "--policy", type=_policy, metavar="P", help="random or module:attribute; instead of collect.policy"
     )
+    run.add_argument("--videos", type=_count(MAX_VIDEOS, 0), metavar="N", help="instead of collect.videos")
     run.add_argument("--replicas", type=_count(MAX_REPLICAS), metavar="N", help="instead of replicas")
     run.add_argument(
         "--output", type=Path, metavar="DIR", help="a new or empty folder; default: a new one in runs/"

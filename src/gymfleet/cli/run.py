@@ -62,6 +62,8 @@ def run_command(arguments: argparse.Namespace, console: Console) -> int:
     console.json(summary.model_dump() | {"error": problem})
     if summary.episodes:
         console.text(summary_table(summary))
+        if (report := folder / names.REPORT_FILE).exists():
+            console.note(f"The report is {report}")
     return status
 
 
@@ -77,10 +79,17 @@ def _with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> Rollou
         collect = spec.collect.plain() if spec.collect else {}
         if arguments.policy and arguments.policy != collect.get("policy"):
             collect.pop("policyKwargs", None)
-        given = {name: value for name in ("episodes", "policy") if (value := getattr(arguments, name))}
+        if collect.get("videos") and arguments.videos is None and not (spec.output or arguments.output):
+            raise ManifestError(
+                f"{manifest.locate('spec.collect.videos')}: collect.videos needs output, where they are "
+                "written; set spec.output, as a cluster demands, or pass --output"
+            )
+        flags = {name: getattr(arguments, name) for name in ("episodes", "policy", "videos")}
+        given = {name: value for name, value in flags.items() if value is not None}
         changes |= {"collect": Collect.model_validate(collect | given), "driver": None}
-    elif arguments.policy:
-        raise UsageError("this job runs spec.driver; to collect with --policy instead, add --episodes N")
+    elif arguments.policy or arguments.videos:
+        flag = "--policy" if arguments.policy else "--videos"
+        raise UsageError(f"this job runs spec.driver; to collect with {flag} instead, add --episodes N")
     return manifest.job.model_copy(update={"spec": spec.model_copy(update=changes)})
 
 

@@ -22,3 +22,12 @@ def checked_timeout(value: Any) -> float | None:
     if not float(value) >= 0:
         raise ValueError(f"wait_timeout must be at least 0, or None for no limit, not {value}")
     return float(value)
+
+
+def fraction(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r:.60}")
+    if not 0 <= float(value) <= 1:
+        raise ValueError(f"{name} must be from 0 to 1, not {value}")
+    # Ray counts no finer.
+    return max(float(value), 1e-4) if value else 0.0

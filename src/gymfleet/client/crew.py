@@ -3,14 +3,17 @@
 import math
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from gymfleet.client.logbook import Logbook
 from gymfleet.client.policy import Packed
 from gymfleet.client.runner import Report
 from gymfleet.client.runners import Runners
+from gymfleet.client.tasks import for_task
 from gymfleet.client.workers import Workers, placement, require_recipe_somewhere
-from gymfleet.errors import EnvError
+from gymfleet.errors import EnvError, PolicyError
 from gymfleet.host.patience import Patience
+from gymfleet.spec import names
 
 _RESIZE_SECONDS = 1.0
 # Where nothing replaces a worker whose simulators keep failing, this is how long they get to recover.
@@ -19,17 +22,34 @@ _UNFIT_SECONDS = 10
 _STAND_IN_SECONDS = 120
 
 
+@dataclass(frozen=True)
+class Wishes:
+    """What a sampler was asked for."""
+
+    envs: int | None
+    task: str | None
+    gpus: float
+    videos: int
+
+
 class Crew:
     def __init__(
-        self, workers: Workers, envs: int | None, wait_timeout: float | None, logbook: Logbook
+        self, workers: Workers, wishes: Wishes, wait_timeout: float | None, logbook: Logbook
     ) -> None:
-        self._workers, self._envs, self._logbook = workers, envs, logbook
-        self.description = workers.description(wait_timeout)
+        self._workers, self._envs, self._logbook = workers, wishes.envs, logbook
+        self.description = for_task(workers.description(wait_timeout), wishes.task)
+        if wishes.gpus and not self.description.gpus:
+            raise PolicyError(
+                f"the policy asks for a GPU, and the workers of {workers.job} have none; "
+                f"use rendering.mode gpu, or put {names.GPU_RESOURCE} in resources.limits"
+            )
         self.runners = Runners(
-            placement(workers.resource, self.description.recipe_hash),
+            placement(workers.resource, self.description.recipe_hash) | {"num_gpus": wishes.gpus},
             self.description.envs_per_simulator,
             self.description.recipe_hash,
             workers.client_paths,
+            wishes.task,
+            wishes.videos,
         )
         self.patience = Patience(wait_timeout, aloud=True)
         self.working_since: float | None = None

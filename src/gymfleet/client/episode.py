@@ -28,6 +28,7 @@ class _Steps:
     _: KW_ONLY
     extras: dict[str, Any] = field(default_factory=dict, repr=False)
     policy_version: int = 0
+    task: str | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -61,6 +62,8 @@ class Episode(_Steps):
 
     retries: int = 0
     fault: Fault | None = None
+    video: bytes | None = field(default=None, repr=False)
+    """An MP4 file with a frame for each observation, if the episode was filmed."""
 
     @property
     def success(self) -> bool | None:

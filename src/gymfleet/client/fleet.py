@@ -10,13 +10,15 @@ from typing import Any, Self
 
 from gymnasium.vector import AutoresetMode
 
-from gymfleet.client.arguments import checked_timeout
+from gymfleet.client.arguments import checked_timeout, fraction, whole_number
+from gymfleet.client.crew import Wishes
 from gymfleet.client.lockstep.env import FleetEnv
 from gymfleet.client.lockstep.supply import Supply
 from gymfleet.client.lockstep.vector_env import FleetVectorEnv
 from gymfleet.client.logbook import OnFault
 from gymfleet.client.policy import Policy
 from gymfleet.client.sampler import Sampler
+from gymfleet.client.tasks import for_task
 from gymfleet.client.workers import Workers
 from gymfleet.errors import FleetError
 from gymfleet.wire.messages import Description
@@ -57,30 +59,42 @@ class Fleet:
         self._require_open()
         return self.supply.description(self.wait_timeout)
 
+    @property
+    def tasks(self) -> list[str]:
+        """The names in `env.tasks`."""
+        return list(self.description.tasks)
+
+    def description_for(self, task: str | None) -> Description:
+        """Of one task, or of all, whose spaces must then be equal."""
+        return for_task(self.description, task)
+
     @functools.cached_property
     def observation_space(self) -> Any:
-        return restore_space(self.description.observation_space)
+        return restore_space(self.description_for(None).observation_space)
 
     @functools.cached_property
     def action_space(self) -> Any:
-        return restore_space(self.description.action_space)
+        return restore_space(self.description_for(None).action_space)
 
     def vector_env(
         self,
         num_envs: int,
         *,
+        task: str | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         wait_timeout: Timeout = ...,
         on_fault: OnFault | None = None,
     ) -> FleetVectorEnv:
         """Returns once it has all its simulators: `num_envs` rounded up to whole ones."""
         self._require_open()
-        return FleetVectorEnv(self.supply, num_envs, autoreset_mode, self.timeout_for(wait_timeout), on_fault)
+        return FleetVectorEnv(
+            self.supply, num_envs, autoreset_mode, self.timeout_for(wait_timeout), on_fault, task
+        )
 
-    def env(self, *, wait_timeout: Timeout = ...) -> FleetEnv:
+    def env(self, *, task: str | None = None, wait_timeout: Timeout = ...) -> FleetEnv:
         """It takes a whole simulator when it is first used, and so does each copy of it."""
         self._require_open()
-        return FleetEnv(self.supply, self.timeout_for(wait_timeout))
+        return FleetEnv(self.supply, self.timeout_for(wait_timeout), task)
 
     def sampler(
         self,
@@ -88,6 +102,9 @@ class Fleet:
         *,
         policy_kwargs: Mapping[str, Any] | None = None,
         envs: int | None = None,
+        task: str | None = None,
+        gpus: float = 0,
+        videos: int = 0,
         wait_timeout: Timeout = ...,
         on_fault: OnFault | None = None,
     ) -> Sampler:
@@ -95,15 +112,21 @@ class Fleet:
 
         With `policy_kwargs` it is a factory, which each runner calls once with them.
         `envs` is rounded up to whole simulators; None follows the job's size as it changes.
+        `task` names the one of `env.tasks` to run; without it, episodes take them in turn.
+        `gpus` is the fraction of a GPU that each runner asks Ray for.
+        The episodes before the index `videos` come with `video`.
         `wait_timeout` is how long it may be without any simulator.
         `on_fault` gets each fault's report, while the sampler is being iterated.
         """
         self._require_open()
         if not self.supply.has_ray():
             raise FleetError("a sampler needs this process's own connection; call gymfleet.connect in it")
-        sampler = Sampler(
-            self.supply.workers, policy, policy_kwargs, envs, self.timeout_for(wait_timeout), on_fault
-        )
+        envs = None if envs is None else whole_number("envs", envs, 1)
+        wishes = Wishes(envs, task, fraction("gpus", gpus), whole_number("videos", videos, 0))
+        timeout = self.timeout_for(wait_timeout)
+        if task is not None:
+            for_task(self.supply.description(timeout), task)
+        sampler = Sampler(self.supply.workers, policy, policy_kwargs, wishes, timeout, on_fault)
         self.supply.users.add(sampler)
         return sampler
 

@@ -16,6 +16,7 @@ from gymfleet.wire.messages import (
     Describe,
     Description,
     Faulted,
+    Film,
     Inquire,
     Lease,
     Message,
@@ -131,7 +132,7 @@ class LeasedSimulator:
     def takes_episodes(self) -> bool:
         return not (self.spent or self.leaving)
 
-    def run(self, request: Reset | Step) -> list[list[Any]]:
+    def run(self, request: Reset | Step | Film) -> list[list[Any]]:
         self.send(request.to_bytes())
         return self.results()
 

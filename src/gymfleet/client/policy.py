@@ -36,6 +36,8 @@ class PolicyContext:
     """The info that came with the observation."""
     rng: list[np.random.Generator]
     """A generator seeded for this episode alone. Draw from it, and episodes repeat exactly."""
+    task: list[str | None]
+    """The name of the episode's task, or None in a job without `env.tasks`."""
 
 
 @dataclass(frozen=True)
@@ -172,6 +174,7 @@ def _context(episodes: Sequence[Recording]) -> PolicyContext:
         first=np.array([episode.is_new for episode in episodes]),
         info=[dict(episode.infos[-1]) for episode in episodes],
         rng=[episode.rng for episode in episodes],
+        task=[episode.task for episode in episodes],
     )
 
 

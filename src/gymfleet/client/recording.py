@@ -10,6 +10,7 @@ import numpy as np
 from gymfleet.client.batches import Misfit, stack
 from gymfleet.client.episode import Episode, Fragment
 from gymfleet.client.rows import join_steps
+from gymfleet.client.video import Video
 from gymfleet.errors import PolicyError
 from gymfleet.wire.spaces import Space
 
@@ -27,6 +28,8 @@ class Recording:
     terminated: bool = False
     truncated: bool = False
     policy_version: int = 0
+    task: str | None = None
+    video: Video | None = None
     state: Any = None
     # The steps that have left as fragments, and the policy's state after them.
     start: int = 0
@@ -42,7 +45,9 @@ class Recording:
         return np.random.default_rng([self.seed, 1])
 
     def as_episode(self, observation_space: Space, action_space: Space) -> Episode:
-        return Episode(**self._steps(observation_space, action_space))
+        return Episode(
+            **self._steps(observation_space, action_space), video=self.video and self.video.finish()
+        )
 
     def take_fragment(self, observation_space: Space, action_space: Space) -> Fragment:
         """The steps since the last one was taken."""
@@ -69,4 +74,5 @@ class Recording:
             "infos": self.infos,
             "extras": extras,
             "policy_version": self.policy_version,
+            "task": self.task,
         }

@@ -6,12 +6,16 @@ from gymfleet.client.lease import LeasedSimulator
 from gymfleet.client.policy import Chooser
 from gymfleet.client.recording import Recording
 from gymfleet.client.seeds import episode_seed
-from gymfleet.wire.messages import Description, Reset, Step
+from gymfleet.client.tasks import for_task, task_at
+from gymfleet.client.video import Video
+from gymfleet.wire.messages import Description, Film, Reset, Step
 from gymfleet.wire.spaces import restore_space
 
 
 class Rollout:
-    def __init__(self, description: Description) -> None:
+    def __init__(self, description: Description, videos: int = 0) -> None:
+        """The episodes before the index `videos` are filmed."""
+        self._description, self._videos, self._tasks = description, videos, list(description.tasks)
         self._job_seed = description.seed
         self._slots = range(description.envs_per_simulator)
         self.spaces = restore_space(description.observation_space), restore_space(description.action_space)
@@ -59,8 +63,10 @@ class Rollout:
             episode.rewards.append(reward)
             episode.infos.append(info)
             if episode.terminated or episode.truncated:
-                ended.append(self.running.pop(episode.slot))
-        return ended
+                ended.append(episode)
+        if self._videos:
+            self._film(simulator, episodes)
+        return [self.running.pop(episode.slot) for episode in ended]
 
     def _begin_episodes(self, simulator: LeasedSimulator) -> None:
         begun = []
@@ -68,10 +74,30 @@ class Rollout:
             if self.queue and slot not in self.running:
                 index = self.queue.popleft()
                 seed = episode_seed(self._job_seed, index)
-                self.running[slot] = Recording(index, seed, slot, policy_version=self.policy_version or 0)
+                self.running[slot] = Recording(
+                    index,
+                    seed,
+                    slot,
+                    policy_version=self.policy_version or 0,
+                    task=task_at(self._tasks, index),
+                )
                 begun.append(self.running[slot])
         slots, seeds, indices = ([getattr(e, name) for e in begun] for name in ("slot", "seed", "index"))
-        rows = simulator.run(Reset(slots, seeds, indices))
+        tasks = [episode.task for episode in begun if episode.task] or None
+        rows = simulator.run(Reset(slots, seeds, indices, tasks=tasks))
         for episode, (observation, info) in zip(begun, rows, strict=True):
             episode.observations.append(observation)
             episode.infos.append(info)
+            if episode.index < self._videos:
+                episode.video = Video(for_task(self._description, episode.task).metadata.get("render_fps"))
+        self._film(simulator, begun)
+
+    @staticmethod
+    def _film(simulator: LeasedSimulator, episodes: list[Recording]) -> None:
+        if not (filmed := [episode for episode in episodes if episode.video]):
+            return
+        for episode, [frame] in zip(filmed, simulator.run(Film([e.slot for e in filmed])), strict=True):
+            if frame is None:
+                episode.video = None
+            elif episode.video:
+                episode.video.add(frame)

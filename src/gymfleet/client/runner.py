@@ -17,6 +17,7 @@ from gymfleet.client.lease import (
 from gymfleet.client.policy import Packed, unpack
 from gymfleet.client.recording import Recording
 from gymfleet.client.rollout import Rollout
+from gymfleet.client.tasks import for_task
 from gymfleet.errors import EnvError, FleetError, PolicyError
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.lookup import source_path
@@ -65,7 +66,8 @@ class Report:
 
 
 class Runner:
-    def __init__(self, recipe_hash: str, client_paths: list[str]) -> None:
+    def __init__(self, recipe_hash: str, client_paths: list[str], task: str | None, videos: int) -> None:
+        self._task, self._videos = task, videos
         self._recipe_hash, self._client_paths = recipe_hash, client_paths
         self._policy: Packed | None = None
         self._rollout: Rollout | None = None
@@ -106,7 +108,7 @@ class Runner:
         if not self._rollout:
             description = describe()
             require_recipe(description, self._recipe_hash)
-            self._rollout = Rollout(description)
+            self._rollout = Rollout(for_task(description, self._task), self._videos)
         rollout = self._rollout
         if order.round != self._round:
             self._round = order.round
@@ -180,7 +182,7 @@ def _has_work(rollout: Rollout, simulator: LeasedSimulator) -> bool:
 
 def _note_fault(gone: SimulatorGone, rollout: Rollout, report: Report) -> Fault:
     for episode in rollout.running.values():
-        episode.truncated = True
+        episode.truncated = not episode.terminated  # it may have ended, and failed while being filmed
         report.interrupted.append(episode.index)
     report.fault = gone.fault or Fault(
         kind="lost", message="the worker's agent has gone", episodes=tuple(report.interrupted)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from gymfleet.client.arguments import whole_number
-from gymfleet.client.crew import Crew
+from gymfleet.client.crew import Crew, Wishes
 from gymfleet.client.episode import Episode, Fragment
 from gymfleet.client.logbook import MAX_BARREN_FAULTS, KeepsLogbook, Logbook, OnFault
 from gymfleet.client.policy import Policy, pack
@@ -15,6 +15,7 @@ from gymfleet.client.recording import Recording
 from gymfleet.client.runner import Report
 from gymfleet.client.schedule import Schedule
 from gymfleet.client.seeds import EPISODE_LIMIT, episode_seed
+from gymfleet.client.tasks import task_at
 from gymfleet.client.windows import Piece, Windows
 from gymfleet.client.workers import Workers
 from gymfleet.errors import EnvError, FleetError
@@ -38,12 +39,11 @@ class Sampler(KeepsLogbook):
         workers: Workers,
         policy: Policy,
         policy_kwargs: Mapping[str, Any] | None,
-        envs: int | None,
+        wishes: Wishes,
         wait_timeout: float | None,
         on_fault: OnFault | None,
     ) -> None:
-        envs = None if envs is None else whole_number("envs", envs, 1)
-        self._workers, self._envs, self._wait_timeout = workers, envs, wait_timeout
+        self._workers, self._wishes, self._wait_timeout = workers, wishes, wait_timeout
         self._policy = pack(policy, policy_kwargs)
         self._logbook = Logbook(on_fault)
         self._crew: Crew | None = None
@@ -189,7 +189,7 @@ class Sampler(KeepsLogbook):
 
     def _crew_for(self, call: int, ledger: Schedule | Windows) -> Crew:
         self._require_current(call)
-        crew = self._crew = self._crew or Crew(self._workers, self._envs, self._wait_timeout, self._logbook)
+        crew = self._crew = self._crew or Crew(self._workers, self._wishes, self._wait_timeout, self._logbook)
         crew.begin_call()
         if ledger is not self._at_work:
             crew.runners.begin_round()
@@ -222,5 +222,6 @@ def _enter_fragments(report: Report, windows: Windows) -> None:
 def _nothing_of(index: int, description: Description) -> bytes:
     """An episode whose steps were lost with its runner."""
     spaces = restore_space(description.observation_space), restore_space(description.action_space)
-    recording = Recording(index, episode_seed(description.seed, index), slot=0, truncated=True)
+    task = task_at(list(description.tasks), index)
+    recording = Recording(index, episode_seed(description.seed, index), slot=0, truncated=True, task=task)
     return encode(vars(recording.as_episode(*spaces)))

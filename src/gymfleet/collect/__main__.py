@@ -76,7 +76,7 @@ def main() -> int:
     except Exception as failure:
         traceback.print_exc()
         status, error = 1, f"{type(failure).__name__}: {failure}"
-    print(final := driver.report(error).fitted_json())
+    print(final := driver.report(error).fitted())
     with contextlib.suppress(OSError):
         _TERMINATION_MESSAGE.write_text(final)
     return status

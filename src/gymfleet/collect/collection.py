@@ -13,13 +13,15 @@ from gymfleet.client.sampler import Sampler
 from gymfleet.collect.dataset import DatasetWriter, stored_tally
 from gymfleet.collect.folder import Folder, Resume
 from gymfleet.collect.parts import require_storable
-from gymfleet.collect.tally import Tally
+from gymfleet.collect.report import report_page
+from gymfleet.collect.tally import Tally, Totals
 from gymfleet.errors import FleetError, PolicyError
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.health import failures_allowed
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.names import SUMMARY_FILE
+from gymfleet.spec.names import REPORT_FILE, SUMMARY_FILE
 from gymfleet.spec.status import Summary
+from gymfleet.wire.messages import Description
 
 
 class Collection:
@@ -42,17 +44,26 @@ class Collection:
         on_fault: Callable[[Fault], object] = lambda _: None,
     ) -> None:
         def note_fault(fault: Fault) -> None:
-            self._tally.count_fault(fault.kind)
+            self._tally.count_fault(fault)
             self.keep(fault)
             on_fault(fault)
 
         allowed = failures_allowed(self._job.spec.health.max_failed_episodes, self._collect.episodes)
+        description = fleet.description_for(None)
         if self._folder:
-            require_storable(fleet.description)
+            require_storable(description)
+        for name in description.tasks:  # so that results list them in the job's order
+            self._tally.tasks.setdefault(name, Totals())
         with fleet.sampler(
-            self._collect.policy, policy_kwargs=self._collect.sorted_kwargs, on_fault=note_fault
+            self._collect.policy,
+            policy_kwargs=self._collect.sorted_kwargs,
+            gpus=self._collect.policy_gpus,
+            videos=self._collect.videos,
+            on_fault=note_fault,
         ) as sampler:
-            self._take_episodes(fleet, sampler, max(0, allowed - self._tally.failed_episodes), on_episode)
+            self._take_episodes(
+                description, sampler, max(0, allowed - self._tally.failed_episodes), on_episode
+            )
 
     def keep(self, fault: Fault, always: bool = False) -> Path | None:
         """Saves a report beside the dataset."""
@@ -73,10 +84,11 @@ class Collection:
                     self._folder.write(
                         SUMMARY_FILE, json.dumps(self.summary().model_dump(exclude={"dataset"}))
                     )
+                    self._folder.write(REPORT_FILE, report_page(self._job, self._tally, self._folder.path))
             self._folder.close()
 
     def _take_episodes(
-        self, fleet: Fleet, sampler: Sampler, allowed: int, on_episode: Callable[[], object]
+        self, description: Description, sampler: Sampler, allowed: int, on_episode: Callable[[], object]
     ) -> None:
         tally, earlier_seconds = self._tally, self._tally.seconds
         add: Callable[[Episode], None] | None = None if self._folder else tally.count
@@ -86,7 +98,7 @@ class Collection:
                     if add is None:
                         assert self._folder
                         # Only now, so that a run which never starts leaves the folder free.
-                        writer = DatasetWriter(self._folder, self._job, fleet.description, tally)
+                        writer = DatasetWriter(self._folder, self._job, description, tally)
                         add = stack.enter_context(writer).add
                     assert sampler.working_since
                     tally.seconds = earlier_seconds + time.monotonic() - sampler.working_since

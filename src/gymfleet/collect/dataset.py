@@ -26,12 +26,13 @@ from gymfleet.collect.parts import Part, group_name
 from gymfleet.collect.tally import Tally
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.names import DATA_FOLDER
+from gymfleet.spec.names import DATA_FOLDER, VIDEOS_FOLDER
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import restore_space
 
 FORMAT_VERSION = 1
-_INDEX, _PARTS, _TABLE = "main_data.hdf5", "parts", "episodes.csv"
+TABLE_FILE = "episodes.csv"
+_INDEX, _PARTS = "main_data.hdf5", "parts"
 _COLUMNS = ("episode", "seed", "length", "return", "success", "retries", "fault")
 # A part holds a twentieth of the run so far, within these limits, so that a long run makes few files.
 _SHORTEST_SECONDS, _LONGEST_SECONDS, _SHARE_OF_RUN = 2.0, 60.0, 0.05
@@ -79,13 +80,15 @@ class DatasetWriter:
         with self._writing:
             if self._failure:
                 raise self._failure
+            if episode.video:
+                self._write_video(episode.index, episode.video)
             self._part = part = self._part or Part(*self._spaces)
             part.add(episode, self._tally.warn)
             success = "" if episode.success is None else int(episode.success)
             fault = episode.fault.kind if episode.fault else ""
             figures = (episode.index, episode.seed, len(episode), episode.total_reward)
             self._failure = self._broken_off
-            self._rows.append((*figures, success, episode.retries, fault))
+            self._rows.append((*figures, success, episode.retries, fault, *filter(None, [episode.task])))
             self._tally.count(episode)
             self._failure = None
             # On a disk that is filling up, parts shrink, so that the last of it is used.
@@ -130,6 +133,13 @@ class DatasetWriter:
         else:
             self._failure = None
 
+    def _write_video(self, index: int, video: bytes) -> None:
+        path = video_path(self._folder, index)
+        with explained(self._folder, FleetError):
+            require_room(self._folder, len(video))
+            path.parent.mkdir(exist_ok=True)
+            replace_file(path, video)
+
     def _write_part(self, part: Part, first: int, stop: int) -> None:
         image, name, index = part.finish(), _part_name(first), self._data / _INDEX
         require_room(self._data, len(image) + index.stat().st_size)
@@ -151,7 +161,7 @@ class DatasetWriter:
         }
         with replacing(self._data / METADATA_FILE_NAME) as draft:
             draft.write_text(json.dumps(self._metadata))
-            append(self._folder / _TABLE, lines)
+            append(self._folder / TABLE_FILE, lines)
         self._free = shutil.disk_usage(self._data).free
 
     @property
@@ -168,7 +178,9 @@ class DatasetWriter:
         with replacing(draft / _INDEX) as index:
             h5py.File(index, "w", track_order=True, locking=False).close()
         self._metadata = MinariStorage.read_raw_metadata(draft) | _provenance(job, description)
-        replace_file(self._folder / _TABLE, heading := _as_csv([_COLUMNS]))
+        replace_file(
+            self._folder / TABLE_FILE, heading := _as_csv([_COLUMNS + ("task",) * bool(description.tasks)])
+        )
         self._ours.update(part_bytes=0, table_bytes=len(heading), tally=self._tally.model_dump())
         replace_file(draft / METADATA_FILE_NAME, json.dumps(self._metadata).encode())
         draft.rename(self._data)
@@ -188,9 +200,13 @@ class DatasetWriter:
             for number in range(count, len(links)):
                 del links[group_name(number)]
         (self._data / _part_name(count)).unlink(missing_ok=True)
-        os.truncate(self._folder / _TABLE, self._ours["table_bytes"])
+        os.truncate(self._folder / TABLE_FILE, self._ours["table_bytes"])
         self._ours["resumed"].append({"episode": count, "versions": _versions()})
         self._free = shutil.disk_usage(self._data).free
+
+
+def video_path(folder: Path, episode: int) -> Path:
+    return folder / VIDEOS_FOLDER / f"episode-{episode:04}.mp4"
 
 
 def _part_name(first_episode: int) -> str:
@@ -239,6 +255,7 @@ def _provenance(job: RolloutJob, description: Description) -> dict[str, Any]:
             "job": json.loads(job.for_driver()),
             "versions": _versions(),
             "simulator_versions": description.versions,
+            "renderer": description.renderer,
             "resumed": [],
         },
     }

@@ -127,7 +127,7 @@ def _what_decides_episodes(job: RolloutJob) -> dict[str, Any]:
     assert spec.collect
     return {
         "spec.env": spec.env.plain(),
-        "spec.rendering": spec.rendering.plain(),
+        "spec.rendering": spec.rendering.what_decides_frames(),
         "spec.seed": spec.seed,
         "spec.collect.policy": spec.collect.policy,
         "spec.collect.policyKwargs": spec.collect.policy_kwargs,

@@ -38,6 +38,8 @@ class Part:
         # Nameless until it is whole, so that an interruption leaves no half of an episode.
         group = self._file.create_group(None)
         group.attrs.update(id=episode.index, seed=episode.seed, total_steps=len(episode))
+        if episode.task is not None:
+            group.attrs["task"] = episode.task
         if episode.retries:
             group.attrs["retries"] = episode.retries
         if episode.fault:

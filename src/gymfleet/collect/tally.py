@@ -1,55 +1,89 @@
 """The running totals of a collect. They are stored with the episodes, so a resumed run goes on from them."""
 
+from typing import Any
+
 from pydantic import BaseModel, Field
 
 from gymfleet.client.episode import Episode
-from gymfleet.spec.status import Summary
+from gymfleet.spec.faults import Fault
+from gymfleet.spec.status import Summary, TaskSummary
 
 _MAX_WARNINGS = 20
+_MAX_MARKS = 120
 
 
-class Tally(BaseModel):
+class Totals(BaseModel):
+    """Of one task, or of all."""
+
     episodes: int = 0
     steps: int = 0
     failed_episodes: int = 0
-    retries: int = 0
     total_reward: float = 0
     successes: int | None = None
-    seconds: float = 0
     faults: dict[str, int] = Field(default_factory=dict)
-    warnings: dict[str, str] = Field(default_factory=dict)
 
-    def count(self, episode: Episode) -> None:
+    def add(self, episode: Episode) -> None:
         self.episodes += 1
         self.steps += len(episode)
-        self.retries += episode.retries
         if episode.fault:
             self.failed_episodes += 1
             return
         self.total_reward += episode.total_reward
-        if episode.success is not None:
-            self.successes = (self.successes or 0) + episode.success
+        if (success := episode.success) is not None:
+            self.successes = (self.successes or 0) + success
 
-    def count_fault(self, kind: str) -> None:
-        self.faults[kind] = self.faults.get(kind, 0) + 1
+    def figures(self) -> dict[str, Any]:
+        whole = self.episodes - self.failed_episodes
+        mean = self.total_reward / whole if whole else None
+        return {
+            "episodes": self.episodes,
+            "steps": self.steps,
+            # Finite rewards can still add up to an infinity, which JSON cannot hold.
+            "mean_return": mean if mean is not None and abs(mean) < float("inf") else None,
+            "success_rate": self.successes / whole if whole and self.successes is not None else None,
+            "faults": dict(self.faults),
+            "failed_episodes": self.failed_episodes,
+        }
+
+
+class Tally(Totals):
+    retries: int = 0
+    videos: int = 0
+    seconds: float = 0
+    warnings: dict[str, str] = Field(default_factory=dict)
+    tasks: dict[str, Totals] = Field(default_factory=dict)
+    # Seconds and steps so far, at intervals that grow with the run.
+    marks: list[tuple[float, int]] = Field(default_factory=list)
+
+    def count(self, episode: Episode) -> None:
+        for totals in self._affected_by(episode.task):
+            totals.add(episode)
+        self.retries += episode.retries
+        self.videos += episode.video is not None
+        if self.seconds - (self.marks[-1][0] if self.marks else 0) > max(1, 2 * self.seconds / _MAX_MARKS):
+            kept = self.marks if len(self.marks) < _MAX_MARKS else self.marks[1::2]
+            self.marks = [*kept, (round(self.seconds, 2), self.steps)]
+
+    def count_fault(self, fault: Fault) -> None:
+        for totals in self._affected_by(fault.task):
+            totals.faults[fault.kind] = totals.faults.get(fault.kind, 0) + 1
 
     def warn(self, warning: str, topic: str | None = None) -> None:
         if len(self.warnings) < _MAX_WARNINGS:
             self.warnings.setdefault(topic or warning, warning)
 
     def summary(self, dataset: str | None) -> Summary:
-        whole = self.episodes - self.failed_episodes
-        mean = self.total_reward / whole if whole else None
         return Summary(
-            episodes=self.episodes,
-            steps=self.steps,
-            # Finite rewards can still add up to an infinity, which JSON cannot hold.
-            mean_return=mean if mean is not None and abs(mean) < float("inf") else None,
-            success_rate=self.successes / whole if whole and self.successes is not None else None,
+            **self.figures(),
             steps_per_second=round(self.steps / self.seconds, 1) if self.seconds else 0.0,
-            faults=dict(self.faults),
             retries=self.retries,
-            failed_episodes=self.failed_episodes,
+            tasks={name: TaskSummary(**totals.figures()) for name, totals in list(self.tasks.items())},
+            videos=self.videos,
             warnings=list(self.warnings.values()),
             dataset=dataset,
         )
+
+    def _affected_by(self, task: str | None) -> list[Totals]:
+        if task is not None and task not in self.tasks:
+            self.tasks[task] = Totals()
+        return [self] if task is None else [self, self.tasks[task]]

@@ -58,8 +58,11 @@ class Bench:
         self.action_space = restore_space(self.built.action_space)
 
     @property
-    def out_of_space(self) -> str | None:
-        return self._simulator.warnings.get("out of space")
+    def warnings(self) -> dict[str, str]:
+        return self._simulator.warnings
+
+    def first_observation(self, seed: int) -> Any:
+        return self._simulator.run(Reset([0], [seed]))[0][0]
 
     def memory(self) -> int:
         process = self._supervisor.process

@@ -7,11 +7,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from gymfleet.client.batches import Misfit, stack
 from gymfleet.client.policy import pack, unpack
 from gymfleet.client.recording import Recording
+from gymfleet.client.tasks import different_spaces
 from gymfleet.collect.parts import require_storable
 from gymfleet.diagnose.bench import Bench, Trial, TrialFailed, new_bench
 from gymfleet.diagnose.files import check_files
@@ -42,7 +41,8 @@ class _Soak:
 
 def check(manifest: Manifest) -> Iterator[Finding]:
     """It ends at the first fault, since what follows would meet the same one."""
-    job = manifest.job
+    env = manifest.job.spec.env
+    job = _changed(manifest.job, env=env.model_copy(update={"tasks": env.tasks[:1]}))
     done: list[str] = []
     with surroundings(job.spec, manifest) as source:
         try:
@@ -54,6 +54,7 @@ def check(manifest: Manifest) -> Iterator[Finding]:
                 for finding in itertools.chain(
                     _basics(soak, start_seconds),
                     [_spaces(job, bench, first)],
+                    _tasks(manifest.job),
                     _frame(job),
                     check_repeatability(job, bench, first),
                     [_memory(job, soak), _speed(soak)],
@@ -66,6 +67,8 @@ def check(manifest: Manifest) -> Iterator[Finding]:
             name = gone.fault.phase if gone.fault.phase in _BASICS else "step"
             if done:
                 name = "stability"
+            elif gone.fault.phase == "render":
+                name = "frame"
             else:
                 yield from (Finding(passed, "pass", "") for passed in _BASICS[: _BASICS.index(name)])
             yield of_fault(name, gone.fault)
@@ -107,40 +110,62 @@ def _spaces(job: RolloutJob, bench: Bench, trial: Trial) -> Finding:
             require_storable(bench.built)
     except (Misfit, FleetError) as error:
         return Finding("spaces", "fail", str(error))
-    if bench.out_of_space:
-        return Finding("spaces", "warn", f"{bench.out_of_space}; widen the space, or set that field")
+    if outside := bench.warnings.get("out of space"):
+        return Finding("spaces", "warn", f"{outside}; widen the space, or set that field")
     return Finding("spaces", "pass", "every observation was finite and in its space")
 
 
 def _frame(job: RolloutJob) -> Iterator[Finding]:
     spec = job.spec
-    needed = spec.rendering.observe != "state"
+    needed = spec.rendering.observe != "state" or spec.videos
     # Without the wrappers, which may turn frames into anything.
-    only_frames = {
-        "rendering": spec.rendering.model_copy(update={"observe": "pixels"}),
-        "env": spec.env.model_copy(update={"wrappers": [], "max_episode_steps": 2}),
-        "envs_per_simulator": 1,
-    }
+    only_frames = _changed(
+        job,
+        rendering=spec.rendering.model_copy(update={"observe": "pixels"}),
+        env=spec.env.model_copy(update={"wrappers": []}),
+        envs_per_simulator=1,
+    )
     try:
-        with new_bench(job.model_copy(update={"spec": spec.model_copy(update=only_frames)})) as bench:
-            frame = bench.run(SEED).observations[-1]
+        with new_bench(only_frames) as bench:
+            size = " x ".join(map(str, bench.first_observation(SEED).shape))
+            by = f", GL by {bench.built.renderer}" if bench.built.renderer else ""
+            still = bench.warnings.get("still frames")
     except TrialFailed as gone:
+        fault = gone.fault
         if needed:
-            yield of_fault("frame", gone.fault)
+            yield of_fault("frame", fault)
+        elif fault.field:
+            why = fault.message if fault.field == "spec.rendering.mode" else "the env gives none"
+            yield Finding("frame", "pass", f"this job needs no frames; {why}")
         else:
-            why = "the env gives none" if gone.fault.field else f"rendering one failed: {gone.fault.message}"
-            detail = f"this job needs no frames; {why}"
-            yield Finding("frame", "pass" if gone.fault.field else "warn", detail)
+            yield Finding("frame", "warn", f"this job needs no frames; rendering one failed: {fault.message}")
         return
-    size = " x ".join(map(str, frame.shape))
-    pixels = frame.reshape(-1, frame.shape[2] if frame.ndim == 3 else 1)
-    if np.any(pixels != pixels[:1]):
-        yield Finding("frame", "pass", f"{size}, with a picture in it")
+    yield Finding(
+        "frame", "warn" if still else "pass", f"{size}{by}; {still or 'it changes as the env steps'}"
+    )
+
+
+def _tasks(job: RolloutJob) -> Iterator[Finding]:
+    if len(job.spec.env.tasks) < 2:
+        return
+    try:
+        with new_bench(_changed(job, simulators_per_replica=1, envs_per_simulator=1)) as bench:
+            difference = different_spaces(bench.built.tasks, bench.built)
+    except TrialFailed as gone:
+        yield of_fault("tasks", gone.fault)
+        return
+    if difference:
+        cost = "one dataset cannot hold both" if job.spec.collect else "trainers must ask for one with task="
+        yield Finding("tasks", "fail" if job.spec.collect else "warn", f"{difference}, so {cost}")
     else:
-        cure = "try rendering.mode xvfb, and check" if spec.rendering.mode == "none" else "check"
+        count = len(job.spec.env.tasks)
         yield Finding(
-            "frame", "fail" if needed else "warn", f"{size}, all one colour; {cure} the env's camera"
+            "tasks", "pass", f"all {count} start, with equal spaces; the other checks are of the first"
         )
+
+
+def _changed(job: RolloutJob, **fields: object) -> RolloutJob:
+    return job.model_copy(update={"spec": job.spec.model_copy(update=fields)})
 
 
 def _memory(job: RolloutJob, soak: _Soak) -> Finding:
@@ -175,7 +200,18 @@ def _policy(job: RolloutJob, bench: Bench, trial: Trial) -> Iterator[Finding]:
             bench.observation_space,
             bench.action_space,
         )
-        choose([Recording(0, trial.seed, 0, trial.observations[:1], infos=[trial.first_info])])
+        choose(
+            [
+                Recording(
+                    0,
+                    trial.seed,
+                    0,
+                    trial.observations[:1],
+                    infos=[trial.first_info],
+                    task=next(iter(bench.built.tasks), None),
+                )
+            ]
+        )
     except FleetError as error:
         yield Finding("policy", "fail", error.headline, error.details)
     except Misfit as error:

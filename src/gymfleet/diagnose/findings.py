@@ -23,6 +23,10 @@ class Finding:
 
 
 def of_fault(name: str, fault: Fault) -> Finding:
-    advice = "" if fault.field or fault.kind not in _ADVICE else f"; {_ADVICE[fault.kind]}"
+    advice = (
+        ""
+        if fault.field or fault.phase == "render" or fault.kind not in _ADVICE
+        else f"; {_ADVICE[fault.kind]}"
+    )
     seed = "" if fault.seed is None or fault.field else f" (seed {fault.seed})"
     return Finding(name, "fail", f"{fault.headline}{seed}{advice}", fault.details)

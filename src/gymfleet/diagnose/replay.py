@@ -20,7 +20,7 @@ from gymfleet.spec.faults import FORMAT_VERSION, SOURCE_FOLDER, Fault
 from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.wire.actions import unpack_actions
-from gymfleet.wire.messages import Failure, Reset, Step
+from gymfleet.wire.messages import Failure, Film, Reset, Step
 from gymfleet.wire.progress import PHASE, Progress
 
 
@@ -54,6 +54,7 @@ class Replay:
         recipe = replace(
             recipe_for(self._spec), envs=1, build_seed=fault.build_seed, trial_seed=fault.trial_seed
         )
+        recipe.tasks = [task for task in recipe.tasks if task[0] == fault.task] or recipe.tasks
         progress = Progress(os.memfd_create("progress"), 1)
         envs = Envs(progress)
         faulthandler.enable()
@@ -101,6 +102,8 @@ class Replay:
                 )
                 for number, request in enumerate(requests)
             ]
+            if fault.phase == "render":
+                calls.append(("render()", health.reset_timeout_seconds, lambda: envs.film(Film([0]))))
         return calls
 
 

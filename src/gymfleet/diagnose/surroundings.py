@@ -21,7 +21,7 @@ def surroundings(spec: Spec, source: Manifest | Path) -> Iterator[LocalSource]:
         scratch = stack.enter_context(scratch_folder())
         place = local_source(source, scratch) if isinstance(source, Manifest) else LocalSource(source, {})
         os.environ.update(place.variables)
-        if spec.rendering.mode == "xvfb":
+        if spec.rendering.has_display:
             require_xvfb()
             display, variables = start_display(scratch, echo=False)
             stack.callback(display.stop)

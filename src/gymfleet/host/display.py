@@ -16,8 +16,8 @@ _ANY_HOST = 0xFFFF
 def require_xvfb() -> None:
     if not shutil.which("Xvfb"):
         raise FleetError(
-            "xvfb needs the Xvfb program; install it with `apt-get install xvfb libgl1 libgl1-mesa-dri` "
-            "or `dnf install xorg-x11-server-Xvfb mesa-dri-drivers`, or use mode none",
+            "this mode needs the Xvfb program; install it with `apt-get install xvfb libgl1 libgl1-mesa-dri` "
+            "or `dnf install xorg-x11-server-Xvfb mesa-dri-drivers`, or use mode egl",
             "spec.rendering.mode",
         )
 

@@ -124,11 +124,18 @@ class RayNode:
         cpus: int,
         offers: Mapping[str, int],
         env: Mapping[str, str],
+        gpus: int = 0,
         python: str = sys.executable,
         label: str | None = None,
     ) -> Self:
         """`label` is KEY=VALUE."""
-        options = {"address": head, "num-cpus": cpus, "resources": _resources(offers), "labels": label}
+        options = {
+            "address": head,
+            "num-cpus": cpus,
+            "num-gpus": gpus,
+            "resources": _resources(offers),
+            "labels": label,
+        }
         return cls(scratch, share, options, env, python)
 
     @classmethod

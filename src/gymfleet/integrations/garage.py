@@ -24,16 +24,22 @@ class FleetEnv(Environment):  # type: ignore[misc]
     _env: Any = None  # garage closes an env when it is collected, also one whose constructor raised
 
     def __init__(
-        self, fleet: Fleet, max_episode_length: int | None = None, *, wait_timeout: Timeout = ...
+        self,
+        fleet: Fleet,
+        max_episode_length: int | None = None,
+        *,
+        task: str | None = None,
+        wait_timeout: Timeout = ...,
     ) -> None:
         require_fleet(fleet)
-        self._env = fleet.env(wait_timeout=wait_timeout)
+        self._env = fleet.env(task=task, wait_timeout=wait_timeout)
+        description = fleet.description_for(task)
         self._spec = EnvSpec(
             _as_akro(self._env.observation_space),
             _as_akro(self._env.action_space),
-            max_episode_length or fleet.description.max_episode_steps,
+            max_episode_length or description.max_episode_steps,
         )
-        self._usual_info = fleet.description.step_info
+        self._usual_info = description.step_info
         self._steps: int | None = None
         self._seeded = False
 

@@ -27,7 +27,7 @@ _SETTLE_SECONDS = 3
 _DEFAULT_TIMEOUTS = {"sample_timeout_s": 60.0, "evaluation_sample_timeout_s": 120.0}
 
 
-def configure(config: Any, fleet: Fleet, *, wait_timeout: Timeout = ...) -> Any:
+def configure(config: Any, fleet: Fleet, *, task: str | None = None, wait_timeout: Timeout = ...) -> Any:
     """Changes an AlgorithmConfig so that its EnvRunners run on the fleet's workers, and returns it.
 
     Call it last: it reads the config's numbers of runners and of envs, and waits for enough workers.
@@ -45,7 +45,8 @@ def configure(config: Any, fleet: Fleet, *, wait_timeout: Timeout = ...) -> Any:
     recipe = {
         "namespace": fleet.namespace,
         "job": fleet.name,
-        "recipe_hash": fleet.description.recipe_hash,
+        "recipe_hash": fleet.description_for(task).recipe_hash,
+        "task": task,
         "wait_timeout": wait_timeout,
     }
     config.env_config = {}
@@ -64,7 +65,13 @@ class RunnerEnvs(FleetVectorEnv):
 
     def __init__(self, context: Mapping[str, Any]) -> None:
         supply = Supply(Workers(context["namespace"], context["job"]), recipe_hash=context["recipe_hash"])
-        super().__init__(supply, context["num_envs"], AutoresetMode.NEXT_STEP, context["wait_timeout"])
+        super().__init__(
+            supply,
+            context["num_envs"],
+            AutoresetMode.NEXT_STEP,
+            context["wait_timeout"],
+            task=context["task"],
+        )
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None

@@ -21,17 +21,28 @@ class FleetVecEnv(VecEnv):  # type: ignore[misc]
     """Steps as DummyVecEnv does. To SB3 a fault is a time limit, so it bootstraps over one."""
 
     def __init__(
-        self, fleet: Fleet, num_envs: int, *, wait_timeout: Timeout = ..., on_fault: OnFault | None = None
+        self,
+        fleet: Fleet,
+        num_envs: int,
+        *,
+        task: str | None = None,
+        wait_timeout: Timeout = ...,
+        on_fault: OnFault | None = None,
     ) -> None:
         require_fleet(fleet)
         self.vector_env = envs = fleet.vector_env(
-            num_envs, autoreset_mode=AutoresetMode.SAME_STEP, wait_timeout=wait_timeout, on_fault=on_fault
+            num_envs,
+            task=task,
+            autoreset_mode=AutoresetMode.SAME_STEP,
+            wait_timeout=wait_timeout,
+            on_fault=on_fault,
         )
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
-        self.metadata = fleet.description.metadata | self.metadata  # type: ignore[has-type]
+        description = fleet.description_for(task)
+        self.metadata = description.metadata | self.metadata  # type: ignore[has-type]
         self._actions: Any = None
         # VecMonitor reads its `info_keywords` when an episode ends, so a cut one repeats its last info.
-        self._blank_info = blank(fleet.description.step_info)
+        self._blank_info = blank(description.step_info)
         self._last_infos = [self._blank_info] * self.num_envs
 
     def reset(self) -> Any:

@@ -49,7 +49,7 @@ class Keeper:
             {"num-cpus": cpus, "num-gpus": None},
         )
         self._head.append(head.child)
-        if spec.rendering.mode == "xvfb":
+        if spec.rendering.has_display:
             display, variables = start_display(self._layout.root)
             self._display.append(display)
             self._env |= variables

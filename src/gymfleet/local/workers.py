@@ -101,7 +101,7 @@ def _check_machine(spec: Spec) -> None:
             "run fewer here (gymfleet run takes --replicas)",
             "spec.replicas",
         )
-    if spec.rendering.mode == "xvfb":
+    if spec.rendering.has_display:
         require_xvfb()
 
 

@@ -2,38 +2,93 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from gymfleet.simulator.pixels import ObservePixels
+from gymfleet.simulator.backends.gymnasium import Env, GymnasiumBackend
 from gymfleet.simulator.problems import RecipeError, blaming
+from gymfleet.simulator.rendering.camera import Camera, ObservePixels
+from gymfleet.simulator.validity import Inspector
 from gymfleet.wire.lookup import import_callable, import_module, suggestion
 from gymfleet.wire.messages import Recipe
+from gymfleet.wire.spaces import describe_space
+from gymfleet.wire.values import WireError
 
-Env = gymnasium.Env[Any, Any]
+
+@dataclass(eq=False)
+class Instance:
+    """One env, and what a simulator keeps beside it."""
+
+    env: Env
+    task: int
+    # Below the job's wrappers, which may turn frames into anything.
+    camera: Camera | None
+    # What `gymnasium.make` needs to build this env again, if it can.
+    gymnasium_spec: str | None
+    inspector: Inspector
 
 
-def build_env(recipe: Recipe) -> Env:
+def build_instance(recipe: Recipe, task: int, backend: GymnasiumBackend) -> Instance:
+    """`task` is a position among the recipe's, and 0 if it has none."""
     for index, module in enumerate(recipe.imports):
         with blaming(f"spec.env.imports[{index}]"):
             import_module(module)
-    env = _from_factory(recipe.factory, recipe) if recipe.factory else _from_id(str(recipe.id), recipe)
-    if recipe.observe != "state":
-        env = ObservePixels(env, keep_state=recipe.observe == "both")
+    with _as_task(recipe, task) as recipe:
+        made = (
+            _from_factory(recipe.factory, recipe, backend)
+            if recipe.factory
+            else _from_id(str(recipe.id), recipe, backend)
+        )
+        env = backend.adopt(made, recipe)
+    camera = Camera(env, recipe, backend.rendering) if recipe.has_camera else None
+    if camera:
+        env = camera if recipe.observe == "state" else ObservePixels(camera, recipe.observe == "both")
     for index, (reference, kwargs) in enumerate(recipe.wrappers):
         field = f"spec.env.wrappers[{index}]"
         with blaming(f"{field}.factory"):
             wrapper = import_callable(reference)
         env = _require_env(_call(wrapper, wrapper, (env,), kwargs, field), f"{field}.factory")
-    return env
+    try:
+        describe_space(env.observation_space)
+        describe_space(env.action_space)
+    except WireError as error:
+        raise RecipeError("spec.env", f"{error}; convert it with a wrapper") from None
+    inspector = Inspector(env.observation_space, recipe.out_of_space)
+    return Instance(env, task, camera, _gymnasium_spec(made, recipe), inspector)
 
 
-def _from_id(name: str, recipe: Recipe) -> Env:
+@contextlib.contextmanager
+def _as_task(recipe: Recipe, task: int) -> Iterator[Recipe]:
+    """Yields the recipe as that task changes it. A field that the task has set is blamed there."""
+    if not recipe.tasks:
+        yield recipe
+        return
+    _, name, kwargs = recipe.tasks[task]
+    merged = dict(sorted((recipe.kwargs | kwargs).items()))
+    try:
+        yield replace(recipe, id=name or recipe.id, factory=None if name else recipe.factory, kwargs=merged)
+    except RecipeError as error:
+        own = [f"kwargs.{key}" for key in kwargs] + ["id"] * bool(name)
+        if (field := error.field.removeprefix("spec.env.")) in own:
+            error.field = f"spec.env.tasks[{task}].{field}"
+        raise
+
+
+def _gymnasium_spec(env: Env, recipe: Recipe) -> str | None:
+    if recipe.id and not recipe.wrappers and recipe.observe == "state" and env.spec:
+        with contextlib.suppress(TypeError, ValueError):
+            return env.spec.to_json()
+    return None
+
+
+def _from_id(name: str, recipe: Recipe, backend: GymnasiumBackend) -> Env:
     module, _, name = name.rpartition(":")
     with blaming("spec.env.id"):
         if module:
@@ -41,11 +96,13 @@ def _from_id(name: str, recipe: Recipe) -> Env:
         if name not in gymnasium.registry:
             raise RecipeError("spec.env.id", _unknown_id(name))
         creator: Any = gymnasium.registry[name].entry_point
+        if creator is None:
+            raise RecipeError("spec.env.id", f"{name} is only a vector env; list its envs in env.tasks")
         try:
             if isinstance(creator, str):
                 import_module(creator.partition(":")[0])
                 creator = load_env_creator(creator)
-            kwargs = _with_render_mode(recipe, creator)
+            kwargs = backend.arguments(name, _with_render_mode(recipe, creator))
             if recipe.max_episode_steps:
                 kwargs["max_episode_steps"] = recipe.max_episode_steps
             env: Env = _call(gymnasium.make, creator, (name,), kwargs, "spec.env")
@@ -55,22 +112,24 @@ def _from_id(name: str, recipe: Recipe) -> Env:
 
 
 def _unknown_id(name: str) -> str:
+    for prefix, kind in (("ALE/", "atari"), ("Meta-World/", "mujoco")):
+        if name.startswith(prefix) and not any(known.startswith(prefix) for known in gymnasium.registry):
+            return f"no env is registered as {name}; set env.type to {kind}"
     hint = suggestion(name, gymnasium.registry) or "; list the module that registers it in env.imports"
     return f"no env is registered as {name}{hint}"
 
 
-def _from_factory(reference: str, recipe: Recipe) -> Env:
+def _from_factory(reference: str, recipe: Recipe, backend: GymnasiumBackend) -> Env:
     with blaming("spec.env.factory"):
         factory = import_callable(reference)
-    env = _require_env(
-        _call(factory, factory, (), _with_render_mode(recipe, factory), "spec.env"), "spec.env.factory"
-    )
+    kwargs = backend.arguments(None, _with_render_mode(recipe, factory))
+    env = _require_env(_call(factory, factory, (), kwargs, "spec.env"), "spec.env.factory")
     return gymnasium.wrappers.TimeLimit(env, recipe.max_episode_steps) if recipe.max_episode_steps else env
 
 
 def _with_render_mode(recipe: Recipe, creator: Any) -> dict[str, Any]:
     accepts = any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in _parameters(creator))
-    wanted = {"render_mode": "rgb_array"} if recipe.observe != "state" and accepts else {}
+    wanted = {"render_mode": "rgb_array"} if recipe.has_camera and accepts else {}
     return wanted | recipe.kwargs
 
 

@@ -5,36 +5,41 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
-import functools
-import platform
-import random
+import gc
+import itertools
 import sys
 import time
 import traceback
-from importlib import metadata
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from gymfleet.simulator.backends import BACKENDS, GymnasiumBackend
-from gymfleet.simulator.build import Env, build_env
-from gymfleet.simulator.problems import RecipeError
+from gymfleet.simulator.backends.gymnasium import Env
+from gymfleet.simulator.problems import RecipeError, as_failure
+from gymfleet.simulator.process_state import seed_global_generators, versions
 from gymfleet.simulator.reach import reach
-from gymfleet.simulator.validity import RESET_PARTS, STEP_PARTS, Inspector, valid_parts, valid_reward
-from gymfleet.wire.attributes import restore_generator
-from gymfleet.wire.messages import Built, Reach, Recipe, Reset, Step
+from gymfleet.simulator.rendering.modes import blame_mode
+from gymfleet.simulator.rendering.proof import prove_frames
+from gymfleet.simulator.shelf import Shelf
+from gymfleet.simulator.validity import RESET_PARTS, STEP_PARTS, valid_parts, valid_reward
+from gymfleet.wire.attributes import ERROR, restore_generator
+from gymfleet.wire.messages import Built, Film, Reach, Recipe, Reset, Step
 from gymfleet.wire.progress import (
     BUILD,
     CALL,
     CALLS,
-    CLOSE,
     CLOSED,
     EPISODES,
     IDLE,
     PROBE,
+    RENDER,
+    RESET,
     STEP_NANOSECONDS,
     STEPS,
+    TRIAL_TASK,
     Progress,
 )
 from gymfleet.wire.spaces import describe_space
@@ -45,39 +50,44 @@ class Envs:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._backend: GymnasiumBackend | None = None
-        self._envs: list[Env] = []
+        self._shelf: Shelf | None = None
+        self._tasks: list[str] = []
+        self._warnings: dict[str, str] = {}
         # Of the episodes in progress, by slot.
         self._seeds: dict[int, int] = {}
 
     def build(self, recipe: Recipe) -> Built:
         """Envs that were built before are closed first."""
-        self._backend = self._backend or BACKENDS[recipe.type](recipe)
-        self._construct(recipe)
-        first = self._envs[0]
+        self._backend = backend = self._backend or BACKENDS[recipe.type](recipe)
+        self._tasks = [name for name, *_ in recipe.tasks]
+        self._warnings.pop("video", None)
         try:
-            built = Built(
-                describe_space(first.observation_space),
-                describe_space(first.action_space),
-                _gymnasium_spec(first, recipe),
-                _versions(),
-                first.render_mode,
-                _as_data(first.metadata),
-                _time_limit(first),
-                step_info=_as_data(self._try_out(recipe)),
-            )
+            self._construct(recipe)
+            first = self._try_out(recipe, range(recipe.envs))
+            tasks: dict[str, dict[str, Any]] = {name: {} for name in self._tasks[:1]}
+            tasks.update(self._try_other_tasks(recipe, first))
         except WireError as error:
             raise RecipeError("spec.env", f"{error}; convert it with a wrapper") from None
+        except Exception as error:
+            blame_mode(error, recipe.rendering_mode)
+            raise
         self.probe()
         if recipe.recycle_episodes == 1:
             self._construct(recipe)  # for an env that keeps state, even the trial must not come before
             self.probe()
-        self._inspector = Inspector(first.observation_space, recipe.out_of_space)
-        self._progress.enter(IDLE)
-        return built
+        return Built(**first, versions=versions(), tasks=tasks, renderer=backend.renderer)
 
     @property
-    def out_of_space(self) -> str | None:
-        return self._inspector.warning
+    def shelf(self) -> Shelf:
+        assert self._shelf
+        return self._shelf
+
+    def warnings(self) -> dict[str, str]:
+        """By topic."""
+        for instance in self.shelf.slots.values():
+            if warning := instance.inspector.warning:
+                return self._warnings | {"out of space": warning}
+        return dict(self._warnings)
 
     def run(self, request: Reset | Step) -> list[list[Any]]:
         if isinstance(request, Reset):
@@ -88,21 +98,41 @@ class Envs:
             rows = self._step(request)
             self._progress.header[STEP_NANOSECONDS] += time.perf_counter_ns() - started
             self._progress.header[STEPS] += len(rows)
+        if self._tasks:
+            for slot, row in zip(request.slots, rows, strict=True):
+                row[-1] = _with_task(row[-1], self._tasks[self.shelf.slots[slot].task])
         self._progress.enter(IDLE)
         return rows
 
     def reach(self, request: Reach) -> list[list[Any]]:
-        self._progress.header[CALLS] += request.verb in ("call", "set")
+        self._progress.header[CALLS] += request.verb in ("call", "set") or bool(request.tasks)
         rows = []
-        for slot, argument in zip(request.slots, request.arguments, strict=True):
+        for at, (slot, argument) in enumerate(zip(request.slots, request.arguments, strict=True)):
+            if request.tasks:
+                self.shelf.use(slot, self._tasks.index(request.tasks[at]))
             self._progress.enter(CALL, slot)
-            rows.append(reach(self._envs[slot], request.verb, argument))
+            rows.append(reach(self.shelf.slots[slot].env, request.verb, argument))
+            if request.verb == "set" and rows[-1][0] != ERROR:
+                self.shelf.remember(slot, argument)
+        self._progress.enter(IDLE)
+        return rows
+
+    def film(self, request: Film) -> list[list[Any]]:
+        """An episode is worth more than its video, so a `render` that raises is no fault."""
+        rows = []
+        for slot in request.slots:
+            try:
+                rows.append([self._frame(slot)])
+            except Exception as error:
+                traceback.print_exc()
+                self._warnings["video"] = f"an episode has no video: {as_failure(error, RENDER).message}"
+                rows.append([None])
         self._progress.enter(IDLE)
         return rows
 
     def with_generators(self, request: Reset) -> Reset:
         """The request as it must be kept, if resets without a seed are to be repeated."""
-        generators = [self._envs[slot].unwrapped._np_random for slot in request.slots]
+        generators = [self.shelf.slots[slot].env.unwrapped._np_random for slot in request.slots]
         states = [
             dict(g.bit_generator.state) if isinstance(g, np.random.Generator) else None for g in generators
         ]
@@ -120,15 +150,11 @@ class Envs:
         self._progress.enter(IDLE)
 
     def close(self) -> None:
-        envs, self._envs = self._envs, []
+        shelf, self._shelf = self._shelf, None
         self._seeds.clear()
         self._progress.forget_episodes()
-        for env in envs:
-            self._progress.enter(CLOSE)
-            try:
-                env.close()
-            except Exception:
-                traceback.print_exc()
+        if shelf:
+            shelf.close()
         self._progress.enter(CLOSED)
 
     def _construct(self, recipe: Recipe) -> None:
@@ -136,51 +162,110 @@ class Envs:
         self.close()
         self._progress.enter(BUILD)
         self._backend.begin_build()
-        for slot in range(recipe.envs):
-            # Different for each env: one that draws a seed here would otherwise repeat another's episodes.
-            _seed_global_generators(recipe.build_seed + slot)
-            self._envs.append(build_env(recipe))
+        if recipe.tasks:
+            gc.collect()
+        self._shelf = Shelf(recipe, self._backend, self._progress)
+        self._shelf.fill()
 
     def _reset(self, request: Reset) -> list[list[Any]]:
         rows = []
         for at, (slot, seed) in enumerate(zip(request.slots, request.seeds, strict=True)):
-            env, given = self._envs[slot], dict[str, Any](seed=seed)
+            given = dict[str, Any](seed=seed)
             self._progress.begin_episode(slot, request.episodes[at] if request.episodes else None, seed)
+            if request.tasks:
+                self.shelf.use(slot, self._tasks.index(request.tasks[at]), seed)
+                self._progress.enter(RESET, slot)
+            instance = self.shelf.slots[slot]
             self._seeds[slot] = -1 if seed is None else seed
             if seed is not None:
-                _seed_global_generators(seed)
+                seed_global_generators(seed)
             elif request.generators and (state := request.generators[at]):
-                env.unwrapped.np_random = restore_generator(state)
+                instance.env.unwrapped.np_random = restore_generator(state)
             if request.options and request.options[at] is not None:
                 given["options"] = request.options[at]
-            observation, info = valid_parts(env.reset(**given), RESET_PARTS)
-            rows.append([self._inspector.inspect(observation), info])
+            observation, info = valid_parts(instance.env.reset(**given), RESET_PARTS)
+            rows.append([instance.inspector.inspect(observation), info])
         if len(self._seeds) > 1 and any(seed is not None for seed in request.seeds):
             # Neighbours draw from this stream too. It must not be one that a retry elsewhere would repeat.
-            _seed_global_generators(hash((*self._seeds.values(), self._progress.header[STEPS])) % 2**63)
+            seed_global_generators(hash((*self._seeds.values(), self._progress.header[STEPS])) % 2**63)
         return rows
 
     def _step(self, request: Step) -> list[list[Any]]:
-        rows = []
+        rows, instances = [], self.shelf.slots
         for slot, action in zip(request.slots, request.actions, strict=True):
             self._progress.begin_step(slot)
-            result = self._envs[slot].step(action)
-            observation, reward, terminated, truncated, info = valid_parts(result, STEP_PARTS)
-            observation = self._inspector.inspect(observation)
+            instance = instances[slot]
+            observation, reward, terminated, truncated, info = valid_parts(
+                instance.env.step(action), STEP_PARTS
+            )
+            observation = instance.inspector.inspect(observation)
             rows.append([observation, valid_reward(reward), bool(terminated), bool(truncated), info])
         return rows
 
-    def _try_out(self, recipe: Recipe) -> Any:
-        """Returns a step's info."""
-        self._inspector = Inspector(self._envs[0].observation_space, recipe.out_of_space)
-        actions = copy.deepcopy(self._envs[0].action_space)
-        for slot in range(len(self._envs)):
-            actions.seed(recipe.trial_seed)
-            encode(self._reset(Reset([slot], [recipe.trial_seed]))[0][0])
-            [[observation, *_, info]] = self._step(Step([slot], [actions.sample()]))
-            encode(observation)
+    def _frame(self, slot: int) -> Any:
+        camera = self.shelf.slots[slot].camera
+        if not camera:
+            raise RecipeError("spec.rendering", "the job sets no size, and observes no pixels")
+        self._progress.enter(RENDER, slot)
+        return camera.render()
+
+    def _try_other_tasks(self, recipe: Recipe, first: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Yields each one's name, and the fields in which it differs from the first."""
+        for task in recipe.trial_tasks:
+            self._progress.header[TRIAL_TASK] = task
+            self.shelf.use(0, task)
+            facts = self._try_out(recipe, [0])
+            yield (
+                self._tasks[task],
+                {key: it for key, it in facts.items() if encode(it) != encode(first[key])},
+            )
+        self._progress.header[TRIAL_TASK] = 0
+        self.shelf.use(0, 0)
+
+    def _try_out(self, recipe: Recipe, slots: Iterable[int]) -> dict[str, Any]:
+        """Returns the fields of `Built` that belong to one task."""
+        assert self._backend
+        for slot in slots:
+            instance = self.shelf.slots[slot]
+            moments = self._play(slot, recipe.trial_seed)
+            next(moments)
+            info = next(moments)
+            # For videos alone, one env is proof enough, and a GL context for each would be slow to make.
+            if recipe.observe != "state" or (recipe.filmed and slot == instance.task == 0):
+                frames = (self._frame(slot) for _ in itertools.chain([info], moments))
+                if warning := prove_frames(frames, recipe):
+                    print(warning, file=sys.stderr)
+                    self._warnings["still frames"] = warning
+            instance.inspector.warning = None
             self.end_episode(slot)
-        return info
+        self._backend.check_renderer()
+        env = instance.env
+        return {
+            "observation_space": describe_space(env.observation_space),
+            "action_space": describe_space(env.action_space),
+            "gymnasium_spec": instance.gymnasium_spec,
+            "render_mode": env.render_mode,
+            "metadata": _as_data(env.metadata),
+            "max_episode_steps": _time_limit(env),
+            "step_info": _as_data(_with_task(info, self._tasks[instance.task]) if self._tasks else info),
+        }
+
+    def _play(self, slot: int, first_seed: int) -> Iterator[Any]:
+        """Episodes of random actions. Yields the info of each reset and step."""
+        actions = copy.deepcopy(self.shelf.slots[slot].env.action_space)
+        actions.seed(first_seed)
+        for seed in itertools.count(first_seed):
+            [row] = self._reset(Reset([slot], [seed]))
+            while True:
+                encode(row[0])
+                yield row[-1]
+                if any(row[2:4]):
+                    break
+                [row] = self._step(Step([slot], [actions.sample()]))
+
+
+def _with_task(info: Any, name: str) -> dict[Any, Any]:
+    return {**info, "task": name, **({"env_task": info["task"]} if "task" in info else {})}
 
 
 def _as_data(mapping: Any) -> dict[Any, Any]:
@@ -196,27 +281,3 @@ def _time_limit(env: Env) -> int | None:
             limits.append(env._max_episode_steps)
         env = env.env
     return min(limits, default=None)
-
-
-def _seed_global_generators(seed: int) -> None:
-    random.seed(seed)
-    # Both are Mersenne Twisters: the last word keeps their streams apart.
-    np.random.seed([seed % 2**32, seed // 2**32 % 2**32, 0x9E3779B9])
-
-
-@functools.cache
-def _versions() -> dict[str, str]:
-    """Of the installed packages that the env has imported and that go by their modules' names."""
-    versions = {"python": platform.python_version()}
-    for name in sorted({name.partition(".")[0] for name in list(sys.modules)} - sys.stdlib_module_names):
-        with contextlib.suppress(metadata.PackageNotFoundError, ValueError):
-            versions[name] = metadata.version(name)
-    return versions
-
-
-def _gymnasium_spec(env: Env, recipe: Recipe) -> str | None:
-    """What `gymnasium.make` needs to build this env again, if it can."""
-    if recipe.id and not recipe.wrappers and recipe.observe == "state" and env.spec:
-        with contextlib.suppress(TypeError, ValueError):
-            return env.spec.to_json()
-    return None

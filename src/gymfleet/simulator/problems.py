@@ -17,6 +17,7 @@ _DOING = {
     progress.STEP: "step()",
     progress.PROBE: "the connection check",
     progress.CALL: "a called method",
+    progress.RENDER: "render()",
     progress.CLOSE: "close()",
 }
 

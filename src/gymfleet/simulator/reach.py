@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from gymfleet.simulator.build import Env
+from gymfleet.simulator.backends.gymnasium import Env
 from gymfleet.wire.attributes import ERROR, pack_attribute, unpack_attribute
 
 

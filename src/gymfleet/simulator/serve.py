@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import mmap
 import time
 
 from gymfleet.simulator.envs import Envs
 from gymfleet.simulator.problems import as_failure
+from gymfleet.simulator.process_state import resident_bytes
 from gymfleet.simulator.survey import files_used, note_opened_files
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import (
     Attach,
     Failure,
     Files,
+    Film,
     Reach,
     Recipe,
     Released,
@@ -87,6 +88,8 @@ class Server:
                 self._answer(holder, request, self._envs.run(request))
             elif isinstance(request, Reach):
                 _send(holder, Results(self._envs.reach(request), {}).to_bytes())
+            elif isinstance(request, Film):
+                _send(holder, Results(self._envs.film(request), self._envs.warnings()).to_bytes())
             elif isinstance(request, Survey):
                 _send(holder, Files(files_used()).to_bytes())
             else:
@@ -106,7 +109,7 @@ class Server:
     def _answer(self, holder: Channel, request: Reset | Step, rows: list[list[object]]) -> None:
         stepped = zip(request.slots, rows, strict=True) if isinstance(request, Step) else ()
         ended = [slot for slot, row in stepped if row[2] or row[3]]
-        warnings = {"out of space": warning} if (warning := self._envs.out_of_space) else {}
+        warnings = self._envs.warnings()
         spent = (isinstance(request, Reset) or bool(ended)) and self._spent()
         results = Results(rows, warnings, spent, bool(self._progress.header[LEAVING]))
         try:
@@ -140,15 +143,10 @@ class Server:
         header, recipe = self._progress.header, self._recipe
         # Measured here as well as by the agent, since a fast env can leak much between the agent's looks.
         if (recipe.recycle_episodes and header[EPISODES] >= recipe.recycle_episodes) or (
-            recipe.recycle_bytes and _resident_bytes() + header[HELPER_BYTES] > recipe.recycle_bytes
+            recipe.recycle_bytes and resident_bytes() + header[HELPER_BYTES] > recipe.recycle_bytes
         ):
             header[RETIRE] = 1
         return bool(header[RETIRE])
-
-
-def _resident_bytes() -> int:
-    with open("/proc/self/statm", "rb") as statm:
-        return int(statm.read().split()[1]) * mmap.PAGESIZE
 
 
 def _receive(channel: Channel) -> bytearray:

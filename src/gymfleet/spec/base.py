@@ -22,7 +22,8 @@ RelativePath = Annotated[str, Field(pattern=patterns.RELATIVE_PATH, max_length=2
 class Rule:
     """A constraint across fields: `cel` for the API server, `holds` for Python.
 
-    A rule about changes has no `holds`, since a local run has no earlier version.
+    A rule about changes has no `holds`, since a local run has no earlier version. Nor has one that a
+    command's options can satisfy.
     """
 
     message: str

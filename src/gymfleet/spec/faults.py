@@ -43,6 +43,7 @@ class Fault(BaseModel):
     signal: str | None = None
     exit_status: int | None = None
     memory_bytes: int | None = None
+    task: str | None = None
     episode: int | None = None
     seed: int | None = None
     steps: int | None = None
@@ -62,12 +63,19 @@ class Fault(BaseModel):
 
     @property
     def headline(self) -> str:
-        if self.field:
-            return f"{self.field}: {self.message}"
-        if self.episode is None:
-            return self.message
-        moment = f"step {self.steps}" if self.steps else "reset"
-        return f"{self.message} (episode {self.episode}, seed {self.seed}, {moment})"
+        return f"{self.field}: {self.account}" if self.field else self.account
+
+    @property
+    def account(self) -> str:
+        """The message, with the task and the episode if they are known."""
+        places = [] if self.task is None else [f"task {self.task}"]
+        if self.episode is not None and not self.field:
+            places += [
+                f"episode {self.episode}",
+                f"seed {self.seed}",
+                f"step {self.steps}" if self.steps else "reset",
+            ]
+        return f"{self.message} ({', '.join(places)})" if places else self.message
 
     @property
     def details(self) -> str:
@@ -83,6 +91,7 @@ class Fault(BaseModel):
             time=self.time,
             kind=self.kind,
             pod=self.worker,
+            task=self.task,
             message=self.headline[:_BRIEF_MESSAGE],
         )
 

@@ -1,21 +1,21 @@
 """The RolloutJob. A field's docstring is its description in the CRD and in the field reference."""
 
 import json
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from gymfleet.spec import names, patterns
-from gymfleet.spec.base import MAX_INT32, FreeForm, Model, ObjectName, RelativePath, Rule
+from gymfleet.spec.base import MAX_INT32, Model, ObjectName, RelativePath, Rule
+from gymfleet.spec.env import Env
 from gymfleet.spec.health import Health
 from gymfleet.spec.pods import PodSettings
 from gymfleet.spec.ray_cluster import Ray
+from gymfleet.spec.rendering import Rendering
 from gymfleet.spec.scaling import MAX_REPLICAS, Autoscaling, Update
 from gymfleet.spec.work import Collect, Driver, Image, Output
 
 MAX_NAME_LENGTH = 40
-# The env reaches pods in an environment variable: Linux caps one at 128 KiB, and escaping can double it.
-MAX_ENV_BYTES = 48 * 1024
 _WORKER_FIELDS = (
     "env",
     "rendering",
@@ -28,64 +28,7 @@ _WORKER_FIELDS = (
     "drainSeconds",
 )
 
-Module = Annotated[str, Field(pattern=patterns.MODULE, max_length=253)]
-Attribute = Annotated[str, Field(pattern=patterns.ATTRIBUTE, max_length=253)]
 Requirement = Annotated[str, Field(pattern=patterns.REQUIREMENT, max_length=512)]
-
-
-class Wrapper(Model):
-    factory: Attribute
-    """`module:callable`, called with the env and `kwargs`, such as `gymnasium.wrappers:ClipAction`."""
-    kwargs: FreeForm = Field(default_factory=dict)
-    """Keyword arguments of the wrapper."""
-
-
-class Env(Model):
-    type: Literal["gymnasium", "pybullet"] = "gymnasium"
-    """The back end. `pybullet` also checks the physics connection, and explains misuse of its GUI mode."""
-    id: Annotated[str, Field(min_length=1, max_length=253)] | None = None
-    """A Gymnasium id, such as `CartPole-v1`. Set this or `factory`."""
-    factory: Attribute | None = None
-    """`module:callable` that returns a `gymnasium.Env`. Set this or `id`."""
-    imports: list[Module] = Field(default_factory=list, max_length=64)
-    """Modules to import first, such as those that register ids."""
-    kwargs: FreeForm = Field(default_factory=dict)
-    """Keyword arguments of the env's constructor, or of the factory."""
-    max_episode_steps: Annotated[int, Field(ge=1, le=MAX_INT32)] | None = None
-    """Truncate episodes after this many steps. By default, the limit registered with the id."""
-    wrappers: list[Wrapper] = Field(default_factory=list, max_length=64)
-    """Applied in order, after the time limit and `rendering.observe`."""
-
-    rules = (
-        Rule(
-            "set exactly one of id and factory",
-            "has(self.id) != has(self.factory)",
-            lambda env: (env.id is None) != (env.factory is None),
-        ),
-    )
-
-    @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        size = len(json.dumps(self.plain()))
-        if size > MAX_ENV_BYTES:
-            raise ValueError(
-                f"is {size:,} bytes as JSON, and the limit is {MAX_ENV_BYTES:,}; "
-                "put large arguments in a file that the env reads"
-            )
-        return self
-
-    @property
-    def label(self) -> str:
-        return self.id or str(self.factory)
-
-
-class Rendering(Model):
-    mode: Literal["none", "xvfb"] = "none"
-    """`none`: no display or GL; an engine's CPU rasteriser still works. `xvfb`: an X display with
-    software GL."""
-    observe: Literal["state", "pixels", "both"] = "state"
-    """What an observation is: the env's own, its rendered frame, or a dict with the keys `state` and
-    `pixels`."""
 
 
 class Source(Model):
@@ -157,7 +100,7 @@ class Spec(PodSettings):
     seed: int = Field(0, ge=0, le=2**53 - 1)
     """Keys the permutation that turns an episode's index into its seed."""
     rendering: Rendering = Rendering()
-    """The display, and whether observations hold frames."""
+    """How frames are drawn, and whether observations hold them."""
     health: Health = Health()
     """Deadlines, what to do about bad data, and when to replace a simulator that has not failed."""
     collect: Collect | None = None
@@ -197,6 +140,10 @@ class Spec(PodSettings):
             lambda spec: spec.output is None or spec.work is not None,
         ),
         Rule(
+            "collect.videos needs output, where they are written",
+            "!has(self.collect) || !has(self.collect.videos) || self.collect.videos == 0 || has(self.output)",
+        ),
+        Rule(
             "backoffLimit needs collect or driver, whose pod it applies to",
             "!has(self.backoffLimit) || has(self.collect) || has(self.driver)",
             lambda spec: spec.backoff_limit is None or spec.work is not None,
@@ -229,6 +176,8 @@ class Spec(PodSettings):
         ),
         _fixed_in("collect", "episodes"),
         _fixed_in("collect", "policy"),
+        _fixed_in("collect", "videos"),
+        _fixed_in("collect", "policyGpus"),
         _fixed_in("collect", "policyKwargs", _same_or_absent("collect.policyKwargs")),
         _fixed_in("driver", "command"),
     )
@@ -237,6 +186,10 @@ class Spec(PodSettings):
     def work(self) -> Collect | Driver | None:
         """What runs in the driver's pod. None in a standing fleet."""
         return self.collect or self.driver
+
+    @property
+    def videos(self) -> int:
+        return self.collect.videos if self.collect else 0
 
     @property
     def simulators(self) -> int:
@@ -281,12 +234,17 @@ class RolloutJob(Model):
     def for_workers(self, **more: object) -> str:
         """As JSON, with only the fields that a worker needs, and `more`."""
         body = self.plain()
-        body["spec"] = {key: value for key, value in body["spec"].items() if key in _WORKER_FIELDS} | more
+        # A worker must prove its frames if any episode is to be filmed.
+        filmed = {"collect": {"episodes": videos, "videos": videos}} if (videos := self.spec.videos) else {}
+        own = {key: value for key, value in body["spec"].items() if key in _WORKER_FIELDS}
+        body["spec"] = own | filmed | more
         return json.dumps(body, sort_keys=True)
 
     def for_driver(self) -> str:
         """As JSON, with the fields that decide the episodes. Pod templates may hold secrets, and stay out."""
         collect = self.spec.collect
         assert collect
-        kwargs = {} if collect.policy_kwargs is None else {"policyKwargs": collect.policy_kwargs}
-        return self.for_workers(collect={"episodes": collect.episodes, "policy": collect.policy, **kwargs})
+        work = {
+            key: value for key, value in collect.plain().items() if key not in ("resources", "podTemplate")
+        }
+        return self.for_workers(collect=work | {"policy": collect.policy})

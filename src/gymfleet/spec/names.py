@@ -54,7 +54,9 @@ OBJECT_STORE_SHARE = 4
 POD_SCRATCH = "/tmp"
 OUTPUT_MOUNT = "/output"
 SOURCE_MOUNT = "/source"
-DATA_FOLDER, FAULTS_FOLDER, SUMMARY_FILE = "data", "faults", "summary.json"
+DATA_FOLDER, FAULTS_FOLDER, VIDEOS_FOLDER = "data", "faults", "videos"
+SUMMARY_FILE, REPORT_FILE = "summary.json", "report.html"
+GPU_RESOURCE = "nvidia.com/gpu"
 REQUIREMENTS_FOLDER = "requirements"
 AGENT_SOCKET_FILE = "agent.sock"
 # Ray writes this into its folder as the last step of starting a node.

@@ -1,8 +1,10 @@
 """What a job's pods tell the operator. Fields are only ever added: images and operator upgrade apart."""
 
+import base64
 import math
+import zlib
 from collections.abc import Iterable, Mapping
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import Field
 
@@ -13,6 +15,9 @@ MAX_REPORT_BYTES = 4096
 MAX_DEMANDS = 64
 MAX_WISH = 2**31
 NODE_ID_LENGTH = 12
+_PACKED = "zlib:"
+_MAX_UNPACKED_BYTES = 2**18
+_NO_TASKS = "the results by task were too many for the status; summary.json in the output has them"
 
 
 class FaultTally(StatusModel):
@@ -42,6 +47,7 @@ class WorkerReport(StatusModel):
     faults: FaultTally = FaultTally()
     # The start of its Ray node's id, once it has joined.
     ray_node: str | None = None
+    renderer: str | None = None
 
 
 class Demand(StatusModel):
@@ -78,14 +84,29 @@ class DriverReport(StatusModel):
     # Those that no agent saw.
     faults: FaultTally = FaultTally()
 
-    def fitted_json(self) -> str:
+    def fitted(self) -> str:
         """Short enough for a termination message, which would otherwise be cut where it cannot be read."""
-        warnings = [warning[:200] for warning in self.summary.warnings]
+        warnings, tasks = [warning[:200] for warning in self.summary.warnings], self.summary.tasks
+        faults, error = self.faults.model_copy(update={"latest": []}), self.error and self.error[:500]
         while True:
-            summary = self.summary.model_copy(update={"warnings": warnings})
-            faults = self.faults.model_copy(update={"latest": []})
-            error = self.error and self.error[:500]
+            summary = self.summary.model_copy(update={"warnings": warnings, "tasks": tasks})
             text = DriverReport(summary=summary, error=error, faults=faults).model_dump_json()
-            if len(text.encode()) <= MAX_REPORT_BYTES or not warnings:
+            if tasks and len(text.encode()) > MAX_REPORT_BYTES:
+                text = _PACKED + base64.b85encode(zlib.compress(text.encode(), 9)).decode()
+            if len(text.encode()) <= MAX_REPORT_BYTES or not (warnings or tasks):
                 return text
-            warnings.pop()
+            if tasks:
+                warnings, tasks = [_NO_TASKS, *warnings], {}
+            else:
+                warnings.pop()
+
+    @classmethod
+    def from_fitted(cls, text: str) -> Self:
+        """Raises ValueError for anything else."""
+        if not text.startswith(_PACKED):
+            return cls.model_validate_json(text)
+        try:
+            packed = base64.b85decode(text.removeprefix(_PACKED))
+            return cls.model_validate_json(zlib.decompressobj().decompress(packed, _MAX_UNPACKED_BYTES))
+        except zlib.error as error:
+            raise ValueError(error) from None

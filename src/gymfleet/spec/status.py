@@ -58,6 +58,21 @@ class Simulators(StatusModel):
     """`desiredReplicas` times `simulatorsPerReplica`."""
 
 
+class TaskSummary(StatusModel):
+    episodes: int = 0
+    """Its episodes so far."""
+    steps: int = 0
+    """Steps in those episodes."""
+    mean_return: float | None = None
+    """The mean return of those that did not fail."""
+    success_rate: float | None = None
+    """The share of those that succeeded."""
+    faults: dict[str, int] = Field(default_factory=dict)
+    """Faults by kind that this task's env is to blame for."""
+    failed_episodes: int = 0
+    """Its episodes that faulted on every try."""
+
+
 class Summary(StatusModel):
     episodes: int = 0
     """Episodes collected so far."""
@@ -75,6 +90,11 @@ class Summary(StatusModel):
     """How often an episode ran again from its seed."""
     failed_episodes: int = 0
     """Episodes that faulted on every try, and are flagged and cut short."""
+    tasks: dict[str, TaskSummary] = Field(default_factory=dict)
+    """By name, the `episodes`, `steps`, `meanReturn`, `successRate`, `faults` and `failedEpisodes` of each
+    of `env.tasks`."""
+    videos: int = 0
+    """MP4 files written."""
     warnings: list[str] = Field(default_factory=list)
     """What you should know about the data."""
     dataset: str | None = None
@@ -90,6 +110,8 @@ class FaultBrief(StatusModel):
     """`crash`, `hang`, `exception`, `invalid` or `lost`."""
     pod: str | None = None
     """Where it happened."""
+    task: str | None = None
+    """The task whose env failed."""
     message: str
     """What happened."""
 
@@ -135,7 +157,9 @@ class Status(StatusModel):
     observed_generation: int | None = None
     """The generation that this status describes."""
     env: str | None = None
-    """The env's id or factory."""
+    """The env's id or factory, or its number of tasks."""
+    renderer: str | None = None
+    """The GL renderer that the workers have, as it names itself. There is none in mode `none`."""
     image: str | None = None
     """The image that new pods get."""
     pinned: Pinned | None = None

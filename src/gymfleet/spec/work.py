@@ -11,6 +11,7 @@ from gymfleet.spec.pods import PodSettings
 
 # They reach the driver in environment variables, as the env does.
 MAX_KWARGS_BYTES, MAX_COMMAND_BYTES = 8 * 1024, 48 * 1024
+MAX_VIDEOS = 1000
 
 Image = Annotated[str, Field(pattern=patterns.IMAGE, max_length=512)]
 Argument = Annotated[str, Field(pattern=patterns.ARGUMENT)]
@@ -23,6 +24,12 @@ class Collect(PodSettings):
     """`random`, or `module:attribute` naming a callable that maps a batch of observations to actions."""
     policy_kwargs: FreeForm | None = None
     """If set, even to `{}`, `policy` names a factory. Each runner calls it once with these."""
+    policy_gpus: float = Field(0, ge=0, le=1)
+    """The fraction of one of its worker's GPUs that each runner asks Ray for. A worker has one runner for
+    each simulator."""
+    videos: int = Field(0, ge=0, le=MAX_VIDEOS)
+    """Write the first this many episodes as MP4 files too. It needs `output`, or `--output` in a local
+    run."""
 
     rules = (
         Rule(

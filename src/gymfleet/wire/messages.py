@@ -63,22 +63,44 @@ class Recipe(Message):
 
     type: str
     id: str | None
-    factory: str | None
-    imports: list[str]
-    kwargs: dict[str, Any]
-    max_episode_steps: int | None
-    wrappers: list[tuple[str, dict[str, Any]]]
-    rendering_mode: str
-    observe: str
-    envs: int
-    out_of_space: str
-    probe_seconds: float
-    recycle_episodes: int | None
-    recycle_bytes: int | None
+    factory: str | None = None
+    imports: list[str] = dataclasses.field(default_factory=list)
+    kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    max_episode_steps: int | None = None
+    wrappers: list[tuple[str, dict[str, Any]]] = dataclasses.field(default_factory=list)
+    rendering_mode: str = "none"
+    observe: str = "state"
+    envs: int = 1
+    out_of_space: str = "warn"
+    probe_seconds: float = 5
+    recycle_episodes: int | None = None
+    recycle_bytes: int | None = None
     # Of the global generators while envs are built, and of the reset that tries them out.
     build_seed: int = 0
     trial_seed: int = 0
     survey: bool = False
+    # The job's.
+    seed: int = 0
+    # Each has a name, perhaps an id, and kwargs.
+    tasks: list[tuple[str, str | None, dict[str, Any]]] = dataclasses.field(default_factory=list)
+    # Positions of the tasks to try out besides the first.
+    trial_tasks: list[int] = dataclasses.field(default_factory=list)
+    width: int | None = None
+    height: int | None = None
+    fast: bool = False
+    allow_flat_frames: bool = False
+    filmed: bool = False
+    gpus: int = 1
+    # Its position in its worker.
+    number: int = 0
+
+    @property
+    def needs_frames(self) -> bool:
+        return self.filmed or self.observe != "state"
+
+    @property
+    def has_camera(self) -> bool:
+        return self.needs_frames or bool(self.width or self.height)
 
 
 @dataclass
@@ -94,6 +116,9 @@ class Built(Message):
     max_episode_steps: int | None
     # Of the step that tried the env out.
     step_info: dict[Any, Any]
+    # All of the above is of the first task. By name, the fields in which each task that was tried differs.
+    tasks: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    renderer: str | None = None
 
 
 @dataclass
@@ -145,6 +170,10 @@ class Description(Message):
     metadata: dict[str, Any]
     max_episode_steps: int | None
     step_info: dict[Any, Any]
+    tasks: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    renderer: str | None = None
+    # That its Ray node offers.
+    gpus: int = 0
 
 
 @dataclass
@@ -185,6 +214,8 @@ class Reset(Message):
     options: list[dict[Any, Any] | None] | None = None
     # The state of each env's generator, with which a reset that had no seed can be repeated.
     generators: list[dict[str, Any] | None] | None = None
+    # The name of each one's task. Without them, a slot keeps the task that it has.
+    tasks: list[str] | None = None
 
     def of_slot(self, slot: int) -> Reset:
         """What it asks of one env, as a request to a simulator that has only that one."""
@@ -215,6 +246,14 @@ class Reach(Message):
     slots: list[int]
     verb: str
     arguments: list[Any]
+    tasks: list[str] | None = None
+
+
+@dataclass
+class Film(Message):
+    """Answered with Results whose rows are [frame]. If `render` raises, that is None, with a warning."""
+
+    slots: list[int]
 
 
 @dataclass

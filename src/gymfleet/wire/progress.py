@@ -10,16 +10,16 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-PHASES = ("build", "reset", "step", "idle", "probe", "call", "close", "closed")
-BUILD, RESET, STEP, IDLE, PROBE, CALL, CLOSE, CLOSED = range(len(PHASES))
+PHASES = ("build", "reset", "step", "idle", "probe", "call", "render", "close", "closed")
+BUILD, RESET, STEP, IDLE, PROBE, CALL, RENDER, CLOSE, CLOSED = range(len(PHASES))
 NO_SLOT = -1
 
 # Positions in the header. The agent writes the last three, and the simulator the rest.
-_HEADER = range(12)
-PID, TICKS, PHASE, SLOT, STEPS, STEP_NANOSECONDS, EPISODES, CALLS, _JOURNAL_END = _HEADER[:-3]
+_HEADER = range(13)
+PID, TICKS, PHASE, SLOT, STEPS, STEP_NANOSECONDS, EPISODES, CALLS, TRIAL_TASK, _JOURNAL_END = _HEADER[:-3]
 HELPER_BYTES, RETIRE, LEAVING = _HEADER[-3:]
-_SLOT_FIELDS = range(4)
-_RUNNING, _INDEX, _SEED, _STEPS = _SLOT_FIELDS
+_SLOT_FIELDS = range(5)
+_RUNNING, _INDEX, _SEED, _STEPS, _TASK = _SLOT_FIELDS
 _LENGTH_BYTES = 8
 
 
@@ -57,6 +57,13 @@ class Progress:
         self._slots[at + _STEPS] = 0
         self._slots[at + _RUNNING] = 1
         self.enter(RESET, slot)
+
+    def set_task(self, slot: int, task: int) -> None:
+        self._slots[slot * len(_SLOT_FIELDS) + _TASK] = task
+
+    def task_in(self, slot: int) -> int:
+        """Its position among the recipe's."""
+        return self._slots[slot * len(_SLOT_FIELDS) + _TASK]
 
     def begin_step(self, slot: int) -> None:
         self._slots[slot * len(_SLOT_FIELDS) + _STEPS] += 1

@@ -15,6 +15,7 @@ from gymnasium.error import ResetNeeded
 from gymfleet.client.lockstep.simulators import Simulators
 from gymfleet.client.lockstep.supply import Supply
 from gymfleet.client.logbook import MAX_BARREN_FAULTS, Logbook
+from gymfleet.client.tasks import task_at
 from gymfleet.errors import EnvError
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.attributes import ERROR
@@ -42,6 +43,11 @@ class Truncation(list[Any]):
 class _Slot:
     # The number of its simulator: the usual one, or that of one on a draining worker until its episode ends.
     simulator: int
+    # Picks the task of its latest episode, or of its first if it has had none.
+    turn: int
+    has_had_a_turn: bool = False
+    # The turn at which its env was last reset.
+    turn_here: int = 0
     # Whether its env there has the attributes that were set.
     restored: bool = False
     observation: Any = None
@@ -65,7 +71,8 @@ class Slots:
         logbook: Logbook,
     ) -> None:
         self._each = description.envs_per_simulator
-        self._slots = [_Slot(slot // self._each) for slot in range(count)]
+        self._slots = [_Slot(slot // self._each, slot) for slot in range(count)]
+        self._tasks = list(description.tasks)
         self._count = math.ceil(count / self._each)
         self._logbook = logbook
         self._simulators = Simulators(supply, self._count, wait_timeout, logbook)
@@ -88,7 +95,7 @@ class Slots:
             for i in bare:
                 self._slots[i].restored = True
             wanted = {i: self._slots[i].attributes for i in bare if self._slots[i].attributes}
-            rows = self._exchange(self._requests(wanted, lambda at, values: Reach(at, "set", values)), tries)
+            rows = self._exchange(self._reaches("set", wanted), tries)
             for kind, content in rows.values():
                 if kind == ERROR:
                     raise EnvError(f"a new simulator refused an attribute that was set before: {content[1]}")
@@ -102,6 +109,8 @@ class Slots:
         if any(not (self._slots[slot].begun or self._slots[slot].cut) for slot in actions):
             raise ResetNeeded("call reset() before step()")
         steps = self._requests({i: a for i, a in actions.items() if not self._slots[i].cut}, Step)
+        for slot, (seed, _) in starts.items():
+            self._take_turn(slot, seed)
         # A simulator that has both steps first, so that a fault there costs no episode that has just begun.
         waiting, rows, tries = dict(starts), dict[int, Row](), Counter[int]()
         while steps or waiting:
@@ -115,7 +124,7 @@ class Slots:
         rows, tries = dict[int, Row](), Counter[int]()
         while waiting := {slot: argument for slot, argument in arguments.items() if slot not in rows}:
             self.prepare(waiting)
-            rows |= self._exchange(self._requests(waiting, lambda at, values: Reach(at, verb, values)), tries)
+            rows |= self._exchange(self._reaches(verb, waiting), tries)
         if verb == "set":
             for slot, packed_by_name in arguments.items():
                 if rows[slot][0] != ERROR:
@@ -135,7 +144,9 @@ class Slots:
         """A forked copy has no episodes, and must not draw the seeds that its siblings draw."""
         if self._pid != os.getpid():
             self._pid = os.getpid()
-            self._slots = [_Slot(i // self._each, attributes=s.attributes) for i, s in enumerate(self._slots)]
+            self._slots = [
+                _Slot(i // self._each, i, attributes=s.attributes) for i, s in enumerate(self._slots)
+            ]
 
     def _resets(self, starts: Mapping[int, Start]) -> dict[int, Message]:
         if not starts:
@@ -146,12 +157,34 @@ class Slots:
             if self._simulators.is_spent(number):
                 self._recycle(number, starts)
         self.prepare(starts)
-        seeded = {
-            slot: (self._seed(self._slots[slot], seed), options) for slot, (seed, options) in starts.items()
-        }
+        seeds = {slot: self._seed(self._slots[slot], seed) for slot, (seed, _) in starts.items()}
         return self._requests(
-            seeded, lambda at, values: Reset(at, [v[0] for v in values], options=[v[1] for v in values])
+            {slot: slot for slot in starts},
+            lambda at, slots: Reset(
+                at,
+                [seeds[i] for i in slots],
+                options=[starts[i][1] for i in slots],
+                tasks=self._tasks_of(slots),
+            ),
         )
+
+    def _reaches(self, verb: str, arguments: Mapping[int, Any]) -> dict[int, Message]:
+        return self._requests(
+            {slot: slot for slot in arguments},
+            lambda at, slots: Reach(at, verb, [arguments[i] for i in slots], self._tasks_of(slots)),
+        )
+
+    def _take_turn(self, index: int, seed: int | None) -> None:
+        """The row moves through the tasks by its own length, so each gets its share. A seed says how far."""
+        slot, count = self._slots[index], len(self._slots)
+        if seed is not None:
+            slot.turn = index + count * (seed - index)
+        elif slot.has_had_a_turn:
+            slot.turn += count
+        slot.has_had_a_turn = True
+
+    def _tasks_of(self, slots: list[int]) -> list[str] | None:
+        return [task for i in slots if (task := task_at(self._tasks, self._slots[i].turn))] or None
 
     def _move_on(self, starts: Iterable[int]) -> None:
         """Takes these slots off draining workers. Their neighbours finish their episodes there."""
@@ -181,12 +214,12 @@ class Slots:
         self._forget(number, {"recycled": True})
         self._simulators.lease([number])
 
-    @staticmethod
-    def _seed(slot: _Slot, given: int | None) -> int | None:
+    def _seed(self, slot: _Slot, given: int | None) -> int | None:
         if given is not None:
             slot.seeds = np.random.default_rng([given, 2])
             return given
-        return None if slot.begun else int(slot.seeds.integers(2**31))
+        same_env = slot.begun and task_at(self._tasks, slot.turn) == task_at(self._tasks, slot.turn_here)
+        return None if same_env else int(slot.seeds.integers(2**31))
 
     def _requests(
         self, values: Mapping[int, _T], make: Callable[[list[int], list[_T]], Message]
@@ -226,7 +259,7 @@ class Slots:
                 rows[first + at] = row
                 if not isinstance(request, Reach):
                     slot = self._slots[first + at]
-                    slot.observation, slot.begun, slot.cut = row[0], True, None
+                    slot.observation, slot.begun, slot.cut, slot.turn_here = row[0], True, None, slot.turn
                     slot.running = isinstance(request, Reset) or not (row[2] or row[3])
         if hopeless:
             raise EnvError.of(*hopeless)
@@ -244,6 +277,8 @@ class Slots:
     def _truncation(self, number: int) -> Row:
         slot = self._slots[number]
         info, slot.cut = slot.cut or {"fault": "lost"}, None
+        if task := task_at(self._tasks, slot.turn):
+            info["task"] = task
         return Truncation([copy.deepcopy(slot.observation), 0.0, False, True, info])
 
     def _of(self, number: int) -> list[int]:

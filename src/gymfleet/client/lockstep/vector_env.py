@@ -14,6 +14,7 @@ from gymfleet.client.lockstep import attributes
 from gymfleet.client.lockstep.slots import Row, Slots, Start, Truncation, checked_start
 from gymfleet.client.lockstep.supply import Supply
 from gymfleet.client.logbook import KeepsLogbook, Logbook, OnFault
+from gymfleet.client.tasks import for_task
 from gymfleet.wire.spaces import restore_space
 
 _UNSEEDED: Start = None, None
@@ -31,10 +32,11 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], KeepsLogbook):
         autoreset_mode: AutoresetMode | str,
         wait_timeout: float | None,
         on_fault: OnFault | None = None,
+        task: str | None = None,
     ) -> None:
         self.num_envs = whole_number("num_envs", num_envs, 1)
         self.autoreset_mode = _mode(autoreset_mode)
-        description = supply.description(wait_timeout)
+        description = for_task(supply.description(wait_timeout), task)
         self.single_observation_space = restore_space(description.observation_space)
         self.single_action_space = restore_space(description.action_space)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
@@ -100,7 +102,7 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], KeepsLogbook):
                 rewards[slot], terminations[slot], truncations[slot] = outcome
             if slot in restarts:
                 self._add_info(infos, {"final_obs": observation, "final_info": info}, slot)
-                info = restarts[slot][1] | (info if isinstance(rows[slot], Truncation) else {})
+                info = restarts[slot][1] | (_why(info) if isinstance(rows[slot], Truncation) else {})
             self._add_info(infos, info, slot)
         return self.batched_observations(), rewards, terminations, truncations, infos
 
@@ -179,6 +181,11 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], KeepsLogbook):
                 f"reset_mask must have shape ({self.num_envs},) and hold a True, not {mask!r:.60}"
             )
         return [int(slot) for slot in np.flatnonzero(mask)]
+
+
+def _why(truncation: dict[str, Any]) -> dict[str, Any]:
+    """For the next episode's info, which names its own task."""
+    return {key: value for key, value in truncation.items() if key != "task"}
 
 
 def _mode(given: AutoresetMode | str) -> AutoresetMode:

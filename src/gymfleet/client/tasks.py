@@ -1,0 +1,54 @@
+"""Which of a job's tasks a sampler or an env gets."""
+
+from dataclasses import replace
+from typing import Any
+
+from gymfleet.errors import UsageError
+from gymfleet.wire.lookup import suggestion
+from gymfleet.wire.messages import Description
+from gymfleet.wire.spaces import restore_space
+
+_SPACES = ("observation_space", "action_space")
+_NAMES_SHOWN = 8
+
+
+def for_task(description: Description, task: str | None) -> Description:
+    """What is true of that task alone, or with None of all the tasks, which must then have equal spaces."""
+    if task is None:
+        return _for_all(description) if len(description.tasks) > 1 else description
+    if not isinstance(task, str):
+        raise TypeError(f"task must be a task's name or None, not {task!r:.60}")
+    if task not in description.tasks:
+        names = list(description.tasks)
+        listed = ", ".join(names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
+        hint = suggestion(task, names) or (f"; it has {listed}" if names else "; it has no env.tasks")
+        raise UsageError(f"the job has no task {task!r:.120}{hint}")
+    return replace(description, **description.tasks[task], tasks={task: {}})
+
+
+def task_at(names: list[str], turn: int) -> str | None:
+    return names[turn % len(names)] if names else None
+
+
+def different_spaces(tasks: dict[str, dict[str, Any]], of_first: object) -> str | None:
+    """Says so, if a task's spaces are not the first one's."""
+    for name, own in tasks.items():
+        for key in filter(own.__contains__, _SPACES):
+            first, other = (f"{restore_space(space)!s:.150}" for space in (getattr(of_first, key), own[key]))
+            return f"the {key.replace('_', ' ')} of {next(iter(tasks))} is {first}, and that of {name} is {other}"
+    return None
+
+
+def _for_all(description: Description) -> Description:
+    if difference := different_spaces(description.tasks, description):
+        raise UsageError(
+            f"tasks with different spaces cannot share a batch or a dataset: {difference}; "
+            "ask for one with task=, or make them alike with env.wrappers",
+            "spec.env.tasks",
+        )
+    limits = [
+        own.get("max_episode_steps", description.max_episode_steps) for own in description.tasks.values()
+    ]
+    return replace(
+        description, gymnasium_spec=None, max_episode_steps=None if None in limits else max(limits)
+    )

@@ -1,0 +1,38 @@
+"""ale-py: registers its games, and says how the standard preprocessing wants them made."""
+
+from __future__ import annotations
+
+from gymfleet.simulator.backends.gymnasium import TYPE_FIELD, Env, GymnasiumBackend, import_engine
+from gymfleet.simulator.problems import RecipeError
+from gymfleet.simulator.rendering.modes import needs_window
+from gymfleet.wire.messages import Recipe
+
+
+class AtariBackend(GymnasiumBackend):
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        ale = import_engine("ale_py", "atari")
+        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Warning)
+
+    def arguments(self, name: str | None, kwargs: dict[str, object]) -> dict[str, object]:
+        if kwargs.get("render_mode") == "human" and self.recipe.rendering_mode in ("none", "egl"):
+            raise needs_window("an emulator window")
+        return kwargs
+
+    def adopt(self, env: Env, recipe: Recipe) -> Env:
+        if not hasattr(env.unwrapped, "ale"):
+            raise RecipeError(TYPE_FIELD, "is atari, but the env is not one of ale-py's; use gymnasium")
+        for index, (reference, kwargs) in enumerate(recipe.wrappers):
+            if not reference.endswith(":AtariPreprocessing"):
+                continue
+            import_engine("cv2", "atari", f"spec.env.wrappers[{index}]")
+            if kwargs.get("frame_skip", 4) != 1 and getattr(env.unwrapped, "_frameskip", 1) != 1:
+                raise RecipeError(
+                    "spec.env.kwargs", "AtariPreprocessing skips frames itself; add frameskip: 1"
+                )
+            if recipe.observe != "state":
+                raise RecipeError(
+                    "spec.rendering.observe",
+                    "must be state with AtariPreprocessing, which reads the screen itself",
+                )
+        return super().adopt(env, recipe)

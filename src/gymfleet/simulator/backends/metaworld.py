@@ -1,0 +1,83 @@
+"""Meta-World, under the `mujoco` back end. Its constructor's seed fixes its goals; reset() ignores one."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.utils import seeding
+
+from gymfleet.simulator.backends.gymnasium import Env
+from gymfleet.simulator.problems import RecipeError
+from gymfleet.wire.lookup import suggestion
+from gymfleet.wire.messages import Recipe
+
+ID_PREFIX = "Meta-World/"
+_ONE_GOAL = (f"{ID_PREFIX}goal_observable", f"{ID_PREFIX}goal_hidden")
+_GOAL = slice(36, 39)
+
+
+def arguments(name: str | None, kwargs: dict[str, Any], job_seed: int) -> dict[str, Any]:
+    _take_over_goals(job_seed % 2**32)
+    if name and name.startswith(ID_PREFIX) and "env_name" in kwargs:
+        known = sys.modules["metaworld"].ALL_V3_ENVIRONMENTS
+        if (task := str(kwargs["env_name"]).partition("-goal-")[0]) not in known:
+            hint = suggestion(task, known) or "; one is reach-v3"
+            raise RecipeError("spec.env.kwargs.env_name", f"Meta-World has no task {task}{hint}")
+    return {"seed": job_seed % 2**32} | kwargs if name in _ONE_GOAL else kwargs
+
+
+def adopt(env: Env, recipe: Recipe) -> Env:
+    bare: Any = env.unwrapped
+    if not (base := _base_class()) or not isinstance(bare, base):
+        return env
+    if recipe.id in _ONE_GOAL and "seed" not in recipe.kwargs:
+        bare._freeze_rand_vec, bare.seeded_rand_vec = False, True
+    env = _Seeded(env)
+    space = env.observation_space
+    if recipe.out_of_space != "warn" and isinstance(space, gymnasium.spaces.Box) and len(space.shape) == 1:
+        # It declares a goal of [0, 0, 0], to which clipping would set it.
+        low, high = space.low.copy(), space.high.copy()
+        if not (low[_GOAL].any() or high[_GOAL].any()):
+            low[_GOAL], high[_GOAL] = -np.inf, np.inf
+            env.observation_space = gymnasium.spaces.Box(low, high, dtype=low.dtype.type)
+    return env
+
+
+class _Seeded(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """The goal is drawn from the env's generator, so that is seeded first."""
+
+    def reset(self, **kwargs: Any) -> Any:
+        if (seed := kwargs.get("seed")) is not None:
+            bare = self.unwrapped
+            bare._np_random, bare._np_random_seed = seeding.np_random(seed)
+        return self.env.reset(**kwargs)
+
+
+def _base_class() -> Any:
+    return getattr(sys.modules.get("metaworld.sawyer_xyz_env"), "SawyerXYZEnv", None)
+
+
+@functools.cache
+def _take_over_goals(job_seed: int) -> None:
+    """Benchmarks that were given no seed get the job's, and each set of goals is drawn once and quickly."""
+    metaworld: Any = sys.modules["metaworld"]
+    make_tasks, base = metaworld._make_tasks, _base_class()
+    drawn: dict[str, list[Any]] = {}
+
+    def goals(classes: Any, args_kwargs: Any, kwargs_override: Any, seed: int | None = None) -> list[Any]:
+        given = (classes, args_kwargs, kwargs_override, job_seed if seed is None else seed)
+        if (key := repr((given, metaworld._N_GOALS))) not in drawn:
+            # It resets an env for each goal. The hand's settling takes most of that time, and changes none.
+            settle = base._reset_hand
+            base._reset_hand = lambda env, steps=0: settle(env, 1)
+            try:
+                drawn[key] = make_tasks(*given)
+            finally:
+                base._reset_hand = settle
+        return list(drawn[key])
+
+    metaworld._make_tasks = goals

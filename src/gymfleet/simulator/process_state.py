@@ -1,0 +1,34 @@
+"""What all the envs of a process share."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import mmap
+import platform
+import random
+import sys
+from importlib import metadata
+
+import numpy as np
+
+
+def seed_global_generators(seed: int) -> None:
+    random.seed(seed)
+    # Both are Mersenne Twisters: the last word keeps their streams apart.
+    np.random.seed([seed % 2**32, seed // 2**32 % 2**32, 0x9E3779B9])
+
+
+def resident_bytes() -> int:
+    with open("/proc/self/statm", "rb") as statm:
+        return int(statm.read().split()[1]) * mmap.PAGESIZE
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    """Of the installed packages that the env has imported and that go by their modules' names."""
+    found = {"python": platform.python_version()}
+    for name in sorted({name.partition(".")[0] for name in list(sys.modules)} - sys.stdlib_module_names):
+        with contextlib.suppress(metadata.PackageNotFoundError, ValueError):
+            found[name] = metadata.version(name)
+    return found

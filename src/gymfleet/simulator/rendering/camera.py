@@ -1,0 +1,82 @@
+"""Takes an env's frames at the job's size, and for `rendering.observe` puts them into the observation."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from gymfleet.simulator.problems import RecipeError
+from gymfleet.wire.messages import Recipe
+
+
+class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """`rendering` is entered around each frame. One that the engine cannot draw at the size is scaled."""
+
+    def __init__(
+        self,
+        env: gymnasium.Env[Any, Any],
+        recipe: Recipe,
+        rendering: Callable[[], contextlib.AbstractContextManager[Any]],
+    ) -> None:
+        super().__init__(env)
+        self._size, self._rendering = (recipe.height, recipe.width), rendering
+        self._field = "spec.collect.videos" if recipe.observe == "state" else "spec.rendering.observe"
+        self._required = recipe.needs_frames
+
+    def render(self) -> Any:
+        try:
+            with self._rendering():
+                frame: Any = self.env.render()
+        except NotImplementedError:
+            if not self._required:
+                raise
+            raise RecipeError(self._field, "needs frames, and the env has no render()") from None
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise RecipeError(self._field if self._required else "spec.env", str(error)) from None
+        if isinstance(frame, np.ndarray) and frame.dtype == np.uint8 and frame.ndim in (2, 3) and frame.size:
+            return scaled(frame, *self._size)
+        if not self._required:
+            return frame
+        is_array = isinstance(frame, np.ndarray)
+        got = f"an array of {frame.dtype} with shape {frame.shape}" if is_array else type(frame).__name__
+        raise RecipeError(
+            self._field,
+            f"needs render() to return an image as a uint8 array, and with "
+            f"render_mode={self.env.render_mode!r} it returned {got}",
+        )
+
+
+class ObservePixels(gymnasium.ObservationWrapper[Any, Any, Any]):
+    """Unlike Gymnasium's AddRenderObservation, it keeps a Dict observation whole under `state`."""
+
+    def __init__(self, camera: Camera, keep_state: bool) -> None:
+        super().__init__(camera)
+        self._keep_state = keep_state
+        camera.reset(seed=0)
+        pixels = gymnasium.spaces.Box(0, 255, camera.render().shape, np.uint8)
+        both = {"state": camera.observation_space, "pixels": pixels}
+        self.observation_space = gymnasium.spaces.Dict(both) if keep_state else pixels
+
+    def observation(self, observation: Any) -> Any:
+        return {"state": observation, "pixels": self.env.render()} if self._keep_state else self.env.render()
+
+
+def scaled(frame: Any, height: int | None, width: int | None) -> Any:
+    """Each pixel is the mean of those that it covers, so thin lines fade but do not vanish."""
+    size = height or frame.shape[0], width or frame.shape[1]
+    if size == frame.shape[:2]:
+        return frame
+    edges = [np.arange(new + 1) * old // new for old, new in zip(frame.shape, size, strict=False)]
+    rows, columns = (np.maximum(np.diff(each), 1) for each in edges)
+    # Adding whole rows is several times quicker than reduceat along the first axis.
+    sums = np.zeros((size[0], *frame.shape[1:]), np.uint32)
+    for offset in range(rows.max()):
+        taken = rows > offset
+        sums[taken] += frame[edges[0][:-1][taken] + offset]
+    sums = np.add.reduceat(sums, edges[1][:-1], axis=1)
+    counts = np.outer(rows, columns).reshape(size + (1,) * (frame.ndim - 2))
+    return ((sums + counts // 2) // counts).astype(np.uint8)

@@ -1,0 +1,135 @@
+"""Which device draws in each mode, and what is missing when there is none."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gymfleet.simulator.problems import RecipeError
+from gymfleet.simulator.rendering import probe
+
+MODE_FIELD = "spec.rendering.mode"
+VENDOR_FILES = "__EGL_VENDOR_LIBRARY_FILENAMES"
+_SOFTWARE = re.compile(r"llvmpipe|softpipe|swrast|swiftshader", re.IGNORECASE)
+_SOFTWARE_LIBRARY = re.compile(r"(swrast_dri|libgallium|libOSMesa|libvk_swiftshader)[^/\s]*")
+
+
+@dataclass(frozen=True)
+class Device:
+    vendor: str
+    renderer: str
+    # EGL and CUDA number them differently. One that CUDA_VISIBLE_DEVICES hides has no CUDA number.
+    index: int
+    cuda: int | None
+
+    @property
+    def is_software(self) -> bool:
+        return bool(_SOFTWARE.search(self.renderer))
+
+    @property
+    def is_nvidia(self) -> bool:
+        return "NVIDIA" in self.vendor and not self.is_software
+
+
+def ask(interface: str, environment: Mapping[str, str] = os.environ) -> tuple[list[Device], str]:
+    """The devices of `egl` or `glx`, and the reason if it could not be asked."""
+    command = [sys.executable, "-I", "-S", probe.__file__, interface]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
+    try:
+        answer = json.loads(result.stdout.splitlines()[-1])
+    except (ValueError, IndexError):
+        return [], f"asking it ended with status {result.returncode}: {result.stderr.strip()[-300:]}"
+    return ([], answer["error"]) if isinstance(answer, dict) else ([Device(**each) for each in answer], "")
+
+
+def software_device() -> Device:
+    """Also on a machine that has a GPU, so that its frames are those of a pod."""
+    devices, trouble = ask("egl")
+    if device := next((device for device in devices if device.is_software), None):
+        return device
+    raise RecipeError(
+        MODE_FIELD,
+        f"egl needs Mesa's software renderer, and {trouble or 'EGL has no such device'}; "
+        "install libegl1, libegl-mesa0, libopengl0 and libgl1-mesa-dri, or use mode xvfb",
+    )
+
+
+def gpu_device(gpus: int, simulator: int) -> Device:
+    devices, trouble = ask("egl")
+    if not (usable := in_cuda_order(devices)):
+        raise RecipeError(MODE_FIELD, f"is gpu, but {_fallback()}: {_missing_piece(trouble)}")
+    if len(usable) < gpus:
+        raise RecipeError("spec.rendering.gpus", f"is {gpus}, and only {len(usable)} can draw here")
+    return usable[simulator % gpus]
+
+
+def in_cuda_order(devices: Sequence[Device]) -> list[Device]:
+    """NVIDIA's, as policies number them. Where CUDA knows none, as EGL does."""
+    nvidia = [device for device in devices if device.is_nvidia]
+    return sorted((d for d in nvidia if d.cuda is not None), key=lambda d: d.cuda or 0) or nvidia
+
+
+def require_windows_on_gpu() -> None:
+    devices, trouble = ask("glx")
+    if not any(device.is_nvidia for device in devices):
+        instead = (
+            f"would be drawn by {devices[0].renderer}"
+            if devices
+            else f"get no GL ({trouble or 'no context'})"
+        )
+        raise RecipeError(
+            MODE_FIELD,
+            f"is gpu, but windows {instead}; they need NVIDIA's libGLX_nvidia.so.0 to work on the display. "
+            "Have the env draw without a window, or use mode xvfb",
+        )
+
+
+def require_no_software_renderer() -> None:
+    """An env may set up a GL of its own, which then shows among this process's libraries."""
+    with open("/proc/self/maps", errors="replace") as maps:
+        if library := _SOFTWARE_LIBRARY.search(maps.read()):
+            raise RecipeError(
+                MODE_FIELD,
+                f"is gpu, but the env has loaded the software renderer {library[0]}; do not let it choose "
+                "its own GL, as by MUJOCO_GL. If it opens a window, that needs NVIDIA's libGLX_nvidia.so.0",
+            )
+
+
+def _fallback() -> str:
+    others, _ = ask("egl", {name: value for name, value in os.environ.items() if name != VENDOR_FILES})
+    if not others:
+        return "nothing here can draw"
+    return f"frames would be drawn by {others[0].renderer}{', in software' * others[0].is_software}"
+
+
+def _missing_piece(trouble: str) -> str:
+    if not _loads("libEGL.so.1"):
+        return "libEGL.so.1 is missing; install libegl1 and libopengl0"
+    if not os.path.exists("/dev/nvidiactl"):
+        return (
+            "there is no NVIDIA device (/dev/nvidiactl). In a pod, check the device plugin and "
+            "rendering.runtimeClassName; without a GPU, use mode egl"
+        )
+    if not _loads("libEGL_nvidia.so.0"):
+        return (
+            "NVIDIA's libEGL_nvidia.so.0 is missing. The node's driver must have its graphics libraries, and "
+            "NVIDIA_DRIVER_CAPABILITIES must hold graphics"
+        )
+    return (
+        f"NVIDIA's driver gave no GL context ({trouble or 'no device opened'}). A MIG slice cannot draw; "
+        f"otherwise check the driver's libraries, and the vendor file {os.environ.get(VENDOR_FILES)}"
+    )
+
+
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,66 @@
+"""MuJoCo's rendering, for an env of any `env.type`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import gymnasium
+
+from gymfleet.simulator.rendering.modes import needs_gl, needs_window
+from gymfleet.wire.messages import Recipe
+
+_FAST_QUALITY = {"shadowsize": 0, "offsamples": 0, "numslices": 14, "numstacks": 8, "numquads": 1}
+
+
+def fit_mujoco(env: gymnasium.Env[Any, Any], recipe: Recipe) -> None:
+    """Call it before the env's first frame, which is when Gymnasium makes its GL context."""
+    if not (mujoco := sys.modules.get("mujoco")):
+        return
+    bare: Any = env.unwrapped
+    if renderer := getattr(bare, "mujoco_renderer", None):
+        _fit_gymnasiums(bare, renderer, recipe)
+    if recipe.fast:
+        for model in (value for value in vars(bare).values() if isinstance(value, mujoco.MjModel)):
+            model.light_castshadow[:] = 0
+            model.mat_reflectance[:] = 0
+            for name, most in _FAST_QUALITY.items():
+                setattr(model.vis.quality, name, min(most, getattr(model.vis.quality, name)))
+
+
+def free_contexts(env: gymnasium.Env[Any, Any]) -> None:
+    """Gymnasium's close() ends GLFW for the whole process, and frees textures in a neighbour's context."""
+    renderer = getattr(env.unwrapped, "mujoco_renderer", None)
+    viewers = getattr(renderer, "_viewers", {})
+    for mode in [mode for mode in viewers if mode != "human"]:
+        viewer = viewers.pop(mode)
+        viewer.make_context_current()
+        viewer.con.free()
+        viewer.free()
+
+
+def _fit_gymnasiums(bare: Any, renderer: Any, recipe: Recipe) -> None:
+    if bare.render_mode == "human" and recipe.rendering_mode in ("none", "egl"):
+        raise needs_window("a MuJoCo window")
+    if recipe.has_camera and bare.render_mode is None:
+        bare.render_mode = "rgb_array"  # some of Meta-World's constructors take none
+    if recipe.width or recipe.height:
+        free_contexts(bare)
+        buffer = renderer.model.vis.global_
+        buffer.offwidth = bare.width = renderer.width = recipe.width or renderer.width
+        buffer.offheight = bare.height = renderer.height = recipe.height or renderer.height
+    render, close = renderer.render, renderer.close
+
+    def render_in_own_context(render_mode: str | None, *args: Any, **kwargs: Any) -> Any:
+        if recipe.rendering_mode == "none":
+            raise needs_gl("MuJoCo")
+        # Gymnasium draws in whichever context is current, which gives a neighbour's or a black frame.
+        if viewer := renderer._viewers.get(render_mode):
+            viewer.make_context_current()
+        return render(render_mode, *args, **kwargs)
+
+    def close_only_own() -> None:
+        free_contexts(bare)
+        close()
+
+    renderer.render, renderer.close = render_in_own_context, close_only_own
