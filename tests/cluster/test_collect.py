@@ -78,18 +78,6 @@ def test_two_workers_with_displays_are_deleted_and_still_give_a_plain_loops_epis
     assert summary["steps"] == open_dataset(folder).total_steps
 
 
-def test_a_frame_is_drawn_through_the_sidecars_display(namespace, tmp_path):
-    job = example("panda-reach-xvfb.yaml")
-    job["spec"] |= {"collect": {"episodes": 1}, "output": OUTPUT}
-    namespace.add_claim("data")
-    namespace.apply(job)
-    namespace.wait_until_ended("reach-xvfb", "Succeeded")
-    frames = open_dataset(namespace.fetch("reach-xvfb", tmp_path))[0].observations["pixels"]
-    assert frames.shape[1:] == (84, 84, 3)
-    assert len(np.unique(frames[0].reshape(-1, 3), axis=0)) > 50
-    assert (frames[0] != frames[-1]).any()
-
-
 @pytest.mark.long
 def test_own_code_and_templates_for_every_role_and_a_second_job_overwrites_nothing(namespace, tmp_path):
     def template(role):

@@ -20,13 +20,17 @@ def network():
     network.leave()
 
 
-@pytest.fixture
+@pytest.fixture(scope="package")
 def xvfb(network):
+    """And Mesa, for both software modes."""
     with network.opened():
         require_packages(
             {
                 "xvfb": "Xvfb",
                 "libgl1": "/usr/lib*/*/libGL.so.1",
+                "libegl1": "/usr/lib*/*/libEGL.so.1",
+                "libegl-mesa0": "/usr/lib*/*/libEGL_mesa.so.0",
+                "libopengl0": "/usr/lib*/*/libOpenGL.so.0",
                 "libgl1-mesa-dri": "/usr/lib*/*/dri/swrast_dri.so",
             }
         )

@@ -51,12 +51,20 @@ def test_the_example_passes_every_check(leftovers):
             {"spaces": "above its bound 100.0", "memory": "set health.recycle.memory"},
         ),
         (
-            {"env": careless("entropy"), "rendering": {"observe": "both"}},
+            {"env": careless("entropy"), "rendering": {"observe": "both", "allowFlatFrames": True}},
             {
                 "seeds": "super().reset(seed=seed)",
                 "history": "cannot be told",
-                "frame": "fail: 8 x 8 x 3, all one",
+                "frame": "warn: 8 x 8 x 3; the env's frame did not change",
             },
+        ),
+        (
+            {"env": careless("few goals"), "rendering": {"observe": "both"}},
+            {"frame": "fail: after render(), each of 30"},
+        ),
+        (
+            {"env": {"tasks": [{"name": "a", "id": "Taxi-v3"}, {"name": "b", "id": "CartPole-v1"}]}},
+            {"tasks": "warn: the observation space of a is Discrete(500), and that of b is Box("},
         ),
         (
             {"env": careless("fixed"), "collect": {"episodes": 1, "policy": "sample_policies:home"}},
@@ -78,7 +86,9 @@ def test_the_example_passes_every_check(leftovers):
         "NaN",
         "crash",
         "bounds and leak",
-        "unseeded and flat",
+        "unseeded and still",
+        "flat",
+        "tasks",
         "fixed seed",
         "few goals",
         "global generators",

@@ -13,7 +13,7 @@ from gymfleet.collect.folder import Folder
 from gymfleet.collect.parts import require_storable
 from gymfleet.errors import UsageError
 from gymfleet.spec.reports import MAX_REPORT_BYTES, DriverReport
-from gymfleet.spec.status import Summary
+from gymfleet.spec.status import Summary, TaskSummary
 from tests.samples.sample_envs import storable_space
 from tests.support.datasets import JOB, SMALL, described, episode, write, writing
 from tests.support.episodes import assert_identical, open_dataset, read_table
@@ -153,3 +153,21 @@ def test_a_report_fits_a_termination_message():
     text = DriverReport(summary=Summary(episodes=3, warnings=["😀" * 300] * 20), error="\0" * 9000).fitted()
     assert len(text.encode()) <= MAX_REPORT_BYTES
     assert DriverReport.model_validate_json(text).summary.episodes == 3
+
+
+@pytest.mark.parametrize(("count", "kept"), [(3, True), (50, True), (256, False)])
+def test_results_by_task_fit_a_termination_message_or_say_where_they_are(count, kept):
+    rng = np.random.default_rng(0)
+    tasks = {
+        f"button-press-{number}": TaskSummary(
+            episodes=70,
+            steps=int(rng.integers(1e5)),
+            mean_return=rng.random(),
+            success_rate=rng.integers(70) / 70,
+        )
+        for number in range(count)
+    }
+    text = DriverReport(summary=Summary(tasks=tasks, warnings=["outside"])).fitted()
+    summary = DriverReport.from_fitted(text).summary
+    assert len(text.encode()) <= MAX_REPORT_BYTES
+    assert (summary.tasks, "summary.json" in summary.warnings[0]) == (tasks if kept else {}, not kept)

@@ -242,3 +242,34 @@ def test_jobs_that_share_a_ray_cluster_may_reach_each_other_and_its_nodes_alone(
     assert kuberay == {"ray.io/cluster": "shared"}
     assert neighbours.items() <= labels_of(cluster="shared")
     assert not neighbours.items() <= labels_of(cluster="other")
+
+
+def test_mode_gpu_gives_the_worker_container_its_gpus_and_keeps_the_users_tolerations():
+    spot = {"key": "spot", "operator": "Exists"}
+    job = make_job(
+        rendering={"mode": "gpu", "gpus": 2, "runtimeClassName": "nvidia"},
+        resources={"limits": {"memory": "8Gi"}},
+        podTemplate={"spec": {"tolerations": [spot]}},
+    )
+    pod = worker_pod(job, PINNED)["spec"]
+    [worker], [display] = pod["containers"], pod["initContainers"]
+    variables = {name: item.get("value") for name, item in by_name(worker["env"]).items()}
+    assert worker["resources"]["limits"] == {"memory": "8Gi", "nvidia.com/gpu": "2"}
+    assert "nvidia.com/gpu" not in display["resources"]["limits"]
+    assert pod["tolerations"] == [
+        spot,
+        {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"},
+    ]
+    assert (pod["runtimeClassName"], variables[GPUS_VARIABLE], variables["DISPLAY"]) == ("nvidia", "2", ":99")
+    assert "graphics" in variables["NVIDIA_DRIVER_CAPABILITIES"].split(",")
+
+
+def test_mode_egl_has_no_display_and_a_gpu_for_the_policy_alone_reaches_ray():
+    job = make_job(rendering={"mode": "egl"}, resources={"limits": {"nvidia.com/gpu": 1}})
+    pod = worker_pod(job, PINNED)["spec"]
+    variables = by_name(pod["containers"][0]["env"])
+    assert ("initContainers" in pod, "DISPLAY" in variables, variables[GPUS_VARIABLE]["value"]) == (
+        False,
+        False,
+        "1",
+    )

@@ -45,9 +45,8 @@ class Recording:
         return np.random.default_rng([self.seed, 1])
 
     def as_episode(self, observation_space: Space, action_space: Space) -> Episode:
-        return Episode(
-            **self._steps(observation_space, action_space), video=self.video and self.video.finish()
-        )
+        video = self.video.finish() if self.video else None
+        return Episode(**self._steps(observation_space, action_space), video=video)
 
     def take_fragment(self, observation_space: Space, action_space: Space) -> Fragment:
         """The steps since the last one was taken."""

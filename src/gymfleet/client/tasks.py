@@ -35,7 +35,8 @@ def different_spaces(tasks: dict[str, dict[str, Any]], of_first: object) -> str 
     for name, own in tasks.items():
         for key in filter(own.__contains__, _SPACES):
             first, other = (f"{restore_space(space)!s:.150}" for space in (getattr(of_first, key), own[key]))
-            return f"the {key.replace('_', ' ')} of {next(iter(tasks))} is {first}, and that of {name} is {other}"
+            what = f"the {key.replace('_', ' ')} of {next(iter(tasks))}"
+            return f"{what} is {first}, and that of {name} is {other}"
     return None
 
 
@@ -46,7 +47,7 @@ def _for_all(description: Description) -> Description:
             "ask for one with task=, or make them alike with env.wrappers",
             "spec.env.tasks",
         )
-    limits = [
+    limits: list[Any] = [
         own.get("max_episode_steps", description.max_episode_steps) for own in description.tasks.values()
     ]
     return replace(

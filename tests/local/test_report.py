@@ -1,0 +1,99 @@
+"""One run with tasks, videos and faults, and all that it leaves."""
+
+import base64
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+from tests.local.commands import Run
+from tests.support.episodes import open_dataset, read_table
+from tests.support.frames import decoded
+from tests.support.jobs import write_job
+
+pytestmark = pytest.mark.slow
+MARKUP = '<img src=x onerror="alert(1)">{{ 7*7 }}, 2'
+TASKS = [
+    {"name": MARKUP, "kwargs": {"pace": 2}},
+    {"name": "odd 3", "kwargs": {"pace": 3}},
+    {"name": "broken 4", "kwargs": {"flaw": "raises"}},
+    {"name": "dark 5", "kwargs": {"flaw": "unfilmable"}},
+]
+SPEC = {
+    "env": {"factory": "scene_envs:Stripe", "tasks": TASKS},
+    "envsPerSimulator": 2,
+    "health": {"maxFailedEpisodes": 2},
+    "collect": {"episodes": 8, "videos": 5, "policy": "scene_envs:paced"},
+}
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts += filter(None, [data.strip()])
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    return folder / "out", Run(
+        write_job(folder, **SPEC), "--output=out", "--json", cwd=folder
+    ).finish().summary
+
+
+def test_results_are_by_task(run):
+    folder, summary = run
+    by_task = [
+        (name, t["episodes"], t["mean_return"], t["success_rate"], t["faults"])
+        for name, t in summary["tasks"].items()
+    ]
+    assert by_task == [
+        (MARKUP, 2, 8, 1, {}),
+        ("odd 3", 2, 12, 0, {}),
+        ("broken 4", 2, None, None, {"exception": 6}),
+        ("dark 5", 2, 4, 0, {}),
+    ]
+    names, dataset = [task["name"] for task in TASKS] * 2, open_dataset(folder)
+    assert [row["task"] for row in read_table(folder)] == names
+    assert [about["task"] for about in dataset.storage.get_episode_metadata(range(8))] == names
+    assert [dataset[index].actions[0] for index in range(4)] == [1, 0, 1, 0]
+
+
+def test_the_first_episodes_alone_are_filmed(run):
+    folder, summary = run
+    assert sorted(path.name for path in (folder / "videos").iterdir()) == [
+        f"episode-000{n}.mp4" for n in (0, 1, 2, 4)
+    ]
+    assert summary["videos"] == 4
+    assert summary["warnings"] == ["an episode has no video: render() raised RuntimeError: lens cap"]
+    frames, rate = decoded((folder / "videos/episode-0001.mp4").read_bytes())
+    assert (rate, frames[0].shape) == (5, (34, 48, 3))
+    assert [np.flatnonzero(frame[16, :, 0] > 128).mean().round() for frame in frames] == [4, 12, 20, 28, 36]
+    drawn = [int(np.ptp(episode.infos["frames"])) for episode in open_dataset(folder)]
+    assert (drawn[4], drawn[5:]) == (4, [0, 0, 0])
+
+
+def test_the_report_stands_alone_and_users_text_stays_text(run):
+    folder, _ = run
+    page = Page((folder / "report.html").read_text())
+    assert not {"script", "img", "link", "a"} & {tag for tag, _ in page.tags}
+    sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
+    videos = [base64.b64decode(source.removeprefix("data:video/mp4;base64,")) for source in sources]
+    assert videos == [path.read_bytes() for path in sorted((folder / "videos").iterdir())]
+    row = page.texts.index(MARKUP)
+    assert page.texts[row : row + 6] == [MARKUP, "2", "8", "8", "100.0%", "none"]
+    assert "6 exception" in page.texts
+    assert any("RuntimeError: <script>alert('step')</script> (task broken 4" in text for text in page.texts)
+    assert {"Throughput", "Returns of 6 episodes"} <= set(page.texts)
+
+
+def test_videos_need_somewhere_to_go(tmp_path):
+    result = Run(write_job(tmp_path, **SPEC), cwd=tmp_path).finish()
+    assert (result.status, "collect.videos needs output" in result.last_line) == (2, True)
