@@ -9,11 +9,13 @@ spec:
     type: pybullet
     id: PandaReach-v3
     imports: [panda_gym]
-    kwargs: {renderer: OpenGL, render_width: 84, render_height: 84}
+    kwargs: {renderer: OpenGL}
     maxEpisodeSteps: 10
   replicas: 1
   rendering:
     mode: xvfb
     observe: both
+    width: 84
+    height: 84
   collect:
     episodes: 4
