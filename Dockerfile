@@ -41,7 +41,7 @@ COPY --from=wheel /wheel /opt/gymfleet/
 RUN pip install --no-deps /opt/gymfleet/*.whl
 # Some runtimes mount NVIDIA's libraries without their EGL vendor file, and GKE mounts them off the path.
 COPY src/gymfleet/simulator/rendering/10_nvidia.json /usr/share/glvnd/egl_vendor.d/
-ENV USER=gymfleet LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+ENV USER=gymfleet LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64
 # Simulators and policies import from here, so an image built on this one copies its code in.
 WORKDIR /app
 USER 1000:1000

@@ -49,9 +49,7 @@ def test_mujoco_draws_with_no_display_and_tasks_videos_and_the_report_come_back(
 
 
 def test_videos_without_an_output_are_refused(namespace):
-    with pytest.raises(
-        AssertionError, match=r"collect\.videos needs output"
-    ):
+    with pytest.raises(AssertionError, match=r"collect\.videos needs output"):
         namespace.apply(job_body(collect={"episodes": 1, "videos": 1}))
 
 

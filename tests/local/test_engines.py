@@ -46,9 +46,9 @@ def goals(simulator, seeds):
     return [tuple(simulator.run(Reset([0], [seed]))[0][0][-3:]) for seed in seeds]
 
 
-@pytest.mark.parametrize("name", ["MT1", "goal_observable"])
+@pytest.mark.parametrize("name", ["Meta-World/MT1", "metaworld:Meta-World/goal_observable"])
 def test_metaworlds_goals_follow_the_seeds_and_are_not_clipped(name):
-    env = REACH | {"id": f"Meta-World/{name}"}
+    env = REACH | {"id": name}
     with (
         supervised(env=env, seed=5) as one,
         supervised(env=env, seed=5, health={"outOfSpace": "clip"}) as clipping,
@@ -67,6 +67,12 @@ def test_metaworlds_goals_follow_the_seeds_and_are_not_clipped(name):
             "did you mean push-v3?",
         ),
         ({"env": {"type": "mujoco", "id": "Meta-World/MT50"}}, "env.id", "list its envs in env.tasks"),
+        ({"env": REACH | {"type": "gymnasium", "imports": ["metaworld"]}}, "env.type", "must be mujoco"),
+        (
+            {"env": {"type": "mujoco", "factory": "scene_envs:late_metaworld"}},
+            "env.imports",
+            "list metaworld",
+        ),
         ({"env": {"id": "ALE/Pong-v5"}}, "env.id", "set env.type to atari"),
         ({"env": {"type": "atari", "id": "CartPole-v1"}}, "env.type", "not one of ale-py's"),
         ({"env": PREPROCESSED | {"kwargs": {}}}, "env.kwargs", "add frameskip: 1"),

@@ -8,8 +8,9 @@ import sys
 import numpy as np
 import pytest
 
+from gymfleet.client.lease import SimulatorGone
 from gymfleet.host.display import start_display
-from gymfleet.wire.messages import Reach, Reset, Step
+from gymfleet.wire.messages import Film, Reach, Reset, Step
 from gymfleet.wire.spaces import restore_space
 from tests.local.supervised import fleet_without_ray, supervised
 from tests.support.frames import colours, keep_for_a_look
@@ -68,6 +69,8 @@ def test_an_engine_gives_real_frames_of_the_size_asked_for(engine, mode, display
     assert not simulator.warnings
     renderer = worker.supervisor.built.renderer
     assert renderer is None if mode == "none" else "llvmpipe" in renderer
+    uses_gl = engine in ("mujoco", "pygame-gl", "pybullet-window") or (engine, mode) == ("pybullet", "egl")
+    assert mode == "none" or ("draws on the CPU" in renderer) != uses_gl
     if engine == "pybullet":
         # Its CPU rasteriser has a white sky, and its EGL renderer a blue one.
         assert (frames[0][0, 0] == 255).all() == (mode != "egl")
@@ -136,6 +139,24 @@ def test_a_simulator_whose_frames_are_flat_is_never_offered(needs):
     assert (fault.kind, fault.phase) == ("invalid", "render")
     assert "all one colour, [0, 0, 0]" in fault.message
     assert "rendering.allowFlatFrames" in fault.message
+
+
+def test_each_task_that_is_filmed_is_proved():
+    tasks = [{"name": "fine"}, {"name": "black", "kwargs": {"flaw": "flat"}}]
+    with supervised(env=stripe() | {"tasks": tasks}, collect={"episodes": 2, "videos": 2}) as worker:
+        fault = worker.next_fault()
+    assert (fault.kind, fault.task) == ("invalid", "black")
+
+
+def test_a_crash_in_the_last_frame_is_that_episodes_and_not_its_neighbours():
+    env, filmed = stripe("crashes when filmed"), {"episodes": 1, "videos": 1}
+    with supervised(env=env, collect=filmed, envsPerSimulator=2) as worker:
+        simulator = worker.lease()
+        simulator.run(Reset([0, 1], [10, 11], [0, 1]))
+        assert [simulator.run(Step([0], [0]))[0][3] for _ in range(4)][-1]
+        with pytest.raises(SimulatorGone) as gone:
+            simulator.run(Film([0]))
+    assert (gone.value.fault.episode, gone.value.fault.phase) == (0, "render")
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,7 @@ def test_a_vector_env_with_fewer_envs_than_tasks_takes_them_in_turn(lockstep):
     assert [task for task, _ in episodes] == NAMES * 4
     assert len(set(episodes)) == 20
     assert episodes_of(lockstep.vector_env(2), 20, seed=0) == episodes
+    assert [task for task, _ in episodes_of(lockstep.vector_env(2), 2, seed=2)] == NAMES[2:4]
 
 
 def test_with_an_env_for_each_task_each_keeps_its_own(lockstep):

@@ -87,6 +87,10 @@ class PygameGl(Stripe):
         return frame[..., :3]
 
 
+def late_metaworld():
+    return gymnasium.make("metaworld:Meta-World/goal_observable", env_name="reach-v3", seed=None)
+
+
 def paced(observations, context):
     """Acts 1 in the tasks whose names end in an even digit."""
     return np.array([task[-1] in "02468" for task in context.task], int)

@@ -43,7 +43,7 @@ def recipe_for(spec: Spec) -> Recipe:
         height=rendering.height,
         fast=rendering.quality == "fast",
         allow_flat_frames=rendering.allow_flat_frames,
-        filmed=bool(spec.videos),
+        videos=spec.videos,
         gpus=rendering.gpus,
     )
 

@@ -43,6 +43,16 @@ class Crew:
                 f"the policy asks for a GPU, and the workers of {workers.job} have none; "
                 f"use rendering.mode gpu, or put {names.GPU_RESOURCE} in resources.limits"
             )
+        each = self.description.simulators_per_replica
+        if (
+            wishes.gpus
+            and not wishes.envs
+            and (fit := self.description.gpus * int(1 / wishes.gpus + 1e-6)) < each
+        ):
+            idle = (
+                f"with {wishes.gpus:g} of a GPU each, only {fit} of a worker's {each} simulators get a runner"
+            )
+            logbook.note_warnings({"gpus": f"{idle}; ask for less"})
         self.runners = Runners(
             placement(workers.resource, self.description.recipe_hash) | {"num_gpus": wishes.gpus},
             self.description.envs_per_simulator,

@@ -21,6 +21,7 @@ from gymfleet.simulator.backends.gymnasium import Env
 from gymfleet.simulator.problems import RecipeError, as_failure
 from gymfleet.simulator.process_state import seed_global_generators, versions
 from gymfleet.simulator.reach import reach
+from gymfleet.simulator.rendering.devices import loaded_drivers
 from gymfleet.simulator.rendering.modes import blame_mode
 from gymfleet.simulator.rendering.proof import prove_frames
 from gymfleet.simulator.shelf import Shelf
@@ -75,7 +76,15 @@ class Envs:
         if recipe.recycle_episodes == 1:
             self._construct(recipe)  # for an env that keeps state, even the trial must not come before
             self.probe()
-        return Built(**first, versions=versions(), tasks=tasks, renderer=backend.renderer)
+        renderer = backend.renderer
+        if renderer and recipe.needs_frames and not loaded_drivers():
+            renderer += " (unused: the env draws on the CPU)"
+            if recipe.rendering_mode == "gpu":
+                self._warnings["no GL"] = (
+                    "the env draws its frames on the CPU, so mode gpu serves only the policy"
+                )
+                print(self._warnings["no GL"], file=sys.stderr)
+        return Built(**first, versions=versions(), tasks=tasks, renderer=renderer)
 
     @property
     def shelf(self) -> Shelf:
@@ -121,12 +130,15 @@ class Envs:
         """An episode is worth more than its video, so a `render` that raises is no fault."""
         rows = []
         for slot in request.slots:
+            self._progress.reopen_episode(slot)  # its last frame comes after its end
             try:
                 rows.append([self._frame(slot)])
             except Exception as error:
                 traceback.print_exc()
                 self._warnings["video"] = f"an episode has no video: {as_failure(error, RENDER).message}"
                 rows.append([None])
+            if slot not in self._seeds:
+                self._progress.end_episode(slot)
         self._progress.enter(IDLE)
         return rows
 
@@ -175,16 +187,16 @@ class Envs:
             if request.tasks:
                 self.shelf.use(slot, self._tasks.index(request.tasks[at]), seed)
                 self._progress.enter(RESET, slot)
-            instance = self.shelf.slots[slot]
+            env, inspector = self.shelf.slots[slot].env, self.shelf.slots[slot].inspector
             self._seeds[slot] = -1 if seed is None else seed
             if seed is not None:
                 seed_global_generators(seed)
             elif request.generators and (state := request.generators[at]):
-                instance.env.unwrapped.np_random = restore_generator(state)
+                env.unwrapped.np_random = restore_generator(state)
             if request.options and request.options[at] is not None:
                 given["options"] = request.options[at]
-            observation, info = valid_parts(instance.env.reset(**given), RESET_PARTS)
-            rows.append([instance.inspector.inspect(observation), info])
+            observation, info = valid_parts(env.reset(**given), RESET_PARTS)
+            rows.append([inspector.inspect(observation), info])
         if len(self._seeds) > 1 and any(seed is not None for seed in request.seeds):
             # Neighbours draw from this stream too. It must not be one that a retry elsewhere would repeat.
             seed_global_generators(hash((*self._seeds.values(), self._progress.header[STEPS])) % 2**63)
@@ -230,8 +242,8 @@ class Envs:
             moments = self._play(slot, recipe.trial_seed)
             next(moments)
             info = next(moments)
-            # For videos alone, one env is proof enough, and a GL context for each would be slow to make.
-            if recipe.observe != "state" or (recipe.filmed and slot == instance.task == 0):
+            # For videos alone, one env of each task is proof enough, and a GL context for each would be slow to make.
+            if recipe.observe != "state" or (slot == 0 and instance.task < recipe.videos):
                 frames = (self._frame(slot) for _ in itertools.chain([info], moments))
                 if warning := prove_frames(frames, recipe):
                     print(warning, file=sys.stderr)

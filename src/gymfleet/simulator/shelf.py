@@ -36,9 +36,9 @@ class Shelf:
 
     def use(self, slot: int, task: int, seed: int | None = None) -> Instance:
         """`seed` is that of the episode for which the slot needs that task."""
-        if (present := self.slots.get(slot)) and present.task == task:
-            return present
-        if present:
+        if slot in self.slots:
+            if self.slots[slot].task == task:
+                return self.slots[slot]
             self._put_away(slot)
         self._progress.set_task(slot, task)
         self._progress.enter(BUILD, slot)

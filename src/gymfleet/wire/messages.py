@@ -89,14 +89,14 @@ class Recipe(Message):
     height: int | None = None
     fast: bool = False
     allow_flat_frames: bool = False
-    filmed: bool = False
+    videos: int = 0
     gpus: int = 1
     # Its position in its worker.
     number: int = 0
 
     @property
     def needs_frames(self) -> bool:
-        return self.filmed or self.observe != "state"
+        return self.videos > 0 or self.observe != "state"
 
     @property
     def has_camera(self) -> bool:

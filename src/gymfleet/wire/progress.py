@@ -69,6 +69,9 @@ class Progress:
         self._slots[slot * len(_SLOT_FIELDS) + _STEPS] += 1
         self.enter(STEP, slot)
 
+    def reopen_episode(self, slot: int) -> None:
+        self._slots[slot * len(_SLOT_FIELDS) + _RUNNING] = 1
+
     def end_episode(self, slot: int) -> None:
         self._slots[slot * len(_SLOT_FIELDS) + _RUNNING] = 0
 

@@ -175,10 +175,11 @@ class Slots:
         )
 
     def _take_turn(self, index: int, seed: int | None) -> None:
-        """The row moves through the tasks by its own length, so each gets its share. A seed says how far."""
+        """The row moves through the tasks by its own length, so each gets its share. A seed says where."""
         slot, count = self._slots[index], len(self._slots)
         if seed is not None:
-            slot.turn = index + count * (seed - index)
+            each_has_its_own = self._tasks and count % len(self._tasks) == 0
+            slot.turn = index if each_has_its_own else seed
         elif slot.has_had_a_turn:
             slot.turn += count
         slot.has_had_a_turn = True

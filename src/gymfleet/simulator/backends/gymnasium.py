@@ -41,6 +41,8 @@ class GymnasiumBackend:
 
     def adopt(self, env: Env, recipe: Recipe) -> Env:
         """Gets each new env, before any wrapper of the job's. `recipe` is that of its task."""
+        if recipe.type == "gymnasium" and type(env.unwrapped).__module__.startswith("metaworld."):
+            raise RecipeError(TYPE_FIELD, "must be mujoco for Meta-World, which otherwise ignores every seed")
         fit_mujoco(env, recipe)
         return env
 

@@ -34,7 +34,11 @@ def adopt(env: Env, recipe: Recipe) -> Env:
     bare: Any = env.unwrapped
     if not (base := _base_class()) or not isinstance(bare, base):
         return env
-    if recipe.id in _ONE_GOAL and "seed" not in recipe.kwargs:
+    if not _take_over_goals.cache_info().currsize:
+        raise RecipeError(
+            "spec.env.imports", "must list metaworld, or its goals cannot follow the job's seed"
+        )
+    if str(recipe.id).rpartition(":")[2] in _ONE_GOAL and "seed" not in recipe.kwargs:
         bare._freeze_rand_vec, bare.seeded_rand_vec = False, True
     env = _Seeded(env)
     space = env.observation_space

@@ -34,6 +34,8 @@ class PybulletBackend(GymnasiumBackend):
         self._expected: int | None = None
         self._proven = self._in_frame = False
         self._wants_gl = recipe.rendering_mode in ("egl", "gpu")
+        if self._wants_gl and recipe.needs_frames and recipe.envs > 1:
+            raise _one_egl_client(recipe)
         self._egl_client: int | None = None
         self._connect, self._camera_image = pybullet.connect, pybullet.getCameraImage
         pybullet.connect = self._watched_connect
@@ -95,11 +97,7 @@ class PybulletBackend(GymnasiumBackend):
         client = given.get("physicsClientId", 0)
         if self._wants_gl:
             if self._modes.get(client) == pybullet.DIRECT and client != self._egl_client:
-                # Two would share one GL context, and draw each other's bodies.
-                limit = "pybullet's EGL renderer serves one physics client in a process"
-                if self.recipe.envs > 1:
-                    raise RecipeError("spec.envsPerSimulator", f"{limit}; {_ONE_ENV}, or use mode none")
-                raise RecipeError(MODE_FIELD, f"{limit}, and the env draws with its second; use mode none")
+                raise _one_egl_client(self.recipe)
             given["renderer"] = pybullet.ER_BULLET_HARDWARE_OPENGL
         # A camera that the env reads for its own observations stays as it is.
         if self.recipe.fast and self._in_frame:
@@ -123,6 +121,14 @@ class PybulletBackend(GymnasiumBackend):
 
     def _live(self) -> dict[int, int]:
         return {client: mode for client, mode in self._modes.items() if self._pybullet.isConnected(client)}
+
+
+def _one_egl_client(recipe: Recipe) -> RecipeError:
+    """Two would share one GL context, and draw each other's bodies."""
+    limit = "pybullet's EGL renderer serves one physics client in a process"
+    if recipe.envs > 1:
+        return RecipeError("spec.envsPerSimulator", f"{limit}; {_ONE_ENV}, or use mode none")
+    return RecipeError(MODE_FIELD, f"{limit}, and the env draws with its second; use mode none")
 
 
 class _AsBuiltin:

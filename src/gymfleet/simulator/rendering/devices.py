@@ -17,7 +17,7 @@ from gymfleet.simulator.rendering import probe
 MODE_FIELD = "spec.rendering.mode"
 VENDOR_FILES = "__EGL_VENDOR_LIBRARY_FILENAMES"
 _SOFTWARE = re.compile(r"llvmpipe|softpipe|swrast|swiftshader", re.IGNORECASE)
-_SOFTWARE_LIBRARY = re.compile(r"(swrast_dri|libgallium|libOSMesa|libvk_swiftshader)[^/\s]*")
+_DRIVER = re.compile(r"(?:swrast_dri|libgallium|libOSMesa|libvk_swiftshader|libnvidia-e?glcore)[^/\s]*")
 
 
 @dataclass(frozen=True)
@@ -90,15 +90,21 @@ def require_windows_on_gpu() -> None:
         )
 
 
-def require_no_software_renderer() -> None:
-    """An env may set up a GL of its own, which then shows among this process's libraries."""
+def loaded_drivers() -> set[str]:
+    """The libraries in this process that draw GL."""
     with open("/proc/self/maps", errors="replace") as maps:
-        if library := _SOFTWARE_LIBRARY.search(maps.read()):
-            raise RecipeError(
-                MODE_FIELD,
-                f"is gpu, but the env has loaded the software renderer {library[0]}; do not let it choose "
-                "its own GL, as by MUJOCO_GL. If it opens a window, that needs NVIDIA's libGLX_nvidia.so.0",
-            )
+        return set(_DRIVER.findall(maps.read()))
+
+
+def require_no_software_renderer() -> None:
+    """An env may set up a GL of its own. NVIDIA's driver can bring Mesa's along without using it."""
+    drivers = loaded_drivers()
+    if drivers and not any("nvidia" in name for name in drivers):
+        raise RecipeError(
+            MODE_FIELD,
+            f"is gpu, but the env has loaded the software renderer {min(drivers)}; do not let it choose "
+            "its own GL, as by MUJOCO_GL. If it opens a window, that needs NVIDIA's libGLX_nvidia.so.0",
+        )
 
 
 def _fallback() -> str:
