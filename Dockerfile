@@ -1,5 +1,7 @@
-# Targets: operator and worker. BASE must be Debian or Ubuntu with Python 3.11 and its venv module.
+# Targets: operator, worker and unity. BASE must be Debian or Ubuntu with Python 3.11 and its venv module.
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
+# For unity alone: any image that has /bin/micromamba.
+ARG MICROMAMBA=docker.io/mambaorg/micromamba:2
 
 # What is installed stays cached while only the source changes: these lists change only with the dependencies.
 FROM ${BASE} AS requirements
@@ -32,7 +34,7 @@ ENTRYPOINT ["python", "-m", "gymfleet_operator"]
 
 FROM python AS worker
 RUN apt-get update \
- && apt-get install -y --no-install-recommends tini xvfb libgl1 libgl1-mesa-dri libegl1 libegl-mesa0 libopengl0 libxext6 \
+ && apt-get install -y --no-install-recommends git tini xvfb libgl1 libgl1-mesa-dri libegl1 libegl-mesa0 libopengl0 libxext6 \
  && rm -rf /var/lib/apt/lists/*
 COPY constraints.txt /opt/gymfleet/
 COPY --from=requirements /worker.txt /opt/gymfleet/
@@ -47,3 +49,24 @@ WORKDIR /app
 USER 1000:1000
 ENTRYPOINT ["tini", "--"]
 CMD ["gymfleet", "--help"]
+
+FROM ${MICROMAMBA} AS micromamba
+
+# mlagents-envs runs only on Python 3.10.1 to 3.10.12, which no Debian has.
+FROM python AS unity-python
+COPY --from=micromamba /bin/micromamba /usr/local/bin/
+RUN micromamba create --yes --quiet --prefix /opt/unity-python --channel conda-forge python=3.10.12 pip \
+ && /opt/unity-python/bin/pip install mlagents-envs==1.1.0 gymnasium==1.2.2 msgpack
+
+FROM worker AS unity
+USER root
+# What a player with a window loads.
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends libglu1-mesa libxcursor1 libxi6 libxinerama1 libxrandr2 libxss1 libxxf86vm1 \
+ && rm -rf /var/lib/apt/lists/*
+COPY --from=unity-python /opt/unity-python /opt/unity-python
+ENV GYMFLEET_UNITY_PYTHON=/opt/unity-python/bin/python
+USER 1000:1000
+
+# The last stage is the default.
+FROM worker

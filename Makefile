@@ -14,7 +14,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 SIDE_BY_SIDE := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --max-worker-restart=0 --durations=10
 IMAGES := $(REGISTRY)/gymfleet-operator:$(TAG) $(REGISTRY)/gymfleet-worker:$(TAG)
 
-.PHONY: demo setup images push kind-load lint test test-long test-fast test-unit test-local test-cluster generate constraints
+.PHONY: demo setup images unity-image push kind-load lint test test-long test-fast test-unit test-local test-cluster generate constraints
 .NOTPARALLEL:
 
 demo: setup
@@ -38,6 +38,9 @@ setup: .venv/.installed
 images:
 	$(DOCKER) build $(BUILD_ARGS) --target operator -t $(word 1,$(IMAGES)) .
 	$(DOCKER) build $(BUILD_ARGS) --target worker -t $(word 2,$(IMAGES)) .
+
+unity-image:
+	$(DOCKER) build $(BUILD_ARGS) --target unity -t $(REGISTRY)/gymfleet-unity:$(TAG) .
 
 push:
 	@test '$(REGISTRY)' != localhost || { echo 'Say where to: make push REGISTRY=registry.example/team' >&2; exit 2; }

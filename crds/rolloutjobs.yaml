@@ -127,12 +127,15 @@ spec:
                 properties:
                   type:
                     description: The back end. `pybullet` checks the physics connection and sets up its renderer.
-                      `mujoco` notices divergence, and seeds Meta-World. `atari` registers ale-py's games.
+                      `mujoco` notices divergence, and seeds Meta-World. `atari` registers ale-py's games. `unity`
+                      runs an ML-Agents player. `external` serves simulators that call in.
                     enum:
                     - gymnasium
                     - pybullet
                     - mujoco
                     - atari
+                    - unity
+                    - external
                     type: string
                     default: gymnasium
                   id:
@@ -204,11 +207,128 @@ spec:
                       type: object
                     maxItems: 256
                     type: array
+                  requirements:
+                    description: Lines of a pip requirements file, installed for the simulators alone.
+                    items:
+                      maxLength: 512
+                      pattern: ^[^\x00-\x20][^\x00-\x1f]*$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  python:
+                    maxLength: 512
+                    pattern: ^[^\x00-\x1f\x7f]+$
+                    type: string
+                    description: 'The simulators'' interpreter, 3.10 or later: a path, or a name on the PATH. By
+                      default, gymfleet''s own, and for `unity` that of the `unity` image.'
+                  unity:
+                    properties:
+                      executable:
+                        description: 'The Linux player: a path in `source`, or an absolute one. `.x86_64` may be
+                          left out.'
+                        maxLength: 512
+                        pattern: ^[^\x00-\x1f\x7f]+$
+                        type: string
+                      args:
+                        description: More arguments for it. The port, the log and whether it has graphics are set
+                          for you.
+                        items:
+                          maxLength: 512
+                          pattern: ^[^\x00-\x1f\x7f]+$
+                          type: string
+                        maxItems: 64
+                        type: array
+                      behavior:
+                        maxLength: 512
+                        pattern: ^[^\x00-\x1f\x7f]+$
+                        type: string
+                        description: The behaviour whose agents are the envs, if the scene has several. Others get
+                          zeros as actions.
+                      timeScale:
+                        description: How much faster than real time the scene runs.
+                        maximum: 100
+                        minimum: 1
+                        type: number
+                        default: 20
+                      environmentParameters:
+                        additionalProperties:
+                          type: number
+                        description: Numbers that the scene reads from `Academy.Instance.EnvironmentParameters`.
+                        maxProperties: 256
+                        type: object
+                    required:
+                    - executable
+                    type: object
+                    description: With type `unity`, its player.
+                  external:
+                    properties:
+                      observationSpace:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: 'Such as `{box: {shape: [4], low: -1, high: 1}}`. Without it, the spaces are
+                          those of `env.id` or `env.factory`.'
+                      actionSpace:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: 'Such as `{discrete: 2}`.'
+                      idleSeconds:
+                        description: An episode that gets no call for this long is dropped.
+                        maximum: 86400
+                        minimum: 0.1
+                        type: number
+                        x-kubernetes-validations:
+                        - message: must be at least 0.1
+                          rule: self > 0.0
+                        default: 300
+                      actionTimeoutSeconds:
+                        description: How long `get_action` waits for a sampler's policy.
+                        maximum: 86400
+                        minimum: 0.1
+                        type: number
+                        x-kubernetes-validations:
+                        - message: must be at least 0.1
+                          rule: self > 0.0
+                        default: 30
+                      maxOpenEpisodes:
+                        description: In each worker.
+                        maximum: 100000
+                        minimum: 1
+                        type: integer
+                        default: 1000
+                      maxBodyBytes:
+                        description: Of one call.
+                        maximum: 33554432
+                        minimum: 1024
+                        type: integer
+                        default: 4194304
+                      localPort:
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                        description: The port of the API in a local run, on 127.0.0.1. By default, any free one.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set both observationSpace and actionSpace, or neither
+                      rule: has(self.observationSpace) == has(self.actionSpace)
+                    description: With type `external`, its spaces and limits.
                 type: object
                 x-kubernetes-validations:
+                - message: type unity and the field unity go together
+                  rule: (self.type == 'unity') == has(self.unity)
+                - message: the field external needs type external
+                  rule: self.type == 'external' || !has(self.external)
+                - message: type unity takes none of id, factory, imports, kwargs, maxEpisodeSteps, wrappers, tasks
+                  rule: self.type != 'unity' || !(has(self.id) || has(self.factory) || has(self.imports) || has(self.kwargs)
+                    || has(self.maxEpisodeSteps) || has(self.wrappers) || has(self.tasks))
+                - message: type external takes none of maxEpisodeSteps, wrappers, tasks, python
+                  rule: self.type != 'external' || !(has(self.maxEpisodeSteps) || has(self.wrappers) || has(self.tasks)
+                    || has(self.python))
+                - message: type external takes its spaces from exactly one of id, factory and external.observationSpace
+                  rule: self.type != 'external' || [has(self.id), has(self.factory), has(self.external) && has(self.external.observationSpace)].exists_one(given,
+                    given)
                 - message: set exactly one of id and factory, or give every task an id
-                  rule: 'has(self.id) || has(self.factory) ? has(self.id) != has(self.factory) : has(self.tasks)
-                    && size(self.tasks) > 0 && self.tasks.all(task, has(task.id))'
+                  rule: 'self.type in [''unity'', ''external''] || (has(self.id) || has(self.factory) ? has(self.id)
+                    != has(self.factory) : has(self.tasks) && size(self.tasks) > 0 && self.tasks.all(task, has(task.id)))'
                 - message: two tasks have the same name
                   rule: '!has(self.tasks) || self.tasks.all(a, self.tasks.exists_one(b, a.name == b.name))'
                 description: How to build the env.
@@ -803,6 +923,15 @@ spec:
               rule: '!has(self.output) || has(self.collect) || has(self.driver)'
             - message: collect.videos needs output, where they are written
               rule: '!has(self.collect) || !has(self.collect.videos) || self.collect.videos == 0 || has(self.output)'
+            - message: the env types unity and external have no render(), so no rendering.observe or collect.videos
+              rule: '!(self.env.type in [''unity'', ''external'']) || (self.rendering.observe == ''state'' && (!has(self.collect)
+                || self.collect.videos == 0))'
+            - message: a Unity player draws only in a window; use rendering.mode xvfb instead of egl
+              rule: self.env.type != 'unity' || self.rendering.mode != 'egl'
+            - message: env type external has one gateway in each worker, which draws nothing; leave out simulatorsPerReplica,
+                envsPerSimulator and rendering.mode
+              rule: self.env.type != 'external' || (self.simulatorsPerReplica == 1 && self.envsPerSimulator == 1
+                && self.rendering.mode == 'none')
             - message: backoffLimit needs collect or driver, whose pod it applies to
               rule: '!has(self.backoffLimit) || has(self.collect) || has(self.driver)'
             - message: replicas is the least that autoscaling keeps, and cannot be above autoscaling.maxReplicas
@@ -970,6 +1099,23 @@ spec:
                 - tokenSecret
                 type: object
                 description: How to reach the job's Ray cluster.
+              external:
+                properties:
+                  url:
+                    description: The API's address inside the cluster.
+                    type: string
+                  tokenSecret:
+                    description: The Secret whose key `token` holds its token.
+                    type: string
+                required:
+                - url
+                - tokenSecret
+                type: object
+                description: 'Where simulators of `env.type: external` call in.'
+              sourceHash:
+                type: string
+                description: Of the `source` that a standing fleet's workers are to have. For a claim, only once
+                  it has changed.
               envHasStarted:
                 type: boolean
                 description: Whether any worker has ever been ready.

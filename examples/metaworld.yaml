@@ -31,7 +31,7 @@ spec:
   env:
     type: mujoco
     id: Meta-World/MT1
-    kwargs: {terminate_on_success: true, camera_name: corner}
+    kwargs: {terminate_on_success: true, camera_name: topview}
     tasks:
       - {name: assembly, kwargs: {env_name: assembly-v3}}
       - {name: basketball, kwargs: {env_name: basketball-v3}}

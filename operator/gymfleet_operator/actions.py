@@ -6,7 +6,9 @@ from typing import Literal
 from gymfleet_operator.api import Object
 from gymfleet_operator.pods import Pod
 
-Part = Literal["service", "secret", "head", "watcher", "driver", "worker"]
+Part = Literal[
+    "service", "secret", "gateway service", "gateway secret", "head", "watcher", "driver", "worker"
+]
 
 
 @dataclass(frozen=True)

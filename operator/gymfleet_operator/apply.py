@@ -15,8 +15,8 @@ from gymfleet_operator.manifests.driver import driver_job
 from gymfleet_operator.manifests.head import head_pod
 from gymfleet_operator.manifests.merge import TemplateError
 from gymfleet_operator.manifests.network_policy import Peers, network_policy
-from gymfleet_operator.manifests.secret import token_secret
-from gymfleet_operator.manifests.service import head_service
+from gymfleet_operator.manifests.secret import gateway_secret, token_secret
+from gymfleet_operator.manifests.service import gateway_service, head_service
 from gymfleet_operator.manifests.watcher import watcher_pod
 from gymfleet_operator.manifests.worker import worker_pod
 from gymfleet_operator.observe import Observed
@@ -27,6 +27,8 @@ _REFUSED = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSAB
 _BUILDERS: dict[Part, Callable[[Observed], Object]] = {
     "service": lambda seen: head_service(seen.job),
     "secret": lambda seen: token_secret(seen.job, secrets.token_hex(32)),
+    "gateway service": lambda seen: gateway_service(seen.job),
+    "gateway secret": lambda seen: gateway_secret(seen.job, secrets.token_hex(32)),
     "head": lambda seen: head_pod(_with_head_image(seen), seen.pinned),
     "watcher": lambda seen: watcher_pod(_with_head_image(seen), seen.pinned),
     "driver": lambda seen: driver_job(seen.job, seen.pinned),

@@ -28,6 +28,7 @@ class Observed:
     # Without those that are being deleted, except the driver's, whose last words still count.
     pods: list[Pod] = field(default_factory=list)
     service: Object | None = None
+    gateway_service: Object | None = None
     driver_job: Object | None = None
     worker_reports: dict[str, WorkerReport] = field(default_factory=dict)
     driver_report: DriverReport | None = None
@@ -84,6 +85,8 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
     seen = Observed(job, metadata["generation"], previous, pinned, datetime.now(UTC), queue)
     if not job.spec.ray.foreign:
         seen.service = await api.get("Service", namespace, names.head_service(name))
+    if job.external_url:
+        seen.gateway_service = await api.get("Service", namespace, names.gateway_service(name))
     if job.spec.work:
         # Before its pod, so that a Job that has ended is never seen with a pod that has not.
         seen.driver_job = await api.get("Job", namespace, names.driver_job(name))

@@ -53,7 +53,11 @@ def name_taken(kind: str, name: str) -> Obstacle:
 
 
 def find_obstacles(seen: Observed, workers: int) -> Iterator[Obstacle]:
-    for kind, body in (("Service", seen.service), ("Job", seen.driver_job)):
+    for kind, body in (
+        ("Service", seen.service),
+        ("Service", seen.gateway_service),
+        ("Job", seen.driver_job),
+    ):
         if body and not seen.owns(body):
             yield name_taken(kind, body["metadata"]["name"])
     driver_job = seen.driver_job

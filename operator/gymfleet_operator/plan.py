@@ -25,7 +25,7 @@ def plan(seen: Observed) -> list[Action]:
         return _start_over(seen)
     service: list[Action] = [] if seen.service or seen.job.spec.ray.foreign else [Create("service")]
     # The driver before the workers, so that they cannot take all the room or quota.
-    return service + _head(seen) + _driver(seen) + plan_workers(seen)
+    return service + _gateways(seen) + _head(seen) + _driver(seen) + plan_workers(seen)
 
 
 def _release(seen: Observed) -> list[Action]:
@@ -53,8 +53,23 @@ def _lingers(driver: Pod) -> bool:
 
 
 def _token_is_gone(seen: Observed) -> bool:
+    return _secret_is_gone(seen, names.token_secret(seen.job.metadata.name))
+
+
+def _gateways(seen: Observed) -> list[Action]:
+    if not seen.job.external_url:
+        return []
+    service: list[Action] = [] if seen.gateway_service else [Create("gateway service")]
+    if service or _secret_is_gone(seen, names.gateway_secret(seen.job.metadata.name)):
+        why = "the gateways' token has changed"
+        holders = tuple(delete_pod(pod, why) for pod in seen.with_role("worker") if pod.started)
+        return [Create("gateway secret", then=holders), *service]
+    return []
+
+
+def _secret_is_gone(seen: Observed, name: str) -> bool:
     """The operator may not read Secrets, so it learns this from a container that cannot start."""
-    complaint = f'secret "{names.token_secret(seen.job.metadata.name)}" not found'
+    complaint = f'secret "{name}" not found'
     return any(complaint in pod.main_state.get("waiting", {}).get("message", "") for pod in seen.pods)
 
 

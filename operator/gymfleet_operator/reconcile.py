@@ -17,12 +17,13 @@ from gymfleet_operator.apply import apply, fence
 from gymfleet_operator.budgets import Budgets, least_available
 from gymfleet_operator.events import Event, event_manifest, transitions
 from gymfleet_operator.faults import store_reports
-from gymfleet_operator.fitness import revived
+from gymfleet_operator.fitness import ENV_FAILED, revived
 from gymfleet_operator.lifetime import seconds_left
 from gymfleet_operator.lookout import Lookout
 from gymfleet_operator.observe import Observed, observe
 from gymfleet_operator.plan import plan
 from gymfleet_operator.settings import Settings
+from gymfleet_operator.source import followed_config_map, with_source_hash
 from gymfleet_operator.status import invalid_status, status_of
 from gymfleet_operator.workqueue import Key, fields
 
@@ -54,6 +55,7 @@ class Reconciler:
             problem = "; ".join(map(str, explain(error, RolloutJob)))
             status = invalid_status(previous, problem, generation, datetime.now(UTC))
             return None if await self._publish(body, previous, status) else 0
+        job = await with_source_hash(self._api, job, previous)
         seen = await observe(self._api, job, body["metadata"], revived(job, previous), self._pinned(previous))
         expired = seen.previous.finished and seconds_left(job.spec, seen.previous, seen.now) == 0
         if expired and not seen.driver_is_running:
@@ -121,7 +123,16 @@ class Reconciler:
 def _next_pass(seen: Observed, status: Status) -> float | None:
     if status.finished and not seen.previous.finished:
         return 0
+    if status.source_hash != seen.job.metadata.source_hash:
+        return 0
     if status.finished or status.phase == "Suspended":
+        # No event comes when a ConfigMap is mended, which gives a fleet whose env failed another start.
+        if (
+            (failed := status.condition("Failed"))
+            and failed.reason == ENV_FAILED
+            and followed_config_map(seen.job)
+        ):
+            return _STUCK_SECONDS
         # They wait for the driver, and no event comes if its node is lost.
         return _STUCK_SECONDS if any(pod.role != "driver" for pod in seen.pods) else None
     holding = {condition.type for condition in status.conditions if condition.status == "True"}

@@ -6,7 +6,7 @@ from typing import Literal
 
 from gymfleet.spec import names
 from gymfleet.spec.reports import DriverReport
-from gymfleet.spec.status import Condition, Phase, RayStatus, Simulators, Status, timestamp
+from gymfleet.spec.status import Condition, ExternalStatus, Phase, RayStatus, Simulators, Status, timestamp
 from gymfleet_operator.autoscale import Sizing, sizing
 from gymfleet_operator.ending import ending_of
 from gymfleet_operator.faults import faults_of
@@ -15,6 +15,7 @@ from gymfleet_operator.lifetime import DEADLINE_EXCEEDED, seconds_left
 from gymfleet_operator.manifests.common import revision, selector
 from gymfleet_operator.observe import Observed
 from gymfleet_operator.obstacles import Obstacle, find_obstacles
+from gymfleet_operator.source import new_source
 
 _MAX_MESSAGE = 1000
 _GO_ON = " of the earlier workers go on: "
@@ -73,6 +74,10 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
             resource=names.ray_resource(namespace, name),
             token_secret=job.token_secret,
         ),
+        external=ExternalStatus(url=url, token_secret=names.gateway_secret(name))
+        if (url := job.external_url)
+        else None,
+        source_hash=new_source(seen) or job.metadata.source_hash,
         env_has_started=bool(previous.env_has_started or ready),
         faults=faults,
         replacements=replacements,

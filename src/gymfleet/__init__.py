@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gymfleet.errors import PolicyError as PolicyError
     from gymfleet.errors import RayUnreachable as RayUnreachable
     from gymfleet.errors import RecipeChanged as RecipeChanged
+    from gymfleet.errors import UsageError as UsageError
     from gymfleet.local.launch import launch as launch
     from gymfleet.spec.faults import Fault as Fault
     from gymfleet.spec.problems import ManifestError as ManifestError
@@ -44,11 +45,14 @@ _EXPORTS = {
     "PolicyError": "errors",
     "RayUnreachable": "errors",
     "RecipeChanged": "errors",
+    "UsageError": "errors",
     "ManifestError": "spec.problems",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "external":
+        return importlib.import_module("gymfleet.external")
     if name not in _EXPORTS:
         raise AttributeError(f"module 'gymfleet' has no attribute {name!r}")
     return getattr(importlib.import_module(f"gymfleet.{_EXPORTS[name]}"), name)

@@ -1,13 +1,17 @@
 import contextlib
+import shutil
+import subprocess
 
 import psutil
 import pytest
 
+from gymfleet.host.display import start_display
 from gymfleet.host.warden import adopt_orphans
 from tests.cluster.harness.cgroups import as_one_rival
+from tests.cluster.harness.layout import CACHE
 from tests.local.commands import descendants
 from tests.local.network import Network
-from tests.support.machine import require_packages
+from tests.support.machine import cannot_run, require_packages
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -44,3 +48,27 @@ def leftovers():
     for process in set(descendants()) - before:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
+
+
+@pytest.fixture(scope="package")
+def python_310(network):
+    """Python 3.10.12 with mlagents-envs, and so with numpy 1.23. It stays between runs."""
+    prefix = CACHE / "python-3.10.12"
+    if not (prefix / "complete").exists():
+        if not shutil.which("micromamba"):
+            cannot_run("needs micromamba, to install Python 3.10")
+        shutil.rmtree(prefix, ignore_errors=True)
+        create = ["micromamba", "create", "--quiet", "--yes", f"--prefix={prefix}", "--channel=conda-forge"]
+        packages = ["mlagents-envs==1.1.0", "gymnasium==1.2.2", "msgpack"]
+        with network.opened():
+            subprocess.run([*create, "python=3.10.12", "pip"], check=True)
+            subprocess.run([prefix / "bin/pip", "install", "--quiet", *packages], check=True)
+        (prefix / "complete").touch()
+    return str(prefix / "bin/python")
+
+
+@pytest.fixture(scope="package")
+def display(xvfb, tmp_path_factory):
+    child, variables = start_display(tmp_path_factory.mktemp("display"), echo=False)
+    yield variables
+    child.stop()

@@ -92,8 +92,8 @@ class _Supply(Supply):
 
 
 @contextlib.contextmanager
-def fleet_without_ray(simulators, **spec):
+def fleet_without_ray(simulators, variables=None, **spec):
     """For what lock-step envs do once they have simulators."""
     with contextlib.ExitStack() as stack:
-        workers = [stack.enter_context(supervised(**spec)) for _ in range(simulators)]
+        workers = [stack.enter_context(supervised(variables, **spec)) for _ in range(simulators)]
         yield stack.enter_context(Fleet(_Supply(workers), contextlib.ExitStack(), 60))

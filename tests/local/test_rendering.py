@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from gymfleet.client.lease import SimulatorGone
-from gymfleet.host.display import start_display
 from gymfleet.wire.messages import Film, Reach, Reset, Step
 from gymfleet.wire.spaces import restore_space
 from tests.local.supervised import fleet_without_ray, supervised
@@ -28,13 +27,6 @@ ENGINES = {
 }
 PIXELS = {"observe": "pixels", "width": 96, "height": 64}
 without_gpu = pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="this machine has a GPU")
-
-
-@pytest.fixture(scope="module")
-def display(xvfb, tmp_path_factory):
-    child, variables = start_display(tmp_path_factory.mktemp("display"), echo=False)
-    yield variables
-    child.stop()
 
 
 def stripe(flaw=None):

@@ -36,6 +36,8 @@ def network_policy(job: RolloutJob, peers: Peers) -> Object:
             "ingress": [
                 {"from": [*({"podSelector": each} for each in nodes), *peers.clients]},
                 {"from": peers.monitors, "ports": [{"port": names.STATUS_PORT, "protocol": "TCP"}]},
+                # Simulators call in from anywhere, with the token.
+                *([{"ports": [{"port": names.GATEWAY_PORT, "protocol": "TCP"}]}] if job.external_url else []),
             ],
         },
     }

@@ -1,4 +1,4 @@
-"""The Service of a job's Ray head."""
+"""The Services of a job's Ray head, and of its gateways."""
 
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
@@ -16,5 +16,17 @@ def head_service(job: RolloutJob) -> Object:
             "selector": selector(job.metadata.name, "head"),
             # Named as TCP, so that a service mesh does not try to read Ray's gRPC.
             "ports": [{"name": f"tcp-{name}", "port": port} for name, port in PORTS.items()],
+        },
+    }
+
+
+def gateway_service(job: RolloutJob) -> Object:
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": owned_metadata(job, "worker", name=names.gateway_service(job.metadata.name)),
+        "spec": {
+            "selector": selector(job.metadata.name, "worker"),
+            "ports": [{"name": "http", "port": names.GATEWAY_PORT}],
         },
     }

@@ -32,6 +32,14 @@ def worker_pod(job: RolloutJob, pinned: Pinned) -> Object:
         variables[names.LOG_FORMAT_VARIABLE] = pinned.log_format
     grace = job.spec.drain_seconds + math.ceil(job.spec.health.close_timeout_seconds) + _LEAVE_SECONDS
     own: Object = {"containers": [worker], "volumes": [], "terminationGracePeriodSeconds": grace}
+    if job.external_url:
+        variables |= {
+            names.EXTERNAL_URL_VARIABLE: job.external_url,
+            names.GATEWAY_PORT_VARIABLE: str(names.GATEWAY_PORT),
+        }
+        token = {"name": names.gateway_secret(job.metadata.name), "key": names.GATEWAY_TOKEN_KEY}
+        worker["env"].append({"name": names.EXTERNAL_TOKEN_VARIABLE, "valueFrom": {"secretKeyRef": token}})
+        worker["ports"].append({"name": "gateway", "containerPort": names.GATEWAY_PORT})
     rendering = job.spec.rendering
     if rendering.mode == "gpu":
         variables["NVIDIA_DRIVER_CAPABILITIES"] = _DRIVER_CAPABILITIES

@@ -11,17 +11,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from gymfleet.agent.drain import drain
+from gymfleet.agent.installer import Installer
 from gymfleet.agent.membership import Membership
 from gymfleet.agent.memory_guard import guard_memory
 from gymfleet.agent.meter import Meter
 from gymfleet.agent.metrics import exposition
 from gymfleet.agent.recipes import recipe_hash, simulator_environment, thread_counts
+from gymfleet.agent.source import WorkerSource
 from gymfleet.agent.supervisor import Site, Supervisor
 from gymfleet.host.assignment import Share
 from gymfleet.host.fault_log import FaultLog
 from gymfleet.host.memory import find_budget
 from gymfleet.host.ray_node import RayNode
 from gymfleet.host.requirements import python_with
+from gymfleet.host.simulator_python import prepare_python
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
@@ -44,12 +47,18 @@ log = logging.getLogger(__name__)
 # Covers the moment between one holder's leaving and its simulator's noticing.
 _LEASE_WAIT_SECONDS = 1
 _UNTOLD_FAULTS = 10
+_EXTERNAL_VARIABLES = (names.EXTERNAL_URL_VARIABLE, names.EXTERNAL_TOKEN_VARIABLE)
 
 
 class Agent:
     def __init__(self, job: RolloutJob, share: Share, head: str, scratch: Path) -> None:
         self._spec = spec = job.spec
-        self._stopping = stopping = threading.Event()
+        self._stopping = threading.Event()
+        self._source, self._installer = WorkerSource(spec, scratch), Installer(self._stopping)
+        self._recipe_hash, self._cache = (
+            recipe_hash(spec, self._source.hash),
+            scratch / names.REQUIREMENTS_FOLDER,
+        )
         self._hurry = threading.Event()
         self._socket_path = scratch / names.AGENT_SOCKET_FILE
         count = spec.simulators_per_replica
@@ -58,7 +67,9 @@ class Agent:
         # Faults of simulators that had no holder, for the next one to hear of.
         self._untold: deque[Fault] = deque(maxlen=_UNTOLD_FAULTS)
         worker = os.environ.get(names.WORKER_VARIABLE, "")
-        self._site = Site(job, worker, simulator_environment(share.cpus // count), self._note_fault)
+        self._variables = simulator_environment(share.cpus // count)
+        self._site = Site(job, worker, self._variables, self._note_fault)
+        external = f",{names.EXTERNAL_LABEL}=true" * (spec.env.type == "external")
         self._supervisors = [Supervisor(number, self._site) for number in range(count)]
         self._meter = Meter(self._supervisors)
         self._membership = Membership(
@@ -72,11 +83,7 @@ class Agent:
                 offers={names.ray_resource(job.metadata.namespace, job.metadata.name): count},
                 env={**thread_counts(share.cpus // count), AGENT_SOCKET_VARIABLE: str(self._socket_path)},
                 python=python,
-                label=f"{names.RECIPE_LABEL}={recipe_hash(spec)}",
-            ),
-            lambda: (
-                os.environ.get(names.PYTHON_VARIABLE)
-                or python_with(spec.requirements, scratch / names.REQUIREMENTS_FOLDER, Path.cwd(), stopping)
+                label=f"{names.RECIPE_LABEL}={self._recipe_hash}{external}",
             ),
         )
 
@@ -96,6 +103,8 @@ class Agent:
             )
         if fault := self._unfit():
             return State(False, "EnvFailed", fault.headline, fault.model_dump_json())
+        if hindrance := self._installer.hindrance:
+            return State(False, *hindrance)
         if not self._all_built():
             return State(False, "Starting", "building simulators")
         if not self._membership.joined:
@@ -113,25 +122,43 @@ class Agent:
             faults=self.fault_log.tally(),
             ray_node=(self._membership.node_id or "")[:NODE_ID_LENGTH] or None,
             renderer=next((s.built.renderer for s in self._supervisors if s.built), None),
+            new_source=self._source.newer,
         )
 
     def run(self) -> None:
         self._socket_path.unlink(missing_ok=True)
         listener = socket.create_server(str(self._socket_path), family=socket.AF_UNIX)
         _essential_thread(lambda: self._accept(listener))
+        _essential_thread(lambda: self._source.watch(self._stopping))
+        spec, place = self._spec, (self._cache, Path.cwd(), self._stopping)
+        if not (
+            python := self._installed(
+                names.SIMULATOR_PYTHON_VARIABLE, "env.requirements", lambda: prepare_python(spec.env, *place)
+            )
+        ):
+            return
+        self._variables[names.SIMULATOR_PYTHON_VARIABLE] = python
         threads = [_essential_thread(supervisor.run) for supervisor in self._supervisors]
         _essential_thread(lambda: guard_memory(self._supervisors, find_budget(), self._site.stopping))
         _essential_thread(lambda: self._meter.run(self._site.stopping))
         while not self._all_built() and not self._stopping.wait(0.05):
             pass
-        self._membership.run(
-            self._stopping,
-            lambda node, heads: drain(node, heads, self._spec.drain_seconds, self._site.leaving, self._hurry),
-        )
+        if python := self._installed(
+            names.PYTHON_VARIABLE, "requirements", lambda: python_with(spec.requirements, *place)
+        ):
+            self._membership.run(
+                python,
+                self._stopping,
+                lambda node, heads: drain(node, heads, spec.drain_seconds, self._site.leaving, self._hurry),
+            )
         # Simulators stop after the Ray node, so that holders see a lost pod rather than crashes.
         self._site.stopping.set()
         for thread in threads:
             thread.join()
+
+    def _installed(self, variable: str, what: str, install: Callable[[], str]) -> str | None:
+        """A local run has installed them already, and names the interpreter in that variable."""
+        return os.environ.get(variable) or self._installer.run(what, install)
 
     def _all_built(self) -> bool:
         """At least once: a worker stays ready while it replaces a simulator."""
@@ -187,13 +214,18 @@ class Agent:
             return Failure(self.state().message)
         tried = {name: it for s in self._supervisors if s.built for name, it in s.built.tasks.items()}
         return Description(
-            recipe_hash(spec),
+            self._recipe_hash,
             spec.seed,
             spec.envs_per_simulator,
             spec.simulators_per_replica,
             spec.health.max_failed_episodes,
             **vars(replace(built, tasks={task.name: tried[task.name] for task in spec.env.tasks})),
             gpus=self._gpus,
+            env_type=spec.env.type,
+            source_hash=self._source.hash,
+            external=[os.environ[name] for name in _EXTERNAL_VARIABLES]
+            if spec.env.type == "external"
+            else None,
         )
 
     def _lend(self, caller: Channel, request: Lease) -> bool:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 
 from gymfleet.agent.backoff import Backoff
-from gymfleet.errors import FleetError
 from gymfleet.host.ray_node import RayNode, reach
 from gymfleet.host.ray_refusals import is_about_the_token, version_mismatch, versions_in
 
@@ -16,9 +15,7 @@ _UNREACHABLE, _UNREACHABLE_SECONDS = "RayUnreachable", 30
 
 
 class Membership:
-    def __init__(self, head: str, start_node: Callable[[str], RayNode], install: Callable[[], str]) -> None:
-        """`install` returns the interpreter for `start_node`."""
-        self._install = install
+    def __init__(self, head: str, start_node: Callable[[str], RayNode]) -> None:
         self._head = head
         self._start_node = start_node
         self._node: RayNode | None = None
@@ -31,9 +28,11 @@ class Membership:
     def joined(self) -> bool:
         return self._node is not None and self._node.joined
 
-    def run(self, stopping: threading.Event, drain: Callable[[RayNode, list[str]], None]) -> None:
-        python, backoff = self._installed(stopping), Backoff()
-        while python and (address := self._await_head(stopping)):
+    def run(
+        self, python: str, stopping: threading.Event, drain: Callable[[RayNode, list[str]], None]
+    ) -> None:
+        backoff = Backoff()
+        while address := self._await_head(stopping):
             if not self.failure:
                 self.obstacle = "joining Ray"
             self._node = node = self._start_node(python)
@@ -69,21 +68,6 @@ class Membership:
                 self.failure = _UNREACHABLE
                 self.obstacle = f"cannot reach the Ray head at {self._head}; check DNS and NetworkPolicies"
             stopping.wait(5 * _POLL_SECONDS)
-        return None
-
-    def _installed(self, stopping: threading.Event) -> str | None:
-        """It tries again, since an index may only be down."""
-        self.obstacle, backoff = "installing requirements", Backoff()
-        while not stopping.is_set():
-            try:
-                python = self._install()
-            except FleetError as error:
-                log.error("%s", error)
-                self.failure, self.obstacle = "RequirementsFailed", error.headline
-                stopping.wait(backoff.next_pause())
-            else:
-                self.failure = None
-                return python
         return None
 
 

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 
 import psutil
 
-from gymfleet.host.processes import Child, kill_all, python_module
+from gymfleet.host.processes import Child, kill_all
+from gymfleet.host.simulator_python import simulator_command
 from gymfleet.spec.health import Health
 from gymfleet.wire import progress
 from gymfleet.wire.channel import Channel
@@ -38,7 +39,8 @@ class SimulatorProcess:
         near, far = socket.socketpair()
         with far:
             inherited = [far.fileno(), shared, self._stack]
-            command = python_module("gymfleet.simulator", *map(str, inherited))
+            module = "gymfleet.external" if recipe.type == "external" else "gymfleet.simulator"
+            command, env = simulator_command(module, *map(str, inherited), variables=env)
             self.child = Child(name, command, echo, env, pass_fds=inherited)
         os.close(shared)
         near.settimeout(health.step_timeout_seconds)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 
+from gymfleet.spec.external import External
 from gymfleet.spec.model import Spec
 from gymfleet.wire.messages import Recipe
 
@@ -22,6 +23,7 @@ def simulator_environment(cpus: int) -> dict[str, str]:
 
 def recipe_for(spec: Spec) -> Recipe:
     env, rendering = spec.env, spec.rendering
+    settings = (env.external or External()) if env.type == "external" else env.unity
     return Recipe(
         type=env.type,
         id=env.id,
@@ -45,13 +47,16 @@ def recipe_for(spec: Spec) -> Recipe:
         allow_flat_frames=rendering.allow_flat_frames,
         videos=spec.videos,
         gpus=rendering.gpus,
+        settings=settings.model_dump() if settings else {},
+        start_seconds=spec.health.start_timeout_seconds,
+        step_seconds=spec.health.step_timeout_seconds,
     )
 
 
-def recipe_hash(spec: Spec) -> str:
+def recipe_hash(spec: Spec, source_hash: str | None) -> str:
     """Changes when episodes would, or the size of a batch."""
     parts = [spec.env.plain(), spec.rendering.what_decides_frames(), spec.seed, spec.envs_per_simulator]
-    parts += [spec.source and spec.source.plain(), spec.health.out_of_space == "clip"]
+    parts += [spec.source and spec.source.plain(), spec.health.out_of_space == "clip", source_hash]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -47,7 +47,12 @@ def run_command(arguments: argparse.Namespace, console: Console) -> int:
         except FleetError as error:
             status = BAD_INPUT if error.field or isinstance(error, UsageError) else FAILED
             problem, details = _located(error, manifest, arguments), error.details
-            if isinstance(error, EnvError) and error.fault and not error.field:
+            if (
+                isinstance(error, EnvError)
+                and error.fault
+                and not error.field
+                and manifest.job.spec.env.is_repeatable
+            ):
                 with contextlib.suppress(FleetError):
                     details += (
                         f"\nTo run it again: gymfleet replay {collection.keep(error.fault, always=True)}"
@@ -137,6 +142,10 @@ def _collect(
         launch_manifest(manifest, wait_timeout=_start_seconds(manifest), verbose=verbose) as fleet,
         console.progress(spec.collect.episodes, done) as bar,
     ):
+        if spec.env.type == "external":
+            console.note(f"Simulators can call in at {fleet.external.url}")
+            if not os.environ.get(names.EXTERNAL_TOKEN_VARIABLE):
+                console.note(f"with the token {fleet.external.token}; or set {names.EXTERNAL_TOKEN_VARIABLE}")
         collection.run(fleet, bar.update, show)
 
 

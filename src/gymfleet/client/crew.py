@@ -11,9 +11,10 @@ from gymfleet.client.runner import Report
 from gymfleet.client.runners import Runners
 from gymfleet.client.tasks import for_task
 from gymfleet.client.workers import Workers, placement, require_recipe_somewhere
-from gymfleet.errors import EnvError, PolicyError
+from gymfleet.errors import EnvError, PolicyError, UsageError
 from gymfleet.host.patience import Patience
 from gymfleet.spec import names
+from gymfleet.wire.messages import Description
 
 _RESIZE_SECONDS = 1.0
 # Where nothing replaces a worker whose simulators keep failing, this is how long they get to recover.
@@ -31,6 +32,17 @@ class Wishes:
     gpus: float
     videos: int
 
+    def require_possible(self, description: Description) -> None:
+        if self.gpus and not description.gpus:
+            raise PolicyError(
+                "the policy asks for a GPU, and the job's workers have none; "
+                f"use rendering.mode gpu, or put {names.GPU_RESOURCE} in resources.limits"
+            )
+        if self.videos and description.env_type in ("unity", "external"):
+            raise UsageError(f"env type {description.env_type} has no render(), so no videos")
+        if self.envs and description.external:
+            raise UsageError("a sampler of env type external answers every worker's clients; leave out envs")
+
 
 class Crew:
     def __init__(
@@ -38,11 +50,7 @@ class Crew:
     ) -> None:
         self._workers, self._envs, self._logbook = workers, wishes.envs, logbook
         self.description = for_task(workers.description(wait_timeout), wishes.task)
-        if wishes.gpus and not self.description.gpus:
-            raise PolicyError(
-                f"the policy asks for a GPU, and the workers of {workers.job} have none; "
-                f"use rendering.mode gpu, or put {names.GPU_RESOURCE} in resources.limits"
-            )
+        wishes.require_possible(self.description)
         each = self.description.simulators_per_replica
         if (
             wishes.gpus
@@ -60,6 +68,8 @@ class Crew:
             workers.client_paths,
             wishes.task,
             wishes.videos,
+            # An agent in a scene begins its next episode at once, and cannot wait for an index.
+            spare=self.description.envs_per_simulator * (self.description.env_type == "unity"),
         )
         self.patience = Patience(wait_timeout, aloud=True)
         self.working_since: float | None = None

@@ -5,6 +5,7 @@ import functools
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import Any, Self
 
@@ -20,12 +21,20 @@ from gymfleet.client.policy import Policy
 from gymfleet.client.sampler import Sampler
 from gymfleet.client.tasks import for_task
 from gymfleet.client.workers import Workers
-from gymfleet.errors import FleetError
+from gymfleet.errors import FleetError, UsageError
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import restore_space
 
 Timeout = float | EllipsisType | None
 """Seconds to wait for simulators. None is no limit, and `...` is the fleet's own."""
+
+
+@dataclass(frozen=True)
+class Gateways:
+    """Where simulators call in."""
+
+    url: str
+    token: str = field(repr=False)
 
 
 class Fleet:
@@ -63,6 +72,16 @@ class Fleet:
     def tasks(self) -> list[str]:
         """The names in `env.tasks`."""
         return list(self.description.tasks)
+
+    @property
+    def external(self) -> Gateways:
+        """For `env.type: external`. On a cluster, the URL is that of the job's Service."""
+        if not (external := self.description.external):
+            raise UsageError(f"{self.name} has env type {self.description.env_type}, so nothing can call in")
+        for user in list(self.supply.users):
+            if isinstance(user, Sampler):
+                user.serve_if_external()
+        return Gateways(*external)
 
     def description_for(self, task: str | None) -> Description:
         """Of one task, or of all, whose spaces must then be equal."""
@@ -128,6 +147,7 @@ class Fleet:
             for_task(self.supply.description(timeout), task)
         sampler = Sampler(self.supply.workers, policy, policy_kwargs, wishes, timeout, on_fault)
         self.supply.users.add(sampler)
+        sampler.serve_if_external()
         return sampler
 
     def timeout_for(self, given: Timeout) -> float | None:

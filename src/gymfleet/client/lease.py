@@ -20,6 +20,7 @@ from gymfleet.wire.messages import (
     Inquire,
     Lease,
     Message,
+    Play,
     Refusal,
     Reset,
     Results,
@@ -132,7 +133,7 @@ class LeasedSimulator:
     def takes_episodes(self) -> bool:
         return not (self.spent or self.leaving)
 
-    def run(self, request: Reset | Step | Film) -> list[list[Any]]:
+    def run(self, request: Reset | Step | Film | Play) -> list[list[Any]]:
         self.send(request.to_bytes())
         return self.results()
 

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from gymfleet.client.batches import Misfit, stack, unstack
 from gymfleet.client.recording import Recording
 from gymfleet.client.rows import split_rows
 from gymfleet.errors import PolicyError
-from gymfleet.wire.lookup import NameNotFound, import_callable
+from gymfleet.wire.lookup import NameNotFound, import_callable, source_path
 from gymfleet.wire.spaces import Space
 
 Policy = str | Callable[..., Any]
@@ -85,9 +86,16 @@ def pack(policy: Policy, kwargs: Mapping[str, Any] | None = None) -> Packed:
         raise PolicyError(f"the policy cannot be pickled, so it cannot reach the workers: {error}") from error
 
 
-def unpack(packed: Packed, observation_space: Space, action_space: Space) -> Chooser:
+def extend_import_path(packed: Packed, client_paths: list[str]) -> None:
+    """A name means what it means to the simulators; a pickle, what it meant where it was made."""
+    first = source_path() + client_paths if isinstance(packed.policy, str) else client_paths + source_path()
+    sys.path[:] = dict.fromkeys(first + sys.path)
+
+
+def unpack(packed: Packed, observation_space: Space, action_space: Space, masked: bool = False) -> Chooser:
+    """`masked`: the random policy keeps to `info["action_mask"]`."""
     if packed.policy == "random":
-        return _Random(action_space)
+        return _Random(action_space, masked)
     policy, field = _load(packed), POLICY_FIELD if isinstance(packed.policy, str) else None
     if isinstance(policy, type):
         raise PolicyError(
@@ -119,8 +127,8 @@ def _load(packed: Packed) -> Any:
 
 
 class _Random:
-    def __init__(self, action_space: Space) -> None:
-        self._action_space = action_space
+    def __init__(self, action_space: Space, masked: bool) -> None:
+        self._action_space, self._masked = action_space, masked
         self._by_slot: dict[int, Space] = {}
 
     def __call__(self, episodes: Sequence[Recording]) -> Sequence[Choice]:
@@ -129,7 +137,21 @@ class _Random:
                 if episode.slot not in self._by_slot:
                     self._by_slot[episode.slot] = copy.deepcopy(self._action_space)
                 self._by_slot[episode.slot].seed(int(episode.rng.integers(2**63)))
-        return [Choice(self._by_slot[episode.slot].sample(), {}, None) for episode in episodes]
+        return [Choice(self._sample(episode), {}, None) for episode in episodes]
+
+    def _sample(self, episode: Recording) -> Any:
+        space = self._by_slot[episode.slot]
+        mask = episode.infos[-1].get("action_mask") if self._masked else None
+        return space.sample() if mask is None else space.sample(_laid_out(mask, space))
+
+
+def _laid_out(mask: Any, space: Space) -> Any:
+    """All branches' masks in one array, as `sample` wants them."""
+    if isinstance(space, spaces.Dict):
+        return {key: _laid_out(mask, inner) for key, inner in space.items()}
+    if isinstance(space, spaces.MultiDiscrete):
+        return tuple(np.split(mask, np.cumsum(space.nvec)[:-1]))
+    return mask if isinstance(space, spaces.Discrete) else None
 
 
 class _Batched:

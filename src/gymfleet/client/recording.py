@@ -44,6 +44,24 @@ class Recording:
         # The env's own generator is seeded with `seed` alone; the second word sets this one apart.
         return np.random.default_rng([self.seed, 1])
 
+    def add_step(
+        self,
+        action: Any,
+        extras: dict[str, Any],
+        state: Any,
+        observation: Any,
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+        info: dict[Any, Any],
+    ) -> None:
+        self.actions.append(action)
+        self.extras.append(extras)
+        self.observations.append(observation)
+        self.rewards.append(reward)
+        self.infos.append(info)
+        self.state, self.terminated, self.truncated = state, terminated, truncated
+
     def as_episode(self, observation_space: Space, action_space: Space) -> Episode:
         video = self.video.finish() if self.video else None
         return Episode(**self._steps(observation_space, action_space), video=video)

@@ -1,9 +1,10 @@
 """Steps a simulator's envs through a queue of episodes, refilling each env as it finishes."""
 
 from collections import defaultdict, deque
+from collections.abc import Iterable
 
 from gymfleet.client.lease import LeasedSimulator
-from gymfleet.client.policy import Chooser
+from gymfleet.client.policy import Choice, Chooser
 from gymfleet.client.recording import Recording
 from gymfleet.client.seeds import episode_seed
 from gymfleet.client.tasks import for_task, task_at
@@ -45,43 +46,35 @@ class Rollout:
         """One step of every env that has an episode. Returns those that ended."""
         if self.queue and len(self.running) < len(self._slots) and simulator.takes_episodes:
             self._begin_episodes(simulator)
-        by_version: defaultdict[int, list[Recording]] = defaultdict(list)
-        for episode in self.running.values():
-            by_version[episode.policy_version].append(episode)
-        episodes = [episode for group in by_version.values() for episode in group]
-        choices = [
-            choice for version, group in by_version.items() for choice in self._choosers[version](group)
-        ]
+        episodes, choices = self._choose(self.running.values())
         rows = simulator.run(Step([e.slot for e in episodes], [choice.action for choice in choices]))
         ended = []
         for episode, choice, row in zip(episodes, choices, rows, strict=True):
-            observation, reward, episode.terminated, episode.truncated, info = row
-            episode.actions.append(choice.action)
-            episode.extras.append(choice.extras)
-            episode.state = choice.state
-            episode.observations.append(observation)
-            episode.rewards.append(reward)
-            episode.infos.append(info)
+            episode.add_step(choice.action, choice.extras, choice.state, *row)
             if episode.terminated or episode.truncated:
                 ended.append(episode)
         if self._videos:
             self._film(simulator, episodes)
         return [self.running.pop(episode.slot) for episode in ended]
 
+    def _choose(self, asking: Iterable[Recording]) -> tuple[list[Recording], list[Choice]]:
+        """Each on its own version of the policy."""
+        by_version: defaultdict[int, list[Recording]] = defaultdict(list)
+        for episode in asking:
+            by_version[episode.policy_version].append(episode)
+        episodes = [episode for group in by_version.values() for episode in group]
+        return episodes, [
+            choice for version, group in by_version.items() for choice in self._choosers[version](group)
+        ]
+
+    def _take_next(self, slot: int) -> Recording:
+        index = self.queue.popleft()
+        seed, task = episode_seed(self._job_seed, index), task_at(self._tasks, index)
+        self.running[slot] = Recording(index, seed, slot, policy_version=self.policy_version or 0, task=task)
+        return self.running[slot]
+
     def _begin_episodes(self, simulator: LeasedSimulator) -> None:
-        begun = []
-        for slot in self._slots:
-            if self.queue and slot not in self.running:
-                index = self.queue.popleft()
-                seed = episode_seed(self._job_seed, index)
-                self.running[slot] = Recording(
-                    index,
-                    seed,
-                    slot,
-                    policy_version=self.policy_version or 0,
-                    task=task_at(self._tasks, index),
-                )
-                begun.append(self.running[slot])
+        begun = [self._take_next(slot) for slot in self._slots if self.queue and slot not in self.running]
         slots, seeds, indices = ([getattr(e, name) for e in begun] for name in ("slot", "seed", "index"))
         tasks = [episode.task for episode in begun if episode.task] or None
         rows = simulator.run(Reset(slots, seeds, indices, tasks=tasks))

@@ -1,6 +1,5 @@
 """The Ray actor that holds one simulator's lease and runs the policy beside it."""
 
-import sys
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,13 +13,13 @@ from gymfleet.client.lease import (
     describe,
     require_recipe,
 )
-from gymfleet.client.policy import Packed, unpack
+from gymfleet.client.policy import Packed, extend_import_path, unpack
 from gymfleet.client.recording import Recording
 from gymfleet.client.rollout import Rollout
+from gymfleet.client.scene_rollout import SceneRollout
 from gymfleet.client.tasks import for_task
 from gymfleet.errors import EnvError, FleetError, PolicyError
 from gymfleet.spec.faults import Fault
-from gymfleet.wire.lookup import source_path
 from gymfleet.wire.values import WireError, encode
 
 # A call works at least this long when it can, so that Ray's millisecond a call does not show.
@@ -108,18 +107,19 @@ class Runner:
         if not self._rollout:
             description = describe()
             require_recipe(description, self._recipe_hash)
-            self._rollout = Rollout(for_task(description, self._task), self._videos)
+            kind = SceneRollout if description.env_type == "unity" else Rollout
+            self._rollout = kind(for_task(description, self._task), self._videos)
         rollout = self._rollout
         if order.round != self._round:
             self._round = order.round
             rollout.abandon()
         if order.policy_version != rollout.policy_version:
             assert self._policy
-            # A name means what it means to the simulators; a pickle, what it meant where it was made.
-            named, source = isinstance(self._policy.policy, str), source_path()
-            first = source + self._client_paths if named else self._client_paths + source
-            sys.path[:] = dict.fromkeys(first + sys.path)
-            rollout.adopt(order.policy_version, unpack(self._policy, *rollout.spaces))
+            extend_import_path(self._policy, self._client_paths)
+            rollout.adopt(
+                order.policy_version,
+                unpack(self._policy, *rollout.spaces, masked=isinstance(rollout, SceneRollout)),
+            )
         return rollout
 
     def _run_episodes(self, rollout: Rollout, simulator: LeasedSimulator, report: Report) -> None:

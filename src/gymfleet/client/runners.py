@@ -43,7 +43,9 @@ class _Seat:
 
 
 class Runners:
-    def __init__(self, placement: Mapping[str, Any], envs_each: int, *arguments: Any) -> None:
+    def __init__(self, placement: Mapping[str, Any], envs_each: int, *arguments: Any, spare: int = 0) -> None:
+        """Each is given `spare` more episodes than it can begin."""
+        self._spare = spare
         self._actors = ray.remote(**placement)(Runner)
         self._arguments = arguments
         self._envs_each = envs_each
@@ -96,7 +98,11 @@ class Runners:
                 if not seat.calls:
                     self._order(seat, [], None)
                 continue
-            depth = self._envs_each + int(seat.episodes_per_second * SLICE_SECONDS * (_CALLS_IN_FLIGHT + 1))
+            depth = (
+                self._envs_each
+                + self._spare
+                + int(seat.episodes_per_second * SLICE_SECONDS * (_CALLS_IN_FLIGHT + 1))
+            )
             while len(seat.calls) < _CALLS_IN_FLIGHT:
                 indices = schedule.assign(min(depth - len(seat.held), fair_share), seat.held)
                 seat.held.update(indices)

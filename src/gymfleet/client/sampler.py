@@ -9,6 +9,7 @@ from typing import Any, Self
 from gymfleet.client.arguments import whole_number
 from gymfleet.client.crew import Crew, Wishes
 from gymfleet.client.episode import Episode, Fragment
+from gymfleet.client.intake import Intake
 from gymfleet.client.logbook import MAX_BARREN_FAULTS, KeepsLogbook, Logbook, OnFault
 from gymfleet.client.policy import Policy, pack
 from gymfleet.client.recording import Recording
@@ -18,7 +19,8 @@ from gymfleet.client.seeds import EPISODE_LIMIT, episode_seed
 from gymfleet.client.tasks import task_at
 from gymfleet.client.windows import Piece, Windows
 from gymfleet.client.workers import Workers
-from gymfleet.errors import EnvError, FleetError
+from gymfleet.errors import EnvError, FleetError, UsageError
+from gymfleet.host.patience import Patience
 from gymfleet.host.signals import checkpoint
 from gymfleet.spec.health import failures_allowed
 from gymfleet.wire.messages import Description
@@ -47,6 +49,7 @@ class Sampler(KeepsLogbook):
         self._policy = pack(policy, policy_kwargs)
         self._logbook = Logbook(on_fault)
         self._crew: Crew | None = None
+        self._intake: Intake | None = None
         self._ledger: Schedule | Windows = Schedule(0, 0)
         self._calls = 0
         # The ledger that the runners are working for, unless an error has left them in an unknown state.
@@ -64,7 +67,18 @@ class Sampler(KeepsLogbook):
     @property
     def working_since(self) -> float | None:
         """`time.monotonic()` when it got its first simulator."""
-        return self._crew.working_since if self._crew else None
+        at_work = self._crew or self._intake
+        return at_work.working_since if at_work else None
+
+    def serve_if_external(self) -> Intake | None:
+        """Simulators that call in need actions also while nobody is taking episodes."""
+        if not (self._intake or self._closed) and self._workers.is_external():
+            description = self._workers.description(self._wait_timeout)
+            self._wishes.require_possible(description)
+            self._intake = Intake(
+                self._workers, description.recipe_hash, self._wishes.gpus, self.policy_version, self._policy
+            )
+        return self._intake
 
     def episodes(
         self, count: int, *, start: int | None = None, max_failed: int | None = None
@@ -109,6 +123,8 @@ class Sampler(KeepsLogbook):
         self._require_current(self._calls)
         self._policy = pack(policy, policy_kwargs)
         self.policy_version += 1
+        if self._intake:
+            self._intake.update(self.policy_version, self._policy)
         return self.policy_version
 
     def close(self) -> None:
@@ -116,6 +132,8 @@ class Sampler(KeepsLogbook):
         self._closed = True
         if self._crew:
             self._crew.runners.close()
+        if self._intake:
+            self._intake.close()
 
     def __enter__(self) -> Self:
         return self
@@ -125,6 +143,11 @@ class Sampler(KeepsLogbook):
 
     def _deliver_episodes(self, call: int, schedule: Schedule, max_failed: int | None) -> Iterator[Episode]:
         if not schedule.undelivered:
+            return
+        self._require_current(call)
+        job_seed = self._workers.description(self._wait_timeout).seed
+        if intake := self.serve_if_external():
+            yield from self._deliver_arrivals(call, schedule, intake, job_seed)
             return
         crew = self._crew_for(call, schedule)
         if max_failed is None:
@@ -153,10 +176,22 @@ class Sampler(KeepsLogbook):
             yield Episode(**decode(finished.episode) | {"retries": finished.retries, "fault": finished.fault})
             crew.patience.reset()
 
+    def _deliver_arrivals(
+        self, call: int, schedule: Schedule, intake: Intake, job_seed: int
+    ) -> Iterator[Episode]:
+        """They are numbered as they come, since one that is still open must hold no other up."""
+        while schedule.undelivered:
+            patience = Patience(self._wait_timeout, aloud=True)
+            fields = decode(intake.next_episode(self._logbook, patience, lambda: self._require_current(call)))
+            index, schedule.next_out = schedule.next_out, schedule.next_out + 1
+            yield Episode(**fields | {"index": index, "seed": episode_seed(job_seed, index)})
+
     def _deliver_fragments(self, call: int, windows: Windows) -> Iterator[Fragment]:
         self._require_current(call)
         if windows.owed == 0:
             return
+        if self._workers.description(self._wait_timeout).external:
+            raise UsageError("env type external delivers whole episodes; use episodes()")
         crew = self._crew_for(call, windows)
         while windows.owed != 0 or windows.pieces:
             self._require_current(call)
@@ -201,7 +236,14 @@ def _enter_episodes(report: Report, schedule: Schedule, description: Description
     for index, episode in report.episodes.items():
         schedule.finish(index, episode)
     again = set(report.handed_back)
-    if report.fault and (spent := schedule.tries.blame(report.fault, report.interrupted)) is not None:
+    if report.fault and description.env_type == "unity":
+        # No episode of a scene can be repeated, so none is to blame, and new ones take their places.
+        schedule.barren_faults += report.fault.kind != "lost"
+        if schedule.barren_faults >= MAX_BARREN_FAULTS:
+            raise EnvError.of(
+                report.fault, f"{MAX_BARREN_FAULTS} faults in a row came before any episode ended: "
+            )
+    elif report.fault and (spent := schedule.tries.blame(report.fault, report.interrupted)) is not None:
         again.remove(spent)
         schedule.finish(spent, report.cut_short or _nothing_of(spent, description), report.fault)
     schedule.hand_back(again)

@@ -27,6 +27,8 @@ class Schedule:
         self._finished: dict[int, Finished] = {}
         self._buffered = 0
         self.tries = Tries()
+        self.barren_faults = 0
+        """Faults since the last finished episode."""
 
     @property
     def undelivered(self) -> int:
@@ -63,6 +65,7 @@ class Schedule:
     def finish(self, index: int, episode: bytes, fault: Fault | None = None) -> None:
         self._finished[index] = Finished(episode, self.tries.settle(index), fault)
         self._buffered += len(episode)
+        self.barren_faults = 0
 
     def deliver(self) -> Finished:
         finished = self._finished.pop(self.next_out)

@@ -26,6 +26,14 @@ def for_task(description: Description, task: str | None) -> Description:
     return replace(description, **description.tasks[task], tasks={task: {}})
 
 
+def for_lockstep(description: Description, task: str | None) -> Description:
+    if description.external:
+        raise UsageError(
+            "simulators of env type external step themselves, so nothing can step them; use a sampler"
+        )
+    return for_task(description, task)
+
+
 def task_at(names: list[str], turn: int) -> str | None:
     return names[turn % len(names)] if names else None
 

@@ -70,6 +70,12 @@ class Workers:
     def simulators(self) -> int:
         return int(ray.cluster_resources().get(self.resource, 0))
 
+    def is_external(self) -> bool:
+        """As far as is known without waiting for a worker."""
+        if self.known:
+            return bool(self.known.external)
+        return any(names.EXTERNAL_LABEL in node["Labels"] for node in _nodes(self.resource))
+
     def free_simulators(self) -> int:
         return int(ray.available_resources().get(self.resource, 0))
 

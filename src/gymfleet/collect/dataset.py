@@ -71,7 +71,7 @@ class DatasetWriter:
         folder.claim()
         with explained(self._folder, FleetError):
             if folder.has_dataset:
-                self._reopen()
+                self._reopen(description)
             else:
                 self._create(job, description)
 
@@ -186,7 +186,7 @@ class DatasetWriter:
         draft.rename(self._data)
         self._free = shutil.disk_usage(self._data).free
 
-    def _reopen(self) -> None:
+    def _reopen(self, description: Description) -> None:
         """Drops whatever was written after the last count."""
         storage, count = MinariStorage.read(self._data), self._tally.episodes
         self._metadata = MinariStorage.read_raw_metadata(self._data)
@@ -201,7 +201,9 @@ class DatasetWriter:
                 del links[group_name(number)]
         (self._data / _part_name(count)).unlink(missing_ok=True)
         os.truncate(self._folder / TABLE_FILE, self._ours["table_bytes"])
-        self._ours["resumed"].append({"episode": count, "versions": _versions()})
+        self._ours["resumed"].append(
+            {"episode": count, "versions": _versions(), "source_hash": description.source_hash}
+        )
         self._free = shutil.disk_usage(self._data).free
 
 
@@ -256,6 +258,7 @@ def _provenance(job: RolloutJob, description: Description) -> dict[str, Any]:
             "versions": _versions(),
             "simulator_versions": description.versions,
             "renderer": description.renderer,
+            "source_hash": description.source_hash,
             "resumed": [],
         },
     }

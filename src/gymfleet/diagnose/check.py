@@ -27,6 +27,9 @@ _LEAK_BYTES = 2 * 2**20
 # The soak ends here, rather than take the machine's memory.
 _ENOUGH_GROWTH = 512 * 2**20
 _MIB = 2**20
+_NOT_REPEATABLE = Finding(
+    "seeds", "warn", "a Unity scene takes no seed for an episode, so runs do not repeat"
+)
 
 
 @dataclass
@@ -49,14 +52,20 @@ def check(manifest: Manifest) -> Iterator[Finding]:
             started = time.monotonic()
             with new_bench(job) as bench:
                 start_seconds = time.monotonic() - started
+                if job.spec.env.type == "external":
+                    yield Finding("build", "pass", f"a gateway starts in {start_seconds:.1f} s")
+                    sample = Trial(SEED, [bench.observation_space.sample()])
+                    yield _spaces(job, bench, sample)
+                    yield from _policy(job, bench, sample)
+                    return
                 first = bench.run(SEED)
                 soak = _soak(bench)
                 for finding in itertools.chain(
                     _basics(soak, start_seconds),
                     [_spaces(job, bench, first)],
                     _tasks(manifest.job),
-                    _frame(job),
-                    check_repeatability(job, bench, first),
+                    _frame(job) if env.is_repeatable else (),
+                    check_repeatability(job, bench, first) if env.is_repeatable else [_NOT_REPEATABLE],
                     [_memory(job, soak), _speed(soak)],
                     _policy(job, bench, first),
                 ):

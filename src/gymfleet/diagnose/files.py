@@ -11,6 +11,7 @@ from typing import Any
 import gymfleet
 from gymfleet.diagnose.findings import Finding
 from gymfleet.local.source import LocalSource
+from gymfleet.spec import names
 from gymfleet.spec.load import Manifest
 
 _SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr")
@@ -22,8 +23,15 @@ def check_files(manifest: Manifest, source: LocalSource, used: Iterable[str]) ->
     spec = manifest.job.spec
     named = (os.path.abspath(text) for text in _texts(spec.env.plain()) if os.path.isfile(text))
     installed = _installed_folders()
+    if (python := os.environ[names.SIMULATOR_PYTHON_VARIABLE]) != sys.executable:
+        # Its own folder, and that of the Python under it.
+        installed += [str(place.parents[1]) for place in (Path(python), Path(python).resolve())]
     own = sorted(
-        {path for path in map(Path, (*used, *named)) if not any(map(path.is_relative_to, installed))}
+        {
+            path
+            for path in map(Path, (*used, *named))
+            if not (any(map(path.is_relative_to, installed)) or "site-packages" in path.parts)
+        }
     )
     in_source = [path for path in own if spec.source and path.is_relative_to(source.folder)]
     if spec.source and spec.source.config_map:

@@ -1,27 +1,26 @@
-"""Runs a fault's episode again in this very process, with no deadline, so that a debugger can have it."""
+"""Runs a fault's episode again from its report."""
 
-import bdb
-import contextlib
-import faulthandler
-import functools
 import os
-import pdb
-from collections.abc import Callable, Iterator
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from gymfleet.agent.recipes import recipe_for
 from gymfleet.diagnose.surroundings import surroundings
 from gymfleet.errors import UsageError
-from gymfleet.simulator.envs import Envs
-from gymfleet.simulator.problems import as_failure
+from gymfleet.host.simulator_python import simulator_command
+from gymfleet.host.warden import die_with_parent, end_as
+from gymfleet.simulator.rerun import rerun
+from gymfleet.spec import names
 from gymfleet.spec.faults import FORMAT_VERSION, SOURCE_FOLDER, Fault
 from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.wire.actions import unpack_actions
-from gymfleet.wire.messages import Failure, Film, Reset, Step
-from gymfleet.wire.progress import PHASE, Progress
+from gymfleet.wire.messages import Failure, Film, Rerun, Reset, Step, from_bytes
 
 
 class Replay:
@@ -32,6 +31,10 @@ class Replay:
         if fault.recipe is None:
             raise UsageError(
                 f"{path} is of a lost worker or runner, so no simulator failed that could run again"
+            )
+        if (kind := fault.recipe.get("spec", {}).get("env", {}).get("type")) in ("unity", "external"):
+            raise UsageError(
+                f"{path} is of env type {kind}, whose episodes cannot be seeded, so none can run again"
             )
         if fault.steps is not None and not fault.starting and fault.packed_actions is None:
             raise UsageError(
@@ -55,65 +58,42 @@ class Replay:
             recipe_for(self._spec), envs=1, build_seed=fault.build_seed, trial_seed=fault.trial_seed
         )
         recipe.tasks = [task for task in recipe.tasks if task[0] == fault.task] or recipe.tasks
-        progress = Progress(os.memfd_create("progress"), 1)
-        envs = Envs(progress)
-        faulthandler.enable()
+        close_seconds = self._spec.health.close_timeout_seconds
+        plan = Rerun(recipe.to_bytes(), self._calls(), close_seconds, debug, fault.kind in ("crash", "hang"))
         with surroundings(self._spec, self.source):
-            try:
-                calls = self._calls(envs, lambda: envs.build(recipe))
-                for number, (name, seconds, call) in enumerate(calls, 1):
-                    last = number == len(calls)
-                    if last:
-                        say(f"Now {name}, the last call before the fault")
-                    if last and debug and fault.kind in ("crash", "hang"):
-                        if pdb.runcall(call) is None:
-                            raise bdb.BdbQuit
-                        continue
-                    with _stack_shown_after(seconds):
-                        call()
-                with _stack_shown_after(self._spec.health.step_timeout_seconds):
-                    envs.probe()
-            except bdb.BdbQuit:
-                raise KeyboardInterrupt from None
-            except BaseException as error:  # Ctrl-C ends the process directly, so any is the env's
-                failure = as_failure(error, progress.header[PHASE])
-                if debug:
-                    say(failure.message)
-                    pdb.post_mortem(error.__traceback__)
-                return failure
-            finally:
-                with _stack_shown_after(self._spec.health.close_timeout_seconds):
-                    envs.close()
-        return None
+            here = os.environ[names.SIMULATOR_PYTHON_VARIABLE] == sys.executable
+            return rerun(plan, say) if here else _rerun_elsewhere(plan)
 
-    def _calls(self, envs: Envs, build: Callable[[], Any]) -> list[tuple[str, float, Callable[[], Any]]]:
+    def _calls(self) -> list[tuple[str, float, bytes | None]]:
         health, fault = self._spec.health, self.fault
-        calls = [("building the env", health.start_timeout_seconds, build)]
+        calls: list[tuple[str, float, bytes | None]] = [
+            ("building the env", health.start_timeout_seconds, None)
+        ]
         if fault.steps is not None and not fault.starting:
-            requests: list[Reset | Step] = [
-                self._reset,
-                *(Step([0], [a]) for a in self._actions),
-            ]
+            calls.append(("reset", health.reset_timeout_seconds, self._reset.to_bytes()))
             calls += [
-                (
-                    f"step {number}" if number else "reset",
-                    health.step_timeout_seconds if number else health.reset_timeout_seconds,
-                    functools.partial(envs.run, request),
-                )
-                for number, request in enumerate(requests)
+                (f"step {number}", health.step_timeout_seconds, Step([0], [action]).to_bytes())
+                for number, action in enumerate(self._actions, 1)
             ]
             if fault.phase == "render":
-                calls.append(("render()", health.reset_timeout_seconds, lambda: envs.film(Film([0]))))
+                calls.append(("render()", health.reset_timeout_seconds, Film([0]).to_bytes()))
         return calls
 
 
-@contextlib.contextmanager
-def _stack_shown_after(seconds: float) -> Iterator[None]:
-    faulthandler.dump_traceback_later(seconds)
-    try:
-        yield
-    finally:
-        faulthandler.cancel_dump_traceback_later()
+def _rerun_elsewhere(plan: Rerun) -> Failure | None:
+    """In the simulators' own Python, on this terminal. This process ends as that one does."""
+    with tempfile.TemporaryFile() as file:
+        file.write(plan.to_bytes())
+        file.seek(0)
+        command, env = simulator_command("gymfleet.simulator.rerun", str(file.fileno()), variables=os.environ)
+        child = subprocess.Popen(command, env=env, pass_fds=[file.fileno()], preexec_fn=die_with_parent)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to both
+        if status := child.wait():
+            end_as(status)
+        file.seek(0)
+        failure = from_bytes(data) if (data := file.read()) else None
+    assert failure is None or isinstance(failure, Failure)
+    return failure
 
 
 def _read(path: Path) -> Fault:

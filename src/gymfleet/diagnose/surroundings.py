@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gymfleet.host.display import require_xvfb, start_display
+from gymfleet.host.requirements import user_cache
 from gymfleet.host.scratch import scratch_folder
+from gymfleet.host.simulator_python import prepare_python
 from gymfleet.local.source import LocalSource, local_source
+from gymfleet.spec import names
 from gymfleet.spec.load import Manifest
 from gymfleet.spec.model import Spec
 from gymfleet.wire.lookup import source_path
@@ -21,6 +24,7 @@ def surroundings(spec: Spec, source: Manifest | Path) -> Iterator[LocalSource]:
         scratch = stack.enter_context(scratch_folder())
         place = local_source(source, scratch) if isinstance(source, Manifest) else LocalSource(source, {})
         os.environ.update(place.variables)
+        os.environ[names.SIMULATOR_PYTHON_VARIABLE] = prepare_python(spec.env, user_cache(), place.folder)
         if spec.rendering.has_display:
             require_xvfb()
             display, variables = start_display(scratch, echo=False)

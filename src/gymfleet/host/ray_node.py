@@ -128,7 +128,7 @@ class RayNode:
         python: str = sys.executable,
         label: str | None = None,
     ) -> Self:
-        """`label` is KEY=VALUE."""
+        """`label` is KEY=VALUE, or several with commas between."""
         options = {
             "address": head,
             "num-cpus": cpus,

@@ -24,9 +24,13 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def _start(command: list[bytes]) -> int:
     if not (pid := os.fork()):
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with_parent()
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.execvp(command[0], command)
@@ -68,7 +72,7 @@ def _parent_of(pid: str) -> int | None:
         return None
 
 
-def _end_as(status: int) -> None:
+def end_as(status: int) -> None:
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if -status != signal.SIGKILL:
@@ -86,7 +90,7 @@ def main(parent: int) -> None:
         sys.exit("the parent process has already ended")
     status = _await(_start(bytes.fromhex(os.environ.pop(COMMAND_VARIABLE)).split(b"\0")), parent)
     _kill_descendants()
-    _end_as(status)
+    end_as(status)
 
 
 if __name__ == "__main__":

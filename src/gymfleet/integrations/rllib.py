@@ -16,6 +16,7 @@ from gymfleet.client.lease import worker_is_draining
 from gymfleet.client.lockstep.supply import Supply
 from gymfleet.client.lockstep.vector_env import FleetVectorEnv
 from gymfleet.client.seeds import episode_seed
+from gymfleet.client.tasks import for_lockstep
 from gymfleet.client.workers import Workers
 from gymfleet.errors import UsageError
 from gymfleet.host.patience import Patience
@@ -45,7 +46,7 @@ def configure(config: Any, fleet: Fleet, *, task: str | None = None, wait_timeou
     recipe = {
         "namespace": fleet.namespace,
         "job": fleet.name,
-        "recipe_hash": fleet.description_for(task).recipe_hash,
+        "recipe_hash": for_lockstep(fleet.description, task).recipe_hash,
         "task": task,
         "wait_timeout": wait_timeout,
     }

@@ -89,6 +89,8 @@ class Keeper:
         folder.mkdir(exist_ok=True)
         name = f"worker {number}"
         env = self._env | {names.WORKER_VARIABLE: name}
+        if ports := env.get(names.GATEWAY_PORT_VARIABLE):
+            env[names.GATEWAY_PORT_VARIABLE] = ports.split(",")[number]
         return Child(name, python_module("gymfleet.agent", str(folder)), env=env)
 
 

@@ -20,8 +20,9 @@ from gymfleet.host.assignment import Share
 from gymfleet.host.display import require_xvfb
 from gymfleet.host.patience import Patience
 from gymfleet.host.processes import python_module
-from gymfleet.host.requirements import python_with
+from gymfleet.host.requirements import python_with, user_cache
 from gymfleet.host.scratch import scratch_folder
+from gymfleet.host.simulator_python import prepare_python
 from gymfleet.host.trainer import require_program
 from gymfleet.local.layout import Layout
 from gymfleet.local.source import LocalSource, local_source
@@ -63,10 +64,13 @@ def local_workers(manifest: Manifest, wait_timeout: float | None, verbose: bool)
         # Opened here, so that it can be read after the keeper has removed the folder.
         log = stack.enter_context(layout.log.open("a+b"))
         source = local_source(manifest, layout.root)
-        python = python_with(job.spec.requirements, _requirements_cache(), source.folder)
+        python = python_with(job.spec.requirements, user_cache(), source.folder)
         if job.spec.driver:
             require_program(job.spec.driver.command[0], python, source.folder)
         env = _environment(job, address, token) | source.variables | {names.PYTHON_VARIABLE: python}
+        env[names.SIMULATOR_PYTHON_VARIABLE] = prepare_python(job.spec.env, user_cache(), source.folder)
+        if job.spec.env.type == "external":
+            env |= _gateway_variables(job.spec, stack)
         keeper = subprocess.Popen(
             python_module("gymfleet.local.keeper", str(os.getpid()), str(layout.root)),
             cwd=source.folder,
@@ -80,12 +84,6 @@ def local_workers(manifest: Manifest, wait_timeout: float | None, verbose: bool)
         stack.callback(keeper.terminate)
         _await_workers(job.spec.replicas, layout, keeper, log, Patience(wait_timeout))
         yield Started(address, token, layout, source, python, env, keeper)
-
-
-def _requirements_cache() -> Path:
-    return Path(
-        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gymfleet", names.REQUIREMENTS_FOLDER
-    )
 
 
 def _check_machine(spec: Spec) -> None:
@@ -106,12 +104,30 @@ def _check_machine(spec: Spec) -> None:
 
 
 @contextmanager
-def _reserved_address() -> Iterator[str]:
-    """Bound but not listening: Ray's head can take the port, and the kernel gives it to nobody else."""
+def _reserved_address(port: int = 0) -> Iterator[str]:
+    """Bound but not listening: Ray's head or a gateway can take the port, and nobody else."""
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind((LOOPBACK, 0))
+        holder.bind((LOOPBACK, port))
         yield f"{LOOPBACK}:{holder.getsockname()[1]}"
+
+
+def _gateway_variables(spec: Spec, stack: ExitStack) -> dict[str, str]:
+    """The ports are chosen here, so that a gateway that is replaced has the same one."""
+    first = (spec.env.external and spec.env.external.local_port) or 0
+    try:
+        addresses = [
+            stack.enter_context(_reserved_address(port)) for port in (first, *[0] * (spec.replicas - 1))
+        ]
+    except OSError as error:
+        raise UsageError(
+            f"port {first} cannot be used: {error.strerror}", "spec.env.external.localPort"
+        ) from None
+    return {
+        names.EXTERNAL_URL_VARIABLE: f"http://{addresses[0]}",
+        names.EXTERNAL_TOKEN_VARIABLE: os.environ.get(names.EXTERNAL_TOKEN_VARIABLE) or secrets.token_hex(32),
+        names.GATEWAY_PORT_VARIABLE: ",".join(address.rpartition(":")[2] for address in addresses),
+    }
 
 
 def _environment(job: RolloutJob, address: str, token: str) -> dict[str, str]:

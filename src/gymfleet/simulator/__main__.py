@@ -1,37 +1,20 @@
-"""Started by the agent, with the numbers of three inherited files: its socket, its progress and its stack."""
+"""`python -m gymfleet.simulator`, which the agent starts."""
 
 from __future__ import annotations
 
-import contextlib
-import faulthandler
-import os
-import socket
 import sys
 
-from gymfleet.simulator.serve import Server
-from gymfleet.wire.channel import Channel
-from gymfleet.wire.lookup import source_path
-from gymfleet.wire.messages import STACK_SIGNAL, Recipe
-from gymfleet.wire.progress import PID, Progress
+from gymfleet.simulator.envs import Envs
+from gymfleet.simulator.stage import Stage
+from gymfleet.simulator.start import main
+from gymfleet.simulator.unity.stage import UnityStage
+from gymfleet.wire.messages import Recipe
+from gymfleet.wire.progress import Progress
 
 
-def main(control: int, shared: int, stack: int) -> int:
-    for descriptor in (shared, stack):
-        os.set_inheritable(descriptor, False)
-    faulthandler.enable(stack)
-    faulthandler.register(STACK_SIGNAL, stack)
-    # If the kernel must kill for memory, it should take this process and not the agent or Ray.
-    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-        score.write("1000")
-    agent = Channel(socket.socket(fileno=control))
-    recipe = agent.receive()
-    assert isinstance(recipe, Recipe)
-    progress = Progress(shared, recipe.envs)
-    progress.header[PID] = os.getpid()
-    # Only now, so that a user's file cannot shadow a module that we import.
-    sys.path[:0] = source_path()
-    return Server(agent, recipe, progress).run()
+def _new_stage(recipe: Recipe, progress: Progress) -> Stage:
+    return UnityStage(progress) if recipe.type == "unity" else Envs(progress)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(_new_stage, *map(int, sys.argv[1:])))

@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
+from gymfleet.simulator import old_gym
 from gymfleet.simulator.backends.gymnasium import Env, GymnasiumBackend
 from gymfleet.simulator.problems import RecipeError, blaming
 from gymfleet.simulator.rendering.camera import Camera, ObservePixels
@@ -93,6 +94,16 @@ def _from_id(name: str, recipe: Recipe, backend: GymnasiumBackend) -> Env:
     with blaming("spec.env.id"):
         if module:
             import_module(module)
+        if name not in gymnasium.registry and (old := old_gym.registration(name)):
+            # gym.make would add wrappers that assume the API of its own version.
+            factory = (
+                import_callable(old.entry_point) if isinstance(old.entry_point, str) else old.entry_point
+            )
+            kwargs = getattr(old, "kwargs", None) or getattr(old, "_kwargs", {})
+            limit = recipe.max_episode_steps or old.max_episode_steps
+            return _from_callable(
+                factory, replace(recipe, kwargs=kwargs | recipe.kwargs, max_episode_steps=limit), backend
+            )
         if name not in gymnasium.registry:
             raise RecipeError("spec.env.id", _unknown_id(name))
         creator: Any = gymnasium.registry[name].entry_point
@@ -122,8 +133,12 @@ def _unknown_id(name: str) -> str:
 def _from_factory(reference: str, recipe: Recipe, backend: GymnasiumBackend) -> Env:
     with blaming("spec.env.factory"):
         factory = import_callable(reference)
+    return _from_callable(factory, recipe, backend)
+
+
+def _from_callable(factory: Callable[..., Any], recipe: Recipe, backend: GymnasiumBackend) -> Env:
     kwargs = backend.arguments(None, _with_render_mode(recipe, factory))
-    env = _require_env(_call(factory, factory, (), kwargs, "spec.env"), "spec.env.factory")
+    env = _require_env(old_gym.converted(_call(factory, factory, (), kwargs, "spec.env")), "spec.env.factory")
     return gymnasium.wrappers.TimeLimit(env, recipe.max_episode_steps) if recipe.max_episode_steps else env
 
 

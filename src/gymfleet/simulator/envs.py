@@ -25,9 +25,10 @@ from gymfleet.simulator.rendering.devices import loaded_drivers
 from gymfleet.simulator.rendering.modes import blame_mode
 from gymfleet.simulator.rendering.proof import prove_frames
 from gymfleet.simulator.shelf import Shelf
+from gymfleet.simulator.stage import Stage
 from gymfleet.simulator.validity import RESET_PARTS, STEP_PARTS, valid_parts, valid_reward
 from gymfleet.wire.attributes import ERROR, restore_generator
-from gymfleet.wire.messages import Built, Film, Reach, Recipe, Reset, Step
+from gymfleet.wire.messages import Built, Film, Message, Reach, Recipe, Reset, Results, Step
 from gymfleet.wire.progress import (
     BUILD,
     CALL,
@@ -35,7 +36,6 @@ from gymfleet.wire.progress import (
     CLOSED,
     EPISODES,
     IDLE,
-    PROBE,
     RENDER,
     RESET,
     STEP_NANOSECONDS,
@@ -47,9 +47,9 @@ from gymfleet.wire.spaces import describe_space
 from gymfleet.wire.values import WireError, decode, encode
 
 
-class Envs:
+class Envs(Stage):
     def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+        super().__init__(progress)
         self._backend: GymnasiumBackend | None = None
         self._shelf: Shelf | None = None
         self._tasks: list[str] = []
@@ -92,7 +92,6 @@ class Envs:
         return self._shelf
 
     def warnings(self) -> dict[str, str]:
-        """By topic."""
         for instance in self.shelf.slots.values():
             if warning := instance.inspector.warning:
                 return self._warnings | {"out of space": warning}
@@ -126,6 +125,13 @@ class Envs:
         self._progress.enter(IDLE)
         return rows
 
+    def answer(self, request: Message) -> Message:
+        return (
+            Results(self.film(request), self.warnings())
+            if isinstance(request, Film)
+            else super().answer(request)
+        )
+
     def film(self, request: Film) -> list[list[Any]]:
         """An episode is worth more than its video, so a `render` that raises is no fault."""
         rows = []
@@ -143,7 +149,6 @@ class Envs:
         return rows
 
     def with_generators(self, request: Reset) -> Reset:
-        """The request as it must be kept, if resets without a seed are to be repeated."""
         generators = [self.shelf.slots[slot].env.unwrapped._np_random for slot in request.slots]
         states = [
             dict(g.bit_generator.state) if isinstance(g, np.random.Generator) else None for g in generators
@@ -151,15 +156,12 @@ class Envs:
         return dataclasses.replace(request, generators=states)
 
     def end_episode(self, slot: int) -> None:
-        """Only once its last step is sent: until then a fault is still the episode's."""
         self._seeds.pop(slot, None)
         self._progress.end_episode(slot)
 
-    def probe(self) -> None:
+    def check(self) -> None:
         assert self._backend
-        self._progress.enter(PROBE)
         self._backend.check()
-        self._progress.enter(IDLE)
 
     def close(self) -> None:
         shelf, self._shelf = self._shelf, None
@@ -242,7 +244,7 @@ class Envs:
             moments = self._play(slot, recipe.trial_seed)
             next(moments)
             info = next(moments)
-            # For videos alone, one env of each task is proof enough, and a GL context for each would be slow to make.
+            # For videos alone, one env of each task is proof enough, and GL contexts are slow to make.
             if recipe.observe != "state" or (slot == 0 and instance.task < recipe.videos):
                 frames = (self._frame(slot) for _ in itertools.chain([info], moments))
                 if warning := prove_frames(frames, recipe):

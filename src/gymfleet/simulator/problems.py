@@ -26,6 +26,14 @@ class Disconnected(Exception):
     """The simulator has lost its engine or its display."""
 
 
+class EngineFault(Exception):
+    """An engine in another process has failed. `details` is its own account."""
+
+    def __init__(self, kind: str, message: str, details: str) -> None:
+        super().__init__(message)
+        self.kind, self.details = kind, details
+
+
 class RecipeError(Exception):
     """A field of the manifest must change. No traceback would help."""
 
@@ -46,6 +54,8 @@ def as_failure(error: BaseException, phase: int) -> Failure:
     doing = _DOING.get(phase, "sending the results")
     if isinstance(error, RecipeError):
         return Failure(str(error), error.field)
+    if isinstance(error, EngineFault):
+        return Failure(str(error), None, error.details, error.kind)
     if isinstance(error, Disconnected):
         return Failure(str(error), kind="lost")
     if isinstance(error, Invalid):

@@ -5,16 +5,15 @@ from __future__ import annotations
 import contextlib
 import time
 
-from gymfleet.simulator.envs import Envs
 from gymfleet.simulator.problems import as_failure
 from gymfleet.simulator.process_state import resident_bytes
+from gymfleet.simulator.stage import Stage
 from gymfleet.simulator.survey import files_used, note_opened_files
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import (
     Attach,
     Failure,
     Files,
-    Film,
     Reach,
     Recipe,
     Released,
@@ -33,9 +32,9 @@ class _Gone(Exception):
 
 
 class Server:
-    def __init__(self, agent: Channel, recipe: Recipe, progress: Progress) -> None:
+    def __init__(self, agent: Channel, recipe: Recipe, progress: Progress, stage: Stage) -> None:
         self._agent, self._recipe, self._progress = agent, recipe, progress
-        self._envs = Envs(progress)
+        self._stage = stage
         self._probe_at = 0.0
         if recipe.survey:
             note_opened_files()
@@ -53,7 +52,7 @@ class Server:
             with contextlib.suppress(ConnectionError):
                 self._agent.send(as_failure(error, self._progress.header[PHASE]))
                 self._agent.receive()  # the agent hangs up once it has its evidence
-        self._envs.close()
+        self._stage.close()
         return status
 
     def _serve_agent(self) -> None:
@@ -61,7 +60,7 @@ class Server:
         self._keep_probing(self._agent)
         while True:
             if isinstance(request, Recipe):
-                _send(self._agent, self._envs.build(request).to_bytes())
+                _send(self._agent, self._stage.build(request).to_bytes())
             elif isinstance(request, Attach):
                 with Channel(self._agent.receive_socket()) as holder, contextlib.suppress(_Gone):
                     self._serve_holder(holder)
@@ -82,24 +81,25 @@ class Server:
             self._probe_if_due()
             if isinstance(request, (Reset, Step)):
                 if isinstance(request, Reset) and None in request.seeds:
-                    self._progress.record(self._envs.with_generators(request).to_bytes())
+                    self._progress.record(self._stage.with_generators(request).to_bytes())
                 else:
                     self._progress.record(body)
-                self._answer(holder, request, self._envs.run(request))
+                self._answer(holder, request, self._stage.run(request))
             elif isinstance(request, Reach):
-                _send(holder, Results(self._envs.reach(request), {}).to_bytes())
-            elif isinstance(request, Film):
-                _send(holder, Results(self._envs.film(request), self._envs.warnings()).to_bytes())
+                _send(holder, Results(self._stage.reach(request), {}).to_bytes())
             elif isinstance(request, Survey):
                 _send(holder, Files(files_used()).to_bytes())
             else:
-                _send(holder, Failure(f"a simulator does not answer {type(request).__name__}").to_bytes())
+                answer = self._stage.answer(request)
+                if isinstance(answer, Results):
+                    answer.spent, answer.leaving = self._spent(), bool(self._progress.header[LEAVING])
+                _send(holder, answer.to_bytes())
 
     def _keep_probing(self, channel: Channel) -> None:
         channel.call_while_waiting(self._probe, self._recipe.probe_seconds)
 
     def _probe(self) -> None:
-        self._envs.probe()
+        self._stage.probe()
         self._probe_at = time.monotonic() + self._recipe.probe_seconds
 
     def _probe_if_due(self) -> None:
@@ -109,7 +109,7 @@ class Server:
     def _answer(self, holder: Channel, request: Reset | Step, rows: list[list[object]]) -> None:
         stepped = zip(request.slots, rows, strict=True) if isinstance(request, Step) else ()
         ended = [slot for slot, row in stepped if row[2] or row[3]]
-        warnings = self._envs.warnings()
+        warnings = self._stage.warnings()
         spent = (isinstance(request, Reset) or bool(ended)) and self._spent()
         results = Results(rows, warnings, spent, bool(self._progress.header[LEAVING]))
         try:
@@ -119,7 +119,7 @@ class Server:
             reply = results.to_bytes(repr)
         _send(holder, reply)
         for slot in ended:
-            self._envs.end_episode(slot)
+            self._stage.end_episode(slot)
 
     def _stand_ins(self, slots: list[int], rows: list[list[object]]) -> dict[str, str]:
         """Warnings about what is not data. For a row that cannot be sent at all, it raises in that slot."""

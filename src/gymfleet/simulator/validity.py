@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from gymfleet.wire.spaces import Space, bounds
+from gymfleet.wire.spaces import ONE_OF, Space, bounds
 
 # Returns the value, clipped if that was asked for.
 _Check = Callable[[Any], Any]
@@ -54,7 +54,7 @@ class Inspector:
             return _mapping({key: self._compile(s, f"{name}[{key!r}]") for key, s in space.items()}, name)
         if isinstance(space, spaces.Tuple):
             return _tuple([self._compile(s, f"{name}[{i}]") for i, s in enumerate(space)], name)
-        if isinstance(space, spaces.OneOf):
+        if isinstance(space, ONE_OF):
             return _one_of([self._compile(s, f"{name}[1]") for s in space.spaces], name)
         if isinstance(space, spaces.Sequence):
             if space.stack:

@@ -2,7 +2,9 @@
 
 import base64
 import binascii
+import hashlib
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from gymfleet.spec.problems import Problem
@@ -29,6 +31,12 @@ def files_of(config_map: dict[str, Any]) -> dict[str, bytes]:
             except ValueError as error:
                 raise BadConfigMap(Problem((section, name), str(error))) from None
     return files
+
+
+def hash_of(files: Iterable[tuple[str, bytes]]) -> str:
+    """Of names and contents, in any order."""
+    each = sorted((name, hashlib.sha256(content).hexdigest()) for name, content in files)
+    return hashlib.sha256(repr(each).encode()).hexdigest()[:16]
 
 
 def _content(name: str, text: object, binary: bool, repeated: bool) -> bytes:

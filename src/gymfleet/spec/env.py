@@ -4,9 +4,12 @@ import json
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
+from pydantic.alias_generators import to_snake
 
 from gymfleet.spec import patterns
 from gymfleet.spec.base import MAX_INT32, FreeForm, Model, Rule
+from gymfleet.spec.external import External
+from gymfleet.spec.unity import Line, Unity
 
 # The env reaches pods in an environment variable: Linux caps one at 128 KiB, and escaping can double it.
 MAX_ENV_BYTES = 48 * 1024
@@ -14,6 +17,7 @@ MAX_TASKS = 256
 
 Module = Annotated[str, Field(pattern=patterns.MODULE, max_length=253)]
 Attribute = Annotated[str, Field(pattern=patterns.ATTRIBUTE, max_length=253)]
+Requirement = Annotated[str, Field(pattern=patterns.REQUIREMENT, max_length=512)]
 Id = Annotated[str, Field(min_length=1, max_length=253)]
 
 
@@ -25,7 +29,7 @@ class Wrapper(Model):
 
 
 class Task(Model):
-    name: str = Field(pattern=patterns.TASK_NAME, max_length=100)
+    name: str = Field(pattern=patterns.LINE, max_length=100)
     """What policies, `info`, results and `task=` call it."""
     id: Id | None = None
     """Instead of `env.id` or `env.factory`."""
@@ -33,10 +37,19 @@ class Task(Model):
     """Added to `env.kwargs`, whose keys they replace."""
 
 
+def _not_with(kind: str, fields: str) -> Rule:
+    return Rule(
+        f"type {kind} takes none of {fields}",
+        f"self.type != '{kind}' || !({' || '.join(f'has(self.{name})' for name in fields.split(', '))})",
+        lambda env: env.type != kind or env.model_fields_set.isdisjoint(map(to_snake, fields.split(", "))),
+    )
+
+
 class Env(Model):
-    type: Literal["gymnasium", "pybullet", "mujoco", "atari"] = "gymnasium"
+    type: Literal["gymnasium", "pybullet", "mujoco", "atari", "unity", "external"] = "gymnasium"
     """The back end. `pybullet` checks the physics connection and sets up its renderer. `mujoco` notices
-    divergence, and seeds Meta-World. `atari` registers ale-py's games."""
+    divergence, and seeds Meta-World. `atari` registers ale-py's games. `unity` runs an ML-Agents player.
+    `external` serves simulators that call in."""
     id: Id | None = None
     """A Gymnasium id, such as `CartPole-v1`. Set this or `factory`."""
     factory: Attribute | None = None
@@ -51,15 +64,49 @@ class Env(Model):
     """Applied in order, after the time limit and `rendering.observe`."""
     tasks: list[Task] = Field(default_factory=list, max_length=MAX_TASKS)
     """Variants of the env that one fleet serves. Episodes take them in turn."""
+    requirements: list[Requirement] = Field(default_factory=list, max_length=64)
+    """Lines of a pip requirements file, installed for the simulators alone."""
+    python: Line | None = None
+    """The simulators' interpreter, 3.10 or later: a path, or a name on the PATH. By default, gymfleet's own,
+    and for `unity` that of the `unity` image."""
+    unity: Unity | None = None
+    """With type `unity`, its player."""
+    external: External | None = None
+    """With type `external`, its spaces and limits."""
 
     rules = (
         Rule(
-            "set exactly one of id and factory, or give every task an id",
-            "has(self.id) || has(self.factory) ? has(self.id) != has(self.factory) : "
-            "has(self.tasks) && size(self.tasks) > 0 && self.tasks.all(task, has(task.id))",
+            "type unity and the field unity go together",
+            "(self.type == 'unity') == has(self.unity)",
+            lambda env: (env.type == "unity") == (env.unity is not None),
+        ),
+        Rule(
+            "the field external needs type external",
+            "self.type == 'external' || !has(self.external)",
+            lambda env: env.type == "external" or env.external is None,
+        ),
+        _not_with("unity", "id, factory, imports, kwargs, maxEpisodeSteps, wrappers, tasks"),
+        _not_with("external", "maxEpisodeSteps, wrappers, tasks, python"),
+        Rule(
+            "type external takes its spaces from exactly one of id, factory and external.observationSpace",
+            "self.type != 'external' || [has(self.id), has(self.factory), "
+            "has(self.external) && has(self.external.observationSpace)].exists_one(given, given)",
             lambda env: (
-                not (env.id and env.factory)
-                and bool(env.id or env.factory or (env.tasks and all(task.id for task in env.tasks)))
+                env.type != "external"
+                or [env.id, env.factory, env.external and env.external.observation_space].count(None) == 2
+            ),
+        ),
+        Rule(
+            "set exactly one of id and factory, or give every task an id",
+            "self.type in ['unity', 'external'] || "
+            "(has(self.id) || has(self.factory) ? has(self.id) != has(self.factory) : "
+            "has(self.tasks) && size(self.tasks) > 0 && self.tasks.all(task, has(task.id)))",
+            lambda env: (
+                not env.is_repeatable
+                or (
+                    not (env.id and env.factory)
+                    and bool(env.id or env.factory or (env.tasks and all(task.id for task in env.tasks)))
+                )
             ),
         ),
         Rule(
@@ -80,7 +127,14 @@ class Env(Model):
         return self
 
     @property
+    def is_repeatable(self) -> bool:
+        """Whether single episodes can be seeded and reset."""
+        return self.type not in ("unity", "external")
+
+    @property
     def label(self) -> str:
+        if not self.is_repeatable:
+            return self.unity.executable.rpartition("/")[2] if self.unity else "external"
         if len(self.tasks) > 1:
             return f"{len(self.tasks)} tasks"
         return (self.tasks[0].id if self.tasks else None) or self.id or str(self.factory)

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from gymfleet.spec import names, patterns
 from gymfleet.spec.base import MAX_INT32, Model, ObjectName, RelativePath, Rule
-from gymfleet.spec.env import Env
+from gymfleet.spec.env import Env, Requirement
 from gymfleet.spec.health import Health
 from gymfleet.spec.pods import PodSettings
 from gymfleet.spec.ray_cluster import Ray
@@ -27,8 +27,6 @@ _WORKER_FIELDS = (
     "requirements",
     "drainSeconds",
 )
-
-Requirement = Annotated[str, Field(pattern=patterns.REQUIREMENT, max_length=512)]
 
 
 class Source(Model):
@@ -144,6 +142,28 @@ class Spec(PodSettings):
             "!has(self.collect) || !has(self.collect.videos) || self.collect.videos == 0 || has(self.output)",
         ),
         Rule(
+            "the env types unity and external have no render(), so no rendering.observe or collect.videos",
+            "!(self.env.type in ['unity', 'external']) || (self.rendering.observe == 'state' && "
+            "(!has(self.collect) || self.collect.videos == 0))",
+            lambda spec: spec.env.is_repeatable or (spec.rendering.observe == "state" and not spec.videos),
+        ),
+        Rule(
+            "a Unity player draws only in a window; use rendering.mode xvfb instead of egl",
+            "self.env.type != 'unity' || self.rendering.mode != 'egl'",
+            lambda spec: spec.env.type != "unity" or spec.rendering.mode != "egl",
+        ),
+        Rule(
+            "env type external has one gateway in each worker, which draws nothing; leave out "
+            "simulatorsPerReplica, envsPerSimulator and rendering.mode",
+            "self.env.type != 'external' || "
+            "(self.simulatorsPerReplica == 1 && self.envsPerSimulator == 1 && self.rendering.mode == 'none')",
+            lambda spec: (
+                spec.env.type != "external"
+                or (spec.simulators_per_replica, spec.envs_per_simulator, spec.rendering.mode)
+                == (1, 1, "none")
+            ),
+        ),
+        Rule(
             "backoffLimit needs collect or driver, whose pod it applies to",
             "!has(self.backoffLimit) || has(self.collect) || has(self.driver)",
             lambda spec: spec.backoff_limit is None or spec.work is not None,
@@ -200,6 +220,8 @@ class Metadata(Model):
     name: str = Field(pattern=patterns.JOB_NAME, max_length=MAX_NAME_LENGTH)
     namespace: str = Field("default", pattern=patterns.NAMESPACE, max_length=63)
     uid: str = ""
+    # The operator's note of the source that workers are to have. It is part of their revision.
+    source_hash: str | None = None
 
     @property
     def key(self) -> str:
@@ -230,6 +252,11 @@ class RolloutJob(Model):
     @property
     def token_secret(self) -> str:
         return self.spec.ray.token_secret or self.spec.ray.cluster or names.token_secret(self.metadata.name)
+
+    @property
+    def external_url(self) -> str | None:
+        host = f"{names.gateway_service(self.metadata.name)}.{self.metadata.namespace}.svc"
+        return f"http://{host}:{names.GATEWAY_PORT}" if self.spec.env.type == "external" else None
 
     def for_workers(self, **more: object) -> str:
         """As JSON, with only the fields that a worker needs, and `more`."""

@@ -14,6 +14,7 @@ RAY_CLUSTER_LABEL = f"{GROUP}/ray-cluster"
 IMAGE_ANNOTATION = f"{GROUP}/image"
 # On a worker's Ray node.
 RECIPE_LABEL = f"{GROUP}/recipe"
+EXTERNAL_LABEL = f"{GROUP}/external"
 # Where in Ray's key-value store a sampler says how many simulators it could use, under the job's resource.
 WISH_NAMESPACE = b"gymfleet-wishes"
 # A job passes these on to its pods.
@@ -26,7 +27,8 @@ RAY_DASHBOARD_PORT = 8265
 # Below 10002, where Ray's workers start to take ports.
 STATUS_PORT = 8470
 OPERATOR_HEALTH_PORT, OPERATOR_METRICS_PORT = 8080, 8081
-TOKEN_KEY = "auth_token"
+GATEWAY_PORT = 8480
+TOKEN_KEY, GATEWAY_TOKEN_KEY = "auth_token", "token"
 
 JOB_VARIABLE = "GYMFLEET_JOB"
 # NAMESPACE/NAME, in every process of a job.
@@ -39,6 +41,12 @@ LOG_FORMAT_VARIABLE = "GYMFLEET_LOG_FORMAT"
 GPUS_VARIABLE = "GYMFLEET_GPUS"
 # In a local run, the interpreter that has the requirements.
 PYTHON_VARIABLE = "GYMFLEET_PYTHON"
+# The same for simulators. The unity image names its interpreter in the second.
+SIMULATOR_PYTHON_VARIABLE, UNITY_PYTHON_VARIABLE = "GYMFLEET_SIMULATOR_PYTHON", "GYMFLEET_UNITY_PYTHON"
+SOURCE_HASH_VARIABLE = "GYMFLEET_SOURCE_HASH"
+EXTERNAL_URL_VARIABLE, EXTERNAL_TOKEN_VARIABLE = "GYMFLEET_EXTERNAL_URL", "GYMFLEET_EXTERNAL_TOKEN"
+# In a local run, one for each worker, with commas between.
+GATEWAY_PORT_VARIABLE = "GYMFLEET_GATEWAY_PORT"
 HEAD_VARIABLE = "GYMFLEET_RAY_ADDRESS"
 OUTPUT_VARIABLE = "GYMFLEET_OUTPUT"
 MANIFEST_VARIABLE = "GYMFLEET_MANIFEST"
@@ -95,6 +103,14 @@ def head_service(job: str) -> str:
 
 def token_secret(job: str) -> str:
     return f"{job}-ray-token"
+
+
+def gateway_service(job: str) -> str:
+    return f"{job}-external"
+
+
+def gateway_secret(job: str) -> str:
+    return f"{job}-external-token"
 
 
 def driver_job(job: str) -> str:

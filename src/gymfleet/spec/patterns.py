@@ -13,7 +13,7 @@ RELATIVE_PATH = f"^{_FOLDER}(/{_FOLDER})*/?$"
 IMAGE = r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$"
 QUANTITY = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
 REQUIREMENT = r"^[^\x00-\x20][^\x00-\x1f]*$"
-TASK_NAME = r"^[^\x00-\x1f\x7f]+$"
+LINE = r"^[^\x00-\x1f\x7f]+$"
 ARGUMENT = r"^[^\x00]*$"
 _PORT = "[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]"
 HOST_AND_PORT = rf"^([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\]):({_PORT})$"
@@ -30,7 +30,7 @@ MEANING = {
     IMAGE: "an image reference such as registry.example/team/worker:1.0",
     REQUIREMENT: "one line of a pip requirements file, such as torch>=2.3",
     HOST_AND_PORT: "host:port of the head's GCS, such as shared-head-svc:6379, without ray://",
-    TASK_NAME: "one line of text",
+    LINE: "one line of text",
     ARGUMENT: "text without a NUL character",
     QUANTITY: "a quantity such as 2, 0.5, 500m or 2Gi",
 }

@@ -48,6 +48,8 @@ class WorkerReport(StatusModel):
     # The start of its Ray node's id, once it has joined.
     ray_node: str | None = None
     renderer: str | None = None
+    # The hash of a source on a claim, once that differs from what this worker started with.
+    new_source: str | None = Field(default=None, max_length=64)
 
 
 class Demand(StatusModel):

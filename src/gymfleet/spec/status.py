@@ -51,6 +51,13 @@ class RayStatus(StatusModel):
     """The Secret whose key `auth_token` holds Ray's token."""
 
 
+class ExternalStatus(StatusModel):
+    url: str
+    """The API's address inside the cluster."""
+    token_secret: str
+    """The Secret whose key `token` holds its token."""
+
+
 class Simulators(StatusModel):
     ready: int
     """Simulators in ready workers."""
@@ -181,6 +188,10 @@ class Status(StatusModel):
     """Simulator counts."""
     ray: RayStatus | None = None
     """How to reach the job's Ray cluster."""
+    external: ExternalStatus | None = None
+    """Where simulators of `env.type: external` call in."""
+    source_hash: str | None = None
+    """Of the `source` that a standing fleet's workers are to have. For a claim, only once it has changed."""
     env_has_started: bool | None = None
     """Whether any worker has ever been ready."""
     faults: Faults | None = None

@@ -93,6 +93,11 @@ class Recipe(Message):
     gpus: int = 1
     # Its position in its worker.
     number: int = 0
+    # `env.unity` or `env.external`, with the model's own names.
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # The agent's deadlines, for a simulator that can give a better reason just before them.
+    start_seconds: float = 120
+    step_seconds: float = 30
 
     @property
     def needs_frames(self) -> bool:
@@ -174,6 +179,10 @@ class Description(Message):
     renderer: str | None = None
     # That its Ray node offers.
     gpus: int = 0
+    env_type: str = "gymnasium"
+    source_hash: str | None = None
+    # The URL and the token with which simulators call in.
+    external: list[str] | None = dataclasses.field(default=None, repr=False)
 
 
 @dataclass
@@ -250,6 +259,45 @@ class Reach(Message):
 
 
 @dataclass
+class Play(Message):
+    """For a scene, whose agents begin, end and ask for actions when they will. It gives one to each that
+    has asked, or with `restart` resets them all.
+
+    Answered with Results whose rows are [slot, first, observation, reward, terminated, truncated, info].
+    """
+
+    slots: list[int]
+    actions: list[Any]
+    restart: bool = False
+
+
+@dataclass
+class Serve(Message):
+    """For a gateway. Answered with Traffic, as soon as there is any or after `seconds`."""
+
+    # By a question's number, the action, extras, state and policy version; or an error's text.
+    answers: dict[int, Any]
+    seconds: float
+    # Finished episodes are numbered from 1. Those up to `delivered` are forgotten, and up to `seen` not sent.
+    delivered: int = 0
+    seen: int = 0
+    has_room: bool = True
+
+
+@dataclass
+class Traffic(Message):
+    # Tells this gateway from the one that it has replaced.
+    gateway: str
+    # Each has its number, its episode's number, the observation, the last info, the state, and the steps.
+    questions: list[list[Any]]
+    # Each has its number, its encoded steps, the last observation, and whether it was truncated.
+    finished: list[list[Any]]
+    warnings: dict[str, str]
+    # Its worker is draining, and it has nothing left.
+    drained: bool
+
+
+@dataclass
 class Film(Message):
     """Answered with Results whose rows are [frame]. If `render` raises, that is None, with a warning."""
 
@@ -277,6 +325,19 @@ class Files(Message):
     """Those that the simulator has imported or read."""
 
     paths: list[str]
+
+
+@dataclass
+class Rerun(Message):
+    """A fault's episode, for `gymfleet replay` to hand to the simulators' Python. Messages are encoded."""
+
+    recipe: bytes
+    # Each has a name, the seconds after which its stack is shown, and a request. The first builds the env.
+    calls: list[tuple[str, float, bytes | None]]
+    close_seconds: float
+    debug: bool
+    # A crash or a hang leaves nothing to look at afterwards, so the debugger must come before it.
+    debug_before: bool
 
 
 # Between a subprocess and the process that reaches Ray for it.

@@ -10,6 +10,8 @@ from gymnasium import spaces
 from gymfleet.wire.values import WireError
 
 Space = spaces.Space[Any]
+# An env may pin Gymnasium 0.29, which has none.
+ONE_OF: Any = getattr(spaces, "OneOf", ())
 
 
 def describe_space(space: Space) -> list[Any]:
@@ -25,7 +27,7 @@ def describe_space(space: Space) -> list[Any]:
         return ["Text", space.min_length, space.max_length, "".join(space.character_list)]
     if isinstance(space, spaces.Dict):
         return ["Dict", [[key, describe_space(inner)] for key, inner in space.spaces.items()]]
-    if isinstance(space, (spaces.Tuple, spaces.OneOf)):
+    if isinstance(space, (spaces.Tuple, ONE_OF)):
         return [
             "Tuple" if isinstance(space, spaces.Tuple) else "OneOf",
             [describe_space(s) for s in space.spaces],

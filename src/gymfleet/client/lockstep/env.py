@@ -10,7 +10,7 @@ from gymfleet.client.lockstep import attributes
 from gymfleet.client.lockstep.slots import Slots, checked_start
 from gymfleet.client.lockstep.supply import Supply
 from gymfleet.client.logbook import KeepsLogbook, Logbook
-from gymfleet.client.tasks import for_task
+from gymfleet.client.tasks import for_lockstep
 from gymfleet.wire.spaces import restore_space
 
 
@@ -19,7 +19,7 @@ class FleetEnv(gymnasium.Env[Any, Any], KeepsLogbook):
 
     def __init__(self, supply: Supply, wait_timeout: float | None, task: str | None = None) -> None:
         self._supply, self._wait_timeout, self._task = supply, wait_timeout, task
-        description = for_task(supply.description(wait_timeout), task)
+        description = for_lockstep(supply.description(wait_timeout), task)
         self.observation_space = restore_space(description.observation_space)
         self.action_space = restore_space(description.action_space)
         self.metadata = dict(description.metadata)
@@ -75,7 +75,7 @@ class FleetEnv(gymnasium.Env[Any, Any], KeepsLogbook):
 
     def _start_afresh(self, packed_attributes: dict[str, Any]) -> None:
         self._logbook = Logbook()
-        description = for_task(self._supply.description(self._wait_timeout), self._task)
+        description = for_lockstep(self._supply.description(self._wait_timeout), self._task)
         self._slots = Slots(self._supply, description, 1, self._wait_timeout, self._logbook)
         self._slots.attributes(0).update(packed_attributes)
         self._supply.users.add(self)

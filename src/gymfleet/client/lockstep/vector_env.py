@@ -14,7 +14,7 @@ from gymfleet.client.lockstep import attributes
 from gymfleet.client.lockstep.slots import Row, Slots, Start, Truncation, checked_start
 from gymfleet.client.lockstep.supply import Supply
 from gymfleet.client.logbook import KeepsLogbook, Logbook, OnFault
-from gymfleet.client.tasks import for_task
+from gymfleet.client.tasks import for_lockstep
 from gymfleet.wire.spaces import restore_space
 
 _UNSEEDED: Start = None, None
@@ -36,7 +36,7 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], KeepsLogbook):
     ) -> None:
         self.num_envs = whole_number("num_envs", num_envs, 1)
         self.autoreset_mode = _mode(autoreset_mode)
-        description = for_task(supply.description(wait_timeout), task)
+        description = for_lockstep(supply.description(wait_timeout), task)
         self.single_observation_space = restore_space(description.observation_space)
         self.single_action_space = restore_space(description.action_space)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)

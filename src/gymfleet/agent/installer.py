@@ -1,0 +1,32 @@
+"""Installs a worker's requirements. It tries again, since an index may only be down."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from gymfleet.agent.backoff import Backoff
+from gymfleet.errors import FleetError
+
+log = logging.getLogger(__name__)
+
+
+class Installer:
+    def __init__(self, stopping: threading.Event) -> None:
+        self._stopping = stopping
+        self.hindrance: tuple[str, str] | None = None
+        """The reason and the message of a worker that is not ready because of this."""
+
+    def run(self, what: str, install: Callable[[], str]) -> str | None:
+        """Returns the interpreter that `install` does, or None if the worker is stopped first."""
+        self.hindrance, backoff = ("Starting", f"installing {what}"), Backoff()
+        while not self._stopping.is_set():
+            try:
+                python = install()
+            except FleetError as error:
+                log.error("%s", error)
+                self.hindrance = "RequirementsFailed", error.headline
+                self._stopping.wait(backoff.next_pause())
+            else:
+                self.hindrance = None
+                return python
+        return None

@@ -1,0 +1,168 @@
+"""What each call of the API does. A call that is refused changes nothing."""
+
+import hashlib
+import json
+import math
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from gymfleet.external.episode import OpenEpisode
+from gymfleet.external.ledger import Ledger
+from gymfleet.external.refusal import Refused, bad_request
+from gymfleet.external.spaces import from_json, to_json
+from gymfleet.simulator.validity import Inspector, Invalid
+from gymfleet.wire.spaces import Space
+from gymfleet.wire.values import WireError, encode
+
+Body = dict[str, Any]
+# The fields that each call needs, and those that it may have.
+FIELDS = {
+    "get_action": (("observation",), ()),
+    "log_action": (("observation", "action"), ()),
+    "log_returns": (("reward",), ("info",)),
+    "end_episode": (("observation",), ("truncated",)),
+}
+_REMEMBERED_CALLS, _REMEMBERED_STARTS = 64, 10_000
+_MAX_INFO_BYTES, _MAX_INFO_DEPTH = 2**20, 16
+
+
+class Calls:
+    def __init__(self, ledger: Ledger, observations: Space, actions: Space, out_of_space: str) -> None:
+        self._ledger, self._observations, self._actions = ledger, observations, actions
+        self._inspector = Inspector(observations, out_of_space)
+        self._starts: dict[str, tuple[bytes, Body]] = {}
+
+    def start(self, raw: bytes, key: str | None) -> int:
+        """Returns the episode's number."""
+        training = _flag(_parsed(raw, (), ("training_enabled",)), "training_enabled", True)
+        if not (answer := _earlier_answer(self._starts, key, _digest("start", raw))):
+            answer = {"number": self._ledger.start(training).number}
+            _remember(self._starts, key, _digest("start", raw), answer, _REMEMBERED_STARTS)
+        return int(answer["number"])
+
+    async def on_episode(self, number: int, call: str, raw: bytes, key: str | None) -> Body:
+        digest = _digest(call, raw)
+        if episode := self._ledger.open.get(number):
+            # A retry waits here for the call that it repeats.
+            async with episode.turn:
+                if number in self._ledger.open:
+                    return await self._in_turn(episode, call, raw, key, digest)
+        how, answers = self._ledger.closed.get(number, ("ended", {}))
+        if (answer := _earlier_answer(answers, key, digest)) is not None:
+            return answer
+        if how == "expired":
+            cause = "it had no call for env.external.idleSeconds"
+            raise Refused(410, "episode_expired", f"this episode has expired, since {cause}; start another")
+        raise Refused(409, "episode_ended", "this episode has ended; start another")
+
+    async def _in_turn(
+        self, episode: OpenEpisode, call: str, raw: bytes, key: str | None, digest: bytes
+    ) -> Body:
+        try:
+            if (answer := _earlier_answer(episode.answers, key, digest)) is None:
+                act: Callable[[OpenEpisode, Body], Awaitable[Body]] = getattr(self, f"_{call}")
+                answer = await act(episode, _parsed(raw, *FIELDS[call]))
+                _remember(episode.answers, key, digest, answer, _REMEMBERED_CALLS)
+            return answer
+        finally:
+            episode.used_at = time.monotonic()
+
+    async def _get_action(self, episode: OpenEpisode, body: Body) -> Body:
+        observation = self._observation(body)
+        self._ledger.require_room_for_a_step(episode)
+        action, extras, episode.state, version = await self._ledger.ask_policy(episode, observation)
+        self._ledger.add_step(episode, observation, action, version, extras)
+        return {"action": to_json(action), "policy_version": version}
+
+    async def _log_action(self, episode: OpenEpisode, body: Body) -> Body:
+        observation, action = self._observation(body), _value(self._actions, body, "action")
+        self._ledger.require_room_for_a_step(episode)
+        self._ledger.add_step(episode, observation, action, None, {})
+        return {}
+
+    async def _log_returns(self, episode: OpenEpisode, body: Body) -> Body:
+        reward, info, step = body["reward"], body.get("info"), episode.latest
+        if type(reward) not in (int, float) or abs(reward) > 1e300 or not math.isfinite(step.reward + reward):
+            raise bad_request(f"reward must be a finite number, not {reward!r:.60}")
+        if not isinstance(info, dict | None):
+            raise bad_request(f"info must be an object, not {info!r:.60}")
+        info = step.info | (info or {})
+        try:
+            too_much = _depth(info) > _MAX_INFO_DEPTH or len(encode(info)) > _MAX_INFO_BYTES
+        except (WireError, RecursionError):
+            too_much = True
+        if too_much:
+            raise bad_request(
+                f"a step's info may hold {_MAX_INFO_BYTES:,} bytes, nested {_MAX_INFO_DEPTH} deep"
+            )
+        step.reward, step.info = step.reward + reward, info
+        return {}
+
+    async def _end_episode(self, episode: OpenEpisode, body: Body) -> Body:
+        kept = self._ledger.end(episode, self._observation(body), _flag(body, "truncated", False))
+        return {"steps": episode.steps, "kept": kept}
+
+    def _observation(self, body: Body) -> Any:
+        try:
+            observation = self._inspector.inspect(_value(self._observations, body, "observation"))
+        except Invalid as error:
+            raise Refused(422, "not_in_space", str(error)) from None
+        if self._inspector.warning:
+            self._ledger.warnings["out of space"] = self._inspector.warning
+        return observation
+
+
+def _value(space: Space, body: Body, name: str) -> Any:
+    try:
+        return from_json(space, body[name], name)
+    except ValueError as error:
+        raise Refused(422, "not_in_space", str(error)) from None
+
+
+def _parsed(raw: bytes, needed: tuple[str, ...], optional: tuple[str, ...]) -> Body:
+    try:
+        body = json.loads(raw or b"{}")
+    except (ValueError, RecursionError) as error:
+        raise bad_request(f"the body is not JSON: {error!s:.200}") from None
+    if not isinstance(body, dict):
+        raise bad_request("the body must be a JSON object")
+    if unknown := body.keys() - {*needed, *optional}:
+        raise bad_request(
+            f"this call has no field {min(unknown)!r:.60}; it has {', '.join(needed + optional)}"
+        )
+    if missing := [name for name in needed if name not in body]:
+        raise bad_request(f"this call needs the field {missing[0]}")
+    return body
+
+
+def _flag(body: Body, name: str, default: bool) -> bool:
+    if not isinstance(value := body.get(name, default), bool):
+        raise bad_request(f"{name} must be true or false, not {value!r:.60}")
+    return value
+
+
+def _depth(value: Any) -> int:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
+    return 0 if inner is None else 1 + max(map(_depth, inner), default=0)
+
+
+def _digest(call: str, raw: bytes) -> bytes:
+    return hashlib.blake2b(raw, digest_size=12, person=call.encode()).digest()
+
+
+def _earlier_answer(answers: dict[str, tuple[bytes, Body]], key: str | None, digest: bytes) -> Body | None:
+    if key is None or key not in answers:
+        return None
+    if answers[key][0] != digest:
+        raise Refused(409, "key_reused", "this Idempotency-Key was used for another call")
+    return answers[key][1]
+
+
+def _remember(
+    answers: dict[str, tuple[bytes, Body]], key: str | None, digest: bytes, answer: Body, most: int
+) -> None:
+    if key is not None:
+        answers[key] = digest, answer
+        if len(answers) > most:
+            del answers[next(iter(answers))]

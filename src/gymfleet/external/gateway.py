@@ -1,0 +1,108 @@
+"""A worker's gateway. To its agent it is a simulator, and a sampler's runner leases it as one."""
+
+import asyncio
+import os
+import secrets
+import threading
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from gymfleet.external.calls import Calls
+from gymfleet.external.ids import Home, Ids
+from gymfleet.external.ledger import Ledger
+from gymfleet.external.server import Server
+from gymfleet.external.spaces import declaration_of, declared_space
+from gymfleet.simulator.backends import GymnasiumBackend
+from gymfleet.simulator.build import build_instance
+from gymfleet.simulator.problems import RecipeError
+from gymfleet.simulator.process_state import versions
+from gymfleet.simulator.stage import Stage
+from gymfleet.spec import names
+from gymfleet.wire.messages import Built, Message, Recipe, Serve
+from gymfleet.wire.progress import IDLE, PROBE, Progress
+from gymfleet.wire.spaces import Space, describe_space
+
+_T = TypeVar("_T")
+_SWEEP_SECONDS = 0.5
+
+
+class Gateway(Stage):
+    def __init__(self, progress: Progress) -> None:
+        super().__init__(progress)
+        self._loop = asyncio.new_event_loop()
+        self._built: Built | None = None
+
+    def build(self, recipe: Recipe) -> Built:
+        """Only once: episodes outlast a sampler."""
+        if not self._built:
+            observations, actions = _spaces(recipe)
+            threading.Thread(target=self._loop.run_forever, daemon=True).start()
+            self._await(self._listen(recipe, observations, actions))
+            self._built = Built(
+                describe_space(observations), describe_space(actions), None, versions(), None, {}, None, {}
+            )
+        self.probe()
+        return self._built
+
+    def answer(self, request: Message) -> Message:
+        if not isinstance(request, Serve):
+            return super().answer(request)
+        self._progress.enter(PROBE)
+        traffic = self._await(self._ledger.serve(request))
+        self._progress.enter(IDLE)
+        return traffic
+
+    def check(self) -> None:
+        """If the loop is stuck, so is this, and the agent replaces the gateway."""
+        self._await(asyncio.sleep(0))
+
+    def _await(self, work: Coroutine[Any, Any, _T]) -> _T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def _listen(self, recipe: Recipe, observations: Space, actions: Space) -> None:
+        try:
+            spaces = {
+                "observation_space": declaration_of(observations),
+                "action_space": declaration_of(actions),
+            }
+        except ValueError as error:
+            raise RecipeError("spec.env", str(error)) from None
+        # `gymfleet check` sets none of these.
+        ip = os.environ.get(names.POD_IP_VARIABLE, names.LOOPBACK)
+        port = int(os.environ.get(names.GATEWAY_PORT_VARIABLE, 0))
+        token = os.environ.get(names.EXTERNAL_TOKEN_VARIABLE) or secrets.token_hex(32)
+        # Every worker has Ray's token, and no simulator that calls in does.
+        ids = Ids(f"{token} {os.environ.get('RAY_AUTH_TOKEN')}".encode())
+        self._ledger = Ledger(recipe.settings, self._progress)
+        home = Home(
+            os.environ.get(names.WORKER_VARIABLE, "worker"),
+            f"{names.url_host(ip)}:{port}",
+            self._ledger.gateway,
+        )
+        calls = Calls(self._ledger, observations, actions, recipe.out_of_space)
+        runner = web.AppRunner(Server(calls, ids, home, token, spaces, recipe.settings).app, access_log=None)
+        await runner.setup()
+        # kubectl port-forward arrives on loopback.
+        for host in {ip, names.LOOPBACK}:
+            await web.TCPSite(runner, host, port, reuse_address=True, backlog=1024).start()
+        self._sweep()
+
+    def _sweep(self) -> None:
+        self._loop.call_later(_SWEEP_SECONDS, self._sweep)
+        self._ledger.expire()
+
+
+def _spaces(recipe: Recipe) -> tuple[Space, Space]:
+    if recipe.id or recipe.factory:
+        with build_instance(recipe, 0, GymnasiumBackend(recipe)).env as env:
+            return env.observation_space, env.action_space
+    settings = recipe.settings
+    try:
+        return (
+            declared_space(settings["observation_space"], "observationSpace"),
+            declared_space(settings["action_space"], "actionSpace"),
+        )
+    except ValueError as error:
+        raise RecipeError("spec.env.external", str(error)) from None

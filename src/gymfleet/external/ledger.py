@@ -1,0 +1,149 @@
+"""A gateway's episodes, and what it has for the sampler. All of it runs in one event loop."""
+
+import asyncio
+import contextlib
+import itertools
+import secrets
+import time
+from collections import OrderedDict, deque
+from typing import Any
+
+from gymfleet.external.episode import OpenEpisode
+from gymfleet.external.refusal import Refused
+from gymfleet.wire.messages import Serve, Traffic
+from gymfleet.wire.progress import EPISODES, LEAVING, STEPS, Progress
+
+MAX_EPISODE_BYTES = 64 * 2**20
+# Of open and undelivered episodes. From half of it no training episode starts, so that open ones can end.
+MAX_HELD_BYTES = 512 * 2**20
+_REMEMBERED_ENDS = 20_000
+_MAX_QUESTIONS, _MAX_SENT_BYTES = 256, 16 * 2**20
+
+
+class Ledger:
+    def __init__(self, settings: dict[str, Any], progress: Progress) -> None:
+        self._settings, self._header = settings, progress.header
+        self.gateway = secrets.token_hex(4)
+        self.warnings: dict[str, str] = {}
+        self.open: dict[int, OpenEpisode] = {}
+        # How each ended, and the answers that a retry of its last call would want.
+        self.closed: OrderedDict[int, tuple[str, dict[str, Any]]] = OrderedDict()
+        self._episode_numbers, self._question_numbers = itertools.count(1), itertools.count(1)
+        self._questions: dict[int, tuple[list[Any], asyncio.Future[Any]]] = {}
+        self._finished: deque[tuple[list[Any], int]] = deque()
+        self._finished_count = self._held = 0
+        self._news = asyncio.Event()
+
+    def start(self, training: bool) -> OpenEpisode:
+        if self._header[LEAVING]:
+            raise Refused(503, "draining", "this worker is stopping; call again, to reach another")
+        if len(self.open) >= (most := self._settings["max_open_episodes"]):
+            cure = "end some, or raise env.external.maxOpenEpisodes"
+            raise Refused(429, "too_many_episodes", f"this worker has {most:,} open episodes; {cure}")
+        if training:
+            self._require_room(MAX_HELD_BYTES // 2)
+        episode = OpenEpisode(next(self._episode_numbers), training)
+        self.open[episode.number] = episode
+        self._header[EPISODES] += 1
+        return episode
+
+    def require_room_for_a_step(self, episode: OpenEpisode) -> None:
+        if episode.size > MAX_EPISODE_BYTES:
+            limit = f"{MAX_EPISODE_BYTES // 2**20} MiB"
+            raise Refused(
+                413, "episode_too_long", f"this episode holds over {limit}; end it, and start another"
+            )
+        if episode.training:
+            self._require_room(MAX_HELD_BYTES)
+
+    def add_step(self, episode: OpenEpisode, *step: Any) -> None:
+        before = episode.size
+        episode.add_step(*step)
+        self._held += episode.size - before
+        self._header[STEPS] += 1
+
+    async def ask_policy(self, episode: OpenEpisode, observation: Any) -> list[Any]:
+        """The action, the extras, the state and the policy's version."""
+        number, answer = next(self._question_numbers), asyncio.get_running_loop().create_future()
+        question = [number, episode.number, observation, episode.latest.info, episode.state, episode.steps]
+        self._questions[number] = question, answer
+        self._news.set()
+        try:
+            result = await asyncio.wait_for(answer, seconds := self._settings["action_timeout_seconds"])
+        except TimeoutError:
+            cause = "is a sampler or a collect running for this job?"
+            raise Refused(
+                503, "no_policy", f"no policy gave an action within {seconds:g} s; {cause}"
+            ) from None
+        finally:
+            del self._questions[number]
+        if isinstance(result, str):
+            raise Refused(500, "policy_failed", result)
+        return list(result)
+
+    def end(self, episode: OpenEpisode, observation: Any, truncated: bool) -> bool:
+        """Returns whether it goes to the sampler."""
+        self._close(episode, "ended")
+        if not (episode.training and episode.steps):
+            return False
+        self._finished_count += 1
+        self._finished.append(
+            ([self._finished_count, episode.finish(), observation, truncated], episode.size)
+        )
+        self._held += episode.size
+        self._news.set()
+        return True
+
+    def expire(self) -> None:
+        seconds = self._settings["idle_seconds"]
+        for episode in [e for e in self.open.values() if time.monotonic() - e.used_at > seconds]:
+            if not episode.turn.locked():
+                self._close(episode, "expired")
+                if episode.training and episode.steps:
+                    self.warnings["expired"] = (
+                        f"an episode expired after {seconds:g} s without a call (env.external.idleSeconds)"
+                    )
+
+    async def serve(self, request: Serve) -> Traffic:
+        """A question is sent until it is answered, so none is lost with a runner."""
+        for number, result in request.answers.items():
+            if number in self._questions and not self._questions[number][1].done():
+                self._questions[number][1].set_result(result)
+        while self._finished and self._finished[0][0][0] <= request.delivered:
+            self._held -= self._finished.popleft()[1]
+        self._news.clear()
+        if request.seconds and not (self._unanswered() or self._unseen(request)):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), request.seconds)
+        has_more = self._finished and self._finished_count > request.seen
+        drained = bool(self._header[LEAVING]) and not (self.open or has_more)
+        return Traffic(self.gateway, self._unanswered(), self._unseen(request), dict(self.warnings), drained)
+
+    def _unanswered(self) -> list[list[Any]]:
+        waiting = (question for question, answer in self._questions.values() if not answer.done())
+        return list(itertools.islice(waiting, _MAX_QUESTIONS))
+
+    def _unseen(self, request: Serve) -> list[list[Any]]:
+        first = max(0, len(self._finished) - (self._finished_count - request.seen))
+        episodes, room = [], _MAX_SENT_BYTES * request.has_room
+        for episode, size in itertools.islice(self._finished, first, None):
+            if room <= 0:
+                break
+            episodes.append(episode)
+            room -= size
+        return episodes
+
+    def _close(self, episode: OpenEpisode, how: str) -> None:
+        del self.open[episode.number]
+        self._held -= episode.size
+        episode.answers.clear()
+        self.closed[episode.number] = how, episode.answers
+        if len(self.closed) > _REMEMBERED_ENDS:
+            self.closed.popitem(last=False)
+
+    def _require_room(self, most: int) -> None:
+        if self._held > most:
+            cure = "the trainer must take its episodes, or clients end theirs"
+            raise Refused(
+                429, "buffer_full", f"this worker holds {self._held // 2**20} MiB of episodes; {cure}"
+            )

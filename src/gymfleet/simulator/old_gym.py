@@ -1,0 +1,45 @@
+"""Envs that were written for `gym`, through shimmy. It is used only if the job's code has imported gym."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from typing import Any
+
+from gymfleet.simulator.problems import RecipeError
+from gymfleet.wire.lookup import NameNotFound, import_module
+
+
+def registration(name: str) -> Any:
+    """gym's EnvSpec for that id, if it has one."""
+    registry = getattr(sys.modules.get("gym.envs.registration"), "registry", {})
+    return getattr(registry, "env_specs", registry).get(name)
+
+
+def converted(env: Any) -> Any:
+    """Anything but a gym env is returned as it is."""
+    gym_env: Any = getattr(sys.modules.get("gym"), "Env", ())
+    if not isinstance(env, gym_env):
+        return env
+    try:
+        shimmy: Any = import_module("shimmy.openai_gym_compatibility")
+    except NameNotFound:
+        raise RecipeError("spec.env.requirements", "the env is one of gym's, so add shimmy") from None
+    if _has_the_last_api(env):
+        result = shimmy.GymV26CompatibilityV0(env=env)
+    else:
+        if not hasattr(env, "seed"):
+            env.seed = lambda seed=None: None
+        result = shimmy.GymV21CompatibilityV0(env=env)
+        # Told of a mode, shimmy would draw at every step.
+        result.render = lambda: env.render(mode="rgb_array")
+    result.spec = None  # gym's, which Gymnasium's wrappers cannot read
+    return result
+
+
+def _has_the_last_api(env: Any) -> bool:
+    """That of gym 0.26, whose reset() takes a seed and returns an info too."""
+    version = tuple(int(part) for part in sys.modules["gym"].__version__.split(".")[:2])
+    parameters = inspect.signature(env.unwrapped.reset).parameters
+    takes_seed = "seed" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    return version >= (0, 26) and takes_seed and "return_info" not in parameters

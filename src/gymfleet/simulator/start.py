@@ -1,0 +1,36 @@
+"""Started by the agent, with the numbers of three inherited files: its socket, its progress and its stack."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import os
+import socket
+import sys
+from collections.abc import Callable
+
+from gymfleet.simulator.serve import Server
+from gymfleet.simulator.stage import Stage
+from gymfleet.wire.channel import Channel
+from gymfleet.wire.lookup import source_path
+from gymfleet.wire.messages import STACK_SIGNAL, Recipe
+from gymfleet.wire.progress import PID, Progress
+
+
+def main(new_stage: Callable[[Recipe, Progress], Stage], control: int, shared: int, stack: int) -> int:
+    for descriptor in (shared, stack):
+        os.set_inheritable(descriptor, False)
+    faulthandler.enable(stack)
+    faulthandler.register(STACK_SIGNAL, stack)
+    # If the kernel must kill for memory, it should take this process and not the agent or Ray.
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")
+    agent = Channel(socket.socket(fileno=control))
+    recipe = agent.receive()
+    assert isinstance(recipe, Recipe)
+    progress = Progress(shared, recipe.envs)
+    progress.header[PID] = os.getpid()
+    stage = new_stage(recipe, progress)
+    # Only now, so that a user's file cannot shadow a module that we import.
+    sys.path[:0] = source_path()
+    return Server(agent, recipe, progress, stage).run()

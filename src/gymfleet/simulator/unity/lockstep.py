@@ -1,0 +1,105 @@
+"""A scene as envs that all step together. Its agents cannot wait for each other, so this fills the gaps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gymfleet.simulator.unity.scene import Event, Scene
+
+_REPEATED = (
+    "the scene's agents decide at different times, so in lock-step the quicker ones repeat their action, and "
+    'their rewards are summed; info["decisions"] counts them. A sampler needs no such filling'
+)
+_SKIPPED = (
+    "an agent had begun its episode before its env was reset, and was given neutral actions, as "
+    'info["skipped_decisions"] counts. With same-step autoreset or a sampler that is rare'
+)
+
+
+@dataclass
+class _Env:
+    # Whether the holder has had this episode's start and not yet its end.
+    playing: bool = False
+    action: Any = None
+    # What has happened since the holder last heard.
+    result: Event | None = None
+    decisions: int = 0
+    # The agent's latest request, unless it is between episodes, and how many came before in this episode.
+    latest: Event | None = None
+    skipped: int = 0
+    last_observation: Any = None
+
+
+class Lockstep:
+    def __init__(
+        self, scene: Scene, count: int, events: list[Event], check_deadline: Callable[[], None]
+    ) -> None:
+        """`events` are those of a scene that has just restarted."""
+        self._scene, self._check_deadline = scene, check_deadline
+        self._envs = [_Env() for _ in range(count)]
+        self.warnings: dict[str, str] = {}
+        self._note(events)
+
+    def reset(self, slots: list[int]) -> list[list[Any]]:
+        """One agent cannot be reset. If all that are playing are to be, the scene is."""
+        playing = {slot for slot, env in enumerate(self._envs) if env.playing}
+        if playing and playing <= set(slots):
+            self._envs = [_Env() for _ in self._envs]
+            self._note(self._scene.restart())
+        envs = [self._envs[slot] for slot in slots]
+        for env in envs:
+            env.playing, env.action, env.result, env.decisions = False, None, None, 0
+        while not all(env.latest for env in envs):
+            self._advance()
+        rows = []
+        for env in envs:
+            assert env.latest
+            env.playing, env.last_observation = True, env.latest.observation
+            rows.append([env.last_observation, env.latest.info | {"skipped_decisions": env.skipped}])
+            if env.skipped:
+                self.warnings["skipped decisions"] = _SKIPPED
+        return rows
+
+    def step(self, slots: list[int], actions: list[Any]) -> list[list[Any]]:
+        waiting = set()
+        for slot, action in zip(slots, actions, strict=True):
+            env = self._envs[slot]
+            if env.playing and not (env.result and env.result.ends):
+                env.action = action
+                waiting.add(slot)
+        while waiting:
+            waiting -= self._advance()
+        return [self._take(self._envs[slot]) for slot in slots]
+
+    def _advance(self) -> set[int]:
+        """Returns the slots that had news."""
+        self._check_deadline()
+        events = self._scene.advance({slot: env.action for slot, env in enumerate(self._envs)})
+        self._note(events)
+        return {event.slot for event in events}
+
+    def _note(self, events: list[Event]) -> None:
+        for event in events:
+            env = self._envs[event.slot]
+            if env.playing and not (env.result and env.result.ends):
+                env.result = event._replace(reward=event.reward + (env.result.reward if env.result else 0))
+                env.decisions += 1
+            env.latest, env.skipped = None if event.ends else event, 0 if event.first else env.skipped + 1
+            if event.ends:
+                env.action = None
+
+    def _take(self, env: _Env) -> list[Any]:
+        if not (result := env.result):
+            return [env.last_observation, 0.0, False, True, {"decisions": 0}]  # a step after the end
+        if env.decisions > 1:
+            self.warnings["repeated actions"] = _REPEATED
+        info = result.info | {"decisions": env.decisions}
+        env.playing, env.result, env.decisions, env.last_observation = (
+            not result.ends,
+            None,
+            0,
+            result.observation,
+        )
+        return [result.observation, result.reward, result.terminated, result.truncated, info]
