@@ -97,7 +97,7 @@ def test_an_interpreter_that_is_none_is_named(tmp_path, python, words):
         prepared(tmp_path, python=python)
 
 
-@pytest.mark.parametrize(("trouble", "status"), [("raise", 1), ("segfault", -signal.SIGSEGV)])
+@pytest.mark.parametrize(("trouble", "status"), [("exception", 1), ("segfault", -signal.SIGSEGV)])
 def test_a_fault_under_python_3_10_replays_there(tmp_path, python_310, trouble, status):
     env = unruly({"step 3": trouble}) | {"python": python_310}
     with supervised({SIMULATOR_PYTHON_VARIABLE: python_310}, env=env) as worker:

@@ -142,5 +142,5 @@ def _filled(limit: Any, default: float) -> Any:
 
 
 def _limit(array: Any) -> Any:
-    array = array.flat[0] if array.size and (array == array.flat[0]).all() else array
-    return np.where(np.isfinite(array), np.asarray(array, object), np.array(None)).tolist()
+    array = np.asarray(array.flat[0]) if array.size and (array == array.flat[0]).all() else array
+    return np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()

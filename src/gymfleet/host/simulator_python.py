@@ -6,7 +6,6 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
-import gymfleet
 from gymfleet.errors import FleetError
 from gymfleet.host.interpreter import Interpreter, inspect_python
 from gymfleet.host.processes import python_module
@@ -16,6 +15,7 @@ from gymfleet.spec.env import Env
 
 _FIELD, _REQUIREMENTS_FIELD = "spec.env.python", "spec.env.requirements"
 _NEEDED = {"numpy": "numpy", "gymnasium": "gymnasium>=1.2.2,<2", "msgpack": "msgpack"}
+_PACKAGE = str(Path(__file__).parents[1] / "__init__.py")
 _MLAGENTS = {"mlagents_envs": "mlagents-envs==1.1.0"}
 _UNITY_ADVICE = (
     "mlagents-envs needs Python 3.10.1 to 3.10.12. On a cluster, set spec.image to one built with "
@@ -61,7 +61,7 @@ def simulator_command(
     python = variables.get(names.SIMULATOR_PYTHON_VARIABLE, sys.executable)
     if python == sys.executable:
         return python_module(module, *args), dict(variables)
-    command = [python, "-u", "-c", _BOOT, gymfleet.__file__, module, *args]
+    command = [python, "-u", "-c", _BOOT, _PACKAGE, module, *args]
     return command, {**variables, "PATH": search_path(python)}
 
 

@@ -17,6 +17,8 @@ FIELD = "spec.env.unity"
 _OURS = ("--mlagents-port", "-logfile", "-nographics")
 _LOG_LINES, _LOG_CHARACTERS = 300, 8000
 _QUIT_SECONDS = 2
+# The player dials localhost. gRPC would ask a name server about that, or go through the machine's proxy.
+_DIAL_DIRECTLY = {"GRPC_DNS_RESOLVER": "native", "no_grpc_proxy": "localhost,127.0.0.1"}
 _WHEN = {"connect": "before it connected", "handshake": "in the handshake", "play": "while playing"}
 
 
@@ -41,7 +43,9 @@ class PlayerProcess:
         self.moment = "connect"
         self._log: deque[str] = deque(maxlen=_LOG_LINES)
         try:
-            self._process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+            self._process = subprocess.Popen(
+                command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=os.environ | _DIAL_DIRECTLY
+            )
         except OSError as error:
             cure = "run chmod +x on it" if isinstance(error, PermissionError) else "it must be a Linux build"
             raise RecipeError(
