@@ -3,6 +3,7 @@
 import pytest
 
 from gymfleet import ManifestError
+from gymfleet.host.source import CodeFolder
 from gymfleet.spec.load import load
 from tests.support.manifest_cases import with_spec
 from tests.support.paths import EXAMPLES
@@ -44,3 +45,16 @@ def test_a_config_map_of_another_name_is_pointed_out(tmp_path):
 def test_what_the_api_server_would_refuse(tmp_path, contents, expected):
     with pytest.raises(ManifestError, match=f"job.yaml:4: .*{expected}"):
         loaded(tmp_path, contents)
+
+
+def test_a_folders_hash_follows_its_code_and_nothing_else(tmp_path):
+    folder = CodeFolder(tmp_path)
+    assert folder.hash() is None
+    hashes = []
+    for name in ("a.py", "package/b.py", "package/inner/c.so", "log.txt", ".git/d.py", "runs/one/e.py"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name)
+        hashes.append(folder.hash())
+    (tmp_path / "a.py").write_text("changed")
+    assert len({*hashes[:3], folder.hash()}) == 4
+    assert set(hashes[2:]) == {hashes[2]}

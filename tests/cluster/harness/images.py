@@ -60,6 +60,17 @@ def build_all(images_by_target):
     return [PAUSE_IMAGE, *images_by_target.values()]
 
 
+def build_unity():
+    """This machine's micromamba stands in for its makers' image."""
+    micromamba, image = "localhost/gymfleet-test-micromamba:1", "localhost/gymfleet-unity:test"
+    _build_from_scratch(
+        micromamba, "COPY micromamba /bin/", lambda context: shutil.copy(shutil.which("micromamba"), context)
+    )
+    arguments = [f"--build-arg=BASE={_BASE}", f"--build-arg=MICROMAMBA={micromamba}"]
+    _build(image, ROOT, "--layers", "--target=unity", *arguments)
+    return image
+
+
 def export(image, archive):
     archive.unlink(missing_ok=True)
     _run(*_BUILDAH, "push", "--quiet", image, f"docker-archive:{archive}:{image}")
