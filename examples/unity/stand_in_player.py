@@ -65,6 +65,7 @@ class Scene:
         brain.action_spec.discrete_branch_sizes.extend(
             {"discrete": [3], "hybrid": [3, 2]}.get(self.options.actions, [])
         )
+        brain.action_spec.num_discrete_actions = len(brain.action_spec.discrete_branch_sizes)
 
     def act(self, actions):
         for walker, action in zip(self.asking, actions, strict=True):

@@ -2,12 +2,12 @@
 
 import base64
 import json
-import os
 
 import pytest
 
 from gymfleet.spec.config_map import hash_of
 from tests.cluster.harness import images
+from tests.cluster.harness.cluster import needs_own_cluster
 from tests.cluster.harness.own import load
 from tests.cluster.namespace import condition
 from tests.samples.callers import SPACES
@@ -128,9 +128,8 @@ def test_a_draining_gateway_finishes_its_episodes_and_a_lost_one_is_told(namespa
 
 @pytest.mark.long
 @pytest.mark.timeout(1200)
+@needs_own_cluster
 def test_eight_unity_stand_ins_play_at_once(namespace, tmp_path):
-    if "GYMFLEET_TEST_KUBECONFIG" in os.environ and not os.path.exists(images.CACHE / "cluster"):
-        pytest.skip("it loads an image into the tests' own cluster")
     load(namespace.cluster, image := images.build_unity())
     namespace.create("ConfigMap", "walkers", data={player.name: player.read_text() for player in PLAYERS})
     namespace.add_claim("data")

@@ -33,7 +33,11 @@ class Worker:
         self.cleanup = contextlib.ExitStack()
 
     def lend(self, holder):
-        wait_for(lambda: self.supervisor.idle, lambda: f"an idle simulator ({self.faults})", period=0.02)
+        def is_idle():
+            assert not self.supervisor.record.unfit, self.supervisor.record.unfit.headline
+            return self.supervisor.idle
+
+        wait_for(is_idle, lambda: f"an idle simulator ({self.faults})", period=0.02)
         with self.site.changed:
             self.supervisor.lend(holder, [])
 
