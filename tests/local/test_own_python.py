@@ -86,7 +86,7 @@ def test_a_git_url_is_installed(tmp_path, network):
     for command in (["init"], ["add", "."], ["commit", "--message=tiny"]):
         subprocess.run([*git, *command], check=True)
     with network.opened():
-        assert tiny_in(prepared(tmp_path, requirements=[f"tiny @ git+{repository.as_uri()}"])) == "7"
+        assert tiny_in(prepared(tmp_path, requirements=[f"git+{repository.as_uri()}"])) == "7"
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_an_interpreter_that_is_none_is_named(tmp_path, python, words):
 
 @pytest.mark.parametrize(("trouble", "status"), [("exception", 1), ("segfault", -signal.SIGSEGV)])
 def test_a_fault_under_python_3_10_replays_there(tmp_path, python_310, trouble, status):
-    env = unruly({"step 3": trouble}) | {"python": python_310}
+    env = unruly({"step 5": trouble}) | {"python": python_310}
     with supervised({SIMULATOR_PYTHON_VARIABLE: python_310}, env=env) as worker:
         with pytest.raises(SimulatorGone) as gone:
             play(worker.lease(), seed=5)
