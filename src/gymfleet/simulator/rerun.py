@@ -24,7 +24,7 @@ from gymfleet.wire.progress import PHASE, Progress
 
 def rerun(plan: Rerun, say: Callable[[str], None]) -> Failure | None:
     """Returns the failure if it comes again. A crash ends this process, and a hang hangs it."""
-    recipe, progress = from_bytes(plan.recipe), Progress(os.memfd_create("progress"), 1)
+    recipe, progress = from_bytes(plan.recipe), Progress.unwatched()
     assert isinstance(recipe, Recipe)
     envs = Envs(progress)
     faulthandler.enable()

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -42,6 +43,12 @@ class Progress:
         self.header = memory[: 8 * len(_HEADER)].cast("q")
         self._slots = memory[8 * len(_HEADER) : number_bytes].cast("q")
         self._journal = memory[number_bytes:]
+
+    @classmethod
+    def unwatched(cls) -> Progress:
+        """For one env with no agent. Some builds of Python have no memfd_create."""
+        with tempfile.TemporaryFile() as file:
+            return cls(file.fileno(), 1)
 
     def enter(self, phase: int, slot: int = NO_SLOT) -> None:
         """Restarts the deadline."""

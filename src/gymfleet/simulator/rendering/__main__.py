@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 import ctypes
 import json
-import os
 import sys
 import time
 from pathlib import Path
@@ -48,7 +47,7 @@ def main() -> int:
         height=given.size,
         fast=given.fast,
     )
-    progress = Progress(os.memfd_create("progress"), 1)
+    progress = Progress.unwatched()
     envs = Envs(progress)
     try:
         renderer = envs.build(recipe).renderer
