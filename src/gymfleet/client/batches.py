@@ -91,9 +91,15 @@ def _as_array(space: Space, batch: Any, count: int, name: str) -> Any:
         raise Misfit(f"{name} must hold {'integers' if whole else 'numbers'} for {space}, not {array.dtype}")
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         _require_within(space, array, ~np.isfinite(array), name)
-    elif whole:
+    elif whole and not (isinstance(space, spaces.Discrete) and _all_choices(space, array.tolist())):
         _require_within(space, array, True, name)
     return array.astype(space.dtype) if array.dtype.kind == "b" else array
+
+
+def _all_choices(space: Any, actions: list[int]) -> bool:
+    return not actions or bool(
+        int(space.start) <= min(actions) and max(actions) < int(space.start) + int(space.n)
+    )
 
 
 def _require_within(space: Space, array: Any, where: Any, name: str) -> None:

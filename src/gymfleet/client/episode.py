@@ -1,12 +1,14 @@
 """What a sampler delivers."""
 
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gymfleet.spec.faults import Fault
+from gymfleet.wire.columns import pack_column, unpack_column
+from gymfleet.wire.values import decode, encode
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,14 @@ class _Steps:
 
     def __len__(self) -> int:
         return len(self.rewards)
+
+    def to_bytes(self) -> bytes:
+        return encode(vars(self) | {"infos": pack_column(self.infos)})
+
+    @classmethod
+    def from_bytes(cls, data: bytes, **changes: Any) -> Self:
+        fields = decode(data)
+        return cls(**fields | {"infos": unpack_column(fields["infos"])} | changes)
 
     @property
     def total_reward(self) -> float:

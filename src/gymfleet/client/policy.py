@@ -182,7 +182,7 @@ class _Batched:
         if not isinstance(output.extras, Mapping | None):
             raise Misfit(f"the policy's extras must be a dict, not a {type(output.extras).__name__}")
         actions = unstack(self._action_space, output.actions, count, "the policy's result")
-        extras = split_rows(output.extras or {}, count, "the policy's extras")
+        extras = split_rows(output.extras, count, "the policy's extras") if output.extras else [{}] * count
         states = (
             [None] * count if output.state is None else split_rows(output.state, count, "the policy's state")
         )

@@ -77,7 +77,7 @@ class Recording:
 
     def _steps(self, observation_space: Space, action_space: Space) -> dict[str, Any]:
         try:
-            extras = join_steps(self.extras, "the policy's extras") if self.extras else {}
+            extras = join_steps(self.extras, "the policy's extras") if any(self.extras) else {}
         except Misfit as error:
             raise PolicyError(str(error)) from None
         return {

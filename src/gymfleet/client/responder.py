@@ -109,7 +109,7 @@ class Responder:
         self._gateway = haul.gateway = traffic.gateway
         haul.warnings, haul.leaving = traffic.warnings, traffic.drained
         for self._seen, *episode in traffic.finished:
-            haul.episodes[self._seen] = encode(vars(_recorded(*episode).as_episode(*self._spaces)))
+            haul.episodes[self._seen] = _recorded(*episode).as_episode(*self._spaces).to_bytes()
         return traffic
 
     def _answer(self, questions: list[list[Any]], haul: Haul) -> dict[int, Any]:

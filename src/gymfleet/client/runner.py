@@ -20,7 +20,7 @@ from gymfleet.client.scene_rollout import SceneRollout
 from gymfleet.client.tasks import for_task
 from gymfleet.errors import EnvError, FleetError, PolicyError
 from gymfleet.spec.faults import Fault
-from gymfleet.wire.values import WireError, encode
+from gymfleet.wire.values import WireError
 
 # A call works at least this long when it can, so that Ray's millisecond a call does not show.
 SLICE_SECONDS = 0.05
@@ -129,13 +129,13 @@ class Runner:
                 SLICE_SECONDS if report.episodes else _LONGEST_SLICE_SECONDS
             ):
                 for episode in rollout.step(simulator):
-                    report.episodes[episode.index] = encode(vars(episode.as_episode(*rollout.spaces)))
+                    report.episodes[episode.index] = episode.as_episode(*rollout.spaces).to_bytes()
                 report.seconds = time.monotonic() - started
         except SimulatorGone as gone:
             fault = _note_fault(gone, rollout, report)
             for episode in rollout.running.values():
                 if episode.index == fault.episode:
-                    report.cut_short = encode(vars(episode.as_episode(*rollout.spaces)))
+                    report.cut_short = episode.as_episode(*rollout.spaces).to_bytes()
         if self._end_lease_if_over(rollout, simulator, report):
             report.handed_back = rollout.abandon()
         if any(len(episode.rewards) > _SUSPICIOUS_STEPS for episode in rollout.running.values()):
@@ -149,7 +149,7 @@ class Runner:
             for episode in episodes:
                 if count := len(episode.rewards):
                     report.fragments.append(
-                        (encode(vars(episode.take_fragment(*rollout.spaces))), count, faulted)
+                        (episode.take_fragment(*rollout.spaces).to_bytes(), count, faulted)
                     )
 
         queued = len(rollout.queue)

@@ -25,7 +25,6 @@ from gymfleet.host.signals import checkpoint
 from gymfleet.spec.health import failures_allowed
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import restore_space
-from gymfleet.wire.values import decode, encode
 
 # While episodes are coming out of the buffer, runners are still seen to this often.
 _TEND_SECONDS = 0.02
@@ -173,7 +172,7 @@ class Sampler(KeepsLogbook):
                     "try, and one more did: ",
                 )
             self.retries += finished.retries
-            yield Episode(**decode(finished.episode) | {"retries": finished.retries, "fault": finished.fault})
+            yield Episode.from_bytes(finished.episode, retries=finished.retries, fault=finished.fault)
             crew.patience.reset()
 
     def _deliver_arrivals(
@@ -182,9 +181,9 @@ class Sampler(KeepsLogbook):
         """They are numbered as they come, since one that is still open must hold no other up."""
         while schedule.undelivered:
             patience = Patience(self._wait_timeout, aloud=True)
-            fields = decode(intake.next_episode(self._logbook, patience, lambda: self._require_current(call)))
+            data = intake.next_episode(self._logbook, patience, lambda: self._require_current(call))
             index, schedule.next_out = schedule.next_out, schedule.next_out + 1
-            yield Episode(**fields | {"index": index, "seed": episode_seed(job_seed, index)})
+            yield Episode.from_bytes(data, index=index, seed=episode_seed(job_seed, index))
 
     def _deliver_fragments(self, call: int, windows: Windows) -> Iterator[Fragment]:
         self._require_current(call)
@@ -197,7 +196,7 @@ class Sampler(KeepsLogbook):
             self._require_current(call)
             if windows.pieces:
                 piece = windows.deliver()
-                yield Fragment(**decode(piece.fragment) | {"fault": piece.fault})
+                yield Fragment.from_bytes(piece.fragment, fault=piece.fault)
                 crew.patience.reset()
                 continue
             self._at_work = None
@@ -266,4 +265,4 @@ def _nothing_of(index: int, description: Description) -> bytes:
     spaces = restore_space(description.observation_space), restore_space(description.action_space)
     task = task_at(list(description.tasks), index)
     recording = Recording(index, episode_seed(description.seed, index), slot=0, truncated=True, task=task)
-    return encode(vars(recording.as_episode(*spaces)))
+    return recording.as_episode(*spaces).to_bytes()

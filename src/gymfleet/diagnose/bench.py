@@ -52,17 +52,17 @@ class Trial:
 class Bench:
     def __init__(self, supervisor: Supervisor, simulator: LeasedSimulator) -> None:
         assert supervisor.built
-        self._supervisor, self._simulator = supervisor, simulator
+        self._supervisor, self.simulator = supervisor, simulator
         self.built: Built = supervisor.built
         self.observation_space = restore_space(self.built.observation_space)
         self.action_space = restore_space(self.built.action_space)
 
     @property
     def warnings(self) -> dict[str, str]:
-        return self._simulator.warnings
+        return self.simulator.warnings
 
     def first_observation(self, seed: int) -> Any:
-        return self._simulator.run(Reset([0], [seed]))[0][0]
+        return self.simulator.run(Reset([0], [seed]))[0][0]
 
     def memory(self) -> int:
         process = self._supervisor.process
@@ -71,7 +71,7 @@ class Bench:
         return process.memory if process else 0
 
     def files(self) -> list[str]:
-        answer = self._simulator.ask(Survey())
+        answer = self.simulator.ask(Survey())
         assert isinstance(answer, Files)
         return answer.paths
 
@@ -81,12 +81,12 @@ class Bench:
         actions.seed(action_seed)
         slots = [0, 1] if with_neighbour else [0]
         trial, deadline = Trial(seed), time.monotonic() + _LONGEST_EPISODE_SECONDS
-        observation, trial.first_info = self._simulator.run(Reset(slots, [seed + slot for slot in slots]))[0]
+        observation, trial.first_info = self.simulator.run(Reset(slots, [seed + slot for slot in slots]))[0]
         trial.observations.append(observation)
         while not trial.ended and len(trial.actions) < _LONGEST_EPISODE_STEPS:
             checkpoint()
             trial.actions.append(action := actions.sample())
-            rows = self._simulator.run(Step(slots, [action] * len(slots)))
+            rows = self.simulator.run(Step(slots, [action] * len(slots)))
             trial.observations.append(rows[0][0])
             trial.rewards.append(rows[0][1])
             trial.ended = rows[0][2] or rows[0][3]

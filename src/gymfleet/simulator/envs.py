@@ -38,6 +38,7 @@ from gymfleet.wire.progress import (
     IDLE,
     RENDER,
     RESET,
+    STEP,
     STEP_NANOSECONDS,
     STEPS,
     TRIAL_TASK,
@@ -180,6 +181,10 @@ class Envs(Stage):
             gc.collect()
         self._shelf = Shelf(recipe, self._backend, self._progress)
         self._shelf.fill()
+        first, *others = (instance.env.observation_space for instance in self._shelf.slots.values())
+        self._same_spaces = not recipe.tasks and all(
+            encode(describe_space(s)) == encode(describe_space(first)) for s in others
+        )
 
     def _reset(self, request: Reset) -> list[list[Any]]:
         rows = []
@@ -205,15 +210,18 @@ class Envs(Stage):
         return rows
 
     def _step(self, request: Step) -> list[list[Any]]:
-        rows, instances = [], self.shelf.slots
+        rows, instances, begin_step = [], self.shelf.slots, self._progress.begin_step
         for slot, action in zip(request.slots, request.actions, strict=True):
-            self._progress.begin_step(slot)
-            instance = instances[slot]
+            begin_step(slot)
             observation, reward, terminated, truncated, info = valid_parts(
-                instance.env.step(action), STEP_PARTS
+                instances[slot].env.step(action), STEP_PARTS
             )
-            observation = instance.inspector.inspect(observation)
             rows.append([observation, valid_reward(reward), bool(terminated), bool(truncated), info])
+        alike = len(rows) > 1 and self._same_spaces
+        if not (alike and instances[request.slots[0]].inspector.all_pass([row[0] for row in rows])):
+            for slot, row in zip(request.slots, rows, strict=True):
+                self._progress.enter(STEP, slot)
+                row[0] = instances[slot].inspector.inspect(row[0])
         return rows
 
     def _frame(self, slot: int) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from gymfleet.wire.spaces import ONE_OF, Space, bounds
 
 # Returns the value, clipped if that was asked for.
 _Check = Callable[[Any], Any]
+_SMALL_ARRAY = 1024
 RESET_PARTS = ("observation", "info")
 STEP_PARTS = ("observation", "reward", "terminated", "truncated", "info")
 
@@ -31,7 +32,7 @@ def valid_parts(result: Any, parts: tuple[str, ...]) -> Any:
 
 
 def valid_reward(reward: Any) -> float:
-    if type(reward) is not float:
+    if not isinstance(reward, float):
         array = np.asarray(reward)
         if array.size != 1 or array.dtype.kind not in "biuf":
             raise Invalid(f"the reward must be one number, and is {reward!r:.80}")
@@ -48,6 +49,11 @@ class Inspector:
         self._out_of_space = out_of_space
         self.warning: str | None = None
         self.inspect = self._compile(space, "observation")
+        self._space = space
+
+    def all_pass(self, observations: Sequence[Any]) -> bool:
+        """A quick look at many. If it holds, `inspect` would change none, and have nothing new to say."""
+        return _all_pass(self._space, observations, bool(self.warning) and self._out_of_space == "warn")
 
     def _compile(self, space: Space, name: str) -> _Check:
         if isinstance(space, spaces.Dict):
@@ -140,6 +146,31 @@ class Inspector:
         self.warning = (
             self.warning or f"{finding}; values outside the space are {outcome} (health.outOfSpace)"
         )
+
+
+def _all_pass(space: Space, values: Sequence[Any], may_be_outside: bool) -> bool:
+    if type(space) is spaces.Dict:
+        keys = space.spaces.keys()
+        return all(type(value) is dict and value.keys() == keys for value in values) and all(
+            _all_pass(inner, [value[key] for value in values], may_be_outside)
+            for key, inner in space.spaces.items()
+        )
+    # Large ones would lose more by being stacked than they gain.
+    if (
+        type(space) is not spaces.Box
+        or space.low.size > _SMALL_ARRAY
+        or set(map(type, values)) != {np.ndarray}
+    ):
+        return False
+    try:
+        batch = np.array(values)
+    except ValueError:
+        return False
+    if batch.shape[1:] != space.shape or batch.dtype.kind not in "biuf":
+        return False
+    return bool(
+        (np.isfinite(batch) if may_be_outside else (batch >= space.low) & (batch <= space.high)).all()
+    )
 
 
 def _mapping(parts: dict[str, _Check], name: str) -> _Check:

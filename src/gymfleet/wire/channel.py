@@ -11,6 +11,8 @@ from gymfleet.wire.messages import Message, from_bytes
 from gymfleet.wire.values import WireError
 
 MAX_MESSAGE_BYTES = 256 * 2**20
+# From this size, copying a message behind its length costs more than sending the two apart.
+_WORTH_A_CALL_BYTES = 2**17
 _LENGTH = struct.Struct("!I")
 # How a TCP connection ends when the other machine goes without a word.
 _UNREACHABLE = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN, errno.ENETDOWN)
@@ -48,7 +50,14 @@ class Channel:
 
     def send_bytes(self, body: bytes) -> None:
         _check_size(len(body))
-        unsent = memoryview(_LENGTH.pack(len(body)) + body)
+        if len(body) < _WORTH_A_CALL_BYTES:
+            self._write(_LENGTH.pack(len(body)) + body)
+        else:
+            self._write(_LENGTH.pack(len(body)))
+            self._write(body)
+
+    def _write(self, data: bytes) -> None:
+        unsent = memoryview(data)
         while unsent:
             try:
                 unsent = unsent[self.socket.send(unsent) :]

@@ -6,8 +6,9 @@ import dataclasses
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
+from gymfleet.wire.columns import pack_column, pack_rows, unpack_column, unpack_rows
 from gymfleet.wire.values import WireError, decode, encode
 
 PROTOCOL_VERSION = 1
@@ -21,11 +22,17 @@ _BY_NAME: dict[str, type[Message]] = {}
 
 
 class Message:
+    # For fields that hold a value for each env: how to pack them, and how to unpack them.
+    blocks: ClassVar[dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]]] = {}
+
     def __init_subclass__(cls) -> None:
         _BY_NAME[cls.__name__] = cls
 
     def to_bytes(self, substitute: Callable[[object], Any] | None = None) -> bytes:
-        body = [PROTOCOL_VERSION, type(self).__name__, vars(self)]
+        fields = dict(vars(self))
+        for name, (pack, _) in self.blocks.items():
+            fields[name] = pack(fields[name])
+        body = [PROTOCOL_VERSION, type(self).__name__, fields]
         return encode(body, substitute) if substitute else encode(body)
 
 
@@ -38,8 +45,10 @@ def from_bytes(data: bytes | bytearray) -> Message:
             )
         case [_, str(name), dict(fields)] if name in _BY_NAME:
             try:
+                for field, (_, unpack) in _BY_NAME[name].blocks.items():
+                    fields[field] = unpack(fields[field])
                 return _BY_NAME[name](**fields)
-            except TypeError as error:
+            except (TypeError, ValueError, KeyError, SyntaxError) as error:
                 raise WireError(f"not a valid {name}: {error}") from None
     raise WireError("not a gymfleet message")
 
@@ -241,6 +250,7 @@ class Reset(Message):
 class Step(Message):
     """Answered with Results whose rows are [observation, reward, terminated, truncated, info]."""
 
+    blocks: ClassVar = {"actions": (pack_column, unpack_column)}
     slots: list[int]
     actions: list[Any]
 
@@ -306,6 +316,7 @@ class Film(Message):
 
 @dataclass
 class Results(Message):
+    blocks: ClassVar = {"rows": (pack_rows, unpack_rows)}
     rows: list[list[Any]]
     # By topic, so that many simulators give one warning.
     warnings: dict[str, str]

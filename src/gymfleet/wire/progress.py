@@ -19,8 +19,8 @@ NO_SLOT = -1
 _HEADER = range(13)
 PID, TICKS, PHASE, SLOT, STEPS, STEP_NANOSECONDS, EPISODES, CALLS, TRIAL_TASK, _JOURNAL_END = _HEADER[:-3]
 HELPER_BYTES, RETIRE, LEAVING = _HEADER[-3:]
-_SLOT_FIELDS = range(5)
-_RUNNING, _INDEX, _SEED, _STEPS, _TASK = _SLOT_FIELDS
+_WIDTH = 5
+_RUNNING, _INDEX, _SEED, _STEPS, _TASK = range(_WIDTH)
 _LENGTH_BYTES = 8
 
 
@@ -36,7 +36,7 @@ class Running:
 class Progress:
     def __init__(self, descriptor: int, envs: int) -> None:
         self._envs = envs
-        number_bytes = 8 * (len(_HEADER) + len(_SLOT_FIELDS) * envs)
+        number_bytes = 8 * (len(_HEADER) + _WIDTH * envs)
         self._capacity = min(max(envs, 4), 32) * 2**20
         os.ftruncate(descriptor, number_bytes + self._capacity)
         memory = memoryview(mmap.mmap(descriptor, 0))
@@ -58,7 +58,7 @@ class Progress:
         header[SLOT] = slot
 
     def begin_episode(self, slot: int, index: int | None, seed: int | None) -> None:
-        at = slot * len(_SLOT_FIELDS)
+        at = slot * _WIDTH
         self._slots[at + _INDEX] = -1 if index is None else index
         self._slots[at + _SEED] = seed if seed is not None and seed < 2**63 else -1
         self._slots[at + _STEPS] = 0
@@ -66,21 +66,21 @@ class Progress:
         self.enter(RESET, slot)
 
     def set_task(self, slot: int, task: int) -> None:
-        self._slots[slot * len(_SLOT_FIELDS) + _TASK] = task
+        self._slots[slot * _WIDTH + _TASK] = task
 
     def task_in(self, slot: int) -> int:
         """Its position among the recipe's."""
-        return self._slots[slot * len(_SLOT_FIELDS) + _TASK]
+        return self._slots[slot * _WIDTH + _TASK]
 
     def begin_step(self, slot: int) -> None:
-        self._slots[slot * len(_SLOT_FIELDS) + _STEPS] += 1
+        self._slots[slot * _WIDTH + _STEPS] += 1
         self.enter(STEP, slot)
 
     def reopen_episode(self, slot: int) -> None:
-        self._slots[slot * len(_SLOT_FIELDS) + _RUNNING] = 1
+        self._slots[slot * _WIDTH + _RUNNING] = 1
 
     def end_episode(self, slot: int) -> None:
-        self._slots[slot * len(_SLOT_FIELDS) + _RUNNING] = 0
+        self._slots[slot * _WIDTH + _RUNNING] = 0
 
     def forget_episodes(self) -> None:
         for slot in range(self._envs):
@@ -89,8 +89,7 @@ class Progress:
 
     def running(self) -> dict[int, Running]:
         """By slot."""
-        width = len(_SLOT_FIELDS)
-        rows = [self._slots[slot * width : (slot + 1) * width] for slot in range(self._envs)]
+        rows = [self._slots[slot * _WIDTH : (slot + 1) * _WIDTH] for slot in range(self._envs)]
         return {
             slot: Running(_if_set(row[_INDEX]), _if_set(row[_SEED]), row[_STEPS])
             for slot, row in enumerate(rows)
