@@ -14,7 +14,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 SIDE_BY_SIDE := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --max-worker-restart=0 --durations=10
 IMAGES := $(REGISTRY)/gymfleet-operator:$(TAG) $(REGISTRY)/gymfleet-worker:$(TAG)
 
-.PHONY: demo setup images unity-image push kind-load lint test test-long test-fast test-unit test-local test-cluster generate constraints
+.PHONY: demo setup images unity-image push kind-load bench lint test test-long test-fast test-unit test-local test-cluster generate constraints
 .NOTPARALLEL:
 
 demo: setup
@@ -64,6 +64,9 @@ test-fast: lint
 
 test-unit test-local test-cluster: .venv/.installed-dev
 	$(BIN)/pytest tests/$(@:test-%=%)
+
+bench: .venv/.installed-dev
+	$(BIN)/python -m benchmarks $(ONLY)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

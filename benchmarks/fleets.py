@@ -1,0 +1,25 @@
+"""Starts the local fleets that are measured, with their health checks as they come."""
+
+import contextlib
+import json
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymfleet
+from gymfleet.spec import names
+
+
+@contextlib.contextmanager
+def manifest(**spec: Any) -> Iterator[Path]:
+    body = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": {"name": "bench"}, "spec": spec}
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "job.json")).write_text(json.dumps(body))
+        yield path
+
+
+@contextlib.contextmanager
+def launched(**spec: Any) -> Iterator[gymfleet.Fleet]:
+    with manifest(**spec) as path, gymfleet.launch(path) as fleet:
+        yield fleet

@@ -1,0 +1,128 @@
+"""What users run today. Each gets a new process, from which it may fork as it usually would."""
+
+import contextlib
+import multiprocessing
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from benchmarks.pairs import Stepper
+from benchmarks.work import PROCESSES, Work, policy_for
+
+VECTOR_ENVS = 16
+_ROLLOUT_STEPS = 200
+Peer = Callable[[Work], contextlib.AbstractContextManager[Stepper]]
+
+
+@contextlib.contextmanager
+def bare_loop(work: Work) -> Iterator[Stepper]:
+    """It batches the policy, and neither seeds, checks nor keeps anything."""
+    envs = [work.make() for _ in range(work.envs)]
+    policy = policy_for(envs[0].observation_space, envs[0].action_space)
+    latest = [env.reset(seed=seed)[0] for seed, env in enumerate(envs)]
+
+    def step(steps: int) -> int:
+        for _ in range(rounds := max(1, steps // len(envs))):
+            if isinstance(latest[0], dict):
+                actions = policy({key: np.array([each[key] for each in latest]) for key in latest[0]})
+            else:
+                actions = policy(np.array(latest))
+            for at, (env, action) in enumerate(zip(envs, actions, strict=True)):
+                observation, _, terminated, truncated, _ = env.step(action)
+                latest[at] = env.reset()[0] if terminated or truncated else observation
+        return rounds * len(envs)
+
+    yield step
+
+
+def stepper_of(envs: Any, observations: Any, policy: Callable[[Any], Any]) -> Stepper:
+    """For any vector env that resets in the same step, so that each step counted is a real one."""
+
+    def step(steps: int) -> int:
+        nonlocal observations
+        for _ in range(rounds := max(1, steps // envs.num_envs)):
+            observations = envs.step(policy(observations))[0]
+        return int(rounds * envs.num_envs)
+
+    return step
+
+
+@contextlib.contextmanager
+def async_vector_env(work: Work) -> Iterator[Stepper]:
+    envs = gymnasium.vector.AsyncVectorEnv(
+        [work.make] * VECTOR_ENVS, context="fork", autoreset_mode="SameStep"
+    )
+    with contextlib.closing(envs):
+        yield stepper_of(
+            envs, envs.reset(seed=0)[0], policy_for(envs.single_observation_space, envs.single_action_space)
+        )
+
+
+@contextlib.contextmanager
+def subproc_vec_env(work: Work) -> Iterator[Stepper]:
+    from stable_baselines3.common.vec_env import SubprocVecEnv
+
+    work.make().close()  # so that the workers inherit the engine's modules
+    with contextlib.closing(SubprocVecEnv([work.make] * VECTOR_ENVS, "fork")) as envs:
+        yield stepper_of(envs, envs.reset(), policy_for(envs.observation_space, envs.action_space))
+
+
+@contextlib.contextmanager
+def env_runners(work: Work) -> Iterator[Stepper]:
+    """In the Ray cluster that this process is connected to, with a torch network of the same size."""
+    from ray.rllib.algorithms.ppo import PPOConfig
+    from ray.rllib.env.env_runner_group import EnvRunnerGroup
+    from ray.tune.registry import register_env
+
+    register_env("work", lambda _: gymnasium.wrappers.FlattenObservation(work.make()))
+    config = PPOConfig().environment("work", disable_env_checking=True)
+    config.env_runners(
+        num_env_runners=PROCESSES, num_envs_per_env_runner=work.envs, create_env_on_local_worker=False
+    )
+    config.rl_module(model_config={"fcnet_hiddens": [64, 64]})
+    group = EnvRunnerGroup(config=config, local_env_runner=False)
+
+    def step(steps: int) -> int:
+        each, taken = min(max(work.envs, steps // PROCESSES), _ROLLOUT_STEPS * work.envs), 0
+        while taken < steps:
+            samples = group.foreach_env_runner(
+                lambda runner: runner.sample(num_timesteps=each), local_env_runner=False
+            )
+            taken += sum(len(episode) for sample in samples for episode in sample)
+        return taken
+
+    try:
+        yield step
+    finally:
+        group.stop()
+
+
+@contextlib.contextmanager
+def apart(peer: Peer, work: Work, processes: int = 1) -> Iterator[Stepper]:
+    """They share the steps."""
+    context, pipes = multiprocessing.get_context("spawn"), []
+    with contextlib.ExitStack() as stack:
+        for _ in range(processes):
+            near, far = context.Pipe()
+            process = context.Process(target=_serve, args=(peer, work, far))
+            process.start()
+            far.close()
+            stack.callback(process.join)
+            stack.callback(near.send, None)
+            pipes.append(near)
+
+        def step(steps: int) -> int:
+            for pipe in pipes:
+                pipe.send(steps // processes)
+            return sum(pipe.recv() for pipe in pipes)
+
+        yield step
+
+
+def _serve(peer: Peer, work: Work, pipe: Connection) -> None:
+    with peer(work) as step:
+        while (steps := pipe.recv()) is not None:
+            pipe.send(step(steps))

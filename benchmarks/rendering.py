@@ -1,0 +1,36 @@
+"""Frames a second with `quality: fast`, and without."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from benchmarks.fleets import manifest
+from benchmarks.pairs import Figure, Measure, interleaved, rate_of
+from benchmarks.work import PANDA
+from gymfleet.diagnose.bench import new_bench
+from gymfleet.spec.load import load
+from gymfleet.wire.messages import Film
+
+_CHEETAH = {"type": "mujoco", "id": "HalfCheetah-v5"}
+
+
+def rendering() -> Iterator[Figure]:
+    for name, env, mode, target in (("MuJoCo", _CHEETAH, "egl", 6), ("pybullet", PANDA.env, "none", 2)):
+        with _frames(env, mode, "fast") as fast, _frames(env, mode, "default") as default:
+            ours, theirs = interleaved(fast, default)
+        yield Figure(
+            f"`quality: fast`, {name} in mode `{mode}`", "`default`", "frames/s", ours, theirs, target
+        )
+
+
+@contextlib.contextmanager
+def _frames(env: dict[str, Any], mode: str, quality: str) -> Iterator[Measure]:
+    settings = {"mode": mode, "quality": quality, "observe": "pixels", "width": 84, "height": 84}
+    with manifest(env=env, rendering=settings) as path, new_bench(load(path).job) as bench:
+
+        def draw(frames: int) -> int:
+            for _ in range(count := max(1, frames // 16)):
+                bench.simulator.run(Film([0]))
+            return count
+
+        yield rate_of(draw)
