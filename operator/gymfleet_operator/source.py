@@ -4,6 +4,7 @@ from gymfleet.spec.config_map import files_of, hash_of
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Status
 from gymfleet_operator.api import Api
+from gymfleet_operator.manifests.common import revision
 from gymfleet_operator.observe import Observed
 
 
@@ -24,7 +25,10 @@ def new_source(seen: Observed) -> str | None:
     source = seen.job.spec.source
     if seen.job.spec.work or not (source and source.claim_name):
         return None
-    reported = {report.new_source for report in seen.worker_reports.values()} - {
-        seen.job.metadata.source_hash
-    }
-    return max(filter(None, reported), default=None)
+    current = revision(seen.job, "worker", seen.image)
+    reports = (
+        seen.worker_reports.get(pod.name) for pod in seen.with_role("worker") if pod.revision == current
+    )
+    newest = max((report.new_source for report in reports if report and report.new_source), default=None)
+    # The files changed while no worker was there to tell, and have now changed back.
+    return f"{newest}-again" if newest and newest == seen.job.metadata.source_hash else newest

@@ -96,7 +96,7 @@ class TestWithASampler:
 
     def test_a_call_that_is_sent_again_counts_once_at_any_worker(self, fleet, client, sampler):
         urls, token = itertools.cycle(gateways()), fleet.external.token
-        starts = [post(fleet.external.url, token, "episodes", key="start") for _ in range(2)]
+        starts = [post(fleet.external.url, token, "episodes", key="9f2c61d0a7b34e85") for _ in range(2)]
         assert starts[0] == starts[1]
         calls = {
             "get_action": {"observation": [3, 0, 0]},
@@ -213,6 +213,9 @@ class TestAGatewayAlone:
         end = (url, "secret", f"{path}/end_episode", {"observation": [1, 2, 3]})
         assert post(*end) == (200, {"steps": 0, "kept": False})
         assert post(*end)[1]["code"] == "episode_ended"
+
+    def test_a_start_key_that_another_client_might_choose_is_refused(self, url):
+        assert post(url, "secret", "episodes", key="1")[0] == 400
 
     def test_a_wrong_token_or_a_changed_id_is_refused(self, url):
         assert post(url, "other", "episodes")[0] == 401

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import warnings
 
 import numpy as np
 import psutil
@@ -119,6 +120,35 @@ def test_in_lock_step_with_same_step_autoreset_no_step_is_missing(scene):
         assert envs.reset()[0][:, 1:].tolist() == [[1, 0, 0]] * 3
 
 
+@pytest.mark.parametrize("args", [[], ["--staggered"]])
+def test_with_next_step_autoreset_a_step_that_was_not_filled_is_exact(scene, args):
+    with fleet_without_ray(1, **scene(*args)) as fleet, warnings.catch_warnings(action="ignore"):
+        envs, rng, exact = fleet.vector_env(2), np.random.default_rng(0), 0
+        before, _ = envs.reset()
+        for _ in range(60):
+            moves = np.float32([[1.5], [0.1]]) + rng.random((2, 1), np.float32) / 10
+            after, rewards, terminated, truncated, info = envs.step(moves)
+            for slot in np.flatnonzero(info.get("decisions", 0) == 1):
+                assert after[slot, 2] - before[slot, 2] == 1
+                # An agent that was still busy with a repeated action can end on that one.
+                if not (args and (terminated[slot] or truncated[slot])):
+                    assert rewards[slot] == pytest.approx(moves[slot, 0])
+                exact += 1
+            for slot in np.flatnonzero(info.get("_skipped_decisions", False)):
+                assert after[slot, 2] == info["skipped_decisions"][slot]
+            before = after
+    assert exact > 30
+
+
+def test_each_lease_gets_a_new_player_and_recycling_leaves_room_for_episodes(scene):
+    with supervised(**scene(health={"recycle": {"afterEpisodes": 2}})) as worker:
+        first, pid = worker.lease(), worker.supervisor.process.pid
+        first.run(Reset([0], [1]))
+        first.close()
+        assert len(rolled_out(worker, 2)) == 2
+        assert worker.supervisor.process.pid != pid
+
+
 def test_in_lock_step_quick_agents_repeat_their_action_and_say_so(scene):
     with fleet_without_ray(1, **scene("--staggered", agents=3)) as fleet:
         envs = fleet.vector_env(3)
@@ -172,6 +202,7 @@ def test_what_does_not_fit_is_refused_by_name(scene, args, changes, field, expec
         ("never connects", "hang", "did not connect within", "it got no display or graphics"),
         ("hangs in the handshake", "hang", "did not finish the handshake", "does not fit mlagents-envs"),
         ("dies in the handshake", "crash", "exited with status 3 in the handshake", "gRPC's plug-in"),
+        ("hangs in the trial", "hang", "did not answer within", "a script threw IndexOutOfRange"),
         ("other protocol", "exception", "another version of the protocol", "does not fit mlagents-envs"),
     ],
 )

@@ -26,6 +26,9 @@ def hang():
 class Flawed(base.Scene):
     def act(self, actions):
         super().act(actions)
+        if options.flaw == "hangs in the trial":
+            print("IndexOutOfRangeException: Index was outside the bounds of the array")
+            hang()
         # No neutral or random action is this large.
         if any(walker.move > 50 for walker in self.asking) and not (options.once and options.once.exists()):
             if options.once:
@@ -84,6 +87,7 @@ class Recording(base.Scene):
 
 base.open_log(options)
 print("Mono path[0] = 'Walker_Data/Managed'")
+print("Preloaded 'libgrpc_csharp_ext.x64.so'")
 if options.flaw == "never connects":
     subprocess.Popen(["sleep", "1000"], start_new_session=True)
     print("Unable to open display, and no supported renderers")

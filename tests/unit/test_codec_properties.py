@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as hnp
 
 from gymfleet.simulator.validity import Inspector
 from gymfleet.wire.actions import pack_actions, unpack_actions
-from gymfleet.wire.messages import Step, from_bytes
+from gymfleet.wire.messages import Results, Step, from_bytes
 from gymfleet.wire.progress import Progress
 from gymfleet.wire.spaces import describe_space, restore_space
 from gymfleet.wire.values import WireError, decode, encode
@@ -62,6 +62,26 @@ def test_a_space_and_its_samples_come_back_identical_and_valid(space, seed):
     assert_identical(from_bytes(Step([0], [sample]).to_bytes()).actions, [sample])
     assert_identical(unpack_actions(pack_actions([sample])), [sample])
     assert_identical(Inspector(restored, "fault").inspect(sample), sample)
+
+
+@repeatable
+@given(SPACES, SPACES, SEEDS)
+def test_batches_come_back_identical_whether_their_values_are_alike_or_not(space, other, seed):
+    space.seed(seed)
+    other.seed(seed)
+    alike = [space.sample() for _ in range(3)]
+    infos = [{"a": np.float32(1), "b": np.array(True), "c": {"d": value}} for value in alike]
+    for values in (
+        alike,
+        [*alike, other.sample()],
+        infos,
+        [*infos, dict(reversed(infos[0].items()))],
+        [{1: 2}, {True: 2}],
+    ):
+        rows = [[value, 1.0] for value in values]
+        back = from_bytes(Results(rows, {}).to_bytes()).rows
+        assert_identical(back, rows)
+        assert repr(back) == repr(rows)
 
 
 @repeatable

@@ -54,9 +54,11 @@ class Responder:
         """A policy comes only when its version is new. `delivered` is by gateway."""
         haul, self._unloaded = Haul(), policy or self._unloaded
         try:
+            is_new = not self._lease
             self._prepare(haul)
             answers: dict[int, Any] = {}
-            deadline = time.monotonic() + _SLICE_SECONDS
+            # The policy of a call that waited for its gateway may be old by now.
+            deadline = time.monotonic() + (0 if is_new else _SLICE_SECONDS)
             while True:
                 left = max(0, deadline - time.monotonic())
                 traffic = self._ask(

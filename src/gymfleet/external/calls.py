@@ -24,6 +24,7 @@ FIELDS = {
     "end_episode": (("observation",), ("truncated",)),
 }
 _REMEMBERED_CALLS, _REMEMBERED_STARTS = 64, 10_000
+_SHORTEST_START_KEY = 16
 _MAX_INFO_BYTES, _MAX_INFO_DEPTH = 2**20, 16
 
 
@@ -35,6 +36,11 @@ class Calls:
 
     def start(self, raw: bytes, key: str | None) -> int:
         """Returns the episode's number."""
+        if key is not None and len(key) < _SHORTEST_START_KEY:
+            clash = "or two clients could get one episode"
+            raise bad_request(
+                f"a start's Idempotency-Key must be {_SHORTEST_START_KEY} or more random characters, {clash}"
+            )
         training = _flag(_parsed(raw, (), ("training_enabled",)), "training_enabled", True)
         if not (answer := _earlier_answer(self._starts, key, _digest("start", raw))):
             answer = {"number": self._ledger.start(training).number}

@@ -86,11 +86,11 @@ def to_json(value: Any) -> Any:
 
 
 def _array(space: Space, value: Any, name: str) -> Any:
-    try:
-        given = np.array(value)
-    except ValueError:
-        raise ValueError(f"{name} must have shape {space.shape}, and its rows differ in length") from None
-    if given.dtype.kind not in "biuf":
+    # As objects first: one long text among the numbers would make every element that large.
+    items = np.array(value, object)
+    if list in (kinds := set(map(type, items.ravel()))):
+        raise ValueError(f"{name} must have shape {space.shape}, and its rows differ in length")
+    if not kinds <= {bool, int, float} or (given := np.array(value)).dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold numbers, not {value!r:.60}")
     if given.shape != space.shape:
         raise ValueError(f"{name} has shape {given.shape}, and its space has shape {space.shape}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-_BY_LOG = (
+_AT_THE_START = (
     (
         r"error while loading shared libraries: (\S+?):",
         "it lacks the library {0}; install that in the image, or copy the build's whole folder",
@@ -19,15 +19,15 @@ _BY_LOG = (
         "it got no display or graphics; use rendering.mode xvfb, or a server build in mode none",
     ),
     (
-        r"grpc_csharp_ext|DllNotFoundException",
+        r"DllNotFoundException.*grpc|Error loading native library",
         "it could not load gRPC's plug-in; build for Linux x86_64, and copy the build's whole folder",
     ),
     (
         r"Couldn't connect to trainer|Will perform inference|communication API version",
         "it gave the connection up and plays by itself; its ML-Agents package must speak protocol 1.x",
     ),
-    (r"(?m)^(\w*Exception\b.{0,200})", "a script threw {0}"),
 )
+_AT_ANY_TIME = ((r"(?m)^(\w*Exception\b.{0,200})", "a script threw {0}"),)
 _BY_MOMENT = {
     "connect": "the first scene has no agent whose Behavior Type is Default, or the build has no ML-Agents",
     "handshake": "its ML-Agents package does not fit mlagents-envs 1.1.0, or the scene fails as it loads",
@@ -37,11 +37,11 @@ _BY_MOMENT = {
 
 def likely_cause(log: str, moment: str, status: int | None) -> str:
     """`status` is None while it runs."""
-    for pattern, cause in _BY_LOG:
-        if found := re.search(pattern, log):
-            return cause.format(*found.groups())
     if status == -9:
         return "it was killed, perhaps for lack of memory"
+    for pattern, cause in _AT_ANY_TIME if moment == "play" else (*_AT_THE_START, *_AT_ANY_TIME):
+        if found := re.search(pattern, log):
+            return cause.format(*found.groups())
     if status is not None and moment != "handshake":
         return "it crashed; see its log" if status else "a script called Application.Quit"
     return _BY_MOMENT[moment]

@@ -26,10 +26,14 @@ class _Env:
     # What has happened since the holder last heard.
     result: Event | None = None
     decisions: int = 0
-    # The agent's latest request, unless it is between episodes, and how many came before in this episode.
-    latest: Event | None = None
+    # The agent's request while it is unanswered, and how many came before in this episode.
+    asking: Event | None = None
     skipped: int = 0
     last_observation: Any = None
+
+    @property
+    def goes_on(self) -> bool:
+        return self.playing and not (self.result and self.result.ends)
 
 
 class Lockstep:
@@ -51,42 +55,50 @@ class Lockstep:
         envs = [self._envs[slot] for slot in slots]
         for env in envs:
             env.playing, env.action, env.result, env.decisions = False, None, None, 0
-        while not all(env.latest for env in envs):
+        rows: dict[int, list[Any]] = {}
+        while True:
+            # One by one, since they may never all ask at the same moment.
+            rows |= {at: self._begin(env) for at, env in enumerate(envs) if env.asking and at not in rows}
+            if len(rows) == len(envs):
+                return [rows[at] for at in range(len(envs))]
             self._advance()
-        rows = []
-        for env in envs:
-            assert env.latest
-            env.playing, env.last_observation = True, env.latest.observation
-            rows.append([env.last_observation, env.latest.info | {"skipped_decisions": env.skipped}])
-            if env.skipped:
-                self.warnings["skipped decisions"] = _SKIPPED
-        return rows
 
     def step(self, slots: list[int], actions: list[Any]) -> list[list[Any]]:
-        waiting = set()
+        """Until each has been given its action and has reported on it, or has ended."""
+        waiting, given = set(), set()
         for slot, action in zip(slots, actions, strict=True):
-            env = self._envs[slot]
-            if env.playing and not (env.result and env.result.ends):
-                env.action = action
+            if self._envs[slot].goes_on:
+                self._envs[slot].action = action
                 waiting.add(slot)
         while waiting:
-            waiting -= self._advance()
+            given |= {slot for slot in waiting if self._envs[slot].asking}
+            waiting -= self._advance() & given
+            waiting = {slot for slot in waiting if self._envs[slot].goes_on}
         return [self._take(self._envs[slot]) for slot in slots]
 
+    def _begin(self, env: _Env) -> list[Any]:
+        assert env.asking
+        if env.skipped:
+            self.warnings["skipped decisions"] = _SKIPPED
+        env.playing, env.last_observation = True, env.asking.observation
+        return [env.last_observation, env.asking.info | {"skipped_decisions": env.skipped}]
+
     def _advance(self) -> set[int]:
-        """Returns the slots that had news."""
+        """Answers all that ask, and returns the slots that then had news."""
         self._check_deadline()
         events = self._scene.advance({slot: env.action for slot, env in enumerate(self._envs)})
+        for env in self._envs:
+            env.asking = None
         self._note(events)
         return {event.slot for event in events}
 
     def _note(self, events: list[Event]) -> None:
         for event in events:
             env = self._envs[event.slot]
-            if env.playing and not (env.result and env.result.ends):
+            if env.goes_on:
                 env.result = event._replace(reward=event.reward + (env.result.reward if env.result else 0))
                 env.decisions += 1
-            env.latest, env.skipped = None if event.ends else event, 0 if event.first else env.skipped + 1
+            env.asking, env.skipped = None if event.ends else event, 0 if event.first else env.skipped + 1
             if event.ends:
                 env.action = None
 

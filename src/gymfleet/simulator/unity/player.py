@@ -15,7 +15,7 @@ from mlagents_envs.communicator_objects.unity_to_external_pb2_grpc import (
     add_UnityToExternalProtoServicer_to_server,
 )
 from mlagents_envs.environment import UnityEnvironment
-from mlagents_envs.exception import UnityEnvironmentException
+from mlagents_envs.exception import UnityEnvironmentException, UnityObservationException
 from mlagents_envs.rpc_communicator import RpcCommunicator, UnityToExternalServicerImplementation
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
@@ -142,6 +142,9 @@ class Player:
     def advance(self, restart: bool = False) -> None:
         try:
             self._unity.reset() if restart else self._unity.step()
+        except UnityObservationException as error:
+            cure = "build it with com.unity.ml-agents 3 or later, whose cameras are channels-first"
+            raise RecipeError(f"{FIELD}.executable", f"{error!s:.300}; {cure}") from None
         except RuntimeError as error:
             if " provided had " not in str(error):
                 raise

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gymfleet.simulator.problems import RecipeError
 from gymfleet.simulator.unity.layout import Layout
 from gymfleet.simulator.unity.process import FIELD
-from gymfleet.wire.progress import EPISODES, STEP, STEPS, Progress
+from gymfleet.wire.progress import BUILD, EPISODES, STEPS, Progress
 
 if TYPE_CHECKING:
     from gymfleet.simulator.unity.player import Player
@@ -45,10 +45,11 @@ class Scene:
         self.seats: list[_Seat] = []
         # None while the agents are still being counted.
         self.capacity: int | None = None
+        self.phase = BUILD
         self._asking: list[Event] = []
 
     def restart(self) -> list[Event]:
-        self._progress.enter(STEP)
+        self._progress.enter(self.phase)
         self._player.advance(restart=True)
         self.seats = []
         self._progress.forget_episodes()
@@ -56,7 +57,7 @@ class Scene:
 
     def advance(self, actions: Mapping[int, Any]) -> list[Event]:
         """An agent that has asked, and has no action here, gets a neutral one."""
-        self._progress.enter(STEP)
+        self._progress.enter(self.phase)
         if self._asking:
             chosen = [actions.get(event.slot) for event in self._asking]
             self._player.act(
@@ -101,7 +102,9 @@ class Scene:
         first, seat.live = not seat.live, not ended
         reward, seat.carried = (0.0, reward) if first else (reward + seat.carried, 0.0)
         if self.capacity:
-            self._progress.header[EPISODES if first else STEPS] += 1
+            # At their end, or a restart alone would use up health.recycle.afterEpisodes.
+            self._progress.header[EPISODES] += ended
+            self._progress.header[STEPS] += not first
             if first:
                 self._progress.begin_episode(slot, None, None)
             elif ended:

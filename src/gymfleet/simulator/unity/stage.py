@@ -21,7 +21,7 @@ from gymfleet.simulator.unity.process import FIELD
 from gymfleet.simulator.unity.scene import Event, Scene, mismatch
 from gymfleet.wire.lookup import import_module
 from gymfleet.wire.messages import Built, Message, Play, Reach, Recipe, Reset, Results, Step
-from gymfleet.wire.progress import BUILD, CLOSE, IDLE, RENDER, STEP_NANOSECONDS, Progress
+from gymfleet.wire.progress import BUILD, CALLS, CLOSE, IDLE, RENDER, STEP, STEP_NANOSECONDS, Progress
 from gymfleet.wire.spaces import describe_space
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ class UnityStage(Stage):
         info = self._try_out(scene, behavior) | {"decisions": 1}
         scene.capacity = recipe.envs
         self._lockstep = Lockstep(scene, recipe.envs, scene.restart(), self._require_time_left)
+        scene.phase = STEP
         self._stand_in = gymnasium.Env[Any, Any]()
         self._stand_in.observation_space = scene.layout.observation_space
         self._stand_in.action_space = scene.layout.action_space
@@ -117,6 +118,7 @@ class UnityStage(Stage):
 
     def _begin_request(self) -> int:
         assert self._player
+        self._progress.header[CALLS] += 1  # so that the next lease gets a new player
         self._player.line.allow(self._recipe.step_seconds, "step")
         return time.perf_counter_ns()
 
