@@ -45,6 +45,7 @@ def test_the_example_completes_with_its_summary_and_leaves_nothing(namespace, tm
     wait_for(lambda: not namespace.owned(), lambda: f"the end of {namespace.owned()}", period=0.5)
 
 
+@pytest.mark.long
 def test_two_workers_with_displays_are_deleted_and_still_give_a_plain_loops_episodes(namespace, tmp_path):
     job = example("panda-reach.yaml")
     job["spec"] |= {"rendering": {"mode": "xvfb"}, "output": OUTPUT, "source": namespace.add_samples()}

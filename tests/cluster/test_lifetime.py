@@ -1,5 +1,7 @@
 """Jobs that are suspended, queued, late or expired."""
 
+import pytest
+
 from tests.cluster.namespace import condition
 from tests.support.jobs import job_body
 from tests.support.waiting import wait_for
@@ -22,6 +24,7 @@ with gymfleet.connect() as fleet:
 """
 
 
+@pytest.mark.long
 def test_a_suspended_trainer_saves_with_its_fleet_resumes_and_expires(namespace):
     namespace.add_claim("data")
     namespace.apply(job_body(driver={"command": ["python", "-c", TRAINER]}, output={"claimName": "data"}))

@@ -97,7 +97,9 @@ def test_changed_code_on_a_claim_rolls_the_pods_once_and_other_files_do_not(name
     assert status["sourceHash"] == hash_of([("mine.py", b"VERSION = 2")])
     wait_for(lambda: before not in namespace.pods("worker"), "the first worker to go", 200, period=0.5)
     namespace.wait_until_ready("job", 1)
-    assert sum("Created Pod job-worker" in message for *_, message in namespace.events()) == 2
+    assert (
+        sum(text.count("job-worker-") for _, reason, text in namespace.events() if reason == "Created") == 2
+    )
 
 
 def test_clients_call_in_through_the_service_to_two_pods(namespace):

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import pytest
 import ray
 
 from tests.support.jobs import job_body
@@ -51,6 +52,7 @@ def start_head(namespace):
     namespace.kubectl("label", "pod", "shared-head", *map("=".join, LABELS.items()))
 
 
+@pytest.mark.long
 def test_two_jobs_share_a_head_and_each_reason_for_a_refusal_is_told(namespace):
     namespace.create("Secret", "shared", stringData={"auth_token": TOKEN})
     namespace.create("Secret", "wrong", stringData={"auth_token": "0" * 64})

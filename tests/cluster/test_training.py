@@ -15,6 +15,7 @@ from tests.support.wheels import REQUIREMENTS, write_wheel
 OUTPUT = {"claimName": "data"}
 
 
+@pytest.mark.long
 def test_a_vector_env_steps_on_through_the_forced_deletion_of_a_worker(namespace, tmp_path):
     files = (SAMPLES / "sample_envs.py", SAMPLES / "plain_driver.py", write_wheel(tmp_path))
     namespace.kubectl("create", "configmap", "code", *(f"--from-file={file}" for file in files))

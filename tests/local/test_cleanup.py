@@ -60,6 +60,7 @@ def test_stopped_while_starting(tmp_path, leftovers, number):
 
 
 @pytest.mark.usefixtures("xvfb")
+@pytest.mark.long
 def test_a_run_outlives_its_display_and_when_killed_itself_can_be_resumed(tmp_path, leftovers):
     run, _, scratch = start(tmp_path, rendering={"mode": "xvfb"}, health={"probePeriodSeconds": 0.2})
     wait_for_episodes(tmp_path)
@@ -88,6 +89,7 @@ def test_a_run_outlives_its_display_and_when_killed_itself_can_be_resumed(tmp_pa
     assert Run(*resume, f"--episodes={count}", cwd=tmp_path).finish().summary == summary
 
 
+@pytest.mark.long
 def test_a_run_whose_ray_head_dies_fails_and_keeps_its_episodes(tmp_path, leftovers):
     # Ray itself ends a client that has lost its head, by default after a minute.
     run, _, _ = start(tmp_path, {"RAY_gcs_rpc_server_reconnect_timeout_s": "5"})

@@ -57,6 +57,7 @@ def test_the_command_runs_as_written_and_requirements_reach_all_but_the_simulato
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_stopped_command_may_save_and_its_exit_status_decides_the_next_run(tmp_path, leftovers):
     manifest = write_job(tmp_path, driver={"command": ["python", "-c", SAVES_WHEN_STOPPED]})
     run = Run(manifest, "--json", "--output=out", cwd=tmp_path)

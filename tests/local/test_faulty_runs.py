@@ -144,6 +144,7 @@ def test_what_cannot_be_replayed_says_why(tmp_path, text, expected):
     assert expected in result.last_line
 
 
+@pytest.mark.long
 def test_a_sampler_recycles_flags_and_stops_past_the_limit_and_when_nothing_starts(tmp_path):
     env = unruly(plan_for({7: ("step", "exception", None), 8: ("step", "nan", None)}))
     manifest = write_job(tmp_path, env=env, health={"recycle": {"afterEpisodes": 3}})

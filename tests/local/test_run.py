@@ -41,6 +41,7 @@ def test_the_demo_gives_the_episodes_of_a_plain_loop(tmp_path, leftovers):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("xvfb")
+@pytest.mark.long
 def test_the_xvfb_example_draws_frames_on_a_display_of_its_own(tmp_path, leftovers):
     args = (EXAMPLES / "panda-reach-xvfb.yaml", "--episodes=1", "--output=out", "--json")
     assert Run(*args, cwd=tmp_path, env={"DISPLAY": ":12345"}).finish().summary["episodes"] == 1
@@ -52,6 +53,7 @@ def test_the_xvfb_example_draws_frames_on_a_display_of_its_own(tmp_path, leftove
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_two_runs_share_a_machine_ignore_other_clusters_and_agree(tmp_path):
     collect = {"episodes": 60, "policy": "sample_policies:constant", "policyKwargs": {"value": 0.5}}
     manifest = write_job(tmp_path / "my jobs é", env=WALK, seed=3, collect=collect)

@@ -181,6 +181,7 @@ def test_a_fault_ends_a_fragment_at_its_last_real_step(fleet, tmp_path):
     assert_continuous(fragments)
 
 
+@pytest.mark.long
 def test_a_worker_that_goes_and_comes_back_joins_in_again(fleet):
     fragments, pids, killed = [], set(), False
     with fleet.sampler() as sampler:
