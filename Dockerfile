@@ -53,10 +53,12 @@ CMD ["gymfleet", "--help"]
 FROM ${MICROMAMBA} AS micromamba
 
 # mlagents-envs runs only on Python 3.10.1 to 3.10.12, which no Debian has.
+# conda's pip would trust only its own roots, not those that BASE adds for a proxy or a mirror.
 FROM python AS unity-python
 COPY --from=micromamba /bin/micromamba /usr/local/bin/
 RUN micromamba create --yes --quiet --prefix /opt/unity-python --channel conda-forge python=3.10.12 pip \
- && /opt/unity-python/bin/pip install mlagents-envs==1.1.0 gymnasium==1.2.2 msgpack
+ && /opt/unity-python/bin/pip install --cert /etc/ssl/certs/ca-certificates.crt \
+      mlagents-envs==1.1.0 gymnasium==1.2.2 msgpack
 
 FROM worker AS unity
 USER root
