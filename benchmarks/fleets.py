@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import gymfleet
-from gymfleet.spec import names
+from tests.support.jobs import job_body
 
 
 @contextlib.contextmanager
 def manifest(**spec: Any) -> Iterator[Path]:
-    body = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": {"name": "bench"}, "spec": spec}
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "job.json")).write_text(json.dumps(body))
+        (path := Path(folder, "job.json")).write_text(json.dumps(job_body(**spec)))
         yield path
 
 

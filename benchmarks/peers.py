@@ -50,6 +50,10 @@ def stepper_of(envs: Any, observations: Any, policy: Callable[[Any], Any]) -> St
     return step
 
 
+def stepper_of_sampler(sampler: Any) -> Stepper:
+    return lambda steps: sum(map(len, sampler.fragments(_ROLLOUT_STEPS, total=steps)))
+
+
 @contextlib.contextmanager
 def async_vector_env(work: Work) -> Iterator[Stepper]:
     envs = gymnasium.vector.AsyncVectorEnv(

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 import psutil
 
+from benchmarks.figure import Figure
 from benchmarks.fleets import launched
-from benchmarks.pairs import Figure, interleaved, timed
+from benchmarks.pairs import interleaved, timed
 from benchmarks.work import PANDA
 
 _COLD_START = """
@@ -48,5 +49,11 @@ def recovery() -> Iterator[Figure]:
 
         ours, theirs = interleaved(recover, start_cold)
     yield Figure(
-        "Killed until it steps again, PandaReach", "A cold start", "s", ours, theirs, 0.5, is_excess=True
+        "Killed until it steps again, PandaReach",
+        "A cold start",
+        "s",
+        ours,
+        theirs,
+        at_most=0.5,
+        is_excess=True,
     )

@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from benchmarks.figure import Figure
 from benchmarks.fleets import manifest
-from benchmarks.pairs import Figure, Measure, interleaved, rate_of
+from benchmarks.pairs import Measure, interleaved, rate_of
 from benchmarks.work import PANDA
 from gymfleet.diagnose.bench import new_bench
 from gymfleet.spec.load import load

@@ -1,22 +1,24 @@
 """Steps a second: samplers, vector envs, and `collect`."""
 
 import contextlib
-import tempfile
+import functools
+import time
 from collections.abc import Iterator
-from pathlib import Path
+from typing import Any
 
 from benchmarks import peers
+from benchmarks.figure import Figure
 from benchmarks.fleets import launched, manifest
-from benchmarks.pairs import Figure, interleaved, rate_of, timed
+from benchmarks.pairs import interleaved, rate_of
 from benchmarks.work import BREAKOUT, CARTPOLE, METAWORLD, PANDA, PROCESSES, Work, policy_for
+from gymfleet import Fleet, Sampler
 from gymfleet.collect.dataset import DatasetWriter
 from gymfleet.collect.folder import Folder
 from gymfleet.collect.tally import Tally
 from gymfleet.spec.load import load
 
 _RATE = "steps/s"
-_FRAGMENT_STEPS = 200
-_COLLECTED_EPISODES = 96
+_COLLECTED_EPISODES = 192
 
 
 def sampler() -> Iterator[Figure]:
@@ -45,31 +47,30 @@ def vector_env() -> Iterator[Figure]:
 def collect() -> Iterator[Figure]:
     """The same episodes, with and without the writer that `collect` uses."""
     with (
-        manifest(**PANDA.spec(), collect={"episodes": _COLLECTED_EPISODES}) as path,
         launched(**PANDA.spec()) as fleet,
         fleet.sampler(policy_for(fleet.observation_space, fleet.action_space)) as sampler,
     ):
-        job = load(path).job
-
-        def rate(to_disk: bool) -> float:
-            tally = Tally()
-
-            def run() -> None:
-                with contextlib.ExitStack() as stack:
-                    add = tally.count
-                    if to_disk:
-                        place = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-                        folder = stack.enter_context(contextlib.closing(Folder(place, job, "never")))
-                        add = stack.enter_context(DatasetWriter(folder, job, fleet.description, tally)).add
-                    for episode in sampler.episodes(_COLLECTED_EPISODES, start=0):
-                        add(episode)
-
-            seconds = timed(run)
-            return tally.steps / seconds
-
-        rate(True)
-        ours, theirs = interleaved(lambda: rate(True), lambda: rate(False))
+        rate = functools.partial(collect_rate, PANDA.spec(), fleet, sampler, _COLLECTED_EPISODES)
+        rate()
+        ours, theirs = interleaved(rate, lambda: rate(to_disk=False))
     yield Figure("`collect` to disk, PandaReach", "The sampler alone", _RATE, ours, theirs, 0.9)
+
+
+def collect_rate(
+    spec: dict[str, Any], fleet: Fleet, sampler: Sampler, episodes: int, to_disk: bool = True
+) -> float:
+    """From making the dataset until its last episode is on the disk."""
+    tally = Tally()
+    with manifest(**spec, collect={"episodes": episodes}) as path:
+        job, started = load(path).job, time.perf_counter()
+        with contextlib.ExitStack() as stack:
+            add = tally.count
+            if to_disk:
+                folder = stack.enter_context(contextlib.closing(Folder(path.parent / "out", job, "never")))
+                add = stack.enter_context(DatasetWriter(folder, job, fleet.description, tally)).add
+            for episode in sampler.episodes(episodes, start=0):
+                add(episode)
+        return tally.steps / (time.perf_counter() - started)
 
 
 def _sampler_rates(work: Work) -> list[list[float]]:
@@ -79,8 +80,4 @@ def _sampler_rates(work: Work) -> list[list[float]]:
         fleet.sampler(policy_for(fleet.observation_space, fleet.action_space)) as sampler,
         peers.env_runners(work) as rllib,
     ):
-
-        def ours(steps: int) -> int:
-            return sum(map(len, sampler.fragments(_FRAGMENT_STEPS, total=steps)))
-
-        return interleaved(*map(rate_of, (ours, bare, rllib)))
+        return interleaved(*map(rate_of, (peers.stepper_of_sampler(sampler), bare, rllib)))

@@ -126,10 +126,10 @@ class Api:
             path,
             query_params=list(query.items()),
             header_params={"Accept": "application/json", "Content-Type": "application/json"},
-            body=body,
             auth_settings=["BearerToken"],
         )
-        response = await self.client.call_api(*request, _request_timeout=_REQUEST_SECONDS)
+        # The body is plain already, and the client would walk through all of it.
+        response = await self.client.call_api(*request[:3], body, _request_timeout=_REQUEST_SECONDS)
         text = await response.read()
         if response.status >= 300:
             raise ApiError(response.status, _message(text))

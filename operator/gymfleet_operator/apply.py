@@ -1,5 +1,6 @@
 """Carries out a plan."""
 
+import asyncio
 import secrets
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from gymfleet.spec.model import RolloutJob
-from gymfleet_operator.actions import Action, Create, Delete, Part
+from gymfleet_operator.actions import Action, Delete, Part
 from gymfleet_operator.api import Api, ApiError, Object
 from gymfleet_operator.events import Event
 from gymfleet_operator.manifests.common import queued
@@ -23,6 +24,7 @@ from gymfleet_operator.observe import Observed
 from gymfleet_operator.obstacles import Obstacle, name_taken, refusal
 
 _NAMES_SHOWN = 5
+_CREATES_AT_ONCE = 16
 _REFUSED = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 _BUILDERS: dict[Part, Callable[[Observed], Object]] = {
     "service": lambda seen: head_service(seen.job),
@@ -46,15 +48,22 @@ async def apply(api: Api, seen: Observed, actions: list[Action], refusals: list[
     """Stops creating at the first refusal: the rest would be refused too, or be of no use without it."""
     applied = Applied(list(refusals))
     done: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
-    pending = deque(actions)
+    pending, at_once = deque(actions), 1
     while pending:
         action = pending.popleft()
         if isinstance(action, Delete):
             await api.delete(action.kind, action.metadata)
             done["Deleted", action.kind, f": {action.why}"].append(action.metadata["name"])
-        elif not applied.refusals and (created := await _create(api, seen, action, applied)):
-            done["Created", created["kind"], ""].append(created["metadata"]["name"])
-            pending.extendleft(action.then)
+        elif not applied.refusals:
+            # The first worker goes alone, so that a template that is refused is refused once.
+            count = 1
+            while count < at_once and pending and pending[0] == action:
+                pending.popleft()
+                count += 1
+            at_once = _CREATES_AT_ONCE if action.part == "worker" else 1
+            for created in await _create(api, seen, action.part, count, applied):
+                done["Created", created["kind"], ""].append(created["metadata"]["name"])
+                pending.extendleft(action.then)
     for (verb, kind, why), objects in done.items():
         more = f" and {len(objects) - _NAMES_SHOWN} more" if len(objects) > _NAMES_SHOWN else ""
         applied.events.append(Event(verb, f"{verb} {kind} {', '.join(objects[:_NAMES_SHOWN])}{more}{why}"))
@@ -65,16 +74,21 @@ def _with_head_image(seen: Observed) -> RolloutJob:
     return seen.job.model_copy(update={"spec": seen.job.spec.model_copy(update={"image": seen.head_image})})
 
 
-async def _create(api: Api, seen: Observed, action: Create, applied: Applied) -> Object | None:
+async def _create(api: Api, seen: Observed, part: Part, count: int, applied: Applied) -> list[Object]:
     try:
-        return await api.create(queued(_BUILDERS[action.part](seen), seen.job, seen.queue_labels))
-    except (ApiError, TemplateError) as error:
-        status = error.status if isinstance(error, ApiError) else None
-        if status == HTTPStatus.TOO_MANY_REQUESTS:
-            raise  # no fault of the job's; the whole pass backs off
-        if status != HTTPStatus.CONFLICT:
-            applied.refusals.append(refusal(action.part, str(error), seen.job.spec))
-        return None
+        body = queued(_BUILDERS[part](seen), seen.job, seen.queue_labels)
+    except TemplateError as error:
+        applied.refusals.append(refusal(part, str(error), seen.job.spec))
+        return []
+    # All are awaited, since one still under way could be missed by the next pass, and made twice.
+    answers = await asyncio.gather(*(api.create(body) for _ in range(count)), return_exceptions=True)
+    for answer in answers:
+        if isinstance(answer, ApiError) and answer.status != HTTPStatus.TOO_MANY_REQUESTS:
+            if answer.status != HTTPStatus.CONFLICT and not applied.refusals:
+                applied.refusals.append(refusal(part, str(answer), seen.job.spec))
+        elif isinstance(answer, BaseException):
+            raise answer  # no fault of the job's; the whole pass backs off
+    return [answer for answer in answers if isinstance(answer, dict)]
 
 
 async def fence(api: Api, seen: Observed, peers: Peers) -> list[Obstacle]:

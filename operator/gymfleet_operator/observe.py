@@ -140,7 +140,7 @@ def last_words(driver: Pod) -> DriverReport | None:
 
 async def _read_warnings(api: Api, seen: Observed, driver_uid: str) -> None:
     """A volume that will not mount, and a Job's refused pod, show only in Events."""
-    stuck = {pod.role: pod.metadata["uid"] for pod in reversed(seen.pods) if not pod.started}
+    stuck = {pod.role: pod.metadata["uid"] for pod in reversed(seen.pods) if pod.placed and not pod.started}
     if driver_uid and all(pod.ended for pod in seen.with_role("driver")):
         stuck["driver"] = driver_uid
     for uid in stuck.values():

@@ -74,6 +74,11 @@ class Pod:
         return next((dict(c.get("state", {})) for c in self.containers if c["name"] == self.role), {})
 
     @property
+    def placed(self) -> bool:
+        """Whether it has a node."""
+        return self.condition("PodScheduled").get("status") == "True"
+
+    @property
     def started(self) -> bool:
         return "running" in self.main_state or "terminated" in self.main_state
 

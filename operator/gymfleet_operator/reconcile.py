@@ -30,7 +30,7 @@ from gymfleet_operator.workqueue import Key, fields
 log = logging.getLogger(__name__)
 
 # Agents, a driver's progress and quotas change with no event of ours, so they are polled.
-_BUSY_SECONDS, _STUCK_SECONDS, _RESTING_SECONDS = 2.0, 5.0, 60.0
+_BUSY_SECONDS, _STUCK_SECONDS, _UNPLACED_SECONDS, _RESTING_SECONDS = 2.0, 5.0, 20.0, 60.0
 
 
 class Reconciler:
@@ -72,7 +72,7 @@ class Reconciler:
         if not await self._publish(body, previous, status):
             return 0
         await self._keep_budget(seen, least_available(seen, status, bool(applied.refusals)))
-        pause = _next_pass(seen, status)
+        pause = _next_pass(seen, status, bool(applied.refusals))
         if pause == _RESTING_SECONDS:
             self._lookout.watch(key, replace(seen, previous=status))
         timer = seconds_left(job.spec, status, datetime.now(UTC))
@@ -120,7 +120,7 @@ class Reconciler:
                 log.warning("%s/%s: could not record that: %s", *key, error, extra=fields(key))
 
 
-def _next_pass(seen: Observed, status: Status) -> float | None:
+def _next_pass(seen: Observed, status: Status, refused: bool) -> float | None:
     if status.finished and not seen.previous.finished:
         return 0
     if status.source_hash != seen.job.metadata.source_hash:
@@ -136,6 +136,9 @@ def _next_pass(seen: Observed, status: Status) -> float | None:
         # They wait for the driver, and no event comes if its node is lost.
         return _STUCK_SECONDS if any(pod.role != "driver" for pod in seen.pods) else None
     holding = {condition.type for condition in status.conditions if condition.status == "True"}
+    # They have nothing to be asked, and an event comes when one gets a node.
+    if seen.pods and not (any(pod.placed for pod in seen.pods) or refused or seen.job.spec.work):
+        return _UNPLACED_SECONDS
     if "Degraded" in holding:
         return _STUCK_SECONDS
     return _RESTING_SECONDS if "Ready" in holding and not status.collect else _BUSY_SECONDS

@@ -10,6 +10,7 @@ from gymfleet.wire.spaces import Space, bounds
 
 _WHOLE_NUMBERS = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _ARRAYS = (spaces.Box, *_WHOLE_NUMBERS)
+_MAPPINGS = (dict, Mapping)  # the first is much the quicker to check
 
 
 class Misfit(ValueError):
@@ -112,7 +113,7 @@ def _require_within(space: Space, array: Any, where: Any, name: str) -> None:
 
 def _check_parts(space: spaces.Dict | spaces.Tuple, value: Any, name: str) -> None:
     if isinstance(space, spaces.Dict):
-        if not isinstance(value, Mapping) or value.keys() != space.spaces.keys():
+        if not isinstance(value, _MAPPINGS) or value.keys() != space.spaces.keys():
             got = f"the keys {list(value)}" if isinstance(value, Mapping) else f"a {type(value).__name__}"
             raise Misfit(f"{name} must be a dict with the keys {list(space.spaces)}, not {got}")
     elif not isinstance(value, tuple | list | np.ndarray) or len(value) != len(space.spaces):

@@ -52,14 +52,16 @@ class PolicyOutput:
     """Comes back in `context.state` at the episode's next step."""
 
 
-class Choice(NamedTuple):
-    action: Any
-    extras: dict[str, Any]
-    state: Any
+class Choices(NamedTuple):
+    """Each has an entry for each episode."""
+
+    actions: Sequence[Any]
+    extras: Sequence[dict[str, Any]]
+    states: Sequence[Any]
 
 
 class Chooser(Protocol):
-    def __call__(self, episodes: Sequence[Recording]) -> Sequence[Choice]:
+    def __call__(self, episodes: Sequence[Recording]) -> Choices:
         """The next action of each episode."""
 
 
@@ -131,13 +133,13 @@ class _Random:
         self._action_space, self._masked = action_space, masked
         self._by_slot: dict[int, Space] = {}
 
-    def __call__(self, episodes: Sequence[Recording]) -> Sequence[Choice]:
+    def __call__(self, episodes: Sequence[Recording]) -> Choices:
         for episode in episodes:
             if episode.is_new or episode.slot not in self._by_slot:
                 if episode.slot not in self._by_slot:
                     self._by_slot[episode.slot] = copy.deepcopy(self._action_space)
                 self._by_slot[episode.slot].seed(int(episode.rng.integers(2**63)))
-        return [Choice(self._sample(episode), {}, None) for episode in episodes]
+        return Choices(list(map(self._sample, episodes)), [{}] * len(episodes), [None] * len(episodes))
 
     def _sample(self, episode: Recording) -> Any:
         space = self._by_slot[episode.slot]
@@ -160,7 +162,7 @@ class _Batched:
         self._observation_space, self._action_space = observation_space, action_space
         self._wants_context = _wants_context(policy)
 
-    def __call__(self, episodes: Sequence[Recording]) -> Sequence[Choice]:
+    def __call__(self, episodes: Sequence[Recording]) -> Choices:
         latest = [episode.observations[-1] for episode in episodes]
         arguments = [stack(self._observation_space, latest, "the observation", cast=True)]
         if self._wants_context:
@@ -178,15 +180,15 @@ class _Batched:
             hint = "; to return more than actions, use gymfleet.PolicyOutput, not a tuple" if pair else ""
             raise PolicyError(f"{error}{hint}") from None
 
-    def _choices(self, output: PolicyOutput, count: int) -> list[Choice]:
-        if not isinstance(output.extras, Mapping | None):
+    def _choices(self, output: PolicyOutput, count: int) -> Choices:
+        if not (output.extras is None or isinstance(output.extras, Mapping)):
             raise Misfit(f"the policy's extras must be a dict, not a {type(output.extras).__name__}")
         actions = unstack(self._action_space, output.actions, count, "the policy's result")
         extras = split_rows(output.extras, count, "the policy's extras") if output.extras else [{}] * count
         states = (
             [None] * count if output.state is None else split_rows(output.state, count, "the policy's state")
         )
-        return list(map(Choice, actions, extras, states))
+        return Choices(actions, extras, states)
 
 
 def _context(episodes: Sequence[Recording]) -> PolicyContext:

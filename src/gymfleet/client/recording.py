@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,31 +45,14 @@ class Recording:
         # The env's own generator is seeded with `seed` alone; the second word sets this one apart.
         return np.random.default_rng([self.seed, 1])
 
-    def add_step(
-        self,
-        action: Any,
-        extras: dict[str, Any],
-        state: Any,
-        observation: Any,
-        reward: float,
-        terminated: bool,
-        truncated: bool,
-        info: dict[Any, Any],
-    ) -> None:
-        self.actions.append(action)
-        self.extras.append(extras)
-        self.observations.append(observation)
-        self.rewards.append(reward)
-        self.infos.append(info)
-        self.state, self.terminated, self.truncated = state, terminated, truncated
-
     def as_episode(self, observation_space: Space, action_space: Space) -> Episode:
         video = self.video.finish() if self.video else None
         return Episode(**self._steps(observation_space, action_space), video=video)
 
     def take_fragment(self, observation_space: Space, action_space: Space) -> Fragment:
         """The steps since the last one was taken."""
-        steps, state = self._steps(observation_space, action_space), copy.deepcopy(self.state)
+        steps = self._steps(observation_space, action_space)
+        state = None if self.state is None else copy.deepcopy(self.state)
         fragment = Fragment(**steps, start=self.start, state=self.state_at_start, next_state=state)
         self.start, self.state_at_start = self.start + len(fragment), state
         self.observations, self.infos = self.observations[-1:], self.infos[-1:]
@@ -93,3 +77,26 @@ class Recording:
             "policy_version": self.policy_version,
             "task": self.task,
         }
+
+
+def add_steps(
+    episodes: Sequence[Recording],
+    actions: Sequence[Any],
+    extras: Sequence[dict[str, Any]],
+    states: Sequence[Any],
+    rows: Sequence[Sequence[Any]],
+) -> list[Recording]:
+    """One to each episode. Rows are as Gymnasium's step returns them. Returns those that have ended."""
+    ended = []
+    for episode, action, extra, state, row in zip(episodes, actions, extras, states, rows, strict=True):
+        observation, reward, terminated, truncated, info = row
+        episode.actions.append(action)
+        episode.extras.append(extra)
+        episode.observations.append(observation)
+        episode.rewards.append(reward)
+        episode.infos.append(info)
+        episode.state = state
+        if terminated or truncated:
+            episode.terminated, episode.truncated = terminated, truncated
+            ended.append(episode)
+    return ended

@@ -136,8 +136,8 @@ class Responder:
             Recording(episode, secrets.randbits(62), 0, [observation], infos=[info], state=state, start=steps)
             for _, episode, observation, info, state, steps in questions
         ]
-        choices = zip(questions, self._chooser(asking), strict=True)
-        return {question[0]: [*choice, self._version] for question, choice in choices}
+        choices = zip(questions, *self._chooser(asking), strict=True)
+        return {question[0]: [*choice, self._version] for question, *choice in choices}
 
 
 def _recorded(steps: list[bytes], last_observation: Any, truncated: bool) -> Recording:

@@ -1,11 +1,11 @@
 """Steps a simulator's envs through a queue of episodes, refilling each env as it finishes."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections import deque
+from typing import Any
 
 from gymfleet.client.lease import LeasedSimulator
-from gymfleet.client.policy import Choice, Chooser
-from gymfleet.client.recording import Recording
+from gymfleet.client.policy import Choices, Chooser
+from gymfleet.client.recording import Recording, add_steps
 from gymfleet.client.seeds import episode_seed
 from gymfleet.client.tasks import for_task, task_at
 from gymfleet.client.video import Video
@@ -18,7 +18,7 @@ class Rollout:
         """The episodes before the index `videos` are filmed."""
         self._description, self._videos, self._tasks = description, videos, list(description.tasks)
         self._job_seed = description.seed
-        self._slots = range(description.envs_per_simulator)
+        self._slots = frozenset(range(description.envs_per_simulator))
         self.spaces = restore_space(description.observation_space), restore_space(description.action_space)
         self._choosers: dict[int, Chooser] = {}
         self.policy_version: int | None = None
@@ -46,26 +46,25 @@ class Rollout:
         """One step of every env that has an episode. Returns those that ended."""
         if self.queue and len(self.running) < len(self._slots) and simulator.takes_episodes:
             self._begin_episodes(simulator)
-        episodes, choices = self._choose(self.running.values())
-        rows = simulator.run(Step([e.slot for e in episodes], [choice.action for choice in choices]))
-        ended = []
-        for episode, choice, row in zip(episodes, choices, rows, strict=True):
-            episode.add_step(choice.action, choice.extras, choice.state, *row)
-            if episode.terminated or episode.truncated:
-                ended.append(episode)
+        episodes, choices = self._choose(list(self.running.values()))
+        rows = simulator.run(Step([episode.slot for episode in episodes], list(choices.actions)))
+        ended = add_steps(episodes, *choices, rows)
         if self._videos:
             self._film(simulator, episodes)
         return [self.running.pop(episode.slot) for episode in ended]
 
-    def _choose(self, asking: Iterable[Recording]) -> tuple[list[Recording], list[Choice]]:
+    def _choose(self, asking: list[Recording]) -> tuple[list[Recording], Choices]:
         """Each on its own version of the policy."""
-        by_version: defaultdict[int, list[Recording]] = defaultdict(list)
-        for episode in asking:
-            by_version[episode.policy_version].append(episode)
-        episodes = [episode for group in by_version.values() for episode in group]
-        return episodes, [
-            choice for version, group in by_version.items() for choice in self._choosers[version](group)
-        ]
+        versions = {episode.policy_version for episode in asking}
+        if len(versions) == 1:
+            return asking, self._choosers[versions.pop()](asking)
+        episodes: list[Recording] = []
+        choices: tuple[list[Any], list[Any], list[Any]] = [], [], []
+        for version in sorted(versions):
+            episodes += (group := [episode for episode in asking if episode.policy_version == version])
+            for joined, part in zip(choices, self._choosers[version](group), strict=True):
+                joined += part
+        return episodes, Choices(*choices)
 
     def _take_next(self, slot: int) -> Recording:
         index = self.queue.popleft()
@@ -74,8 +73,10 @@ class Rollout:
         return self.running[slot]
 
     def _begin_episodes(self, simulator: LeasedSimulator) -> None:
-        begun = [self._take_next(slot) for slot in self._slots if self.queue and slot not in self.running]
-        slots, seeds, indices = ([getattr(e, name) for e in begun] for name in ("slot", "seed", "index"))
+        slots = sorted(self._slots - self.running.keys())[: len(self.queue)]
+        begun = list(map(self._take_next, slots))
+        seeds: list[int | None] = [episode.seed for episode in begun]
+        indices = [episode.index for episode in begun]
         tasks = [episode.task for episode in begun if episode.task] or None
         rows = simulator.run(Reset(slots, seeds, indices, tasks=tasks))
         for episode, (observation, info) in zip(begun, rows, strict=True):
@@ -83,7 +84,8 @@ class Rollout:
             episode.infos.append(info)
             if episode.index < self._videos:
                 episode.video = Video(for_task(self._description, episode.task).metadata.get("render_fps"))
-        self._film(simulator, begun)
+        if self._videos:
+            self._film(simulator, begun)
 
     @staticmethod
     def _film(simulator: LeasedSimulator, episodes: list[Recording]) -> None:

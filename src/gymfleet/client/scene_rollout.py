@@ -1,10 +1,10 @@
 """A rollout in a scene, whose agents begin, end and ask for actions when they will."""
 
 import secrets
+from typing import Any
 
 from gymfleet.client.lease import LeasedSimulator
-from gymfleet.client.policy import Choice
-from gymfleet.client.recording import Recording
+from gymfleet.client.recording import Recording, add_steps
 from gymfleet.client.rollout import Rollout
 from gymfleet.wire.messages import Description, Play
 
@@ -19,8 +19,8 @@ class SceneRollout(Rollout):
         self._simulator: LeasedSimulator | None = None
         self._extras: dict[int, Recording] = {}
         self._asking: list[Recording] = []
-        # Actions whose outcome is still to come.
-        self._given: dict[int, Choice] = {}
+        # The action, extras and state of each choice whose outcome is still to come.
+        self._given: dict[int, tuple[Any, Any, Any]] = {}
 
     def abandon(self) -> list[int]:
         self._simulator = None
@@ -35,8 +35,8 @@ class SceneRollout(Rollout):
             for extra in self._extras.values():
                 extra.policy_version = self.policy_version or 0
             episodes, choices = self._choose(self._asking)
-            request = Play([e.slot for e in episodes], [choice.action for choice in choices])
-            self._given.update(zip(request.slots, choices, strict=True))
+            request = Play([e.slot for e in episodes], list(choices.actions))
+            self._given.update(zip(request.slots, zip(*choices, strict=True), strict=True))
         self._asking, ended = [], []
         for slot, first, observation, reward, terminated, truncated, info in simulator.run(request):
             if first:
@@ -44,21 +44,18 @@ class SceneRollout(Rollout):
                 episode.observations.append(observation)
                 episode.infos.append(info)
             elif slot in self.running:
-                episode, choice = self.running[slot], self._given.pop(slot)
-                episode.add_step(
-                    choice.action,
-                    choice.extras,
-                    choice.state,
-                    observation,
-                    reward,
-                    terminated,
-                    truncated,
-                    info,
+                episode, (action, extras, state) = self.running[slot], self._given.pop(slot)
+                add_steps(
+                    [episode],
+                    [action],
+                    [extras],
+                    [state],
+                    [(observation, reward, terminated, truncated, info)],
                 )
             else:
                 episode = self._extras[slot]
                 episode.observations, episode.infos = [observation], [info]
-                episode.state, episode.start = self._given.pop(slot).state, 1
+                episode.state, episode.start = self._given.pop(slot)[2], 1
             if not (terminated or truncated):
                 self._asking.append(episode)
             elif not self._extras.pop(slot, None):

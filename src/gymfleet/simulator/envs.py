@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import gc
 import itertools
+import math
 import sys
 import time
 import traceback
@@ -46,6 +47,8 @@ from gymfleet.wire.progress import (
 )
 from gymfleet.wire.spaces import describe_space
 from gymfleet.wire.values import WireError, decode, encode
+
+_OUT_OF_SPACE = "out of space"
 
 
 class Envs(Stage):
@@ -93,9 +96,6 @@ class Envs(Stage):
         return self._shelf
 
     def warnings(self) -> dict[str, str]:
-        for instance in self.shelf.slots.values():
-            if warning := instance.inspector.warning:
-                return self._warnings | {"out of space": warning}
         return dict(self._warnings)
 
     def run(self, request: Reset | Step) -> list[list[Any]]:
@@ -194,7 +194,7 @@ class Envs(Stage):
             if request.tasks:
                 self.shelf.use(slot, self._tasks.index(request.tasks[at]), seed)
                 self._progress.enter(RESET, slot)
-            env, inspector = self.shelf.slots[slot].env, self.shelf.slots[slot].inspector
+            env = self.shelf.slots[slot].env
             self._seeds[slot] = -1 if seed is None else seed
             if seed is not None:
                 seed_global_generators(seed)
@@ -203,7 +203,7 @@ class Envs(Stage):
             if request.options and request.options[at] is not None:
                 given["options"] = request.options[at]
             observation, info = valid_parts(env.reset(**given), RESET_PARTS)
-            rows.append([inspector.inspect(observation), info])
+            rows.append([self._inspected(slot, observation), info])
         if len(self._seeds) > 1 and any(seed is not None for seed in request.seeds):
             # Neighbours draw from this stream too. It must not be one that a retry elsewhere would repeat.
             seed_global_generators(hash((*self._seeds.values(), self._progress.header[STEPS])) % 2**63)
@@ -213,16 +213,27 @@ class Envs(Stage):
         rows, instances, begin_step = [], self.shelf.slots, self._progress.begin_step
         for slot, action in zip(request.slots, request.actions, strict=True):
             begin_step(slot)
-            observation, reward, terminated, truncated, info = valid_parts(
-                instances[slot].env.step(action), STEP_PARTS
-            )
-            rows.append([observation, valid_reward(reward), bool(terminated), bool(truncated), info])
+            result = instances[slot].env.step(action)
+            # The usual case is spelt out, since a call costs a tenth of a light env's step.
+            if not (type(result) is tuple and len(result) == len(STEP_PARTS) and type(result[-1]) is dict):
+                valid_parts(result, STEP_PARTS)
+            observation, reward, terminated, truncated, info = result
+            if not (type(reward) is float and math.isfinite(reward)):
+                reward = valid_reward(reward)
+            rows.append([observation, reward, bool(terminated), bool(truncated), info])
         alike = len(rows) > 1 and self._same_spaces
         if not (alike and instances[request.slots[0]].inspector.all_pass([row[0] for row in rows])):
             for slot, row in zip(request.slots, rows, strict=True):
                 self._progress.enter(STEP, slot)
-                row[0] = instances[slot].inspector.inspect(row[0])
+                row[0] = self._inspected(slot, row[0])
         return rows
+
+    def _inspected(self, slot: int, observation: Any) -> Any:
+        inspector = self.shelf.slots[slot].inspector
+        observation = inspector.inspect(observation)
+        if inspector.warning:
+            self._warnings.setdefault(_OUT_OF_SPACE, inspector.warning)
+        return observation
 
     def _frame(self, slot: int) -> Any:
         camera = self.shelf.slots[slot].camera
@@ -259,6 +270,7 @@ class Envs(Stage):
                     print(warning, file=sys.stderr)
                     self._warnings["still frames"] = warning
             instance.inspector.warning = None
+            self._warnings.pop(_OUT_OF_SPACE, None)
             self.end_episode(slot)
         self._backend.check_renderer()
         env = instance.env

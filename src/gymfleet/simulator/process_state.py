@@ -12,11 +12,14 @@ from importlib import metadata
 
 import numpy as np
 
+_APART = 0x9E3779B9
+
 
 def seed_global_generators(seed: int) -> None:
     random.seed(seed)
-    # Both are Mersenne Twisters: the last word keeps their streams apart.
-    np.random.seed([seed % 2**32, seed // 2**32 % 2**32, 0x9E3779B9])
+    # Both are Mersenne Twisters: the constant keeps this stream from that one, and from RandomState(seed).
+    # One word is much the quicker, and this runs for each episode.
+    np.random.seed(seed ^ _APART if seed < 2**32 else [seed % 2**32, seed // 2**32 % 2**32, _APART])
 
 
 def resident_bytes() -> int:

@@ -24,7 +24,7 @@ from gymfleet.wire.messages import (
     from_bytes,
 )
 from gymfleet.wire.progress import EPISODES, HELPER_BYTES, IDLE, LEAVING, PHASE, RETIRE, Progress
-from gymfleet.wire.values import WireError, encode
+from gymfleet.wire.values import Buffer, WireError, encode
 
 
 class _Gone(Exception):
@@ -93,7 +93,7 @@ class Server:
                 answer = self._stage.answer(request)
                 if isinstance(answer, Results):
                     answer.spent, answer.leaving = self._spent(), bool(self._progress.header[LEAVING])
-                _send(holder, answer.to_bytes())
+                _send(holder, *answer.to_parts())
 
     def _keep_probing(self, channel: Channel) -> None:
         channel.call_while_waiting(self._probe, self._recipe.probe_seconds)
@@ -113,11 +113,11 @@ class Server:
         spent = (isinstance(request, Reset) or bool(ended)) and self._spent()
         results = Results(rows, warnings, spent, bool(self._progress.header[LEAVING]))
         try:
-            reply = results.to_bytes()
+            reply = results.to_parts()
         except WireError:
             warnings |= self._stand_ins(request.slots, rows)
-            reply = results.to_bytes(repr)
-        _send(holder, reply)
+            reply = results.to_parts(repr)
+        _send(holder, *reply)
         for slot in ended:
             self._stage.end_episode(slot)
 
@@ -156,8 +156,8 @@ def _receive(channel: Channel) -> bytearray:
         raise _Gone from None
 
 
-def _send(channel: Channel, body: bytes) -> None:
+def _send(channel: Channel, *parts: Buffer) -> None:
     try:
-        channel.send_bytes(body)
+        channel.send_bytes(*parts)
     except ConnectionError:
         raise _Gone from None

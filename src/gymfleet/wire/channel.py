@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable
 
 from gymfleet.wire.messages import Message, from_bytes
-from gymfleet.wire.values import WireError
+from gymfleet.wire.values import Buffer, WireError
 
 MAX_MESSAGE_BYTES = 256 * 2**20
 # From this size, copying a message behind its length costs more than sending the two apart.
@@ -46,23 +46,27 @@ class Channel:
             self.socket.setsockopt(socket.SOL_SOCKET, option, period)
 
     def send(self, message: Message) -> None:
-        self.send_bytes(message.to_bytes())
+        self.send_bytes(*message.to_parts())
 
-    def send_bytes(self, body: bytes) -> None:
-        _check_size(len(body))
-        if len(body) < _WORTH_A_CALL_BYTES:
-            self._write(_LENGTH.pack(len(body)) + body)
+    def send_bytes(self, *parts: Buffer) -> None:
+        """As one message."""
+        _check_size(length := sum(map(len, parts)))
+        if length < _WORTH_A_CALL_BYTES:
+            self._write(b"".join((_LENGTH.pack(length), *parts)))
         else:
-            self._write(_LENGTH.pack(len(body)))
-            self._write(body)
+            for part in (_LENGTH.pack(length), *parts):
+                self._write(part)
 
-    def _write(self, data: bytes) -> None:
-        unsent = memoryview(data)
-        while unsent:
+    def _write(self, data: Buffer) -> None:
+        while data:
             try:
-                unsent = unsent[self.socket.send(unsent) :]
+                sent = self.socket.send(data)
             except OSError as error:
                 self._wait(error)
+                continue
+            if sent == len(data):
+                return
+            data = memoryview(data)[sent:]
 
     def receive(self) -> Message:
         return from_bytes(self.receive_bytes())

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from gymfleet.wire.columns import pack_column, pack_rows, unpack_column, unpack_rows
-from gymfleet.wire.values import WireError, decode, encode
+from gymfleet.wire.values import Buffer, WireError, decode, encode_parts
 
 PROTOCOL_VERSION = 1
 AGENT_SOCKET_VARIABLE = "GYMFLEET_AGENT_SOCKET"
@@ -28,28 +28,33 @@ class Message:
     def __init_subclass__(cls) -> None:
         _BY_NAME[cls.__name__] = cls
 
-    def to_bytes(self, substitute: Callable[[object], Any] | None = None) -> bytes:
+    def to_bytes(self) -> bytes:
+        return b"".join(self.to_parts())
+
+    def to_parts(self, substitute: Callable[[object], Any] | None = None) -> list[Buffer]:
+        """As `encode_parts`."""
         fields = dict(vars(self))
         for name, (pack, _) in self.blocks.items():
             fields[name] = pack(fields[name])
-        body = [PROTOCOL_VERSION, type(self).__name__, fields]
-        return encode(body, substitute) if substitute else encode(body)
+        return encode_parts([PROTOCOL_VERSION, type(self).__name__, fields], substitute)
 
 
-def from_bytes(data: bytes | bytearray) -> Message:
+def from_bytes(data: Buffer) -> Message:
     match decode(data):
-        case [int(version), *_] if version != PROTOCOL_VERSION:
-            raise WireError(
-                f"the other side speaks protocol {version} and this one {PROTOCOL_VERSION}; "
-                "use the same gymfleet version on both"
-            )
-        case [_, str(name), dict(fields)] if name in _BY_NAME:
+        case [version, name, fields] if (
+            version == PROTOCOL_VERSION and type(name) is str and name in _BY_NAME
+        ):
             try:
                 for field, (_, unpack) in _BY_NAME[name].blocks.items():
                     fields[field] = unpack(fields[field])
                 return _BY_NAME[name](**fields)
             except (TypeError, ValueError, KeyError, SyntaxError) as error:
                 raise WireError(f"not a valid {name}: {error}") from None
+        case [int(version), *_] if version != PROTOCOL_VERSION:
+            raise WireError(
+                f"the other side speaks protocol {version} and this one {PROTOCOL_VERSION}; "
+                "use the same gymfleet version on both"
+            )
     raise WireError("not a gymfleet message")
 
 

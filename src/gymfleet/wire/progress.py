@@ -73,8 +73,12 @@ class Progress:
         return self._slots[slot * _WIDTH + _TASK]
 
     def begin_step(self, slot: int) -> None:
+        """As `enter`, without the call."""
         self._slots[slot * _WIDTH + _STEPS] += 1
-        self.enter(STEP, slot)
+        header = self.header
+        header[TICKS] += 1
+        header[PHASE] = STEP
+        header[SLOT] = slot
 
     def reopen_episode(self, slot: int) -> None:
         self._slots[slot * _WIDTH + _RUNNING] = 1

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import enum
+import functools
+import math
+import struct
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import msgpack
@@ -12,46 +15,99 @@ import numpy as np
 from gymnasium.spaces import GraphInstance
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-_ARRAY, _SCALAR, _OBJECT_ARRAY, _TUPLE, _GRAPH, _SET, _FROZENSET, _COMPLEX, _BIG_INT = range(9)
+_ARRAY, _SCALAR, _OBJECT_ARRAY, _TUPLE, _GRAPH, _SET, _FROZENSET, _COMPLEX, _BIG_INT, _BULK = range(10)
 _MAX_NESTING = 32
+NUMBERS = "biuf"
+# From this size an array's bytes follow the msgpack, which would copy them several times.
+BULK_BYTES = 2**14
+# Such a value begins with a byte that msgpack never uses, the length of the msgpack, and that of the rest.
+_BULKY, _LENGTHS = 0xC1, struct.Struct("!BQQ")
+_SPAN = struct.Struct("!QQ")
+_NO_BULK = memoryview(b"")
+Buffer = bytes | bytearray | memoryview
 
 
 class WireError(ValueError):
     """A value cannot be sent, or bytes are not a message."""
 
 
+class Bulk:
+    """The bytes of these arrays of numbers, end to end. It is decoded as a memoryview."""
+
+    def __init__(self, arrays: Iterable[Any]) -> None:
+        self.parts = [np.ascontiguousarray(array).reshape(-1).view(np.uint8).data for array in arrays]
+
+
 def _refuse(value: object) -> Any:
     raise WireError(f"a {type(value).__module__}.{type(value).__qualname__} cannot be sent between processes")
 
 
-def encode(value: Any, substitute: Callable[[object], Any] = _refuse) -> bytes:
+def encode(value: Any, substitute: Callable[[object], Any] | None = None) -> bytes:
     """`substitute` is asked for a stand-in for each value that is not plain data."""
+    return b"".join(encode_parts(value, substitute))
 
-    def pack(item: Any, depth: int) -> bytes:
-        if depth > _MAX_NESTING:
-            raise WireError(f"tuples and arrays are nested more than {_MAX_NESTING} deep")
 
-        def extend(other: Any) -> Any:
-            if tagged := _tagged(other):
-                return msgpack.ExtType(tagged[0], pack(tagged[1], depth + 1))
-            return _as_builtin(other, substitute)
-
-        packer = msgpack.Packer(
-            default=extend, strict_types=True, unicode_errors="surrogatepass", buf_size=1024
-        )
-        packed: bytes = packer.pack(item)
-        return packed
-
+def encode_parts(value: Any, substitute: Callable[[object], Any] | None = None) -> list[Buffer]:
+    """What `encode` would join. Large arrays are not copied, so use it before they change."""
+    encoder = _Encoder(substitute or _refuse)
     try:
-        return pack(value, 0)
+        packed = encoder.pack(value)
     except (ValueError, TypeError) as error:
         raise WireError(str(error)) from None
+    if not encoder.bulk:
+        return [packed]
+    return [_LENGTHS.pack(_BULKY, len(packed), encoder.bulk_bytes) + packed, *encoder.bulk]
 
 
-def decode(data: bytes | bytearray) -> Any:
+class _Encoder:
+    def __init__(self, substitute: Callable[[object], Any]) -> None:
+        self._substitute = substitute
+        self._depth = self.bulk_bytes = 0
+        self.bulk: list[memoryview] = []
+
+    def pack(self, value: Any) -> bytes:
+        packer = msgpack.Packer(
+            default=self._extend, strict_types=True, unicode_errors="surrogatepass", buf_size=1024
+        )
+        packed: bytes = packer.pack(value)
+        return packed
+
+    def _extend(self, value: Any) -> Any:
+        if type(value) is np.ndarray and value.dtype.kind in NUMBERS and value.nbytes < BULK_BYTES:
+            return msgpack.ExtType(_ARRAY, _array_heading(value.dtype, value.shape) + value.tobytes())
+        if type(value) is Bulk:
+            start = self.bulk_bytes
+            self.bulk += value.parts
+            self.bulk_bytes += sum(map(len, value.parts))
+            return msgpack.ExtType(_BULK, _SPAN.pack(start, self.bulk_bytes))
+        if not (tagged := _tagged(value)):
+            return _as_builtin(value, self._substitute)
+        if self._depth >= _MAX_NESTING:
+            raise WireError(f"tuples and arrays are nested more than {_MAX_NESTING} deep")
+        self._depth += 1
+        packed = self.pack(tagged[1])
+        self._depth -= 1
+        return msgpack.ExtType(tagged[0], packed)
+
+
+@functools.lru_cache(maxsize=4096)
+def _array_heading(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """What msgpack puts before the bytes in [dtype, shape, bytes]."""
+    size = dtype.itemsize * math.prod(shape)
+    packed: bytes = msgpack.packb([dtype.str, shape, bytes(size)])
+    return packed[: len(packed) - size]
+
+
+def decode(data: Buffer) -> Any:
     try:
-        return _unpack(data, 0)
-    except (ValueError, TypeError, IndexError, OverflowError, SyntaxError) as error:
+        if not data or data[0] != _BULKY:
+            return _unpack(data, 0, _NO_BULK)
+        _, packed_bytes, bulk_bytes = _LENGTHS.unpack_from(data)
+        rest = memoryview(data)[_LENGTHS.size :]
+        if len(rest) != packed_bytes + bulk_bytes:
+            raise ValueError("it is not as long as it says")
+        return _unpack(rest[:packed_bytes], 0, rest[packed_bytes:])
+    except (ValueError, TypeError, IndexError, OverflowError, SyntaxError, struct.error) as error:
         raise WireError(f"not a valid message: {error}") from None
 
 
@@ -62,11 +118,10 @@ def _tagged(value: Any) -> tuple[int, Any] | None:
         if array.dtype.hasobject:
             return _OBJECT_ARRAY, [list(array.shape), list(array.flat)]
         dtype = array.dtype.str if array.dtype.names is None else dtype_to_descr(array.dtype)
-        return _ARRAY if isinstance(value, np.ndarray) else _SCALAR, [
-            dtype,
-            list(array.shape),
-            array.tobytes(),
-        ]
+        data = (
+            Bulk([array]) if array.nbytes >= BULK_BYTES and array.dtype.kind in NUMBERS else array.tobytes()
+        )
+        return _ARRAY if isinstance(value, np.ndarray) else _SCALAR, [dtype, list(array.shape), data]
     if isinstance(value, tuple):
         return _GRAPH if isinstance(value, GraphInstance) else _TUPLE, list(value)
     if isinstance(value, (set, frozenset)):
@@ -92,15 +147,16 @@ def _as_builtin(value: Any, substitute: Callable[[object], Any]) -> Any:
     return substitute(value)
 
 
-def _unpack(data: bytes | bytearray, depth: int) -> Any:
-    if depth > _MAX_NESTING:
+def _unpack(data: Buffer, depth: int, bulk: memoryview) -> Any:
+    if depth > _MAX_NESTING + 1:
         raise ValueError("nested too deeply")
-    return msgpack.unpackb(
-        data,
-        ext_hook=lambda tag, payload: _restore(tag, _unpack(payload, depth + 1)),
-        strict_map_key=False,
-        unicode_errors="surrogatepass",
-    )
+
+    def restore(tag: int, payload: bytes) -> Any:
+        if tag == _BULK:
+            return bulk[slice(*_SPAN.unpack(payload))]
+        return _restore(tag, _unpack(payload, depth + 1, bulk))
+
+    return msgpack.unpackb(data, ext_hook=restore, strict_map_key=False, unicode_errors="surrogatepass")
 
 
 def _restore(tag: int, parts: Any) -> Any:

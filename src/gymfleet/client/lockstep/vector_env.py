@@ -6,11 +6,12 @@ from typing import Any, NoReturn
 import numpy as np
 from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array
+from gymnasium.vector.utils import batch_space
 
 from gymfleet.client.arguments import whole_number
-from gymfleet.client.batches import unstack
+from gymfleet.client.batches import stack, unstack
 from gymfleet.client.lockstep import attributes
+from gymfleet.client.lockstep.infos import batch_alike
 from gymfleet.client.lockstep.slots import Row, Slots, Start, Truncation, checked_start
 from gymfleet.client.lockstep.supply import Supply
 from gymfleet.client.logbook import KeepsLogbook, Logbook, OnFault
@@ -18,6 +19,7 @@ from gymfleet.client.tasks import for_lockstep
 from gymfleet.wire.spaces import restore_space
 
 _UNSEEDED: Start = None, None
+_NO_OUTCOME = [0.0, False, False]
 
 
 class FleetVectorEnv(VectorEnv[Any, Any, Any], KeepsLogbook):
@@ -93,18 +95,10 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], KeepsLogbook):
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         rows, restarts = self.step_each(actions)
-        rewards = np.zeros(self.num_envs)
-        terminations, truncations = np.zeros(self.num_envs, np.bool_), np.zeros(self.num_envs, np.bool_)
-        infos: dict[str, Any] = {}
-        for slot in self._all:
-            observation, *outcome, info = rows[slot]
-            if outcome:
-                rewards[slot], terminations[slot], truncations[slot] = outcome
-            if slot in restarts:
-                self._add_info(infos, {"final_obs": observation, "final_info": info}, slot)
-                info = restarts[slot][1] | (_why(info) if isinstance(rows[slot], Truncation) else {})
-            self._add_info(infos, info, slot)
-        return self.batched_observations(), rewards, terminations, truncations, infos
+        # An env that was only reset has no reward, and has not ended.
+        outcomes = [rows[slot][1:-1] or _NO_OUTCOME for slot in self._all]
+        rewards, terminations, truncations = map(np.array, zip(*outcomes, strict=True), (float, bool, bool))
+        return self.batched_observations(), rewards, terminations, truncations, self._infos(rows, restarts)
 
     def step_each(self, actions: Any) -> tuple[dict[int, Row], dict[int, Row]]:
         """Each env's own result, and those of the resets that followed in the same step, for adapters."""
@@ -118,21 +112,21 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], KeepsLogbook):
         by_slot = dict(
             enumerate(unstack(self.single_action_space, actions, self.num_envs, "the action batch"))
         )
-        for slot in self._ended:
-            del by_slot[slot]
-        slots.prepare(self._ended)
+        if self._ended:
+            slots.prepare(self._ended)
+            for slot in self._ended:
+                del by_slot[slot]
         self._in_step = False
         rows = self._advance(by_slot, dict.fromkeys(self._ended, _UNSEEDED))
         self._ended = [slot for slot in by_slot if rows[slot][2] or rows[slot][3]]
         restarts = {}
-        if self.autoreset_mode is AutoresetMode.SAME_STEP:
+        if self._ended and self.autoreset_mode is AutoresetMode.SAME_STEP:
             restarts, self._ended = self._advance({}, dict.fromkeys(self._ended, _UNSEEDED)), []
         self._in_step = True
         return rows, restarts
 
     def batched_observations(self) -> Any:
-        space = self.single_observation_space
-        return concatenate(space, self._observations, create_empty_array(space, self.num_envs, np.empty))
+        return stack(self.single_observation_space, self._observations, "the observation", cast=True)
 
     def render(self) -> tuple[Any, ...]:
         return self.call("render")
@@ -158,6 +152,19 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], KeepsLogbook):
         raise TypeError(
             "a vector env holds simulators, and cannot be copied; copy the fleet or a fleet.env()"
         )
+
+    def _infos(self, rows: dict[int, Row], restarts: dict[int, Row]) -> dict[str, Any]:
+        each = [rows[slot][-1] for slot in self._all]
+        if not restarts and (batch := batch_alike(each)) is not None:
+            return batch
+        infos: dict[str, Any] = {}
+        for slot, info in enumerate(each):
+            if slot in restarts:
+                self._add_info(infos, {"final_obs": rows[slot][0], "final_info": info}, slot)
+                info = restarts[slot][1] | (_why(info) if isinstance(rows[slot], Truncation) else {})
+            if info:
+                self._add_info(infos, info, slot)
+        return infos
 
     def _advance(self, actions: dict[int, Any], starts: dict[int, Start]) -> dict[int, Row]:
         rows = self._slots.advance(actions, starts)

@@ -1,0 +1,1 @@
+"""Benchmarks that run inside the tests' own cluster, in its node's network."""
