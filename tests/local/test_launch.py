@@ -42,7 +42,8 @@ def test_every_space_crosses_both_ways_and_closing_leaves_this_process_as_it_was
 
 def test_a_fleet_that_is_never_closed_stops_with_its_script(tmp_path, leftovers):
     code = "import sys, gymfleet; print(len(list(gymfleet.launch(sys.argv[1]).sampler().episodes(3))))"
-    result = subprocess.run([sys.executable, "-c", code, write_job(tmp_path)], capture_output=True, text=True)
+    resting = write_job(tmp_path, replicas=0, autoscaling={"maxReplicas": 2})  # here it gets one worker
+    result = subprocess.run([sys.executable, "-c", code, resting], capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "3\n", "")
     assert not leftovers()
 

@@ -1,6 +1,7 @@
 import collections
 import enum
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from hypothesis.extra import numpy as hnp
 
 from gymfleet.wire import channel
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import Reset, from_bytes
+from gymfleet.wire.messages import Reset, Results, from_bytes
 from gymfleet.wire.spaces import describe_space, restore_space
 from gymfleet.wire.values import WireError, decode, encode
 from tests.samples.sample_envs import any_space
@@ -116,3 +117,25 @@ def test_an_oversized_frame_is_refused_before_it_is_read():
         near.sendall((channel.MAX_MESSAGE_BYTES + 1).to_bytes(4, "big"))
         with pytest.raises(WireError, match="over the limit of 256 MiB"):
             receiver.receive()
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">i4", "f8", "?"])
+def test_large_arrays_follow_the_message_uncopied_and_come_back_identical(dtype):
+    frames = np.random.default_rng(0).integers(0, 2, (4, 200, 100)).astype(dtype)
+    rows = [
+        [frames[0], {"depth": frames[1].T, "pair": (frames[2], 1)}],
+        [frames[3][::-1], {"depth": frames[2].T, "pair": None}],
+    ]
+    parts = Results(rows, {}).to_parts()
+    assert len(parts[0]) < 1000
+    assert np.shares_memory(np.asarray(parts[1]), frames)
+    near, far = socket.socketpair()
+    with Channel(near) as sender, Channel(far) as receiver, ThreadPoolExecutor(1) as pool:
+        pool.submit(sender.send_bytes, *parts)
+        back = receiver.receive().rows
+    assert_identical(back, rows)
+    assert back[0][0].flags.writeable
+    assert back[0][0].flags.owndata
+    for cut in (1, 10, len(parts[0]), -1):
+        with pytest.raises(WireError):
+            from_bytes(b"".join(parts)[:cut])

@@ -79,7 +79,7 @@ def _with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> Rollou
             f"{manifest.path}: has no spec.collect or spec.driver, so it is a standing fleet; "
             "pass --episodes N, or use gymfleet.launch from Python"
         )
-    changes: dict[str, object] = {"replicas": arguments.replicas or spec.replicas}
+    changes: dict[str, object] = {"replicas": arguments.replicas or spec.replicas or 1}
     if spec.collect or arguments.episodes:
         collect = spec.collect.plain() if spec.collect else {}
         if arguments.policy and arguments.policy != collect.get("policy"):

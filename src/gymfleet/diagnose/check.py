@@ -61,7 +61,7 @@ def check(manifest: Manifest) -> Iterator[Finding]:
                 first = bench.run(SEED)
                 soak = _soak(bench)
                 for finding in itertools.chain(
-                    _basics(soak, start_seconds),
+                    _basics(soak, start_seconds, bench.built.max_episode_steps),
                     [_spaces(job, bench, first)],
                     _tasks(manifest.job),
                     _frame(job) if env.is_repeatable else (),
@@ -101,12 +101,12 @@ def _soak(bench: Bench) -> _Soak:
     return soak
 
 
-def _basics(soak: _Soak, start_seconds: float) -> Iterator[Finding]:
+def _basics(soak: _Soak, start_seconds: float, time_limit: int | None) -> Iterator[Finding]:
     yield Finding("build", "pass", f"a simulator starts in {start_seconds:.1f} s")
     yield Finding("reset", "pass", f"{soak.episodes:,} resets")
     endless = (
         ""
-        if soak.any_ended
+        if soak.any_ended or time_limit
         else "; no episode ended this early, so if none ever does, set env.maxEpisodeSteps"
     )
     yield Finding("step", "pass", f"{soak.steps:,} steps of random actions{endless}")
@@ -120,7 +120,13 @@ def _spaces(job: RolloutJob, bench: Bench, trial: Trial) -> Finding:
     except (Misfit, FleetError) as error:
         return Finding("spaces", "fail", str(error))
     if outside := bench.warnings.get("out of space"):
-        return Finding("spaces", "warn", f"{outside}; widen the space, or set that field")
+        known = "metaworld" in bench.built.versions
+        advice = (
+            "Meta-World declares its goals' bounds as 0, which does no harm"
+            if known
+            else "widen the space, or set that field"
+        )
+        return Finding("spaces", "warn", f"{outside}; {advice}")
     return Finding("spaces", "pass", "every observation was finite and in its space")
 
 

@@ -46,7 +46,9 @@ def check_files(manifest: Manifest, source: LocalSource, used: Iterable[str]) ->
             f"{where}, or build an image and set spec.image",
         )
     if unseen := missing + (in_source if manifest.source_files is None else []):
-        return Finding("files", "pass", f"the job's image or source must hold {_listed(unseen)}")
+        named_here = [p.relative_to(source.folder) if p.is_relative_to(source.folder) else p for p in unseen]
+        must = f"the job's image or source must hold {_listed(named_here)}"
+        return Finding("files", "pass", f"{must}, which cannot be checked from here")
     return Finding("files", "pass", "it uses only installed packages" + " and its ConfigMap" * bool(own))
 
 

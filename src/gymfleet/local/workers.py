@@ -56,6 +56,8 @@ class Started:
 def local_workers(manifest: Manifest, wait_timeout: float | None, verbose: bool) -> Iterator[Started]:
     """Yields once all are ready."""
     job = manifest.job
+    if not job.spec.replicas:  # nothing scales it here
+        job = job.model_copy(update={"spec": job.spec.model_copy(update={"replicas": 1})})
     _check_machine(job.spec)
     token = secrets.token_hex(32)
     with ExitStack() as stack:
@@ -89,8 +91,6 @@ def local_workers(manifest: Manifest, wait_timeout: float | None, verbose: bool)
 def _check_machine(spec: Spec) -> None:
     if sys.platform != "linux":
         raise FleetError("a local run needs Linux")
-    if spec.replicas == 0:
-        raise UsageError("a local run needs at least 1", "spec.replicas")
     needed = spec.replicas * _WORKER_BYTES + spec.simulators * _SIMULATOR_BYTES
     if needed > (total := psutil.virtual_memory().total):
         raise UsageError(

@@ -7,7 +7,7 @@ import numpy as np
 
 
 def batch_alike(infos: Sequence[dict[Any, Any]]) -> dict[str, Any] | None:
-    """What `VectorEnv._add_info` would make of them, or None unless they hold like numbers under like keys."""
+    """What `VectorEnv._add_info` would make of them, or None unless they are like numbers by like keys."""
     keys = list(infos[0])
     if list(map(list, infos)).count(keys) != len(infos):
         return None
