@@ -24,7 +24,7 @@ setup: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info[:2] == (3, 11) or sys.exit("This needs Python 3.11, the last with pybullet wheels. Install it, or pass PYTHON=/path/to/python3.11.")'
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(PIP) -c constraints.txt -e '.[pybullet,pygame]'
 	touch $@
 

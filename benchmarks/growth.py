@@ -14,7 +14,7 @@ _RATE = "steps/s"
 
 
 def growth() -> Iterator[Figure]:
-    spec = CARTPOLE.spec()
+    spec = CARTPOLE.spec(16)
     with launched(**spec) as fleet, fleet.sampler() as sampler:
         many, few = (functools.partial(collect_rate, spec, fleet, sampler, n) for n in (20_000, 2_000))
         few()

@@ -66,6 +66,17 @@ def async_vector_env(work: Work) -> Iterator[Stepper]:
 
 
 @contextlib.contextmanager
+def sync_vector_env(work: Work) -> Iterator[Stepper]:
+    """With no process and no message, it shows what any vector env of light envs could reach."""
+    with contextlib.closing(
+        gymnasium.vector.SyncVectorEnv([work.make] * VECTOR_ENVS, autoreset_mode="SameStep")
+    ) as envs:
+        yield stepper_of(
+            envs, envs.reset(seed=0)[0], policy_for(envs.single_observation_space, envs.single_action_space)
+        )
+
+
+@contextlib.contextmanager
 def subproc_vec_env(work: Work) -> Iterator[Stepper]:
     from stable_baselines3.common.vec_env import SubprocVecEnv
 

@@ -32,6 +32,7 @@ def vector_env() -> Iterator[Figure]:
     both = {"`AsyncVectorEnv`": peers.async_vector_env, "`SubprocVecEnv`": peers.subproc_vec_env}
     for work, target in ((CARTPOLE, 5), (METAWORLD, 1.5), (PANDA, 1.2), (BREAKOUT, 1.0)):
         rivals = list(both.items())[: 1 if work is BREAKOUT else 2]
+        rivals += [("`SyncVectorEnv`", peers.sync_vector_env)] * (work is CARTPOLE)
         with contextlib.ExitStack() as stack:
             others = [stack.enter_context(peers.apart(peer, work)) for _, peer in rivals]
             fleet = stack.enter_context(launched(**work.spec(peers.VECTOR_ENVS // PROCESSES)))
@@ -40,8 +41,15 @@ def vector_env() -> Iterator[Figure]:
             ours, *theirs = interleaved(
                 *map(rate_of, (peers.stepper_of(envs, envs.reset(seed=0)[0], policy), *others))
             )
-        for (name, _), rates in zip(rivals, theirs, strict=True):
-            yield Figure(f"`vector_env(16)`, {work.name}", name, _RATE, ours, rates, target)
+        for (name, peer), rates in zip(rivals, theirs, strict=True):
+            yield Figure(
+                f"`vector_env(16)`, {work.name}",
+                name,
+                _RATE,
+                ours,
+                rates,
+                target if peer in both.values() else None,
+            )
 
 
 def collect() -> Iterator[Figure]:

@@ -20,7 +20,7 @@ class Work:
     env: dict[str, Any]
     module: str
     # Of each process of a sampler, and of its peers.
-    envs: int = 8
+    envs: int = 16
 
     def make(self) -> gymnasium.Env[Any, Any]:
         with warnings.catch_warnings(action="ignore"):
@@ -31,7 +31,7 @@ class Work:
         return {"env": self.env, "simulatorsPerReplica": PROCESSES, "envsPerSimulator": envs or self.envs}
 
 
-CARTPOLE = Work("CartPole", {"id": "CartPole-v1"}, "gymnasium", envs=64)
+CARTPOLE = Work("CartPole", {"id": "CartPole-v1"}, "gymnasium", envs=256)
 METAWORLD = Work(
     "Meta-World reach",
     {"type": "mujoco", "id": "Meta-World/goal_observable", "kwargs": {"env_name": "reach-v3", "seed": 0}},

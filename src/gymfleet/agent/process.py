@@ -97,15 +97,16 @@ class SimulatorProcess:
             return message
         if self.verdict or not self.child.running:
             raise Broken(self.verdict)
-        self.measure(census=time.monotonic() > self._census_at)
+        self.measure()
         self._check_deadlines()
         return None
 
     def measure(self, census: bool = False) -> None:
         """Updates `memory`, the resident memory of the simulator and all that it started."""
-        if census or (self.pid and not self._main):
+        census = census or bool(self.pid and not self._main)
+        if census or time.monotonic() > self._census_at:
             self._census_at = time.monotonic() + _CENSUS_SECONDS
-            if family := self.child.descendants():
+            if family := self.child.descendants() if census else self.child.recent_descendants():
                 self._main = next((process for process in family if process.pid == self.pid), None)
                 self.helpers = [process for process in family if process.pid != self.pid]
         if self._main and (own := _resident_bytes(self._main)):

@@ -41,7 +41,9 @@ class Windows:
         if self.owed is None or self._total is None:
             return self.steps
         fair_share = math.ceil(self._total / (envs * runners))
-        return max(0, min(self.steps, fair_share, math.ceil((self.owed - steps_under_way) / envs)))
+        # Windows of one size, the same number for each runner, so that none is left working alone at the end.
+        even = math.ceil(fair_share / math.ceil(fair_share / self.steps)) if fair_share else 0
+        return max(0, min(even, math.ceil((self.owed - steps_under_way) / envs)))
 
     def indices(self, count: int) -> list[int]:
         indices = [index % EPISODE_LIMIT for index in range(self.next_out, self.next_out + count)]

@@ -1,12 +1,14 @@
 """Starts child processes that cannot outlive us, and ends them with all their descendants."""
 
 import contextlib
+import functools
 import logging
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
@@ -86,6 +88,16 @@ class Child:
                 return psutil.Process(self.process.pid).children(recursive=True)
         return []
 
+    def recent_descendants(self) -> list[psutil.Process]:
+        """Up to a second old. All children share one reading of /proc, so many cost no more than one."""
+        children, family = _children_by_parent(int(time.monotonic())), []
+        pids = list(children.get(self.process.pid, ()))
+        for pid in pids:
+            pids += (child for child in children.get(pid, ()) if child not in pids)
+            with contextlib.suppress(psutil.NoSuchProcess):
+                family.append(psutil.Process(pid))
+        return family
+
     def wait(self, seconds: float) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(seconds)
@@ -115,6 +127,14 @@ class Child:
                     # Keep reading when nobody listens, or the child would block.
                     with contextlib.suppress(OSError):
                         os.write(2, f"[{self.name}] {text}\n".encode())
+
+
+@functools.lru_cache(maxsize=1)
+def _children_by_parent(_second: int) -> dict[int | None, list[int]]:
+    children: dict[int | None, list[int]] = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        children.setdefault(warden.parent_of(pid), []).append(int(pid))
+    return children
 
 
 def reap_orphans(keep: set[int]) -> None:

@@ -57,14 +57,14 @@ def _kill_descendants() -> None:
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
                 for pid in filter(str.isdigit, os.listdir("/proc")):
-                    if _parent_of(pid) == os.getpid():
+                    if parent_of(pid) == os.getpid():
                         os.kill(int(pid), signal.SIGKILL)
                 signal.sigtimedwait({signal.SIGCHLD}, 0.1)
     except ChildProcessError:
         return
 
 
-def _parent_of(pid: str) -> int | None:
+def parent_of(pid: str) -> int | None:
     try:
         with open(f"/proc/{pid}/stat", "rb") as stat:
             return int(stat.read().rpartition(b")")[2].split()[1])

@@ -203,7 +203,8 @@ class Envs(Stage):
             if request.options and request.options[at] is not None:
                 given["options"] = request.options[at]
             observation, info = valid_parts(env.reset(**given), RESET_PARTS)
-            rows.append([self._inspected(slot, observation), info])
+            rows.append([observation, info])
+        self._inspect(request.slots, rows, RESET)
         if len(self._seeds) > 1 and any(seed is not None for seed in request.seeds):
             # Neighbours draw from this stream too. It must not be one that a retry elsewhere would repeat.
             seed_global_generators(hash((*self._seeds.values(), self._progress.header[STEPS])) % 2**63)
@@ -221,19 +222,18 @@ class Envs(Stage):
             if not (type(reward) is float and math.isfinite(reward)):
                 reward = valid_reward(reward)
             rows.append([observation, reward, bool(terminated), bool(truncated), info])
-        alike = len(rows) > 1 and self._same_spaces
-        if not (alike and instances[request.slots[0]].inspector.all_pass([row[0] for row in rows])):
-            for slot, row in zip(request.slots, rows, strict=True):
-                self._progress.enter(STEP, slot)
-                row[0] = self._inspected(slot, row[0])
+        self._inspect(request.slots, rows, STEP)
         return rows
 
-    def _inspected(self, slot: int, observation: Any) -> Any:
-        inspector = self.shelf.slots[slot].inspector
-        observation = inspector.inspect(observation)
-        if inspector.warning:
-            self._warnings.setdefault(_OUT_OF_SPACE, inspector.warning)
-        return observation
+    def _inspect(self, slots: list[int], rows: list[list[Any]], phase: int) -> None:
+        instances, alike = self.shelf.slots, len(rows) > 1 and self._same_spaces
+        if alike and instances[slots[0]].inspector.all_pass([row[0] for row in rows]):
+            return
+        for slot, row in zip(slots, rows, strict=True):
+            self._progress.enter(phase, slot)
+            row[0] = instances[slot].inspector.inspect(row[0])
+            if warning := instances[slot].inspector.warning:
+                self._warnings.setdefault(_OUT_OF_SPACE, warning)
 
     def _frame(self, slot: int) -> Any:
         camera = self.shelf.slots[slot].camera
