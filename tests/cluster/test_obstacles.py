@@ -53,6 +53,20 @@ def test_a_quota_that_refuses_pods_and_then_the_driver(namespace):
     assert "limits.memory=64Gi" in message
 
 
+def test_a_quota_that_runs_out_amid_many_workers_loses_and_doubles_none(namespace):
+    namespace.create("ResourceQuota", "few", spec={"hard": {"pods": "8"}})
+    namespace.kubectl("wait", "resourcequota/few", "--for=jsonpath={.status.hard.pods}=8")
+    unscheduled = {"podTemplate": {"spec": {"schedulerName": "nobody"}}}
+    namespace.apply(job_body(replicas=40, ray={"head": unscheduled}, **unscheduled))
+    assert "exceeded quota: few" in namespace.wait_for_reason("job", "QuotaExceeded")
+    wait_for(lambda: len(namespace.pods("worker")) == 7, "the workers that the quota allows")
+
+    namespace.kubectl("delete", "resourcequota/few")
+    namespace.wait_for_status("job", lambda status: status.get("replicas") == 40)
+    assert len(namespace.pods("worker")) == 40
+    assert not [text for *_, text in namespace.events() if text.startswith("Deleted")]
+
+
 def test_a_service_of_the_same_name_is_left_alone(namespace):
     namespace.create("Service", "job-head", spec={"ports": [{"port": 80}]})
     namespace.apply(job_body(replicas=0))

@@ -1,0 +1,23 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gymfleet.client.windows import Windows
+
+
+def handed_out(total, steps, envs, runners):
+    windows, sizes = Windows(steps, first_index=0), []
+    windows.begin_call(total)
+    while size := windows.next_window(envs, runners, steps_under_way=sum(sizes) * envs):
+        sizes.append(size)
+    return sizes
+
+
+def test_no_runner_is_left_with_a_last_window_alone():
+    assert handed_out(total=600, steps=200, envs=1, runners=2) == [150, 150, 150, 150]
+
+
+@given(st.integers(0, 5000), st.integers(1, 300), st.integers(1, 20), st.integers(1, 9))
+def test_windows_keep_to_their_length_and_cover_the_total(total, steps, envs, runners):
+    sizes = handed_out(total, steps, envs, runners)
+    assert all(size <= steps for size in sizes)
+    assert total <= sum(sizes) * envs < total + envs
