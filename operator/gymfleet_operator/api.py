@@ -6,6 +6,7 @@ The client's typed calls would drop the fields of a podTemplate that their model
 import json
 import os
 from typing import Any
+from urllib.request import getproxies
 
 import aiohttp
 from kubernetes.aio import client, config
@@ -44,7 +45,10 @@ class Api:
             config.load_incluster_config()
         else:
             await config.load_kube_config()
-        self.client = client.ApiClient()
+        settings = client.Configuration.get_default_copy()
+        # Otherwise aiohttp looks for a proxy and a .netrc for each request, in threads.
+        settings.client_session_kwargs = {"trust_env": bool(getproxies().keys() & {"http", "https"})}
+        self.client = client.ApiClient(settings)
         # With one limit for all, a job whose pods do not answer would hold up the others.
         self._pods = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(_POD_SECONDS)

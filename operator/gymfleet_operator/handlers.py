@@ -15,6 +15,13 @@ from gymfleet_operator.settings import Settings
 _OWNED = (("", "v1", "pods"), ("", "v1", "services"), ("batch", "v1", "jobs"))
 
 
+class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
+    """kopf would copy the object of each event, for kinds of handler that we do not have."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+
 def registry_for(ours: Settings) -> kopf.OperatorRegistry:
     registry = kopf.OperatorRegistry()
     api = Api()
@@ -25,6 +32,7 @@ def registry_for(ours: Settings) -> kopf.OperatorRegistry:
     async def start(settings: kopf.OperatorSettings, **_: Any) -> None:
         settings.posting.enabled = False
         settings.scanning.disabled = True
+        settings.persistence.diffbase_storage = _NoDiffs()
         settings.networking.request_timeout = 30
         settings.networking.connect_timeout = 10
         # Once these run out, kopf drops a watch for good.

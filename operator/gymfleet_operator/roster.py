@@ -12,7 +12,8 @@ from gymfleet_operator.pods import Pod
 # A pod that a node refuses fails at once. Without this it would be replaced as fast as the API allows.
 FAILED_POD_PAUSE = timedelta(seconds=10)
 # Status is written between passes, so a large job shows progress. Its pods' events bring the next pass.
-MAX_CREATES = 100
+# Each pass reads all the pods, so it may double them: a fixed number would cost the square of the size.
+FIRST_CREATES, MAX_CREATES = 100, 1000
 SPEC_CHANGED = "the job's spec changed"
 _SCALED_DOWN = "the job was scaled down"
 
@@ -43,7 +44,8 @@ def plan_workers(seen: Observed) -> list[Action]:
         delete_pod(pod, _SCALED_DOWN if is_spare(pod, seen) else SPEC_CHANGED) for pod in old[:replaced]
     ]
     room = wanted + surge - len(new) - len(old[replaced:])
-    return actions + [Create("worker")] * min(wanted - len(new), room, MAX_CREATES)
+    at_once = min(max(FIRST_CREATES, len(new)), MAX_CREATES)
+    return actions + [Create("worker")] * min(wanted - len(new), room, at_once)
 
 
 def why_it_ended(pod: Pod, seen: Observed) -> str | None:

@@ -2,7 +2,6 @@ import pytest
 
 from gymfleet.spec.reports import WorkerReport
 from gymfleet.spec.status import Status
-from gymfleet_operator.roster import MAX_CREATES
 from gymfleet_operator.status import status_of
 from tests.support.jobs import make_job
 from tests.unit.observations import add_pod, add_worker, holding, names, observed, replace_pod, settled, steps
@@ -27,8 +26,11 @@ def test_a_settled_job_needs_nothing():
     assert steps(settled(replicas=3, collect=COLLECT)) == []
 
 
-def test_creation_is_bounded_in_one_pass():
-    assert steps(observed(replicas=10_000)).count("+worker") == MAX_CREATES
+@pytest.mark.parametrize(("present", "created"), [(0, 100), (300, 300), (1500, 1000)])
+def test_one_pass_doubles_the_workers_within_bounds(present, created):
+    seen = settled(replicas=present)
+    seen.job = make_job(replicas=10_000)
+    assert steps(seen).count("+worker") == created
 
 
 def test_a_failed_pod_is_replaced_but_not_in_a_tight_loop():
