@@ -53,8 +53,7 @@ def _compare(namespace: Any, work: Work) -> Iterator[Figure]:
                 rates = ask("measure")
                 name, half = f"`vector_env(16)`, {work.name}, {milliseconds} ms away", len(rates) // 2
                 yield Figure(name, "The sampler, as far away", "steps/s", rates[:half], rates[half:])
-            questions.close()
-            client.wait()
+            ask("leave")
 
 
 def _serve_as_client() -> None:
@@ -70,9 +69,11 @@ def _serve_as_client() -> None:
         envs = fleet.vector_env(peers.VECTOR_ENVS, autoreset_mode="SameStep")
         lockstep = peers.stepper_of(envs, envs.reset(seed=0)[0], policy)
         sampled = peers.stepper_of_sampler(fleet.sampler(policy, envs=peers.VECTOR_ENVS))
-        for _ in sys.stdin:
+        while input() == "measure":
             ours, theirs = interleaved(rate_of(lockstep), rate_of(sampled))
             print(*ours, *theirs, file=answers, flush=True)
+    print(file=answers, flush=True)
+    sys.stdin.read()  # its namespace must outlast the line
 
 
 if __name__ == "__main__":

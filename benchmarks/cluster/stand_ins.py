@@ -10,6 +10,7 @@ from gymfleet.spec import names
 from gymfleet.spec.reports import SimulatorReport, WorkerReport
 from gymfleet.spec.status import timestamp
 from gymfleet_operator.api import Object
+from gymfleet_operator.pods import Pod
 from tests.cluster.harness.layout import NODE_IP
 
 _REPORT = WorkerReport(ready=True, reason="Ready", simulators=[SimulatorReport(state="idle")])
@@ -20,7 +21,8 @@ def ready_status(pod: Object) -> Object:
     running = {"ready": True, "imageID": "", "restartCount": 0, "state": {"running": {"startedAt": now}}}
     return {
         "phase": "Running",
-        "podIP": NODE_IP,
+        # Kubernetes would keep failing to make an endpoint of a head that has an address and no node.
+        "podIP": NODE_IP if Pod(pod).role == "worker" else None,
         "conditions": [
             {"type": kind, "status": "True", "lastTransitionTime": now} for kind in ("PodScheduled", "Ready")
         ],
