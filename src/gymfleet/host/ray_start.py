@@ -1,14 +1,12 @@
 """Ray's command line, with as few processes as the job needs, and for a local run on loopback."""
 
 import contextlib
-import logging
 import os
 import sys
-import threading
 from typing import Any
 
 import ray._private.utils
-from ray._private import log_monitor, ray_constants, services
+from ray._private import ray_constants, services
 from ray._private.node import Node
 from ray._raylet import (
     DASHBOARD_AGENT_LISTEN_PORT_NAME,
@@ -19,6 +17,7 @@ from ray._raylet import (
 from ray.scripts import scripts
 
 from gymfleet.host.loopback import ray_on_loopback
+from gymfleet.host.ray_logs import monitor_logs_in_a_thread
 from gymfleet.spec import names
 from gymfleet.spec.names import LOOPBACK
 
@@ -49,23 +48,11 @@ def _leave_out_the_dashboard() -> None:
     Node.start_raylet = start_raylet_without_agent
 
 
-def _monitor_logs_in_a_thread(node: Node) -> None:
-    """It sends what tasks print to their clients. This process has loaded Ray, and has nothing else to do."""
-    log_monitor.logger.setLevel(logging.WARNING)
-    monitor = log_monitor.LogMonitor(
-        node.node_ip_address,
-        node.get_logs_dir_path(),
-        node.get_gcs_client(),
-        log_monitor.is_proc_alive,
-        gcs_address=node.gcs_address,
-    )
-    threading.Thread(target=monitor.run, daemon=True).start()
-
-
 def main() -> None:
-    Node.start_log_monitor = _monitor_logs_in_a_thread
     local = f"--node-ip-address={LOOPBACK}" in sys.argv
-    if local or names.DASHBOARD_VARIABLE not in os.environ:
+    dashboard = not local and names.DASHBOARD_VARIABLE in os.environ
+    Node.start_log_monitor = lambda node: monitor_logs_in_a_thread(node, dashboard)
+    if not dashboard:
         _leave_out_the_dashboard()
     if local:
         # The ray:// server wants a fixed port, which a second run on the machine would find taken.
