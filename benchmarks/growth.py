@@ -1,20 +1,22 @@
 """Ten times the usual size. A ratio of 1 means that the cost has grown as the work has."""
 
+import contextlib
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from benchmarks import peers
 from benchmarks.figure import Figure
 from benchmarks.fleets import launched
-from benchmarks.pairs import interleaved, rate_of
+from benchmarks.pairs import Stepper, interleaved, rate_of
 from benchmarks.throughput import collect_rate
-from benchmarks.work import CARTPOLE, PROCESSES, policy_for
+from benchmarks.work import CARTPOLE, PROCESSES, Work, policy_for
 
 _RATE = "steps/s"
 
 
 def growth() -> Iterator[Figure]:
-    spec = CARTPOLE.spec(16)
+    spec = CARTPOLE.spec()
     with launched(**spec) as fleet, fleet.sampler() as sampler:
         many, few = (functools.partial(collect_rate, spec, fleet, sampler, n) for n in (20_000, 2_000))
         few()
@@ -37,9 +39,15 @@ def _long_episode() -> Figure:
 
 
 def _many_envs() -> Figure:
-    with launched(env=CARTPOLE.env, simulatorsPerReplica=2 * PROCESSES, envsPerSimulator=128) as fleet:
-        policy = policy_for(fleet.observation_space, fleet.action_space)
-        rows = [fleet.vector_env(count, autoreset_mode="SameStep") for count in (256, 26)]
-        rates = [rate_of(peers.stepper_of(envs, envs.reset(seed=0)[0], policy)) for envs in rows]
-        ours, theirs = interleaved(*rates)
+    many, few = (replace(CARTPOLE, envs=count // PROCESSES) for count in (256, 26))
+    with peers.apart(_vector_env, many) as large, peers.apart(_vector_env, few) as small:
+        ours, theirs = interleaved(rate_of(large), rate_of(small))
     return Figure("`vector_env(256)`, CartPole", "`vector_env(26)`", _RATE, ours, theirs)
+
+
+@contextlib.contextmanager
+def _vector_env(work: Work) -> Iterator[Stepper]:
+    with launched(**work.spec()) as fleet:
+        envs = fleet.vector_env(PROCESSES * work.envs, autoreset_mode="SameStep")
+        policy = policy_for(fleet.observation_space, fleet.action_space)
+        yield peers.stepper_of(envs, envs.reset(seed=0)[0], policy)

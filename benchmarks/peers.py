@@ -87,17 +87,20 @@ def subproc_vec_env(work: Work) -> Iterator[Stepper]:
 
 @contextlib.contextmanager
 def env_runners(work: Work) -> Iterator[Stepper]:
-    """In the Ray cluster that this process is connected to, with a torch network of the same size."""
+    """In the Ray cluster that this process is connected to, with the policy that the others get."""
     from ray.rllib.algorithms.ppo import PPOConfig
+    from ray.rllib.core.rl_module.rl_module import RLModuleSpec
     from ray.rllib.env.env_runner_group import EnvRunnerGroup
     from ray.tune.registry import register_env
 
+    from benchmarks.rllib_module import MlpModule
+
     register_env("work", lambda _: gymnasium.wrappers.FlattenObservation(work.make()))
-    config = PPOConfig().environment("work", disable_env_checking=True)
+    config = PPOConfig().environment("work", disable_env_checking=True, normalize_actions=False)
     config.env_runners(
         num_env_runners=PROCESSES, num_envs_per_env_runner=work.envs, create_env_on_local_worker=False
     )
-    config.rl_module(model_config={"fcnet_hiddens": [64, 64]})
+    config.rl_module(rl_module_spec=RLModuleSpec(MlpModule))
     group = EnvRunnerGroup(config=config, local_env_runner=False)
 
     def step(steps: int) -> int:

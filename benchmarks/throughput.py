@@ -4,7 +4,9 @@ import contextlib
 import functools
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
+from unittest import mock
 
 from benchmarks import peers
 from benchmarks.figure import Figure
@@ -12,9 +14,7 @@ from benchmarks.fleets import launched, manifest
 from benchmarks.pairs import interleaved, rate_of
 from benchmarks.work import BREAKOUT, CARTPOLE, METAWORLD, PANDA, PROCESSES, Work, policy_for
 from gymfleet import Fleet, Sampler
-from gymfleet.collect.dataset import DatasetWriter
-from gymfleet.collect.folder import Folder
-from gymfleet.collect.tally import Tally
+from gymfleet.collect.collection import Collection
 from gymfleet.spec.load import load
 
 _RATE = "steps/s"
@@ -22,10 +22,16 @@ _COLLECTED_EPISODES = 192
 
 
 def sampler() -> Iterator[Figure]:
-    for work, of_bare, of_rllib in ((CARTPOLE, 0.70, 10), (METAWORLD, 0.92, 1.4), (PANDA, 0.95, 1.0)):
+    for work, of_bare, of_rllib in (
+        (CARTPOLE, 0.70, 10),
+        (replace(CARTPOLE, envs=256), 0.70, 10),
+        (METAWORLD, 0.92, 1.4),
+        (PANDA, 0.95, 1.0),
+    ):
         ours, bare, rllib = _sampler_rates(work)
-        yield Figure(f"Sampler, {work.name}", "A bare loop", _RATE, ours, bare, of_bare)
-        yield Figure(f"Sampler, {work.name}", "RLlib EnvRunners", _RATE, ours, rllib, of_rllib)
+        name = f"Sampler, {PROCESSES * work.envs} {work.name}"
+        yield Figure(name, "A bare loop", _RATE, ours, bare, of_bare)
+        yield Figure(name, "RLlib EnvRunners", _RATE, ours, rllib, of_rllib)
 
 
 def vector_env() -> Iterator[Figure]:
@@ -53,32 +59,32 @@ def vector_env() -> Iterator[Figure]:
 
 
 def collect() -> Iterator[Figure]:
-    """The same episodes, with and without the writer that `collect` uses."""
+    """Both sides begin the same episodes."""
     with (
         launched(**PANDA.spec()) as fleet,
         fleet.sampler(policy_for(fleet.observation_space, fleet.action_space)) as sampler,
     ):
         rate = functools.partial(collect_rate, PANDA.spec(), fleet, sampler, _COLLECTED_EPISODES)
         rate()
-        ours, theirs = interleaved(rate, lambda: rate(to_disk=False))
+        ours, theirs = interleaved(rate, lambda: _episode_rate(sampler, _COLLECTED_EPISODES))
     yield Figure("`collect` to disk, PandaReach", "The sampler alone", _RATE, ours, theirs, 0.9)
 
 
-def collect_rate(
-    spec: dict[str, Any], fleet: Fleet, sampler: Sampler, episodes: int, to_disk: bool = True
-) -> float:
-    """From making the dataset until its last episode is on the disk."""
-    tally = Tally()
-    with manifest(**spec, collect={"episodes": episodes}) as path:
+def collect_rate(spec: dict[str, Any], fleet: Fleet, sampler: Sampler, episodes: int) -> float:
+    """Until the dataset, its summary and its report are on the disk. The runners have started already."""
+    with (
+        manifest(**spec, collect={"episodes": episodes}) as path,
+        mock.patch.object(fleet, "sampler", return_value=contextlib.nullcontext(sampler)),
+    ):
         job, started = load(path).job, time.perf_counter()
-        with contextlib.ExitStack() as stack:
-            add = tally.count
-            if to_disk:
-                folder = stack.enter_context(contextlib.closing(Folder(path.parent / "out", job, "never")))
-                add = stack.enter_context(DatasetWriter(folder, job, fleet.description, tally)).add
-            for episode in sampler.episodes(episodes, start=0):
-                add(episode)
-        return tally.steps / (time.perf_counter() - started)
+        with Collection(job, path.parent / "out", "never") as collection:
+            collection.run(fleet)
+        return collection.summary().steps / (time.perf_counter() - started)
+
+
+def _episode_rate(sampler: Sampler, episodes: int) -> float:
+    started = time.perf_counter()
+    return sum(map(len, sampler.episodes(episodes, start=0))) / (time.perf_counter() - started)
 
 
 def _sampler_rates(work: Work) -> list[list[float]]:

@@ -31,7 +31,7 @@ class Work:
         return {"env": self.env, "simulatorsPerReplica": PROCESSES, "envsPerSimulator": envs or self.envs}
 
 
-CARTPOLE = Work("CartPole", {"id": "CartPole-v1"}, "gymnasium", envs=256)
+CARTPOLE = Work("CartPole", {"id": "CartPole-v1"}, "gymnasium")
 METAWORLD = Work(
     "Meta-World reach",
     {"type": "mujoco", "id": "Meta-World/goal_observable", "kwargs": {"env_name": "reach-v3", "seed": 0}},

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import statistics
 import threading
 import time
@@ -26,6 +27,7 @@ from tests.support.jobs import job_body
 
 _MINUTES = float(os.environ.get("GYMFLEET_SOAK_MINUTES", 20))
 _FAULT_SECONDS, _FAULTS_TO_A_CENSUS, _FAULTS_TO_A_POD = 3, 5, 40
+_STALL_SECONDS = 120
 # The signal, and what the command of its victim holds.
 _BLOWS = [("KILL", "gymfleet.simulator")] * 3 + [("STOP", "gymfleet.simulator"), ("KILL", "ray::Runner")]
 _UNITS = {"memory": "MiB", "descriptors": "", "processes": ""}
@@ -48,24 +50,36 @@ def soak() -> Iterator[Figure]:
             sabotage = background.submit(saboteur.run)
             try:
                 env = CARTPOLE.make()
+                signal.signal(signal.SIGALRM, _give_up)
                 for index, episode in enumerate(itertools.chain([first], episodes)):
+                    signal.alarm(_STALL_SECONDS)
                     counts.update(episodes=1, misplaced=episode.index != index, cut=bool(episode.fault))
                     counts.update(different=not (episode.fault or _is_true(episode, env)))
                     if sabotage.done():
                         break
             finally:
+                signal.alarm(0)
                 saboteur.stop.set()
             sabotage.result()
             say(f"  dealt: {dict(saboteur.dealt)}; seen: {dict(sampler.fault_counts)}")
+    assert saboteur.dealt.keys() == {"pod", *map(" ".join, _BLOWS)}, "some blow found no victim"
+    assert sampler.fault_counts.keys() >= {"crash", "hang", "lost"}, "some blow went unnoticed"
     yield Figure(f"Faults dealt in {_MINUTES:g} minutes", "", "", [saboteur.dealt.total()])
     yield Figure("Episodes delivered", "", "", [counts["episodes"]])
     yield Figure("Episodes run again", "", "", [sampler.retries])
     wrong = counts["misplaced"] + counts["different"] + counts["cut"]
     yield Figure("Episodes lost, doubled, cut or unlike a plain loop's", "", "", [wrong], at_most=0)
+    assert not wrong, counts
     for (who, what), readings in saboteur.readings.items():
         quarter = len(readings) // 4
         early, late = (statistics.median(part) for part in (readings[:quarter], readings[-quarter:]))
-        yield Figure(f"{who}, {what}: last quarter", "First quarter", _UNITS[what], [late], [early])
+        yield Figure(
+            f"{who}, {what}: last quarter", "First quarter", _UNITS[what], [late], [early], at_most=1.1
+        )
+
+
+def _give_up(*_: object) -> None:
+    raise AssertionError(f"no episode for {_STALL_SECONDS} s: one that is lost holds all later ones up")
 
 
 def _new_policy() -> Callable[[Any], Any]:
@@ -111,12 +125,12 @@ class _Saboteur:
             else:
                 self._strike(others[0] if others and turn % 2 else self._lasting, *_BLOWS[turn % len(_BLOWS)])
 
-    def _strike(self, pod: str, signal: str, victim: str) -> None:
+    def _strike(self, pod: str, blow: str, victim: str) -> None:
         if found := [p["pid"] for p in census(self._namespace, pod) if victim in p["command"]]:
             # The oldest, which is the likeliest to be at work.
             kill = ("kubectl", f"--namespace={self._namespace.name}", "exec", pod, "--", "sh", "-c")
-            if not self._namespace.cluster.run(*kill, f"kill -{signal} {min(found)}", check=False).returncode:
-                self.dealt[f"{signal} {victim}"] += 1
+            if not self._namespace.cluster.run(*kill, f"kill -{blow} {min(found)}", check=False).returncode:
+                self.dealt[f"{blow} {victim}"] += 1
 
     def _take_readings(self) -> None:
         namespace = self._namespace

@@ -1,11 +1,13 @@
 import random
 
+import numpy as np
 import pytest
 
 from gymfleet import Fault, episode_seed
 from gymfleet.client import schedule as schedule_module
 from gymfleet.client.schedule import Schedule
 from gymfleet.client.tries import Tries
+from gymfleet.simulator.process_state import seed_global_generators
 from gymfleet.spec.health import failures_allowed
 
 
@@ -16,6 +18,11 @@ def crash(culprit, *running, **more):
 def test_seeds_are_these_for_ever():
     assert [episode_seed(0, i) for i in range(3)] == [2120497276, 1885820228, 796696673]
     assert episode_seed(7, 2**31 - 1) == 1521174893
+
+
+def test_the_global_generators_of_an_episode_draw_these_for_ever():
+    seed_global_generators(5)
+    assert (random.random(), np.random.random()) == pytest.approx((0.622902, 0.441), abs=1e-3)
 
 
 def test_seeds_are_distinct_31_bit_numbers_and_unrelated_between_jobs():
