@@ -180,8 +180,8 @@ def test_an_env_that_cannot_start_makes_its_worker_unfit_until_it_can(tmp_path):
         unfit = wait_for(lambda: worker.supervisor.record.unfit, "the worker to be unfit")
         assert (unfit.message, unfit) == ("building the env raised OSError: no licence", worker.faults[2])
         (tmp_path / "mended.py").write_text("")
+        wait_for(lambda: not worker.supervisor.record.unfit, "the worker to be fit again")
         worker.lease()
-        assert worker.supervisor.record.unfit is None
 
 
 def test_a_seed_that_fails_the_trial_does_not_keep_the_env_from_starting():

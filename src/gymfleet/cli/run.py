@@ -62,13 +62,13 @@ def run_command(arguments: argparse.Namespace, console: Console) -> int:
     summary = collection.summary()
     if problem and summary.episodes:
         details += f"\nTo go on from episode {summary.episodes:,}, add: --output {folder} --resume"
+    if summary.episodes and (report := folder / names.REPORT_FILE).exists():
+        console.note(f"The report is {report}")
     if problem:
         console.error(problem, details)
     console.json(summary.model_dump() | {"error": problem})
     if summary.episodes:
         console.text(summary_table(summary))
-        if (report := folder / names.REPORT_FILE).exists():
-            console.note(f"The report is {report}")
     return status
 
 
