@@ -2,17 +2,40 @@
 
 import contextlib
 import logging
+import os
 import threading
+import time
 from pathlib import Path
 
 from ray._private import log_monitor
 from ray._private.node import Node
 
+# Longer than the step of any file system's timestamps.
+_SETTLE_SECONDS = 2
+_TIDY_SECONDS = 1
+
 
 class _TidyMonitor(log_monitor.LogMonitor):  # type: ignore[misc]
     """Ray keeps the logs of workers that have ended open, until it has 200. Each lost runner leaves two."""
 
+    _changed = 0
+    _settles_at: float | None = None
+    _tidy_at = 0.0
+
+    def should_update_filenames(self, last_file_updated_time: float) -> bool:
+        """Ray searches the folder ten times a second, also when no file has come."""
+        with contextlib.suppress(OSError):
+            if (changed := os.stat(self.logs_dir).st_mtime_ns) != self._changed:
+                self._changed, self._settles_at = changed, time.monotonic() + _SETTLE_SECONDS
+        if self._settles_at is None or not super().should_update_filenames(last_file_updated_time):
+            return False
+        if time.monotonic() >= self._settles_at:
+            self._settles_at = None  # this search finds whatever came with the same timestamp
+        return True
+
     def check_log_files_and_publish_updates(self) -> bool:
+        if time.monotonic() < self._tidy_at:
+            return bool(super().check_log_files_and_publish_updates())
         # Before reading, so that a worker's last words are sent.
         ended = [
             log
@@ -27,6 +50,7 @@ class _TidyMonitor(log_monitor.LogMonitor):  # type: ignore[misc]
             path = Path(log.filename)
             with contextlib.suppress(OSError):
                 path.rename(path.parent / "old" / path.name)
+        self._tidy_at = time.monotonic() + _TIDY_SECONDS
         return False
 
 
