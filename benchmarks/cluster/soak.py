@@ -144,4 +144,5 @@ class _Saboteur:
             self.readings[who, "descriptors"].append(sum(process["descriptors"] for process in processes))
             if who in ("Worker", "Head"):
                 self.readings[who, "processes"].append(len(processes))
+                say(f"  {who}, MiB by process: " + " ".join(f"{p['proportional']:.1f}" for p in processes))
         say("  " + ", ".join(f"{' '.join(key)} {values[-1]:.0f}" for key, values in self.readings.items()))

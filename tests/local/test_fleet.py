@@ -12,6 +12,7 @@ import pytest
 import ray
 
 import gymfleet
+from gymfleet.host.processes import is_alive
 from tests.local.commands import descendants, listening_addresses
 from tests.samples.sample_envs import Walk
 from tests.support.episodes import assert_episodes_replay, assert_identical
@@ -200,6 +201,20 @@ def test_a_dead_workers_last_words_arrive_and_its_logs_are_closed(fleet, capsys)
     speaker.die.remote()
     wait_for(lambda: "last words" in capsys.readouterr().out, "its last words")
     wait_for(lambda: not open_logs(), "the monitor to close its logs")
+
+
+def test_the_head_keeps_no_history_of_tasks(fleet):
+    # A worker that ends sends what it has not yet reported.
+    pid = ray.get(ray.remote(num_cpus=0, max_calls=1)(lambda: os.getpid()).remote())
+    wait_for(lambda: not is_alive(pid), "the worker to end")
+    assert ray.timeline() == []
+
+
+def test_only_the_gcs_goes_without_thread_caches(fleet):
+    [gcs] = descendants("gcs/gcs_server")
+    assert gcs.environ()["MALLOC_CONF"] == "tcache:false"
+    assert "jemalloc" in " ".join(part.path for part in gcs.memory_maps())
+    assert ray.get(ray.remote(num_cpus=0)(lambda: os.environ.get("MALLOC_CONF")).remote()) is None
 
 
 @pytest.mark.slow
