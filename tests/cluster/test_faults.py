@@ -13,7 +13,8 @@ from tests.support.jobs import job_body, unruly
 from tests.support.paths import GYMFLEET
 from tests.support.waiting import wait_for
 
-BAD = {1: "segfault", 3: "hang_in_c", 5: "leak_without_end"}
+# The leak is in a reset, since on a busy machine it would race with the short timeout of a step.
+BAD = {1: ("step", "segfault"), 3: ("step", "hang_in_c"), 5: ("reset", "leak_without_end")}
 SAMPLE = """
 import json, sys, gymfleet
 with gymfleet.connect("job", namespace=sys.argv[1]) as fleet, fleet.sampler() as sampler:
@@ -23,7 +24,7 @@ with gymfleet.connect("job", namespace=sys.argv[1]) as fleet, fleet.sampler() as
 
 @pytest.fixture(scope="module")
 def fleet(cluster):
-    plan = {f"step {episode_seed(0, index)}": how for index, how in BAD.items()}
+    plan = {f"{call} {episode_seed(0, index)}": how for index, (call, how) in BAD.items()}
     with Namespace(cluster, "test-faults") as namespace:
         job = job_body(
             env=unruly(plan) | {"imports": ["licence"]},
