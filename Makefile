@@ -14,7 +14,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 SIDE_BY_SIDE := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --max-worker-restart=0 --durations=10
 IMAGES := $(REGISTRY)/gymfleet-operator:$(TAG) $(REGISTRY)/gymfleet-worker:$(TAG)
 
-.PHONY: demo setup images unity-image push kind-load bench lint test test-long test-fast test-unit test-local test-cluster generate constraints
+.PHONY: demo setup images unity-image push kind-load bench lint test test-long test-fast test-unit test-local test-cluster test-images generate constraints
 .NOTPARALLEL:
 
 demo: setup
@@ -22,9 +22,14 @@ demo: setup
 
 setup: .venv/.installed
 
-.venv/.installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info[:2] == (3, 11) or sys.exit("This needs Python 3.11, the last with pybullet wheels. Install it, or pass PYTHON=/path/to/python3.11.")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PYTHON) -m venv .venv
+
+$(BIN)/pytest: | $(BIN)/pip
+	$(PIP) -c constraints.txt pytest psutil
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP) -c constraints.txt -e '.[pybullet,pygame]'
 	touch $@
 
@@ -64,6 +69,9 @@ test-fast: lint
 
 test-unit test-local test-cluster: .venv/.installed-dev
 	$(BIN)/pytest tests/$(@:test-%=%)
+
+test-images: $(BIN)/pytest
+	PYTHONPATH=src $(BIN)/python -m tests.cluster.harness.prepare
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks $(ONLY)

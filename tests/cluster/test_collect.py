@@ -169,6 +169,7 @@ def test_a_killed_driver_and_a_deleted_one_resume_and_the_code_comes_from_a_volu
     assert "never overwrites" in namespace.gymfleet("fetch", "job", folder, check=False).stderr
 
 
+@pytest.mark.long
 def test_an_env_that_can_never_start_fails_the_job_after_one_more_pod(namespace, tmp_path):
     job = job_body(
         env=unruly({"build": "exception"}), source=namespace.add_samples(), collect={"episodes": 1}

@@ -84,6 +84,7 @@ def test_simulators_are_rebuilt_when_the_display_is_killed(fleet):
     assert (name, pod.restarted, pod.containers[0]["restartCount"]) == (worker, False, 1)
 
 
+@pytest.mark.long
 def test_a_pod_that_cannot_keep_a_simulator_alive_is_replaced_and_its_reports_outlive_it(fleet, tmp_path):
     worker, _ = only_worker(fleet)
     fleet.kubectl("exec", worker, "--", "touch", "/tmp/broken")

@@ -160,6 +160,7 @@ def test_it_follows_kubectl_scale_and_restarts_nothing(fleet):
     assert set(fleet.pods("worker")) < three
 
 
+@pytest.mark.long
 def test_workers_join_a_new_head_whose_dashboard_takes_ray_job_submit(fleet, trainer_pod, tmp_path):
     workers, heads = set(fleet.pods("worker")), set(fleet.pods("head"))
     fleet.patch(JOB, ray={"head": {"dashboard": True}})
@@ -193,6 +194,7 @@ def test_a_new_token_reaches_every_pod(fleet):
         assert fleet.kubectl("exec", name, "--", "printenv", "RAY_AUTH_TOKEN").strip() == token
 
 
+@pytest.mark.long
 def test_an_upgraded_operators_defaults_reach_new_jobs_alone(fleet):
     fleet.cluster.assert_operator_logged_no_traceback()  # its pod is about to go
     image = fleet.get("rj", JOB)["status"]["image"]

@@ -101,6 +101,7 @@ def test_flaws(tmp_path, spec, expected):
         assert text in found[name]
 
 
+@pytest.mark.long
 def test_history_and_local_files_are_cured_by_what_the_check_suggests(tmp_path):
     (tmp_path / "table.txt").write_text("1")
     env = careless("history", table="./table.txt")

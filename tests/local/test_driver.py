@@ -77,6 +77,7 @@ def test_a_stopped_command_may_save_and_its_exit_status_decides_the_next_run(tmp
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_command_without_a_handler_unwinds_when_stopped_and_dumps_no_stack(tmp_path):
     script = UNWINDS
     run = Run(write_job(tmp_path, driver={"command": ["python", "-c", script]}), "--json", cwd=tmp_path)

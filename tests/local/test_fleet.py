@@ -177,6 +177,7 @@ def test_one_process_holds_one_fleet(fleet, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_policy_that_kills_its_runner_does_not_loop_for_ever(fleet):
     with pytest.raises(gymfleet.FleetError, match="died 5 times in a row"):
         run(fleet, lambda observations: os._exit(3), 1)
@@ -234,6 +235,7 @@ def test_killed_processes_come_back_and_no_episode_is_lost(fleet, victim, kind):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_runner_on_an_unfit_worker_gets_a_stand_in_on_another(fleet):
     def worker_of(pid):
         return psutil.Process(pid).environ()["GYMFLEET_WORKER"]

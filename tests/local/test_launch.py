@@ -40,6 +40,7 @@ def test_every_space_crosses_both_ways_and_closing_leaves_this_process_as_it_was
         fleet.sampler()
 
 
+@pytest.mark.long
 def test_a_fleet_that_is_never_closed_stops_with_its_script(tmp_path, leftovers):
     code = "import sys, gymfleet; print(len(list(gymfleet.launch(sys.argv[1]).sampler().episodes(3))))"
     resting = write_job(tmp_path, replicas=0, autoscaling={"maxReplicas": 2})  # here it gets one worker
@@ -48,6 +49,7 @@ def test_a_fleet_that_is_never_closed_stops_with_its_script(tmp_path, leftovers)
     assert not leftovers()
 
 
+@pytest.mark.long
 def test_the_sampling_example_beats_a_random_policy():
     output = subprocess.check_output([sys.executable, EXAMPLES / "sample.py"], text=True)
     assert float(output.rpartition(":")[2]) > 200

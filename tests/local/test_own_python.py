@@ -57,6 +57,7 @@ def test_an_env_may_pin_gymnasium_0_29(tmp_path, network):
         assert envs.step([0])[0]["pixels"].shape == (1, 400, 600, 3)
 
 
+@pytest.mark.long
 def test_a_private_index_is_honoured_and_a_failure_gives_pips_reason(tmp_path, monkeypatch):
     (tmp_path / "index/tiny").mkdir(parents=True)
     write_wheel(tmp_path / "index/tiny")
@@ -68,6 +69,7 @@ def test_a_private_index_is_honoured_and_a_failure_gives_pips_reason(tmp_path, m
         prepared(tmp_path, requirements=["tiny==2"])
 
 
+@pytest.mark.long
 def test_a_wheel_that_changed_is_installed_again_also_over_another_python(tmp_path, python_310):
     env = {"python": python_310, "requirements": ["--no-index", f"./{NAME}"]}
     write_wheel(tmp_path)

@@ -183,6 +183,7 @@ def test_four_envs_step_in_parallel_on_pixels_without_a_display(env):
     )
 
 
+@pytest.mark.long
 def test_the_pixels_example_draws():
     spec = example("cheetah-pixels.yaml")["spec"]
     with supervised(**spec) as worker:

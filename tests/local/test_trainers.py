@@ -19,9 +19,8 @@ def rounds(run):
     return re.findall(r"^steps (\d+),.*mean return (\S+)$", run.stderr_so_far, re.MULTILINE)
 
 
-@pytest.mark.parametrize(
-    "name", ["sb3", *(pytest.param(name, marks=pytest.mark.long) for name in ("rllib", "fragments"))]
-)
+@pytest.mark.parametrize("name", ["sb3", "rllib", "fragments"])
+@pytest.mark.long
 def test_the_example_learns_while_its_simulators_are_killed(name, tmp_path):
     env = {"XDG_CACHE_HOME": str(tmp_path)}
     run = Run(EXAMPLES / f"train-{name}.yaml", "--json", "--verbose", cwd=tmp_path, env=env)

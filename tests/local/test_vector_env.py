@@ -184,6 +184,7 @@ def test_a_single_env_passes_check_env_and_is_the_plain_one(fleet):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_all_that_holds_on_the_newest_gymnasium():
     if not NEWEST.is_dir():
         cannot_run(f"needs Gymnasium 1.4 in {NEWEST}, where `make test` puts it")

@@ -40,19 +40,19 @@ _PACKAGES = {
 _OTHERWISE = "or name a cluster in GYMFLEET_TEST_KUBECONFIG (see docs/contributing.md)"
 
 
+def prepare():
+    """Fills the cache ahead of a run."""
+    with _turn_to_prepare(), _sole_use():
+        _build()
+
+
 @contextlib.contextmanager
 def own_cluster():
-    _install()
-    with (CACHE / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            cannot_run("another run is using the test cluster")
-        _clear()
-        shutil.rmtree(LOGS, ignore_errors=True)
-        LOGS.mkdir()
+    with contextlib.ExitStack() as held:
+        with _turn_to_prepare():
+            held.enter_context(_sole_use())
+        needed = _build()
         STATE.mkdir(mode=0o700)
-        needed = images.build_all(image_names())
         with (LOGS / "boot.log").open("w") as log:
             # If the tests are killed, so is the first process of the namespaces, and with it every other.
             command = [
@@ -94,18 +94,49 @@ def load(cluster, image):
     archive.unlink()
 
 
-def _install():
+@contextlib.contextmanager
+def _turn_to_prepare():
+    """A run waits for `prepare`, which ends soon, but not for another run."""
+    _require_machine()
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "preparing").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextlib.contextmanager
+def _sole_use():
+    with (CACHE / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            cannot_run("another run is using the test cluster")
+        yield
+
+
+def _build():
+    """Returns the names of the images that a node needs."""
+    _install()
+    _clear()
+    shutil.rmtree(LOGS, ignore_errors=True)
+    LOGS.mkdir()
+    return images.build_all(image_names())
+
+
+def _require_machine():
     if sys.platform != "linux" or not IS_ROOT:
         cannot_run(f"starting a cluster needs root on Linux; {_OTHERWISE}")
     if subprocess.run(
         ["unshare", "--net", "--mount", "--pid", "--fork", "true"], capture_output=True
     ).returncode:
         cannot_run(f"starting a cluster needs the right to make namespaces; {_OTHERWISE}")
-    has_tools = (TOOLS / "complete").exists()
-    if not (has_tools or shutil.which("micromamba")):
+    if not ((TOOLS / "complete").exists() or shutil.which("micromamba")):
         cannot_run(f"starting a cluster needs micromamba, to install Kubernetes; {_OTHERWISE}")
+
+
+def _install():
     require_packages(_PACKAGES)
-    if not has_tools:
+    if not (TOOLS / "complete").exists():
         shutil.rmtree(TOOLS, ignore_errors=True)
         kubernetes = [f"kubernetes-{part}={KUBERNETES_VERSION}" for part in ("client", "node", "server")]
         create = ["micromamba", "create", "--quiet", "--yes", f"--prefix={TOOLS}", "--channel=conda-forge"]

@@ -32,6 +32,7 @@ def test_what_a_fleet_cannot_do_is_refused(fleet, config, change, words):
         configure(change(config), fleet)
 
 
+@pytest.mark.long
 def test_evaluation_gets_a_runner_and_a_fleet_too_small_for_all_times_out(fleet, config):
     from gymfleet.integrations.rllib import configure
 
