@@ -9,6 +9,7 @@ BUILD_ARGS := $(if $(BASE),--build-arg BASE='$(BASE)') $(if $(filter-out undefin
 unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
+REQUIRE_3_11 := -c 'import sys; sys.version_info[:2] == (3, 11) or sys.exit("This needs Python 3.11, the last with pybullet wheels. Install it, or pass PYTHON=/path/to/python3.11, and remove a .venv of another version.")'
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 # The cluster tier often waits for images and pods, so the other two run beside it.
 SIDE_BY_SIDE := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --max-worker-restart=0 --durations=10
@@ -23,13 +24,14 @@ demo: setup
 setup: .venv/.installed
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info[:2] == (3, 11) or sys.exit("This needs Python 3.11, the last with pybullet wheels. Install it, or pass PYTHON=/path/to/python3.11.")'
+	@$(PYTHON) $(REQUIRE_3_11)
 	$(PYTHON) -m venv .venv
 
 $(BIN)/pytest: | $(BIN)/pip
 	$(PIP) -c constraints.txt pytest psutil
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@$(BIN)/python $(REQUIRE_3_11)
 	$(PIP) -c constraints.txt -e '.[pybullet,pygame]'
 	touch $@
 

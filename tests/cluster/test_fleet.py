@@ -236,7 +236,9 @@ for _ in episodes: pass
     )
 
 
-def test_no_pod_has_tried_to_reach_anything_outside(fleet):
+# In both targets, since each starts heads that the other does not.
+@pytest.mark.parametrize("target", ["test", pytest.param("test-long", marks=pytest.mark.long)])
+def test_no_pod_has_tried_to_reach_anything_outside(fleet, target):
     if not fleet.cluster.prefix:
         pytest.skip("only the tests' own cluster records this")
     tried = json.loads(fleet.cluster.run("nft", "--json", "list", "set", "ip", "watch", "tried").stdout)

@@ -1,5 +1,6 @@
 """What the tests need from the machine, and what happens when it is missing."""
 
+import contextlib
 import fcntl
 import functools
 import glob
@@ -17,6 +18,15 @@ def cannot_run(reason):
     if os.environ.get("CI") == "true":
         pytest.fail(f"{reason} (under CI=true this is a failure, not a skip)", pytrace=False)
     pytest.skip(reason)
+
+
+@contextlib.contextmanager
+def outside_pytest():
+    """Ends a command with the reason of `cannot_run`, and no traceback."""
+    try:
+        yield
+    except (pytest.skip.Exception, pytest.fail.Exception) as reason:
+        raise SystemExit(reason.msg) from None
 
 
 def require_packages(paths_by_package):

@@ -1,5 +1,10 @@
 """`make test-images` fills the test cluster's cache. It needs only pytest and psutil."""
 
-from tests.cluster.harness.own import prepare
+import os
 
-prepare()
+from tests.cluster.harness.own import prepare
+from tests.support.machine import outside_pytest
+
+if "GYMFLEET_TEST_KUBECONFIG" not in os.environ:
+    with outside_pytest():
+        prepare()
