@@ -28,6 +28,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 $(BIN)/pytest: | $(BIN)/pip
+	@$(BIN)/python $(REQUIRE_3_11)
 	$(PIP) -c constraints.txt pytest psutil
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
