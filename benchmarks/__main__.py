@@ -55,7 +55,7 @@ def main() -> None:
     arguments = parser.parse_args()
     chosen = arguments.names or list(_MODULES)
     if unknown := set(chosen) - _MODULES.keys():
-        parser.error(f"there is no benchmark {min(unknown)}")
+        parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(_MODULES)}")
     # Before numpy is loaded, and for every process on either side.
     os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH"))))
