@@ -63,4 +63,5 @@ def test_from_a_git_url_with_no_extra(repository, tmp_path, network):
     summary = Run(manifest, "--episodes=20", "--json", cwd=tmp_path, program=program).finish().summary
     assert_dataset_replays(gymnasium.make("CartPole-v1"), tmp_path / summary["dataset"], 20)
     missing = Run(EXAMPLES / "panda-reach.yaml", cwd=tmp_path, program=program).finish()
-    assert (missing.status, "no module named pybullet; install it" in missing.last_line) == (2, True)
+    assert missing.status == 2
+    assert "no module named pybullet; install gymfleet's extra pybullet" in missing.last_line
