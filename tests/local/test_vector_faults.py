@@ -69,6 +69,20 @@ def test_a_faulted_reset_is_tried_again_and_its_neighbour_hears_at_its_next_step
         assert_same(observations["position"][0], before["position"][0])
 
 
+def test_a_simulator_killed_between_episodes_is_reported_and_truncates_nothing():
+    with fleet_without_ray(1, env={"factory": "sample_envs:Walk"}) as fleet:
+        envs = fleet.vector_env(1)
+        envs.reset(seed=0)
+        while not envs.step(STILL[:1])[2][0]:
+            pass
+        [killed] = envs.call("pid")
+        os.kill(killed, signal.SIGKILL)
+        *_, truncations, infos = zip(*(envs.step(STILL[:1]) for _ in range(20)), strict=True)
+        assert (np.any(truncations), any("fault" in info for info in infos)) == (False, False)
+        assert envs.fault_counts == {"crash": 1}
+        assert infos[1]["pid"][0] != killed
+
+
 def test_a_reset_that_always_faults_raises_the_envs_own_error():
     with fleet_without_ray(1, env=unruly({"reset 5": "exception"})) as fleet, fleet.env() as env:
         with pytest.raises(gymfleet.EnvError, match=r"5 simulators in a row.*the licence server has gone"):

@@ -21,10 +21,14 @@ def policy(observations):
 def step_until_a_worker_is_replaced(envs):
     first, faults = envs.call("worker"), []
     envs.reset(seed=0)
+    # A worker that goes between two episodes truncates none, so these last until it has gone.
+    envs.set_attr("left", 10**9)
     print("stepping")
     while not faults:
         _, _, _, truncated, infos = envs.step(envs.action_space.sample())
         faults += [[int(slot), infos["fault"][slot]] for slot in np.flatnonzero(truncated)]
+    envs.step(envs.action_space.sample())  # resets the lost slot, on the new worker
+    envs.set_attr("left", 1)
     ends = sum(envs.step(envs.action_space.sample())[2] for _ in range(100))
     return {"faults": faults, "workers": [first, envs.call("worker")], "episodes": ends.tolist()}
 
