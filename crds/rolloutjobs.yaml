@@ -126,9 +126,9 @@ spec:
               env:
                 properties:
                   type:
-                    description: The back end. `pybullet` checks the physics connection and sets up its renderer.
-                      `mujoco` notices divergence, and seeds Meta-World. `atari` registers ale-py's games. `unity`
-                      runs an ML-Agents player. `external` serves simulators that call in.
+                    description: '`gymnasium` runs any Gymnasium env, with the checks of the engine that it uses.
+                      `pybullet`, `mujoco` and `atari` also import that engine first. `unity` runs an ML-Agents
+                      player. `external` serves simulators that call in.'
                     enum:
                     - gymnasium
                     - pybullet
@@ -535,6 +535,16 @@ spec:
                     - message: must be at least 0.1
                       rule: self > 0.0
                     default: 30
+                  policyTimeoutSeconds:
+                    description: Time for one call of a sampler's or `collect`'s policy. Loading it may take ten
+                      times as long.
+                    maximum: 86400
+                    minimum: 0.1
+                    type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.1
+                      rule: self > 0.0
+                    default: 120
                   closeTimeoutSeconds:
                     description: Time a simulator has to close its envs.
                     maximum: 86400
@@ -563,14 +573,21 @@ spec:
                     type: string
                     default: warn
                   maxFailedEpisodes:
-                    description: 'Episodes that may fault on every try before the run fails: a count, or a percentage
-                      of the episodes asked for. A percentage above 0 allows at least one.'
+                    description: 'Episodes in which the simulator may fault on every try before the run fails: a
+                      count, or a percentage of the episodes asked for. A percentage above 0 allows at least one.'
                     maxLength: 32
                     maximum: 2147483647
                     minimum: 0
                     pattern: ^(100|[0-9]{1,2}(\.[0-9]{1,6})?)%$
                     x-kubernetes-int-or-string: true
                     default: 1%
+                  maxEpisodeMemory:
+                    maxLength: 32
+                    minimum: 0
+                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                    description: A run stops at an episode that holds more than this, such as `4Gi`. By default
+                      1Gi, or less where a worker's episodes would together take over half of its memory.
                   recycle:
                     properties:
                       afterEpisodes:
@@ -592,6 +609,9 @@ spec:
                       rule: '!has(self.memory) || !quantity(string(self.memory)).isLessThan(quantity(''1Mi''))'
                     description: Replace simulators between episodes. This is not a fault.
                 type: object
+                x-kubernetes-validations:
+                - message: maxEpisodeMemory must be at least 1Mi; a plain number is bytes, and m is not M
+                  rule: '!has(self.maxEpisodeMemory) || !quantity(string(self.maxEpisodeMemory)).isLessThan(quantity(''1Mi''))'
                 description: Deadlines, what to do about bad data, and when to replace a simulator that has not
                   failed.
                 default: {}
@@ -678,12 +698,18 @@ spec:
                     type: number
                     default: 0
                   videos:
-                    description: Write the first this many episodes as MP4 files too. It needs `output`, or `--output`
-                      in a local run.
+                    description: Write the first this many episodes as MP4 files too.
                     maximum: 1000
                     minimum: 0
                     type: integer
                     default: 0
+                  claimSize:
+                    maxLength: 32
+                    minimum: 0
+                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                    description: Of the claim that a job without `output` gets, such as `200Gi`. By default 10Gi.
+                      On a cluster only.
                 required:
                 - episodes
                 type: object
@@ -785,7 +811,8 @@ spec:
                 - claimName
                 type: object
                 description: Where `collect` writes its dataset on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`.
-                  Without it only the summary is kept. A local run writes to `--output`.
+                  Without it, `collect` gets a claim of its own, which goes with the job. A local run writes to
+                  `--output`.
               backoffLimit:
                 maximum: 1000
                 minimum: 0
@@ -808,8 +835,8 @@ spec:
                 maximum: 2147483647
                 minimum: 0
                 type: integer
-                description: The job is deleted this long after it has ended. What it wrote to `output` stays. On
-                  a cluster only.
+                description: The job is deleted this long after it has ended. What it wrote to `output` stays, and
+                  a claim of its own goes. On a cluster only.
               ray:
                 properties:
                   address:
@@ -921,8 +948,8 @@ spec:
               rule: '!(has(self.collect) && has(self.driver))'
             - message: output needs collect or driver, which write to it
               rule: '!has(self.output) || has(self.collect) || has(self.driver)'
-            - message: collect.videos needs output, where they are written
-              rule: '!has(self.collect) || !has(self.collect.videos) || self.collect.videos == 0 || has(self.output)'
+            - message: collect.claimSize is for the claim that a job without output gets; leave one of them out
+              rule: '!has(self.output) || !has(self.collect) || !has(self.collect.claimSize)'
             - message: the env types unity and external have no render(), so no rendering.observe or collect.videos
               rule: '!(self.env.type in [''unity'', ''external'']) || (self.rendering.observe == ''state'' && (!has(self.collect)
                 || self.collect.videos == 0))'
@@ -984,6 +1011,9 @@ spec:
             - message: collect.policyKwargs cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || !has(self.collect) || (has(self.collect.policyKwargs) ? has(oldSelf.collect.policyKwargs)
                 && self.collect.policyKwargs == oldSelf.collect.policyKwargs : !has(oldSelf.collect.policyKwargs))'
+            - message: collect.claimSize cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (has(self.collect.claimSize) ? has(oldSelf.collect.claimSize)
+                && self.collect.claimSize == oldSelf.collect.claimSize : !has(oldSelf.collect.claimSize))'
             - message: driver.command cannot change in a job with driver; create a new job
               rule: '!has(oldSelf.driver) || !has(self.driver) || (self.driver.command == oldSelf.driver.command)'
           status:
@@ -1182,6 +1212,10 @@ spec:
                 - lastTime
                 type: object
                 description: Recent replacements of workers that could not keep a simulator alive.
+              outputClaim:
+                type: string
+                description: 'The PersistentVolumeClaim that the driver writes to: that of `output`, or the job''s
+                  own.'
               collect:
                 properties:
                   episodes:
@@ -1192,10 +1226,11 @@ spec:
                     type: integer
                   meanReturn:
                     type: number
-                    description: The mean return of those that did not fail.
+                    description: The mean return of those that no fault cut short.
                   successRate:
                     type: number
-                    description: The share of those that succeeded, if the env reports `is_success` or `success`.
+                    description: The share of episodes that succeeded, of the tasks that report `is_success` or
+                      `success`. One that a fault cut short did not.
                   stepsPerSecond:
                     description: Steps a second, from the moment the first simulator was leased.
                     type: number
@@ -1208,7 +1243,8 @@ spec:
                     description: How often an episode ran again from its seed.
                     type: integer
                   failedEpisodes:
-                    description: Episodes that faulted on every try, and are flagged and cut short.
+                    description: Episodes in which the simulator faulted on every try. They are flagged and cut
+                      short.
                     type: integer
                   tasks:
                     additionalProperties:
@@ -1221,17 +1257,17 @@ spec:
                           type: integer
                         meanReturn:
                           type: number
-                          description: The mean return of those that did not fail.
+                          description: The mean return of those that no fault cut short.
                         successRate:
                           type: number
-                          description: The share of those that succeeded.
+                          description: The share of its episodes that succeeded.
                         faults:
                           additionalProperties:
                             type: integer
                           description: Faults by kind that this task's env is to blame for.
                           type: object
                         failedEpisodes:
-                          description: Its episodes that faulted on every try.
+                          description: Its episodes in which the simulator faulted on every try.
                           type: integer
                       type: object
                     description: By name, the `episodes`, `steps`, `meanReturn`, `successRate`, `faults` and `failedEpisodes`
@@ -1255,8 +1291,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Ready`, `Progressing`, `Degraded`, `ScalingLimited`, `Suspended`, `Complete`
-                        or `Failed`.'
+                      description: '`Ready`, `Progressing`, `Degraded`, `ScalingLimited`, `DatasetNotKept`, `Suspended`,
+                        `Complete` or `Failed`.'
                       type: string
                     status:
                       description: Whether the condition holds.

@@ -7,7 +7,7 @@ from gymfleet_operator.api import Object
 from gymfleet_operator.pods import Pod
 
 Part = Literal[
-    "service", "secret", "gateway service", "gateway secret", "head", "watcher", "driver", "worker"
+    "service", "secret", "gateway service", "gateway secret", "head", "watcher", "claim", "driver", "worker"
 ]
 
 

@@ -12,6 +12,7 @@ import aiohttp
 from kubernetes.aio import client, config
 
 from gymfleet.spec import names
+from gymfleet.spec.reports import status_headers
 
 Object = dict[str, Any]
 
@@ -79,10 +80,10 @@ class Api:
         """With an empty namespace, in all of them."""
         return list((await self._request("GET", _path(kind, namespace), None, **selectors))["items"])
 
-    async def create(self, body: Object) -> Object:
+    async def create(self, body: Object, **options: str) -> Object:
         # Strict: a misspelt field in a podTemplate is refused, not dropped.
         path = _path(body["kind"], body["metadata"]["namespace"])
-        return await self._request("POST", path, body, fieldValidation="Strict")
+        return await self._request("POST", path, body, fieldValidation="Strict", **options)
 
     async def replace(self, body: Object) -> None:
         metadata = body["metadata"]
@@ -111,13 +112,11 @@ class Api:
             raise
         return True
 
-    async def ask_pod(self, ip: str, route: str = "status") -> bytes | None:
+    async def ask_pod(self, pod: Object, route: str = "status") -> bytes | None:
         """The pod runs users' code, so it gets no say in where we go or how much we read."""
-        host = names.url_host(ip)
+        url = f"http://{names.url_host(pod['status']['podIP'])}:{names.STATUS_PORT}/{route}"
         try:
-            async with (
-                self._pods.get(f"http://{host}:{names.STATUS_PORT}/{route}", allow_redirects=False) as reply,
-            ):
+            async with self._pods.get(url, headers=status_headers(pod), allow_redirects=False) as reply:
                 if reply.status == 200 and 0 < (reply.content_length or 0) <= _MAX_POD_REPLY_BYTES:
                     return await reply.content.readexactly(reply.content_length or 0)
         except (aiohttp.ClientError, TimeoutError, EOFError):

@@ -11,7 +11,8 @@ from gymfleet.spec.model import RolloutJob
 from gymfleet_operator.actions import Action, Delete, Part
 from gymfleet_operator.api import Api, ApiError, Object
 from gymfleet_operator.events import Event
-from gymfleet_operator.manifests.common import queued
+from gymfleet_operator.manifests.claim import own_claim
+from gymfleet_operator.manifests.common import queued, with_status_key
 from gymfleet_operator.manifests.driver import driver_job
 from gymfleet_operator.manifests.head import head_pod
 from gymfleet_operator.manifests.merge import TemplateError
@@ -33,8 +34,11 @@ _BUILDERS: dict[Part, Callable[[Observed], Object]] = {
     "gateway secret": lambda seen: gateway_secret(seen.job, secrets.token_hex(32)),
     "head": lambda seen: head_pod(_with_head_image(seen), seen.pinned),
     "watcher": lambda seen: watcher_pod(_with_head_image(seen), seen.pinned),
-    "driver": lambda seen: driver_job(seen.job, seen.pinned),
-    "worker": lambda seen: worker_pod(seen.job, seen.pinned),
+    "claim": lambda seen: own_claim(seen.job),
+    "driver": lambda seen: with_status_key(
+        driver_job(seen.job, seen.pinned, seen.gets_own_claim), secrets.token_hex(16)
+    ),
+    "worker": lambda seen: with_status_key(worker_pod(seen.job, seen.pinned), secrets.token_hex(16)),
 }
 
 

@@ -8,7 +8,7 @@ from gymfleet.spec.status import Status, timestamp
 from gymfleet_operator.api import Object
 from gymfleet_operator.faults import new_faults
 
-_WARNING_CONDITIONS = ("Degraded", "ScalingLimited", "Failed")
+_WARNING_CONDITIONS = ("Degraded", "ScalingLimited", "DatasetNotKept", "Failed")
 # In one pass. The status has the count of all.
 _FAULT_EVENTS = 3
 

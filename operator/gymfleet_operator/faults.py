@@ -59,13 +59,11 @@ def new_faults(before: Status, after: Faults | None) -> list[FaultBrief]:
 
 async def store_reports(api: Api, seen: Observed) -> None:
     """Call it before any pod is deleted. A job goes on without its reports, so a refusal is only logged."""
-    addresses = {pod.name: pod.address for pod in seen.pods}
+    pods = {pod.name: pod.body for pod in seen.pods if pod.address}
     wanted = {
-        brief.id: address
-        for brief in new_faults(seen.previous, faults_of(seen))
-        if (address := addresses.get(brief.pod or ""))
+        brief.id: pods[brief.pod] for brief in new_faults(seen.previous, faults_of(seen)) if brief.pod in pods
     }
-    replies = await asyncio.gather(*(api.ask_pod(ip, f"faults/{key}") for key, ip in wanted.items()))
+    replies = await asyncio.gather(*(api.ask_pod(pod, f"faults/{key}") for key, pod in wanted.items()))
     reports = {
         f"{key}.json": reply.decode(errors="replace")
         for key, reply in zip(wanted, replies, strict=True)

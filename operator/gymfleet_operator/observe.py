@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from http import HTTPStatus
 
 from pydantic import ValidationError
 
@@ -11,7 +12,8 @@ from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.reports import DriverReport, FaultTally, RayReport, WorkerReport
 from gymfleet.spec.status import Pinned, Status
-from gymfleet_operator.api import Api, Object
+from gymfleet_operator.api import Api, ApiError, Object
+from gymfleet_operator.manifests.claim import claim_of, own_claim
 from gymfleet_operator.pods import Pod
 
 _PODS_AT_ONCE = 64
@@ -30,6 +32,8 @@ class Observed:
     service: Object | None = None
     gateway_service: Object | None = None
     driver_job: Object | None = None
+    # Whether a driver that is created now is to have a claim of the job's own.
+    gets_own_claim: bool = False
     worker_reports: dict[str, WorkerReport] = field(default_factory=dict)
     driver_report: DriverReport | None = None
     ray_report: RayReport | None = None
@@ -56,6 +60,13 @@ class Observed:
         """The driver's Job, if it is this job's and is not being deleted."""
         job = self.driver_job
         return job if job and self.owns(job) and "deletionTimestamp" not in job["metadata"] else None
+
+    @property
+    def output_claim(self) -> str | None:
+        """That the driver has, or last had."""
+        if self.job.spec.output:
+            return self.job.spec.output.claim_name
+        return claim_of(self.live_driver_job) if self.live_driver_job else self.previous.output_claim
 
     @property
     def driver_is_running(self) -> bool:
@@ -90,6 +101,8 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
     if job.spec.work:
         # Before its pod, so that a Job that has ended is never seen with a pod that has not.
         seen.driver_job = await api.get("Job", namespace, names.driver_job(name))
+    if job.spec.collect and not (job.spec.output or seen.driver_job or previous.finished):
+        seen.gets_own_claim = await _can_have_own_claim(api, job)
     driver_uid = seen.driver_job["metadata"]["uid"] if seen.driver_job and seen.owns(seen.driver_job) else ""
     for body in await api.find("Pod", namespace, labelSelector=f"{names.JOB_LABEL}={name}"):
         if (seen.owns(body) and not Pod(body).terminating) or owner_of(body) == driver_uid:
@@ -101,10 +114,20 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
     return seen
 
 
+async def _can_have_own_claim(api: Api, job: RolloutJob) -> bool:
+    """A dry run shows whether there is a default StorageClass, and needs no right outside the namespace."""
+    try:
+        return bool((await api.create(own_claim(job), dryRun="All"))["spec"].get("storageClassName"))
+    except ApiError as error:
+        if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR or error.status == HTTPStatus.TOO_MANY_REQUESTS:
+            raise
+        return True  # it is there already, or creating it will show why it is refused
+
+
 async def ask_watcher(api: Api, seen: Observed) -> None:
     seen.ray_report = None
     for pod in seen.with_role(seen.job.spec.ray.role):
-        if pod.address and (reply := await api.ask_pod(pod.address)):
+        if pod.address and (reply := await api.ask_pod(pod.body)):
             with contextlib.suppress(ValidationError):
                 seen.ray_report = RayReport.model_validate_json(reply)
 
@@ -114,7 +137,7 @@ async def ask_pods(api: Api, seen: Observed) -> None:
 
     async def ask(pod: Pod) -> None:
         async with turns:
-            reply = pod.address and await api.ask_pod(pod.address)
+            reply = pod.address and await api.ask_pod(pod.body)
         if reply:
             with contextlib.suppress(ValidationError):
                 if pod.role == "driver":

@@ -39,6 +39,12 @@ def refusal(part: str, cause: str, spec: Spec) -> Obstacle:
     # Each attempt has a new generated name, which would make each message new as well.
     cause = re.sub(r'^(Error creating: )?(pods|Pod) "[^"]*" is (forbidden|invalid): ', "", cause)
     settings = settings_field(part, spec)
+    if part == "claim":
+        return Obstacle(
+            "QuotaExceeded" if "quota" in cause else "Refused",
+            f"the claim for the dataset was refused: {cause}; create the job again with spec.output, or with "
+            "another collect.claimSize",
+        )
     if "exceeded quota" in cause or "failed quota" in cause:
         fix = f"raise the quota, or change {settings}.resources" if settings else "raise the quota"
         return Obstacle("QuotaExceeded", f"the {part} was refused: {cause}; {fix}")

@@ -113,7 +113,8 @@ def _why_outdated(pod: Pod, seen: Observed) -> str | None:
 def _driver(seen: Observed) -> list[Action]:
     job = seen.driver_job
     if job is None:
-        return [Create("driver")] if seen.job.spec.work else []
+        claim: list[Action] = [Create("claim")] if seen.gets_own_claim else []
+        return [*claim, Create("driver")] if seen.job.spec.work else []
     outdated = job["metadata"].get("labels", {}).get(names.REVISION_LABEL) != revision(
         seen.job, "driver", seen.image
     )

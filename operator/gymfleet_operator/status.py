@@ -45,6 +45,7 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
             summary = previous.collect
         phase, verdicts = _judged(seen, ending, fitness.hopeless, refusals, size.workers)
         verdicts |= _scaling(seen, size if phase in ("Pending", "Running") else Sizing(0))
+        verdicts |= _dataset(seen)
     finished = phase in ("Succeeded", "Failed")
     desired = 0 if finished or phase == "Suspended" else size.workers
     started = previous.start_time if finished else previous.start_time or timestamp(seen.now)
@@ -81,6 +82,7 @@ def status_of(seen: Observed, refusals: Sequence[Obstacle]) -> Status:
         env_has_started=bool(previous.env_has_started or ready),
         faults=faults,
         replacements=replacements,
+        output_claim=seen.output_claim,
         collect=summary,
         conditions=_conditions(previous, verdicts, seen.generation, seen.now),
     )
@@ -159,6 +161,19 @@ def _scaling(seen: Observed, size: Sizing) -> dict[str, Verdict]:
     if seen.job.spec.autoscaling or seen.previous.condition("ScalingLimited"):
         return {"ScalingLimited": (False, "WithinLimits", "no request waits beyond what the job may have")}
     return {}
+
+
+def _dataset(seen: Observed) -> dict[str, Verdict]:
+    if not seen.job.spec.collect or seen.job.spec.output:
+        return {}
+    if seen.output_claim if seen.driver_job else seen.gets_own_claim:
+        kept = (False, "OwnClaim", "the job has a claim of its own")
+        return {"DatasetNotKept": kept} if seen.previous.condition("DatasetNotKept") else {}
+    message = (
+        "only the summary will be kept: the job has no spec.output, and found no default StorageClass for a "
+        "claim of its own. To keep the dataset, create the job again with spec.output.claimName"
+    )
+    return {"DatasetNotKept": (True, "NoStorageClass", message)}
 
 
 def _halted(holding: str, reason: str, message: str) -> dict[str, Verdict]:

@@ -34,7 +34,7 @@ class UsageError(FleetError):
 
 
 class EnvError(FleetError):
-    """The env cannot start, or too many episodes failed on every try. `fault` is its report, if any."""
+    """The env cannot start, faults too often or never ends an episode. `fault` is its report, if any."""
 
     fault: Fault | None = None
 

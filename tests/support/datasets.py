@@ -7,8 +7,10 @@ from gymnasium import spaces
 
 from gymfleet import Episode
 from gymfleet.client.batches import stack
-from gymfleet.collect.dataset import DatasetWriter, stored_tally
+from gymfleet.collect.code_versions import CodeVersions
+from gymfleet.collect.dataset import DatasetWriter
 from gymfleet.collect.folder import Folder
+from gymfleet.collect.stored import read_stored
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import describe_space
 from tests.support.jobs import make_job
@@ -43,9 +45,11 @@ def episode(index=0, space=SMALL, infos=({}, {}, {})):
 def writing(path, space=SMALL, resume="never", job=JOB):
     """Yields the writer and its tally."""
     with contextlib.closing(Folder(path, job, resume)) as folder:
-        tally = stored_tally(folder)
-        with DatasetWriter(folder, job, described(space), tally) as writer:
-            yield writer, tally
+        stored = read_stored(path)
+        stored.require_same_spaces(described(space), path)
+        code = CodeVersions(path, stored.metadata, may_change=False)
+        with DatasetWriter(folder, job, described(space), stored, code) as writer:
+            yield writer, stored.tally
 
 
 def write(path, episodes, space=SMALL, **options):

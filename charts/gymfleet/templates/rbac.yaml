@@ -32,7 +32,7 @@ rules:
     resources: [services]
     verbs: [get, list, watch, create]
   - apiGroups: [""]
-    resources: [secrets]
+    resources: [secrets, persistentvolumeclaims]
     verbs: [create]
   - apiGroups: [""]
     resources: [configmaps]

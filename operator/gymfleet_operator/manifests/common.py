@@ -51,6 +51,14 @@ def queued(body: Object, job: RolloutJob, queue_labels: dict[str, str]) -> Objec
     return body
 
 
+def with_status_key(body: Object, key: str) -> Object:
+    """A pod or a Job whose status port gives more than counts only for that key."""
+    body = copy.deepcopy(body)
+    main = (body["spec"]["template"] if body["kind"] == "Job" else body)["spec"]["containers"][0]
+    main["env"].append({"name": names.STATUS_KEY_VARIABLE, "value": key})
+    return body
+
+
 def settings_of(job: RolloutJob, role: str) -> PodSettings:
     settings = {"worker": job.spec, "driver": job.spec.work}.get(role, job.spec.ray.head)
     assert settings

@@ -7,6 +7,7 @@ from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
 from gymfleet.spec.work import Driver
 from gymfleet_operator.api import Object
+from gymfleet_operator.manifests.claim import OUTPUT_VOLUME
 from gymfleet_operator.manifests.common import owned_metadata
 from gymfleet_operator.manifests.pod import pod_template
 from gymfleet_operator.manifests.resources import DRIVER, gpus_of
@@ -16,19 +17,18 @@ _BACKOFF_LIMITS = {"gymfleet.collect": 6, "gymfleet.host.driver": 0}
 _DEFAULT_GRACE_SECONDS = 30
 
 
-def driver_job(job: RolloutJob, pinned: Pinned) -> Object:
+def driver_job(job: RolloutJob, pinned: Pinned, has_own_claim: bool = False) -> Object:
     if driver := job.spec.driver:
         module, variables = "gymfleet.host.driver", _trainers_variables(job, driver)
     else:
         module, variables = "gymfleet.collect", {names.JOB_VARIABLE: job.for_driver()}
     own: Object = {"restartPolicy": "Never"}
-    if output := job.spec.output:
+    if (output := job.spec.output) or has_own_claim:
+        claim = output.claim_name if output else names.output_claim(job.metadata.name, job.metadata.uid)
         variables[names.OUTPUT_VARIABLE] = f"{names.OUTPUT_MOUNT}/{job.output_folder}"
-        own["volumes"] = [
-            {"name": "gymfleet-output", "persistentVolumeClaim": {"claimName": output.claim_name}}
-        ]
+        own["volumes"] = [{"name": OUTPUT_VOLUME, "persistentVolumeClaim": {"claimName": claim}}]
         own["containers"] = [
-            {"name": "driver", "volumeMounts": [{"name": "gymfleet-output", "mountPath": names.OUTPUT_MOUNT}]}
+            {"name": "driver", "volumeMounts": [{"name": OUTPUT_VOLUME, "mountPath": names.OUTPUT_MOUNT}]}
         ]
     template = pod_template(job, "driver", pinned, module, DRIVER, variables, own)
     if job.spec.driver:

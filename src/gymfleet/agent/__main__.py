@@ -29,12 +29,15 @@ def main(scratch: str = names.POD_SCRATCH) -> None:
     call_on_signals(lambda number: agent.stop(at_once=number != signal.SIGTERM))
     if share.ip != LOOPBACK:
         routes: dict[str, Route] = {
-            "status": lambda _: (200, agent.report().model_dump_json()),
+            "status": lambda _: (200, agent.report().only_counts()),
             "ready": lambda _: (200 if agent.state().ready else 503, "{}"),
-            "faults": agent.fault_log.route,
             "metrics": lambda _: (200, agent.metrics()),
         }
-        serve_status(share.ip, routes)
+        with_key: dict[str, Route] = {
+            "status": lambda _: (200, agent.report().model_dump_json()),
+            "faults": agent.fault_log.route,
+        }
+        serve_status(share.ip, routes, with_key)
     agent.run()
 
 

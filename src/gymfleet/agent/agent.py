@@ -3,10 +3,11 @@
 import contextlib
 import logging
 import os
+import shutil
 import socket
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -68,7 +69,10 @@ class Agent:
         self._untold: deque[Fault] = deque(maxlen=_UNTOLD_FAULTS)
         worker = os.environ.get(names.WORKER_VARIABLE, "")
         self._variables = simulator_environment(share.cpus // count)
-        self._site = Site(job, worker, self._variables, self._note_fault)
+        temporary = scratch / names.TEMPORARY_FOLDER
+        shutil.rmtree(temporary, ignore_errors=True)  # of an agent that was killed
+        temporary.mkdir(exist_ok=True)
+        self._site = Site(job, worker, self._variables, self._note_fault, scratch=temporary)
         external = f",{names.EXTERNAL_LABEL}=true" * (spec.env.type == "external")
         self._supervisors = [Supervisor(number, self._site) for number in range(count)]
         self._meter = Meter(self._supervisors)
@@ -146,15 +150,20 @@ class Agent:
         if python := self._installed(
             names.PYTHON_VARIABLE, "requirements", lambda: python_with(spec.requirements, *place)
         ):
-            self._membership.run(
-                python,
-                self._stopping,
-                lambda node, heads: drain(node, heads, spec.drain_seconds, self._site.leaving, self._hurry),
-            )
+            self._membership.run(python, self._stopping, self._drain)
         # Simulators stop after the Ray node, so that holders see a lost pod rather than crashes.
         self._site.stopping.set()
         for thread in threads:
             thread.join()
+
+    def _drain(self, node: RayNode, heads: Sequence[str]) -> None:
+        def holds_episodes() -> bool:
+            return any(supervisor.holds_episodes for supervisor in self._supervisors)
+
+        self._site.closing.set()
+        drain(node, heads, self._spec.drain_seconds, self._site.leaving, self._hurry, holds_episodes)
+        if holds_episodes():
+            log.warning("stopping with episodes that are open, or that no sampler has delivered")
 
     def _installed(self, variable: str, what: str, install: Callable[[], str]) -> str | None:
         """A local run has installed them already, and names the interpreter in that variable."""
@@ -223,6 +232,8 @@ class Agent:
             gpus=self._gpus,
             env_type=spec.env.type,
             source_hash=self._source.hash,
+            policy_seconds=spec.health.policy_timeout_seconds,
+            max_episode_bytes=spec.health.max_episode_bytes,
             external=[os.environ[name] for name in _EXTERNAL_VARIABLES]
             if spec.env.type == "external"
             else None,

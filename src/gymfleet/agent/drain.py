@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gymfleet.host.processes import Child, is_alive, python_module
 from gymfleet.host.ray_node import RayNode, is_listening
@@ -16,11 +16,17 @@ _HEAD_MISSES = 3
 
 
 def drain(
-    node: RayNode, heads: Sequence[str], seconds: float, leaving: threading.Event, hurry: threading.Event
+    node: RayNode,
+    heads: Sequence[str],
+    seconds: float,
+    leaving: threading.Event,
+    hurry: threading.Event,
+    holds_episodes: Callable[[], bool],
 ) -> None:
     """Returns once the node has no work, or has lost its head; or after `seconds`, or at `hurry`.
 
-    `heads` are the addresses at which the head may be.
+    `heads` are the addresses at which the head may be. While a gateway `holds_episodes`, Ray is not told,
+    so that a sampler can still come for them.
     """
     deadline = time.monotonic() + seconds
     raylet, node_id = node.raylet(), node.read_id()
@@ -46,7 +52,7 @@ def drain(
             if (misses := 0 if head else misses + 1) >= _HEAD_MISSES:
                 log.info("the Ray head has gone, so there is no work to wait for")
                 break
-            if head and not (notice or leaving.is_set()):
+            if head and not (notice or leaving.is_set() or holds_episodes()):
                 command = python_module("gymfleet.host.gcs", head, node_id, str(deadline - time.monotonic()))
                 notice = Child("drain", command, echo=False, env=os.environ)
             ask_at = time.monotonic() + _HEAD_SECONDS

@@ -27,6 +27,7 @@ _DURING = {
     progress.CLOSE: " in close()",
 }
 _EXIT_SECONDS = 2
+_LAST_LINES, _LAST_CHARACTERS = 3, 400
 
 
 def examine(process: SimulatorProcess, failure: Failure | None, job: RolloutJob, **known: Any) -> Fault:
@@ -63,6 +64,14 @@ def examine(process: SimulatorProcess, failure: Failure | None, job: RolloutJob,
         manifest=os.environ.get(names.MANIFEST_VARIABLE),
         **{key: _storable(value) for key, value in known.items()},
     )
+
+
+def with_output(fault: Fault, output: str) -> Fault:
+    """Call it once the simulator is dead. Native code that ends a start leaves its reason only there."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()][-_LAST_LINES:]
+    dies_at_start = fault.starting and (fault.signal or fault.exit_status is not None)
+    said = f"; its last output: {' | '.join(lines)[-_LAST_CHARACTERS:]}" if dies_at_start and lines else ""
+    return fault.model_copy(update={"output": output, "message": fault.message + said})
 
 
 def _death(process: SimulatorProcess, during: str) -> dict[str, Any]:

@@ -2,10 +2,14 @@
 
 import contextlib
 import os
+import secrets
 import select
 import socket
+import tempfile
 import time
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 
 import psutil
 
@@ -32,8 +36,14 @@ class Broken(Exception):
 
 
 class SimulatorProcess:
-    def __init__(self, name: str, recipe: Recipe, health: Health, env: Mapping[str, str], echo: bool) -> None:
+    def __init__(
+        self, recipe: Recipe, health: Health, env: Mapping[str, str], echo: bool, scratch: Path | None
+    ) -> None:
+        """Its temporary folder is made in `scratch`."""
         self.recipe, self._health = recipe, health
+        # Envs write scene files under fixed names.
+        self._temporary = tempfile.TemporaryDirectory(prefix="", dir=scratch, ignore_cleanup_errors=True)
+        env = {**env, "TMPDIR": self._temporary.name}
         shared, self._stack = os.memfd_create("progress"), os.memfd_create("stack")
         self.progress = Progress(shared, recipe.envs)
         near, far = socket.socketpair()
@@ -41,11 +51,11 @@ class SimulatorProcess:
             inherited = [far.fileno(), shared, self._stack]
             module = "gymfleet.external" if recipe.type == "external" else "gymfleet.simulator"
             command, env = simulator_command(module, *map(str, inherited), variables=env)
-            self.child = Child(name, command, echo, env, pass_fds=inherited)
+            self.child = Child(f"simulator {recipe.number}", command, echo, env, pass_fds=inherited)
         os.close(shared)
         near.settimeout(health.step_timeout_seconds)
         self.control = Channel(near)
-        self.memory = self.memory_when_built = 0
+        self.memory = self.memory_when_built = self.builds = 0
         self.verdict: Failure | None = None
         self.helpers: list[psutil.Process] = []
         self._main: psutil.Process | None = None
@@ -72,7 +82,10 @@ class SimulatorProcess:
         text = os.pread(self._stack, _MAX_STACK_BYTES, 0).decode(errors="replace")
         return text.partition("\nExtension modules:")[0].strip()
 
-    def begin_build(self) -> None:
+    def begin_build(self, recipe: Recipe) -> None:
+        # New each time, or envs that are never given a seed would repeat those of the last lease.
+        self.recipe = replace(recipe, build_seed=secrets.randbits(62))
+        self.builds += 1
         self._ticked_at = time.monotonic()
         self._build_deadline = self._ticked_at + self._health.start_timeout_seconds
         with contextlib.suppress(OSError):
@@ -81,7 +94,6 @@ class SimulatorProcess:
     def end_build(self) -> None:
         self._build_deadline = None
         self.measure(census=True)
-        self.memory_when_built = self.memory_when_built or self.memory
 
     def poll(self) -> Message | None:
         """Waits a moment for a message. Raises Broken if the simulator has failed, died or overrun."""
@@ -144,6 +156,7 @@ class SimulatorProcess:
     def __exit__(self, *_: object) -> None:
         self.kill()
         os.close(self._stack)
+        self._temporary.cleanup()
 
     def _check_deadlines(self) -> None:
         now, health, phase = time.monotonic(), self._health, self.phase

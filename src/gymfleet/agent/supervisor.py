@@ -2,14 +2,14 @@
 
 import contextlib
 import logging
-import secrets
 import socket
 import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from gymfleet.agent.evidence import examine
+from gymfleet.agent.evidence import examine, with_output
 from gymfleet.agent.loan import Loan
 from gymfleet.agent.process import Broken, SimulatorProcess
 from gymfleet.agent.recipes import recipe_for
@@ -18,7 +18,7 @@ from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire import progress
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import Built, Released
+from gymfleet.wire.messages import Built, Fresh, Released, Tried
 
 log = logging.getLogger(__name__)
 
@@ -37,21 +37,27 @@ class Site:
     leaving: threading.Event = field(default_factory=threading.Event)
     # Guards their state, so that one can wait for any of them to be idle.
     changed: threading.Condition = field(default_factory=threading.Condition)
+    # No more episodes are to call in.
+    closing: threading.Event = field(default_factory=threading.Event)
     echo: bool = True
+    # Where simulators get their temporary folders. None is the system's.
+    scratch: Path | None = None
 
 
 class Supervisor:
-    def __init__(self, number: int, site: Site, survey: bool = False) -> None:
+    def __init__(self, number: int, site: Site) -> None:
         self._number, self._site = number, site
         spec = site.job.spec
         # A worker's simulators share the work of trying every task once.
         tasks = list(range(1 + number, len(spec.env.tasks), spec.simulators_per_replica))
-        self._recipe = replace(recipe_for(spec), survey=survey, number=number, trial_tasks=tasks)
+        self._recipe = replace(recipe_for(spec), number=number, trial_tasks=tasks)
         self._loan: Loan | None = None
         self._earlier = dict.fromkeys((progress.STEPS, progress.STEP_NANOSECONDS, progress.EPISODES), 0)
         self._counting = threading.Lock()
         self.process: SimulatorProcess | None = None
         self.built: Built | None = None
+        # What the latest trial found. It counts once new envs have been built after it.
+        self._found: Built | None = None
         self.record = Record()
         self.idle = False
         self.faults = self.recycled = 0
@@ -61,6 +67,11 @@ class Supervisor:
     @property
     def leased(self) -> bool:
         return self._loan is not None
+
+    @property
+    def holds_episodes(self) -> bool:
+        """Whether it is a gateway with episodes that are open, or that no sampler has delivered."""
+        return bool((process := self.process) and process.progress.header[progress.HELD])
 
     @property
     def steps(self) -> int:
@@ -83,16 +94,15 @@ class Supervisor:
     def run(self) -> None:
         site = self._site
         while not site.stopping.is_set():
-            recipe = replace(self._recipe, build_seed=secrets.randbits(62))
-            name = f"simulator {self._number}"
-            with SimulatorProcess(name, recipe, site.job.spec.health, site.env, site.echo) as process:
+            health = site.job.spec.health
+            with SimulatorProcess(self._recipe, health, site.env, site.echo, site.scratch) as process:
                 self.process = process
                 fault = self._live(process)
             totals = {position: self._total(position) for position in self._earlier}
             with self._counting:
                 self.process, self._earlier = None, totals
             if fault:
-                self._report(fault.model_copy(update={"output": process.child.tail}))
+                self._report(with_output(fault, process.child.tail))
                 site.stopping.wait(self.record.failed(fault))
             else:
                 self._end_loan()
@@ -112,7 +122,7 @@ class Supervisor:
             return None
         except Broken as broken:
             failure = broken.failure
-        if process.building and process.memory_when_built and not (failure and failure.kind == "hang"):
+        if process.building and process.builds > 1 and not (failure and failure.kind == "hang"):
             log.info("simulator %d could not build its envs a second time, so it is replaced", self._number)
             return None
         fault = examine(process, failure, self._site.job, worker=self._site.worker, simulator=self._number)
@@ -123,26 +133,27 @@ class Supervisor:
 
     def _serve(self, process: SimulatorProcess) -> None:
         """Returns when the simulator is to be replaced without a fault."""
-        process.begin_build()
+        process.begin_build(self._recipe)
         header = process.progress.header
         uses_when_built, steady_at = 0, float("inf")
         while not self._site.stopping.is_set():
             header[progress.LEAVING] = self._site.leaving.is_set()
+            header[progress.CLOSING] = self._site.closing.is_set()
             message = process.poll()
-            if isinstance(message, Built):
+            if isinstance(message, Tried):
+                self._found, self._recipe = message.built, message.applied_to(self._recipe)
+                if not self._renew(process):
+                    return
+            elif isinstance(message, Built | Fresh):
                 self._note_built(process, message)
                 uses_when_built = header[progress.EPISODES] + header[progress.CALLS]
                 steady_at = min(steady_at, time.monotonic() + STEADY_SECONDS)
             elif isinstance(message, Released):
                 self._end_loan()
                 used = header[progress.EPISODES] + header[progress.CALLS] > uses_when_built
-                process.measure(census=True)
-                # New envs in the same process are quicker, but would leave the old ones' helpers running.
-                if header[progress.RETIRE] or (used and process.helpers):
+                if header[progress.RETIRE] or (used and not self._renew(process)):
                     break
-                if used:
-                    process.begin_build()
-                else:
+                if not used:
                     self._offer()
             if time.monotonic() > steady_at or header[progress.EPISODES] > process.recipe.envs:
                 self.record.proved_itself()
@@ -154,13 +165,22 @@ class Supervisor:
             self.recycled += 1
             self.record.proved_itself()
 
-    def _note_built(self, process: SimulatorProcess, built: Built) -> None:
+    def _renew(self, process: SimulatorProcess) -> bool:
+        """Builds new envs in the same process, unless the old ones' helpers would be left running."""
+        process.end_build()
+        if not process.helpers:
+            process.begin_build(self._recipe)
+        return not process.helpers
+
+    def _note_built(self, process: SimulatorProcess, message: Built | Fresh) -> None:
+        built = message if isinstance(message, Built) else self._found
+        assert built
         log.info("simulator %d is ready, as process %d", self._number, process.pid)
         process.end_build()
-        self.usual_memory = process.memory_when_built
+        self.usual_memory = process.memory_when_built = process.memory_when_built or process.memory
         self.record.started()
         self.built = replace(built, tasks=self.built.tasks) if self.built else built
-        self._recipe.trial_tasks = process.recipe.trial_tasks = []
+        self._recipe.trial_tasks = []
         self._offer()
 
     def _offer(self) -> None:
@@ -175,6 +195,9 @@ class Supervisor:
         if evidence:
             log.error("%s", evidence, extra=fields)
         self.faults += 1
+        self._recipe = replace(
+            self._recipe, tried=False
+        )  # whatever went wrong may also keep it from starting
         if fault.starting and fault.seed is not None:
             # One bad seed must not pass for an env that cannot start.
             self._recipe = replace(self._recipe, trial_seed=self._recipe.trial_seed + 1)

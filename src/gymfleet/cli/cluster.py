@@ -61,10 +61,8 @@ def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
     if (summary := job.status.collect) and summary.episodes:
         dataset = str(folder) if (folder / names.DATA_FOLDER).exists() else None
         console.text(summary_table(summary.model_copy(update={"dataset": dataset})))
-    if job.spec.work and not job.spec.output:
-        console.note(
-            f"{job.name} has no spec.output, so it kept no {'dataset' if job.spec.collect else 'files'}"
-        )
+    if job.spec.work and not job.output_claim:
+        console.note(f"{job.name} had no volume, so it kept no {'dataset' if job.spec.collect else 'files'}")
     console.text(f"{folder} has {', '.join(sorted(entry.name for entry in folder.iterdir())) or 'nothing'}")
     return DONE
 

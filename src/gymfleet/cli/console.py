@@ -71,7 +71,10 @@ def summary_table(summary: Summary) -> str:
         ("Success", _success(summary)),
         ("Faults", counts(summary.faults) or "none"),
         ("Retries", summary.retries and f"{summary.retries:,}"),
-        ("Failed", summary.failed_episodes and f"{summary.failed_episodes:,}, flagged and cut short"),
+        (
+            "Cut short",
+            summary.failed_episodes and f"{summary.failed_episodes:,}, by simulator faults on every try",
+        ),
         ("Videos", summary.videos and f"{summary.videos:,}"),
         ("Dataset", summary.dataset),
         *(("Warning", warning) for warning in summary.warnings),

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import os
 import signal
 from pathlib import Path
 
@@ -37,7 +36,7 @@ def replay_command(arguments: argparse.Namespace, console: Console) -> int:
     fault, source = replay.fault, replay.source
     console.note(f"The report: {fault.kind}: {fault.headline}")
     place = source if isinstance(source, Path) else source.path
-    console.note(f"Running it again as process {os.getpid()}, with the code of {place}")
+    console.note(f"Running it again, with the code of {place}")
     if failure := replay.run(console.note, arguments.pdb):
         if failure.field:
             console.note(f"gymfleet: {failure.field}: {failure.message}; for your own code, pass --source")

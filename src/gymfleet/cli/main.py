@@ -39,6 +39,15 @@ def _policy(text: str) -> str:
     return text
 
 
+def _folder(text: str) -> Path:
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", text):
+        raise argparse.ArgumentTypeError(
+            f"must be a folder on this machine, not {text!r:.80}; buckets and other URLs are not supported, "
+            "so copy the folder there afterwards"
+        )
+    return Path(text)
+
+
 def _add_run(commands: Any) -> None:
     run = _command(
         commands,
@@ -54,9 +63,12 @@ def _add_run(commands: Any) -> None:
     run.add_argument("--videos", type=_count(MAX_VIDEOS, 0), metavar="N", help="instead of collect.videos")
     run.add_argument("--replicas", type=_count(MAX_REPLICAS), metavar="N", help="instead of replicas")
     run.add_argument(
-        "--output", type=Path, metavar="DIR", help="a new or empty folder; default: a new one in runs/"
+        "--output", type=_folder, metavar="DIR", help="a new or empty folder; default: a new one in runs/"
     )
     run.add_argument("--resume", action="store_true", help="continue the run that is in --output")
+    run.add_argument(
+        "--resume-changed", action="store_true", help="the same, although code or assets have changed"
+    )
     run.add_argument("--json", action="store_true", help="print the summary as one JSON object")
     run.add_argument("--verbose", action="store_true", help="show the output of simulators and Ray")
     run.set_defaults(no_result=Summary().model_dump())
@@ -83,9 +95,9 @@ def _add_cluster(commands: Any) -> None:
     for command in (status, fetch):
         command.add_argument("job", metavar="JOB", help="the RolloutJob's name")
         command.add_argument("-n", "--namespace", metavar="NS", help="default: kubectl's")
-    status.add_argument("--save", type=Path, metavar="DIR", help="save the latest fault reports there")
+    status.add_argument("--save", type=_folder, metavar="DIR", help="save the latest fault reports there")
     status.add_argument("--json", action="store_true", help="print one JSON object")
-    fetch.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
+    fetch.add_argument("folder", type=_folder, metavar="DIR", help="a new or empty folder")
     fetch.add_argument(
         "--no-dataset", action="store_true", help="only the summary, the table and fault reports"
     )

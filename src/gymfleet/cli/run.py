@@ -23,11 +23,13 @@ from gymfleet.spec.work import Collect
 
 if TYPE_CHECKING:
     from gymfleet.collect.collection import Collection
+    from gymfleet.collect.folder import Resume
 
 _FAULTS_SHOWN = 20
 
 
 def run_command(arguments: argparse.Namespace, console: Console) -> int:
+    arguments.resume |= arguments.resume_changed
     if arguments.resume and not arguments.output:
         raise UsageError("--resume needs --output, the folder of the run to continue")
     manifest = load(arguments.file)
@@ -41,7 +43,8 @@ def run_command(arguments: argparse.Namespace, console: Console) -> int:
     from gymfleet.collect.collection import Collection
 
     status, problem, details = DONE, None, ""
-    with Collection(manifest.job, folder, "asked" if arguments.resume else "never") as collection:
+    resume: Resume = "changed" if arguments.resume_changed else "asked" if arguments.resume else "never"
+    with Collection(manifest.job, folder, resume) as collection:
         try:
             _collect(collection, manifest, folder, arguments.verbose, console)
         except FleetError as error:
@@ -60,8 +63,9 @@ def run_command(arguments: argparse.Namespace, console: Console) -> int:
         except KeyboardInterrupt:
             status, problem = INTERRUPTED, "interrupted"
     summary = collection.summary()
-    if problem and summary.episodes:
-        details += f"\nTo go on from episode {summary.episodes:,}, add: --output {folder} --resume"
+    if problem and summary.episodes and "cannot resume" not in problem:
+        flag = "--resume, or --resume-changed once you have changed code"
+        details += f"\nTo go on from episode {summary.episodes:,}, add: --output {folder} {flag}"
     if summary.episodes and (report := folder / names.REPORT_FILE).exists():
         console.note(f"The report is {report}")
     if problem:
@@ -84,11 +88,6 @@ def _with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> Rollou
         collect = spec.collect.plain() if spec.collect else {}
         if arguments.policy and arguments.policy != collect.get("policy"):
             collect.pop("policyKwargs", None)
-        if collect.get("videos") and arguments.videos is None and not (spec.output or arguments.output):
-            raise ManifestError(
-                f"{manifest.locate('spec.collect.videos')}: collect.videos needs output, where they are "
-                "written; set spec.output, as a cluster demands, or pass --output"
-            )
         flags = {name: getattr(arguments, name) for name in ("episodes", "policy", "videos")}
         given = {name: value for name, value in flags.items() if value is not None}
         changes |= {"collect": Collect.model_validate(collect | given), "driver": None}

@@ -1,11 +1,13 @@
 """Between one value for each env or step, and batches laid out as their space is."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from gymfleet.wire.snapshot import snapshot
 from gymfleet.wire.spaces import Space, bounds
 
 _WHOLE_NUMBERS = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -45,7 +47,7 @@ def stack(space: Space, values: Sequence[Any], name: str, *, cast: bool = False)
             stack(inner, [value[i] for value in values], f"{name}[{i}]", cast=cast)
             for i, inner in enumerate(space.spaces)
         )
-    return tuple(values)
+    return tuple(snapshot(value, copy.deepcopy) for value in values)
 
 
 def unstack(space: Space, batch: Any, count: int, name: str) -> Sequence[Any]:
@@ -64,7 +66,15 @@ def unstack(space: Space, batch: Any, count: int, name: str) -> Sequence[Any]:
         raise Misfit(f"{name} must be a sequence of {count}, one for each observation")
     if isinstance(space, spaces.Text) and not all(isinstance(row, str) for row in batch):
         raise Misfit(f"{name} must hold text for {space}")
-    return batch
+    return [snapshot(row, copy.deepcopy) for row in batch]
+
+
+def part_of(space: Space, batch: Any, rows: slice) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: part_of(inner, batch[key], rows) for key, inner in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(part_of(inner, part, rows) for inner, part in zip(space.spaces, batch, strict=True))
+    return batch[rows]
 
 
 def _cast(batch: Any, space: Space, name: str) -> Any:

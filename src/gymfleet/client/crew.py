@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gymfleet.client.input_watch import Watched
 from gymfleet.client.logbook import Logbook
 from gymfleet.client.policy import Packed
 from gymfleet.client.runner import Report
@@ -46,7 +47,12 @@ class Wishes:
 
 class Crew:
     def __init__(
-        self, workers: Workers, wishes: Wishes, wait_timeout: float | None, logbook: Logbook
+        self,
+        workers: Workers,
+        wishes: Wishes,
+        wait_timeout: float | None,
+        logbook: Logbook,
+        watched: Watched | None,
     ) -> None:
         self._workers, self._envs, self._logbook = workers, wishes.envs, logbook
         self.description = for_task(workers.description(wait_timeout), wishes.task)
@@ -63,11 +69,11 @@ class Crew:
             logbook.note_warnings({"gpus": f"{idle}; ask for less"})
         self.runners = Runners(
             placement(workers.resource, self.description.recipe_hash) | {"num_gpus": wishes.gpus},
-            self.description.envs_per_simulator,
+            self.description,
             self.description.recipe_hash,
             workers.client_paths,
             wishes.task,
-            wishes.videos,
+            watched,
             # An agent in a scene begins its next episode at once, and cannot wait for an index.
             spare=self.description.envs_per_simulator * (self.description.env_type == "unity"),
         )

@@ -10,6 +10,8 @@ from gymfleet.spec.faults import Fault
 from gymfleet.wire.columns import pack_column, unpack_column
 from gymfleet.wire.values import decode, encode
 
+_VERDICTS = ("is_success", "success")
+
 
 @dataclass(frozen=True, eq=False)
 class _Steps:
@@ -52,7 +54,7 @@ class _Steps:
 class Fragment(_Steps):
     """Consecutive steps of the episode `index`, from its step `start`.
 
-    Unless it has `terminated`, bootstrap from its last observation.
+    Unless it has `terminated`, bootstrap from its last observation. One that has `fault` may have no step.
     """
 
     start: int = 0
@@ -77,11 +79,21 @@ class Episode(_Steps):
 
     @property
     def success(self) -> bool | None:
-        """`info["is_success"]` at the last step, or else `info["success"]` at any, or else None."""
-        if self.infos and (last := _flag(self.infos[-1].get("is_success"))) is not None:
-            return last
-        flags = {_flag(info.get("success")) for info in self.infos[1:]} - {None}
-        return any(flags) if flags else None
+        """`info["is_success"]` at the last step, or else `info["success"]` at any, or else None.
+
+        An episode that has `fault` is never a success.
+        """
+        return success_in(self.infos, faulted=self.fault is not None)
+
+
+def success_in(infos: list[dict[Any, Any]], faulted: bool) -> bool | None:
+    if faulted:
+        has_verdict = any(_flag(info.get(key)) is not None for info in infos for key in _VERDICTS)
+        return False if has_verdict else None
+    if infos and (last := _flag(infos[-1].get("is_success"))) is not None:
+        return last
+    flags = {_flag(info.get("success")) for info in infos[1:]} - {None}
+    return any(flags) if flags else None
 
 
 def _flag(value: object) -> bool | None:

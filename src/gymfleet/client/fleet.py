@@ -133,7 +133,7 @@ class Fleet:
         `envs` is rounded up to whole simulators; None follows the job's size as it changes.
         `task` names the one of `env.tasks` to run; without it, episodes take them in turn.
         `gpus` is the fraction of a GPU that each runner asks Ray for.
-        The episodes before the index `videos` come with `video`.
+        The first `videos` episodes come with `video`, counted from each `start` that is given.
         `wait_timeout` is how long it may be without any simulator.
         `on_fault` gets each fault's report, while the sampler is being iterated.
         """

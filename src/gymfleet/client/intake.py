@@ -13,12 +13,14 @@ from ray.exceptions import RayError, RayTaskError
 
 from gymfleet.client.logbook import Logbook
 from gymfleet.client.policy import Packed
+from gymfleet.client.policy_deadline import hang_of
 from gymfleet.client.responder import Haul, Responder
 from gymfleet.client.schedule import MAX_BUFFERED_BYTES
 from gymfleet.client.workers import Workers, placement, require_recipe_somewhere
 from gymfleet.errors import FleetError
 from gymfleet.host.patience import Patience
 from gymfleet.spec.faults import Fault
+from gymfleet.wire.messages import Description
 
 # The second call is already waiting when the first returns, so that clients never wait for this process.
 _CALLS_IN_FLIGHT = 2
@@ -29,6 +31,7 @@ _MAX_DEATHS_IN_A_ROW = 5
 @dataclass(eq=False)
 class _Post:
     actor: Any
+    whereabouts: Any
     # Each with its policy version.
     calls: deque[tuple[Any, int]] = field(default_factory=deque)
     sent_version: int | None = None
@@ -40,9 +43,12 @@ class _Post:
 class Intake:
     """A gateway keeps an episode until it is delivered, so one that a sampler leaves goes to the next."""
 
-    def __init__(self, workers: Workers, recipe_hash: str, gpus: float, version: int, policy: Packed) -> None:
-        self._workers, self._recipe_hash = workers, recipe_hash
-        self._actors = ray.remote(**placement(workers.resource, recipe_hash), num_gpus=gpus)(Responder)
+    def __init__(
+        self, workers: Workers, description: Description, gpus: float, version: int, policy: Packed
+    ) -> None:
+        self._workers, self._recipe_hash = workers, description.recipe_hash
+        self._policy_seconds = description.policy_seconds
+        self._actors = ray.remote(**placement(workers.resource, self._recipe_hash), num_gpus=gpus)(Responder)
         self._policy = version, ray.put((version, policy))
         self._posts: list[_Post] = []
         self._changed = threading.Condition()
@@ -136,10 +142,8 @@ class Intake:
         ]:
             self._dismiss(post)
         while len(self._posts) < wanted:
-            self._posts = [
-                *self._posts,
-                _Post(self._actors.remote(self._recipe_hash, self._workers.client_paths)),
-            ]
+            actor = self._actors.remote(self._recipe_hash, self._workers.client_paths)
+            self._posts = [*self._posts, _Post(actor, actor.whereabouts.remote())]
 
     def _call(self, post: _Post) -> None:
         version, policy = self._policy
@@ -160,7 +164,8 @@ class Intake:
             self._deaths += 1
             haul = Haul(waiting="a runner was lost, with its worker or by itself")
             haul.faults = [Fault(kind="lost", message=str(haul.waiting), traceback=str(error))] * post.leased
-            if self._deaths >= _MAX_DEATHS_IN_A_ROW * max(1, len(self._posts)):
+            haul.error = hang_of(post.whereabouts, self._policy_seconds)
+            if not haul.error and self._deaths >= _MAX_DEATHS_IN_A_ROW * max(1, len(self._posts)):
                 self._deaths = 0
                 haul.error = FleetError(
                     "runners keep dying; the policy may crash its process", details=str(error)

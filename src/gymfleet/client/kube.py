@@ -52,9 +52,13 @@ class KubeJob:
     def spec(self) -> Spec:
         return self.job.spec
 
-    def get(self, path: str) -> bytes:
+    @property
+    def output_claim(self) -> str | None:
+        return self.spec.output.claim_name if self.spec.output else self.status.output_claim
+
+    def get(self, path: str, headers: dict[str, str]) -> bytes:
         """For what the client's own calls would parse and reformat."""
-        request = self.api.param_serialize("GET", path, auth_settings=["BearerToken"])
+        request = self.api.param_serialize("GET", path, header_params=headers, auth_settings=["BearerToken"])
         response = self.api.call_api(*request, _request_timeout=REQUEST_SECONDS)
         body: bytes = response.read()
         if response.status >= 300:

@@ -3,14 +3,14 @@
 import copy
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from gymfleet.client.batches import Misfit, stack
+from gymfleet.client.batches import Misfit, part_of, stack
 from gymfleet.client.episode import Episode, Fragment
-from gymfleet.client.rows import join_steps
+from gymfleet.client.rows import join_steps, without_steps
 from gymfleet.client.video import Video
 from gymfleet.errors import PolicyError
 from gymfleet.wire.spaces import Space
@@ -35,10 +35,17 @@ class Recording:
     # The steps that have left as fragments, and the policy's state after them.
     start: int = 0
     state_at_start: Any = None
+    # The bytes of memory that this many of its steps hold.
+    size: int = 0
+    steps_weighed: int = 0
 
     @property
     def is_new(self) -> bool:
         return not (self.start or self.actions)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.terminated or self.truncated
 
     @functools.cached_property
     def rng(self) -> np.random.Generator:
@@ -77,6 +84,21 @@ class Recording:
             "policy_version": self.policy_version,
             "task": self.task,
         }
+
+
+def closing_fragment(last: Fragment, observation_space: Space, action_space: Space) -> Fragment:
+    """One of no steps, which says that the episode was cut off after `last`."""
+    return replace(
+        last,
+        observations=part_of(observation_space, last.observations, slice(-1, None)),
+        actions=part_of(action_space, last.actions, slice(0)),
+        rewards=last.rewards[:0],
+        truncated=True,
+        infos=last.infos[-1:],
+        extras=without_steps(last.extras),
+        start=last.start + len(last),
+        state=last.next_state,
+    )
 
 
 def add_steps(

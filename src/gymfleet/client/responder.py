@@ -14,7 +14,9 @@ from gymfleet.client.lease import (
     describe,
     require_recipe,
 )
-from gymfleet.client.policy import Chooser, Packed, extend_import_path, unpack
+from gymfleet.client.policy import Chooser, Packed
+from gymfleet.client.policy_deadline import TimedActor
+from gymfleet.client.policy_memory import PolicyCopies
 from gymfleet.client.recording import Recording
 from gymfleet.client.rows import join_steps
 from gymfleet.errors import FleetError, PolicyError
@@ -40,9 +42,10 @@ class Haul:
     error: FleetError | None = None
 
 
-class Responder:
+class Responder(TimedActor):
     def __init__(self, recipe_hash: str, client_paths: list[str]) -> None:
-        self._recipe_hash, self._client_paths = recipe_hash, client_paths
+        super().__init__(client_paths)
+        self._recipe_hash = recipe_hash
         self._lease: LeasedSimulator | None = None
         self._gateway: str | None = None
         self._seen = self._version = 0
@@ -61,9 +64,13 @@ class Responder:
             deadline = time.monotonic() + (0 if is_new else _SLICE_SECONDS)
             while True:
                 left = max(0, deadline - time.monotonic())
-                traffic = self._ask(
-                    Serve(answers, left, delivered.get(self._gateway or "", 0), self._seen, has_room), haul
+                taken, watched = (
+                    delivered.get(self._gateway or "", 0),
+                    self._copies.slots if self._copies else [],
                 )
+                traffic = self._ask(Serve(answers, left, taken, self._seen, has_room, watched), haul)
+                if self._copies:
+                    self._copies.release(traffic.closed)
                 if not left:
                     return haul  # questions that are left come again
                 answers = self._answer(traffic.questions, haul)
@@ -84,10 +91,15 @@ class Responder:
             haul.error, haul.waiting = error, error.message
         return haul
 
+    @property
+    def _copies(self) -> PolicyCopies | None:
+        return self._chooser.copies if isinstance(self._chooser, Chooser) else None
+
     def _prepare(self, haul: Haul) -> None:
         if not self._spaces:
             description = describe()
             require_recipe(description, self._recipe_hash)
+            self._policy_seconds = description.policy_seconds
             self._spaces = (
                 restore_space(description.observation_space),
                 restore_space(description.action_space),
@@ -95,8 +107,7 @@ class Responder:
         if self._unloaded:
             (self._version, policy), self._unloaded = self._unloaded, None
             try:
-                extend_import_path(policy, self._client_paths)
-                self._chooser = unpack(policy, *self._spaces)
+                self._chooser = self.load(policy, self._spaces, self._policy_seconds)
             except PolicyError as error:
                 self._chooser = haul.error = error
         if not self._lease:
@@ -115,26 +126,30 @@ class Responder:
         return traffic
 
     def _answer(self, questions: list[list[Any]], haul: Haul) -> dict[int, Any]:
-        if not questions:
-            return {}
+        # A policy that remembers must not be asked twice, as it would be below.
+        if not questions or (self._copies and len(questions) > 1):
+            return self._answer_singly(questions, haul)
         try:
             answers = self._choose(questions)
             encode(answers)
             return answers
         except (PolicyError, WireError) as error:
             if len(questions) > 1:  # so that one observation that the policy chokes on fails alone
-                return {n: answer for each in questions for n, answer in self._answer([each], haul).items()}
+                return self._answer_singly(questions, haul)
             plain = "the policy's actions, extras and state must be plain data"
             haul.error = error if isinstance(error, PolicyError) else PolicyError(f"{plain}: {error}")
             return {questions[0][0]: haul.error.message}
+
+    def _answer_singly(self, questions: list[list[Any]], haul: Haul) -> dict[int, Any]:
+        return {n: answer for each in questions for n, answer in self._answer([each], haul).items()}
 
     def _choose(self, questions: list[list[Any]]) -> dict[int, Any]:
         if isinstance(self._chooser, PolicyError):
             raise self._chooser.with_traceback(None)
         assert self._chooser
         asking = [
-            Recording(episode, secrets.randbits(62), 0, [observation], infos=[info], state=state, start=steps)
-            for _, episode, observation, info, state, steps in questions
+            Recording(number, secrets.randbits(62), number, [seen], infos=[info], state=state, start=steps)
+            for _, number, seen, info, state, steps in questions
         ]
         choices = zip(questions, *self._chooser(asking), strict=True)
         return {question[0]: [*choice, self._version] for question, *choice in choices}

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from gymfleet.client.batches import Misfit
+from gymfleet.wire.numbers import exact_array
+from gymfleet.wire.snapshot import snapshot
 
 
 def split_rows(batch: Any, count: int, name: str) -> list[Any]:
@@ -18,7 +20,7 @@ def split_rows(batch: Any, count: int, name: str) -> list[Any]:
         return [tuple(rows[row] for rows in columns) for row in range(count)]
     try:
         # Copied, since a policy may reuse its output.
-        rows = list(batch if isinstance(batch, list) else np.asarray(batch).copy())
+        rows = snapshot(batch, _as_it_is) if isinstance(batch, list) else list(np.asarray(batch).copy())
     except (ValueError, TypeError, RuntimeError) as error:
         raise Misfit(f"{name} must be an array or a list with one entry for each row: {error}") from None
     if len(rows) != count:
@@ -35,9 +37,21 @@ def join_steps(steps: Sequence[Any], name: str) -> Any:
         parts = {key: join_steps([step[key] for step in steps], f"{name}[{key!r}]") for key in keys}
         return parts if isinstance(first, dict) else tuple(parts.values())
     try:
-        return np.array(steps)
+        return exact_array(steps)
     except (ValueError, TypeError, RuntimeError) as error:
         raise Misfit(f"{name} must have the same shape at every step: {error}") from None
+
+
+def without_steps(joined: Any) -> Any:
+    """The same parts, each with no row."""
+    if isinstance(joined, dict):
+        return {key: without_steps(part) for key, part in joined.items()}
+    return tuple(map(without_steps, joined)) if isinstance(joined, tuple) else joined[:0]
+
+
+def _as_it_is(value: Any) -> Any:
+    """A state may be any object, and may be meant to stay the same one."""
+    return value
 
 
 def _layout(value: Any) -> object:

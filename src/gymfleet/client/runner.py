@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gymfleet.client.batches import Misfit
+from gymfleet.client.episode_memory import EpisodeMemory
+from gymfleet.client.input_watch import InputWatch, Watched
 from gymfleet.client.lease import (
     LeasedSimulator,
     Leaving,
@@ -13,12 +15,15 @@ from gymfleet.client.lease import (
     describe,
     require_recipe,
 )
-from gymfleet.client.policy import Packed, extend_import_path, unpack
+from gymfleet.client.policy import Packed
+from gymfleet.client.policy_deadline import TimedActor
 from gymfleet.client.recording import Recording
 from gymfleet.client.rollout import Rollout
 from gymfleet.client.scene_rollout import SceneRollout
 from gymfleet.client.tasks import for_task
+from gymfleet.client.windows import Piece
 from gymfleet.errors import EnvError, FleetError, PolicyError
+from gymfleet.host.inputs import Inputs
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.values import WireError
 
@@ -37,6 +42,7 @@ class Order:
     policy_version: int
     # For fragments, the steps that each env is to take. None asks for whole episodes.
     window: int | None = None
+    filmed: range = range(0)
 
 
 @dataclass
@@ -44,8 +50,14 @@ class Report:
     # Encoded, so that the sampler gets arrays of its own rather than read-only views of Ray's store.
     episodes: dict[int, bytes] = field(default_factory=dict)
     seconds: float = 0
-    # Each with its steps, and whether `fault` ended it.
-    fragments: list[tuple[bytes, int, bool]] = field(default_factory=list)
+    fragments: list[Piece] = field(default_factory=list)
+    # The last that had come of each episode that `fault` ended between two fragments.
+    cut_after: list[bytes] = field(default_factory=list)
+    # How many episodes it runs at once, and how long its latest change of task took.
+    width: int | None = None
+    rebuild_seconds: float = 0
+    # What its episodes are made from, if that is watched. A runner sends it only when it has changed.
+    inputs: Inputs | None = None
     indices_used: int = 0
     handed_back: list[int] = field(default_factory=list)
     # Those of `handed_back` that had begun when `fault` ended them, and what there is of the one to blame.
@@ -64,10 +76,13 @@ class Report:
     error: FleetError | None = None
 
 
-class Runner:
-    def __init__(self, recipe_hash: str, client_paths: list[str], task: str | None, videos: int) -> None:
-        self._task, self._videos = task, videos
-        self._recipe_hash, self._client_paths = recipe_hash, client_paths
+class Runner(TimedActor):
+    def __init__(
+        self, recipe_hash: str, client_paths: list[str], task: str | None, watched: Watched | None
+    ) -> None:
+        super().__init__(client_paths)
+        self._recipe_hash, self._task = recipe_hash, task
+        self._inputs = InputWatch(watched) if watched else None
         self._policy: Packed | None = None
         self._rollout: Rollout | None = None
         self._simulator: LeasedSimulator | None = None
@@ -79,6 +94,7 @@ class Runner:
         self._policy = policy or self._policy
         try:
             rollout = self._prepared(order)
+            report.width = rollout.width
             if order.window is not None:
                 rollout.queue += order.indices
             if not self._simulator:
@@ -91,6 +107,7 @@ class Runner:
             else:
                 self._run_window(rollout, simulator, report, order.window)
             report.warnings |= simulator.warnings
+            report.rebuild_seconds = rollout.turns.rebuild_seconds if rollout.turns else 0
         except Unavailable as reason:
             report.waiting, report.handed_back = str(reason), order.indices
             report.unfit, report.news = reason.unfit, list(reason.news)
@@ -108,18 +125,18 @@ class Runner:
             description = describe()
             require_recipe(description, self._recipe_hash)
             kind = SceneRollout if description.env_type == "unity" else Rollout
-            self._rollout = kind(for_task(description, self._task), self._videos)
+            self._rollout = kind(for_task(description, self._task))
+            self._memory, self._policy_seconds = EpisodeMemory(description), description.policy_seconds
         rollout = self._rollout
+        rollout.filmed = order.filmed
         if order.round != self._round:
             self._round = order.round
             rollout.abandon()
         if order.policy_version != rollout.policy_version:
             assert self._policy
-            extend_import_path(self._policy, self._client_paths)
-            rollout.adopt(
-                order.policy_version,
-                unpack(self._policy, *rollout.spaces, masked=isinstance(rollout, SceneRollout)),
-            )
+            masked = isinstance(rollout, SceneRollout)
+            chooser = self.load(self._policy, rollout.spaces, self._policy_seconds, masked)
+            rollout.adopt(order.policy_version, chooser)
         return rollout
 
     def _run_episodes(self, rollout: Rollout, simulator: LeasedSimulator, report: Report) -> None:
@@ -130,7 +147,10 @@ class Runner:
             ):
                 for episode in rollout.step(simulator):
                     report.episodes[episode.index] = episode.as_episode(*rollout.spaces).to_bytes()
+                self._memory.check(rollout.running.values())
                 report.seconds = time.monotonic() - started
+            if self._inputs:
+                report.inputs = self._inputs.look(simulator)
         except SimulatorGone as gone:
             fault = _note_fault(gone, rollout, report)
             for episode in rollout.running.values():
@@ -145,12 +165,11 @@ class Runner:
             )
 
     def _run_window(self, rollout: Rollout, simulator: LeasedSimulator, report: Report, steps: int) -> None:
-        def add(episodes: Iterable[Recording], faulted: bool = False) -> None:
+        def add(episodes: Iterable[Recording]) -> None:
             for episode in episodes:
                 if count := len(episode.rewards):
-                    report.fragments.append(
-                        (episode.take_fragment(*rollout.spaces).to_bytes(), count, faulted)
-                    )
+                    data, ends = episode.take_fragment(*rollout.spaces).to_bytes(), episode.has_ended
+                    report.fragments.append(Piece(data, count, report.fault, episode.index, ends))
 
         queued = len(rollout.queue)
         for episode in rollout.running.values():
@@ -161,7 +180,7 @@ class Runner:
                     add(rollout.step(simulator))
         except SimulatorGone as gone:
             _note_fault(gone, rollout, report)
-        add(rollout.running.values(), faulted=bool(report.fault))
+        add(rollout.running.values())
         report.indices_used = queued - len(rollout.queue)
         if self._end_lease_if_over(rollout, simulator, report):
             rollout.running.clear()

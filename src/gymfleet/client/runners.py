@@ -11,11 +11,15 @@ import ray
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
 
 from gymfleet.client.policy import Packed
+from gymfleet.client.policy_deadline import hang_of
 from gymfleet.client.runner import SLICE_SECONDS, Order, Report, Runner
 from gymfleet.client.schedule import Schedule
+from gymfleet.client.task_turns import TaskTurns
 from gymfleet.client.windows import Windows
 from gymfleet.errors import FleetError
+from gymfleet.host.inputs import Inputs
 from gymfleet.spec.faults import Fault
+from gymfleet.wire.messages import Description
 
 # The second call is already waiting when the first returns, so a runner never idles for a round trip.
 _CALLS_IN_FLIGHT = 2
@@ -28,6 +32,7 @@ _NODE_DEATH = re.compile(r"node (has died|died|was terminated)", re.IGNORECASE)
 @dataclass(eq=False)
 class _Seat:
     actor: Any
+    whereabouts: Any
     deaths: int = 0
     losses: int = 0
     unfit: bool = False
@@ -40,15 +45,21 @@ class _Seat:
     # For fragments: the window of each call, and the indices that it has not begun.
     windows: deque[int] = field(default_factory=deque)
     spare_indices: int = 0
+    # By its index, the latest fragment of each episode that goes on.
+    unfinished: dict[int, bytes] = field(default_factory=dict)
+    turns: TaskTurns = field(default_factory=TaskTurns)
+    inputs: Inputs | None = None
 
 
 class Runners:
-    def __init__(self, placement: Mapping[str, Any], envs_each: int, *arguments: Any, spare: int = 0) -> None:
+    def __init__(
+        self, placement: Mapping[str, Any], description: Description, *arguments: Any, spare: int = 0
+    ) -> None:
         """Each is given `spare` more episodes than it can begin."""
         self._spare = spare
         self._actors = ray.remote(**placement)(Runner)
         self._arguments = arguments
-        self._envs_each = envs_each
+        self._envs_each, self._policy_seconds = description.envs_per_simulator, description.policy_seconds
         self._seats: list[_Seat] = []
         self._round = 0
         self._policy: tuple[int, Any] | None = None
@@ -72,7 +83,7 @@ class Runners:
             # They stay, so that their stand-ins land elsewhere.
             spare, wanted = [], max(wanted, min(wanted + len(unfit), most))
         while len(self._seats) < wanted:
-            self._seats.append(_Seat(self._actors.remote(*self._arguments)))
+            self._seats.append(self._new_seat())
         spare += [seat for seat in self._seats if not seat.placed]
         for seat in spare[: len(self._seats) - wanted]:
             ray.kill(seat.actor)
@@ -85,6 +96,7 @@ class Runners:
             seat.held.clear()
             seat.calls.clear()
             seat.windows.clear()
+            seat.unfinished.clear()
             seat.spare_indices = 0
 
     def use(self, version: int, policy: Packed) -> None:
@@ -104,11 +116,15 @@ class Runners:
                 + int(seat.episodes_per_second * SLICE_SECONDS * (_CALLS_IN_FLIGHT + 1))
             )
             while len(seat.calls) < _CALLS_IN_FLIGHT:
-                indices = schedule.assign(min(depth - len(seat.held), fair_share), seat.held)
+                indices = schedule.assign(
+                    min(depth - len(seat.held), fair_share), seat.held, seat.turns.wanted
+                )
                 seat.held.update(indices)
+                if indices:
+                    seat.turns.note(indices[-1] % schedule.tasks)
                 if not seat.held:
                     break
-                self._order(seat, indices, None)
+                self._order(seat, indices, None, schedule.filmed)
 
     def feed_windows(self, windows: Windows) -> None:
         under_way = self._envs_each * sum(sum(seat.windows) for seat in self._seats)
@@ -144,10 +160,14 @@ class Runners:
             for seat in seats:
                 ray.kill(seat.actor)
 
-    def _order(self, seat: _Seat, indices: list[int], window: int | None) -> None:
+    def _new_seat(self, deaths: int = 0, losses: int = 0) -> _Seat:
+        actor = self._actors.remote(*self._arguments)
+        return _Seat(actor, actor.whereabouts.remote(), deaths, losses)
+
+    def _order(self, seat: _Seat, indices: list[int], window: int | None, filmed: range = range(0)) -> None:
         assert self._policy
         version, policy = self._policy
-        order = Order(self._round, indices, version, window)
+        order = Order(self._round, indices, version, window, filmed)
         seat.calls.append(
             seat.actor.advance.remote(order, None if seat.policy_version == version else policy)
         )
@@ -162,7 +182,15 @@ class Runners:
         except RayError as error:
             return self._replace(seat, error)
         seat.placed, seat.leased = True, report.waiting is None and report.error is None
-        seat.unfit = report.unfit
+        seat.unfit, self._envs_each = report.unfit, report.width or self._envs_each
+        seat.turns.rebuild_seconds = report.rebuild_seconds or seat.turns.rebuild_seconds
+        seat.inputs = report.inputs = report.inputs or seat.inputs
+        for piece in report.fragments:
+            seat.unfinished[piece.episode] = piece.fragment
+            if piece.ends:
+                del seat.unfinished[piece.episode]
+        if report.fault:
+            report.cut_after, seat.unfinished = list(seat.unfinished.values()), {}
         seat.windows.popleft()
         seat.spare_indices -= report.indices_used
         seat.held.difference_update(report.episodes, report.handed_back)
@@ -172,23 +200,26 @@ class Runners:
             seat.episodes_per_second = len(report.episodes) / max(report.seconds, SLICE_SECONDS / 4)
         if report.leaving and not seat.calls:
             ray.kill(seat.actor)
-            self._seats[self._seats.index(seat)] = _Seat(self._actors.remote(*self._arguments))
+            self._seats[self._seats.index(seat)] = self._new_seat()
         return report
 
     def _replace(self, seat: _Seat, error: Exception) -> Report:
         ray.kill(seat.actor)  # if it is only unreachable, it must not keep its simulator
         cause = str(error)
         by_itself = isinstance(error, ActorDiedError) and not _NODE_DEATH.search(cause)
-        successor = _Seat(self._actors.remote(*self._arguments), seat.deaths + by_itself, seat.losses + 1)
+        successor = self._new_seat(seat.deaths + by_itself, seat.losses + 1)
         self._seats[self._seats.index(seat)] = successor
         message = "a runner was lost, with its worker or by itself"
         held = sorted(seat.held)
         report = Report(handed_back=held, interrupted=held[: self._envs_each], waiting=message)
-        if held or any(seat.windows):
+        report.cut_after, report.inputs = list(seat.unfinished.values()), seat.inputs
+        if held or any(seat.windows) or seat.unfinished:
             report.fault = Fault(
                 kind="lost", message=message, episodes=tuple(report.interrupted), traceback=cause
             )
-        if successor.deaths >= _MAX_DEATHS_IN_A_ROW or successor.losses >= _MAX_LOSSES_IN_A_ROW:
+        if by_itself and (hang := hang_of(seat.whereabouts, self._policy_seconds)):
+            report.error = hang
+        elif successor.deaths >= _MAX_DEATHS_IN_A_ROW or successor.losses >= _MAX_LOSSES_IN_A_ROW:
             report.error = FleetError(
                 f"a runner died {successor.losses} times in a row without delivering anything; "
                 "the policy may crash its process, or the worker may need more memory",

@@ -9,22 +9,24 @@ from typing import Any, Self
 from gymfleet.client.arguments import whole_number
 from gymfleet.client.crew import Crew, Wishes
 from gymfleet.client.episode import Episode, Fragment
+from gymfleet.client.input_watch import Watched
 from gymfleet.client.intake import Intake
 from gymfleet.client.logbook import MAX_BARREN_FAULTS, KeepsLogbook, Logbook, OnFault
 from gymfleet.client.policy import Policy, pack
-from gymfleet.client.recording import Recording
+from gymfleet.client.recording import Recording, closing_fragment
 from gymfleet.client.runner import Report
 from gymfleet.client.schedule import Schedule
 from gymfleet.client.seeds import EPISODE_LIMIT, episode_seed
-from gymfleet.client.tasks import task_at
+from gymfleet.client.tasks import rebuilds_for_each_task, task_at
 from gymfleet.client.windows import Piece, Windows
 from gymfleet.client.workers import Workers
 from gymfleet.errors import EnvError, FleetError, UsageError
+from gymfleet.host.inputs import Inputs
 from gymfleet.host.patience import Patience
 from gymfleet.host.signals import checkpoint
 from gymfleet.spec.health import failures_allowed
 from gymfleet.wire.messages import Description
-from gymfleet.wire.spaces import restore_space
+from gymfleet.wire.spaces import Space, restore_space
 
 # While episodes are coming out of the buffer, runners are still seen to this often.
 _TEND_SECONDS = 0.02
@@ -51,6 +53,8 @@ class Sampler(KeepsLogbook):
         self._intake: Intake | None = None
         self._ledger: Schedule | Windows = Schedule(0, 0)
         self._calls = 0
+        self._filmed = range(wishes.videos)
+        self._watched: Watched | None = None
         # The ledger that the runners are working for, unless an error has left them in an unknown state.
         self._at_work: Schedule | Windows | None = None
         self._closed = False
@@ -75,7 +79,7 @@ class Sampler(KeepsLogbook):
             description = self._workers.description(self._wait_timeout)
             self._wishes.require_possible(description)
             self._intake = Intake(
-                self._workers, description.recipe_hash, self._wishes.gpus, self.policy_version, self._policy
+                self._workers, description, self._wishes.gpus, self.policy_version, self._policy
             )
         return self._intake
 
@@ -86,12 +90,26 @@ class Sampler(KeepsLogbook):
 
         `max_failed` is how many may come with `fault` set, instead of the job's `health.maxFailedEpisodes`.
         """
-        start = self._ledger.next_out if start is None else whole_number("start", start, 0)
+        if start is None:
+            start = self._ledger.next_out
+        else:
+            start = whole_number("start", start, 0)
+            self._filmed = range(start, start + self._wishes.videos)
         if start + whole_number("count", count, 0) > EPISODE_LIMIT:
             raise ValueError(
                 f"count={count} from start={start} leaves the indices 0 to {EPISODE_LIMIT - 1:,}"
             )
-        schedule = Schedule(start, int(count))
+        schedule = Schedule(start, int(count), self._filmed)
+        return (
+            episode for episode, _ in self._deliver_episodes(self._take_over(schedule), schedule, max_failed)
+        )
+
+    def episodes_for_dataset(
+        self, indices: range, max_failed: int, watched: Watched | None
+    ) -> Iterator[tuple[Episode, Inputs | None]]:
+        """For `collect`: with the files that each was made from. Only the job's first episodes are filmed."""
+        self._watched = watched
+        schedule = Schedule(indices.start, len(indices), range(self._wishes.videos))
         return self._deliver_episodes(self._take_over(schedule), schedule, max_failed)
 
     def fragments(
@@ -140,15 +158,21 @@ class Sampler(KeepsLogbook):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _deliver_episodes(self, call: int, schedule: Schedule, max_failed: int | None) -> Iterator[Episode]:
+    def _deliver_episodes(
+        self, call: int, schedule: Schedule, max_failed: int | None
+    ) -> Iterator[tuple[Episode, Inputs | None]]:
         if not schedule.undelivered:
             return
         self._require_current(call)
         job_seed = self._workers.description(self._wait_timeout).seed
         if intake := self.serve_if_external():
-            yield from self._deliver_arrivals(call, schedule, intake, job_seed)
+            yield from (
+                (episode, None) for episode in self._deliver_arrivals(call, schedule, intake, job_seed)
+            )
             return
         crew = self._crew_for(call, schedule)
+        if rebuilds_for_each_task(crew.description):
+            schedule.keep_tasks_together(len(crew.description.tasks))
         if max_failed is None:
             max_failed = failures_allowed(crew.description.max_failed_episodes, schedule.undelivered)
         failed, tend_at = 0, 0.0
@@ -168,11 +192,12 @@ class Sampler(KeepsLogbook):
             if finished.fault and (failed := failed + 1) > max_failed:
                 raise EnvError.of(
                     finished.fault,
-                    f"health.maxFailedEpisodes allowed {max_failed:,} of these episodes to fail on every "
-                    "try, and one more did: ",
+                    f"health.maxFailedEpisodes allowed the simulator to fault on every try in "
+                    f"{max_failed:,} of these episodes, and it did in one more: ",
                 )
             self.retries += finished.retries
-            yield Episode.from_bytes(finished.episode, retries=finished.retries, fault=finished.fault)
+            episode = Episode.from_bytes(finished.episode, retries=finished.retries, fault=finished.fault)
+            yield episode, finished.inputs
             crew.patience.reset()
 
     def _deliver_arrivals(
@@ -203,7 +228,7 @@ class Sampler(KeepsLogbook):
             crew.muster(self.policy_version, self._policy)
             crew.runners.feed_windows(windows)
             for report in crew.reports(_REPORT_SECONDS):
-                _enter_fragments(report, windows)
+                _enter_fragments(report, windows, crew.description)
             self._at_work = windows
             if not windows.pieces:
                 crew.check_wait()
@@ -223,7 +248,9 @@ class Sampler(KeepsLogbook):
 
     def _crew_for(self, call: int, ledger: Schedule | Windows) -> Crew:
         self._require_current(call)
-        crew = self._crew = self._crew or Crew(self._workers, self._wishes, self._wait_timeout, self._logbook)
+        crew = self._crew = self._crew or Crew(
+            self._workers, self._wishes, self._wait_timeout, self._logbook, self._watched
+        )
         crew.begin_call()
         if ledger is not self._at_work:
             crew.runners.begin_round()
@@ -233,7 +260,7 @@ class Sampler(KeepsLogbook):
 
 def _enter_episodes(report: Report, schedule: Schedule, description: Description) -> None:
     for index, episode in report.episodes.items():
-        schedule.finish(index, episode)
+        schedule.finish(index, episode, inputs=report.inputs)
     again = set(report.handed_back)
     if report.fault and description.env_type == "unity":
         # No episode of a scene can be repeated, so none is to blame, and new ones take their places.
@@ -244,14 +271,17 @@ def _enter_episodes(report: Report, schedule: Schedule, description: Description
             )
     elif report.fault and (spent := schedule.tries.blame(report.fault, report.interrupted)) is not None:
         again.remove(spent)
-        schedule.finish(spent, report.cut_short or _nothing_of(spent, description), report.fault)
+        schedule.finish(
+            spent, report.cut_short or _nothing_of(spent, description), report.fault, report.inputs
+        )
     schedule.hand_back(again)
 
 
-def _enter_fragments(report: Report, windows: Windows) -> None:
-    windows.pieces += (
-        Piece(data, steps, report.fault if cut else None) for data, steps, cut in report.fragments
-    )
+def _enter_fragments(report: Report, windows: Windows, description: Description) -> None:
+    windows.pieces += report.fragments
+    for last in map(Fragment.from_bytes, report.cut_after):
+        closing = closing_fragment(last, *_spaces(description)).to_bytes()
+        windows.pieces.append(Piece(closing, 0, report.fault, last.index, ends=True))
     if report.fragments:
         windows.barren_faults = 0
     elif report.fault and report.fault.kind != "lost":
@@ -262,7 +292,10 @@ def _enter_fragments(report: Report, windows: Windows) -> None:
 
 def _nothing_of(index: int, description: Description) -> bytes:
     """An episode whose steps were lost with its runner."""
-    spaces = restore_space(description.observation_space), restore_space(description.action_space)
     task = task_at(list(description.tasks), index)
     recording = Recording(index, episode_seed(description.seed, index), slot=0, truncated=True, task=task)
-    return recording.as_episode(*spaces).to_bytes()
+    return recording.as_episode(*_spaces(description)).to_bytes()
+
+
+def _spaces(description: Description) -> tuple[Space, Space]:
+    return restore_space(description.observation_space), restore_space(description.action_space)

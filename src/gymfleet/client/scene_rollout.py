@@ -14,13 +14,17 @@ _NO_INDEX = -1
 class SceneRollout(Rollout):
     """An agent that begins an episode when none is wanted must still play. Such an extra is not kept."""
 
-    def __init__(self, description: Description, videos: int = 0) -> None:
-        super().__init__(description, videos)
+    def __init__(self, description: Description) -> None:
+        super().__init__(description)
         self._simulator: LeasedSimulator | None = None
         self._extras: dict[int, Recording] = {}
         self._asking: list[Recording] = []
         # The action, extras and state of each choice whose outcome is still to come.
         self._given: dict[int, tuple[Any, Any, Any]] = {}
+
+    @property
+    def width(self) -> int:
+        return len(self._slots)
 
     def abandon(self) -> list[int]:
         self._simulator = None

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from gymnasium.vector import AutoresetMode
+
 from gymfleet.errors import UsageError
 from gymfleet.wire.lookup import suggestion
 from gymfleet.wire.messages import Description
@@ -32,6 +34,21 @@ def for_lockstep(description: Description, task: str | None) -> Description:
             "simulators of env type external step themselves, so nothing can step them; use a sampler"
         )
     return for_task(description, task)
+
+
+def require_autoreset_mode(description: Description, mode: AutoresetMode) -> None:
+    """An agent in a scene begins its next episode at once, and needs an action when the others get theirs."""
+    if description.env_type == "unity" and description.envs_per_simulator > 1 and mode is mode.NEXT_STEP:
+        raise UsageError(
+            "with next-step autoreset, which RLlib uses, the agents of a Unity scene would get actions that "
+            'no policy chose; use vector_env(n, autoreset_mode="SameStep"), Stable-Baselines3 or a sampler, '
+            "or a scene with one agent"
+        )
+
+
+def rebuilds_for_each_task(description: Description) -> bool:
+    """A simulator with one env keeps no other."""
+    return len(description.tasks) > 1 and description.envs_per_simulator == 1
 
 
 def task_at(names: list[str], turn: int) -> str | None:

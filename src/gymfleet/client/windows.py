@@ -13,6 +13,8 @@ class Piece:
     fragment: bytes
     steps: int
     fault: Fault | None
+    episode: int
+    ends: bool
 
 
 class Windows:

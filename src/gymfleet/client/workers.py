@@ -23,7 +23,7 @@ from gymfleet.wire.messages import Description
 # Before another worker is asked too. Each must start a process for it.
 _ANSWER_SECONDS = 5
 # No actor could use that process afterwards, so it is to end.
-_ONCE = {"num_cpus": 0, "max_retries": 0, "max_calls": 1}
+ONCE = {"num_cpus": 0, "max_retries": 0, "max_calls": 1}
 
 
 def placement(resource: str, recipe_hash: str) -> dict[str, Any]:
@@ -118,7 +118,7 @@ class Workers:
                 # At random, since a draining node refuses at once, and would always be next.
                 node = secrets.choice(unasked)
                 strategy = NodeAffinitySchedulingStrategy(node, soft=False)
-                asked[node] = ray.remote(**_ONCE, scheduling_strategy=strategy)(describe).remote()
+                asked[node] = ray.remote(**ONCE, scheduling_strategy=strategy)(describe).remote()
             for node, call in list(asked.items()):
                 if ray.wait([call], timeout=_ANSWER_SECONDS / len(asked))[0]:
                     try:

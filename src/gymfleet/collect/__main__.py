@@ -41,6 +41,7 @@ class Driver:
         job = self._job
         serve_status(
             self._share.ip,
+            {"status": lambda _: (200, self.report().only_counts())},
             {"status": lambda _: (200, self.report().model_dump_json()), "faults": self._lost.route},
         )
         folder = Path(output) if (output := os.environ.get(names.OUTPUT_VARIABLE)) else None

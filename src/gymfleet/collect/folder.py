@@ -12,12 +12,12 @@ from gymfleet.collect.disk import explained, replace_file, require_room
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.names import DATA_FOLDER, FAULTS_FOLDER
+from gymfleet.spec.names import DATA_FOLDER, FAULTS_FOLDER, JOB_FILE
 
 # `own`: only the data of the job with this UID. `asked`: that of any job with the same episodes.
-Resume = Literal["never", "own", "asked"]
+# `changed`: the same, even if other code made them.
+Resume = Literal["never", "own", "asked", "changed"]
 
-JOB_FILE = "job.json"
 MAX_REPORTS = 1000
 _IGNORED = ("lost+found",)
 
@@ -46,11 +46,15 @@ class Folder:
 
     @property
     def has_dataset(self) -> bool:
-        return (self.path / DATA_FOLDER).exists()
+        """One that this run may write to."""
+        return self._is_ours() and (self.path / DATA_FOLDER).exists()
 
     def claim(self) -> None:
-        if self._lock:
+        """Call it before anything is written. Raises if another run has the folder, or has had it since."""
+        if self._is_ours():
             return
+        if self._lock:
+            raise FleetError(f"{self.path} is no longer this run's: its {JOB_FILE} was removed or replaced")
         with explained(self.path, FleetError):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -69,6 +73,7 @@ class Folder:
             return fault.save(self.path / FAULTS_FOLDER)
 
     def write(self, name: str, text: str) -> None:
+        self.claim()
         with explained(self.path, FleetError):
             replace_file(self.path / name, text.encode())
 
@@ -76,15 +81,22 @@ class Folder:
         if self._lock:
             self._lock.close()
 
+    def _is_ours(self) -> bool:
+        with contextlib.suppress(OSError):
+            if self._lock and not self._lock.closed:
+                return os.path.samestat(os.fstat(self._lock.fileno()), (self.path / JOB_FILE).stat())
+        return False
+
     def _take_over(self) -> None:
+        has_data = (self.path / DATA_FOLDER).exists()
         taken = f"{self.path} is not empty, and gymfleet never overwrites data; choose a new folder"
         try:
             text = (self.path / JOB_FILE).read_text()
             # Empty: the run was killed between making this file and writing it.
-            earlier = RolloutJob.model_validate_json(text) if text or self.has_dataset else self._job
+            earlier = RolloutJob.model_validate_json(text) if text or has_data else self._job
         except (FileNotFoundError, ValueError):
             raise UsageError(taken) from None
-        if self.has_dataset:
+        if has_data:
             if self._resume == "never":
                 raise UsageError(f"{taken}, or pass --resume to continue its run")
             if self._resume == "own" and earlier.metadata.uid != self._job.metadata.uid:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from gymfleet.wire.numbers import exact_array
+
 Warn = Callable[[str], None]
 _NOT_IN_HDF5_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
@@ -48,7 +50,8 @@ def _column(values: list[Any], present: Any, warn: Warn, name: str) -> Any:
     if rows is None:
         if not all(isinstance(value, str) and not _NOT_IN_HDF5_TEXT.search(value) for value in values):
             warn(
-                f"{name} is neither plain text nor numbers of one shape, so the dataset holds it as JSON text"
+                f"{name} is neither plain text nor numbers of one shape and type, so the dataset holds it as "
+                "JSON text"
             )
             values = [json.dumps(_plain(value)) for value in values]
         rows = np.array([str(value) for value in values], object)
@@ -59,7 +62,7 @@ def _column(values: list[Any], present: Any, warn: Warn, name: str) -> Any:
 
 def _as_numbers(values: list[Any]) -> Any:
     try:
-        rows = np.array(values)
+        rows = exact_array(values)
     except ValueError:
         return None
     return rows if rows.dtype.kind in "biufc" else None

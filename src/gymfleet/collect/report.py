@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import csv
 import itertools
 import json
 from collections.abc import Iterator
@@ -13,7 +12,8 @@ import jinja2
 import yaml
 
 from gymfleet.collect import charts
-from gymfleet.collect.dataset import TABLE_FILE, video_path
+from gymfleet.collect.dataset import video_path
+from gymfleet.collect.table import Row
 from gymfleet.collect.tally import Tally
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
@@ -25,8 +25,6 @@ EMBEDDED_BYTES = 48 * 2**20
 _FAULTS_SHOWN = 50
 _RETURNS_CHARTED = 1_000_000
 
-Row = dict[str, str]
-
 
 @dataclass(frozen=True)
 class _Clip:
@@ -35,7 +33,7 @@ class _Clip:
     encoded: str | None
 
 
-def report_page(job: RolloutJob, tally: Tally, folder: Path) -> str:
+def report_page(job: RolloutJob, tally: Tally, rows: Iterator[Row], folder: Path) -> str:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -44,10 +42,9 @@ def report_page(job: RolloutJob, tally: Tally, folder: Path) -> str:
         lstrip_blocks=True,
     )
     pages.filters["number"] = _number
-    # After a kill, the table may list more than the dataset has.
-    rows = itertools.islice(_rows(folder), min(tally.episodes, _RETURNS_CHARTED))
+    rows = itertools.islice(rows, _RETURNS_CHARTED)
     first = list(itertools.islice(rows, MAX_VIDEOS))
-    returns = [float(row["return"]) for row in itertools.chain(first, rows) if not row["fault"]]
+    returns = [row.total_reward for row in itertools.chain(first, rows) if not row.fault]
     # Not the whole spec: a pod template may hold secrets.
     settings = json.loads(job.for_driver())["spec"]
     page = pages.get_template("report.html").render(
@@ -71,18 +68,10 @@ def _number(value: float | None) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
-def _rows(folder: Path) -> Iterator[Row]:
-    with (
-        contextlib.suppress(FileNotFoundError),
-        (folder / TABLE_FILE).open(encoding="utf-8", newline="") as file,
-    ):
-        yield from csv.DictReader(file)
-
-
 def _clips(folder: Path, rows: list[Row]) -> Iterator[_Clip]:
     room = EMBEDDED_BYTES
     for row in rows:
-        if (path := video_path(folder, int(row["episode"]))).exists():
+        if (path := video_path(folder, row.episode)).exists():
             fits = (size := path.stat().st_size) <= room
             room -= size * fits
             encoded = base64.b64encode(path.read_bytes()).decode() if fits else None

@@ -1,10 +1,10 @@
 """The running totals of a collect. They are stored with the episodes, so a resumed run goes on from them."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from gymfleet.client.episode import Episode
+from gymfleet.collect.table import Row
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.status import Summary, TaskSummary
 
@@ -22,15 +22,25 @@ class Totals(BaseModel):
     successes: int | None = None
     faults: dict[str, int] = Field(default_factory=dict)
 
-    def add(self, episode: Episode) -> None:
+    @property
+    def counts_for_success(self) -> bool:
+        """Whether its env gives a verdict. If every episode faulted, it may, and they must not drop out."""
+        return self.successes is not None or self.episodes == self.failed_episodes
+
+    @property
+    def success_rate(self) -> float | None:
+        """An episode that faulted on every try is among those that did not succeed."""
+        return None if self.successes is None else self.successes / self.episodes
+
+    def add(self, row: Row) -> None:
         self.episodes += 1
-        self.steps += len(episode)
-        if episode.fault:
+        self.steps += row.length
+        if row.fault:
             self.failed_episodes += 1
-            return
-        self.total_reward += episode.total_reward
-        if (success := episode.success) is not None:
-            self.successes = (self.successes or 0) + success
+        else:
+            self.total_reward += row.total_reward
+        if row.success is not None:
+            self.successes = (self.successes or 0) + row.success
 
     def figures(self) -> dict[str, Any]:
         whole = self.episodes - self.failed_episodes
@@ -40,7 +50,7 @@ class Totals(BaseModel):
             "steps": self.steps,
             # Finite rewards can still add up to an infinity, which JSON cannot hold.
             "mean_return": mean if mean is not None and abs(mean) < float("inf") else None,
-            "success_rate": self.successes / whole if whole and self.successes is not None else None,
+            "success_rate": self.success_rate,
             "faults": dict(self.faults),
             "failed_episodes": self.failed_episodes,
         }
@@ -55,11 +65,28 @@ class Tally(Totals):
     # Seconds and steps so far, at intervals that grow with the run.
     marks: list[tuple[float, int]] = Field(default_factory=list)
 
-    def count(self, episode: Episode) -> None:
-        for totals in self._affected_by(episode.task):
-            totals.add(episode)
-        self.retries += episode.retries
-        self.videos += episode.video is not None
+    @property
+    def success_rate(self) -> float | None:
+        """Of the tasks that have a verdict."""
+        judged = [task for task in list(self.tasks.values()) if task.counts_for_success]
+        episodes = sum(task.episodes for task in judged) or self.episodes
+        return None if self.successes is None else self.successes / episodes
+
+    def without_episodes(self) -> Self:
+        """Only what cannot be counted again from a dataset's rows."""
+        tasks = {name: Totals(faults=task.faults) for name, task in self.tasks.items()}
+        kept = self.model_dump(include={"faults", "seconds", "warnings", "marks"})
+        return type(self)(**kept, tasks=tasks)
+
+    def add_row(self, row: Row) -> None:
+        for totals in self._affected_by(row.task):
+            totals.add(row)
+        self.retries += row.retries
+
+    def count(self, row: Row, has_video: bool) -> None:
+        """An episode that has just been made."""
+        self.add_row(row)
+        self.videos += has_video
         if self.seconds - (self.marks[-1][0] if self.marks else 0) > max(1, 2 * self.seconds / _MAX_MARKS):
             kept = self.marks if len(self.marks) < _MAX_MARKS else self.marks[1::2]
             self.marks = [*kept, (round(self.seconds, 2), self.steps)]

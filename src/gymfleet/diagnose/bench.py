@@ -81,7 +81,8 @@ class Bench:
         actions.seed(action_seed)
         slots = [0, 1] if with_neighbour else [0]
         trial, deadline = Trial(seed), time.monotonic() + _LONGEST_EPISODE_SECONDS
-        observation, trial.first_info = self.simulator.run(Reset(slots, [seed + slot for slot in slots]))[0]
+        reset = Reset(slots, [seed + slot for slot in slots], independent=True)
+        observation, trial.first_info = self.simulator.run(reset)[0]
         trial.observations.append(observation)
         while not trial.ended and len(trial.actions) < _LONGEST_EPISODE_STEPS:
             checkpoint()
@@ -101,7 +102,7 @@ def new_bench(job: RolloutJob) -> Iterator[Bench]:
     """In a new process. Raises TrialFailed on any fault."""
     faults: list[Fault] = []
     site = Site(job, "check", simulator_environment(1), lambda fault, _: faults.append(fault), echo=False)
-    supervisor = Supervisor(0, site, survey=True)
+    supervisor = Supervisor(0, site)
     thread = threading.Thread(target=supervisor.run)
     thread.start()
     try:

@@ -2,19 +2,17 @@
 
 import itertools
 import statistics
-import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gymfleet.client.batches import Misfit, stack
-from gymfleet.client.policy import pack, unpack
-from gymfleet.client.recording import Recording
 from gymfleet.client.tasks import different_spaces
 from gymfleet.collect.parts import require_storable
 from gymfleet.diagnose.bench import Bench, Trial, TrialFailed, new_bench
 from gymfleet.diagnose.files import check_files
 from gymfleet.diagnose.findings import Finding, of_fault
+from gymfleet.diagnose.policy import check_policy, policy_files
 from gymfleet.diagnose.repeatability import SEED, check_repeatability
 from gymfleet.diagnose.surroundings import surroundings
 from gymfleet.errors import FleetError
@@ -56,7 +54,7 @@ def check(manifest: Manifest) -> Iterator[Finding]:
                     yield Finding("build", "pass", f"a gateway starts in {start_seconds:.1f} s")
                     sample = Trial(SEED, [bench.observation_space.sample()])
                     yield _spaces(job, bench, sample)
-                    yield from _policy(job, bench, sample)
+                    yield from check_policy(job, bench, sample)
                     return
                 first = bench.run(SEED)
                 soak = _soak(bench)
@@ -67,11 +65,11 @@ def check(manifest: Manifest) -> Iterator[Finding]:
                     _frame(job) if env.is_repeatable else (),
                     check_repeatability(job, bench, first) if env.is_repeatable else [_NOT_REPEATABLE],
                     [_memory(job, soak), _speed(soak)],
-                    _policy(job, bench, first),
+                    check_policy(job, bench, first),
                 ):
                     done.append(finding.name)
                     yield finding
-                yield check_files(manifest, source, [*bench.files(), *_policy_files(job)])
+                yield check_files(manifest, source, [*bench.files(), *policy_files(job)])
         except TrialFailed as gone:
             name = gone.fault.phase if gone.fault.phase in _BASICS else "step"
             if done:
@@ -120,13 +118,7 @@ def _spaces(job: RolloutJob, bench: Bench, trial: Trial) -> Finding:
     except (Misfit, FleetError) as error:
         return Finding("spaces", "fail", str(error))
     if outside := bench.warnings.get("out of space"):
-        known = "metaworld" in bench.built.versions
-        advice = (
-            "Meta-World declares its goals' bounds as 0, which does no harm"
-            if known
-            else "widen the space, or set that field"
-        )
-        return Finding("spaces", "warn", f"{outside}; {advice}")
+        return Finding("spaces", "warn", f"{outside}; widen the space, or set that field")
     return Finding("spaces", "pass", "every observation was finite and in its space")
 
 
@@ -204,37 +196,3 @@ def _speed(soak: _Soak) -> Finding:
     return Finding(
         "speed", "pass", f"{rate:,.{0 if rate >= 10 else 2}f} steps a second for one env, resets included"
     )
-
-
-def _policy(job: RolloutJob, bench: Bench, trial: Trial) -> Iterator[Finding]:
-    if not job.spec.collect or job.spec.collect.policy == "random":
-        return
-    try:
-        choose = unpack(
-            pack(job.spec.collect.policy, job.spec.collect.sorted_kwargs),
-            bench.observation_space,
-            bench.action_space,
-        )
-        choose(
-            [
-                Recording(
-                    0,
-                    trial.seed,
-                    0,
-                    trial.observations[:1],
-                    infos=[trial.first_info],
-                    task=next(iter(bench.built.tasks), None),
-                )
-            ]
-        )
-    except FleetError as error:
-        yield Finding("policy", "fail", error.headline, error.details)
-    except Misfit as error:
-        yield Finding("policy", "fail", str(error))
-    else:
-        yield Finding("policy", "pass", "it loads, and returns an action")
-
-
-def _policy_files(job: RolloutJob) -> list[str]:
-    module = job.spec.collect and sys.modules.get(job.spec.collect.policy.rpartition(":")[0])
-    return [path] if (path := getattr(module, "__file__", None)) else []

@@ -1,38 +1,30 @@
 """Which of the files that an env uses here would be missing in a pod."""
 
 import os
-import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-import gymfleet
 from gymfleet.diagnose.findings import Finding
+from gymfleet.host.inputs import is_installed, texts_in
 from gymfleet.local.source import LocalSource
 from gymfleet.spec import names
 from gymfleet.spec.load import Manifest
 
-_SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr")
 _SHOWN = 5
 
 
 def check_files(manifest: Manifest, source: LocalSource, used: Iterable[str]) -> Finding:
     """Call it in the simulators' working directory."""
     spec = manifest.job.spec
-    named = (os.path.abspath(text) for text in _texts(spec.env.plain()) if os.path.isfile(text))
-    installed = _installed_folders()
+    named = (os.path.abspath(text) for text in texts_in(spec.env.plain()) if os.path.isfile(text))
+    installed = [sysconfig.get_path("scripts"), os.path.join(sys.base_prefix, "lib")]
     if (python := os.environ[names.SIMULATOR_PYTHON_VARIABLE]) != sys.executable:
         # Its own folder, and that of the Python under it.
         installed += [str(place.parents[1]) for place in (Path(python), Path(python).resolve())]
-    own = sorted(
-        {
-            path
-            for path in map(Path, (*used, *named))
-            if not (any(map(path.is_relative_to, installed)) or "site-packages" in path.parts)
-        }
-    )
+    paths = {Path(path) for path in (*used, *named) if not is_installed(path)}
+    own = sorted(path for path in paths if not any(map(path.is_relative_to, installed)))
     in_source = [path for path in own if spec.source and path.is_relative_to(source.folder)]
     if spec.source and spec.source.config_map:
         in_source = [path for path in in_source if path.parent == source.folder]  # a ConfigMap has no folders
@@ -50,20 +42,6 @@ def check_files(manifest: Manifest, source: LocalSource, used: Iterable[str]) ->
         must = f"the job's image or source must hold {_listed(named_here)}"
         return Finding("files", "pass", f"{must}, which cannot be checked from here")
     return Finding("files", "pass", "it uses only installed packages" + " and its ConfigMap" * bool(own))
-
-
-def _installed_folders() -> list[str]:
-    python = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib")]
-    packages = [*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(gymfleet.__file__)]
-    return [*_SYSTEM, *python, *packages, sysconfig.get_path("scripts"), os.path.join(sys.base_prefix, "lib")]
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
 
 
 def _listed(paths: list[Path]) -> str:

@@ -49,18 +49,47 @@ def _seeds_matter(first: Trial, twin: Bench, other: Bench) -> Finding:
 
 
 def _history(job: RolloutJob, used: Bench, first: Trial) -> Finding:
-    if job.spec.health.recycle.after_episodes == 1:
-        return Finding("history", "pass", "every episode gets a new env, since recycle.afterEpisodes is 1")
+    renews = job.spec.health.recycle.after_episodes == 1
     for earlier in range(_EARLIER_EPISODES):
         used.run(OTHER_SEED + earlier, action_seed=1 + earlier)
         if difference := first.first_difference(used.run(SEED)):
-            return Finding(
-                "history",
-                "warn",
-                f"a used env and a new one differ at {difference}, so episodes depend on those before them; "
-                "set health.recycle.afterEpisodes to 1",
-            )
-    return Finding("history", "pass", "a used env gives the same episode as a new one")
+            break
+    else:
+        return Finding("history", "pass", "a used env gives the same episode as a new one")
+    if _counts_episodes(job, first):
+        scenes = (
+            "recycle.afterEpisodes is 1, so every episode gets the first scene; leave that out"
+            if renews
+            else "each env starts at the first scene, also one that replaces another"
+        )
+        return Finding(
+            "history",
+            "warn",
+            f"an episode depends on how many the env has had, as if it counted through scenes: {scenes}. "
+            "To have episodes repeat, choose the scene from the seed",
+        )
+    if renews:
+        return Finding("history", "pass", "every episode gets a new env, since recycle.afterEpisodes is 1")
+    return Finding(
+        "history",
+        "warn",
+        f"a used env and a new one differ at {difference}, so episodes depend on those before them; "
+        "set health.recycle.afterEpisodes to 1",
+    )
+
+
+def _counts_episodes(job: RolloutJob, first: Trial) -> bool:
+    """Whether a reset alone changes the next episode, or any two earlier episodes change it alike."""
+    with new_bench(job) as one:
+        one.first_observation(OTHER_SEED)
+        if first.first_difference(one.run(SEED)):
+            return True
+    seconds = []
+    for earlier in range(2):
+        with new_bench(job) as bench:
+            bench.run(OTHER_SEED + earlier, action_seed=1 + earlier)
+            seconds.append(bench.run(SEED))
+    return bool(first.first_difference(seconds[0])) and not seconds[0].first_difference(seconds[1])
 
 
 def _neighbours(job: RolloutJob, first: Trial) -> Finding:

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -12,8 +11,9 @@ from pathlib import Path
 from gymfleet.agent.recipes import recipe_for
 from gymfleet.diagnose.surroundings import surroundings
 from gymfleet.errors import UsageError
+from gymfleet.host.processes import start_under_warden
 from gymfleet.host.simulator_python import simulator_command
-from gymfleet.host.warden import die_with_parent, end_as
+from gymfleet.host.warden import end_as
 from gymfleet.simulator.rerun import rerun
 from gymfleet.spec import names
 from gymfleet.spec.faults import FORMAT_VERSION, SOURCE_FOLDER, Fault
@@ -57,12 +57,19 @@ class Replay:
         recipe = replace(
             recipe_for(self._spec), envs=1, build_seed=fault.build_seed, trial_seed=fault.trial_seed
         )
+        # The episode's env was new, and only the trial's is at fault in a start.
+        recipe.tried = not fault.starting
         recipe.tasks = [task for task in recipe.tasks if task[0] == fault.task] or recipe.tasks
         close_seconds = self._spec.health.close_timeout_seconds
         plan = Rerun(recipe.to_bytes(), self._calls(), close_seconds, debug, fault.kind in ("crash", "hang"))
-        with surroundings(self._spec, self.source):
-            here = os.environ[names.SIMULATOR_PYTHON_VARIABLE] == sys.executable
-            return rerun(plan, say) if here else _rerun_elsewhere(plan)
+        with surroundings(self._spec, self.source), tempfile.TemporaryDirectory() as temporary:
+            # A native debugger follows this process, and not its children.
+            if _is_traced() and os.environ[names.SIMULATOR_PYTHON_VARIABLE] == sys.executable:
+                return rerun(plan, say)
+            status, failure = _rerun_in_a_child(plan, temporary)
+        if status:
+            end_as(status)
+        return failure
 
     def _calls(self) -> list[tuple[str, float, bytes | None]]:
         health, fault = self._spec.health, self.fault
@@ -80,20 +87,28 @@ class Replay:
         return calls
 
 
-def _rerun_elsewhere(plan: Rerun) -> Failure | None:
-    """In the simulators' own Python, on this terminal. This process ends as that one does."""
+def _is_traced() -> bool:
+    return "TracerPid:\t0\n" not in Path("/proc/self/status").read_text()
+
+
+def _rerun_in_a_child(plan: Rerun, temporary: str) -> tuple[int, Failure | None]:
+    """On this terminal, and under a warden, which ends whatever the env leaves behind."""
     with tempfile.TemporaryFile() as file:
         file.write(plan.to_bytes())
         file.seek(0)
-        command, env = simulator_command("gymfleet.simulator.rerun", str(file.fileno()), variables=os.environ)
-        child = subprocess.Popen(command, env=env, pass_fds=[file.fileno()], preexec_fn=die_with_parent)
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to both
+        variables = os.environ | {"TMPDIR": temporary}
+        command, env = simulator_command("gymfleet.simulator.rerun", str(file.fileno()), variables=variables)
+        child = start_under_warden(command, env, pass_fds=[file.fileno()], start_new_session=False)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(
+                number, lambda got, _: child.send_signal(signal.SIGTERM if got == signal.SIGHUP else got)
+            )
         if status := child.wait():
-            end_as(status)
+            return status, None
         file.seek(0)
         failure = from_bytes(data) if (data := file.read()) else None
     assert failure is None or isinstance(failure, Failure)
-    return failure
+    return 0, failure
 
 
 def _read(path: Path) -> Fault:

@@ -14,7 +14,7 @@ from gymfleet.external.ids import Home, Ids
 from gymfleet.external.ledger import Ledger
 from gymfleet.external.server import Server
 from gymfleet.external.spaces import declaration_of, declared_space
-from gymfleet.simulator.backends import GymnasiumBackend
+from gymfleet.simulator.backends.backend import Backend
 from gymfleet.simulator.build import build_instance
 from gymfleet.simulator.problems import RecipeError
 from gymfleet.simulator.process_state import versions
@@ -96,7 +96,7 @@ class Gateway(Stage):
 
 def _spaces(recipe: Recipe) -> tuple[Space, Space]:
     if recipe.id or recipe.factory:
-        with build_instance(recipe, 0, GymnasiumBackend(recipe)).env as env:
+        with build_instance(recipe, 0, Backend(recipe)).env as env:
             return env.observation_space, env.action_space
     settings = recipe.settings
     try:

@@ -11,7 +11,7 @@ from typing import Any
 from gymfleet.external.episode import OpenEpisode
 from gymfleet.external.refusal import Refused
 from gymfleet.wire.messages import Serve, Traffic
-from gymfleet.wire.progress import EPISODES, LEAVING, STEPS, Progress
+from gymfleet.wire.progress import CLOSING, EPISODES, HELD, LEAVING, STEPS, Progress
 
 MAX_EPISODE_BYTES = 64 * 2**20
 # Of open and undelivered episodes. From half of it no training episode starts, so that open ones can end.
@@ -35,7 +35,7 @@ class Ledger:
         self._news = asyncio.Event()
 
     def start(self, training: bool) -> OpenEpisode:
-        if self._header[LEAVING]:
+        if self._header[CLOSING]:
             raise Refused(503, "draining", "this worker is stopping; call again, to reach another")
         if len(self.open) >= (most := self._settings["max_open_episodes"]):
             cure = "end some, or raise env.external.maxOpenEpisodes"
@@ -45,6 +45,7 @@ class Ledger:
         episode = OpenEpisode(next(self._episode_numbers), training)
         self.open[episode.number] = episode
         self._header[EPISODES] += 1
+        self._count_held()
         return episode
 
     def require_room_for_a_step(self, episode: OpenEpisode) -> None:
@@ -85,6 +86,7 @@ class Ledger:
         """Returns whether it goes to the sampler."""
         self._close(episode, "ended")
         if not (episode.training and episode.steps):
+            self._count_held()
             return False
         self._finished_count += 1
         self._finished.append(
@@ -103,6 +105,7 @@ class Ledger:
                     self.warnings["expired"] = (
                         f"an episode expired after {seconds:g} s without a call (env.external.idleSeconds)"
                     )
+        self._count_held()
 
     async def serve(self, request: Serve) -> Traffic:
         """A question is sent until it is answered, so none is lost with a runner."""
@@ -111,13 +114,19 @@ class Ledger:
                 self._questions[number][1].set_result(result)
         while self._finished and self._finished[0][0][0] <= request.delivered:
             self._held -= self._finished.popleft()[1]
+        self._count_held()
         self._news.clear()
         if request.seconds and not (self._unanswered() or self._unseen(request)):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), request.seconds)
-        has_more = self._finished and self._finished_count > request.seen
-        drained = bool(self._header[LEAVING]) and not (self.open or has_more)
-        return Traffic(self.gateway, self._unanswered(), self._unseen(request), dict(self.warnings), drained)
+        drained = bool(self._header[LEAVING]) and not self._header[HELD]
+        closed = [number for number in request.watched if number not in self.open]
+        questions, finished = self._unanswered(), self._unseen(request)
+        return Traffic(self.gateway, questions, finished, dict(self.warnings), drained, closed)
+
+    def _count_held(self) -> None:
+        """For the agent, which lets a worker that is told to stop stay for them."""
+        self._header[HELD] = len(self.open) + len(self._finished)
 
     def _unanswered(self) -> list[list[Any]]:
         waiting = (question for question, answer in self._questions.values() if not answer.done())

@@ -30,11 +30,11 @@ def python_module(module: str, *args: str, python: str = sys.executable) -> list
 
 
 def start_under_warden(command: list[str], env: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
-    """In a session of its own. The process returned is the warden, which ends as the command ends."""
+    """The process returned is the warden, which ends as the command ends."""
+    options.setdefault("start_new_session", True)
     return subprocess.Popen(
         [sys.executable, "-I", "-S", warden.__file__, str(os.getpid())],
         env={**env, warden.COMMAND_VARIABLE: b"\0".join(map(os.fsencode, command)).hex()},
-        start_new_session=True,
         **options,
     )
 

@@ -28,7 +28,7 @@ class CodeFolder:
 
     def hash(self) -> str | None:
         """None if it has no code. Files are read only when one's size or time has changed."""
-        paths = list(itertools.islice(_code_in(self._folder), _MAX_FILES))
+        paths = list(itertools.islice(code_in(self._folder), _MAX_FILES))
         # A file that has gone since it was listed will not be listed next time.
         with contextlib.suppress(OSError):
             if (stamps := [(p, (s := p.stat()).st_size, s.st_mtime_ns) for p in paths]) != self._known[0]:
@@ -48,7 +48,7 @@ def _content(path: Path) -> bytes:
     return f"{path.stat().st_size} {path.stat().st_mtime_ns}".encode()
 
 
-def _code_in(folder: Path, is_top: bool = True) -> Iterator[Path]:
+def code_in(folder: Path, is_top: bool = True) -> Iterator[Path]:
     """It goes on only through folders that hold code and could be imported."""
     try:
         entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
@@ -65,4 +65,4 @@ def _code_in(folder: Path, is_top: bool = True) -> Iterator[Path]:
         return
     yield from code + builds
     for each in inner if code or is_top or folder.name == "src" else ():
-        yield from _code_in(each, is_top=False)
+        yield from code_in(each, is_top=False)

@@ -1,5 +1,7 @@
 """The read-only HTTP port through which the kubelet and the operator watch a pod."""
 
+import hmac
+import os
 import socket
 import threading
 from collections.abc import Callable, Mapping
@@ -12,15 +14,23 @@ Route = Callable[[str], tuple[int, str]]
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def serve_status(ip: str, routes: Mapping[str, Route]) -> None:
-    """A route is the first part of a path. It gets the rest, and returns an HTTP status and a body."""
+def serve_status(ip: str, routes: Mapping[str, Route], with_key: Mapping[str, Route] | None = None) -> None:
+    """A route is the first part of a path. It gets the rest, and returns an HTTP status and a body.
+
+    Anyone gets `routes`. A caller that brings the pod's key gets those of `with_key` instead or besides.
+    """
+    key = os.environ.get(names.STATUS_KEY_VARIABLE, "").encode()
+    closed: dict[str, Route] = dict.fromkeys(with_key or (), lambda _: (403, "{}"))
+    for_anyone, for_key_holders = {**closed, **routes}, {**routes, **(with_key or {})}
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 5
 
         def do_GET(self) -> None:
             first, _, rest = self.path.removeprefix("/").partition("/")
-            status, text = routes.get(first, lambda _: (404, "{}"))(rest)
+            brought = self.headers.get(names.STATUS_KEY_HEADER, "").encode()
+            allowed = for_key_holders if key and hmac.compare_digest(brought, key) else for_anyone
+            status, text = allowed.get(first, lambda _: (404, "{}"))(rest)
             body = text.encode()
             self.send_response(status)
             self.send_header("Content-Type", _METRICS_TYPE if first == "metrics" else "application/json")

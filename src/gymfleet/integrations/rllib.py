@@ -16,7 +16,7 @@ from gymfleet.client.lease import worker_is_draining
 from gymfleet.client.lockstep.supply import Supply
 from gymfleet.client.lockstep.vector_env import FleetVectorEnv
 from gymfleet.client.seeds import episode_seed
-from gymfleet.client.tasks import for_lockstep
+from gymfleet.client.tasks import for_lockstep, require_autoreset_mode
 from gymfleet.client.workers import Workers
 from gymfleet.errors import UsageError
 from gymfleet.host.patience import Patience
@@ -43,6 +43,7 @@ def configure(config: Any, fleet: Fleet, *, task: str | None = None, wait_timeou
         raise UsageError("a fleet's envs have one agent each; leave out multi_agent(...)")
     if config.env_config and config.env is not RunnerEnvs:
         warnings.warn("env_config is not used: the env's arguments are the job's env.kwargs", stacklevel=2)
+    require_autoreset_mode(fleet.description, AutoresetMode.NEXT_STEP)
     recipe = {
         "namespace": fleet.namespace,
         "job": fleet.name,

@@ -44,10 +44,10 @@ def fetch(job: KubeJob, folder: Path, with_dataset: bool) -> None:
             draft, summary = Path(name), job.status.collect
             if job.spec.driver:
                 # A trainer's files may have any name, so nothing of ours goes among them.
-                if job.spec.output:
+                if job.output_claim:
                     _copy_output(job, draft, [])
             else:
-                if job.spec.output and summary and (summary.episodes or summary.faults):
+                if job.output_claim and summary and (summary.episodes or summary.faults):
                     _copy_output(job, draft, ["*.new", *([] if with_dataset else [f"./{names.DATA_FOLDER}"])])
                 save_reports(job, draft / names.FAULTS_FOLDER)
                 _write_result(job.status, draft / names.SUMMARY_FILE)
@@ -140,7 +140,6 @@ def _merged(key: str, base: Any, patch: Any) -> Any:
 
 def _reader_pod(job: KubeJob) -> dict[str, Any]:
     spec, pinned = job.spec, job.status.pinned
-    assert spec.output
     assert spec.work
     assert pinned
     placement: dict[str, Any] = {}
@@ -174,7 +173,7 @@ def _reader_pod(job: KubeJob) -> dict[str, Any]:
             "volumes": [
                 {
                     "name": "output",
-                    "persistentVolumeClaim": {"claimName": spec.output.claim_name, "readOnly": True},
+                    "persistentVolumeClaim": {"claimName": job.output_claim, "readOnly": True},
                 }
             ],
             "restartPolicy": "Never",

@@ -12,7 +12,7 @@ from gymfleet.errors import FleetError
 from gymfleet.spec import names
 from gymfleet.spec.config_map import files_of
 from gymfleet.spec.faults import SOURCE_FOLDER, Fault
-from gymfleet.spec.reports import WorkerReport
+from gymfleet.spec.reports import WorkerReport, status_headers
 
 _PODS_AT_ONCE = 16
 
@@ -40,9 +40,8 @@ def ask_workers(job: KubeJob) -> list[Worker]:
             return Worker(name, silence="stopping" if pod.metadata.deletion_timestamp else pod.status.phase)
         try:
             with explained("get pods/proxy"):
-                reply = job.get(
-                    f"/api/v1/namespaces/{job.namespace}/pods/{name}:{names.STATUS_PORT}/proxy/status"
-                )
+                path = f"/api/v1/namespaces/{job.namespace}/pods/{name}:{names.STATUS_PORT}/proxy/status"
+                reply = job.get(path, status_headers(job.api.sanitize_for_serialization(pod)))
             return Worker(name, WorkerReport.model_validate_json(reply))
         except (FleetError, ValidationError) as error:
             return Worker(name, silence=f"no answer ({error!s:.100})")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -13,14 +12,21 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from gymfleet.simulator import old_gym
-from gymfleet.simulator.backends.gymnasium import Env, GymnasiumBackend
+from gymfleet.simulator.backends.backend import Backend
+from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.problems import RecipeError, blaming
 from gymfleet.simulator.rendering.camera import Camera, ObservePixels
 from gymfleet.simulator.validity import Inspector
+from gymfleet.wire.arguments import MistypedArgument, as_expected, parameters_of
 from gymfleet.wire.lookup import import_callable, import_module, suggestion
 from gymfleet.wire.messages import Recipe
-from gymfleet.wire.spaces import describe_space
+from gymfleet.wire.spaces import describe_space, restore_space
 from gymfleet.wire.values import WireError
+
+_ONE_AGENT = (
+    "A fleet's envs have one agent each; wrap it in a gymnasium.Env that plays the other agents, or "
+    "that joins all agents' observations and actions"
+)
 
 
 @dataclass(eq=False)
@@ -34,35 +40,51 @@ class Instance:
     # What `gymnasium.make` needs to build this env again, if it can.
     gymnasium_spec: str | None
     inspector: Inspector
+    has_played: bool = False
 
 
-def build_instance(recipe: Recipe, task: int, backend: GymnasiumBackend) -> Instance:
-    """`task` is a position among the recipe's, and 0 if it has none."""
+def build_instance(recipe: Recipe, task: int, backend: Backend) -> Instance:
+    """`task` is a position among the recipe's, and 0 if it has none.
+
+    If pixels are observed and `recipe.frame_shapes` lacks the task, this resets the env and adds the shape.
+    """
+    made, env = _bare_env(recipe, task, backend)
+    camera = Camera(env, recipe, backend.rendering) if recipe.has_camera else None
+    if camera and recipe.observe != "state":
+        if task not in recipe.frame_shapes:
+            camera.reset(seed=0)
+            recipe.frame_shapes[task] = camera.render().shape
+        env = ObservePixels(camera, recipe.observe == "both", recipe.frame_shapes[task])
+    elif camera:
+        env = camera
+    for index, (reference, kwargs) in enumerate(recipe.wrappers):
+        field = f"spec.env.wrappers[{index}]"
+        with blaming(f"{field}.factory"):
+            wrapper = import_callable(reference)
+        wrapped = _call(wrapper, wrapper, (env,), _expected(kwargs, wrapper, field), field)
+        env = _require_env(wrapped, f"{field}.factory")
+    try:
+        observations = restore_space(describe_space(env.observation_space))
+        describe_space(env.action_space)
+    except WireError as error:
+        raise RecipeError("spec.env", f"{error}; convert it with a wrapper") from None
+    inspector = Inspector(observations, recipe.out_of_space, quiet=backend.has_wrong_bounds(env))
+    return Instance(env, task, camera, _gymnasium_spec(made, recipe), inspector)
+
+
+def _bare_env(recipe: Recipe, task: int, backend: Backend) -> tuple[Env, Env]:
+    """The env as it was made, and as the engines have adopted it."""
     for index, module in enumerate(recipe.imports):
         with blaming(f"spec.env.imports[{index}]"):
             import_module(module)
+    backend.begin_build()
     with _as_task(recipe, task) as recipe:
         made = (
             _from_factory(recipe.factory, recipe, backend)
             if recipe.factory
             else _from_id(str(recipe.id), recipe, backend)
         )
-        env = backend.adopt(made, recipe)
-    camera = Camera(env, recipe, backend.rendering) if recipe.has_camera else None
-    if camera:
-        env = camera if recipe.observe == "state" else ObservePixels(camera, recipe.observe == "both")
-    for index, (reference, kwargs) in enumerate(recipe.wrappers):
-        field = f"spec.env.wrappers[{index}]"
-        with blaming(f"{field}.factory"):
-            wrapper = import_callable(reference)
-        env = _require_env(_call(wrapper, wrapper, (env,), kwargs, field), f"{field}.factory")
-    try:
-        describe_space(env.observation_space)
-        describe_space(env.action_space)
-    except WireError as error:
-        raise RecipeError("spec.env", f"{error}; convert it with a wrapper") from None
-    inspector = Inspector(env.observation_space, recipe.out_of_space)
-    return Instance(env, task, camera, _gymnasium_spec(made, recipe), inspector)
+        return made, backend.adopt(made, recipe)
 
 
 @contextlib.contextmanager
@@ -89,7 +111,9 @@ def _gymnasium_spec(env: Env, recipe: Recipe) -> str | None:
     return None
 
 
-def _from_id(name: str, recipe: Recipe, backend: GymnasiumBackend) -> Env:
+def _from_id(name: str, recipe: Recipe, backend: Backend) -> Env:
+    if name.startswith("pettingzoo"):
+        raise RecipeError("spec.env.id", f"names a PettingZoo env. {_ONE_AGENT}")
     module, _, name = name.rpartition(":")
     with blaming("spec.env.id"):
         if module:
@@ -101,11 +125,12 @@ def _from_id(name: str, recipe: Recipe, backend: GymnasiumBackend) -> Env:
             )
             kwargs = getattr(old, "kwargs", None) or getattr(old, "_kwargs", {})
             limit = recipe.max_episode_steps or old.max_episode_steps
-            return _from_callable(
-                factory, replace(recipe, kwargs=kwargs | recipe.kwargs, max_episode_steps=limit), backend
-            )
+            return _from_callable(factory, replace(recipe, max_episode_steps=limit), backend, kwargs)
         if name not in gymnasium.registry:
-            raise RecipeError("spec.env.id", _unknown_id(name))
+            hint = (
+                suggestion(name, gymnasium.registry) or "; list the module that registers it in env.imports"
+            )
+            raise RecipeError("spec.env.id", f"no env is registered as {name}{hint}")
         creator: Any = gymnasium.registry[name].entry_point
         if creator is None:
             raise RecipeError("spec.env.id", f"{name} is only a vector env; list its envs in env.tasks")
@@ -113,7 +138,7 @@ def _from_id(name: str, recipe: Recipe, backend: GymnasiumBackend) -> Env:
             if isinstance(creator, str):
                 import_module(creator.partition(":")[0])
                 creator = load_env_creator(creator)
-            kwargs = backend.arguments(name, _with_render_mode(recipe, creator))
+            kwargs = backend.arguments(name, _kwargs_for(creator, recipe, gymnasium.registry[name].kwargs))
             if recipe.max_episode_steps:
                 kwargs["max_episode_steps"] = recipe.max_episode_steps
             env: Env = _call(gymnasium.make, creator, (name,), kwargs, "spec.env")
@@ -122,30 +147,33 @@ def _from_id(name: str, recipe: Recipe, backend: GymnasiumBackend) -> Env:
     return env
 
 
-def _unknown_id(name: str) -> str:
-    for prefix, kind in (("ALE/", "atari"), ("Meta-World/", "mujoco")):
-        if name.startswith(prefix) and not any(known.startswith(prefix) for known in gymnasium.registry):
-            return f"no env is registered as {name}; set env.type to {kind}"
-    hint = suggestion(name, gymnasium.registry) or "; list the module that registers it in env.imports"
-    return f"no env is registered as {name}{hint}"
-
-
-def _from_factory(reference: str, recipe: Recipe, backend: GymnasiumBackend) -> Env:
+def _from_factory(reference: str, recipe: Recipe, backend: Backend) -> Env:
     with blaming("spec.env.factory"):
         factory = import_callable(reference)
-    return _from_callable(factory, recipe, backend)
+    return _from_callable(factory, recipe, backend, {})
 
 
-def _from_callable(factory: Callable[..., Any], recipe: Recipe, backend: GymnasiumBackend) -> Env:
-    kwargs = backend.arguments(None, _with_render_mode(recipe, factory))
+def _from_callable(
+    factory: Callable[..., Any], recipe: Recipe, backend: Backend, registered: dict[str, Any]
+) -> Env:
+    kwargs = backend.arguments(None, registered | _kwargs_for(factory, recipe, registered))
     env = _require_env(old_gym.converted(_call(factory, factory, (), kwargs, "spec.env")), "spec.env.factory")
     return gymnasium.wrappers.TimeLimit(env, recipe.max_episode_steps) if recipe.max_episode_steps else env
 
 
-def _with_render_mode(recipe: Recipe, creator: Any) -> dict[str, Any]:
-    accepts = any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in _parameters(creator))
+def _kwargs_for(creator: Any, recipe: Recipe, registered: dict[str, Any]) -> dict[str, Any]:
+    accepts = any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters_of(creator))
     wanted = {"render_mode": "rgb_array"} if recipe.has_camera and accepts else {}
-    return wanted | recipe.kwargs
+    return wanted | _expected(recipe.kwargs, creator, "spec.env", registered)
+
+
+def _expected(
+    kwargs: dict[str, Any], creator: Any, field: str, registered: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    try:
+        return as_expected(kwargs, creator, registered)
+    except MistypedArgument as error:
+        raise RecipeError(f"{field}.kwargs.{error.name}", str(error)) from None
 
 
 def _call(
@@ -155,7 +183,7 @@ def _call(
     try:
         return function(*args, **kwargs)
     except TypeError as error:
-        known = [parameter.name for parameter in _parameters(creator)]
+        known = [parameter.name for parameter in parameters_of(creator)]
         unknown = re.search(r"unexpected keyword argument '(.*?)'", str(error))
         if unknown and unknown[1] in kwargs:
             hint = suggestion(unknown[1], known) or f"; it takes {', '.join(known) or 'none'}"
@@ -166,14 +194,9 @@ def _call(
         raise
 
 
-def _parameters(creator: Any) -> list[inspect.Parameter]:
-    try:
-        return list(inspect.signature(creator).parameters.values())
-    except (TypeError, ValueError):  # native callables have no signature
-        return []
-
-
 def _require_env(value: object, field: str) -> Env:
     if not isinstance(value, gymnasium.Env):
+        if any(kind.__module__.startswith("pettingzoo.") for kind in type(value).__mro__):
+            raise RecipeError(field, f"returned a PettingZoo env. {_ONE_AGENT}")
         raise RecipeError(field, f"must return a gymnasium.Env, and returned a {type(value).__qualname__}")
     return value

@@ -8,8 +8,8 @@ import time
 from gymfleet.simulator.problems import as_failure
 from gymfleet.simulator.process_state import resident_bytes
 from gymfleet.simulator.stage import Stage
-from gymfleet.simulator.survey import files_used, note_opened_files
 from gymfleet.wire.channel import Channel
+from gymfleet.wire.files import UsedFiles
 from gymfleet.wire.messages import (
     Attach,
     Failure,
@@ -36,8 +36,7 @@ class Server:
         self._agent, self._recipe, self._progress = agent, recipe, progress
         self._stage = stage
         self._probe_at = 0.0
-        if recipe.survey:
-            note_opened_files()
+        self._files = UsedFiles()
 
     def run(self) -> int:
         """Returns the exit status. An env that has failed is never used again."""
@@ -71,6 +70,7 @@ class Server:
 
     def _serve_holder(self, holder: Channel) -> None:
         self._keep_probing(holder)
+        self._files.begin_again()
         while True:
             body = _receive(holder)
             try:
@@ -88,7 +88,7 @@ class Server:
             elif isinstance(request, Reach):
                 _send(holder, Results(self._stage.reach(request), {}).to_bytes())
             elif isinstance(request, Survey):
-                _send(holder, Files(files_used()).to_bytes())
+                _send(holder, Files(self._files.take_new()).to_bytes())
             else:
                 answer = self._stage.answer(request)
                 if isinstance(answer, Results):
@@ -109,35 +109,22 @@ class Server:
     def _answer(self, holder: Channel, request: Reset | Step, rows: list[list[object]]) -> None:
         stepped = zip(request.slots, rows, strict=True) if isinstance(request, Step) else ()
         ended = [slot for slot, row in stepped if row[2] or row[3]]
-        warnings = self._stage.warnings()
         spent = (isinstance(request, Reset) or bool(ended)) and self._spent()
-        results = Results(rows, warnings, spent, bool(self._progress.header[LEAVING]))
+        results = Results(rows, self._stage.warnings(), spent, bool(self._progress.header[LEAVING]))
         try:
             reply = results.to_parts()
         except WireError:
-            warnings |= self._stand_ins(request.slots, rows)
-            reply = results.to_parts(repr)
+            self._blame_slot(request.slots, rows)
+            raise
         _send(holder, *reply)
         for slot in ended:
             self._stage.end_episode(slot)
 
-    def _stand_ins(self, slots: list[int], rows: list[list[object]]) -> dict[str, str]:
-        """Warnings about what is not data. For a row that cannot be sent at all, it raises in that slot."""
-        kinds: set[str] = set()
-
-        def stand_in(value: object) -> str:
-            kinds.add(type(value).__qualname__)
-            return repr(value)
-
+    def _blame_slot(self, slots: list[int], rows: list[list[object]]) -> None:
+        """Raises in the slot whose row cannot be sent."""
         for slot, row in zip(slots, rows, strict=True):
             self._progress.enter(IDLE, slot)
-            encode(row[:-1])  # only an info may hold such a thing
-            encode(row[-1], stand_in)
-        self._progress.enter(IDLE)
-        return {
-            kind: f"info holds a {kind}, which is not plain data; it arrives as its repr()"
-            for kind in sorted(kinds)
-        }
+            encode(row)
 
     def _spent(self) -> bool:
         header, recipe = self._progress.header, self._recipe

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gymfleet.wire.messages import Built, Failure, Message, Reach, Recipe, Reset, Step
+from gymfleet.wire.messages import Built, Failure, Fresh, Message, Reach, Recipe, Reset, Step, Tried
 from gymfleet.wire.progress import CLOSED, IDLE, PROBE, Progress
 
 
@@ -12,8 +12,8 @@ class Stage:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
 
-    def build(self, recipe: Recipe) -> Built:
-        """Runs again after each lease that has used it."""
+    def build(self, recipe: Recipe) -> Built | Tried | Fresh:
+        """Runs again after `Tried`, and after each lease that has used it."""
         raise NotImplementedError
 
     def run(self, request: Reset | Step) -> list[list[Any]]:

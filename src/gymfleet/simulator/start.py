@@ -25,6 +25,7 @@ def main(new_stage: Callable[[Recipe, Progress], Stage], control: int, shared: i
     # If the kernel must kill for memory, it should take this process and not the agent or Ray.
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
+    del sys.argv[1:]  # an env may parse them
     agent = Channel(socket.socket(fileno=control))
     recipe = agent.receive()
     assert isinstance(recipe, Recipe)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from gymfleet.wire.spaces import ONE_OF, Space, bounds
+from gymfleet.wire.spaces import ANY_TEXT, ONE_OF, Space, bounds
 
 # Returns the value, clipped if that was asked for.
 _Check = Callable[[Any], Any]
@@ -45,15 +45,20 @@ def valid_reward(reward: Any) -> float:
 class Inspector:
     """`out_of_space` is `warn`, `clip` or `fault`. `warning` describes the first value that was outside."""
 
-    def __init__(self, space: Space, out_of_space: str) -> None:
-        self._out_of_space = out_of_space
+    def __init__(self, space: Space, out_of_space: str, quiet: bool = False) -> None:
+        """`quiet`: the bounds are known to be wrong, so `warn` has nothing to say."""
+        self._out_of_space, self._quiet = out_of_space, quiet
         self.warning: str | None = None
         self.inspect = self._compile(space, "observation")
         self._space = space
 
     def all_pass(self, observations: Sequence[Any]) -> bool:
         """A quick look at many. If it holds, `inspect` would change none, and have nothing new to say."""
-        return _all_pass(self._space, observations, bool(self.warning) and self._out_of_space == "warn")
+        return _all_pass(self._space, observations, self._lets_outside_pass)
+
+    @property
+    def _lets_outside_pass(self) -> bool:
+        return self._out_of_space == "warn" and (self._quiet or bool(self.warning))
 
     def _compile(self, space: Space, name: str) -> _Check:
         if isinstance(space, spaces.Dict):
@@ -85,7 +90,7 @@ class Inspector:
     def _text(self, space: spaces.Text, name: str) -> _Check:
         def check(value: Any) -> Any:
             _require(isinstance(value, str), name, "text", value)
-            if value not in space:
+            if value not in space and space != ANY_TEXT:
                 self._outside(f"{name} is {value!r:.80}, which is not in {space}", clipped=False)
             return value
 
@@ -120,7 +125,7 @@ class Inspector:
         if (broken := outside & ~np.isfinite(array)).any():
             at = _first(broken)
             raise Invalid(f"{_place(name, at)} is {array[at]}")
-        if self.warning and self._out_of_space == "warn":
+        if self._lets_outside_pass:
             return value
         if array.dtype.kind == low.dtype.kind == "f":
             # A float64 on a float32 bound is outside only by the bound's rounding.

@@ -1,6 +1,7 @@
 """Parses YAML or JSON into the values that kubectl would send, and remembers each value's line."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import yaml
 
 from gymfleet.spec.problems import FieldPath
-from gymfleet.spec.scalars import read_scalar
+from gymfleet.spec.scalars import mistyped_number, read_scalar
 
 MAX_DEPTH = 64
 MAX_VALUES = 100_000
@@ -44,14 +45,32 @@ def parse(data: bytes) -> list[Document]:
             # JSON may spell a character as a surrogate pair, which YAML may not.
             return _Reader(json.dumps(json.loads(data), ensure_ascii=False).encode()).documents()
         except (ValueError, RecursionError, yaml.YAMLError):
-            raise _syntax_error(error) from None
+            raise _syntax_error(error, data) from None
 
 
-def _syntax_error(error: yaml.YAMLError) -> DocumentError:
+def holds_arguments(path: FieldPath) -> bool:
+    in_env = path[:2] == ("spec", "env") and "kwargs" in path
+    return in_env or path[:3] == ("spec", "collect", "policyKwargs")
+
+
+def _syntax_error(error: yaml.YAMLError, data: bytes) -> DocumentError:
     if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
         return DocumentError(None, "is not UTF-8 text; a manifest is a YAML or JSON file")
+    number = error.problem_mark.line
+    if any(re.match(rb"[ \0]*\t", line) for line in data.split(b"\n")[number : number + 1]):
+        return DocumentError(number + 1, "this line is indented with a tab, and YAML takes only spaces")
     began = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
     return DocumentError(error.problem_mark.line + 1, f"not valid YAML: {error.problem}{began}")
+
+
+def _slip_in_braces(previous: Any, key: str) -> str | None:
+    """For a key without a value, which is what is left when an entry is cut at the wrong place."""
+    if re.fullmatch(r"[^:\s]+:\S+", key):
+        name, _, value = key.partition(":")
+        return f"{key:.80} is read as one word; put a space after the colon, as {name:.40}: {value:.40}"
+    if isinstance(previous, int) and key.isdigit():
+        return mistyped_number(f"{previous},{key}")
+    return None
 
 
 class _Reader:
@@ -91,6 +110,12 @@ class _Reader:
             ]
         else:
             value = self._scalar(event)
+            if (
+                not (event.style or event.tag)
+                and holds_arguments(path)
+                and (slip := mistyped_number(event.value))
+            ):
+                self._object(line, f"{slip}. For text, put it in quotes")
         if event.tag and not event.tag.startswith(_STANDARD_TAG):
             self._object(line, f"the tag {event.tag} means nothing to Kubernetes; remove it")
         elif event.tag and event.tag.removeprefix(_STANDARD_TAG) not in (
@@ -109,11 +134,15 @@ class _Reader:
     def _mapping(self, path: FieldPath) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
+        previous = None
         for event in self._until(yaml.MappingEndEvent):
             line = event.start_mark.line + 1
             key = self._key(event)
             self._document.lines[(*path, key)] = line
             value = self._value(next(self._events), (*path, key))
+            if value is None and not event.style and (slip := _slip_in_braces(previous, key)):
+                self._object(line, slip)
+            previous = value
             if key == "<<":
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, dict):

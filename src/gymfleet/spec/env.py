@@ -47,9 +47,9 @@ def _not_with(kind: str, fields: str) -> Rule:
 
 class Env(Model):
     type: Literal["gymnasium", "pybullet", "mujoco", "atari", "unity", "external"] = "gymnasium"
-    """The back end. `pybullet` checks the physics connection and sets up its renderer. `mujoco` notices
-    divergence, and seeds Meta-World. `atari` registers ale-py's games. `unity` runs an ML-Agents player.
-    `external` serves simulators that call in."""
+    """`gymnasium` runs any Gymnasium env, with the checks of the engine that it uses. `pybullet`, `mujoco`
+    and `atari` also import that engine first. `unity` runs an ML-Agents player. `external` serves simulators
+    that call in."""
     id: Id | None = None
     """A Gymnasium id, such as `CartPole-v1`. Set this or `factory`."""
     factory: Attribute | None = None

@@ -5,12 +5,13 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator, WithJsonSchema
+from pydantic.alias_generators import to_snake
 
 from gymfleet.spec import patterns
 from gymfleet.spec.base import MAX_INT32, Model, Rule
 from gymfleet.spec.pods import amount
 
-_LEAST_RECYCLE_MEMORY = "1Mi"
+_LEAST_MEMORY = "1Mi"
 
 
 def _count_or_percentage(value: object) -> int | str:
@@ -45,6 +46,20 @@ _NOT_ZERO: dict[str, Any] = {
 Seconds = Annotated[float, Field(ge=0.1, le=86_400, json_schema_extra=_NOT_ZERO)]
 
 
+def _at_least_a_mebibyte(field: str) -> Rule:
+    return Rule(
+        f"{field} must be at least {_LEAST_MEMORY}; a plain number is bytes, and m is not M",
+        f"!has(self.{field}) || !quantity(string(self.{field})).isLessThan(quantity('{_LEAST_MEMORY}'))",
+        lambda it: (
+            (given := getattr(it, to_snake(field))) is None or amount(str(given)) >= amount(_LEAST_MEMORY)
+        ),
+    )
+
+
+def _as_bytes(memory: int | str | None) -> int | None:
+    return None if memory is None else min(int(amount(str(memory))), 2**62)
+
+
 class Recycle(Model):
     after_episodes: Annotated[int, Field(ge=1, le=MAX_INT32)] | None = None
     """Begin no more episodes in a simulator that has begun this many. With 1, each gets a new env."""
@@ -52,20 +67,11 @@ class Recycle(Model):
     """Begin no more episodes in a simulator whose processes hold more resident memory than this, such as
     `2Gi`."""
 
-    rules = (
-        Rule(
-            f"memory must be at least {_LEAST_RECYCLE_MEMORY}; a plain number is bytes, and m is not M",
-            "!has(self.memory) || "
-            f"!quantity(string(self.memory)).isLessThan(quantity('{_LEAST_RECYCLE_MEMORY}'))",
-            lambda recycle: (
-                recycle.memory is None or amount(str(recycle.memory)) >= amount(_LEAST_RECYCLE_MEMORY)
-            ),
-        ),
-    )
+    rules = (_at_least_a_mebibyte("memory"),)
 
     @property
     def memory_bytes(self) -> int | None:
-        return None if self.memory is None else min(int(amount(str(self.memory))), 2**62)
+        return _as_bytes(self.memory)
 
 
 class Health(Model):
@@ -75,6 +81,8 @@ class Health(Model):
     """Time for one `reset` of one env."""
     step_timeout_seconds: Seconds = 30
     """Time for one `step` of one env, and for a connection check."""
+    policy_timeout_seconds: Seconds = 120
+    """Time for one call of a sampler's or `collect`'s policy. Loading it may take ten times as long."""
     close_timeout_seconds: Seconds = 5
     """Time a simulator has to close its envs."""
     probe_period_seconds: Seconds = 5
@@ -82,10 +90,19 @@ class Health(Model):
     out_of_space: Literal["warn", "clip", "fault"] = "warn"
     """What to do about a finite observation outside its space. `warn` says so once, and changes nothing."""
     max_failed_episodes: CountOrPercentage = "1%"
-    """Episodes that may fault on every try before the run fails: a count, or a percentage of the episodes
-    asked for. A percentage above 0 allows at least one."""
+    """Episodes in which the simulator may fault on every try before the run fails: a count, or a percentage
+    of the episodes asked for. A percentage above 0 allows at least one."""
+    max_episode_memory: Memory | None = None
+    """A run stops at an episode that holds more than this, such as `4Gi`. By default 1Gi, or less where a
+    worker's episodes would together take over half of its memory."""
     recycle: Recycle = Recycle()
     """Replace simulators between episodes. This is not a fault."""
+
+    rules = (_at_least_a_mebibyte("maxEpisodeMemory"),)
+
+    @property
+    def max_episode_bytes(self) -> int | None:
+        return _as_bytes(self.max_episode_memory)
 
 
 def failures_allowed(limit: int | str, episodes: int) -> int:

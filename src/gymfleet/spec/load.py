@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from gymfleet.spec import names
 from gymfleet.spec.config_map import BadConfigMap, files_of
-from gymfleet.spec.documents import MAX_DEPTH, Document, DocumentError, parse
+from gymfleet.spec.documents import MAX_DEPTH, Document, DocumentError, holds_arguments, parse
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.problems import FieldPath, ManifestError, Problem, explain, nearest
+from gymfleet.spec.problems import MAX_EXPLAINED, FieldPath, ManifestError, Problem, explain, nearest
 
 MAX_FILE_BYTES = 1024 * 1024
 _PROBLEMS_SHOWN = 5
@@ -62,7 +62,7 @@ def load(file: str | os.PathLike[str]) -> Manifest:
     try:
         job = from_object(body)
     except ValidationError as error:
-        raise ManifestError(_report(explain(error, RolloutJob), path, document)) from None
+        raise ManifestError(_report(error, path, document)) from None
     return Manifest(job, path, document, _source_files(job, documents, path))
 
 
@@ -162,7 +162,7 @@ def _drop_nulls(value: Any, path: FieldPath, document: Document) -> Any:
     if not isinstance(value, dict):
         return value
     for key, item in value.items():
-        if item is None and _holds_arguments(path):
+        if item is None and holds_arguments(path):
             problem = Problem(
                 (*path, key), "kubectl apply drops nulls; leave it out, or pass None in a factory"
             )
@@ -170,19 +170,12 @@ def _drop_nulls(value: Any, path: FieldPath, document: Document) -> Any:
     return {key: _drop_nulls(item, (*path, key), document) for key, item in value.items() if item is not None}
 
 
-def _holds_arguments(path: FieldPath) -> bool:
-    return (path[:2] == ("spec", "env") and "kwargs" in path) or path[:3] == (
-        "spec",
-        "collect",
-        "policyKwargs",
-    )
-
-
-def _report(problems: list[Problem], path: Path, document: Document) -> str:
-    problems = sorted(problems, key=lambda problem: document.line_of(problem.path) or 0)
+def _report(error: ValidationError, path: Path, document: Document) -> str:
+    problems = explain(error, RolloutJob, lambda field: document.line_of(field) or 0)
+    count = len(problems) + max(0, error.error_count() - MAX_EXPLAINED)
     lines = [f"{_place(path, document.line_of(p.path))}: {p}" for p in problems[:_PROBLEMS_SHOWN]]
-    if len(problems) > _PROBLEMS_SHOWN:
-        lines.append(f"and {len(problems) - _PROBLEMS_SHOWN:,} more")
+    if count > _PROBLEMS_SHOWN:
+        lines.append(f"and {count - _PROBLEMS_SHOWN:,} more")
     return "\n".join(lines)
 
 

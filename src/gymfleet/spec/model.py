@@ -108,8 +108,8 @@ class Spec(PodSettings):
     """Instead of `collect`: run your trainer as a node of the job's Ray cluster, and end as it ends. Its
     container is named `driver`."""
     output: Output | None = None
-    """Where `collect` writes its dataset on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`. Without it
-    only the summary is kept. A local run writes to `--output`."""
+    """Where `collect` writes its dataset on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`. Without it,
+    `collect` gets a claim of its own, which goes with the job. A local run writes to `--output`."""
     backoff_limit: Annotated[int, Field(ge=0, le=1000)] | None = None
     """How often the driver may fail and start again before the job fails: by default 6 for `collect` and 0
     for `driver`. Evictions do not count, nor does deleting a running driver's pod without force. On a
@@ -119,7 +119,8 @@ class Spec(PodSettings):
     active_deadline_seconds: Annotated[int, Field(ge=1, le=MAX_INT32)] | None = None
     """The job fails if it has not ended this long after `status.startTime`. On a cluster only."""
     ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=MAX_INT32)] | None = None
-    """The job is deleted this long after it has ended. What it wrote to `output` stays. On a cluster only."""
+    """The job is deleted this long after it has ended. What it wrote to `output` stays, and a claim of its
+    own goes. On a cluster only."""
     ray: Ray = Ray()
     """The job's Ray cluster."""
     image: Image | None = None
@@ -138,8 +139,9 @@ class Spec(PodSettings):
             lambda spec: spec.output is None or spec.work is not None,
         ),
         Rule(
-            "collect.videos needs output, where they are written",
-            "!has(self.collect) || !has(self.collect.videos) || self.collect.videos == 0 || has(self.output)",
+            "collect.claimSize is for the claim that a job without output gets; leave one of them out",
+            "!has(self.output) || !has(self.collect) || !has(self.collect.claimSize)",
+            lambda spec: not (spec.output and spec.collect and spec.collect.claim_size),
         ),
         Rule(
             "the env types unity and external have no render(), so no rendering.observe or collect.videos",
@@ -199,6 +201,7 @@ class Spec(PodSettings):
         _fixed_in("collect", "videos"),
         _fixed_in("collect", "policyGpus"),
         _fixed_in("collect", "policyKwargs", _same_or_absent("collect.policyKwargs")),
+        _fixed_in("collect", "claimSize", _same_or_absent("collect.claimSize")),
         _fixed_in("driver", "command"),
     )
 
@@ -238,10 +241,10 @@ class RolloutJob(Model):
     """What to run."""
 
     @property
-    def output_folder(self) -> str | None:
+    def output_folder(self) -> str:
         """On the output volume."""
         output = self.spec.output
-        return (output.path or f"{self.metadata.name}-{self.metadata.uid[:8]}") if output else None
+        return (output and output.path) or f"{self.metadata.name}-{self.metadata.uid[:8]}"
 
     @property
     def ray_address(self) -> str:
@@ -271,7 +274,6 @@ class RolloutJob(Model):
         """As JSON, with the fields that decide the episodes. Pod templates may hold secrets, and stay out."""
         collect = self.spec.collect
         assert collect
-        work = {
-            key: value for key, value in collect.plain().items() if key not in ("resources", "podTemplate")
-        }
+        for_the_operator = ("resources", "podTemplate", "claimSize")
+        work = {key: value for key, value in collect.plain().items() if key not in for_the_operator}
         return self.for_workers(collect=work | {"policy": collect.policy})

@@ -53,6 +53,8 @@ MANIFEST_VARIABLE = "GYMFLEET_MANIFEST"
 WORKER_VARIABLE = "GYMFLEET_WORKER"
 POD_IP_VARIABLE = "GYMFLEET_POD_IP"
 CPUS_VARIABLE = "GYMFLEET_CPUS"
+# What a caller on the status port must bring to get more than counts, and the header in which it does.
+STATUS_KEY_VARIABLE, STATUS_KEY_HEADER = "GYMFLEET_STATUS_KEY", "X-Gymfleet-Key"
 MEMORY_VARIABLE = "GYMFLEET_MEMORY"
 
 # Ray's object store gets one part in this many of a node's memory.
@@ -63,9 +65,11 @@ POD_SCRATCH = "/tmp"
 OUTPUT_MOUNT = "/output"
 SOURCE_MOUNT = "/source"
 DATA_FOLDER, FAULTS_FOLDER, VIDEOS_FOLDER = "data", "faults", "videos"
-SUMMARY_FILE, REPORT_FILE = "summary.json", "report.html"
+JOB_FILE, SUMMARY_FILE, REPORT_FILE = "job.json", "summary.json", "report.html"
 GPU_RESOURCE = "nvidia.com/gpu"
 REQUIREMENTS_FOLDER = "requirements"
+# In a worker's scratch folder. It is short, since envs make sockets there.
+TEMPORARY_FOLDER = "sim"
 AGENT_SOCKET_FILE = "agent.sock"
 # Ray writes this into its folder as the last step of starting a node.
 RAY_STARTED_FILE = "ray/ray_current_cluster"
@@ -115,6 +119,11 @@ def gateway_secret(job: str) -> str:
 
 def driver_job(job: str) -> str:
     return f"{job}-driver"
+
+
+def output_claim(job: str, uid: str) -> str:
+    """With the UID, since that of a deleted job of the same name may still be there."""
+    return f"{job}-output-{uid[:8]}"
 
 
 def fault_reports(job: str) -> str:

@@ -2,7 +2,8 @@
 
 import difflib
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -13,6 +14,7 @@ from gymfleet.spec import patterns
 
 FieldPath = tuple[str | int, ...]
 
+MAX_EXPLAINED = 100
 _EXPECTED = {
     "int_type": "a whole number",
     "float_type": "a number",
@@ -48,8 +50,11 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
     return by_folded[matches[0]] if matches else None
 
 
-def explain(error: ValidationError, root: type[BaseModel]) -> list[Problem]:
-    details = error.errors(include_url=False)
+def explain(
+    error: ValidationError, root: type[BaseModel], line_of: Callable[[FieldPath], int] = lambda _: 0
+) -> list[Problem]:
+    """The first MAX_EXPLAINED, by their lines. Finding the nearest word for each of thousands is slow."""
+    details = sorted(error.errors(include_url=False), key=lambda d: line_of(d["loc"]))[:MAX_EXPLAINED]
     # A misspelt required field is one mistake, though it shows as both unknown and missing.
     meant = {(*d["loc"][:-1], _meant_field(d, root)) for d in details if d["type"] == "extra_forbidden"}
     return [
@@ -133,4 +138,6 @@ def _quoting_hint(kind: str, value: Any) -> str:
         return "; put it in quotes"
     if kind in ("int_type", "float_type") and isinstance(value, str) and value.isdigit():
         return "; remove the quotes"
+    if kind in ("int_type", "float_type") and isinstance(value, str) and re.fullmatch(r"\d+(,\d+)+", value):
+        return "; write numbers without commas, and with a decimal point"
     return ""

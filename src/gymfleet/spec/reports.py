@@ -4,10 +4,11 @@ import base64
 import math
 import zlib
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
+from gymfleet.spec import names
 from gymfleet.spec.status import FaultBrief, StatusModel, Summary
 
 # Kubernetes keeps this much of a termination message.
@@ -18,6 +19,13 @@ NODE_ID_LENGTH = 12
 _PACKED = "zlib:"
 _MAX_UNPACKED_BYTES = 2**18
 _NO_TASKS = "the results by task were too many for the status; summary.json in the output has them"
+
+
+def status_headers(pod: Mapping[str, Any]) -> dict[str, str]:
+    """The key is in the pod's spec. Whoever may read that can read the env's kwargs there too."""
+    variables = (v for container in pod["spec"]["containers"] for v in container.get("env") or ())
+    key = next((v.get("value") for v in variables if v["name"] == names.STATUS_KEY_VARIABLE), None)
+    return {names.STATUS_KEY_HEADER: key} if key else {}
 
 
 class FaultTally(StatusModel):
@@ -50,6 +58,12 @@ class WorkerReport(StatusModel):
     renderer: str | None = None
     # The hash of a source on a claim, once that differs from what this worker started with.
     new_source: str | None = Field(default=None, max_length=64)
+
+    def only_counts(self) -> str:
+        """As JSON, without any text that an env could have written."""
+        return self.model_dump_json(
+            include={"ready": True, "reason": True, "simulators": True, "faults": {"log", "counts"}}
+        )
 
 
 class Demand(StatusModel):
@@ -85,6 +99,11 @@ class DriverReport(StatusModel):
     error: str | None = None
     # Those that no agent saw.
     faults: FaultTally = FaultTally()
+
+    def only_counts(self) -> str:
+        """As JSON, without any text that an env or a policy could have written."""
+        counts = {"episodes", "steps", "steps_per_second", "faults", "retries", "failed_episodes"}
+        return self.model_dump_json(include={"summary": counts, "faults": {"log", "counts"}})
 
     def fitted(self) -> str:
         """Short enough for a termination message, which would otherwise be cut where it cannot be read."""

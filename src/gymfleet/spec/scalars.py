@@ -15,6 +15,16 @@ _DECIMAL = re.compile(r"[-+]?[0-9]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _INT64 = range(-(2**63), 2**63)
+_MISTYPED = (
+    (re.compile(r"[-+]?\d+(,\d+)+"), "write a number with a decimal point, as 1.6, and a list as [1, 6]"),
+    (re.compile(r"\(\s*[-+.\d][-+.\deE,\s]*\)?"), "YAML has no tuples; write a list, as [64, 64]"),
+)
+
+
+def mistyped_number(text: str) -> str | None:
+    """Says what is wrong, if this unquoted value was probably meant as a number or a tuple of numbers."""
+    cure = next((cure for pattern, cure in _MISTYPED if pattern.fullmatch(text)), None)
+    return cure and f"{text:.40} is no number to YAML; {cure}"
 
 
 def read_scalar(text: str) -> str | int | float | bool | None:

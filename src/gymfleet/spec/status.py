@@ -25,7 +25,8 @@ class StatusModel(Model):
 
 class Condition(StatusModel):
     type: str
-    """`Ready`, `Progressing`, `Degraded`, `ScalingLimited`, `Suspended`, `Complete` or `Failed`."""
+    """`Ready`, `Progressing`, `Degraded`, `ScalingLimited`, `DatasetNotKept`, `Suspended`, `Complete` or
+    `Failed`."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str
@@ -71,13 +72,13 @@ class TaskSummary(StatusModel):
     steps: int = 0
     """Steps in those episodes."""
     mean_return: float | None = None
-    """The mean return of those that did not fail."""
+    """The mean return of those that no fault cut short."""
     success_rate: float | None = None
-    """The share of those that succeeded."""
+    """The share of its episodes that succeeded."""
     faults: dict[str, int] = Field(default_factory=dict)
     """Faults by kind that this task's env is to blame for."""
     failed_episodes: int = 0
-    """Its episodes that faulted on every try."""
+    """Its episodes in which the simulator faulted on every try."""
 
 
 class Summary(StatusModel):
@@ -86,9 +87,10 @@ class Summary(StatusModel):
     steps: int = 0
     """Steps in those episodes."""
     mean_return: float | None = None
-    """The mean return of those that did not fail."""
+    """The mean return of those that no fault cut short."""
     success_rate: float | None = None
-    """The share of those that succeeded, if the env reports `is_success` or `success`."""
+    """The share of episodes that succeeded, of the tasks that report `is_success` or `success`. One that a
+    fault cut short did not."""
     steps_per_second: float = 0.0
     """Steps a second, from the moment the first simulator was leased."""
     faults: dict[str, int] = Field(default_factory=dict)
@@ -96,7 +98,7 @@ class Summary(StatusModel):
     retries: int = 0
     """How often an episode ran again from its seed."""
     failed_episodes: int = 0
-    """Episodes that faulted on every try, and are flagged and cut short."""
+    """Episodes in which the simulator faulted on every try. They are flagged and cut short."""
     tasks: dict[str, TaskSummary] = Field(default_factory=dict)
     """By name, the `episodes`, `steps`, `meanReturn`, `successRate`, `faults` and `failedEpisodes` of each
     of `env.tasks`."""
@@ -198,6 +200,8 @@ class Status(StatusModel):
     """Faults of the job's simulators."""
     replacements: Replacements | None = None
     """Recent replacements of workers that could not keep a simulator alive."""
+    output_claim: str | None = None
+    """The PersistentVolumeClaim that the driver writes to: that of `output`, or the job's own."""
     collect: Summary | None = None
     """Progress, and then the result, of `collect`."""
     conditions: list[Condition] = Field(

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from gymfleet.spec import patterns
 from gymfleet.spec.base import MAX_INT32, FreeForm, Model, ObjectName, RelativePath, Rule
+from gymfleet.spec.health import Memory
 from gymfleet.spec.pods import PodSettings
 
 # They reach the driver in environment variables, as the env does.
@@ -28,8 +29,9 @@ class Collect(PodSettings):
     """The fraction of one of its worker's GPUs that each runner asks Ray for. A worker has one runner for
     each simulator."""
     videos: int = Field(0, ge=0, le=MAX_VIDEOS)
-    """Write the first this many episodes as MP4 files too. It needs `output`, or `--output` in a local
-    run."""
+    """Write the first this many episodes as MP4 files too."""
+    claim_size: Memory | None = None
+    """Of the claim that a job without `output` gets, such as `200Gi`. By default 10Gi. On a cluster only."""
 
     rules = (
         Rule(

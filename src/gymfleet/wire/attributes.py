@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from gymfleet.wire.spaces import describe_space, restore_space
-from gymfleet.wire.values import WireError, encode
+from gymfleet.wire.values import WireError, copied
 
 METHOD, ERROR = "method", "error"
 
@@ -26,8 +26,7 @@ def pack_attribute(value: Any) -> list[Any]:
             raise WireError(f"this env's spec is not plain data: {error}") from None
     if callable(value):
         return [METHOD, None]
-    encode(value)
-    return ["data", value]
+    return ["data", copied(value)]
 
 
 def unpack_attribute(packed: list[Any]) -> Any:

@@ -22,7 +22,7 @@ _BY_NAME: dict[str, type[Message]] = {}
 
 
 class Message:
-    # For fields that hold a value for each env: how to pack them, and how to unpack them.
+    # For fields that do not travel as they are: how to pack them, and how to unpack them.
     blocks: ClassVar[dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -92,7 +92,6 @@ class Recipe(Message):
     # Of the global generators while envs are built, and of the reset that tries them out.
     build_seed: int = 0
     trial_seed: int = 0
-    survey: bool = False
     # The job's.
     seed: int = 0
     # Each has a name, perhaps an id, and kwargs.
@@ -112,6 +111,11 @@ class Recipe(Message):
     # The agent's deadlines, for a simulator that can give a better reason just before them.
     start_seconds: float = 120
     step_seconds: float = 30
+    # Whether these envs have passed their trial. If so, the next two are what it found.
+    tried: bool = False
+    # By a task's position, if pixels are observed.
+    frame_shapes: dict[int, tuple[int, ...]] = dataclasses.field(default_factory=dict)
+    warnings: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def needs_frames(self) -> bool:
@@ -124,7 +128,7 @@ class Recipe(Message):
 
 @dataclass
 class Built(Message):
-    """The envs were built, reset and stepped."""
+    """What the envs are like. As the answer to a Recipe, they are ready for a lease."""
 
     observation_space: list[Any]
     action_space: list[Any]
@@ -138,6 +142,24 @@ class Built(Message):
     # All of the above is of the first task. By name, the fields in which each task that was tried differs.
     tasks: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     renderer: str | None = None
+
+
+@dataclass
+class Tried(Message):
+    """Answers a Recipe: envs were built, reset and stepped. That leaves marks, so a lease needs new ones."""
+
+    blocks: ClassVar = {"built": (vars, lambda fields: Built(**fields))}
+    built: Built
+    frame_shapes: dict[int, tuple[int, ...]]
+    warnings: dict[str, str]
+
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        return dataclasses.replace(recipe, tried=True, frame_shapes=self.frame_shapes, warnings=self.warnings)
+
+
+@dataclass
+class Fresh(Message):
+    """Answers a Recipe that has been tried: new envs are ready for a lease."""
 
 
 @dataclass
@@ -195,6 +217,8 @@ class Description(Message):
     gpus: int = 0
     env_type: str = "gymnasium"
     source_hash: str | None = None
+    policy_seconds: float = 120
+    max_episode_bytes: int | None = None
     # The URL and the token with which simulators call in.
     external: list[str] | None = dataclasses.field(default=None, repr=False)
 
@@ -239,6 +263,8 @@ class Reset(Message):
     generators: list[dict[str, Any] | None] | None = None
     # The name of each one's task. Without them, a slot keeps the task that it has.
     tasks: list[str] | None = None
+    # Whether the engine is to forget earlier episodes. In lock-step it keeps them, as under Gymnasium.
+    independent: bool = False
 
     def of_slot(self, slot: int) -> Reset:
         """What it asks of one env, as a request to a simulator that has only that one."""
@@ -264,7 +290,8 @@ class Step(Message):
 class Reach(Message):
     """For attributes. Answered with Results whose rows are as `attributes` packs them.
 
-    `call` takes [name, args, kwargs] for each slot, `get` a name, `set` a dict, and `wrappers` nothing.
+    For each slot, `call` takes [name, args, kwargs], `set` [name, packed value], `get` and `has` a name,
+    `restore` what `Changes` has encoded, and `wrappers` nothing. A row ends with whether it changed the env.
     """
 
     slots: list[int]
@@ -297,6 +324,8 @@ class Serve(Message):
     delivered: int = 0
     seen: int = 0
     has_room: bool = True
+    # Episodes of which the sampler wants to hear when they are no longer open.
+    watched: list[int] = dataclasses.field(default_factory=list)
 
 
 @dataclass
@@ -310,6 +339,8 @@ class Traffic(Message):
     warnings: dict[str, str]
     # Its worker is draining, and it has nothing left.
     drained: bool
+    # Those of `watched`.
+    closed: list[int]
 
 
 @dataclass
@@ -338,7 +369,7 @@ class Survey(Message):
 
 @dataclass
 class Files(Message):
-    """Those that the simulator has imported or read."""
+    """Those that the simulator has imported or read since it was last asked in this lease."""
 
     paths: list[str]
 

@@ -15,10 +15,10 @@ PHASES = ("build", "reset", "step", "idle", "probe", "call", "render", "close", 
 BUILD, RESET, STEP, IDLE, PROBE, CALL, RENDER, CLOSE, CLOSED = range(len(PHASES))
 NO_SLOT = -1
 
-# Positions in the header. The agent writes the last three, and the simulator the rest.
-_HEADER = range(13)
-PID, TICKS, PHASE, SLOT, STEPS, STEP_NANOSECONDS, EPISODES, CALLS, TRIAL_TASK, _JOURNAL_END = _HEADER[:-3]
-HELPER_BYTES, RETIRE, LEAVING = _HEADER[-3:]
+# Positions in the header. The agent writes the last four, and the simulator the rest.
+_HEADER = range(15)
+PID, TICKS, PHASE, SLOT, STEPS, STEP_NANOSECONDS, EPISODES, CALLS, TRIAL_TASK, HELD = _HEADER[:10]
+_JOURNAL_END, HELPER_BYTES, RETIRE, CLOSING, LEAVING = _HEADER[10:]
 _WIDTH = 5
 _RUNNING, _INDEX, _SEED, _STEPS, _TASK = range(_WIDTH)
 _LENGTH_BYTES = 8

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import string
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,8 @@ from gymfleet.wire.values import WireError
 Space = spaces.Space[Any]
 # An env may pin Gymnasium 0.29, which has none.
 ONE_OF: Any = getattr(spaces, "OneOf", ())
+# Stands for an env's own space of strings, such as MiniGrid's MissionSpace.
+ANY_TEXT = spaces.Text(4096, min_length=0, charset=string.printable)
 
 
 def describe_space(space: Space) -> list[Any]:
@@ -37,6 +42,10 @@ def describe_space(space: Space) -> list[Any]:
     if isinstance(space, spaces.Graph):
         edges = None if space.edge_space is None else describe_space(space.edge_space)
         return ["Graph", describe_space(space.node_space), edges]
+    with contextlib.suppress(NotImplementedError, TypeError):
+        # A copy, so that the env's own draws nothing.
+        if isinstance(copy.deepcopy(space).sample(), str):
+            return describe_space(ANY_TEXT)
     raise WireError(f"{type(space).__module__}.{type(space).__qualname__} is not one of Gymnasium's spaces")
 
 

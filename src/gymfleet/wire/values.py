@@ -111,6 +111,11 @@ def decode(data: Buffer) -> Any:
         raise WireError(f"not a valid message: {error}") from None
 
 
+def copied(value: Any, substitute: Callable[[object], Any] | None = None) -> Any:
+    """The value as another process would receive it."""
+    return decode(encode(value, substitute))
+
+
 def _tagged(value: Any) -> tuple[int, Any] | None:
     # A masked array is left to be refused or replaced, rather than sent without its mask.
     if isinstance(value, (np.ndarray, np.generic)) and not isinstance(value, np.ma.MaskedArray):

@@ -16,7 +16,10 @@ _PASSED_ON = ("AttributeError", "NotImplementedError", "TypeError", "ValueError"
 
 
 def call(slots: Slots, which: Iterable[int], name: str, args: Any, kwargs: Any) -> list[Any]:
-    """As in Gymnasium's vector envs, an attribute that cannot be called is returned."""
+    """As in Gymnasium's vector envs, an attribute that cannot be called is returned.
+
+    A call that changes the env is made again in each simulator that takes over.
+    """
     if name in _NOT_BY_NAME:
         raise ValueError(f"{name} cannot be called by name; use this env's own {name}()")
     return _reach(slots, "call", name, [(slot, [name, list(args), kwargs]) for slot in which])
@@ -35,7 +38,7 @@ def put(slots: Slots, name: str, values: Mapping[int, Any]) -> None:
     """They are set again in each simulator that takes over."""
     if any(map(callable, values.values())):
         raise TypeError(f"{name} cannot be set to a function: only data reaches a simulator")
-    _reach(slots, "set", name, [(slot, {name: pack_attribute(value)}) for slot, value in values.items()])
+    _reach(slots, "set", name, [(slot, [name, pack_attribute(value)]) for slot, value in values.items()])
 
 
 def is_wrapped(slots: Slots, which: Iterable[int], wrapper: type) -> list[bool]:
@@ -47,13 +50,13 @@ def _reach(slots: Slots, verb: str, name: str, arguments: list[tuple[int, Any]])
     rows = slots.reach(verb, dict(arguments))
     values = []
     for slot, _ in arguments:
-        kind, content = rows[slot]
+        kind, content, _ = rows[slot]
         if kind == ERROR:
             raise _error(name, *content)
         if kind == METHOD and verb == "call":
             raise TypeError(f"{name} returned a function, and only data leaves a simulator")
         method = functools.partial(_call_one, slots, slot, name)
-        values.append(method if kind == METHOD else unpack_attribute(rows[slot]))
+        values.append(method if kind == METHOD else unpack_attribute([kind, content]))
     return values
 
 

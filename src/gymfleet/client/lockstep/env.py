@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from gymfleet.client.batches import stack, unstack
 from gymfleet.client.lockstep import attributes
@@ -11,6 +12,7 @@ from gymfleet.client.lockstep.slots import Slots, checked_start
 from gymfleet.client.lockstep.supply import Supply
 from gymfleet.client.logbook import KeepsLogbook, Logbook
 from gymfleet.client.tasks import for_lockstep
+from gymfleet.wire.changes import Changes
 from gymfleet.wire.spaces import restore_space
 
 
@@ -24,7 +26,17 @@ class FleetEnv(gymnasium.Env[Any, Any], KeepsLogbook):
         self.action_space = restore_space(description.action_space)
         self.metadata = dict(description.metadata)
         self.render_mode = description.render_mode
-        self._start_afresh({})
+        self._start_afresh()
+
+    @property
+    def np_random(self) -> np.random.Generator:
+        return super().np_random
+
+    @np_random.setter
+    def np_random(self, generator: np.random.Generator) -> None:
+        """The env in the simulator gets a copy."""
+        self._np_random, self._np_random_seed = generator, -1
+        attributes.put(self._slots, "np_random", {0: generator})
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -65,17 +77,17 @@ class FleetEnv(gymnasium.Env[Any, Any], KeepsLogbook):
         """Gives the simulator back. A later reset takes another."""
         self._slots.close()
 
-    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def __getstate__(self) -> tuple[dict[str, Any], Changes]:
         own = {name: value for name, value in vars(self).items() if name not in ("_slots", "_logbook")}
-        return own, self._slots.attributes(0)
+        return own, self._slots.changes(0)
 
-    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    def __setstate__(self, state: tuple[dict[str, Any], Changes]) -> None:
         vars(self).update(state[0])
-        self._start_afresh(state[1])
+        self._start_afresh()
+        self._slots.inherit(0, state[1])
 
-    def _start_afresh(self, packed_attributes: dict[str, Any]) -> None:
+    def _start_afresh(self) -> None:
         self._logbook = Logbook()
         description = for_lockstep(self._supply.description(self._wait_timeout), self._task)
         self._slots = Slots(self._supply, description, 1, self._wait_timeout, self._logbook)
-        self._slots.attributes(0).update(packed_attributes)
         self._supply.users.add(self)

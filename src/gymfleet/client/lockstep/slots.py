@@ -19,6 +19,7 @@ from gymfleet.client.tasks import task_at
 from gymfleet.errors import EnvError
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.attributes import ERROR
+from gymfleet.wire.changes import Changes
 from gymfleet.wire.messages import Description, Message, Reach, Reset, Step
 from gymfleet.wire.values import encode
 
@@ -33,6 +34,8 @@ _RECYCLED = (
     "a simulator was recycled while other envs in it were in episodes, which were truncated with "
     'info["recycled"]; with envsPerSimulator 1 none is'
 )
+_SHORTENED = "{} was called so often that a simulator which took over got only its latest calls"
+_GENERATOR = ("np_random", "_np_random", "seed")
 
 
 class Truncation(list[Any]):
@@ -48,7 +51,7 @@ class _Slot:
     has_had_a_turn: bool = False
     # The turn at which its env was last reset.
     turn_here: int = 0
-    # Whether its env there has the attributes that were set.
+    # Whether its env there has had the changes.
     restored: bool = False
     observation: Any = None
     # Whether it has been reset on the present simulator, and whether that episode goes on.
@@ -56,9 +59,11 @@ class _Slot:
     running: bool = False
     # The info of the truncation that its next step is to give.
     cut: dict[str, Any] | None = None
-    # A new env's generator is where its trial left it, the same in all. So its first reset needs a seed.
+    # For an env that takes another's place, and might otherwise repeat its episodes.
     seeds: np.random.Generator = field(default_factory=np.random.default_rng)
-    attributes: dict[str, Any] = field(default_factory=dict)
+    # False until its first reset, and after the trainer has set its generator: that is then left alone.
+    needs_seeds: bool = False
+    changes: Changes = field(default_factory=Changes)
 
 
 class Slots:
@@ -94,11 +99,14 @@ class Slots:
                 return
             for i in bare:
                 self._slots[i].restored = True
-            wanted = {i: self._slots[i].attributes for i in bare if self._slots[i].attributes}
-            rows = self._exchange(self._reaches("set", wanted), tries)
-            for kind, content in rows.values():
+            changed = {i: self._slots[i].changes for i in bare if self._slots[i].changes}
+            for name in {name for changes in changed.values() for name in changes.shortened}:
+                self._logbook.note_warnings({f"calls of {name}": _SHORTENED.format(name)})
+            wanted = {i: changes.encoded() for i, changes in changed.items()}
+            for kind, content, _ in self._exchange(self._reaches("restore", wanted), tries).values():
                 if kind == ERROR:
-                    raise EnvError(f"a new simulator refused an attribute that was set before: {content[1]}")
+                    refusal = f"a new simulator refused a change that was made before: {content[1]}"
+                    raise EnvError(refusal, details=content[2])
 
     def advance(self, actions: Mapping[int, Any], starts: Mapping[int, Start]) -> dict[int, Row]:
         """Steps some slots and resets others. Rows are what Gymnasium's step and reset return."""
@@ -125,15 +133,17 @@ class Slots:
         while waiting := {slot: argument for slot, argument in arguments.items() if slot not in rows}:
             self.prepare(waiting)
             rows |= self._exchange(self._reaches(verb, waiting), tries)
-        if verb == "set":
-            for slot, packed_by_name in arguments.items():
-                if rows[slot][0] != ERROR:
-                    self._slots[slot].attributes |= copy.deepcopy(packed_by_name)
+        for slot, argument in arguments.items():
+            if rows[slot][-1]:
+                self._note_change(self._slots[slot], verb, argument)
         return rows
 
-    def attributes(self, slot: int) -> dict[str, Any]:
-        """Those that were set, packed."""
-        return self._slots[slot].attributes
+    def changes(self, slot: int) -> Changes:
+        return self._slots[slot].changes
+
+    def inherit(self, slot: int, changes: Changes) -> None:
+        """For a copy. It must not draw what the original draws."""
+        self._slots[slot].changes, self._slots[slot].needs_seeds = copy.deepcopy(changes), True
 
     def close(self) -> None:
         self._simulators.close()
@@ -145,8 +155,14 @@ class Slots:
         if self._pid != os.getpid():
             self._pid = os.getpid()
             self._slots = [
-                _Slot(i // self._each, i, attributes=s.attributes) for i, s in enumerate(self._slots)
+                _Slot(i // self._each, i, needs_seeds=True, changes=slot.changes)
+                for i, slot in enumerate(self._slots)
             ]
+
+    def _note_change(self, slot: _Slot, verb: str, argument: list[Any]) -> None:
+        slot.changes.add(verb, argument)
+        if argument[0] in _GENERATOR:
+            slot.needs_seeds = False
 
     def _resets(self, starts: Mapping[int, Start]) -> dict[int, Message]:
         if not starts:
@@ -220,7 +236,7 @@ class Slots:
             slot.seeds = np.random.default_rng([given, 2])
             return given
         same_env = slot.begun and task_at(self._tasks, slot.turn) == task_at(self._tasks, slot.turn_here)
-        return None if same_env else int(slot.seeds.integers(2**31))
+        return None if same_env or not slot.needs_seeds else int(slot.seeds.integers(2**31))
 
     def _requests(
         self, values: Mapping[int, _T], make: Callable[[list[int], list[_T]], Message]
@@ -261,6 +277,7 @@ class Slots:
                 if not isinstance(request, Reach):
                     slot = self._slots[first + at]
                     slot.observation, slot.begun, slot.cut, slot.turn_here = row[0], True, None, slot.turn
+                    slot.needs_seeds |= isinstance(request, Reset)
                     slot.running = isinstance(request, Reset) or not (row[2] or row[3])
         if hopeless:
             raise EnvError.of(*hopeless)

@@ -11,11 +11,11 @@ from gymnasium.vector.utils import batch_space
 from gymfleet.client.arguments import whole_number
 from gymfleet.client.batches import stack, unstack
 from gymfleet.client.lockstep import attributes
-from gymfleet.client.lockstep.infos import batch_alike
+from gymfleet.client.lockstep.infos import batch_alike, make_room
 from gymfleet.client.lockstep.slots import Row, Slots, Start, Truncation, checked_start
 from gymfleet.client.lockstep.supply import Supply
 from gymfleet.client.logbook import KeepsLogbook, Logbook, OnFault
-from gymfleet.client.tasks import for_lockstep
+from gymfleet.client.tasks import for_lockstep, require_autoreset_mode
 from gymfleet.wire.spaces import restore_space
 
 _UNSEEDED: Start = None, None
@@ -39,6 +39,7 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], KeepsLogbook):
         self.num_envs = whole_number("num_envs", num_envs, 1)
         self.autoreset_mode = _mode(autoreset_mode)
         description = for_lockstep(supply.description(wait_timeout), task)
+        require_autoreset_mode(description, self.autoreset_mode)
         self.single_observation_space = restore_space(description.observation_space)
         self.single_action_space = restore_space(description.action_space)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
@@ -152,6 +153,12 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], KeepsLogbook):
         raise TypeError(
             "a vector env holds simulators, and cannot be copied; copy the fleet or a fleet.env()"
         )
+
+    def _add_info(self, vector_infos: dict[str, Any], env_info: dict[str, Any], env_num: int) -> Any:
+        for key, value in env_info.items():
+            if key != "final_obs":
+                make_room(vector_infos, key, value, self.num_envs)
+        return super()._add_info(vector_infos, env_info, env_num)
 
     def _infos(self, rows: dict[int, Row], restarts: dict[int, Row]) -> dict[str, Any]:
         each = [rows[slot][-1] for slot in self._all]

@@ -1,18 +1,19 @@
-"""ale-py: registers its games, and says how the standard preprocessing wants them made."""
+"""ale-py: says how the standard preprocessing wants its games made."""
 
 from __future__ import annotations
 
-from gymfleet.simulator.backends.gymnasium import TYPE_FIELD, Env, GymnasiumBackend, import_engine
+from typing import Any
+
+from gymfleet.simulator.backends.engine import TYPE_FIELD, Engine, Env, import_engine
 from gymfleet.simulator.problems import RecipeError
 from gymfleet.simulator.rendering.modes import needs_window
 from gymfleet.wire.messages import Recipe
 
 
-class AtariBackend(GymnasiumBackend):
-    def __init__(self, recipe: Recipe) -> None:
-        super().__init__(recipe)
-        ale = import_engine("ale_py", "atari")
-        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Warning)
+class Atari(Engine):
+    def __init__(self, module: Any, recipe: Recipe, alarms: list[str]) -> None:
+        super().__init__(module, recipe, alarms)
+        module.ALEInterface.setLoggerMode(module.LoggerMode.Warning)
 
     def arguments(self, name: str | None, kwargs: dict[str, object]) -> dict[str, object]:
         if kwargs.get("render_mode") == "human" and self.recipe.rendering_mode in ("none", "egl"):
@@ -21,7 +22,9 @@ class AtariBackend(GymnasiumBackend):
 
     def adopt(self, env: Env, recipe: Recipe) -> Env:
         if not hasattr(env.unwrapped, "ale"):
-            raise RecipeError(TYPE_FIELD, "is atari, but the env is not one of ale-py's; use gymnasium")
+            if recipe.type == "atari":
+                raise RecipeError(TYPE_FIELD, "is atari, but the env is not one of ale-py's; use gymnasium")
+            return env
         for index, (reference, kwargs) in enumerate(recipe.wrappers):
             if not reference.endswith(":AtariPreprocessing"):
                 continue
@@ -35,4 +38,7 @@ class AtariBackend(GymnasiumBackend):
                     "spec.rendering.observe",
                     "must be state with AtariPreprocessing, which reads the screen itself",
                 )
-        return super().adopt(env, recipe)
+        return env
+
+    def draws_in_software(self, env: Env) -> bool:
+        return hasattr(env.unwrapped, "ale")

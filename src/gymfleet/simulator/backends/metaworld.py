@@ -1,8 +1,7 @@
-"""Meta-World, under the `mujoco` back end. Its constructor's seed fixes its goals; reset() ignores one."""
+"""Meta-World. Its constructor's seed fixes its goals, and reset() ignores one."""
 
 from __future__ import annotations
 
-import functools
 import sys
 from typing import Any
 
@@ -10,45 +9,51 @@ import gymnasium
 import numpy as np
 from gymnasium.utils import seeding
 
-from gymfleet.simulator.backends.gymnasium import Env
+from gymfleet.simulator.backends.engine import Engine, Env
 from gymfleet.simulator.problems import RecipeError
 from gymfleet.wire.lookup import suggestion
 from gymfleet.wire.messages import Recipe
 
-ID_PREFIX = "Meta-World/"
-_ONE_GOAL = (f"{ID_PREFIX}goal_observable", f"{ID_PREFIX}goal_hidden")
+_ID_PREFIX = "Meta-World/"
+_ONE_GOAL = (f"{_ID_PREFIX}goal_observable", f"{_ID_PREFIX}goal_hidden")
 _GOAL = slice(36, 39)
 
 
-def arguments(name: str | None, kwargs: dict[str, Any], job_seed: int) -> dict[str, Any]:
-    _take_over_goals(job_seed % 2**32)
-    if name and name.startswith(ID_PREFIX) and "env_name" in kwargs:
-        known = sys.modules["metaworld"].ALL_V3_ENVIRONMENTS
-        if (task := str(kwargs["env_name"]).partition("-goal-")[0]) not in known:
-            hint = suggestion(task, known) or "; one is reach-v3"
-            raise RecipeError("spec.env.kwargs.env_name", f"Meta-World has no task {task}{hint}")
-    return {"seed": job_seed % 2**32} | kwargs if name in _ONE_GOAL else kwargs
+class MetaWorld(Engine):
+    def __init__(self, module: Any, recipe: Recipe, alarms: list[str]) -> None:
+        super().__init__(module, recipe, alarms)
+        self._seed = recipe.seed % 2**32
+        self._base = sys.modules["metaworld.sawyer_xyz_env"].SawyerXYZEnv
+        _take_over_goals(module, self._base, self._seed)
 
+    def arguments(self, name: str | None, kwargs: dict[str, Any]) -> dict[str, Any]:
+        if name and name.startswith(_ID_PREFIX) and "env_name" in kwargs:
+            known = self.module.ALL_V3_ENVIRONMENTS
+            if (task := str(kwargs["env_name"]).partition("-goal-")[0]) not in known:
+                hint = suggestion(task, known) or "; one is reach-v3"
+                raise RecipeError("spec.env.kwargs.env_name", f"Meta-World has no task {task}{hint}")
+        return {"seed": self._seed} | kwargs if name in _ONE_GOAL else kwargs
 
-def adopt(env: Env, recipe: Recipe) -> Env:
-    bare: Any = env.unwrapped
-    if not (base := _base_class()) or not isinstance(bare, base):
+    def adopt(self, env: Env, recipe: Recipe) -> Env:
+        bare: Any = env.unwrapped
+        if not isinstance(bare, self._base):
+            return env
+        if str(recipe.id).rpartition(":")[2] in _ONE_GOAL and "seed" not in recipe.kwargs:
+            # The seed was ours, and would give all envs the same goals until a reset brings one.
+            bare._freeze_rand_vec, bare.seeded_rand_vec, bare._np_random = False, True, None
+        env = _Seeded(env)
+        space = env.observation_space
+        if recipe.out_of_space != "warn" and isinstance(space, gymnasium.spaces.Box) and space.low.ndim == 1:
+            # It declares a goal of [0, 0, 0], to which clipping would set it.
+            low, high = space.low.copy(), space.high.copy()
+            if not (low[_GOAL].any() or high[_GOAL].any()):
+                low[_GOAL], high[_GOAL] = -np.inf, np.inf
+                env.observation_space = gymnasium.spaces.Box(low, high, dtype=low.dtype.type)
         return env
-    if not _take_over_goals.cache_info().currsize:
-        raise RecipeError(
-            "spec.env.imports", "must list metaworld, or its goals cannot follow the job's seed"
-        )
-    if str(recipe.id).rpartition(":")[2] in _ONE_GOAL and "seed" not in recipe.kwargs:
-        bare._freeze_rand_vec, bare.seeded_rand_vec = False, True
-    env = _Seeded(env)
-    space = env.observation_space
-    if recipe.out_of_space != "warn" and isinstance(space, gymnasium.spaces.Box) and len(space.shape) == 1:
-        # It declares a goal of [0, 0, 0], to which clipping would set it.
-        low, high = space.low.copy(), space.high.copy()
-        if not (low[_GOAL].any() or high[_GOAL].any()):
-            low[_GOAL], high[_GOAL] = -np.inf, np.inf
-            env.observation_space = gymnasium.spaces.Box(low, high, dtype=low.dtype.type)
-    return env
+
+    def has_wrong_bounds(self, env: Env) -> bool:
+        """Besides the goal's, those of the hand are too tight."""
+        return isinstance(env.unwrapped, self._base)
 
 
 class _Seeded(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -61,15 +66,9 @@ class _Seeded(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self.env.reset(**kwargs)
 
 
-def _base_class() -> Any:
-    return getattr(sys.modules.get("metaworld.sawyer_xyz_env"), "SawyerXYZEnv", None)
-
-
-@functools.cache
-def _take_over_goals(job_seed: int) -> None:
+def _take_over_goals(metaworld: Any, base: Any, job_seed: int) -> None:
     """Benchmarks that were given no seed get the job's, and each set of goals is drawn once and quickly."""
-    metaworld: Any = sys.modules["metaworld"]
-    make_tasks, base = metaworld._make_tasks, _base_class()
+    make_tasks = metaworld._make_tasks
     drawn: dict[str, list[Any]] = {}
 
     def goals(classes: Any, args_kwargs: Any, kwargs_override: Any, seed: int | None = None) -> list[Any]:

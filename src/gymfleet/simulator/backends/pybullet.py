@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import importlib.util
+import os
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gymfleet.simulator.backends.gymnasium import TYPE_FIELD, Env, GymnasiumBackend, import_engine
+from gymfleet.simulator.backends.engine import TYPE_FIELD, Engine, Env
+from gymfleet.simulator.backends.pybullet_contacts import Contacts
 from gymfleet.simulator.problems import Disconnected, RecipeError
 from gymfleet.simulator.rendering.devices import MODE_FIELD, require_windows_on_gpu
 from gymfleet.simulator.rendering.modes import needs_window
@@ -20,27 +24,41 @@ _CAMERA_PARAMETERS = (
     *("shadow", "lightAmbientCoeff", "lightDiffuseCoeff", "lightSpecularCoeff", "renderer", "flags"),
     *("projectiveTextureView", "projectiveTextureProj", "physicsClientId"),
 )
+_LOADERS = ("loadURDF", "loadSDF", "loadMJCF", "createMultiBody")
+_DISCONNECTED = "the env is no longer connected to its pybullet physics server"
 _ONE_ENV = "set it to 1 and raise simulatorsPerReplica"
 
 
-class PybulletBackend(GymnasiumBackend):
-    # A process has one window and one EGL renderer, and building an env is quick.
-    keeps_idle_envs = False
-
-    def __init__(self, recipe: Recipe) -> None:
-        super().__init__(recipe)
-        self._pybullet = pybullet = import_engine("pybullet", "pybullet")
+class Pybullet(Engine):
+    def __init__(self, module: Any, recipe: Recipe, alarms: list[str]) -> None:
+        super().__init__(module, recipe, alarms)
+        self._pybullet = pybullet = module
         self._modes: dict[int, int] = {}
-        self._expected: int | None = None
-        self._proven = self._in_frame = False
+        self._expected = 0
+        self._in_frame = False
         self._wants_gl = recipe.rendering_mode in ("egl", "gpu")
-        if self._wants_gl and recipe.needs_frames and recipe.envs > 1:
-            raise _one_egl_client(recipe)
         self._egl_client: int | None = None
+        self._contacts: dict[int, Contacts] = {}
+        # The clients that the present build or reset has connected, and the env of each earlier one.
+        self._new_clients: set[int] = set()
+        self._owners: dict[int, weakref.ref[Env]] = {}
+        for name in _LOADERS:
+            setattr(
+                pybullet, name, _AsBuiltin(functools.partial(self._watched_load, getattr(pybullet, name)))
+            )
         self._connect, self._camera_image = pybullet.connect, pybullet.getCameraImage
         pybullet.connect = self._watched_connect
         if self._wants_gl or recipe.fast:
             pybullet.getCameraImage = _AsBuiltin(self._watched_camera_image)
+
+    @property
+    def allows_idle_envs(self) -> bool:
+        """A process has one window and one EGL renderer, and building an env is quick."""
+        return not self._modes
+
+    def begin_build(self) -> None:
+        self._expected = 0
+        self._new_clients.clear()
 
     def adopt(self, env: Env, recipe: Recipe) -> Env:
         # Where panda-gym and pybullet's own envs keep their size.
@@ -48,7 +66,24 @@ class PybulletBackend(GymnasiumBackend):
             for side, pixels in (("width", recipe.width), ("height", recipe.height)):
                 if pixels and hasattr(env.unwrapped, prefix + side):
                     setattr(env.unwrapped, prefix + side, pixels)
-        return super().adopt(env, recipe)
+        self.note_reset(env)
+        return env
+
+    def note_reset(self, env: Env) -> None:
+        """Some envs connect only there."""
+        while self._new_clients:
+            self._owners[self._new_clients.pop()] = weakref.ref(env.unwrapped)
+        for contacts in self._contacts_of(env):
+            contacts.note_set_up()
+
+    def forget_episodes(self, env: Env) -> None:
+        for contacts in self._contacts_of(env):
+            contacts.forget()
+
+    def _contacts_of(self, env: Env) -> list[Contacts]:
+        bare = env.unwrapped
+        owned = [client for client, owner in self._owners.items() if owner() is bare]
+        return [self._contacts[client] for client in owned if self._pybullet.isConnected(client)]
 
     @contextlib.contextmanager
     def rendering(self) -> Iterator[None]:
@@ -58,30 +93,45 @@ class PybulletBackend(GymnasiumBackend):
         finally:
             self._in_frame = False
 
-    def begin_build(self) -> None:
-        self._expected = None
-
-    def check(self) -> None:
-        super().check()
+    def check_trial(self) -> None:
+        if self.recipe.type != "pybullet":
+            return
         if not self._modes:
             raise RecipeError(TYPE_FIELD, "is pybullet, but the env never connected to it; use gymnasium")
+        if not self._live():
+            raise Disconnected(_DISCONNECTED)
+
+    def check(self) -> None:
         # By count, because an env may connect anew at each reset.
         live = len(self._live())
-        if live < (self._expected or 0) or not (live or self._proven):
-            raise Disconnected("the env is no longer connected to its pybullet physics server")
-        self._expected, self._proven = min(live, self.recipe.envs), True
+        if live < self._expected:
+            raise Disconnected(_DISCONNECTED)
+        self._expected = min(live, self.recipe.envs)
 
     def _watched_connect(self, method: int, *args: Any, **kwargs: Any) -> int:
         if method == self._pybullet.GUI:
             self._check_window_is_possible()
+        if self._wants_gl and self.recipe.needs_frames and self.recipe.envs > 1:
+            raise _one_egl_client(self.recipe)
         if self._egl_client not in self._live():
             self._egl_client = None
         client: int = self._connect(method, *args, **kwargs)
         if client >= 0:
             self._modes[client] = method
+            self._new_clients.add(client)
+            self._owners.pop(client, None)
+            self._contacts[client] = Contacts(self._pybullet, client)
             if self._wants_gl and method == self._pybullet.DIRECT and self._egl_client is None:
                 self._load_egl_renderer(client)
         return client
+
+    def _watched_load(self, load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        loaded = load(*args, **kwargs)
+        if contacts := self._contacts.get(kwargs.get("physicsClientId", 0)):
+            with contextlib.suppress(self._pybullet.error):  # the client was given by position
+                for body in loaded if isinstance(loaded, tuple) else [loaded]:
+                    contacts.note_loaded(body)
+        return loaded
 
     def _load_egl_renderer(self, client: int) -> None:
         """It draws only the bodies that are loaded after it."""
@@ -106,7 +156,7 @@ class PybulletBackend(GymnasiumBackend):
 
     def _check_window_is_possible(self) -> None:
         """Without these, pybullet ends the process with no exception."""
-        if not self._display:
+        if "DISPLAY" not in os.environ:
             raise needs_window("a pybullet window")
         if self.recipe.envs > 1 and self._pybullet.GUI in self._live().values():
             raise RecipeError("spec.envsPerSimulator", f"pybullet allows one window in a process; {_ONE_ENV}")

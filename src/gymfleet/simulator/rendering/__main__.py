@@ -12,11 +12,11 @@ import sys
 import time
 from pathlib import Path
 
-from gymfleet.simulator.backends import BACKENDS
+from gymfleet.simulator.backends.backend import ENGINE_OF_TYPE
 from gymfleet.simulator.envs import Envs
 from gymfleet.simulator.problems import as_failure
 from gymfleet.wire.lookup import import_module
-from gymfleet.wire.messages import Film, Recipe
+from gymfleet.wire.messages import Film, Recipe, Reset
 from gymfleet.wire.progress import PHASE, Progress
 
 _TIMED_SECONDS = 2
@@ -25,7 +25,9 @@ _TIMED_SECONDS = 2
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m gymfleet.simulator.rendering", description=__doc__)
     parser.add_argument("--mode", choices=("none", "xvfb", "egl", "gpu"), default="gpu", help="default: gpu")
-    parser.add_argument("--type", choices=BACKENDS, default="mujoco", help="default: mujoco")
+    parser.add_argument(
+        "--type", choices=("gymnasium", *ENGINE_OF_TYPE), default="mujoco", help="default: mujoco"
+    )
     parser.add_argument("--id", default="HalfCheetah-v5", help="such as panda_gym:PandaReach-v3")
     parser.add_argument("--size", type=int, default=256, metavar="PIXELS", help="width and height")
     parser.add_argument("--fast", action="store_true", help="as quality: fast")
@@ -50,7 +52,10 @@ def main() -> int:
     progress = Progress.unwatched()
     envs = Envs(progress)
     try:
-        renderer = envs.build(recipe).renderer
+        tried = envs.try_out(recipe)
+        envs.build(tried.applied_to(recipe))
+        envs.run(Reset([0], [0]))
+        renderer = tried.built.renderer
         started, frames = time.monotonic(), 0
         while (seconds := time.monotonic() - started) < _TIMED_SECONDS:
             [[frame]] = envs.film(Film([0]))

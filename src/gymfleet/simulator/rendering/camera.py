@@ -53,11 +53,10 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
 class ObservePixels(gymnasium.ObservationWrapper[Any, Any, Any]):
     """Unlike Gymnasium's AddRenderObservation, it keeps a Dict observation whole under `state`."""
 
-    def __init__(self, camera: Camera, keep_state: bool) -> None:
+    def __init__(self, camera: Camera, keep_state: bool, frame_shape: tuple[int, ...]) -> None:
         super().__init__(camera)
         self._keep_state = keep_state
-        camera.reset(seed=0)
-        pixels = gymnasium.spaces.Box(0, 255, camera.render().shape, np.uint8)
+        pixels = gymnasium.spaces.Box(0, 255, frame_shape, np.uint8)
         both = {"state": camera.observation_space, "pixels": pixels}
         self.observation_space = gymnasium.spaces.Dict(both) if keep_state else pixels
 

@@ -15,7 +15,8 @@ _NVIDIA_VENDOR_FILE = os.path.join(os.path.dirname(__file__), "10_nvidia.json")
 # A laptop's own would make a job work there and fail in a pod.
 _INHERITED = ("WAYLAND_DISPLAY", "PYOPENGL_PLATFORM", "PYGLET_HEADLESS", "EGL_PLATFORM")
 _VARIABLES = {
-    "none": {"SDL_VIDEODRIVER": "dummy", "MUJOCO_GL": "disable"},
+    # Not SDL's driver "dummy", with which some envs, such as highway-env, draw nothing.
+    "none": {"SDL_VIDEODRIVER": "offscreen", "SDL_FRAMEBUFFER_ACCELERATION": "0", "MUJOCO_GL": "disable"},
     "xvfb": {"SDL_VIDEODRIVER": "x11", "MUJOCO_GL": "glfw"},
     "egl": {
         "SDL_VIDEODRIVER": "offscreen",

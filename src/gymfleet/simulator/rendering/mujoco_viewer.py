@@ -1,4 +1,4 @@
-"""MuJoCo's rendering, for an env of any `env.type`."""
+"""MuJoCo's rendering."""
 
 from __future__ import annotations
 
@@ -15,8 +15,7 @@ _FAST_QUALITY = {"shadowsize": 0, "offsamples": 0, "numslices": 14, "numstacks":
 
 def fit_mujoco(env: gymnasium.Env[Any, Any], recipe: Recipe) -> None:
     """Call it before the env's first frame, which is when Gymnasium makes its GL context."""
-    if not (mujoco := sys.modules.get("mujoco")):
-        return
+    mujoco = sys.modules["mujoco"]
     bare: Any = env.unwrapped
     if renderer := getattr(bare, "mujoco_renderer", None):
         _fit_gymnasiums(bare, renderer, recipe)

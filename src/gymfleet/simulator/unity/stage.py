@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from gymfleet.simulator.backends import GymnasiumBackend
+from gymfleet.simulator.backends.backend import Backend
 from gymfleet.simulator.problems import RecipeError, blaming
 from gymfleet.simulator.process_state import versions
 from gymfleet.simulator.reach import reach
@@ -19,10 +19,12 @@ from gymfleet.simulator.stage import Stage
 from gymfleet.simulator.unity.lockstep import Lockstep
 from gymfleet.simulator.unity.process import FIELD
 from gymfleet.simulator.unity.scene import Event, Scene, mismatch
+from gymfleet.wire.attributes import pack_attribute
 from gymfleet.wire.lookup import import_module
 from gymfleet.wire.messages import Built, Message, Play, Reach, Recipe, Reset, Results, Step
 from gymfleet.wire.progress import BUILD, CALLS, CLOSE, IDLE, RENDER, STEP, STEP_NANOSECONDS, Progress
 from gymfleet.wire.spaces import describe_space
+from gymfleet.wire.values import decode
 
 if TYPE_CHECKING:
     from gymfleet.simulator.unity.player import Player
@@ -34,7 +36,7 @@ _LEAST_MESSAGES, _MOST_MESSAGES = 20, 500
 class UnityStage(Stage):
     def __init__(self, progress: Progress) -> None:
         super().__init__(progress)
-        self._backend: GymnasiumBackend | None = None
+        self._backend: Backend | None = None
         self._player: Player | None = None
         self._warnings: dict[str, str] = {}
 
@@ -42,7 +44,7 @@ class UnityStage(Stage):
         self.close()
         self._progress.enter(BUILD)
         self._recipe = recipe
-        self._backend = self._backend or GymnasiumBackend(recipe)
+        self._backend = self._backend or Backend(recipe)
         if recipe.rendering_mode == "gpu":
             require_windows_on_gpu()
         with blaming("spec.env.python"):
@@ -98,6 +100,10 @@ class UnityStage(Stage):
         return Results([list(event) for event in events], dict(self._warnings))
 
     def reach(self, request: Reach) -> list[list[Any]]:
+        if request.verb == "restore":
+            for change in itertools.chain(*request.arguments):
+                reach(self._stand_in, *decode(change))
+            return [[*pack_attribute(None), False] for _ in request.slots]
         return [reach(self._stand_in, request.verb, argument) for argument in request.arguments]
 
     def warnings(self) -> dict[str, str]:

@@ -1,0 +1,72 @@
+"""The points at which knowledge of one engine acts on a simulator."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import gymnasium
+
+from gymfleet.simulator.problems import RecipeError
+from gymfleet.wire.lookup import NameNotFound, import_module
+from gymfleet.wire.messages import Recipe
+
+Env = gymnasium.Env[Any, Any]
+TYPE_FIELD = "spec.env.type"
+
+
+class Engine:
+    """Made as soon as the engine's module has been imported, by whoever imports it."""
+
+    def __init__(self, module: Any, recipe: Recipe, alarms: list[str]) -> None:
+        """A text that is added to `alarms` makes the present reset or step a fault."""
+        self.module, self.recipe, self.alarms = module, recipe, alarms
+
+    @property
+    def allows_idle_envs(self) -> bool:
+        """Whether an env may stay built while another task has its slot."""
+        return True
+
+    def begin_build(self) -> None:
+        """Runs before each env is built. Earlier ones may just have been closed."""
+
+    def arguments(self, name: str | None, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Runs just before an env is made, from the id `name` or from a factory. Returns its kwargs."""
+        return kwargs
+
+    def adopt(self, env: Env, recipe: Recipe) -> Env:
+        """Gets each new env, before any wrapper of the job's. `recipe` is that of its task."""
+        return env
+
+    def has_wrong_bounds(self, env: Env) -> bool:
+        """Whether observations outside the env's space are known to be normal."""
+        return False
+
+    def draws_in_software(self, env: Env) -> bool:
+        """Whether the env's cameras need no renderer, so that a flat picture is a true one."""
+        return False
+
+    def note_reset(self, env: Env) -> None:
+        """Runs after each reset."""
+
+    def forget_episodes(self, env: Env) -> None:
+        """Runs before an episode that must not depend on the env's earlier ones."""
+
+    def rendering(self) -> contextlib.AbstractContextManager[Any]:
+        """Entered around each frame."""
+        return contextlib.nullcontext()
+
+    def check_trial(self) -> None:
+        """Runs once envs have been built and stepped."""
+
+    def check(self) -> None:
+        """Raises unless the engine is there. It runs between steps, and changes nothing."""
+
+
+def import_engine(module: str, extra: str, field: str = TYPE_FIELD) -> Any:
+    try:
+        return import_module(module)
+    except NameNotFound as error:
+        missing = str(error).partition(";")[0]
+        cure = f"install gymfleet's extra {extra} (for an image, add it to EXTRAS)"
+        raise RecipeError(field, f"{missing}; {cure}") from None

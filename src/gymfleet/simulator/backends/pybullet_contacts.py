@@ -1,0 +1,98 @@
+"""pybullet keeps its contacts when bodies are reset, so a used env's episodes differ from a new one's.
+
+The order of contacts, and with it the solver's result, also depends on where each link's bounding box has
+been. So every link enters the collision world again, at the place where it was loaded.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_FAR, _ROUNDING = 1000.0, 1e-12
+
+
+class _Place(NamedTuple):
+    pose: Any
+    velocity: Any
+    joints: list[Any]
+
+
+class Contacts:
+    """Of one physics client."""
+
+    def __init__(self, pybullet: Any, client: int) -> None:
+        self._client = _Client(pybullet, client)
+        self._as_loaded: dict[int, _Place] = {}
+        # After the build or the reset in which each was loaded.
+        self._at_first: dict[int, _Place] = {}
+
+    def note_loaded(self, body: int) -> None:
+        self._as_loaded.pop(body, None)  # it has the id of one that is gone, and comes last
+        self._at_first.pop(body, None)
+        self._as_loaded[body] = self._place(body)
+
+    def note_set_up(self) -> None:
+        if len(self._at_first) < len(self._as_loaded):
+            self._drop_removed()
+            for body in self._as_loaded.keys() - self._at_first.keys():
+                self._at_first[body] = self._place(body)
+
+    def forget(self) -> None:
+        """What physics moves goes back to where it first was. A fixed base stays where the env has put it."""
+        client = self._client
+        self._drop_removed()
+        places = {body: self._at_first.get(body) or self._place(body) for body in self._as_loaded}
+        for number, (body, place) in enumerate(places.items(), 1):
+            pose, is_fixed = (
+                client.getBasePositionAndOrientation(body),
+                not client.getDynamicsInfo(body, -1)[0],
+            )
+            if is_fixed and not np.allclose(np.hstack(pose), np.hstack(place.pose), 0, _ROUNDING):
+                places[body] = place._replace(pose=pose)
+            client.resetBasePositionAndOrientation(body, (_FAR * number, 0, _FAR), (0, 0, 0, 1))
+            self._enter_again(body)
+        for body, place in self._as_loaded.items():
+            self._put(body, place)
+            self._enter_again(body)
+        for body, place in places.items():
+            self._put(body, place)
+
+    def _drop_removed(self) -> None:
+        present = set(map(self._client.getBodyUniqueId, range(self._client.getNumBodies())))
+        for body in self._as_loaded.keys() - present:
+            del self._as_loaded[body]
+            self._at_first.pop(body, None)
+
+    def _enter_again(self, body: int) -> None:
+        # A link never collides with itself, so this changes nothing but to drop all that link's pairs.
+        for link in range(-1, self._client.getNumJoints(body)):
+            self._client.setCollisionFilterPair(body, body, link, link, False)
+
+    def _place(self, body: int) -> _Place:
+        client = self._client
+        joints = range(client.getNumJoints(body))
+        states = [state[:2] for state in client.getJointStatesMultiDof(body, joints)] if joints else []
+        return _Place(client.getBasePositionAndOrientation(body), client.getBaseVelocity(body), states)
+
+    def _put(self, body: int, wanted: _Place) -> None:
+        """Only what differs, since setting a pose can round it."""
+        now = self._place(body)
+        if (wanted.pose, wanted.velocity) != (now.pose, now.velocity):
+            self._client.resetBasePositionAndOrientation(body, *wanted.pose)
+            self._client.resetBaseVelocity(body, *wanted.velocity)
+        for joint, (state, present) in enumerate(zip(wanted.joints, now.joints, strict=False)):
+            if state != present:
+                self._client.resetJointStateMultiDof(body, joint, *state)
+
+
+class _Client:
+    """pybullet's functions for one connection. Its own BulletClient would open another."""
+
+    def __init__(self, pybullet: Any, client: int) -> None:
+        self._pybullet, self._client = pybullet, client
+
+    def __getattr__(self, name: str) -> Any:
+        return functools.partial(getattr(self._pybullet, name), physicsClientId=self._client)

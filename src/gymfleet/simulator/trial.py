@@ -1,0 +1,134 @@
+"""Proves that a simulator's envs work, by resetting and stepping them, and learns what they are like."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+from gymfleet.simulator.backends.engine import Env
+from gymfleet.simulator.process_state import versions
+from gymfleet.simulator.rendering.devices import loaded_drivers
+from gymfleet.simulator.rendering.own_cameras import OwnCamera, own_cameras
+from gymfleet.simulator.rendering.proof import prove_frames
+from gymfleet.wire.messages import Built, Recipe, Reset, Step, Tried
+from gymfleet.wire.progress import RENDER, TRIAL_TASK, Progress
+from gymfleet.wire.spaces import describe_space
+from gymfleet.wire.values import WireError, copied, encode
+
+if TYPE_CHECKING:
+    from gymfleet.simulator.envs import Envs
+
+# Enough to show whether they can share a process. Envs that draw are all tried.
+_ENVS_TRIED = 2
+
+
+class Trial:
+    def __init__(self, envs: Envs, recipe: Recipe, progress: Progress) -> None:
+        self._envs, self._recipe, self._progress = envs, recipe, progress
+        self._warnings: dict[str, str] = {}
+
+    def run(self) -> Tried:
+        recipe, shelf = self._recipe, self._envs.shelf
+        draws = recipe.observe != "state" or bool(self._cameras(shelf.use(0, 0).env))
+        slots = range(recipe.envs if draws else min(recipe.envs, _ENVS_TRIED))
+        for slot in slots:
+            shelf.use(slot, 0)
+        first = self._try_out(slots)
+        tasks: dict[str, dict[str, Any]] = {name: {} for name, *_ in recipe.tasks[:1]}
+        for task in recipe.trial_tasks:
+            self._progress.header[TRIAL_TASK] = task
+            shelf.use(0, task)
+            facts = self._try_out([0]).items()
+            tasks[recipe.tasks[task][0]] = {key: it for key, it in facts if encode(it) != encode(first[key])}
+        self._progress.header[TRIAL_TASK] = 0
+        self._envs.probe()
+        built = Built(**first, versions=versions(), tasks=tasks, renderer=self._renderer())
+        return Tried(built, recipe.frame_shapes, self._warnings)
+
+    def _try_out(self, slots: Iterable[int]) -> dict[str, Any]:
+        """Returns the fields of `Built` that belong to one task."""
+        for slot in slots:
+            instance = self._envs.shelf.slots[slot]
+            moments = self._play(slot)
+            next(moments)
+            info = (latest := next(moments))[-1]
+            self._prove_pictures(slot, latest, moments)
+            self._envs.end_episode(slot)
+        self._envs.backend.check_trial()
+        env = instance.env
+        return {
+            "observation_space": describe_space(env.observation_space),
+            "action_space": describe_space(env.action_space),
+            "gymnasium_spec": instance.gymnasium_spec,
+            "render_mode": env.render_mode,
+            "metadata": _as_data(env.metadata),
+            "max_episode_steps": _time_limit(env),
+            "step_info": _as_data(info),
+        }
+
+    def _prove_pictures(self, slot: int, latest: list[Any], moments: Iterator[list[Any]]) -> None:
+        recipe, instance = self._recipe, self._envs.shelf.slots[slot]
+        # For videos alone, one env of each task is proof enough, and GL contexts are slow to make.
+        if recipe.observe != "state" or (slot == 0 and instance.task < recipe.videos):
+            frames = (self._envs.frame(slot) for _ in itertools.chain([latest], moments))
+            self._warn("still frames", prove_frames(frames, recipe))
+        for camera in self._cameras(instance.env):
+            pictures = self._pictures(slot, itertools.chain([latest], moments), camera)
+            self._warn("still frames", prove_frames(pictures, recipe, camera.name))
+
+    def _cameras(self, env: Env) -> list[OwnCamera]:
+        if self._recipe.observe == "pixels" or self._envs.backend.draws_in_software(env):
+            return []
+        return list(own_cameras(env.observation_space))
+
+    def _pictures(self, slot: int, rows: Iterator[list[Any]], camera: OwnCamera) -> Iterator[Any]:
+        for row in rows:
+            self._progress.enter(RENDER, slot)
+            yield camera.picture(row[0])
+
+    def _play(self, slot: int) -> Iterator[list[Any]]:
+        """Episodes of random actions. Yields the row of each reset and step."""
+        actions = copy.deepcopy(self._envs.shelf.slots[slot].env.action_space)
+        actions.seed(self._recipe.trial_seed)
+        for seed in itertools.count(self._recipe.trial_seed):
+            [row] = self._envs.advance(Reset([slot], [seed]))
+            while True:
+                encode(row[0])
+                yield row
+                if any(row[2:4]):
+                    break
+                [row] = self._envs.advance(Step([slot], [actions.sample()]))
+
+    def _renderer(self) -> str | None:
+        renderer = self._envs.backend.renderer
+        if not (renderer and self._recipe.needs_frames) or loaded_drivers():
+            return renderer
+        if self._recipe.rendering_mode == "gpu":
+            self._warn("no GL", "the env draws its frames on the CPU, so mode gpu serves only the policy")
+        return f"{renderer} (unused: the env draws on the CPU)"
+
+    def _warn(self, topic: str, warning: str | None) -> None:
+        if warning:
+            print(warning, file=sys.stderr)
+            self._warnings[topic] = warning
+
+
+def _as_data(mapping: Any) -> dict[Any, Any]:
+    with contextlib.suppress(WireError, TypeError, ValueError):
+        return dict(copied(mapping, repr))
+    return {}
+
+
+def _time_limit(env: Env) -> int | None:
+    limits = []
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)
