@@ -164,9 +164,10 @@ def _scaling(seen: Observed, size: Sizing) -> dict[str, Verdict]:
 
 
 def _dataset(seen: Observed) -> dict[str, Verdict]:
-    if not seen.job.spec.collect or seen.job.spec.output:
+    """It is decided when the driver is created, and then stands."""
+    if not seen.job.spec.collect or seen.job.spec.output or seen.driver_job:
         return {}
-    if seen.output_claim if seen.driver_job else seen.gets_own_claim:
+    if seen.gets_own_claim:
         kept = (False, "OwnClaim", "the job has a claim of its own")
         return {"DatasetNotKept": kept} if seen.previous.condition("DatasetNotKept") else {}
     message = (

@@ -19,7 +19,42 @@ from tests.support.waiting import wait_for
 OUTPUT = {"claimName": "data"}
 
 
-def test_the_example_completes_with_its_summary_and_leaves_nothing(namespace, tmp_path):
+@pytest.fixture
+def default_storage_class(namespace):
+    """The cluster has no provisioner, so the class has one volume that is made here."""
+    marked = {"storageclass.kubernetes.io/is-default-class": "true"}
+    namespace.apply(
+        {
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "StorageClass",
+            "metadata": {"name": namespace.name, "annotations": marked},
+            "provisioner": "kubernetes.io/no-provisioner",
+        }
+    )
+    volume = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "10Gi"}, "hostPath": {"path": "/tmp"}}
+    namespace.create(
+        "PersistentVolume",
+        namespace.name,
+        labels={"test": namespace.name},
+        spec=volume | {"storageClassName": namespace.name},
+    )
+    yield
+    namespace.kubectl("delete", "storageclass", namespace.name)
+
+
+def test_without_a_default_storage_class_a_job_says_at_once_that_it_keeps_no_dataset(namespace):
+    if "(default)" in namespace.kubectl("get", "storageclass"):
+        pytest.skip("this cluster has a default StorageClass")
+    held = {"podTemplate": {"spec": {"schedulingGates": [{"name": "test"}]}}}
+    namespace.apply(job_body(collect={"episodes": 1} | held, ray={"head": held}, **held))
+    said = condition(status := namespace.wait_for_status("job", bool), "DatasetNotKept")
+    assert (said["status"], "spec.output.claimName" in said["message"]) == ("True", True)
+    assert ("outputClaim" in status, namespace.get("persistentvolumeclaims")["items"]) == (False, [])
+    wait_for(lambda: ("Warning", "NoStorageClass", said["message"]) in namespace.events(), "its Event")
+
+
+@pytest.mark.usefixtures("default_storage_class")
+def test_the_example_keeps_its_dataset_in_a_claim_that_goes_with_it(namespace, tmp_path):
     manifest = EXAMPLES / "panda-reach.yaml"
     namespace.kubectl("apply", f"--filename={manifest}")
     namespace.kubectl("wait", "--for=condition=Complete", "rj/reach", "--timeout=400s")
@@ -36,9 +71,9 @@ def test_the_example_completes_with_its_summary_and_leaves_nothing(namespace, tm
     assert summary["episodes"] == 200
     assert 0 < summary["successRate"] < 0.5
     assert summary["meanReturn"] == pytest.approx(summary["successRate"] - summary["steps"] / 200)
-    assert "dataset" not in summary
     fetched = namespace.fetch("reach", tmp_path / "fetched")
-    assert [path.name for path in fetched.iterdir()] == ["summary.json"]
+    assert (len(open_dataset(fetched)), open_dataset(fetched).total_steps) == (200, summary["steps"])
+    assert f"persistentvolumeclaim/{status['outputClaim']}" in namespace.owned()
     assert json.loads((fetched / "summary.json").read_text())["steps"] == summary["steps"]
 
     namespace.kubectl("delete", "rj/reach")

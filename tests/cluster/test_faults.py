@@ -64,6 +64,17 @@ def test_a_crash_a_hang_and_a_leak_cost_their_episodes_and_not_the_pod(fleet):
     assert metrics["gymfleet_steps_total"] == metrics["gymfleet_step_seconds_count"] >= 5 * 6
     assert 0 < metrics["gymfleet_step_seconds_sum"] < 6
     assert sum(value for name, value in metrics.items() if name.startswith("gymfleet_simulators ")) == 2
+    # As anyone in the cluster would ask. The operator and `gymfleet status` bring the pod's key.
+    port = f"/api/v1/namespaces/{fleet.name}/pods/{worker}:8470/proxy"
+    assert fleet.cluster.api.read(f"{port}/faults/{faults[1].id}")[0] == 403
+    assert json.loads(fleet.cluster.read(f"{port}/status")).keys() == {
+        "ready",
+        "reason",
+        "simulators",
+        "faults",
+    }
+    assert "latest" not in fleet.cluster.read(f"{port}/status")
+    assert f"{faults[5].id}.json" in fleet.get("configmap", "job-faults")["data"]
     log = fleet.kubectl("logs", worker)
     assert f"fault {faults[1].id}, crash in simulator" in log
     assert "in segfault" in log

@@ -114,3 +114,12 @@ def test_history_and_local_files_are_cured_by_what_the_check_suggests(tmp_path):
     job = job_body(env=env, source={"configMap": "samples"}, health={"recycle": {"afterEpisodes": 1}})
     (tmp_path / "job.yaml").write_text(yaml.safe_dump_all([job, code]))
     assert check(tmp_path / "job.yaml").keys() == {"frame"}
+
+
+@pytest.mark.parametrize(
+    ("recycle", "words"), [({}, "choose the scene from the seed"), ({"afterEpisodes": 1}, "leave that out")]
+)
+def test_an_env_that_counts_through_its_scenes_is_not_told_to_recycle(tmp_path, recycle, words):
+    found = check(write_job(tmp_path, env={"factory": "sharing_envs:Playlist"}, health={"recycle": recycle}))
+    assert words in found["history"]
+    assert "set health.recycle" not in found["history"]

@@ -22,7 +22,8 @@ REACH = {"type": "mujoco", "id": "Meta-World/MT1", "kwargs": {"env_name": "reach
 PREPROCESSED = example("atari.yaml")["spec"]["env"]
 
 
-def test_divergence_that_mujoco_hides_is_a_fault(tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", ["mujoco", "gymnasium"])
+def test_divergence_that_mujoco_hides_is_a_fault(tmp_path, monkeypatch, kind):
     monkeypatch.chdir(tmp_path)  # MuJoCo writes its log there
     plain = gymnasium.make("HalfCheetah-v5").unwrapped
     plain.reset(seed=1)
@@ -30,7 +31,7 @@ def test_divergence_that_mujoco_hides_is_a_fault(tmp_path, monkeypatch):
     plain.set_state(*state)
     assert np.abs(plain.step(action)[0]).max() < 10, "it has reset itself, and nothing shows"
 
-    with supervised(env={"type": "mujoco", "id": "HalfCheetah-v5"}) as worker:
+    with supervised(env={"type": kind, "id": "HalfCheetah-v5"}) as worker:
         simulator = worker.lease()
         simulator.run(Reset([0], [1]))
         simulator.run(Step([0], [action]))
@@ -46,9 +47,15 @@ def goals(simulator, seeds):
     return [tuple(simulator.run(Reset([0], [seed]))[0][0][-3:]) for seed in seeds]
 
 
-@pytest.mark.parametrize("name", ["Meta-World/MT1", "metaworld:Meta-World/goal_observable"])
-def test_metaworlds_goals_follow_the_seeds_and_are_not_clipped(name):
-    env = REACH | {"id": name}
+@pytest.mark.parametrize(
+    "env",
+    [
+        REACH | {"type": "gymnasium"},
+        REACH | {"id": "metaworld:Meta-World/goal_observable"},
+        {"factory": "scene_envs:late_metaworld"},
+    ],
+)
+def test_metaworlds_goals_follow_the_seeds_and_are_not_clipped(env):
     with (
         supervised(env=env, seed=5) as one,
         supervised(env=env, seed=5, health={"outOfSpace": "clip"}) as clipping,
@@ -67,13 +74,6 @@ def test_metaworlds_goals_follow_the_seeds_and_are_not_clipped(name):
             "did you mean push-v3?",
         ),
         ({"env": {"type": "mujoco", "id": "Meta-World/MT50"}}, "env.id", "list its envs in env.tasks"),
-        ({"env": REACH | {"type": "gymnasium", "imports": ["metaworld"]}}, "env.type", "must be mujoco"),
-        (
-            {"env": {"type": "mujoco", "factory": "scene_envs:late_metaworld"}},
-            "env.imports",
-            "list metaworld",
-        ),
-        ({"env": {"id": "ALE/Pong-v5"}}, "env.id", "set env.type to atari"),
         ({"env": {"type": "atari", "id": "CartPole-v1"}}, "env.type", "not one of ale-py's"),
         ({"env": PREPROCESSED | {"kwargs": {}}}, "env.kwargs", "add frameskip: 1"),
         ({"env": PREPROCESSED, "rendering": {"observe": "pixels"}}, "rendering.observe", "must be state"),
@@ -130,8 +130,7 @@ def test_the_metaworld_example_gives_a_plain_loops_episodes_and_success(tmp_path
     summary = Run(manifest, "--episodes", 2 * count, "--output=out", "--json", cwd=tmp_path).finish().summary
     assert (summary["episodes"], summary["faults"]) == (2 * count, {})
     assert summary["success_rate"] > 0.8
-    [warning] = summary["warnings"]
-    assert "values outside the space are delivered unchanged" in warning
+    assert summary["warnings"] == []
 
     dataset = open_dataset(tmp_path / "out")
     for first, task in enumerate(env["tasks"]):

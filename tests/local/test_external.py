@@ -14,6 +14,7 @@ import urllib3
 
 import gymfleet
 from gymfleet.external import ExternalError, PolicyClient
+from gymfleet.host.processes import is_alive
 from gymfleet.spec.names import EXTERNAL_TOKEN_VARIABLE, GATEWAY_PORT_VARIABLE
 from tests.local.commands import Run, descendants
 from tests.local.supervised import supervised
@@ -132,6 +133,25 @@ class TestWithASampler:
         assert (episode.extras["first"].tolist(), episode.policy_version) == ([True, False, False], version)
         sampler.update(POLICY)
 
+    def test_each_open_episode_has_its_own_copy_of_a_policy_with_reset(self, client, sampler):
+        class Counter:
+            def reset(self):
+                self.steps = 0
+
+            def __call__(self, observations):
+                self.steps += 1
+                return np.array([self.steps])
+
+        sampler.update(Counter())
+        try:
+            for _ in range(2):
+                one, other = (client.start_episode(training_enabled=False) for _ in range(2))
+                assert [client.get_action(each, [0, 0, 0]) for each in (one, one, other, one)] == [1, 2, 1, 3]
+                for each in (one, other):
+                    client.end_episode(each, [0, 0, 0])
+        finally:
+            sampler.update(POLICY)
+
     def test_what_steps_an_env_is_refused(self, fleet, sampler):
         for attempt in (fleet.env, lambda: fleet.vector_env(1), lambda: next(sampler.fragments(5))):
             with pytest.raises(gymfleet.UsageError, match="env type external"):
@@ -160,6 +180,27 @@ class TestWithASampler:
             taken += successor.episodes(2)
             self.assert_nothing_else_was_kept(client, successor)
         assert [episode.observations[0, 0] for episode in taken] == [0, 1, 2]
+
+    def test_a_worker_that_is_told_to_stop_keeps_its_episodes_for_a_sampler(self, fleet, client, sampler):
+        sampler.close()
+        client.log_action(finished := client.start_episode(), [1, 0, 0], 0)
+        client.end_episode(finished, [1, 0, 1])
+        client.log_action(unfinished := client.start_episode(), [2, 0, 0], 0)
+        gateway = gateways()[fleet.external.url]
+        [agent] = [each for each in descendants("gymfleet.agent") if gateway in each.children(recursive=True)]
+        agent.terminate()
+
+        def refuses_a_start():
+            status, answer = post(fleet.external.url, fleet.external.token, "episodes")
+            if status == 201:
+                client.end_episode(answer["episode_id"], [0, 0, 0])
+            return answer.get("code") == "draining"
+
+        wait_for(refuses_a_start, "the gateway to take no more episodes")
+        client.end_episode(unfinished, [2, 0, 1])
+        with fleet.sampler(POLICY) as late:
+            assert [episode.observations[0, 0] for episode in late.episodes(2)] == [1, 2]
+            wait_for(lambda: not is_alive(agent.pid), "the worker to leave", timeout=40)
 
 
 class TestAGatewayAlone:

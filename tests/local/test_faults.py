@@ -1,14 +1,16 @@
 """Each way in which an env can misbehave, at each moment: it is caught, explained, and replaced."""
 
+import signal
+
 import pytest
 
 from gymfleet.client.lease import SimulatorGone
 from gymfleet.wire.actions import unpack_actions
-from tests.local.commands import descendants
+from tests.local.commands import Run, descendants
 from tests.local.supervised import ACTIONS, play, supervised
 from tests.samples.unruly_envs import BAD_STEP, HELPER
 from tests.support.episodes import assert_identical
-from tests.support.jobs import unruly
+from tests.support.jobs import unruly, write_job
 from tests.support.waiting import wait_for
 
 ANY_TIME, WITH_DATA = ("build", "reset", "step"), ("reset", "step")
@@ -111,3 +113,14 @@ def test_a_close_that_hangs_is_ended_at_its_deadline():
             fault = worker.next_fault()
             assert (fault.kind, fault.phase) == ("hang", "close")
             assert "hang_in_c" in fault.stack
+
+
+def test_a_replay_that_crashes_leaves_no_process_and_no_folder(tmp_path, leftovers):
+    with supervised(env=unruly({"step 77": "orphan"})) as worker, pytest.raises(SimulatorGone) as gone:
+        play(worker.lease(), seed=77)
+    write_job(tmp_path)
+    (temporary := tmp_path / "tmp").mkdir()
+    result = Run(
+        gone.value.fault.save(tmp_path), command="replay", cwd=tmp_path, env={"TMPDIR": str(temporary)}
+    ).finish()
+    assert (result.status, leftovers(), list(temporary.iterdir())) == (-signal.SIGABRT, set(), [])

@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
+import gymfleet
 from tests.local.commands import Run
 from tests.support.episodes import open_dataset, read_table
 from tests.support.frames import decoded
@@ -57,9 +58,10 @@ def test_results_are_by_task(run):
     assert by_task == [
         (MARKUP, 2, 8, 1, {}),
         ("odd 3", 2, 12, 0, {}),
-        ("broken 4", 2, None, None, {"exception": 6}),
+        ("broken 4", 2, None, 0, {"exception": 6}),
         ("dark 5", 2, 4, 0, {}),
     ]
+    assert summary["success_rate"] == 2 / 8
     names, dataset = [task["name"] for task in TASKS] * 2, open_dataset(folder)
     assert [row["task"] for row in read_table(folder)] == names
     assert [about["task"] for about in dataset.storage.get_episode_metadata(range(8))] == names
@@ -94,6 +96,8 @@ def test_the_report_stands_alone_and_users_text_stays_text(run):
     assert {"Throughput", "Returns of 6 episodes"} <= set(page.texts)
 
 
-def test_videos_need_somewhere_to_go(tmp_path):
-    result = Run(write_job(tmp_path, **SPEC), cwd=tmp_path).finish()
-    assert (result.status, "collect.videos needs output" in result.last_line) == (2, True)
+def test_a_sampler_films_its_first_episodes_wherever_it_starts(tmp_path):
+    manifest = write_job(tmp_path, env={"factory": "scene_envs:Stripe"}, rendering={"width": 32})
+    with gymfleet.launch(manifest) as fleet, fleet.sampler(videos=2) as sampler:
+        episodes = [*sampler.episodes(1, start=9), *sampler.episodes(2)]
+    assert [(each.index, each.video is not None) for each in episodes] == [(9, True), (10, True), (11, False)]

@@ -45,14 +45,17 @@ def test_a_fault_names_its_task_and_replays_in_it(tmp_path):
 
 
 @pytest.mark.parametrize(("ballast", "rebuilds"), [(0, False), (200, True)])
-def test_envs_are_kept_for_their_next_turn_as_far_as_memory_allows(ballast, rebuilds):
-    with supervised(env=stripes(8) | {"kwargs": {"ballast_mib": ballast}}) as worker:
+def test_with_several_envs_a_simulator_they_are_kept_for_their_next_turn_as_far_as_memory_allows(
+    ballast, rebuilds
+):
+    with supervised(env=stripes(8) | {"kwargs": {"ballast_mib": ballast}}, envsPerSimulator=2) as worker:
         simulator, process = worker.lease(), worker.supervisor.process
-        built = [simulator.run(Reset([0], [1], tasks=[f"pace {n}"]))[0][1]["built"] for n in range(1, 9)]
+        turns = [*range(1, 9)] * 2
+        built = [simulator.run(Reset([0], [1], tasks=[f"pace {n}"]))[0][1]["built"] for n in turns]
         process.measure()
-    assert built[:3] == [8, 8, 8]
-    assert (built[-1] > 8) == rebuilds
-    assert process.memory < 1000 * 2**20
+    assert built[7:11] == [built[7]] * 4
+    assert (built[-1] > built[7]) == rebuilds
+    assert process.memory < 1200 * 2**20
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-import warnings
 
 import numpy as np
 import psutil
@@ -120,24 +119,22 @@ def test_in_lock_step_with_same_step_autoreset_no_step_is_missing(scene):
         assert envs.reset()[0][:, 1:].tolist() == [[1, 0, 0]] * 3
 
 
-@pytest.mark.parametrize("args", [[], ["--staggered"]])
-def test_with_next_step_autoreset_a_step_that_was_not_filled_is_exact(scene, args):
-    with fleet_without_ray(1, **scene(*args)) as fleet, warnings.catch_warnings(action="ignore"):
-        envs, rng, exact = fleet.vector_env(2), np.random.default_rng(0), 0
-        before, _ = envs.reset()
-        for _ in range(60):
-            moves = np.float32([[1.5], [0.1]]) + rng.random((2, 1), np.float32) / 10
-            after, rewards, terminated, truncated, info = envs.step(moves)
-            for slot in np.flatnonzero(info.get("decisions", 0) == 1):
-                assert after[slot, 2] - before[slot, 2] == 1
-                # An agent that was still busy with a repeated action can end on that one.
-                if not (args and (terminated[slot] or truncated[slot])):
-                    assert rewards[slot] == pytest.approx(moves[slot, 0])
-                exact += 1
-            for slot in np.flatnonzero(info.get("_skipped_decisions", False)):
-                assert after[slot, 2] == info["skipped_decisions"][slot]
-            before = after
-    assert exact > 30
+def test_next_step_autoreset_is_refused_unless_the_scene_has_one_agent(scene):
+    with fleet_without_ray(1, **scene()) as fleet, pytest.raises(gymfleet.UsageError, match='"SameStep"'):
+        fleet.vector_env(2)
+    with fleet_without_ray(1, **scene(agents=1)) as fleet:
+        envs = fleet.vector_env(1)
+        seen, earned, whole = [envs.reset()[0][0]], [], 0
+        while whole < 3:
+            [observation], [reward], [terminated], [truncated], _ = envs.step(np.float32([[0.7]]))
+            seen.append(observation)
+            earned.append(reward)
+            if terminated or truncated:
+                assert_is_one_walkers_episode(
+                    seen, [np.float32(0.7)] * len(earned), earned, terminated, truncated
+                )
+                seen, earned, whole = [envs.step(np.float32([[9]]))[0][0]], [], whole + 1
+        assert not envs.warnings
 
 
 def test_each_lease_gets_a_new_player_and_recycling_leaves_room_for_episodes(scene):
@@ -151,7 +148,7 @@ def test_each_lease_gets_a_new_player_and_recycling_leaves_room_for_episodes(sce
 
 def test_in_lock_step_quick_agents_repeat_their_action_and_say_so(scene):
     with fleet_without_ray(1, **scene("--staggered", agents=3)) as fleet:
-        envs = fleet.vector_env(3)
+        envs = fleet.vector_env(3, autoreset_mode="SameStep")
         envs.reset()
         with pytest.warns(UserWarning, match="repeat their action"):
             observations, rewards, *_, info = envs.step(np.float32([[0.25]] * 3))
@@ -266,16 +263,8 @@ def test_a_sampler_replaces_faulted_episodes_and_gives_fragments_and_trainers_st
         envs.reset()
         assert envs.step(np.zeros((3, 1), np.float32))[0].shape == (3, 4)
         envs.close()
-        config = (
-            PPOConfig()
-            .training(train_batch_size_per_learner=300, num_epochs=1)
-            .env_runners(num_env_runners=1)
-        )
-        algorithm = configure(config, fleet).build_algo()
-        try:
-            assert algorithm.train()["env_runners"]["num_episodes"] > 20
-        finally:
-            algorithm.stop()
+        with pytest.raises(gymfleet.UsageError, match="next-step autoreset, which RLlib uses"):
+            configure(PPOConfig(), fleet)
     assert [(e.index, e.fault) for e in episodes] == [(index, None) for index in range(12)]
     for e in episodes:
         assert_is_one_walkers_episode(e.observations, e.actions.ravel(), e.rewards, e.terminated, e.truncated)

@@ -88,7 +88,7 @@ class PygameGl(Stripe):
 
 
 def late_metaworld():
-    return gymnasium.make("metaworld:Meta-World/goal_observable", env_name="reach-v3", seed=None)
+    return gymnasium.make("metaworld:Meta-World/MT1", env_name="reach-v3")
 
 
 def paced(observations, context):

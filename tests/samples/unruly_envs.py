@@ -164,7 +164,7 @@ class Careless(gymnasium.Env):
 
     def step(self, action):
         self.steps += 1
-        self.wear += self.flaw == "history"
+        self.wear += (self.flaw == "history") * self.np_random.random()
         return self._observe(), 0.0, self.steps == 4, False, {}
 
     def render(self):

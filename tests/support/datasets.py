@@ -42,13 +42,13 @@ def episode(index=0, space=SMALL, infos=({}, {}, {})):
 
 
 @contextlib.contextmanager
-def writing(path, space=SMALL, resume="never", job=JOB):
+def writing(path, space=SMALL, resume="never", job=JOB, description=None):
     """Yields the writer and its tally."""
     with contextlib.closing(Folder(path, job, resume)) as folder:
-        stored = read_stored(path)
-        stored.require_same_spaces(described(space), path)
+        stored, description = read_stored(path), description or described(space)
+        stored.require_same_spaces(description, path)
         code = CodeVersions(path, stored.metadata, may_change=False)
-        with DatasetWriter(folder, job, described(space), stored, code) as writer:
+        with DatasetWriter(folder, job, description, stored, code) as writer:
             yield writer, stored.tally
 
 

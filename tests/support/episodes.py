@@ -22,6 +22,20 @@ def assert_identical(actual, expected):
         np.testing.assert_array_equal(actual, expected, strict=True)
 
 
+class NewForEachEpisode:
+    """Replays each episode in an env of its own."""
+
+    def __init__(self, make):
+        self._make, self._env = make, None
+
+    def reset(self, seed):
+        if self._env:
+            self._env.close()
+        self._env = self._make()
+        self.step = self._env.step
+        return self._env.reset(seed=seed)
+
+
 def row(batch, position):
     if isinstance(batch, dict):
         return {key: row(value, position) for key, value in batch.items()}

@@ -55,7 +55,8 @@ def test_infos_that_vary_from_step_to_step(tmp_path):
     assert (stored["_last"].tolist(), stored["__last"].tolist()) == ([0, 0, 7], [False, False, True])
     assert {1.5, 2.5} <= {value[0] for value in stored.values() if isinstance(value, np.ndarray)}
     assert warnings == [
-        "info['ragged'] is neither plain text nor numbers of one shape, so the dataset holds it as JSON text"
+        "info['ragged'] is neither plain text nor numbers of one shape and type, so the dataset holds it as "
+        "JSON text"
     ]
 
 
@@ -120,8 +121,7 @@ def test_memory_does_not_grow_with_the_dataset(tmp_path, monkeypatch):
 def test_episodes_reach_the_disk_though_no_other_follows(tmp_path):
     with writing(tmp_path) as (writer, _):
         writer.add(episode())
-        wait_for(lambda: len(open_dataset(tmp_path)), "the episode to be counted")
-        assert len(read_table(tmp_path)) == 1
+        wait_for(lambda: read_table(tmp_path), "the episode to be listed")
         read = "import sys, minari; print(len(minari.MinariDataset(sys.argv[1])[0]))"
         assert subprocess.check_output([sys.executable, "-c", read, tmp_path / "data"]) == b"2\n"
 

@@ -22,7 +22,9 @@ def test_the_reader_is_placed_by_the_charts_defaults_and_the_jobs_template():
     own = template(nodeSelector={"pool": "b"}, imagePullSecrets=[{"name": "b"}])
     job = make_job(collect={"episodes": 1, **own}, output={"claimName": "data"})
     status = Status(pinned=Pinned(image="w", job_defaults={"driver": charts}))
-    pod = fetch._reader_pod(SimpleNamespace(name="job", job=job, spec=job.spec, status=status))["spec"]
+    pod = fetch._reader_pod(
+        SimpleNamespace(name="job", job=job, spec=job.spec, status=status, output_claim="data")
+    )["spec"]
     assert (pod["nodeSelector"], pod["tolerations"]) == ({"pool": "b", "zone": "a"}, [{"key": "a"}])
     assert pod["imagePullSecrets"] == [{"name": "a"}, {"name": "b"}]
 

@@ -95,11 +95,20 @@ def test_values_are_read_as_kubectl_reads_them(loaded):
         (CLAIM, "holds no RolloutJob, only PersistentVolumeClaim"),
         (f"{PLAIN}---\n{PLAIN}", "holds 2 RolloutJobs (lines 1, 10)"),
         (b"\x89PNG\r\n\x1a\n\x00", "is not UTF-8 text"),
-        (HEAD + "\tenv: {}\n", ":6: not valid YAML"),
+        (HEAD + "\tenv: {}\n", ":6: this line is indented with a tab"),
         (HEAD + "  env: {id: a\n", "not valid YAML"),
         (with_spec("replicas: {{ count }}"), ":8: a key must be text"),
         (with_spec("replicas: 1\n  replicas: 2"), ":9: replicas is given twice"),
         (with_spec("replicas: *nowhere"), "*nowhere refers to no earlier"),
+        (with_env("{id: a, kwargs: {g:1.6}}"), "put a space after the colon, as g: 1.6"),
+        (
+            with_env("{id: a, kwargs: {g: 1,6}}"),
+            "1,6 is no number to YAML; write a number with a decimal point",
+        ),
+        (with_env("\n    id: a\n    kwargs:\n      g: 1,6"), ":9: 1,6 is no number to YAML"),
+        (with_env("{id: a, kwargs: {size: (64, 64)}}"), "YAML has no tuples; write a list"),
+        (with_env("\n    id: a\n    kwargs:\n      size: (64, 64)"), "YAML has no tuples; write a list"),
+        (with_spec("health:\n    stepTimeoutSeconds: 1,5"), "write numbers without commas"),
         (with_env("{id: a, kwargs: {n: 3}}"), 'kubectl reads n as false; write "n" in quotes'),
         (with_env("{id: a, kwargs: {on: 3}}"), 'kubectl would rename the key on; write "on"'),
         (with_env("{id: a, kwargs: {axis: y}}"), "kubectl reads y as true"),
@@ -123,6 +132,13 @@ def test_size_limits(refusal):
     assert "larger than 1 MiB" in refusal(HEAD + ENV + "#" * MAX_FILE_BYTES)
     assert "the limit is 49,152" in refusal(with_env(f"{{id: a, kwargs: {{text: {'x' * 50_000}}}}}"))
     assert refusal(HEAD + ENV + "".join(f"  key{i}: 1\n" for i in range(5000))).endswith("and 4,995 more")
+
+
+def test_only_the_first_of_very_many_unknown_keys_are_searched_for_a_likely_word(refusal, monkeypatch):
+    searched = []
+    monkeypatch.setattr("gymfleet.spec.problems.nearest", lambda word, _: searched.append(word))
+    assert refusal(HEAD + ENV + "".join(f"  key{i}: 1\n" for i in range(40_000))).endswith("and 39,995 more")
+    assert len(set(searched)) <= 100
 
 
 def test_an_endless_file_is_not_read_to_its_end():

@@ -96,3 +96,18 @@ def test_kills_are_an_episodes_own_only_on_one_step_or_without_end(steps, last):
 )
 def test_how_many_episodes_may_fail(limit, episodes, allowed):
     assert failures_allowed(limit, episodes) == allowed
+
+
+@pytest.mark.parametrize("room", [10, 10**6])
+def test_runners_that_stay_with_a_task_get_each_index_once_whatever_the_room(room, monkeypatch):
+    monkeypatch.setattr(schedule_module, "MAX_BUFFERED_BYTES", room)
+    schedule, tasks, changes, delivered = Schedule(3, 100), [None, None], 0, []
+    schedule.keep_tasks_together(10)
+    for runner in [0, 1] * 200:
+        for index in schedule.assign(1, set(), tasks[runner]):
+            changes, tasks[runner] = changes + (index % 10 != tasks[runner]), index % 10
+            schedule.finish(index, b"%d" % index)
+        while schedule.deliverable:
+            delivered.append(int(schedule.deliver().episode))
+    assert (delivered, schedule.unassigned) == (list(range(3, 103)), 0)
+    assert (changes <= 12) == (room > 10)

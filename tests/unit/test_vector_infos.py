@@ -1,9 +1,11 @@
 import numpy as np
+import pytest
 from gymnasium.vector import VectorEnv
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gymfleet.client.lockstep.infos import batch_alike
+from gymfleet.client.lockstep.vector_env import FleetVectorEnv
 from tests.support.episodes import assert_identical
 from tests.unit.test_wire import repeatable
 
@@ -34,3 +36,34 @@ def test_the_usual_infos_are_batched():
     infos = [{"success": 0.0, "reward": np.float64(1), "is_success": np.array(False), "lives": 3}] * 2
     infos[1] = infos[1] | {"reward": 0.5}
     assert_identical(batch_alike(infos), by_gymnasium(infos))
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([0, 0.75], float),
+        ([True, 3], int),
+        ([np.int8(1), 300], int),
+        ([np.float32(0.5), 0.1], float),
+        ([np.float32(0.5), 0.25], np.float32),
+        ([1, 2**63], np.uint64),
+        ([2**63, 2**63], np.uint64),
+        ([-1, 2**63], object),
+        ([0.5, 2**53 + 1], object),
+        ([1, "a"], object),
+        ([0.5, None], object),
+        ([np.ones(2, int), np.full(2, 0.5)], float),
+        ([np.ones(2), np.ones(3)], object),
+        ([np.ones(2), 5], object),
+    ],
+)
+def test_no_envs_value_is_changed_to_fit_anothers(values, dtype):
+    envs, batch = FleetVectorEnv.__new__(FleetVectorEnv), {}
+    envs.num_envs = 3
+    for number, value in enumerate(values):
+        envs._add_info(batch, {"inner": {"it": value}}, number)
+    column = batch["inner"]["it"]
+    assert column.dtype == dtype
+    assert [np.asarray(each).tolist() for each in column[:2]] == [
+        np.asarray(each).tolist() for each in values
+    ]

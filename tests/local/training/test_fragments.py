@@ -181,6 +181,26 @@ def test_a_fault_ends_a_fragment_at_its_last_real_step(fleet, tmp_path):
     assert_continuous(fragments)
 
 
+@pytest.mark.parametrize("lost", ["simulator", "runner"])
+def test_episodes_that_are_cut_off_between_two_fragments_end_with_one_of_no_steps(fleet, lost):
+    def policy(observations):
+        return PolicyOutput(0 * observations, {"runner": [os.getpid()] * len(observations)})
+
+    with fleet.sampler(policy, envs=2) as sampler:
+        before = list(sampler.fragments(1, total=2))
+        os.kill(
+            before[0].infos[-1]["pid"] if lost == "simulator" else before[0].extras["runner"][0],
+            signal.SIGKILL,
+        )
+        closing = [fragment for fragment in sampler.fragments(1, total=2) if fragment.fault]
+    assert [(f.index, f.start, len(f), f.truncated) for f in closing] == [
+        (f.index, 1, 0, True) for f in before
+    ]
+    for last, end in zip(before, closing, strict=True):
+        assert_identical(end.observations, last.observations[-1:])
+        assert (end.actions.shape, end.extras["runner"].shape) == ((0, 2), (0,))
+
+
 @pytest.mark.long
 def test_a_worker_that_goes_and_comes_back_joins_in_again(fleet):
     fragments, pids, killed = [], set(), False

@@ -82,7 +82,8 @@ class Contacts:
         now = self._place(body)
         if (wanted.pose, wanted.velocity) != (now.pose, now.velocity):
             self._client.resetBasePositionAndOrientation(body, *wanted.pose)
-            self._client.resetBaseVelocity(body, *wanted.velocity)
+            if np.any(wanted.velocity):
+                self._client.resetBaseVelocity(body, *wanted.velocity)
         for joint, (state, present) in enumerate(zip(wanted.joints, now.joints, strict=False)):
             if state != present:
                 self._client.resetJointStateMultiDof(body, joint, *state)

@@ -14,7 +14,7 @@ _REPEATED = (
 )
 _SKIPPED = (
     "an agent had begun its episode before its env was reset, and was given neutral actions, as "
-    'info["skipped_decisions"] counts. With same-step autoreset or a sampler that is rare'
+    'info["skipped_decisions"] counts. A sampler needs no such filling'
 )
 
 

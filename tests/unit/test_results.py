@@ -1,0 +1,71 @@
+"""What a dataset, its table and its summary say is what happened."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gymfleet import Fault
+from gymfleet.collect.table import Row
+from gymfleet.collect.tally import Tally
+from tests.support.datasets import SMALL, described, episode, write
+from tests.support.episodes import assert_identical, open_dataset, read_table
+
+FAULT = Fault(kind="crash", message="")
+
+
+def summary_of(*outcomes):
+    """Each is a task, its env's verdict, and whether the simulator faulted."""
+    tally = Tally()
+    for task, verdict, faulted in outcomes:
+        infos = [{} if verdict is None else {"is_success": verdict}] * 3
+        tally.count(Row.of(replace(episode(infos=infos), task=task, fault=FAULT if faulted else None)), False)
+    return tally.summary(None)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "rate"),
+    [
+        ([(None, True, False), (None, True, True)], 0.5),
+        ([(None, True, False), (None, None, True)], 0.5),
+        ([("a", True, False), ("b", None, False), ("b", None, True)], 1),
+        ([("a", True, False), ("b", None, True)], 0.5),
+        ([("a", True, False), ("a", None, False)], 0.5),
+        ([("a", None, False), ("a", None, True)], None),
+    ],
+)
+def test_a_fault_is_no_success_and_a_task_without_a_verdict_is_left_out(outcomes, rate):
+    assert summary_of(*outcomes).success_rate == rate
+
+
+def test_large_integers_in_an_info_are_stored_exactly(tmp_path):
+    infos = [{"hash": h, "mixed": m, "wide": [h, 1]} for h, m in ((1, 0.5), (2**63 + 1, 2**53 + 1), (2, 1))]
+    write(tmp_path, [episode(infos=infos)])
+    stored = open_dataset(tmp_path)[0].infos
+    assert (stored["hash"].tolist(), stored["wide"][1].tolist()) == ([1, 2**63 + 1, 2], [2**63 + 1, 1])
+    assert [json.loads(text) for text in stored["mixed"]] == [0.5, 2**53 + 1, 1]
+
+
+def test_a_policys_extras_are_stored_with_a_row_for_each_action(tmp_path):
+    extras = {"log_prob": np.float32([-1, -2]), "state": (np.ones((2, 3)), np.array(["a", "b"]))}
+    warnings = write(tmp_path, [replace(episode(infos=[{"extras": 7}] * 3), extras=extras)])
+    stored = open_dataset(tmp_path)[0].infos
+    assert_identical(stored["extras"]["log_prob"], extras["log_prob"])
+    assert_identical(stored["extras"]["state"]["_index_0"], np.ones((2, 3)))
+    assert (stored["extras"]["state"]["_index_1"].tolist(), stored["env_extras"].tolist()) == (
+        [b"a", b"b"],
+        [7] * 3,
+    )
+    assert not warnings
+
+
+def test_a_tasks_name_stays_text_in_a_spreadsheet(tmp_path):
+    marked = ["=1+1", "+1", "-a", "@SUM(A1)", " =1", "'quoted", "007", "1e5", "1-2", "TRUE"]
+    names = [*marked, "50-tasks", "pick, place", "reach"]
+    description = replace(described(SMALL), tasks=dict.fromkeys(names, {}))  # noqa: RUF024
+    write(tmp_path, [replace(episode(i), task=name) for i, name in enumerate(names)], description=description)
+    assert [line["task"] for line in read_table(tmp_path)] == [f"'{name}" for name in marked] + names[-3:]
+    assert [
+        about["task"] for about in open_dataset(tmp_path).storage.get_episode_metadata(range(13))
+    ] == names
