@@ -85,8 +85,10 @@ class _Supply(Supply):
         super().__init__(Workers("team", "job"))
         self._next = itertools.cycle(workers)
         built = wait_for(lambda: workers[0].supervisor.built, "a simulator", period=0.02)
-        each = workers[0].site.job.spec.envs_per_simulator
-        self.workers.known = Description("", 0, each, 1, 0, **vars(built))
+        spec = workers[0].site.job.spec
+        self.workers.known = Description(
+            "", 0, spec.envs_per_simulator, 1, 0, **vars(built), env_type=spec.env.type
+        )
 
     def new_berth(self):
         return _Berth(next(self._next))

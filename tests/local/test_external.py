@@ -181,27 +181,6 @@ class TestWithASampler:
             self.assert_nothing_else_was_kept(client, successor)
         assert [episode.observations[0, 0] for episode in taken] == [0, 1, 2]
 
-    def test_a_worker_that_is_told_to_stop_keeps_its_episodes_for_a_sampler(self, fleet, client, sampler):
-        sampler.close()
-        client.log_action(finished := client.start_episode(), [1, 0, 0], 0)
-        client.end_episode(finished, [1, 0, 1])
-        client.log_action(unfinished := client.start_episode(), [2, 0, 0], 0)
-        gateway = gateways()[fleet.external.url]
-        [agent] = [each for each in descendants("gymfleet.agent") if gateway in each.children(recursive=True)]
-        agent.terminate()
-
-        def refuses_a_start():
-            status, answer = post(fleet.external.url, fleet.external.token, "episodes")
-            if status == 201:
-                client.end_episode(answer["episode_id"], [0, 0, 0])
-            return answer.get("code") == "draining"
-
-        wait_for(refuses_a_start, "the gateway to take no more episodes")
-        client.end_episode(unfinished, [2, 0, 1])
-        with fleet.sampler(POLICY) as late:
-            assert [episode.observations[0, 0] for episode in late.episodes(2)] == [1, 2]
-            wait_for(lambda: not is_alive(agent.pid), "the worker to leave", timeout=40)
-
 
 class TestAGatewayAlone:
     @staticmethod
@@ -285,6 +264,30 @@ class TestAGatewayAlone:
             assert worker.next_fault().headline.startswith(
                 "spec.env.external: actionSpace.dict.arm.box.shape must be"
             )
+
+
+def test_a_worker_that_is_told_to_stop_keeps_its_episodes_for_a_sampler(tmp_path):
+    with (
+        gymfleet.launch(write_job(tmp_path, env=external())) as fleet,
+        PolicyClient(fleet.external.url, token=fleet.external.token) as client,
+    ):
+        client.log_action(finished := client.start_episode(), [1, 0, 0], 0)
+        client.end_episode(finished, [1, 0, 1])
+        client.log_action(unfinished := client.start_episode(), [2, 0, 0], 0)
+        [agent] = descendants("gymfleet.agent")
+        agent.terminate()
+
+        def refuses_a_start():
+            status, answer = post(fleet.external.url, fleet.external.token, "episodes")
+            if status == 201:
+                client.end_episode(answer["episode_id"], [0, 0, 0])
+            return answer.get("code") == "draining"
+
+        wait_for(refuses_a_start, "the gateway to take no more episodes")
+        client.end_episode(unfinished, [2, 0, 1])
+        with fleet.sampler(POLICY) as late:
+            assert [episode.observations[0, 0] for episode in late.episodes(2)] == [1, 2]
+            wait_for(lambda: not is_alive(agent.pid), "the worker to leave", timeout=40)
 
 
 def test_collect_takes_episodes_from_curl(tmp_path):

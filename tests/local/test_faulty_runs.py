@@ -95,7 +95,8 @@ def test_a_replayed_hang_shows_its_stack_and_stays_for_a_debugger(faulty):
     run = Run(report_of(faulty[0], 5), command="replay", cwd="/")
     try:
         wait_for(lambda: "in hang_in_c" in run.stderr_so_far, "the stack")
-        assert f"as process {run.process.pid}" in run.stderr_so_far
+        [env] = descendants("gymfleet.simulator.rerun")
+        assert f"as process {env.pid}" in run.stderr_so_far
         assert run.process.poll() is None
     finally:
         run.process.kill()

@@ -36,9 +36,16 @@ def test_a_wrappers_statistics_hold_nothing_of_the_trial():
         assert ours.step(np.zeros(1))[1] == plain.step(np.zeros(1))[1]
 
 
-def test_an_env_that_a_process_can_build_only_once_is_new_too():
-    with fleet_without_ray(1, env=sample("OncePerProcess")) as fleet, fleet.env() as env:
-        assert (env.reset()[1]["resets"], list(env.faults)) == (1, [])
+def test_the_trial_leaves_no_mark_in_the_process_either():
+    with fleet_without_ray(1, env=sample("CountsInItsClass")) as fleet:
+        assert fleet.env().reset()[1]["resets"] == 1
+
+
+def test_an_env_does_not_get_the_physics_client_that_another_has_left_open():
+    with fleet_without_ray(1, env=sample("FirstClient", tasks=[{"name": "a"}, {"name": "b"}])) as fleet:
+        for _ in range(2):
+            with fleet.env() as env:
+                assert [env.reset(seed=seed)[1]["bodies"] for seed in range(3)] == [1, 1, 1]
 
 
 def test_frames_and_attributes_of_neighbours_that_share_an_array_stay_apart(tmp_path, monkeypatch):

@@ -79,8 +79,11 @@ def test_an_engine_gives_real_frames_of_the_size_asked_for(engine, mode, display
             "a MuJoCo window, which needs mode xvfb",
         ),
         ({"env": {"factory": "scene_envs:Window"}}, "rendering.mode", "a window, which needs mode xvfb"),
-        ({"env": PANDA, "mode": "egl", "envsPerSimulator": 2}, "envsPerSimulator", "or use mode none"),
-        ({"env": PANDA | {"type": "gymnasium"}, "mode": "egl"}, "env.type", "must be pybullet"),
+        (
+            {"env": PANDA | {"type": "gymnasium"}, "mode": "egl", "envsPerSimulator": 2},
+            "envsPerSimulator",
+            "or use mode none",
+        ),
     ],
 )
 def test_what_a_mode_cannot_do_is_refused_with_the_cure(spec, field, expected):

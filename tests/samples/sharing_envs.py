@@ -57,16 +57,25 @@ class Playlist(Marked):
         return np.arange(8 * 8 * 3, dtype=np.uint8).reshape(8, 8, 3) + np.uint8(self.steps)
 
 
-class OncePerProcess(Marked):
-    is_built = False
+class FirstClient(Marked):
+    """Names no physics client, and never disconnects."""
 
     def __init__(self):
-        if OncePerProcess.is_built:
-            raise RuntimeError("the engine starts only once")
-        OncePerProcess.is_built, self.resets = True, 0
+        import pybullet
+
+        pybullet.connect(pybullet.DIRECT)
+        pybullet.createMultiBody()
+        self.count_bodies = pybullet.getNumBodies
 
     def describe(self):
-        self.resets += self.steps == 0
+        return {"bodies": self.count_bodies()}
+
+
+class CountsInItsClass(Marked):
+    resets = 0
+
+    def describe(self):
+        CountsInItsClass.resets += self.steps == 0
         return {"resets": self.resets}
 
 

@@ -55,7 +55,7 @@ class SimulatorProcess:
         os.close(shared)
         near.settimeout(health.step_timeout_seconds)
         self.control = Channel(near)
-        self.memory = self.memory_when_built = self.builds = 0
+        self.memory = self.memory_when_built = 0
         self.verdict: Failure | None = None
         self.helpers: list[psutil.Process] = []
         self._main: psutil.Process | None = None
@@ -85,7 +85,6 @@ class SimulatorProcess:
     def begin_build(self, recipe: Recipe) -> None:
         # New each time, or envs that are never given a seed would repeat those of the last lease.
         self.recipe = replace(recipe, build_seed=secrets.randbits(62))
-        self.builds += 1
         self._ticked_at = time.monotonic()
         self._build_deadline = self._ticked_at + self._health.start_timeout_seconds
         with contextlib.suppress(OSError):
@@ -94,6 +93,7 @@ class SimulatorProcess:
     def end_build(self) -> None:
         self._build_deadline = None
         self.measure(census=True)
+        self.memory_when_built = self.memory_when_built or self.memory
 
     def poll(self) -> Message | None:
         """Waits a moment for a message. Raises Broken if the simulator has failed, died or overrun."""

@@ -23,6 +23,11 @@ class Record:
         mistake = self._last and self._last.field and not self._has_worked
         return self._last if mistake or self._strikes >= enough else None
 
+    @property
+    def needs_trial(self) -> bool:
+        """One fault in an episode says little about the env, and its successor should step again soon."""
+        return self._strikes > 0 or self._failed_episodes > 1
+
     def started(self) -> None:
         self._has_worked = True
         if self._last and self._last.starting:

@@ -104,6 +104,8 @@ class Supervisor:
             if fault:
                 self._report(with_output(fault, process.child.tail))
                 site.stopping.wait(self.record.failed(fault))
+                if self.record.needs_trial:
+                    self._recipe = replace(self._recipe, tried=False)
             else:
                 self._end_loan()
 
@@ -122,7 +124,7 @@ class Supervisor:
             return None
         except Broken as broken:
             failure = broken.failure
-        if process.building and process.builds > 1 and not (failure and failure.kind == "hang"):
+        if process.building and process.memory_when_built and not (failure and failure.kind == "hang"):
             log.info("simulator %d could not build its envs a second time, so it is replaced", self._number)
             return None
         fault = examine(process, failure, self._site.job, worker=self._site.worker, simulator=self._number)
@@ -141,19 +143,25 @@ class Supervisor:
             header[progress.CLOSING] = self._site.closing.is_set()
             message = process.poll()
             if isinstance(message, Tried):
+                # A trial leaves marks in modules and engines too, so this process serves nobody.
                 self._found, self._recipe = message.built, message.applied_to(self._recipe)
-                if not self._renew(process):
-                    return
-            elif isinstance(message, Built | Fresh):
+                with contextlib.suppress(Broken):  # an env that cannot close can still serve
+                    process.close_envs()
+                return
+            if isinstance(message, Built | Fresh):
                 self._note_built(process, message)
                 uses_when_built = header[progress.EPISODES] + header[progress.CALLS]
                 steady_at = min(steady_at, time.monotonic() + STEADY_SECONDS)
             elif isinstance(message, Released):
                 self._end_loan()
                 used = header[progress.EPISODES] + header[progress.CALLS] > uses_when_built
-                if header[progress.RETIRE] or (used and not self._renew(process)):
+                process.measure(census=True)
+                # New envs in the same process are quicker, but would leave the old ones' helpers running.
+                if header[progress.RETIRE] or (used and process.helpers):
                     break
-                if not used:
+                if used:
+                    process.begin_build(self._recipe)
+                else:
                     self._offer()
             if time.monotonic() > steady_at or header[progress.EPISODES] > process.recipe.envs:
                 self.record.proved_itself()
@@ -165,19 +173,12 @@ class Supervisor:
             self.recycled += 1
             self.record.proved_itself()
 
-    def _renew(self, process: SimulatorProcess) -> bool:
-        """Builds new envs in the same process, unless the old ones' helpers would be left running."""
-        process.end_build()
-        if not process.helpers:
-            process.begin_build(self._recipe)
-        return not process.helpers
-
     def _note_built(self, process: SimulatorProcess, message: Built | Fresh) -> None:
         built = message if isinstance(message, Built) else self._found
         assert built
         log.info("simulator %d is ready, as process %d", self._number, process.pid)
         process.end_build()
-        self.usual_memory = process.memory_when_built = process.memory_when_built or process.memory
+        self.usual_memory = process.memory_when_built
         self.record.started()
         self.built = replace(built, tasks=self.built.tasks) if self.built else built
         self._recipe.trial_tasks = []
@@ -195,9 +196,6 @@ class Supervisor:
         if evidence:
             log.error("%s", evidence, extra=fields)
         self.faults += 1
-        self._recipe = replace(
-            self._recipe, tried=False
-        )  # whatever went wrong may also keep it from starting
         if fault.starting and fault.seed is not None:
             # One bad seed must not pass for an env that cannot start.
             self._recipe = replace(self._recipe, trial_seed=self._recipe.trial_seed + 1)

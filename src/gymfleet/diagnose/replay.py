@@ -57,8 +57,7 @@ class Replay:
         recipe = replace(
             recipe_for(self._spec), envs=1, build_seed=fault.build_seed, trial_seed=fault.trial_seed
         )
-        # The episode's env was new, and only the trial's is at fault in a start.
-        recipe.tried = not fault.starting
+        recipe.tried = not fault.starting  # a fault at the start may be in the trial
         recipe.tasks = [task for task in recipe.tasks if task[0] == fault.task] or recipe.tasks
         close_seconds = self._spec.health.close_timeout_seconds
         plan = Rerun(recipe.to_bytes(), self._calls(), close_seconds, debug, fault.kind in ("crash", "hang"))

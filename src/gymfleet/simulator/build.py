@@ -77,7 +77,6 @@ def _bare_env(recipe: Recipe, task: int, backend: Backend) -> tuple[Env, Env]:
     for index, module in enumerate(recipe.imports):
         with blaming(f"spec.env.imports[{index}]"):
             import_module(module)
-    backend.begin_build()
     with _as_task(recipe, task) as recipe:
         made = (
             _from_factory(recipe.factory, recipe, backend)
@@ -138,6 +137,7 @@ def _from_id(name: str, recipe: Recipe, backend: Backend) -> Env:
             if isinstance(creator, str):
                 import_module(creator.partition(":")[0])
                 creator = load_env_creator(creator)
+            backend.begin_build()
             kwargs = backend.arguments(name, _kwargs_for(creator, recipe, gymnasium.registry[name].kwargs))
             if recipe.max_episode_steps:
                 kwargs["max_episode_steps"] = recipe.max_episode_steps
@@ -156,6 +156,7 @@ def _from_factory(reference: str, recipe: Recipe, backend: Backend) -> Env:
 def _from_callable(
     factory: Callable[..., Any], recipe: Recipe, backend: Backend, registered: dict[str, Any]
 ) -> Env:
+    backend.begin_build()
     kwargs = backend.arguments(None, registered | _kwargs_for(factory, recipe, registered))
     env = _require_env(old_gym.converted(_call(factory, factory, (), kwargs, "spec.env")), "spec.env.factory")
     return gymnasium.wrappers.TimeLimit(env, recipe.max_episode_steps) if recipe.max_episode_steps else env

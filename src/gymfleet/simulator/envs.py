@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import gc
 import math
 import time
 import traceback
@@ -177,8 +176,7 @@ class Envs(Stage):
         self._progress.forget_episodes()
         if shelf:
             shelf.close()
-            del shelf
-            gc.collect()  # an env may hold its memory, or even its engine, until it is collected
+            self.backend.clear_away()
         self._progress.enter(CLOSED)
 
     @contextlib.contextmanager

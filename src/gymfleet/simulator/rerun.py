@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from gymfleet.simulator.envs import Envs
 from gymfleet.simulator.problems import as_failure
 from gymfleet.wire.lookup import source_path
-from gymfleet.wire.messages import Failure, Film, Message, Recipe, Rerun, Reset, Step, Tried, from_bytes
+from gymfleet.wire.messages import Failure, Film, Recipe, Rerun, Reset, Step, from_bytes
 from gymfleet.wire.progress import PHASE, Progress
 
 
@@ -32,7 +32,7 @@ def rerun(plan: Rerun, say: Callable[[str], None]) -> Failure | None:
     del sys.argv[1:]  # an env may parse them
     try:
         for number, (name, seconds, request) in enumerate(plan.calls, 1):
-            call = functools.partial(_build, envs, recipe) if request is None else _call_for(envs, request)
+            call = functools.partial(envs.build, recipe) if request is None else _call_for(envs, request)
             if number == len(plan.calls):
                 say(f"Now {name}, the last call before the fault")
                 if plan.debug and plan.debug_before:
@@ -55,12 +55,6 @@ def rerun(plan: Rerun, say: Callable[[str], None]) -> Failure | None:
         with _stack_shown_after(plan.close_seconds):
             envs.close()
     return None
-
-
-def _build(envs: Envs, recipe: Recipe) -> Message:
-    """As a simulator does, also after its trial."""
-    answer = envs.build(recipe)
-    return envs.build(answer.applied_to(recipe)) if isinstance(answer, Tried) else answer
 
 
 def _call_for(envs: Envs, encoded: bytes) -> Callable[[], object]:
@@ -86,7 +80,10 @@ def _main(descriptor: int) -> None:
         plan = from_bytes(file.read())
         assert isinstance(plan, Rerun)
         sys.path[:0] = source_path()
-        failure = rerun(plan, lambda text: print(text, file=sys.stderr))
+        try:
+            failure = rerun(plan, lambda text: print(text, file=sys.stderr))
+        except KeyboardInterrupt:  # the debugger was quit
+            sys.exit(128 + signal.SIGINT)
         file.seek(0)
         file.truncate()
         file.write(failure.to_bytes() if failure else b"")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import traceback
 from collections import defaultdict
 from typing import Any
@@ -99,6 +98,7 @@ class Shelf:
         if self._recipe.tried and self._recipe.observe != "state" and task not in self._recipe.frame_shapes:
             # Another simulator has tried this task, and learning the shape of its frames takes a reset.
             self._close(build_instance(self._recipe, task, self._backend).env, slot)
+            self._backend.clear_away()
             self._progress.enter(BUILD, slot)
         # Different for each env: one that draws a seed here would otherwise repeat another's episodes.
         seed_global_generators(self._recipe.build_seed + self._builds if seed is None else seed + 2**32)
@@ -126,8 +126,7 @@ class Shelf:
         self._keepers.discard(instance)
         self._close(instance.env, slot)
         del instance
-        # Envs are full of cycles, and the collector does not see how much native memory hangs on one.
-        gc.collect()
+        self._backend.clear_away()
 
     def _close(self, env: Env, *slot: int) -> None:
         self._progress.enter(CLOSE, *slot)
@@ -135,3 +134,4 @@ class Shelf:
             env.close()
         except Exception:
             traceback.print_exc()
+        self._backend.note_closed(env)

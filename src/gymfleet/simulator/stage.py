@@ -13,7 +13,7 @@ class Stage:
         self._progress = progress
 
     def build(self, recipe: Recipe) -> Built | Tried | Fresh:
-        """Runs again after `Tried`, and after each lease that has used it."""
+        """Runs again after each lease that has used it."""
         raise NotImplementedError
 
     def run(self, request: Reset | Step) -> list[list[Any]]:

@@ -146,7 +146,7 @@ class Built(Message):
 
 @dataclass
 class Tried(Message):
-    """Answers a Recipe: envs were built, reset and stepped. That leaves marks, so a lease needs new ones."""
+    """Answers a Recipe: envs were built, reset and stepped. That leaves marks, so they serve no lease."""
 
     blocks: ClassVar = {"built": (vars, lambda fields: Built(**fields))}
     built: Built

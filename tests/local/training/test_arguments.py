@@ -29,7 +29,7 @@ def test_a_bad_argument_is_named(fleet, call, name):
     ("policy", "words"),
     [
         ("sample_policies:absent", "^policy: sample_policies has no attribute absent"),
-        (lambda rows: (np.zeros((len(rows), 2)), {"value": rows}), "use gymfleet.PolicyOutput, not a tuple"),
+        (lambda rows: (np.zeros((len(rows), 2)), {"value": rows}), "returned a tuple.*gymfleet.PolicyOutput"),
     ],
 )
 def test_a_bad_policy_is_explained(fleet, policy, words):

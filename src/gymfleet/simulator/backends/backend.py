@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -74,6 +75,16 @@ class Backend:
 
     def draws_in_software(self, env: Env) -> bool:
         return any(engine.draws_in_software(env) for engine in self._engines)
+
+    def note_closed(self, env: Env) -> None:
+        for engine in self._engines:
+            engine.note_closed(env)
+
+    def clear_away(self) -> None:
+        # An env may hold its memory, or even its engine, until it is collected, and it is full of cycles.
+        gc.collect()
+        for engine in self._engines:
+            engine.clear_away()
 
     def note_reset(self, env: Env) -> None:
         for engine in self._engines:

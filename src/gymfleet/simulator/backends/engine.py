@@ -28,7 +28,7 @@ class Engine:
         return True
 
     def begin_build(self) -> None:
-        """Runs before each env is built. Earlier ones may just have been closed."""
+        """Runs before each env is built, once its module is imported."""
 
     def arguments(self, name: str | None, kwargs: dict[str, Any]) -> dict[str, Any]:
         """Runs just before an env is made, from the id `name` or from a factory. Returns its kwargs."""
@@ -46,11 +46,17 @@ class Engine:
         """Whether the env's cameras need no renderer, so that a flat picture is a true one."""
         return False
 
+    def note_closed(self, env: Env) -> None:
+        """Runs after the env's `close`."""
+
     def note_reset(self, env: Env) -> None:
         """Runs after each reset."""
 
     def forget_episodes(self, env: Env) -> None:
         """Runs before an episode that must not depend on the env's earlier ones."""
+
+    def clear_away(self) -> None:
+        """Runs once envs have been closed and collected, for what they have left in the engine."""
 
     def rendering(self) -> contextlib.AbstractContextManager[Any]:
         """Entered around each frame."""

@@ -42,6 +42,7 @@ class Pybullet(Engine):
         # The clients that the present build or reset has connected, and the env of each earlier one.
         self._new_clients: set[int] = set()
         self._owners: dict[int, weakref.ref[Env]] = {}
+        self._left_over: set[int] = set()
         for name in _LOADERS:
             setattr(
                 pybullet, name, _AsBuiltin(functools.partial(self._watched_load, getattr(pybullet, name)))
@@ -79,6 +80,15 @@ class Pybullet(Engine):
     def forget_episodes(self, env: Env) -> None:
         for contacts in self._contacts_of(env):
             contacts.forget()
+
+    def note_closed(self, env: Env) -> None:
+        self._left_over |= {client for client, owner in self._owners.items() if owner() is env.unwrapped}
+
+    def clear_away(self) -> None:
+        """An env that names no client uses the first, which would otherwise be that of an earlier env."""
+        for client in self._left_over & self._live().keys():
+            self._pybullet.disconnect(client)
+        self._left_over.clear()
 
     def _contacts_of(self, env: Env) -> list[Contacts]:
         bare = env.unwrapped

@@ -16,7 +16,7 @@ from gymfleet.simulator.backends.backend import ENGINE_OF_TYPE
 from gymfleet.simulator.envs import Envs
 from gymfleet.simulator.problems import as_failure
 from gymfleet.wire.lookup import import_module
-from gymfleet.wire.messages import Film, Recipe, Reset
+from gymfleet.wire.messages import Film, Recipe
 from gymfleet.wire.progress import PHASE, Progress
 
 _TIMED_SECONDS = 2
@@ -53,8 +53,6 @@ def main() -> int:
     envs = Envs(progress)
     try:
         tried = envs.try_out(recipe)
-        envs.build(tried.applied_to(recipe))
-        envs.run(Reset([0], [0]))
         renderer = tried.built.renderer
         started, frames = time.monotonic(), 0
         while (seconds := time.monotonic() - started) < _TIMED_SECONDS:
@@ -62,7 +60,7 @@ def main() -> int:
             frames += 1
         if given.save:
             import_module("imageio.v3").imwrite(given.save, frame)
-        rate, warnings = round(frames / seconds, 1), list(envs.warnings().values())
+        rate, warnings = round(frames / seconds, 1), list((tried.warnings | envs.warnings()).values())
         result = {"ok": True, "renderer": renderer, "frames_per_second": rate, "warnings": warnings}
     except Exception as error:
         failure = as_failure(error, progress.header[PHASE])
