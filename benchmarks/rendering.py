@@ -8,9 +8,9 @@ from benchmarks.figure import Figure
 from benchmarks.fleets import manifest
 from benchmarks.pairs import Measure, interleaved, rate_of
 from benchmarks.work import PANDA
-from gymfleet.diagnose.bench import new_bench
+from gymfleet.diagnose.simulator import start_simulator
 from gymfleet.spec.load import load
-from gymfleet.wire.messages import Film
+from gymfleet.wire.messages import Render
 
 _CHEETAH = {"type": "mujoco", "id": "HalfCheetah-v5"}
 
@@ -27,11 +27,11 @@ def rendering() -> Iterator[Figure]:
 @contextlib.contextmanager
 def _frames(env: dict[str, Any], mode: str, quality: str) -> Iterator[Measure]:
     settings = {"mode": mode, "quality": quality, "observe": "pixels", "width": 84, "height": 84}
-    with manifest(env=env, rendering=settings) as path, new_bench(load(path).job) as bench:
+    with manifest(env=env, rendering=settings) as path, start_simulator(load(path).job) as bench:
 
         def draw(frames: int) -> int:
             for _ in range(count := max(1, frames // 16)):
-                bench.simulator.run(Film([0]))
+                bench.simulator.run(Render([0]))
             return count
 
         yield rate_of(draw)

@@ -14,7 +14,7 @@ from benchmarks.fleets import launched, manifest
 from benchmarks.pairs import interleaved, rate_of
 from benchmarks.work import BREAKOUT, CARTPOLE, METAWORLD, PANDA, PROCESSES, Work, policy_for
 from gymfleet import Fleet, Sampler
-from gymfleet.collect.collection import Collection
+from gymfleet.jobs.collect import Collection
 from gymfleet.spec.load import load
 
 _RATE = "steps/s"

@@ -18,8 +18,8 @@ from benchmarks.cluster.site import census, installed, new_namespace
 from benchmarks.figure import Figure
 from benchmarks.pairs import interleaved, say
 from benchmarks.work import PANDA
-from gymfleet.client.session import ray_session
-from gymfleet.host.ray_node import is_listening
+from gymfleet.raycompat.connection import ray_session
+from gymfleet.raycompat.node import is_listening
 from tests.cluster.harness.cluster import image_names
 from tests.support.jobs import job_body
 from tests.support.waiting import wait_for

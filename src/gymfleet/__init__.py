@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gymfleet.client.connect import connect as connect
-    from gymfleet.client.episode import Episode as Episode
-    from gymfleet.client.episode import Fragment as Fragment
     from gymfleet.client.fleet import Fleet as Fleet
-    from gymfleet.client.policy import PolicyContext as PolicyContext
-    from gymfleet.client.policy import PolicyOutput as PolicyOutput
-    from gymfleet.client.sampler import Sampler as Sampler
-    from gymfleet.client.seeds import episode_seed as episode_seed
+    from gymfleet.client.launch import launch as launch
+    from gymfleet.episodes.episode import Episode as Episode
+    from gymfleet.episodes.episode import Fragment as Fragment
+    from gymfleet.episodes.seeds import episode_seed as episode_seed
     from gymfleet.errors import EnvError as EnvError
     from gymfleet.errors import FleetError as FleetError
     from gymfleet.errors import FleetTimeout as FleetTimeout
@@ -21,7 +19,9 @@ if TYPE_CHECKING:
     from gymfleet.errors import RayUnreachable as RayUnreachable
     from gymfleet.errors import RecipeChanged as RecipeChanged
     from gymfleet.errors import UsageError as UsageError
-    from gymfleet.local.launch import launch as launch
+    from gymfleet.policies.calling import PolicyContext as PolicyContext
+    from gymfleet.policies.calling import PolicyOutput as PolicyOutput
+    from gymfleet.sampling.sampler import Sampler as Sampler
     from gymfleet.spec.faults import Fault as Fault
     from gymfleet.spec.problems import ManifestError as ManifestError
 

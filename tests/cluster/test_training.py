@@ -118,6 +118,6 @@ def test_a_lost_head_starts_the_driver_again_and_the_loss_of_its_own_node_fails_
     [second] = wait_for(lambda: namespace.pods("driver").keys() - {first}, namespace.evidence, 300, 0.5)
     assert namespace.log_of(first).endswith("the Ray head has gone, so the driver starts again\n")
     wait_for(lambda: "connected" in namespace.log_of(second), namespace.evidence, 300, 0.5)
-    namespace.kill(second, "driver", "gymfleet.host.ray_start")
+    namespace.kill(second, "driver", "gymfleet.raycompat.start")
     failed = condition(namespace.wait_until_ended("job", "Failed"), "Failed")
     assert "the driver's own Ray node was killed by signal 9" in failed["message"]

@@ -5,8 +5,8 @@ import subprocess
 import psutil
 import pytest
 
-from gymfleet.host.display import start_display
-from gymfleet.host.warden import adopt_orphans
+from gymfleet.process.reaper import adopt_orphans
+from gymfleet.runtime.display import start_display
 from tests.cluster.harness.cgroups import as_one_rival
 from tests.cluster.harness.layout import CACHE
 from tests.local.commands import descendants

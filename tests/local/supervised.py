@@ -8,11 +8,11 @@ import threading
 
 import numpy as np
 
-from gymfleet.agent.supervisor import Site, Supervisor
+from gymfleet.agent.supervisor import Supervisor, WorkerState
 from gymfleet.client.fleet import Fleet
-from gymfleet.client.lease import LeasedSimulator
-from gymfleet.client.lockstep.supply import Supply
-from gymfleet.client.workers import Workers
+from gymfleet.leasing.lease import LeasedSimulator
+from gymfleet.leasing.provider import SimulatorProvider
+from gymfleet.leasing.workers import Workers
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import Description, Reset, Step
 from tests.support.jobs import make_job
@@ -28,13 +28,13 @@ class Worker:
         self._seen = 0
         imports = os.pathsep.join(filter(None, (str(SAMPLES), os.environ.get("PYTHONPATH"))))
         env = os.environ | {"PYTHONPATH": imports, "DISPLAY": ":12345"} | variables
-        self.site = Site(make_job(**spec), "worker", env, lambda fault, _: self.faults.append(fault))
+        self.site = WorkerState(make_job(**spec), "worker", env, lambda fault, _: self.faults.append(fault))
         self.supervisor = Supervisor(0, self.site)
         self.cleanup = contextlib.ExitStack()
 
     def lend(self, holder):
         def is_idle():
-            assert not self.supervisor.record.unfit, self.supervisor.record.unfit.headline
+            assert not self.supervisor.failures.unfit, self.supervisor.failures.unfit.headline
             return self.supervisor.idle
 
         wait_for(is_idle, lambda: f"an idle simulator ({self.faults})", period=0.02)
@@ -72,7 +72,7 @@ def play(simulator, seed, index=None, slot=0):
     return info, [each["position"] for each in observations]
 
 
-class _Berth:
+class _Reservation:
     def __init__(self, worker):
         self.lease = worker.lease
 
@@ -80,7 +80,7 @@ class _Berth:
         pass
 
 
-class _Supply(Supply):
+class _Supply(SimulatorProvider):
     def __init__(self, workers):
         super().__init__(Workers("team", "job"))
         self._next = itertools.cycle(workers)
@@ -90,10 +90,10 @@ class _Supply(Supply):
             "", 0, spec.envs_per_simulator, 1, 0, **vars(built), env_type=spec.env.type
         )
 
-    def new_berth(self):
-        return _Berth(next(self._next))
+    def new_reservation(self):
+        return _Reservation(next(self._next))
 
-    def room_for(self, count, patience):
+    def room_for(self, count, wait):
         return contextlib.nullcontext()
 
 

@@ -22,8 +22,8 @@ def start(tmp_path, variables=None, **spec):
     )
     run = Run(manifest, "--output=out", cwd=tmp_path, env=variables)
     wait_for(lambda: descendants("time.sleep(3600)"), "the env's own helper process")
-    [keeper] = descendants("gymfleet.local.keeper")
-    return run, keeper, Path(keeper.cmdline()[-1])
+    [manager] = descendants("gymfleet.local.manager")
+    return run, manager, Path(manager.cmdline()[-1])
 
 
 def wait_for_episodes(tmp_path):

@@ -1,4 +1,4 @@
-"""Agents that get SIGTERM. The keeper starts another in the place of each, as the operator would."""
+"""Agents that get SIGTERM. The manager starts another in the place of each, as the operator would."""
 
 import contextlib
 import time
@@ -9,8 +9,8 @@ import pytest
 import ray
 
 import gymfleet
-from gymfleet.client.lease import worker_is_draining
-from gymfleet.host.processes import is_alive
+from gymfleet.leasing.lease import worker_is_draining
+from gymfleet.process.children import is_alive
 from tests.local.commands import descendants
 from tests.samples.sample_envs import Walk
 from tests.support.episodes import assert_episodes_replay

@@ -9,8 +9,8 @@ import yaml
 
 import gymfleet
 from gymfleet import episode_seed
-from gymfleet.client.lease import SimulatorGone
-from gymfleet.wire.messages import Reach, Reset, Step
+from gymfleet.leasing.lease import SimulatorGone
+from gymfleet.wire.messages import AccessAttribute, Reset, Step
 from tests.local.commands import Run
 from tests.local.supervised import fleet_without_ray, supervised
 from tests.support.episodes import open_dataset
@@ -35,7 +35,7 @@ def test_divergence_that_mujoco_hides_is_a_fault(tmp_path, monkeypatch, kind):
         simulator = worker.lease()
         simulator.run(Reset([0], [1]))
         simulator.run(Step([0], [action]))
-        simulator.run(Reach([0], "call", [["set_state", state, {}]]))
+        simulator.run(AccessAttribute([0], "call", [["set_state", state, {}]]))
         with pytest.raises(SimulatorGone) as gone:
             simulator.run(Step([0], [action]))
     fault = gone.value.fault

@@ -14,7 +14,7 @@ import urllib3
 
 import gymfleet
 from gymfleet.external import ExternalError, PolicyClient
-from gymfleet.host.processes import is_alive
+from gymfleet.process.children import is_alive
 from gymfleet.spec.names import EXTERNAL_TOKEN_VARIABLE, GATEWAY_PORT_VARIABLE
 from tests.local.commands import Run, descendants
 from tests.local.supervised import supervised

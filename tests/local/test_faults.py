@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from gymfleet.client.lease import SimulatorGone
+from gymfleet.leasing.lease import SimulatorGone
 from gymfleet.wire.actions import unpack_actions
 from tests.local.commands import Run, descendants
 from tests.local.supervised import ACTIONS, play, supervised

@@ -7,7 +7,7 @@ import pytest
 import ray
 
 import gymfleet
-from gymfleet.client.batches import stack, unstack
+from gymfleet.episodes.batches import stack, unstack
 from tests.samples.sample_envs import any_space
 from tests.support.episodes import assert_identical
 from tests.support.jobs import write_job

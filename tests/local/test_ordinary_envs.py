@@ -4,8 +4,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from gymfleet.client.lease import SimulatorGone
-from gymfleet.wire.messages import Film, Reset, Step
+from gymfleet.leasing.lease import SimulatorGone
+from gymfleet.wire.messages import Render, Reset, Step
 from tests.local.supervised import fleet_without_ray, supervised
 from tests.support.datasets import episode, write
 from tests.support.episodes import open_dataset
@@ -85,7 +85,7 @@ def test_highway_env_is_filmed_in_mode_none():
     with supervised(env=env, collect={"episodes": 1, "videos": 1}) as worker:
         simulator = worker.lease()
         simulator.run(Reset([0], [1]))
-        [[frame]] = simulator.run(Film([0]))
+        [[frame]] = simulator.run(Render([0]))
     assert len(np.unique(frame)) > 3
 
 

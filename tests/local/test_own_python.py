@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gymfleet.client.lease import SimulatorGone
 from gymfleet.errors import FleetError
-from gymfleet.host.simulator_python import prepare_python
+from gymfleet.leasing.lease import SimulatorGone
+from gymfleet.runtime.simulator_python import prepare_python
 from gymfleet.spec.names import SIMULATOR_PYTHON_VARIABLE
 from gymfleet.wire.messages import Reset, Step
 from tests.local.commands import Run

@@ -8,8 +8,8 @@ import sys
 import numpy as np
 import pytest
 
-from gymfleet.client.lease import SimulatorGone
-from gymfleet.wire.messages import Film, Reach, Reset, Step
+from gymfleet.leasing.lease import SimulatorGone
+from gymfleet.wire.messages import AccessAttribute, Render, Reset, Step
 from gymfleet.wire.spaces import restore_space
 from tests.local.supervised import fleet_without_ray, supervised
 from tests.support.frames import colours, keep_for_a_look
@@ -102,7 +102,7 @@ def test_mujoco_envs_in_one_simulator_keep_their_own_pictures(mode, display):
     rendering = PIXELS | {"mode": mode, "quality": "fast"}
     with supervised(display, env=env, rendering=rendering, envsPerSimulator=2) as worker:
         simulator = worker.lease()
-        simulator.run(Reach([1], "set", [{"mark": ["data", 1]}]))
+        simulator.run(AccessAttribute([1], "set", [{"mark": ["data", 1]}]))
         first = frames_of(worker, simulator, 0, names[0], steps=1)
         for name in (names[1], names[2], names[0]):
             other = frames_of(worker, simulator, 1, name, steps=1)
@@ -150,7 +150,7 @@ def test_a_crash_in_the_last_frame_is_that_episodes_and_not_its_neighbours():
         simulator.run(Reset([0, 1], [10, 11], [0, 1]))
         assert [simulator.run(Step([0], [0]))[0][3] for _ in range(4)][-1]
         with pytest.raises(SimulatorGone) as gone:
-            simulator.run(Film([0]))
+            simulator.run(Render([0]))
     assert (gone.value.fault.episode, gone.value.fault.phase) == (0, "render")
 
 

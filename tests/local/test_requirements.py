@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from gymfleet.errors import FleetError
-from gymfleet.host.requirements import python_with
+from gymfleet.runtime.requirements import python_with
 from tests.support.wheels import write_wheel
 
 pytestmark = pytest.mark.slow

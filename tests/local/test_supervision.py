@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from gymfleet.agent.memory_guard import guard_memory
-from gymfleet.client.lease import SimulatorGone
-from gymfleet.host.display import start_display
+from gymfleet.leasing.lease import SimulatorGone
+from gymfleet.runtime.display import start_display
 from gymfleet.wire import progress
 from gymfleet.wire.actions import unpack_actions
 from gymfleet.wire.channel import MAX_MESSAGE_BYTES, Channel
@@ -29,7 +29,7 @@ TIGHT = {"stepTimeoutSeconds": 1, "resetTimeoutSeconds": 1, "probePeriodSeconds"
 # Takes a lease, begins an episode, and forks a child that keeps the sockets open.
 HOLDER = """
 import os, sys, time
-from gymfleet.client.lease import LeasedSimulator
+from gymfleet.leasing.lease import LeasedSimulator
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import Reset
 agent = Channel.dial(sys.argv[1], 60)
@@ -177,10 +177,10 @@ def test_an_env_that_cannot_start_makes_its_worker_unfit_until_it_can(tmp_path):
     (tmp_path / "mended.py").write_text("raise OSError('no licence')")
     variables = {"PYTHONPATH": str(tmp_path)}
     with supervised(variables, env={"id": "CartPole-v1", "imports": ["mended"]}) as worker:
-        unfit = wait_for(lambda: worker.supervisor.record.unfit, "the worker to be unfit")
+        unfit = wait_for(lambda: worker.supervisor.failures.unfit, "the worker to be unfit")
         assert (unfit.message, unfit) == ("building the env raised OSError: no licence", worker.faults[2])
         (tmp_path / "mended.py").write_text("")
-        wait_for(lambda: not worker.supervisor.record.unfit, "the worker to be fit again")
+        wait_for(lambda: not worker.supervisor.failures.unfit, "the worker to be fit again")
         worker.lease()
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import gymfleet
-from gymfleet.client.lease import SimulatorGone
 from gymfleet.errors import UsageError
+from gymfleet.leasing.lease import SimulatorGone
 from gymfleet.spec.names import GPUS_VARIABLE
 from gymfleet.wire.messages import Reset, Step
 from tests.local.commands import Run

@@ -10,9 +10,9 @@ import pytest
 from gymnasium import spaces
 
 import gymfleet
-from gymfleet.client.lease import SimulatorGone
-from gymfleet.client.policy import pack, unpack
-from gymfleet.client.scene_rollout import SceneRollout
+from gymfleet.leasing.lease import SimulatorGone
+from gymfleet.policies.calling import pack, unpack
+from gymfleet.sampling.scene import SceneRollout
 from gymfleet.spec.names import SIMULATOR_PYTHON_VARIABLE, UNITY_PYTHON_VARIABLE
 from gymfleet.wire.messages import Description, Reset, Step
 from tests.local.commands import Run, descendants

@@ -8,7 +8,7 @@ import pytest
 from gymnasium.error import ResetNeeded
 
 import gymfleet
-from gymfleet.client.lockstep import slots
+from gymfleet.vector import slots
 from tests.local.commands import Run
 from tests.local.supervised import fleet_without_ray
 from tests.samples.unruly_envs import BAD_STEP
@@ -95,7 +95,7 @@ def test_an_env_that_faults_at_every_first_step_raises_its_own_error(monkeypatch
         os.kill(env.reset()[1]["pid"], signal.SIGKILL)
         return env.step(STILL[0])[4]
 
-    monkeypatch.setattr(slots, "MAX_BARREN_FAULTS", 2)
+    monkeypatch.setattr(slots, "MAX_FAULTS_IN_A_ROW", 2)
     with fleet_without_ray(1, env=unruly({})) as fleet, fleet.env() as env:
         crash_at_the_next_step(env)
         env.reset()

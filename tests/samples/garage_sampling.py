@@ -51,8 +51,8 @@ class Policy:
         self.steps += 1
         if (self.episodes, self.steps) == (2, 5):
             me = psutil.Process().net_connections("tcp")
-            keeper = next(p for p in psutil.Process().parents() if "gymfleet.local.keeper" in p.cmdline())
-            for process in keeper.children(recursive=True):
+            manager = next(p for p in psutil.Process().parents() if "gymfleet.local.manager" in p.cmdline())
+            for process in manager.children(recursive=True):
                 if is_simulator_of(process, {connection.laddr for connection in me}):
                     os.kill(process.pid, signal.SIGKILL)
         return np.zeros(3, np.float32), {}

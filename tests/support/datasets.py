@@ -6,11 +6,11 @@ import numpy as np
 from gymnasium import spaces
 
 from gymfleet import Episode
-from gymfleet.client.batches import stack
-from gymfleet.collect.code_versions import CodeVersions
-from gymfleet.collect.dataset import DatasetWriter
-from gymfleet.collect.folder import Folder
-from gymfleet.collect.stored import read_stored
+from gymfleet.datasets.code_versions import CodeVersions
+from gymfleet.datasets.folder import Folder
+from gymfleet.datasets.minari_reader import read_stored
+from gymfleet.datasets.minari_writer import DatasetWriter
+from gymfleet.episodes.batches import stack
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import describe_space
 from tests.support.jobs import make_job

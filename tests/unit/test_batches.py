@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from gymfleet.client.batches import Misfit, stack, unstack
+from gymfleet.episodes.batches import SpaceMismatch, stack, unstack
 from tests.samples.sample_envs import any_space
 from tests.support.episodes import assert_identical
 
@@ -51,12 +51,12 @@ def test_rows_do_not_change_when_a_policy_reuses_its_output():
     ],
 )
 def test_misfit_actions_are_explained(space, batch, expected):
-    with pytest.raises(Misfit, match=re.escape(expected)):
+    with pytest.raises(SpaceMismatch, match=re.escape(expected)):
         unstack(space, batch, 2, "x")
 
 
 def test_an_observation_key_outside_the_space_is_not_dropped():
-    with pytest.raises(Misfit, match="'extra'"):
+    with pytest.raises(SpaceMismatch, match="'extra'"):
         stack(spaces.Dict(a=BOX), [{"a": np.zeros(2), "extra": 1}], "x")
 
 
@@ -64,5 +64,5 @@ def test_an_observation_key_outside_the_space_is_not_dropped():
 def test_a_policy_never_sees_a_value_changed_to_fit_its_space(value):
     image = spaces.Box(0, 255, (1,), np.uint8)
     assert_identical(stack(image, [[7.0]], "x", cast=True), np.array([[7]], np.uint8))
-    with pytest.raises(Misfit, match=f"x holds {value}, which its space's uint8 cannot"):
+    with pytest.raises(SpaceMismatch, match=f"x holds {value}, which its space's uint8 cannot"):
         stack(image, [[value]], "x", cast=True)

@@ -8,9 +8,9 @@ import pytest
 from gymnasium import spaces
 
 from gymfleet import Episode, Fault
-from gymfleet.client.batches import stack
-from gymfleet.collect.folder import Folder
-from gymfleet.collect.parts import require_storable
+from gymfleet.datasets.folder import Folder
+from gymfleet.datasets.minari_parts import require_storable
+from gymfleet.episodes.batches import stack
 from gymfleet.errors import UsageError
 from gymfleet.spec.reports import MAX_REPORT_BYTES, DriverReport
 from gymfleet.spec.status import Summary, TaskSummary
@@ -107,7 +107,7 @@ def test_an_episode_whose_reset_always_failed_is_stored_empty_and_flagged(tmp_pa
 
 
 def test_memory_does_not_grow_with_the_dataset(tmp_path, monkeypatch):
-    monkeypatch.setattr("gymfleet.collect.dataset._PART_BYTES", 2**20)
+    monkeypatch.setattr("gymfleet.datasets.minari_writer._PART_BYTES", 2**20)
     space = spaces.Box(0, 1, (2000,), np.float64)
     tracemalloc.start()
     try:

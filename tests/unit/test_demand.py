@@ -2,7 +2,7 @@
 
 from ray.core.generated.autoscaler_pb2 import ClusterResourceState, NodeStatus
 
-from gymfleet.host.demand import Watch, look_at
+from gymfleet.raycompat.demand import DemandHistory, sample_demand
 
 UNIT = "gymfleet/team/job"
 
@@ -22,9 +22,9 @@ def state(free=(), waiting=0, status=NodeStatus.RUNNING, asked=None):
 
 
 def watched(*states, wishes=None):
-    watch = Watch()
+    watch = DemandHistory()
     for second, each in enumerate(states):
-        watch.add(look_at(each, UNIT, wishes[second] if wishes else b"", second))
+        watch.add(sample_demand(each, UNIT, wishes[second] if wishes else b"", second))
     return watch
 
 
@@ -49,7 +49,7 @@ def test_old_looks_are_not_fresh_and_calm_begins_anew_after_a_gap():
     assert (watch.report(30).calm_seconds, watch.report(41).fresh) == (29, False)
     for second in (50, 51, 52):
         assert not watch.report(second).fresh
-        watch.add(look_at(state(), UNIT, b"", second))
+        watch.add(sample_demand(state(), UNIT, b"", second))
     assert watch.report(52).calm_seconds == 2
 
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gymfleet.remote import fetch
-from gymfleet.remote.unpack import extract
+from gymfleet.kube import fetch
+from gymfleet.kube.archive import extract
 from gymfleet.spec.status import Pinned, Status, Summary
 from tests.support.jobs import make_job
 

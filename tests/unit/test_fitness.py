@@ -3,11 +3,11 @@
 from datetime import timedelta
 
 import pytest
-
-from gymfleet import Fault
 from gymfleet.agent.record import Record
 from gymfleet.host.fault_log import FaultLog
 from gymfleet.host.memory import find_budget
+
+from gymfleet import Fault
 from gymfleet.spec.reports import WorkerReport
 from gymfleet_operator.actions import Delete
 from gymfleet_operator.events import transitions

@@ -2,8 +2,8 @@ import pytest
 from gymnasium import spaces
 
 from gymfleet import PolicyError
-from gymfleet.client.policy import pack, unpack
-from gymfleet.client.recording import Recording
+from gymfleet.episodes.recording import Recording
+from gymfleet.policies.calling import pack, unpack
 from gymfleet.wire.arguments import ManifestArguments
 
 SPACE = spaces.Box(-9, 9, (1,))

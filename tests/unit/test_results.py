@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from gymfleet import Fault
-from gymfleet.collect.table import Row
-from gymfleet.collect.tally import Tally
+from gymfleet.datasets.episodes_csv import Row
+from gymfleet.datasets.tally import Tally
 from tests.support.datasets import SMALL, described, episode, write
 from tests.support.episodes import assert_identical, open_dataset, read_table
 

@@ -9,12 +9,12 @@ import pytest
 from gymnasium import spaces
 
 from gymfleet import Fault
-from gymfleet.collect.code_versions import CodeVersions
-from gymfleet.collect.collection import Collection
-from gymfleet.collect.folder import Folder
-from gymfleet.collect.stored import read_stored
+from gymfleet.datasets.code_versions import CodeVersions
+from gymfleet.datasets.folder import Folder
+from gymfleet.datasets.minari_reader import read_stored
 from gymfleet.errors import FleetError, UsageError
-from gymfleet.host.inputs import Inputs
+from gymfleet.jobs.collect import Collection
+from gymfleet.runtime.file_digests import Inputs
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire.spaces import describe_space
 from tests.samples.sharing_envs import Graded
@@ -39,7 +39,7 @@ def write_until_killed(path, syncs):
 
 
 def test_killed_at_any_point_the_dataset_is_readable_and_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr("gymfleet.collect.dataset._PART_BYTES", 0)
+    monkeypatch.setattr("gymfleet.datasets.minari_writer._PART_BYTES", 0)
     counts = set()
     for syncs in itertools.count():
         if not write_until_killed(path := tmp_path / str(syncs), syncs):
@@ -62,8 +62,8 @@ def test_ctrl_c_in_the_middle_of_a_commit_counts_nothing_that_was_not_written(tm
         raise KeyboardInterrupt
 
     write(tmp_path, [episode(0)])
-    monkeypatch.setattr("gymfleet.collect.dataset._PART_BYTES", 0)
-    monkeypatch.setattr("gymfleet.collect.parts.Part.finish", interrupt)
+    monkeypatch.setattr("gymfleet.datasets.minari_writer._PART_BYTES", 0)
+    monkeypatch.setattr("gymfleet.datasets.minari_parts.Part.finish", interrupt)
     with pytest.raises(KeyboardInterrupt):
         write(tmp_path, [episode(1)], resume="own")
     assert [len(each) for each in open_dataset(tmp_path)] == [2]
@@ -111,7 +111,7 @@ def test_an_env_whose_spaces_have_changed_does_not_resume(tmp_path, before, afte
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda part: os.truncate(part, 2000)])
 def test_the_episodes_of_a_lost_part_are_missing_until_they_are_written_again(tmp_path, monkeypatch, damage):
-    monkeypatch.setattr("gymfleet.collect.dataset._PART_BYTES", 0)
+    monkeypatch.setattr("gymfleet.datasets.minari_writer._PART_BYTES", 0)
     write(tmp_path, map(episode, range(5)))
     for index in (1, 2, 4):
         damage(tmp_path / f"data/parts/{index:010}.hdf5")
@@ -124,7 +124,7 @@ def test_the_episodes_of_a_lost_part_are_missing_until_they_are_written_again(tm
 
 
 def test_a_table_that_is_removed_during_a_run_comes_back_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("gymfleet.collect.dataset._PART_BYTES", 0)
+    monkeypatch.setattr("gymfleet.datasets.minari_writer._PART_BYTES", 0)
     with writing(tmp_path) as (writer, _):
         writer.add(episode(0))
         (tmp_path / "episodes.csv").unlink()

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from gymfleet import Fault, episode_seed
-from gymfleet.client import schedule as schedule_module
-from gymfleet.client.schedule import Schedule
-from gymfleet.client.tries import Tries
+from gymfleet.sampling import schedule as schedule_module
+from gymfleet.sampling.schedule import Schedule
+from gymfleet.sampling.tries import Tries
 from gymfleet.simulator.process_state import seed_global_generators
 from gymfleet.spec.health import failures_allowed
 

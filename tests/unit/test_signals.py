@@ -5,8 +5,8 @@ import pytest
 
 SIGNAL_IN_A_FINALIZER = """
 import signal, sys
-from gymfleet.host.patience import Patience
-from gymfleet.host.signals import interrupt_on_signals
+from gymfleet.process.waiting import Wait
+from gymfleet.process.signals import interrupt_on_signals
 
 class Doomed:
     def __del__(self):
@@ -15,7 +15,7 @@ class Doomed:
 interrupt_on_signals()
 Doomed()
 try:
-    Patience(None).check(str)
+    Wait(None).check(str)
 except KeyboardInterrupt:
     print("stopped")
 """

@@ -3,7 +3,7 @@
 import pytest
 
 from gymfleet import ManifestError
-from gymfleet.host.source import CodeFolder
+from gymfleet.runtime.code_hash import CodeFolder
 from gymfleet.spec.load import load
 from tests.support.manifest_cases import with_spec
 from tests.support.paths import EXAMPLES

@@ -4,8 +4,8 @@ from gymnasium.vector import VectorEnv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gymfleet.client.lockstep.infos import batch_alike
-from gymfleet.client.lockstep.vector_env import FleetVectorEnv
+from gymfleet.vector.infos import batch_alike
+from gymfleet.vector.vector_env import FleetVectorEnv
 from tests.support.episodes import assert_identical
 from tests.unit.test_wire import repeatable
 

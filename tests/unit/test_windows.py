@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gymfleet.client.windows import Windows
+from gymfleet.sampling.fragment_plan import Windows
 
 
 def handed_out(total, steps, envs, runners):

@@ -7,17 +7,17 @@ import sys
 from pathlib import Path
 
 from gymfleet.agent.agent import Agent
-from gymfleet.host.assignment import Share, assigned_head, assigned_job
-from gymfleet.host.processes import output_log
-from gymfleet.host.signals import call_on_signals
-from gymfleet.host.status_server import Route, serve_status
 from gymfleet.logs import start_logging
+from gymfleet.process.children import output_log
+from gymfleet.process.signals import call_on_signals
+from gymfleet.runtime.assignment import NodeResources, assigned_head, assigned_job
+from gymfleet.runtime.status_server import Route, serve_status
 from gymfleet.spec import names
 from gymfleet.spec.names import LOOPBACK
 
 
 def main(scratch: str = names.POD_SCRATCH) -> None:
-    job, share = assigned_job(), Share.from_environment()
+    job, resources = assigned_job(), NodeResources.from_environment()
     log_format, pod = (
         os.environ.get(names.LOG_FORMAT_VARIABLE, "text"),
         os.environ.get(names.WORKER_VARIABLE, ""),
@@ -25,9 +25,9 @@ def main(scratch: str = names.POD_SCRATCH) -> None:
     start_logging(log_format, namespace=job.metadata.namespace, job=job.metadata.name, pod=pod)
     if log_format == "json":
         output_log.setLevel(logging.INFO)
-    agent = Agent(job, share, assigned_head(), Path(scratch))
+    agent = Agent(job, resources, assigned_head(), Path(scratch))
     call_on_signals(lambda number: agent.stop(at_once=number != signal.SIGTERM))
-    if share.ip != LOOPBACK:
+    if resources.ip != LOOPBACK:
         routes: dict[str, Route] = {
             "status": lambda _: (200, agent.report().only_counts()),
             "ready": lambda _: (200 if agent.state().ready else 503, "{}"),
@@ -37,7 +37,7 @@ def main(scratch: str = names.POD_SCRATCH) -> None:
             "status": lambda _: (200, agent.report().model_dump_json()),
             "faults": agent.fault_log.route,
         }
-        serve_status(share.ip, routes, with_key)
+        serve_status(resources.ip, routes, with_key)
     agent.run()
 
 

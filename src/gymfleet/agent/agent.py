@@ -11,21 +11,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gymfleet.agent.activity import Activity
 from gymfleet.agent.drain import drain
 from gymfleet.agent.installer import Installer
-from gymfleet.agent.membership import Membership
 from gymfleet.agent.memory_guard import guard_memory
-from gymfleet.agent.meter import Meter
 from gymfleet.agent.metrics import exposition
+from gymfleet.agent.ray_membership import RayMembership
 from gymfleet.agent.recipes import recipe_hash, simulator_environment, thread_counts
-from gymfleet.agent.source import WorkerSource
-from gymfleet.agent.supervisor import Site, Supervisor
-from gymfleet.host.assignment import Share
-from gymfleet.host.fault_log import FaultLog
-from gymfleet.host.memory import find_budget
-from gymfleet.host.ray_node import RayNode
-from gymfleet.host.requirements import python_with
-from gymfleet.host.simulator_python import prepare_python
+from gymfleet.agent.source_watch import WorkerSource
+from gymfleet.agent.supervisor import Supervisor, WorkerState
+from gymfleet.process.memory import find_budget
+from gymfleet.raycompat.node import RayNode
+from gymfleet.runtime.assignment import NodeResources
+from gymfleet.runtime.fault_log import FaultLog
+from gymfleet.runtime.requirements import python_with
+from gymfleet.runtime.simulator_python import prepare_python
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
@@ -34,10 +34,10 @@ from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import (
     AGENT_SOCKET_VARIABLE,
     DRAINING,
+    AskState,
     Describe,
     Description,
     Failure,
-    Inquire,
     Lease,
     Refusal,
     State,
@@ -52,7 +52,7 @@ _EXTERNAL_VARIABLES = (names.EXTERNAL_URL_VARIABLE, names.EXTERNAL_TOKEN_VARIABL
 
 
 class Agent:
-    def __init__(self, job: RolloutJob, share: Share, head: str, scratch: Path) -> None:
+    def __init__(self, job: RolloutJob, share: NodeResources, head: str, scratch: Path) -> None:
         self._spec = spec = job.spec
         self._stopping = threading.Event()
         self._source, self._installer = WorkerSource(spec, scratch), Installer(self._stopping)
@@ -72,11 +72,11 @@ class Agent:
         temporary = scratch / names.TEMPORARY_FOLDER
         shutil.rmtree(temporary, ignore_errors=True)  # of an agent that was killed
         temporary.mkdir(exist_ok=True)
-        self._site = Site(job, worker, self._variables, self._note_fault, scratch=temporary)
+        self._shared = WorkerState(job, worker, self._variables, self._note_fault, scratch=temporary)
         external = f",{names.EXTERNAL_LABEL}=true" * (spec.env.type == "external")
-        self._supervisors = [Supervisor(number, self._site) for number in range(count)]
-        self._meter = Meter(self._supervisors)
-        self._membership = Membership(
+        self._supervisors = [Supervisor(number, self._shared) for number in range(count)]
+        self._activity = Activity(self._supervisors)
+        self._membership = RayMembership(
             head,
             lambda python: RayNode.joining(
                 head,
@@ -103,12 +103,12 @@ class Agent:
         if self._stopping.is_set():
             # Whoever hears DRAINING leaves, and until Ray knows of it would be placed here again.
             return State(
-                False, DRAINING if self._site.leaving.is_set() else "Stopping", "the worker is draining"
+                False, DRAINING if self._shared.leaving.is_set() else "Stopping", "the worker is draining"
             )
         if fault := self._unfit():
             return State(False, "EnvFailed", fault.headline, fault.model_dump_json())
-        if hindrance := self._installer.hindrance:
-            return State(False, *hindrance)
+        if obstacle := self._installer.obstacle:
+            return State(False, *obstacle)
         if not self._all_built():
             return State(False, "Starting", "building simulators")
         if not self._membership.joined:
@@ -122,7 +122,7 @@ class Agent:
             reason=state.reason,
             message=state.message,
             mistake=bool(unfit and unfit.field),
-            simulators=self._meter.reports(),
+            simulators=self._activity.reports(),
             faults=self.fault_log.tally(),
             ray_node=(self._membership.node_id or "")[:NODE_ID_LENGTH] or None,
             renderer=next((s.built.renderer for s in self._supervisors if s.built), None),
@@ -143,8 +143,8 @@ class Agent:
             return
         self._variables[names.SIMULATOR_PYTHON_VARIABLE] = python
         threads = [_essential_thread(supervisor.run) for supervisor in self._supervisors]
-        _essential_thread(lambda: guard_memory(self._supervisors, find_budget(), self._site.stopping))
-        _essential_thread(lambda: self._meter.run(self._site.stopping))
+        _essential_thread(lambda: guard_memory(self._supervisors, find_budget(), self._shared.stopping))
+        _essential_thread(lambda: self._activity.run(self._shared.stopping))
         while not self._all_built() and not self._stopping.wait(0.05):
             pass
         if python := self._installed(
@@ -152,7 +152,7 @@ class Agent:
         ):
             self._membership.run(python, self._stopping, self._drain)
         # Simulators stop after the Ray node, so that holders see a lost pod rather than crashes.
-        self._site.stopping.set()
+        self._shared.stopping.set()
         for thread in threads:
             thread.join()
 
@@ -160,8 +160,8 @@ class Agent:
         def holds_episodes() -> bool:
             return any(supervisor.holds_episodes for supervisor in self._supervisors)
 
-        self._site.closing.set()
-        drain(node, heads, self._spec.drain_seconds, self._site.leaving, self._hurry, holds_episodes)
+        self._shared.closing.set()
+        drain(node, heads, self._spec.drain_seconds, self._shared.leaving, self._hurry, holds_episodes)
         if holds_episodes():
             log.warning("stopping with episodes that are open, or that no sampler has delivered")
 
@@ -174,16 +174,16 @@ class Agent:
         return all(supervisor.built for supervisor in self._supervisors)
 
     def _unfit(self) -> Fault | None:
-        return next(filter(None, (supervisor.record.unfit for supervisor in self._supervisors)), None)
+        return next(filter(None, (supervisor.failures.unfit for supervisor in self._supervisors)), None)
 
     def _note_fault(self, fault: Fault, told: bool) -> None:
         self.fault_log.add(fault)
         if not told:
-            with self._site.changed:
+            with self._shared.changed:
                 self._untold.append(fault)
 
     def _take_untold(self) -> list[Fault]:
-        with self._site.changed:
+        with self._shared.changed:
             faults = list(self._untold)
             self._untold.clear()
         return faults
@@ -202,7 +202,7 @@ class Agent:
             except WireError as error:
                 caller.send(Failure(str(error)))
                 return
-            if isinstance(request, Inquire):
+            if isinstance(request, AskState):
                 caller.send(self.state())
             elif isinstance(request, Describe):
                 caller.send(self._description())
@@ -211,10 +211,10 @@ class Agent:
             elif self._lend(caller, request):
                 cleanup.pop_all()  # the supervisor closes it when the lease ends
             else:
-                news = [fault.model_dump_json() for fault in self._take_untold()]
+                earlier_faults = [fault.model_dump_json() for fault in self._take_untold()]
                 message = self.state().message or "every simulator is leased or being replaced"
                 caller.send(
-                    Refusal(message, self._unfit() is not None, news, leaving=self._site.leaving.is_set())
+                    Refusal(message, self._unfit() is not None, earlier_faults, leaving=self._shared.leaving.is_set())
                 )
 
     def _description(self) -> Description | Failure:
@@ -241,11 +241,11 @@ class Agent:
 
     def _lend(self, caller: Channel, request: Lease) -> bool:
         brought = caller.receive_socket() if request.brings_socket else None
-        with brought or contextlib.nullcontext(), self._site.changed:
-            idle = self._site.changed.wait_for(
+        with brought or contextlib.nullcontext(), self._shared.changed:
+            idle = self._shared.changed.wait_for(
                 lambda: [s for s in self._supervisors if s.idle], _LEASE_WAIT_SECONDS
             )
-            if not idle or self._site.stopping.is_set() or (self._site.leaving.is_set() and request.can_move):
+            if not idle or self._shared.stopping.is_set() or (self._shared.leaving.is_set() and request.can_move):
                 return False
             idle[0].lend(caller, self._take_untold(), brought)
             return True

@@ -6,8 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from gymfleet.host.processes import Child, is_alive, python_module
-from gymfleet.host.ray_node import RayNode, is_listening
+from gymfleet.process.children import Child, is_alive, python_module
+from gymfleet.raycompat.node import RayNode, is_listening
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS, _HEAD_SECONDS = 0.1, 1.0
@@ -53,7 +53,7 @@ def drain(
                 log.info("the Ray head has gone, so there is no work to wait for")
                 break
             if head and not (notice or leaving.is_set() or holds_episodes()):
-                command = python_module("gymfleet.host.gcs", head, node_id, str(deadline - time.monotonic()))
+                command = python_module("gymfleet.raycompat.gcs", head, node_id, str(deadline - time.monotonic()))
                 notice = Child("drain", command, echo=False, env=os.environ)
             ask_at = time.monotonic() + _HEAD_SECONDS
         hurry.wait(_POLL_SECONDS)

@@ -4,8 +4,8 @@ import logging
 import threading
 from collections.abc import Callable
 
-from gymfleet.agent.backoff import Backoff
 from gymfleet.errors import FleetError
+from gymfleet.process.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
@@ -13,20 +13,20 @@ log = logging.getLogger(__name__)
 class Installer:
     def __init__(self, stopping: threading.Event) -> None:
         self._stopping = stopping
-        self.hindrance: tuple[str, str] | None = None
+        self.obstacle: tuple[str, str] | None = None
         """The reason and the message of a worker that is not ready because of this."""
 
     def run(self, what: str, install: Callable[[], str]) -> str | None:
         """Returns the interpreter that `install` does, or None if the worker is stopped first."""
-        self.hindrance, backoff = ("Starting", f"installing {what}"), Backoff()
+        self.obstacle, backoff = ("Starting", f"installing {what}"), Backoff()
         while not self._stopping.is_set():
             try:
                 python = install()
             except FleetError as error:
                 log.error("%s", error)
-                self.hindrance = "RequirementsFailed", error.headline
+                self.obstacle = "RequirementsFailed", error.headline
                 self._stopping.wait(backoff.next_pause())
             else:
-                self.hindrance = None
+                self.obstacle = None
                 return python
         return None

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Sequence
 
 from gymfleet.agent.supervisor import Supervisor
-from gymfleet.host.memory import Budget
+from gymfleet.process.memory import Budget
 from gymfleet.wire.messages import Failure
 
 # Both are below the 95% at which Ray starts to kill runners.

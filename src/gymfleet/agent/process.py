@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from gymfleet.host.processes import Child, kill_all
-from gymfleet.host.simulator_python import simulator_command
+from gymfleet.process.children import Child, kill_all
+from gymfleet.runtime.simulator_python import simulator_command
 from gymfleet.spec.health import Health
 from gymfleet.wire import progress
 from gymfleet.wire.channel import Channel
@@ -148,7 +148,7 @@ class SimulatorProcess:
     def kill(self) -> None:
         self.control.close()
         self.child.stop()
-        kill_all(self.helpers)  # they outlive a warden that was itself killed
+        kill_all(self.helpers)  # they outlive a reaper that was itself killed
 
     def __enter__(self) -> "SimulatorProcess":
         return self

@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gymfleet.agent.evidence import examine, with_output
-from gymfleet.agent.loan import Loan
+from gymfleet.agent.failure_streak import STEADY_SECONDS, FailureStreak
+from gymfleet.agent.fault_reports import examine, with_output
+from gymfleet.agent.lease import AgentLease
 from gymfleet.agent.process import Broken, SimulatorProcess
 from gymfleet.agent.recipes import recipe_for
-from gymfleet.agent.record import STEADY_SECONDS, Record
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire import progress
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Site:
+class WorkerState:
     """What a worker's supervisors share."""
 
     job: RolloutJob
@@ -45,20 +45,20 @@ class Site:
 
 
 class Supervisor:
-    def __init__(self, number: int, site: Site) -> None:
-        self._number, self._site = number, site
-        spec = site.job.spec
+    def __init__(self, number: int, shared: WorkerState) -> None:
+        self._number, self._shared = number, shared
+        spec = shared.job.spec
         # A worker's simulators share the work of trying every task once.
         tasks = list(range(1 + number, len(spec.env.tasks), spec.simulators_per_replica))
         self._recipe = replace(recipe_for(spec), number=number, trial_tasks=tasks)
-        self._loan: Loan | None = None
+        self._lease: AgentLease | None = None
         self._earlier = dict.fromkeys((progress.STEPS, progress.STEP_NANOSECONDS, progress.EPISODES), 0)
         self._counting = threading.Lock()
         self.process: SimulatorProcess | None = None
         self.built: Built | None = None
         # What the latest trial found. It counts once new envs have been built after it.
         self._found: Built | None = None
-        self.record = Record()
+        self.failures = FailureStreak()
         self.idle = False
         self.faults = self.recycled = 0
         # What a simulator of this env takes when it is new.
@@ -66,7 +66,7 @@ class Supervisor:
 
     @property
     def leased(self) -> bool:
-        return self._loan is not None
+        return self._lease is not None
 
     @property
     def holds_episodes(self) -> bool:
@@ -85,17 +85,17 @@ class Supervisor:
     def episodes(self) -> int:
         return self._total(progress.EPISODES)
 
-    def lend(self, holder: Channel, news: list[Fault], brought: socket.socket | None = None) -> None:
+    def lend(self, holder: Channel, earlier_faults: list[Fault], brought: socket.socket | None = None) -> None:
         """Call it with `changed` held, and only if it is idle."""
         assert self.process
         self.idle = False
-        self._loan = Loan(holder, self.process.control, news, brought)
+        self._lease = AgentLease(holder, self.process.control, earlier_faults, brought)
 
     def run(self) -> None:
-        site = self._site
-        while not site.stopping.is_set():
-            health = site.job.spec.health
-            with SimulatorProcess(self._recipe, health, site.env, site.echo, site.scratch) as process:
+        shared = self._shared
+        while not shared.stopping.is_set():
+            health = shared.job.spec.health
+            with SimulatorProcess(self._recipe, health, shared.env, shared.echo, shared.scratch) as process:
                 self.process = process
                 fault = self._live(process)
             totals = {position: self._total(position) for position in self._earlier}
@@ -103,11 +103,11 @@ class Supervisor:
                 self.process, self._earlier = None, totals
             if fault:
                 self._report(with_output(fault, process.child.tail))
-                site.stopping.wait(self.record.failed(fault))
-                if self.record.needs_trial:
+                shared.stopping.wait(self.failures.failed(fault))
+                if self.failures.needs_trial:
                     self._recipe = replace(self._recipe, tried=False)
             else:
-                self._end_loan()
+                self._end_lease()
 
     def _live(self, process: SimulatorProcess) -> Fault | None:
         """From its start until it should be killed."""
@@ -115,10 +115,10 @@ class Supervisor:
             try:
                 self._serve(process)
             finally:
-                with self._site.changed:
+                with self._shared.changed:
                     self.idle = False
-            if self._loan:
-                self._loan.cut()
+            if self._lease:
+                self._lease.cut()
             if not process.building:
                 process.close_envs()
             return None
@@ -127,7 +127,7 @@ class Supervisor:
         if process.building and process.memory_when_built and not (failure and failure.kind == "hang"):
             log.info("simulator %d could not build its envs a second time, so it is replaced", self._number)
             return None
-        fault = examine(process, failure, self._site.job, worker=self._site.worker, simulator=self._number)
+        fault = examine(process, failure, self._shared.job, worker=self._shared.worker, simulator=self._number)
         if failure and failure.kind != "hang" and failure is not process.verdict:
             with contextlib.suppress(Broken):
                 process.close_envs()
@@ -138,9 +138,9 @@ class Supervisor:
         process.begin_build(self._recipe)
         header = process.progress.header
         uses_when_built, steady_at = 0, float("inf")
-        while not self._site.stopping.is_set():
-            header[progress.LEAVING] = self._site.leaving.is_set()
-            header[progress.CLOSING] = self._site.closing.is_set()
+        while not self._shared.stopping.is_set():
+            header[progress.LEAVING] = self._shared.leaving.is_set()
+            header[progress.CLOSING] = self._shared.closing.is_set()
             message = process.poll()
             if isinstance(message, Tried):
                 # A trial leaves marks in modules and engines too, so this process serves nobody.
@@ -153,7 +153,7 @@ class Supervisor:
                 uses_when_built = header[progress.EPISODES] + header[progress.CALLS]
                 steady_at = min(steady_at, time.monotonic() + STEADY_SECONDS)
             elif isinstance(message, Released):
-                self._end_loan()
+                self._end_lease()
                 used = header[progress.EPISODES] + header[progress.CALLS] > uses_when_built
                 process.measure(census=True)
                 # New envs in the same process are quicker, but would leave the old ones' helpers running.
@@ -164,14 +164,14 @@ class Supervisor:
                 else:
                     self._offer()
             if time.monotonic() > steady_at or header[progress.EPISODES] > process.recipe.envs:
-                self.record.proved_itself()
-            with self._site.changed:
-                if (self.idle and header[progress.RETIRE]) or (self._loan and self._loan.overdue()):
+                self.failures.proved_itself()
+            with self._shared.changed:
+                if (self.idle and header[progress.RETIRE]) or (self._lease and self._lease.overdue()):
                     self.idle = False
                     break
         if header[progress.RETIRE]:
             self.recycled += 1
-            self.record.proved_itself()
+            self.failures.proved_itself()
 
     def _note_built(self, process: SimulatorProcess, message: Built | Fresh) -> None:
         built = message if isinstance(message, Built) else self._found
@@ -179,15 +179,15 @@ class Supervisor:
         log.info("simulator %d is ready, as process %d", self._number, process.pid)
         process.end_build()
         self.usual_memory = process.memory_when_built
-        self.record.started()
+        self.failures.started()
         self.built = replace(built, tasks=self.built.tasks) if self.built else built
         self._recipe.trial_tasks = []
         self._offer()
 
     def _offer(self) -> None:
-        with self._site.changed:
+        with self._shared.changed:
             self.idle = True
-            self._site.changed.notify_all()
+            self._shared.changed.notify_all()
 
     def _report(self, fault: Fault) -> None:
         evidence = "\n".join(filter(None, (fault.traceback, fault.stack))).rstrip()
@@ -199,13 +199,13 @@ class Supervisor:
         if fault.starting and fault.seed is not None:
             # One bad seed must not pass for an env that cannot start.
             self._recipe = replace(self._recipe, trial_seed=self._recipe.trial_seed + 1)
-        self._site.on_fault(fault, self.leased)
-        self._end_loan(fault)
+        self._shared.on_fault(fault, self.leased)
+        self._end_lease(fault)
 
-    def _end_loan(self, fault: Fault | None = None) -> None:
-        loan, self._loan = self._loan, None
-        if loan:
-            loan.end(fault)
+    def _end_lease(self, fault: Fault | None = None) -> None:
+        lease, self._lease = self._lease, None
+        if lease:
+            lease.end(fault)
 
     def _total(self, position: int) -> int:
         with self._counting:

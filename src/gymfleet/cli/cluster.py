@@ -10,12 +10,12 @@ from gymfleet.spec import names
 from gymfleet.spec.status import Status
 
 if TYPE_CHECKING:
-    from gymfleet.client.kube import KubeJob
-    from gymfleet.remote.overview import Worker
+    from gymfleet.kube.api import KubeJob
+    from gymfleet.kube.worker_status import Worker
 
 
 def status_command(arguments: argparse.Namespace, console: Console) -> int:
-    from gymfleet.remote.overview import ask_workers, save_reports
+    from gymfleet.kube.worker_status import ask_workers, save_reports
 
     job = _find(arguments)
     workers = ask_workers(job)
@@ -52,7 +52,7 @@ def status_command(arguments: argparse.Namespace, console: Console) -> int:
 
 
 def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
-    from gymfleet.remote.fetch import fetch
+    from gymfleet.kube.fetch import fetch
 
     job, folder = _find(arguments), arguments.folder
     fetch(job, folder, with_dataset=not arguments.no_dataset)
@@ -68,7 +68,7 @@ def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
 
 
 def _find(arguments: argparse.Namespace) -> "KubeJob":
-    from gymfleet.client import kube
+    from gymfleet.kube import api as kube
 
     return kube.KubeJob(kube.api_client(), arguments.namespace or kube.default_namespace(), arguments.job)
 

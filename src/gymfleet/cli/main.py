@@ -13,7 +13,7 @@ from gymfleet.cli.console import BAD_INPUT, FAILED, INTERRUPTED, Console
 from gymfleet.cli.diagnose import check_command, replay_command
 from gymfleet.cli.run import run_command
 from gymfleet.errors import FleetError, UsageError
-from gymfleet.host.signals import interrupt_on_signals
+from gymfleet.process.signals import interrupt_on_signals
 from gymfleet.spec import patterns
 from gymfleet.spec.base import MAX_INT32
 from gymfleet.spec.problems import ManifestError

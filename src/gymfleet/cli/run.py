@@ -10,10 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gymfleet.agent.record import STRIKES_AT_FIRST
+from gymfleet.agent.failure_streak import STRIKES_AT_FIRST
 from gymfleet.cli.console import BAD_INPUT, DONE, FAILED, INTERRUPTED, Console, summary_table
 from gymfleet.errors import EnvError, FleetError, PolicyError, UsageError
-from gymfleet.host.patience import DEFAULT_WAIT_SECONDS
+from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.load import Manifest, load
@@ -22,8 +22,8 @@ from gymfleet.spec.problems import ManifestError
 from gymfleet.spec.work import Collect
 
 if TYPE_CHECKING:
-    from gymfleet.collect.collection import Collection
-    from gymfleet.collect.folder import Resume
+    from gymfleet.datasets.folder import Resume
+    from gymfleet.jobs.collect import Collection
 
 _FAULTS_SHOWN = 20
 
@@ -40,7 +40,7 @@ def run_command(arguments: argparse.Namespace, console: Console) -> int:
     if manifest.job.spec.driver:
         return _train(manifest, folder, arguments, console)
     # Imported late: Ray takes a second to load, and a bad manifest should not wait for it.
-    from gymfleet.collect.collection import Collection
+    from gymfleet.jobs.collect import Collection
 
     status, problem, details = DONE, None, ""
     resume: Resume = "changed" if arguments.resume_changed else "asked" if arguments.resume else "never"
@@ -116,7 +116,7 @@ def _start_seconds(manifest: Manifest) -> float:
 def _collect(
     collection: "Collection", manifest: Manifest, folder: Path, verbose: bool, console: Console
 ) -> None:
-    from gymfleet.local.launch import launch_manifest
+    from gymfleet.client.launch import launch_manifest
 
     spec = manifest.job.spec
     shown: set[str] = set()

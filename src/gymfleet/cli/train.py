@@ -6,10 +6,10 @@ from pathlib import Path
 
 from gymfleet.cli.console import DONE, FAILED, Console
 from gymfleet.errors import FleetError, UsageError
-from gymfleet.host.processes import describe_ending
-from gymfleet.host.signals import interrupted
-from gymfleet.host.trainer import run_trainer
 from gymfleet.local.workers import local_workers
+from gymfleet.process.children import describe_ending
+from gymfleet.process.signals import interrupted
+from gymfleet.runtime.driver_command import run_trainer
 from gymfleet.spec import names
 from gymfleet.spec.load import Manifest
 
@@ -39,7 +39,7 @@ def train(
             started.python,
             started.source.folder,
             env,
-            lambda: interrupted() or started.keeper.poll() is not None,
+            lambda: interrupted() or started.manager.poll() is not None,
             _GRACE_SECONDS,
             stdout=console.passed_on,
         )

@@ -1,1 +1,1 @@
-"""Fleets and samplers, and the runners that work for them on worker pods."""
+"""What programs use: `connect`, `launch` and the `Fleet` that they return."""

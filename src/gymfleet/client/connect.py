@@ -7,14 +7,15 @@ from functools import partial
 import psutil
 import ray
 
-from gymfleet.client import kube, session
-from gymfleet.client.arguments import checked_timeout
 from gymfleet.client.fleet import Fleet, Timeout
-from gymfleet.client.head import obstacle_of, reach_head
-from gymfleet.client.workers import Workers
 from gymfleet.errors import FleetError
-from gymfleet.host.loopback import ray_on_loopback
-from gymfleet.host.patience import DEFAULT_WAIT_SECONDS
+from gymfleet.kube import api as kube
+from gymfleet.kube.ray_head import obstacle_of, reach_head
+from gymfleet.leasing.arguments import checked_timeout
+from gymfleet.leasing.workers import Workers
+from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS
+from gymfleet.raycompat import connection
+from gymfleet.raycompat.loopback import ray_on_loopback
 from gymfleet.spec import names
 from gymfleet.spec.names import LOOPBACK
 
@@ -35,7 +36,7 @@ def connect(
     `wait_timeout` is how many seconds to wait for the head, and later for simulators: 300, and in a driver
     None, which is for ever. Without `direct`, envs step through Ray even where pods can be reached.
     """
-    if session.is_ours() or (ray.is_initialized() and address):
+    if connection.is_ours() or (ray.is_initialized() and address):
         raise FleetError(
             "this process is already connected to a Ray cluster; close that fleet or connection first"
         )
@@ -57,9 +58,9 @@ def connect(
                 address, token = stack.enter_context(reach_head(namespace, name, token, wait_timeout))
                 workers = Workers(namespace, name, obstacle=partial(obstacle_of, namespace, name))
             if address.startswith("ray://") or address == "auto" or _on_a_ray_node(address):
-                stack.enter_context(session.ray_session(address, token))
+                stack.enter_context(connection.ray_session(address, token))
             else:
-                stack.enter_context(session.node_session(address, token, wait_timeout))
+                stack.enter_context(connection.node_session(address, token, wait_timeout))
         return Fleet.of(
             workers or Workers(*_job_here(name, namespace)), stack.pop_all(), wait_timeout, direct
         )
@@ -71,7 +72,7 @@ def _join_own_job(stack: ExitStack, namespace: str, name: str) -> Workers:
     if not ray.is_initialized():
         if local:
             stack.enter_context(ray_on_loopback())
-        stack.enter_context(session.ray_session(os.environ.get("RAY_ADDRESS", "auto"), None))
+        stack.enter_context(connection.ray_session(os.environ.get("RAY_ADDRESS", "auto"), None))
     return Workers.on_this_machine(namespace, name) if local else Workers(namespace, name)
 
 

@@ -11,17 +11,17 @@ from typing import Any, Self
 
 from gymnasium.vector import AutoresetMode
 
-from gymfleet.client.arguments import checked_timeout, fraction, whole_number
-from gymfleet.client.crew import Wishes
-from gymfleet.client.lockstep.env import FleetEnv
-from gymfleet.client.lockstep.supply import Supply
-from gymfleet.client.lockstep.vector_env import FleetVectorEnv
-from gymfleet.client.logbook import OnFault
-from gymfleet.client.policy import Policy
-from gymfleet.client.sampler import Sampler
-from gymfleet.client.tasks import for_task
-from gymfleet.client.workers import Workers
 from gymfleet.errors import FleetError, UsageError
+from gymfleet.leasing.arguments import checked_timeout, fraction, whole_number
+from gymfleet.leasing.fault_history import OnFault
+from gymfleet.leasing.provider import SimulatorProvider
+from gymfleet.leasing.tasks import for_task
+from gymfleet.leasing.workers import Workers
+from gymfleet.policies.calling import Policy
+from gymfleet.sampling.crew import Wishes
+from gymfleet.sampling.sampler import Sampler
+from gymfleet.vector.env import FleetEnv
+from gymfleet.vector.vector_env import FleetVectorEnv
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import restore_space
 
@@ -43,9 +43,9 @@ class Fleet:
     A copy, pickled or forked, can make envs. Closing it closes only those.
     """
 
-    def __init__(self, supply: Supply, cleanup: ExitStack, wait_timeout: float | None) -> None:
-        self.supply = supply
-        self.namespace, self.name = supply.workers.namespace, supply.workers.job
+    def __init__(self, provider: SimulatorProvider, cleanup: ExitStack, wait_timeout: float | None) -> None:
+        self.provider = provider
+        self.namespace, self.name = provider.workers.namespace, provider.workers.job
         self.wait_timeout = wait_timeout
         self._cleanup: ExitStack | None = cleanup
         self._pid = os.getpid()
@@ -56,17 +56,17 @@ class Fleet:
     def of(
         cls, workers: Workers, cleanup: ExitStack, wait_timeout: float | None, direct: bool = True
     ) -> Self:
-        return cls(Supply(workers, direct), cleanup, wait_timeout)
+        return cls(SimulatorProvider(workers, direct), cleanup, wait_timeout)
 
     @property
     def resource(self) -> str:
         """The Ray resource of which each simulator offers one unit."""
-        return self.supply.workers.resource
+        return self.provider.workers.resource
 
     @property
     def description(self) -> Description:
         self._require_open()
-        return self.supply.description(self.wait_timeout)
+        return self.provider.description(self.wait_timeout)
 
     @property
     def tasks(self) -> list[str]:
@@ -78,7 +78,7 @@ class Fleet:
         """For `env.type: external`. On a cluster, the URL is that of the job's Service."""
         if not (external := self.description.external):
             raise UsageError(f"{self.name} has env type {self.description.env_type}, so nothing can call in")
-        for user in list(self.supply.users):
+        for user in list(self.provider.users):
             if isinstance(user, Sampler):
                 user.serve_if_external()
         return Gateways(*external)
@@ -107,13 +107,13 @@ class Fleet:
         """Returns once it has all its simulators: `num_envs` rounded up to whole ones."""
         self._require_open()
         return FleetVectorEnv(
-            self.supply, num_envs, autoreset_mode, self.timeout_for(wait_timeout), on_fault, task
+            self.provider, num_envs, autoreset_mode, self.timeout_for(wait_timeout), on_fault, task
         )
 
     def env(self, *, task: str | None = None, wait_timeout: Timeout = ...) -> FleetEnv:
         """It takes a whole simulator when it is first used, and so does each copy of it."""
         self._require_open()
-        return FleetEnv(self.supply, self.timeout_for(wait_timeout), task)
+        return FleetEnv(self.provider, self.timeout_for(wait_timeout), task)
 
     def sampler(
         self,
@@ -138,15 +138,15 @@ class Fleet:
         `on_fault` gets each fault's report, while the sampler is being iterated.
         """
         self._require_open()
-        if not self.supply.has_ray():
+        if not self.provider.has_ray():
             raise FleetError("a sampler needs this process's own connection; call gymfleet.connect in it")
         envs = None if envs is None else whole_number("envs", envs, 1)
         wishes = Wishes(envs, task, fraction("gpus", gpus), whole_number("videos", videos, 0))
         timeout = self.timeout_for(wait_timeout)
         if task is not None:
-            for_task(self.supply.description(timeout), task)
-        sampler = Sampler(self.supply.workers, policy, policy_kwargs, wishes, timeout, on_fault)
-        self.supply.users.add(sampler)
+            for_task(self.provider.description(timeout), task)
+        sampler = Sampler(self.provider.workers, policy, policy_kwargs, wishes, timeout, on_fault)
+        self.provider.users.add(sampler)
         sampler.serve_if_external()
         return sampler
 
@@ -161,7 +161,7 @@ class Fleet:
         if cleanup:
             atexit.unregister(self.close)
             with cleanup:
-                self.supply.close()
+                self.provider.close()
 
     def __enter__(self) -> Self:
         return self
@@ -171,7 +171,7 @@ class Fleet:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._require_open()
-        return _copied, (self.supply, self.wait_timeout)
+        return _copied, (self.provider, self.wait_timeout)
 
     def __repr__(self) -> str:
         return f"<Fleet {self.namespace}/{self.name}{'' if self._cleanup else ', closed'}>"
@@ -186,5 +186,5 @@ def require_fleet(given: object) -> None:
         raise TypeError(f"fleet must be what gymfleet.connect or gymfleet.launch returns, not {given!r:.60}")
 
 
-def _copied(supply: Supply, wait_timeout: float | None) -> Fleet:
-    return Fleet(supply.branch(), ExitStack(), wait_timeout)
+def _copied(provider: SimulatorProvider, wait_timeout: float | None) -> Fleet:
+    return Fleet(provider.branch(), ExitStack(), wait_timeout)

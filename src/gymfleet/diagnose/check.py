@@ -6,16 +6,16 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gymfleet.client.batches import Misfit, stack
-from gymfleet.client.tasks import different_spaces
-from gymfleet.collect.parts import require_storable
-from gymfleet.diagnose.bench import Bench, Trial, TrialFailed, new_bench
+from gymfleet.datasets.minari_parts import require_storable
 from gymfleet.diagnose.files import check_files
 from gymfleet.diagnose.findings import Finding, of_fault
 from gymfleet.diagnose.policy import check_policy, policy_files
 from gymfleet.diagnose.repeatability import SEED, check_repeatability
+from gymfleet.diagnose.simulator import Trial, TrialFailed, TrialSimulator, start_simulator
 from gymfleet.diagnose.surroundings import surroundings
+from gymfleet.episodes.batches import SpaceMismatch, stack
 from gymfleet.errors import FleetError
+from gymfleet.leasing.tasks import different_spaces
 from gymfleet.spec.load import Manifest
 from gymfleet.spec.model import RolloutJob
 
@@ -48,28 +48,28 @@ def check(manifest: Manifest) -> Iterator[Finding]:
     with surroundings(job.spec, manifest) as source:
         try:
             started = time.monotonic()
-            with new_bench(job) as bench:
+            with start_simulator(job) as simulator:
                 start_seconds = time.monotonic() - started
                 if job.spec.env.type == "external":
                     yield Finding("build", "pass", f"a gateway starts in {start_seconds:.1f} s")
-                    sample = Trial(SEED, [bench.observation_space.sample()])
-                    yield _spaces(job, bench, sample)
-                    yield from check_policy(job, bench, sample)
+                    sample = Trial(SEED, [simulator.observation_space.sample()])
+                    yield _spaces(job, simulator, sample)
+                    yield from check_policy(job, simulator, sample)
                     return
-                first = bench.run(SEED)
-                soak = _soak(bench)
+                first = simulator.run(SEED)
+                soak = _soak(simulator)
                 for finding in itertools.chain(
-                    _basics(soak, start_seconds, bench.built.max_episode_steps),
-                    [_spaces(job, bench, first)],
+                    _basics(soak, start_seconds, simulator.built.max_episode_steps),
+                    [_spaces(job, simulator, first)],
                     _tasks(manifest.job),
                     _frame(job) if env.is_repeatable else (),
-                    check_repeatability(job, bench, first) if env.is_repeatable else [_NOT_REPEATABLE],
+                    check_repeatability(job, simulator, first) if env.is_repeatable else [_NOT_REPEATABLE],
                     [_memory(job, soak), _speed(soak)],
-                    check_policy(job, bench, first),
+                    check_policy(job, simulator, first),
                 ):
                     done.append(finding.name)
                     yield finding
-                yield check_files(manifest, source, [*bench.files(), *policy_files(job)])
+                yield check_files(manifest, source, [*simulator.files(), *policy_files(job)])
         except TrialFailed as gone:
             name = gone.fault.phase if gone.fault.phase in _BASICS else "step"
             if done:
@@ -81,21 +81,21 @@ def check(manifest: Manifest) -> Iterator[Finding]:
             yield of_fault(name, gone.fault)
 
 
-def _soak(bench: Bench) -> _Soak:
+def _soak(simulator: TrialSimulator) -> _Soak:
     soak = _Soak()
     while soak.seconds < _SOAK_SECONDS or soak.episodes < _LEAST_EPISODES:
         # At intervals that grow, so that slow and fast envs both give enough samples.
         if not soak.memory or soak.episodes >= soak.memory[-1][0] * _SAMPLE_SPACING:
-            soak.memory.append((soak.episodes, bench.memory()))
+            soak.memory.append((soak.episodes, simulator.memory()))
             if soak.episodes >= _LEAST_EPISODES and soak.memory[-1][1] - soak.memory[0][1] > _ENOUGH_GROWTH:
                 return soak
         started = time.monotonic()
-        trial = bench.run(soak.episodes, action_seed=soak.episodes)
+        trial = simulator.run(soak.episodes, action_seed=soak.episodes)
         soak.seconds += time.monotonic() - started
         soak.episodes += 1
         soak.steps += len(trial.actions)
         soak.any_ended |= trial.ended
-    soak.memory.append((soak.episodes, bench.memory()))
+    soak.memory.append((soak.episodes, simulator.memory()))
     return soak
 
 
@@ -110,14 +110,14 @@ def _basics(soak: _Soak, start_seconds: float, time_limit: int | None) -> Iterat
     yield Finding("step", "pass", f"{soak.steps:,} steps of random actions{endless}")
 
 
-def _spaces(job: RolloutJob, bench: Bench, trial: Trial) -> Finding:
+def _spaces(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> Finding:
     try:
-        stack(bench.observation_space, trial.observations, "the observation", cast=True)
+        stack(simulator.observation_space, trial.observations, "the observation", cast=True)
         if job.spec.collect:
-            require_storable(bench.built)
-    except (Misfit, FleetError) as error:
+            require_storable(simulator.built)
+    except (SpaceMismatch, FleetError) as error:
         return Finding("spaces", "fail", str(error))
-    if outside := bench.warnings.get("out of space"):
+    if outside := simulator.warnings.get("out of space"):
         return Finding("spaces", "warn", f"{outside}; widen the space, or set that field")
     return Finding("spaces", "pass", "every observation was finite and in its space")
 
@@ -133,10 +133,10 @@ def _frame(job: RolloutJob) -> Iterator[Finding]:
         envs_per_simulator=1,
     )
     try:
-        with new_bench(only_frames) as bench:
-            size = " x ".join(map(str, bench.first_observation(SEED).shape))
-            by = f", GL by {bench.built.renderer}" if bench.built.renderer else ""
-            still = bench.warnings.get("still frames")
+        with start_simulator(only_frames) as simulator:
+            size = " x ".join(map(str, simulator.first_observation(SEED).shape))
+            by = f", GL by {simulator.built.renderer}" if simulator.built.renderer else ""
+            still = simulator.warnings.get("still frames")
     except TrialFailed as gone:
         fault = gone.fault
         if needed:
@@ -156,8 +156,8 @@ def _tasks(job: RolloutJob) -> Iterator[Finding]:
     if len(job.spec.env.tasks) < 2:
         return
     try:
-        with new_bench(_changed(job, simulators_per_replica=1, envs_per_simulator=1)) as bench:
-            difference = different_spaces(bench.built.tasks, bench.built)
+        with start_simulator(_changed(job, simulators_per_replica=1, envs_per_simulator=1)) as simulator:
+            difference = different_spaces(simulator.built.tasks, simulator.built)
     except TrialFailed as gone:
         yield of_fault("tasks", gone.fault)
         return

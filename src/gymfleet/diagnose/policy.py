@@ -8,35 +8,35 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
-from gymfleet.client.batches import Misfit
-from gymfleet.client.policy import pack, unpack
-from gymfleet.client.policy_deadline import LOADING_FACTOR, overrun
-from gymfleet.client.recording import Recording
-from gymfleet.diagnose.bench import Bench, Trial
 from gymfleet.diagnose.findings import Finding
+from gymfleet.diagnose.simulator import Trial, TrialSimulator
+from gymfleet.episodes.batches import SpaceMismatch
+from gymfleet.episodes.recording import Recording
 from gymfleet.errors import FleetError
-from gymfleet.host.signals import checkpoint
+from gymfleet.policies.calling import pack, unpack
+from gymfleet.policies.deadline import LOADING_FACTOR, overrun
+from gymfleet.process.signals import checkpoint
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire.arguments import ManifestArguments
 
 _T = TypeVar("_T")
 
 
-def check_policy(job: RolloutJob, bench: Bench, trial: Trial) -> Iterator[Finding]:
+def check_policy(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> Iterator[Finding]:
     if not job.spec.collect or job.spec.collect.policy == "random":
         return
     seconds, kwargs = job.spec.health.policy_timeout_seconds, job.spec.collect.sorted_kwargs
-    task = next(iter(bench.built.tasks), None)
+    task = next(iter(simulator.built.tasks), None)
     episode = Recording(0, trial.seed, 0, trial.observations[:1], infos=[trial.first_info], task=task)
     del sys.argv[1:]  # as in a runner
     try:
         packed = pack(job.spec.collect.policy, None if kwargs is None else ManifestArguments(kwargs))
-        spaces = bench.observation_space, bench.action_space
+        spaces = simulator.observation_space, simulator.action_space
         choose = _in_time(lambda: unpack(packed, *spaces), seconds, LOADING_FACTOR)
         _in_time(lambda: choose([episode]), seconds)
     except FleetError as error:
         yield Finding("policy", "fail", error.headline, error.details)
-    except Misfit as error:
+    except SpaceMismatch as error:
         yield Finding("policy", "fail", str(error))
     else:
         yield Finding("policy", "pass", "it loads, and returns an action")

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from gymfleet.diagnose.bench import Bench, Trial, new_bench
 from gymfleet.diagnose.findings import Finding
+from gymfleet.diagnose.simulator import Trial, TrialSimulator, start_simulator
 from gymfleet.spec.model import RolloutJob
 
 SEED, OTHER_SEED = 1_000_003, 2_000_003
 _EARLIER_EPISODES, _SEEDS_TRIED = 3, 12
 
 
-def check_repeatability(job: RolloutJob, used: Bench, first: Trial) -> Iterator[Finding]:
+def check_repeatability(job: RolloutJob, used: TrialSimulator, first: Trial) -> Iterator[Finding]:
     """`first` is the first episode that `used` ran, from SEED."""
-    with new_bench(job) as twin:
+    with start_simulator(job) as twin:
         if difference := first.first_difference(twin.run(SEED)):
             yield Finding(
                 "seeds",
@@ -22,7 +22,7 @@ def check_repeatability(job: RolloutJob, used: Bench, first: Trial) -> Iterator[
             )
             yield Finding("history", "warn", "this cannot be told until the env honours its seed")
             return
-        with new_bench(job) as other:
+        with start_simulator(job) as other:
             finding = _seeds_matter(first, twin, other)
     yield finding
     yield _history(job, used, first)
@@ -30,7 +30,7 @@ def check_repeatability(job: RolloutJob, used: Bench, first: Trial) -> Iterator[
         yield _neighbours(job, first)
 
 
-def _seeds_matter(first: Trial, twin: Bench, other: Bench) -> Finding:
+def _seeds_matter(first: Trial, twin: TrialSimulator, other: TrialSimulator) -> Finding:
     """Two simulators get different seeds, many times over, since an env may have only a few starts."""
     trial, varies = first, False
     for number in range(1, _SEEDS_TRIED + 1):
@@ -48,7 +48,7 @@ def _seeds_matter(first: Trial, twin: Bench, other: Bench) -> Finding:
     return Finding("seeds", "pass", "no randomness showed: its episodes differ only by their actions")
 
 
-def _history(job: RolloutJob, used: Bench, first: Trial) -> Finding:
+def _history(job: RolloutJob, used: TrialSimulator, first: Trial) -> Finding:
     renews = job.spec.health.recycle.after_episodes == 1
     for earlier in range(_EARLIER_EPISODES):
         used.run(OTHER_SEED + earlier, action_seed=1 + earlier)
@@ -80,20 +80,20 @@ def _history(job: RolloutJob, used: Bench, first: Trial) -> Finding:
 
 def _counts_episodes(job: RolloutJob, first: Trial) -> bool:
     """Whether a reset alone changes the next episode, or any two earlier episodes change it alike."""
-    with new_bench(job) as one:
+    with start_simulator(job) as one:
         one.first_observation(OTHER_SEED)
         if first.first_difference(one.run(SEED)):
             return True
     seconds = []
     for earlier in range(2):
-        with new_bench(job) as bench:
-            bench.run(OTHER_SEED + earlier, action_seed=1 + earlier)
-            seconds.append(bench.run(SEED))
+        with start_simulator(job) as simulator:
+            simulator.run(OTHER_SEED + earlier, action_seed=1 + earlier)
+            seconds.append(simulator.run(SEED))
     return bool(first.first_difference(seconds[0])) and not seconds[0].first_difference(seconds[1])
 
 
 def _neighbours(job: RolloutJob, first: Trial) -> Finding:
-    with new_bench(job) as fresh:
+    with start_simulator(job) as fresh:
         difference = first.first_difference(fresh.run(SEED, with_neighbour=True))
     if difference:
         return Finding(

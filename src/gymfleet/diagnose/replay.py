@@ -11,16 +11,16 @@ from pathlib import Path
 from gymfleet.agent.recipes import recipe_for
 from gymfleet.diagnose.surroundings import surroundings
 from gymfleet.errors import UsageError
-from gymfleet.host.processes import start_under_warden
-from gymfleet.host.simulator_python import simulator_command
-from gymfleet.host.warden import end_as
+from gymfleet.process.children import start_under_reaper
+from gymfleet.process.reaper import end_as
+from gymfleet.runtime.simulator_python import simulator_command
 from gymfleet.simulator.rerun import rerun
 from gymfleet.spec import names
 from gymfleet.spec.faults import FORMAT_VERSION, SOURCE_FOLDER, Fault
 from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.wire.actions import unpack_actions
-from gymfleet.wire.messages import Failure, Film, Rerun, Reset, Step, from_bytes
+from gymfleet.wire.messages import Failure, Render, Rerun, Reset, Step, from_bytes
 
 
 class Replay:
@@ -82,7 +82,7 @@ class Replay:
                 for number, action in enumerate(self._actions, 1)
             ]
             if fault.phase == "render":
-                calls.append(("render()", health.reset_timeout_seconds, Film([0]).to_bytes()))
+                calls.append(("render()", health.reset_timeout_seconds, Render([0]).to_bytes()))
         return calls
 
 
@@ -91,13 +91,13 @@ def _is_traced() -> bool:
 
 
 def _rerun_in_a_child(plan: Rerun, temporary: str) -> tuple[int, Failure | None]:
-    """On this terminal, and under a warden, which ends whatever the env leaves behind."""
+    """On this terminal, and under a reaper, which ends whatever the env leaves behind."""
     with tempfile.TemporaryFile() as file:
         file.write(plan.to_bytes())
         file.seek(0)
         variables = os.environ | {"TMPDIR": temporary}
         command, env = simulator_command("gymfleet.simulator.rerun", str(file.fileno()), variables=variables)
-        child = start_under_warden(command, env, pass_fds=[file.fileno()], start_new_session=False)
+        child = start_under_reaper(command, env, pass_fds=[file.fileno()], start_new_session=False)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(
                 number, lambda got, _: child.send_signal(signal.SIGTERM if got == signal.SIGHUP else got)

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from gymfleet.host.display import require_xvfb, start_display
-from gymfleet.host.requirements import user_cache
-from gymfleet.host.scratch import scratch_folder
-from gymfleet.host.simulator_python import prepare_python
-from gymfleet.local.source import LocalSource, local_source
+from gymfleet.local.source_folder import LocalSource, local_source
+from gymfleet.process.scratch import scratch_folder
+from gymfleet.runtime.display import require_xvfb, start_display
+from gymfleet.runtime.requirements import user_cache
+from gymfleet.runtime.simulator_python import prepare_python
 from gymfleet.spec import names
 from gymfleet.spec.load import Manifest
 from gymfleet.spec.model import Spec

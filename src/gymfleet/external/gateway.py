@@ -18,9 +18,9 @@ from gymfleet.simulator.backends.backend import Backend
 from gymfleet.simulator.build import build_instance
 from gymfleet.simulator.problems import RecipeError
 from gymfleet.simulator.process_state import versions
-from gymfleet.simulator.stage import Stage
+from gymfleet.simulator.simulation import Simulation
 from gymfleet.spec import names
-from gymfleet.wire.messages import Built, Message, Recipe, Serve
+from gymfleet.wire.messages import AnswerClients, Built, Message, Recipe
 from gymfleet.wire.progress import IDLE, PROBE, Progress
 from gymfleet.wire.spaces import Space, describe_space
 
@@ -28,7 +28,7 @@ _T = TypeVar("_T")
 _SWEEP_SECONDS = 0.5
 
 
-class Gateway(Stage):
+class Gateway(Simulation):
     def __init__(self, progress: Progress) -> None:
         super().__init__(progress)
         self._loop = asyncio.new_event_loop()
@@ -47,7 +47,7 @@ class Gateway(Stage):
         return self._built
 
     def answer(self, request: Message) -> Message:
-        if not isinstance(request, Serve):
+        if not isinstance(request, AnswerClients):
             return super().answer(request)
         self._progress.enter(PROBE)
         traffic = self._await(self._ledger.serve(request))

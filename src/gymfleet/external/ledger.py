@@ -10,7 +10,7 @@ from typing import Any
 
 from gymfleet.external.episode import OpenEpisode
 from gymfleet.external.refusal import Refused
-from gymfleet.wire.messages import Serve, Traffic
+from gymfleet.wire.messages import AnswerClients, GatewayActivity
 from gymfleet.wire.progress import CLOSING, EPISODES, HELD, LEAVING, STEPS, Progress
 
 MAX_EPISODE_BYTES = 64 * 2**20
@@ -107,7 +107,7 @@ class Ledger:
                     )
         self._count_held()
 
-    async def serve(self, request: Serve) -> Traffic:
+    async def serve(self, request: AnswerClients) -> GatewayActivity:
         """A question is sent until it is answered, so none is lost with a runner."""
         for number, result in request.answers.items():
             if number in self._questions and not self._questions[number][1].done():
@@ -122,7 +122,7 @@ class Ledger:
         drained = bool(self._header[LEAVING]) and not self._header[HELD]
         closed = [number for number in request.watched if number not in self.open]
         questions, finished = self._unanswered(), self._unseen(request)
-        return Traffic(self.gateway, questions, finished, dict(self.warnings), drained, closed)
+        return GatewayActivity(self.gateway, questions, finished, dict(self.warnings), drained, closed)
 
     def _count_held(self) -> None:
         """For the agent, which lets a worker that is told to stop stay for them."""
@@ -132,7 +132,7 @@ class Ledger:
         waiting = (question for question, answer in self._questions.values() if not answer.done())
         return list(itertools.islice(waiting, _MAX_QUESTIONS))
 
-    def _unseen(self, request: Serve) -> list[list[Any]]:
+    def _unseen(self, request: AnswerClients) -> list[list[Any]]:
         first = max(0, len(self._finished) - (self._finished_count - request.seen))
         episodes, room = [], _MAX_SENT_BYTES * request.has_room
         for episode, size in itertools.islice(self._finished, first, None):

@@ -1,1 +1,1 @@
-"""The processes around a simulator, in a pod or on a laptop: Ray nodes, displays, and their lifetimes."""
+"""The commands that a job's head, watcher and driver pods run."""

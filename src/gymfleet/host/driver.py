@@ -7,12 +7,12 @@ import threading
 from pathlib import Path
 
 from gymfleet.errors import FleetError
-from gymfleet.host.assignment import Share, assigned_head, assigned_requirements
-from gymfleet.host.processes import describe_ending
-from gymfleet.host.ray_node import RayNode, is_listening
-from gymfleet.host.requirements import python_with
-from gymfleet.host.signals import stop_on_signals
-from gymfleet.host.trainer import run_trainer
+from gymfleet.process.children import describe_ending
+from gymfleet.process.signals import stop_on_signals
+from gymfleet.raycompat.node import RayNode, is_listening
+from gymfleet.runtime.assignment import NodeResources, assigned_head, assigned_requirements
+from gymfleet.runtime.driver_command import run_trainer
+from gymfleet.runtime.requirements import python_with
 from gymfleet.spec import names
 
 # Of the pod's grace period, for leaving Ray before the kubelet's SIGKILL, which would count as a failure.
@@ -72,13 +72,13 @@ def _make_output_folder() -> None:
 
 
 def _join(python: str, stopping: threading.Event) -> RayNode | None:
-    head, share = assigned_head(), Share.from_environment()
+    head, resources = assigned_head(), NodeResources.from_environment()
     print(f"joining Ray at {head}", file=sys.stderr)
     while not is_listening(head):
         if stopping.wait(0.5):
             return None
     node = RayNode.for_trainer(
-        head, _SCRATCH, share, os.environ[names.FLEET_VARIABLE], int(os.environ[names.GPUS_VARIABLE]), python
+        head, _SCRATCH, resources, os.environ[names.FLEET_VARIABLE], int(os.environ[names.GPUS_VARIABLE]), python
     )
     while node.child.running and not node.joined and not stopping.wait(0.1):
         pass

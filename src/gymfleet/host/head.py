@@ -6,11 +6,11 @@ import threading
 from pathlib import Path
 
 from gymfleet.errors import FleetError
-from gymfleet.host.assignment import Share, assigned_requirements
-from gymfleet.host.ray_node import RayNode
-from gymfleet.host.requirements import python_with
-from gymfleet.host.signals import stop_on_signals
 from gymfleet.host.watcher import Watcher
+from gymfleet.process.signals import stop_on_signals
+from gymfleet.raycompat.node import RayNode
+from gymfleet.runtime.assignment import NodeResources, assigned_requirements
+from gymfleet.runtime.requirements import python_with
 from gymfleet.spec import names
 
 
@@ -18,7 +18,7 @@ def main() -> int:
     stopping = stop_on_signals()
     # The ray:// server forks for each client, and now and then gRPC's fork handlers abort the child.
     env = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
-    scratch, share = Path(names.POD_SCRATCH), Share.from_environment()
+    scratch, resources = Path(names.POD_SCRATCH), NodeResources.from_environment()
     try:
         python = python_with(
             assigned_requirements(), scratch / names.REQUIREMENTS_FOLDER, Path.cwd(), stopping
@@ -28,14 +28,14 @@ def main() -> int:
         return 1
     dashboard = {
         "include-dashboard": "true",
-        "dashboard-host": "::" if ":" in share.ip else "0.0.0.0",
+        "dashboard-host": "::" if ":" in resources.ip else "0.0.0.0",
         "dashboard-port": names.RAY_DASHBOARD_PORT,
     }
     more = dashboard if names.DASHBOARD_VARIABLE in os.environ else {}
     fleet = os.environ[names.FLEET_VARIABLE]
-    node = RayNode.head(scratch, share, names.RAY_PORT, fleet, python, env, more)
-    watcher = Watcher(f"{names.url_host(share.ip)}:{names.RAY_PORT}", fleet)
-    watcher.serve(share.ip)
+    node = RayNode.head(scratch, resources, names.RAY_PORT, fleet, python, env, more)
+    watcher = Watcher(f"{names.url_host(resources.ip)}:{names.RAY_PORT}", fleet)
+    watcher.serve(resources.ip)
     threading.Thread(target=watcher.run, args=(stopping,), daemon=True).start()
     while node.child.running and not stopping.wait(0.5):
         pass

@@ -11,12 +11,12 @@ import time
 import grpc
 import ray
 
-from gymfleet.host.assignment import Share, assigned_head
-from gymfleet.host.demand import STALE_SECONDS, Watch, look_at
-from gymfleet.host.gcs import Gcs
-from gymfleet.host.ray_refusals import version_mismatch
-from gymfleet.host.signals import stop_on_signals
-from gymfleet.host.status_server import serve_status
+from gymfleet.process.signals import stop_on_signals
+from gymfleet.raycompat.demand import STALE_SECONDS, DemandHistory, sample_demand
+from gymfleet.raycompat.error_text import version_mismatch
+from gymfleet.raycompat.gcs import Gcs
+from gymfleet.runtime.assignment import NodeResources, assigned_head
+from gymfleet.runtime.status_server import serve_status
 from gymfleet.spec import names
 from gymfleet.spec.reports import RayReport
 
@@ -27,12 +27,12 @@ _TOKEN_TROUBLE = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DE
 class Watcher:
     def __init__(self, head: str, fleet: str) -> None:
         self._head, self._resource = head, names.ray_resource(*fleet.split("/"))
-        self._gcs, self._watch = Gcs(head), Watch()
+        self._gcs, self._history = Gcs(head), DemandHistory()
         self._trouble: RayReport | None = RayReport(reason="Starting", message=f"asking Ray at {head}")
         self._answered_at = -float("inf")
 
     def report(self) -> RayReport:
-        return self._trouble or self._watch.report(time.monotonic())
+        return self._trouble or self._history.report(time.monotonic())
 
     def serve(self, ip: str) -> None:
         serve_status(
@@ -45,9 +45,9 @@ class Watcher:
 
     def run(self, stopping: threading.Event) -> None:
         while not stopping.wait(_PERIOD_SECONDS):
-            self.look()
+            self.sample()
 
-    def look(self) -> None:
+    def sample(self) -> None:
         try:
             self._trouble = self._ask()
             self._answered_at = time.monotonic()
@@ -74,13 +74,13 @@ class Watcher:
             message = version_mismatch("the head", theirs, "the job's image", ours)
             return RayReport(reason="RayVersionMismatch", message=message)
         wish = self._gcs.value(names.WISH_NAMESPACE, self._resource)
-        self._watch.add(look_at(self._gcs.resources(), self._resource, wish, time.monotonic()))
+        self._history.add(sample_demand(self._gcs.resources(), self._resource, wish, time.monotonic()))
         return None
 
 
 def main() -> None:
     watcher = Watcher(assigned_head(), os.environ[names.FLEET_VARIABLE])
-    watcher.serve(Share.from_environment().ip)
+    watcher.serve(NodeResources.from_environment().ip)
     watcher.run(stop_on_signals())
 
 

@@ -12,15 +12,15 @@ from gymnasium.vector import AutoresetMode
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from gymfleet.client.fleet import Fleet, Timeout, require_fleet
-from gymfleet.client.lease import worker_is_draining
-from gymfleet.client.lockstep.supply import Supply
-from gymfleet.client.lockstep.vector_env import FleetVectorEnv
-from gymfleet.client.seeds import episode_seed
-from gymfleet.client.tasks import for_lockstep, require_autoreset_mode
-from gymfleet.client.workers import Workers
+from gymfleet.episodes.seeds import episode_seed
 from gymfleet.errors import UsageError
-from gymfleet.host.patience import Patience
+from gymfleet.leasing.lease import worker_is_draining
+from gymfleet.leasing.provider import SimulatorProvider
+from gymfleet.leasing.tasks import for_lockstep, require_autoreset_mode
+from gymfleet.leasing.workers import Workers
+from gymfleet.process.waiting import Wait
 from gymfleet.spec import names
+from gymfleet.vector.vector_env import FleetVectorEnv
 
 # RLlib drops a sample that takes longer, and by default that is less than a simulator may take to start.
 _SAMPLE_SECONDS = 600.0
@@ -66,9 +66,9 @@ class RunnerEnvs(FleetVectorEnv):
     """What an EnvRunner builds. It steps the simulators of the worker whose units the runner holds."""
 
     def __init__(self, context: Mapping[str, Any]) -> None:
-        supply = Supply(Workers(context["namespace"], context["job"]), recipe_hash=context["recipe_hash"])
+        provider = SimulatorProvider(Workers(context["namespace"], context["job"]), recipe_hash=context["recipe_hash"])
         super().__init__(
-            supply,
+            provider,
             context["num_envs"],
             AutoresetMode.NEXT_STEP,
             context["wait_timeout"],
@@ -126,10 +126,10 @@ def _place_runners(config: Any, fleet: Fleet) -> None:
 
 def _await_room(config: Any, fleet: Fleet, wait_timeout: float | None) -> None:
     """RLlib itself waits for its runners without a limit, and does not say why."""
-    workers, in_a_pod = fleet.supply.workers, fleet.description.simulators_per_replica
+    workers, in_a_pod = fleet.provider.workers, fleet.description.simulators_per_replica
     runners = config.num_env_runners + config.evaluation_num_env_runners
     units = config.custom_resources_per_env_runner[fleet.resource]
-    patience = Patience(wait_timeout, aloud=True)
+    wait = Wait(wait_timeout, logged=True)
 
     def room() -> int:
         return int(math.ceil(workers.simulators() / in_a_pod) * (in_a_pod // units))
@@ -144,12 +144,12 @@ def _await_room(config: Any, fleet: Fleet, wait_timeout: float | None) -> None:
     if runners > room():
         with workers.asking_for([{fleet.resource: units}] * runners) as group:
             while runners > room():
-                patience.check(obstacle)
+                wait.check(obstacle)
                 time.sleep(0.1)
             if group.wait(1):
                 return
     # Ray takes a moment to count what was only held to wake the fleet as free.
-    settling = Patience(None)
+    settling = Wait(None)
     while (free := workers.free_simulators()) < runners * units and settling.waited < _SETTLE_SECONDS:
         time.sleep(0.1)
     # No error, since the algorithm may be built only after those have closed.

@@ -9,10 +9,10 @@ from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.vec_env import VecEnv
 
 from gymfleet.client.fleet import Fleet, Timeout, require_fleet
-from gymfleet.client.lockstep import attributes
-from gymfleet.client.lockstep.slots import Truncation, checked_start
-from gymfleet.client.logbook import OnFault
 from gymfleet.integrations.infos import blank
+from gymfleet.leasing.fault_history import OnFault
+from gymfleet.vector import attributes
+from gymfleet.vector.slots import Truncation, checked_start
 
 Indices = int | Sequence[int] | None
 

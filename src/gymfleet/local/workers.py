@@ -14,25 +14,25 @@ from typing import BinaryIO
 
 import psutil
 
-from gymfleet.client.session import token_environment
 from gymfleet.errors import EnvError, FleetError, UsageError
-from gymfleet.host.assignment import Share
-from gymfleet.host.display import require_xvfb
-from gymfleet.host.patience import Patience
-from gymfleet.host.processes import python_module
-from gymfleet.host.requirements import python_with, user_cache
-from gymfleet.host.scratch import scratch_folder
-from gymfleet.host.simulator_python import prepare_python
-from gymfleet.host.trainer import require_program
 from gymfleet.local.layout import Layout
-from gymfleet.local.source import LocalSource, local_source
+from gymfleet.local.source_folder import LocalSource, local_source
+from gymfleet.process.children import python_module
+from gymfleet.process.scratch import scratch_folder
+from gymfleet.process.waiting import Wait
+from gymfleet.raycompat.connection import token_environment
+from gymfleet.runtime.assignment import NodeResources
+from gymfleet.runtime.display import require_xvfb
+from gymfleet.runtime.driver_command import require_program
+from gymfleet.runtime.requirements import python_with, user_cache
+from gymfleet.runtime.simulator_python import prepare_python
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.load import Manifest
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.spec.names import LOOPBACK
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import Inquire, State
+from gymfleet.wire.messages import AskState, State
 
 _MIB = 2**20
 # Floors: an agent with its Ray node, and a simulator of a small env with its runner.
@@ -49,7 +49,7 @@ class Started:
     python: str
     # Of the job's processes.
     env: dict[str, str]
-    keeper: subprocess.Popen[bytes]
+    manager: subprocess.Popen[bytes]
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def local_workers(manifest: Manifest, wait_timeout: float | None, verbose: bool)
     with ExitStack() as stack:
         layout = Layout(stack.enter_context(scratch_folder()))
         address = stack.enter_context(_reserved_address())
-        # Opened here, so that it can be read after the keeper has removed the folder.
+        # Opened here, so that it can be read after the manager has removed the folder.
         log = stack.enter_context(layout.log.open("a+b"))
         source = local_source(manifest, layout.root)
         python = python_with(job.spec.requirements, user_cache(), source.folder)
@@ -73,8 +73,8 @@ def local_workers(manifest: Manifest, wait_timeout: float | None, verbose: bool)
         env[names.SIMULATOR_PYTHON_VARIABLE] = prepare_python(job.spec.env, user_cache(), source.folder)
         if job.spec.env.type == "external":
             env |= _gateway_variables(job.spec, stack)
-        keeper = subprocess.Popen(
-            python_module("gymfleet.local.keeper", str(os.getpid()), str(layout.root)),
+        manager = subprocess.Popen(
+            python_module("gymfleet.local.manager", str(os.getpid()), str(layout.root)),
             cwd=source.folder,
             env=env,
             stdin=subprocess.DEVNULL,
@@ -82,10 +82,10 @@ def local_workers(manifest: Manifest, wait_timeout: float | None, verbose: bool)
             stderr=None if verbose else log,
             start_new_session=True,
         )
-        stack.callback(keeper.wait)
-        stack.callback(keeper.terminate)
-        _await_workers(job.spec.replicas, layout, keeper, log, Patience(wait_timeout))
-        yield Started(address, token, layout, source, python, env, keeper)
+        stack.callback(manager.wait)
+        stack.callback(manager.terminate)
+        _await_workers(job.spec.replicas, layout, manager, log, Wait(wait_timeout))
+        yield Started(address, token, layout, source, python, env, manager)
 
 
 def _check_machine(spec: Spec) -> None:
@@ -140,7 +140,7 @@ def _environment(job: RolloutJob, address: str, token: str) -> dict[str, str]:
     return {
         **inherited,
         **token_environment(token),
-        **Share(LOOPBACK, cpus, _NODE_MEMORY).as_environment(),
+        **NodeResources(LOOPBACK, cpus, _NODE_MEMORY).as_environment(),
         names.HEAD_VARIABLE: address,
         names.FLEET_VARIABLE: job.metadata.key,
         names.JOB_VARIABLE: job.for_workers(replicas=job.spec.replicas, **trainer),
@@ -148,7 +148,7 @@ def _environment(job: RolloutJob, address: str, token: str) -> dict[str, str]:
 
 
 def _await_workers(
-    count: int, layout: Layout, keeper: subprocess.Popen[bytes], log: BinaryIO, patience: Patience
+    count: int, layout: Layout, manager: subprocess.Popen[bytes], log: BinaryIO, wait: Wait
 ) -> None:
     while True:
         unready = [
@@ -159,16 +159,16 @@ def _await_workers(
         for state in unready:
             if state.fault:
                 raise EnvError.of(Fault.model_validate_json(state.fault))
-        if keeper.poll() is not None:
+        if manager.poll() is not None:
             raise FleetError("the local fleet stopped while starting", details=_tail(log))
-        patience.check(lambda: unready[0].message if unready else "starting the Ray head")  # noqa: B023
+        wait.check(lambda: unready[0].message if unready else "starting the Ray head")  # noqa: B023
         time.sleep(0.1)
 
 
 def _state(agent_socket: Path) -> State:
     try:
         with Channel.dial(str(agent_socket), timeout=10) as agent:
-            state = agent.ask(Inquire())
+            state = agent.ask(AskState())
     except OSError:
         return State(False, "Starting", "starting the agents")
     assert isinstance(state, State)

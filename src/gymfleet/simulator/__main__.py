@@ -5,15 +5,15 @@ from __future__ import annotations
 import sys
 
 from gymfleet.simulator.envs import Envs
-from gymfleet.simulator.stage import Stage
+from gymfleet.simulator.simulation import Simulation
 from gymfleet.simulator.start import main
-from gymfleet.simulator.unity.stage import UnityStage
+from gymfleet.simulator.unity.simulation import UnitySimulation
 from gymfleet.wire.messages import Recipe
 from gymfleet.wire.progress import Progress
 
 
-def _new_stage(recipe: Recipe, progress: Progress) -> Stage:
-    return UnityStage(progress) if recipe.type == "unity" else Envs(progress)
+def _new_stage(recipe: Recipe, progress: Progress) -> Simulation:
+    return UnitySimulation(progress) if recipe.type == "unity" else Envs(progress)
 
 
 if __name__ == "__main__":

@@ -12,17 +12,27 @@ from typing import Any
 
 import numpy as np
 
+from gymfleet.simulator.attributes import access_attributes
 from gymfleet.simulator.backends.backend import Backend
+from gymfleet.simulator.env_slots import EnvSlots
 from gymfleet.simulator.problems import RecipeError, as_failure
 from gymfleet.simulator.process_state import seed_global_generators
-from gymfleet.simulator.reach import reach
 from gymfleet.simulator.rendering.modes import blame_mode
-from gymfleet.simulator.shelf import Shelf
-from gymfleet.simulator.stage import Stage
+from gymfleet.simulator.simulation import Simulation
 from gymfleet.simulator.trial import Trial
 from gymfleet.simulator.validity import RESET_PARTS, STEP_PARTS, Invalid, valid_parts, valid_reward
 from gymfleet.wire.attributes import restore_generator
-from gymfleet.wire.messages import Film, Fresh, Message, Reach, Recipe, Reset, Results, Step, Tried
+from gymfleet.wire.messages import (
+    AccessAttribute,
+    Fresh,
+    Message,
+    Recipe,
+    Render,
+    Reset,
+    Results,
+    Step,
+    Tried,
+)
 from gymfleet.wire.progress import (
     BUILD,
     CALL,
@@ -44,13 +54,13 @@ from gymfleet.wire.values import WireError, copied, encode
 _OUT_OF_SPACE = "out of space"
 
 
-class Envs(Stage):
+class Envs(Simulation):
     """Envs may share arrays, so each one's result is copied before the next env is called."""
 
     def __init__(self, progress: Progress) -> None:
         super().__init__(progress)
         self._backend: Backend | None = None
-        self._shelf: Shelf | None = None
+        self._env_slots: EnvSlots | None = None
         self._tasks: list[str] = []
         self._warnings: dict[str, str] = {}
         self._same_spaces = False
@@ -63,17 +73,17 @@ class Envs(Stage):
         return self._backend
 
     @property
-    def shelf(self) -> Shelf:
-        assert self._shelf
-        return self._shelf
+    def env_slots(self) -> EnvSlots:
+        assert self._env_slots
+        return self._env_slots
 
     def build(self, recipe: Recipe) -> Tried | Fresh:
         """Envs that were built before are closed first."""
         if not recipe.tried:
             return self.try_out(recipe)
         with self._building(recipe):
-            self.shelf.fill()
-        first, *others = (instance.env.observation_space for instance in self.shelf.slots.values())
+            self.env_slots.fill()
+        first, *others = (instance.env.observation_space for instance in self.env_slots.slots.values())
         self._same_spaces = not recipe.tasks and all(
             encode(describe_space(s)) == encode(describe_space(first)) for s in others
         )
@@ -103,34 +113,34 @@ class Envs(Stage):
         rows = self._reset(request) if isinstance(request, Reset) else self._step(request)
         if self._tasks:
             for slot, row in zip(request.slots, rows, strict=True):
-                row[-1] = _with_task(row[-1], self._tasks[self.shelf.slots[slot].task])
+                row[-1] = _with_task(row[-1], self._tasks[self.env_slots.slots[slot].task])
         return rows
 
-    def reach(self, request: Reach) -> list[list[Any]]:
+    def access_attributes(self, request: AccessAttribute) -> list[list[Any]]:
         self._progress.header[CALLS] += request.verb in ("call", "set", "restore") or bool(request.tasks)
         rows = []
         for at, (slot, argument) in enumerate(zip(request.slots, request.arguments, strict=True)):
             if request.tasks:
-                self.shelf.use(slot, self._tasks.index(request.tasks[at]))
+                self.env_slots.use(slot, self._tasks.index(request.tasks[at]))
             self._progress.enter(CALL, slot)
             if request.verb == "restore":
-                rows.append(self.shelf.restore(slot, argument))
+                rows.append(self.env_slots.restore(slot, argument))
                 continue
             kept = copied(argument)  # the env may change what it is given
-            rows.append(reach(self.shelf.slots[slot].env, request.verb, argument))
+            rows.append(access_attributes(self.env_slots.slots[slot].env, request.verb, argument))
             if rows[-1][-1]:
-                self.shelf.remember(slot, request.verb, kept)
+                self.env_slots.remember(slot, request.verb, kept)
         self._progress.enter(IDLE)
         return rows
 
     def answer(self, request: Message) -> Message:
         return (
-            Results(self.film(request), self.warnings())
-            if isinstance(request, Film)
+            Results(self.render(request), self.warnings())
+            if isinstance(request, Render)
             else super().answer(request)
         )
 
-    def film(self, request: Film) -> list[list[Any]]:
+    def render(self, request: Render) -> list[list[Any]]:
         """An episode is worth more than its video, so a `render` that raises is no fault."""
         rows = []
         for slot in request.slots:
@@ -147,7 +157,7 @@ class Envs(Stage):
         return rows
 
     def frame(self, slot: int) -> Any:
-        camera = self.shelf.slots[slot].camera
+        camera = self.env_slots.slots[slot].camera
         if not camera:
             raise RecipeError("spec.rendering", "the job sets no size, and observes no pixels")
         self._progress.enter(RENDER, slot)
@@ -157,8 +167,8 @@ class Envs(Stage):
         states = []
         for at, (slot, seed) in enumerate(zip(request.slots, request.seeds, strict=True)):
             if seed is None and request.tasks:
-                self.shelf.use(slot, self._tasks.index(request.tasks[at]))
-            generator = self.shelf.slots[slot].env.unwrapped.np_random if seed is None else None
+                self.env_slots.use(slot, self._tasks.index(request.tasks[at]))
+            generator = self.env_slots.slots[slot].env.unwrapped.np_random if seed is None else None
             is_numpys = isinstance(generator, np.random.Generator)
             states.append(dict(generator.bit_generator.state) if generator and is_numpys else None)
         return dataclasses.replace(request, generators=states)
@@ -171,11 +181,11 @@ class Envs(Stage):
         self.backend.check()
 
     def close(self) -> None:
-        shelf, self._shelf = self._shelf, None
+        env_slots, self._env_slots = self._env_slots, None
         self._seeds.clear()
         self._progress.forget_episodes()
-        if shelf:
-            shelf.close()
+        if env_slots:
+            env_slots.close()
             self.backend.clear_away()
         self._progress.enter(CLOSED)
 
@@ -186,7 +196,7 @@ class Envs(Stage):
         self._progress.enter(BUILD)
         self._backend = self._backend or Backend(recipe)
         self._tasks, self._warnings = [name for name, *_ in recipe.tasks], dict(recipe.warnings)
-        self._shelf, self._same_spaces = Shelf(recipe, self._backend, self._progress), False
+        self._env_slots, self._same_spaces = EnvSlots(recipe, self._backend, self._progress), False
         try:
             yield
         except WireError as error:
@@ -201,9 +211,9 @@ class Envs(Stage):
             given = dict[str, Any](seed=seed)
             self._progress.begin_episode(slot, request.episodes[at] if request.episodes else None, seed)
             if request.tasks:
-                self.shelf.use(slot, self._tasks.index(request.tasks[at]), seed)
+                self.env_slots.use(slot, self._tasks.index(request.tasks[at]), seed)
                 self._progress.enter(RESET, slot)
-            instance = self.shelf.slots[slot]
+            instance = self.env_slots.slots[slot]
             self._seeds[slot] = -1 if seed is None else seed
             if request.independent and instance.has_played:
                 self.backend.forget_episodes(instance.env)
@@ -228,7 +238,7 @@ class Envs(Stage):
         return rows
 
     def _step(self, request: Step) -> list[list[Any]]:
-        rows, instances, begin_step = [], self.shelf.slots, self._progress.begin_step
+        rows, instances, begin_step = [], self.env_slots.slots, self._progress.begin_step
         alarms, last = self.backend.alarms, request.slots[-1:]
         for slot, action in zip(request.slots, request.actions, strict=True):
             begin_step(slot)
@@ -249,7 +259,7 @@ class Envs(Stage):
         return rows
 
     def _inspect(self, slots: list[int], rows: list[list[Any]], phase: int) -> None:
-        instances, alike = self.shelf.slots, len(rows) > 1 and self._same_spaces
+        instances, alike = self.env_slots.slots, len(rows) > 1 and self._same_spaces
         if alike and instances[slots[0]].inspector.all_pass([row[0] for row in rows]):
             return
         for slot, row in zip(slots, rows, strict=True):

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from gymfleet.simulator.envs import Envs
 from gymfleet.simulator.problems import as_failure
 from gymfleet.wire.lookup import source_path
-from gymfleet.wire.messages import Failure, Film, Recipe, Rerun, Reset, Step, from_bytes
+from gymfleet.wire.messages import Failure, Recipe, Render, Rerun, Reset, Step, from_bytes
 from gymfleet.wire.progress import PHASE, Progress
 
 
@@ -59,7 +59,7 @@ def rerun(plan: Rerun, say: Callable[[str], None]) -> Failure | None:
 
 def _call_for(envs: Envs, encoded: bytes) -> Callable[[], object]:
     request = from_bytes(encoded)
-    if isinstance(request, Film):
+    if isinstance(request, Render):
         return functools.partial(envs.film, request)
     assert isinstance(request, (Reset, Step))
     return functools.partial(envs.run, request)

@@ -7,20 +7,20 @@ import time
 
 from gymfleet.simulator.problems import as_failure
 from gymfleet.simulator.process_state import resident_bytes
-from gymfleet.simulator.stage import Stage
+from gymfleet.simulator.simulation import Simulation
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.files import UsedFiles
 from gymfleet.wire.messages import (
+    AccessAttribute,
     Attach,
     Failure,
     Files,
-    Reach,
+    ListFiles,
     Recipe,
     Released,
     Reset,
     Results,
     Step,
-    Survey,
     from_bytes,
 )
 from gymfleet.wire.progress import EPISODES, HELPER_BYTES, IDLE, LEAVING, PHASE, RETIRE, Progress
@@ -32,9 +32,9 @@ class _Gone(Exception):
 
 
 class Server:
-    def __init__(self, agent: Channel, recipe: Recipe, progress: Progress, stage: Stage) -> None:
+    def __init__(self, agent: Channel, recipe: Recipe, progress: Progress, simulation: Simulation) -> None:
         self._agent, self._recipe, self._progress = agent, recipe, progress
-        self._stage = stage
+        self._simulation = simulation
         self._probe_at = 0.0
         self._files = UsedFiles()
 
@@ -51,7 +51,7 @@ class Server:
             with contextlib.suppress(ConnectionError):
                 self._agent.send(as_failure(error, self._progress.header[PHASE]))
                 self._agent.receive()  # the agent hangs up once it has its evidence
-        self._stage.close()
+        self._simulation.close()
         return status
 
     def _serve_agent(self) -> None:
@@ -59,7 +59,7 @@ class Server:
         self._keep_probing(self._agent)
         while True:
             if isinstance(request, Recipe):
-                _send(self._agent, self._stage.build(request).to_bytes())
+                _send(self._agent, self._simulation.build(request).to_bytes())
             elif isinstance(request, Attach):
                 with Channel(self._agent.receive_socket()) as holder, contextlib.suppress(_Gone):
                     self._serve_holder(holder)
@@ -81,16 +81,16 @@ class Server:
             self._probe_if_due()
             if isinstance(request, (Reset, Step)):
                 if isinstance(request, Reset) and None in request.seeds:
-                    self._progress.record(self._stage.with_generators(request).to_bytes())
+                    self._progress.record(self._simulation.with_generators(request).to_bytes())
                 else:
                     self._progress.record(body)
-                self._answer(holder, request, self._stage.run(request))
-            elif isinstance(request, Reach):
-                _send(holder, Results(self._stage.reach(request), {}).to_bytes())
-            elif isinstance(request, Survey):
+                self._answer(holder, request, self._simulation.run(request))
+            elif isinstance(request, AccessAttribute):
+                _send(holder, Results(self._simulation.access_attributes(request), {}).to_bytes())
+            elif isinstance(request, ListFiles):
                 _send(holder, Files(self._files.take_new()).to_bytes())
             else:
-                answer = self._stage.answer(request)
+                answer = self._simulation.answer(request)
                 if isinstance(answer, Results):
                     answer.spent, answer.leaving = self._spent(), bool(self._progress.header[LEAVING])
                 _send(holder, *answer.to_parts())
@@ -99,7 +99,7 @@ class Server:
         channel.call_while_waiting(self._probe, self._recipe.probe_seconds)
 
     def _probe(self) -> None:
-        self._stage.probe()
+        self._simulation.probe()
         self._probe_at = time.monotonic() + self._recipe.probe_seconds
 
     def _probe_if_due(self) -> None:
@@ -110,7 +110,7 @@ class Server:
         stepped = zip(request.slots, rows, strict=True) if isinstance(request, Step) else ()
         ended = [slot for slot, row in stepped if row[2] or row[3]]
         spent = (isinstance(request, Reset) or bool(ended)) and self._spent()
-        results = Results(rows, self._stage.warnings(), spent, bool(self._progress.header[LEAVING]))
+        results = Results(rows, self._simulation.warnings(), spent, bool(self._progress.header[LEAVING]))
         try:
             reply = results.to_parts()
         except WireError:
@@ -118,7 +118,7 @@ class Server:
             raise
         _send(holder, *reply)
         for slot in ended:
-            self._stage.end_episode(slot)
+            self._simulation.end_episode(slot)
 
     def _blame_slot(self, slots: list[int], rows: list[list[object]]) -> None:
         """Raises in the slot whose row cannot be sent."""

@@ -10,14 +10,14 @@ import sys
 from collections.abc import Callable
 
 from gymfleet.simulator.serve import Server
-from gymfleet.simulator.stage import Stage
+from gymfleet.simulator.simulation import Simulation
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.lookup import source_path
 from gymfleet.wire.messages import STACK_SIGNAL, Recipe
 from gymfleet.wire.progress import PID, Progress
 
 
-def main(new_stage: Callable[[Recipe, Progress], Stage], control: int, shared: int, stack: int) -> int:
+def main(new_stage: Callable[[Recipe, Progress], Simulation], control: int, shared: int, stack: int) -> int:
     for descriptor in (shared, stack):
         os.set_inheritable(descriptor, False)
     faulthandler.enable(stack)
@@ -31,7 +31,7 @@ def main(new_stage: Callable[[Recipe, Progress], Stage], control: int, shared: i
     assert isinstance(recipe, Recipe)
     progress = Progress(shared, recipe.envs)
     progress.header[PID] = os.getpid()
-    stage = new_stage(recipe, progress)
+    simulation = new_stage(recipe, progress)
     # Only now, so that a user's file cannot shadow a module that we import.
     sys.path[:0] = source_path()
-    return Server(agent, recipe, progress, stage).run()
+    return Server(agent, recipe, progress, simulation).run()

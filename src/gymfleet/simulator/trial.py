@@ -34,16 +34,16 @@ class Trial:
         self._warnings: dict[str, str] = {}
 
     def run(self) -> Tried:
-        recipe, shelf = self._recipe, self._envs.shelf
-        draws = recipe.observe != "state" or bool(self._cameras(shelf.use(0, 0).env))
+        recipe, env_slots = self._recipe, self._envs.env_slots
+        draws = recipe.observe != "state" or bool(self._cameras(env_slots.use(0, 0).env))
         slots = range(recipe.envs if draws else min(recipe.envs, _ENVS_TRIED))
         for slot in slots:
-            shelf.use(slot, 0)
+            env_slots.use(slot, 0)
         first = self._try_out(slots)
         tasks: dict[str, dict[str, Any]] = {name: {} for name, *_ in recipe.tasks[:1]}
         for task in recipe.trial_tasks:
             self._progress.header[TRIAL_TASK] = task
-            shelf.use(0, task)
+            env_slots.use(0, task)
             facts = self._try_out([0]).items()
             tasks[recipe.tasks[task][0]] = {key: it for key, it in facts if encode(it) != encode(first[key])}
         self._progress.header[TRIAL_TASK] = 0
@@ -54,7 +54,7 @@ class Trial:
     def _try_out(self, slots: Iterable[int]) -> dict[str, Any]:
         """Returns the fields of `Built` that belong to one task."""
         for slot in slots:
-            instance = self._envs.shelf.slots[slot]
+            instance = self._envs.env_slots.slots[slot]
             moments = self._play(slot)
             next(moments)
             info = (latest := next(moments))[-1]
@@ -73,7 +73,7 @@ class Trial:
         }
 
     def _prove_pictures(self, slot: int, latest: list[Any], moments: Iterator[list[Any]]) -> None:
-        recipe, instance = self._recipe, self._envs.shelf.slots[slot]
+        recipe, instance = self._recipe, self._envs.env_slots.slots[slot]
         # For videos alone, one env of each task is proof enough, and GL contexts are slow to make.
         if recipe.observe != "state" or (slot == 0 and instance.task < recipe.videos):
             frames = (self._envs.frame(slot) for _ in itertools.chain([latest], moments))
@@ -94,7 +94,7 @@ class Trial:
 
     def _play(self, slot: int) -> Iterator[list[Any]]:
         """Episodes of random actions. Yields the row of each reset and step."""
-        actions = copy.deepcopy(self._envs.shelf.slots[slot].env.action_space)
+        actions = copy.deepcopy(self._envs.env_slots.slots[slot].env.action_space)
         actions.seed(self._recipe.trial_seed)
         for seed in itertools.count(self._recipe.trial_seed):
             [row] = self._envs.advance(Reset([slot], [seed]))

@@ -12,7 +12,7 @@ MAX_CALL_BYTES = 2**20
 
 
 class Changes:
-    """Each is a verb of `Reach`, `set` or `call`, and its argument."""
+    """Each is a verb of `AccessAttribute`, `set` or `call`, and its argument."""
 
     def __init__(self) -> None:
         self._in_order: OrderedDict[int, bytes] = OrderedDict()

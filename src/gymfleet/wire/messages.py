@@ -178,7 +178,7 @@ class Released(Message):
 
 
 @dataclass
-class Inquire(Message):
+class AskState(Message):
     """Answered with State."""
 
 
@@ -287,7 +287,7 @@ class Step(Message):
 
 
 @dataclass
-class Reach(Message):
+class AccessAttribute(Message):
     """For attributes. Answered with Results whose rows are as `attributes` packs them.
 
     For each slot, `call` takes [name, args, kwargs], `set` [name, packed value], `get` and `has` a name,
@@ -301,7 +301,7 @@ class Reach(Message):
 
 
 @dataclass
-class Play(Message):
+class StepScene(Message):
     """For a scene, whose agents begin, end and ask for actions when they will. It gives one to each that
     has asked, or with `restart` resets them all.
 
@@ -314,8 +314,8 @@ class Play(Message):
 
 
 @dataclass
-class Serve(Message):
-    """For a gateway. Answered with Traffic, as soon as there is any or after `seconds`."""
+class AnswerClients(Message):
+    """For a gateway. Answered with GatewayActivity, as soon as there is any or after `seconds`."""
 
     # By a question's number, the action, extras, state and policy version; or an error's text.
     answers: dict[int, Any]
@@ -329,7 +329,7 @@ class Serve(Message):
 
 
 @dataclass
-class Traffic(Message):
+class GatewayActivity(Message):
     # Tells this gateway from the one that it has replaced.
     gateway: str
     # Each has its number, its episode's number, the observation, the last info, the state, and the steps.
@@ -344,7 +344,7 @@ class Traffic(Message):
 
 
 @dataclass
-class Film(Message):
+class Render(Message):
     """Answered with Results whose rows are [frame]. If `render` raises, that is None, with a warning."""
 
     slots: list[int]
@@ -363,7 +363,7 @@ class Results(Message):
 
 
 @dataclass
-class Survey(Message):
+class ListFiles(Message):
     """Answered with Files."""
 
 
@@ -391,8 +391,8 @@ class Rerun(Message):
 
 
 @dataclass
-class Introduce(Message):
-    """Comes first, and names the job. Describe and Lease then follow, and Inquire asks why a lease ended."""
+class SelectJob(Message):
+    """Comes first, and names the job. Describe and Lease then follow, and AskState asks why a lease ended."""
 
     namespace: str
     job: str

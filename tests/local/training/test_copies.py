@@ -63,7 +63,7 @@ def test_a_forked_process(original):
 
 
 def test_a_subprocess_that_got_only_some_simulators_gives_them_back(fleet, monkeypatch):
-    monkeypatch.setattr("gymfleet.client.lockstep.simulators._STALL_SECONDS", 0.5)
+    monkeypatch.setattr("gymfleet.vector.simulators._STALL_SECONDS", 0.5)
     child = multiprocessing.get_context("fork").Process(target=lambda: fleet.vector_env(4).close())
     with fleet.env() as first, fleet.env(wait_timeout=60) as second:
         first.reset()

@@ -12,8 +12,8 @@ import ray
 from gymnasium.vector import SyncVectorEnv
 
 import gymfleet
-from gymfleet.client.lockstep import berths, line
-from gymfleet.client.lockstep.holder import Door
+from gymfleet.leasing import holder_connection, reservations
+from gymfleet.leasing.holder import OneTimePort
 from tests.local.commands import descendants
 from tests.samples.sample_envs import Walk
 from tests.support.vectors import assert_same
@@ -60,8 +60,8 @@ def test_steps_go_straight_to_the_simulators(fleet):
 
 
 def test_where_pods_cannot_be_reached_steps_go_through_ray(fleet, monkeypatch, caplog):
-    monkeypatch.setattr(line, "dial", lambda invitation: None)
-    monkeypatch.setattr(berths.HeldBerth, "_relay_until", 0.0)
+    monkeypatch.setattr(line, "dial", lambda access: None)
+    monkeypatch.setattr(reservations.HolderReservation, "_relay_until", 0.0)
     with contextlib.closing(fleet.vector_env(4)) as envs:
         assert_walks(envs)
         simulators = simulators_of(envs)
@@ -73,11 +73,11 @@ def test_where_pods_cannot_be_reached_steps_go_through_ray(fleet, monkeypatch, c
 
 
 def test_only_the_connection_with_the_secret_is_admitted():
-    door = Door("127.0.0.1")
-    address = door.invitation.host, door.invitation.port
+    door = OneTimePort("127.0.0.1")
+    address = door.access.host, door.access.port
     with socket.create_connection(address) as silent, socket.create_connection(address) as guessing:
         guessing.sendall(bytes(32))
-        with line.dial(door.invitation) as invited, door.admit() as admitted:
+        with holder_connection.dial(door.access) as invited, door.admit() as admitted:
             assert admitted.getpeername() == invited.getsockname()
         assert silent.recv(1) == guessing.recv(1) == b""
     with pytest.raises(ConnectionRefusedError):
@@ -85,7 +85,7 @@ def test_only_the_connection_with_the_secret_is_admitted():
 
 
 def test_it_gets_all_its_simulators_or_holds_none(fleet, caplog, monkeypatch):
-    monkeypatch.setattr("gymfleet.host.patience._QUIET_SECONDS", 0.1)
+    monkeypatch.setattr("gymfleet.process.waiting._QUIET_SECONDS", 0.1)
     with pytest.raises(
         gymfleet.FleetTimeout, match=r"3 simulators are needed, and job has 2.*raise replicas"
     ):

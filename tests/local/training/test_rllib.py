@@ -51,7 +51,7 @@ def test_simulators_that_others_hold_are_warned_of(fleet, config):
     from gymfleet.integrations.rllib import configure
 
     with contextlib.closing(fleet.vector_env(4)):
-        wait_for(lambda: not fleet.supply.workers.free_simulators(), "Ray to count them as taken")
+        wait_for(lambda: not fleet.provider.workers.free_simulators(), "Ray to count them as taken")
         with pytest.warns(UserWarning, match="needs 2 simulators of job, and 0 are free"):
             configure(config, fleet)
 

@@ -24,7 +24,7 @@ def report_when(holds, meanwhile=lambda: None):
 
     def look():
         meanwhile()
-        watcher.look()
+        watcher.sample()
         return (report := watcher.report()).fresh and holds(report) and report
 
     return wait_for(look, watcher.report, 60, period=0.2)
@@ -88,7 +88,7 @@ def test_a_sampler_without_a_size_wishes_for_what_its_episodes_can_use(fleet):
 
 def test_no_head_a_wrong_token_and_another_version_are_told_apart(fleet, monkeypatch):
     def trouble(address=None):
-        (watcher := new_watcher(address)).look()
+        (watcher := new_watcher(address)).sample()
         return watcher.report()
 
     assert trouble().reason == ""

@@ -16,7 +16,7 @@ from gymfleet.simulator.backends.backend import ENGINE_OF_TYPE
 from gymfleet.simulator.envs import Envs
 from gymfleet.simulator.problems import as_failure
 from gymfleet.wire.lookup import import_module
-from gymfleet.wire.messages import Film, Recipe
+from gymfleet.wire.messages import Recipe, Render
 from gymfleet.wire.progress import PHASE, Progress
 
 _TIMED_SECONDS = 2
@@ -56,7 +56,7 @@ def main() -> int:
         renderer = tried.built.renderer
         started, frames = time.monotonic(), 0
         while (seconds := time.monotonic() - started) < _TIMED_SECONDS:
-            [[frame]] = envs.film(Film([0]))
+            [[frame]] = envs.render(Render([0]))
             frames += 1
         if given.save:
             import_module("imageio.v3").imwrite(given.save, frame)

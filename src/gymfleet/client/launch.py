@@ -1,0 +1,44 @@
+"""`gymfleet.launch`"""
+
+import os
+from contextlib import ExitStack
+
+import ray
+
+from gymfleet.client.fleet import Fleet
+from gymfleet.errors import FleetError
+from gymfleet.leasing.arguments import checked_timeout
+from gymfleet.leasing.workers import Workers
+from gymfleet.local.workers import local_workers
+from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS
+from gymfleet.raycompat.connection import ray_session
+from gymfleet.raycompat.loopback import ray_on_loopback
+from gymfleet.spec.load import Manifest, load
+
+
+def launch(
+    file: str | os.PathLike[str], *, wait_timeout: float | None = DEFAULT_WAIT_SECONDS, verbose: bool = False
+) -> Fleet:
+    """Starts the manifest's workers on this machine, and returns once all are ready.
+
+    `collect` and `driver` are not run. The workers stop when the Fleet is closed or this process ends,
+    however it ends. `verbose` passes the output of simulators and Ray to stderr.
+    """
+    return launch_manifest(load(file), wait_timeout=checked_timeout(wait_timeout), verbose=verbose)
+
+
+def launch_manifest(manifest: Manifest, *, wait_timeout: float | None, verbose: bool) -> Fleet:
+    job = manifest.job
+    if ray.is_initialized():
+        raise FleetError(
+            "this process is already connected to a Ray cluster, and a launched fleet has its own; "
+            "close the other fleet, or launch before ray.init and leave that call out"
+        )
+    with ExitStack() as stack:
+        started = stack.enter_context(local_workers(manifest, wait_timeout, verbose))
+        stack.enter_context(ray_on_loopback())
+        stack.enter_context(
+            ray_session(started.address, started.token, _temp_dir=str(started.layout.head_started.parent))
+        )
+        workers = Workers.on_this_machine(job.metadata.namespace, job.metadata.name)
+        return Fleet.of(workers, stack.pop_all(), wait_timeout)

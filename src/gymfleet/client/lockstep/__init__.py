@@ -1,1 +1,0 @@
-"""Envs that a trainer steps itself, and how they come by their simulators."""

@@ -1,1 +1,0 @@
-"""Collects a number of episodes into a dataset and a summary."""

@@ -1,0 +1,1 @@
+"""Writes and reads what `collect` stores."""

@@ -1,0 +1,96 @@
+"""Which code and assets made a dataset's episodes. Each episode has the number of one version."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from gymfleet.datasets.disk import replace_file
+from gymfleet.errors import UsageError
+from gymfleet.runtime.file_digests import Inputs
+from gymfleet.spec.names import DATA_FOLDER
+from gymfleet.wire.messages import Description
+
+CODE_FILE = "code.json"
+# Stands for all the source's files, where the single ones are not known.
+_SOURCE = "the source's code"
+_NAMES_SHOWN = 3
+
+Version = dict[str, str]
+"""The digest of each file, and the version of each package."""
+
+
+class CodeVersions:
+    def __init__(self, folder: Path, metadata: dict[str, Any], may_change: bool) -> None:
+        """`may_change`: whether the first episode may be made by other code than the dataset's."""
+        self._folder, self._may_change = folder, may_change
+        self._path = folder / DATA_FOLDER / CODE_FILE
+        self._versions: list[Version] = []
+        self._saved = ""
+        self._current: int | None = None
+        self._inputs: Inputs | None = None
+        self.warning: str | None = None
+        try:
+            self._versions = json.loads(self._path.read_text())
+        except FileNotFoundError:
+            self._versions = [_from_metadata(metadata["gymfleet"])] if metadata else []
+        except (OSError, ValueError) as error:
+            raise UsageError(f"cannot resume {folder}: {CODE_FILE} cannot be read ({error!s:.200})") from None
+
+    def __len__(self) -> int:
+        return len(self._versions)
+
+    @property
+    def files(self) -> list[str]:
+        names = {name for version in self._versions for name in version}
+        return sorted(name for name in names if name != _SOURCE and not name.startswith(_package("")))
+
+    def number_for(self, inputs: Inputs | None, description: Description) -> int:
+        """Of the version that made an episode, which is a new one if none agrees with its inputs."""
+        if self._current is not None and inputs in (None, self._inputs):
+            return self._current
+        whole = _packages(description.versions) | (inputs.nearby | inputs.used if inputs else {})
+        source = {_SOURCE: description.source_hash or ""}
+        # Within a run, a file that nothing has used may change as it likes.
+        telling = whole | source if self._current is None or not inputs else inputs.used
+        order = sorted(range(len(self)), key=lambda number: (number != self._current, -number))
+        number = next((n for n in order if not _differences(self._versions[n], telling)), None)
+        if number is None:
+            if order:
+                self._note_change(_differences(self._versions[order[0]], telling))
+            number = len(self)
+            self._versions.append({} if inputs else source)
+        self._versions[number] = whole | self._versions[number]
+        self._current, self._inputs = number, inputs
+        return number
+
+    def save(self) -> None:
+        if (text := json.dumps(self._versions, indent=1, sort_keys=True)) != self._saved:
+            replace_file(self._path, text.encode())
+            self._saved = text
+
+    def _note_change(self, names: list[str]) -> None:
+        more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+        what = f"{', '.join(names[:_NAMES_SHOWN])}{more} {'has' if len(names) == 1 else 'have'} changed"
+        if self._current is None and not self._may_change:
+            raise UsageError(
+                f"cannot resume {self._folder}: {what} since its episodes were made. To go on all the same, "
+                "use --resume-changed; each episode then says which code made it"
+            )
+        self.warning = f"{what}, so different code made these episodes; the column `code` says which"
+
+
+def _differences(version: Version, now: Version) -> list[str]:
+    return sorted(name for name in version.keys() & now.keys() if version[name] != now[name])
+
+
+def _from_metadata(ours: dict[str, Any]) -> Version:
+    latest = (ours["resumed"] or [ours])[-1]
+    return _packages(ours["simulator_versions"]) | {_SOURCE: latest.get("source_hash") or ""}
+
+
+def _packages(versions: dict[str, str]) -> Version:
+    return {_package(name): it for name, it in versions.items() if name not in ("python", "gymfleet")}
+
+
+def _package(name: str) -> str:
+    return f"the package {name}"

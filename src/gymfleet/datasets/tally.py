@@ -1,0 +1,116 @@
+"""The running totals of a collect. They are stored with the episodes, so a resumed run goes on from them."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, Field
+
+from gymfleet.datasets.episodes_csv import Row
+from gymfleet.spec.faults import Fault
+from gymfleet.spec.status import Summary, TaskSummary
+
+_MAX_WARNINGS = 20
+_MAX_MARKS = 120
+
+
+class Totals(BaseModel):
+    """Of one task, or of all."""
+
+    episodes: int = 0
+    steps: int = 0
+    failed_episodes: int = 0
+    total_reward: float = 0
+    successes: int | None = None
+    faults: dict[str, int] = Field(default_factory=dict)
+
+    @property
+    def counts_for_success(self) -> bool:
+        """Whether its env gives a verdict. If every episode faulted, it may, and they must not drop out."""
+        return self.successes is not None or self.episodes == self.failed_episodes
+
+    @property
+    def success_rate(self) -> float | None:
+        """An episode that faulted on every try is among those that did not succeed."""
+        return None if self.successes is None else self.successes / self.episodes
+
+    def add(self, row: Row) -> None:
+        self.episodes += 1
+        self.steps += row.length
+        if row.fault:
+            self.failed_episodes += 1
+        else:
+            self.total_reward += row.total_reward
+        if row.success is not None:
+            self.successes = (self.successes or 0) + row.success
+
+    def figures(self) -> dict[str, Any]:
+        whole = self.episodes - self.failed_episodes
+        mean = self.total_reward / whole if whole else None
+        return {
+            "episodes": self.episodes,
+            "steps": self.steps,
+            # Finite rewards can still add up to an infinity, which JSON cannot hold.
+            "mean_return": mean if mean is not None and abs(mean) < float("inf") else None,
+            "success_rate": self.success_rate,
+            "faults": dict(self.faults),
+            "failed_episodes": self.failed_episodes,
+        }
+
+
+class Tally(Totals):
+    retries: int = 0
+    videos: int = 0
+    seconds: float = 0
+    warnings: dict[str, str] = Field(default_factory=dict)
+    tasks: dict[str, Totals] = Field(default_factory=dict)
+    # Seconds and steps so far, at intervals that grow with the run.
+    marks: list[tuple[float, int]] = Field(default_factory=list)
+
+    @property
+    def success_rate(self) -> float | None:
+        """Of the tasks that have a verdict."""
+        judged = [task for task in list(self.tasks.values()) if task.counts_for_success]
+        episodes = sum(task.episodes for task in judged) or self.episodes
+        return None if self.successes is None else self.successes / episodes
+
+    def without_episodes(self) -> Self:
+        """Only what cannot be counted again from a dataset's rows."""
+        tasks = {name: Totals(faults=task.faults) for name, task in self.tasks.items()}
+        kept = self.model_dump(include={"faults", "seconds", "warnings", "marks"})
+        return type(self)(**kept, tasks=tasks)
+
+    def add_row(self, row: Row) -> None:
+        for totals in self._affected_by(row.task):
+            totals.add(row)
+        self.retries += row.retries
+
+    def count(self, row: Row, has_video: bool) -> None:
+        """An episode that has just been made."""
+        self.add_row(row)
+        self.videos += has_video
+        if self.seconds - (self.marks[-1][0] if self.marks else 0) > max(1, 2 * self.seconds / _MAX_MARKS):
+            kept = self.marks if len(self.marks) < _MAX_MARKS else self.marks[1::2]
+            self.marks = [*kept, (round(self.seconds, 2), self.steps)]
+
+    def count_fault(self, fault: Fault) -> None:
+        for totals in self._affected_by(fault.task):
+            totals.faults[fault.kind] = totals.faults.get(fault.kind, 0) + 1
+
+    def warn(self, warning: str, topic: str | None = None) -> None:
+        if len(self.warnings) < _MAX_WARNINGS:
+            self.warnings.setdefault(topic or warning, warning)
+
+    def summary(self, dataset: str | None) -> Summary:
+        return Summary(
+            **self.figures(),
+            steps_per_second=round(self.steps / self.seconds, 1) if self.seconds else 0.0,
+            retries=self.retries,
+            tasks={name: TaskSummary(**totals.figures()) for name, totals in list(self.tasks.items())},
+            videos=self.videos,
+            warnings=list(self.warnings.values()),
+            dataset=dataset,
+        )
+
+    def _affected_by(self, task: str | None) -> list[Totals]:
+        if task is not None and task not in self.tasks:
+            self.tasks[task] = Totals()
+        return [self] if task is None else [self, self.tasks[task]]

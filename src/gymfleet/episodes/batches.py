@@ -1,0 +1,130 @@
+"""Between one value for each env or step, and batches laid out as their space is."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gymfleet.wire.snapshot import snapshot
+from gymfleet.wire.spaces import Space, bounds
+
+_WHOLE_NUMBERS = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_ARRAYS = (spaces.Box, *_WHOLE_NUMBERS)
+_MAPPINGS = (dict, Mapping)  # the first is much the quicker to check
+
+
+class SpaceMismatch(ValueError):
+    """A value does not have the layout of its space."""
+
+
+def stack(space: Space, values: Sequence[Any], name: str, *, cast: bool = False) -> Any:
+    """Batches as Gymnasium does, but keeps the values' own dtype unless `cast` is set."""
+    if isinstance(space, _ARRAYS):
+        if not len(values):
+            return np.empty((0, *(space.shape or ())), space.dtype)
+        try:
+            batch = np.array(values)
+        except (ValueError, TypeError) as error:
+            raise SpaceMismatch(f"{name} does not fit {space}: {error}") from None
+        if batch.shape[1:] != space.shape:
+            raise SpaceMismatch(f"{name} has shape {batch.shape[1:]}, and its space has shape {space.shape}")
+        if batch.dtype.kind not in "biuf":
+            raise SpaceMismatch(f"{name} must hold numbers for {space}, not {batch.dtype}")
+        return _cast(batch, space, name) if cast and batch.dtype != space.dtype else batch
+    if isinstance(space, spaces.Dict):
+        for value in values:
+            _check_parts(space, value, name)
+        return {
+            key: stack(inner, [value[key] for value in values], f"{name}[{key!r}]", cast=cast)
+            for key, inner in space.spaces.items()
+        }
+    if isinstance(space, spaces.Tuple):
+        for value in values:
+            _check_parts(space, value, name)
+        return tuple(
+            stack(inner, [value[i] for value in values], f"{name}[{i}]", cast=cast)
+            for i, inner in enumerate(space.spaces)
+        )
+    return tuple(snapshot(value, copy.deepcopy) for value in values)
+
+
+def unstack(space: Space, batch: Any, count: int, name: str) -> Sequence[Any]:
+    """The `count` rows of a batch. They are copies, since a policy may reuse its output."""
+    if isinstance(space, _ARRAYS):
+        return list(_as_array(space, batch, count, name))
+    if isinstance(space, spaces.Dict):
+        _check_parts(space, batch, name)
+        by_key = {key: unstack(s, batch[key], count, f"{name}[{key!r}]") for key, s in space.spaces.items()}
+        return [{key: rows[row] for key, rows in by_key.items()} for row in range(count)]
+    if isinstance(space, spaces.Tuple):
+        _check_parts(space, batch, name)
+        columns = [unstack(s, batch[i], count, f"{name}[{i}]") for i, s in enumerate(space.spaces)]
+        return [tuple(rows[row] for rows in columns) for row in range(count)]
+    if not isinstance(batch, list | tuple) or len(batch) != count:
+        raise SpaceMismatch(f"{name} must be a sequence of {count}, one for each observation")
+    if isinstance(space, spaces.Text) and not all(isinstance(row, str) for row in batch):
+        raise SpaceMismatch(f"{name} must hold text for {space}")
+    return [snapshot(row, copy.deepcopy) for row in batch]
+
+
+def part_of(space: Space, batch: Any, rows: slice) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: part_of(inner, batch[key], rows) for key, inner in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(part_of(inner, part, rows) for inner, part in zip(space.spaces, batch, strict=True))
+    return batch[rows]
+
+
+def _cast(batch: Any, space: Space, name: str) -> Any:
+    """Floats may round to the space's precision. Anything else must keep its value."""
+    with np.errstate(invalid="ignore"):
+        result = batch.astype(space.dtype)
+    if result.dtype.kind != "f" and (changed := result != batch).any():
+        raise SpaceMismatch(
+            f"{name} holds {batch[changed][0]}, which its space's {space.dtype} cannot; correct the space"
+        )
+    return result
+
+
+def _as_array(space: Space, batch: Any, count: int, name: str) -> Any:
+    try:
+        array = np.asarray(batch).copy()
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise SpaceMismatch(f"{name} is not an array: {error}") from None
+    expected = (count, *(space.shape or ()))
+    if array.shape != expected:
+        got = "None" if batch is None else f"shape {array.shape}"
+        raise SpaceMismatch(f"{name} must have shape {expected}, one row for each observation, not {got}")
+    whole = isinstance(space, _WHOLE_NUMBERS)
+    if array.dtype.kind not in ("biu" if whole else "biuf"):
+        raise SpaceMismatch(f"{name} must hold {'integers' if whole else 'numbers'} for {space}, not {array.dtype}")
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        _require_within(space, array, ~np.isfinite(array), name)
+    elif whole and not (isinstance(space, spaces.Discrete) and _all_choices(space, array.tolist())):
+        _require_within(space, array, True, name)
+    return array.astype(space.dtype) if array.dtype.kind == "b" else array
+
+
+def _all_choices(space: Any, actions: list[int]) -> bool:
+    return not actions or bool(
+        int(space.start) <= min(actions) and max(actions) < int(space.start) + int(space.n)
+    )
+
+
+def _require_within(space: Space, array: Any, where: Any, name: str) -> None:
+    """A finite number beyond a Box's bounds is let through, since envs clip those."""
+    limits = bounds(space)
+    assert limits
+    if (outside := where & ~((array >= limits[0]) & (array <= limits[1]))).any():
+        raise SpaceMismatch(f"{name} holds {array[outside][0]}, which is not an action of {space}")
+
+
+def _check_parts(space: spaces.Dict | spaces.Tuple, value: Any, name: str) -> None:
+    if isinstance(space, spaces.Dict):
+        if not isinstance(value, _MAPPINGS) or value.keys() != space.spaces.keys():
+            got = f"the keys {list(value)}" if isinstance(value, Mapping) else f"a {type(value).__name__}"
+            raise SpaceMismatch(f"{name} must be a dict with the keys {list(space.spaces)}, not {got}")
+    elif not isinstance(value, tuple | list | np.ndarray) or len(value) != len(space.spaces):
+        raise SpaceMismatch(f"{name} must be a tuple of {len(space.spaces)}")

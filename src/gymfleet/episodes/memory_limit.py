@@ -1,0 +1,55 @@
+"""Stops episodes that never end before they fill a worker's memory."""
+
+import sys
+import time
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from gymfleet.episodes.recording import Recording
+from gymfleet.errors import EnvError
+from gymfleet.process.memory import find_budget
+from gymfleet.wire.messages import Description
+
+DEFAULT_BYTES = 2**30
+_LOOK_SECONDS = 0.1
+
+
+class EpisodeMemory:
+    def __init__(self, description: Description) -> None:
+        self._each = description.max_episode_bytes or DEFAULT_BYTES
+        share = find_budget().limit // (2 * description.simulators_per_replica)
+        self._together = float("inf") if description.max_episode_bytes else share
+        self._look_at = 0.0
+
+    def check(self, episodes: Collection[Recording]) -> None:
+        """Call it after each step. The steps since its last look count as being of the latest one's size."""
+        if time.monotonic() < self._look_at or not episodes:
+            return
+        self._look_at = time.monotonic() + _LOOK_SECONDS
+        for episode in episodes:
+            if new := len(episode.rewards) - episode.steps_weighed:
+                parts = (
+                    episode.observations,
+                    episode.actions,
+                    episode.infos,
+                    episode.extras,
+                    episode.rewards,
+                )
+                episode.size += new * sum(_size(part[-1]) for part in parts)
+                episode.steps_weighed += new
+        largest = max(episodes, key=lambda episode: episode.size)
+        if largest.size > self._each or sum(episode.size for episode in episodes) > self._together:
+            raise EnvError(
+                f"episode {largest.index} has not ended after {len(largest.rewards):,} steps, and holds "
+                f"{largest.size / 2**20:,.0f} MiB. If this env never ends one, set env.maxEpisodeSteps; "
+                "if its episodes are that large, raise health.maxEpisodeMemory"
+            )
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return sys.getsizeof(value) + (0 if value.flags.owndata else value.nbytes)
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return sys.getsizeof(value) + sum(map(_size, inner))

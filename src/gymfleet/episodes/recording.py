@@ -1,0 +1,124 @@
+"""An episode while it runs."""
+
+import copy
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from gymfleet.episodes.batches import SpaceMismatch, part_of, stack
+from gymfleet.episodes.episode import Episode, Fragment
+from gymfleet.episodes.extras import join_steps, without_steps
+from gymfleet.episodes.video import Video
+from gymfleet.errors import PolicyError
+from gymfleet.wire.spaces import Space
+
+
+@dataclass
+class Recording:
+    index: int
+    seed: int
+    slot: int
+    observations: list[Any] = field(default_factory=list)
+    actions: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    infos: list[dict[Any, Any]] = field(default_factory=list)
+    extras: list[dict[str, Any]] = field(default_factory=list)
+    terminated: bool = False
+    truncated: bool = False
+    policy_version: int = 0
+    task: str | None = None
+    video: Video | None = None
+    state: Any = None
+    # The steps that have left as fragments, and the policy's state after them.
+    start: int = 0
+    state_at_start: Any = None
+    # The bytes of memory that this many of its steps hold.
+    size: int = 0
+    steps_weighed: int = 0
+
+    @property
+    def is_new(self) -> bool:
+        return not (self.start or self.actions)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.terminated or self.truncated
+
+    @functools.cached_property
+    def rng(self) -> np.random.Generator:
+        # The env's own generator is seeded with `seed` alone; the second word sets this one apart.
+        return np.random.default_rng([self.seed, 1])
+
+    def as_episode(self, observation_space: Space, action_space: Space) -> Episode:
+        video = self.video.finish() if self.video else None
+        return Episode(**self._steps(observation_space, action_space), video=video)
+
+    def take_fragment(self, observation_space: Space, action_space: Space) -> Fragment:
+        """The steps since the last one was taken."""
+        steps = self._steps(observation_space, action_space)
+        state = None if self.state is None else copy.deepcopy(self.state)
+        fragment = Fragment(**steps, start=self.start, state=self.state_at_start, next_state=state)
+        self.start, self.state_at_start = self.start + len(fragment), state
+        self.observations, self.infos = self.observations[-1:], self.infos[-1:]
+        self.actions, self.rewards, self.extras = [], [], []
+        return fragment
+
+    def _steps(self, observation_space: Space, action_space: Space) -> dict[str, Any]:
+        try:
+            extras = join_steps(self.extras, "the policy's extras") if any(self.extras) else {}
+        except SpaceMismatch as error:
+            raise PolicyError(str(error)) from None
+        return {
+            "index": self.index,
+            "seed": self.seed,
+            "observations": stack(observation_space, self.observations, "the observation"),
+            "actions": stack(action_space, self.actions, "the action"),
+            "rewards": np.array(self.rewards, np.float64),
+            "terminated": self.terminated,
+            "truncated": self.truncated,
+            "infos": self.infos,
+            "extras": extras,
+            "policy_version": self.policy_version,
+            "task": self.task,
+        }
+
+
+def closing_fragment(last: Fragment, observation_space: Space, action_space: Space) -> Fragment:
+    """One of no steps, which says that the episode was cut off after `last`."""
+    return replace(
+        last,
+        observations=part_of(observation_space, last.observations, slice(-1, None)),
+        actions=part_of(action_space, last.actions, slice(0)),
+        rewards=last.rewards[:0],
+        truncated=True,
+        infos=last.infos[-1:],
+        extras=without_steps(last.extras),
+        start=last.start + len(last),
+        state=last.next_state,
+    )
+
+
+def add_steps(
+    episodes: Sequence[Recording],
+    actions: Sequence[Any],
+    extras: Sequence[dict[str, Any]],
+    states: Sequence[Any],
+    rows: Sequence[Sequence[Any]],
+) -> list[Recording]:
+    """One to each episode. Rows are as Gymnasium's step returns them. Returns those that have ended."""
+    ended = []
+    for episode, action, extra, state, row in zip(episodes, actions, extras, states, rows, strict=True):
+        observation, reward, terminated, truncated, info = row
+        episode.actions.append(action)
+        episode.extras.append(extra)
+        episode.observations.append(observation)
+        episode.rewards.append(reward)
+        episode.infos.append(info)
+        episode.state = state
+        if terminated or truncated:
+            episode.terminated, episode.truncated = terminated, truncated
+            ended.append(episode)
+    return ended

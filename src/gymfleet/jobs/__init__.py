@@ -1,0 +1,1 @@
+"""Work that ends: `collect`, with its summary and report."""

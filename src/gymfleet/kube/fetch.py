@@ -1,0 +1,184 @@
+"""Brings a finished job's results to this machine."""
+
+import contextlib
+import json
+import subprocess
+import tarfile
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from kubernetes import client
+
+from gymfleet.errors import FleetError, UsageError
+from gymfleet.kube.api import REQUEST_SECONDS, KubeJob, explained, require_kubectl
+from gymfleet.kube.archive import extract
+from gymfleet.kube.worker_status import save_reports
+from gymfleet.process.signals import checkpoint
+from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS, Wait
+from gymfleet.spec import names
+from gymfleet.spec.pods import JobDefaults
+from gymfleet.spec.status import Status, Summary
+
+_READER = "reader"
+# What let the driver reach the volume.
+_AS_THE_DRIVER = ("affinity", "nodeSelector", "tolerations", "securityContext", "imagePullSecrets")
+# Ends a reader whose command was killed before it could delete it.
+_READER_SECONDS = 12 * 3600
+
+
+def fetch(job: KubeJob, folder: Path, with_dataset: bool) -> None:
+    """`folder` gets all of it, or stays as it was."""
+    if not job.status.finished:
+        advice = "wait for it" if job.spec.work else "for its fault reports, use gymfleet status --save"
+        raise FleetError(f"{job.name} has not finished; {advice}")
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise UsageError(
+                f"{folder} is not empty, and gymfleet never overwrites data; choose a new folder"
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".fetching-", dir=folder) as name:
+            draft, summary = Path(name), job.status.collect
+            if job.spec.driver:
+                # A trainer's files may have any name, so nothing of ours goes among them.
+                if job.output_claim:
+                    _copy_output(job, draft, [])
+            else:
+                if job.output_claim and summary and (summary.episodes or summary.faults):
+                    _copy_output(job, draft, ["*.new", *([] if with_dataset else [f"./{names.DATA_FOLDER}"])])
+                save_reports(job, draft / names.FAULTS_FOLDER)
+                _write_result(job.status, draft / names.SUMMARY_FILE)
+            for entry in draft.iterdir():
+                entry.rename(folder / entry.name)
+    except OSError as error:
+        raise FleetError(f"cannot write to {folder}: {error.strerror or error}") from None
+
+
+def _write_result(status: Status, path: Path) -> None:
+    result = _result(status)
+    # A driver that was stopped went on after the operator's last look, and left its own summary.
+    with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
+        if (own := json.loads(path.read_text()))["episodes"] > result["episodes"]:
+            result |= own
+    path.write_text(json.dumps(result))
+
+
+def _result(status: Status) -> dict[str, Any]:
+    summary, failed = status.collect or Summary(), status.condition("Failed")
+    # A driver that never got a simulator has heard of no fault.
+    faults = summary.faults or (status.faults.counts if status.faults else {})
+    return summary.model_dump(exclude={"dataset"}) | {"faults": faults, "error": failed and failed.message}
+
+
+def _copy_output(job: KubeJob, destination: Path, left_out: list[str]) -> None:
+    require_kubectl("fetching from a volume")
+    with _reader(job) as pod, tempfile.TemporaryFile() as complaints:
+        command = [
+            "kubectl",
+            "exec",
+            f"--namespace={job.namespace}",
+            pod,
+            f"--container={_READER}",
+            "--",
+            "tar",
+        ]
+        command += [
+            "--create",
+            f"--directory={names.OUTPUT_MOUNT}/{job.job.output_folder}",
+        ]
+        command += [*(f"--exclude={pattern}" for pattern in left_out), "."]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=complaints) as copy:
+            try:
+                with tarfile.open(fileobj=copy.stdout, mode="r|") as archive:
+                    for member in archive:
+                        checkpoint()
+                        extract(archive, member, destination)
+                whole = copy.communicate() and copy.returncode == 0
+            except tarfile.TarError as error:
+                complaints.write(str(error).encode())
+                whole = False
+            finally:
+                copy.kill()
+        checkpoint()
+        if not whole:
+            complaints.seek(0)
+            cause = complaints.read(1000).decode(errors="replace").strip()
+            raise FleetError(f"could not copy {job.job.output_folder} from the job's volume: {cause}")
+
+
+@contextlib.contextmanager
+def _reader(job: KubeJob) -> Iterator[str]:
+    core, timeout = client.CoreV1Api(job.api), {"_request_timeout": REQUEST_SECONDS}
+    with explained("start a pod to read the job's volume"):
+        name = core.create_namespaced_pod(job.namespace, _reader_pod(job), **timeout).metadata.name
+    try:
+        wait = Wait(DEFAULT_WAIT_SECONDS)
+        while True:
+            with explained(f"read the pod {name}"):
+                status = core.read_namespaced_pod(name, job.namespace, **timeout).status
+            if status.phase == "Running":
+                break
+            cause = status.message or next((c.message for c in status.conditions or () if c.message), "")
+            if status.phase != "Pending":
+                raise FleetError(f"the pod that reads the job's volume ended: {cause}")
+            wait.check(lambda: f"the pod that reads the job's volume did not start: {cause}")  # noqa: B023
+            time.sleep(0.3)
+        yield name
+    finally:
+        with contextlib.suppress(FleetError), explained("delete it"):
+            core.delete_namespaced_pod(name, job.namespace, grace_period_seconds=1, **timeout)
+
+
+def _merged(key: str, base: Any, patch: Any) -> Any:
+    if isinstance(base, dict) and isinstance(patch, dict):
+        return base | {name: _merged(name, base.get(name), value) for name, value in patch.items()}
+    return base + patch if base and key == "imagePullSecrets" else patch
+
+
+def _reader_pod(job: KubeJob) -> dict[str, Any]:
+    spec, pinned = job.spec, job.status.pinned
+    assert spec.work
+    assert pinned
+    placement: dict[str, Any] = {}
+    for settings in (JobDefaults.model_validate(pinned.job_defaults or {}).driver, spec.work):
+        for key in _AS_THE_DRIVER:
+            if (value := settings.pod_template.spec.get(key)) is not None:
+                placement[key] = _merged(key, placement.get(key), value)
+    size = {"cpu": "100m", "memory": "128Mi"}
+    container = {
+        "name": _READER,
+        "image": job.status.image,
+        "args": ["sleep", str(_READER_SECONDS)],
+        "resources": {"requests": size, "limits": {"memory": size["memory"]}},
+        "securityContext": names.RESTRICTED_CONTAINER,
+        "volumeMounts": [{"name": "output", "mountPath": names.OUTPUT_MOUNT, "readOnly": True}],
+    }
+    owner = {
+        "apiVersion": names.API_VERSION,
+        "kind": names.KIND,
+        "name": job.name,
+        "uid": job.job.metadata.uid,
+    }
+    pull_secrets = [{"name": name} for name in pinned.image_pull_secrets]
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"generateName": f"{job.name}-{_READER}-", "ownerReferences": [owner]},
+        "spec": placement
+        | {
+            "containers": [container],
+            "volumes": [
+                {
+                    "name": "output",
+                    "persistentVolumeClaim": {"claimName": job.output_claim, "readOnly": True},
+                }
+            ],
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": False,
+            "imagePullSecrets": pull_secrets + placement.get("imagePullSecrets", []),
+            "securityContext": names.RESTRICTED_POD | placement.get("securityContext", {}),
+        },
+    }

@@ -1,0 +1,1 @@
+"""Gets simulators from a job's workers, and gives them back."""

@@ -1,0 +1,211 @@
+"""The holder's side of a lease, and how to get one from the agent of the worker that this process runs on."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol, Self
+
+from gymfleet.errors import RecipeChanged
+from gymfleet.spec.faults import Fault
+from gymfleet.wire.channel import Channel
+from gymfleet.wire.messages import (
+    AGENT_SOCKET_VARIABLE,
+    DRAINING,
+    AskState,
+    Attach,
+    Describe,
+    Description,
+    Faulted,
+    Lease,
+    Message,
+    Refusal,
+    Render,
+    Reset,
+    Results,
+    Step,
+    StepScene,
+)
+from gymfleet.wire.values import WireError
+
+_AGENT_TIMEOUT_SECONDS = 30
+
+
+class Unavailable(Exception):
+    """The agent cannot help just now. `unfit`: because its simulators keep failing."""
+
+    def __init__(self, message: str, unfit: bool = False, earlier_faults: Sequence[Fault] = ()) -> None:
+        super().__init__(message)
+        self.unfit, self.earlier_faults = unfit, earlier_faults
+
+
+class NoRoom(Unavailable):
+    """Others hold the simulators of every worker."""
+
+
+class Leaving(Unavailable):
+    """This worker is draining, and will lend the caller nothing again."""
+
+
+class SimulatorGone(Exception):
+    """`fault` is the agent's account of it, or None if the agent is gone too."""
+
+    def __init__(self, fault: Fault | None) -> None:
+        self.fault = fault
+
+
+def describe() -> Description:
+    with _asking_agent() as agent, agent:
+        answer = agent.ask(Describe())
+    if not isinstance(answer, Description):
+        raise Unavailable(getattr(answer, "message", ""))
+    return answer
+
+
+def worker_is_draining() -> bool:
+    """False in a process that is on no worker."""
+    if AGENT_SOCKET_VARIABLE not in os.environ:
+        return False
+    with contextlib.suppress(Unavailable), _asking_agent() as agent, agent:
+        return getattr(agent.ask(AskState()), "reason", "") == DRAINING
+    return False
+
+
+class LeaseSource(Protocol):
+    """Whoever a lease came from."""
+
+    def cause(self) -> Fault | None:
+        """Why the simulator's connection has closed, if the agent is still there to say."""
+
+    def close(self) -> None: ...
+
+
+class AgentConnection:
+    """The connection on which an agent has granted a lease."""
+
+    def __init__(self, agent: Channel, answer: Message) -> None:
+        self.earlier_faults = granted(answer)
+        self._agent = agent
+        # The agent has the deadlines, and takes its time over the evidence.
+        agent.socket.settimeout(None)
+
+    @classmethod
+    def open(cls, connection: socket.socket) -> Self:
+        """Leases a simulator of this worker to whoever is at the other end of `connection`."""
+        with _asking_agent() as agent:
+            agent.send(Lease(brings_socket=True))
+            agent.send_socket(connection)
+            return cls(agent, agent.receive())
+
+    def cause(self) -> Fault | None:
+        try:
+            return fault_in(self._agent.receive())
+        except OSError:
+            return None
+
+    def close(self) -> None:
+        self._agent.close()
+
+
+class LeasedSimulator:
+    """Exclusive use of one simulator, until this closes or its process dies."""
+
+    def __init__(self, connection: socket.socket, source: LeaseSource, earlier_faults: Sequence[Fault]) -> None:
+        self.channel = Channel(connection)
+        self.source = source
+        self.earlier_faults = earlier_faults
+        """Faults from before this lease that no holder has heard of."""
+        self.warnings: dict[str, str] = {}
+        self.spent = self.leaving = False
+
+    @classmethod
+    def accept(cls, agent: Channel, answer: Message) -> Self:
+        """`answer` is the agent's to a request for a lease."""
+        line = AgentConnection(agent, answer)
+        return cls(agent.receive_socket(), line, line.earlier_faults)
+
+    @classmethod
+    def from_agent(cls, can_move: bool = True) -> Self:
+        with _asking_agent() as agent:
+            return cls.accept(agent, agent.ask(Lease(can_move=can_move)))
+
+    @property
+    def takes_episodes(self) -> bool:
+        return not (self.spent or self.leaving)
+
+    def run(self, request: Reset | Step | Render | StepScene) -> list[list[Any]]:
+        self.send(request.to_bytes())
+        return self.results()
+
+    def send(self, request: bytes) -> None:
+        # If the simulator has gone, waiting for the answer finds that out.
+        with contextlib.suppress(ConnectionError):
+            self.channel.send_bytes(request)
+
+    def results(self) -> list[list[Any]]:
+        answer = self._receive()
+        if not isinstance(answer, Results):
+            raise WireError(getattr(answer, "message", "the simulator's answer holds no results"))
+        self.warnings.update(answer.warnings)
+        self.spent |= answer.spent
+        self.leaving |= answer.leaving
+        return answer.rows
+
+    def ask(self, request: Message) -> Message:
+        self.send(request.to_bytes())
+        return self._receive()
+
+    def hang_up(self) -> None:
+        """Closing would not do: a process that this one has forked would keep the socket open."""
+        with contextlib.suppress(OSError):
+            self.channel.socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.hang_up()
+        self.channel.close()
+        self.source.close()
+
+    def _receive(self) -> Message:
+        try:
+            return self.channel.receive()
+        except ConnectionError:
+            raise SimulatorGone(self.source.cause()) from None
+
+
+def granted(answer: Message) -> list[Fault]:
+    """The earlier_faults in an answer to a request for a lease. Raises Unavailable for a refusal."""
+    earlier_faults = [Fault.model_validate_json(report) for report in getattr(answer, "faults", ())]
+    if not isinstance(answer, Attach):
+        if not isinstance(answer, Refusal):
+            raise Unavailable(getattr(answer, "message", ""), earlier_faults=earlier_faults)
+        kind = Leaving if answer.leaving else NoRoom if answer.no_room else Unavailable
+        raise kind(answer.message, answer.unfit, earlier_faults)
+    return earlier_faults
+
+
+def fault_in(message: Message) -> Fault | None:
+    return Fault.model_validate_json(message.report) if isinstance(message, Faulted) else None
+
+
+def require_recipe(description: Description, recipe_hash: str) -> None:
+    if description.recipe_hash != recipe_hash:
+        raise recipe_changed()
+
+
+def recipe_changed() -> RecipeChanged:
+    return RecipeChanged(
+        "the job's env, rendering, seed, source, clipping or envsPerSimulator has changed since this "
+        "Fleet was made; close it and connect again"
+    )
+
+
+@contextlib.contextmanager
+def _asking_agent() -> Iterator[Channel]:
+    """The connection stays open unless something is raised."""
+    with contextlib.ExitStack() as on_failure:
+        try:
+            path = os.environ[AGENT_SOCKET_VARIABLE]
+            yield on_failure.enter_context(Channel.dial(path, _AGENT_TIMEOUT_SECONDS))
+        except OSError as error:
+            raise Unavailable(f"the worker's agent does not answer: {error}") from None
+        on_failure.pop_all()

@@ -1,0 +1,169 @@
+"""A reservation is the right to one simulator at a time. It outlasts simulators, and moves when a worker goes."""
+
+import contextlib
+import logging
+import os
+import threading
+import time
+from collections import Counter
+from typing import Any, Protocol
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from gymfleet.errors import FleetError
+from gymfleet.leasing import holder_connection
+from gymfleet.leasing.holder import Holder, NotAdmitted
+from gymfleet.leasing.lease import LeasedSimulator, Leaving, NoRoom, Unavailable, describe, require_recipe
+from gymfleet.leasing.workers import placement, require_recipe_somewhere
+from gymfleet.spec.faults import Fault
+from gymfleet.wire.messages import AGENT_SOCKET_VARIABLE
+
+log = logging.getLogger("gymfleet")
+_LEASE_SECONDS, _RECIPE_SECONDS = 60, 2
+# Where no pod has ever been reached, the next ones are not waited for either.
+_RELAY_SECONDS = 30
+
+
+class Reservation(Protocol):
+    def lease(self) -> LeasedSimulator:
+        """Raises Unavailable rather than wait long."""
+
+    def close(self) -> None: ...
+
+
+def new_reservation(resource: str, recipe_hash: str, direct: bool) -> Reservation:
+    return OwnReservation.if_held(resource, recipe_hash) or HolderReservation(resource, recipe_hash, direct)
+
+
+class OwnReservation:
+    """Backed by a unit that this process holds as a Ray actor or task, and so on this worker."""
+
+    _taken: Counter[str] = Counter()  # noqa: RUF012
+    _lock = threading.RLock()
+
+    def __init__(self, resource: str, recipe_hash: str) -> None:
+        self._resource: str | None = resource
+        self._recipe_hash = recipe_hash
+        self._taken[resource] += 1
+
+    @classmethod
+    def free_units(cls, resource: str) -> int:
+        if AGENT_SOCKET_VARIABLE not in os.environ:
+            return 0
+        context = ray.get_runtime_context()
+        held = context.get_assigned_resources() if context.worker.mode == ray.WORKER_MODE else {}
+        return max(0, int(held.get(resource, 0)) - cls._taken[resource])
+
+    @classmethod
+    def if_held(cls, resource: str, recipe_hash: str) -> "OwnReservation | None":
+        with cls._lock:
+            return cls(resource, recipe_hash) if cls.free_units(resource) else None
+
+    def lease(self) -> LeasedSimulator:
+        require_recipe(describe(), self._recipe_hash)
+        return LeasedSimulator.from_agent(can_move=False)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._resource:
+                self._taken[self._resource] -= 1
+            self._resource = None
+
+
+class HolderReservation:
+    """Backed by a Holder, which dies with this process."""
+
+    _relay_until = 0.0
+    _has_reached_a_pod = False
+
+    def __init__(self, resource: str, recipe_hash: str, direct: bool) -> None:
+        self._holders = ray.remote(**placement(resource, recipe_hash))(Holder)
+        self._resource, self._recipe_hash, self._direct = resource, recipe_hash, direct
+        self._check_recipe_at = time.monotonic() + _RECIPE_SECONDS
+        # More than one while a worker is unfit: that holder stays, so that its stand-in lands elsewhere.
+        self._port_calls: dict[Any, Any] = {}
+        self._unfit: set[Any] = set()
+        self._reason = ""
+        self._add_holder()
+
+    def lease(self) -> LeasedSimulator:
+        # A call to Ray would start a new cluster.
+        if not ray.is_initialized():
+            raise FleetError("the fleet that this env came from is closed")
+        if self._unfit >= self._port_calls.keys():
+            self._add_holder()
+        earlier_faults: list[Fault] = []
+        for holder in list(self._port_calls):
+            try:
+                if simulator := self._lease_from(holder):
+                    simulator.earlier_faults = [*earlier_faults, *simulator.earlier_faults]
+                    self._keep_only(holder)
+                    return simulator
+            except Unavailable as refusal:
+                self._reason = str(refusal)
+                earlier_faults += refusal.earlier_faults
+                if isinstance(refusal, Leaving):
+                    self._dismiss(holder)
+                    self._reason = ""
+                elif refusal.unfit:
+                    self._unfit.add(holder)
+            except RayTaskError as error:
+                raise FleetError("a worker could not lend a simulator", details=str(error)) from None
+            except RayError:
+                self._dismiss(holder)
+                self._reason = ""
+        if time.monotonic() > self._check_recipe_at:
+            self._check_recipe_at = time.monotonic() + _RECIPE_SECONDS
+            require_recipe_somewhere(self._resource, self._recipe_hash)
+        raise (Unavailable if self._reason else NoRoom)(self._reason, earlier_faults=earlier_faults)
+
+    def close(self) -> None:
+        self._keep_only(None)
+
+    def _lease_from(self, holder: Any) -> LeasedSimulator | None:
+        call = self._port_calls[holder] = self._port_calls[holder] or holder.open_port.remote()
+        if not ray.wait([call], timeout=0)[0]:
+            return None
+        self._port_calls[holder] = None
+        access = ray.get(call)
+        hopeful = self._direct and time.monotonic() > HolderReservation._relay_until
+        with contextlib.ExitStack() as on_failure:
+            if connection := holder_connection.dial(access) if hopeful else None:
+                on_failure.enter_context(connection)
+            answer = ray.get(holder.lease.remote(bool(connection)), timeout=_LEASE_SECONDS)
+            # Only now is it known that the pod was there to be reached.
+            if hopeful and (not connection or isinstance(answer, NotAdmitted)):
+                self._note_unreachable(access.host)
+            elif connection:
+                HolderReservation._has_reached_a_pod = True
+            if isinstance(answer, Exception):
+                raise answer
+            on_failure.pop_all()
+        return holder_connection.leased_through(holder, connection, answer)
+
+    @classmethod
+    def _note_unreachable(cls, host: str) -> None:
+        log.warning(
+            "gymfleet: the worker at %s cannot be reached, so steps go through Ray, which is slower", host
+        )
+        if not cls._has_reached_a_pod:
+            cls._relay_until = time.monotonic() + _RELAY_SECONDS
+
+    def _add_holder(self) -> None:
+        holder = self._holders.remote(self._recipe_hash)
+        self._port_calls[holder] = holder.open_port.remote()
+
+    def _keep_only(self, kept: Any) -> None:
+        for holder in [holder for holder in self._port_calls if holder is not kept]:
+            self._dismiss(holder)
+        self._unfit.clear()
+        self._reason = ""
+
+    def _dismiss(self, holder: Any) -> None:
+        del self._port_calls[holder]
+        self._unfit.discard(holder)
+        # A handle from a connection that has since been closed is refused, and its actor is gone anyway.
+        with contextlib.suppress(RayError, ValueError):
+            if ray.is_initialized():
+                ray.kill(holder)

@@ -1,0 +1,1 @@
+"""Sends a policy to the workers, loads it there, and calls it."""

@@ -1,0 +1,98 @@
+"""Ends a runner whose policy hangs, also in native code, and brings its stack to the sampler.
+
+The kernel's timer and faulthandler need no GIL. The stack goes into a file, which a Ray task then fetches.
+"""
+
+import contextlib
+import faulthandler
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from gymfleet.errors import PolicyError
+from gymfleet.leasing.workers import ONCE
+from gymfleet.policies.calling import LoadedPolicy, PackedPolicy, extend_import_path, unpack
+from gymfleet.process.children import is_alive
+from gymfleet.spec import names
+from gymfleet.wire.messages import AGENT_SOCKET_VARIABLE
+from gymfleet.wire.spaces import Space
+
+LOADING_FACTOR = 10
+_FETCH_SECONDS = 30
+_MAX_STACK = 8000
+
+
+class Deadline:
+    """Entered around each call. It works only in a `TimedActor`."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+
+    def __enter__(self) -> None:
+        signal.setitimer(signal.ITIMER_REAL, self._seconds)
+
+    def __exit__(self, *_: object) -> None:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+class TimedActor:
+    """The base of the Ray actors that call a policy."""
+
+    def __init__(self, client_paths: list[str]) -> None:
+        self._client_paths = client_paths
+        del sys.argv[1:]  # they are Ray's, and a policy may parse them
+        for path in _stack_file(0).parent.glob("*.stack"):
+            with contextlib.suppress(FileNotFoundError):
+                if not (path.stat().st_size or is_alive(int(path.stem))):
+                    path.unlink()
+        self._stack = _stack_file(os.getpid()).open("w")
+        # With `chain`, the signal then does what it does by default, and ends the process.
+        faulthandler.register(signal.SIGALRM, self._stack, chain=True)
+
+    def load(
+        self, packed: PackedPolicy, spaces: tuple[Space, Space], seconds: float, masked: bool = False
+    ) -> LoadedPolicy:
+        extend_import_path(packed, self._client_paths)
+        with Deadline(seconds * LOADING_FACTOR):
+            return unpack(packed, *spaces, masked, Deadline(seconds))
+
+    def whereabouts(self) -> tuple[str, int]:
+        return ray.get_runtime_context().get_node_id(), os.getpid()
+
+
+def hang_of(whereabouts: Any, seconds: float) -> PolicyError | None:
+    """For an actor that has died, given its first call, which was of `whereabouts`."""
+    try:
+        node, pid = ray.get(whereabouts, timeout=0)
+        strategy = NodeAffinitySchedulingStrategy(node, soft=False)
+        fetching = ray.remote(**ONCE, scheduling_strategy=strategy)(_take_stack).remote(pid)
+        stack = ray.get(fetching, timeout=_FETCH_SECONDS)
+    except RayError:
+        return None
+    return overrun(seconds, stack) if stack else None
+
+
+def overrun(seconds: float, stack: str) -> PolicyError:
+    return PolicyError(
+        f"the policy did not return within {seconds:,g} s, or load within {seconds * LOADING_FACTOR:,g} s; "
+        "if it is only slow, raise health.policyTimeoutSeconds",
+        details=stack,
+    )
+
+
+def _stack_file(pid: int) -> Path:
+    return Path(os.environ[AGENT_SOCKET_VARIABLE]).with_name(names.TEMPORARY_FOLDER) / f"{pid}.stack"
+
+
+def _take_stack(pid: int) -> str:
+    with contextlib.suppress(FileNotFoundError):
+        stack = _stack_file(pid).read_text(errors="replace")
+        _stack_file(pid).unlink()
+        return stack[-_MAX_STACK:]  # the main thread comes last
+    return ""

@@ -1,0 +1,1 @@
+"""Child processes, signals, memory and waiting. It knows neither Ray nor envs."""

@@ -1,0 +1,215 @@
+"""Runs one Ray node, head or not, as a child process."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from gymfleet.process.children import Child, is_alive, python_module
+from gymfleet.runtime.assignment import NodeResources
+from gymfleet.runtime.requirements import search_path
+from gymfleet.spec import names
+from gymfleet.spec.names import LOOPBACK
+
+_SMALLEST_OBJECT_STORE = 80 * 2**20
+# Units of a resource that only marks a node.
+_PLACES = 1000
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Even when off, a head reports that it is off. Nothing can be posted to this.
+    "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+    "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
+}
+
+# A dead node's units, and the runners that it owned, come back in seconds. A slow node keeps its time.
+_HEALTH_CHECKS = {"RAY_health_check_initial_delay_ms": "1000", "RAY_health_check_period_ms": "500"}
+
+# Runners and holders are few and last long, so spare processes would only take time and memory.
+_NO_SPARES = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+
+# The GCS has some twenty threads, and each would slowly fill a cache of freed memory.
+_NO_THREAD_CACHES = {"RAY_JEMALLOC_PROFILE": "gcs_server", "RAY_JEMALLOC_CONF": "tcache:false"}
+
+# Only a dashboard shows these, and a long run piles them up. A head passes the settings to all who join.
+_NO_HISTORY = {
+    "task_events_report_interval_ms": 0,
+    "maximum_gcs_destroyed_actor_cached_count": 1000,
+    "maximum_gcs_dead_worker_cached_count": 1000,
+}
+
+_PRINT_SESSION = """
+import sys, ray
+print(ray._raylet.GcsClient(address=sys.argv[1]).internal_kv_get(b"session_name", b"session"))
+"""
+_ASK_SECONDS, _SIGN_OFF_SECONDS = 60, 2
+
+
+class RayNode:
+    def __init__(
+        self,
+        scratch: Path,
+        share: NodeResources,
+        options: Mapping[str, object],
+        env: Mapping[str, str],
+        python: str = sys.executable,
+        echo: bool = True,
+    ) -> None:
+        self._started = scratch / names.RAY_STARTED_FILE
+        self._started.unlink(missing_ok=True)
+        self.folder = self._started.parent
+        store = max(share.memory // names.OBJECT_STORE_SHARE, _SMALLEST_OBJECT_STORE)
+        # Everything is stated, so that Ray neither takes the host's size nor asks a cloud about it.
+        options = {
+            "node-ip-address": share.ip,
+            "temp-dir": self.folder,
+            "num-cpus": 0,
+            "num-gpus": 0,
+            "resources": _resources({}),
+            "memory": max(share.memory - store, 1),
+            "object-store-memory": store,
+            "log-color": "false",
+            **options,
+        }
+        if share.ip == LOOPBACK:
+            # Nodes share a network here, so the kernel picks the ports.
+            options |= {"min-worker-port": 0, "max-worker-port": 0, "dashboard-agent-listen-port": 0}
+        flags = [
+            f"--{name}={value}" if value is not True else f"--{name}"
+            for name, value in options.items()
+            if value is not None
+        ]
+        command = python_module("gymfleet.raycompat.start", "start", "--block", *flags, python=python)
+        self.child = Child(
+            "ray", command, echo, {**os.environ, **_QUIET, **_NO_SPARES, "PATH": search_path(python), **env}
+        )
+
+    @classmethod
+    def head(
+        cls,
+        scratch: Path,
+        share: NodeResources,
+        port: int,
+        fleet: str,
+        python: str,
+        env: Mapping[str, str],
+        more: Mapping[str, object],
+    ) -> Self:
+        """`more` has options of `ray start`. One that is None is left to Ray."""
+        home = scratch / "head-home"
+        home.mkdir(parents=True, exist_ok=True)
+        # Without this file a head asks cloud metadata addresses where it runs, even with usage stats off.
+        (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+        user_packages = os.environ.get("PYTHONUSERBASE") or os.path.expanduser("~/.local")
+        options = {
+            "head": True,
+            "port": port,
+            "include-dashboard": "false",
+            "no-monitor": True,
+            "resources": _resources({names.node_resource("head", fleet): _PLACES}),
+            **more,
+        }
+        if options["include-dashboard"] == "false":
+            options["system-config"] = json.dumps(_NO_HISTORY)
+        env = {**_HEALTH_CHECKS, **env, "HOME": str(home), "PYTHONUSERBASE": user_packages}
+        if _NO_THREAD_CACHES.keys().isdisjoint({**os.environ, **env}):
+            env = {**env, **_NO_THREAD_CACHES}
+        return cls(scratch, share, options, env, python)
+
+    @classmethod
+    def joining(
+        cls,
+        head: str,
+        scratch: Path,
+        share: NodeResources,
+        *,
+        cpus: int,
+        offers: Mapping[str, int],
+        env: Mapping[str, str],
+        gpus: int = 0,
+        python: str = sys.executable,
+        label: str | None = None,
+    ) -> Self:
+        """`label` is KEY=VALUE, or several with commas between."""
+        options = {
+            "address": head,
+            "num-cpus": cpus,
+            "num-gpus": gpus,
+            "resources": _resources(offers),
+            "labels": label,
+        }
+        return cls(scratch, share, options, env, python)
+
+    @classmethod
+    def for_trainer(cls, head: str, scratch: Path, share: NodeResources, fleet: str, gpus: int, python: str) -> Self:
+        offers = _resources({names.node_resource("driver", fleet): _PLACES})
+        options = {"address": head, "num-cpus": share.cpus, "num-gpus": gpus, "resources": offers}
+        # Quiet, so that the pod's log ends with the trainer's last words.
+        return cls(scratch, share, options, {}, python, echo=False)
+
+    @property
+    def joined(self) -> bool:
+        return self.child.running and self._started.exists()
+
+    def has_its_head(self, address: str) -> bool:
+        """Whether the head that it joined still answers. Its successor has the same address."""
+        if not is_listening(address):
+            return False
+        joined = (self.folder / "session_latest").resolve().name
+        # In a process of its own, since Ray's client waits long for a head that goes, and may then abort.
+        ask = [sys.executable, "-P", "-c", _PRINT_SESSION, address]
+        try:
+            return joined in subprocess.run(ask, capture_output=True, text=True, timeout=_ASK_SECONDS).stdout
+        except subprocess.TimeoutExpired:
+            return False
+
+    def stop(self) -> None:
+        # Told directly, the raylet signs off with the head, which then need not wait for it to time out.
+        if raylet := self.raylet():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                raylet.terminate()
+            deadline = time.monotonic() + _SIGN_OFF_SECONDS
+            while is_alive(raylet.pid) and time.monotonic() < deadline:
+                time.sleep(0.02)
+        self.child.stop()
+        self._started.unlink(missing_ok=True)
+
+    def raylet(self) -> psutil.Process | None:
+        for process in self.child.descendants():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.name() == "raylet" and is_alive(process.pid):
+                    return process
+        return None
+
+    def read_id(self) -> str | None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for argument in raylet.cmdline() if (raylet := self.raylet()) else ():
+                if argument.startswith("--node_id="):
+                    return argument.partition("=")[2]
+        return None
+
+
+def is_listening(address: str) -> bool:
+    return resolve_if_listening(address) is not None
+
+
+def resolve_if_listening(address: str) -> str | None:
+    """The address in numbers, if something listens there."""
+    host, _, port = address.rpartition(":")
+    try:
+        with socket.create_connection((host.strip("[]"), int(port)), timeout=2) as connection:
+            ip = connection.getpeername()[0]
+    except OSError:
+        return None
+    return f"{names.url_host(ip)}:{port}"
+
+
+def _resources(offers: Mapping[str, int]) -> str:
+    return json.dumps({"TPU": 0, **offers})

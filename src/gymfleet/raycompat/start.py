@@ -1,0 +1,65 @@
+"""Ray's command line, with as few processes as the job needs, and for a local run on loopback."""
+
+import contextlib
+import os
+import sys
+from typing import Any
+
+import ray._private.utils
+from ray._private import ray_constants, services
+from ray._private.node import Node
+from ray._raylet import (
+    DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    METRICS_AGENT_PORT_NAME,
+    METRICS_EXPORT_PORT_NAME,
+    persist_port,
+)
+from ray.scripts import scripts
+
+from gymfleet.raycompat.logs import monitor_logs_in_a_thread
+from gymfleet.raycompat.loopback import ray_on_loopback
+from gymfleet.spec import names
+from gymfleet.spec.names import LOOPBACK
+
+# A raylet must have an agent, and closes its input when it is to end.
+_IDLE_AGENT = [sys.executable, "-I", "-S", "-c", "input()"]
+
+
+def _leave_out_the_dashboard() -> None:
+    interpreter, start_raylet = (
+        services._build_python_executable_command_memory_profileable,
+        Node.start_raylet,
+    )
+
+    def idle_agent(component: str, *more: Any) -> list[str]:
+        is_agent = component == ray_constants.PROCESS_TYPE_DASHBOARD_AGENT
+        return list(_IDLE_AGENT if is_agent else interpreter(component, *more))
+
+    def start_raylet_without_agent(node: Node, *args: Any, **kwargs: Any) -> None:
+        for port in (METRICS_AGENT_PORT_NAME, METRICS_EXPORT_PORT_NAME, DASHBOARD_AGENT_LISTEN_PORT_NAME):
+            persist_port(node.get_session_dir_path(), node.node_id, port, -1)  # not in use
+        start_raylet(node, *args, **kwargs)
+
+    # Without its pages, the server does nothing but gather usage statistics.
+    services.start_api_server = lambda *_, **__: ("", None)
+    # Finding that out for real imports a dozen packages.
+    ray._private.utils.get_dashboard_dependency_error = lambda: ImportError("the job has no dashboard")
+    services._build_python_executable_command_memory_profileable = idle_agent
+    Node.start_raylet = start_raylet_without_agent
+
+
+def main() -> None:
+    local = f"--node-ip-address={LOOPBACK}" in sys.argv
+    dashboard = not local and names.DASHBOARD_VARIABLE in os.environ
+    Node.start_log_monitor = lambda node: monitor_logs_in_a_thread(node, dashboard)
+    if not dashboard:
+        _leave_out_the_dashboard()
+    if local:
+        # The ray:// server wants a fixed port, which a second run on the machine would find taken.
+        scripts.get_ray_client_dependency_error = lambda: ImportError("not used in a local run")
+    with ray_on_loopback() if local else contextlib.nullcontext():
+        scripts.main()
+
+
+if __name__ == "__main__":
+    main()

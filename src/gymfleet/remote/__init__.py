@@ -1,1 +1,0 @@
-"""Looks at a job on a cluster through the Kubernetes API: `gymfleet status` and `gymfleet fetch`."""

@@ -1,0 +1,1 @@
+"""What pods and local runs both set up: their settings, requirements, display and status port."""

@@ -1,0 +1,105 @@
+"""The code, assets and settings that a worker's episodes are made from, each as a digest of its file."""
+
+import functools
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gymfleet.runtime.code_hash import code_in
+from gymfleet.spec import names
+
+MISSING = "missing"
+_SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr")
+_PACKAGES = re.compile(r"/(site-packages|dist-packages|lib/python3[.\d]*)/")
+# Engines open these in native code, where Python does not see it.
+_ASSET = re.compile(
+    r"\.(xml|mjcf|urdf|xacro|sdf|world|usd[acz]?|obj|mtl|stl|dae|ply|msh|glb|gltf|fbx|vtk|png|jpe?g"
+    r"|ttt|wad|cfg|bin|h5|hdf5|onnx|safetensors)$",
+    re.IGNORECASE,
+)
+_MAX_FILES, _MAX_FOLDERS = 5000, 5000
+# Of a larger file, such as a checkpoint, only that many blocks are read, evenly spread.
+_BLOCKS, _BLOCK_BYTES = 1024, 2**16
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """By path, relative to the job's source if it is inside."""
+
+    used: dict[str, str] = field(default_factory=dict)
+    """What the env and the policy have imported or read."""
+    nearby: dict[str, str] = field(default_factory=dict)
+    """What they may use without that showing."""
+
+
+def is_installed(path: str) -> bool:
+    """Whether it belongs to the system or to a package, rather than to the user."""
+    if _PACKAGES.search(path) or Path(path).is_relative_to(Path(__file__).parents[1]):
+        return True
+    in_source = os.getcwd() != "/" and Path(path).is_relative_to(os.getcwd())
+    return not in_source and any(map(Path(path).is_relative_to, _SYSTEM))
+
+
+def digests_of_used(paths: Iterable[str], scratch: Path) -> dict[str, str]:
+    """Without what is installed, and the temporary files in a worker's `scratch`."""
+    own = (Path(path) for path in paths if not is_installed(path))
+    return _digests(p for p in own if p.is_relative_to(Path.cwd()) or not p.is_relative_to(scratch))
+
+
+def digests_nearby(named: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+    """Of the source's code and assets, of the assets at paths that are `named`, and of the `known` files."""
+    places = [
+        Path.cwd(),
+        *(Path(text).absolute() for text in named if text.strip("/") and os.path.exists(text)),
+    ]
+    found = itertools.chain(code_in(Path.cwd()), *map(_assets_at, places))
+    return _digests(itertools.islice(found, _MAX_FILES)) | {path: _digest(Path(path)) for path in known}
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Any of a manifest's strings may be a path."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+
+
+def _assets_at(place: Path) -> Iterator[Path]:
+    if place.is_file() and _ASSET.search(place.name):
+        yield place
+    for folder, inner, files in itertools.islice(os.walk(place), _MAX_FOLDERS):
+        # A run's output, or a virtual environment.
+        is_foreign = names.JOB_FILE in files or "pyvenv.cfg" in files or "conda-meta" in inner
+        if is_foreign and folder != str(place):
+            inner.clear()
+            continue
+        inner[:] = sorted(name for name in inner if not name.startswith("."))
+        yield from (Path(folder, name) for name in sorted(files) if _ASSET.search(name))
+
+
+def _digests(paths: Iterable[Path]) -> dict[str, str]:
+    source = Path.cwd()
+    return {str(p.relative_to(source) if p.is_relative_to(source) else p): _digest(p) for p in paths}
+
+
+def _digest(path: Path) -> str:
+    try:
+        facts = path.stat()
+        return _digest_of_version(path, facts.st_size, facts.st_ctime_ns) if path.is_file() else MISSING
+    except OSError:
+        return MISSING
+
+
+@functools.lru_cache(maxsize=4 * _MAX_FILES)
+def _digest_of_version(path: Path, size: int, _changed_at: int) -> str:
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for start in range(0, size, max(_BLOCK_BYTES, size // _BLOCKS)):
+            digest.update(os.pread(file.fileno(), _BLOCK_BYTES, start))
+    return digest.hexdigest()[:16]

@@ -1,0 +1,44 @@
+"""Keeps track, in a runner, of the files that its episodes are made from."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from gymfleet.leasing.lease import LeasedSimulator
+from gymfleet.runtime.file_digests import Inputs, digests_nearby, digests_of_used
+from gymfleet.wire.files import UsedFiles
+from gymfleet.wire.messages import AGENT_SOCKET_VARIABLE, Files, ListFiles
+
+
+@dataclass(frozen=True)
+class Watched:
+    """Texts of the manifest that may be paths, and the files that earlier episodes were made from."""
+
+    named: list[str]
+    known: list[str]
+
+
+class InputWatch:
+    """Make it before the policy is loaded."""
+
+    def __init__(self, watched: Watched) -> None:
+        self._scratch = Path(os.environ[AGENT_SOCKET_VARIABLE]).parent
+        self._nearby = digests_nearby(watched.named, watched.known)
+        self._policy_files = UsedFiles()
+        self._simulator: LeasedSimulator | None = None
+        self._of_policy: dict[str, str] = {}
+        self._of_simulator: dict[str, str] = {}
+
+    def look(self, simulator: LeasedSimulator) -> Inputs | None:
+        """None if nothing is new."""
+        answer = simulator.ask(ListFiles())
+        assert isinstance(answer, Files)
+        is_new, self._simulator = simulator is not self._simulator, simulator
+        of_simulator = digests_of_used(answer.paths, self._scratch)
+        of_policy = digests_of_used(self._policy_files.take_new(), self._scratch)
+        self._policy_files.skip_new()  # those that were just read for their digests
+        if not (is_new or of_simulator or of_policy):
+            return None
+        self._of_simulator = ({} if is_new else self._of_simulator) | of_simulator
+        self._of_policy |= of_policy
+        return Inputs(self._of_policy | self._of_simulator, self._nearby)

@@ -1,0 +1,137 @@
+"""The env in each slot, and those of other tasks that are kept for their next episode."""
+
+from __future__ import annotations
+
+import traceback
+from collections import defaultdict
+from typing import Any
+
+from gymfleet.simulator.attributes import repeat
+from gymfleet.simulator.backends.backend import Backend
+from gymfleet.simulator.backends.engine import Env
+from gymfleet.simulator.build import Instance, build_instance
+from gymfleet.simulator.process_state import resident_bytes, seed_global_generators
+from gymfleet.simulator.rendering.mujoco_viewer import free_contexts
+from gymfleet.wire.attributes import pack_attribute
+from gymfleet.wire.changes import Changes
+from gymfleet.wire.messages import Recipe
+from gymfleet.wire.progress import BUILD, CALL, CLOSE, RESET, Progress
+from gymfleet.wire.values import decode
+
+# Envs that are built once the simulator has grown by this much are closed when their slot moves on.
+# Tasks come in turn, so dropping the one that was used longest ago would always drop the next.
+KEPT_BYTES = 512 * 2**20
+
+
+class EnvSlots:
+    def __init__(self, recipe: Recipe, backend: Backend, progress: Progress) -> None:
+        self._recipe, self._backend, self._progress = recipe, backend, progress
+        self.slots: dict[int, Instance] = {}
+        self._idle: list[Instance] = []
+        self._keepers: set[Instance] = set()
+        self._changes: defaultdict[int, Changes] = defaultdict(Changes)
+        self._builds = 0
+        self._full_at: int | None = None
+
+    @property
+    def _keeps_idle_envs(self) -> bool:
+        """Only if envs may share a process: even an idle one can hold a GL context or an engine."""
+        recipe = self._recipe
+        shares = recipe.envs > 1 and recipe.recycle_episodes != 1
+        return bool(recipe.tasks) and recipe.tried and shares and self._backend.allows_idle_envs
+
+    def fill(self) -> None:
+        """Every slot gets the first task."""
+        for slot in range(self._recipe.envs):
+            self.use(slot, 0)
+
+    def use(self, slot: int, task: int, seed: int | None = None) -> Instance:
+        """`seed` is that of the episode for which the slot needs that task."""
+        if slot in self.slots:
+            if self.slots[slot].task == task:
+                return self.slots[slot]
+            self._put_away(slot)
+        self._progress.set_task(slot, task)
+        self._progress.enter(BUILD, slot)
+        if instance := next((idle for idle in self._idle if idle.task == task), None):
+            self._idle.remove(instance)
+        else:
+            instance = self._build(slot, task, seed)
+        self.slots[slot] = instance
+        if error := self._repeat(slot, self._changes[slot].encoded()):
+            raise RuntimeError(f"the next task's env refused a change that was made before:\n{error[1][2]}")
+        return instance
+
+    def remember(self, slot: int, verb: str, argument: list[Any]) -> None:
+        """A change that its env has had, for the envs of other tasks that will follow in this slot."""
+        if self._recipe.tasks:
+            self._changes[slot].add(verb, argument)
+
+    def restore(self, slot: int, changes: list[bytes]) -> list[Any]:
+        """Gives its env the changes that one in another simulator has had. Returns a row as `access_attributes` does."""
+        for change in changes:
+            self.remember(slot, *decode(change))
+        return [*(self._repeat(slot, changes) or pack_attribute(None)), False]
+
+    def close(self) -> None:
+        instances = [*self.slots.values(), *self._idle]
+        self.slots, self._idle, self._keepers = {}, [], set()
+        for instance in instances:
+            self._close(instance.env)
+
+    def _repeat(self, slot: int, changes: list[bytes]) -> list[Any] | None:
+        instance = self.slots[slot]
+        for change in changes:
+            self._progress.enter(CALL, slot)
+            error = repeat(instance.env, *decode(change))
+            if error and not instance.has_played:  # it may work only in an episode
+                self._progress.enter(RESET, slot)
+                instance.has_played = True
+                instance.env.reset()
+                self._progress.enter(CALL, slot)
+                error = repeat(instance.env, *decode(change))
+            if error:
+                return error
+        return None
+
+    def _build(self, slot: int, task: int, seed: int | None) -> Instance:
+        if self._recipe.tried and self._recipe.observe != "state" and task not in self._recipe.frame_shapes:
+            # Another simulator has tried this task, and learning the shape of its frames takes a reset.
+            self._close(build_instance(self._recipe, task, self._backend).env, slot)
+            self._backend.clear_away()
+            self._progress.enter(BUILD, slot)
+        # Different for each env: one that draws a seed here would otherwise repeat another's episodes.
+        seed_global_generators(self._recipe.build_seed + self._builds if seed is None else seed + 2**32)
+        self._builds += 1
+        instance = build_instance(self._recipe, task, self._backend)
+        if self._keeps_idle_envs:
+            if self._builds <= self._recipe.envs:
+                # Kept envs must not pass for a leak.
+                room = ((self._recipe.recycle_bytes or 2**62) - resident_bytes()) // 2
+                self._full_at = resident_bytes() + min(KEPT_BYTES, room)
+            if self._full_at and resident_bytes() < self._full_at:
+                self._keepers.add(instance)
+            else:
+                self._full_at = None
+        return instance
+
+    def _put_away(self, slot: int) -> None:
+        instance = self.slots.pop(slot)
+        # An env with a slot's own changes must not turn up in another.
+        if instance in self._keepers and not self._changes[slot]:
+            if self._recipe.observe == "state":
+                free_contexts(instance.env)
+            self._idle.append(instance)
+            return
+        self._keepers.discard(instance)
+        self._close(instance.env, slot)
+        del instance
+        self._backend.clear_away()
+
+    def _close(self, env: Env, *slot: int) -> None:
+        self._progress.enter(CLOSE, *slot)
+        try:
+            env.close()
+        except Exception:
+            traceback.print_exc()
+        self._backend.note_closed(env)

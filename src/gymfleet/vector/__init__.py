@@ -1,0 +1,1 @@
+"""Lock-step envs: `fleet.env` and `fleet.vector_env`."""

@@ -1,0 +1,319 @@
+"""A fixed row of envs, over simulators that come and go. Each kind of lock-step env is a view of this."""
+
+import copy
+import math
+import operator
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from gymnasium.error import ResetNeeded
+
+from gymfleet.errors import EnvError
+from gymfleet.leasing.fault_history import MAX_FAULTS_IN_A_ROW, FaultHistory
+from gymfleet.leasing.provider import SimulatorProvider
+from gymfleet.leasing.tasks import task_at
+from gymfleet.spec.faults import Fault
+from gymfleet.vector.simulators import Simulators
+from gymfleet.wire.attributes import ERROR
+from gymfleet.wire.changes import Changes
+from gymfleet.wire.messages import AccessAttribute, Description, Message, Reset, Step
+from gymfleet.wire.values import encode
+
+Row = list[Any]
+Start = tuple[int | None, dict[Any, Any] | None]
+"""The seed and the options of a reset."""
+_T = TypeVar("_T")
+
+# Faults in a row before a reset or a call is given up.
+_MAX_TRIES = 5
+_RECYCLED = (
+    "a simulator was recycled while other envs in it were in episodes, which were truncated with "
+    'info["recycled"]; with envsPerSimulator 1 none is'
+)
+_SHORTENED = "{} was called so often that a simulator which took over got only its latest calls"
+_GENERATOR = ("np_random", "_np_random", "seed")
+
+
+class Truncation(list[Any]):
+    """The row of a step that was not taken, because the simulator had gone."""
+
+
+@dataclass
+class _Slot:
+    # The number of its simulator: the usual one, or that of one on a draining worker until its episode ends.
+    simulator: int
+    # Picks the task of its latest episode, or of its first if it has had none.
+    turn: int
+    has_had_a_turn: bool = False
+    # The turn at which its env was last reset.
+    turn_here: int = 0
+    # Whether its env there has had the changes.
+    restored: bool = False
+    observation: Any = None
+    # Whether it has been reset on the present simulator, and whether that episode goes on.
+    begun: bool = False
+    running: bool = False
+    # The info of the truncation that its next step is to give.
+    cut: dict[str, Any] | None = None
+    # For an env that takes another's place, and might otherwise repeat its episodes.
+    seeds: np.random.Generator = field(default_factory=np.random.default_rng)
+    # False until its first reset, and after the trainer has set its generator: that is then left alone.
+    needs_seeds: bool = False
+    changes: Changes = field(default_factory=Changes)
+
+
+class Slots:
+    def __init__(
+        self,
+        provider: SimulatorProvider,
+        description: Description,
+        count: int,
+        wait_timeout: float | None,
+        history: FaultHistory,
+    ) -> None:
+        self._each = description.envs_per_simulator
+        self._slots = [_Slot(slot // self._each, slot) for slot in range(count)]
+        self._tasks = list(description.tasks)
+        self._count = math.ceil(count / self._each)
+        self._history = history
+        self._simulators = Simulators(provider, self._count, wait_timeout, history)
+        # By simulator, the steps that have faulted since one last succeeded.
+        self._faults_in_a_row = Counter[int]()
+        self._pid = os.getpid()
+
+    def prepare(self, slots: Iterable[int]) -> None:
+        """Waits for the simulators of these slots. If that times out, nothing has changed."""
+        self._part_from_parent()
+        slots, tries = list(slots), Counter[int]()
+        while True:
+            for number in self._simulators_of(slots):
+                if not self._simulators.is_leased(number):
+                    self._forget(number, {"fault": "lost"})
+            if missing := [n for n in self._simulators_of(slots) if not self._simulators.is_leased(n)]:
+                self._simulators.lease(missing)
+            if not (bare := [i for i in slots if not self._slots[i].restored]):
+                return
+            for i in bare:
+                self._slots[i].restored = True
+            changed = {i: self._slots[i].changes for i in bare if self._slots[i].changes}
+            for name in {name for changes in changed.values() for name in changes.shortened}:
+                self._history.note_warnings({f"calls of {name}": _SHORTENED.format(name)})
+            wanted = {i: changes.encoded() for i, changes in changed.items()}
+            for kind, content, _ in self._exchange(self._attribute_requests("restore", wanted), tries).values():
+                if kind == ERROR:
+                    refusal = f"a new simulator refused a change that was made before: {content[1]}"
+                    raise EnvError(refusal, details=content[2])
+
+    def advance(self, actions: Mapping[int, Any], starts: Mapping[int, Start]) -> dict[int, Row]:
+        """Steps some slots and resets others. Rows are what Gymnasium's step and reset return."""
+        self._part_from_parent()
+        for number in self._simulators_of(actions):
+            if not self._simulators.is_leased(number):
+                self._forget(number, {"fault": "lost"})
+        if any(not (self._slots[slot].begun or self._slots[slot].cut) for slot in actions):
+            raise ResetNeeded("call reset() before step()")
+        steps = self._requests({i: a for i, a in actions.items() if not self._slots[i].cut}, Step)
+        for slot, (seed, _) in starts.items():
+            self._take_turn(slot, seed)
+        # A simulator that has both steps first, so that a fault there costs no episode that has just begun.
+        waiting, rows, tries = dict(starts), dict[int, Row](), Counter[int]()
+        while steps or waiting:
+            stepping = {number % self._count for number in steps}
+            now = {slot: start for slot, start in waiting.items() if slot // self._each not in stepping}
+            rows |= self._exchange(steps | self._resets(now), tries)
+            steps, waiting = {}, {slot: start for slot, start in waiting.items() if slot not in rows}
+        return rows | {slot: self._truncation(slot) for slot in actions if slot not in rows}
+
+    def access_attributes(self, verb: str, arguments: Mapping[int, Any]) -> dict[int, Row]:
+        rows, tries = dict[int, Row](), Counter[int]()
+        while waiting := {slot: argument for slot, argument in arguments.items() if slot not in rows}:
+            self.prepare(waiting)
+            rows |= self._exchange(self._attribute_requests(verb, waiting), tries)
+        for slot, argument in arguments.items():
+            if rows[slot][-1]:
+                self._note_change(self._slots[slot], verb, argument)
+        return rows
+
+    def changes(self, slot: int) -> Changes:
+        return self._slots[slot].changes
+
+    def inherit(self, slot: int, changes: Changes) -> None:
+        """For a copy. It must not draw what the original draws."""
+        self._slots[slot].changes, self._slots[slot].needs_seeds = copy.deepcopy(changes), True
+
+    def close(self) -> None:
+        self._simulators.close()
+        for number in self._simulators_of(range(len(self._slots))):
+            self._forget(number, None)
+
+    def _part_from_parent(self) -> None:
+        """A forked copy has no episodes, and must not draw the seeds that its siblings draw."""
+        if self._pid != os.getpid():
+            self._pid = os.getpid()
+            self._slots = [
+                _Slot(i // self._each, i, needs_seeds=True, changes=slot.changes)
+                for i, slot in enumerate(self._slots)
+            ]
+
+    def _note_change(self, slot: _Slot, verb: str, argument: list[Any]) -> None:
+        slot.changes.add(verb, argument)
+        if argument[0] in _GENERATOR:
+            slot.needs_seeds = False
+
+    def _resets(self, starts: Mapping[int, Start]) -> dict[int, Message]:
+        if not starts:
+            return {}
+        self._move_on(starts)
+        # Every env gets one episode of a simulator. Otherwise two could cut each other's first step for ever.
+        for number in self._simulators_of(slot for slot in starts if self._slots[slot].begun):
+            if self._simulators.is_spent(number):
+                self._recycle(number, starts)
+        self.prepare(starts)
+        seeds = {slot: self._seed(self._slots[slot], seed) for slot, (seed, _) in starts.items()}
+        return self._requests(
+            {slot: slot for slot in starts},
+            lambda at, slots: Reset(
+                at,
+                [seeds[i] for i in slots],
+                options=[starts[i][1] for i in slots],
+                tasks=self._tasks_of(slots),
+            ),
+        )
+
+    def _attribute_requests(self, verb: str, arguments: Mapping[int, Any]) -> dict[int, Message]:
+        return self._requests(
+            {slot: slot for slot in arguments},
+            lambda at, slots: AccessAttribute(at, verb, [arguments[i] for i in slots], self._tasks_of(slots)),
+        )
+
+    def _take_turn(self, index: int, seed: int | None) -> None:
+        """The row moves through the tasks by its own length, so each gets its share. A seed says where."""
+        slot, count = self._slots[index], len(self._slots)
+        if seed is not None:
+            each_has_its_own = self._tasks and count % len(self._tasks) == 0
+            slot.turn = index if each_has_its_own else seed
+        elif slot.has_had_a_turn:
+            slot.turn += count
+        slot.has_had_a_turn = True
+
+    def _tasks_of(self, slots: list[int]) -> list[str] | None:
+        return [task for i in slots if (task := task_at(self._tasks, self._slots[i].turn))] or None
+
+    def _move_on(self, starts: Iterable[int]) -> None:
+        """Takes these slots off draining workers. Their neighbours finish their episodes there."""
+        for slot in starts:
+            number = self._slots[slot].simulator
+            if number < self._count and self._simulators.must_move(number):
+                aside = self._simulators.set_aside(number)
+                for neighbour in self._of(number):
+                    if self._slots[neighbour].begun:
+                        self._slots[neighbour].simulator = aside
+                    else:
+                        self._leave(neighbour)
+                number = aside
+            if number >= self._count:
+                self._leave(slot)
+                if not self._of(number):
+                    self._simulators.give_up(number)
+
+    def _leave(self, index: int) -> None:
+        slot = self._slots[index]
+        slot.simulator = index // self._each
+        slot.begun = slot.running = slot.restored = False
+
+    def _recycle(self, number: int, starts: Mapping[int, Start]) -> None:
+        if any(self._slots[slot].running and slot not in starts for slot in self._of(number)):
+            self._history.note_warnings({"recycled": _RECYCLED})
+        self._forget(number, {"recycled": True})
+        self._simulators.lease([number])
+
+    def _seed(self, slot: _Slot, given: int | None) -> int | None:
+        if given is not None:
+            slot.seeds = np.random.default_rng([given, 2])
+            return given
+        same_env = slot.begun and task_at(self._tasks, slot.turn) == task_at(self._tasks, slot.turn_here)
+        return None if same_env or not slot.needs_seeds else int(slot.seeds.integers(2**31))
+
+    def _requests(
+        self, values: Mapping[int, _T], make: Callable[[list[int], list[_T]], Message]
+    ) -> dict[int, Message]:
+        by_simulator: defaultdict[int, list[int]] = defaultdict(list)
+        for slot in values:
+            by_simulator[self._slots[slot].simulator].append(slot)
+        return {
+            number: make([slot % self._each for slot in slots], [values[slot] for slot in slots])
+            for number, slots in by_simulator.items()
+        }
+
+    def _exchange(self, requests: Mapping[int, Any], tries: Counter[int]) -> dict[int, Row]:
+        """By slot, without those whose simulator has failed."""
+        rows: dict[int, Row] = {}
+        hopeless: tuple[Fault, str] | None = None
+        for number, answer in self._simulators.exchange(requests).items():
+            request = requests[number]
+            if isinstance(answer, Fault):
+                self._forget(number, {"fault": answer.kind})
+                if not isinstance(request, Step):
+                    tries[number] += 1
+                    if tries[number] >= _MAX_TRIES:
+                        hopeless = answer, f"{tries[number]} simulators in a row failed at the same request: "
+                elif answer.kind != "lost":
+                    self._faults_in_a_row[number] += 1
+                    if self._faults_in_a_row[number] >= MAX_FAULTS_IN_A_ROW:
+                        hopeless = (
+                            answer,
+                            f"{self._faults_in_a_row.pop(number)} faults in a row came before any step: ",
+                        )
+                continue
+            if self._faults_in_a_row and isinstance(request, Step):
+                del self._faults_in_a_row[number]
+            first = number % self._count * self._each
+            for at, row in zip(request.slots, answer, strict=True):
+                rows[first + at] = row
+                if not isinstance(request, AccessAttribute):
+                    slot = self._slots[first + at]
+                    slot.observation, slot.begun, slot.cut, slot.turn_here = row[0], True, None, slot.turn
+                    slot.needs_seeds |= isinstance(request, Reset)
+                    slot.running = isinstance(request, Reset) or not (row[2] or row[3])
+        if hopeless:
+            raise EnvError.of(*hopeless)
+        return rows
+
+    def _forget(self, number: int, why: dict[str, Any] | None) -> None:
+        """Its simulator has gone. Without a reason, nobody is to be told."""
+        for i in self._of(number):
+            if self._slots[i].running or why is None:
+                self._slots[i].cut = why and dict(why)
+            self._leave(i)
+        if number >= self._count:
+            self._simulators.give_up(number)
+
+    def _truncation(self, number: int) -> Row:
+        slot = self._slots[number]
+        info, slot.cut = slot.cut or {"fault": "lost"}, None
+        if task := task_at(self._tasks, slot.turn):
+            info["task"] = task
+        return Truncation([copy.deepcopy(slot.observation), 0.0, False, True, info])
+
+    def _of(self, number: int) -> list[int]:
+        first = number % self._count * self._each
+        row = range(first, min(first + self._each, len(self._slots)))
+        return [slot for slot in row if self._slots[slot].simulator == number]
+
+    def _simulators_of(self, slots: Iterable[int]) -> set[int]:
+        return {self._slots[slot].simulator for slot in slots}
+
+
+def checked_start(seed: Any, options: Any) -> Start:
+    """What a simulator would choke on is the caller's error, and must restart nothing."""
+    if seed is not None and (isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0):
+        raise ValueError(f"a seed must be None or a whole number from 0, not {seed!r:.60}")
+    if options is not None:
+        if not isinstance(options, Mapping):
+            raise TypeError(f"options must be a dict, not a {type(options).__name__}")
+        encode(options)
+    return None if seed is None else operator.index(seed), None if options is None else dict(options)
