@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from gymfleet.errors import RayUnreachable as RayUnreachable
     from gymfleet.errors import RecipeChanged as RecipeChanged
     from gymfleet.errors import UsageError as UsageError
-    from gymfleet.policies.calling import PolicyContext as PolicyContext
-    from gymfleet.policies.calling import PolicyOutput as PolicyOutput
+    from gymfleet.policies.interface import PolicyContext as PolicyContext
+    from gymfleet.policies.interface import PolicyOutput as PolicyOutput
     from gymfleet.sampling.sampler import Sampler as Sampler
     from gymfleet.spec.faults import Fault as Fault
     from gymfleet.spec.problems import ManifestError as ManifestError
@@ -30,15 +30,15 @@ __version__ = "0.1.0"
 # Loaded on first use: simulators and the operator import this package and must not get Ray with it.
 _EXPORTS = {
     "connect": "client.connect",
-    "launch": "local.launch",
+    "launch": "client.launch",
     "Fleet": "client.fleet",
-    "Sampler": "client.sampler",
-    "Episode": "client.episode",
-    "Fragment": "client.episode",
+    "Sampler": "sampling.sampler",
+    "Episode": "episodes.episode",
+    "Fragment": "episodes.episode",
     "Fault": "spec.faults",
-    "PolicyContext": "client.policy",
-    "PolicyOutput": "client.policy",
-    "episode_seed": "client.seeds",
+    "PolicyContext": "policies.interface",
+    "PolicyOutput": "policies.interface",
+    "episode_seed": "episodes.seeds",
     "FleetError": "errors",
     "FleetTimeout": "errors",
     "EnvError": "errors",

@@ -93,7 +93,7 @@ def test_a_policy_can_keep_state_by_episode(fleet):
 def test_a_suspiciously_long_episode_is_pointed_out_once(fleet):
     def policy(observations):
         # In the runner's process, so that the test need not take 100,000 steps.
-        sys.modules["gymfleet.sampling.runner"]._SUSPICIOUS_STEPS = 0
+        sys.modules["gymfleet.episodes.memory_limit"]._SUSPICIOUS_STEPS = 0
         return np.zeros_like(observations)
 
     with pytest.warns(UserWarning, match=r"set env\.maxEpisodeSteps") as caught:

@@ -11,8 +11,10 @@ from gymnasium import spaces
 
 import gymfleet
 from gymfleet.leasing.lease import SimulatorGone
-from gymfleet.policies.calling import pack, unpack
-from gymfleet.sampling.scene import SceneRollout
+from gymfleet.policies.loading import pack, unpack
+from gymfleet.policies.versions import PolicyVersions
+from gymfleet.sampling.orders import Order
+from gymfleet.sampling.scene_simulator import SceneSimulator
 from gymfleet.spec.names import SIMULATOR_PYTHON_VARIABLE, UNITY_PYTHON_VARIABLE
 from gymfleet.wire.messages import Description, Reset, Step
 from tests.local.commands import Run, descendants
@@ -47,13 +49,15 @@ def scene(python_310, tmp_path_factory):
 
 def rolled_out(worker, count):
     """As a runner would."""
-    simulator, slots = worker.lease(), worker.site.job.spec.envs_per_simulator
-    rollout = SceneRollout(Description("", 0, slots, 1, 0, **vars(worker.supervisor.built)))
-    rollout.adopt(0, unpack(pack("random"), *rollout.spaces, masked=True))
-    rollout.queue += range(count)
+    policy, slots = PolicyVersions(), worker.site.job.spec.envs_per_simulator
+    scene = SceneSimulator(Description("", 0, slots, 1, 0, **vars(worker.supervisor.built)), policy)
+    policy.add(0, unpack(pack("random"), *scene.spaces, masked=True), in_use=())
+    scene.attach(worker.lease())
+    scene.accept(Order(indices=range(count)))
     episodes = []
-    while rollout.busy:
-        episodes += (ended.as_episode(*rollout.spaces) for ended in rollout.step(simulator))
+    while scene.has_work:
+        asking = scene.needing_actions()
+        episodes += (ended.as_episode(*scene.spaces) for ended in scene.step(asking, policy.choose(asking)))
     return sorted(episodes, key=lambda episode: episode.index)
 
 

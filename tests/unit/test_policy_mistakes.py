@@ -3,14 +3,16 @@ from gymnasium import spaces
 
 from gymfleet import PolicyError
 from gymfleet.episodes.recording import Recording
-from gymfleet.policies.calling import pack, unpack
+from gymfleet.policies.loading import pack, unpack
 from gymfleet.wire.arguments import ManifestArguments
 
 SPACE = spaces.Box(-9, 9, (1,))
 
 
 def act(policy, kwargs=None):
-    return unpack(pack(policy, kwargs), SPACE, SPACE)([Recording(0, 0, 0, [SPACE.sample()], infos=[{}])])
+    return unpack(pack(policy, kwargs), SPACE, SPACE).choose(
+        [Recording(0, 0, 0, [SPACE.sample()], infos=[{}])]
+    )
 
 
 def load_checkpoint(path):

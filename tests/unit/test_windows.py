@@ -1,13 +1,13 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gymfleet.sampling.fragment_plan import Windows
+from gymfleet.sampling.fragment_plan import FragmentPlan
 
 
 def handed_out(total, steps, envs, runners):
-    windows, sizes = Windows(steps, first_index=0), []
-    windows.begin_call(total)
-    while size := windows.next_window(envs, runners, steps_under_way=sum(sizes) * envs):
+    plan, sizes = FragmentPlan(steps, first_index=0), []
+    plan.ask_for(total)
+    while size := plan.next_steps(envs, runners, steps_under_way=sum(sizes) * envs):
         sizes.append(size)
     return sizes
 

@@ -73,7 +73,7 @@ class Agent:
         shutil.rmtree(temporary, ignore_errors=True)  # of an agent that was killed
         temporary.mkdir(exist_ok=True)
         self._shared = WorkerState(job, worker, self._variables, self._note_fault, scratch=temporary)
-        external = f",{names.EXTERNAL_LABEL}=true" * (spec.env.type == "external")
+        external = f",{names.EXTERNAL_LABEL}=true" if spec.env.can.calls_in else ""
         self._supervisors = [Supervisor(number, self._shared) for number in range(count)]
         self._activity = Activity(self._supervisors)
         self._membership = RayMembership(
@@ -214,7 +214,12 @@ class Agent:
                 earlier_faults = [fault.model_dump_json() for fault in self._take_untold()]
                 message = self.state().message or "every simulator is leased or being replaced"
                 caller.send(
-                    Refusal(message, self._unfit() is not None, earlier_faults, leaving=self._shared.leaving.is_set())
+                    Refusal(
+                        message,
+                        self._unfit() is not None,
+                        earlier_faults,
+                        leaving=self._shared.leaving.is_set(),
+                    )
                 )
 
     def _description(self) -> Description | Failure:
@@ -234,9 +239,7 @@ class Agent:
             source_hash=self._source.hash,
             policy_seconds=spec.health.policy_timeout_seconds,
             max_episode_bytes=spec.health.max_episode_bytes,
-            external=[os.environ[name] for name in _EXTERNAL_VARIABLES]
-            if spec.env.type == "external"
-            else None,
+            external=[os.environ[name] for name in _EXTERNAL_VARIABLES] if spec.env.can.calls_in else None,
         )
 
     def _lend(self, caller: Channel, request: Lease) -> bool:
@@ -245,7 +248,11 @@ class Agent:
             idle = self._shared.changed.wait_for(
                 lambda: [s for s in self._supervisors if s.idle], _LEASE_WAIT_SECONDS
             )
-            if not idle or self._shared.stopping.is_set() or (self._shared.leaving.is_set() and request.can_move):
+            if (
+                not idle
+                or self._shared.stopping.is_set()
+                or (self._shared.leaving.is_set() and request.can_move)
+            ):
                 return False
             idle[0].lend(caller, self._take_untold(), brought)
             return True

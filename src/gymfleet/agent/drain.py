@@ -53,7 +53,9 @@ def drain(
                 log.info("the Ray head has gone, so there is no work to wait for")
                 break
             if head and not (notice or leaving.is_set() or holds_episodes()):
-                command = python_module("gymfleet.raycompat.gcs", head, node_id, str(deadline - time.monotonic()))
+                command = python_module(
+                    "gymfleet.raycompat.gcs", head, node_id, str(deadline - time.monotonic())
+                )
                 notice = Child("drain", command, echo=False, env=os.environ)
             ask_at = time.monotonic() + _HEAD_SECONDS
         hurry.wait(_POLL_SECONDS)

@@ -15,6 +15,7 @@ import psutil
 
 from gymfleet.process.children import Child, kill_all
 from gymfleet.runtime.simulator_python import simulator_command
+from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.health import Health
 from gymfleet.wire import progress
 from gymfleet.wire.channel import Channel
@@ -49,7 +50,7 @@ class SimulatorProcess:
         near, far = socket.socketpair()
         with far:
             inherited = [far.fileno(), shared, self._stack]
-            module = "gymfleet.external" if recipe.type == "external" else "gymfleet.simulator"
+            module = capabilities_of(recipe.type).module
             command, env = simulator_command(module, *map(str, inherited), variables=env)
             self.child = Child(f"simulator {recipe.number}", command, echo, env, pass_fds=inherited)
         os.close(shared)

@@ -23,7 +23,7 @@ def simulator_environment(cpus: int) -> dict[str, str]:
 
 def recipe_for(spec: Spec) -> Recipe:
     env, rendering = spec.env, spec.rendering
-    settings = (env.external or External()) if env.type == "external" else env.unity
+    settings = (env.external or External()) if env.can.calls_in else env.unity
     return Recipe(
         type=env.type,
         id=env.id,

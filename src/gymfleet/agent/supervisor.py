@@ -85,7 +85,9 @@ class Supervisor:
     def episodes(self) -> int:
         return self._total(progress.EPISODES)
 
-    def lend(self, holder: Channel, earlier_faults: list[Fault], brought: socket.socket | None = None) -> None:
+    def lend(
+        self, holder: Channel, earlier_faults: list[Fault], brought: socket.socket | None = None
+    ) -> None:
         """Call it with `changed` held, and only if it is idle."""
         assert self.process
         self.idle = False
@@ -127,7 +129,9 @@ class Supervisor:
         if process.building and process.memory_when_built and not (failure and failure.kind == "hang"):
             log.info("simulator %d could not build its envs a second time, so it is replaced", self._number)
             return None
-        fault = examine(process, failure, self._shared.job, worker=self._shared.worker, simulator=self._number)
+        fault = examine(
+            process, failure, self._shared.job, worker=self._shared.worker, simulator=self._number
+        )
         if failure and failure.kind != "hang" and failure is not process.verdict:
             with contextlib.suppress(Broken):
                 process.close_envs()

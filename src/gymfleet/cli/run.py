@@ -54,7 +54,7 @@ def run_command(arguments: argparse.Namespace, console: Console) -> int:
                 isinstance(error, EnvError)
                 and error.fault
                 and not error.field
-                and manifest.job.spec.env.is_repeatable
+                and manifest.job.spec.env.can.seeds_episodes
             ):
                 with contextlib.suppress(FleetError):
                     details += (
@@ -141,7 +141,7 @@ def _collect(
         launch_manifest(manifest, wait_timeout=_start_seconds(manifest), verbose=verbose) as fleet,
         console.progress(spec.collect.episodes, done) as bar,
     ):
-        if spec.env.type == "external":
+        if spec.env.can.calls_in:
             console.note(f"Simulators can call in at {fleet.external.url}")
             if not os.environ.get(names.EXTERNAL_TOKEN_VARIABLE):
                 console.note(f"with the token {fleet.external.token}; or set {names.EXTERNAL_TOKEN_VARIABLE}")

@@ -17,8 +17,8 @@ from gymfleet.leasing.fault_history import OnFault
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.leasing.tasks import for_task
 from gymfleet.leasing.workers import Workers
-from gymfleet.policies.calling import Policy
-from gymfleet.sampling.crew import Wishes
+from gymfleet.policies.loading import Policy
+from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.sampler import Sampler
 from gymfleet.vector.env import FleetEnv
 from gymfleet.vector.vector_env import FleetVectorEnv
@@ -80,7 +80,7 @@ class Fleet:
             raise UsageError(f"{self.name} has env type {self.description.env_type}, so nothing can call in")
         for user in list(self.provider.users):
             if isinstance(user, Sampler):
-                user.serve_if_external()
+                user.serve_gateways()
         return Gateways(*external)
 
     def description_for(self, task: str | None) -> Description:
@@ -141,13 +141,15 @@ class Fleet:
         if not self.provider.has_ray():
             raise FleetError("a sampler needs this process's own connection; call gymfleet.connect in it")
         envs = None if envs is None else whole_number("envs", envs, 1)
-        wishes = Wishes(envs, task, fraction("gpus", gpus), whole_number("videos", videos, 0))
         timeout = self.timeout_for(wait_timeout)
+        options = SamplerOptions(
+            envs, task, fraction("gpus", gpus), whole_number("videos", videos, 0), timeout
+        )
         if task is not None:
             for_task(self.provider.description(timeout), task)
-        sampler = Sampler(self.provider.workers, policy, policy_kwargs, wishes, timeout, on_fault)
+        sampler = Sampler(self.provider.workers, policy, policy_kwargs, options, on_fault)
         self.provider.users.add(sampler)
-        sampler.serve_if_external()
+        sampler.serve_gateways()
         return sampler
 
     def timeout_for(self, given: Timeout) -> float | None:

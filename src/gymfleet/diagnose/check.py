@@ -50,7 +50,7 @@ def check(manifest: Manifest) -> Iterator[Finding]:
             started = time.monotonic()
             with start_simulator(job) as simulator:
                 start_seconds = time.monotonic() - started
-                if job.spec.env.type == "external":
+                if env.can.calls_in:
                     yield Finding("build", "pass", f"a gateway starts in {start_seconds:.1f} s")
                     sample = Trial(SEED, [simulator.observation_space.sample()])
                     yield _spaces(job, simulator, sample)
@@ -62,8 +62,10 @@ def check(manifest: Manifest) -> Iterator[Finding]:
                     _basics(soak, start_seconds, simulator.built.max_episode_steps),
                     [_spaces(job, simulator, first)],
                     _tasks(manifest.job),
-                    _frame(job) if env.is_repeatable else (),
-                    check_repeatability(job, simulator, first) if env.is_repeatable else [_NOT_REPEATABLE],
+                    _frame(job) if env.can.renders else (),
+                    check_repeatability(job, simulator, first)
+                    if env.can.seeds_episodes
+                    else [_NOT_REPEATABLE],
                     [_memory(job, soak), _speed(soak)],
                     check_policy(job, simulator, first),
                 ):

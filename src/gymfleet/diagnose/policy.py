@@ -13,8 +13,8 @@ from gymfleet.diagnose.simulator import Trial, TrialSimulator
 from gymfleet.episodes.batches import SpaceMismatch
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import FleetError
-from gymfleet.policies.calling import pack, unpack
 from gymfleet.policies.deadline import LOADING_FACTOR, overrun
+from gymfleet.policies.loading import pack, unpack
 from gymfleet.process.signals import checkpoint
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire.arguments import ManifestArguments
@@ -32,8 +32,8 @@ def check_policy(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> It
     try:
         packed = pack(job.spec.collect.policy, None if kwargs is None else ManifestArguments(kwargs))
         spaces = simulator.observation_space, simulator.action_space
-        choose = _in_time(lambda: unpack(packed, *spaces), seconds, LOADING_FACTOR)
-        _in_time(lambda: choose([episode]), seconds)
+        policy = _in_time(lambda: unpack(packed, *spaces), seconds, LOADING_FACTOR)
+        _in_time(lambda: policy.choose([episode]), seconds)
     except FleetError as error:
         yield Finding("policy", "fail", error.headline, error.details)
     except SpaceMismatch as error:

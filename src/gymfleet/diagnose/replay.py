@@ -16,6 +16,7 @@ from gymfleet.process.reaper import end_as
 from gymfleet.runtime.simulator_python import simulator_command
 from gymfleet.simulator.rerun import rerun
 from gymfleet.spec import names
+from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.faults import FORMAT_VERSION, SOURCE_FOLDER, Fault
 from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import RolloutJob, Spec
@@ -32,7 +33,8 @@ class Replay:
             raise UsageError(
                 f"{path} is of a lost worker or runner, so no simulator failed that could run again"
             )
-        if (kind := fault.recipe.get("spec", {}).get("env", {}).get("type")) in ("unity", "external"):
+        kind = str(fault.recipe.get("spec", {}).get("env", {}).get("type"))
+        if not capabilities_of(kind).seeds_episodes:
             raise UsageError(
                 f"{path} is of env type {kind}, whose episodes cannot be seeded, so none can run again"
             )

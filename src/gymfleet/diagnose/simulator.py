@@ -101,7 +101,9 @@ class TrialSimulator:
 def start_simulator(job: RolloutJob) -> Iterator[TrialSimulator]:
     """In a new process. Raises TrialFailed on any fault."""
     faults: list[Fault] = []
-    shared = WorkerState(job, "check", simulator_environment(1), lambda fault, _: faults.append(fault), echo=False)
+    shared = WorkerState(
+        job, "check", simulator_environment(1), lambda fault, _: faults.append(fault), echo=False
+    )
     supervisor = Supervisor(0, shared)
     thread = threading.Thread(target=supervisor.run)
     thread.start()

@@ -99,7 +99,9 @@ def _as_array(space: Space, batch: Any, count: int, name: str) -> Any:
         raise SpaceMismatch(f"{name} must have shape {expected}, one row for each observation, not {got}")
     whole = isinstance(space, _WHOLE_NUMBERS)
     if array.dtype.kind not in ("biu" if whole else "biuf"):
-        raise SpaceMismatch(f"{name} must hold {'integers' if whole else 'numbers'} for {space}, not {array.dtype}")
+        raise SpaceMismatch(
+            f"{name} must hold {'integers' if whole else 'numbers'} for {space}, not {array.dtype}"
+        )
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         _require_within(space, array, ~np.isfinite(array), name)
     elif whole and not (isinstance(space, spaces.Discrete) and _all_choices(space, array.tolist())):

@@ -22,7 +22,9 @@ def split_rows(batch: Any, count: int, name: str) -> list[Any]:
         # Copied, since a policy may reuse its output.
         rows = snapshot(batch, _as_it_is) if isinstance(batch, list) else list(np.asarray(batch).copy())
     except (ValueError, TypeError, RuntimeError) as error:
-        raise SpaceMismatch(f"{name} must be an array or a list with one entry for each row: {error}") from None
+        raise SpaceMismatch(
+            f"{name} must be an array or a list with one entry for each row: {error}"
+        ) from None
     if len(rows) != count:
         raise SpaceMismatch(f"{name} must have {count} entries, one for each observation, not {len(rows)}")
     return rows

@@ -14,6 +14,7 @@ from gymfleet.wire.messages import Description
 
 DEFAULT_BYTES = 2**30
 _LOOK_SECONDS = 0.1
+_SUSPICIOUS_STEPS = 100_000
 
 
 class EpisodeMemory:
@@ -45,6 +46,13 @@ class EpisodeMemory:
                 f"episode {largest.index} has not ended after {len(largest.rewards):,} steps, and holds "
                 f"{largest.size / 2**20:,.0f} MiB. If this env never ends one, set env.maxEpisodeSteps; "
                 "if its episodes are that large, raise health.maxEpisodeMemory"
+            )
+
+    def warn_if_endless(self, episodes: Collection[Recording], warnings: dict[str, str]) -> None:
+        if any(len(episode.rewards) > _SUSPICIOUS_STEPS for episode in episodes):
+            warnings["long episode"] = (
+                f"an episode has passed {_SUSPICIOUS_STEPS:,} steps, and is held in memory until it ends; "
+                "if this env never ends one, set env.maxEpisodeSteps"
             )
 
 

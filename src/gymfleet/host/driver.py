@@ -78,7 +78,12 @@ def _join(python: str, stopping: threading.Event) -> RayNode | None:
         if stopping.wait(0.5):
             return None
     node = RayNode.for_trainer(
-        head, _SCRATCH, resources, os.environ[names.FLEET_VARIABLE], int(os.environ[names.GPUS_VARIABLE]), python
+        head,
+        _SCRATCH,
+        resources,
+        os.environ[names.FLEET_VARIABLE],
+        int(os.environ[names.GPUS_VARIABLE]),
+        python,
     )
     while node.child.running and not node.joined and not stopping.wait(0.1):
         pass

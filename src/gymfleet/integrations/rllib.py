@@ -43,7 +43,7 @@ def configure(config: Any, fleet: Fleet, *, task: str | None = None, wait_timeou
         raise UsageError("a fleet's envs have one agent each; leave out multi_agent(...)")
     if config.env_config and config.env is not RunnerEnvs:
         warnings.warn("env_config is not used: the env's arguments are the job's env.kwargs", stacklevel=2)
-    require_autoreset_mode(fleet.description, AutoresetMode.NEXT_STEP)
+    require_autoreset_mode(for_lockstep(fleet.description, task), AutoresetMode.NEXT_STEP)
     recipe = {
         "namespace": fleet.namespace,
         "job": fleet.name,
@@ -66,7 +66,9 @@ class RunnerEnvs(FleetVectorEnv):
     """What an EnvRunner builds. It steps the simulators of the worker whose units the runner holds."""
 
     def __init__(self, context: Mapping[str, Any]) -> None:
-        provider = SimulatorProvider(Workers(context["namespace"], context["job"]), recipe_hash=context["recipe_hash"])
+        provider = SimulatorProvider(
+            Workers(context["namespace"], context["job"]), recipe_hash=context["recipe_hash"]
+        )
         super().__init__(
             provider,
             context["num_envs"],

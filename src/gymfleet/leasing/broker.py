@@ -1,6 +1,6 @@
 """Gets simulators for this process's subprocesses, which have no connection to Ray, or a forked one.
 
-Each connection to it is a reservation. It passes the simulator's socket on, so steps do not come through here.
+Each connection to it is a reservation. It passes the simulator's socket on, so no step comes through here.
 """
 
 import contextlib
@@ -71,7 +71,9 @@ def _serve(caller: Channel, source_for: Callable[[SelectJob], Source]) -> None:
                 if isinstance(request, Describe):
                     caller.send(source.description(_DESCRIBE_SECONDS))
                 else:
-                    reservation = reservation or cleanup.enter_context(contextlib.closing(source.new_reservation()))
+                    reservation = reservation or cleanup.enter_context(
+                        contextlib.closing(source.new_reservation())
+                    )
                     _lend(caller, reservation, source)
             except FleetError as error:
                 caller.send(Failure(error.message, error.field, error.details, type(error).__name__))
@@ -82,7 +84,9 @@ def _lend(caller: Channel, reservation: Reservation, source: Source) -> None:
         simulator = reservation.lease()
     except Unavailable as refusal:
         earlier_faults = [fault.model_dump_json() for fault in refusal.earlier_faults]
-        caller.send(Refusal(str(refusal) or source.shortage(""), False, earlier_faults, isinstance(refusal, NoRoom)))
+        caller.send(
+            Refusal(str(refusal) or source.shortage(""), False, earlier_faults, isinstance(refusal, NoRoom))
+        )
         return
     with contextlib.closing(simulator):
         caller.send(Attach([fault.model_dump_json() for fault in simulator.earlier_faults]))

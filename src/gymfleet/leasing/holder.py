@@ -36,9 +36,7 @@ class OneTimePort:
     def __init__(self, host: str) -> None:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self._listener = socket.create_server((host, 0), family=family)
-        self.access = PortAccess(
-            host, self._listener.getsockname()[1], secrets.token_bytes(_SECRET_BYTES)
-        )
+        self.access = PortAccess(host, self._listener.getsockname()[1], secrets.token_bytes(_SECRET_BYTES))
 
     def admit(self) -> socket.socket | None:
         deadline = time.monotonic() + _ADMIT_SECONDS
@@ -84,7 +82,7 @@ class Holder:
         return self._port.access
 
     def lease(self, direct: bool) -> list[Fault] | Unavailable | RecipeChanged:
-        """Returns the earlier_faults that came with the lease."""
+        """Returns the earlier faults that came with the lease."""
         assert self._port
         if direct:
             connection = self._port.admit()

@@ -36,7 +36,9 @@ def dial(access: PortAccess) -> socket.socket | None:
     return None
 
 
-def leased_through(holder: Any, connection: socket.socket | None, earlier_faults: list[Fault]) -> LeasedSimulator:
+def leased_through(
+    holder: Any, connection: socket.socket | None, earlier_faults: list[Fault]
+) -> LeasedSimulator:
     line = HolderConnection(holder)
     if connection:
         simulator = LeasedSimulator(connection, line, earlier_faults)

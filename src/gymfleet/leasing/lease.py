@@ -110,7 +110,9 @@ class AgentConnection:
 class LeasedSimulator:
     """Exclusive use of one simulator, until this closes or its process dies."""
 
-    def __init__(self, connection: socket.socket, source: LeaseSource, earlier_faults: Sequence[Fault]) -> None:
+    def __init__(
+        self, connection: socket.socket, source: LeaseSource, earlier_faults: Sequence[Fault]
+    ) -> None:
         self.channel = Channel(connection)
         self.source = source
         self.earlier_faults = earlier_faults
@@ -173,7 +175,7 @@ class LeasedSimulator:
 
 
 def granted(answer: Message) -> list[Fault]:
-    """The earlier_faults in an answer to a request for a lease. Raises Unavailable for a refusal."""
+    """The earlier faults in an answer to a request for a lease. Raises Unavailable for a refusal."""
     earlier_faults = [Fault.model_validate_json(report) for report in getattr(answer, "faults", ())]
     if not isinstance(answer, Attach):
         if not isinstance(answer, Refusal):

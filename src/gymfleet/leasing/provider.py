@@ -48,7 +48,7 @@ class SimulatorProvider:
 
     @contextlib.contextmanager
     def room_for(self, count: int, wait: Wait) -> Iterator[None]:
-        """Waits, holding nothing, until that many simulators are free at once. Make the reservations inside."""
+        """Waits, holding nothing, until that many simulators are free at once. Reserve them inside."""
         resource = self.workers.resource
         count = count - OwnReservation.free_units(resource) if self.has_ray() else 0
         if count <= 1 or self.workers.free_simulators() >= count:
@@ -162,7 +162,9 @@ class _BrokersProvider(SimulatorProvider):
         return True
 
 
-def _restored(workers: Workers, direct: bool, recipe_hash: str | None, broker: str | None) -> SimulatorProvider:
+def _restored(
+    workers: Workers, direct: bool, recipe_hash: str | None, broker: str | None
+) -> SimulatorProvider:
     if broker and broker not in _process.other_brokers:
         _process.other_brokers.append(broker)
     return SimulatorProvider(workers, direct, recipe_hash)

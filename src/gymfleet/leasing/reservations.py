@@ -1,4 +1,4 @@
-"""A reservation is the right to one simulator at a time. It outlasts simulators, and moves when a worker goes."""
+"""A reservation is the right to one simulator at a time. It outlasts simulators and workers."""
 
 import contextlib
 import logging
@@ -16,6 +16,7 @@ from gymfleet.leasing import holder_connection
 from gymfleet.leasing.holder import Holder, NotAdmitted
 from gymfleet.leasing.lease import LeasedSimulator, Leaving, NoRoom, Unavailable, describe, require_recipe
 from gymfleet.leasing.workers import placement, require_recipe_somewhere
+from gymfleet.raycompat.actors import end_actor, own_resources
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import AGENT_SOCKET_VARIABLE
 
@@ -51,9 +52,7 @@ class OwnReservation:
     def free_units(cls, resource: str) -> int:
         if AGENT_SOCKET_VARIABLE not in os.environ:
             return 0
-        context = ray.get_runtime_context()
-        held = context.get_assigned_resources() if context.worker.mode == ray.WORKER_MODE else {}
-        return max(0, int(held.get(resource, 0)) - cls._taken[resource])
+        return max(0, int(own_resources().get(resource, 0)) - cls._taken[resource])
 
     @classmethod
     def if_held(cls, resource: str, recipe_hash: str) -> "OwnReservation | None":
@@ -163,7 +162,4 @@ class HolderReservation:
     def _dismiss(self, holder: Any) -> None:
         del self._port_calls[holder]
         self._unfit.discard(holder)
-        # A handle from a connection that has since been closed is refused, and its actor is gone anyway.
-        with contextlib.suppress(RayError, ValueError):
-            if ray.is_initialized():
-                ray.kill(holder)
+        end_actor(holder)

@@ -1,14 +1,16 @@
 """Which of a job's tasks a sampler or an env gets."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from gymnasium.vector import AutoresetMode
 
 from gymfleet.errors import UsageError
+from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.wire.lookup import suggestion
 from gymfleet.wire.messages import Description
-from gymfleet.wire.spaces import restore_space
+from gymfleet.wire.spaces import Space, restore_space
 
 _SPACES = ("observation_space", "action_space")
 _NAMES_SHOWN = 8
@@ -29,7 +31,7 @@ def for_task(description: Description, task: str | None) -> Description:
 
 
 def for_lockstep(description: Description, task: str | None) -> Description:
-    if description.external:
+    if capabilities_of(description.env_type).calls_in:
         raise UsageError(
             "simulators of env type external step themselves, so nothing can step them; use a sampler"
         )
@@ -38,7 +40,8 @@ def for_lockstep(description: Description, task: str | None) -> Description:
 
 def require_autoreset_mode(description: Description, mode: AutoresetMode) -> None:
     """An agent in a scene begins its next episode at once, and needs an action when the others get theirs."""
-    if description.env_type == "unity" and description.envs_per_simulator > 1 and mode is mode.NEXT_STEP:
+    resets_one_env = capabilities_of(description.env_type).resets_one_env
+    if mode is mode.NEXT_STEP and description.envs_per_simulator > 1 and not resets_one_env:
         raise UsageError(
             "with next-step autoreset, which RLlib uses, the agents of a Unity scene would get actions that "
             'no policy chose; use vector_env(n, autoreset_mode="SameStep"), Stable-Baselines3 or a sampler, '
@@ -51,7 +54,12 @@ def rebuilds_for_each_task(description: Description) -> bool:
     return len(description.tasks) > 1 and description.envs_per_simulator == 1
 
 
-def task_at(names: list[str], turn: int) -> str | None:
+def spaces_of(description: Description) -> tuple[Space, Space]:
+    """The observation space and the action space."""
+    return restore_space(description.observation_space), restore_space(description.action_space)
+
+
+def task_at(names: Sequence[str], turn: int) -> str | None:
     return names[turn % len(names)] if names else None
 
 

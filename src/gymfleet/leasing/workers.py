@@ -10,13 +10,14 @@ from typing import Any, Self
 
 import ray
 from ray.exceptions import RayError
-from ray.experimental.internal_kv import _internal_kv_put
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from gymfleet.errors import RayUnreachable
 from gymfleet.leasing.lease import Unavailable, describe, recipe_changed
 from gymfleet.process.waiting import Wait
+from gymfleet.raycompat.actors import store_value
 from gymfleet.spec import names
+from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.reports import MAX_WISH
 from gymfleet.wire.messages import Description
 
@@ -72,10 +73,10 @@ class Workers:
     def simulators(self) -> int:
         return int(ray.cluster_resources().get(self.resource, 0))
 
-    def is_external(self) -> bool:
-        """As far as is known without waiting for a worker."""
+    def has_gateways(self) -> bool:
+        """Whether simulators call in, as far as is known without waiting for a worker."""
         if self.known:
-            return bool(self.known.external)
+            return capabilities_of(self.known.env_type).calls_in
         return any(names.EXTERNAL_LABEL in node["Labels"] for node in _nodes(self.resource))
 
     def free_simulators(self) -> int:
@@ -84,7 +85,7 @@ class Workers:
     def ask_for_simulators(self, simulators: int | None) -> None:
         """Repeated every second, it grows a fleet that autoscales. Unlike an actor, it queues for nothing."""
         value = f"{simulators or MAX_WISH} {secrets.token_hex(4)}"
-        _internal_kv_put(self.resource.encode(), value.encode(), namespace=names.WISH_NAMESPACE)
+        store_value(names.WISH_NAMESPACE, self.resource, value)
 
     @contextlib.contextmanager
     def asking_for(self, bundles: list[dict[str, float]]) -> Iterator[Any]:

@@ -71,7 +71,7 @@ def local_workers(manifest: Manifest, wait_timeout: float | None, verbose: bool)
             require_program(job.spec.driver.command[0], python, source.folder)
         env = _environment(job, address, token) | source.variables | {names.PYTHON_VARIABLE: python}
         env[names.SIMULATOR_PYTHON_VARIABLE] = prepare_python(job.spec.env, user_cache(), source.folder)
-        if job.spec.env.type == "external":
+        if job.spec.env.can.calls_in:
             env |= _gateway_variables(job.spec, stack)
         manager = subprocess.Popen(
             python_module("gymfleet.local.manager", str(os.getpid()), str(layout.root)),

@@ -17,7 +17,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from gymfleet.errors import PolicyError
 from gymfleet.leasing.workers import ONCE
-from gymfleet.policies.calling import LoadedPolicy, PackedPolicy, extend_import_path, unpack
+from gymfleet.policies.interface import LoadedPolicy
+from gymfleet.policies.loading import PackedPolicy, extend_import_path, unpack
 from gymfleet.process.children import is_alive
 from gymfleet.spec import names
 from gymfleet.wire.messages import AGENT_SOCKET_VARIABLE
@@ -29,7 +30,7 @@ _MAX_STACK = 8000
 
 
 class Deadline:
-    """Entered around each call. It works only in a `TimedActor`."""
+    """Entered around each call. It works only in a process that has a `TimedLoader`."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -41,8 +42,8 @@ class Deadline:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-class TimedActor:
-    """The base of the Ray actors that call a policy."""
+class TimedLoader:
+    """Loads policies in a runner, with a deadline on the loading and on each call."""
 
     def __init__(self, client_paths: list[str]) -> None:
         self._client_paths = client_paths
@@ -62,14 +63,11 @@ class TimedActor:
         with Deadline(seconds * LOADING_FACTOR):
             return unpack(packed, *spaces, masked, Deadline(seconds))
 
-    def whereabouts(self) -> tuple[str, int]:
-        return ray.get_runtime_context().get_node_id(), os.getpid()
 
-
-def hang_of(whereabouts: Any, seconds: float) -> PolicyError | None:
-    """For an actor that has died, given its first call, which was of `whereabouts`."""
+def hang_of(location: Any, seconds: float) -> PolicyError | None:
+    """Whether a runner that has died ran into its deadline. `location` is its answer to that call."""
     try:
-        node, pid = ray.get(whereabouts, timeout=0)
+        node, pid = ray.get(location, timeout=0)
         strategy = NodeAffinitySchedulingStrategy(node, soft=False)
         fetching = ray.remote(**ONCE, scheduling_strategy=strategy)(_take_stack).remote(pid)
         stack = ray.get(fetching, timeout=_FETCH_SECONDS)

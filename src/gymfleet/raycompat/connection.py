@@ -75,7 +75,9 @@ def node_session(
                 raise _refused(f"could not join Ray at {head}", node.child.tail, token)
             wait.check(lambda: f"could not join Ray at {head}")
             time.sleep(0.1)
-        stack.enter_context(ray_session(head, token, _node_ip_address=resources.ip, _temp_dir=str(node.folder)))
+        stack.enter_context(
+            ray_session(head, token, _node_ip_address=resources.ip, _temp_dir=str(node.folder))
+        )
         yield
 
 

@@ -1,4 +1,4 @@
-"""Turns samples at a Ray cluster into a report of what one job's workers lack, and which are idle."""
+"""Turns samples of a Ray cluster's state into a report of what one job's workers lack, and which are idle."""
 
 import math
 from collections import Counter, deque

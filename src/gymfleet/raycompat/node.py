@@ -56,7 +56,7 @@ class RayNode:
     def __init__(
         self,
         scratch: Path,
-        share: NodeResources,
+        resources: NodeResources,
         options: Mapping[str, object],
         env: Mapping[str, str],
         python: str = sys.executable,
@@ -65,21 +65,21 @@ class RayNode:
         self._started = scratch / names.RAY_STARTED_FILE
         self._started.unlink(missing_ok=True)
         self.folder = self._started.parent
-        store = max(share.memory // names.OBJECT_STORE_SHARE, _SMALLEST_OBJECT_STORE)
+        store = max(resources.memory // names.OBJECT_STORE_SHARE, _SMALLEST_OBJECT_STORE)
         # Everything is stated, so that Ray neither takes the host's size nor asks a cloud about it.
         options = {
-            "node-ip-address": share.ip,
+            "node-ip-address": resources.ip,
             "temp-dir": self.folder,
             "num-cpus": 0,
             "num-gpus": 0,
             "resources": _resources({}),
-            "memory": max(share.memory - store, 1),
+            "memory": max(resources.memory - store, 1),
             "object-store-memory": store,
             "log-color": "false",
             **options,
         }
-        if share.ip == LOOPBACK:
-            # Nodes share a network here, so the kernel picks the ports.
+        if resources.ip == LOOPBACK:
+            # Nodes resources a network here, so the kernel picks the ports.
             options |= {"min-worker-port": 0, "max-worker-port": 0, "dashboard-agent-listen-port": 0}
         flags = [
             f"--{name}={value}" if value is not True else f"--{name}"
@@ -95,7 +95,7 @@ class RayNode:
     def head(
         cls,
         scratch: Path,
-        share: NodeResources,
+        resources: NodeResources,
         port: int,
         fleet: str,
         python: str,
@@ -121,14 +121,14 @@ class RayNode:
         env = {**_HEALTH_CHECKS, **env, "HOME": str(home), "PYTHONUSERBASE": user_packages}
         if _NO_THREAD_CACHES.keys().isdisjoint({**os.environ, **env}):
             env = {**env, **_NO_THREAD_CACHES}
-        return cls(scratch, share, options, env, python)
+        return cls(scratch, resources, options, env, python)
 
     @classmethod
     def joining(
         cls,
         head: str,
         scratch: Path,
-        share: NodeResources,
+        resources: NodeResources,
         *,
         cpus: int,
         offers: Mapping[str, int],
@@ -145,14 +145,16 @@ class RayNode:
             "resources": _resources(offers),
             "labels": label,
         }
-        return cls(scratch, share, options, env, python)
+        return cls(scratch, resources, options, env, python)
 
     @classmethod
-    def for_trainer(cls, head: str, scratch: Path, share: NodeResources, fleet: str, gpus: int, python: str) -> Self:
+    def for_trainer(
+        cls, head: str, scratch: Path, resources: NodeResources, fleet: str, gpus: int, python: str
+    ) -> Self:
         offers = _resources({names.node_resource("driver", fleet): _PLACES})
-        options = {"address": head, "num-cpus": share.cpus, "num-gpus": gpus, "resources": offers}
+        options = {"address": head, "num-cpus": resources.cpus, "num-gpus": gpus, "resources": offers}
         # Quiet, so that the pod's log ends with the trainer's last words.
-        return cls(scratch, share, options, {}, python, echo=False)
+        return cls(scratch, resources, options, {}, python, echo=False)
 
     @property
     def joined(self) -> bool:

@@ -1,59 +1,112 @@
-"""The ledger of `fragments`. In a window, every env of one simulator takes the same number of steps."""
+"""The plan of `sampler.fragments`. In one order, every env of a simulator takes the same number of steps."""
 
 import math
-from collections import deque
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
+from gymfleet.episodes.episode import Fragment
+from gymfleet.episodes.recording import closing_fragment
 from gymfleet.episodes.seeds import EPISODE_LIMIT
-from gymfleet.spec.faults import Fault
+from gymfleet.leasing.tasks import spaces_of
+from gymfleet.sampling.orders import Order, Report, Series
+from gymfleet.sampling.plan import ORDERS_IN_FLIGHT, Plan, RunnerState
+from gymfleet.sampling.sinks import FragmentSink, Receipt
+from gymfleet.wire.messages import Description
 
 
-@dataclass(frozen=True)
-class Piece:
-    fragment: bytes
-    steps: int
-    fault: Fault | None
-    episode: int
-    ends: bool
+@dataclass
+class _Held:
+    unused_indices: int = 0
+    # By its index, the latest fragment of each episode that goes on.
+    latest: dict[int, bytes] = field(default_factory=dict)
 
 
-class Windows:
+class FragmentPlan(Plan[Fragment]):
+    """One plan may serve several calls, so that episodes go on from one to the next."""
+
+    # Steps that ran ahead would be of an older policy by the time they are used.
+    works_ahead = False
+
     def __init__(self, steps: int, first_index: int) -> None:
-        self.steps = steps
-        self.next_out = first_index
-        self.pieces: deque[Piece] = deque()
-        # Steps that the present call asked for, and still owes. None is no end.
-        self._total: int | None = 0
-        self.owed: int | None = 0
-        self.faults_in_a_row = 0
-        """Faults since the last step."""
+        self.steps, self.next_index = steps, first_index
+        self._receipts: deque[Receipt] = deque()
+        self.ask_for(0)
 
     @property
-    def settled(self) -> bool:
-        """Whether every step that was asked for has been delivered."""
-        return self.owed == 0 and not self.pieces
+    def finished(self) -> bool:
+        return self._owed == 0 and not self._receipts
 
-    def begin_call(self, total: int | None) -> None:
-        self._total = self.owed = total
+    @property
+    def ready(self) -> bool:
+        return bool(self._receipts)
 
-    def next_window(self, envs: int, runners: int, steps_under_way: int) -> int:
-        """The steps to ask of each env: no step while fragments wait, which is what holds a runner back."""
-        if self.pieces:
+    def ask_for(self, total: int | None) -> None:
+        """Begins a call that wants that many steps. None is no end."""
+        self._total = self._owed = total
+
+    def begin(self, description: Description) -> None:
+        self._spaces = spaces_of(description)
+        self._series = Series(description.seed, list(description.tasks))
+        self._held: defaultdict[RunnerState, _Held] = defaultdict(_Held)
+
+    def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
+        under_way = sum(runner.width * _steps_ordered(runner) for runner in runners)
+        # Every runner has one order before any has two.
+        for depth in range(ORDERS_IN_FLIGHT):
+            for runner in runners:
+                if not (runner.leased and len(runner.orders) == depth):
+                    continue
+                if steps := self.next_steps(runner.width, len(runners), under_way):
+                    under_way += runner.width * steps
+                    # Enough for an episode that ends at every step.
+                    indices = self._top_up(runner, runner.width * (_steps_ordered(runner) + steps))
+                    yield runner, Order(FragmentSink(steps), self._series, indices, keep_queue=True)
+
+    def next_steps(self, envs: int, runners: int, steps_under_way: int) -> int:
+        """The steps to ask of each env. None are asked while fragments wait to be taken."""
+        if self._receipts:
             return 0
-        if self.owed is None or self._total is None:
+        if self._owed is None or self._total is None:
             return self.steps
         fair_share = math.ceil(self._total / (envs * runners))
-        # Windows of one size, the same number for each runner, so that none is left working alone at the end.
+        # Orders of one size, the same number for each runner, so that none is left working alone at the end.
         even = math.ceil(fair_share / math.ceil(fair_share / self.steps)) if fair_share else 0
-        return max(0, min(even, math.ceil((self.owed - steps_under_way) / envs)))
+        return max(0, min(even, math.ceil((self._owed - steps_under_way) / envs)))
 
-    def indices(self, count: int) -> list[int]:
-        indices = [index % EPISODE_LIMIT for index in range(self.next_out, self.next_out + count)]
-        self.next_out = (self.next_out + len(indices)) % EPISODE_LIMIT
-        return indices
+    def held_by(self, runner: RunnerState) -> list[int]:
+        return sorted(self._held[runner].latest)
 
-    def deliver(self) -> Piece:
-        piece = self.pieces.popleft()
-        if self.owed is not None:
-            self.owed = max(0, self.owed - piece.steps)
-        return piece
+    def enter(self, runner: RunnerState, report: Report) -> None:
+        held = self._held[runner]
+        held.unused_indices -= report.episodes_begun
+        self._receipts += report.receipts
+        for receipt in report.receipts:
+            held.latest[receipt.index] = receipt.data
+            if receipt.ends_episode:
+                del held.latest[receipt.index]
+        while report.fault and held.latest:  # these were cut off between two fragments
+            index = min(held.latest)
+            closing = closing_fragment(Fragment.from_bytes(held.latest.pop(index)), *self._spaces)
+            self._receipts.append(Receipt(index, 0, closing.to_bytes(), fault=report.fault))
+        if report.receipts:
+            self._faults_in_a_row = 0
+        elif report.fault:
+            self._count_fault(report.fault, "any step")
+
+    def take(self) -> Fragment:
+        receipt = self._receipts.popleft()
+        if self._owed is not None:
+            self._owed = max(0, self._owed - receipt.steps)
+        return Fragment.from_bytes(receipt.data, fault=receipt.fault)
+
+    def _top_up(self, runner: RunnerState, wanted: int) -> list[int]:
+        held = self._held[runner]
+        new = range(self.next_index, self.next_index + wanted - held.unused_indices)
+        held.unused_indices += len(new)
+        self.next_index = (self.next_index + len(new)) % EPISODE_LIMIT
+        return [index % EPISODE_LIMIT for index in new]
+
+
+def _steps_ordered(runner: RunnerState) -> int:
+    return sum(order.sink.steps for order in runner.orders if isinstance(order.sink, FragmentSink))

@@ -1,228 +1,226 @@
-"""A sampler's runners: starts them, keeps them fed, and replaces those that are lost."""
+"""A sampler's runners: starts them, sends them a plan's orders, and replaces those that are lost."""
 
 import math
-import re
+import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import ray
-from ray.exceptions import ActorDiedError, RayError, RayTaskError
+from ray.exceptions import RayError, RayTaskError
 
 from gymfleet.errors import FleetError
-from gymfleet.policies.calling import PackedPolicy
+from gymfleet.leasing.workers import Workers, placement, require_recipe_somewhere
 from gymfleet.policies.deadline import hang_of
-from gymfleet.runtime.file_digests import Inputs
-from gymfleet.sampling.fragment_plan import Windows
-from gymfleet.sampling.runner import SLICE_SECONDS, Order, Report, Runner
-from gymfleet.sampling.schedule import Schedule
-from gymfleet.sampling.task_turns import TaskTurns
+from gymfleet.policies.loading import PackedPolicy
+from gymfleet.raycompat.actors import died_by_itself, end_actor
+from gymfleet.sampling.input_watch import Watched
+from gymfleet.sampling.options import SamplerOptions
+from gymfleet.sampling.orders import Order, Report
+from gymfleet.sampling.plan import Plan, RunnerState
+from gymfleet.sampling.runner import Runner
+from gymfleet.sampling.sinks import SLICE_SECONDS
+from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import Description
 
-# The second call is already waiting when the first returns, so a runner never idles for a round trip.
-_CALLS_IN_FLIGHT = 2
+REPORT_SECONDS = 0.25
+# While deliveries are coming out of a plan's buffer, runners are still seen to this often.
+_TEND_SECONDS = 0.02
+_RESIZE_SECONDS = 1.0
 _MAX_DEATHS_IN_A_ROW = 5
 # A runner that goes with its worker is probably innocent, but its policy may be what kills workers.
 _MAX_LOSSES_IN_A_ROW = 20
-_NODE_DEATH = re.compile(r"node (has died|died|was terminated)", re.IGNORECASE)
+_LOST = "a runner was lost, with its worker or by itself"
 
 
-@dataclass(eq=False)
-class _Seat:
+@dataclass(eq=False, kw_only=True)
+class _Runner(RunnerState):
     actor: Any
-    whereabouts: Any
+    # The answer to `Runner.location`.
+    location: Any
+    # Of the runners that it has replaced, since one last delivered anything.
     deaths: int = 0
     losses: int = 0
     unfit: bool = False
-    placed: bool = False
-    leased: bool = False
-    episodes_per_second: float = 0
-    held: set[int] = field(default_factory=set)
-    calls: deque[Any] = field(default_factory=deque)
-    policy_version: int | None = None
-    # For fragments: the window of each call, and the indices that it has not begun.
-    windows: deque[int] = field(default_factory=deque)
-    spare_indices: int = 0
-    # By its index, the latest fragment of each episode that goes on.
-    unfinished: dict[int, bytes] = field(default_factory=dict)
-    turns: TaskTurns = field(default_factory=TaskTurns)
-    inputs: Inputs | None = None
+    # For each of `orders`, Ray's reference to its report, and the version of the policy.
+    calls: deque[tuple[Any, int]] = field(default_factory=deque)
+    sent_version: int | None = None
+    # That of its latest report. None until Ray has placed it.
+    version: int | None = None
 
 
-class Runners:
+class RunnerPool:
+    """One runner for each simulator that the sampler uses. Only one thread at a time may call it."""
+
     def __init__(
-        self, placement: Mapping[str, Any], description: Description, *arguments: Any, spare: int = 0
+        self, workers: Workers, description: Description, options: SamplerOptions, watched: Watched | None
     ) -> None:
-        """Each is given `spare` more episodes than it can begin."""
-        self._spare = spare
-        self._actors = ray.remote(**placement)(Runner)
-        self._arguments = arguments
-        self._envs_each, self._policy_seconds = description.envs_per_simulator, description.policy_seconds
-        self._seats: list[_Seat] = []
+        self._workers, self._description, self._envs = workers, description, options.envs
+        self._calls_in = capabilities_of(description.env_type).calls_in
+        where = placement(workers.resource, description.recipe_hash)
+        self._actors = ray.remote(**where, num_gpus=options.gpus)(Runner)
+        self._arguments = description.recipe_hash, workers.client_paths, options.task, watched
+        self._runners: list[_Runner] = []
+        # The plan that the runners work for, unless an error has left them in an unknown state.
+        self._plan: Plan[Any] | None = None
         self._round = 0
-        self._policy: tuple[int, Any] | None = None
+        self._resize_at = self._tend_at = 0.0
+        self.waiting = ""
+        """Why the runner that reported last has no simulator, if it has none."""
+        self.working_since: float | None = None
 
     @property
     def any_leased(self) -> bool:
-        return any(seat.leased for seat in self._seats)
+        return any(runner.leased for runner in self._runners)
 
     @property
     def stranded(self) -> int:
-        """How many have started, if all of those are on unfit workers."""
-        placed = [seat for seat in self._seats if seat.placed]
-        return len(placed) if all(seat.unfit for seat in placed) else 0
-
-    def resize(self, wanted: int, most: int) -> None:
-        """Grows to `wanted`, or towards `most` while some are on unfit workers. Only idle ones go."""
-        unfit = [seat for seat in self._seats if seat.unfit and not (seat.held or any(seat.windows))]
-        if sum(seat.leased for seat in self._seats) >= wanted:
-            spare = unfit
-        else:
-            # They stay, so that their stand-ins land elsewhere.
-            spare, wanted = [], max(wanted, min(wanted + len(unfit), most))
-        while len(self._seats) < wanted:
-            self._seats.append(self._new_seat())
-        spare += [seat for seat in self._seats if not seat.placed]
-        for seat in spare[: len(self._seats) - wanted]:
-            ray.kill(seat.actor)
-            self._seats.remove(seat)
-
-    def begin_round(self) -> None:
-        """Forgets what was asked of them so far."""
-        self._round += 1
-        for seat in self._seats:
-            seat.held.clear()
-            seat.calls.clear()
-            seat.windows.clear()
-            seat.unfinished.clear()
-            seat.spare_indices = 0
+        """How many runners have started, if all of those are on unfit workers."""
+        placed = [runner for runner in self._runners if runner.version is not None]
+        return len(placed) if all(runner.unfit for runner in placed) else 0
 
     def use(self, version: int, policy: PackedPolicy) -> None:
-        """As one object in Ray's store, which each node fetches once for all its runners."""
+        """It becomes one object in Ray's store, which each node fetches once for all its runners."""
         self._policy = version, ray.put(policy)
 
-    def feed(self, schedule: Schedule) -> None:
-        fair_share = math.ceil(schedule.unassigned / max(1, len(self._seats)))
-        for seat in self._seats:
-            if not seat.leased:
-                if not seat.calls:
-                    self._order(seat, [], None)
-                continue
-            depth = (
-                self._envs_each
-                + self._spare
-                + int(seat.episodes_per_second * SLICE_SECONDS * (_CALLS_IN_FLIGHT + 1))
-            )
-            while len(seat.calls) < _CALLS_IN_FLIGHT:
-                indices = schedule.assign(
-                    min(depth - len(seat.held), fair_share), seat.held, seat.turns.wanted
-                )
-                seat.held.update(indices)
-                if indices:
-                    seat.turns.note(indices[-1] % schedule.tasks)
-                if not seat.held:
-                    break
-                self._order(seat, indices, None, schedule.filmed)
+    def all_use(self, version: int) -> bool:
+        """Whether every runner that has a simulator has reported on that version of the policy."""
+        return all(runner.version == version for runner in self._runners if runner.leased)
 
-    def feed_windows(self, windows: Windows) -> None:
-        under_way = self._envs_each * sum(sum(seat.windows) for seat in self._seats)
-        for seat in self._seats:
-            if not (seat.leased or seat.calls):
-                self._order(seat, [], 0)
-        # Every runner has one before any has two.
-        for depth in range(_CALLS_IN_FLIGHT):
-            for seat in self._seats:
-                if (
-                    seat.leased
-                    and len(seat.calls) == depth
-                    and (steps := windows.next_window(self._envs_each, len(self._seats), under_way))
-                ):
-                    # Enough for an episode that ends at every step.
-                    needed = self._envs_each * (sum(seat.windows) + steps)
-                    indices = windows.indices(needed - seat.spare_indices)
-                    seat.spare_indices += len(indices)
-                    under_way += self._envs_each * steps
-                    self._order(seat, indices, steps)
+    def begin(self, plan: Plan[Any]) -> Plan[Any]:
+        """Starts on a plan, and returns it. Runners drop what they were doing for another."""
+        self._resize_at = self._tend_at = 0.0
+        if plan is not self._plan:
+            self._plan, self._round = plan, self._round + 1
+            for runner in self._runners:
+                runner.orders.clear()
+                runner.calls.clear()
+            plan.begin(self._description)
+        return plan
 
-    def reports(self, timeout: float) -> Iterator[Report]:
-        """Those that have arrived, after waiting up to `timeout` for the first."""
-        seats = {seat.calls[0]: seat for seat in self._seats if seat.calls}
-        calls = list(seats)
-        if calls and ray.wait(calls, timeout=timeout)[0]:
-            for call in ray.wait(calls, num_returns=len(calls), timeout=0)[0]:
-                yield self._take_report(seats[call])
+    def work(self, plan: Plan[Any], on_report: Callable[[Report], None]) -> bool:
+        """Sends orders and takes reports. It waits a moment unless the plan is ready, and says if it is."""
+        if plan.ready and (not plan.works_ahead or time.monotonic() < self._tend_at):
+            return True
+        self._plan = None
+        self.send_orders(plan)
+        self.await_report(0 if plan.ready else REPORT_SECONDS)
+        for report in self.take_reports(plan):
+            on_report(report)
+        self.send_orders(plan)
+        self._plan, self._tend_at = plan, time.monotonic() + _TEND_SECONDS
+        return plan.ready
 
-    def close(self) -> None:
-        seats, self._seats = self._seats, []
-        if ray.is_initialized():
-            for seat in seats:
-                ray.kill(seat.actor)
+    def send_orders(self, plan: Plan[Any]) -> None:
+        if time.monotonic() >= self._resize_at:
+            self._resize(plan.episodes_left)
+            self._resize_at = time.monotonic() + _RESIZE_SECONDS
+        for runner in self._runners:
+            if not (runner.leased or runner.orders):
+                self._send(runner, Order())
+        for state, order in plan.orders(self._runners):
+            assert isinstance(state, _Runner)
+            self._send(state, order)
 
-    def _new_seat(self, deaths: int = 0, losses: int = 0) -> _Seat:
+    def await_report(self, seconds: float) -> None:
+        calls = [runner.calls[0][0] for runner in self._runners if runner.calls]
+        if calls and seconds:
+            ray.wait(calls, timeout=seconds)
+
+    def take_reports(self, plan: Plan[Any]) -> Iterator[Report]:
+        """Those that have arrived, each once the plan has it."""
+        runners = {runner.calls[0][0]: runner for runner in self._runners if runner.calls}
+        for call in ray.wait(list(runners), num_returns=len(runners), timeout=0)[0] if runners else ():
+            runner = runners[call]
+            try:
+                report = ray.get(call)
+            except RayTaskError:
+                raise
+            except RayError as error:
+                report = self._report_loss(runner, error, plan.held_by(runner))
+            else:
+                self._note(runner, report)
+            self.waiting = report.waiting or ""
+            plan.enter(runner, report)
+            yield report
+
+    def close(self, last_order: Order | None = None, seconds: float = 0) -> None:
+        """Ends the runners. Those with a simulator first get `seconds` for `last_order`."""
+        runners, self._runners = self._runners, []
+        if last_order and ray.is_initialized():
+            calls = [self._send(runner, last_order) for runner in runners if runner.leased]
+            if calls:
+                ray.wait(calls, num_returns=len(calls), timeout=seconds)
+        for runner in runners:
+            end_actor(runner.actor)
+
+    def _resize(self, episodes_left: int | None) -> None:
+        """Only idle runners go. While some are on unfit workers, more are started in their place."""
+        simulators, each = self._workers.simulators(), self._description.envs_per_simulator
+        if not self.any_leased:
+            require_recipe_somewhere(self._workers.resource, self._description.recipe_hash)
+        if not (self._envs or self._calls_in):
+            self._workers.ask_for_simulators(episodes_left and math.ceil(episodes_left / each))
+        wanted = math.ceil(self._envs / each) if self._envs else max(1, simulators)
+        wanted = min(wanted, episodes_left or wanted)
+        spare = [r for r in self._runners if r.unfit and not any(order.sink for order in r.orders)]
+        if sum(runner.leased for runner in self._runners) < wanted:
+            # They stay, so that their stand-ins land elsewhere.
+            spare, wanted = [], max(wanted, min(wanted + len(spare), simulators))
+        while len(self._runners) < wanted:
+            self._runners.append(self._new_runner())
+        spare += [runner for runner in self._runners if runner.version is None]
+        for runner in spare[: len(self._runners) - wanted]:
+            end_actor(runner.actor)
+            self._runners.remove(runner)
+
+    def _new_runner(self) -> _Runner:
         actor = self._actors.remote(*self._arguments)
-        return _Seat(actor, actor.whereabouts.remote(), deaths, losses)
+        return _Runner(self._description.envs_per_simulator, actor=actor, location=actor.location.remote())
 
-    def _order(self, seat: _Seat, indices: list[int], window: int | None, filmed: range = range(0)) -> None:
-        assert self._policy
+    def _replace(self, runner: _Runner) -> _Runner:
+        end_actor(runner.actor)  # if it is only unreachable, it must not keep its simulator
+        successor = self._runners[self._runners.index(runner)] = self._new_runner()
+        return successor
+
+    def _send(self, runner: _Runner, order: Order) -> Any:
         version, policy = self._policy
-        order = Order(self._round, indices, version, window, filmed)
-        seat.calls.append(
-            seat.actor.advance.remote(order, None if seat.policy_version == version else policy)
-        )
-        seat.windows.append(window or 0)
-        seat.policy_version = version
+        new_policy = None if runner.sent_version == version else policy
+        call = runner.actor.advance.remote(order, self._round, version, new_policy)
+        runner.orders.append(order)
+        runner.calls.append((call, version))
+        runner.sent_version = version
+        return call
 
-    def _take_report(self, seat: _Seat) -> Report:
-        try:
-            report: Report = ray.get(seat.calls.popleft())
-        except RayTaskError:
-            raise
-        except RayError as error:
-            return self._replace(seat, error)
-        seat.placed, seat.leased = True, report.waiting is None and report.error is None
-        seat.unfit, self._envs_each = report.unfit, report.width or self._envs_each
-        seat.turns.rebuild_seconds = report.rebuild_seconds or seat.turns.rebuild_seconds
-        seat.inputs = report.inputs = report.inputs or seat.inputs
-        for piece in report.fragments:
-            seat.unfinished[piece.episode] = piece.fragment
-            if piece.ends:
-                del seat.unfinished[piece.episode]
-        if report.fault:
-            report.cut_after, seat.unfinished = list(seat.unfinished.values()), {}
-        seat.windows.popleft()
-        seat.spare_indices -= report.indices_used
-        seat.held.difference_update(report.episodes, report.handed_back)
-        if report.episodes or report.fragments:
-            seat.deaths = seat.losses = 0
+    def _note(self, runner: _Runner, report: Report) -> None:
+        runner.orders.popleft()
+        _, runner.version = runner.calls.popleft()
+        runner.leased, runner.unfit = report.waiting is None, report.unfit
+        runner.width, runner.inputs = report.width or runner.width, report.inputs or runner.inputs
+        runner.turns.rebuild_seconds = report.rebuild_seconds or runner.turns.rebuild_seconds
+        if runner.leased and self.working_since is None:
+            self.working_since = time.monotonic()
+        if report.receipts:
+            runner.deaths = runner.losses = 0
         if report.seconds:
-            seat.episodes_per_second = len(report.episodes) / max(report.seconds, SLICE_SECONDS / 4)
-        if report.leaving and not seat.calls:
-            ray.kill(seat.actor)
-            self._seats[self._seats.index(seat)] = self._new_seat()
-        return report
+            runner.episodes_per_second = len(report.receipts) / max(report.seconds, SLICE_SECONDS / 4)
+        if report.leaving and not runner.calls:
+            self._replace(runner)
 
-    def _replace(self, seat: _Seat, error: Exception) -> Report:
-        ray.kill(seat.actor)  # if it is only unreachable, it must not keep its simulator
-        cause = str(error)
-        by_itself = isinstance(error, ActorDiedError) and not _NODE_DEATH.search(cause)
-        successor = self._new_seat(seat.deaths + by_itself, seat.losses + 1)
-        self._seats[self._seats.index(seat)] = successor
-        message = "a runner was lost, with its worker or by itself"
-        held = sorted(seat.held)
-        report = Report(handed_back=held, interrupted=held[: self._envs_each], waiting=message)
-        report.cut_after, report.inputs = list(seat.unfinished.values()), seat.inputs
-        if held or any(seat.windows) or seat.unfinished:
-            report.fault = Fault(
-                kind="lost", message=message, episodes=tuple(report.interrupted), traceback=cause
-            )
-        if by_itself and (hang := hang_of(seat.whereabouts, self._policy_seconds)):
-            report.error = hang
-        elif successor.deaths >= _MAX_DEATHS_IN_A_ROW or successor.losses >= _MAX_LOSSES_IN_A_ROW:
-            report.error = FleetError(
+    def _report_loss(self, runner: _Runner, error: Exception, held: list[int]) -> Report:
+        successor, by_itself = self._replace(runner), died_by_itself(error)
+        successor.deaths, successor.losses = runner.deaths + by_itself, runner.losses + 1
+        report = Report(handed_back=held, interrupted=held[: runner.width], waiting=_LOST)
+        report.error = hang_of(runner.location, self._description.policy_seconds) if by_itself else None
+        if successor.deaths >= _MAX_DEATHS_IN_A_ROW or successor.losses >= _MAX_LOSSES_IN_A_ROW:
+            report.error = report.error or FleetError(
                 f"a runner died {successor.losses} times in a row without delivering anything; "
                 "the policy may crash its process, or the worker may need more memory",
-                details=cause,
+                details=str(error),
             )
+        if not report.error and (held or any(order.sink for order in runner.orders)):
+            episodes = tuple(report.interrupted)
+            report.fault = Fault(kind="lost", message=_LOST, episodes=episodes, traceback=str(error))
         return report

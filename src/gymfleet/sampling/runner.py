@@ -1,12 +1,12 @@
-"""The Ray actor that holds one simulator's lease and runs the policy beside it."""
+"""The Ray actor that holds one simulator's lease, and joins that simulator to the policy and a sink."""
 
+import os
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+
+import ray
 
 from gymfleet.episodes.batches import SpaceMismatch
 from gymfleet.episodes.memory_limit import EpisodeMemory
-from gymfleet.episodes.recording import Recording
 from gymfleet.errors import EnvError, FleetError, PolicyError
 from gymfleet.leasing.lease import (
     LeasedSimulator,
@@ -17,193 +17,132 @@ from gymfleet.leasing.lease import (
     require_recipe,
 )
 from gymfleet.leasing.tasks import for_task
-from gymfleet.policies.calling import PackedPolicy
-from gymfleet.policies.deadline import TimedActor
-from gymfleet.runtime.file_digests import Inputs
-from gymfleet.sampling.fragment_plan import Piece
+from gymfleet.policies.deadline import TimedLoader
+from gymfleet.policies.loading import PackedPolicy
+from gymfleet.policies.versions import ErrorsAsActions, PolicyVersions, not_plain_data
+from gymfleet.sampling.gateway_simulator import GatewaySimulator
 from gymfleet.sampling.input_watch import InputWatch, Watched
-from gymfleet.sampling.scene import SceneRollout
-from gymfleet.sampling.simulator import Rollout
+from gymfleet.sampling.orders import Order, Report
+from gymfleet.sampling.scene_simulator import SceneSimulator
+from gymfleet.sampling.simulator import EnvSimulator, Simulator
+from gymfleet.sampling.sinks import Sink
+from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.values import WireError
 
-# A call works at least this long when it can, so that Ray's millisecond a call does not show.
-SLICE_SECONDS = 0.05
-# And no longer than about this, so that a long episode does not keep the runner from hearing news.
-_LONGEST_SLICE_SECONDS = 0.5
-_SUSPICIOUS_STEPS = 100_000
 
+class Runner:
+    """One for each simulator that a sampler uses."""
 
-@dataclass(frozen=True)
-class Order:
-    # A new round drops the episodes of the old one.
-    round: int
-    indices: list[int]
-    policy_version: int
-    # For fragments, the steps that each env is to take. None asks for whole episodes.
-    window: int | None = None
-    filmed: range = range(0)
-
-
-@dataclass
-class Report:
-    # Encoded, so that the sampler gets arrays of its own rather than read-only views of Ray's store.
-    episodes: dict[int, bytes] = field(default_factory=dict)
-    seconds: float = 0
-    fragments: list[Piece] = field(default_factory=list)
-    # The last that had come of each episode that `fault` ended between two fragments.
-    cut_after: list[bytes] = field(default_factory=list)
-    # How many episodes it runs at once, and how long its latest change of task took.
-    width: int | None = None
-    rebuild_seconds: float = 0
-    # What its episodes are made from, if that is watched. A runner sends it only when it has changed.
-    inputs: Inputs | None = None
-    indices_used: int = 0
-    handed_back: list[int] = field(default_factory=list)
-    # Those of `handed_back` that had begun when `fault` ended them, and what there is of the one to blame.
-    fault: Fault | None = None
-    interrupted: list[int] = field(default_factory=list)
-    cut_short: bytes | None = None
-    # Faults from before its lease.
-    news: list[Fault] = field(default_factory=list)
-    # Why it has no simulator, if it has none, and whether that is because they keep failing.
-    waiting: str | None = None
-    unfit: bool = False
-    # Its worker is draining, so it is to be replaced by one elsewhere.
-    leaving: bool = False
-    warnings: dict[str, str] = field(default_factory=dict)
-    # Returned rather than raised, which Ray would wrap in a class and a traceback of its own.
-    error: FleetError | None = None
-
-
-class Runner(TimedActor):
     def __init__(
         self, recipe_hash: str, client_paths: list[str], task: str | None, watched: Watched | None
     ) -> None:
-        super().__init__(client_paths)
         self._recipe_hash, self._task = recipe_hash, task
+        self._loader = TimedLoader(client_paths)
         self._inputs = InputWatch(watched) if watched else None
-        self._policy: PackedPolicy | None = None
-        self._rollout: Rollout | None = None
-        self._simulator: LeasedSimulator | None = None
+        self._packed: PackedPolicy | None = None
+        self._policy = PolicyVersions()
+        self._simulator: Simulator | None = None
+        self._lease: LeasedSimulator | None = None
         self._round = 0
 
-    def advance(self, order: Order, policy: PackedPolicy | None) -> Report:
-        """Adds episodes to its queue and works for a while. A policy comes only when its version is new."""
+    def location(self) -> tuple[str, int]:
+        """Its node and its process, where the stack of a policy that hung can be found."""
+        return ray.get_runtime_context().get_node_id(), os.getpid()
+
+    def advance(self, order: Order, round_number: int, version: int, policy: PackedPolicy | None) -> Report:
+        """Carries out an order. A new round drops earlier episodes. A policy comes with a new version."""
         report = Report()
-        self._policy = policy or self._policy
+        self._packed = policy or self._packed
         try:
-            rollout = self._prepared(order)
-            report.width = rollout.width
-            if order.window is not None:
-                rollout.queue += order.indices
-            if not self._simulator:
-                self._simulator = LeasedSimulator.from_agent()
-                report.news += self._simulator.news
-            simulator = self._simulator
-            if order.window is None:
-                rollout.queue += order.indices
-                self._run_episodes(rollout, simulator, report)
-            else:
-                self._run_window(rollout, simulator, report, order.window)
-            report.warnings |= simulator.warnings
-            report.rebuild_seconds = rollout.turns.rebuild_seconds if rollout.turns else 0
+            simulator = self._simulator or self._new_simulator()
+            if round_number != self._round:
+                self._round = round_number
+                simulator.drop_episodes()
+            if version != self._policy.latest:
+                self._load_policy(version, simulator, report)
+            report.width = simulator.width
+            simulator.accept(order)
+            self._work(simulator, order, report)
         except Unavailable as reason:
-            report.waiting, report.handed_back = str(reason), order.indices
-            report.unfit, report.news = reason.unfit, list(reason.news)
-            report.leaving = isinstance(reason, Leaving)
-        except SpaceMismatch as error:
-            report.error = EnvError(str(error))
-        except WireError as error:
-            report.error = PolicyError(f"the policy's actions, extras and state must be plain data: {error}")
-        except FleetError as error:
-            report.error = error
+            report.waiting, report.earlier_faults = str(reason), list(reason.earlier_faults)
+            report.unfit, report.leaving = reason.unfit, isinstance(reason, Leaving)
+        except (SpaceMismatch, WireError, FleetError) as error:
+            report.error = _as_fleet_error(error)
+            report.waiting = report.error.message
+        if self._simulator and not self._lease:
+            report.handed_back = self._simulator.drop_episodes(order.keep_queue)
         return report
 
-    def _prepared(self, order: Order) -> Rollout:
-        if not self._rollout:
-            description = describe()
-            require_recipe(description, self._recipe_hash)
-            kind = SceneRollout if description.env_type == "unity" else Rollout
-            self._rollout = kind(for_task(description, self._task))
-            self._memory, self._policy_seconds = EpisodeMemory(description), description.policy_seconds
-        rollout = self._rollout
-        rollout.filmed = order.filmed
-        if order.round != self._round:
-            self._round = order.round
-            rollout.abandon()
-        if order.policy_version != rollout.policy_version:
-            assert self._policy
-            masked = isinstance(rollout, SceneRollout)
-            chooser = self.load(self._policy, rollout.spaces, self._policy_seconds, masked)
-            rollout.adopt(order.policy_version, chooser)
-        return rollout
+    def _new_simulator(self) -> Simulator:
+        description = describe()
+        require_recipe(description, self._recipe_hash)
+        self._can = can = capabilities_of(description.env_type)
+        self._memory, self._policy_seconds = EpisodeMemory(description), description.policy_seconds
+        kind = GatewaySimulator if can.calls_in else EnvSimulator if can.resets_one_env else SceneSimulator
+        self._simulator = kind(for_task(description, self._task), self._policy)
+        return self._simulator
 
-    def _run_episodes(self, rollout: Rollout, simulator: LeasedSimulator, report: Report) -> None:
-        started = time.monotonic()
+    def _load_policy(self, version: int, simulator: Simulator, report: Report) -> None:
+        assert self._packed
+        in_use = {episode.policy_version for episode in simulator.running.values()}
         try:
-            while _has_work(rollout, simulator) and report.seconds < (
-                SLICE_SECONDS if report.episodes else _LONGEST_SLICE_SECONDS
-            ):
-                for episode in rollout.step(simulator):
-                    report.episodes[episode.index] = episode.as_episode(*rollout.spaces).to_bytes()
-                self._memory.check(rollout.running.values())
-                report.seconds = time.monotonic() - started
-            if self._inputs:
-                report.inputs = self._inputs.look(simulator)
-        except SimulatorGone as gone:
-            fault = _note_fault(gone, rollout, report)
-            for episode in rollout.running.values():
-                if episode.index == fault.episode:
-                    report.cut_short = episode.as_episode(*rollout.spaces).to_bytes()
-        if self._end_lease_if_over(rollout, simulator, report):
-            report.handed_back = rollout.abandon()
-        if any(len(episode.rewards) > _SUSPICIOUS_STEPS for episode in rollout.running.values()):
-            report.warnings["long episode"] = (
-                f"an episode has passed {_SUSPICIOUS_STEPS:,} steps, and is held in memory until it ends; "
-                "if this env never ends one, set env.maxEpisodeSteps"
+            policy = self._loader.load(
+                self._packed, simulator.spaces, self._policy_seconds, self._can.masks_actions
             )
+        except PolicyError as error:
+            if not self._can.calls_in:
+                raise
+            report.error = error
+            self._policy.add(version, ErrorsAsActions(error), in_use)
+        else:
+            # Callers are told of a failure, and a later policy may serve them.
+            self._policy.add(version, ErrorsAsActions(policy) if self._can.calls_in else policy, in_use)
 
-    def _run_window(self, rollout: Rollout, simulator: LeasedSimulator, report: Report, steps: int) -> None:
-        def add(episodes: Iterable[Recording]) -> None:
-            for episode in episodes:
-                if count := len(episode.rewards):
-                    data, ends = episode.take_fragment(*rollout.spaces).to_bytes(), episode.has_ended
-                    report.fragments.append(Piece(data, count, report.fault, episode.index, ends))
+    def _work(self, simulator: Simulator, order: Order, report: Report) -> None:
+        if not self._lease:
+            self._lease = LeasedSimulator.from_agent()
+            report.earlier_faults += self._lease.earlier_faults
+            simulator.attach(self._lease)
+        lease = self._lease
+        if order.sink:
+            try:
+                self._run(simulator, order.sink, report)
+                if self._inputs:
+                    report.inputs = self._inputs.look(lease)
+            except SimulatorGone as gone:
+                _note_fault(gone, simulator, report)
+            report.receipts += order.sink.take(simulator.running.values(), simulator.spaces, report.fault)
+            self._memory.warn_if_endless(simulator.running.values(), report.warnings)
+        report.warnings |= lease.warnings
+        simulator.add_to(report)
+        if report.fault or not (lease.takes_episodes or simulator.running):
+            lease.close()
+            self._lease, report.leaving = None, lease.leaving
+            report.waiting = report.fault.message if report.fault else "its simulator is being replaced"
 
-        queued = len(rollout.queue)
-        for episode in rollout.running.values():
-            episode.policy_version = rollout.policy_version or 0
-        try:
-            for _ in range(steps):
-                if _has_work(rollout, simulator):
-                    add(rollout.step(simulator))
-        except SimulatorGone as gone:
-            _note_fault(gone, rollout, report)
-        add(rollout.running.values())
-        report.indices_used = queued - len(rollout.queue)
-        if self._end_lease_if_over(rollout, simulator, report):
-            rollout.running.clear()
-
-    def _end_lease_if_over(self, rollout: Rollout, simulator: LeasedSimulator, report: Report) -> bool:
-        if not (report.fault or not (simulator.takes_episodes or rollout.running)):
-            return False
-        simulator.close()
-        self._simulator = None
-        report.waiting = report.fault.message if report.fault else "its simulator is being replaced"
-        report.leaving = simulator.leaving
-        return True
+    def _run(self, simulator: Simulator, sink: Sink, report: Report) -> None:
+        """The one loop of all sampling."""
+        started, steps = time.monotonic(), 0
+        while simulator.has_work and not sink.is_full(steps, report.seconds, len(report.receipts)):
+            episodes = simulator.needing_actions()
+            ended = simulator.step(episodes, self._policy.choose(episodes))
+            if ended:
+                report.receipts += sink.take(ended, simulator.spaces)
+            self._memory.check(simulator.running.values())
+            steps, report.seconds = steps + 1, time.monotonic() - started
 
 
-def _has_work(rollout: Rollout, simulator: LeasedSimulator) -> bool:
-    return rollout.busy if simulator.takes_episodes else bool(rollout.running)
-
-
-def _note_fault(gone: SimulatorGone, rollout: Rollout, report: Report) -> Fault:
-    for episode in rollout.running.values():
+def _note_fault(gone: SimulatorGone, simulator: Simulator, report: Report) -> None:
+    for episode in simulator.running.values():
         episode.truncated = not episode.terminated  # it may have ended, and failed while being filmed
         report.interrupted.append(episode.index)
     report.fault = gone.fault or Fault(
         kind="lost", message="the worker's agent has gone", episodes=tuple(report.interrupted)
     )
-    return report.fault
+
+
+def _as_fleet_error(error: Exception) -> FleetError:
+    if isinstance(error, FleetError):
+        return error
+    return not_plain_data(error) if isinstance(error, WireError) else EnvError(str(error))

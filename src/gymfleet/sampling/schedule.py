@@ -21,8 +21,8 @@ class Finished:
 
 
 class Schedule:
-    def __init__(self, start: int, count: int, filmed: range = range(0)) -> None:
-        self.next_out, self.filmed = start, filmed
+    def __init__(self, start: int, count: int) -> None:
+        self.next_out = start
         # For each task, or for all of them together.
         self._next_new = [start]
         self._never_assigned = count
@@ -31,8 +31,6 @@ class Schedule:
         self._finished: dict[int, Finished] = {}
         self._buffered = 0
         self.tries = Tries()
-        self.faults_in_a_row = 0
-        """Faults since the last finished episode."""
 
     def keep_tasks_together(self, tasks: int) -> None:
         """Call it before any is assigned. A runner then gets several episodes of one task in a row."""
@@ -87,7 +85,6 @@ class Schedule:
     ) -> None:
         self._finished[index] = Finished(episode, self.tries.settle(index), fault, inputs)
         self._buffered += len(episode)
-        self.faults_in_a_row = 0
 
     def deliver(self) -> Finished:
         finished = self._finished.pop(self.next_out)

@@ -1,111 +1,141 @@
-"""Steps a simulator's envs through a queue of episodes, refilling each env as it finishes."""
+"""A leased simulator as the runner's loop sees it, and the usual kind: Gymnasium envs."""
 
 import time
 from collections import deque
 
 from gymfleet.episodes.recording import Recording, add_steps
-from gymfleet.episodes.seeds import episode_seed
 from gymfleet.episodes.video import Video
 from gymfleet.leasing.lease import LeasedSimulator
-from gymfleet.leasing.tasks import for_task, rebuilds_for_each_task, task_at
-from gymfleet.policies.calling import Choices, LoadedPolicy
+from gymfleet.leasing.tasks import for_task, rebuilds_for_each_task, spaces_of
+from gymfleet.policies.interface import Choices
+from gymfleet.policies.versions import PolicyVersions
+from gymfleet.sampling.orders import EpisodeSpec, Order, Report, Series
 from gymfleet.sampling.task_turns import TaskTurns
 from gymfleet.wire.messages import Description, Render, Reset, Step
-from gymfleet.wire.spaces import restore_space
 
 
-class Rollout:
-    def __init__(self, description: Description) -> None:
-        self._description, self._tasks = description, list(description.tasks)
-        self.filmed = range(0)
-        self.turns = TaskTurns() if rebuilds_for_each_task(description) else None
-        self._job_seed = description.seed
-        self._slots = frozenset(range(description.envs_per_simulator))
-        self.spaces = restore_space(description.observation_space), restore_space(description.action_space)
-        self._choosers: dict[int, LoadedPolicy] = {}
-        self.policy_version: int | None = None
-        self.queue: deque[int] = deque()
+class Simulator:
+    """It keeps a runner's queue and its running episodes, through one lease after another."""
+
+    def __init__(self, description: Description, policy: PolicyVersions) -> None:
+        self._description, self._policy = description, policy
+        self.spaces = spaces_of(description)
         self.running: dict[int, Recording] = {}
-
-    @property
-    def busy(self) -> bool:
-        return bool(self.queue or self.running)
+        """By slot."""
+        self._queue: deque[int] = deque()
+        self._series, self._begun = Series(), 0
 
     @property
     def width(self) -> int:
-        """How many episodes run at once. A simulator steps its envs in turn, so one is nearly as quick."""
-        return 1 if self._choosers[self.policy_version or 0].copies else len(self._slots)
+        """How many episodes run at once."""
+        return self._description.envs_per_simulator
 
-    def adopt(self, version: int, chooser: LoadedPolicy) -> None:
-        """For the episodes that begin from now on."""
-        in_use = {episode.policy_version for episode in self.running.values()}
-        self._choosers = {old: self._choosers[old] for old in in_use} | {version: chooser}
-        self.policy_version = version
+    @property
+    def has_work(self) -> bool:
+        return bool(self.running or (self._queue and self._lease.takes_episodes))
 
-    def abandon(self) -> list[int]:
-        """Drops all its episodes, begun or not, and returns their indices."""
-        indices = [episode.index for episode in self.running.values()] + list(self.queue)
+    def attach(self, lease: LeasedSimulator) -> None:
+        """Goes on with a new lease."""
+        self._lease = lease
+
+    def accept(self, order: Order) -> None:
+        self._series, self._begun = order.series, 0
+        self._queue += order.indices
+        if order.keep_queue:  # each fragment begins on the latest policy
+            for episode in self.running.values():
+                episode.policy_version = self._policy.latest
+
+    def needing_actions(self) -> list[Recording]:
+        """The episodes that wait for an action, after beginning those that there is room for."""
+        raise NotImplementedError
+
+    def step(self, episodes: list[Recording], choices: Choices) -> list[Recording]:
+        """Carries out the choices for these episodes, and records what follows. Returns those that ended."""
+        raise NotImplementedError
+
+    def add_to(self, report: Report) -> None:
+        """Adds what it has to say about the present order."""
+        report.episodes_begun = self._begun
+
+    def drop_episodes(self, keep_queue: bool = False) -> list[int]:
+        """Returns their indices."""
+        indices = [episode.index for episode in self.running.values()]
         self.running.clear()
-        self.queue.clear()
+        if not keep_queue:
+            indices += self._queue
+            self._queue.clear()
         return indices
 
-    def step(self, simulator: LeasedSimulator) -> list[Recording]:
-        """One step of every env that has an episode. Returns those that ended."""
-        if self.queue and len(self.running) < self.width and simulator.takes_episodes:
-            self._begin_episodes(simulator)
-        episodes, choices = self._choose(list(self.running.values()))
-        rows = simulator.run(Step([episode.slot for episode in episodes], list(choices.actions)))
+    def _begin(self, slot: int, index: int) -> EpisodeSpec:
+        self._queue.remove(index)
+        self._begun += 1
+        spec = self._series.spec(index)
+        version = self._policy.latest
+        self.running[slot] = Recording(index, spec.seed, slot, policy_version=version, task=spec.task)
+        return spec
+
+
+class EnvSimulator(Simulator):
+    """Envs that are reset one by one, each as soon as its episode has ended."""
+
+    def __init__(self, description: Description, policy: PolicyVersions) -> None:
+        super().__init__(description, policy)
+        self._slots = frozenset(range(description.envs_per_simulator))
+        self._turns = TaskTurns() if rebuilds_for_each_task(description) else None
+
+    @property
+    def width(self) -> int:
+        """A simulator steps its envs in turn, so for a policy that remembers, one is nearly as quick."""
+        return 1 if self._policy.copies else len(self._slots)
+
+    def needing_actions(self) -> list[Recording]:
+        if self._queue and len(self.running) < self.width and self._lease.takes_episodes:
+            count = min(len(self._queue), self.width - len(self.running))
+            self._reset(sorted(self._slots - self.running.keys())[:count])
+        return list(self.running.values())
+
+    def step(self, episodes: list[Recording], choices: Choices) -> list[Recording]:
+        rows = self._lease.run(Step([episode.slot for episode in episodes], list(choices.actions)))
         ended = add_steps(episodes, *choices, rows)
-        if self.filmed:
-            self._film(simulator, episodes)
+        if self._series.filmed:
+            self._film(episodes)
         return [self.running.pop(episode.slot) for episode in ended]
 
-    def _choose(self, asking: list[Recording]) -> tuple[list[Recording], Choices]:
-        """Each on its own version of the policy."""
-        versions = {episode.policy_version for episode in asking}
-        if len(versions) == 1:
-            return asking, self._choosers[versions.pop()](asking)
-        groups = [[e for e in asking if e.policy_version == version] for version in sorted(versions)]
-        choices = Choices.joined(self._choosers[group[0].policy_version](group) for group in groups)
-        return [episode for group in groups for episode in group], choices
+    def add_to(self, report: Report) -> None:
+        super().add_to(report)
+        report.rebuild_seconds = self._turns.rebuild_seconds if self._turns else 0
 
-    def _take_next(self, slot: int) -> Recording:
-        wanted = self.turns and self.turns.wanted
-        of_that_task = (i for i in self.queue if i % len(self._tasks) == wanted)
-        index = self.queue[0] if wanted is None else next(of_that_task, self.queue[0])
-        self.queue.remove(index)
-        seed, task = episode_seed(self._job_seed, index), task_at(self._tasks, index)
-        self.running[slot] = Recording(index, seed, slot, policy_version=self.policy_version or 0, task=task)
-        return self.running[slot]
+    def _next_index(self) -> int:
+        """The first in the queue, or the first of the task that the env is to stay with."""
+        wanted, tasks = self._turns and self._turns.wanted, len(self._series.tasks)
+        if wanted is None:
+            return self._queue[0]
+        return next((index for index in self._queue if index % tasks == wanted), self._queue[0])
 
-    def _begin_episodes(self, simulator: LeasedSimulator) -> None:
-        slots = sorted(self._slots - self.running.keys())[
-            : min(len(self.queue), self.width - len(self.running))
-        ]
-        begun = list(map(self._take_next, slots))
-        seeds: list[int | None] = [episode.seed for episode in begun]
-        indices = [episode.index for episode in begun]
-        tasks = [episode.task for episode in begun if episode.task] or None
+    def _reset(self, slots: list[int]) -> None:
+        specs = [self._begin(slot, self._next_index()) for slot in slots]
+        seeds: list[int | None] = [spec.seed for spec in specs]
+        indices, tasks = [spec.index for spec in specs], [spec.task for spec in specs if spec.task]
         started = time.monotonic()
-        rows = simulator.run(Reset(slots, seeds, indices, tasks=tasks, independent=True))
-        if self.turns:
-            task = indices[0] % len(self._tasks)
-            if task != (self.turns.task or 0):
-                self.turns.rebuild_seconds = time.monotonic() - started
-            self.turns.note(task)
-        for episode, (observation, info) in zip(begun, rows, strict=True):
+        rows = self._lease.run(Reset(slots, seeds, indices, tasks=tasks or None, independent=True))
+        if self._turns:
+            task = indices[0] % len(self._series.tasks)
+            if task != (self._turns.task or 0):
+                self._turns.rebuild_seconds = time.monotonic() - started
+            self._turns.note(task)
+        for slot, spec, (observation, info) in zip(slots, specs, rows, strict=True):
+            episode = self.running[slot]
             episode.observations.append(observation)
             episode.infos.append(info)
-            if episode.index in self.filmed:
-                episode.video = Video(for_task(self._description, episode.task).metadata.get("render_fps"))
-        if self.filmed:
-            self._film(simulator, begun)
+            if spec.filmed:
+                episode.video = Video(for_task(self._description, spec.task).metadata.get("render_fps"))
+        if self._series.filmed:
+            self._film([self.running[slot] for slot in slots])
 
-    @staticmethod
-    def _film(simulator: LeasedSimulator, episodes: list[Recording]) -> None:
-        if not (filmed := [episode for episode in episodes if episode.video]):
-            return
-        for episode, [frame] in zip(filmed, simulator.run(Render([e.slot for e in filmed])), strict=True):
+    def _film(self, episodes: list[Recording]) -> None:
+        filmed = [episode for episode in episodes if episode.video]
+        frames = self._lease.run(Render([episode.slot for episode in filmed])) if filmed else []
+        for episode, [frame] in zip(filmed, frames, strict=True):
             if frame is None:
                 episode.video = None
             elif episode.video:

@@ -68,7 +68,7 @@ class EnvSlots:
             self._changes[slot].add(verb, argument)
 
     def restore(self, slot: int, changes: list[bytes]) -> list[Any]:
-        """Gives its env the changes that one in another simulator has had. Returns a row as `access_attributes` does."""
+        """Gives its env the changes that one in another simulator has had. Returns a row of Results."""
         for change in changes:
             self.remember(slot, *decode(change))
         return [*(self._repeat(slot, changes) or pack_attribute(None)), False]

@@ -60,7 +60,7 @@ def rerun(plan: Rerun, say: Callable[[str], None]) -> Failure | None:
 def _call_for(envs: Envs, encoded: bytes) -> Callable[[], object]:
     request = from_bytes(encoded)
     if isinstance(request, Render):
-        return functools.partial(envs.film, request)
+        return functools.partial(envs.render, request)
     assert isinstance(request, (Reset, Step))
     return functools.partial(envs.run, request)
 

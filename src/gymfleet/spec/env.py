@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_snake
 
 from gymfleet.spec import patterns
 from gymfleet.spec.base import MAX_INT32, FreeForm, Model, Rule
+from gymfleet.spec.capabilities import Capabilities, capabilities_of
 from gymfleet.spec.external import External
 from gymfleet.spec.unity import Line, Unity
 
@@ -102,7 +103,7 @@ class Env(Model):
             "(has(self.id) || has(self.factory) ? has(self.id) != has(self.factory) : "
             "has(self.tasks) && size(self.tasks) > 0 && self.tasks.all(task, has(task.id)))",
             lambda env: (
-                not env.is_repeatable
+                not env.can.seeds_episodes
                 or (
                     not (env.id and env.factory)
                     and bool(env.id or env.factory or (env.tasks and all(task.id for task in env.tasks)))
@@ -127,13 +128,13 @@ class Env(Model):
         return self
 
     @property
-    def is_repeatable(self) -> bool:
-        """Whether single episodes can be seeded and reset."""
-        return self.type not in ("unity", "external")
+    def can(self) -> Capabilities:
+        """What its simulators can do."""
+        return capabilities_of(self.type)
 
     @property
     def label(self) -> str:
-        if not self.is_repeatable:
+        if not self.can.seeds_episodes:
             return self.unity.executable.rpartition("/")[2] if self.unity else "external"
         if len(self.tasks) > 1:
             return f"{len(self.tasks)} tasks"

@@ -147,7 +147,7 @@ class Spec(PodSettings):
             "the env types unity and external have no render(), so no rendering.observe or collect.videos",
             "!(self.env.type in ['unity', 'external']) || (self.rendering.observe == 'state' && "
             "(!has(self.collect) || self.collect.videos == 0))",
-            lambda spec: spec.env.is_repeatable or (spec.rendering.observe == "state" and not spec.videos),
+            lambda spec: spec.env.can.renders or (spec.rendering.observe == "state" and not spec.videos),
         ),
         Rule(
             "a Unity player draws only in a window; use rendering.mode xvfb instead of egl",
@@ -259,7 +259,7 @@ class RolloutJob(Model):
     @property
     def external_url(self) -> str | None:
         host = f"{names.gateway_service(self.metadata.name)}.{self.metadata.namespace}.svc"
-        return f"http://{host}:{names.GATEWAY_PORT}" if self.spec.env.type == "external" else None
+        return f"http://{host}:{names.GATEWAY_PORT}" if self.spec.env.can.calls_in else None
 
     def for_workers(self, **more: object) -> str:
         """As JSON, with only the fields that a worker needs, and `more`."""

@@ -19,7 +19,9 @@ from gymfleet.wire.spaces import restore_space
 class FleetEnv(gymnasium.Env[Any, Any], HasFaultHistory):
     """It takes a simulator when it is first used. So does each copy, which starts with no episode."""
 
-    def __init__(self, provider: SimulatorProvider, wait_timeout: float | None, task: str | None = None) -> None:
+    def __init__(
+        self, provider: SimulatorProvider, wait_timeout: float | None, task: str | None = None
+    ) -> None:
         self._provider, self._wait_timeout, self._task = provider, wait_timeout, task
         description = for_lockstep(provider.description(wait_timeout), task)
         self.observation_space = restore_space(description.observation_space)

@@ -34,7 +34,9 @@ class _Place:
 
 
 class Simulators:
-    def __init__(self, provider: SimulatorProvider, count: int, wait_timeout: float | None, history: FaultHistory) -> None:
+    def __init__(
+        self, provider: SimulatorProvider, count: int, wait_timeout: float | None, history: FaultHistory
+    ) -> None:
         self._provider, self._count = provider, count
         self._wait_timeout, self._history = wait_timeout, history
         self._places: dict[int, _Place] = {}
@@ -50,13 +52,19 @@ class Simulators:
         """Whether its worker is draining. A process that holds the worker's units has to go itself."""
         place = self._places.get(number)
         return bool(
-            place and place.simulator and place.simulator.leaving and not isinstance(place.reservation, OwnReservation)
+            place
+            and place.simulator
+            and place.simulator.leaving
+            and not isinstance(place.reservation, OwnReservation)
         )
 
     def set_aside(self, number: int) -> int:
-        """Gives that simulator another number, the same modulo the count, and its own number a new reservation."""
+        """Gives that simulator another number, the same modulo the count, and reserves one in its place."""
         aside = next(n for n in itertools.count(number, self._count) if n not in self._places)
-        self._places[aside], self._places[number] = self._places[number], _Place(self._provider.new_reservation())
+        self._places[aside], self._places[number] = (
+            self._places[number],
+            _Place(self._provider.new_reservation()),
+        )
         return aside
 
     def give_up(self, number: int) -> None:

@@ -103,7 +103,9 @@ class Slots:
             for name in {name for changes in changed.values() for name in changes.shortened}:
                 self._history.note_warnings({f"calls of {name}": _SHORTENED.format(name)})
             wanted = {i: changes.encoded() for i, changes in changed.items()}
-            for kind, content, _ in self._exchange(self._attribute_requests("restore", wanted), tries).values():
+            for kind, content, _ in self._exchange(
+                self._attribute_requests("restore", wanted), tries
+            ).values():
                 if kind == ERROR:
                     refusal = f"a new simulator refused a change that was made before: {content[1]}"
                     raise EnvError(refusal, details=content[2])

@@ -60,7 +60,7 @@ def test_steps_go_straight_to_the_simulators(fleet):
 
 
 def test_where_pods_cannot_be_reached_steps_go_through_ray(fleet, monkeypatch, caplog):
-    monkeypatch.setattr(line, "dial", lambda access: None)
+    monkeypatch.setattr(holder_connection, "dial", lambda access: None)
     monkeypatch.setattr(reservations.HolderReservation, "_relay_until", 0.0)
     with contextlib.closing(fleet.vector_env(4)) as envs:
         assert_walks(envs)

@@ -1,0 +1,109 @@
+"""Calls a user's function beside the simulator, on a batch of observations."""
+
+import contextlib
+import copy
+import inspect
+import re
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gymfleet.episodes.batches import SpaceMismatch, stack, unstack
+from gymfleet.episodes.extras import split_rows
+from gymfleet.episodes.recording import Recording
+from gymfleet.errors import PolicyError
+from gymfleet.policies.interface import Choices, LoadedPolicy, PolicyContext, PolicyOutput
+from gymfleet.policies.stateful import PolicyCopies, reset_of
+from gymfleet.wire.arguments import parameters_of
+from gymfleet.wire.snapshot import snapshot
+from gymfleet.wire.spaces import Space
+
+_FACTORY_NAME = re.compile(r"(load|make|create|build|get|from)(_(?!act)|$)")
+FACTORY_ADVICE = "set policyKwargs (in Python, policy_kwargs), to {} if it takes no arguments"
+
+
+class BatchedPolicy(LoadedPolicy):
+    """It checks what the function returns. `deadline` is entered around each call."""
+
+    def __init__(
+        self,
+        policy: Callable[..., Any],
+        observation_space: Space,
+        action_space: Space,
+        deadline: contextlib.AbstractContextManager[Any],
+    ) -> None:
+        self._policy, self._deadline = policy, deadline
+        self._observation_space, self._action_space = observation_space, action_space
+        self._wants_context = wants_context(policy)
+        self.copies = PolicyCopies(policy) if reset_of(policy) else None
+
+    def choose(self, episodes: Sequence[Recording]) -> Choices:
+        return Choices.joined(self._ask([e]) for e in episodes) if self.copies else self._ask(episodes)
+
+    def _ask(self, episodes: Sequence[Recording]) -> Choices:
+        latest = [episode.observations[-1] for episode in episodes]
+        arguments = [stack(self._observation_space, latest, "the observation", cast=True)]
+        if self._wants_context:
+            arguments.append(_context(episodes))
+        try:
+            with self._deadline:
+                result = (self.copies.for_episode(episodes[0]) if self.copies else self._policy)(*arguments)
+        except PolicyError:
+            raise
+        except (Exception, SystemExit) as error:
+            may_be_factory = _FACTORY_NAME.match(getattr(self._policy, "__name__", ""))
+            hint = f"; if it is a factory, {FACTORY_ADVICE}" if may_be_factory else ""
+            raise policy_raised("the policy", error, hint) from None
+        if callable(result):
+            raise PolicyError(f"the policy returned a policy, so it is a factory; {FACTORY_ADVICE}")
+        try:
+            return self._choices(
+                result if isinstance(result, PolicyOutput) else PolicyOutput(result), len(episodes)
+            )
+        except SpaceMismatch as error:
+            pair = isinstance(result, tuple) and not isinstance(self._action_space, spaces.Tuple)
+            hint = (
+                "; the policy returned a tuple, as Stable-Baselines3's predict does. Return its first part, "
+                "or to keep more than actions, a gymfleet.PolicyOutput"
+            )
+            raise PolicyError(f"{error}{hint * pair}") from None
+
+    def _choices(self, output: PolicyOutput, count: int) -> Choices:
+        if not (output.extras is None or isinstance(output.extras, Mapping)):
+            raise SpaceMismatch(f"the policy's extras must be a dict, not a {type(output.extras).__name__}")
+        actions = unstack(self._action_space, output.actions, count, "the policy's result")
+        extras = split_rows(output.extras, count, "the policy's extras") if output.extras else [{}] * count
+        states = (
+            [None] * count if output.state is None else split_rows(output.state, count, "the policy's state")
+        )
+        return Choices(actions, extras, states)
+
+
+def _context(episodes: Sequence[Recording]) -> PolicyContext:
+    return PolicyContext(
+        episode=np.array([episode.index for episode in episodes]),
+        state=[episode.state for episode in episodes],
+        first=np.array([episode.is_new for episode in episodes]),
+        info=[snapshot(episode.infos[-1], copy.deepcopy) for episode in episodes],
+        rng=[episode.rng for episode in episodes],
+        task=[episode.task for episode in episodes],
+    )
+
+
+def wants_context(policy: Callable[..., Any]) -> bool:
+    """An optional second parameter, such as `deterministic=False`, is not a place for the context."""
+    # A torch module's own signature is (*args, **kwargs).
+    if hasattr(policy, "forward") and type(policy).__call__.__module__.startswith("torch."):
+        policy = policy.forward
+    positional = [p for p in parameters_of(policy) if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return len(positional) > 1 and (
+        positional[1].default is inspect.Parameter.empty or positional[1].name == "context"
+    )
+
+
+def policy_raised(who: str, error: BaseException, hint: str = "") -> PolicyError:
+    details = "".join(traceback.format_exception(error, limit=-20))
+    return PolicyError(f"{who} raised {type(error).__name__}: {error!s:.500}{hint}", details=details)

@@ -1,0 +1,46 @@
+"""The policy `random`."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gymfleet.episodes.recording import Recording
+from gymfleet.policies.interface import Choices, LoadedPolicy
+from gymfleet.wire.spaces import Space
+
+_MOST_SLOTS = 1024
+
+
+class RandomActions(LoadedPolicy):
+    """Each episode's actions follow from its seed. If `masked`, they keep to `info["action_mask"]`."""
+
+    def __init__(self, action_space: Space, masked: bool) -> None:
+        self._action_space, self._masked = action_space, masked
+        self._by_slot: dict[int, Space] = {}
+
+    def choose(self, episodes: Sequence[Recording]) -> Choices:
+        if len(self._by_slot) > _MOST_SLOTS:  # each episode that calls in has a slot of its own
+            self._by_slot.clear()
+        for episode in episodes:
+            if episode.is_new or episode.slot not in self._by_slot:
+                if episode.slot not in self._by_slot:
+                    self._by_slot[episode.slot] = copy.deepcopy(self._action_space)
+                self._by_slot[episode.slot].seed(int(episode.rng.integers(2**63)))
+        return Choices(list(map(self._sample, episodes)), [{}] * len(episodes), [None] * len(episodes))
+
+    def _sample(self, episode: Recording) -> Any:
+        space = self._by_slot[episode.slot]
+        mask = episode.infos[-1].get("action_mask") if self._masked else None
+        return space.sample() if mask is None else space.sample(_laid_out(mask, space))
+
+
+def _laid_out(mask: Any, space: Space) -> Any:
+    """All branches' masks in one array, as `sample` wants them."""
+    if isinstance(space, spaces.Dict):
+        return {key: _laid_out(mask, inner) for key, inner in space.items()}
+    if isinstance(space, spaces.MultiDiscrete):
+        return tuple(np.split(mask, np.cumsum(space.nvec)[:-1]))
+    return mask if isinstance(space, spaces.Discrete) else None

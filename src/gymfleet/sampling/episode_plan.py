@@ -1,0 +1,109 @@
+"""The plan of `sampler.episodes` and `collect`: each index once, run again after a fault, in order."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from gymfleet.episodes.episode import Episode
+from gymfleet.episodes.recording import Recording
+from gymfleet.errors import EnvError
+from gymfleet.leasing.tasks import rebuilds_for_each_task, spaces_of
+from gymfleet.runtime.file_digests import Inputs
+from gymfleet.sampling.orders import Order, Report, Series
+from gymfleet.sampling.plan import ORDERS_IN_FLIGHT, Plan, RunnerState
+from gymfleet.sampling.schedule import Schedule
+from gymfleet.sampling.sinks import SLICE_SECONDS, EpisodeSink
+from gymfleet.spec.capabilities import capabilities_of
+from gymfleet.spec.health import failures_allowed
+from gymfleet.wire.messages import Description
+
+
+class EpisodePlan(Plan[tuple[Episode, Inputs | None]]):
+    """`max_failed` episodes may fault on every try; None leaves that to the job."""
+
+    def __init__(self, indices: range, filmed: range, max_failed: int | None) -> None:
+        self.indices, self.next_index = indices, indices.start
+        self._filmed, self._max_failed, self._failed = filmed, max_failed, 0
+        self._schedule = Schedule(indices.start, len(indices))
+        self._held: defaultdict[RunnerState, set[int]] = defaultdict(set)
+
+    @property
+    def finished(self) -> bool:
+        return not self._schedule.undelivered
+
+    @property
+    def ready(self) -> bool:
+        return self._schedule.deliverable
+
+    @property
+    def episodes_left(self) -> int:
+        return self._schedule.undelivered
+
+    def begin(self, description: Description) -> None:
+        self._description, self._can = description, capabilities_of(description.env_type)
+        self._series = Series(description.seed, list(description.tasks), self._filmed)
+        if rebuilds_for_each_task(description):
+            self._schedule.keep_tasks_together(len(description.tasks))
+        if self._max_failed is None:
+            self._max_failed = failures_allowed(description.max_failed_episodes, len(self.indices))
+
+    def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
+        schedule = self._schedule
+        fair_share = math.ceil(schedule.unassigned / max(1, len(runners)))
+        for runner in runners:
+            # An env that begins its next episode at once cannot wait for an index.
+            wanted = runner.width * (1 if self._can.resets_one_env else 2)
+            wanted += int(runner.episodes_per_second * SLICE_SECONDS * (ORDERS_IN_FLIGHT + 1))
+            while runner.leased and len(runner.orders) < ORDERS_IN_FLIGHT:
+                held = self._held[runner]
+                indices = schedule.assign(min(wanted - len(held), fair_share), held, runner.turns.wanted)
+                held.update(indices)
+                if indices:
+                    runner.turns.note(indices[-1] % schedule.tasks)
+                if not held:
+                    break
+                yield runner, Order(EpisodeSink(), self._series, indices)
+
+    def held_by(self, runner: RunnerState) -> list[int]:
+        return sorted(self._held.get(runner, ()))
+
+    def enter(self, runner: RunnerState, report: Report) -> None:
+        schedule, held, again = self._schedule, self._held[runner], set(report.handed_back)
+        held -= again
+        cut_short = None
+        for receipt in report.receipts:
+            if receipt.fault:
+                cut_short = receipt.data
+            else:
+                schedule.finish(receipt.index, receipt.data, inputs=runner.inputs)
+                held.discard(receipt.index)
+                self._faults_in_a_row = 0
+        if not held:
+            del self._held[runner]
+        if report.fault and not self._can.seeds_episodes:
+            # No episode can be repeated, so none is to blame, and new ones take their places.
+            self._count_fault(report.fault, "any episode ended")
+        elif report.fault:
+            given_up = schedule.tries.blame(report.fault, report.interrupted)
+            if given_up is not None:
+                again.remove(given_up)
+                schedule.finish(given_up, cut_short or self._empty(given_up), report.fault, runner.inputs)
+        schedule.hand_back(again)
+
+    def take(self) -> tuple[Episode, Inputs | None]:
+        done = self._schedule.deliver()
+        self.next_index += 1
+        self._failed += bool(done.fault)
+        if done.fault and self._failed > (self._max_failed or 0):
+            raise EnvError.of(
+                done.fault,
+                f"health.maxFailedEpisodes allowed the simulator to fault on every try in "
+                f"{self._max_failed:,} of these episodes, and it did in one more: ",
+            )
+        return Episode.from_bytes(done.episode, retries=done.retries, fault=done.fault), done.inputs
+
+    def _empty(self, index: int) -> bytes:
+        """An episode whose steps were lost with its runner."""
+        spec = self._series.spec(index)
+        recording = Recording(index, spec.seed, slot=0, truncated=True, task=spec.task)
+        return recording.as_episode(*spaces_of(self._description)).to_bytes()

@@ -1,0 +1,68 @@
+"""The plan for simulators that call in. Episodes are numbered as they come, so an open one holds none up."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from gymfleet.episodes.episode import Episode
+from gymfleet.episodes.seeds import episode_seed
+from gymfleet.sampling.orders import Order, Report
+from gymfleet.sampling.plan import ORDERS_IN_FLIGHT, Plan, RunnerState
+from gymfleet.sampling.schedule import MAX_BUFFERED_BYTES
+from gymfleet.sampling.sinks import EpisodeSink, Receipt
+
+
+class GatewayPlan(Plan[tuple[Episode, None]]):
+    """A gateway keeps an episode until it is delivered, so one that a sampler leaves goes to the next."""
+
+    def __init__(self, job_seed: int) -> None:
+        self._job_seed = job_seed
+        self._receipts: deque[tuple[str, Receipt]] = deque()
+        self._gateways: dict[RunnerState, str] = {}
+        # By gateway, the last number that has come, and the last that has been delivered.
+        self._arrived: dict[str, int] = {}
+        self._delivered: dict[str, int] = {}
+        # Two counters, since `enter` and `take` run in different threads.
+        self._bytes_in = self._bytes_out = 0
+        self.ask_for(range(0))
+
+    @property
+    def finished(self) -> bool:
+        return self.next_index == self._stop
+
+    @property
+    def ready(self) -> bool:
+        return bool(self._receipts)
+
+    def ask_for(self, indices: range) -> None:
+        """Begins a call, whose episodes get these indices."""
+        self.next_index, self._stop = indices.start, indices.stop
+
+    def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
+        has_room = self._bytes_in - self._bytes_out < MAX_BUFFERED_BYTES
+        for runner in runners:
+            gateway = self._gateways.get(runner, "")
+            delivered = {gateway: self._delivered.get(gateway, 0)}
+            while runner.leased and len(runner.orders) < ORDERS_IN_FLIGHT:
+                yield runner, Order(EpisodeSink(), delivered=delivered, has_room=has_room)
+
+    def last_order(self) -> Order:
+        """Tells a gateway what has been delivered, and takes nothing more."""
+        return Order(EpisodeSink(), delivered=self._delivered, has_room=False)
+
+    def enter(self, runner: RunnerState, report: Report) -> None:
+        if not report.gateway:
+            return
+        self._gateways[runner] = report.gateway
+        for receipt in report.receipts:
+            # After a runner is replaced, those that were not yet delivered come again.
+            if receipt.index > self._arrived.get(report.gateway, 0):
+                self._arrived[report.gateway] = receipt.index
+                self._bytes_in += len(receipt.data)
+                self._receipts.append((report.gateway, receipt))
+
+    def take(self) -> tuple[Episode, None]:
+        gateway, receipt = self._receipts.popleft()
+        self._delivered[gateway] = receipt.index
+        self._bytes_out += len(receipt.data)
+        index, self.next_index = self.next_index, self.next_index + 1
+        return Episode.from_bytes(receipt.data, index=index, seed=episode_seed(self._job_seed, index)), None

@@ -1,0 +1,82 @@
+"""What a plan asks of a runner, and what the runner reports back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from gymfleet.episodes.seeds import episode_seed
+from gymfleet.errors import FleetError
+from gymfleet.leasing.tasks import task_at
+from gymfleet.runtime.file_digests import Inputs
+from gymfleet.sampling.sinks import Receipt, Sink
+from gymfleet.spec.faults import Fault
+
+
+@dataclass(frozen=True)
+class EpisodeSpec:
+    """One episode to run."""
+
+    index: int
+    seed: int
+    task: str | None
+    filmed: bool
+
+
+@dataclass(frozen=True)
+class Series:
+    """Turns indices into specs. Orders carry indices, since fragments reserve many more than they use."""
+
+    job_seed: int = 0
+    tasks: Sequence[str] = ()
+    filmed: range = range(0)
+
+    def spec(self, index: int) -> EpisodeSpec:
+        seed, task = episode_seed(self.job_seed, index), task_at(self.tasks, index)
+        return EpisodeSpec(index, seed, task, index in self.filmed)
+
+
+@dataclass(frozen=True)
+class Order:
+    """Adds episodes to a runner's queue and has it work a while. Without a sink it only gets a simulator."""
+
+    sink: Sink | None = None
+    series: Series = Series()
+    indices: Sequence[int] = ()
+    # Whether the runner keeps the episodes that it has not begun, when it loses its simulator.
+    keep_queue: bool = False
+    # For a gateway: by its name, the last episode that it may forget; and whether it may send more.
+    delivered: dict[str, int] = field(default_factory=dict)
+    has_room: bool = True
+
+
+@dataclass
+class Report:
+    """The answer to one order."""
+
+    receipts: list[Receipt] = field(default_factory=list)
+    seconds: float = 0
+    episodes_begun: int = 0
+    # How many episodes the runner runs at once, and how long its latest change of task took.
+    width: int | None = None
+    rebuild_seconds: float = 0
+    # What its episodes are made from, if that is watched. A runner sends it only when it has changed.
+    inputs: Inputs | None = None
+    # The name of the gateway that the receipts come from.
+    gateway: str | None = None
+    handed_back: list[int] = field(default_factory=list)
+    # The episodes that were running when `fault` ended them.
+    fault: Fault | None = None
+    interrupted: list[int] = field(default_factory=list)
+    # From before its lease.
+    earlier_faults: list[Fault] = field(default_factory=list)
+    # Why it has no simulator, if it has none, and whether that is because they keep failing.
+    waiting: str | None = None
+    unfit: bool = False
+    # Its worker is draining, so it is to be replaced by a runner elsewhere.
+    leaving: bool = False
+    warnings: dict[str, str] = field(default_factory=dict)
+    # Returned rather than raised, which Ray would wrap in a class and a traceback of its own.
+    error: FleetError | None = None
+
+    @property
+    def faults(self) -> list[Fault]:
+        return [*self.earlier_faults, self.fault] if self.fault else self.earlier_faults

@@ -1,0 +1,81 @@
+"""A plan says what to run, and what to deliver next. It makes no call to Ray."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from gymfleet.errors import EnvError
+from gymfleet.leasing.fault_history import MAX_FAULTS_IN_A_ROW
+from gymfleet.runtime.file_digests import Inputs
+from gymfleet.sampling.orders import Order, Report
+from gymfleet.sampling.task_turns import TaskTurns
+from gymfleet.spec.faults import Fault
+from gymfleet.wire.messages import Description
+
+# The second order is already waiting when the first is done, so a runner never idles for a round trip.
+ORDERS_IN_FLIGHT = 2
+Delivery = TypeVar("Delivery")
+
+
+@dataclass(eq=False)
+class RunnerState:
+    """What a plan knows about a runner."""
+
+    # How many episodes it runs at once.
+    width: int
+    leased: bool = False
+    # Those that it has not yet answered.
+    orders: deque[Order] = field(default_factory=deque)
+    episodes_per_second: float = 0
+    turns: TaskTurns = field(default_factory=TaskTurns)
+    inputs: Inputs | None = None
+
+
+class Plan(Generic[Delivery]):
+    """The base of the plans for episodes, for fragments, and for simulators that call in."""
+
+    # Whether runners get new orders while the user has deliveries left to take.
+    works_ahead = True
+    # Where a later call goes on.
+    next_index: int
+    _faults_in_a_row = 0
+
+    @property
+    def finished(self) -> bool:
+        raise NotImplementedError
+
+    @property
+    def ready(self) -> bool:
+        """Whether `take` has something."""
+        raise NotImplementedError
+
+    @property
+    def episodes_left(self) -> int | None:
+        """More runners than this would have no work. None is no limit."""
+        return None
+
+    def begin(self, description: Description) -> None:
+        """Called before its first order, and again if the runners have dropped its episodes since."""
+
+    def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
+        """For those runners that are leased. Each order is sent before the next is asked for."""
+        raise NotImplementedError
+
+    def held_by(self, runner: RunnerState) -> list[int]:
+        """The episodes that would be lost with this runner, in order."""
+        return []
+
+    def enter(self, runner: RunnerState, report: Report) -> None:
+        """Takes a report in. The pool writes one for a runner that was lost."""
+        raise NotImplementedError
+
+    def take(self) -> Delivery:
+        raise NotImplementedError
+
+    def _count_fault(self, fault: Fault, awaited: str) -> None:
+        """For faults that no episode is blamed for. Set `_faults_in_a_row` to 0 on progress."""
+        if fault.kind != "lost":
+            self._faults_in_a_row += 1
+        if self._faults_in_a_row >= MAX_FAULTS_IN_A_ROW:
+            raise EnvError.of(fault, f"{MAX_FAULTS_IN_A_ROW} faults in a row came before {awaited}: ")

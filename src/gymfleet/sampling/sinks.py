@@ -1,0 +1,74 @@
+"""Where a runner puts the steps that it has recorded."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from gymfleet.episodes.recording import Recording
+from gymfleet.spec.faults import Fault
+from gymfleet.wire.spaces import Space
+
+# A call works at least this long when it can, so that Ray's millisecond a call does not show.
+SLICE_SECONDS = 0.05
+# And no longer than about this, so that a long episode does not keep the runner from its next order.
+_LONGEST_SLICE_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What the plan gets for steps that a sink has taken."""
+
+    index: int
+    steps: int
+    # Encoded, so that the sampler gets arrays of its own rather than read-only views of Ray's store.
+    data: bytes
+    ends_episode: bool = True
+    # The fault that cut these steps short.
+    fault: Fault | None = None
+
+
+class Sink(Protocol):
+    """It travels with each order, and runs in the runner."""
+
+    def is_full(self, steps: int, seconds: float, receipts: int) -> bool:
+        """Whether the runner is to report now, after that many steps of its simulator."""
+
+    def take(
+        self, episodes: Iterable[Recording], spaces: tuple[Space, Space], fault: Fault | None = None
+    ) -> list[Receipt]:
+        """Gets episodes as they end, and before each report those that are running or that `fault` ended."""
+
+
+class EpisodeSink:
+    """Sends whole episodes back to the client, and what there is of one that a fault is blamed on."""
+
+    def is_full(self, steps: int, seconds: float, receipts: int) -> bool:
+        return seconds >= (SLICE_SECONDS if receipts else _LONGEST_SLICE_SECONDS)
+
+    def take(
+        self, episodes: Iterable[Recording], spaces: tuple[Space, Space], fault: Fault | None = None
+    ) -> list[Receipt]:
+        return [
+            Receipt(e.index, len(e.rewards), e.as_episode(*spaces).to_bytes(), fault=fault)
+            for e in episodes
+            if (e.index == fault.episode if fault else e.has_ended)
+        ]
+
+
+@dataclass(frozen=True)
+class FragmentSink:
+    """Sends back all that the envs did in `steps` steps, whether or not their episodes have ended."""
+
+    steps: int
+
+    def is_full(self, steps: int, seconds: float, receipts: int) -> bool:
+        return steps >= self.steps
+
+    def take(
+        self, episodes: Iterable[Recording], spaces: tuple[Space, Space], fault: Fault | None = None
+    ) -> list[Receipt]:
+        return [
+            Receipt(e.index, len(e.rewards), e.take_fragment(*spaces).to_bytes(), e.has_ended, fault)
+            for e in episodes
+            if e.rewards
+        ]
