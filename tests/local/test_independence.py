@@ -1,5 +1,7 @@
 """One episode does not touch another."""
 
+from collections import Counter
+
 import gymnasium
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from tests.local.supervised import fleet_without_ray
 from tests.samples.sharing_envs import Marked, Ramp
 from tests.support.episodes import NewForEachEpisode, assert_episodes_replay, assert_identical
 from tests.support.jobs import write_job
+from tests.support.waiting import wait_for
 
 
 def sample(name, **more):
@@ -112,17 +115,29 @@ def test_with_one_env_a_simulator_tasks_share_no_process_or_folder_and_are_rarel
 
 
 @pytest.mark.slow
+def test_with_a_simulator_for_each_task_every_batch_has_all_tasks_and_none_is_rebuilt(tmp_path):
+    tasks = [{"name": f"task {colour}", "kwargs": {"colour": colour}} for colour in range(2)]
+    manifest = write_job(tmp_path, env=sample("OneContext", tasks=tasks), simulatorsPerReplica=2)
+    with gymfleet.launch(manifest) as fleet, fleet.sampler() as sampler:
+        wait_for(lambda: len({f.task for f in sampler.fragments(3, total=6)}) == 2, "both runners")
+        batches = [list(sampler.fragments(30, total=60)) for _ in range(10)]
+    for batch in batches:
+        assert Counter(fragment.task for fragment in batch) == {"task 0": 10, "task 1": 10}
+    assert len({(f.infos[0]["pid"], f.infos[0]["builds"]) for batch in batches for f in batch}) == 2
+
+
+@pytest.mark.slow
 def test_a_policy_with_reset_begins_each_episode_anew_and_sees_one_at_a_time(tmp_path):
     manifest = write_job(tmp_path, env=sample("Marked"), envsPerSimulator=4)
     with gymfleet.launch(manifest) as fleet, fleet.sampler("sharing_envs:chunked") as sampler:
         pieces = [*sampler.episodes(12), *sampler.fragments(2, total=24)]
-        sampler.update("random")
-        list(sampler.fragments(1, total=4, start=100))
-        # Four episodes are under way, so this one needs copies.
-        sampler.update("sharing_envs:Chunked", policy_kwargs={"copyable": True})
-        pieces += sampler.fragments(1, total=12)
         sampler.update("sharing_envs:chunked.__call__")
         pieces += sampler.episodes(5)
-    assert len(pieces) > 12 + 12 + 12
+        # One that comes in the middle of an episode would lack its memory of it, so it waits for the next.
+        begun = list(sampler.fragments(1, total=1, start=100))
+        sampler.update("sharing_envs:chunked")
+        pieces += (after := list(sampler.fragments(1, total=4)))
+    assert [(f.index, f.policy_version) for f in begun + after] == [(100, 1)] * 3 + [(101, 2)] * 2
+    assert len(pieces) > 12 + 12 + 5
     for piece in pieces:
         assert piece.actions[:, 0].tolist() == piece.observations[:-1, 1].tolist()

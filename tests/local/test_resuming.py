@@ -21,6 +21,7 @@ def run(folder, episodes, *flags, **options):
 def original(tmp_path_factory):
     write_job(folder := tmp_path_factory.mktemp("original"), env={"factory": "sharing_envs:Tuned"})
     (folder / "setting.txt").write_text("first")
+    (folder / "generated.xml").write_text("by an earlier run")
     (folder / "meshes").mkdir()
     (folder / "meshes/arm.stl").write_text("opened only by an engine")
     assert run(folder, 2).summary["episodes"] == 2
@@ -33,15 +34,16 @@ def folder(original, tmp_path):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in (folder / "out/data").rglob("*.*")}
+    return {path: path.read_bytes() for path in (folder / "out").rglob("*.*")}
 
 
 def test_changed_files_need_the_flag_and_each_episode_then_says_which_made_it(folder):
     before = contents(folder)
     (folder / "setting.txt").write_text("second")
     (folder / "meshes/arm.stl").write_text("another arm")
+    (folder / "crash once").touch()
     refused = run(folder, 4, "--resume")
-    assert (refused.status, contents(folder)) == (2, before)
+    assert (refused.status, contents(folder), (folder / "crash once").exists()) == (2, before, False)
     assert "meshes/arm.stl, setting.txt have changed" in refused.last_line
     assert "--resume-changed" in refused.last_line
 

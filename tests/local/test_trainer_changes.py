@@ -53,6 +53,34 @@ def test_calls_and_attributes_are_repeated_in_their_order(envs, saves):
     assert saves.read_text() == "1", "a new env's progress must not replace what was saved"
 
 
+def test_a_call_gets_the_values_that_were_set_when_it_was_made(envs):
+    envs.set_attr("scale", 10)
+    envs.call("apply_scale")
+    for scale in range(20):
+        envs.set_attr("scale", scale)
+    assert len(envs.slots.changes(0).encoded()) == 3
+    assert (after_a_crash(envs)["level"].tolist(), envs.get_attr("scale")) == ([10, 10], (19, 19))
+
+
+def test_a_call_is_judged_by_what_it_does_when_its_name_does_not_tell(envs, saves, tmp_path):
+    envs.reset()
+    envs.step(NOTHING)
+    envs.call("snapshot_to", str(tmp_path / "snapshot"))
+    envs.call("checkpoint")
+    envs.call("show_wind")
+    assert after_a_crash(envs)["windy"].all()
+    assert (tmp_path / "snapshot").read_text() == saves.with_suffix(".checkpoint").read_text() == "1"
+
+
+def test_a_call_that_cannot_be_repeated_costs_neither_the_run_nor_later_changes(envs, tmp_path):
+    (path := tmp_path / "level").write_text("3")
+    envs.call("load_level", str(path))
+    path.unlink()
+    envs.set_attr("level", 7)
+    with pytest.warns(UserWarning, match="load_level could not be repeated.*FileNotFoundError"):
+        assert after_a_crash(envs)["level"].tolist() == [7, 7]
+
+
 def test_queries_are_not_kept_and_a_schedule_is_kept_in_bounded_memory(envs, monkeypatch):
     envs.call("masks")
     envs.get_attr("level")
@@ -61,7 +89,7 @@ def test_queries_are_not_kept_and_a_schedule_is_kept_in_bounded_memory(envs, mon
     for level in range(50):
         envs.call("set_level", level)
     assert len(envs.slots.changes(0).encoded()) < 10
-    with pytest.warns(UserWarning, match="set_level was called so often"):
+    with pytest.warns(UserWarning, match="set_level was called or set so often"):
         assert after_a_crash(envs)["level"].tolist() == [49, 49]
 
 

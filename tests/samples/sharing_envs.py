@@ -122,6 +122,22 @@ class Curriculum(Marked):
     def save_progress(self):
         Path(self._saves).write_text(str(self.steps))
 
+    def snapshot_to(self, path):
+        self.snapshots = getattr(self, "snapshots", 0) + 1
+        Path(path).write_text(str(self.steps))
+
+    def checkpoint(self):
+        Path(f"{self._saves}.checkpoint").write_text(str(self.steps))
+
+    def show_wind(self):
+        self.bonuses["wind"] += 1
+
+    def apply_scale(self):
+        self.level += self.scale
+
+    def load_level(self, path):
+        self.level = int(Path(path).read_text())
+
     def describe(self):
         return {"level": self.level, "windy": self.bonuses["wind"] > 0, "pid": os.getpid()}
 
@@ -150,12 +166,16 @@ class Graded(Marked):
 
 
 class Tuned(Marked):
-    """Reads its setting at each reset."""
+    """Reads its setting at each step, and writes a scene that differs from run to run."""
 
     def __init__(self):
         self.observation_space = spaces.Box(-np.inf, float(os.environ.get("TUNED_HIGH", "inf")), (2,), float)
 
     def describe(self):
+        Path("generated.xml").write_text(tempfile.gettempdir())
+        if Path("setting.txt").read_text() == "second" and self.steps == 2 and Path("crash once").exists():
+            Path("crash once").unlink()
+            os.abort()
         return {"setting": Path("setting.txt").read_text()}
 
 
@@ -199,9 +219,9 @@ class Cameras(Marked):
 
 
 class Ramp(gymnasium.Env):
-    """A box slides down a tilted slab. A wall is put in its way at the first reset only."""
+    """A box slides down a tilted slab. A wall and a free block are placed at the first reset only."""
 
-    observation_space = spaces.Box(-np.inf, np.inf, (6,), np.float64)
+    observation_space = spaces.Box(-np.inf, np.inf, (9,), np.float64)
     action_space = spaces.Discrete(2)
 
     def __init__(self):
@@ -218,12 +238,14 @@ class Ramp(gymnasium.Env):
             world.createMultiBody(0, cube, basePosition=[9, 9, 9]),
             world.createMultiBody(1, cube),
         )
+        self.block = world.createMultiBody(1, cube, basePosition=[-9, 9, 9])
         self.has_wall = False
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         if not self.has_wall:
             self.world.resetBasePositionAndOrientation(self.wall, [0.3, -0.1, 0.15], [0, 0, 0, 1])
+            self.world.resetBasePositionAndOrientation(self.block, [5, 5, 5], [0, 0, 0, 1])
         self.has_wall, self.steps = True, 0
         place = [*self.np_random.uniform(-0.05, 0.05, 2), 0.25]
         self.world.resetBasePositionAndOrientation(self.box, place, [0, 0, 0, 1])
@@ -240,7 +262,7 @@ class Ramp(gymnasium.Env):
 
     def _observe(self):
         return np.hstack(
-            [self.world.getBasePositionAndOrientation(body)[0] for body in (self.box, self.wall)]
+            [self.world.getBasePositionAndOrientation(body)[0] for body in (self.box, self.wall, self.block)]
         )
 
 

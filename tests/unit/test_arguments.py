@@ -40,10 +40,21 @@ def taking(annotation=None, default=None):
         (taking(default=((0.0, 1), (0.0, 1))), [[1, 2]], ((1.0, 2),)),
         (taking(default={"a": 0.5, "b": 1}), {"a": 1, "b": 2, "c": 3}, {"a": 1.0, "b": 2, "c": 3}),
         (taking(str), "0,1", "0,1"),
+        (taking(default=0), "0,1", "0,1"),
+        (taking(default=[0]), "0,1", "0,1"),
     ],
 )
 def test_the_annotation_decides_and_otherwise_the_default(function, given, expected):
     assert repr(as_expected({"it": given}, function)["it"]) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "text"),
+    [(taking(int), "1,6"), (taking(default=9.8), "1,6"), (taking(default=(1, 1)), "(2, 2)")],
+)
+def test_numbers_that_yaml_has_made_text_are_refused(function, text):
+    with pytest.raises(ValueError, match="is the text"):
+        as_expected({"it": text}, function)
 
 
 def test_registered_values_base_classes_and_dataclasses_count():

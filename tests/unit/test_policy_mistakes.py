@@ -1,3 +1,6 @@
+import functools
+
+import numpy as np
 import pytest
 from gymnasium import spaces
 
@@ -5,6 +8,7 @@ from gymfleet import PolicyError
 from gymfleet.episodes.recording import Recording
 from gymfleet.policies.loading import pack, unpack
 from gymfleet.wire.arguments import ManifestArguments
+from tests.samples.sharing_envs import Chunked, Marked
 
 SPACE = spaces.Box(-9, 9, (1,))
 
@@ -24,6 +28,22 @@ def test_a_factory_without_kwargs_is_named_as_one(factory, monkeypatch):
     monkeypatch.setattr(factory, "__module__", "__main__")  # so that it is pickled whole
     with pytest.raises(PolicyError, match=r"is a factory.* set policyKwargs"):
         act(factory)
+
+
+def test_a_decorator_may_supply_a_policys_other_arguments():
+    def policy(observations, *, gain):
+        return [[gain]]
+
+    assert act(functools.wraps(policy)(lambda observations: policy(observations, gain=2))).actions[0] == 2
+
+
+def test_episodes_that_overlap_each_get_a_copy_of_a_policy_with_reset():
+    episodes = [Recording(n, 0, n, [np.array([0.0, n])], infos=[{}]) for n in range(3)]
+    both = Marked.observation_space, Marked.action_space
+    policy = unpack(pack(Chunked, {"copyable": True}), *both)
+    assert np.ravel(policy.choose(episodes).actions).tolist() == [0, 1, 2]
+    with pytest.raises(PolicyError, match="cannot be copied"):
+        unpack(pack(Chunked, {}), *both).choose(episodes)
 
 
 def test_only_a_manifests_arguments_become_floats():

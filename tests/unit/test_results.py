@@ -6,9 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gymfleet import Fault
+from gymfleet import EnvError, Fault
 from gymfleet.datasets.episodes_csv import Row
 from gymfleet.datasets.tally import Tally
+from gymfleet.episodes.memory_limit import EpisodeMemory
+from gymfleet.episodes.recording import Recording
+from gymfleet.wire.numbers import exact_array
 from tests.support.datasets import SMALL, described, episode, write
 from tests.support.episodes import assert_identical, open_dataset, read_table
 
@@ -37,6 +40,27 @@ def summary_of(*outcomes):
 )
 def test_a_fault_is_no_success_and_a_task_without_a_verdict_is_left_out(outcomes, rate):
     assert summary_of(*outcomes).success_rate == rate
+
+
+def test_a_task_that_always_faulted_shows_the_rate_with_which_it_counts():
+    tasks = summary_of(("a", True, False), ("b", None, True), ("c", None, False)).tasks
+    assert [task.success_rate for task in tasks.values()] == [1, 0, None]
+
+
+@pytest.mark.filterwarnings("error")
+def test_half_precision_is_kept_without_a_warning():
+    assert exact_array([np.float16(1)]).dtype == np.float16
+
+
+def test_one_large_step_does_not_pass_for_an_endless_episode():
+    description = replace(described(SMALL), max_episode_bytes=2**24)
+    recording = Recording(0, 0, 0, [0] * 999, [0] * 999, [0.0] * 999, [{}] * 999, [{}] * 999)
+    recording.infos[-1] = {"frame": np.zeros(2**20, np.uint8)}
+    EpisodeMemory(description).check([recording])
+    recording.infos[-1] = {"frame": np.zeros(2**25, np.uint8)}
+    recording.rewards.append(0.0)
+    with pytest.raises(EnvError, match="holds 32 MiB"):
+        EpisodeMemory(description).check([recording])
 
 
 def test_large_integers_in_an_info_are_stored_exactly(tmp_path):

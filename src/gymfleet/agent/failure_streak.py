@@ -1,10 +1,11 @@
 """How one simulator has fared lately, which sets the pause before the next try and when to give up."""
 
+from gymfleet.process.backoff import backoff
 from gymfleet.spec.faults import Fault
 
 # It takes more to condemn an env that has worked here, and the kubelet may wait 10 s to restart a display.
 STRIKES_AT_FIRST, _STRIKES_LATER, _STRIKES_WITHOUT_DISPLAY = 3, 5, 8
-_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_PAUSE_AFTER_AN_EPISODE = 0.25, 30.0, 1.0
+_FIRST_PAUSE, _LONGEST_PAUSE_AFTER_AN_EPISODE = 0.25, 1.0
 STEADY_SECONDS = 30.0
 
 
@@ -43,10 +44,6 @@ class FailureStreak:
         self._last = fault
         if in_episode:
             self._failed_episodes += 1
-            return _pause(self._failed_episodes, _LONGEST_PAUSE_AFTER_AN_EPISODE)
+            return backoff(self._failed_episodes - 1, _FIRST_PAUSE, _LONGEST_PAUSE_AFTER_AN_EPISODE)
         self._strikes += 1
-        return _pause(self._strikes, _LONGEST_PAUSE)
-
-
-def _pause(failures: int, longest: float) -> float:
-    return 0 if failures == 1 else min(_FIRST_PAUSE * 2.0 ** min(failures - 2, 20), longest)
+        return backoff(self._strikes - 1, _FIRST_PAUSE)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 from gymfleet.errors import FleetError
-from gymfleet.process.backoff import Backoff
+from gymfleet.process.backoff import backoff
 
 log = logging.getLogger(__name__)
 
@@ -18,14 +18,15 @@ class Installer:
 
     def run(self, what: str, install: Callable[[], str]) -> str | None:
         """Returns the interpreter that `install` does, or None if the worker is stopped first."""
-        self.obstacle, backoff = ("Starting", f"installing {what}"), Backoff()
+        self.obstacle, failures = ("Starting", f"installing {what}"), 0
         while not self._stopping.is_set():
             try:
                 python = install()
             except FleetError as error:
                 log.error("%s", error)
                 self.obstacle = "RequirementsFailed", error.headline
-                self._stopping.wait(backoff.next_pause())
+                failures += 1
+                self._stopping.wait(backoff(failures))
             else:
                 self.obstacle = None
                 return python

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from gymfleet.process.backoff import Backoff
+from gymfleet.process.backoff import backoff
 from gymfleet.raycompat.error_text import is_about_the_token, version_mismatch, versions_in
 from gymfleet.raycompat.node import RayNode, resolve_if_listening
 
@@ -31,7 +31,7 @@ class RayMembership:
     def run(
         self, python: str, stopping: threading.Event, drain: Callable[[RayNode, list[str]], None]
     ) -> None:
-        backoff = Backoff()
+        failures = 0
         while address := self._await_head(stopping):
             if not self.failure:
                 self.obstacle = "joining Ray"
@@ -49,12 +49,12 @@ class RayMembership:
                 return
             log.error("the Ray node %s", node.child.ending)
             if ever_joined:
-                self.failure = None
-                backoff.reset()
+                self.failure, failures = None, 0
             else:
                 self.failure, cause = _refusal(node.child.tail)
                 self.obstacle = f"could not join Ray at {self._head}: {cause}"
-            stopping.wait(backoff.next_pause())
+            failures += 1
+            stopping.wait(backoff(failures))
 
     def _await_head(self, stopping: threading.Event) -> str | None:
         """Its address in numbers."""

@@ -19,6 +19,10 @@ Version = dict[str, str]
 """The digest of each file, and the version of each package."""
 
 
+class CodeChanged(UsageError):
+    """A resume is refused, since other code would make its episodes."""
+
+
 class CodeVersions:
     def __init__(self, folder: Path, metadata: dict[str, Any], may_change: bool) -> None:
         """`may_change`: whether the first episode may be made by other code than the dataset's."""
@@ -72,7 +76,7 @@ class CodeVersions:
         more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
         what = f"{', '.join(names[:_NAMES_SHOWN])}{more} {'has' if len(names) == 1 else 'have'} changed"
         if self._current is None and not self._may_change:
-            raise UsageError(
+            raise CodeChanged(
                 f"cannot resume {self._folder}: {what} since its episodes were made. To go on all the same, "
                 "use --resume-changed; each episode then says which code made it"
             )

@@ -104,11 +104,17 @@ class Tally(Totals):
             **self.figures(),
             steps_per_second=round(self.steps / self.seconds, 1) if self.seconds else 0.0,
             retries=self.retries,
-            tasks={name: TaskSummary(**totals.figures()) for name, totals in list(self.tasks.items())},
+            tasks={name: self._task_summary(totals) for name, totals in list(self.tasks.items())},
             videos=self.videos,
             warnings=list(self.warnings.values()),
             dataset=dataset,
         )
+
+    def _task_summary(self, task: Totals) -> TaskSummary:
+        figures = task.figures()
+        if self.successes is not None and task.episodes and task.counts_for_success:
+            figures["success_rate"] = (task.successes or 0) / task.episodes  # as it counts in the total
+        return TaskSummary(**figures)
 
     def _affected_by(self, task: str | None) -> list[Totals]:
         if task is not None and task not in self.tasks:

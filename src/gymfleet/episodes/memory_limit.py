@@ -31,17 +31,14 @@ class EpisodeMemory:
         self._look_at = time.monotonic() + _LOOK_SECONDS
         for episode in episodes:
             if new := len(episode.rewards) - episode.steps_weighed:
-                parts = (
-                    episode.observations,
-                    episode.actions,
-                    episode.infos,
-                    episode.extras,
-                    episode.rewards,
-                )
-                episode.size += new * sum(_size(part[-1]) for part in parts)
+                episode.size += new * sum(_size(part[-1]) for part in _parts(episode))
                 episode.steps_weighed += new
-        largest = max(episodes, key=lambda episode: episode.size)
-        if largest.size > self._each or sum(episode.size for episode in episodes) > self._together:
+        if not self._is_exceeded(episodes):
+            return
+        for episode in episodes:  # the estimate is too high if the latest step was an unusually large one
+            episode.size = sum(map(_size, _parts(episode)))
+        if self._is_exceeded(episodes):
+            largest = max(episodes, key=lambda episode: episode.size)
             raise EnvError(
                 f"episode {largest.index} has not ended after {len(largest.rewards):,} steps, and holds "
                 f"{largest.size / 2**20:,.0f} MiB. If this env never ends one, set env.maxEpisodeSteps; "
@@ -54,6 +51,14 @@ class EpisodeMemory:
                 f"an episode has passed {_SUSPICIOUS_STEPS:,} steps, and is held in memory until it ends; "
                 "if this env never ends one, set env.maxEpisodeSteps"
             )
+
+    def _is_exceeded(self, episodes: Collection[Recording]) -> bool:
+        sizes = [episode.size for episode in episodes]
+        return max(sizes) > self._each or sum(sizes) > self._together
+
+
+def _parts(episode: Recording) -> tuple[list[Any], ...]:
+    return episode.observations, episode.actions, episode.infos, episode.extras, episode.rewards
 
 
 def _size(value: Any) -> int:

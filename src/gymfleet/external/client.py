@@ -11,6 +11,7 @@ import urllib3
 
 from gymfleet.errors import FleetError
 from gymfleet.external.spaces import declared_space, from_json, to_json
+from gymfleet.process.backoff import backoff
 from gymfleet.wire.spaces import Space
 
 _CONNECT_SECONDS, _CONNECTIONS = 5, 32
@@ -99,7 +100,8 @@ class PolicyClient:
     def _call(self, method: str, path: str, **fields: Any) -> Any:
         body = json.dumps(to_json(fields)).encode() if fields else None
         headers = self._headers | {"Idempotency-Key": secrets.token_hex(12)}
-        deadline, pause = time.monotonic() + self._timeout, _FIRST_PAUSE
+        deadline, failures = time.monotonic() + self._timeout, 0
+        # urllib3's retries count tries, and this needs a deadline.
         while True:
             left = max(deadline - time.monotonic(), _FIRST_PAUSE)
             try:
@@ -112,10 +114,11 @@ class PolicyClient:
                 error = _refusal(reply.status, reply.data)
             except (urllib3.exceptions.HTTPError, ValueError) as cause:
                 error = ExternalError(f"{self._url} gave no answer within {self._timeout:g} s: {cause}")
+            failures += 1
+            pause = backoff(failures, _FIRST_PAUSE, _LONGEST_PAUSE)
             if error.status not in (None, *_WORTH_ANOTHER_TRY) or time.monotonic() + pause > deadline:
                 raise error
             time.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
 
 
 def _refusal(status: int, body: bytes) -> ExternalError:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from gymfleet.client.fleet import Fleet
-from gymfleet.datasets.code_versions import CodeVersions
+from gymfleet.datasets.code_versions import CodeChanged, CodeVersions
 from gymfleet.datasets.episodes_csv import Row
 from gymfleet.datasets.folder import Folder, Resume
 from gymfleet.datasets.minari_parts import require_storable
@@ -38,6 +38,7 @@ class Collection:
         self._job, self._collect, self._resume = job, job.spec.collect, resume
         self._folder = Folder(path, job, resume) if path else None
         self._stored = self._read_stored()
+        self._new_reports: list[Path] = []
 
     @property
     def remaining(self) -> int:
@@ -83,7 +84,10 @@ class Collection:
 
     def keep(self, fault: Fault, always: bool = False) -> Path | None:
         """Saves a report beside the dataset."""
-        return self._folder.keep(fault, always) if self._folder else None
+        path = self._folder.keep(fault, always) if self._folder else None
+        if path:
+            self._new_reports.append(path)
+        return path
 
     def summary(self) -> Summary:
         """Of the episodes so far. Another thread may ask while `run` is going."""
@@ -128,6 +132,11 @@ class Collection:
                         self.keep(episode.fault, always=True)
                     writer.add(episode, number)
                     on_episode()
+        except CodeChanged:  # a refused resume leaves the folder as it was
+            for path in self._new_reports:
+                path.unlink(missing_ok=True)
+            self._stored = self._read_stored()
+            raise
         finally:
             if writer and not writer.has_written_all:  # as when the disk has filled
                 self._stored = self._read_stored()

@@ -1,6 +1,7 @@
 """Finds a job through the Kubernetes API, as kubectl would."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,8 @@ from gymfleet.spec.problems import explain, nearest
 from gymfleet.spec.status import Status
 
 REQUEST_SECONDS = 15
+_NAME = re.compile(r"[a-z0-9.-]+")
+_MOST_SUGGESTED = 100
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
@@ -27,16 +30,14 @@ class KubeJob:
 
     def __init__(self, api: Any, namespace: str, name: str) -> None:
         self.api, self.namespace, self.name = api, namespace, name
-        with explained(f"list RolloutJobs in {namespace}", "is gymfleet installed?"):
-            listed = client.CustomObjectsApi(api).list_namespaced_custom_object(
-                names.GROUP, names.VERSION, namespace, names.PLURAL, _request_timeout=REQUEST_SECONDS
-            )
-        jobs = {job["metadata"]["name"]: job for job in listed["items"]}
-        if name not in jobs:
+        # A selector and not `get`, so that the right to list is the only one that it needs.
+        found = self._list(field_selector=f"metadata.name={name}") if _NAME.fullmatch(name) else []
+        if not found:
+            jobs = [job["metadata"]["name"] for job in self._list(limit=_MOST_SUGGESTED)]
             guess = nearest(name, jobs)
-            hint = f"; did you mean {guess}?" if guess else f"; it has {', '.join(list(jobs)[:10]) or 'none'}"
+            hint = f"; did you mean {guess}?" if guess else f"; it has {', '.join(jobs[:10]) or 'none'}"
             raise FleetError(f"there is no RolloutJob {name} in the namespace {namespace}{hint}")
-        self._body = jobs[name]
+        self._body = found[0]
         self.status = Status.model_validate(self._body.get("status", {}))
 
     @property
@@ -64,6 +65,14 @@ class KubeJob:
         if response.status >= 300:
             raise client.ApiException(response.status, response.reason)
         return body
+
+    def _list(self, **options: Any) -> list[Any]:
+        with explained(f"list RolloutJobs in {self.namespace}", "is gymfleet installed?"):
+            where = names.GROUP, names.VERSION, self.namespace, names.PLURAL
+            jobs = client.CustomObjectsApi(self.api).list_namespaced_custom_object(
+                *where, _request_timeout=REQUEST_SECONDS, **options
+            )
+        return list(jobs["items"])
 
 
 def has_kubeconfig() -> bool:

@@ -92,7 +92,7 @@ def unpack(
 
 def _takes_observations(policy: Callable[..., Any]) -> bool:
     try:
-        inspect.signature(policy).bind(*[None] * (1 + wants_context(policy)))
+        inspect.signature(policy, follow_wrapped=False).bind(*[None] * (1 + wants_context(policy)))
     except TypeError:
         return False
     except ValueError:  # native callables have no signature

@@ -1,16 +1,6 @@
-"""Pauses that double while something keeps failing to start."""
-
-_FIRST_SECONDS = 0.5
-_LONGEST_SECONDS = 30.0
+"""Pauses that double while something keeps failing."""
 
 
-class Backoff:
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._next = _FIRST_SECONDS
-
-    def next_pause(self) -> float:
-        pause, self._next = self._next, min(self._next * 2, _LONGEST_SECONDS)
-        return pause
+def backoff(failures: int, first: float = 0.5, longest: float = 30.0) -> float:
+    """The seconds to pause after that many failures in a row."""
+    return min(first * 2.0 ** min(failures - 1, 30), longest) if failures > 0 else 0

@@ -10,7 +10,7 @@ from gymfleet.errors import EnvError
 from gymfleet.leasing.tasks import rebuilds_for_each_task, spaces_of
 from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.orders import Order, Report, Series
-from gymfleet.sampling.plan import ORDERS_IN_FLIGHT, Plan, RunnerState
+from gymfleet.sampling.plan import ORDERS_IN_FLIGHT, Plan, RunnerState, with_room
 from gymfleet.sampling.schedule import Schedule
 from gymfleet.sampling.sinks import SLICE_SECONDS, EpisodeSink
 from gymfleet.spec.capabilities import capabilities_of
@@ -50,18 +50,18 @@ class EpisodePlan(Plan[tuple[Episode, Inputs | None]]):
     def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
         schedule = self._schedule
         fair_share = math.ceil(schedule.unassigned / max(1, len(runners)))
-        for runner in runners:
+        # While every task has a runner, none needs to change its task.
+        covered = len({runner.turns.task for runner in runners} - {None}) == schedule.tasks
+        for runner in with_room(runners):
             # An env that begins its next episode at once cannot wait for an index.
             wanted = runner.width * (1 if self._can.resets_one_env else 2)
             wanted += int(runner.episodes_per_second * SLICE_SECONDS * (ORDERS_IN_FLIGHT + 1))
-            while runner.leased and len(runner.orders) < ORDERS_IN_FLIGHT:
-                held = self._held[runner]
-                indices = schedule.assign(min(wanted - len(held), fair_share), held, runner.turns.wanted)
-                held.update(indices)
-                if indices:
-                    runner.turns.note(indices[-1] % schedule.tasks)
-                if not held:
-                    break
+            held, task = self._held[runner], runner.turns.task if covered else runner.turns.wanted
+            indices = schedule.assign(min(wanted - len(held), fair_share), held, task)
+            held.update(indices)
+            if indices:
+                runner.turns.note(indices[-1] % schedule.tasks)
+            if held:
                 yield runner, Order(EpisodeSink(), self._series, indices)
 
     def held_by(self, runner: RunnerState) -> list[int]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from gymfleet.episodes.episode import Fragment
 from gymfleet.episodes.recording import closing_fragment
 from gymfleet.episodes.seeds import EPISODE_LIMIT
-from gymfleet.leasing.tasks import spaces_of
+from gymfleet.leasing.tasks import rebuilds_for_each_task, spaces_of
 from gymfleet.sampling.orders import Order, Report, Series
-from gymfleet.sampling.plan import ORDERS_IN_FLIGHT, Plan, RunnerState
+from gymfleet.sampling.plan import Plan, RunnerState, with_room
 from gymfleet.sampling.sinks import FragmentSink, Receipt
 from gymfleet.wire.messages import Description
 
@@ -48,20 +48,21 @@ class FragmentPlan(Plan[Fragment]):
     def begin(self, description: Description) -> None:
         self._spaces = spaces_of(description)
         self._series = Series(description.seed, list(description.tasks))
+        self._tasks_to_share = len(description.tasks) if rebuilds_for_each_task(description) else 1
         self._held: defaultdict[RunnerState, _Held] = defaultdict(_Held)
 
     def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
         under_way = sum(runner.width * _steps_ordered(runner) for runner in runners)
-        # Every runner has one order before any has two.
-        for depth in range(ORDERS_IN_FLIGHT):
-            for runner in runners:
-                if not (runner.leased and len(runner.orders) == depth):
-                    continue
-                if steps := self.next_steps(runner.width, len(runners), under_way):
-                    under_way += runner.width * steps
-                    # Enough for an episode that ends at every step.
-                    indices = self._top_up(runner, runner.width * (_steps_ordered(runner) + steps))
-                    yield runner, Order(FragmentSink(steps), self._series, indices, keep_queue=True)
+        # As many runners as can be shared evenly among the tasks stay with one. The others take turns.
+        tasks = self._tasks_to_share
+        staying = {runner: at % tasks for at, runner in enumerate(runners[: len(runners) // tasks * tasks])}
+        for runner in with_room(runners):
+            if steps := self.next_steps(runner.width, len(runners), under_way):
+                under_way += runner.width * steps
+                # Enough for an episode that ends at every step.
+                wanted = runner.width * (_steps_ordered(runner) + steps)
+                indices = self._top_up(runner, wanted, staying.get(runner))
+                yield runner, Order(FragmentSink(steps), self._series, indices, keep_queue=True)
 
     def next_steps(self, envs: int, runners: int, steps_under_way: int) -> int:
         """The steps to ask of each env. None are asked while fragments wait to be taken."""
@@ -100,12 +101,16 @@ class FragmentPlan(Plan[Fragment]):
             self._owed = max(0, self._owed - receipt.steps)
         return Fragment.from_bytes(receipt.data, fault=receipt.fault)
 
-    def _top_up(self, runner: RunnerState, wanted: int) -> list[int]:
-        held = self._held[runner]
-        new = range(self.next_index, self.next_index + wanted - held.unused_indices)
-        held.unused_indices += len(new)
-        self.next_index = (self.next_index + len(new)) % EPISODE_LIMIT
-        return [index % EPISODE_LIMIT for index in new]
+    def _top_up(self, runner: RunnerState, wanted: int, task: int | None) -> list[int]:
+        """New indices, so that the runner has that many unused ones; of one task, if that is given."""
+        held, first = self._held[runner], self.next_index
+        stride, offset = (
+            (1, 0) if task is None else (self._tasks_to_share, (task - first) % self._tasks_to_share)
+        )
+        count = max(0, wanted - held.unused_indices)
+        held.unused_indices += count
+        self.next_index = (first + count * stride) % EPISODE_LIMIT
+        return [index % EPISODE_LIMIT for index in range(first + offset, first + count * stride, stride)]
 
 
 def _steps_ordered(runner: RunnerState) -> int:

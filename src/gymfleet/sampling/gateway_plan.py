@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from gymfleet.episodes.episode import Episode
 from gymfleet.episodes.seeds import episode_seed
 from gymfleet.sampling.orders import Order, Report
-from gymfleet.sampling.plan import ORDERS_IN_FLIGHT, Plan, RunnerState
+from gymfleet.sampling.plan import Plan, RunnerState, with_room
 from gymfleet.sampling.schedule import MAX_BUFFERED_BYTES
 from gymfleet.sampling.sinks import EpisodeSink, Receipt
 
@@ -39,11 +39,10 @@ class GatewayPlan(Plan[tuple[Episode, None]]):
 
     def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
         has_room = self._bytes_in - self._bytes_out < MAX_BUFFERED_BYTES
-        for runner in runners:
+        for runner in with_room(runners):
             gateway = self._gateways.get(runner, "")
             delivered = {gateway: self._delivered.get(gateway, 0)}
-            while runner.leased and len(runner.orders) < ORDERS_IN_FLIGHT:
-                yield runner, Order(EpisodeSink(), delivered=delivered, has_room=has_room)
+            yield runner, Order(EpisodeSink(), delivered=delivered, has_room=has_room)
 
     def last_order(self) -> Order:
         """Tells a gateway what has been delivered, and takes nothing more."""

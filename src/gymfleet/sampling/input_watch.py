@@ -37,6 +37,9 @@ class InputWatch:
         of_simulator = digests_of_used(answer.paths, self._scratch)
         of_policy = digests_of_used(self._policy_files.take_new(), self._scratch)
         self._policy_files.skip_new()  # those that were just read for their digests
+        written = {*answer.written, *self._policy_files.take_written()}
+        if written:  # what a run generates is no input
+            self._nearby = {p: it for p, it in self._nearby.items() if os.path.abspath(p) not in written}
         if not (is_new or of_simulator or of_policy):
             return None
         self._of_simulator = ({} if is_new else self._of_simulator) | of_simulator

@@ -32,6 +32,12 @@ class RunnerState:
     inputs: Inputs | None = None
 
 
+def with_room(runners: Sequence[RunnerState]) -> Iterator[RunnerState]:
+    """The leased runners that can take an order. Each has one before any has two."""
+    for depth in range(ORDERS_IN_FLIGHT):
+        yield from (runner for runner in runners if runner.leased and len(runner.orders) == depth)
+
+
 class Plan(Generic[Delivery]):
     """The base of the plans for episodes, for fragments, and for simulators that call in."""
 

@@ -41,7 +41,8 @@ class Simulator:
     def accept(self, order: Order) -> None:
         self._series, self._begun = order.series, 0
         self._queue += order.indices
-        if order.keep_queue:  # each fragment begins on the latest policy
+        # Each fragment begins on the latest policy, unless that would lack its memory of the episode so far.
+        if order.keep_queue and not self._policy.copies:
             for episode in self.running.values():
                 episode.policy_version = self._policy.latest
 

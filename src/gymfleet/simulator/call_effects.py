@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import types
 import zlib
@@ -11,8 +12,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-# Called again on a new env, these could overwrite a file or show a picture, and would set nothing.
-_OUTPUT = re.compile(r"(render|save|dump|write|export|flush|log|print|plot|show)(_|[A-Z]|$)")
+from gymfleet.wire.files import files_written
+
+# Called again on a new env, these could overwrite a file, also from native code where that is not seen.
+_OUTPUT = re.compile(r"(render|save|dump|write|export|flush)(_|[A-Z]|$)")
 _SETTER = re.compile(r"(set|update|change|configure|load|enable|disable|seed)(_|[A-Z]|$)")
 _SCALARS = (type(None), bool, int, float, str, bytes, np.generic)
 _NOT_STATE = (gymnasium.Space, type, types.ModuleType, types.FunctionType, types.MethodType)
@@ -29,8 +32,13 @@ def call_and_judge(
     if _SETTER.match(name):
         return method(*args, **kwargs), True
     before = _visible_state(env)
-    result = method(*args, **kwargs)
-    return result, result is None or _visible_state(env) != before
+    with files_written() as written:
+        result = method(*args, **kwargs)
+    outputs = [path for path in written if not path.endswith(".pyc") and "__pycache__" not in path]
+    named = [os.path.abspath(each) for each in (*args, *kwargs.values()) if isinstance(each, str)]
+    if any(path.startswith(tuple(named)) for path in outputs):
+        return result, False  # it was told where to write
+    return result, (result is None and not outputs) or _visible_state(env) != before
 
 
 def _visible_state(env: Any) -> list[Any]:

@@ -58,8 +58,11 @@ class EnvSlots:
         else:
             instance = self._build(slot, task, seed)
         self.slots[slot] = instance
-        if error := self._repeat(slot, self._changes[slot].encoded()):
-            raise RuntimeError(f"the next task's env refused a change that was made before:\n{error[1][2]}")
+        for change in self._changes[slot].encoded():
+            if error := self._repeat(slot, change):
+                raise RuntimeError(
+                    f"the next task's env refused a change that was made before:\n{error[1][2]}"
+                )
         return instance
 
     def remember(self, slot: int, verb: str, argument: list[Any]) -> None:
@@ -68,10 +71,18 @@ class EnvSlots:
             self._changes[slot].add(verb, argument)
 
     def restore(self, slot: int, changes: list[bytes]) -> list[Any]:
-        """Gives its env the changes that one in another simulator has had. Returns a row of Results."""
+        """Gives its env the changes that one in another simulator has had.
+
+        Returns a row of Results, whose value has the error of each that the env refused, by name.
+        """
+        refused = {}
         for change in changes:
-            self.remember(slot, *decode(change))
-        return [*(self._repeat(slot, changes) or pack_attribute(None)), False]
+            verb, argument = decode(change)
+            if error := self._repeat(slot, change):
+                refused[argument[0]] = ": ".join(error[1][:2])
+            else:
+                self.remember(slot, verb, argument)
+        return [*pack_attribute(refused), False]
 
     def close(self) -> None:
         instances = [*self.slots.values(), *self._idle]
@@ -79,20 +90,16 @@ class EnvSlots:
         for instance in instances:
             self._close(instance.env)
 
-    def _repeat(self, slot: int, changes: list[bytes]) -> list[Any] | None:
+    def _repeat(self, slot: int, change: bytes) -> list[Any] | None:
         instance = self.slots[slot]
-        for change in changes:
-            self._progress.enter(CALL, slot)
-            error = repeat(instance.env, *decode(change))
-            if error and not instance.has_played:  # it may work only in an episode
-                self._progress.enter(RESET, slot)
-                instance.has_played = True
-                instance.env.reset()
-                self._progress.enter(CALL, slot)
-                error = repeat(instance.env, *decode(change))
-            if error:
-                return error
-        return None
+        self._progress.enter(CALL, slot)
+        error = repeat(instance.env, *decode(change))
+        if error and not instance.has_played:  # it may work only in an episode
+            self._progress.enter(RESET, slot)
+            instance.has_played = True
+            instance.env.reset()
+            return self._repeat(slot, change)
+        return error
 
     def _build(self, slot: int, task: int, seed: int | None) -> Instance:
         if self._recipe.tried and self._recipe.observe != "state" and task not in self._recipe.frame_shapes:

@@ -88,7 +88,7 @@ class Server:
             elif isinstance(request, AccessAttribute):
                 _send(holder, Results(self._simulation.access_attributes(request), {}).to_bytes())
             elif isinstance(request, ListFiles):
-                _send(holder, Files(self._files.take_new()).to_bytes())
+                _send(holder, Files(self._files.take_new(), self._files.take_written()).to_bytes())
             else:
                 answer = self._simulation.answer(request)
                 if isinstance(answer, Results):

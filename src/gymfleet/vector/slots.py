@@ -18,7 +18,7 @@ from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.leasing.tasks import task_at
 from gymfleet.spec.faults import Fault
 from gymfleet.vector.simulators import Simulators
-from gymfleet.wire.attributes import ERROR
+from gymfleet.wire.attributes import unpack_attribute
 from gymfleet.wire.changes import Changes
 from gymfleet.wire.messages import AccessAttribute, Description, Message, Reset, Step
 from gymfleet.wire.values import encode
@@ -34,7 +34,8 @@ _RECYCLED = (
     "a simulator was recycled while other envs in it were in episodes, which were truncated with "
     'info["recycled"]; with envsPerSimulator 1 none is'
 )
-_SHORTENED = "{} was called so often that a simulator which took over got only its latest calls"
+_SHORTENED = "{} was called or set so often that a simulator which took over got only the latest of that"
+_REFUSED = "{} could not be repeated in a simulator that took over, and was left out: {}"
 _GENERATOR = ("np_random", "_np_random", "seed")
 
 
@@ -103,12 +104,9 @@ class Slots:
             for name in {name for changes in changed.values() for name in changes.shortened}:
                 self._history.note_warnings({f"calls of {name}": _SHORTENED.format(name)})
             wanted = {i: changes.encoded() for i, changes in changed.items()}
-            for kind, content, _ in self._exchange(
-                self._attribute_requests("restore", wanted), tries
-            ).values():
-                if kind == ERROR:
-                    refusal = f"a new simulator refused a change that was made before: {content[1]}"
-                    raise EnvError(refusal, details=content[2])
+            for *packed, _ in self._exchange(self._attribute_requests("restore", wanted), tries).values():
+                for name, cause in unpack_attribute(packed).items():
+                    self._history.note_warnings({f"refused {name}": _REFUSED.format(name, cause)})
 
     def advance(self, actions: Mapping[int, Any], starts: Mapping[int, Start]) -> dict[int, Row]:
         """Steps some slots and resets others. Rows are what Gymnasium's step and reset return."""

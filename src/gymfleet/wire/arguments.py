@@ -80,13 +80,13 @@ def _converted(value: Any, annotation: Any, *usual: Any) -> Any:
     ]
     examples = [each.tolist() if isinstance(each, np.ndarray) else each for each in usual]
     kinds = [kind for kind, _ in choices if isinstance(kind, type) and kind not in (Any, object, type(None))]
+    is_annotated = bool(kinds)
     # An infinite default stands for "no limit", also of a count.
     kinds = kinds or [type(e) for e in examples if e is not None and not _is_infinite(e)][:1]
     only_floats = _any_is(kinds, float, np.floating) and not _any_is(kinds, int, np.integer)
     if type(value) is int and only_floats and float(value) == value:
         return float(value)
-    wants_numbers = _any_is(kinds, int, float, tuple, list) and not _any_is(kinds, str)
-    if isinstance(value, str) and wants_numbers and _NUMBERS_AS_TEXT.fullmatch(value):
+    if isinstance(value, str) and _is_mistyped_number(value, kinds, is_annotated):
         raise ValueError(f"is the text {value!r:.40}; write a number as 1.6, and a list or tuple as [64, 64]")
     if isinstance(value, dict):
         inner = next((a[-1] for kind, a in choices if a and _any_is([kind], Mapping)), Any)
@@ -101,6 +101,15 @@ def _converted(value: Any, annotation: Any, *usual: Any) -> Any:
         ]
         return tuple(items) if _any_is(kinds, tuple) and not _any_is(kinds, list) else items
     return value
+
+
+def _is_mistyped_number(text: str, kinds: list[Any], is_annotated: bool) -> bool:
+    """A default alone does not rule text out: `gpu_ids=0` may well take "0,1"."""
+    if _any_is(kinds, str) or not _NUMBERS_AS_TEXT.fullmatch(text):
+        return False
+    if is_annotated:
+        return _any_is(kinds, int, float, tuple, list)
+    return _any_is(kinds, tuple, list) if text.startswith("(") else _any_is(kinds, float)
 
 
 def _item_annotation(choices: list[tuple[Any, tuple[Any, ...]]], at: int) -> Any:

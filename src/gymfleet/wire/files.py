@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 # An env may make a file with a new name for each episode.
@@ -18,12 +20,13 @@ class UsedFiles:
         self._read: set[str] = set()
         self._written: set[str] = set()
         self._new: set[str] = set()
+        self._newly_written: set[str] = set()
         self._modules_seen = 0
-        sys.addaudithook(self._note)
+        _listeners().append(self._note)
 
     def begin_again(self) -> None:
-        """The next `take_new` gives all of them."""
-        self._new = set(self._read)
+        """The next `take_new` and `take_written` give all of them."""
+        self._new, self._newly_written = set(self._read), set(self._written)
 
     def skip_new(self) -> None:
         self._new.clear()
@@ -34,22 +37,44 @@ class UsedFiles:
             self._modules_seen = len(sys.modules)
             for module in list(sys.modules.values()):
                 if isinstance(path := getattr(module, "__dict__", {}).get("__file__"), str):
-                    self._add(os.path.abspath(path))
+                    self._note(os.path.abspath(path), writes=False)
         new, self._new = self._new - self._written, set()
         return sorted(path for path in new if os.path.isfile(path) and not path.endswith(".pyc"))
 
-    def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in ("open", "os.rename"):
-            return
-        path = arguments[event == "os.rename"]
-        with contextlib.suppress(TypeError, OSError):  # a descriptor; a working directory that has gone
-            path = os.path.abspath(os.fsdecode(path))
-            if event == "open" and arguments[2] & os.O_ACCMODE == os.O_RDONLY:
-                self._add(path)
-            elif len(self._written) < _MOST_FILES:
-                self._written.add(path)
+    def take_written(self) -> list[str]:
+        written, self._newly_written = self._newly_written, set()
+        return sorted(written)
 
-    def _add(self, path: str) -> None:
-        if path not in self._read and len(self._read) < _MOST_FILES:
-            self._read.add(path)
-            self._new.add(path)
+    def _note(self, path: str, writes: bool) -> None:
+        known, new = (self._written, self._newly_written) if writes else (self._read, self._new)
+        if path not in known and len(known) < _MOST_FILES:
+            known.add(path)
+            new.add(path)
+
+
+@contextlib.contextmanager
+def files_written() -> Iterator[list[str]]:
+    """Yields a list, which gets the path of each file that is opened for writing inside the block."""
+    paths: list[str] = []
+    listeners = _listeners()
+    listeners.append(lambda path, writes: paths.append(path) if writes else None)
+    try:
+        yield paths
+    finally:
+        listeners.pop()
+
+
+@functools.cache
+def _listeners() -> list[Callable[[str, bool], None]]:
+    """Each gets a path, and whether it is written. They share one audit hook, since none can be removed."""
+    listeners: list[Callable[[str, bool], None]] = []
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("open", "os.rename"):
+            with contextlib.suppress(TypeError, OSError):  # a descriptor; a working directory that has gone
+                path = os.path.abspath(os.fsdecode(arguments[event == "os.rename"]))
+                for listener in listeners:
+                    listener(path, event != "open" or arguments[2] & os.O_ACCMODE != os.O_RDONLY)
+
+    sys.addaudithook(hook)
+    return listeners

@@ -369,9 +369,10 @@ class ListFiles(Message):
 
 @dataclass
 class Files(Message):
-    """Those that the simulator has imported or read since it was last asked in this lease."""
+    """Those that the simulator has imported or read, or written, since it was last asked in this lease."""
 
     paths: list[str]
+    written: list[str]
 
 
 @dataclass

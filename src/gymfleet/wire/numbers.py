@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-_EXACT_BELOW = 2**53
+_EXACT_BELOW = np.float64(2**53)  # a plain number would be cast to the array's dtype, and may overflow
 
 
 def exact_array(values: Any) -> Any:

@@ -67,13 +67,11 @@ class Pybullet(Engine):
             for side, pixels in (("width", recipe.width), ("height", recipe.height)):
                 if pixels and hasattr(env.unwrapped, prefix + side):
                     setattr(env.unwrapped, prefix + side, pixels)
-        self.note_reset(env)
+        self._note_owner(env)
         return env
 
     def note_reset(self, env: Env) -> None:
-        """Some envs connect only there."""
-        while self._new_clients:
-            self._owners[self._new_clients.pop()] = weakref.ref(env.unwrapped)
+        self._note_owner(env)  # some envs connect only there
         for contacts in self._contacts_of(env):
             contacts.note_set_up()
 
@@ -89,6 +87,10 @@ class Pybullet(Engine):
         for client in self._left_over & self._live().keys():
             self._pybullet.disconnect(client)
         self._left_over.clear()
+
+    def _note_owner(self, env: Env) -> None:
+        while self._new_clients:
+            self._owners[self._new_clients.pop()] = weakref.ref(env.unwrapped)
 
     def _contacts_of(self, env: Env) -> list[Contacts]:
         bare = env.unwrapped

@@ -26,7 +26,7 @@ class Contacts:
     def __init__(self, pybullet: Any, client: int) -> None:
         self._client = _Client(pybullet, client)
         self._as_loaded: dict[int, _Place] = {}
-        # After the build or the reset in which each was loaded.
+        # After the first reset that each has been through, since an env may place a body only once.
         self._at_first: dict[int, _Place] = {}
 
     def note_loaded(self, body: int) -> None:
