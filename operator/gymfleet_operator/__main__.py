@@ -15,9 +15,9 @@ from gymfleet.spec.base import Model
 from gymfleet.spec.pods import JobDefaults
 from gymfleet.spec.problems import explain
 from gymfleet.spec.status import Pinned
-from gymfleet_operator.handlers import registry_for
-from gymfleet_operator.manifests.network_policy import Peers
-from gymfleet_operator.settings import Settings
+from gymfleet_operator.controller.handlers import registry_for
+from gymfleet_operator.controller.settings import Settings
+from gymfleet_operator.manifests.access import Peers
 
 
 def json_of(model: type[Model]) -> Callable[[str], Model]:

@@ -1,11 +1,10 @@
-"""The Kubernetes API and the job's own pods, as plain dicts.
+"""Requests to the Kubernetes API and to a job's pods, with plain dicts.
 
 The client's typed calls would drop the fields of a podTemplate that their models do not know.
 """
 
 import json
 import os
-from typing import Any
 from urllib.request import getproxies
 
 import aiohttp
@@ -13,8 +12,7 @@ from kubernetes.aio import client, config
 
 from gymfleet.spec import names
 from gymfleet.spec.reports import status_headers
-
-Object = dict[str, Any]
+from gymfleet_operator.objects import Object
 
 _REQUEST_SECONDS = 30
 _POD_SECONDS = 3

@@ -6,11 +6,11 @@ from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
 from gymfleet.spec.work import Driver
-from gymfleet_operator.api import Object
-from gymfleet_operator.manifests.claim import OUTPUT_VOLUME
-from gymfleet_operator.manifests.common import owned_metadata
-from gymfleet_operator.manifests.pod import pod_template
+from gymfleet_operator.manifests.metadata import owned_metadata
+from gymfleet_operator.manifests.pod_template import pod_template
 from gymfleet_operator.manifests.resources import DRIVER, gpus_of
+from gymfleet_operator.manifests.storage import OUTPUT_VOLUME
+from gymfleet_operator.objects import Object
 
 # A collect resumes by itself. A trainer may not, and would fail the same way again.
 _BACKOFF_LIMITS = {"gymfleet.collect": 6, "gymfleet.host.driver": 0}
@@ -32,7 +32,7 @@ def driver_job(job: RolloutJob, pinned: Pinned, has_own_claim: bool = False) -> 
         ]
     template = pod_template(job, "driver", pinned, module, DRIVER, variables, own)
     if job.spec.driver:
-        _tell_allowances(template["spec"])
+        _add_grace_and_gpu_variables(template["spec"])
     metadata = owned_metadata(job, "driver", name=names.driver_job(job.metadata.name))
     return {
         "apiVersion": "batch/v1",
@@ -63,7 +63,7 @@ def _trainers_variables(job: RolloutJob, driver: Driver) -> dict[str, str]:
     }
 
 
-def _tell_allowances(pod: Object) -> None:
+def _add_grace_and_gpu_variables(pod: Object) -> None:
     """From the merged pod, since the chart, `resources` and `podTemplate` can each set them."""
     main = pod["containers"][0]
     allowances = {

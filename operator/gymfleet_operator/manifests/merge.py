@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gymfleet_operator.api import Object
+from gymfleet_operator.objects import Object
 
 _CONTAINER_LISTS = ("initContainers", "containers")
 _MERGE_KEYS = {

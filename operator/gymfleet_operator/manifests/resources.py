@@ -7,8 +7,8 @@ from pydantic import ValidationError
 from gymfleet.spec import names
 from gymfleet.spec.pods import Resources, amount
 from gymfleet.spec.problems import explain
-from gymfleet_operator.api import Object
 from gymfleet_operator.manifests.merge import TemplateError
+from gymfleet_operator.objects import Object
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def gpus_of(pod: Object) -> int:
     return int(amount(pod["containers"][0]["resources"]["limits"].get(names.GPU_RESOURCE, "0")))
 
 
-def overridden(defaults: Object, own: Resources) -> Object:
+def with_overrides(defaults: Object, own: Resources) -> Object:
     """A resource that the job sets loses both its default request and limit, which could contradict it."""
     named = own.requests.keys() | own.limits.keys()
     merged = dict(defaults)
@@ -44,7 +44,7 @@ def overridden(defaults: Object, own: Resources) -> Object:
     return merged
 
 
-def completed(given: object, size: Size) -> Object:
+def with_default_size(given: object, size: Size) -> Object:
     extra = {}
     if isinstance(given, dict) and "claims" in given:
         given = dict(given)

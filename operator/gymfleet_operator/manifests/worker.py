@@ -1,13 +1,14 @@
-"""A worker pod: the agent, and its display and GPUs if the mode has them."""
+"""A worker's pod, and the PodDisruptionBudget that paces the workers' evictions."""
 
 import math
 
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
-from gymfleet_operator.api import Object
-from gymfleet_operator.manifests.pod import container, owned_pod, pod_template, probe
+from gymfleet_operator.manifests.metadata import owned_metadata, selector
+from gymfleet_operator.manifests.pod_template import container, owned_pod, pod_template, probe
 from gymfleet_operator.manifests.resources import gpus_of, worker_size
+from gymfleet_operator.objects import Object
 
 _DISPLAY = 99
 _LEAVE_SECONDS = 10
@@ -80,3 +81,17 @@ def _display(image: str) -> Object:
             "failureThreshold": 120,
         },
     )
+
+
+def disruption_budget(job: RolloutJob, least: int) -> Object:
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": owned_metadata(job, "worker", name=names.disruption_budget(job.metadata.name)),
+        "spec": {
+            "selector": {"matchLabels": selector(job.metadata.name, "worker")},
+            # maxUnavailable would count from spec.replicas, which under autoscaling is only the floor.
+            "minAvailable": least,
+            "unhealthyPodEvictionPolicy": "AlwaysAllow",
+        },
+    }

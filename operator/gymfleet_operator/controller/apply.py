@@ -1,0 +1,151 @@
+"""Carries out a plan."""
+
+import asyncio
+import logging
+import secrets
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from http import HTTPStatus
+
+from gymfleet.spec import names
+from gymfleet.spec.model import RolloutJob
+from gymfleet_operator.api import Api, ApiError
+from gymfleet_operator.manifests.access import (
+    Peers,
+    gateway_secret,
+    gateway_service,
+    head_service,
+    network_policy,
+    token_secret,
+)
+from gymfleet_operator.manifests.driver import driver_job
+from gymfleet_operator.manifests.head import head_pod, watcher_pod
+from gymfleet_operator.manifests.merge import TemplateError
+from gymfleet_operator.manifests.metadata import with_queue_labels, with_status_key
+from gymfleet_operator.manifests.storage import fault_reports, own_claim
+from gymfleet_operator.manifests.worker import worker_pod
+from gymfleet_operator.objects import Object
+from gymfleet_operator.observing.state import Observed, faults_of, new_faults
+from gymfleet_operator.planning.actions import Action, Delete, Part
+from gymfleet_operator.status.events import Event
+from gymfleet_operator.status.not_ready import NotReady, name_taken, refusal
+
+_NAMES_SHOWN = 5
+_CREATES_AT_ONCE = 16
+_REFUSED = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
+_BUILDERS: dict[Part, Callable[[Observed], Object]] = {
+    "service": lambda seen: head_service(seen.job),
+    "secret": lambda seen: token_secret(seen.job, secrets.token_hex(32)),
+    "gateway service": lambda seen: gateway_service(seen.job),
+    "gateway secret": lambda seen: gateway_secret(seen.job, secrets.token_hex(32)),
+    "head": lambda seen: head_pod(_with_head_image(seen), seen.pinned),
+    "watcher": lambda seen: watcher_pod(_with_head_image(seen), seen.pinned),
+    "claim": lambda seen: own_claim(seen.job),
+    "driver": lambda seen: with_status_key(
+        driver_job(seen.job, seen.pinned, seen.gets_own_claim), secrets.token_hex(16)
+    ),
+    "worker": lambda seen: with_status_key(worker_pod(seen.job, seen.pinned), secrets.token_hex(16)),
+}
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Applied:
+    refusals: list[NotReady] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+
+
+async def apply(api: Api, seen: Observed, actions: list[Action], refusals: list[NotReady]) -> Applied:
+    """Stops creating at the first refusal: the rest would be refused too, or be of no use without it."""
+    applied = Applied(list(refusals))
+    done: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
+    pending, at_once = deque(actions), 1
+    while pending:
+        action = pending.popleft()
+        if isinstance(action, Delete):
+            await api.delete(action.kind, action.metadata)
+            done["Deleted", action.kind, f": {action.why}"].append(action.metadata["name"])
+        elif not applied.refusals:
+            # The first worker goes alone, so that a template that is refused is refused once.
+            count = 1
+            while count < at_once and pending and pending[0] == action:
+                pending.popleft()
+                count += 1
+            at_once = _CREATES_AT_ONCE if action.part == "worker" else 1
+            for created in await _create(api, seen, action.part, count, applied):
+                done["Created", created["kind"], ""].append(created["metadata"]["name"])
+                pending.extendleft(action.then)
+    for (verb, kind, why), objects in done.items():
+        more = f" and {len(objects) - _NAMES_SHOWN} more" if len(objects) > _NAMES_SHOWN else ""
+        applied.events.append(Event(verb, f"{verb} {kind} {', '.join(objects[:_NAMES_SHOWN])}{more}{why}"))
+    return applied
+
+
+def _with_head_image(seen: Observed) -> RolloutJob:
+    return seen.job.model_copy(update={"spec": seen.job.spec.model_copy(update={"image": seen.head_image})})
+
+
+async def _create(api: Api, seen: Observed, part: Part, count: int, applied: Applied) -> list[Object]:
+    try:
+        body = with_queue_labels(_BUILDERS[part](seen), seen.job, seen.queue_labels)
+    except TemplateError as error:
+        applied.refusals.append(refusal(part, str(error), seen.job.spec))
+        return []
+    # All are awaited, since one still under way could be missed by the next pass, and made twice.
+    answers = await asyncio.gather(*(api.create(body) for _ in range(count)), return_exceptions=True)
+    for answer in answers:
+        if isinstance(answer, ApiError) and answer.status != HTTPStatus.TOO_MANY_REQUESTS:
+            if answer.status != HTTPStatus.CONFLICT and not applied.refusals:
+                applied.refusals.append(refusal(part, str(answer), seen.job.spec))
+        elif isinstance(answer, BaseException):
+            raise answer  # no fault of the job's; the whole pass backs off
+    return [answer for answer in answers if isinstance(answer, dict)]
+
+
+async def fence(api: Api, seen: Observed, peers: Peers) -> list[NotReady]:
+    """Brings the job's NetworkPolicy up to date. Returns why it cannot, and then no pod is to be created."""
+    wanted = network_policy(seen.job, peers)
+    name = wanted["metadata"]["name"]
+    try:
+        if not (present := await api.get(wanted["kind"], seen.job.metadata.namespace, name)):
+            await api.create(wanted)
+        elif not seen.owns(present):
+            return [name_taken(wanted["kind"], name)]
+        elif present["spec"] != wanted["spec"]:
+            await api.replace(present | {"spec": wanted["spec"]})
+    except ApiError as error:
+        if error.status not in _REFUSED:
+            raise
+        return [
+            NotReady("Refused", f"the NetworkPolicy was refused: {error}; check the chart's networkPolicy")
+        ]
+    return []
+
+
+async def store_reports(api: Api, seen: Observed) -> None:
+    """Call it before any pod is deleted. A job goes on without its reports, so a refusal is only logged."""
+    pods = {pod.name: pod.body for pod in seen.pods if pod.address}
+    wanted = {
+        brief.id: pods[brief.pod] for brief in new_faults(seen.previous, faults_of(seen)) if brief.pod in pods
+    }
+    replies = await asyncio.gather(*(api.ask_pod(pod, f"faults/{key}") for key, pod in wanted.items()))
+    reports = {
+        f"{key}.json": reply.decode(errors="replace")
+        for key, reply in zip(wanted, replies, strict=True)
+        if reply
+    }
+    if not reports:
+        return
+    namespace, name = seen.job.metadata.namespace, names.fault_reports(seen.job.metadata.name)
+    try:
+        existing = await api.get("ConfigMap", namespace, name)
+        if existing is None:
+            await api.create(fault_reports(seen.job, reports))
+        elif seen.owns(existing):
+            data = fault_reports(seen.job, existing.get("data", {}) | reports)["data"]
+            await api.replace(existing | {"data": data})
+        else:
+            log.warning("%s/%s belongs to something else, so fault reports are not kept", namespace, name)
+    except ApiError as error:
+        log.warning("%s/%s: could not keep fault reports: %s", namespace, name, error)

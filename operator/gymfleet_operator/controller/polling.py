@@ -1,0 +1,65 @@
+"""Polls the pods of jobs at rest, so that faults and demand show soon at no cost to the API server."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from gymfleet_operator.api import OUTAGES, Api
+from gymfleet_operator.controller.workqueue import Key
+from gymfleet_operator.observing.read import ask_pods, ask_watcher, with_source_hash
+from gymfleet_operator.observing.state import Observed, followed_config_map, new_source
+from gymfleet_operator.planning.autoscale import desired_size
+
+_WATCHER_SECONDS, _WORKERS_SECONDS, _SOURCE_SECONDS = 1, 5, 10
+
+
+class Poller:
+    def __init__(self, api: Api, mark: Callable[[Key], None]) -> None:
+        self._api, self._mark = api, mark
+        self._tasks: dict[Key, list[asyncio.Task[None]]] = {}
+
+    def watch(self, key: Key, seen: Observed) -> None:
+        """Marks the job once a worker has another fault, or the job another source or size."""
+        self.forget(key)
+        self._tasks[key] = [asyncio.create_task(self._await_fault(key, seen))]
+        if followed_config_map(seen.job):
+            self._tasks[key].append(asyncio.create_task(self._await_source(key, seen)))
+        if seen.job.spec.autoscaling:
+            self._tasks[key].append(asyncio.create_task(self._await_demand(key, seen)))
+
+    def forget(self, key: Key) -> None:
+        for watch in self._tasks.pop(key, ()):
+            watch.cancel()
+
+    def close(self) -> None:
+        for key in list(self._tasks):
+            self.forget(key)
+
+    async def _await_fault(self, key: Key, seen: Observed) -> None:
+        known = {name: tally.counts for name, tally in seen.tallies.items()}
+        later = replace(seen, tallies={}, worker_reports={})
+        while not new_source(later) and all(
+            tally.counts == known.get(name, {}) for name, tally in later.tallies.items()
+        ):
+            await asyncio.sleep(_WORKERS_SECONDS)
+            await ask_pods(self._api, later)
+        self._mark(key)
+
+    async def _await_source(self, key: Key, seen: Observed) -> None:
+        """A watch would need the right to list every ConfigMap."""
+        job = seen.job
+        with contextlib.suppress(*OUTAGES):
+            while job == seen.job:
+                await asyncio.sleep(_SOURCE_SECONDS)
+                job = await with_source_hash(self._api, job, seen.previous)
+        self._mark(key)
+
+    async def _await_demand(self, key: Key, seen: Observed) -> None:
+        present, later = desired_size(seen), replace(seen)
+        while desired_size(later) == present:
+            await asyncio.sleep(_WATCHER_SECONDS)
+            await ask_watcher(self._api, later)
+            later.now = datetime.now(UTC)
+        self._mark(key)

@@ -1,0 +1,100 @@
+"""Labels, ownership and revisions."""
+
+import copy
+import hashlib
+import json
+
+from gymfleet.spec import names
+from gymfleet.spec.model import RolloutJob, Spec
+from gymfleet.spec.pods import PodSettings
+from gymfleet_operator.objects import Object
+
+
+def selector(job: str, role: str) -> dict[str, str]:
+    return {names.JOB_LABEL: job, names.ROLE_LABEL: role}
+
+
+def labels(job: RolloutJob, role: str) -> dict[str, str]:
+    shared = {names.RAY_CLUSTER_LABEL: ray_cluster_label(job)} if job.spec.ray.foreign else {}
+    return selector(job.metadata.name, role) | shared | {"app.kubernetes.io/managed-by": "gymfleet"}
+
+
+def ray_cluster_label(job: RolloutJob) -> str:
+    return _digest(job.ray_address)
+
+
+def owned_metadata(job: RolloutJob, role: str, **naming: str) -> Object:
+    owner = {
+        "apiVersion": names.API_VERSION,
+        "kind": names.KIND,
+        "name": job.metadata.name,
+        "uid": job.metadata.uid,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+    return {
+        **naming,
+        "namespace": job.metadata.namespace,
+        "labels": labels(job, role),
+        "ownerReferences": [owner],
+    }
+
+
+def with_queue_labels(body: Object, job: RolloutJob, queue_labels: dict[str, str]) -> Object:
+    """A pod or a Job with those labels. They replace the chart's, and yield to the job's own template."""
+    if body["kind"] not in ("Pod", "Job"):
+        return body
+    own = settings_of(job, body["metadata"]["labels"][names.ROLE_LABEL]).pod_template.metadata.labels
+    body = copy.deepcopy(body)
+    for part in (body, body["spec"]["template"]) if body["kind"] == "Job" else (body,):
+        part["metadata"]["labels"] |= {key: value for key, value in queue_labels.items() if key not in own}
+    return body
+
+
+def with_status_key(body: Object, key: str) -> Object:
+    """A pod or a Job whose status port gives more than counts only for that key."""
+    body = copy.deepcopy(body)
+    main = (body["spec"]["template"] if body["kind"] == "Job" else body)["spec"]["containers"][0]
+    main["env"].append({"name": names.STATUS_KEY_VARIABLE, "value": key})
+    return body
+
+
+def settings_of(job: RolloutJob, role: str) -> PodSettings:
+    settings = {"worker": job.spec, "driver": job.spec.work}.get(role, job.spec.ray.head)
+    assert settings
+    return settings
+
+
+def image_of(job: RolloutJob, role: str, common: str) -> str:
+    return (role == "driver" and job.spec.driver and job.spec.driver.image) or common
+
+
+def revision(job: RolloutJob, role: str, image: str) -> str:
+    """A hash of what the user asked for, not of the pod made from it: a new operator restarts nothing."""
+    settings = settings_of(job, role)
+    parts: list[object] = [
+        # A head or watcher that works keeps its image, or an update would cut every client off.
+        None if role in ("head", "watcher") else image_of(job, role, image),
+        settings.resources.plain(),
+        settings.pod_template.plain(),
+    ]
+    if role == "head" and (job.spec.requirements or job.spec.ray.head.dashboard):
+        source = job.spec.requirements and job.spec.source and job.spec.source.plain()
+        parts += [job.spec.requirements, source, job.spec.ray.head.dashboard]
+    if job.spec.ray.foreign:
+        parts += [job.ray_address, job.token_secret]
+    if role == "worker":
+        parts.append(job.for_workers())
+    return _digest(parts)
+
+
+def _digest(parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def settings_field(part: str, spec: Spec) -> str:
+    """Where the resources and the template of that part's pods are set, if it has pods."""
+    driver = "spec.driver" if spec.driver else "spec.collect"
+    return {"worker": "spec", "head": "spec.ray.head", "watcher": "spec.ray.head", "driver": driver}.get(
+        part, ""
+    )

@@ -1,0 +1,164 @@
+"""What the pods of all roles have in common."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gymfleet.spec import names
+from gymfleet.spec.model import RolloutJob, Source
+from gymfleet.spec.pods import JobDefaults
+from gymfleet.spec.status import Pinned
+from gymfleet_operator.manifests.merge import TemplateError, merge_pod_spec
+from gymfleet_operator.manifests.metadata import image_of, labels, owned_metadata, revision, settings_of
+from gymfleet_operator.manifests.resources import SIDECAR, Size, with_default_size, with_overrides
+from gymfleet_operator.objects import Object
+
+# A job's own head keeps no state, so its nodes gain nothing by waiting Ray's usual minute for it.
+_HEAD_NEVER_RETURNS = {"RAY_gcs_rpc_server_reconnect_timeout_s": "20"}
+_SOURCE_VOLUME = "gymfleet-source"
+
+
+def container(name: str, image: str, args: list[str], **fields: Any) -> Object:
+    # args and no command: the image's entry point is an init that reaps orphans.
+    return {
+        "name": name,
+        "image": image,
+        "args": args,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {"readOnlyRootFilesystem": True},
+        **fields,
+    }
+
+
+def probe(path: str, period: int, failures: int) -> Object:
+    return {
+        "httpGet": {"path": path, "port": "status"},
+        "periodSeconds": period,
+        "timeoutSeconds": 10,
+        "failureThreshold": failures,
+    }
+
+
+def pod_template(
+    job: RolloutJob,
+    role: str,
+    pinned: Pinned,
+    module: str,
+    size: Size,
+    variables: Mapping[str, str],
+    own: Object,
+) -> Object:
+    """A Ray node that runs `module`, under the role's `own` pod spec, then the chart's, then the user's."""
+    settings = settings_of(job, role)
+    defaults = JobDefaults.model_validate(pinned.job_defaults or {}).of(role)
+    image = job.spec.image or pinned.image
+    main = container(
+        role,
+        image_of(job, role, image),
+        ["python", "-P", "-u", "-m", module],
+        env=_environment(job, variables),
+        resources=defaults.resources.plain(),
+        volumeMounts=[
+            {"name": "gymfleet-tmp", "mountPath": "/tmp"},
+            {"name": "gymfleet-shm", "mountPath": "/dev/shm"},
+        ],
+    )
+    spec: Object = {
+        "containers": [main],
+        "volumes": [
+            {"name": "gymfleet-tmp", "emptyDir": {}},
+            {"name": "gymfleet-shm", "emptyDir": {"medium": "Memory"}},
+        ],
+        "imagePullSecrets": [{"name": name} for name in pinned.image_pull_secrets],
+        "automountServiceAccountToken": False,
+        # A Service named ray would otherwise set RAY_PORT and the like.
+        "enableServiceLinks": False,
+        "securityContext": names.RESTRICTED_POD,
+    }
+    spec = merge_pod_spec(spec, own)
+    if job.spec.source and _needs_source(job, role):
+        spec = merge_pod_spec(spec, _source_patch(job.spec.source, role, spec["volumes"]))
+    spec = merge_pod_spec(spec, defaults.pod_template.spec)
+    main = spec["containers"][0]
+    main["resources"] = with_overrides(main["resources"], settings.resources)
+    spec = merge_pod_spec(spec, settings.pod_template.spec)
+    for kind in {"initContainers", "containers"} & spec.keys():
+        spec[kind] = [_with_defaults(each, size if each["name"] == role else SIDECAR) for each in spec[kind]]
+    charts, users = defaults.pod_template.metadata, settings.pod_template.metadata
+    ours = labels(job, role) | {names.REVISION_LABEL: revision(job, role, image)}
+    metadata = {
+        "labels": charts.labels | users.labels | ours,
+        "annotations": {"kubectl.kubernetes.io/default-container": role}
+        | charts.annotations
+        | users.annotations
+        | {names.IMAGE_ANNOTATION: image},
+    }
+    return {"metadata": metadata, "spec": spec}
+
+
+def owned_pod(job: RolloutJob, role: str, template: Object) -> Object:
+    metadata = owned_metadata(job, role, generateName=f"{job.metadata.name}-{role}-") | template["metadata"]
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
+
+
+def _needs_source(job: RolloutJob, role: str) -> bool:
+    # A requirement may be a file in it.
+    return {"worker": True, "driver": bool(job.spec.driver), "head": bool(job.spec.requirements)}.get(
+        role, False
+    )
+
+
+def _environment(job: RolloutJob, variables: Mapping[str, str]) -> list[Object]:
+    plain = {
+        "HOME": "/tmp",
+        "RAY_AUTH_MODE": "token",
+        names.FLEET_VARIABLE: job.metadata.key,
+        names.HEAD_VARIABLE: job.ray_address,
+        **({} if job.spec.ray.foreign else _HEAD_NEVER_RETURNS),
+        # Another's cluster may have one.
+        **({names.DASHBOARD_VARIABLE: "1"} if job.spec.ray.head.dashboard or job.spec.ray.foreign else {}),
+        **variables,
+    }
+    sourced = {
+        "RAY_AUTH_TOKEN": {"secretKeyRef": {"name": job.token_secret, "key": names.TOKEN_KEY}},
+        names.POD_IP_VARIABLE: {"fieldRef": {"fieldPath": "status.podIP"}},
+        names.CPUS_VARIABLE: {"resourceFieldRef": {"resource": "requests.cpu"}},
+        names.MEMORY_VARIABLE: {"resourceFieldRef": {"resource": "limits.memory"}},
+    }
+    # The kubelet expands $(NAME) in a value; doubled, a user's $ stays text.
+    return [{"name": key, "value": value.replace("$", "$$")} for key, value in plain.items()] + [
+        {"name": key, "valueFrom": source} for key, source in sourced.items()
+    ]
+
+
+def _with_defaults(given: Object, size: Size) -> Object:
+    security = given.get("securityContext") or {}
+    if not isinstance(security, dict):
+        raise TemplateError("securityContext must be a map")
+    return given | {
+        "resources": with_default_size(given.get("resources"), size),
+        # Kubernetes refuses a privileged container that also forbids escalation.
+        "securityContext": security if security.get("privileged") else names.RESTRICTED_CONTAINER | security,
+    }
+
+
+def _source_patch(source: Source, container: str, volumes: list[Object]) -> Object:
+    """To merge over the spec of a pod that has `volumes`."""
+    # A pod that names a claim twice may never start, and the output may be on the same one.
+    claims = {
+        v["persistentVolumeClaim"]["claimName"]: v["name"] for v in volumes if "persistentVolumeClaim" in v
+    }
+    volume = claims.get(source.claim_name, _SOURCE_VOLUME)
+    mount = {"name": volume, "mountPath": names.SOURCE_MOUNT, "readOnly": True}
+    if source.path:
+        mount["subPath"] = source.path.rstrip("/")
+    return {
+        "containers": [{"name": container, "volumeMounts": [mount], "workingDir": names.SOURCE_MOUNT}],
+        "volumes": [{"name": _SOURCE_VOLUME, **_source_volume(source)}] if volume == _SOURCE_VOLUME else [],
+    }
+
+
+def _source_volume(source: Source) -> Object:
+    if source.config_map:
+        # Executable, since a file may be a program that the env starts.
+        return {"configMap": {"name": source.config_map, "defaultMode": 0o555}}
+    return {"persistentVolumeClaim": {"claimName": source.claim_name, "readOnly": True}}

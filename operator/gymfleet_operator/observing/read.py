@@ -1,0 +1,105 @@
+"""Reads a job's state from the API server and its pods. A stale cache could cause a duplicate pod."""
+
+import asyncio
+import contextlib
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+from pydantic import ValidationError
+
+from gymfleet.spec import names
+from gymfleet.spec.config_map import files_of, hash_of
+from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.reports import DriverReport, RayReport, WorkerReport
+from gymfleet.spec.status import Pinned, Status
+from gymfleet_operator.api import Api, ApiError
+from gymfleet_operator.manifests.storage import own_claim
+from gymfleet_operator.objects import Object, Pod, owner_of
+from gymfleet_operator.observing.state import Observed, final_report, followed_config_map
+
+_PODS_AT_ONCE = 64
+
+
+async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status, pinned: Pinned) -> Observed:
+    namespace, name = job.metadata.namespace, job.metadata.name
+    queue = {key: value for key, value in metadata.get("labels", {}).items() if key in names.QUEUE_LABELS}
+    seen = Observed(job, metadata["generation"], previous, pinned, datetime.now(UTC), queue)
+    if not job.spec.ray.foreign:
+        seen.service = await api.get("Service", namespace, names.head_service(name))
+    if job.external_url:
+        seen.gateway_service = await api.get("Service", namespace, names.gateway_service(name))
+    if job.spec.work:
+        # Before its pod, so that a Job that has ended is never seen with a pod that has not.
+        seen.driver_job = await api.get("Job", namespace, names.driver_job(name))
+    if job.spec.collect and not (job.spec.output or seen.driver_job or previous.finished):
+        seen.gets_own_claim = await _can_have_own_claim(api, job)
+    driver_uid = seen.driver_job["metadata"]["uid"] if seen.driver_job and seen.owns(seen.driver_job) else ""
+    for body in await api.find("Pod", namespace, labelSelector=f"{names.JOB_LABEL}={name}"):
+        if (seen.owns(body) and not Pod(body).terminating) or owner_of(body) == driver_uid:
+            seen.pods.append(Pod(body))
+    if not previous.finished:
+        await ask_pods(api, seen)
+        await _read_warnings(api, seen, driver_uid)
+        await ask_watcher(api, seen)  # last, since its report must be fresh
+    return seen
+
+
+async def _can_have_own_claim(api: Api, job: RolloutJob) -> bool:
+    """A dry run shows whether there is a default StorageClass, and needs no right outside the namespace."""
+    try:
+        return bool((await api.create(own_claim(job), dryRun="All"))["spec"].get("storageClassName"))
+    except ApiError as error:
+        if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR or error.status == HTTPStatus.TOO_MANY_REQUESTS:
+            raise
+        return True  # it is there already, or creating it will show why it is refused
+
+
+async def ask_watcher(api: Api, seen: Observed) -> None:
+    seen.ray_report = None
+    for pod in seen.with_role(seen.job.spec.ray.role):
+        if pod.address and (reply := await api.ask_pod(pod.body)):
+            with contextlib.suppress(ValidationError):
+                seen.ray_report = RayReport.model_validate_json(reply)
+
+
+async def ask_pods(api: Api, seen: Observed) -> None:
+    turns = asyncio.Semaphore(_PODS_AT_ONCE)
+
+    async def ask(pod: Pod) -> None:
+        async with turns:
+            reply = pod.address and await api.ask_pod(pod.body)
+        if reply:
+            with contextlib.suppress(ValidationError):
+                if pod.role == "driver":
+                    seen.driver_report = report = DriverReport.model_validate_json(reply)
+                    seen.tallies[pod.name] = report.faults
+                else:
+                    seen.worker_reports[pod.name] = WorkerReport.model_validate_json(reply)
+                    seen.tallies[pod.name] = seen.worker_reports[pod.name].faults
+
+    collectors = seen.with_role("driver") if seen.job.spec.collect else []
+    await asyncio.gather(*map(ask, collectors + seen.with_role("worker")))
+    for pod in collectors:
+        if report := final_report(pod):
+            seen.tallies[pod.name] = report.faults
+
+
+async def _read_warnings(api: Api, seen: Observed, driver_uid: str) -> None:
+    """A volume that will not mount, and a Job's refused pod, show only in Events."""
+    stuck = {pod.role: pod.metadata["uid"] for pod in reversed(seen.pods) if pod.placed and not pod.started}
+    if driver_uid and all(pod.ended for pod in seen.with_role("driver")):
+        stuck["driver"] = driver_uid
+    for uid in stuck.values():
+        selector = f"involvedObject.uid={uid},type=Warning,reason!=FailedScheduling,reason!=Unhealthy"
+        if events := await api.find("Event", seen.job.metadata.namespace, fieldSelector=selector):
+            seen.warnings[uid] = max(events, key=lambda event: event.get("lastTimestamp") or "").get(
+                "message", ""
+            )
+
+
+async def with_source_hash(api: Api, job: RolloutJob, previous: Status) -> RolloutJob:
+    """While a ConfigMap is missing, workers stay as they are."""
+    name = followed_config_map(job)
+    body = await api.get("ConfigMap", job.metadata.namespace, name) if name else None
+    known = hash_of(files_of(body).items()) if body else previous.source_hash if job.spec.source else None
+    return job.model_copy(update={"metadata": job.metadata.model_copy(update={"source_hash": known})})

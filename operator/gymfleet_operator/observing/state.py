@@ -1,0 +1,153 @@
+"""Everything that one pass knows about a job, and what follows from that alone."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import get_args
+
+from gymfleet.spec.faults import ID_PATTERN, Kind
+from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.reports import DriverReport, FaultTally, RayReport, WorkerReport
+from gymfleet.spec.status import LATEST_FAULTS, FaultBrief, Faults, Pinned, Status
+from gymfleet_operator.manifests.metadata import revision
+from gymfleet_operator.manifests.storage import claim_of
+from gymfleet_operator.objects import Object, Pod, owner_of
+
+_MAX_MESSAGE = 300
+
+
+@dataclass
+class Observed:
+    job: RolloutJob
+    generation: int
+    previous: Status
+    pinned: Pinned
+    now: datetime
+    queue_labels: dict[str, str] = field(default_factory=dict)
+    # Without those that are being deleted, except the driver's, whose last words still count.
+    pods: list[Pod] = field(default_factory=list)
+    service: Object | None = None
+    gateway_service: Object | None = None
+    driver_job: Object | None = None
+    # Whether a driver that is created now is to have a claim of the job's own.
+    gets_own_claim: bool = False
+    worker_reports: dict[str, WorkerReport] = field(default_factory=dict)
+    driver_report: DriverReport | None = None
+    ray_report: RayReport | None = None
+    tallies: dict[str, FaultTally] = field(default_factory=dict)
+    # By UID, the latest warning of things that are stuck without saying why themselves.
+    warnings: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def image(self) -> str:
+        return self.job.spec.image or self.pinned.image
+
+    @property
+    def head_image(self) -> str:
+        """For a new head or watcher: the earlier one, while an update's has not run in any worker."""
+        running = [pod.image for pod in self.with_role("worker") if pod.image and "running" in pod.main_state]
+        return (
+            running[0]
+            if running and self.image not in running and self.previous.env_has_started
+            else self.image
+        )
+
+    @property
+    def live_driver_job(self) -> Object | None:
+        """The driver's Job, if it is this job's and is not being deleted."""
+        job = self.driver_job
+        return job if job and self.owns(job) and "deletionTimestamp" not in job["metadata"] else None
+
+    @property
+    def output_claim(self) -> str | None:
+        """That the driver has, or last had."""
+        if self.job.spec.output:
+            return self.job.spec.output.claim_name
+        return claim_of(self.live_driver_job) if self.live_driver_job else self.previous.output_claim
+
+    @property
+    def driver_is_running(self) -> bool:
+        return any(
+            "running" in pod.main_state and not pod.overdue(self.now) for pod in self.with_role("driver")
+        )
+
+    @property
+    def ray_is_ready(self) -> bool:
+        return any(pod.ready for pod in self.with_role(self.job.spec.ray.role))
+
+    def idle_seconds(self, worker: Pod) -> int | None:
+        """How long it has had no Ray work: 0 if it is busy, and None if that is not known."""
+        report = self.worker_reports.get(worker.name)
+        return self.ray_report.idle_seconds.get(report.ray_node or "") if report and self.ray_report else None
+
+    def with_role(self, role: str) -> list[Pod]:
+        return [pod for pod in self.pods if pod.role == role]
+
+    def owns(self, body: Object | None) -> bool:
+        return body is not None and owner_of(body) == self.job.metadata.uid
+
+
+def final_report(driver: Pod) -> DriverReport | None:
+    try:
+        return DriverReport.from_fitted(driver.main_state.get("terminated", {}).get("message", ""))
+    except ValueError:
+        return None
+
+
+def followed_config_map(job: RolloutJob) -> str | None:
+    return job.spec.source.config_map if job.spec.source and not job.spec.work else None
+
+
+def new_source(seen: Observed) -> str | None:
+    """Only the workers can see a claim. The next pass has this in the job."""
+    source = seen.job.spec.source
+    if seen.job.spec.work or not (source and source.claim_name):
+        return None
+    current = revision(seen.job, "worker", seen.image)
+    reports = (
+        seen.worker_reports.get(pod.name) for pod in seen.with_role("worker") if pod.revision == current
+    )
+    newest = max((report.new_source for report in reports if report and report.new_source), default=None)
+    # The files changed while no worker was there to tell, and have now changed back.
+    return f"{newest}-again" if newest and newest == seen.job.metadata.source_hash else newest
+
+
+def faults_of(seen: Observed) -> Faults | None:
+    """Pods count from their start, so only what is beyond the note in the status is added."""
+    before = seen.previous.faults or Faults()
+    counts, latest = Counter(before.counts), {brief.id: brief for brief in before.latest}
+    pods = {pod.name for pod in seen.pods}
+    # A pod that did not answer keeps its note, and one whose agent has restarted gets a new one.
+    counted = {
+        key: note
+        for key, note in before.counted.items()
+        if key.partition("/")[0] in pods - seen.tallies.keys()
+    }
+    for pod, tally in seen.tallies.items():
+        # Pods run users' code, so nothing of theirs is taken on trust.
+        now = Counter(
+            {kind: min(count, 2**40) for kind, count in tally.counts.items() if kind in get_args(Kind)}
+        )
+        if +now:
+            key = f"{pod}/{tally.log}"
+            counts += now - Counter(before.counted.get(key, {}))
+            counted[key] = dict(+now)
+        for brief in tally.latest:
+            if re.fullmatch(ID_PATTERN, brief.id) and brief.kind in get_args(Kind):
+                trimmed = {
+                    "pod": pod,
+                    "time": brief.time[:20],
+                    "message": brief.message[:_MAX_MESSAGE],
+                    "task": brief.task and brief.task[:100],
+                }
+                latest.setdefault(brief.id, brief.model_copy(update=trimmed))
+    if not counts:
+        return None
+    newest = [latest[key] for key in sorted(latest)[-LATEST_FAULTS:]]
+    return Faults(counts=dict(counts), latest=newest, counted=counted)
+
+
+def new_faults(before: Status, after: Faults | None) -> list[FaultBrief]:
+    known = {brief.id for brief in before.faults.latest} if before.faults else set()
+    return [brief for brief in after.latest if brief.id not in known] if after else []

@@ -1,0 +1,1 @@
+"""Decides what to change. Observed state in, actions out, no API call."""

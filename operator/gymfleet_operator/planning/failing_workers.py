@@ -1,0 +1,100 @@
+"""What to do about workers that cannot keep a simulator alive: replace them, leave them, or fail the job."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.reports import WorkerReport
+from gymfleet.spec.status import Replacements, Status, timestamp
+from gymfleet_operator.manifests.metadata import revision
+from gymfleet_operator.objects import Pod, describe_exit
+from gymfleet_operator.observing.state import Observed
+
+ENV_FAILED = "EnvFailed"
+# One new pod rules out a bad node. An env that has worked in this job gets more.
+ROUNDS_AT_FIRST, ROUNDS_LATER = 1, 3
+# Workers often fail together, and are then replaced in one round.
+ROUND_SECONDS = timedelta(seconds=5)
+FORGET_AFTER = timedelta(minutes=10)
+_OOM_RESTARTS = 3
+
+
+@dataclass(frozen=True)
+class ReplacementDecision:
+    replacements: Replacements | None
+    replace: list[Pod] = field(default_factory=list)
+    # The env's own error, if the job is to fail with it.
+    fatal_error: str | None = None
+
+
+def decide_replacements(seen: Observed) -> ReplacementDecision:
+    current = revision(seen.job, "worker", seen.image)
+    note = seen.previous.replacements
+    note = note if note and note.revision == current else None
+    since = seen.now - datetime.fromisoformat(note.last_time) if note else timedelta.max
+    workers = [pod for pod in seen.with_role("worker") if pod.revision == current and not pod.ended]
+    reports = {pod.name: report for pod in workers if (report := _failure_of(pod, seen))}
+    failing = [pod for pod in workers if pod.name in reports]
+    if not failing:
+        return ReplacementDecision(
+            None if since > FORGET_AFTER and all(pod.ready for pod in workers) else note
+        )
+    report, rounds = reports[failing[0].name], note.rounds if note else 0
+    has_worked = seen.previous.env_has_started
+    # A pod that the round before has only just made has not been through it.
+    same_round = since < ROUND_SECONDS and all(seen.now - pod.created > ROUND_SECONDS for pod in failing)
+    # Where others work, the node may be to blame, so a slow trickle of new pods is worth its cost.
+    works_elsewhere = since > FORGET_AFTER and any(pod.ready for pod in workers if pod not in failing)
+    rounds_left = rounds < (ROUNDS_LATER if has_worked else ROUNDS_AT_FIRST)
+    if not report.mistake and (same_round or rounds_left or works_elsewhere):
+        when = note.last_time if note and same_round else timestamp(seen.now)
+        return ReplacementDecision(
+            Replacements(revision=current, rounds=rounds + (not same_round), last_time=when), failing
+        )
+    # Pods that fit no node must not keep the verdict waiting for ever.
+    placed = [pod for pod in workers if pod.condition("PodScheduled").get("status") != "False"]
+    # A standing fleet that has worked keeps its head and its clients, and its workers keep trying.
+    if len(failing) < len(placed) or (has_worked and not seen.job.spec.work):
+        return ReplacementDecision(note)
+    # An update halts, and the job goes on with the workers that it has.
+    if any(pod.ready and pod.revision != current for pod in seen.with_role("worker")):
+        return ReplacementDecision(note)
+    last = note or Replacements(revision=current, rounds=0, last_time=timestamp(seen.now))
+    return ReplacementDecision(last, fatal_error=report.message)
+
+
+def is_failing(pod: Pod, seen: Observed) -> bool:
+    return _failure_of(pod, seen) is not None
+
+
+def _failure_of(pod: Pod, seen: Observed) -> WorkerReport | None:
+    if (report := seen.worker_reports.get(pod.name)) and report.reason == ENV_FAILED:
+        return report
+    # An agent that is killed together with its simulator cannot count, or tell.
+    main = next((container for container in pod.containers if container["name"] == "worker"), {})
+    last = main.get("lastState", {}).get("terminated", {})
+    crash_loop = main.get("state", {}).get("waiting", {}).get("reason") == "CrashLoopBackOff"
+    never_ready = not (pod.ready or seen.previous.env_has_started)
+    if (
+        last.get("reason") == "OOMKilled"
+        and main.get("restartCount", 0) >= _OOM_RESTARTS
+        and (crash_loop or never_ready)
+    ):
+        return WorkerReport(
+            ready=False, reason=ENV_FAILED, message=f"the worker {describe_exit(last, 'spec')}"
+        )
+    return None
+
+
+def reset_after_change(job: RolloutJob, previous: Status) -> Status:
+    """A standing fleet whose env could not start begins again once its workers' settings change."""
+    note, pinned = previous.replacements, previous.pinned
+    failed = previous.condition("Failed")
+    if job.spec.work or not (failed and failed.reason == ENV_FAILED and note and pinned):
+        return previous
+    if note.revision == revision(job, "worker", job.spec.image or pinned.image):
+        return previous
+    conditions = [condition for condition in previous.conditions if condition.type != "Failed"]
+    return previous.model_copy(
+        update={"phase": "Pending", "conditions": conditions, "start_time": None, "completion_time": None}
+    )

@@ -1,0 +1,65 @@
+"""When a job is over: its driver's result, its deadline, and its time to live."""
+
+from datetime import datetime
+
+from gymfleet.spec import names
+from gymfleet.spec.model import Spec
+from gymfleet.spec.reports import DriverReport
+from gymfleet.spec.status import Status, Summary
+from gymfleet_operator.manifests.metadata import settings_field
+from gymfleet_operator.objects import Pod, describe_exit, true_conditions
+from gymfleet_operator.observing.state import Observed, final_report
+
+DEADLINE_EXCEEDED = "DeadlineExceeded"
+
+
+def seconds_left(spec: Spec, status: Status, now: datetime) -> float | None:
+    """On whichever clock is running. None if neither is, and 0 once it has run out."""
+    if status.finished:
+        since, limit = status.completion_time, spec.ttl_seconds_after_finished
+    else:
+        since, limit = None if spec.suspend else status.start_time, spec.active_deadline_seconds
+    if since is None or limit is None:
+        return None
+    return max(0.0, limit - (now - datetime.fromisoformat(since)).total_seconds())
+
+
+def is_last_driver(driver: Pod) -> bool:
+    """After any other end, the Job starts another driver, which resumes."""
+    return driver.main_state.get("terminated", {}).get("exitCode") in (0, names.DRIVER_GAVE_UP)
+
+
+def driver_result(seen: Observed) -> DriverReport | None:
+    drivers = sorted(seen.with_role("driver"), key=lambda pod: pod.created)
+    for pod in filter(is_last_driver, drivers):
+        if seen.job.spec.driver:
+            return DriverReport()
+        if report := final_report(pod):
+            return report
+    # A Job that is being deleted may count its stopped driver as a failure.
+    if not seen.live_driver_job:
+        return None
+    holding = true_conditions(seen.live_driver_job)
+    if "Failed" in holding:
+        how = _how_it_ended(drivers[-1], seen) if drivers else ""
+        if how and seen.job.spec.driver and not seen.job.spec.backoff_limit:
+            return DriverReport(error=f"the driver {how}")
+        cause = how and f"; the last one {how}"
+        return DriverReport(error=f"the driver failed more often than spec.backoffLimit allows{cause}")
+    if "Complete" in holding and seen.job.spec.driver:
+        return DriverReport()
+    if "Complete" in holding:
+        lost = "the driver's pod was removed before its final summary was read"
+        summary = seen.previous.collect or Summary()
+        assert seen.job.spec.collect
+        final = {"episodes": seen.job.spec.collect.episodes, "warnings": [*summary.warnings, lost]}
+        return DriverReport(summary=summary.model_copy(update=final))
+    return None
+
+
+def _how_it_ended(driver: Pod, seen: Observed) -> str:
+    if seen.job.spec.collect and (report := final_report(driver)) and report.error:
+        return f"said: {report.error}"
+    if terminated := driver.main_state.get("terminated"):
+        return describe_exit(terminated, settings_field("driver", seen.job.spec))
+    return f"never started: {driver.status.get('message') or driver.status.get('reason')}"

@@ -1,0 +1,91 @@
+"""Which workers to create and delete, in scaling or a rolling update, and how many may be evicted."""
+
+import math
+from datetime import timedelta
+
+from gymfleet.spec.status import Status
+from gymfleet_operator.manifests.metadata import revision
+from gymfleet_operator.objects import Pod
+from gymfleet_operator.observing.state import Observed
+from gymfleet_operator.planning.actions import Action, Create, delete_pod
+from gymfleet_operator.planning.autoscale import desired_size, is_spare
+from gymfleet_operator.planning.failing_workers import decide_replacements, is_failing
+
+# A pod that a node refuses fails at once. Without this it would be replaced as fast as the API allows.
+FAILED_POD_PAUSE = timedelta(seconds=10)
+# Status is written between passes, so a large job shows progress. Its pods' events bring the next pass.
+# Each pass reads all the pods, so it may double them: a fixed number would cost the square of the size.
+FIRST_CREATES, MAX_CREATES = 100, 1000
+SPEC_CHANGED = "the job's spec changed"
+_SCALED_DOWN = "the job was scaled down"
+_EVICTED_AT_ONCE = 0.25
+
+
+def plan_workers(seen: Observed) -> list[Action]:
+    wanted, current = desired_size(seen).workers, revision(seen.job, "worker", seen.image)
+    failing = decide_replacements(seen).replace
+    actions: list[Action] = []
+    new, old = [], []
+    for pod in sorted(seen.with_role("worker"), key=lambda pod: _removal_order(pod, seen)):
+        if pod in failing:
+            actions.append(delete_pod(pod, "it cannot keep a simulator alive"))
+        elif why := why_it_ended(pod, seen):
+            actions.append(delete_pod(pod, why))
+        elif pod.revision == current:
+            new.append(pod)
+        elif _is_of_no_use(pod, seen):
+            actions.append(delete_pod(pod, SPEC_CHANGED))
+        else:
+            old.append(pod)
+    excess = max(0, len(new) - wanted)
+    actions += [delete_pod(pod, _SCALED_DOWN) for pod in new[:excess]]
+    new = new[excess:]
+    surge, unavailable = seen.job.spec.update.pace(wanted)
+    # Only a new worker that is ready takes an old one's place, so a bad update halts by itself.
+    replaced = max(0, len(old) + sum(pod.ready for pod in new) - max(0, wanted - unavailable))
+    actions += [
+        delete_pod(pod, _SCALED_DOWN if is_spare(pod, seen) else SPEC_CHANGED) for pod in old[:replaced]
+    ]
+    room = wanted + surge - len(new) - len(old[replaced:])
+    at_once = min(max(FIRST_CREATES, len(new)), MAX_CREATES)
+    return actions + [Create("worker")] * min(wanted - len(new), room, at_once)
+
+
+def why_it_ended(pod: Pod, seen: Observed) -> str | None:
+    """If it is time to replace it."""
+    if pod.ended and seen.now - pod.created >= FAILED_POD_PAUSE:
+        return f"it ended ({pod.status.get('reason') or pod.status['phase']})"
+    return None
+
+
+def _is_of_no_use(pod: Pod, seen: Observed) -> bool:
+    return not pod.ready and (
+        pod.ended or not pod.started or not seen.previous.env_has_started or is_failing(pod, seen)
+    )
+
+
+def _removal_order(pod: Pod, seen: Observed) -> tuple[object, ...]:
+    """Those that autoscaling has given up; then the unready, the idle, and those with the fewest leases."""
+    report, idle = seen.worker_reports.get(pod.name), seen.idle_seconds(pod)
+    leases = sum(simulator.state == "leased" for simulator in report.simulators) if report else 0
+    return (
+        not is_spare(pod, seen),
+        leases > 0 or idle == 0,
+        pod.ready,
+        not pod.ended,
+        pod.started,
+        leases,
+        -(idle or 0),
+        -pod.created.timestamp(),
+        pod.name,
+    )
+
+
+def min_available_workers(seen: Observed, status: Status, refused: bool) -> int:
+    """0 where there is to be no budget."""
+    workers, wanted = seen.with_role("worker"), status.desired_replicas or 0
+    # Pods that their node turns away are replaced too soon for any to be late.
+    refused |= any(pod.ended and not why_it_ended(pod, seen) for pod in workers)
+    if refused or any(pod.unready_seconds(seen.now) > seen.job.spec.drain_seconds for pod in workers):
+        return 0
+    return wanted - math.ceil(wanted * _EVICTED_AT_ONCE)

@@ -1,0 +1,1 @@
+"""Says how a job is doing. Observed state in, status and Events out, no API call."""

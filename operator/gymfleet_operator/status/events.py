@@ -1,0 +1,51 @@
+"""The Events that `kubectl describe` shows."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from gymfleet.spec import names
+from gymfleet.spec.status import Status, timestamp
+from gymfleet_operator.objects import Object
+from gymfleet_operator.observing.state import new_faults
+
+_WARNING_CONDITIONS = ("Degraded", "ScalingLimited", "DatasetNotKept", "Failed")
+# In one pass. The status has the count of all.
+_FAULT_EVENTS = 3
+
+
+@dataclass(frozen=True)
+class Event:
+    reason: str
+    message: str
+    warning: bool = False
+
+
+def status_events(before: Status, after: Status) -> list[Event]:
+    """One for each new fault, and for each condition that has become true or is true for a new reason."""
+    held = {(c.type, c.reason) for c in before.conditions if c.status == "True"}
+    faults = [
+        Event("Fault", f"{fault.kind} in {fault.pod}: {fault.message} (report {fault.id})", warning=True)
+        for fault in new_faults(before, after.faults)[-_FAULT_EVENTS:]
+    ]
+    return faults + [
+        Event(c.reason, c.message, c.type in _WARNING_CONDITIONS)
+        for c in after.conditions
+        if c.status == "True" and c.type != "Progressing" and (c.type, c.reason) not in held
+    ]
+
+
+def event_manifest(event: Event, job_metadata: Object, now: datetime) -> Object:
+    identity = {key: job_metadata[key] for key in ("namespace", "name", "uid")}
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"namespace": identity["namespace"], "generateName": f"{identity['name']}-"},
+        "involvedObject": {"apiVersion": names.API_VERSION, "kind": names.KIND, **identity},
+        "type": "Warning" if event.warning else "Normal",
+        "reason": event.reason,
+        "message": event.message,
+        "source": {"component": "gymfleet-operator"},
+        "firstTimestamp": timestamp(now),
+        "lastTimestamp": timestamp(now),
+        "count": 1,
+    }

@@ -1,0 +1,135 @@
+"""Why a job is not ready, in words that name the cause and the fix."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gymfleet.spec.model import Spec
+from gymfleet_operator.manifests.metadata import settings_field
+from gymfleet_operator.objects import Object, Pod, describe_exit
+from gymfleet_operator.observing.state import Observed
+
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_RAY_FAILURES = ("RayUnreachable", "RayTokenRefused", "RayVersionMismatch")
+# For which a name server may go on saying that a new head has no address.
+_DNS_SECONDS = 45
+_STARTING = ("ContainerCreating", "PodInitializing")
+
+
+@dataclass(frozen=True)
+class NotReady:
+    reason: str
+    message: str
+
+    @property
+    def temporary(self) -> bool:
+        """Whether waiting is all it takes."""
+        return self.reason in ("Starting", "Queued", "Updating")
+
+
+def refusal(part: str, cause: str, spec: Spec) -> NotReady:
+    # Each attempt has a new generated name, which would make each message new as well.
+    cause = re.sub(r'^(Error creating: )?(pods|Pod) "[^"]*" is (forbidden|invalid): ', "", cause)
+    settings = settings_field(part, spec)
+    if part == "claim":
+        return NotReady(
+            "QuotaExceeded" if "quota" in cause else "Refused",
+            f"the claim for the dataset was refused: {cause}; create the job again with spec.output, or with "
+            "another collect.claimSize",
+        )
+    if "exceeded quota" in cause or "failed quota" in cause:
+        fix = f"raise the quota, or change {settings}.resources" if settings else "raise the quota"
+        return NotReady("QuotaExceeded", f"the {part} was refused: {cause}; {fix}")
+    fix = f"; check {settings}.podTemplate and .resources, and the chart's jobDefaults" if settings else ""
+    return NotReady("Refused", f"the {part} was refused: {cause}{fix}")
+
+
+def name_taken(kind: str, name: str) -> NotReady:
+    return NotReady(
+        "NameTaken", f"the {kind} {name} belongs to something else; delete it, or rename this job"
+    )
+
+
+def why_not_ready(seen: Observed, workers: int) -> Iterator[NotReady]:
+    for kind, body in (
+        ("Service", seen.service),
+        ("Service", seen.gateway_service),
+        ("Job", seen.driver_job),
+    ):
+        if body and not seen.owns(body):
+            yield name_taken(kind, body["metadata"]["name"])
+    driver_job = seen.driver_job
+    if driver_job and (warning := seen.warnings.get(driver_job["metadata"]["uid"])):
+        yield refusal("driver", warning, seen.job.spec)
+    if seen.live_driver_job and seen.live_driver_job["spec"].get("suspend"):
+        yield NotReady("Queued", "the driver's Job is suspended, as by a queue that has not admitted it")
+    for role, wanted in (
+        (seen.job.spec.ray.role, 1),
+        ("worker", workers),
+        ("driver", int(bool(seen.job.spec.work))),
+    ):
+        # A Job keeps the drivers that have ended, and starts another.
+        pods = [
+            pod
+            for pod in seen.with_role(role)
+            if not (role == "driver" and (pod.ended or "terminated" in pod.main_state))
+        ]
+        yield from (_of_pod(pod, seen) for pod in pods if not pod.ready or pod.overdue(seen.now))
+        if len(pods) < wanted:
+            yield NotReady("Starting", f"creating {role} pods")
+
+
+def _of_pod(pod: Pod, seen: Observed) -> NotReady:
+    who, settings = f"pod {pod.name}", settings_field(str(pod.role), seen.job.spec)
+    if pod.overdue(seen.now):
+        fix = "if its node is lost, delete it with --force"
+        return NotReady("PodStuck", f"{who} has not stopped, and no driver starts until it has; {fix}")
+    if pod.ended:
+        cause = pod.status.get("message") or pod.status.get("reason") or pod.status["phase"]
+        return NotReady("PodFailed", f"{who} ended, and will be replaced: {cause}")
+    scheduled = pod.condition("PodScheduled")
+    if scheduled.get("reason") == "SchedulingGated":
+        gates = ", ".join(gate["name"] for gate in pod.body["spec"].get("schedulingGates", ()))
+        return NotReady("Queued", f"{who} is held by the scheduling gate {gates}")
+    if scheduled.get("status") == "False":
+        # What follows the first sentence is about preemption.
+        cause = scheduled.get("message", "").partition(". ")[0].rstrip(".")
+        fix = f"make room or supply what is missing, or change {settings}.resources or .podTemplate"
+        return NotReady("Unschedulable", f"{who} fits no node: {cause}; {fix}")
+    for container in pod.containers:
+        if not_ready := _of_container(container, f"container {container['name']} of {who}", settings):
+            return not_ready
+    if pod.role == "watcher" and (ray := seen.ray_report) and ray.reason in _RAY_FAILURES:
+        return NotReady(ray.reason, ray.message)
+    if report := seen.worker_reports.get(pod.name):
+        if report.reason == "RayVersionMismatch" and not seen.job.spec.ray.foreign:
+            fix = "to give the head the new image, delete its pod, which cuts its clients off"
+            return NotReady(report.reason, f"{who} {report.message}; {fix}")
+        heads = seen.with_role(seen.job.spec.ray.role)
+        if report.reason == "RayUnreachable" and all(h.ready_seconds(seen.now) < _DNS_SECONDS for h in heads):
+            return NotReady("Starting", f"{who} is waiting for the Ray head")
+        if report.reason in ("EnvFailed", "RayFailed", "RequirementsFailed", *_RAY_FAILURES):
+            return NotReady(report.reason, f"{report.message} (see the log of {who})")
+        return NotReady("Starting", f"{who}: {report.message or 'about to be ready'}")
+    if warning := seen.warnings.get(pod.metadata["uid"]):
+        return NotReady("PodStuck", f"{who} cannot start: {warning}")
+    return NotReady("Starting", f"{who} is starting")
+
+
+def _of_container(container: Object, who: str, settings: str) -> NotReady | None:
+    state = container.get("state", {})
+    waiting = state.get("waiting", {})
+    if waiting.get("reason") in _PULL_FAILURES:
+        return NotReady(
+            "ImagePullFailed",
+            f"{who} cannot pull {container['image']}: {waiting.get('message', '')[:500]}; "
+            "push or load the image, add a pull secret, or set spec.image",
+        )
+    last = state.get("terminated") or (waiting and container.get("lastState", {}).get("terminated"))
+    if last and (last.get("exitCode") or waiting.get("reason") == "CrashLoopBackOff"):
+        return NotReady("ContainerFailed", f"{who} {describe_exit(last, settings)}")
+    if waiting and waiting.get("reason") not in _STARTING:
+        return NotReady(
+            "ContainerFailed", f"{who} cannot start: {waiting.get('message') or waiting.get('reason')}"
+        )
+    return None
