@@ -5,6 +5,7 @@ The client's typed calls would drop the fields of a podTemplate that their model
 
 import json
 import os
+from collections.abc import Sequence
 from urllib.request import getproxies
 
 import aiohttp
@@ -77,6 +78,10 @@ class Api:
     async def find(self, kind: str, namespace: str, **selectors: str) -> list[Object]:
         """With an empty namespace, in all of them."""
         return list((await self._request("GET", _path(kind, namespace), None, **selectors))["items"])
+
+    async def find_in(self, kind: str, namespaces: Sequence[str], **selectors: str) -> list[Object]:
+        """Like `find`, in each of these namespaces. With none, in the whole cluster."""
+        return [body for each in namespaces or [""] for body in await self.find(kind, each, **selectors)]
 
     async def create(self, body: Object, **options: str) -> Object:
         # Strict: a misspelt field in a podTemplate is refused, not dropped.

@@ -11,10 +11,10 @@ Object = dict[str, Any]
 
 @dataclass(frozen=True)
 class Pod:
-    body: dict[str, Any]
+    body: Object
 
     @property
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self) -> Object:
         return dict(self.body["metadata"])
 
     @property
@@ -23,18 +23,18 @@ class Pod:
 
     @property
     def role(self) -> str | None:
-        return self._label(names.ROLE_LABEL)
+        return label_of(self.body, names.ROLE_LABEL)
 
     @property
     def revision(self) -> str | None:
-        return self._label(names.REVISION_LABEL)
+        return label_of(self.body, names.REVISION_LABEL)
 
     @property
     def created(self) -> datetime:
         return datetime.fromisoformat(self.body["metadata"]["creationTimestamp"])
 
     @property
-    def status(self) -> dict[str, Any]:
+    def status(self) -> Object:
         return dict(self.body.get("status", {}))
 
     @property
@@ -66,12 +66,12 @@ class Pod:
         return image
 
     @property
-    def containers(self) -> list[dict[str, Any]]:
+    def containers(self) -> list[Object]:
         """Their statuses, in the order in which they start."""
         return [*self.status.get("initContainerStatuses", ()), *self.status.get("containerStatuses", ())]
 
     @property
-    def main_state(self) -> dict[str, Any]:
+    def main_state(self) -> Object:
         """The state of the container that is named after the pod's role."""
         return next((dict(c.get("state", {})) for c in self.containers if c["name"] == self.role), {})
 
@@ -93,16 +93,18 @@ class Pod:
     def restarted(self) -> bool:
         return any(c.get("restartCount") for c in self.containers if c["name"] == self.role)
 
-    def condition(self, kind: str) -> dict[str, Any]:
+    def condition(self, kind: str) -> Object:
         return next((c for c in self.status.get("conditions", ()) if c["type"] == kind), {})
 
     def _unchanged_seconds(self, now: datetime) -> float:
         since = self.condition("Ready").get("lastTransitionTime")
         return (now - (datetime.fromisoformat(since) if since else self.created)).total_seconds()
 
-    def _label(self, name: str) -> str | None:
-        value: str | None = self.body["metadata"].get("labels", {}).get(name)
-        return value
+
+def label_of(body: Object, name: str) -> str | None:
+    """The value of an object's label, if it has that label."""
+    value: str | None = body["metadata"].get("labels", {}).get(name)
+    return value
 
 
 def owner_of(body: Object) -> str | None:

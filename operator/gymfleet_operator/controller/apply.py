@@ -11,6 +11,8 @@ from http import HTTPStatus
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet_operator.api import Api, ApiError
+from gymfleet_operator.controller.budgets import Budgets
+from gymfleet_operator.controller.workqueue import log_fields
 from gymfleet_operator.manifests.access import (
     Peers,
     gateway_secret,
@@ -25,9 +27,17 @@ from gymfleet_operator.manifests.merge import TemplateError
 from gymfleet_operator.manifests.metadata import with_queue_labels, with_status_key
 from gymfleet_operator.manifests.storage import fault_reports, own_claim
 from gymfleet_operator.manifests.worker import worker_pod
-from gymfleet_operator.objects import Object
-from gymfleet_operator.observing.state import Observed, faults_of, new_faults
-from gymfleet_operator.planning.actions import Action, Delete, Part
+from gymfleet_operator.objects import Object, Pod
+from gymfleet_operator.observing.state import Observed
+from gymfleet_operator.planning.actions import (
+    Action,
+    Delete,
+    Part,
+    RemoveBudget,
+    SaveFaultReports,
+    SetBudget,
+    SetNetworkPolicy,
+)
 from gymfleet_operator.status.events import Event
 from gymfleet_operator.status.not_ready import NotReady, name_taken, refusal
 
@@ -56,14 +66,31 @@ class Applied:
     events: list[Event] = field(default_factory=list)
 
 
-async def apply(api: Api, seen: Observed, actions: list[Action], refusals: list[NotReady]) -> Applied:
-    """Stops creating at the first refusal: the rest would be refused too, or be of no use without it."""
-    applied = Applied(list(refusals))
+async def apply(api: Api, budgets: Budgets, actions: list[Action], seen: Observed | None = None) -> Applied:
+    """Carries out the actions in order. Only the plan of a job that cannot be observed needs no `seen`.
+
+    It stops creating at the first refusal: the rest would be refused too, or be of no use without it.
+    """
+    applied = Applied()
     done: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
     pending, at_once = deque(actions), 1
     while pending:
         action = pending.popleft()
-        if isinstance(action, Delete):
+        if isinstance(action, RemoveBudget):
+            await budgets.remove(action.namespace, action.job)
+            continue
+        assert seen
+        if isinstance(action, SetBudget):
+            await budgets.set(seen.job, action.min_available)
+        elif isinstance(action, SaveFaultReports):
+            await _save_fault_reports(api, seen, action.pods)
+        elif isinstance(action, SetNetworkPolicy):
+            applied.refusals += await _set_network_policy(api, seen, action.peers)
+        elif isinstance(action, Delete) and action.kind == names.KIND:
+            key = action.metadata["namespace"], action.metadata["name"]
+            log.info("%s/%s: deleting it, as %s", *key, action.why, extra=log_fields(key))
+            await api.delete(action.kind, action.metadata)  # no Event, since its job is gone
+        elif isinstance(action, Delete):
             await api.delete(action.kind, action.metadata)
             done["Deleted", action.kind, f": {action.why}"].append(action.metadata["name"])
         elif not applied.refusals:
@@ -103,12 +130,13 @@ async def _create(api: Api, seen: Observed, part: Part, count: int, applied: App
     return [answer for answer in answers if isinstance(answer, dict)]
 
 
-async def fence(api: Api, seen: Observed, peers: Peers) -> list[NotReady]:
-    """Brings the job's NetworkPolicy up to date. Returns why it cannot, and then no pod is to be created."""
+async def _set_network_policy(api: Api, seen: Observed, peers: Peers) -> list[NotReady]:
+    """Returns why it cannot."""
     wanted = network_policy(seen.job, peers)
     name = wanted["metadata"]["name"]
     try:
-        if not (present := await api.get(wanted["kind"], seen.job.metadata.namespace, name)):
+        present = await api.get(wanted["kind"], seen.job.metadata.namespace, name)
+        if present is None:
             await api.create(wanted)
         elif not seen.owns(present):
             return [name_taken(wanted["kind"], name)]
@@ -123,16 +151,12 @@ async def fence(api: Api, seen: Observed, peers: Peers) -> list[NotReady]:
     return []
 
 
-async def store_reports(api: Api, seen: Observed) -> None:
-    """Call it before any pod is deleted. A job goes on without its reports, so a refusal is only logged."""
-    pods = {pod.name: pod.body for pod in seen.pods if pod.address}
-    wanted = {
-        brief.id: pods[brief.pod] for brief in new_faults(seen.previous, faults_of(seen)) if brief.pod in pods
-    }
-    replies = await asyncio.gather(*(api.ask_pod(pod, f"faults/{key}") for key, pod in wanted.items()))
+async def _save_fault_reports(api: Api, seen: Observed, pods: dict[str, Pod]) -> None:
+    """A job goes on without its reports, so a refusal is only logged."""
+    replies = await asyncio.gather(*(api.ask_pod(pod.body, f"faults/{key}") for key, pod in pods.items()))
     reports = {
         f"{key}.json": reply.decode(errors="replace")
-        for key, reply in zip(wanted, replies, strict=True)
+        for key, reply in zip(pods, replies, strict=True)
         if reply
     }
     if not reports:

@@ -6,15 +6,18 @@ when it stops, and they belong to its role and not to their jobs: `helm uninstal
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+import logging
+from http import HTTPStatus
 
 from gymfleet.spec import names
-from gymfleet_operator.api import OUTAGES, Api
+from gymfleet.spec.model import RolloutJob
+from gymfleet_operator.api import OUTAGES, Api, ApiError
 from gymfleet_operator.controller.settings import Settings
+from gymfleet_operator.controller.workqueue import log_fields
 from gymfleet_operator.manifests.worker import disruption_budget
-from gymfleet_operator.objects import Object
-from gymfleet_operator.observing.state import Observed
+from gymfleet_operator.objects import Object, label_of
 
+log = logging.getLogger(__name__)
 _KIND = "PodDisruptionBudget"
 _STOP_SECONDS = 15
 
@@ -23,48 +26,52 @@ class Budgets:
     def __init__(self, api: Api, settings: Settings) -> None:
         self._api, self._settings = api, settings
 
-    async def keep(self, seen: Observed, least: int) -> None:
-        namespace, name = seen.job.metadata.namespace, seen.job.metadata.name
-        if not least:
-            return await self.remove(namespace, name)
-        wanted = disruption_budget(seen.job, least)
-        present = await self._api.get(_KIND, namespace, wanted["metadata"]["name"])
-        if present is None:
-            wanted["metadata"]["ownerReferences"] = (
-                await self._role(namespace) or wanted["metadata"]["ownerReferences"]
-            )
-            await self._api.create(wanted)
-        elif _is_ours(present, name) and present["spec"] != wanted["spec"]:
-            await self._api.replace(present | {"spec": wanted["spec"]})
-        return None
+    async def set(self, job: RolloutJob, min_available: int) -> None:
+        """Creates, updates or, with 0, removes a job's budget. A refusal is only logged."""
+        key = job.metadata.namespace, job.metadata.name
+        try:
+            if min_available:
+                await self._write(disruption_budget(job, min_available), *key)
+            else:
+                await self.remove(*key)
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            log.warning("%s/%s: it gets no disruption budget: %s", *key, error, extra=log_fields(key))
 
     async def remove(self, namespace: str, job: str) -> None:
         present = await self._api.get(_KIND, namespace, names.disruption_budget(job))
         if present and _is_ours(present, job):
             await self._api.delete(_KIND, present["metadata"])
 
-    async def existing(self) -> Sequence[Object]:
-        """The metadata of each."""
-        places = self._settings.namespaces or [""]
-        lists = [await self._api.find(_KIND, place, labelSelector=names.JOB_LABEL) for place in places]
-        found = [budget for budgets in lists for budget in budgets]
-        return [b["metadata"] for b in found if _is_ours(b, b["metadata"]["labels"][names.JOB_LABEL])]
+    async def existing(self) -> list[Object]:
+        """The metadata of every budget that the operator has made."""
+        found = await self._api.find_in(_KIND, self._settings.namespaces, labelSelector=names.JOB_LABEL)
+        return [each["metadata"] for each in found if _is_ours(each, label_of(each, names.JOB_LABEL))]
 
     async def remove_all(self) -> None:
         with contextlib.suppress(*OUTAGES):
             async with asyncio.timeout(_STOP_SECONDS):
                 await asyncio.gather(*(self._api.delete(_KIND, each) for each in await self.existing()))
 
-    async def _role(self, namespace: str) -> list[Object]:
+    async def _write(self, wanted: Object, namespace: str, job: str) -> None:
+        present = await self._api.get(_KIND, namespace, wanted["metadata"]["name"])
+        if present is None:
+            wanted["metadata"] |= await self._owned_by_role(namespace)
+            await self._api.create(wanted)
+        elif _is_ours(present, job) and present["spec"] != wanted["spec"]:
+            await self._api.replace(present | {"spec": wanted["spec"]})
+
+    async def _owned_by_role(self, namespace: str) -> Object:
         kind, place = ("Role", namespace) if self._settings.namespaces else ("ClusterRole", "")
         name = self._settings.role
-        if not (name and (role := await self._api.get(kind, place, name))):
-            return []
-        return [
-            {"apiVersion": role["apiVersion"], "kind": kind, "name": name, "uid": role["metadata"]["uid"]}
-        ]
+        role = await self._api.get(kind, place, name) if name else None
+        if not role:
+            return {}
+        owner = {"apiVersion": role["apiVersion"], "kind": kind, "name": name, "uid": role["metadata"]["uid"]}
+        return {"ownerReferences": [owner]}
 
 
-def _is_ours(budget: Object, job: str) -> bool:
-    labels: dict[str, str] = budget["metadata"].get("labels", {})
-    return labels.get(names.JOB_LABEL) == job and labels.get("app.kubernetes.io/managed-by") == "gymfleet"
+def _is_ours(budget: Object, job: str | None) -> bool:
+    managed = label_of(budget, "app.kubernetes.io/managed-by") == "gymfleet"
+    return managed and label_of(budget, names.JOB_LABEL) == job

@@ -73,8 +73,8 @@ class Controller:
         """The metadata of each."""
         while True:
             try:
-                lists = [await self._api.find(names.KIND, each) for each in self._settings.namespaces or [""]]
-                return [job["metadata"] for jobs in lists for job in jobs]
+                jobs = await self._api.find_in(names.KIND, self._settings.namespaces)
+                return [job["metadata"] for job in jobs]
             except OUTAGES as error:
                 log.warning("cannot list jobs: %r", error)
                 await asyncio.sleep(_RETRY_SECONDS)

@@ -20,22 +20,22 @@ class Poller:
         self._api, self._mark = api, mark
         self._tasks: dict[Key, list[asyncio.Task[None]]] = {}
 
-    def watch(self, key: Key, seen: Observed) -> None:
+    def start(self, key: Key, seen: Observed) -> None:
         """Marks the job once a worker has another fault, or the job another source or size."""
-        self.forget(key)
+        self.stop(key)
         self._tasks[key] = [asyncio.create_task(self._await_fault(key, seen))]
         if followed_config_map(seen.job):
             self._tasks[key].append(asyncio.create_task(self._await_source(key, seen)))
         if seen.job.spec.autoscaling:
             self._tasks[key].append(asyncio.create_task(self._await_demand(key, seen)))
 
-    def forget(self, key: Key) -> None:
-        for watch in self._tasks.pop(key, ()):
-            watch.cancel()
+    def stop(self, key: Key) -> None:
+        for task in self._tasks.pop(key, ()):
+            task.cancel()
 
     def close(self) -> None:
         for key in list(self._tasks):
-            self.forget(key)
+            self.stop(key)
 
     async def _await_fault(self, key: Key, seen: Observed) -> None:
         known = {name: tally.counts for name, tally in seen.tallies.items()}

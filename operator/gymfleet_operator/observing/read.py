@@ -24,6 +24,7 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
     namespace, name = job.metadata.namespace, job.metadata.name
     queue = {key: value for key, value in metadata.get("labels", {}).items() if key in names.QUEUE_LABELS}
     seen = Observed(job, metadata["generation"], previous, pinned, datetime.now(UTC), queue)
+    seen.resource_version = metadata["resourceVersion"]
     if not job.spec.ray.foreign:
         seen.service = await api.get("Service", namespace, names.head_service(name))
     if job.external_url:

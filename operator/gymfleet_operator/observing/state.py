@@ -25,6 +25,7 @@ class Observed:
     pinned: Pinned
     now: datetime
     queue_labels: dict[str, str] = field(default_factory=dict)
+    resource_version: str = ""
     # Without those that are being deleted, except the driver's, whose last words still count.
     pods: list[Pod] = field(default_factory=list)
     service: Object | None = None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from gymfleet_operator.manifests.access import Peers
 from gymfleet_operator.objects import Object, Pod
 
 Part = Literal[
@@ -12,20 +13,53 @@ Part = Literal[
 
 @dataclass(frozen=True)
 class Create:
+    """Create a part of the job. The actions in `then` follow only if it did not exist already."""
+
     part: Part
-    # Carried out only if it did not exist already.
     then: tuple["Delete", ...] = ()
 
 
 @dataclass(frozen=True)
 class Delete:
+    """Delete a pod, the driver's Job, or the RolloutJob itself."""
+
     kind: str
     metadata: Object
     why: str
 
 
-Action = Create | Delete
+@dataclass(frozen=True)
+class SaveFaultReports:
+    """Copy the reports of these faults, by their ids, from their pods into the job's ConfigMap."""
+
+    pods: dict[str, Pod]
+
+
+@dataclass(frozen=True)
+class SetNetworkPolicy:
+    """Create or update the job's NetworkPolicy. If that is refused, no `Create` after it is carried out."""
+
+    peers: Peers
+
+
+@dataclass(frozen=True)
+class SetBudget:
+    """Create or update the workers' PodDisruptionBudget, or with 0 remove it."""
+
+    min_available: int
+
+
+@dataclass(frozen=True)
+class RemoveBudget:
+    """Remove the PodDisruptionBudget of a job that is gone or cannot be read."""
+
+    namespace: str
+    job: str
+
+
+Action = Create | Delete | SaveFaultReports | SetNetworkPolicy | SetBudget | RemoveBudget
 
 
 def delete_pod(pod: Pod, why: str) -> Delete:
+    """The action that deletes this pod. `why` goes into the Event."""
     return Delete("Pod", pod.metadata, why)

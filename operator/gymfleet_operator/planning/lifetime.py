@@ -24,6 +24,12 @@ def seconds_left(spec: Spec, status: Status, now: datetime) -> float | None:
     return max(0.0, limit - (now - datetime.fromisoformat(since)).total_seconds())
 
 
+def has_expired(seen: Observed) -> bool:
+    """Whether the job has outlived `ttlSecondsAfterFinished`, and its driver has stopped."""
+    over = seen.previous.finished and seconds_left(seen.job.spec, seen.previous, seen.now) == 0
+    return over and not seen.driver_is_running
+
+
 def is_last_driver(driver: Pod) -> bool:
     """After any other end, the Job starts another driver, which resumes."""
     return driver.main_state.get("terminated", {}).get("exitCode") in (0, names.DRIVER_GAVE_UP)

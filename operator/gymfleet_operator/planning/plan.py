@@ -1,18 +1,78 @@
 """Decides all that the operator writes for a job, besides its status and Events."""
 
+import math
+
 from gymfleet.spec import names
+from gymfleet.spec.status import Status
+from gymfleet_operator.manifests.access import Peers
 from gymfleet_operator.manifests.metadata import revision
-from gymfleet_operator.objects import Pod, true_conditions
-from gymfleet_operator.observing.state import Observed
-from gymfleet_operator.planning.actions import Action, Create, Delete, delete_pod
+from gymfleet_operator.objects import Pod, label_of, true_conditions
+from gymfleet_operator.observing.state import Observed, faults_of, new_faults
+from gymfleet_operator.planning.actions import (
+    Action,
+    Create,
+    Delete,
+    RemoveBudget,
+    SaveFaultReports,
+    SetBudget,
+    SetNetworkPolicy,
+    delete_pod,
+)
 from gymfleet_operator.planning.failing_workers import ENV_FAILED
-from gymfleet_operator.planning.lifetime import DEADLINE_EXCEEDED, driver_result, is_last_driver, seconds_left
+from gymfleet_operator.planning.lifetime import (
+    DEADLINE_EXCEEDED,
+    driver_result,
+    has_expired,
+    is_last_driver,
+    seconds_left,
+)
 from gymfleet_operator.planning.workers import SPEC_CHANGED, plan_workers, why_it_ended
 
 _TOKEN_LOST = "the Ray token's Secret was deleted"
+_EVICTED_AT_ONCE = 0.25
 
 
-def plan(seen: Observed) -> list[Action]:
+def plan(seen: Observed, peers: Peers | None = None) -> list[Action]:
+    """What to do about a job, in order. Without `peers` it gets no NetworkPolicy."""
+    if has_expired(seen):
+        job = seen.job.metadata
+        metadata = {"namespace": job.namespace, "name": job.name, "uid": job.uid}
+        metadata["resourceVersion"] = seen.resource_version
+        return [Delete(names.KIND, metadata, "ttlSecondsAfterFinished asks")]
+    # Reports are saved before any pod is deleted, and the policy is there before any is created.
+    actions = _fault_reports(seen)
+    if peers and not seen.previous.finished:
+        actions.append(SetNetworkPolicy(peers))
+    return actions + _parts(seen)
+
+
+def plan_budget(seen: Observed, status: Status, refused: bool) -> list[Action]:
+    """What to do after `plan`, given the new status and whether a part was refused.
+
+    The workers have a disruption budget only for as long as evicted ones are being replaced.
+    """
+    workers, wanted = seen.with_role("worker"), status.desired_replicas or 0
+    late = any(pod.unready_seconds(seen.now) > seen.job.spec.drain_seconds for pod in workers)
+    # Pods that their node turns away are replaced too soon for any to be late.
+    turned_away = any(pod.ended and not why_it_ended(pod, seen) for pod in workers)
+    if refused or late or turned_away:
+        return [SetBudget(0)]
+    return [SetBudget(wanted - math.ceil(wanted * _EVICTED_AT_ONCE))]
+
+
+def plan_unmanaged(namespace: str, job: str) -> list[Action]:
+    """What to do about a job that is gone or has an invalid spec, whose workers are no longer replaced."""
+    return [RemoveBudget(namespace, job)]
+
+
+def _fault_reports(seen: Observed) -> list[Action]:
+    running = {pod.name: pod for pod in seen.pods if pod.address}
+    faults = new_faults(seen.previous, faults_of(seen))
+    pods = {fault.id: running[fault.pod] for fault in faults if fault.pod in running}
+    return [SaveFaultReports(pods)] if pods else []
+
+
+def _parts(seen: Observed) -> list[Action]:
     # Going by the stored status: pods are released only once the result is safe.
     if seen.previous.finished:
         return _release(seen)
@@ -20,8 +80,10 @@ def plan(seen: Observed) -> list[Action]:
         return [] if driver_result(seen) else _stop(seen, "the job is suspended")
     if seconds_left(seen.job.spec, seen.previous, seen.now) == 0:
         return [] if driver_result(seen) else _stop(seen, "the job is past its deadline")
-    if _token_is_gone(seen):
-        return _start_over(seen)
+    if _secret_is_gone(seen, names.token_secret(seen.job.metadata.name)):
+        # A new token is of no use to pods that hold the old one.
+        driver = [] if _driver_started(seen) else _delete_driver(seen, _TOKEN_LOST)
+        return _delete_fleet(seen, _TOKEN_LOST) + driver
     service: list[Action] = [] if seen.service or seen.job.spec.ray.foreign else [Create("service")]
     # The driver before the workers, so that they cannot take all the room or quota.
     return service + _gateways(seen) + _head(seen) + _driver(seen) + plan_workers(seen)
@@ -29,30 +91,30 @@ def plan(seen: Observed) -> list[Action]:
 
 def _release(seen: Observed) -> list[Action]:
     why = "the job has ended"
-    if (failed := seen.previous.condition("Failed")) and failed.reason in (ENV_FAILED, DEADLINE_EXCEEDED):
+    failed = seen.previous.condition("Failed")
+    if failed and failed.reason in (ENV_FAILED, DEADLINE_EXCEEDED):
         return _stop(seen, why)
-    actions: list[Action] = [delete_pod(pod, why) for pod in seen.pods if pod.role != "driver"]
     # The driver stays for its log, unless a container of the user's would keep running for ever.
-    if (job := seen.live_driver_job) and any(map(_has_live_sidecar, seen.with_role("driver"))):
-        actions.append(Delete("Job", job["metadata"], why))
-    return actions
+    driver = _delete_driver(seen, why) if any(map(_has_live_sidecar, seen.with_role("driver"))) else []
+    return _delete_fleet(seen, why) + driver
 
 
 def _stop(seen: Observed, why: str) -> list[Action]:
     """The driver goes first, since it may need the fleet to write a checkpoint."""
-    actions: list[Action] = [Delete("Job", job["metadata"], why)] if (job := seen.live_driver_job) else []
-    if seen.driver_is_running:
-        return actions
-    return actions + [delete_pod(pod, why) for pod in seen.pods if pod.role != "driver"]
+    return _delete_driver(seen, why) + ([] if seen.driver_is_running else _delete_fleet(seen, why))
+
+
+def _delete_driver(seen: Observed, why: str) -> list[Action]:
+    return [Delete("Job", seen.live_driver_job["metadata"], why)] if seen.live_driver_job else []
+
+
+def _delete_fleet(seen: Observed, why: str) -> list[Action]:
+    return [delete_pod(pod, why) for pod in seen.pods if pod.role != "driver"]
 
 
 def _has_live_sidecar(driver: Pod) -> bool:
     containers = driver.status.get("containerStatuses", ())
     return any(c["name"] != "driver" and "terminated" not in c["state"] for c in containers)
-
-
-def _token_is_gone(seen: Observed) -> bool:
-    return _secret_is_gone(seen, names.token_secret(seen.job.metadata.name))
 
 
 def _gateways(seen: Observed) -> list[Action]:
@@ -72,24 +134,15 @@ def _secret_is_gone(seen: Observed, name: str) -> bool:
     return any(complaint in pod.main_state.get("waiting", {}).get("message", "") for pod in seen.pods)
 
 
-def _start_over(seen: Observed) -> list[Action]:
-    """A new token is of no use to pods that hold the old one."""
-    why = _TOKEN_LOST
-    actions: list[Action] = [delete_pod(pod, why) for pod in seen.pods if pod.role != "driver"]
-    if (job := seen.live_driver_job) and not _driver_started(seen):
-        actions.append(Delete("Job", job["metadata"], why))
-    return actions
-
-
 def _head(seen: Observed) -> list[Action]:
     """The job's head, or the watcher of another's."""
     role = seen.job.spec.ray.role
     actions: list[Action] = []
     kept = False
-    for pod in sorted(
-        [*seen.with_role("head"), *seen.with_role("watcher")], key=lambda pod: (not pod.ready, pod.created)
-    ):
-        if why := why_it_ended(pod, seen) or _why_outdated(pod, seen) or (kept and "the job needs only one"):
+    heads = seen.with_role("head") + seen.with_role("watcher")
+    for pod in sorted(heads, key=lambda pod: (not pod.ready, pod.created)):
+        why = why_it_ended(pod, seen) or _why_outdated(pod, seen) or (kept and "the job needs only one")
+        if why:
             actions.append(delete_pod(pod, why))
         else:
             kept = True
@@ -114,20 +167,16 @@ def _driver(seen: Observed) -> list[Action]:
     if job is None:
         claim: list[Action] = [Create("claim")] if seen.gets_own_claim else []
         return [*claim, Create("driver")] if seen.job.spec.work else []
-    outdated = job["metadata"].get("labels", {}).get(names.REVISION_LABEL) != revision(
-        seen.job, "driver", seen.image
-    )
+    outdated = label_of(job, names.REVISION_LABEL) != revision(seen.job, "driver", seen.image)
     unstarted = not _driver_started(seen) and true_conditions(job) <= {"Suspended"}
     if seen.live_driver_job and outdated and unstarted:
-        return [Delete("Job", job["metadata"], "its settings changed before it started")]
+        return _delete_driver(seen, "its settings changed before it started")
     # A Job starts the next driver only once the last one's pod has ended.
+    stopped = [pod for pod in seen.with_role("driver") if "terminated" in pod.main_state]
     return [
         delete_pod(pod, "its driver has stopped, and its other containers have not")
-        for pod in seen.with_role("driver")
-        if "terminated" in pod.main_state
-        and not is_last_driver(pod)
-        and _has_live_sidecar(pod)
-        and not pod.terminating
+        for pod in stopped
+        if not is_last_driver(pod) and _has_live_sidecar(pod) and not pod.terminating
     ]
 
 

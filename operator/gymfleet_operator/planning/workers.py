@@ -1,9 +1,7 @@
-"""Which workers to create and delete, in scaling or a rolling update, and how many may be evicted."""
+"""Which workers to create and delete, in scaling or a rolling update."""
 
-import math
 from datetime import timedelta
 
-from gymfleet.spec.status import Status
 from gymfleet_operator.manifests.metadata import revision
 from gymfleet_operator.objects import Pod
 from gymfleet_operator.observing.state import Observed
@@ -18,7 +16,6 @@ FAILED_POD_PAUSE = timedelta(seconds=10)
 FIRST_CREATES, MAX_CREATES = 100, 1000
 SPEC_CHANGED = "the job's spec changed"
 _SCALED_DOWN = "the job was scaled down"
-_EVICTED_AT_ONCE = 0.25
 
 
 def plan_workers(seen: Observed) -> list[Action]:
@@ -79,13 +76,3 @@ def _removal_order(pod: Pod, seen: Observed) -> tuple[object, ...]:
         -pod.created.timestamp(),
         pod.name,
     )
-
-
-def min_available_workers(seen: Observed, status: Status, refused: bool) -> int:
-    """0 where there is to be no budget."""
-    workers, wanted = seen.with_role("worker"), status.desired_replicas or 0
-    # Pods that their node turns away are replaced too soon for any to be late.
-    refused |= any(pod.ended and not why_it_ended(pod, seen) for pod in workers)
-    if refused or any(pod.unready_seconds(seen.now) > seen.job.spec.drain_seconds for pod in workers):
-        return 0
-    return wanted - math.ceil(wanted * _EVICTED_AT_ONCE)

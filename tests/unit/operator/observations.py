@@ -3,8 +3,8 @@
 import itertools
 from datetime import UTC, datetime, timedelta
 
-from gymfleet.spec.reports import RayReport, SimulatorReport, WorkerReport
-from gymfleet.spec.status import Pinned, Status
+from gymfleet.spec.reports import FaultTally, RayReport, SimulatorReport, WorkerReport
+from gymfleet.spec.status import FaultBrief, Pinned, Status
 from gymfleet_operator.manifests.access import head_service
 from gymfleet_operator.manifests.driver import driver_job
 from gymfleet_operator.manifests.metadata import revision
@@ -69,6 +69,13 @@ def replace_pod(seen, role, **details):
 
 def steps(seen):
     return [f"+{a.part}" if isinstance(a, Create) else f"-{a.metadata['name']}" for a in plan(seen)]
+
+
+def add_fault(seen, pod):
+    """The pod reports a new fault. Returns its id."""
+    brief = FaultBrief(id="20300101-000000-0123456789", time="now", kind="crash", message="")
+    seen.tallies[pod.name] = FaultTally(counts={"crash": 1}, latest=[brief])
+    return brief.id
 
 
 def names(seen, *roles):

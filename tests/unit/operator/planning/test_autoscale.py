@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from gymfleet.spec.reports import Demand, RayReport
 from gymfleet.spec.status import Status
 from gymfleet_operator.planning.autoscale import desired_size
-from gymfleet_operator.planning.workers import min_available_workers
 from gymfleet_operator.status.compute import status_of
 from gymfleet_operator.status.not_ready import NotReady
 from tests.support.jobs import make_job
@@ -151,22 +150,3 @@ def test_a_head_that_reports_nothing_is_told():
     limited = status_of(seen, []).condition("ScalingLimited")
     assert (limited.status, limited.reason, "port 8470" in limited.message) == ("True", "DemandUnknown", True)
     assert holding(status_of(replace_pod(seen, "head", ready=True, age=3), [])) == {"Ready"}
-
-
-def test_the_budget_is_lifted_while_a_node_turns_replacements_away():
-    seen = replace_pod(settled(replicas=4), "worker", phase="Failed", age=1)
-    assert min_available_workers(seen, status_of(seen, []), refused=False) == 0
-
-
-@pytest.mark.parametrize(("replicas", "least"), [(0, 0), (1, 0), (2, 1), (4, 3), (100, 75)])
-def test_the_budget_lets_a_quarter_go(replicas, least):
-    seen = settled(replicas=replicas)
-    assert min_available_workers(seen, status_of(seen, []), refused=False) == least
-
-
-@pytest.mark.parametrize(("age", "refused", "least"), [(60, False, 3), (61, False, 0), (1, True, 0)])
-def test_the_budget_is_lifted_when_a_replacement_does_not_come(age, refused, least):
-    seen = settled(replicas=4)
-    seen.pods.pop()
-    add_pod(seen, "worker", age=age, **PENDING)
-    assert min_available_workers(seen, status_of(seen, []), refused) == least

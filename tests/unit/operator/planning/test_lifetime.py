@@ -4,9 +4,10 @@ from datetime import timedelta
 
 import pytest
 
-from gymfleet.spec.status import Replacements, timestamp
+from gymfleet.spec.status import Replacements, Status, timestamp
 from gymfleet_operator.planning.failing_workers import reset_after_change
 from gymfleet_operator.planning.lifetime import seconds_left
+from gymfleet_operator.planning.plan import plan
 from gymfleet_operator.status.compute import status_of
 from tests.support.jobs import make_job
 from tests.unit.operator.observations import NOW, holding, names, replace_pod, settled, steps
@@ -117,6 +118,18 @@ def test_the_time_to_live_runs_from_the_end():
     assert seconds_left(seen.job.spec, later(seen, 1000), seen.now) is None
     replace_pod(seen, "driver", state=DONE)
     assert [seconds_left(seen.job.spec, later(seen, seconds), seen.now) for seconds in (20, 50)] == [40, 0]
+
+
+def test_an_expired_job_is_deleted_as_it_was_read_once_its_driver_has_stopped():
+    seen = settled(driver=DRIVER, ttlSecondsAfterFinished=60)
+    seen.previous, seen.resource_version = Status(phase="Failed", completion_time=timestamp(NOW)), "7"
+    seen.now += timedelta(seconds=60)
+    assert "-job" not in steps(seen)
+    [action] = plan(replace_pod(seen, "driver", state=DONE))
+    identity = {"namespace": "team", "name": "job", "uid": "0123456789", "resourceVersion": "7"}
+    assert (action.kind, action.metadata) == ("RolloutJob", identity)
+    seen.now -= timedelta(seconds=1)
+    assert "-job" not in steps(seen)
 
 
 def test_a_gated_pod_is_left_alone_however_old_and_the_status_names_the_gate():

@@ -2,9 +2,13 @@ import pytest
 
 from gymfleet.spec.reports import WorkerReport
 from gymfleet.spec.status import Status
+from gymfleet_operator.manifests.access import Peers
+from gymfleet_operator.planning.actions import RemoveBudget, SaveFaultReports, SetBudget, SetNetworkPolicy
+from gymfleet_operator.planning.plan import plan, plan_budget, plan_unmanaged
 from gymfleet_operator.status.compute import status_of
 from tests.support.jobs import make_job
 from tests.unit.operator.observations import (
+    add_fault,
     add_pod,
     add_worker,
     holding,
@@ -16,6 +20,8 @@ from tests.unit.operator.observations import (
 )
 
 COLLECT = {"episodes": 5}
+PEERS = Peers(monitors=[{"podSelector": {}}])
+PENDING = {"ready": False, "state": {"waiting": {"reason": "ContainerCreating"}}}
 PULLING = {"waiting": {"reason": "ErrImagePull"}}
 
 
@@ -158,3 +164,49 @@ def test_without_its_secret_a_fleet_starts_over():
     }
     seen = replace_pod(settled(replicas=2), "worker", state=missing)
     assert steps(seen) == names(seen, "head", "worker")
+
+
+def test_the_network_policy_comes_before_any_pod_until_the_job_has_ended():
+    seen = observed()
+    assert plan(seen, PEERS) == [SetNetworkPolicy(PEERS), *plan(seen)]
+    seen.previous = Status(phase="Succeeded")
+    assert plan(seen, PEERS) == []
+
+
+def test_a_new_faults_report_is_saved_once_and_before_its_pod_goes():
+    seen = replace_pod(settled(suspend=True), "worker", podIP="127.0.0.1")
+    [pod] = seen.with_role("worker")
+    fault = add_fault(seen, pod)
+    first, *rest = plan(seen)
+    assert (first, rest[-1].metadata["name"]) == (SaveFaultReports({fault: pod}), "odd")
+    seen.previous = status_of(seen, [])
+    assert plan(seen) == rest
+
+
+def test_a_pod_that_has_stopped_is_not_asked_for_a_report():
+    seen = replace_pod(settled(), "worker", podIP="127.0.0.1", state={"terminated": {}})
+    add_fault(seen, *seen.with_role("worker"))
+    assert plan(seen) == []
+
+
+def test_the_budget_is_lifted_while_a_node_turns_replacements_away():
+    seen = replace_pod(settled(replicas=4), "worker", phase="Failed", age=1)
+    assert plan_budget(seen, status_of(seen, []), refused=False) == [SetBudget(0)]
+
+
+@pytest.mark.parametrize(("replicas", "least"), [(0, 0), (1, 0), (2, 1), (4, 3), (100, 75)])
+def test_the_budget_lets_a_quarter_go(replicas, least):
+    seen = settled(replicas=replicas)
+    assert plan_budget(seen, status_of(seen, []), refused=False) == [SetBudget(least)]
+
+
+@pytest.mark.parametrize(("age", "refused", "least"), [(60, False, 3), (61, False, 0), (1, True, 0)])
+def test_the_budget_is_lifted_when_a_replacement_does_not_come(age, refused, least):
+    seen = settled(replicas=4)
+    seen.pods.pop()
+    add_pod(seen, "worker", age=age, **PENDING)
+    assert plan_budget(seen, status_of(seen, []), refused) == [SetBudget(least)]
+
+
+def test_a_job_that_is_gone_or_invalid_loses_only_its_budget():
+    assert plan_unmanaged("team", "job") == [RemoveBudget("team", "job")]
