@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
+from yaml.resolver import BaseResolver
 
 from gymfleet.spec.problems import FieldPath
 from gymfleet.spec.scalars import mistyped_number, read_scalar
@@ -17,9 +18,12 @@ MAX_VALUES = 100_000
 # kubectl's parser is a port of libyaml, so the two agree on syntax.
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _STANDARD_TAG = "tag:yaml.org,2002:"
+_STORABLE_TAGS = {_STANDARD_TAG + name for name in ("str", "int", "float", "bool", "map", "seq")}
 
 
 class DocumentError(ValueError):
+    """Something is wrong with a file, at `line` if that is known."""
+
     def __init__(self, line: int | None, message: str) -> None:
         super().__init__(message)
         self.line = line
@@ -27,6 +31,8 @@ class DocumentError(ValueError):
 
 @dataclass
 class Document:
+    """One document of a file: its value, and the line of each part."""
+
     value: Any
     lines: dict[FieldPath, int] = field(default_factory=dict)
     # Raised only if this turns out to be the RolloutJob: other documents are kubectl's business.
@@ -38,19 +44,28 @@ class Document:
 
 
 def parse(data: bytes) -> list[Document]:
+    """The documents of a YAML or JSON file, without the empty ones. Raises DocumentError."""
     try:
-        return _Reader(data).documents()
+        return _documents(data)
     except yaml.YAMLError as error:
         try:
             # JSON may spell a character as a surrogate pair, which YAML may not.
-            return _Reader(json.dumps(json.loads(data), ensure_ascii=False).encode()).documents()
+            return _documents(json.dumps(json.loads(data), ensure_ascii=False).encode())
         except (ValueError, RecursionError, yaml.YAMLError):
             raise _syntax_error(error, data) from None
 
 
 def holds_arguments(path: FieldPath) -> bool:
+    """Whether the value at this path is passed to an env, a wrapper or a policy."""
     in_env = path[:2] == ("spec", "env") and "kwargs" in path
     return in_env or path[:3] == ("spec", "collect", "policyKwargs")
+
+
+def _documents(data: bytes) -> list[Document]:
+    composer, documents = _LimitedComposer(data), []
+    while composer.check_node():
+        documents.append(_Reader(composer.get_node()).document)
+    return [document for document in documents if document.value is not None]
 
 
 def _syntax_error(error: yaml.YAMLError, data: bytes) -> DocumentError:
@@ -63,7 +78,7 @@ def _syntax_error(error: yaml.YAMLError, data: bytes) -> DocumentError:
     return DocumentError(error.problem_mark.line + 1, f"not valid YAML: {error.problem}{began}")
 
 
-def _slip_in_braces(previous: Any, key: str) -> str | None:
+def _mistake_in_braces(previous: Any, key: str) -> str | None:
     """For a key without a value, which is what is left when an entry is cut at the wrong place."""
     if re.fullmatch(r"[^:\s]+:\S+", key):
         name, _, value = key.partition(":")
@@ -73,75 +88,90 @@ def _slip_in_braces(previous: Any, key: str) -> str | None:
     return None
 
 
-class _Reader:
+class _LimitedComposer(Composer, BaseResolver):
+    """Builds a document's nodes, and stops as soon as a limit is passed.
+
+    libyaml's own composer has no place for limits, and deep nesting overflows its stack.
+    """
+
     def __init__(self, data: bytes) -> None:
-        self._events: Iterator[Any] = yaml.parse(data, Loader=_LOADER)
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._values = 0
-        self._document = Document(None)
+        Composer.__init__(self)
+        BaseResolver.__init__(self)
+        parser = _LOADER(data)
+        self.check_event = parser.check_event
+        self.peek_event = parser.peek_event
+        self.get_event = parser.get_event
+        self._depth = self._values = 0
+        # Only of finished nodes, so that none can hold itself.
+        self._sizes: dict[Any, int] = {}
 
-    def documents(self) -> list[Document]:
-        found = []
-        for event in self._events:
-            if isinstance(event, yaml.DocumentStartEvent):
-                self._document = Document(None)
-                self._document.value = self._value(next(self._events), ())
-                found.append(self._document)
-        return [document for document in found if document.value is not None]
-
-    def _value(self, event: Any, path: FieldPath) -> Any:
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event, before = self.peek_event(), self._values
         line = event.start_mark.line + 1
-        self._document.lines.setdefault(path, line)
-        if len(path) > MAX_DEPTH:
+        if isinstance(parent, yaml.MappingNode) and index is None:
+            if not isinstance(event, yaml.ScalarEvent):
+                raise DocumentError(line, "a key must be text; is this a template that was not filled in?")
+        elif self._depth > MAX_DEPTH:
             raise DocumentError(line, f"nested more than {MAX_DEPTH} deep")
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise DocumentError(line, f"*{event.anchor} refers to no earlier &{event.anchor}")
-            value, size = self._anchors[event.anchor]
-            self._count(size, line)
-            return value
-        before = self._values
-        self._count(1, line)
-        if isinstance(event, yaml.MappingStartEvent):
-            value = self._mapping(path)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = [
-                self._value(item, (*path, i)) for i, item in enumerate(self._until(yaml.SequenceEndEvent))
-            ]
+        elif not isinstance(event, yaml.AliasEvent):
+            self._values += 1
+        elif self.anchors.get(event.anchor) in self._sizes:
+            self._values += self._sizes[self.anchors[event.anchor]]
         else:
-            value = self._scalar(event)
-            if (
-                not (event.style or event.tag)
-                and holds_arguments(path)
-                and (slip := mistyped_number(event.value))
-            ):
-                self._object(line, f"{slip}. For text, put it in quotes")
-        if event.tag and not event.tag.startswith(_STANDARD_TAG):
-            self._object(line, f"the tag {event.tag} means nothing to Kubernetes; remove it")
-        elif event.tag and event.tag.removeprefix(_STANDARD_TAG) not in (
-            "str",
-            "int",
-            "float",
-            "bool",
-            "map",
-            "seq",
-        ):
-            self._object(line, f"Kubernetes cannot store a !!{event.tag.removeprefix(_STANDARD_TAG)}")
-        if event.anchor:
-            self._anchors[event.anchor] = (value, self._values - before)
+            raise DocumentError(line, f"*{event.anchor} refers to no earlier &{event.anchor}")
+        if self._values > MAX_VALUES:
+            raise DocumentError(line, f"holds more than {MAX_VALUES:,} values, counting aliases in full")
+        if isinstance(event, yaml.AliasEvent):
+            return super().compose_node(parent, index)
+        self.anchors.pop(event.anchor, None)  # kubectl lets a name be given again, and PyYAML does not
+        self._depth += 1
+        node: Any = super().compose_node(parent, index)
+        self._depth -= 1
+        node.tag = event.tag  # as written, since PyYAML's guess is not kubectl's
+        self._sizes[node] = max(1, self._values - before)
+        return node
+
+
+class _Reader:
+    """Turns a document's nodes into plain values."""
+
+    def __init__(self, root: Any) -> None:
+        self._known: dict[Any, Any] = {}
+        self.document = Document(None)
+        self.document.value = self._value(root, ())
+
+    def _value(self, node: Any, path: FieldPath) -> Any:
+        if node in self._known:  # an alias
+            return self._known[node]
+        self.document.lines.setdefault(path, node.start_mark.line + 1)
+        value: Any
+        if isinstance(node, yaml.MappingNode):
+            value = self._mapping(node, path)
+        elif isinstance(node, yaml.SequenceNode):
+            value = [self._value(item, (*path, index)) for index, item in enumerate(node.value)]
+        else:
+            value = self._scalar(node)
+            mistake = not (node.style or node.tag) and holds_arguments(path) and mistyped_number(node.value)
+            if mistake:
+                self._object_to(node, f"{mistake}. For text, put it in quotes")
+        if node.tag and not node.tag.startswith(_STANDARD_TAG):
+            self._object_to(node, f"the tag {node.tag} means nothing to Kubernetes; remove it")
+        elif node.tag and node.tag not in _STORABLE_TAGS:
+            self._object_to(node, f"Kubernetes cannot store a !!{node.tag.removeprefix(_STANDARD_TAG)}")
+        self._known[node] = value
         return value
 
-    def _mapping(self, path: FieldPath) -> dict[str, Any]:
+    def _mapping(self, node: Any, path: FieldPath) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         previous = None
-        for event in self._until(yaml.MappingEndEvent):
-            line = event.start_mark.line + 1
-            key = self._key(event)
-            self._document.lines[(*path, key)] = line
-            value = self._value(next(self._events), (*path, key))
-            if value is None and not event.style and (slip := _slip_in_braces(previous, key)):
-                self._object(line, slip)
+        for key_node, value_node in node.value:
+            key, line = self._key(key_node), key_node.start_mark.line + 1
+            self.document.lines[(*path, key)] = line
+            value = self._value(value_node, (*path, key))
+            mistake = value is None and not key_node.style and _mistake_in_braces(previous, key)
+            if mistake:
+                self._object_to(key_node, mistake)
             previous = value
             if key == "<<":
                 for source in value if isinstance(value, list) else [value]:
@@ -150,38 +180,26 @@ class _Reader:
                     merged = source | merged
                 continue
             if key in own:
-                self._object(line, f"{key:.80} is given twice")
+                self._object_to(key_node, f"{key:.80} is given twice")
             own[key] = value
         return merged | own
 
-    def _key(self, event: Any) -> str:
-        line = event.start_mark.line + 1
-        if not isinstance(event, yaml.ScalarEvent):
-            raise DocumentError(line, "a key must be text; is this a template that was not filled in?")
-        key = self._scalar(event)
-        if not isinstance(key, str) and str(key) != event.value:
-            self._object(line, f'kubectl would rename the key {event.value}; write "{event.value}" in quotes')
+    def _key(self, node: Any) -> str:
+        key, text = self._scalar(node), str(node.value)
+        if not isinstance(key, str) and str(key) != text:
+            self._object_to(node, f'kubectl would rename the key {text}; write "{text}" in quotes')
         elif isinstance(key, bool):
-            return str(key).lower()
-        return str(event.value)
+            return text.lower()
+        return text
 
-    def _scalar(self, event: Any) -> Any:
-        if event.tag == f"{_STANDARD_TAG}str" or (event.style and not event.tag):
-            return event.value
+    def _scalar(self, node: Any) -> Any:
+        if node.tag == f"{_STANDARD_TAG}str" or (node.style and not node.tag):
+            return node.value
         try:
-            return read_scalar(event.value)
+            return read_scalar(node.value)
         except ValueError as error:
-            self._object(event.start_mark.line + 1, str(error))
-            return event.value
+            self._object_to(node, str(error))
+            return node.value
 
-    def _until(self, end: type) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), end):
-            yield event
-
-    def _count(self, values: int, line: int) -> None:
-        self._values += values
-        if self._values > MAX_VALUES:
-            raise DocumentError(line, f"holds more than {MAX_VALUES:,} values, counting aliases in full")
-
-    def _object(self, line: int, message: str) -> None:
-        self._document.objections.append(DocumentError(line, message))
+    def _object_to(self, node: Any, message: str) -> None:
+        self.document.objections.append(DocumentError(node.start_mark.line + 1, message))

@@ -17,26 +17,26 @@ from gymfleet.spec.problems import MAX_EXPLAINED, FieldPath, ManifestError, Prob
 MAX_FILE_BYTES = 1024 * 1024
 _PROBLEMS_SHOWN = 5
 # Standard metadata that a job does not depend on.
-_OTHER_METADATA = frozenset(
-    [
-        "annotations",
-        "creationTimestamp",
-        "deletionGracePeriodSeconds",
-        "deletionTimestamp",
-        "finalizers",
-        "generateName",
-        "generation",
-        "labels",
-        "managedFields",
-        "ownerReferences",
-        "resourceVersion",
-        "selfLink",
-    ]
-)
+_OTHER_METADATA = {
+    "annotations",
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generateName",
+    "generation",
+    "labels",
+    "managedFields",
+    "ownerReferences",
+    "resourceVersion",
+    "selfLink",
+}
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """A validated RolloutJob, and the file that it came from."""
+
     job: RolloutJob
     path: Path
     document: Document
@@ -50,6 +50,7 @@ class Manifest:
 
 
 def load(file: str | os.PathLike[str]) -> Manifest:
+    """Reads and validates the one RolloutJob in a file. Raises ManifestError, which names the line."""
     path = Path(file)
     try:
         documents = parse(_read(path))
@@ -69,19 +70,21 @@ def load(file: str | os.PathLike[str]) -> Manifest:
 def from_object(body: dict[str, Any]) -> RolloutJob:
     """Validates an object as the API server holds it, with its status and full metadata."""
     body = {key: value for key, value in body.items() if key != "status"}
-    if isinstance(metadata := body.get("metadata"), dict):
+    metadata = body.get("metadata")
+    if isinstance(metadata, dict):
         body["metadata"] = {key: value for key, value in metadata.items() if key not in _OTHER_METADATA}
     return RolloutJob.model_validate(body)
 
 
 def _source_files(job: RolloutJob, documents: list[Document], path: Path) -> dict[str, bytes] | None:
-    if not (name := job.spec.source and job.spec.source.config_map):
+    name = job.spec.source and job.spec.source.config_map
+    if not name:
         return None
     config_maps = {
-        str(metadata.get("name")): item
+        str(item.value["metadata"].get("name")): item
         for document in documents
         for item in _objects(document)
-        if item.value.get("kind") == "ConfigMap" and isinstance(metadata := item.value.get("metadata"), dict)
+        if item.value.get("kind") == "ConfigMap" and isinstance(item.value.get("metadata"), dict)
     }
     if name not in config_maps:
         if config_maps:
@@ -105,7 +108,8 @@ def _read(path: Path) -> bytes:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        guess = nearest(path.name, (p.name for p in path.parent.glob("*"))) if error.errno == 2 else None
+        missing = isinstance(error, FileNotFoundError)
+        guess = nearest(path.name, (p.name for p in path.parent.glob("*"))) if missing else None
         hint = f"; did you mean {path.with_name(guess)}?" if guess else ""
         raise DocumentError(None, f"cannot be read: {error.strerror}{hint}") from None
     if len(data) > MAX_FILE_BYTES:
@@ -163,9 +167,8 @@ def _drop_nulls(value: Any, path: FieldPath, document: Document) -> Any:
         return value
     for key, item in value.items():
         if item is None and holds_arguments(path):
-            problem = Problem(
-                (*path, key), "kubectl apply drops nulls; leave it out, or pass None in a factory"
-            )
+            fix = "leave it out, or pass None in a factory"
+            problem = Problem((*path, key), f"kubectl apply drops nulls; {fix}")
             raise DocumentError(document.line_of(problem.path), str(problem))
     return {key: _drop_nulls(item, (*path, key), document) for key, item in value.items() if item is not None}
 

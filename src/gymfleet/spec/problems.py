@@ -31,6 +31,8 @@ class ManifestError(ValueError):
 
 @dataclass(frozen=True)
 class Problem:
+    """What is wrong with one field."""
+
     path: FieldPath
     message: str
 
@@ -39,12 +41,13 @@ class Problem:
 
 
 def dotted(path: FieldPath) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part:.80}" for part in path).removeprefix(
-        "."
-    )
+    """A field's path as users write it, such as `spec.env.imports[0]`."""
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part:.80}" for part in path)
+    return "".join(parts).removeprefix(".")
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` is most likely a misspelling of, if any."""
     by_folded = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word[:80].lower(), by_folded, n=1)
     return by_folded[matches[0]] if matches else None
@@ -53,7 +56,7 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
 def explain(
     error: ValidationError, root: type[BaseModel], line_of: Callable[[FieldPath], int] = lambda _: 0
 ) -> list[Problem]:
-    """The first MAX_EXPLAINED, by their lines. Finding the nearest word for each of thousands is slow."""
+    """The first MAX_EXPLAINED problems, by line. Finding the nearest word for thousands would be slow."""
     details = sorted(error.errors(include_url=False), key=lambda d: line_of(d["loc"]))[:MAX_EXPLAINED]
     # A misspelt required field is one mistake, though it shows as both unknown and missing.
     meant = {(*d["loc"][:-1], _meant_field(d, root)) for d in details if d["type"] == "extra_forbidden"}
@@ -93,25 +96,26 @@ def _message(detail: ErrorDetails, root: type[BaseModel]) -> str:
 
 def _unknown_field(detail: ErrorDetails, root: type[BaseModel]) -> str:
     *parent, name = detail["loc"]
-    fields = _fields_at(parent, root)
-    homes = [dotted((*path, name)) for path in _homes(str(name), root)]
-    if guess := _meant_field(detail, root):
+    guess = _meant_field(detail, root)
+    if guess:
         return f"unknown field; did you mean {guess}?"
-    if homes:
-        return f"unknown field here; did you mean {min(homes, key=len)}?"
-    return f"unknown field; the fields here are {', '.join(fields)}"
+    elsewhere = [dotted(path) for path in _paths_to(str(name), root)]
+    if elsewhere:
+        return f"unknown field here; did you mean {min(elsewhere, key=len)}?"
+    return f"unknown field; the fields here are {', '.join(_fields_at(parent, root))}"
 
 
 def _meant_field(detail: ErrorDetails, root: type[BaseModel]) -> str | None:
     return nearest(str(detail["loc"][-1]), _fields_at(detail["loc"][:-1], root))
 
 
-def _homes(name: str, model: type[BaseModel], path: FieldPath = ()) -> Iterable[FieldPath]:
+def _paths_to(name: str, model: type[BaseModel], path: FieldPath = ()) -> Iterable[FieldPath]:
     for field, annotation in _fields_at((), model).items():
         if field == name:
-            yield path
-        if inner := _model_in(annotation):
-            yield from _homes(name, inner, (*path, field))
+            yield (*path, field)
+        inner = _model_in(annotation)
+        if inner:
+            yield from _paths_to(name, inner, (*path, field))
 
 
 def _fields_at(path: Iterable[str | int], model: type[BaseModel]) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def mistyped_number(text: str) -> str | None:
 
 
 def read_scalar(text: str) -> str | int | float | bool | None:
-    """Raises ValueError for a value that the cluster would refuse or silently change."""
+    """The value of unquoted text. Raises ValueError if the cluster would refuse or silently change it."""
     if text in _WORDS:
         return _WORDS[text]
     if text in ("y", "Y", "n", "N"):

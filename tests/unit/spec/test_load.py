@@ -149,3 +149,14 @@ def test_an_endless_file_is_not_read_to_its_end():
 def test_missing_file_names_the_nearest():
     with pytest.raises(ManifestError, match=r"No such file or directory; did you mean .*/panda-reach\.yaml"):
         load(EXAMPLES / "panda-reach.yml")
+
+
+def test_an_anchor_can_be_given_again_and_cannot_hold_itself(loaded, refusal):
+    again = with_env("{id: a, kwargs: {a: &x 1, b: &x 2, c: *x}}")
+    assert loaded(again).spec.env.kwargs == {"a": 1, "b": 2, "c": 2}
+    assert "*x refers to no earlier &x" in refusal(with_env("{id: a, kwargs: {a: &x [*x]}}"))
+
+
+def test_a_limit_or_a_template_is_refused_before_the_rest_is_read(refusal):
+    assert "more than 100,000 values" in refusal("[" + "a," * 100_001 + "\n\n}")
+    assert "a key must be text" in refusal(with_spec("replicas: {{ count }}\n{{- end }}"))
