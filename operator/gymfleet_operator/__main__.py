@@ -20,7 +20,7 @@ from gymfleet_operator.controller.settings import Settings
 from gymfleet_operator.manifests.access import Peers
 
 
-def json_of(model: type[Model]) -> Callable[[str], Model]:
+def _json_of(model: type[Model]) -> Callable[[str], Model]:
     def as_json(text: str) -> Model:
         try:
             return model.model_validate(json.loads(text))
@@ -31,12 +31,13 @@ def json_of(model: type[Model]) -> Callable[[str], Model]:
 
 
 def main() -> None:
+    """Reads the flags, and runs the operator until it is stopped."""
     parser = argparse.ArgumentParser(prog="gymfleet-operator")
     parser.add_argument("--worker-image", required=True, help="for jobs that name no image")
     parser.add_argument("--image-pull-secret", action="append", default=[], help="for every job's pods")
     parser.add_argument(
         "--job-defaults",
-        type=json_of(JobDefaults),
+        type=_json_of(JobDefaults),
         default=JobDefaults(),
         help="the chart's jobDefaults, as JSON",
     )
@@ -44,28 +45,26 @@ def main() -> None:
     parser.add_argument("--lease", metavar="NAMESPACE/NAME", help="work only while holding this Lease")
     parser.add_argument("--health-ip", default="127.0.0.1", help="where /healthz and /metrics listen")
     parser.add_argument("--role", help="its ClusterRole or Roles, which own the disruption budgets")
-    parser.add_argument("--network-policy", type=json_of(Peers), help="clients and monitors, as JSON")
+    parser.add_argument("--network-policy", type=_json_of(Peers), help="clients and monitors, as JSON")
     parser.add_argument("--log-format", choices=LOG_FORMATS, default="text", help="also of new jobs' agents")
-    arguments = parser.parse_args()
-    start_logging(arguments.log_format)
+    args = parser.parse_args()
+    start_logging(args.log_format)
     for chatty in ("aiohttp.access", "kopf.activities.probe", "kopf.objects"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
     pinned = Pinned(
-        image=arguments.worker_image,
-        image_pull_secrets=arguments.image_pull_secret,
-        job_defaults=arguments.job_defaults.plain() or None,
-        log_format=None if arguments.log_format == "text" else arguments.log_format,
+        image=args.worker_image,
+        image_pull_secrets=args.image_pull_secret,
+        job_defaults=args.job_defaults.plain() or None,
+        log_format=None if args.log_format == "text" else args.log_format,
     )
-    settings = Settings(
-        pinned, arguments.namespace, arguments.lease, arguments.role, arguments.network_policy
-    )
-    start_http_server(names.OPERATOR_METRICS_PORT, arguments.health_ip)
+    settings = Settings(pinned, args.namespace, args.lease, args.role, args.network_policy)
+    start_http_server(names.OPERATOR_METRICS_PORT, args.health_ip)
     kopf.run(
         registry=registry_for(settings),
-        clusterwide=not arguments.namespace,
-        namespaces=arguments.namespace,
+        clusterwide=not args.namespace,
+        namespaces=args.namespace,
         standalone=True,
-        liveness_endpoint=f"http://{names.url_host(arguments.health_ip)}:{names.OPERATOR_HEALTH_PORT}/healthz",
+        liveness_endpoint=f"http://{names.url_host(args.health_ip)}:{names.OPERATOR_HEALTH_PORT}/healthz",
     )
 
 

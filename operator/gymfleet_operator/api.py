@@ -6,6 +6,7 @@ The client's typed calls would drop the fields of a podTemplate that their model
 import json
 import os
 from collections.abc import Sequence
+from typing import Any
 from urllib.request import getproxies
 
 import aiohttp
@@ -30,6 +31,8 @@ _PREFIXES = {
 
 
 class ApiError(Exception):
+    """The API server answered with an error. `status` is the HTTP status."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -40,7 +43,10 @@ OUTAGES = (ApiError, aiohttp.ClientError, OSError)
 
 
 class Api:
+    """The operator's connections. It repeats no request: a pass that fails is repeated as a whole."""
+
     async def open(self) -> None:
+        """Connects with the pod's service account, or else with the kubeconfig."""
         if "KUBERNETES_SERVICE_HOST" in os.environ:
             config.load_incluster_config()
         else:
@@ -55,28 +61,20 @@ class Api:
         )
 
     async def close(self) -> None:
+        """Closes all connections."""
         await self.client.close()
         await self._pods.close()
 
     async def serves_jobs(self) -> bool:
-        try:
-            await self._request("GET", _PREFIXES[names.KIND])
-        except ApiError as error:
-            if error.status == 404:
-                return False
-            raise
-        return True
+        """Whether the RolloutJob CRD is installed."""
+        return await self._request_unless((404,), "GET", _PREFIXES[names.KIND]) is not None
 
     async def get(self, kind: str, namespace: str, name: str) -> Object | None:
-        try:
-            return await self._request("GET", f"{_path(kind, namespace)}/{name}")
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        """The object, or None if there is none."""
+        return await self._request_unless((404,), "GET", f"{_path(kind, namespace)}/{name}")
 
     async def find(self, kind: str, namespace: str, **selectors: str) -> list[Object]:
-        """With an empty namespace, in all of them."""
+        """Lists the objects that match. With an empty namespace, those of the whole cluster."""
         return list((await self._request("GET", _path(kind, namespace), None, **selectors))["items"])
 
     async def find_in(self, kind: str, namespaces: Sequence[str], **selectors: str) -> list[Object]:
@@ -84,39 +82,32 @@ class Api:
         return [body for each in namespaces or [""] for body in await self.find(kind, each, **selectors)]
 
     async def create(self, body: Object, **options: str) -> Object:
+        """Creates an object, and returns it as stored. `options` go into the query."""
         # Strict: a misspelt field in a podTemplate is refused, not dropped.
         path = _path(body["kind"], body["metadata"]["namespace"])
         return await self._request("POST", path, body, fieldValidation="Strict", **options)
 
     async def replace(self, body: Object) -> None:
-        metadata = body["metadata"]
-        await self._request("PUT", f"{_path(body['kind'], metadata['namespace'])}/{metadata['name']}", body)
+        """Writes an object back. It raises if the object has changed since it was read."""
+        await self._request("PUT", _path_of(body["kind"], body["metadata"]), body)
 
     async def delete(self, kind: str, metadata: Object) -> None:
+        """Deletes an object, unless it has gone or is no longer the one that was read."""
         # A Job outlasts its pods, so that its successor never runs a driver beside one that is stopping.
         policy = "Foreground" if kind == "Job" else "Background"
         # A RolloutJob's time to live may have been raised since it was read.
         unchanged = ("uid", "resourceVersion") if kind == names.KIND else ("uid",)
         options = {"propagationPolicy": policy, "preconditions": {key: metadata[key] for key in unchanged}}
-        try:
-            await self._request("DELETE", f"{_path(kind, metadata['namespace'])}/{metadata['name']}", options)
-        except ApiError as error:
-            if error.status not in (404, 409):  # gone, or no longer what was read
-                raise
+        await self._request_unless((404, 409), "DELETE", _path_of(kind, metadata), options)
 
     async def write_status(self, job: Object, status: Object) -> bool:
-        """False if the job has changed or gone since it was read."""
-        path = f"{_path(names.KIND, job['metadata']['namespace'])}/{job['metadata']['name']}/status"
-        try:
-            await self._request("PUT", path, job | {"status": status})
-        except ApiError as error:
-            if error.status in (404, 409):
-                return False
-            raise
-        return True
+        """Stores a job's status. Returns False if the job has changed or gone since it was read."""
+        path = f"{_path_of(names.KIND, job['metadata'])}/status"
+        return await self._request_unless((404, 409), "PUT", path, job | {"status": status}) is not None
 
     async def ask_pod(self, pod: Object, route: str = "status") -> bytes | None:
-        """The pod runs users' code, so it gets no say in where we go or how much we read."""
+        """What the pod's status port answers, or None."""
+        # The pod runs users' code, so it gets no say in where we go or how much we read.
         url = f"http://{names.url_host(pod['status']['podIP'])}:{names.STATUS_PORT}/{route}"
         try:
             async with self._pods.get(url, headers=status_headers(pod), allow_redirects=False) as reply:
@@ -125,6 +116,15 @@ class Api:
         except (aiohttp.ClientError, TimeoutError, EOFError):
             pass
         return None
+
+    async def _request_unless(self, expected: tuple[int, ...], *request: Any) -> Object | None:
+        """None if the answer has one of the `expected` error codes."""
+        try:
+            return await self._request(*request)
+        except ApiError as error:
+            if error.status not in expected:
+                raise
+            return None
 
     async def _request(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
         request = await self.client.param_serialize(
@@ -146,6 +146,10 @@ def _path(kind: str, namespace: str) -> str:
     scope = f"/namespaces/{namespace}" if namespace else ""
     plural = "networkpolicies" if kind == "NetworkPolicy" else f"{kind.lower()}s"
     return f"{_PREFIXES.get(kind, '/api/v1')}{scope}/{plural}"
+
+
+def _path_of(kind: str, metadata: Object) -> str:
+    return f"{_path(kind, metadata['namespace'])}/{metadata['name']}"
 
 
 def _message(body: bytes) -> str:

@@ -13,14 +13,7 @@ from gymfleet.spec.model import RolloutJob
 from gymfleet_operator.api import Api, ApiError
 from gymfleet_operator.controller.budgets import Budgets
 from gymfleet_operator.controller.workqueue import log_fields
-from gymfleet_operator.manifests.access import (
-    Peers,
-    gateway_secret,
-    gateway_service,
-    head_service,
-    network_policy,
-    token_secret,
-)
+from gymfleet_operator.manifests import access
 from gymfleet_operator.manifests.driver import driver_job
 from gymfleet_operator.manifests.head import head_pod, watcher_pod
 from gymfleet_operator.manifests.merge import TemplateError
@@ -45,10 +38,10 @@ _NAMES_SHOWN = 5
 _CREATES_AT_ONCE = 16
 _REFUSED = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 _BUILDERS: dict[Part, Callable[[Observed], Object]] = {
-    "service": lambda seen: head_service(seen.job),
-    "secret": lambda seen: token_secret(seen.job, secrets.token_hex(32)),
-    "gateway service": lambda seen: gateway_service(seen.job),
-    "gateway secret": lambda seen: gateway_secret(seen.job, secrets.token_hex(32)),
+    "service": lambda seen: access.head_service(seen.job),
+    "secret": lambda seen: access.token_secret(seen.job, secrets.token_hex(32)),
+    "gateway service": lambda seen: access.gateway_service(seen.job),
+    "gateway secret": lambda seen: access.gateway_secret(seen.job, secrets.token_hex(32)),
     "head": lambda seen: head_pod(_with_head_image(seen), seen.pinned),
     "watcher": lambda seen: watcher_pod(_with_head_image(seen), seen.pinned),
     "claim": lambda seen: own_claim(seen.job),
@@ -62,6 +55,8 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Applied:
+    """What came of a plan: what was refused, and the Events that say what was done."""
+
     refusals: list[NotReady] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
 
@@ -130,9 +125,9 @@ async def _create(api: Api, seen: Observed, part: Part, count: int, applied: App
     return [answer for answer in answers if isinstance(answer, dict)]
 
 
-async def _set_network_policy(api: Api, seen: Observed, peers: Peers) -> list[NotReady]:
-    """Returns why it cannot."""
-    wanted = network_policy(seen.job, peers)
+async def _set_network_policy(api: Api, seen: Observed, peers: access.Peers) -> list[NotReady]:
+    """Returns the refusal, if there is one."""
+    wanted = access.network_policy(seen.job, peers)
     name = wanted["metadata"]["name"]
     try:
         present = await api.get(wanted["kind"], seen.job.metadata.namespace, name)
@@ -145,20 +140,16 @@ async def _set_network_policy(api: Api, seen: Observed, peers: Peers) -> list[No
     except ApiError as error:
         if error.status not in _REFUSED:
             raise
-        return [
-            NotReady("Refused", f"the NetworkPolicy was refused: {error}; check the chart's networkPolicy")
-        ]
+        fix = "check the chart's networkPolicy"
+        return [NotReady("Refused", f"the NetworkPolicy was refused: {error}; {fix}")]
     return []
 
 
 async def _save_fault_reports(api: Api, seen: Observed, pods: dict[str, Pod]) -> None:
     """A job goes on without its reports, so a refusal is only logged."""
     replies = await asyncio.gather(*(api.ask_pod(pod.body, f"faults/{key}") for key, pod in pods.items()))
-    reports = {
-        f"{key}.json": reply.decode(errors="replace")
-        for key, reply in zip(pods, replies, strict=True)
-        if reply
-    }
+    answered = zip(pods, replies, strict=True)
+    reports = {f"{key}.json": reply.decode(errors="replace") for key, reply in answered if reply}
     if not reports:
         return
     namespace, name = seen.job.metadata.namespace, names.fault_reports(seen.job.metadata.name)

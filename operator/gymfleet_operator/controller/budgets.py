@@ -23,6 +23,8 @@ _STOP_SECONDS = 15
 
 
 class Budgets:
+    """The disruption budgets that the operator has made. It leaves others of the same name alone."""
+
     def __init__(self, api: Api, settings: Settings) -> None:
         self._api, self._settings = api, settings
 
@@ -40,6 +42,7 @@ class Budgets:
             log.warning("%s/%s: it gets no disruption budget: %s", *key, error, extra=log_fields(key))
 
     async def remove(self, namespace: str, job: str) -> None:
+        """Removes a job's budget, if it has one."""
         present = await self._api.get(_KIND, namespace, names.disruption_budget(job))
         if present and _is_ours(present, job):
             await self._api.delete(_KIND, present["metadata"])
@@ -50,6 +53,7 @@ class Budgets:
         return [each["metadata"] for each in found if _is_ours(each, label_of(each, names.JOB_LABEL))]
 
     async def remove_all(self) -> None:
+        """Removes every budget, as far as that can be done before the operator must stop."""
         with contextlib.suppress(*OUTAGES):
             async with asyncio.timeout(_STOP_SECONDS):
                 await asyncio.gather(*(self._api.delete(_KIND, each) for each in await self.existing()))

@@ -23,6 +23,7 @@ class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
 
 
 def registry_for(ours: Settings) -> kopf.OperatorRegistry:
+    """The kopf handlers of an operator with these settings."""
     registry = kopf.OperatorRegistry()
     api = Api()
     controller = Controller(api, ours)
@@ -37,7 +38,7 @@ def registry_for(ours: Settings) -> kopf.OperatorRegistry:
         settings.networking.connect_timeout = 10
         # Once these run out, kopf drops a watch for good.
         settings.networking.error_backoffs = itertools.repeat(2)
-        # Without these, a watch whose connection has silently died stays deaf.
+        # Without these, a watch whose connection has silently died is never opened again.
         settings.watching.server_timeout = 300
         settings.watching.client_timeout = 330
         settings.watching.connect_timeout = 10
@@ -47,7 +48,7 @@ def registry_for(ours: Settings) -> kopf.OperatorRegistry:
 
     @kopf.on.startup(registry=registry, backoff=2)
     async def await_crd(**_: Any) -> None:
-        # With scanning off, kopf looks for the CRD once, and would stay deaf if it came later.
+        # With scanning off, kopf looks for the CRD once, and would miss one that came later.
         if not await api.serves_jobs():
             raise kopf.TemporaryError("the RolloutJob CRD is not installed; apply crds/", delay=2)
         work = run_as_leader(api, ours.lease, controller.run) if ours.lease else controller.run()
@@ -55,8 +56,9 @@ def registry_for(ours: Settings) -> kopf.OperatorRegistry:
 
     @kopf.on.probe(registry=registry)
     async def reconciling(**_: Any) -> bool:
-        if ended := next((task for task in running if task.done()), None):
-            raise kopf.PermanentError(f"reconciling has stopped: {ended!r}")
+        for task in running:
+            if task.done():
+                raise kopf.PermanentError(f"reconciling has stopped: {task!r}")
         if controller.watch_check.stalled:
             raise kopf.PermanentError("the watch of RolloutJobs has stopped")
         return True
@@ -74,13 +76,13 @@ def registry_for(ours: Settings) -> kopf.OperatorRegistry:
     async def job_changed(event: kopf.RawEvent, body: kopf.Body, **_: Any) -> None:
         controller.watch_check.saw_event(body.meta)
         # Our own writes of the status come back as events too.
-        if event["type"] != "MODIFIED" or body.meta.get("generation") != body.status.get(
-            "observedGeneration"
-        ):
+        spec_changed = body.meta.get("generation") != body.status.get("observedGeneration")
+        if event["type"] != "MODIFIED" or spec_changed:
             controller.mark((body.meta["namespace"], body.meta["name"]))
 
     async def part_changed(body: kopf.Body, **_: Any) -> None:
-        if job := body.meta.labels.get(names.JOB_LABEL):
+        job = body.meta.labels.get(names.JOB_LABEL)
+        if job:
             controller.mark((body.meta["namespace"], job))
 
     for resource in _OWNED:

@@ -23,6 +23,8 @@ _AUDIT_SECONDS, _RETRY_SECONDS = 60, 2
 
 
 class Controller:
+    """Gives each job a pass when it starts to lead, and another whenever the job is marked."""
+
     def __init__(self, api: Api, settings: Settings) -> None:
         self._api, self._settings = api, settings
         self._budgets = Budgets(api, settings)
@@ -30,14 +32,15 @@ class Controller:
         self.watch_check = WatchCheck()
 
     def mark(self, key: Key) -> None:
+        """Asks for a pass over that job. A replica that does not lead ignores this."""
         if self._queue:
             self._queue.mark(key)
 
     async def run(self) -> None:
+        """Runs passes until it is cancelled."""
         poller = Poller(self._api, self.mark)
-        self._queue = queue = WorkQueue(
-            Reconciler(self._api, self._settings, poller, self._budgets).reconcile
-        )
+        reconciler = Reconciler(self._api, self._settings, poller, self._budgets)
+        self._queue = queue = WorkQueue(reconciler.reconcile)
         LEADER.set(1)
         try:
             due = await self._list_jobs()
@@ -54,9 +57,9 @@ class Controller:
             LEADER.set(0)
 
     async def stop(self, running: Sequence[asyncio.Task[None]]) -> None:
-        """The Lease is handed over last, so that the successor's budgets stay."""
-        if queue := self._queue:
-            self._queue = None
+        """Removes the budgets, and only then cancels `running`, which hands the Lease to a successor."""
+        queue, self._queue = self._queue, None
+        if queue:
             await queue.close()
             await self._budgets.remove_all()
         for task in running:
@@ -81,6 +84,8 @@ class Controller:
 
 
 class WatchCheck:
+    """Finds out whether the watch of jobs has stalled, which kopf does not report."""
+
     def __init__(self) -> None:
         self._generations: dict[str, int] = {}
         self._unlisted: set[str] = set()
@@ -88,6 +93,7 @@ class WatchCheck:
         self._missed_twice: list[Object] = []
 
     def saw_event(self, metadata: Mapping[str, Any]) -> None:
+        """Notes that the watch has brought this generation of a job."""
         self._generations[metadata["uid"]] = metadata["generation"]
 
     def missed(self, listed: list[Object]) -> list[Object]:
@@ -104,6 +110,7 @@ class WatchCheck:
 
     @property
     def stalled(self) -> bool:
+        """Whether a change that two calls of `missed` have found has still not come."""
         return bool(self._behind(self._missed_twice))
 
     def _behind(self, jobs: list[Object]) -> list[Object]:

@@ -16,12 +16,14 @@ _WATCHER_SECONDS, _WORKERS_SECONDS, _SOURCE_SECONDS = 1, 5, 10
 
 
 class Poller:
+    """Polls jobs between passes, and calls `mark` for one that needs a pass."""
+
     def __init__(self, api: Api, mark: Callable[[Key], None]) -> None:
         self._api, self._mark = api, mark
         self._tasks: dict[Key, list[asyncio.Task[None]]] = {}
 
     def start(self, key: Key, seen: Observed) -> None:
-        """Marks the job once a worker has another fault, or the job another source or size."""
+        """Polls until a worker has another fault, or the job another source or size."""
         self.stop(key)
         self._tasks[key] = [asyncio.create_task(self._await_fault(key, seen))]
         if followed_config_map(seen.job):
@@ -30,10 +32,12 @@ class Poller:
             self._tasks[key].append(asyncio.create_task(self._await_demand(key, seen)))
 
     def stop(self, key: Key) -> None:
+        """Stops polling that job."""
         for task in self._tasks.pop(key, ()):
             task.cancel()
 
     def close(self) -> None:
+        """Stops polling all jobs."""
         for key in list(self._tasks):
             self.stop(key)
 

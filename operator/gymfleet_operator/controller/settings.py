@@ -9,6 +9,8 @@ from gymfleet_operator.manifests.access import Peers
 
 @dataclass(frozen=True)
 class Settings:
+    """The operator's flags."""
+
     # For jobs that are created from now on.
     defaults: Pinned
     # None at all means every namespace.

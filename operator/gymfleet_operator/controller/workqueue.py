@@ -19,24 +19,26 @@ RECONCILE_ERRORS = Counter("gymfleet_reconcile_errors", "Passes that failed, and
 
 
 def log_fields(key: Key) -> dict[str, str]:
-    """For a log line about that job."""
+    """The `extra` of a log line about that job."""
     return {"namespace": key[0], "job": key[1]}
 
 
 class WorkQueue:
-    """`reconcile` returns the seconds until it should run again unasked, or None for never."""
+    """Calls `reconcile` for marked jobs. That returns the seconds until its next run, or None for never."""
 
     def __init__(self, reconcile: Callable[[Key], Awaitable[float | None]]) -> None:
         self._reconcile = reconcile
         self._active: dict[Key, tuple[asyncio.Event, asyncio.Task[None]]] = {}
 
     def mark(self, key: Key) -> None:
+        """Asks for a pass over that job. If one is running, another follows it."""
         if key not in self._active:
             dirty = asyncio.Event()
             self._active[key] = dirty, asyncio.create_task(self._work(key, dirty))
         self._active[key][0].set()
 
     async def close(self) -> None:
+        """Cancels all passes, and waits until they have ended."""
         tasks = [task for _, task in self._active.values()]
         for task in tasks:
             task.cancel()
@@ -55,14 +57,8 @@ class WorkQueue:
                 again = retry = min(retry * 2, _LONGEST_RETRY_SECONDS)
                 unexpected = not isinstance(error, OUTAGES)
                 RECONCILE_ERRORS.inc()
-                log.error(
-                    "%s/%s: %r; trying again in %g s",
-                    *key,
-                    error,
-                    retry,
-                    exc_info=unexpected,
-                    extra=log_fields(key),
-                )
+                message = "%s/%s: %r; trying again in %g s"
+                log.error(message, *key, error, retry, exc_info=unexpected, extra=log_fields(key))
             await asyncio.sleep(_PAUSE_SECONDS)  # lets a burst of events become one pass
             if again is None and not dirty.is_set():
                 del self._active[key]

@@ -6,65 +6,44 @@ from gymfleet.spec import names
 from gymfleet.spec.base import FreeForm, Model
 from gymfleet.spec.model import RolloutJob
 from gymfleet_operator.manifests.head import HEAD_PORTS
-from gymfleet_operator.manifests.metadata import owned_metadata, ray_cluster_label, selector
+from gymfleet_operator.manifests.metadata import owned, ray_cluster_label, selector
 from gymfleet_operator.objects import Object
 
 
-def head_service(job: RolloutJob) -> Object:
-    return {
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": owned_metadata(job, "head", name=names.head_service(job.metadata.name)),
-        "spec": {
-            "selector": selector(job.metadata.name, "head"),
-            # Named as TCP, so that a service mesh does not try to read Ray's gRPC.
-            "ports": [{"name": f"tcp-{name}", "port": port} for name, port in HEAD_PORTS.items()],
-        },
-    }
-
-
-def gateway_service(job: RolloutJob) -> Object:
-    return {
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": owned_metadata(job, "worker", name=names.gateway_service(job.metadata.name)),
-        "spec": {
-            "selector": selector(job.metadata.name, "worker"),
-            "ports": [{"name": "http", "port": names.GATEWAY_PORT}],
-        },
-    }
-
-
-def token_secret(job: RolloutJob, token: str) -> Object:
-    return _secret(
-        owned_metadata(job, "head", name=names.token_secret(job.metadata.name)), names.TOKEN_KEY, token
-    )
-
-
-def gateway_secret(job: RolloutJob, token: str) -> Object:
-    """Apart from Ray's token, with which a simulator could run code in the job."""
-    metadata = owned_metadata(job, "worker", name=names.gateway_secret(job.metadata.name))
-    return _secret(metadata, names.GATEWAY_TOKEN_KEY, token)
-
-
-def _secret(metadata: Object, key: str, token: str) -> Object:
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": metadata,
-        # Not immutable: a kubelet stops watching those, and would go on serving one that was replaced.
-        "stringData": {key: token},
-    }
-
-
 class Peers(Model):
+    """Who may reach a job's pods, as the `from` entries of a NetworkPolicy."""
+
     # They may reach every port.
     clients: list[FreeForm] = Field(default_factory=list)
     # They may read state and metrics. The operator is one.
     monitors: list[FreeForm] = Field(min_length=1)
 
 
+def head_service(job: RolloutJob) -> Object:
+    """The Service of the job's Ray head."""
+    # Named as TCP, so that a service mesh does not try to read Ray's gRPC.
+    ports = [{"name": f"tcp-{name}", "port": port} for name, port in HEAD_PORTS.items()]
+    return _service(job, "head", names.head_service(job.metadata.name), ports)
+
+
+def gateway_service(job: RolloutJob) -> Object:
+    """The Service at which external simulators call the job's gateways."""
+    ports = [{"name": "http", "port": names.GATEWAY_PORT}]
+    return _service(job, "worker", names.gateway_service(job.metadata.name), ports)
+
+
+def token_secret(job: RolloutJob, token: str) -> Object:
+    """The Secret that holds the job's Ray token."""
+    return _secret(job, "head", names.token_secret(job.metadata.name), {names.TOKEN_KEY: token})
+
+
+def gateway_secret(job: RolloutJob, token: str) -> Object:
+    """The Secret of the gateways' own token. With Ray's, a simulator could run code in the job."""
+    return _secret(job, "worker", names.gateway_secret(job.metadata.name), {names.GATEWAY_TOKEN_KEY: token})
+
+
 def network_policy(job: RolloutJob, peers: Peers) -> Object:
+    """The NetworkPolicy that admits `peers` and the nodes of the job's Ray cluster."""
     own = {"matchLabels": {names.JOB_LABEL: job.metadata.name}}
     nodes = [own]
     # All nodes of a Ray cluster call each other.
@@ -72,18 +51,23 @@ def network_policy(job: RolloutJob, peers: Peers) -> Object:
         nodes.append({"matchLabels": {"ray.io/cluster": job.spec.ray.cluster}})
     if job.spec.ray.foreign:
         nodes.append({"matchLabels": {names.RAY_CLUSTER_LABEL: ray_cluster_label(job)}})
-    return {
-        "apiVersion": "networking.k8s.io/v1",
-        "kind": "NetworkPolicy",
-        "metadata": owned_metadata(job, "worker", name=names.network_policy(job.metadata.name)),
-        "spec": {
-            "podSelector": own,
-            "policyTypes": ["Ingress"],
-            "ingress": [
-                {"from": [*({"podSelector": each} for each in nodes), *peers.clients]},
-                {"from": peers.monitors, "ports": [{"port": names.STATUS_PORT, "protocol": "TCP"}]},
-                # Simulators call in from anywhere, with the token.
-                *([{"ports": [{"port": names.GATEWAY_PORT, "protocol": "TCP"}]}] if job.external_url else []),
-            ],
-        },
-    }
+    ingress: list[Object] = [
+        {"from": [*({"podSelector": each} for each in nodes), *peers.clients]},
+        {"from": peers.monitors, "ports": [{"port": names.STATUS_PORT, "protocol": "TCP"}]},
+    ]
+    # Simulators call in from anywhere, with the token.
+    if job.external_url:
+        ingress.append({"ports": [{"port": names.GATEWAY_PORT, "protocol": "TCP"}]})
+    name = names.network_policy(job.metadata.name)
+    spec = {"podSelector": own, "policyTypes": ["Ingress"], "ingress": ingress}
+    return owned(job, "worker", "networking.k8s.io/v1", "NetworkPolicy", name=name) | {"spec": spec}
+
+
+def _service(job: RolloutJob, role: str, name: str, ports: list[Object]) -> Object:
+    spec = {"selector": selector(job.metadata.name, role), "ports": ports}
+    return owned(job, role, "v1", "Service", name=name) | {"spec": spec}
+
+
+def _secret(job: RolloutJob, role: str, name: str, data: dict[str, str]) -> Object:
+    # Not immutable: a kubelet stops watching those, and would go on serving one that was replaced.
+    return owned(job, role, "v1", "Secret", name=name) | {"stringData": data}

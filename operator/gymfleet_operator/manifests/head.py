@@ -5,14 +5,14 @@ import json
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
-from gymfleet_operator.manifests.pod_template import owned_pod, pod_template, probe
-from gymfleet_operator.manifests.resources import HEAD, WATCHER
+from gymfleet_operator.manifests.pod_template import owned_pod, pod_template, status_container
 from gymfleet_operator.objects import Object
 
 HEAD_PORTS = {"gcs": names.RAY_PORT, "client": names.RAY_CLIENT_PORT, "dashboard": names.RAY_DASHBOARD_PORT}
 
 
 def head_pod(job: RolloutJob, pinned: Pinned) -> Object:
+    """The pod of the job's own Ray head."""
     head = {
         "name": "head",
         "ports": [{"name": name, "containerPort": port} for name, port in HEAD_PORTS.items()],
@@ -27,19 +27,12 @@ def head_pod(job: RolloutJob, pinned: Pinned) -> Object:
     }
     variables = {names.REQUIREMENTS_VARIABLE: json.dumps(job.spec.requirements)}
     own = {"containers": [head]}
-    return owned_pod(
-        job, "head", pod_template(job, "head", pinned, "gymfleet.host.head", HEAD, variables, own)
-    )
+    template = pod_template(job, "head", pinned, "gymfleet.host.head", variables, own)
+    return owned_pod(job, "head", template)
 
 
 def watcher_pod(job: RolloutJob, pinned: Pinned) -> Object:
-    watcher = {
-        "name": "watcher",
-        "ports": [{"name": "status", "containerPort": names.STATUS_PORT}],
-        "readinessProbe": probe("/ready", period=2, failures=3),
-        "livenessProbe": probe("/status", period=10, failures=12),
-    }
-    own = {"containers": [watcher]}
-    return owned_pod(
-        job, "watcher", pod_template(job, "watcher", pinned, "gymfleet.host.watcher", WATCHER, {}, own)
-    )
+    """The pod that reports on another's Ray cluster, in place of a head."""
+    own = {"containers": [status_container("watcher")]}
+    template = pod_template(job, "watcher", pinned, "gymfleet.host.watcher", {}, own)
+    return owned_pod(job, "watcher", template)

@@ -23,6 +23,7 @@ class TemplateError(ValueError):
 
 
 def merge_pod_spec(generated: Object, template: Object) -> Object:
+    """`generated` with `template` merged over it. Raises TemplateError if the template is malformed."""
     ours = {c["name"]: kind for kind in _CONTAINER_LISTS for c in generated.get(kind, ())}
     placed: dict[str, list[Object]] = {}
     for kind in _CONTAINER_LISTS:

@@ -11,19 +11,23 @@ from gymfleet_operator.objects import Object
 
 
 def selector(job: str, role: str) -> dict[str, str]:
+    """The labels that select a job's pods of one role."""
     return {names.JOB_LABEL: job, names.ROLE_LABEL: role}
 
 
 def labels(job: RolloutJob, role: str) -> dict[str, str]:
+    """The labels of an object that belongs to one role of the job."""
     shared = {names.RAY_CLUSTER_LABEL: ray_cluster_label(job)} if job.spec.ray.foreign else {}
     return selector(job.metadata.name, role) | shared | {"app.kubernetes.io/managed-by": "gymfleet"}
 
 
 def ray_cluster_label(job: RolloutJob) -> str:
+    """The label value that all jobs on the same Ray cluster share."""
     return _digest(job.ray_address)
 
 
-def owned_metadata(job: RolloutJob, role: str, **naming: str) -> Object:
+def owned(job: RolloutJob, role: str, api_version: str, kind: str, **naming: str) -> Object:
+    """An object without its content, which is deleted with the job. `naming` is `name` or `generateName`."""
     owner = {
         "apiVersion": names.API_VERSION,
         "kind": names.KIND,
@@ -32,16 +36,12 @@ def owned_metadata(job: RolloutJob, role: str, **naming: str) -> Object:
         "controller": True,
         "blockOwnerDeletion": True,
     }
-    return {
-        **naming,
-        "namespace": job.metadata.namespace,
-        "labels": labels(job, role),
-        "ownerReferences": [owner],
-    }
+    metadata = {"namespace": job.metadata.namespace, "labels": labels(job, role), "ownerReferences": [owner]}
+    return {"apiVersion": api_version, "kind": kind, "metadata": naming | metadata}
 
 
 def with_queue_labels(body: Object, job: RolloutJob, queue_labels: dict[str, str]) -> Object:
-    """A pod or a Job with those labels. They replace the chart's, and yield to the job's own template."""
+    """A pod or a Job with the queue's labels. They replace the chart's, and yield to the job's template."""
     if body["kind"] not in ("Pod", "Job"):
         return body
     own = settings_of(job, body["metadata"]["labels"][names.ROLE_LABEL]).pod_template.metadata.labels
@@ -60,12 +60,14 @@ def with_status_key(body: Object, key: str) -> Object:
 
 
 def settings_of(job: RolloutJob, role: str) -> PodSettings:
+    """The part of the spec that holds that role's resources and podTemplate."""
     settings = {"worker": job.spec, "driver": job.spec.work}.get(role, job.spec.ray.head)
     assert settings
     return settings
 
 
 def image_of(job: RolloutJob, role: str, common: str) -> str:
+    """The image of that role's main container: `common`, unless the driver has its own."""
     return (role == "driver" and job.spec.driver and job.spec.driver.image) or common
 
 
@@ -93,8 +95,7 @@ def _digest(parts: object) -> str:
 
 
 def settings_field(part: str, spec: Spec) -> str:
-    """Where the resources and the template of that part's pods are set, if it has pods."""
+    """The path, for messages, of the field that sets that part's resources. Empty if it has no pods."""
     driver = "spec.driver" if spec.driver else "spec.collect"
-    return {"worker": "spec", "head": "spec.ray.head", "watcher": "spec.ray.head", "driver": driver}.get(
-        part, ""
-    )
+    fields = {"worker": "spec", "head": "spec.ray.head", "watcher": "spec.ray.head", "driver": driver}
+    return fields.get(part, "")

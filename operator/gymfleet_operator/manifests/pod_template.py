@@ -8,8 +8,8 @@ from gymfleet.spec.model import RolloutJob, Source
 from gymfleet.spec.pods import JobDefaults
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.manifests.merge import TemplateError, merge_pod_spec
-from gymfleet_operator.manifests.metadata import image_of, labels, owned_metadata, revision, settings_of
-from gymfleet_operator.manifests.resources import SIDECAR, Size, with_default_size, with_overrides
+from gymfleet_operator.manifests.metadata import image_of, labels, owned, revision, settings_of
+from gymfleet_operator.manifests.resources import Size, default_size, with_default_size, with_overrides
 from gymfleet_operator.objects import Object
 
 # A job's own head keeps no state, so its nodes gain nothing by waiting Ray's usual minute for it.
@@ -18,6 +18,7 @@ _SOURCE_VOLUME = "gymfleet-source"
 
 
 def container(name: str, image: str, args: list[str], **fields: Any) -> Object:
+    """A container of ours, with a read-only root and any other `fields`."""
     # args and no command: the image's entry point is an init that reaps orphans.
     return {
         "name": name,
@@ -29,23 +30,19 @@ def container(name: str, image: str, args: list[str], **fields: Any) -> Object:
     }
 
 
-def probe(path: str, period: int, failures: int) -> Object:
+def status_container(name: str) -> Object:
+    """The port and probes of a main container that serves its status."""
     return {
-        "httpGet": {"path": path, "port": "status"},
-        "periodSeconds": period,
-        "timeoutSeconds": 10,
-        "failureThreshold": failures,
+        "name": name,
+        "ports": [{"name": "status", "containerPort": names.STATUS_PORT}],
+        # Patient, because simulators keep every core busy.
+        "readinessProbe": _probe("/ready", period=2, failures=3),
+        "livenessProbe": _probe("/status", period=10, failures=12),
     }
 
 
 def pod_template(
-    job: RolloutJob,
-    role: str,
-    pinned: Pinned,
-    module: str,
-    size: Size,
-    variables: Mapping[str, str],
-    own: Object,
+    job: RolloutJob, role: str, pinned: Pinned, module: str, variables: Mapping[str, str], own: Object
 ) -> Object:
     """A Ray node that runs `module`, under the role's `own` pod spec, then the chart's, then the user's."""
     settings = settings_of(job, role)
@@ -75,36 +72,33 @@ def pod_template(
         "securityContext": names.RESTRICTED_POD,
     }
     spec = merge_pod_spec(spec, own)
-    if job.spec.source and _needs_source(job, role):
+    # A head needs the source only for requirements, since one may be a file in it.
+    needs_source = {"worker": True, "driver": job.spec.driver, "head": job.spec.requirements}.get(role)
+    if job.spec.source and needs_source:
         spec = merge_pod_spec(spec, _source_patch(job.spec.source, role, spec["volumes"]))
     spec = merge_pod_spec(spec, defaults.pod_template.spec)
     main = spec["containers"][0]
     main["resources"] = with_overrides(main["resources"], settings.resources)
     spec = merge_pod_spec(spec, settings.pod_template.spec)
     for kind in {"initContainers", "containers"} & spec.keys():
-        spec[kind] = [_with_defaults(each, size if each["name"] == role else SIDECAR) for each in spec[kind]]
+        spec[kind] = [_with_defaults(each, default_size(job, role, each["name"])) for each in spec[kind]]
     charts, users = defaults.pod_template.metadata, settings.pod_template.metadata
     ours = labels(job, role) | {names.REVISION_LABEL: revision(job, role, image)}
-    metadata = {
-        "labels": charts.labels | users.labels | ours,
-        "annotations": {"kubectl.kubernetes.io/default-container": role}
-        | charts.annotations
-        | users.annotations
-        | {names.IMAGE_ANNOTATION: image},
-    }
+    annotations = {"kubectl.kubernetes.io/default-container": role} | charts.annotations | users.annotations
+    annotations[names.IMAGE_ANNOTATION] = image
+    metadata = {"labels": charts.labels | users.labels | ours, "annotations": annotations}
     return {"metadata": metadata, "spec": spec}
 
 
 def owned_pod(job: RolloutJob, role: str, template: Object) -> Object:
-    metadata = owned_metadata(job, role, generateName=f"{job.metadata.name}-{role}-") | template["metadata"]
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
+    """The pod that is made from a `pod_template`."""
+    pod = owned(job, role, "v1", "Pod", generateName=f"{job.metadata.name}-{role}-")
+    return pod | {"metadata": pod["metadata"] | template["metadata"], "spec": template["spec"]}
 
 
-def _needs_source(job: RolloutJob, role: str) -> bool:
-    # A requirement may be a file in it.
-    return {"worker": True, "driver": bool(job.spec.driver), "head": bool(job.spec.requirements)}.get(
-        role, False
-    )
+def _probe(path: str, period: int, failures: int) -> Object:
+    request = {"path": path, "port": "status"}
+    return {"httpGet": request, "periodSeconds": period, "timeoutSeconds": 10, "failureThreshold": failures}
 
 
 def _environment(job: RolloutJob, variables: Mapping[str, str]) -> list[Object]:
@@ -125,9 +119,8 @@ def _environment(job: RolloutJob, variables: Mapping[str, str]) -> list[Object]:
         names.MEMORY_VARIABLE: {"resourceFieldRef": {"resource": "limits.memory"}},
     }
     # The kubelet expands $(NAME) in a value; doubled, a user's $ stays text.
-    return [{"name": key, "value": value.replace("$", "$$")} for key, value in plain.items()] + [
-        {"name": key, "valueFrom": source} for key, source in sourced.items()
-    ]
+    values = [{"name": key, "value": value.replace("$", "$$")} for key, value in plain.items()]
+    return [*values, *({"name": key, "valueFrom": source} for key, source in sourced.items())]
 
 
 def _with_defaults(given: Object, size: Size) -> Object:
@@ -142,7 +135,7 @@ def _with_defaults(given: Object, size: Size) -> Object:
 
 
 def _source_patch(source: Source, container: str, volumes: list[Object]) -> Object:
-    """To merge over the spec of a pod that has `volumes`."""
+    """The mount of `spec.source`, to merge over the spec of a pod that has `volumes`."""
     # A pod that names a claim twice may never start, and the output may be on the same one.
     claims = {
         v["persistentVolumeClaim"]["claimName"]: v["name"] for v in volumes if "persistentVolumeClaim" in v

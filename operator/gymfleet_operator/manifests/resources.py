@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from gymfleet.spec import names
+from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.pods import Resources, amount
 from gymfleet.spec.problems import explain
 from gymfleet_operator.manifests.merge import TemplateError
@@ -13,38 +14,42 @@ from gymfleet_operator.objects import Object
 
 @dataclass(frozen=True)
 class Size:
+    """What a container gets where neither the chart nor the job says."""
+
     millicpus: int
     memory_mib: int
     memory_limit_mib: int
 
 
-HEAD = Size(100, 512, 2048)
-DRIVER = Size(100, 512, 2048)
-WATCHER = Size(10, 128, 512)
-SIDECAR = Size(25, 64, 512)
-
-
-def worker_size(simulators: int) -> Size:
-    return Size(250 * simulators, 384 + 256 * simulators, 1024 + 1024 * simulators)
+def default_size(job: RolloutJob, role: str, container: str) -> Size:
+    """The size of that container in a pod of that role. The main one is named after the role."""
+    if container != role:
+        return Size(25, 64, 512)
+    if role == "worker":
+        simulators = job.spec.simulators_per_replica
+        return Size(250 * simulators, 384 + 256 * simulators, 1024 + 1024 * simulators)
+    return Size(10, 128, 512) if role == "watcher" else Size(100, 512, 2048)
 
 
 def gpus_of(pod: Object) -> int:
-    """Of a finished pod spec's main container."""
+    """How many GPUs the main container of a finished pod spec has."""
     return int(amount(pod["containers"][0]["resources"]["limits"].get(names.GPU_RESOURCE, "0")))
 
 
 def with_overrides(defaults: Object, own: Resources) -> Object:
-    """A resource that the job sets loses both its default request and limit, which could contradict it."""
+    """`defaults` under the job's own. What the job sets loses both its default request and limit."""
     named = own.requests.keys() | own.limits.keys()
     merged = dict(defaults)
     for kind, amounts in (("requests", own.requests), ("limits", own.limits)):
-        if not isinstance(given := defaults.get(kind) or {}, dict):
+        given = defaults.get(kind) or {}
+        if not isinstance(given, dict):
             raise TemplateError(f"{kind} must be a map")
         merged[kind] = {name: value for name, value in given.items() if name not in named} | amounts
     return merged
 
 
 def with_default_size(given: object, size: Size) -> Object:
+    """A container's `resources`, with what they leave out taken from `size`."""
     extra = {}
     if isinstance(given, dict) and "claims" in given:
         given = dict(given)
@@ -54,10 +59,7 @@ def with_default_size(given: object, size: Size) -> Object:
     except ValidationError as error:
         raise TemplateError(f"in resources, {explain(error, Resources)[0]}") from None
     # As in Kubernetes, a limit with no request is also the request.
-    requests = (
-        {"cpu": f"{size.millicpus}m", "memory": f"{size.memory_mib}Mi"}
-        | resources.limits
-        | resources.requests
-    )
+    defaults = {"cpu": f"{size.millicpus}m", "memory": f"{size.memory_mib}Mi"}
+    requests = defaults | resources.limits | resources.requests
     memory_limit = max(f"{size.memory_limit_mib}Mi", requests["memory"], key=amount)
     return {"requests": requests, "limits": {"memory": memory_limit} | resources.limits, **extra}

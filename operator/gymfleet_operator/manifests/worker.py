@@ -5,9 +5,9 @@ import math
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
-from gymfleet_operator.manifests.metadata import owned_metadata, selector
-from gymfleet_operator.manifests.pod_template import container, owned_pod, pod_template, probe
-from gymfleet_operator.manifests.resources import gpus_of, worker_size
+from gymfleet_operator.manifests.metadata import owned, selector
+from gymfleet_operator.manifests.pod_template import container, owned_pod, pod_template, status_container
+from gymfleet_operator.manifests.resources import gpus_of
 from gymfleet_operator.objects import Object
 
 _DISPLAY = 99
@@ -19,15 +19,11 @@ _X_SOCKETS = {"name": "gymfleet-x11", "mountPath": "/tmp/.X11-unix"}
 
 
 def worker_pod(job: RolloutJob, pinned: Pinned) -> Object:
+    """A worker's pod: the agent, and its display and GPUs if the rendering mode has them."""
     variables = {names.JOB_VARIABLE: job.for_workers()}
-    worker: Object = {
-        "name": "worker",
-        "ports": [{"name": "status", "containerPort": names.STATUS_PORT}],
+    worker: Object = status_container("worker") | {
         "env": [{"name": names.WORKER_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
         "volumeMounts": [],
-        # Patient, because simulators keep every core busy.
-        "readinessProbe": probe("/ready", period=2, failures=3),
-        "livenessProbe": probe("/status", period=10, failures=12),
     }
     if pinned.log_format:
         variables[names.LOG_FORMAT_VARIABLE] = pinned.log_format
@@ -54,14 +50,15 @@ def worker_pod(job: RolloutJob, pinned: Pinned) -> Object:
         own["volumes"] += [
             {"name": name, "emptyDir": {}} for name in ("gymfleet-x11", "gymfleet-display-tmp")
         ]
-    size = worker_size(job.spec.simulators_per_replica)
-    template = pod_template(job, "worker", pinned, "gymfleet.agent", size, variables, own)
+    template = pod_template(job, "worker", pinned, "gymfleet.agent", variables, own)
     pod = template["spec"]
-    if gpus := gpus_of(pod):
+    gpus = gpus_of(pod)
+    if gpus:
         main = pod["containers"][0]
         main["env"] = [*main["env"], {"name": names.GPUS_VARIABLE, "value": str(gpus)}]
     # Last, because a template's tolerations replace those under it.
-    if rendering.mode == "gpu" and isinstance(others := pod.get("tolerations") or [], list):
+    others = pod.get("tolerations") or []
+    if rendering.mode == "gpu" and isinstance(others, list):
         pod["tolerations"] = [*others, _GPU_TOLERATION]
     return owned_pod(job, "worker", template)
 
@@ -83,15 +80,13 @@ def _display(image: str) -> Object:
     )
 
 
-def disruption_budget(job: RolloutJob, least: int) -> Object:
-    return {
-        "apiVersion": "policy/v1",
-        "kind": "PodDisruptionBudget",
-        "metadata": owned_metadata(job, "worker", name=names.disruption_budget(job.metadata.name)),
-        "spec": {
-            "selector": {"matchLabels": selector(job.metadata.name, "worker")},
-            # maxUnavailable would count from spec.replicas, which under autoscaling is only the floor.
-            "minAvailable": least,
-            "unhealthyPodEvictionPolicy": "AlwaysAllow",
-        },
+def disruption_budget(job: RolloutJob, min_available: int) -> Object:
+    """The PodDisruptionBudget of the job's workers."""
+    spec = {
+        "selector": {"matchLabels": selector(job.metadata.name, "worker")},
+        # maxUnavailable would count from spec.replicas, which under autoscaling is only the floor.
+        "minAvailable": min_available,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
     }
+    name = names.disruption_budget(job.metadata.name)
+    return owned(job, "worker", "policy/v1", "PodDisruptionBudget", name=name) | {"spec": spec}

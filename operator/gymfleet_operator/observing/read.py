@@ -21,6 +21,7 @@ _PODS_AT_ONCE = 64
 
 
 async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status, pinned: Pinned) -> Observed:
+    """Reads all that a pass needs to know about a job. It changes nothing."""
     namespace, name = job.metadata.namespace, job.metadata.name
     queue = {key: value for key, value in metadata.get("labels", {}).items() if key in names.QUEUE_LABELS}
     seen = Observed(job, metadata["generation"], previous, pinned, datetime.now(UTC), queue)
@@ -56,14 +57,17 @@ async def _can_have_own_claim(api: Api, job: RolloutJob) -> bool:
 
 
 async def ask_watcher(api: Api, seen: Observed) -> None:
+    """Puts the watcher's latest report on Ray into `seen`."""
     seen.ray_report = None
     for pod in seen.with_role(seen.job.spec.ray.role):
-        if pod.address and (reply := await api.ask_pod(pod.body)):
+        reply = pod.address and await api.ask_pod(pod.body)
+        if reply:
             with contextlib.suppress(ValidationError):
                 seen.ray_report = RayReport.model_validate_json(reply)
 
 
 async def ask_pods(api: Api, seen: Observed) -> None:
+    """Puts the reports and faults of the workers and of a `collect` driver into `seen`."""
     turns = asyncio.Semaphore(_PODS_AT_ONCE)
 
     async def ask(pod: Pod) -> None:
@@ -81,7 +85,8 @@ async def ask_pods(api: Api, seen: Observed) -> None:
     collectors = seen.with_role("driver") if seen.job.spec.collect else []
     await asyncio.gather(*map(ask, collectors + seen.with_role("worker")))
     for pod in collectors:
-        if report := final_report(pod):
+        report = final_report(pod)
+        if report:
             seen.tallies[pod.name] = report.faults
 
 
@@ -92,15 +97,17 @@ async def _read_warnings(api: Api, seen: Observed, driver_uid: str) -> None:
         stuck["driver"] = driver_uid
     for uid in stuck.values():
         selector = f"involvedObject.uid={uid},type=Warning,reason!=FailedScheduling,reason!=Unhealthy"
-        if events := await api.find("Event", seen.job.metadata.namespace, fieldSelector=selector):
-            seen.warnings[uid] = max(events, key=lambda event: event.get("lastTimestamp") or "").get(
-                "message", ""
-            )
+        events = await api.find("Event", seen.job.metadata.namespace, fieldSelector=selector)
+        if events:
+            latest = max(events, key=lambda event: event.get("lastTimestamp") or "")
+            seen.warnings[uid] = latest.get("message", "")
 
 
 async def with_source_hash(api: Api, job: RolloutJob, previous: Status) -> RolloutJob:
-    """While a ConfigMap is missing, workers stay as they are."""
+    """The job with its source's hash, which is in the workers' revision. A missing ConfigMap keeps it."""
     name = followed_config_map(job)
     body = await api.get("ConfigMap", job.metadata.namespace, name) if name else None
-    known = hash_of(files_of(body).items()) if body else previous.source_hash if job.spec.source else None
+    known = previous.source_hash if job.spec.source else None
+    if body:
+        known = hash_of(files_of(body).items())
     return job.model_copy(update={"metadata": job.metadata.model_copy(update={"source_hash": known})})

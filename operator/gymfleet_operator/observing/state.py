@@ -19,6 +19,8 @@ _MAX_MESSAGE = 300
 
 @dataclass
 class Observed:
+    """A job, its stored status (`previous`), its objects, and what its pods have reported."""
+
     job: RolloutJob
     generation: int
     previous: Status
@@ -26,7 +28,7 @@ class Observed:
     now: datetime
     queue_labels: dict[str, str] = field(default_factory=dict)
     resource_version: str = ""
-    # Without those that are being deleted, except the driver's, whose last words still count.
+    # Without those that are being deleted, except the driver's, whose final report still counts.
     pods: list[Pod] = field(default_factory=list)
     service: Object | None = None
     gateway_service: Object | None = None
@@ -42,17 +44,20 @@ class Observed:
 
     @property
     def image(self) -> str:
+        """The image that new workers get."""
         return self.job.spec.image or self.pinned.image
 
     @property
+    def worker_revision(self) -> str:
+        """The revision that workers made from the current spec have."""
+        return revision(self.job, "worker", self.image)
+
+    @property
     def head_image(self) -> str:
-        """For a new head or watcher: the earlier one, while an update's has not run in any worker."""
+        """The image for a new head or watcher: the earlier one, until an update's has run in a worker."""
         running = [pod.image for pod in self.with_role("worker") if pod.image and "running" in pod.main_state]
-        return (
-            running[0]
-            if running and self.image not in running and self.previous.env_has_started
-            else self.image
-        )
+        untried = running and self.image not in running and self.previous.env_has_started
+        return running[0] if untried else self.image
 
     @property
     def live_driver_job(self) -> Object | None:
@@ -62,19 +67,20 @@ class Observed:
 
     @property
     def output_claim(self) -> str | None:
-        """That the driver has, or last had."""
+        """The name of the claim that the driver has, or last had."""
         if self.job.spec.output:
             return self.job.spec.output.claim_name
         return claim_of(self.live_driver_job) if self.live_driver_job else self.previous.output_claim
 
     @property
     def driver_is_running(self) -> bool:
-        return any(
-            "running" in pod.main_state and not pod.overdue(self.now) for pod in self.with_role("driver")
-        )
+        """Whether a driver runs, other than one that has outlived its deletion."""
+        drivers = self.with_role("driver")
+        return any("running" in pod.main_state and not pod.overdue(self.now) for pod in drivers)
 
     @property
     def ray_is_ready(self) -> bool:
+        """Whether the job's head, or its watcher, is ready."""
         return any(pod.ready for pod in self.with_role(self.job.spec.ray.role))
 
     def idle_seconds(self, worker: Pod) -> int | None:
@@ -83,13 +89,16 @@ class Observed:
         return self.ray_report.idle_seconds.get(report.ray_node or "") if report and self.ray_report else None
 
     def with_role(self, role: str) -> list[Pod]:
+        """The job's pods of that role."""
         return [pod for pod in self.pods if pod.role == role]
 
     def owns(self, body: Object | None) -> bool:
+        """Whether that object belongs to this job."""
         return body is not None and owner_of(body) == self.job.metadata.uid
 
 
 def final_report(driver: Pod) -> DriverReport | None:
+    """The report that a `collect` driver left in its termination message, if any."""
     try:
         return DriverReport.from_fitted(driver.main_state.get("terminated", {}).get("message", ""))
     except ValueError:
@@ -97,43 +106,36 @@ def final_report(driver: Pod) -> DriverReport | None:
 
 
 def followed_config_map(job: RolloutJob) -> str | None:
+    """The name of the ConfigMap whose changes roll the workers. Only a standing fleet has one."""
     return job.spec.source.config_map if job.spec.source and not job.spec.work else None
 
 
 def new_source(seen: Observed) -> str | None:
-    """Only the workers can see a claim. The next pass has this in the job."""
+    """The hash of a source on a claim, if workers say that it has changed. Only they can see a claim."""
     source = seen.job.spec.source
     if seen.job.spec.work or not (source and source.claim_name):
         return None
-    current = revision(seen.job, "worker", seen.image)
-    reports = (
-        seen.worker_reports.get(pod.name) for pod in seen.with_role("worker") if pod.revision == current
-    )
+    current = seen.worker_revision
+    reports = [seen.worker_reports.get(p.name) for p in seen.with_role("worker") if p.revision == current]
     newest = max((report.new_source for report in reports if report and report.new_source), default=None)
     # The files changed while no worker was there to tell, and have now changed back.
     return f"{newest}-again" if newest and newest == seen.job.metadata.source_hash else newest
 
 
 def faults_of(seen: Observed) -> Faults | None:
-    """Pods count from their start, so only what is beyond the note in the status is added."""
+    """All the job's faults. Pods count from their start, so only what the status lacks is added."""
     before = seen.previous.faults or Faults()
     counts, latest = Counter(before.counts), {brief.id: brief for brief in before.latest}
-    pods = {pod.name for pod in seen.pods}
+    silent = {pod.name for pod in seen.pods} - seen.tallies.keys()
     # A pod that did not answer keeps its note, and one whose agent has restarted gets a new one.
-    counted = {
-        key: note
-        for key, note in before.counted.items()
-        if key.partition("/")[0] in pods - seen.tallies.keys()
-    }
+    counted = {key: note for key, note in before.counted.items() if key.partition("/")[0] in silent}
     for pod, tally in seen.tallies.items():
         # Pods run users' code, so nothing of theirs is taken on trust.
-        now = Counter(
-            {kind: min(count, 2**40) for kind, count in tally.counts.items() if kind in get_args(Kind)}
-        )
-        if +now:
+        now = {kind: min(n, 2**40) for kind, n in tally.counts.items() if kind in get_args(Kind) and n > 0}
+        if now:
             key = f"{pod}/{tally.log}"
-            counts += now - Counter(before.counted.get(key, {}))
-            counted[key] = dict(+now)
+            counts += Counter(now) - Counter(before.counted.get(key, {}))
+            counted[key] = now
         for brief in tally.latest:
             if re.fullmatch(ID_PATTERN, brief.id) and brief.kind in get_args(Kind):
                 trimmed = {
@@ -150,5 +152,6 @@ def faults_of(seen: Observed) -> Faults | None:
 
 
 def new_faults(before: Status, after: Faults | None) -> list[FaultBrief]:
+    """The faults of `after` that the status `before` does not list."""
     known = {brief.id for brief in before.faults.latest} if before.faults else set()
     return [brief for brief in after.latest if brief.id not in known] if after else []

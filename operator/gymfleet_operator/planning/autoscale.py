@@ -7,7 +7,6 @@ from gymfleet.spec import names
 from gymfleet.spec.pods import amount
 from gymfleet.spec.reports import Demand, RayReport, how_many_fit
 from gymfleet_operator.manifests.merge import TemplateError
-from gymfleet_operator.manifests.metadata import revision
 from gymfleet_operator.manifests.resources import gpus_of
 from gymfleet_operator.manifests.worker import worker_pod
 from gymfleet_operator.objects import Pod
@@ -20,14 +19,17 @@ _FIRST_REPORT_SECONDS = 30
 
 @dataclass(frozen=True)
 class DesiredSize:
+    """How many workers a job should have."""
+
     workers: int
     # Why demand is left unmet: a reason and a message.
     limit: tuple[str, str] | None = None
 
 
 def desired_size(seen: Observed) -> DesiredSize:
-    spec, report = seen.job.spec, seen.ray_report
-    if not (scaling := spec.autoscaling):
+    """`spec.replicas`, or with autoscaling what Ray's demand needs. Without a fresh report it stays."""
+    spec, scaling, report = seen.job.spec, seen.job.spec.autoscaling, seen.ray_report
+    if not scaling:
         return DesiredSize(spec.replicas)
 
     def bounded(count: int) -> int:
@@ -42,14 +44,13 @@ def desired_size(seen: Observed) -> DesiredSize:
     needed = report.workers + _workers_for(fitting, offer) if fitting else 0
     limit = _limit(report, offer, needed, scaling.max_replicas)
     if fitting or report.wish:
-        return DesiredSize(
-            bounded(max(present, needed, math.ceil(report.wish / spec.simulators_per_replica))), limit
-        )
+        wished = math.ceil(report.wish / spec.simulators_per_replica)
+        return DesiredSize(bounded(max(present, needed, wished)), limit)
     if report.calm_seconds < scaling.idle_seconds:
         return DesiredSize(present, limit)
     workers = [pod for pod in seen.with_role("worker") if not pod.ended]
     # The updated workers are idle or starting then, and the places that went would be those of the busy ones.
-    current = revision(seen.job, "worker", seen.image)
+    current = seen.worker_revision
     if any(pod.revision != current and not is_spare(pod, seen) for pod in workers):
         return DesiredSize(present, limit)
     ready = seen.previous.condition("Ready")
@@ -60,6 +61,7 @@ def desired_size(seen: Observed) -> DesiredSize:
 
 
 def is_spare(pod: Pod, seen: Observed) -> bool:
+    """Whether the worker has been unused for so long that autoscaling may remove it."""
     scaling = seen.job.spec.autoscaling
     return scaling is not None and _unused_seconds(pod, seen) >= scaling.idle_seconds
 
@@ -82,7 +84,8 @@ def _worker_resources(seen: Observed) -> Resources:
     except TemplateError:
         return offer  # creating one says what is wrong
     resources = pod["containers"][0]["resources"]
-    if gpus := gpus_of(pod) or job.spec.rendering.gpus_used:
+    gpus = gpus_of(pod) or job.spec.rendering.gpus_used
+    if gpus:
         offer["GPU"] = gpus
     cpus, memory = math.ceil(amount(resources["requests"]["cpu"])), int(amount(resources["limits"]["memory"]))
     return offer | {"CPU": max(simulators, cpus), "memory": memory - memory // names.OBJECT_STORE_SHARE}
@@ -113,14 +116,13 @@ def _workers_for(demands: list[Demand], offer: Resources) -> int:
 
 
 def _limit(report: RayReport, offer: Resources, needed: int, most: int) -> tuple[str, str] | None:
-    if misfit := next((demand for demand in report.unmet if not _how_many_fit(demand, offer)), None):
+    misfit = next((demand for demand in report.unmet if not _how_many_fit(demand, offer)), None)
+    if misfit:
         cause = f"a request for {_listed(misfit.resources)} fits no worker, which has {_listed(offer)}"
         return "RequestFitsNoWorker", f"{cause}; ask for less, or raise simulatorsPerReplica or resources"
     if needed > most:
-        return (
-            "AtMaxReplicas",
-            f"requests wait for {needed:,} workers; raise autoscaling.maxReplicas from {most:,}",
-        )
+        cause = f"requests wait for {needed:,} workers"
+        return "AtMaxReplicas", f"{cause}; raise autoscaling.maxReplicas from {most:,}"
     return None
 
 

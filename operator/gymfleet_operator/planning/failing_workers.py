@@ -21,6 +21,8 @@ _OOM_RESTARTS = 3
 
 @dataclass(frozen=True)
 class ReplacementDecision:
+    """The workers to replace now, and the record of replacements that goes into the status."""
+
     replacements: Replacements | None
     replace: list[Pod] = field(default_factory=list)
     # The env's own error, if the job is to fail with it.
@@ -28,18 +30,18 @@ class ReplacementDecision:
 
 
 def decide_replacements(seen: Observed) -> ReplacementDecision:
-    current = revision(seen.job, "worker", seen.image)
+    """Replaces failing workers for a few rounds. If that does not help, it may fail the job."""
+    current = seen.worker_revision
     note = seen.previous.replacements
     note = note if note and note.revision == current else None
     since = seen.now - datetime.fromisoformat(note.last_time) if note else timedelta.max
     workers = [pod for pod in seen.with_role("worker") if pod.revision == current and not pod.ended]
-    reports = {pod.name: report for pod in workers if (report := _failure_of(pod, seen))}
-    failing = [pod for pod in workers if pod.name in reports]
-    if not failing:
-        return ReplacementDecision(
-            None if since > FORGET_AFTER and all(pod.ready for pod in workers) else note
-        )
-    report, rounds = reports[failing[0].name], note.rounds if note else 0
+    failing = [pod for pod in workers if failure_of(pod, seen)]
+    report = failure_of(failing[0], seen) if failing else None
+    if not report:
+        recovered = since > FORGET_AFTER and all(pod.ready for pod in workers)
+        return ReplacementDecision(None if recovered else note)
+    rounds = note.rounds if note else 0
     has_worked = seen.previous.env_has_started
     # A pod that the round before has only just made has not been through it.
     same_round = since < ROUND_SECONDS and all(seen.now - pod.created > ROUND_SECONDS for pod in failing)
@@ -48,9 +50,8 @@ def decide_replacements(seen: Observed) -> ReplacementDecision:
     rounds_left = rounds < (ROUNDS_LATER if has_worked else ROUNDS_AT_FIRST)
     if not report.mistake and (same_round or rounds_left or works_elsewhere):
         when = note.last_time if note and same_round else timestamp(seen.now)
-        return ReplacementDecision(
-            Replacements(revision=current, rounds=rounds + (not same_round), last_time=when), failing
-        )
+        note = Replacements(revision=current, rounds=rounds + (not same_round), last_time=when)
+        return ReplacementDecision(note, failing)
     # Pods that fit no node must not keep the verdict waiting for ever.
     placed = [pod for pod in workers if pod.condition("PodScheduled").get("status") != "False"]
     # A standing fleet that has worked keeps its head and its clients, and its workers keep trying.
@@ -63,31 +64,25 @@ def decide_replacements(seen: Observed) -> ReplacementDecision:
     return ReplacementDecision(last, fatal_error=report.message)
 
 
-def is_failing(pod: Pod, seen: Observed) -> bool:
-    return _failure_of(pod, seen) is not None
-
-
-def _failure_of(pod: Pod, seen: Observed) -> WorkerReport | None:
-    if (report := seen.worker_reports.get(pod.name)) and report.reason == ENV_FAILED:
+def failure_of(pod: Pod, seen: Observed) -> WorkerReport | None:
+    """Why the worker cannot keep a simulator alive, or None if it can."""
+    report = seen.worker_reports.get(pod.name)
+    if report and report.reason == ENV_FAILED:
         return report
     # An agent that is killed together with its simulator cannot count, or tell.
     main = next((container for container in pod.containers if container["name"] == "worker"), {})
     last = main.get("lastState", {}).get("terminated", {})
     crash_loop = main.get("state", {}).get("waiting", {}).get("reason") == "CrashLoopBackOff"
     never_ready = not (pod.ready or seen.previous.env_has_started)
-    if (
-        last.get("reason") == "OOMKilled"
-        and main.get("restartCount", 0) >= _OOM_RESTARTS
-        and (crash_loop or never_ready)
-    ):
-        return WorkerReport(
-            ready=False, reason=ENV_FAILED, message=f"the worker {describe_exit(last, 'spec')}"
-        )
+    out_of_memory = last.get("reason") == "OOMKilled" and main.get("restartCount", 0) >= _OOM_RESTARTS
+    if out_of_memory and (crash_loop or never_ready):
+        message = f"the worker {describe_exit(last, 'spec')}"
+        return WorkerReport(ready=False, reason=ENV_FAILED, message=message)
     return None
 
 
 def reset_after_change(job: RolloutJob, previous: Status) -> Status:
-    """A standing fleet whose env could not start begins again once its workers' settings change."""
+    """The status to go on from: a fleet whose env could not start begins again once its workers change."""
     note, pinned = previous.replacements, previous.pinned
     failed = previous.condition("Failed")
     if job.spec.work or not (failed and failed.reason == ENV_FAILED and note and pinned):

@@ -14,7 +14,7 @@ DEADLINE_EXCEEDED = "DeadlineExceeded"
 
 
 def seconds_left(spec: Spec, status: Status, now: datetime) -> float | None:
-    """On whichever clock is running. None if neither is, and 0 once it has run out."""
+    """Until the deadline or, once the job has ended, its deletion. None if it has none, and 0 once due."""
     if status.finished:
         since, limit = status.completion_time, spec.ttl_seconds_after_finished
     else:
@@ -31,16 +31,18 @@ def has_expired(seen: Observed) -> bool:
 
 
 def is_last_driver(driver: Pod) -> bool:
-    """After any other end, the Job starts another driver, which resumes."""
+    """Whether this driver ended for good. After any other end, the Job starts another, which resumes."""
     return driver.main_state.get("terminated", {}).get("exitCode") in (0, names.DRIVER_GAVE_UP)
 
 
 def driver_result(seen: Observed) -> DriverReport | None:
+    """The result of the job's work, or None until it has ended. The driver's sidecars do not count."""
     drivers = sorted(seen.with_role("driver"), key=lambda pod: pod.created)
     for pod in filter(is_last_driver, drivers):
         if seen.job.spec.driver:
             return DriverReport()
-        if report := final_report(pod):
+        report = final_report(pod)
+        if report:
             return report
     # A Job that is being deleted may count its stopped driver as a failure.
     if not seen.live_driver_job:
@@ -64,8 +66,9 @@ def driver_result(seen: Observed) -> DriverReport | None:
 
 
 def _how_it_ended(driver: Pod, seen: Observed) -> str:
-    if seen.job.spec.collect and (report := final_report(driver)) and report.error:
+    report, terminated = final_report(driver), driver.main_state.get("terminated")
+    if seen.job.spec.collect and report and report.error:
         return f"said: {report.error}"
-    if terminated := driver.main_state.get("terminated"):
+    if terminated:
         return describe_exit(terminated, settings_field("driver", seen.job.spec))
     return f"never started: {driver.status.get('message') or driver.status.get('reason')}"

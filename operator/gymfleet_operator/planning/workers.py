@@ -2,12 +2,11 @@
 
 from datetime import timedelta
 
-from gymfleet_operator.manifests.metadata import revision
 from gymfleet_operator.objects import Pod
 from gymfleet_operator.observing.state import Observed
 from gymfleet_operator.planning.actions import Action, Create, delete_pod
 from gymfleet_operator.planning.autoscale import desired_size, is_spare
-from gymfleet_operator.planning.failing_workers import decide_replacements, is_failing
+from gymfleet_operator.planning.failing_workers import decide_replacements, failure_of
 
 # A pod that a node refuses fails at once. Without this it would be replaced as fast as the API allows.
 FAILED_POD_PAUSE = timedelta(seconds=10)
@@ -19,14 +18,14 @@ _SCALED_DOWN = "the job was scaled down"
 
 
 def plan_workers(seen: Observed) -> list[Action]:
-    wanted, current = desired_size(seen).workers, revision(seen.job, "worker", seen.image)
+    """The deletions and creations that bring the workers closer to the wanted count and revision."""
+    wanted, current = desired_size(seen).workers, seen.worker_revision
     failing = decide_replacements(seen).replace
     actions: list[Action] = []
     new, old = [], []
     for pod in sorted(seen.with_role("worker"), key=lambda pod: _removal_order(pod, seen)):
-        if pod in failing:
-            actions.append(delete_pod(pod, "it cannot keep a simulator alive"))
-        elif why := why_it_ended(pod, seen):
+        why = "it cannot keep a simulator alive" if pod in failing else why_it_ended(pod, seen)
+        if why:
             actions.append(delete_pod(pod, why))
         elif pod.revision == current:
             new.append(pod)
@@ -40,25 +39,23 @@ def plan_workers(seen: Observed) -> list[Action]:
     surge, unavailable = seen.job.spec.update.pace(wanted)
     # Only a new worker that is ready takes an old one's place, so a bad update halts by itself.
     replaced = max(0, len(old) + sum(pod.ready for pod in new) - max(0, wanted - unavailable))
-    actions += [
-        delete_pod(pod, _SCALED_DOWN if is_spare(pod, seen) else SPEC_CHANGED) for pod in old[:replaced]
-    ]
+    for pod in old[:replaced]:
+        actions.append(delete_pod(pod, _SCALED_DOWN if is_spare(pod, seen) else SPEC_CHANGED))
     room = wanted + surge - len(new) - len(old[replaced:])
     at_once = min(max(FIRST_CREATES, len(new)), MAX_CREATES)
     return actions + [Create("worker")] * min(wanted - len(new), room, at_once)
 
 
 def why_it_ended(pod: Pod, seen: Observed) -> str | None:
-    """If it is time to replace it."""
+    """Why the pod has ended, if it has and it is time to replace it."""
     if pod.ended and seen.now - pod.created >= FAILED_POD_PAUSE:
         return f"it ended ({pod.status.get('reason') or pod.status['phase']})"
     return None
 
 
 def _is_of_no_use(pod: Pod, seen: Observed) -> bool:
-    return not pod.ready and (
-        pod.ended or not pod.started or not seen.previous.env_has_started or is_failing(pod, seen)
-    )
+    broken = pod.ended or not pod.started or not seen.previous.env_has_started or failure_of(pod, seen)
+    return bool(broken) and not pod.ready
 
 
 def _removal_order(pod: Pod, seen: Observed) -> tuple[object, ...]:

@@ -1,13 +1,12 @@
 """Computes a job's status from what was observed."""
 
-from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
 from gymfleet.spec import names
 from gymfleet.spec.reports import DriverReport
 from gymfleet.spec.status import Condition, ExternalStatus, Phase, RayStatus, Simulators, Status, timestamp
-from gymfleet_operator.manifests.metadata import revision, selector
+from gymfleet_operator.manifests.metadata import selector
 from gymfleet_operator.observing.state import Observed, faults_of, new_source
 from gymfleet_operator.planning.autoscale import DesiredSize, desired_size
 from gymfleet_operator.planning.failing_workers import ENV_FAILED, decide_replacements
@@ -16,11 +15,12 @@ from gymfleet_operator.status.not_ready import NotReady, why_not_ready
 
 _MAX_MESSAGE = 1000
 _OLD_WORKERS_GO_ON = " of the earlier workers go on: "
-# Whether it holds, the reason, and the message.
-Verdict = tuple[bool, str, str]
+# For each type of condition: whether it holds, the reason, and the message.
+Verdicts = dict[str, tuple[bool, str, str]]
 
 
-def status_of(seen: Observed, refusals: Sequence[NotReady]) -> Status:
+def status_of(seen: Observed, refusals: list[NotReady]) -> Status:
+    """The job's new status. `refusals` are those of this pass's plan."""
     job, previous = seen.job, seen.previous
     namespace, name = job.metadata.namespace, job.metadata.name
     workers = [pod for pod in seen.with_role("worker") if not pod.ended]
@@ -28,17 +28,15 @@ def status_of(seen: Observed, refusals: Sequence[NotReady]) -> Status:
     size = desired_size(seen)
     phase: Phase | None = previous.phase
     summary = previous.collect
-    verdicts: dict[str, Verdict] = {}
+    verdicts: Verdicts = {}
     faults, replacements = previous.faults, previous.replacements
     if not previous.finished:
         result, decision = driver_result(seen), decide_replacements(seen)
         faults, replacements = faults_of(seen), decision.replacements
         summary = (result or seen.driver_report or DriverReport()).summary
-        if not job.spec.collect or (
-            previous.collect
-            and previous.collect.episodes > summary.episodes
-            and not (result and result.summary.episodes)
-        ):
+        # A driver that has restarted, or does not answer, must not take the progress back.
+        behind = previous.collect and previous.collect.episodes > summary.episodes
+        if not job.spec.collect or (behind and not (result and result.summary.episodes)):
             summary = previous.collect
         phase, verdicts = _phase_and_verdicts(seen, result, decision.fatal_error, refusals, size.workers)
         verdicts |= _scaling(seen, size if phase in ("Pending", "Running") else DesiredSize(0))
@@ -47,8 +45,8 @@ def status_of(seen: Observed, refusals: Sequence[NotReady]) -> Status:
     desired = 0 if finished or phase == "Suspended" else size.workers
     started = previous.start_time if finished else previous.start_time or timestamp(seen.now)
     each = job.spec.simulators_per_replica
-    current = revision(job, "worker", seen.image)
-    host = job.ray_address.rpartition(":")[0]
+    current = seen.worker_revision
+    host, url = job.ray_address.rpartition(":")[0], job.external_url
     return Status(
         phase=phase,
         start_time=None if phase == "Suspended" else started,
@@ -72,9 +70,7 @@ def status_of(seen: Observed, refusals: Sequence[NotReady]) -> Status:
             resource=names.ray_resource(namespace, name),
             token_secret=job.token_secret,
         ),
-        external=ExternalStatus(url=url, token_secret=names.gateway_secret(name))
-        if (url := job.external_url)
-        else None,
+        external=ExternalStatus(url=url, token_secret=names.gateway_secret(name)) if url else None,
         source_hash=new_source(seen) or job.metadata.source_hash,
         env_has_started=bool(previous.env_has_started or ready),
         faults=faults,
@@ -86,12 +82,8 @@ def status_of(seen: Observed, refusals: Sequence[NotReady]) -> Status:
 
 
 def _phase_and_verdicts(
-    seen: Observed,
-    result: DriverReport | None,
-    fatal_error: str | None,
-    refusals: Sequence[NotReady],
-    wanted: int,
-) -> tuple[Phase, dict[str, Verdict]]:
+    seen: Observed, result: DriverReport | None, error: str | None, refusals: list[NotReady], wanted: int
+) -> tuple[Phase, Verdicts]:
     spec = seen.job.spec
     resumed = {}
     if seen.previous.condition("Suspended"):
@@ -99,11 +91,10 @@ def _phase_and_verdicts(
     if result:
         return "Failed" if result.error else "Succeeded", resumed | _ended(result, bool(spec.collect))
     if spec.suspend:
-        return "Suspended", _halted(
-            "Suspended", "Suspended", "the job is suspended; set spec.suspend to false"
-        )
-    if fatal_error:
-        return "Failed", resumed | _halted("Failed", ENV_FAILED, fatal_error)
+        message = "the job is suspended; set spec.suspend to false"
+        return "Suspended", _halted("Suspended", "Suspended", message)
+    if error:
+        return "Failed", resumed | _halted("Failed", ENV_FAILED, error)
     if seconds_left(spec, seen.previous, seen.now) == 0:
         cause = f"the job had not ended after {spec.active_deadline_seconds:,} s (spec.activeDeadlineSeconds)"
         # Whoever sees the job end may fetch its output, so that must be final by then.
@@ -112,16 +103,14 @@ def _phase_and_verdicts(
             return seen.previous.phase or "Pending", resumed | stopping
         return "Failed", resumed | _halted("Failed", DEADLINE_EXCEEDED, cause)
     ready = sum(pod.ready for pod in seen.with_role("worker"))
-    causes = _during_update(
-        seen, [*refusals, *why_not_ready(seen, wanted), *_earlier_env_failure(seen, wanted)], wanted
-    )
-    verdicts = _unfinished(causes, f"{ready} of {wanted} workers are ready")
+    causes = [*refusals, *why_not_ready(seen, wanted), *_earlier_env_failure(seen, wanted)]
+    verdicts = _unfinished(_during_update(seen, causes, wanted), f"{ready} of {wanted} workers are ready")
     usable = seen.ray_is_ready and (ready or not wanted)
     return "Running" if usable or seen.previous.phase == "Running" else "Pending", resumed | verdicts
 
 
 def _renderer(seen: Observed) -> str | None:
-    """Nodes may differ. It stays when the workers have gone."""
+    """All the workers' renderers, since nodes may differ. The last value stays when they have gone."""
     found = {report.renderer for report in seen.worker_reports.values() if report.ready}
     if not found:
         return seen.previous.renderer
@@ -129,20 +118,19 @@ def _renderer(seen: Observed) -> str | None:
 
 
 def _earlier_env_failure(seen: Observed, wanted: int) -> list[NotReady]:
-    """An env that failed is no better for its fleet's having idled to zero."""
-    before, unchanged = (
-        seen.previous.condition("Degraded"),
-        seen.previous.observed_generation == seen.generation,
-    )
+    """An env's failure is still reported after its fleet has scaled to zero."""
+    before = seen.previous.condition("Degraded")
+    unchanged = seen.previous.observed_generation == seen.generation
     if wanted or seen.with_role("worker") or not (unchanged and before and before.reason == ENV_FAILED):
         return []
     return [NotReady(ENV_FAILED, before.message.split(_OLD_WORKERS_GO_ON, 1)[-1])]
 
 
 def _during_update(seen: Observed, causes: list[NotReady], wanted: int) -> list[NotReady]:
-    current = revision(seen.job, "worker", seen.image)
+    current = seen.worker_revision
     workers = [pod for pod in seen.with_role("worker") if pod.ready]
-    if not (old := sum(pod.revision != current for pod in workers)):
+    old = sum(pod.revision != current for pod in workers)
+    if not old:
         return causes
     halted = f"the update has halted, and {old}{_OLD_WORKERS_GO_ON}"
     return [
@@ -152,7 +140,7 @@ def _during_update(seen: Observed, causes: list[NotReady], wanted: int) -> list[
     ]
 
 
-def _scaling(seen: Observed, size: DesiredSize) -> dict[str, Verdict]:
+def _scaling(seen: Observed, size: DesiredSize) -> Verdicts:
     if size.limit:
         return {"ScalingLimited": (True, *size.limit)}
     if seen.job.spec.autoscaling or seen.previous.condition("ScalingLimited"):
@@ -160,8 +148,8 @@ def _scaling(seen: Observed, size: DesiredSize) -> dict[str, Verdict]:
     return {}
 
 
-def _dataset(seen: Observed) -> dict[str, Verdict]:
-    """It is decided when the driver is created, and then stands."""
+def _dataset(seen: Observed) -> Verdicts:
+    """Whether the dataset is kept is decided when the driver is created, and then stands."""
     if not seen.job.spec.collect or seen.job.spec.output or seen.driver_job:
         return {}
     if seen.gets_own_claim:
@@ -174,19 +162,17 @@ def _dataset(seen: Observed) -> dict[str, Verdict]:
     return {"DatasetNotKept": (True, "NoStorageClass", message)}
 
 
-def _halted(holding: str, reason: str, message: str) -> dict[str, Verdict]:
+def _halted(holding: str, reason: str, message: str) -> Verdicts:
     over = dict.fromkeys(("Ready", "Progressing", "Degraded"), (False, reason, message))
     return over | {holding: (True, reason, message)}
 
 
 def invalid_status(previous: Status, problem: str, generation: int, now: datetime) -> Status:
-    """For a spec that the CRD let through and the model refuses. Its pods are left as they are."""
-    verdicts = (
-        {}
-        if previous.finished
-        and (previous.collect or previous.condition("Complete") or _driver_failed(previous))
-        else _unfinished([NotReady("InvalidSpec", problem)], "")
-    )
+    """The status for a spec that the CRD let through and the model refuses. Its pods stay as they are."""
+    failed = previous.condition("Failed")
+    ended = previous.collect or previous.condition("Complete") or (failed and failed.reason != ENV_FAILED)
+    stands = previous.finished and ended
+    verdicts = {} if stands else _unfinished([NotReady("InvalidSpec", problem)], "")
     return previous.model_copy(
         update={
             "phase": previous.phase or "Pending",
@@ -196,12 +182,7 @@ def invalid_status(previous: Status, problem: str, generation: int, now: datetim
     )
 
 
-def _driver_failed(status: Status) -> bool:
-    failed = status.condition("Failed")
-    return failed is not None and failed.reason != ENV_FAILED
-
-
-def _ended(result: DriverReport, collect: bool) -> dict[str, Verdict]:
+def _ended(result: DriverReport, collect: bool) -> Verdicts:
     over = (False, "Finished", "the job has ended")
     verdicts = {"Ready": over, "Progressing": over, "Degraded": over}
     if result.error:
@@ -211,11 +192,11 @@ def _ended(result: DriverReport, collect: bool) -> dict[str, Verdict]:
     return verdicts | {"Complete": (True, "Collected", f"collected {result.summary.episodes:,} episodes")}
 
 
-def _unfinished(causes: list[NotReady], counts: str) -> dict[str, Verdict]:
+def _unfinished(causes: list[NotReady], counts: str) -> Verdicts:
     if not causes:
         fine = ("FleetReady", counts)
         return {"Ready": (True, *fine), "Progressing": (False, *fine), "Degraded": (False, *fine)}
-    worst = min(causes, key=lambda not_ready: (not_ready.temporary, not_ready.reason == "Starting"))
+    worst = min(causes, key=lambda each: (each.temporary, each.reason == "Starting"))
     cause = (worst.reason, worst.message)
     return {
         "Ready": (False, *cause),
@@ -224,9 +205,7 @@ def _unfinished(causes: list[NotReady], counts: str) -> dict[str, Verdict]:
     }
 
 
-def _conditions(
-    previous: Status, verdicts: dict[str, Verdict], generation: int, now: datetime
-) -> list[Condition]:
+def _conditions(previous: Status, verdicts: Verdicts, generation: int, now: datetime) -> list[Condition]:
     # kubectl wait passes over a condition from an earlier generation, so those that stand are renewed.
     conditions = {
         c.type: c.model_copy(update={"observed_generation": generation}) for c in previous.conditions
@@ -234,14 +213,13 @@ def _conditions(
     for kind, (holds, reason, message) in verdicts.items():
         status: Literal["True", "False"] = "True" if holds else "False"
         before = conditions.get(kind)
+        since = before.last_transition_time if before and before.status == status else timestamp(now)
         conditions[kind] = Condition(
             type=kind,
             status=status,
             reason=reason,
             message=message[:_MAX_MESSAGE],
-            last_transition_time=before.last_transition_time
-            if before and before.status == status
-            else timestamp(now),
+            last_transition_time=since,
             observed_generation=generation,
         )
     return list(conditions.values())

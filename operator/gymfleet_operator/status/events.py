@@ -15,13 +15,15 @@ _FAULT_EVENTS = 3
 
 @dataclass(frozen=True)
 class Event:
+    """Something to tell the user about a job."""
+
     reason: str
     message: str
     warning: bool = False
 
 
 def status_events(before: Status, after: Status) -> list[Event]:
-    """One for each new fault, and for each condition that has become true or is true for a new reason."""
+    """An Event for each new fault, and each condition that has become true or has a new reason."""
     held = {(c.type, c.reason) for c in before.conditions if c.status == "True"}
     faults = [
         Event("Fault", f"{fault.kind} in {fault.pod}: {fault.message} (report {fault.id})", warning=True)
@@ -35,6 +37,7 @@ def status_events(before: Status, after: Status) -> list[Event]:
 
 
 def event_manifest(event: Event, job_metadata: Object, now: datetime) -> Object:
+    """The Kubernetes object for an Event about that job."""
     identity = {key: job_metadata[key] for key in ("namespace", "name", "uid")}
     return {
         "apiVersion": "v1",

@@ -18,6 +18,8 @@ _STARTING = ("ContainerCreating", "PodInitializing")
 
 @dataclass(frozen=True)
 class NotReady:
+    """One cause of a job's not being ready, as a condition's reason and message."""
+
     reason: str
     message: str
 
@@ -28,6 +30,7 @@ class NotReady:
 
 
 def refusal(part: str, cause: str, spec: Spec) -> NotReady:
+    """Explains that a part of the job could not be created, and what to change."""
     # Each attempt has a new generated name, which would make each message new as well.
     cause = re.sub(r'^(Error creating: )?(pods|Pod) "[^"]*" is (forbidden|invalid): ', "", cause)
     settings = settings_field(part, spec)
@@ -45,35 +48,26 @@ def refusal(part: str, cause: str, spec: Spec) -> NotReady:
 
 
 def name_taken(kind: str, name: str) -> NotReady:
-    return NotReady(
-        "NameTaken", f"the {kind} {name} belongs to something else; delete it, or rename this job"
-    )
+    """Explains that an object which the job needs belongs to something else."""
+    fix = "delete it, or rename this job"
+    return NotReady("NameTaken", f"the {kind} {name} belongs to something else; {fix}")
 
 
 def why_not_ready(seen: Observed, workers: int) -> Iterator[NotReady]:
-    for kind, body in (
-        ("Service", seen.service),
-        ("Service", seen.gateway_service),
-        ("Job", seen.driver_job),
-    ):
+    """Every cause that can be seen in the job's objects, given how many workers it should have."""
+    spec, driver_job = seen.job.spec, seen.driver_job
+    for kind, body in (("Service", seen.service), ("Service", seen.gateway_service), ("Job", driver_job)):
         if body and not seen.owns(body):
             yield name_taken(kind, body["metadata"]["name"])
-    driver_job = seen.driver_job
-    if driver_job and (warning := seen.warnings.get(driver_job["metadata"]["uid"])):
-        yield refusal("driver", warning, seen.job.spec)
+    warning = seen.warnings.get(driver_job["metadata"]["uid"]) if driver_job else None
+    if warning:
+        yield refusal("driver", warning, spec)
     if seen.live_driver_job and seen.live_driver_job["spec"].get("suspend"):
         yield NotReady("Queued", "the driver's Job is suspended, as by a queue that has not admitted it")
-    for role, wanted in (
-        (seen.job.spec.ray.role, 1),
-        ("worker", workers),
-        ("driver", int(bool(seen.job.spec.work))),
-    ):
-        # A Job keeps the drivers that have ended, and starts another.
-        pods = [
-            pod
-            for pod in seen.with_role(role)
-            if not (role == "driver" and (pod.ended or "terminated" in pod.main_state))
-        ]
+    for role, wanted in ((spec.ray.role, 1), ("worker", workers), ("driver", 1 if spec.work else 0)):
+        pods = seen.with_role(role)
+        if role == "driver":  # a Job keeps those that have ended, and starts another
+            pods = [pod for pod in pods if not (pod.ended or "terminated" in pod.main_state)]
         yield from (_of_pod(pod, seen) for pod in pods if not pod.ready or pod.overdue(seen.now))
         if len(pods) < wanted:
             yield NotReady("Starting", f"creating {role} pods")
@@ -97,11 +91,13 @@ def _of_pod(pod: Pod, seen: Observed) -> NotReady:
         fix = f"make room or supply what is missing, or change {settings}.resources or .podTemplate"
         return NotReady("Unschedulable", f"{who} fits no node: {cause}; {fix}")
     for container in pod.containers:
-        if not_ready := _of_container(container, f"container {container['name']} of {who}", settings):
+        not_ready = _of_container(container, f"container {container['name']} of {who}", settings)
+        if not_ready:
             return not_ready
-    if pod.role == "watcher" and (ray := seen.ray_report) and ray.reason in _RAY_FAILURES:
+    ray, report = seen.ray_report, seen.worker_reports.get(pod.name)
+    if pod.role == "watcher" and ray and ray.reason in _RAY_FAILURES:
         return NotReady(ray.reason, ray.message)
-    if report := seen.worker_reports.get(pod.name):
+    if report:
         if report.reason == "RayVersionMismatch" and not seen.job.spec.ray.foreign:
             fix = "to give the head the new image, delete its pod, which cuts its clients off"
             return NotReady(report.reason, f"{who} {report.message}; {fix}")
@@ -111,7 +107,8 @@ def _of_pod(pod: Pod, seen: Observed) -> NotReady:
         if report.reason in ("EnvFailed", "RayFailed", "RequirementsFailed", *_RAY_FAILURES):
             return NotReady(report.reason, f"{report.message} (see the log of {who})")
         return NotReady("Starting", f"{who}: {report.message or 'about to be ready'}")
-    if warning := seen.warnings.get(pod.metadata["uid"]):
+    warning = seen.warnings.get(pod.metadata["uid"])
+    if warning:
         return NotReady("PodStuck", f"{who} cannot start: {warning}")
     return NotReady("Starting", f"{who} is starting")
 
@@ -129,7 +126,6 @@ def _of_container(container: Object, who: str, settings: str) -> NotReady | None
     if last and (last.get("exitCode") or waiting.get("reason") == "CrashLoopBackOff"):
         return NotReady("ContainerFailed", f"{who} {describe_exit(last, settings)}")
     if waiting and waiting.get("reason") not in _STARTING:
-        return NotReady(
-            "ContainerFailed", f"{who} cannot start: {waiting.get('message') or waiting.get('reason')}"
-        )
+        cause = waiting.get("message") or waiting.get("reason")
+        return NotReady("ContainerFailed", f"{who} cannot start: {cause}")
     return None
