@@ -89,10 +89,7 @@ def _mistake_in_braces(previous: Any, key: str) -> str | None:
 
 
 class _LimitedComposer(Composer, BaseResolver):
-    """Builds a document's nodes, and stops as soon as a limit is passed.
-
-    libyaml's own composer has no place for limits, and deep nesting overflows its stack.
-    """
+    """Builds a document's nodes, and stops as soon as a limit is passed, which libyaml's composer cannot."""
 
     def __init__(self, data: bytes) -> None:
         Composer.__init__(self)

@@ -43,7 +43,8 @@ def read_scalar(text: str) -> str | int | float | bool | None:
         return _int64(int(digits, 0), text)
     if _OCTAL.fullmatch(digits):
         return _int64(int(digits, 8), text)
-    if not math.isfinite(number := float(digits)):
+    number = float(digits)
+    if not math.isfinite(number):
         return text
     if _DECIMAL.fullmatch(digits):
         return _int64(int(digits), text)
