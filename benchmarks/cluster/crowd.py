@@ -18,7 +18,7 @@ from benchmarks.cluster.site import installed, new_namespace, operator_memory
 from benchmarks.figure import Figure
 from benchmarks.pairs import interleaved, say
 from gymfleet.spec import names
-from gymfleet_operator.api import Object
+from gymfleet_operator.objects import Object
 from tests.support.jobs import job_body
 
 _PODS, _AT_ONCE = 1000, 16

@@ -21,7 +21,7 @@ from benchmarks.cluster.site import SYSTEM, census, installed, new_namespace
 from benchmarks.figure import Figure
 from benchmarks.pairs import say
 from benchmarks.work import CARTPOLE
-from gymfleet_operator.pods import Pod
+from gymfleet_operator.objects import Pod
 from tests.cluster.namespace import Namespace
 from tests.support.jobs import job_body
 

@@ -9,8 +9,7 @@ from aiohttp import web
 from gymfleet.spec import names
 from gymfleet.spec.reports import SimulatorReport, WorkerReport
 from gymfleet.spec.status import timestamp
-from gymfleet_operator.api import Object
-from gymfleet_operator.pods import Pod
+from gymfleet_operator.objects import Object, Pod
 from tests.cluster.harness.layout import NODE_IP
 
 _REPORT = WorkerReport(ready=True, reason="Ready", simulators=[SimulatorReport(state="idle")])

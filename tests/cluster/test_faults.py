@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from gymfleet import Fault, episode_seed
-from gymfleet_operator.pods import Pod
+from gymfleet_operator.objects import Pod
 from tests.cluster.namespace import Namespace
 from tests.support.jobs import job_body, unruly
 from tests.support.paths import GYMFLEET

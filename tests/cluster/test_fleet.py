@@ -10,7 +10,7 @@ import pytest
 import ray
 
 import gymfleet
-from gymfleet_operator.pods import Pod
+from gymfleet_operator.objects import Pod
 from tests.cluster.harness.layout import LOGS
 from tests.cluster.namespace import Namespace
 from tests.support.jobs import job_body

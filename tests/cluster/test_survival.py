@@ -1,6 +1,6 @@
 """One collect, and everything that can happen to it."""
 
-from gymfleet_operator.pods import Pod
+from gymfleet_operator.objects import Pod
 from tests.cluster.harness.cluster import needs_own_cluster
 from tests.cluster.namespace import Namespace
 from tests.samples.sample_envs import Walk
