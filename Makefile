@@ -15,7 +15,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 SIDE_BY_SIDE := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --max-worker-restart=0 --durations=10
 IMAGES := $(REGISTRY)/gymfleet-operator:$(TAG) $(REGISTRY)/gymfleet-worker:$(TAG)
 
-.PHONY: demo setup images unity-image push kind-load bench lint test test-long test-fast test-unit test-local test-cluster test-images generate constraints
+.PHONY: demo setup images unity-image push kind-load bench docs lint test test-long test-fast test-unit test-local test-cluster test-images generate constraints
 .NOTPARALLEL:
 
 demo: setup
@@ -78,6 +78,12 @@ test-images: $(BIN)/pytest
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# From scratch, because a page that has not changed would not have its links checked again.
+docs: .venv/.installed-dev
+	rm -rf build/docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/docs
+	@echo 'Open build/docs/index.html'
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
