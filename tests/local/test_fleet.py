@@ -211,13 +211,6 @@ def test_the_head_keeps_no_history_of_tasks(fleet):
     assert ray.timeline() == []
 
 
-def test_only_the_gcs_goes_without_thread_caches(fleet):
-    [gcs] = descendants("gcs/gcs_server")
-    assert gcs.environ()["MALLOC_CONF"] == "tcache:false"
-    assert "jemalloc" in " ".join(part.path for part in gcs.memory_maps())
-    assert ray.get(ray.remote(num_cpus=0)(lambda: os.environ.get("MALLOC_CONF")).remote()) is None
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(("victim", "kind"), [("gymfleet.simulator", "crash"), ("gymfleet.agent", "lost")])
 def test_killed_processes_come_back_and_no_episode_is_lost(fleet, victim, kind):

@@ -34,7 +34,7 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
         # Before its pod, so that a Job that has ended is never seen with a pod that has not.
         seen.driver_job = await api.get("Job", namespace, names.driver_job(name))
     if job.spec.collect and not (job.spec.output or seen.driver_job or previous.finished):
-        seen.gets_own_claim = await _can_have_own_claim(api, job)
+        await _try_own_claim(api, seen)
     driver_uid = seen.driver_job["metadata"]["uid"] if seen.driver_job and seen.owns(seen.driver_job) else ""
     for body in await api.find("Pod", namespace, labelSelector=f"{names.JOB_LABEL}={name}"):
         if (seen.owns(body) and not Pod(body).terminating) or owner_of(body) == driver_uid:
@@ -46,14 +46,19 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
     return seen
 
 
-async def _can_have_own_claim(api: Api, job: RolloutJob) -> bool:
+async def _try_own_claim(api: Api, seen: Observed) -> None:
     """A dry run shows whether there is a default StorageClass, and needs no right outside the namespace."""
     try:
-        return bool((await api.create(own_claim(job), dryRun="All"))["spec"].get("storageClassName"))
+        claim = await api.create(own_claim(seen.job), dryRun="All")
+        seen.gets_own_claim = bool(claim["spec"].get("storageClassName"))
     except ApiError as error:
         if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR or error.status == HTTPStatus.TOO_MANY_REQUESTS:
             raise
-        return True  # it is there already, or creating it will show why it is refused
+        # A full quota also refuses the dry run of a claim that the job already has.
+        if error.status == HTTPStatus.FORBIDDEN and not seen.previous.output_claim:
+            seen.claim_refusal = str(error)
+        else:
+            seen.gets_own_claim = True  # it is there already, or creating it will show why it is refused
 
 
 async def ask_watcher(api: Api, seen: Observed) -> None:

@@ -35,6 +35,8 @@ class Observed:
     driver_job: Object | None = None
     # Whether a driver that is created now is to have a claim of the job's own.
     gets_own_claim: bool = False
+    # Why the namespace allows it none, if that is the cause.
+    claim_refusal: str = ""
     worker_reports: dict[str, WorkerReport] = field(default_factory=dict)
     driver_report: DriverReport | None = None
     ray_report: RayReport | None = None

@@ -35,9 +35,6 @@ _HEALTH_CHECKS = {"RAY_health_check_initial_delay_ms": "1000", "RAY_health_check
 # Runners and holders are few and last long, so spare processes would only take time and memory.
 _NO_SPARES = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 
-# The GCS has some twenty threads, and each would slowly fill a cache of freed memory.
-_NO_THREAD_CACHES = {"RAY_JEMALLOC_PROFILE": "gcs_server", "RAY_JEMALLOC_CONF": "tcache:false"}
-
 # Only a dashboard shows these, and a long run piles them up. A head passes the settings to all who join.
 _NO_HISTORY = {
     "task_events_report_interval_ms": 0,
@@ -119,8 +116,6 @@ class RayNode:
         if options["include-dashboard"] == "false":
             options["system-config"] = json.dumps(_NO_HISTORY)
         env = {**_HEALTH_CHECKS, **env, "HOME": str(home), "PYTHONUSERBASE": user_packages}
-        if _NO_THREAD_CACHES.keys().isdisjoint({**os.environ, **env}):
-            env = {**env, **_NO_THREAD_CACHES}
         return cls(scratch, resources, options, env, python)
 
     @classmethod

@@ -16,7 +16,6 @@ from ray._raylet import (
 )
 from ray.scripts import scripts
 
-from gymfleet.raycompat.logs import monitor_logs_in_a_thread
 from gymfleet.raycompat.loopback import ray_on_loopback
 from gymfleet.spec import names
 from gymfleet.spec.names import LOOPBACK
@@ -50,9 +49,7 @@ def _leave_out_the_dashboard() -> None:
 
 def main() -> None:
     local = f"--node-ip-address={LOOPBACK}" in sys.argv
-    dashboard = not local and names.DASHBOARD_VARIABLE in os.environ
-    Node.start_log_monitor = lambda node: monitor_logs_in_a_thread(node, dashboard)
-    if not dashboard:
+    if local or names.DASHBOARD_VARIABLE not in os.environ:
         _leave_out_the_dashboard()
     if local:
         # The ray:// server wants a fixed port, which a second run on the machine would find taken.
