@@ -15,8 +15,7 @@ from gymfleet.leasing.workers import Workers
 from gymfleet.process.signals import interrupt_on_signals
 from gymfleet.raycompat.connection import node_session
 from gymfleet.runtime.assignment import NodeResources, assigned_head, assigned_job
-from gymfleet.runtime.fault_log import FaultLog
-from gymfleet.runtime.status_server import serve_status
+from gymfleet.runtime.status_server import FaultLog, serve_status
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.reports import DriverReport
@@ -26,6 +25,8 @@ _TERMINATION_MESSAGE = Path("/dev/termination-log")
 
 
 class Driver:
+    """Runs the job's `collect`, and reports on it while it runs."""
+
     def __init__(self) -> None:
         self._job, self._resources = assigned_job(), NodeResources.from_environment()
         self._collection: Collection | None = None
@@ -63,6 +64,7 @@ class Driver:
 
 
 def main() -> int:
+    """Returns the exit status, which tells the Job whether to try again."""
     interrupt_on_signals()
     driver = Driver()
     try:

@@ -26,6 +26,7 @@ class FleetError(Exception):
 
     @property
     def headline(self) -> str:
+        """The field and the message, without the details."""
         return f"{self.field}: {self.message}" if self.field else self.message
 
 

@@ -85,7 +85,7 @@ def test_queries_are_not_kept_and_a_schedule_is_kept_in_bounded_memory(envs, mon
     envs.call("masks")
     envs.get_attr("level")
     assert not envs.slots.changes(0)
-    monkeypatch.setattr("gymfleet.wire.changes.MAX_CALL_BYTES", 100)
+    monkeypatch.setattr("gymfleet.wire.attributes.MAX_CALL_BYTES", 100)
     for level in range(50):
         envs.call("set_level", level)
     assert len(envs.slots.changes(0).encoded()) < 10

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from gymfleet.kube import fetch
-from gymfleet.kube.archive import extract
+from gymfleet.kube.fetch import extract
 from gymfleet.spec.status import Pinned, Status, Summary
 from tests.support.jobs import make_job
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gymfleet.episodes.video import Video
-from gymfleet.jobs.charts import histogram, throughput
+from gymfleet.jobs.report import histogram, throughput
 from gymfleet.simulator.rendering.camera import scaled
 from gymfleet.simulator.rendering.devices import Device, in_cuda_order
 from tests.support.frames import decoded

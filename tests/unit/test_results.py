@@ -11,7 +11,7 @@ from gymfleet.datasets.episodes_csv import Row
 from gymfleet.datasets.tally import Tally
 from gymfleet.episodes.memory_limit import EpisodeMemory
 from gymfleet.episodes.recording import Recording
-from gymfleet.wire.numbers import exact_array
+from gymfleet.wire.snapshot import exact_array
 from tests.support.datasets import SMALL, described, episode, write
 from tests.support.episodes import assert_identical, open_dataset, read_table
 

@@ -5,8 +5,7 @@ import pytest
 
 from gymfleet import Fault, episode_seed
 from gymfleet.sampling import schedule as schedule_module
-from gymfleet.sampling.schedule import Schedule
-from gymfleet.sampling.tries import Tries
+from gymfleet.sampling.schedule import Schedule, Tries
 from gymfleet.simulator.process_state import seed_global_generators
 from gymfleet.spec.health import failures_allowed
 

@@ -68,6 +68,7 @@ spec:
             description: What to run.
             properties:
               resources:
+                description: Requests and limits of the main container. On a cluster only.
                 properties:
                   requests:
                     additionalProperties:
@@ -100,10 +101,11 @@ spec:
                     description: What the container may use at most.
                     type: object
                 type: object
-                description: Requests and limits of the main container. On a cluster only.
               podTemplate:
+                description: Merged over the generated pod. On a cluster only.
                 properties:
                   metadata:
+                    description: Labels and annotations of the pod.
                     properties:
                       labels:
                         additionalProperties:
@@ -116,14 +118,13 @@ spec:
                         description: Extra annotations.
                         type: object
                     type: object
-                    description: Labels and annotations of the pod.
                   spec:
                     description: Any part of a PodSpec. Containers, volumes and env merge by name.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
-                description: Merged over the generated pod. On a cluster only.
               env:
+                description: How to build the env.
                 properties:
                   type:
                     description: '`gymnasium` runs any Gymnasium env, with the checks of the engine that it uses.
@@ -169,6 +170,7 @@ spec:
                   wrappers:
                     description: Applied in order, after the time limit and `rendering.observe`.
                     items:
+                      description: One wrapper around the env.
                       properties:
                         factory:
                           description: '`module:callable`, called with the env and `kwargs`, such as `gymnasium.wrappers:ClipAction`.'
@@ -187,6 +189,7 @@ spec:
                   tasks:
                     description: Variants of the env that one fleet serves. Episodes take them in turn.
                     items:
+                      description: One variant of the env.
                       properties:
                         name:
                           description: What policies, `info`, results and `task=` call it.
@@ -222,6 +225,7 @@ spec:
                     description: 'The simulators'' interpreter, 3.10 or later: a path, or a name on the PATH. By
                       default, gymfleet''s own, and for `unity` that of the `unity` image.'
                   unity:
+                    description: With type `unity`, its player.
                     properties:
                       executable:
                         description: 'The Linux player: a path in `source`, or an absolute one. `.x86_64` may be
@@ -259,8 +263,8 @@ spec:
                     required:
                     - executable
                     type: object
-                    description: With type `unity`, its player.
                   external:
+                    description: With type `external`, its spaces and limits.
                     properties:
                       observationSpace:
                         type: object
@@ -310,7 +314,6 @@ spec:
                     x-kubernetes-validations:
                     - message: set both observationSpace and actionSpace, or neither
                       rule: has(self.observationSpace) == has(self.actionSpace)
-                    description: With type `external`, its spaces and limits.
                 type: object
                 x-kubernetes-validations:
                 - message: type unity and the field unity go together
@@ -331,8 +334,10 @@ spec:
                     != has(self.factory) : has(self.tasks) && size(self.tasks) > 0 && self.tasks.all(task, has(task.id)))'
                 - message: two tasks have the same name
                   rule: '!has(self.tasks) || self.tasks.all(a, self.tasks.exists_one(b, a.name == b.name))'
-                description: How to build the env.
               source:
+                description: 'Your own files: the working directory and import path of simulators, policies and
+                  `driver`. A local run takes a ConfigMap from the manifest''s file, and otherwise uses the manifest''s
+                  folder.'
                 properties:
                   configMap:
                     maxLength: 253
@@ -356,9 +361,6 @@ spec:
                   rule: has(self.configMap) != has(self.claimName)
                 - message: path needs claimName
                   rule: '!has(self.path) || has(self.claimName)'
-                description: 'Your own files: the working directory and import path of simulators, policies and
-                  `driver`. A local run takes a ConfigMap from the manifest''s file, and otherwise uses the manifest''s
-                  folder.'
               requirements:
                 description: Lines of a pip requirements file, installed for policies, `driver` and all else that
                   runs on Ray. Simulators do not see them.
@@ -376,6 +378,8 @@ spec:
                 type: integer
                 default: 1
               autoscaling:
+                description: Add workers when Ray has requests for this job's simulators that must wait. On a cluster
+                  only.
                 properties:
                   maxReplicas:
                     description: The most workers that demand can bring. `replicas` is then the least.
@@ -392,9 +396,8 @@ spec:
                 required:
                 - maxReplicas
                 type: object
-                description: Add workers when Ray has requests for this job's simulators that must wait. On a cluster
-                  only.
               update:
+                description: The pace at which workers are replaced when their settings change. On a cluster only.
                 properties:
                   maxSurge:
                     description: 'Extra workers during an update: a count, or a percentage of those wanted, rounded
@@ -419,7 +422,6 @@ spec:
                 - message: maxSurge and maxUnavailable cannot both be 0, or no worker could ever be replaced
                   rule: '!(has(self.maxSurge) && string(self.maxSurge).matches(''^[0.]+%?$'') && has(self.maxUnavailable)
                     && string(self.maxUnavailable).matches(''^[0.]+%?$''))'
-                description: The pace at which workers are replaced when their settings change. On a cluster only.
                 default: {}
               drainSeconds:
                 description: Time that a worker which is told to stop has to finish its episodes and other Ray work.
@@ -446,6 +448,7 @@ spec:
                 type: integer
                 default: 0
               rendering:
+                description: How frames are drawn, and whether observations hold them.
                 properties:
                   mode:
                     description: '`none`: no display or GL; an engine''s CPU rasteriser still works. `xvfb`: an
@@ -504,9 +507,10 @@ spec:
                 x-kubernetes-validations:
                 - message: gpus and runtimeClassName need mode gpu
                   rule: (has(self.mode) && self.mode == 'gpu') || ((!has(self.gpus) || self.gpus == 1) && !has(self.runtimeClassName))
-                description: How frames are drawn, and whether observations hold them.
                 default: {}
               health:
+                description: Deadlines, what to do about bad data, and when to replace a simulator that has not
+                  failed.
                 properties:
                   startTimeoutSeconds:
                     description: Time a simulator has to build, reset and step its envs once.
@@ -589,6 +593,7 @@ spec:
                     description: A run stops at an episode that holds more than this, such as `4Gi`. By default
                       1Gi, or less where a worker's episodes would together take over half of its memory.
                   recycle:
+                    description: Replace simulators between episodes. This is not a fault.
                     properties:
                       afterEpisodes:
                         maximum: 2147483647
@@ -607,17 +612,17 @@ spec:
                     x-kubernetes-validations:
                     - message: memory must be at least 1Mi; a plain number is bytes, and m is not M
                       rule: '!has(self.memory) || !quantity(string(self.memory)).isLessThan(quantity(''1Mi''))'
-                    description: Replace simulators between episodes. This is not a fault.
                 type: object
                 x-kubernetes-validations:
                 - message: maxEpisodeMemory must be at least 1Mi; a plain number is bytes, and m is not M
                   rule: '!has(self.maxEpisodeMemory) || !quantity(string(self.maxEpisodeMemory)).isLessThan(quantity(''1Mi''))'
-                description: Deadlines, what to do about bad data, and when to replace a simulator that has not
-                  failed.
                 default: {}
               collect:
+                description: Collect episodes, then end. Without this or `driver` the job is a standing fleet. Its
+                  container is named `driver`.
                 properties:
                   resources:
+                    description: Requests and limits of the main container. On a cluster only.
                     properties:
                       requests:
                         additionalProperties:
@@ -650,10 +655,11 @@ spec:
                         description: What the container may use at most.
                         type: object
                     type: object
-                    description: Requests and limits of the main container. On a cluster only.
                   podTemplate:
+                    description: Merged over the generated pod. On a cluster only.
                     properties:
                       metadata:
+                        description: Labels and annotations of the pod.
                         properties:
                           labels:
                             additionalProperties:
@@ -666,13 +672,11 @@ spec:
                             description: Extra annotations.
                             type: object
                         type: object
-                        description: Labels and annotations of the pod.
                       spec:
                         description: Any part of a PodSpec. Containers, volumes and env merge by name.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
-                    description: Merged over the generated pod. On a cluster only.
                   episodes:
                     description: How many episodes to collect.
                     maximum: 2147483647
@@ -716,11 +720,12 @@ spec:
                 x-kubernetes-validations:
                 - message: policyKwargs needs a policy that names a factory
                   rule: '!has(self.policyKwargs) || self.policy != ''random'''
-                description: Collect episodes, then end. Without this or `driver` the job is a standing fleet. Its
-                  container is named `driver`.
               driver:
+                description: 'Instead of `collect`: run your trainer as a node of the job''s Ray cluster, and end
+                  as it ends. Its container is named `driver`.'
                 properties:
                   resources:
+                    description: Requests and limits of the main container. On a cluster only.
                     properties:
                       requests:
                         additionalProperties:
@@ -753,10 +758,11 @@ spec:
                         description: What the container may use at most.
                         type: object
                     type: object
-                    description: Requests and limits of the main container. On a cluster only.
                   podTemplate:
+                    description: Merged over the generated pod. On a cluster only.
                     properties:
                       metadata:
+                        description: Labels and annotations of the pod.
                         properties:
                           labels:
                             additionalProperties:
@@ -769,13 +775,11 @@ spec:
                             description: Extra annotations.
                             type: object
                         type: object
-                        description: Labels and annotations of the pod.
                       spec:
                         description: Any part of a PodSpec. Containers, volumes and env merge by name.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
-                    description: Merged over the generated pod. On a cluster only.
                   command:
                     description: The program and its arguments. No shell reads them.
                     items:
@@ -792,9 +796,10 @@ spec:
                 required:
                 - command
                 type: object
-                description: 'Instead of `collect`: run your trainer as a node of the job''s Ray cluster, and end
-                  as it ends. Its container is named `driver`.'
               output:
+                description: Where `collect` writes its dataset on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`.
+                  Without it, `collect` gets a claim of its own, which goes with the job. A local run writes to
+                  `--output`.
                 properties:
                   claimName:
                     description: A PersistentVolumeClaim in the job's namespace.
@@ -810,9 +815,6 @@ spec:
                 required:
                 - claimName
                 type: object
-                description: Where `collect` writes its dataset on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`.
-                  Without it, `collect` gets a claim of its own, which goes with the job. A local run writes to
-                  `--output`.
               backoffLimit:
                 maximum: 1000
                 minimum: 0
@@ -838,6 +840,7 @@ spec:
                 description: The job is deleted this long after it has ended. What it wrote to `output` stays, and
                   a claim of its own goes. On a cluster only.
               ray:
+                description: The job's Ray cluster.
                 properties:
                   address:
                     maxLength: 260
@@ -856,8 +859,11 @@ spec:
                     description: The Secret whose key `auth_token` holds that cluster's token. With `cluster`, by
                       default the Secret of the same name.
                   head:
+                    description: The pod of the job's Ray head, whose container is named `head`. With `address`
+                      or `cluster`, the pod that watches that head, whose container is named `watcher`.
                     properties:
                       resources:
+                        description: Requests and limits of the main container. On a cluster only.
                         properties:
                           requests:
                             additionalProperties:
@@ -890,10 +896,11 @@ spec:
                             description: What the container may use at most.
                             type: object
                         type: object
-                        description: Requests and limits of the main container. On a cluster only.
                       podTemplate:
+                        description: Merged over the generated pod. On a cluster only.
                         properties:
                           metadata:
+                            description: Labels and annotations of the pod.
                             properties:
                               labels:
                                 additionalProperties:
@@ -906,21 +913,17 @@ spec:
                                 description: Extra annotations.
                                 type: object
                             type: object
-                            description: Labels and annotations of the pod.
                           spec:
                             description: Any part of a PodSpec. Containers, volumes and env merge by name.
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
-                        description: Merged over the generated pod. On a cluster only.
                       dashboard:
                         description: Run Ray's dashboard on port 8265, which `ray job submit` needs. On a cluster
                           only.
                         type: boolean
                         default: false
                     type: object
-                    description: The pod of the job's Ray head, whose container is named `head`. With `address`
-                      or `cluster`, the pod that watches that head, whose container is named `watcher`.
                     default: {}
                 type: object
                 x-kubernetes-validations:
@@ -932,7 +935,6 @@ spec:
                   rule: '!has(self.tokenSecret) || has(self.address) || has(self.cluster)'
                 - message: head.dashboard is for a job's own head; leave it out with address or cluster
                   rule: '!self.head.dashboard || !(has(self.address) || has(self.cluster))'
-                description: The job's Ray cluster.
                 default: {}
               image:
                 maxLength: 512
@@ -1051,6 +1053,8 @@ spec:
                 type: string
                 description: The image that new pods get.
               pinned:
+                description: The chart's defaults when the job was created. An operator upgrade does not change
+                  them.
                 properties:
                   image:
                     description: The chart's worker image.
@@ -1070,8 +1074,6 @@ spec:
                 required:
                 - image
                 type: object
-                description: The chart's defaults when the job was created. An operator upgrade does not change
-                  them.
               replicas:
                 type: integer
                 description: Worker pods that exist.
@@ -1092,6 +1094,7 @@ spec:
                 type: string
                 description: The label selector of the workers.
               simulators:
+                description: Simulator counts.
                 properties:
                   ready:
                     description: Simulators in ready workers.
@@ -1103,8 +1106,8 @@ spec:
                 - ready
                 - desired
                 type: object
-                description: Simulator counts.
               ray:
+                description: How to reach the job's Ray cluster.
                 properties:
                   ready:
                     description: Whether the head takes connections.
@@ -1128,8 +1131,8 @@ spec:
                 - resource
                 - tokenSecret
                 type: object
-                description: How to reach the job's Ray cluster.
               external:
+                description: 'Where simulators of `env.type: external` call in.'
                 properties:
                   url:
                     description: The API's address inside the cluster.
@@ -1141,7 +1144,6 @@ spec:
                 - url
                 - tokenSecret
                 type: object
-                description: 'Where simulators of `env.type: external` call in.'
               sourceHash:
                 type: string
                 description: Of the `source` that a standing fleet's workers are to have. For a claim, only once
@@ -1150,6 +1152,7 @@ spec:
                 type: boolean
                 description: Whether any worker has ever been ready.
               faults:
+                description: Faults of the job's simulators.
                 properties:
                   counts:
                     additionalProperties:
@@ -1159,6 +1162,7 @@ spec:
                   latest:
                     description: The latest ten, oldest first.
                     items:
+                      description: One fault, in short.
                       properties:
                         id:
                           description: Names the whole report, which `gymfleet status --save` brings.
@@ -1193,8 +1197,8 @@ spec:
                     description: The operator's note of how much of each pod's count it has added.
                     type: object
                 type: object
-                description: Faults of the job's simulators.
               replacements:
+                description: Recent replacements of workers that could not keep a simulator alive.
                 properties:
                   revision:
                     description: The workers' revision that this counts for.
@@ -1211,12 +1215,12 @@ spec:
                 - rounds
                 - lastTime
                 type: object
-                description: Recent replacements of workers that could not keep a simulator alive.
               outputClaim:
                 type: string
                 description: 'The PersistentVolumeClaim that the driver writes to: that of `output`, or the job''s
                   own.'
               collect:
+                description: Progress, and then the result, of `collect`.
                 properties:
                   episodes:
                     description: Episodes collected so far.
@@ -1248,6 +1252,7 @@ spec:
                     type: integer
                   tasks:
                     additionalProperties:
+                      description: The results of one task.
                       properties:
                         episodes:
                           description: Its episodes so far.
@@ -1285,10 +1290,10 @@ spec:
                     type: string
                     description: The dataset's folder on the output volume.
                 type: object
-                description: Progress, and then the result, of `collect`.
               conditions:
                 description: Standard conditions.
                 items:
+                  description: One aspect of the job's state.
                   properties:
                     type:
                       description: '`Ready`, `Progressing`, `Degraded`, `ScalingLimited`, `DatasetNotKept`, `Suspended`,

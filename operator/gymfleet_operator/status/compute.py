@@ -156,7 +156,9 @@ def _dataset(seen: Observed) -> Verdicts:
         kept = (False, "OwnClaim", "the job has a claim of its own")
         return {"DatasetNotKept": kept} if seen.previous.condition("DatasetNotKept") else {}
     if seen.claim_refusal:
-        message = f"only the summary will be kept: the job may have no claim of its own ({seen.claim_refusal})"
+        message = (
+            f"only the summary will be kept: the job may have no claim of its own ({seen.claim_refusal})"
+        )
         return {"DatasetNotKept": (True, "ClaimRefused", message)}
     message = (
         "only the summary will be kept: the job has no spec.output, and found no default StorageClass for a "

@@ -17,6 +17,7 @@ from gymfleet.spec.names import LOOPBACK
 
 
 def main(scratch: str = names.POD_SCRATCH) -> None:
+    """Runs a worker until it is told to stop."""
     job, resources = assigned_job(), NodeResources.from_environment()
     log_format, pod = (
         os.environ.get(names.LOG_FORMAT_VARIABLE, "text"),

@@ -11,21 +11,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gymfleet.agent.activity import Activity
-from gymfleet.agent.drain import drain
+from gymfleet.agent.activity import Activity, exposition
 from gymfleet.agent.installer import Installer
 from gymfleet.agent.memory_guard import guard_memory
-from gymfleet.agent.metrics import exposition
-from gymfleet.agent.ray_membership import RayMembership
+from gymfleet.agent.ray_membership import RayMembership, drain
 from gymfleet.agent.recipes import recipe_hash, simulator_environment, thread_counts
 from gymfleet.agent.source_watch import WorkerSource
 from gymfleet.agent.supervisor import Supervisor, WorkerState
 from gymfleet.process.memory import find_budget
 from gymfleet.raycompat.node import RayNode
 from gymfleet.runtime.assignment import NodeResources
-from gymfleet.runtime.fault_log import FaultLog
 from gymfleet.runtime.requirements import python_with
 from gymfleet.runtime.simulator_python import prepare_python
+from gymfleet.runtime.status_server import FaultLog
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
@@ -52,7 +50,9 @@ _EXTERNAL_VARIABLES = (names.EXTERNAL_URL_VARIABLE, names.EXTERNAL_TOKEN_VARIABL
 
 
 class Agent:
-    def __init__(self, job: RolloutJob, share: NodeResources, head: str, scratch: Path) -> None:
+    """One worker: it keeps its simulators and its Ray node alive, and grants leases."""
+
+    def __init__(self, job: RolloutJob, resources: NodeResources, head: str, scratch: Path) -> None:
         self._spec = spec = job.spec
         self._stopping = threading.Event()
         self._source, self._installer = WorkerSource(spec, scratch), Installer(self._stopping)
@@ -68,7 +68,7 @@ class Agent:
         # Faults of simulators that had no holder, for the next one to hear of.
         self._untold: deque[Fault] = deque(maxlen=_UNTOLD_FAULTS)
         worker = os.environ.get(names.WORKER_VARIABLE, "")
-        self._variables = simulator_environment(share.cpus // count)
+        self._variables = simulator_environment(resources.cpus // count)
         temporary = scratch / names.TEMPORARY_FOLDER
         shutil.rmtree(temporary, ignore_errors=True)  # of an agent that was killed
         temporary.mkdir(exist_ok=True)
@@ -81,11 +81,11 @@ class Agent:
             lambda python: RayNode.joining(
                 head,
                 scratch,
-                share,
-                cpus=max(count, share.cpus),
+                resources,
+                cpus=max(count, resources.cpus),
                 gpus=self._gpus,
                 offers={names.ray_resource(job.metadata.namespace, job.metadata.name): count},
-                env={**thread_counts(share.cpus // count), AGENT_SOCKET_VARIABLE: str(self._socket_path)},
+                env={**thread_counts(resources.cpus // count), AGENT_SOCKET_VARIABLE: str(self._socket_path)},
                 python=python,
                 label=f"{names.RECIPE_LABEL}={self._recipe_hash}{external}",
             ),

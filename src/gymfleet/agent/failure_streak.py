@@ -1,6 +1,6 @@
 """How one simulator has fared lately, which sets the pause before the next try and when to give up."""
 
-from gymfleet.process.backoff import backoff
+from gymfleet.process.waiting import backoff
 from gymfleet.spec.faults import Fault
 
 # It takes more to condemn an env that has worked here, and the kubelet may wait 10 s to restart a display.
@@ -10,6 +10,8 @@ STEADY_SECONDS = 30.0
 
 
 class FailureStreak:
+    """The failures of one simulator since it last proved itself."""
+
     def __init__(self) -> None:
         self._has_worked = False
         self._failed_episodes = self._strikes = 0

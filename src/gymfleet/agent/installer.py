@@ -5,12 +5,14 @@ import threading
 from collections.abc import Callable
 
 from gymfleet.errors import FleetError
-from gymfleet.process.backoff import backoff
+from gymfleet.process.waiting import backoff
 
 log = logging.getLogger(__name__)
 
 
 class Installer:
+    """Repeats an install until it works, and meanwhile says why the worker is not ready."""
+
     def __init__(self, stopping: threading.Event) -> None:
         self._stopping = stopping
         self.obstacle: tuple[str, str] | None = None

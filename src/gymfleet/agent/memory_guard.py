@@ -15,6 +15,7 @@ _LEAST_GROWTH = 0.05
 
 
 def guard_memory(supervisors: Sequence[Supervisor], budget: Budget, stopping: threading.Event) -> None:
+    """Watches the worker's memory until `stopping` is set."""
     while not stopping.wait(_POLL_SECONDS):
         used = budget.used()
         if used < _RETIRE_FROM * budget.limit:

@@ -37,6 +37,8 @@ class Broken(Exception):
 
 
 class SimulatorProcess:
+    """Starts a simulator, talks to it, and times what it does."""
+
     def __init__(
         self, recipe: Recipe, health: Health, env: Mapping[str, str], echo: bool, scratch: Path | None
     ) -> None:

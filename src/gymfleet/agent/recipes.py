@@ -17,11 +17,13 @@ def thread_counts(cpus: int) -> dict[str, str]:
 
 
 def simulator_environment(cpus: int) -> dict[str, str]:
+    """The variables of a simulator that may use that many CPUs."""
     # A fixed hash seed keeps the order of sets, and all that follows from it, the same everywhere.
     return {"PYTHONHASHSEED": "0", **os.environ, **thread_counts(cpus)}
 
 
 def recipe_for(spec: Spec) -> Recipe:
+    """What every simulator of this job is to build."""
     env, rendering = spec.env, spec.rendering
     settings = (env.external or External()) if env.can.calls_in else env.unity
     return Recipe(

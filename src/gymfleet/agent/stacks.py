@@ -16,6 +16,7 @@ _MAX_STACK = 8000
 
 
 def stack_of(process: SimulatorProcess) -> str:
+    """The simulator's stack as text, or an empty text if none can be had."""
     if not process.pid:
         return ""
     # py-spy sees native frames and needs no help from the process, but it needs the right to trace.

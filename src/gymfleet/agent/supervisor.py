@@ -45,6 +45,8 @@ class WorkerState:
 
 
 class Supervisor:
+    """Starts, tries, lends and replaces the simulator with that number."""
+
     def __init__(self, number: int, shared: WorkerState) -> None:
         self._number, self._shared = number, shared
         spec = shared.job.spec

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def status_command(arguments: argparse.Namespace, console: Console) -> int:
+    """Shows a job and its workers. Returns the exit status."""
     from gymfleet.kube.worker_status import ask_workers, save_reports
 
     job = _find(arguments)
@@ -52,6 +53,7 @@ def status_command(arguments: argparse.Namespace, console: Console) -> int:
 
 
 def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
+    """Copies a job's results into a folder. Returns the exit status."""
     from gymfleet.kube.fetch import fetch
 
     job, folder = _find(arguments), arguments.folder

@@ -17,6 +17,8 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Console:
+    """Prints for people, or with `as_json` for programs."""
+
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
         # Ray passes on what policies print. With stdout set aside, none of it can land in the result.
@@ -52,6 +54,7 @@ class Console:
 
 
 def counts(by_kind: dict[str, int]) -> str:
+    """Such as "2 crash, 1 hang"."""
     return ", ".join(f"{count:,} {kind}" for kind, count in sorted(by_kind.items()))
 
 
@@ -64,6 +67,7 @@ def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 
 def summary_table(summary: Summary) -> str:
+    """The lines with which a run ends."""
     rows = [
         ("Episodes", f"{summary.episodes:,}"),
         ("Steps", f"{summary.steps:,} ({summary.steps_per_second:,.0f} a second)"),

@@ -10,6 +10,7 @@ from gymfleet.spec.load import load
 
 
 def check_command(arguments: argparse.Namespace, console: Console) -> int:
+    """Prints what `check` finds. Returns the exit status."""
     manifest = load(arguments.file)
     from gymfleet.diagnose.check import check
 
@@ -27,6 +28,7 @@ def check_command(arguments: argparse.Namespace, console: Console) -> int:
 
 
 def replay_command(arguments: argparse.Namespace, console: Console) -> int:
+    """Runs a fault's episode again. Returns the exit status."""
     from gymfleet.diagnose.replay import Replay
 
     # The kernel's own handling, which also ends a hang in native code. Under pdb, Ctrl-C is the debugger's.

@@ -124,6 +124,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
+    """Runs the subcommand, and exits with its status."""
     arguments = _parser().parse_args()
     interrupt_on_signals()
     console = Console(as_json=arguments.json)

@@ -29,6 +29,7 @@ _FAULTS_SHOWN = 20
 
 
 def run_command(arguments: argparse.Namespace, console: Console) -> int:
+    """Runs a manifest on this machine. Returns the exit status."""
     arguments.resume |= arguments.resume_changed
     if arguments.resume and not arguments.output:
         raise UsageError("--resume needs --output, the folder of the run to continue")

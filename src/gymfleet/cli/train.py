@@ -19,6 +19,7 @@ _GRACE_SECONDS = 25
 def train(
     manifest: Manifest, folder: Path, resume: bool, wait: float, verbose: bool, console: Console
 ) -> int:
+    """Starts the workers, and runs the job's command beside them. Returns the exit status."""
     spec = manifest.job.spec
     assert spec.driver
     _require_usable(folder, resume)

@@ -29,12 +29,24 @@ def connect(
     wait_timeout: Timeout = ...,
     direct: bool = True,
 ) -> Fleet:
-    """Connects to a RolloutJob. In that job's `driver`, or under `ray job submit`, it needs no argument.
+    """Connects to a RolloutJob on a cluster, and returns its Fleet.
 
-    By default the job, its head and its token are found as kubectl would find them. With `address`
-    (`ray://host:10001` or `host:6379`) and `token`, or after your own `ray.init`, Kubernetes is not asked.
-    `wait_timeout` is how many seconds to wait for the head, and later for simulators: 300, and in a driver
-    None, which is for ever. Without `direct`, envs step through Ray even where pods can be reached.
+    Example::
+
+        with gymfleet.connect("cartpole", namespace="team") as fleet:
+            envs = fleet.vector_env(8)
+
+    The job, its Ray head and its token are found as kubectl would find them. With `address`, or after your
+    own `ray.init`, Kubernetes is not asked.
+
+    Args:
+        name: The job's name. Leave it out in the job's own `driver`, or under `ray job submit`.
+        namespace: By default, that of the current context or of this pod.
+        address: The head, as `ray://host:10001` or `host:6379`.
+        token: Ray's token. By default it is read from the job's Secret.
+        wait_timeout: Seconds to wait for the head, and later for simulators. None is no limit. The default
+            is 300, and in a driver None.
+        direct: If false, envs step through Ray even where pods can be reached.
     """
     if connection.is_ours() or (ray.is_initialized() and address):
         raise FleetError(

@@ -38,9 +38,11 @@ class Gateways:
 
 
 class Fleet:
-    """Made by `gymfleet.connect` or `gymfleet.launch`. While open, it holds this process's Ray connection.
+    """A running job's simulators. `gymfleet.connect` and `gymfleet.launch` return one.
 
-    A copy, pickled or forked, can make envs. Closing it closes only those.
+    Use `sampler` to run a policy on the workers, or `vector_env` and `env` to step envs from here. `name`
+    and `namespace` are the job's. While open, a Fleet holds this process's connection to Ray. A copy,
+    pickled or forked, can make envs, and closing it closes only those.
     """
 
     def __init__(self, provider: SimulatorProvider, cleanup: ExitStack, wait_timeout: float | None) -> None:
@@ -65,17 +67,18 @@ class Fleet:
 
     @property
     def description(self) -> Description:
+        """What the workers run. It waits for the first of them."""
         self._require_open()
         return self.provider.description(self.wait_timeout)
 
     @property
     def tasks(self) -> list[str]:
-        """The names in `env.tasks`."""
+        """The names in the job's `env.tasks`, in their order."""
         return list(self.description.tasks)
 
     @property
     def external(self) -> Gateways:
-        """For `env.type: external`. On a cluster, the URL is that of the job's Service."""
+        """The `url` and the `token` with which simulators call in, for `env.type: external`."""
         if not (external := self.description.external):
             raise UsageError(f"{self.name} has env type {self.description.env_type}, so nothing can call in")
         for user in list(self.provider.users):
@@ -89,10 +92,12 @@ class Fleet:
 
     @functools.cached_property
     def observation_space(self) -> Any:
+        """The observation space of one env. Raises UsageError if the job's tasks differ in their spaces."""
         return restore_space(self.description_for(None).observation_space)
 
     @functools.cached_property
     def action_space(self) -> Any:
+        """The action space of one env. Raises UsageError if the job's tasks differ in their spaces."""
         return restore_space(self.description_for(None).action_space)
 
     def vector_env(
@@ -104,14 +109,27 @@ class Fleet:
         wait_timeout: Timeout = ...,
         on_fault: OnFault | None = None,
     ) -> FleetVectorEnv:
-        """Returns once it has all its simulators: `num_envs` rounded up to whole ones."""
+        """Returns a Gymnasium vector env, once it has all its simulators.
+
+        It steps as `SyncVectorEnv` does. A fault truncates the episodes of one simulator, which is replaced.
+
+        Args:
+            num_envs: How many envs. It takes enough whole simulators for them.
+            task: The one of `env.tasks` to run. By default the envs take them in turn.
+            autoreset_mode: One of Gymnasium's modes, or its name.
+            wait_timeout: Seconds to wait for simulators. By default, the fleet's.
+            on_fault: Called with each `Fault`.
+        """
         self._require_open()
         return FleetVectorEnv(
             self.provider, num_envs, autoreset_mode, self.timeout_for(wait_timeout), on_fault, task
         )
 
     def env(self, *, task: str | None = None, wait_timeout: Timeout = ...) -> FleetEnv:
-        """It takes a whole simulator when it is first used, and so does each copy of it."""
+        """Returns a single Gymnasium env. It takes a whole simulator when first used, and so does each copy.
+
+        `task` and `wait_timeout` are as for `vector_env`.
+        """
         self._require_open()
         return FleetEnv(self.provider, self.timeout_for(wait_timeout), task)
 
@@ -127,15 +145,18 @@ class Fleet:
         wait_timeout: Timeout = ...,
         on_fault: OnFault | None = None,
     ) -> Sampler:
-        """Runs `policy` on the workers: a callable, `"module:attribute"` or `"random"`.
+        """Returns a `Sampler`, which runs a policy on the workers.
 
-        With `policy_kwargs` it is a factory, which each runner calls once with them.
-        `envs` is rounded up to whole simulators; None follows the job's size as it changes.
-        `task` names the one of `env.tasks` to run; without it, episodes take them in turn.
-        `gpus` is the fraction of a GPU that each runner asks Ray for.
-        The first `videos` episodes come with `video`, counted from each `start` that is given.
-        `wait_timeout` is how long it may be without any simulator.
-        `on_fault` gets each fault's report, while the sampler is being iterated.
+        Args:
+            policy: A callable from a batch of observations to a batch of actions, `"module:attribute"`, or
+                `"random"`. It may take a `PolicyContext` too, and return a `PolicyOutput`.
+            policy_kwargs: If given, `policy` is a factory, which each runner calls once with these.
+            envs: How many envs to use, rounded up to whole simulators. By default all that there are.
+            task: The one of `env.tasks` to run. By default episodes take them in turn.
+            gpus: The fraction of a GPU that each runner asks Ray for.
+            videos: This many episodes come with `video`, counted from each `start` that is given.
+            wait_timeout: Seconds that it may be without any simulator. By default, the fleet's.
+            on_fault: Called with each `Fault`, while the sampler is being iterated.
         """
         self._require_open()
         if not self.provider.has_ray():
@@ -153,6 +174,7 @@ class Fleet:
         return sampler
 
     def timeout_for(self, given: Timeout) -> float | None:
+        """The seconds that a `wait_timeout` argument stands for."""
         return self.wait_timeout if given is ... else checked_timeout(given)
 
     def close(self) -> None:
@@ -184,6 +206,7 @@ class Fleet:
 
 
 def require_fleet(given: object) -> None:
+    """For the integrations, whose first argument is easily something else."""
     if not isinstance(given, Fleet):
         raise TypeError(f"fleet must be what gymfleet.connect or gymfleet.launch returns, not {given!r:.60}")
 

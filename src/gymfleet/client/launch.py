@@ -19,15 +19,26 @@ from gymfleet.spec.load import Manifest, load
 def launch(
     file: str | os.PathLike[str], *, wait_timeout: float | None = DEFAULT_WAIT_SECONDS, verbose: bool = False
 ) -> Fleet:
-    """Starts the manifest's workers on this machine, and returns once all are ready.
+    """Starts a manifest's workers on this machine, and returns their Fleet once all are ready.
 
-    `collect` and `driver` are not run. The workers stop when the Fleet is closed or this process ends,
-    however it ends. `verbose` passes the output of simulators and Ray to stderr.
+    Example::
+
+        with gymfleet.launch("job.yaml") as fleet:
+            envs = fleet.vector_env(8)
+
+    The job's `collect` and `driver` are not run. The workers stop when the Fleet is closed or this process
+    ends, however it ends.
+
+    Args:
+        file: The path of a RolloutJob manifest.
+        wait_timeout: Seconds to wait for the workers, and later for simulators. None is no limit.
+        verbose: Pass the output of simulators and Ray to stderr.
     """
     return launch_manifest(load(file), wait_timeout=checked_timeout(wait_timeout), verbose=verbose)
 
 
 def launch_manifest(manifest: Manifest, *, wait_timeout: float | None, verbose: bool) -> Fleet:
+    """As `launch`, for a manifest that has been read."""
     job = manifest.job
     if ray.is_initialized():
         raise FleetError(

@@ -24,6 +24,8 @@ class CodeChanged(UsageError):
 
 
 class CodeVersions:
+    """The versions in a dataset's code.json, and the one that is in use."""
+
     def __init__(self, folder: Path, metadata: dict[str, Any], may_change: bool) -> None:
         """`may_change`: whether the first episode may be made by other code than the dataset's."""
         self._folder, self._may_change = folder, may_change

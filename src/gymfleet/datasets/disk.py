@@ -14,6 +14,7 @@ RESERVE_BYTES = 4 * 2**20
 
 
 def require_room(folder: Path, size: int) -> None:
+    """Raises as a full disk would, unless `size` bytes leave a reserve free."""
     if shutil.disk_usage(folder).free < size + RESERVE_BYTES:
         raise OSError(errno.ENOSPC, "")
 
@@ -32,6 +33,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def replace_file(path: Path, data: bytes) -> None:
+    """Writes the whole file, or leaves the old one."""
     with replacing(path) as draft:
         draft.write_bytes(data)
 
@@ -50,6 +52,7 @@ def append(path: Path, data: bytes) -> None:
 
 @contextlib.contextmanager
 def explained(folder: Path, kind: type[FleetError]) -> Iterator[None]:
+    """Turns an error of the file system into one of `kind` that names the folder."""
     try:
         yield
     except (OSError, RuntimeError) as error:  # h5py raises either for a full disk

@@ -17,6 +17,8 @@ _NOT_TEXT = re.compile(r"\s*[=+\-@'].*|[\s\d.,:/%-]*\d[\s\d.,:/%-]*(e[-+]?\d+)?|
 
 
 class Row(NamedTuple):
+    """What the table says about one episode."""
+
     episode: int
     seed: int
     length: int
@@ -36,6 +38,8 @@ class Row(NamedTuple):
 
 
 class Table:
+    """Keeps a folder's episodes.csv in step with its dataset."""
+
     def __init__(self, folder: Path, has_tasks: bool, stored_rows: Callable[[], Iterable[Row]]) -> None:
         """`stored_rows` gives those of the whole dataset."""
         self._path, self._has_tasks, self._stored_rows = folder / TABLE_FILE, has_tasks, stored_rows

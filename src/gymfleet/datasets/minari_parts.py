@@ -1,7 +1,9 @@
 """Episodes in Minari's HDF5 layout, gathered in memory until they are written as one file."""
 
 import json
+import re
 import secrets
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,31 +12,36 @@ import numpy as np
 from gymnasium import spaces
 
 from gymfleet.datasets.episodes_csv import Row
-from gymfleet.datasets.minari_infos import Warn, tabulate
+from gymfleet.episodes.batches import split_rows
 from gymfleet.episodes.episode import Episode, success_in
-from gymfleet.episodes.extras import split_rows
 from gymfleet.errors import UsageError
 from gymfleet.wire.messages import Built, Description
+from gymfleet.wire.snapshot import exact_array
 from gymfleet.wire.spaces import Space, restore_space
 
 _COMPRESS_FROM_BYTES = 64 * 1024
 _STORABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text)
 # Beside a part's episodes, so that their table can be made without reading them.
 _ROWS = "rows"
+Warn = Callable[[str], None]
+_NOT_IN_HDF5_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
 
 def in_memory(**options: Any) -> Any:
+    """A new HDF5 file that is on no disk."""
     return h5py.File(
         secrets.token_hex(8), "w", driver="core", backing_store=False, block_size=2**20, **options
     )
 
 
 def image_of(file: Any) -> bytes:
+    """The bytes of a file from `in_memory`."""
     file.flush()
     return bytes(file.id.get_file_image())
 
 
 def group_name(index: int) -> str:
+    """Minari's name for an episode."""
     return f"episode_{index}"
 
 
@@ -78,6 +85,7 @@ class Part:
 
 
 def rows_in(part: Path) -> list[Row]:
+    """The table's rows for the episodes of one part."""
     with h5py.File(part, "r", locking=False) as file:
         if _ROWS in file:
             return [Row(*row) for row in json.loads(file[_ROWS][()])]
@@ -85,6 +93,7 @@ def rows_in(part: Path) -> list[Row]:
 
 
 def require_storable(description: Description | Built) -> None:
+    """Raises unless Minari can hold both spaces."""
     _require_storable(restore_space(description.observation_space), "observation")
     _require_storable(restore_space(description.action_space), "action")
 
@@ -163,3 +172,68 @@ def _require_storable(space: Space, role: str) -> None:
             f"Minari cannot store a {type(space).__name__} {role}; convert it with a wrapper",
             "spec.env",
         )
+
+
+def tabulate(infos: Sequence[dict[Any, Any]], warn: Warn, parent: str = "info") -> dict[str, Any]:
+    """A key that is missing or None at some steps gets a mask under `_key`, as in Gymnasium's vector envs."""
+    names = {key: _name(key) for info in infos for key in info}
+    taken = set(names.values())
+    table: dict[str, Any] = {}
+    for key, name in names.items():
+        if name in table:  # such as the keys 1 and "1"
+            name = _unused(name, taken)
+        values = [info.get(key) for info in infos]
+        present = np.array([value is not None for value in values])
+        table[name] = _column([v for v in values if v is not None], present, warn, f"{parent}[{key!r}]")
+        if not present.all():
+            table[_unused(f"_{name}", taken)] = present
+    return table
+
+
+def _name(key: Any) -> str:
+    """In HDF5 a name cannot hold "/" or NUL, or be "." or empty."""
+    name = str(key).encode(errors="backslashreplace").decode().replace("/", "%2F").replace("\0", "%00")
+    return {"": "%", ".": "%2E"}.get(name, name)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name = f"_{name}"
+    taken.add(name)
+    return name
+
+
+def _column(values: list[Any], present: Any, warn: Warn, name: str) -> Any:
+    if all(isinstance(value, dict) for value in values):
+        given = iter(values)
+        return tabulate([next(given) if here else {} for here in present], warn, name)
+    rows = _as_numbers(values)
+    if rows is None:
+        if not all(isinstance(value, str) and not _NOT_IN_HDF5_TEXT.search(value) for value in values):
+            warn(
+                f"{name} is neither plain text nor numbers of one shape and type, so the dataset holds it as "
+                "JSON text"
+            )
+            values = [json.dumps(_plain(value)) for value in values]
+        rows = np.array([str(value) for value in values], object)
+    column = np.full((len(present), *rows.shape[1:]), "" if rows.dtype == object else 0, rows.dtype)
+    column[present] = rows
+    return column
+
+
+def _as_numbers(values: list[Any]) -> Any:
+    try:
+        rows = exact_array(values)
+    except ValueError:
+        return None
+    return rows if rows.dtype.kind in "biufc" else None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_plain(item) for item in value]
+    return value if value is None or isinstance(value, bool | int | float | str) else repr(value)

@@ -24,6 +24,8 @@ PARTS_FOLDER = "parts"
 
 @dataclass
 class Stored:
+    """A dataset's metadata, totals and parts. The defaults are those of an empty one."""
+
     metadata: dict[str, Any] = field(default_factory=dict)
     tally: Tally = field(default_factory=Tally)
     # By their file's name, the episodes of each part that can be read.
@@ -74,6 +76,7 @@ def stored_rows(folder: Path, count: int) -> Iterator[Row]:
 
 
 def part_name(first_episode: int) -> str:
+    """Its path inside the dataset's data folder."""
     return f"{PARTS_FOLDER}/{first_episode:010}.hdf5"
 
 

@@ -196,6 +196,7 @@ def mend_derived_files(folder: Folder, stored: Stored) -> None:
 
 
 def video_path(folder: Path, episode: int) -> Path:
+    """Where that episode's video goes."""
     return folder / VIDEOS_FOLDER / f"episode-{episode:04}.mp4"
 
 

@@ -57,6 +57,8 @@ class Totals(BaseModel):
 
 
 class Tally(Totals):
+    """The totals of a whole run, and those of each task."""
+
     retries: int = 0
     videos: int = 0
     seconds: float = 0

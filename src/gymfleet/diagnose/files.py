@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gymfleet.diagnose.findings import Finding
-from gymfleet.local.source_folder import LocalSource
+from gymfleet.local.layout import LocalSource
 from gymfleet.runtime.file_digests import is_installed, texts_in
 from gymfleet.spec import names
 from gymfleet.spec.load import Manifest

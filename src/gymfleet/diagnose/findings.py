@@ -15,6 +15,8 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of what `check` prints."""
+
     name: str
     status: Literal["pass", "warn", "fail"]
     detail: str
@@ -23,6 +25,7 @@ class Finding:
 
 
 def of_fault(name: str, fault: Fault) -> Finding:
+    """A failed finding, with advice for that kind of fault."""
     advice = (
         ""
         if fault.field or fault.phase == "render" or fault.kind not in _ADVICE

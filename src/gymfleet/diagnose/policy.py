@@ -23,6 +23,7 @@ _T = TypeVar("_T")
 
 
 def check_policy(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> Iterator[Finding]:
+    """Loads the policy of `collect`, and asks it about the trial's first observation."""
     if not job.spec.collect or job.spec.collect.policy == "random":
         return
     seconds, kwargs = job.spec.health.policy_timeout_seconds, job.spec.collect.sorted_kwargs
@@ -43,6 +44,7 @@ def check_policy(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> It
 
 
 def policy_files(job: RolloutJob) -> list[str]:
+    """The file of the policy's module, once that has been loaded."""
     module = job.spec.collect and sys.modules.get(job.spec.collect.policy.rpartition(":")[0])
     return [path] if (path := getattr(module, "__file__", None)) else []
 

@@ -25,6 +25,8 @@ _LONGEST_EPISODE_SECONDS = 3
 
 
 class TrialFailed(Exception):
+    """The simulator has had a fault."""
+
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
 
@@ -50,6 +52,8 @@ class Trial:
 
 
 class TrialSimulator:
+    """Runs single episodes for `check`."""
+
     def __init__(self, supervisor: Supervisor, simulator: LeasedSimulator) -> None:
         assert supervisor.built
         self._supervisor, self.simulator = supervisor, simulator

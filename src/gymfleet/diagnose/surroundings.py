@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from gymfleet.local.source_folder import LocalSource, local_source
+from gymfleet.local.layout import LocalSource, local_source
 from gymfleet.process.scratch import scratch_folder
 from gymfleet.runtime.display import require_xvfb, start_display
 from gymfleet.runtime.requirements import user_cache

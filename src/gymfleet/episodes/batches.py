@@ -1,4 +1,4 @@
-"""Between one value for each env or step, and batches laid out as their space is."""
+"""Between one value for each env or step, and batches: with a space, or without one as extras are."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from gymfleet.wire.snapshot import snapshot
+from gymfleet.wire.snapshot import exact_array, snapshot
 from gymfleet.wire.spaces import Space, bounds
 
 _WHOLE_NUMBERS = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -70,6 +70,7 @@ def unstack(space: Space, batch: Any, count: int, name: str) -> Sequence[Any]:
 
 
 def part_of(space: Space, batch: Any, rows: slice) -> Any:
+    """Those rows of a batch, in the same layout."""
     if isinstance(space, spaces.Dict):
         return {key: part_of(inner, batch[key], rows) for key, inner in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
@@ -130,3 +131,54 @@ def _check_parts(space: spaces.Dict | spaces.Tuple, value: Any, name: str) -> No
             raise SpaceMismatch(f"{name} must be a dict with the keys {list(space.spaces)}, not {got}")
     elif not isinstance(value, tuple | list | np.ndarray) or len(value) != len(space.spaces):
         raise SpaceMismatch(f"{name} must be a tuple of {len(space.spaces)}")
+
+
+def split_rows(batch: Any, count: int, name: str) -> list[Any]:
+    """Dicts and tuples are structure. Inside them, an array or a list has one entry for each row."""
+    if isinstance(batch, Mapping):
+        by_key = {key: split_rows(inner, count, f"{name}[{key!r}]") for key, inner in batch.items()}
+        return [{key: rows[row] for key, rows in by_key.items()} for row in range(count)]
+    if isinstance(batch, tuple):
+        columns = [split_rows(inner, count, f"{name}[{i}]") for i, inner in enumerate(batch)]
+        return [tuple(rows[row] for rows in columns) for row in range(count)]
+    try:
+        # Copied, since a policy may reuse its output.
+        rows = snapshot(batch, _as_it_is) if isinstance(batch, list) else list(np.asarray(batch).copy())
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise SpaceMismatch(
+            f"{name} must be an array or a list with one entry for each row: {error}"
+        ) from None
+    if len(rows) != count:
+        raise SpaceMismatch(f"{name} must have {count} entries, one for each observation, not {len(rows)}")
+    return rows
+
+
+def join_steps(steps: Sequence[Any], name: str) -> Any:
+    """One array for each part, from the values that `split_rows` gave at each step."""
+    first = steps[0]
+    if isinstance(first, dict | tuple):
+        if any(_layout(step) != _layout(first) for step in steps):
+            raise SpaceMismatch(f"{name} must have the same parts at every step")
+        keys = first if isinstance(first, dict) else range(len(first))
+        parts = {key: join_steps([step[key] for step in steps], f"{name}[{key!r}]") for key in keys}
+        return parts if isinstance(first, dict) else tuple(parts.values())
+    try:
+        return exact_array(steps)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise SpaceMismatch(f"{name} must have the same shape at every step: {error}") from None
+
+
+def without_steps(joined: Any) -> Any:
+    """The same parts, each with no row."""
+    if isinstance(joined, dict):
+        return {key: without_steps(part) for key, part in joined.items()}
+    return tuple(map(without_steps, joined)) if isinstance(joined, tuple) else joined[:0]
+
+
+def _as_it_is(value: Any) -> Any:
+    """A state may be any object, and may be meant to stay the same one."""
+    return value
+
+
+def _layout(value: Any) -> object:
+    return value.keys() if isinstance(value, dict) else len(value) if isinstance(value, tuple) else None

@@ -15,11 +15,7 @@ _VERDICTS = ("is_success", "success")
 
 @dataclass(frozen=True, eq=False)
 class _Steps:
-    """`observations` and `infos` hold one more than there are steps: the last is where the steps led.
-
-    Arrays are stacked along a first axis, inside the dicts and tuples of their space, with the dtypes that
-    the env and the policy gave them.
-    """
+    """What episodes and fragments have in common. Arrays keep the dtypes that the env and the policy gave."""
 
     index: int
     seed: int
@@ -47,12 +43,13 @@ class _Steps:
 
     @property
     def total_reward(self) -> float:
+        """The sum of `rewards`."""
         return float(self.rewards.sum())
 
 
 @dataclass(frozen=True, eq=False)
 class Fragment(_Steps):
-    """Consecutive steps of the episode `index`, from its step `start`.
+    """Consecutive steps of the episode `index`, from its step `start`, laid out as in an `Episode`.
 
     Unless it has `terminated`, bootstrap from its last observation. One that has `fault` may have no step.
     """
@@ -67,9 +64,13 @@ class Fragment(_Steps):
 
 @dataclass(frozen=True, eq=False)
 class Episode(_Steps):
-    """One that faulted on every try has `fault` set, and ends truncated at its last good step.
+    """One whole episode. `len(episode)` is its number of steps.
 
-    If it was `reset` that faulted, it has no observation at all.
+    `observations` and `infos` have one entry more than `actions` and `rewards`: the last is where the steps
+    led. Arrays are stacked along a first axis, inside the dicts and tuples of their space.
+
+    An episode that faulted on every try has `fault` set, and ends truncated at its last good step. If it
+    was `reset` that faulted, it has no observation at all.
     """
 
     retries: int = 0
@@ -87,6 +88,7 @@ class Episode(_Steps):
 
 
 def success_in(infos: list[dict[Any, Any]], faulted: bool) -> bool | None:
+    """See `Episode.success`."""
     if faulted:
         has_verdict = any(_flag(info.get(key)) is not None for info in infos for key in _VERDICTS)
         return False if has_verdict else None

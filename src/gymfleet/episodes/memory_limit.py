@@ -18,6 +18,8 @@ _SUSPICIOUS_STEPS = 100_000
 
 
 class EpisodeMemory:
+    """Weighs a runner's episodes against `health.maxEpisodeMemory` or its default."""
+
     def __init__(self, description: Description) -> None:
         self._each = description.max_episode_bytes or DEFAULT_BYTES
         share = find_budget().limit // (2 * description.simulators_per_replica)

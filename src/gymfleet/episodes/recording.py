@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gymfleet.episodes.batches import SpaceMismatch, part_of, stack
+from gymfleet.episodes.batches import SpaceMismatch, join_steps, part_of, stack, without_steps
 from gymfleet.episodes.episode import Episode, Fragment
-from gymfleet.episodes.extras import join_steps, without_steps
 from gymfleet.episodes.video import Video
 from gymfleet.errors import PolicyError
 from gymfleet.wire.spaces import Space
@@ -18,6 +17,8 @@ from gymfleet.wire.spaces import Space
 
 @dataclass
 class Recording:
+    """The steps of a running episode, in lists that grow. `slot` is its env's position."""
+
     index: int
     seed: int
     slot: int

@@ -9,7 +9,10 @@ _MASK = EPISODE_LIMIT - 1
 
 
 def episode_seed(job_seed: int, index: int) -> int:
-    """A permutation of the 31-bit numbers keyed by `job_seed`: no two episodes of a job share a seed."""
+    """The seed with which the episode `index` of a job with `spec.seed` equal to `job_seed` is reset.
+
+    Seeds are 31-bit numbers, and no two episodes of a job share one.
+    """
     if not 0 <= index < EPISODE_LIMIT:
         raise ValueError(f"an episode's index must be from 0 to {_MASK:,}, not {index:,}")
     value = int(index)

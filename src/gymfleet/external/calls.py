@@ -7,8 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from gymfleet.external.episode import OpenEpisode
-from gymfleet.external.ledger import Ledger
+from gymfleet.external.ledger import Ledger, OpenEpisode
 from gymfleet.external.refusal import Refused, bad_request
 from gymfleet.external.spaces import from_json, to_json
 from gymfleet.simulator.validity import Inspector, Invalid
@@ -29,6 +28,8 @@ _MAX_INFO_BYTES, _MAX_INFO_DEPTH = 2**20, 16
 
 
 class Calls:
+    """Checks each call's body, and applies it to its episode."""
+
     def __init__(self, ledger: Ledger, observations: Space, actions: Space, out_of_space: str) -> None:
         self._ledger, self._observations, self._actions = ledger, observations, actions
         self._inspector = Inspector(observations, out_of_space)

@@ -11,7 +11,7 @@ import urllib3
 
 from gymfleet.errors import FleetError
 from gymfleet.external.spaces import declared_space, from_json, to_json
-from gymfleet.process.backoff import backoff
+from gymfleet.process.waiting import backoff
 from gymfleet.wire.spaces import Space
 
 _CONNECT_SECONDS, _CONNECTIONS = 5, 32
@@ -27,7 +27,17 @@ class ExternalError(FleetError):
 
 
 class PolicyClient:
-    """Threads may share one. A call is tried for `timeout` seconds, and counts only once."""
+    """Gets actions from a job of `env.type: external`, for a simulator that owns its loop.
+
+    Example::
+
+        episode = client.start_episode()
+        action = client.get_action(episode, observation)
+        client.log_returns(episode, reward)
+        client.end_episode(episode, next_observation)
+
+    Threads may share one. A call is tried for `timeout` seconds, and counts only once.
+    """
 
     def __init__(self, url: str, *, token: str, timeout: float = 120) -> None:
         if not (isinstance(url, str) and url.startswith(("http://", "https://"))):
@@ -41,14 +51,16 @@ class PolicyClient:
 
     @functools.cached_property
     def observation_space(self) -> Space:
+        """The job's observation space."""
         return declared_space(self._call("GET", "spaces")["observation_space"], "the observation space")
 
     @functools.cached_property
     def action_space(self) -> Space:
+        """The job's action space."""
         return declared_space(self._call("GET", "spaces")["action_space"], "the action space")
 
     def start_episode(self, episode_id: str | None = None, training_enabled: bool = True) -> str:
-        """Returns its id. One that you choose is known to this client alone."""
+        """Begins an episode and returns its id. An id that you choose is known to this client alone."""
         if not isinstance(episode_id, str | None):
             raise TypeError(f"episode_id must be text or None, not {episode_id!r:.60}")
         if episode_id in self._ids_by_name:
@@ -75,6 +87,7 @@ class PolicyClient:
         self._on(episode_id, "log_returns", reward=reward, info=info)
 
     def end_episode(self, episode_id: str, observation: Any, truncated: bool = False) -> None:
+        """Ends the episode at this observation. It has terminated unless it is `truncated`."""
         self._on(episode_id, "end_episode", observation=observation, truncated=truncated)
         self._ids_by_name.pop(episode_id, None)
 

@@ -29,6 +29,8 @@ _SWEEP_SECONDS = 0.5
 
 
 class Gateway(Simulation):
+    """Runs the HTTP server in a thread, and passes its questions to the runner."""
+
     def __init__(self, progress: Progress) -> None:
         super().__init__(progress)
         self._loop = asyncio.new_event_loop()

@@ -9,6 +9,8 @@ from gymfleet.external.refusal import Refused
 
 @dataclass(frozen=True)
 class Home:
+    """The gateway that has an episode."""
+
     worker: str
     address: str
     # Another process may come to have the same address.
@@ -16,6 +18,8 @@ class Home:
 
 
 class Ids:
+    """Makes and reads episode ids with one key."""
+
     def __init__(self, key: bytes) -> None:
         self._key = key
 
@@ -37,6 +41,7 @@ class Ids:
 
 
 def is_same(given: str, expected: str) -> bool:
+    """Compares secrets in constant time."""
     return hmac.compare_digest(
         given.encode(errors="backslashreplace"), expected.encode(errors="backslashreplace")
     )

@@ -6,13 +6,16 @@ import itertools
 import secrets
 import time
 from collections import OrderedDict, deque
+from dataclasses import dataclass, field
 from typing import Any
 
-from gymfleet.external.episode import OpenEpisode
 from gymfleet.external.refusal import Refused
 from gymfleet.wire.messages import AnswerClients, GatewayActivity
 from gymfleet.wire.progress import CLOSING, EPISODES, HELD, LEAVING, STEPS, Progress
+from gymfleet.wire.values import encode
 
+# What a step takes besides its data.
+_OVERHEAD_BYTES = 100
 MAX_EPISODE_BYTES = 64 * 2**20
 # Of open and undelivered episodes. From half of it no training episode starts, so that open ones can end.
 MAX_HELD_BYTES = 512 * 2**20
@@ -20,7 +23,55 @@ _REMEMBERED_ENDS = 20_000
 _MAX_QUESTIONS, _MAX_SENT_BYTES = 256, 16 * 2**20
 
 
+@dataclass
+class _Step:
+    observation: Any
+    action: Any
+    # None for an action that the client chose.
+    policy_version: int | None
+    extras: dict[str, Any]
+    reward: float
+    info: dict[str, Any]
+
+
+@dataclass(eq=False)
+class OpenEpisode:
+    """An episode that a client has started and not ended. It shares nothing with another."""
+
+    number: int
+    training: bool
+    # Its calls take turns.
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    used_at: float = field(default_factory=time.monotonic)
+    steps: int = 0
+    size: int = 0
+    state: Any = None
+    # By idempotency key: a digest of the call, and its answer.
+    answers: dict[str, tuple[bytes, dict[str, Any]]] = field(default_factory=dict)
+    # Before the first action, it gathers what is logged for that one.
+    latest: _Step = field(default_factory=lambda: _Step(None, None, None, {}, 0.0, {}))
+    _earlier: list[bytes] = field(default_factory=list)
+
+    def add_step(self, observation: Any, action: Any, version: int | None, extras: dict[str, Any]) -> None:
+        reward, info = (0.0, {}) if self.steps else (self.latest.reward, self.latest.info)
+        self._put_away()
+        self.latest = _Step(observation, action, version, extras, reward, info)
+        self.steps += 1
+
+    def finish(self) -> list[bytes]:
+        """Each step's fields, encoded as a list."""
+        self._put_away()
+        return self._earlier
+
+    def _put_away(self) -> None:
+        if self.training and self.steps:
+            self._earlier.append(encode(list(vars(self.latest).values())))
+            self.size += len(self._earlier[-1]) + _OVERHEAD_BYTES
+
+
 class Ledger:
+    """The open episodes, the questions for the policy, and the episodes to deliver."""
+
     def __init__(self, settings: dict[str, Any], progress: Progress) -> None:
         self._settings, self._header = settings, progress.header
         self.gateway = secrets.token_hex(4)

@@ -2,10 +2,13 @@
 
 
 class Refused(Exception):
+    """It becomes an HTTP answer with that status and code."""
+
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
         self.status, self.code = status, code
 
 
 def bad_request(message: str) -> Refused:
+    """For a body that the API cannot use."""
     return Refused(400, "bad_request", message)

@@ -17,6 +17,8 @@ _MAX_KEY_LENGTH = 128
 
 
 class Server:
+    """Checks the token, and answers a call or passes it to the gateway that has its episode."""
+
     def __init__(
         self, calls: Calls, ids: Ids, home: Home, token: str, spaces: dict[str, Any], settings: dict[str, Any]
     ) -> None:

@@ -78,6 +78,7 @@ def from_json(space: Space, value: Any, name: str) -> Any:
 
 
 def to_json(value: Any) -> Any:
+    """The same value with lists and numbers in place of arrays."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, Mapping):

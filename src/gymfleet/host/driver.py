@@ -21,6 +21,7 @@ _SCRATCH = Path(names.POD_SCRATCH)
 
 
 def main() -> int:
+    """Returns the exit status, which tells the Job whether to try again."""
     stopping = stop_on_signals()
     try:
         status = _run(stopping)

@@ -15,6 +15,7 @@ from gymfleet.spec import names
 
 
 def main() -> int:
+    """Runs the Ray head and the watcher until told to stop. Returns the exit status."""
     stopping = stop_on_signals()
     # The ray:// server forks for each client, and now and then gRPC's fork handlers abort the child.
     env = {"GRPC_ENABLE_FORK_SUPPORT": "0"}

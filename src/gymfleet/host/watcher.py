@@ -25,6 +25,8 @@ _TOKEN_TROUBLE = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DE
 
 
 class Watcher:
+    """Asks the Ray head every second, and serves the latest report."""
+
     def __init__(self, head: str, fleet: str) -> None:
         self._head, self._resource = head, names.ray_resource(*fleet.split("/"))
         self._gcs, self._history = Gcs(head), DemandHistory()
@@ -79,6 +81,7 @@ class Watcher:
 
 
 def main() -> None:
+    """Runs a watcher until it is told to stop."""
     watcher = Watcher(assigned_head(), os.environ[names.FLEET_VARIABLE])
     watcher.serve(NodeResources.from_environment().ip)
     watcher.run(stop_on_signals())

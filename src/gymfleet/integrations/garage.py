@@ -19,7 +19,10 @@ from gymfleet.wire.spaces import Space
 
 
 class FleetEnv(Environment):  # type: ignore[misc]
-    """Each copy that a sampler makes for its workers takes a simulator of its own when it is first used."""
+    """A garage Environment on a fleet, with the arguments of `Fleet.env`.
+
+    Each copy that garage's sampler makes for its workers takes a simulator of its own when first used.
+    """
 
     _env: Any = None  # garage closes an env when it is collected, also one whose constructor raised
 

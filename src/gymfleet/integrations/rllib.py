@@ -31,6 +31,10 @@ _DEFAULT_TIMEOUTS = {"sample_timeout_s": 60.0, "evaluation_sample_timeout_s": 12
 def configure(config: Any, fleet: Fleet, *, task: str | None = None, wait_timeout: Timeout = ...) -> Any:
     """Changes an AlgorithmConfig so that its EnvRunners run on the fleet's workers, and returns it.
 
+    Example::
+
+        algorithm = configure(PPOConfig().env_runners(num_env_runners=2), fleet).build_algo()
+
     Call it last: it reads the config's numbers of runners and of envs, and waits for enough workers.
     """
     if isinstance(config, type) or not hasattr(config, "env_runners"):
@@ -95,7 +99,7 @@ class _LeavesADrainingWorker:
 
 
 class FleetEnvRunner(_LeavesADrainingWorker, SingleAgentEnvRunner):  # type: ignore[misc]
-    pass
+    """RLlib's own EnvRunner, except that it leaves a worker that is draining."""
 
 
 def _leaving(runner: type) -> type:

@@ -18,7 +18,14 @@ Indices = int | Sequence[int] | None
 
 
 class FleetVecEnv(VecEnv):  # type: ignore[misc]
-    """Steps as DummyVecEnv does. To SB3 a fault is a time limit, so it bootstraps over one."""
+    """A Stable-Baselines3 VecEnv on a fleet, with the arguments of `Fleet.vector_env`.
+
+    Example::
+
+        PPO("MlpPolicy", FleetVecEnv(fleet, 16)).learn(100_000)
+
+    It steps as DummyVecEnv does. To SB3 a fault is a time limit, so it bootstraps over one.
+    """
 
     def __init__(
         self,

@@ -76,10 +76,12 @@ class KubeJob:
 
 
 def has_kubeconfig() -> bool:
+    """Without one, the pod's service account is used."""
     return any(Path(path).expanduser().is_file() for path in _kubeconfig().split(os.pathsep))
 
 
 def default_namespace() -> str:
+    """That of the current context, or else of this pod, or else "default"."""
     if has_kubeconfig():
         with explained("read the kubeconfig"):
             return str(
@@ -89,6 +91,7 @@ def default_namespace() -> str:
 
 
 def api_client(otherwise: str = "") -> Any:
+    """`otherwise` ends the error's advice if there is no cluster."""
     with explained(f"find a cluster; set KUBECONFIG{otherwise}"):
         settings = client.Configuration()
         if has_kubeconfig():
@@ -100,12 +103,14 @@ def api_client(otherwise: str = "") -> Any:
 
 
 def require_kubectl(purpose: str) -> None:
+    """Raises an error that begins with `purpose` if kubectl is missing."""
     if not shutil.which("kubectl"):
         raise FleetError(f"{purpose} needs kubectl on the PATH")
 
 
 @contextmanager
 def explained(doing: str, if_missing: str = "") -> Iterator[None]:
+    """Turns the API's errors into a FleetError that says what could not be done."""
     try:
         yield
     except client.ApiException as error:

@@ -14,7 +14,6 @@ from kubernetes import client
 
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.kube.api import REQUEST_SECONDS, KubeJob, explained, require_kubectl
-from gymfleet.kube.archive import extract
 from gymfleet.kube.worker_status import save_reports
 from gymfleet.process.signals import checkpoint
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS, Wait
@@ -182,3 +181,16 @@ def _reader_pod(job: KubeJob) -> dict[str, Any]:
             "securityContext": names.RESTRICTED_POD | placement.get("securityContext", {}),
         },
     }
+
+
+def extract(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    """Unpacks one member of what a pod sends, which must not reach outside the folder."""
+    if hasattr(tarfile, "data_filter"):
+        archive.extract(member, folder, filter="data")
+        return
+    # Debian 12 has Python 3.11.2, and the filter came with 3.11.4.
+    path = folder / member.name
+    target = (path.parent if member.issym() else folder) / member.linkname
+    if member.isdev() or not all(each.resolve().is_relative_to(folder.resolve()) for each in (path, target)):
+        raise tarfile.TarError(f"{member.name} is a special file, or leads outside the folder")
+    archive.extract(member, folder, set_attrs=False)

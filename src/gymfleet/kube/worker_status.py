@@ -19,6 +19,8 @@ _PODS_AT_ONCE = 16
 
 @dataclass(frozen=True)
 class Worker:
+    """One worker's pod, with its agent's report."""
+
     name: str
     report: WorkerReport | None = None
     # Why there is no report.

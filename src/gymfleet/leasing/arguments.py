@@ -6,6 +6,7 @@ from typing import Any
 
 
 def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
+    """Returns the value as an int, if it is one within the bounds."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an int, not {value!r:.60}")
     if (number := operator.index(value)) < least or (most is not None and number > most):
@@ -15,6 +16,7 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
 
 
 def checked_timeout(value: Any) -> float | None:
+    """Returns `wait_timeout` as seconds or None."""
     if value is None:
         return None
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -25,6 +27,7 @@ def checked_timeout(value: Any) -> float | None:
 
 
 def fraction(name: str, value: Any) -> float:
+    """Returns the value as a float, if it is from 0 to 1."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r:.60}")
     if not 0 <= float(value) <= 1:

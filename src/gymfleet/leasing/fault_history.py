@@ -12,6 +12,8 @@ MAX_FAULTS_IN_A_ROW = 20
 
 
 class FaultHistory:
+    """Keeps and counts faults, passes each to `on_fault`, and gives each warning once."""
+
     def __init__(self, on_fault: OnFault | None = None) -> None:
         if not (on_fault is None or callable(on_fault)):
             raise TypeError(f"on_fault must be a function that takes a fault's report, not {on_fault!r:.60}")
@@ -34,6 +36,8 @@ class FaultHistory:
 
 
 class HasFaultHistory:
+    """The properties that samplers and envs have in common."""
+
     _history: FaultHistory
 
     @property

@@ -25,6 +25,8 @@ _ADMIT_SECONDS, _SECRET_SECONDS = 5, 0.5
 
 @dataclass(frozen=True)
 class PortAccess:
+    """What a client needs to connect to a OneTimePort."""
+
     host: str
     port: int
     secret: bytes
@@ -71,11 +73,11 @@ class Holder:
     def __init__(self, recipe_hash: str) -> None:
         self._recipe_hash = recipe_hash
         self._port: OneTimePort | None = None
-        self._line: AgentConnection | None = None
+        self._agent_connection: AgentConnection | None = None
         self._relayed: Channel | None = None
 
     def open_port(self) -> PortAccess:
-        for used in (self._port, self._line, self._relayed):
+        for used in (self._port, self._agent_connection, self._relayed):
             if used:
                 used.close()
         self._port = OneTimePort(ray.util.get_node_ip_address())
@@ -95,10 +97,10 @@ class Holder:
         try:
             with connection:
                 require_recipe(describe(), self._recipe_hash)
-                self._line = AgentConnection.open(connection)
+                self._agent_connection = AgentConnection.open(connection)
         except (Unavailable, RecipeChanged) as error:
             return error
-        return self._line.earlier_faults
+        return self._agent_connection.earlier_faults
 
     def relay(self, request: bytes) -> bytes | None:
         assert self._relayed
@@ -110,7 +112,7 @@ class Holder:
 
     def cause(self) -> Fault | None:
         """Returns when the lease has ended."""
-        assert self._line
+        assert self._agent_connection
         if self._relayed:
             self._relayed.close()
-        return self._line.cause()
+        return self._agent_connection.cause()

@@ -39,18 +39,21 @@ def dial(access: PortAccess) -> socket.socket | None:
 def leased_through(
     holder: Any, connection: socket.socket | None, earlier_faults: list[Fault]
 ) -> LeasedSimulator:
-    line = HolderConnection(holder)
+    """The simulator at the end of `connection`, or without one, relayed by the holder."""
+    source = HolderConnection(holder)
     if connection:
-        simulator = LeasedSimulator(connection, line, earlier_faults)
-        simulator.channel.call_while_waiting(line.require_holder, _WATCH_SECONDS)
+        simulator = LeasedSimulator(connection, source, earlier_faults)
+        simulator.channel.call_while_waiting(source.require_holder, _WATCH_SECONDS)
         return simulator
     # A thread for each, so that the simulators of a vector env step at the same time.
     near, far = socket.socketpair()
     threading.Thread(target=_relay, args=(Channel(far), holder), daemon=True).start()
-    return LeasedSimulator(near, line, earlier_faults)
+    return LeasedSimulator(near, source, earlier_faults)
 
 
 class HolderConnection:
+    """Asks a holder whether its lease has ended, and why."""
+
     def __init__(self, holder: Any) -> None:
         self._holder = holder
         self._ending: Any = None

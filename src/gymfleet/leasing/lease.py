@@ -55,6 +55,7 @@ class SimulatorGone(Exception):
 
 
 def describe() -> Description:
+    """What this worker runs. Raises Unavailable if its agent cannot say yet."""
     with _asking_agent() as agent, agent:
         answer = agent.ask(Describe())
     if not isinstance(answer, Description):
@@ -123,8 +124,8 @@ class LeasedSimulator:
     @classmethod
     def accept(cls, agent: Channel, answer: Message) -> Self:
         """`answer` is the agent's to a request for a lease."""
-        line = AgentConnection(agent, answer)
-        return cls(agent.receive_socket(), line, line.earlier_faults)
+        source = AgentConnection(agent, answer)
+        return cls(agent.receive_socket(), source, source.earlier_faults)
 
     @classmethod
     def from_agent(cls, can_move: bool = True) -> Self:
@@ -186,15 +187,18 @@ def granted(answer: Message) -> list[Fault]:
 
 
 def fault_in(message: Message) -> Fault | None:
+    """The report, if the message carries one."""
     return Fault.model_validate_json(message.report) if isinstance(message, Faulted) else None
 
 
 def require_recipe(description: Description, recipe_hash: str) -> None:
+    """Raises RecipeChanged if the worker runs another recipe."""
     if description.recipe_hash != recipe_hash:
         raise recipe_changed()
 
 
 def recipe_changed() -> RecipeChanged:
+    """The error for a Fleet whose job has been updated."""
     return RecipeChanged(
         "the job's env, rendering, seed, source, clipping or envsPerSimulator has changed since this "
         "Fleet was made; close it and connect again"

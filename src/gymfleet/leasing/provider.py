@@ -22,6 +22,8 @@ from gymfleet.wire.messages import Description, SelectJob
 
 
 class Closable(Protocol):
+    """An env or a sampler, which closes with its fleet."""
+
     def close(self) -> None: ...
 
 

@@ -27,6 +27,8 @@ _RELAY_SECONDS = 30
 
 
 class Reservation(Protocol):
+    """It gives one lease after another."""
+
     def lease(self) -> LeasedSimulator:
         """Raises Unavailable rather than wait long."""
 
@@ -34,6 +36,7 @@ class Reservation(Protocol):
 
 
 def new_reservation(resource: str, recipe_hash: str, direct: bool) -> Reservation:
+    """On a unit that this process holds, if one is free, and otherwise through a holder."""
     return OwnReservation.if_held(resource, recipe_hash) or HolderReservation(resource, recipe_hash, direct)
 
 

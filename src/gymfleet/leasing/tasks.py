@@ -31,6 +31,7 @@ def for_task(description: Description, task: str | None) -> Description:
 
 
 def for_lockstep(description: Description, task: str | None) -> Description:
+    """As `for_task`, and raises if these envs cannot be stepped from outside."""
     if capabilities_of(description.env_type).calls_in:
         raise UsageError(
             "simulators of env type external step themselves, so nothing can step them; use a sampler"
@@ -60,6 +61,7 @@ def spaces_of(description: Description) -> tuple[Space, Space]:
 
 
 def task_at(names: Sequence[str], turn: int) -> str | None:
+    """The task whose turn it is, or None in a job without tasks."""
     return names[turn % len(names)] if names else None
 
 

@@ -39,6 +39,7 @@ def placement(resource: str, recipe_hash: str) -> dict[str, Any]:
 
 
 def require_recipe_somewhere(resource: str, recipe_hash: str) -> None:
+    """Raises RecipeChanged if the job has workers, and none runs that recipe."""
     recipes = {node["Labels"].get(names.RECIPE_LABEL) for node in _nodes(resource)}
     if recipes and recipe_hash not in recipes:
         raise recipe_changed()
@@ -49,6 +50,8 @@ def _nodes(resource: str) -> list[dict[str, Any]]:
 
 
 class Workers:
+    """Counts a job's simulators, asks what they run, and says why none can be had."""
+
     def __init__(
         self,
         namespace: str,

@@ -25,6 +25,8 @@ _LEAVE_SECONDS = 4
 
 
 class Manager:
+    """Starts a local run's processes, and restarts those that are killed."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._spec = assigned_job().spec
@@ -95,6 +97,7 @@ class Manager:
 
 
 def main(launcher: str, scratch: str) -> None:
+    """Runs until the launcher ends or it is told to stop."""
     adopt_orphans()
     stopping = stop_on_signals()
     manager = Manager(Layout(Path(scratch)))

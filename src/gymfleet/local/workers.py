@@ -15,8 +15,7 @@ from typing import BinaryIO
 import psutil
 
 from gymfleet.errors import EnvError, FleetError, UsageError
-from gymfleet.local.layout import Layout
-from gymfleet.local.source_folder import LocalSource, local_source
+from gymfleet.local.layout import Layout, LocalSource, local_source
 from gymfleet.process.children import python_module
 from gymfleet.process.scratch import scratch_folder
 from gymfleet.process.waiting import Wait
@@ -42,6 +41,8 @@ _NODE_MEMORY = 2048 * _MIB
 
 @dataclass(frozen=True)
 class Started:
+    """How to reach a local run whose workers are ready."""
+
     address: str
     token: str
     layout: Layout

@@ -11,12 +11,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from gymfleet.episodes.batches import SpaceMismatch, stack, unstack
-from gymfleet.episodes.extras import split_rows
+from gymfleet.episodes.batches import SpaceMismatch, split_rows, stack, unstack
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
-from gymfleet.policies.interface import Choices, LoadedPolicy, PolicyContext, PolicyOutput
-from gymfleet.policies.stateful import PolicyCopies, reset_of
+from gymfleet.policies.interface import (
+    Choices,
+    LoadedPolicy,
+    PolicyContext,
+    PolicyCopies,
+    PolicyOutput,
+    reset_of,
+)
 from gymfleet.wire.arguments import parameters_of
 from gymfleet.wire.snapshot import snapshot
 from gymfleet.wire.spaces import Space
@@ -105,5 +110,6 @@ def wants_context(policy: Callable[..., Any]) -> bool:
 
 
 def policy_raised(who: str, error: BaseException, hint: str = "") -> PolicyError:
+    """The error for an exception in the user's code, with its traceback."""
     details = "".join(traceback.format_exception(error, limit=-20))
     return PolicyError(f"{who} raised {type(error).__name__}: {error!s:.500}{hint}", details=details)

@@ -77,6 +77,7 @@ def hang_of(location: Any, seconds: float) -> PolicyError | None:
 
 
 def overrun(seconds: float, stack: str) -> PolicyError:
+    """The error for a policy that has run into its deadline."""
     return PolicyError(
         f"the policy did not return within {seconds:,g} s, or load within {seconds * LOADING_FACTOR:,g} s; "
         "if it is only slow, raise health.policyTimeoutSeconds",

@@ -30,6 +30,7 @@ class PackedPolicy:
 
 
 def pack(policy: Policy, kwargs: Mapping[str, Any] | None = None) -> PackedPolicy:
+    """Checks what the user gave, and makes it ready to send."""
     named = isinstance(policy, str) and (policy == "random" or ":" in policy)
     if not (named or callable(policy)):
         raise PolicyError(f'a policy is a callable, "random" or "module:attribute", not {policy!r:.60}')

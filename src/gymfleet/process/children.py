@@ -25,6 +25,7 @@ _DEATH_SECONDS = 10
 
 
 def python_module(module: str, *args: str, python: str = sys.executable) -> list[str]:
+    """The command that runs a module."""
     # -P: a user's file in the working directory must not shadow a module that we import.
     return [python, "-P", "-u", "-m", module, *args]
 
@@ -40,6 +41,7 @@ def start_under_reaper(command: list[str], env: Mapping[str, str], **options: An
 
 
 def describe_ending(status: int) -> str:
+    """A process's exit status in words."""
     if status >= 0:
         return f"exited with status {status}"
     return f"was killed by signal {-status} ({signal.strsignal(-status)})"
@@ -147,12 +149,14 @@ def reap_orphans(keep: set[int]) -> None:
 
 
 def kill_all(processes: list[psutil.Process]) -> None:
+    """Those that have ended already are passed over."""
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
 
 
 def is_alive(pid: int) -> bool:
+    """A zombie is not."""
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

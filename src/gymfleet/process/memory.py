@@ -29,6 +29,7 @@ class Budget:
 
 
 def find_budget(root: Path = Path("/")) -> Budget:
+    """The tightest of the machine's memory and this process's cgroup limits."""
     budgets = [Budget(psutil.virtual_memory().total)]
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():

@@ -25,6 +25,7 @@ def adopt_orphans() -> None:
 
 
 def die_with_parent() -> None:
+    """Asks the kernel to kill this process when its parent ends."""
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
@@ -65,6 +66,7 @@ def _kill_descendants() -> None:
 
 
 def parent_of(pid: str) -> int | None:
+    """None if the process has gone."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as stat:
             return int(stat.read().rpartition(b")")[2].split()[1])
@@ -73,6 +75,7 @@ def parent_of(pid: str) -> int | None:
 
 
 def end_as(status: int) -> None:
+    """Exits with that status, or dies of that signal."""
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if -status != signal.SIGKILL:
@@ -83,6 +86,7 @@ def end_as(status: int) -> None:
 
 
 def main(parent: int) -> None:
+    """Runs the command, and outlives all its descendants."""
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     adopt_orphans()
     _prctl(_PR_SET_PDEATHSIG, _PARENT_THREAD_ENDED)

@@ -12,6 +12,7 @@ _LONGEST_PARENT = 10
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
+    """Yields a new folder with a short path, and removes it afterwards."""
     parent = tempfile.gettempdir()
     folder = tempfile.mkdtemp(prefix="gymfleet-", dir=parent if len(parent) <= _LONGEST_PARENT else "/tmp")
     try:

@@ -13,12 +13,14 @@ _received: list[int] = []
 
 
 def stop_on_signals() -> threading.Event:
+    """Returns an event that a request to stop sets."""
     stopping = threading.Event()
     call_on_signals(lambda _: stopping.set())
     return stopping
 
 
 def call_on_signals(stop: Callable[[int], None]) -> None:
+    """Calls `stop` with the number of each such signal, in a thread."""
     for number in _STOP_SIGNALS:
         # From a thread: setting an event takes a lock that the interrupted wait() may be holding.
         signal.signal(number, lambda received, _: threading.Thread(target=stop, args=(received,)).start())
@@ -44,4 +46,5 @@ def checkpoint() -> None:
 
 
 def interrupted() -> bool:
+    """Whether a signal has come since `interrupt_on_signals`."""
     return bool(_received)

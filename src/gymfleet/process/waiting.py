@@ -1,4 +1,4 @@
-"""How long to go on waiting."""
+"""How long to go on waiting, and how long to pause before another try."""
 
 import logging
 import time
@@ -13,9 +13,11 @@ log = logging.getLogger("gymfleet")
 
 
 class Wait:
+    """A wait that raises FleetTimeout after `seconds`, or never for None."""
+
     def __init__(self, seconds: float | None, logged: bool = False) -> None:
         """`logged`: a long wait is logged now and then, with its cause."""
-        self._seconds, self._aloud = seconds, logged
+        self._seconds, self._logged = seconds, logged
         self.reset()
 
     @property
@@ -30,6 +32,11 @@ class Wait:
         checkpoint()
         if self._seconds is not None and self.waited > self._seconds:
             raise FleetTimeout(f"gave up after {self._seconds:g} s: {obstacle()}")
-        if self._aloud and self.waited > self._speak_after:
+        if self._logged and self.waited > self._speak_after:
             self._speak_after = self.waited + _REPEAT_SECONDS
             log.warning("gymfleet has been waiting for %.0f s: %s", self.waited, obstacle())
+
+
+def backoff(failures: int, first: float = 0.5, longest: float = 30.0) -> float:
+    """The seconds to pause after that many failures in a row."""
+    return min(first * 2.0 ** min(failures - 1, 30), longest) if failures > 0 else 0

@@ -31,6 +31,7 @@ def is_ours() -> bool:
 
 
 def token_environment(token: str) -> dict[str, str]:
+    """The variables with which Ray uses that token."""
     return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
 
 

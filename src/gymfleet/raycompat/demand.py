@@ -18,6 +18,8 @@ Shape = tuple[tuple[str, float], ...]
 
 @dataclass(frozen=True)
 class DemandSample:
+    """What one job's workers have and lack at one moment."""
+
     time: float
     idle_seconds: dict[str, int]
     unmet: Counter[Shape]
@@ -55,6 +57,8 @@ def sample_demand(state: Any, resource: str, wish: bytes, time: float) -> Demand
 
 
 class DemandHistory:
+    """The latest samples. Only demand that lasts through all of them is reported."""
+
     def __init__(self) -> None:
         self._samples: deque[DemandSample] = deque(maxlen=_LASTING_SAMPLES)
         self._calm_since = 0.0

@@ -13,10 +13,12 @@ def versions_in(said: str) -> tuple[Versions, Versions] | None:
 
 
 def is_about_the_token(said: str) -> bool:
+    """Whether Ray's message is of a missing or refused token."""
     return bool(re.search(r"authenticat|auth token", said, re.IGNORECASE))
 
 
 def version_mismatch(they: str, theirs: Versions, we: str, ours: Versions) -> str:
+    """The message for two sides that cannot work together."""
     return (
         f"version mismatch: {they} has Ray {theirs[0]} on Python {theirs[1]}, and {we} "
         f"Ray {ours[0]} on Python {ours[1]}; Ray and Python's minor version must be the same"

@@ -14,6 +14,7 @@ from gymfleet.spec.names import LOOPBACK
 
 @contextmanager
 def ray_on_loopback() -> Iterator[None]:
+    """Inside the block, Ray takes 127.0.0.1 for this node's address."""
     original = services.get_node_ip_address
     services.get_node_ip_address = lambda address=None: LOOPBACK
     try:

@@ -50,6 +50,8 @@ _ASK_SECONDS, _SIGN_OFF_SECONDS = 60, 2
 
 
 class RayNode:
+    """A running `ray start`. Make one with `head`, `joining` or `for_trainer`."""
+
     def __init__(
         self,
         scratch: Path,
@@ -194,6 +196,7 @@ class RayNode:
 
 
 def is_listening(address: str) -> bool:
+    """Whether `host:port` takes a connection."""
     return resolve_if_listening(address) is not None
 
 

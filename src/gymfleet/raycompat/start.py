@@ -48,6 +48,7 @@ def _leave_out_the_dashboard() -> None:
 
 
 def main() -> None:
+    """Runs Ray's command line with this process's arguments."""
     local = f"--node-ip-address={LOOPBACK}" in sys.argv
     if local or names.DASHBOARD_VARIABLE not in os.environ:
         _leave_out_the_dashboard()

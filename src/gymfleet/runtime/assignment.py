@@ -34,12 +34,15 @@ class NodeResources:
 
 
 def assigned_job() -> RolloutJob:
+    """The part of the job that this process needs."""
     return RolloutJob.model_validate_json(os.environ[names.JOB_VARIABLE])
 
 
 def assigned_head() -> str:
+    """The Ray head, as `host:port`."""
     return os.environ[names.HEAD_VARIABLE]
 
 
 def assigned_requirements() -> list[str]:
+    """The job's `requirements`, for a process that is not given the job."""
     return list(json.loads(os.environ.get(names.REQUIREMENTS_VARIABLE, "[]")))

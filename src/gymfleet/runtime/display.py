@@ -14,6 +14,7 @@ _ANY_HOST = 0xFFFF
 
 
 def require_xvfb() -> None:
+    """Raises an error that says how to install Xvfb, if it is missing."""
     if not shutil.which("Xvfb"):
         raise FleetError(
             "this mode needs the Xvfb program; install it with `apt-get install xvfb libgl1 libgl1-mesa-dri` "

@@ -46,6 +46,7 @@ def run_trainer(
 
 
 def require_program(program: str, python: str, folder: Path) -> None:
+    """Raises unless the first word of `spec.driver.command` can be run."""
     if not shutil.which(folder / program if os.sep in program else program, path=search_path(python)):
         hint = "; give each argument as an item of the list" if " " in program else ""
         hint = hint or ("; to run a script, use [python, SCRIPT]" if program.endswith(".py") else "")

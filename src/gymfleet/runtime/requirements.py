@@ -7,27 +7,67 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
 import threading
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 from gymfleet.errors import FleetError
 from gymfleet.process.children import Child
 from gymfleet.process.signals import checkpoint
-from gymfleet.runtime.interpreter import Interpreter, inspect_python
 from gymfleet.spec.names import REQUIREMENTS_FOLDER
 
+_ASK_SECONDS = 60
+# Old enough in its syntax for any Python 3 to say that it is too old.
+_ASK = """
+import importlib.util, json, site, sys
+folders = site.getsitepackages() + ([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])
+names = ("pip", "numpy", "gymnasium", "msgpack", "mlagents_envs")
+print("\\n" + json.dumps([sys.version_info[:3], folders, [n for n in names if importlib.util.find_spec(n)]]))
+"""
 FIELD = "spec.requirements"
 _INCLUDE = re.compile(r"\s*(-[rc]|--requirement|--constraint)[\s=]*(.+?)(\s+#.*)?\s*")
 # What pip and setuptools leave in a folder that they build.
 _BUILT = re.compile(r"\..*|build|__pycache__|.*\.egg-info")
 
 
+@dataclass(frozen=True)
+class Interpreter:
+    """What a Python has said about itself."""
+
+    path: str
+    version: tuple[int, ...]
+    package_folders: list[str]
+    # Those that it has, of the few that matter here.
+    modules: list[str]
+
+
+def inspect_python(name: str, field: str) -> Interpreter:
+    """`name` is a path, or a name on the PATH. `field` is blamed if it is no Python."""
+    if not (path := shutil.which(os.path.expanduser(name))):
+        raise FleetError(f"there is no program {name}; on a cluster, it must be in the job's image", field)
+    path = os.path.abspath(path)
+    try:
+        result = subprocess.run(
+            [path, "-E", "-c", _ASK],
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            timeout=_ASK_SECONDS,
+            cwd="/",
+        )
+        version, folders, modules = json.loads(result.stdout.splitlines()[-1])
+        return Interpreter(path, tuple(version), folders, modules)
+    except (OSError, subprocess.TimeoutExpired, ValueError, IndexError, TypeError):
+        raise FleetError(f"{path} does not run as a Python 3", field) from None
+
+
 def user_cache() -> Path:
+    """Where local runs keep what they have installed."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gymfleet", REQUIREMENTS_FOLDER)
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from gymfleet.errors import FleetError
 from gymfleet.process.children import python_module
-from gymfleet.runtime.interpreter import Interpreter, inspect_python
-from gymfleet.runtime.requirements import layer_over, search_path
+from gymfleet.runtime.requirements import Interpreter, inspect_python, layer_over, search_path
 from gymfleet.spec import names
 from gymfleet.spec.env import Env
 

@@ -4,8 +4,7 @@ import secrets
 import time
 from typing import Any
 
-from gymfleet.episodes.batches import SpaceMismatch
-from gymfleet.episodes.extras import join_steps
+from gymfleet.episodes.batches import SpaceMismatch, join_steps
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
 from gymfleet.leasing.lease import LeasedSimulator

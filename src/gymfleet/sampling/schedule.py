@@ -1,19 +1,66 @@
-"""Which episodes are still to run, and which comes out next. Each index comes out once, in order."""
+"""Which episodes are still to run, how often each may be tried, and which comes out next."""
 
 import heapq
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gymfleet.runtime.file_digests import Inputs
-from gymfleet.sampling.tries import Tries
 from gymfleet.spec.faults import Fault
 
+MAX_TRIES = 3
+# Kills from outside land on any step, and are the episode's own only if they keep landing on the same one.
+_SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM")
+MAX_KILLS = 10
 # Past this, nothing new starts until the episode that holds the others up has come out.
 MAX_BUFFERED_BYTES = 128 * 2**20
 
 
+class Tries:
+    """Which episodes a fault counts against, and when one has had its last try."""
+
+    def __init__(self) -> None:
+        self._own: defaultdict[int, Counter[int | None]] = defaultdict(Counter)
+        self._retries: Counter[int] = Counter()
+        self._losses: Counter[int] = Counter()
+        self.suspects: set[int] = set()
+        """Those that shared a simulator which failed with none to blame. Each runs alone next."""
+
+    def blame(self, fault: Fault, interrupted: list[int]) -> int | None:
+        """Returns the episode that has no try left, if any. The others that were `interrupted` run again."""
+        spent = None
+        if fault.episode is not None:
+            spent = fault.episode if self._count(fault.episode, fault) else None
+        elif fault.simulator is not None:
+            self.suspects.update(fault.episodes)
+        else:
+            spent = self._count_loss(fault.episodes)
+        self._retries.update(index for index in interrupted if index != spent)
+        return spent if spent in interrupted else None
+
+    def settle(self, index: int) -> int:
+        """Forgets an episode that will not run again, and returns how often it did."""
+        self._own.pop(index, None)
+        self.suspects.discard(index)
+        self._losses.pop(index, None)
+        return self._retries.pop(index, 0)
+
+    def _count(self, index: int, fault: Fault) -> bool:
+        faults = self._own[index]
+        faults[fault.steps if fault.signal in _SENT_FROM_OUTSIDE else None] += 1
+        return max(faults.values()) >= MAX_TRIES or faults.total() >= MAX_KILLS
+
+    def _count_loss(self, episodes: tuple[int, ...]) -> int | None:
+        """Workers mostly go for reasons of their own, but an episode can exhaust one's memory at a stroke."""
+        self._losses.update(episodes)
+        self.suspects.update(index for index in episodes if self._losses[index] >= MAX_TRIES)
+        return episodes[0] if len(episodes) == 1 and self._losses[episodes[0]] >= MAX_KILLS else None
+
+
 @dataclass(frozen=True)
 class Finished:
+    """An encoded episode that waits for its turn to come out."""
+
     episode: bytes
     retries: int
     fault: Fault | None
@@ -21,6 +68,8 @@ class Finished:
 
 
 class Schedule:
+    """Hands out indices, takes back those that failed, and gives each out once, in order."""
+
     def __init__(self, start: int, count: int) -> None:
         self.next_out = start
         # For each task, or for all of them together.

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import os
+import re
 import traceback
+import types
+import zlib
+from collections import deque
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from gymfleet.simulator.backends.engine import Env
-from gymfleet.simulator.call_effects import call_and_judge
 from gymfleet.wire.attributes import ERROR, pack_attribute, unpack_attribute
+from gymfleet.wire.files import files_written
+
+# Called again on a new env, these could overwrite a file, also from native code where that is not seen.
+_OUTPUT = re.compile(r"(render|save|dump|write|export|flush)(_|[A-Z]|$)")
+_SETTER = re.compile(r"(set|update|change|configure|load|enable|disable|seed)(_|[A-Z]|$)")
+_SCALARS = (type(None), bool, int, float, str, bytes, np.generic)
+_NOT_STATE = (gymnasium.Space, type, types.ModuleType, types.FunctionType, types.MethodType)
+# The look is bounded, since some trainers call a method at every step.
+_MOST_VALUES, _MOST_ARRAY_BYTES = 2000, 2**16
 
 
 def access_attributes(env: Env, verb: str, argument: Any) -> list[Any]:
@@ -70,3 +84,49 @@ def _wrappers(env: Env, _: None) -> list[str]:
 
 
 _VERBS: dict[str, Any] = {"has": _has, "get": _get, "set": _set, "wrappers": _wrappers}
+
+
+def call_and_judge(
+    env: gymnasium.Env[Any, Any], name: str, method: Any, args: Any, kwargs: Any
+) -> tuple[Any, bool]:
+    """Its result, and whether it counts as a change. An engine's own state cannot be seen from here."""
+    if _OUTPUT.match(name):
+        return method(*args, **kwargs), False
+    if _SETTER.match(name):
+        return method(*args, **kwargs), True
+    before = _visible_state(env)
+    with files_written() as written:
+        result = method(*args, **kwargs)
+    outputs = [path for path in written if not path.endswith(".pyc") and "__pycache__" not in path]
+    named = [os.path.abspath(each) for each in (*args, *kwargs.values()) if isinstance(each, str)]
+    if any(path.startswith(tuple(named)) for path in outputs):
+        return result, False  # it was told where to write
+    return result, (result is None and not outputs) or _visible_state(env) != before
+
+
+def _visible_state(env: Any) -> list[Any]:
+    """Of all its wrappers, nearest attributes first."""
+    waiting = deque([env])
+    while isinstance(env, gymnasium.Wrapper):
+        env = env.env
+        waiting.append(env)
+    state: list[Any] = []
+    seen: set[int] = set()
+    while waiting and len(state) < _MOST_VALUES:
+        value = waiting.popleft()
+        if isinstance(value, _SCALARS):
+            state.append(value if value == value else "nan")
+        elif isinstance(value, np.ndarray):
+            state.append(zlib.crc32(value.flat[: _MOST_ARRAY_BYTES // max(1, value.itemsize)].tobytes()))
+        elif id(value) not in seen and not isinstance(value, _NOT_STATE):
+            seen.add(id(value))
+            parts = _parts(value)
+            state.append((id(value), len(parts)))
+            waiting.extend(parts[:_MOST_VALUES])
+    return state
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, (list, tuple, set, deque)):
+        return list(value)
+    return list((value if isinstance(value, dict) else getattr(value, "__dict__", {})).values())

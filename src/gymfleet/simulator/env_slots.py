@@ -12,8 +12,7 @@ from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.build import Instance, build_instance
 from gymfleet.simulator.process_state import resident_bytes, seed_global_generators
 from gymfleet.simulator.rendering.mujoco_viewer import free_contexts
-from gymfleet.wire.attributes import pack_attribute
-from gymfleet.wire.changes import Changes
+from gymfleet.wire.attributes import Changes, pack_attribute
 from gymfleet.wire.messages import Recipe
 from gymfleet.wire.progress import BUILD, CALL, CLOSE, RESET, Progress
 from gymfleet.wire.values import decode
@@ -24,6 +23,8 @@ KEPT_BYTES = 512 * 2**20
 
 
 class EnvSlots:
+    """Builds, keeps and closes a simulator's envs as their slots change task."""
+
     def __init__(self, recipe: Recipe, backend: Backend, progress: Progress) -> None:
         self._recipe, self._backend, self._progress = recipe, backend, progress
         self.slots: dict[int, Instance] = {}

@@ -44,6 +44,7 @@ class RecipeError(Exception):
 
 @contextmanager
 def blaming(field: str) -> Iterator[None]:
+    """Inside the block, a name that cannot be found is a mistake in that field."""
     try:
         yield
     except NameNotFound as error:
@@ -51,6 +52,7 @@ def blaming(field: str) -> Iterator[None]:
 
 
 def as_failure(error: BaseException, phase: int) -> Failure:
+    """What the agent is told about an exception in that phase."""
     doing = _DOING.get(phase, "sending the results")
     if isinstance(error, RecipeError):
         return Failure(str(error), error.field)

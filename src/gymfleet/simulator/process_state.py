@@ -16,6 +16,7 @@ _APART = 0x9E3779B9
 
 
 def seed_global_generators(seed: int) -> None:
+    """For envs that draw from a global generator and not from their own."""
     random.seed(seed)
     # Both are Mersenne Twisters: the constant keeps this stream from that one, and from RandomState(seed).
     # One word is much the quicker, and this runs for each episode.
@@ -23,6 +24,7 @@ def seed_global_generators(seed: int) -> None:
 
 
 def resident_bytes() -> int:
+    """This process's memory."""
     with open("/proc/self/statm", "rb") as statm:
         return int(statm.read().split()[1]) * mmap.PAGESIZE
 

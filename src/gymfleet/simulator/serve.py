@@ -32,6 +32,8 @@ class _Gone(Exception):
 
 
 class Server:
+    """Answers the agent, and each lease's holder."""
+
     def __init__(self, agent: Channel, recipe: Recipe, progress: Progress, simulation: Simulation) -> None:
         self._agent, self._recipe, self._progress = agent, recipe, progress
         self._simulation = simulation

@@ -9,6 +9,8 @@ from gymfleet.wire.progress import CLOSED, IDLE, PROBE, Progress
 
 
 class Simulation:
+    """The base of each kind, with what the server calls."""
+
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
 

@@ -17,7 +17,10 @@ from gymfleet.wire.messages import STACK_SIGNAL, Recipe
 from gymfleet.wire.progress import PID, Progress
 
 
-def main(new_stage: Callable[[Recipe, Progress], Simulation], control: int, shared: int, stack: int) -> int:
+def main(
+    new_simulation: Callable[[Recipe, Progress], Simulation], control: int, shared: int, stack: int
+) -> int:
+    """Serves the simulation that the recipe calls for. Returns the exit status."""
     for descriptor in (shared, stack):
         os.set_inheritable(descriptor, False)
     faulthandler.enable(stack)
@@ -31,7 +34,7 @@ def main(new_stage: Callable[[Recipe, Progress], Simulation], control: int, shar
     assert isinstance(recipe, Recipe)
     progress = Progress(shared, recipe.envs)
     progress.header[PID] = os.getpid()
-    simulation = new_stage(recipe, progress)
+    simulation = new_simulation(recipe, progress)
     # Only now, so that a user's file cannot shadow a module that we import.
     sys.path[:0] = source_path()
     return Server(agent, recipe, progress, simulation).run()

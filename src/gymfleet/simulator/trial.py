@@ -14,8 +14,7 @@ import gymnasium
 from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.process_state import versions
 from gymfleet.simulator.rendering.devices import loaded_drivers
-from gymfleet.simulator.rendering.own_cameras import OwnCamera, own_cameras
-from gymfleet.simulator.rendering.proof import prove_frames
+from gymfleet.simulator.rendering.proof import OwnCamera, own_cameras, prove_frames
 from gymfleet.wire.messages import Built, Recipe, Reset, Step, Tried
 from gymfleet.wire.progress import RENDER, TRIAL_TASK, Progress
 from gymfleet.wire.spaces import describe_space
@@ -29,6 +28,8 @@ _ENVS_TRIED = 2
 
 
 class Trial:
+    """One trial of a simulator's envs."""
+
     def __init__(self, envs: Envs, recipe: Recipe, progress: Progress) -> None:
         self._envs, self._recipe, self._progress = envs, recipe, progress
         self._warnings: dict[str, str] = {}

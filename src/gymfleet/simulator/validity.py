@@ -23,6 +23,7 @@ class Invalid(Exception):
 
 
 def valid_parts(result: Any, parts: tuple[str, ...]) -> Any:
+    """Returns what `reset` or `step` gave, if it has these parts."""
     if not isinstance(result, (tuple, list)) or len(result) != len(parts):
         got = f"{len(result)} values" if isinstance(result, (tuple, list)) else f"a {type(result).__name__}"
         raise Invalid(f"the result is {got}, and Gymnasium's API has ({', '.join(parts)})")
@@ -32,6 +33,7 @@ def valid_parts(result: Any, parts: tuple[str, ...]) -> Any:
 
 
 def valid_reward(reward: Any) -> float:
+    """Returns the reward as a float, if it is one finite number."""
     if not isinstance(reward, float):
         array = np.asarray(reward)
         if array.size != 1 or array.dtype.kind not in "biuf":

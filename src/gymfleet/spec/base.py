@@ -37,6 +37,8 @@ def _add_rules(schema: dict[str, Any], model: type["Model"]) -> None:
 
 
 class Model(BaseModel):
+    """The base of every part of a RolloutJob."""
+
     model_config = ConfigDict(
         alias_generator=to_camel,
         extra="forbid",

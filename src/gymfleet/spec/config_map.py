@@ -13,6 +13,8 @@ _FILE_NAME = re.compile(r"(?!\.$|\.\.)[-._a-zA-Z0-9]{1,253}")
 
 
 class BadConfigMap(ValueError):
+    """A ConfigMap that the cluster would refuse. `path` is the field to blame."""
+
     def __init__(self, problem: Problem) -> None:
         super().__init__(str(problem))
         self.path = problem.path

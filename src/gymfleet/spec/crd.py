@@ -57,6 +57,7 @@ def structural_schema(model: type[BaseModel], *, defaults: bool) -> Schema:
 
 
 def definition() -> Schema:
+    """The CustomResourceDefinition as data."""
     name_rule = {
         "rule": f"size(self.metadata.name) <= {MAX_NAME_LENGTH} "
         f"&& self.metadata.name.matches('{patterns.JOB_NAME}')",
@@ -117,6 +118,7 @@ class _NoAliases(yaml.SafeDumper):
 
 
 def render() -> str:
+    """The text of crds/rolloutjobs.yaml."""
     body = yaml.dump(definition(), Dumper=_NoAliases, sort_keys=False, width=110)
     return f"# Generated from src/gymfleet/spec by `make generate`.\n{body}"
 

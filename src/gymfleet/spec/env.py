@@ -23,6 +23,8 @@ Id = Annotated[str, Field(min_length=1, max_length=253)]
 
 
 class Wrapper(Model):
+    """One wrapper around the env."""
+
     factory: Attribute
     """`module:callable`, called with the env and `kwargs`, such as `gymnasium.wrappers:ClipAction`."""
     kwargs: FreeForm = Field(default_factory=dict)
@@ -30,6 +32,8 @@ class Wrapper(Model):
 
 
 class Task(Model):
+    """One variant of the env."""
+
     name: str = Field(pattern=patterns.LINE, max_length=100)
     """What policies, `info`, results and `task=` call it."""
     id: Id | None = None
@@ -47,6 +51,8 @@ def _not_with(kind: str, fields: str) -> Rule:
 
 
 class Env(Model):
+    """How to build the env."""
+
     type: Literal["gymnasium", "pybullet", "mujoco", "atari", "unity", "external"] = "gymnasium"
     """`gymnasium` runs any Gymnasium env, with the checks of the engine that it uses. `pybullet`, `mujoco`
     and `atari` also import that engine first. `unity` runs an ML-Agents player. `external` serves simulators

@@ -9,6 +9,8 @@ from gymfleet.spec.health import Seconds
 
 
 class External(Model):
+    """The gateway to which simulators call in."""
+
     observation_space: FreeForm | None = None
     """Such as `{box: {shape: [4], low: -1, high: 1}}`. Without it, the spaces are those of `env.id` or
     `env.factory`."""

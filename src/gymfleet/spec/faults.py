@@ -63,6 +63,7 @@ class Fault(BaseModel):
 
     @property
     def headline(self) -> str:
+        """The report in one line."""
         return f"{self.field}: {self.account}" if self.field else self.account
 
     @property
@@ -86,6 +87,7 @@ class Fault(BaseModel):
         return "\n".join(part.strip("\n") for part in (output, self.traceback, self.stack) if part)
 
     def brief(self) -> FaultBrief:
+        """The form in which a job's status lists it."""
         return FaultBrief(
             id=self.id,
             time=self.time,
@@ -108,4 +110,5 @@ class Fault(BaseModel):
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
+        """Reads a file that `save` or a run has written."""
         return cls.model_validate_json(Path(path).read_bytes())

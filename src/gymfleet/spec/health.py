@@ -61,6 +61,8 @@ def _as_bytes(memory: int | str | None) -> int | None:
 
 
 class Recycle(Model):
+    """When a healthy simulator is replaced."""
+
     after_episodes: Annotated[int, Field(ge=1, le=MAX_INT32)] | None = None
     """Begin no more episodes in a simulator that has begun this many. With 1, each gets a new env."""
     memory: Memory | None = None
@@ -75,6 +77,8 @@ class Recycle(Model):
 
 
 class Health(Model):
+    """Deadlines and limits for simulators and policies."""
+
     start_timeout_seconds: Seconds = 120
     """Time a simulator has to build, reset and step its envs once."""
     reset_timeout_seconds: Seconds = 60
@@ -106,6 +110,7 @@ class Health(Model):
 
 
 def failures_allowed(limit: int | str, episodes: int) -> int:
+    """How many of that many episodes `health.maxFailedEpisodes` lets fault on every try."""
     if isinstance(limit, int):
         return limit
     share = Decimal(limit.removesuffix("%")) / 100

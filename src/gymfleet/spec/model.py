@@ -30,6 +30,8 @@ _WORKER_FIELDS = (
 
 
 class Source(Model):
+    """Where the user's own files are."""
+
     config_map: ObjectName | None = None
     """A ConfigMap in the job's namespace, each of whose keys is a file. Set this or `claimName`."""
     claim_name: ObjectName | None = None
@@ -74,6 +76,8 @@ def _same_or_absent(field: str) -> str:
 
 
 class Spec(PodSettings):
+    """What to run."""
+
     env: Env
     """How to build the env."""
     source: Source | None = None
@@ -220,6 +224,8 @@ class Spec(PodSettings):
 
 
 class Metadata(Model):
+    """The part of a job's metadata that gymfleet reads."""
+
     name: str = Field(pattern=patterns.JOB_NAME, max_length=MAX_NAME_LENGTH)
     namespace: str = Field("default", pattern=patterns.NAMESPACE, max_length=63)
     uid: str = ""

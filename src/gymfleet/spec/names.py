@@ -93,6 +93,7 @@ XVFB_OPTIONS = ("-screen", "0", "1280x1024x24", "-noreset", "-nolisten", "tcp")
 
 
 def ray_resource(namespace: str, job: str) -> str:
+    """The Ray resource of which each of the job's simulators offers one unit."""
     return f"gymfleet/{namespace}/{job}"
 
 
@@ -102,22 +103,27 @@ def node_resource(role: str, fleet: str) -> str:
 
 
 def head_service(job: str) -> str:
+    """The Service of the job's Ray head."""
     return f"{job}-head"
 
 
 def token_secret(job: str) -> str:
+    """The Secret with Ray's token."""
     return f"{job}-ray-token"
 
 
 def gateway_service(job: str) -> str:
+    """The Service to which simulators call in."""
     return f"{job}-external"
 
 
 def gateway_secret(job: str) -> str:
+    """The Secret with the token for calling in."""
     return f"{job}-external-token"
 
 
 def driver_job(job: str) -> str:
+    """The batch Job that runs `collect` or `driver`."""
     return f"{job}-driver"
 
 
@@ -127,16 +133,20 @@ def output_claim(job: str, uid: str) -> str:
 
 
 def fault_reports(job: str) -> str:
+    """The ConfigMap with the latest fault reports."""
     return f"{job}-faults"
 
 
 def disruption_budget(job: str) -> str:
+    """The workers' PodDisruptionBudget."""
     return f"{job}-workers"
 
 
 def network_policy(job: str) -> str:
+    """The job's NetworkPolicy."""
     return f"{job}-gymfleet"
 
 
 def url_host(ip: str) -> str:
+    """The address as it stands before a port."""
     return f"[{ip}]" if ":" in ip else ip

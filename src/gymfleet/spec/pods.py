@@ -43,6 +43,8 @@ Quantity = Annotated[str, PlainValidator(_quantity), WithJsonSchema(_QUANTITY_SC
 
 
 class Resources(Model):
+    """A container's requests and limits."""
+
     requests: dict[str, Quantity] = Field(default_factory=dict)
     """What the container reserves, such as `cpu: 500m` or `memory: 2Gi`."""
     limits: dict[str, Quantity] = Field(default_factory=dict)
@@ -50,6 +52,8 @@ class Resources(Model):
 
 
 class PodMetadata(Model):
+    """Extra labels and annotations."""
+
     labels: dict[str, str] = Field(default_factory=dict)
     """Extra labels. Those that gymfleet sets cannot be changed."""
     annotations: dict[str, str] = Field(default_factory=dict)
@@ -57,6 +61,8 @@ class PodMetadata(Model):
 
 
 class PodTemplate(Model):
+    """What is merged into the generated pod."""
+
     metadata: PodMetadata = PodMetadata()
     """Labels and annotations of the pod."""
     spec: FreeForm = Field(default_factory=dict)
@@ -64,6 +70,8 @@ class PodTemplate(Model):
 
 
 class PodSettings(Model):
+    """The settings that every role's pods take."""
+
     resources: Resources = Resources()
     """Requests and limits of the main container. On a cluster only."""
     pod_template: PodTemplate = PodTemplate()

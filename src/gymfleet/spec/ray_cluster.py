@@ -10,11 +10,15 @@ from gymfleet.spec.pods import PodSettings
 
 
 class Head(PodSettings):
+    """The job's own Ray head."""
+
     dashboard: bool = False
     """Run Ray's dashboard on port 8265, which `ray job submit` needs. On a cluster only."""
 
 
 class Ray(Model):
+    """The Ray cluster that the workers join."""
+
     address: Annotated[str, Field(pattern=patterns.HOST_AND_PORT, max_length=260)] | None = None
     """Join the Ray head at this `host:port` instead of starting one. On a cluster only."""
     cluster: Annotated[str, Field(pattern=patterns.JOB_NAME, max_length=54)] | None = None

@@ -46,6 +46,7 @@ def _default(field: Schema, required: bool) -> str:
 
 
 def render() -> str:
+    """The text of docs/reference.md."""
     spec = structural_schema(Spec, defaults=True)
     lines = [_HEADER, "## spec", "", "| Field | Type | Default | Meaning |", "|---|---|---|---|"]
     lines += [

@@ -11,6 +11,8 @@ _NOT_IN_FRAMES = ("gpus", "runtimeClassName", "allowFlatFrames")
 
 
 class Rendering(Model):
+    """How envs draw, and whether their frames are observed."""
+
     mode: Literal["none", "xvfb", "egl", "gpu"] = "none"
     """`none`: no display or GL; an engine's CPU rasteriser still works. `xvfb`: an X display with
     software GL. `egl`: software GL with no display. `gpu`: NVIDIA's GL, with and without the display."""

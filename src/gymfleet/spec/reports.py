@@ -29,6 +29,8 @@ def status_headers(pod: Mapping[str, Any]) -> dict[str, str]:
 
 
 class FaultTally(StatusModel):
+    """The faults that one process has seen since it started."""
+
     # Changes when the process restarts, and its counts with it.
     log: str = Field(default="", max_length=32)
     counts: dict[str, int] = Field(default_factory=dict, max_length=16)
@@ -36,6 +38,8 @@ class FaultTally(StatusModel):
 
 
 class SimulatorReport(StatusModel):
+    """What one simulator is doing, and has done."""
+
     state: str
     memory_bytes: int = 0
     episodes: int = 0
@@ -46,6 +50,8 @@ class SimulatorReport(StatusModel):
 
 
 class WorkerReport(StatusModel):
+    """An agent's answer on its status port."""
+
     ready: bool
     reason: str = ""
     message: str = ""
@@ -67,11 +73,14 @@ class WorkerReport(StatusModel):
 
 
 class Demand(StatusModel):
+    """That many requests for these resources wait in Ray."""
+
     resources: dict[str, Annotated[float, Field(gt=0, le=1e18)]] = Field(max_length=32)
     count: int = Field(ge=1, le=10**9)
 
 
 def how_many_fit(request: Iterable[tuple[str, float]], free: Mapping[str, float]) -> int:
+    """How often the request fits into what is free."""
     return min((math.floor(free.get(name, 0) / amount + 1e-6) for name, amount in request), default=0)
 
 
@@ -95,6 +104,8 @@ class RayReport(StatusModel):
 
 
 class DriverReport(StatusModel):
+    """The progress of a `collect`, and at the end its result."""
+
     summary: Summary = Summary()
     error: str | None = None
     # Those that no agent saw.

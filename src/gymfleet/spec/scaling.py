@@ -14,6 +14,8 @@ _IS_ZERO = "has(self.{0}) && string(self.{0}).matches('^[0.]+%?$')"
 
 
 class Autoscaling(Model):
+    """How the number of workers follows demand."""
+
     max_replicas: int = Field(ge=1, le=MAX_REPLICAS)
     """The most workers that demand can bring. `replicas` is then the least."""
     idle_seconds: int = Field(60, ge=5, le=MAX_INT32)
@@ -21,6 +23,8 @@ class Autoscaling(Model):
 
 
 class Update(Model):
+    """How workers are replaced after a change."""
+
     max_surge: CountOrPercentage = "25%"
     """Extra workers during an update: a count, or a percentage of those wanted, rounded up."""
     max_unavailable: CountOrPercentage = 0

@@ -12,10 +12,13 @@ LATEST_FAULTS = 10
 
 
 def timestamp(moment: datetime) -> str:
+    """A moment in UTC, as Kubernetes writes it."""
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class StatusModel(Model):
+    """The base of the status and of pods' reports."""
+
     # Written by name in our own code, and read back from objects that a newer operator may have written.
     model_config = ConfigDict(validate_by_name=True, extra="ignore", strict=False)
 
@@ -24,6 +27,8 @@ class StatusModel(Model):
 
 
 class Condition(StatusModel):
+    """One aspect of the job's state."""
+
     type: str
     """`Ready`, `Progressing`, `Degraded`, `ScalingLimited`, `DatasetNotKept`, `Suspended`, `Complete` or
     `Failed`."""
@@ -40,6 +45,8 @@ class Condition(StatusModel):
 
 
 class RayStatus(StatusModel):
+    """How to reach the job's Ray head."""
+
     ready: bool
     """Whether the head takes connections."""
     address: str
@@ -53,6 +60,8 @@ class RayStatus(StatusModel):
 
 
 class ExternalStatus(StatusModel):
+    """How simulators call in."""
+
     url: str
     """The API's address inside the cluster."""
     token_secret: str
@@ -60,6 +69,8 @@ class ExternalStatus(StatusModel):
 
 
 class Simulators(StatusModel):
+    """Counts of simulators."""
+
     ready: int
     """Simulators in ready workers."""
     desired: int
@@ -67,6 +78,8 @@ class Simulators(StatusModel):
 
 
 class TaskSummary(StatusModel):
+    """The results of one task."""
+
     episodes: int = 0
     """Its episodes so far."""
     steps: int = 0
@@ -82,6 +95,8 @@ class TaskSummary(StatusModel):
 
 
 class Summary(StatusModel):
+    """The results of a `collect`."""
+
     episodes: int = 0
     """Episodes collected so far."""
     steps: int = 0
@@ -111,6 +126,8 @@ class Summary(StatusModel):
 
 
 class FaultBrief(StatusModel):
+    """One fault, in short."""
+
     id: str
     """Names the whole report, which `gymfleet status --save` brings."""
     time: str
@@ -126,6 +143,8 @@ class FaultBrief(StatusModel):
 
 
 class Faults(StatusModel):
+    """The job's faults."""
+
     counts: dict[str, int] = Field(default_factory=dict)
     """All the job's faults by kind, also of pods that are gone."""
     latest: list[FaultBrief] = Field(default_factory=list)
@@ -135,6 +154,8 @@ class Faults(StatusModel):
 
 
 class Replacements(StatusModel):
+    """How often failing workers were replaced."""
+
     revision: str
     """The workers' revision that this counts for."""
     rounds: int
@@ -144,6 +165,8 @@ class Replacements(StatusModel):
 
 
 class Pinned(StatusModel):
+    """The chart's defaults that this job keeps."""
+
     image: str
     """The chart's worker image."""
     image_pull_secrets: list[str] = Field(default_factory=list)
@@ -155,6 +178,8 @@ class Pinned(StatusModel):
 
 
 class Status(StatusModel):
+    """What is running."""
+
     phase: Phase | None = None
     """`Pending` until the head and a worker are ready, then `Running`. A job with `collect` or `driver`
     ends as `Succeeded` or `Failed`. Any job whose env cannot start, or that runs past its deadline, is

@@ -11,6 +11,8 @@ Line = Annotated[str, Field(pattern=patterns.LINE, max_length=512)]
 
 
 class Unity(Model):
+    """The Unity player to start."""
+
     executable: Line
     """The Linux player: a path in `source`, or an absolute one. `.x86_64` may be left out."""
     args: list[Line] = Field(default_factory=list, max_length=64)

@@ -19,6 +19,8 @@ Argument = Annotated[str, Field(pattern=patterns.ARGUMENT)]
 
 
 class Collect(PodSettings):
+    """Episodes to collect into a dataset."""
+
     episodes: int = Field(ge=1, le=MAX_INT32)
     """How many episodes to collect."""
     policy: str = Field("random", pattern=patterns.POLICY, max_length=253)
@@ -54,6 +56,8 @@ class Collect(PodSettings):
 
 
 class Driver(PodSettings):
+    """The user's own program, run beside the fleet."""
+
     command: list[Argument] = Field(min_length=1, max_length=256)
     """The program and its arguments. No shell reads them."""
     image: Image | None = None
@@ -66,6 +70,8 @@ class Driver(PodSettings):
 
 
 class Output(Model):
+    """Where results are kept."""
+
     claim_name: ObjectName
     """A PersistentVolumeClaim in the job's namespace."""
     path: RelativePath | None = None

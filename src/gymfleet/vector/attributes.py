@@ -26,6 +26,7 @@ def call(slots: Slots, which: Iterable[int], name: str, args: Any, kwargs: Any) 
 
 
 def has(slots: Slots, which: Iterable[int], name: str) -> bool:
+    """Whether all of these envs have the attribute."""
     return all(_access(slots, "has", name, [(slot, name) for slot in which]))
 
 
@@ -42,6 +43,7 @@ def put(slots: Slots, name: str, values: Mapping[int, Any]) -> None:
 
 
 def is_wrapped(slots: Slots, which: Iterable[int], wrapper: type) -> list[bool]:
+    """For each env, whether one of its wrappers is of that class."""
     name = f"{wrapper.__module__}.{wrapper.__qualname__}"
     return [name in names for names in _access(slots, "wrappers", name, [(slot, None) for slot in which])]
 

@@ -12,7 +12,7 @@ from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.leasing.tasks import for_lockstep
 from gymfleet.vector import attributes
 from gymfleet.vector.slots import Slots, checked_start
-from gymfleet.wire.changes import Changes
+from gymfleet.wire.attributes import Changes
 from gymfleet.wire.spaces import restore_space
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gymfleet.wire.numbers import exact_array
+from gymfleet.wire.snapshot import exact_array
 
 
 def batch_alike(infos: Sequence[dict[Any, Any]]) -> dict[str, Any] | None:

@@ -34,6 +34,8 @@ class _Place:
 
 
 class Simulators:
+    """A row of leases, each known by its number."""
+
     def __init__(
         self, provider: SimulatorProvider, count: int, wait_timeout: float | None, history: FaultHistory
     ) -> None:

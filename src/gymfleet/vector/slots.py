@@ -18,8 +18,7 @@ from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.leasing.tasks import task_at
 from gymfleet.spec.faults import Fault
 from gymfleet.vector.simulators import Simulators
-from gymfleet.wire.attributes import unpack_attribute
-from gymfleet.wire.changes import Changes
+from gymfleet.wire.attributes import Changes, unpack_attribute
 from gymfleet.wire.messages import AccessAttribute, Description, Message, Reset, Step
 from gymfleet.wire.values import encode
 
@@ -68,6 +67,8 @@ class _Slot:
 
 
 class Slots:
+    """Resets and steps envs by slot, and turns a lost simulator into truncated episodes."""
+
     def __init__(
         self,
         provider: SimulatorProvider,

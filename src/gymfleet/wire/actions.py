@@ -19,6 +19,7 @@ def pack_actions(actions: list[Any]) -> str | None:
 
 
 def unpack_actions(packed: str) -> list[Any]:
+    """The reverse of `pack_actions`."""
     try:
         actions = decode(zlib.decompress(base64.b64decode(packed)))
     except (binascii.Error, zlib.error, ValueError) as error:

@@ -22,12 +22,15 @@ class ManifestArguments(dict[str, Any]):
 
 
 class MistypedArgument(ValueError):
+    """The argument `name` is text where numbers were meant."""
+
     def __init__(self, name: str, message: str) -> None:
         super().__init__(message)
         self.name = name
 
 
 def parameters_of(function: Any) -> list[inspect.Parameter]:
+    """Empty for a callable that has no signature."""
     try:
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # native callables have no signature

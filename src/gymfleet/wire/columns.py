@@ -16,6 +16,7 @@ _DTYPE, _SHAPE = operator.attrgetter("dtype"), operator.attrgetter("shape")
 
 
 def pack_column(values: Sequence[Any], depth: int = 0) -> list[Any]:
+    """One block for like values, and a plain list for others."""
     first: Any = values[0] if values else None
     kind = type(first)
     if kind is np.ndarray:
@@ -65,4 +66,5 @@ def pack_rows(rows: Sequence[Sequence[Any]]) -> list[list[Any]]:
 
 
 def unpack_rows(columns: list[list[Any]]) -> list[list[Any]]:
+    """The reverse of `pack_rows`."""
     return list(map(list, zip(*map(unpack_column, columns), strict=True)))

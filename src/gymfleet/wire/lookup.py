@@ -26,12 +26,14 @@ def source_path() -> list[str]:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The end of an error's message that names the nearest choice, or an empty text."""
     by_folded = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word.lower(), by_folded, n=1, cutoff=0.75)
     return f"; did you mean {by_folded[matches[0]]}?" if matches else ""
 
 
 def import_module(name: str) -> ModuleType:
+    """Raises NameNotFound if it, or a module that it needs, is missing."""
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -46,6 +48,7 @@ def import_module(name: str) -> ModuleType:
 
 
 def import_callable(reference: str) -> Callable[..., Any]:
+    """What `module:attribute` names. Raises NameNotFound."""
     owner, _, path = reference.partition(":")
     found: Any = import_module(owner)
     for name in path.split("."):

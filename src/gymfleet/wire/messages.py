@@ -22,6 +22,8 @@ _BY_NAME: dict[str, type[Message]] = {}
 
 
 class Message:
+    """The base of every message."""
+
     # For fields that do not travel as they are: how to pack them, and how to unpack them.
     blocks: ClassVar[dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]]] = {}
 
@@ -40,6 +42,7 @@ class Message:
 
 
 def from_bytes(data: Buffer) -> Message:
+    """Raises WireError unless it is a message of this protocol version."""
     match decode(data):
         case [version, name, fields] if (
             version == PROTOCOL_VERSION and type(name) is str and name in _BY_NAME
@@ -184,6 +187,8 @@ class AskState(Message):
 
 @dataclass
 class State(Message):
+    """Whether a worker is ready, and if not, why."""
+
     ready: bool
     reason: str
     message: str
@@ -198,6 +203,8 @@ class Describe(Message):
 
 @dataclass
 class Description(Message):
+    """What a worker runs: the job's settings, and what `Built` says of its envs."""
+
     recipe_hash: str
     seed: int
     envs_per_simulator: int
@@ -235,6 +242,8 @@ class Lease(Message):
 
 @dataclass
 class Refusal(Message):
+    """No simulator can be lent just now."""
+
     message: str
     unfit: bool
     faults: list[str]
@@ -244,6 +253,8 @@ class Refusal(Message):
 
 @dataclass
 class Faulted(Message):
+    """The lease has ended with this fault."""
+
     report: str
 
 
@@ -330,6 +341,8 @@ class AnswerClients(Message):
 
 @dataclass
 class GatewayActivity(Message):
+    """The questions that wait in a gateway, and the episodes that have ended."""
+
     # Tells this gateway from the one that it has replaced.
     gateway: str
     # Each has its number, its episode's number, the observation, the last info, the state, and the steps.
@@ -352,6 +365,8 @@ class Render(Message):
 
 @dataclass
 class Results(Message):
+    """A row for each slot of the request."""
+
     blocks: ClassVar = {"rows": (pack_rows, unpack_rows)}
     rows: list[list[Any]]
     # By topic, so that many simulators give one warning.

@@ -34,6 +34,8 @@ class Running:
 
 
 class Progress:
+    """One side's view of that memory."""
+
     def __init__(self, descriptor: int, envs: int) -> None:
         self._envs = envs
         number_bytes = 8 * (len(_HEADER) + _WIDTH * envs)

@@ -1,4 +1,4 @@
-"""Copies of values that their owner may change later, as envs and policies do when they reuse arrays."""
+"""Exact copies of values. Envs and policies reuse their arrays, and numpy rounds large integers."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 _NUMPY_NUMBERS = (np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
 _IMMUTABLE = frozenset((type(None), bool, int, float, str, bytes, *_NUMPY_NUMBERS))
+_EXACT_BELOW = np.float64(2**53)  # a plain number would be cast to the array's dtype, and may overflow
 
 
 def snapshot(value: Any, otherwise: Callable[[Any], Any]) -> Any:
@@ -28,3 +29,20 @@ def snapshot(value: Any, otherwise: Callable[[Any], Any]) -> Any:
     if kind is list or kind is tuple:
         return kind([snapshot(item, otherwise) for item in value])
     return otherwise(value)
+
+
+def exact_array(values: Any) -> Any:
+    """As `np.array`. Numbers that no dtype holds exactly come as an array of objects."""
+    array = np.array(values)
+    if array.dtype.kind not in "fc" or not (np.abs(array) >= _EXACT_BELOW).any():
+        return array
+    objects = np.array(values, object)
+    plain = [item.item() if isinstance(item, (np.generic, np.ndarray)) else item for item in objects.flat]
+    integers = [item for item in plain if isinstance(item, int)]
+    if len(integers) == len(plain):
+        for dtype in (np.int64, np.uint64):
+            if np.iinfo(dtype).min <= min(integers) and max(integers) <= np.iinfo(dtype).max:
+                return np.array(integers, dtype).reshape(array.shape)
+    elif all(float(item) == item for item in integers):
+        return array
+    return np.array(plain, object).reshape(array.shape)

@@ -20,6 +20,7 @@ ANY_TEXT = spaces.Text(4096, min_length=0, charset=string.printable)
 
 
 def describe_space(space: Space) -> list[Any]:
+    """The space as a list that begins with its kind."""
     if isinstance(space, spaces.Box):
         return ["Box", space.low, space.high]
     if isinstance(space, spaces.Discrete):
@@ -50,6 +51,7 @@ def describe_space(space: Space) -> list[Any]:
 
 
 def restore_space(description: list[Any]) -> Any:
+    """The reverse of `describe_space`."""
     match description:
         case ["Box", low, high]:
             return spaces.Box(low, high, low.shape, low.dtype)

@@ -99,6 +99,7 @@ def _array_heading(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
 
 
 def decode(data: Buffer) -> Any:
+    """The reverse of `encode`. Raises WireError for anything else."""
     try:
         if not data or data[0] != _BULKY:
             return _unpack(data, 0, _NO_BULK)

@@ -11,6 +11,8 @@ from gymfleet.wire.messages import Recipe
 
 
 class Atari(Engine):
+    """Quiets ALE, and checks that games and wrappers fit together."""
+
     def __init__(self, module: Any, recipe: Recipe, alarms: list[str]) -> None:
         super().__init__(module, recipe, alarms)
         module.ALEInterface.setLoggerMode(module.LoggerMode.Warning)

@@ -70,6 +70,7 @@ class Engine:
 
 
 def import_engine(module: str, extra: str, field: str = TYPE_FIELD) -> Any:
+    """Imports it, or raises an error that names the extra to install."""
     try:
         return import_module(module)
     except NameNotFound as error:

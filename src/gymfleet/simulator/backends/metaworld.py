@@ -20,6 +20,8 @@ _GOAL = slice(36, 39)
 
 
 class MetaWorld(Engine):
+    """Makes goals follow the job's seed and the episode's."""
+
     def __init__(self, module: Any, recipe: Recipe, alarms: list[str]) -> None:
         super().__init__(module, recipe, alarms)
         self._seed = recipe.seed % 2**32

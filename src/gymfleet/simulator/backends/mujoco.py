@@ -14,6 +14,8 @@ _DIVERGED = "Nan, Inf or huge value"
 
 
 class Mujoco(Engine):
+    """Turns MuJoCo's warnings of divergence into faults."""
+
     def __init__(self, module: Any, recipe: Recipe, alarms: list[str]) -> None:
         super().__init__(module, recipe, alarms)
         self._listen()

@@ -30,6 +30,8 @@ _ONE_ENV = "set it to 1 and raise simulatorsPerReplica"
 
 
 class Pybullet(Engine):
+    """Wraps pybullet's functions for connecting, loading and drawing."""
+
     def __init__(self, module: Any, recipe: Recipe, alarms: list[str]) -> None:
         super().__init__(module, recipe, alarms)
         self._pybullet = pybullet = module

@@ -36,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> int:
+    """Prints the result as JSON, and returns the exit status."""
     parser = _parser()
     given = parser.parse_args()
     if given.size < 2:

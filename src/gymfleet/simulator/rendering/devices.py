@@ -22,6 +22,8 @@ _DRIVER = re.compile(r"(?:swrast_dri|libgallium|libOSMesa|libvk_swiftshader|libn
 
 @dataclass(frozen=True)
 class Device:
+    """One that GL can draw with."""
+
     vendor: str
     renderer: str
     # EGL and CUDA number them differently. One that CUDA_VISIBLE_DEVICES hides has no CUDA number.
@@ -61,6 +63,7 @@ def software_device() -> Device:
 
 
 def gpu_device(gpus: int, simulator: int) -> Device:
+    """The GPU whose turn it is for that simulator. Raises if there is none."""
     devices, trouble = ask("egl")
     if not (usable := in_cuda_order(devices)):
         raise RecipeError(MODE_FIELD, f"is gpu, but {_fallback()}: {_missing_piece(trouble)}")
@@ -76,6 +79,7 @@ def in_cuda_order(devices: Sequence[Device]) -> list[Device]:
 
 
 def require_windows_on_gpu() -> None:
+    """Raises unless NVIDIA's GLX would draw a window."""
     devices, trouble = ask("glx")
     if not any(device.is_nvidia for device in devices):
         instead = (

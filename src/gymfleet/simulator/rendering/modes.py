@@ -72,10 +72,12 @@ def set_up(recipe: Recipe) -> str | None:
 
 
 def needs_window(what: str) -> RecipeError:
+    """The error for a window in a mode without a display."""
     return RecipeError(MODE_FIELD, f"the env opens {what}, which needs mode xvfb or gpu")
 
 
 def needs_gl(engine: str) -> RecipeError:
+    """The error for an engine that needs GL in a mode without it."""
     return RecipeError(MODE_FIELD, f"{engine} draws only with OpenGL, which needs mode egl, xvfb or gpu")
 
 

@@ -17,6 +17,8 @@ _NOT_A_CAMERA = re.compile(r"grid|match.?3", re.IGNORECASE)
 
 
 class Layout:
+    """One behaviour's spaces, and the conversions to and from them."""
+
     def __init__(self, behavior: str, spec: Any, compressed: list[bool]) -> None:
         sensors, actions = spec.observation_specs, spec.action_spec
         self._continuous, self._branches = actions.continuous_size, list(actions.discrete_branches)

@@ -37,6 +37,8 @@ class _Env:
 
 
 class Lockstep:
+    """Answers Reset and Step for a scene."""
+
     def __init__(
         self, scene: Scene, count: int, events: list[Event], check_deadline: Callable[[], None]
     ) -> None:

@@ -90,6 +90,8 @@ class _Line(RpcCommunicator):  # type: ignore[misc]
 
 
 class Player:
+    """One Unity player, connected."""
+
     def __init__(self, recipe: Recipe) -> None:
         logging.getLogger("mlagents_envs.side_channel.side_channel_manager").disabled = True
         self.line = _Line(recipe)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Event(NamedTuple):
+    """What has happened to the agent in one slot."""
+
     slot: int
     first: bool
     observation: Any
@@ -38,6 +40,8 @@ class _Seat:
 
 
 class Scene:
+    """Turns the player's messages into events, and actions into its requests."""
+
     def __init__(self, player: Player, behavior: str, progress: Progress) -> None:
         """Call it while the player's last message holds an agent of that behaviour."""
         self._player, self._behavior, self._progress = player, behavior, progress
@@ -115,6 +119,7 @@ class Scene:
 
 
 def mismatch(behavior: str, agents: object, slots: int) -> RecipeError:
+    """The error for a scene that has another number of agents than the job says."""
     return RecipeError(
         "spec.envsPerSimulator",
         f"is {slots}, and the scene has {agents} of {behavior}'s agents; make them equal",

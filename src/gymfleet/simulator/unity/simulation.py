@@ -34,6 +34,8 @@ _LEAST_MESSAGES, _MOST_MESSAGES = 20, 500
 
 
 class UnitySimulation(Simulation):
+    """Serves a scene to samplers and to lock-step envs."""
+
     def __init__(self, progress: Progress) -> None:
         super().__init__(progress)
         self._backend: Backend | None = None
