@@ -36,3 +36,26 @@ def cluster(tmp_path_factory):
 def namespace(cluster):
     with Namespace(cluster, f"test-{secrets.token_hex(3)}") as namespace:
         yield namespace
+
+
+@pytest.fixture
+def default_storage_class(namespace):
+    """The cluster has no provisioner, so the class has one volume that is made here."""
+    marked = {"storageclass.kubernetes.io/is-default-class": "true"}
+    namespace.apply(
+        {
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "StorageClass",
+            "metadata": {"name": namespace.name, "annotations": marked},
+            "provisioner": "kubernetes.io/no-provisioner",
+        }
+    )
+    volume = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "10Gi"}, "hostPath": {"path": "/tmp"}}
+    namespace.create(
+        "PersistentVolume",
+        namespace.name,
+        labels={"test": namespace.name},
+        spec=volume | {"storageClassName": namespace.name},
+    )
+    yield
+    namespace.kubectl("delete", "storageclass", namespace.name)

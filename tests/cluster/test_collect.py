@@ -19,29 +19,6 @@ from tests.support.waiting import wait_for
 OUTPUT = {"claimName": "data"}
 
 
-@pytest.fixture
-def default_storage_class(namespace):
-    """The cluster has no provisioner, so the class has one volume that is made here."""
-    marked = {"storageclass.kubernetes.io/is-default-class": "true"}
-    namespace.apply(
-        {
-            "apiVersion": "storage.k8s.io/v1",
-            "kind": "StorageClass",
-            "metadata": {"name": namespace.name, "annotations": marked},
-            "provisioner": "kubernetes.io/no-provisioner",
-        }
-    )
-    volume = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "10Gi"}, "hostPath": {"path": "/tmp"}}
-    namespace.create(
-        "PersistentVolume",
-        namespace.name,
-        labels={"test": namespace.name},
-        spec=volume | {"storageClassName": namespace.name},
-    )
-    yield
-    namespace.kubectl("delete", "storageclass", namespace.name)
-
-
 def test_without_a_default_storage_class_a_job_says_at_once_that_it_keeps_no_dataset(namespace):
     if "(default)" in namespace.kubectl("get", "storageclass"):
         pytest.skip("this cluster has a default StorageClass")

@@ -1,6 +1,5 @@
 import pytest
 
-from tests.cluster.test_collect import default_storage_class  # noqa: F401
 from tests.support import tutorial
 
 

@@ -1,4 +1,4 @@
-"""garage's Trainer and wrappers. Its RaySampler is in ../test_trainers.py."""
+"""garage's Trainer and wrappers. Its RaySampler is in ../integrations/test_trainers.py."""
 
 import csv
 

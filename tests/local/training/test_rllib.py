@@ -1,4 +1,4 @@
-"""What `configure` makes of a config. Training with one is in ../test_trainers.py."""
+"""What `configure` makes of a config. Training with one is in ../integrations/test_trainers.py."""
 
 import contextlib
 

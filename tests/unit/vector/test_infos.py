@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from gymfleet.vector.infos import batch_alike
 from gymfleet.vector.vector_env import FleetVectorEnv
 from tests.support.episodes import assert_identical
-from tests.unit.test_wire import repeatable
+from tests.unit.wire.test_wire import repeatable
 
 VALUES = st.sampled_from(
     [1, True, 0.5, np.float64(2.5), np.float32(3), np.int8(4), np.True_, np.array(True), np.ones(2), "a", {}]

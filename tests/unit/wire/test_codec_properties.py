@@ -17,7 +17,7 @@ from gymfleet.wire.progress import Progress
 from gymfleet.wire.spaces import describe_space, restore_space
 from gymfleet.wire.values import WireError, decode, encode
 from tests.support.episodes import assert_identical
-from tests.unit.test_wire import repeatable
+from tests.unit.wire.test_wire import repeatable
 
 SHAPES = hnp.array_shapes(min_dims=0, max_dims=3, max_side=3)
 FLOATS = st.sampled_from([np.float16, np.float32, np.float64])
