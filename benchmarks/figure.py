@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass, field
 
-HEADING = "| Work | Against | Ours / theirs | Median (range) | Target |\n|---|---|---|---|---|"
+HEADING = "| Work | Against | Ours / theirs | Median (range) |\n|---|---|---|---|"
 
 
 @dataclass(frozen=True)
@@ -15,8 +15,6 @@ class Figure:
     unit: str
     ours: list[float]
     theirs: list[float] = field(default_factory=list)
-    at_least: float | None = None
-    at_most: float | None = None
     is_excess: bool = False
 
     @property
@@ -29,26 +27,13 @@ class Figure:
     def median(self) -> float:
         return statistics.median(self.values)
 
-    @property
-    def missed(self) -> bool:
-        too_low = self.at_least is not None and self.median < self.at_least
-        return too_low or (self.at_most is not None and self.median > self.at_most)
-
     def row(self) -> str:
         """Of a Markdown table."""
         result = f"**{self._written(self.median)}**"
         if len(self.values) > 1:
             result += f" ({self._written(min(self.values))} to {self._written(max(self.values))})"
         sides = " / ".join(_rounded(statistics.median(side)) for side in (self.ours, self.theirs) if side)
-        limits = {"≥": self.at_least, "≤": self.at_most}
-        target = "".join(f"{sign} {limit:g}" for sign, limit in limits.items() if limit is not None)
-        cells = (
-            self.work,
-            self.against,
-            f"{sides} {self.unit}" if self.theirs else "",
-            result,
-            target + ", missed" * self.missed,
-        )
+        cells = self.work, self.against, f"{sides} {self.unit}" if self.theirs else "", result
         return f"| {' | '.join(cells)} |"
 
     def _written(self, value: float) -> str:

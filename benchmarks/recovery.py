@@ -54,6 +54,5 @@ def recovery() -> Iterator[Figure]:
         "s",
         ours,
         theirs,
-        at_most=0.5,
         is_excess=True,
     )

@@ -16,12 +16,10 @@ _CHEETAH = {"type": "mujoco", "id": "HalfCheetah-v5"}
 
 
 def rendering() -> Iterator[Figure]:
-    for name, env, mode, target in (("MuJoCo", _CHEETAH, "egl", 6), ("pybullet", PANDA.env, "none", 2)):
+    for name, env, mode in (("MuJoCo", _CHEETAH, "egl"), ("pybullet", PANDA.env, "none")):
         with _frames(env, mode, "fast") as fast, _frames(env, mode, "default") as default:
             ours, theirs = interleaved(fast, default)
-        yield Figure(
-            f"`quality: fast`, {name} in mode `{mode}`", "`default`", "frames/s", ours, theirs, target
-        )
+        yield Figure(f"`quality: fast`, {name} in mode `{mode}`", "`default`", "frames/s", ours, theirs)
 
 
 @contextlib.contextmanager

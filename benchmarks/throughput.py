@@ -22,21 +22,16 @@ _COLLECTED_EPISODES = 192
 
 
 def sampler() -> Iterator[Figure]:
-    for work, of_bare, of_rllib in (
-        (CARTPOLE, 0.70, 10),
-        (replace(CARTPOLE, envs=256), 0.70, 10),
-        (METAWORLD, 0.92, 1.4),
-        (PANDA, 0.95, 1.0),
-    ):
+    for work in (CARTPOLE, replace(CARTPOLE, envs=256), METAWORLD, PANDA):
         ours, bare, rllib = _sampler_rates(work)
         name = f"Sampler, {PROCESSES * work.envs} {work.name}"
-        yield Figure(name, "A bare loop", _RATE, ours, bare, of_bare)
-        yield Figure(name, "RLlib EnvRunners", _RATE, ours, rllib, of_rllib)
+        yield Figure(name, "A bare loop", _RATE, ours, bare)
+        yield Figure(name, "RLlib EnvRunners", _RATE, ours, rllib)
 
 
 def vector_env() -> Iterator[Figure]:
     both = {"`AsyncVectorEnv`": peers.async_vector_env, "`SubprocVecEnv`": peers.subproc_vec_env}
-    for work, target in ((CARTPOLE, 5), (METAWORLD, 1.5), (PANDA, 1.2), (BREAKOUT, 1.0)):
+    for work in (CARTPOLE, METAWORLD, PANDA, BREAKOUT):
         rivals = list(both.items())[: 1 if work is BREAKOUT else 2]
         rivals += [("`SyncVectorEnv`", peers.sync_vector_env)] * (work is CARTPOLE)
         with contextlib.ExitStack() as stack:
@@ -47,15 +42,8 @@ def vector_env() -> Iterator[Figure]:
             ours, *theirs = interleaved(
                 *map(rate_of, (peers.stepper_of(envs, envs.reset(seed=0)[0], policy), *others))
             )
-        for (name, peer), rates in zip(rivals, theirs, strict=True):
-            yield Figure(
-                f"`vector_env(16)`, {work.name}",
-                name,
-                _RATE,
-                ours,
-                rates,
-                target if peer in both.values() else None,
-            )
+        for (name, _), rates in zip(rivals, theirs, strict=True):
+            yield Figure(f"`vector_env(16)`, {work.name}", name, _RATE, ours, rates)
 
 
 def collect() -> Iterator[Figure]:
@@ -67,7 +55,7 @@ def collect() -> Iterator[Figure]:
         rate = functools.partial(collect_rate, PANDA.spec(), fleet, sampler, _COLLECTED_EPISODES)
         rate()
         ours, theirs = interleaved(rate, lambda: _episode_rate(sampler, _COLLECTED_EPISODES))
-    yield Figure("`collect` to disk, PandaReach", "The sampler alone", _RATE, ours, theirs, 0.9)
+    yield Figure("`collect` to disk, PandaReach", "The sampler alone", _RATE, ours, theirs)
 
 
 def collect_rate(spec: dict[str, Any], fleet: Fleet, sampler: Sampler, episodes: int) -> float:

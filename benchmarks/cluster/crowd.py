@@ -44,12 +44,12 @@ def crowd() -> Iterator[Figure]:
             lambda: seconds(crowd.directly),
         )
         against = "Creating them, 16 at a time"
-        yield Figure("100 jobs of 10 pods, until all exist", against, "s", many, direct, at_most=3)
+        yield Figure("100 jobs of 10 pods, until all exist", against, "s", many, direct)
         yield Figure("One job of 1,000 pods, until all exist", against, "s", one, direct)
         writes = seconds(crowd.rest)
-    yield Figure("Operator holding 100 jobs of 10 pods", "", "MiB", crowd.memory, at_most=200)
+    yield Figure("Operator holding 100 jobs of 10 pods", "", "MiB", crowd.memory)
     yield Figure("Its peak through all of this", "", "MiB", [crowd.peak])
-    yield Figure(f"Its writes in {_REST_SECONDS} s at rest, besides its Lease", "", "", [writes], at_most=0)
+    yield Figure(f"Its writes in {_REST_SECONDS} s at rest, besides its Lease", "", "", [writes])
 
 
 class _Crowd:

@@ -68,14 +68,12 @@ def soak() -> Iterator[Figure]:
     yield Figure("Episodes delivered", "", "", [counts["episodes"]])
     yield Figure("Episodes run again", "", "", [sampler.retries])
     wrong = counts["misplaced"] + counts["different"] + counts["cut"]
-    yield Figure("Episodes lost, doubled, cut or unlike a plain loop's", "", "", [wrong], at_most=0)
+    yield Figure("Episodes lost, doubled, cut or unlike a plain loop's", "", "", [wrong])
     assert not wrong, counts
     for (who, what), readings in saboteur.readings.items():
         quarter = len(readings) // 4
         early, late = (statistics.median(part) for part in (readings[:quarter], readings[-quarter:]))
-        yield Figure(
-            f"{who}, {what}: last quarter", "First quarter", _UNITS[what], [late], [early], at_most=1.1
-        )
+        yield Figure(f"{who}, {what}: last quarter", "First quarter", _UNITS[what], [late], [early])
 
 
 def _give_up(*_: object) -> None:

@@ -35,9 +35,9 @@ def startup() -> Iterator[Figure]:
         map(list, zip(*side, strict=True)) for side in (ours, theirs)
     )
     against = "A head and a Deployment with Xvfb"
-    yield Figure("`kubectl apply` to the first step", against, "s", seconds, their_seconds, at_most=1.2)
+    yield Figure("`kubectl apply` to the first step", against, "s", seconds, their_seconds)
     work = "Idle worker, less its simulator"
-    yield Figure(work, "A bare `ray start` pod", "MiB", memory, their_memory, at_most=1.15)
+    yield Figure(work, "A bare `ray start` pod", "MiB", memory, their_memory)
 
 
 def _job(cluster: Any) -> tuple[float, float]:

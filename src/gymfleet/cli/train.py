@@ -9,6 +9,7 @@ from gymfleet.errors import FleetError, UsageError
 from gymfleet.local.workers import local_workers
 from gymfleet.process.children import describe_ending
 from gymfleet.process.signals import interrupted
+from gymfleet.raycompat.node import local_driver_environment
 from gymfleet.runtime.driver_command import run_trainer
 from gymfleet.spec import names
 from gymfleet.spec.load import Manifest
@@ -30,10 +31,7 @@ def train(
         env = started.env | {
             names.COMMAND_VARIABLE: json.dumps(spec.driver.command),
             names.OUTPUT_VARIABLE: os.path.abspath(folder),
-            "RAY_ADDRESS": started.address,
-            # Otherwise the command's own ray.init() looks for the head at the machine's outside address.
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_TMPDIR": str(started.layout.root),
+            **local_driver_environment(started.address, started.layout.root),
         }
         status = run_trainer(
             spec.driver.command,

@@ -17,8 +17,6 @@ from gymfleet.spec import names
 def main() -> int:
     """Runs the Ray head and the watcher until told to stop. Returns the exit status."""
     stopping = stop_on_signals()
-    # The ray:// server forks for each client, and now and then gRPC's fork handlers abort the child.
-    env = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
     scratch, resources = Path(names.POD_SCRATCH), NodeResources.from_environment()
     try:
         python = python_with(
@@ -34,7 +32,7 @@ def main() -> int:
     }
     more = dashboard if names.DASHBOARD_VARIABLE in os.environ else {}
     fleet = os.environ[names.FLEET_VARIABLE]
-    node = RayNode.head(scratch, resources, names.RAY_PORT, fleet, python, env, more)
+    node = RayNode.head(scratch, resources, names.RAY_PORT, fleet, python, more)
     watcher = Watcher(f"{names.url_host(resources.ip)}:{names.RAY_PORT}", fleet)
     watcher.serve(resources.ip)
     threading.Thread(target=watcher.run, args=(stopping,), daemon=True).start()

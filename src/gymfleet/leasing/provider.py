@@ -1,6 +1,5 @@
 """Where lock-step envs get their simulators, in whichever process they find themselves."""
 
-import atexit
 import contextlib
 import os
 import sys
@@ -149,7 +148,7 @@ class _Process:
             self._own_broker = None
         if self.providers and ray.is_initialized():
             self._forked_with_ray = True
-            atexit.unregister(ray.shutdown)  # it would end the parent's connection
+            connection.leave_to_parent()
 
 
 class _BrokersProvider(SimulatorProvider):

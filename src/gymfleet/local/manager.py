@@ -41,15 +41,8 @@ class Manager:
         # The head stands in for the driver's node, so it has this machine's GPUs, and for a trainer its CPUs.
         cpus = len(os.sched_getaffinity(0)) if spec.driver else 0
         fleet, python = self._env[names.FLEET_VARIABLE], self._env[names.PYTHON_VARIABLE]
-        head = RayNode.head(
-            self._layout.root,
-            NodeResources.from_environment(),
-            port,
-            fleet,
-            python,
-            {},
-            {"num-cpus": cpus, "num-gpus": None},
-        )
+        resources, options = NodeResources.from_environment(), {"num-cpus": cpus, "num-gpus": None}
+        head = RayNode.head(self._layout.root, resources, port, fleet, python, options)
         self._head.append(head.child)
         if spec.rendering.has_display:
             display, variables = start_display(self._layout.root)

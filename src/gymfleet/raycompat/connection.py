@@ -1,5 +1,6 @@
 """This process's one connection to Ray."""
 
+import atexit
 import logging
 import os
 import signal
@@ -28,6 +29,11 @@ _connected = threading.Event()
 def is_ours() -> bool:
     """Whether an open Fleet, rather than the user, made this process's connection."""
     return _connected.is_set()
+
+
+def leave_to_parent() -> None:
+    """In a forked child, whose exit would otherwise end its parent's connection."""
+    atexit.unregister(ray.shutdown)
 
 
 def token_environment(token: str) -> dict[str, str]:

@@ -35,6 +35,9 @@ _HEALTH_CHECKS = {"RAY_health_check_initial_delay_ms": "1000", "RAY_health_check
 # Runners and holders are few and last long, so spare processes would only take time and memory.
 _NO_SPARES = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 
+# The ray:// server forks for each client, and now and then gRPC's fork handlers abort the child.
+_NO_FORK_HANDLERS = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
+
 # Only a dashboard shows these, and a long run piles them up. A head passes the settings to all who join.
 _NO_HISTORY = {
     "task_events_report_interval_ms": 0,
@@ -98,7 +101,6 @@ class RayNode:
         port: int,
         fleet: str,
         python: str,
-        env: Mapping[str, str],
         more: Mapping[str, object],
     ) -> Self:
         """`more` has options of `ray start`. One that is None is left to Ray."""
@@ -117,7 +119,7 @@ class RayNode:
         }
         if options["include-dashboard"] == "false":
             options["system-config"] = json.dumps(_NO_HISTORY)
-        env = {**_HEALTH_CHECKS, **env, "HOME": str(home), "PYTHONUSERBASE": user_packages}
+        env = {**_HEALTH_CHECKS, **_NO_FORK_HANDLERS, "HOME": str(home), "PYTHONUSERBASE": user_packages}
         return cls(scratch, resources, options, env, python)
 
     @classmethod
@@ -193,6 +195,12 @@ class RayNode:
                 if argument.startswith("--node_id="):
                     return argument.partition("=")[2]
         return None
+
+
+def local_driver_environment(head: str, scratch: Path) -> dict[str, str]:
+    """With these, a command's own `ray.init()` finds a local run's head."""
+    # Without the second, it would look for the head at the machine's outside address.
+    return {"RAY_ADDRESS": head, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_TMPDIR": str(scratch)}
 
 
 def is_listening(address: str) -> bool:

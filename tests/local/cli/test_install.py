@@ -44,7 +44,6 @@ def install(folder, requirement):
     return folder / "venv/bin/gymfleet"
 
 
-@pytest.mark.long
 def test_from_a_wheel(repository, tmp_path, network):
     with network.opened():
         call(sys.executable, "-m", "build", "--installer=uv", "--outdir", tmp_path, repository)

@@ -50,7 +50,6 @@ def test_each_kind_of_worker_goes_on_after_a_fault(fleet, kind, arguments):
     ]
 
 
-@pytest.mark.long
 def test_ppo_trains_on_a_normalized_env_through_a_fault(fleet, tmp_path):
     from garage import wrap_experiment
     from garage.envs import normalize

@@ -1,4 +1,4 @@
-"""What `configure` makes of a config. Training with one is in ../integrations/test_trainers.py."""
+"""What `configure` makes of a config. Longer training is in ../integrations/test_trainers.py."""
 
 import contextlib
 
@@ -45,6 +45,25 @@ def test_evaluation_gets_a_runner_and_a_fleet_too_small_for_all_times_out(fleet,
     )
     with pytest.raises(FleetTimeout, match=r"room for 3 EnvRunners.* hold 2; raise replicas"):
         configure(config.env_runners(num_env_runners=2), fleet, wait_timeout=0.2)
+
+
+def test_ppo_trains_with_its_runners_on_the_workers(fleet, config):
+    from gymfleet.integrations.rllib import configure
+
+    config.env_runners(num_env_runners=1).training(train_batch_size_per_learner=256, num_epochs=1)
+    algorithm = configure(config, fleet).build_algo()
+    try:
+        before = algorithm.get_module().get_state()
+        result = algorithm.train()
+        after = algorithm.get_module().get_state()
+        [workers] = algorithm.env_runner_group.foreach_env_runner(
+            lambda runner: runner.env.unwrapped.call("worker"), local_env_runner=False
+        )
+    finally:
+        algorithm.stop()
+    assert result["env_runners"]["num_env_steps_sampled_lifetime"] >= 256
+    assert any((before[name] != after[name]).any() for name in before)
+    assert set(workers) in ({"worker 0"}, {"worker 1"})
 
 
 def test_simulators_that_others_hold_are_warned_of(fleet, config):

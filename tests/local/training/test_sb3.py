@@ -72,3 +72,14 @@ def test_one_that_is_dropped_gives_its_simulators_back_without_the_collector(fle
             assert len(FleetVecEnv(fleet, 4, wait_timeout=30).reset()) == 4
     finally:
         gc.enable()
+
+
+def test_ppo_learns_on_a_fleet(fleet):
+    from stable_baselines3 import PPO
+
+    from gymfleet.integrations.sb3 import FleetVecEnv
+
+    with contextlib.closing(FleetVecEnv(fleet, 4)) as envs:
+        model = PPO("MlpPolicy", envs, n_steps=64, learning_rate=3e-3, seed=0).learn(2048)
+    # The reward is the first coordinate, so the best action pushes it up. An untrained policy gives 0.
+    assert model.predict(np.zeros(2), deterministic=True)[0][0] > 0.2
