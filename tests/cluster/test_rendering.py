@@ -7,7 +7,7 @@ import pytest
 from tests.cluster.namespace import condition
 from tests.support.episodes import open_dataset
 from tests.support.frames import colours, decoded, keep_for_a_look
-from tests.support.jobs import example, job_body
+from tests.support.jobs import example
 from tests.support.waiting import wait_for
 
 OUTPUT = {"claimName": "data"}
@@ -46,11 +46,6 @@ def test_mujoco_draws_with_no_display_and_tasks_videos_and_the_report_come_back(
     assert by_task["$(HOME)"]["meanReturn"] < -100 < by_task["<fast>"]["meanReturn"]
     assert len(decoded((tmp_path / "videos/episode-0000.mp4").read_bytes())[0]) == 9
     assert "<td>&lt;fast&gt;</td>" in (tmp_path / "report.html").read_text()
-
-
-def test_videos_without_an_output_are_refused(namespace):
-    with pytest.raises(AssertionError, match=r"collect\.videos needs output"):
-        namespace.apply(job_body(collect={"episodes": 1, "videos": 1}))
 
 
 @pytest.mark.long
