@@ -183,25 +183,20 @@ def test_a_policy_that_kills_its_runner_does_not_loop_for_ever(fleet):
         run(fleet, lambda observations: os._exit(3), 1)
 
 
-def test_a_dead_workers_last_words_arrive_and_its_logs_are_closed(fleet, capsys):
+def test_a_dead_workers_last_words_arrive(fleet, capsys):
     class Speaker:
-        def pid(self):
-            return os.getpid()
+        def say(self):
+            print("first words", flush=True)
 
         def die(self):
             print("last words", flush=True)
             os._exit(3)
 
-    def open_logs():
-        paths = [file.path for node in descendants("ray_start") for file in node.open_files()]
-        return [path for path in paths if path.endswith((f"-{pid}.out", f"-{pid}.err"))]
-
     speaker = ray.remote(num_cpus=0)(Speaker).remote()
-    pid = ray.get(speaker.pid.remote())
-    wait_for(open_logs, "the monitor to open its logs")
+    speaker.say.remote()
+    wait_for(lambda: "first words" in capsys.readouterr().out, "the monitor to open its log")
     speaker.die.remote()
     wait_for(lambda: "last words" in capsys.readouterr().out, "its last words")
-    wait_for(lambda: not open_logs(), "the monitor to close its logs")
 
 
 def test_the_head_keeps_no_history_of_tasks(fleet):

@@ -49,10 +49,10 @@ def scene(python_310, tmp_path_factory):
 
 def rolled_out(worker, count):
     """As a runner would."""
-    policy, slots = PolicyVersions(), worker.site.job.spec.envs_per_simulator
+    lease, policy, slots = worker.lease(), PolicyVersions(), worker.site.job.spec.envs_per_simulator
     scene = SceneSimulator(Description("", 0, slots, 1, 0, **vars(worker.supervisor.built)), policy)
     policy.add(0, unpack(pack("random"), *scene.spaces, masked=True), in_use=())
-    scene.attach(worker.lease())
+    scene.attach(lease)
     scene.accept(Order(indices=range(count)))
     episodes = []
     while scene.has_work:
