@@ -39,6 +39,7 @@ class Collection:
         self._folder = Folder(path, job, resume) if path else None
         self._stored = self._read_stored()
         self._new_reports: list[Path] = []
+        self._was_refused = False
 
     @property
     def remaining(self) -> int:
@@ -102,7 +103,7 @@ class Collection:
             return
         # The dataset has all that these say, so a full disk is no new failure.
         with contextlib.closing(folder), contextlib.suppress(FleetError):
-            if folder.has_dataset:
+            if folder.has_dataset and not self._was_refused:
                 mend_derived_files(folder, self._stored)
                 folder.write(SUMMARY_FILE, json.dumps(self.summary().model_dump(exclude={"dataset"})))
                 rows = stored_rows(folder.path, self._stored.metadata["total_episodes"])
@@ -135,7 +136,7 @@ class Collection:
         except CodeChanged:  # a refused resume leaves the folder as it was
             for path in self._new_reports:
                 path.unlink(missing_ok=True)
-            self._stored = self._read_stored()
+            self._stored, self._was_refused = self._read_stored(), True
             raise
         finally:
             if writer and not writer.has_written_all:  # as when the disk has filled
