@@ -719,7 +719,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: policyKwargs needs a policy that names a factory
-                  rule: '!has(self.policyKwargs) || self.policy != ''random'''
+                  rule: '!has(self.policyKwargs) || self.policy.contains('':'')'
               driver:
                 description: 'Instead of `collect`: run your trainer as a node of the job''s Ray cluster, and end
                   as it ends. Its container is named `driver`.'

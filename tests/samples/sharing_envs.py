@@ -129,6 +129,10 @@ class Curriculum(Marked):
     def checkpoint(self):
         Path(f"{self._saves}.checkpoint").write_text(str(self.steps))
 
+    def begin_phase(self, name):
+        self.level += 100
+        Path(f"{name}.log").write_text("begun")
+
     def show_wind(self):
         self.bonuses["wind"] += 1
 
@@ -177,6 +181,21 @@ class Tuned(Marked):
             Path("crash once").unlink()
             os.abort()
         return {"setting": Path("setting.txt").read_text()}
+
+
+class SlowToRebuild(Marked):
+    """Once the file `crash` is in `folder`, its next step crashes, and building it takes long."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        if (self.folder / "crashed").exists():
+            time.sleep(2)
+
+    def step(self, action):
+        if (self.folder / "crash").exists():
+            (self.folder / "crash").rename(self.folder / "crashed")
+            os.abort()
+        return super().step(action)
 
 
 class Endless(Marked):

@@ -12,7 +12,7 @@ from gymfleet.datasets.disk import explained, replace_file, require_room
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.names import DATA_FOLDER, FAULTS_FOLDER, JOB_FILE
+from gymfleet.spec.names import DATA_FOLDER, FAULTS_FOLDER, JOB_FILE, VIDEOS_FOLDER
 
 # `own`: only the data of the job with this UID. `asked`: that of any job with the same episodes.
 # `changed`: the same, even if other code made them.
@@ -145,3 +145,8 @@ def _what_decides_episodes(job: RolloutJob) -> dict[str, Any]:
         "spec.collect.policyKwargs": spec.collect.policy_kwargs,
         "clipping (spec.health.outOfSpace)": spec.health.out_of_space == "clip",
     }
+
+
+def video_path(folder: Path, episode: int) -> Path:
+    """Where that episode's video goes."""
+    return folder / VIDEOS_FOLDER / f"episode-{episode:04}.mp4"

@@ -19,13 +19,13 @@ import gymfleet
 from gymfleet.datasets.code_versions import CodeVersions
 from gymfleet.datasets.disk import explained, replace_file, replacing, require_room
 from gymfleet.datasets.episodes_csv import Table
-from gymfleet.datasets.folder import Folder
+from gymfleet.datasets.folder import Folder, video_path
 from gymfleet.datasets.minari_parts import Part, group_name, image_of, in_memory
 from gymfleet.datasets.minari_reader import FORMAT_VERSION, PARTS_FOLDER, Stored, part_name, stored_rows
 from gymfleet.episodes.episode import Episode
 from gymfleet.errors import FleetError
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.names import DATA_FOLDER, VIDEOS_FOLDER
+from gymfleet.spec.names import DATA_FOLDER
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import restore_space
 
@@ -193,11 +193,6 @@ def mend_derived_files(folder: Folder, stored: Stored) -> None:
             _write_index(folder.path / DATA_FOLDER, stored.parts)
         has_code = len(CodeVersions(folder.path, stored.metadata, may_change=True)) > 1
         _table(folder.path, stored, bool(stored.tally.tasks)).update([], has_code)
-
-
-def video_path(folder: Path, episode: int) -> Path:
-    """Where that episode's video goes."""
-    return folder / VIDEOS_FOLDER / f"episode-{episode:04}.mp4"
 
 
 def _table(folder: Path, stored: Stored, has_tasks: bool) -> Table:

@@ -6,15 +6,15 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gymfleet.datasets.minari_parts import require_storable
 from gymfleet.diagnose.files import check_files
 from gymfleet.diagnose.findings import Finding, of_fault
 from gymfleet.diagnose.policy import check_policy, policy_files
+from gymfleet.diagnose.process_setup import as_in_a_simulator
 from gymfleet.diagnose.repeatability import SEED, check_repeatability
 from gymfleet.diagnose.simulator import Trial, TrialFailed, TrialSimulator, start_simulator
-from gymfleet.diagnose.surroundings import surroundings
 from gymfleet.episodes.batches import SpaceMismatch, stack
 from gymfleet.errors import FleetError
+from gymfleet.jobs.collect import dataset_format
 from gymfleet.leasing.tasks import different_spaces
 from gymfleet.spec.load import Manifest
 from gymfleet.spec.model import RolloutJob
@@ -45,7 +45,7 @@ def check(manifest: Manifest) -> Iterator[Finding]:
     env = manifest.job.spec.env
     job = _changed(manifest.job, env=env.model_copy(update={"tasks": env.tasks[:1]}))
     done: list[str] = []
-    with surroundings(job.spec, manifest) as source:
+    with as_in_a_simulator(job.spec, manifest) as source:
         try:
             started = time.monotonic()
             with start_simulator(job) as simulator:
@@ -116,7 +116,7 @@ def _spaces(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> Finding
     try:
         stack(simulator.observation_space, trial.observations, "the observation", cast=True)
         if job.spec.collect:
-            require_storable(simulator.built)
+            dataset_format(job).require_storable(simulator.built)
     except (SpaceMismatch, FleetError) as error:
         return Finding("spaces", "fail", str(error))
     if outside := simulator.warnings.get("out of space"):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gymfleet.agent.recipes import recipe_for
-from gymfleet.diagnose.surroundings import surroundings
+from gymfleet.diagnose.process_setup import as_in_a_simulator
 from gymfleet.errors import UsageError
 from gymfleet.process.children import start_under_reaper
 from gymfleet.process.reaper import end_as
@@ -63,7 +63,7 @@ class Replay:
         recipe.tasks = [task for task in recipe.tasks if task[0] == fault.task] or recipe.tasks
         close_seconds = self._spec.health.close_timeout_seconds
         plan = Rerun(recipe.to_bytes(), self._calls(), close_seconds, debug, fault.kind in ("crash", "hang"))
-        with surroundings(self._spec, self.source), tempfile.TemporaryDirectory() as temporary:
+        with as_in_a_simulator(self._spec, self.source), tempfile.TemporaryDirectory() as temporary:
             # A native debugger follows this process, and not its children.
             if _is_traced() and os.environ[names.SIMULATOR_PYTHON_VARIABLE] == sys.executable:
                 return rerun(plan, say)

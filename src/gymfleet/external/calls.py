@@ -7,10 +7,10 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from gymfleet.external.ledger import Ledger, OpenEpisode
+from gymfleet.external.episode_store import EpisodeStore, OpenEpisode
 from gymfleet.external.refusal import Refused, bad_request
 from gymfleet.external.spaces import from_json, to_json
-from gymfleet.simulator.validity import Inspector, Invalid
+from gymfleet.simulator.validity import Invalid, ObservationChecker
 from gymfleet.wire.spaces import Space
 from gymfleet.wire.values import WireError, encode
 
@@ -30,9 +30,9 @@ _MAX_INFO_BYTES, _MAX_INFO_DEPTH = 2**20, 16
 class Calls:
     """Checks each call's body, and applies it to its episode."""
 
-    def __init__(self, ledger: Ledger, observations: Space, actions: Space, out_of_space: str) -> None:
-        self._ledger, self._observations, self._actions = ledger, observations, actions
-        self._inspector = Inspector(observations, out_of_space)
+    def __init__(self, store: EpisodeStore, observations: Space, actions: Space, out_of_space: str) -> None:
+        self._store, self._observations, self._actions = store, observations, actions
+        self._inspector = ObservationChecker(observations, out_of_space)
         self._starts: dict[str, tuple[bytes, Body]] = {}
 
     def start(self, raw: bytes, key: str | None) -> int:
@@ -44,18 +44,18 @@ class Calls:
             )
         training = _flag(_parsed(raw, (), ("training_enabled",)), "training_enabled", True)
         if not (answer := _earlier_answer(self._starts, key, _digest("start", raw))):
-            answer = {"number": self._ledger.start(training).number}
+            answer = {"number": self._store.start(training).number}
             _remember(self._starts, key, _digest("start", raw), answer, _REMEMBERED_STARTS)
         return int(answer["number"])
 
     async def on_episode(self, number: int, call: str, raw: bytes, key: str | None) -> Body:
         digest = _digest(call, raw)
-        if episode := self._ledger.open.get(number):
+        if episode := self._store.open.get(number):
             # A retry waits here for the call that it repeats.
             async with episode.turn:
-                if number in self._ledger.open:
+                if number in self._store.open:
                     return await self._in_turn(episode, call, raw, key, digest)
-        how, answers = self._ledger.closed.get(number, ("ended", {}))
+        how, answers = self._store.closed.get(number, ("ended", {}))
         if (answer := _earlier_answer(answers, key, digest)) is not None:
             return answer
         if how == "expired":
@@ -77,15 +77,15 @@ class Calls:
 
     async def _get_action(self, episode: OpenEpisode, body: Body) -> Body:
         observation = self._observation(body)
-        self._ledger.require_room_for_a_step(episode)
-        action, extras, episode.state, version = await self._ledger.ask_policy(episode, observation)
-        self._ledger.add_step(episode, observation, action, version, extras)
+        self._store.require_room_for_a_step(episode)
+        action, extras, episode.state, version = await self._store.ask_policy(episode, observation)
+        self._store.add_step(episode, observation, action, version, extras)
         return {"action": to_json(action), "policy_version": version}
 
     async def _log_action(self, episode: OpenEpisode, body: Body) -> Body:
         observation, action = self._observation(body), _value(self._actions, body, "action")
-        self._ledger.require_room_for_a_step(episode)
-        self._ledger.add_step(episode, observation, action, None, {})
+        self._store.require_room_for_a_step(episode)
+        self._store.add_step(episode, observation, action, None, {})
         return {}
 
     async def _log_returns(self, episode: OpenEpisode, body: Body) -> Body:
@@ -107,7 +107,7 @@ class Calls:
         return {}
 
     async def _end_episode(self, episode: OpenEpisode, body: Body) -> Body:
-        kept = self._ledger.end(episode, self._observation(body), _flag(body, "truncated", False))
+        kept = self._store.end(episode, self._observation(body), _flag(body, "truncated", False))
         return {"steps": episode.steps, "kept": kept}
 
     def _observation(self, body: Body) -> Any:
@@ -116,7 +116,7 @@ class Calls:
         except Invalid as error:
             raise Refused(422, "not_in_space", str(error)) from None
         if self._inspector.warning:
-            self._ledger.warnings["out of space"] = self._inspector.warning
+            self._store.warnings["out of space"] = self._inspector.warning
         return observation
 
 

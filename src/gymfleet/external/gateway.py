@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from aiohttp import web
 
 from gymfleet.external.calls import Calls
-from gymfleet.external.ids import Home, Ids
-from gymfleet.external.ledger import Ledger
+from gymfleet.external.episode_store import EpisodeStore
+from gymfleet.external.ids import GatewayAddress, Ids
 from gymfleet.external.server import Server
 from gymfleet.external.spaces import declaration_of, declared_space
 from gymfleet.simulator.backends.backend import Backend
@@ -52,7 +52,7 @@ class Gateway(Simulation):
         if not isinstance(request, AnswerClients):
             return super().answer(request)
         self._progress.enter(PROBE)
-        traffic = self._await(self._ledger.serve(request))
+        traffic = self._await(self._store.serve(request))
         self._progress.enter(IDLE)
         return traffic
 
@@ -77,13 +77,13 @@ class Gateway(Simulation):
         token = os.environ.get(names.EXTERNAL_TOKEN_VARIABLE) or secrets.token_hex(32)
         # Every worker has Ray's token, and no simulator that calls in does.
         ids = Ids(f"{token} {os.environ.get('RAY_AUTH_TOKEN')}".encode())
-        self._ledger = Ledger(recipe.settings, self._progress)
-        home = Home(
+        self._store = EpisodeStore(recipe.settings, self._progress)
+        home = GatewayAddress(
             os.environ.get(names.WORKER_VARIABLE, "worker"),
             f"{names.url_host(ip)}:{port}",
-            self._ledger.gateway,
+            self._store.gateway,
         )
-        calls = Calls(self._ledger, observations, actions, recipe.out_of_space)
+        calls = Calls(self._store, observations, actions, recipe.out_of_space)
         runner = web.AppRunner(Server(calls, ids, home, token, spaces, recipe.settings).app, access_log=None)
         await runner.setup()
         # kubectl port-forward arrives on loopback.
@@ -93,7 +93,7 @@ class Gateway(Simulation):
 
     def _sweep(self) -> None:
         self._loop.call_later(_SWEEP_SECONDS, self._sweep)
-        self._ledger.expire()
+        self._store.expire()
 
 
 def _spaces(recipe: Recipe) -> tuple[Space, Space]:

@@ -8,7 +8,7 @@ from gymfleet.external.refusal import Refused
 
 
 @dataclass(frozen=True)
-class Home:
+class GatewayAddress:
     """The gateway that has an episode."""
 
     worker: str
@@ -23,18 +23,18 @@ class Ids:
     def __init__(self, key: bytes) -> None:
         self._key = key
 
-    def make(self, home: Home, number: int) -> str:
+    def make(self, home: GatewayAddress, number: int) -> str:
         place = base64.urlsafe_b64encode(f"{home.address} {home.gateway}".encode()).decode().rstrip("=")
         body = f"{home.worker.replace(' ', '-')}.{number}.{place}"
         return f"{body}.{self.signature(body)}"
 
-    def read(self, episode_id: str) -> tuple[Home, int]:
+    def read(self, episode_id: str) -> tuple[GatewayAddress, int]:
         body, _, signature = episode_id.rpartition(".")
         if not is_same(signature, self.signature(body)):
             raise Refused(404, "unknown_episode", f"this job has started no episode {episode_id!r:.120}")
         worker, number, place = body.rsplit(".", 2)
         address, gateway = base64.urlsafe_b64decode(place + "==").decode().split()
-        return Home(worker, address, gateway), int(number)
+        return GatewayAddress(worker, address, gateway), int(number)
 
     def signature(self, text: str) -> str:
         return hmac.new(self._key, text.encode(errors="backslashreplace"), "sha256").hexdigest()[:24]

@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from gymfleet.external.calls import FIELDS, Calls
-from gymfleet.external.ids import Home, Ids, is_same
+from gymfleet.external.ids import GatewayAddress, Ids, is_same
 from gymfleet.external.refusal import Refused, bad_request
 
 _KEY, _FORWARDED = "Idempotency-Key", "Gymfleet-Forwarded"
@@ -20,7 +20,13 @@ class Server:
     """Checks the token, and answers a call or passes it to the gateway that has its episode."""
 
     def __init__(
-        self, calls: Calls, ids: Ids, home: Home, token: str, spaces: dict[str, Any], settings: dict[str, Any]
+        self,
+        calls: Calls,
+        ids: Ids,
+        home: GatewayAddress,
+        token: str,
+        spaces: dict[str, Any],
+        settings: dict[str, Any],
     ) -> None:
         self._calls, self._ids, self._home = calls, ids, home
         self._token, self._spaces, self._settings = token, spaces, settings
@@ -98,7 +104,9 @@ class Server:
             f"{home.worker}, which had this episode, is gone or has restarted; start another",
         )
 
-    async def _forward(self, home: Home, path: str, body: bytes, key: str | None) -> web.Response | None:
+    async def _forward(
+        self, home: GatewayAddress, path: str, body: bytes, key: str | None
+    ) -> web.Response | None:
         """None if nothing, or something else, is at that address."""
         headers = {_FORWARDED: self._ids.signature(f"forward {path}")} | ({_KEY: key} if key else {})
         try:

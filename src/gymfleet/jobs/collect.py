@@ -8,18 +8,16 @@ from pathlib import Path
 from typing import Self
 
 from gymfleet.client.fleet import Fleet
-from gymfleet.datasets.code_versions import CodeChanged, CodeVersions
+from gymfleet.datasets.code_versions import CodeChanged
 from gymfleet.datasets.episodes_csv import Row
 from gymfleet.datasets.folder import Folder, Resume
-from gymfleet.datasets.minari_parts import require_storable
-from gymfleet.datasets.minari_reader import Stored, read_stored, stored_rows
-from gymfleet.datasets.minari_writer import DatasetWriter, mend_derived_files
-from gymfleet.datasets.tally import Totals
+from gymfleet.datasets.minari_dataset import MinariDataset
+from gymfleet.datasets.tally import Tally, Totals
 from gymfleet.episodes.episode import Episode
 from gymfleet.errors import FleetError, PolicyError
 from gymfleet.jobs.report import report_page
 from gymfleet.runtime.file_digests import Inputs, texts_in
-from gymfleet.sampling.input_watch import Watched
+from gymfleet.sampling.input_watch import WatchedPaths
 from gymfleet.sampling.sampler import Sampler
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.health import failures_allowed
@@ -30,20 +28,29 @@ from gymfleet.wire.arguments import ManifestArguments
 from gymfleet.wire.messages import Description
 
 
+def dataset_format(job: RolloutJob) -> type[MinariDataset]:
+    """The class that stores this job's episodes."""
+    return MinariDataset
+
+
 class Collection:
-    """Raises UsageError at once if the folder cannot be used."""
+    """Runs a job's `collect` into the folder at `path`, or without one only counts its episodes.
+
+    Raises UsageError at once if the folder cannot be used.
+    """
 
     def __init__(self, job: RolloutJob, path: Path | None, resume: Resume) -> None:
         assert job.spec.collect
         self._job, self._collect, self._resume = job, job.spec.collect, resume
         self._folder = Folder(path, job, resume) if path else None
-        self._stored = self._read_stored()
+        self._dataset = dataset_format(job)(self._folder, job) if self._folder else None
+        self._unstored = Tally()
         self._new_reports: list[Path] = []
         self._was_refused = False
 
     @property
     def remaining(self) -> int:
-        return sum(map(len, self._stored.missing(self._collect.episodes)))
+        return sum(map(len, self._missing()))
 
     def run(
         self,
@@ -51,19 +58,14 @@ class Collection:
         on_episode: Callable[[], object] = lambda: None,
         on_fault: Callable[[Fault], object] = lambda _: None,
     ) -> None:
-        tally = self._stored.tally
-
         def note_fault(fault: Fault) -> None:
-            tally.count_fault(fault)
+            self._tally.count_fault(fault)
             self.keep(fault)
             on_fault(fault)
 
         description, kwargs = fleet.description_for(None), self._collect.sorted_kwargs
-        if self._folder:
-            require_storable(description)
-            self._stored.require_same_spaces(description, self._folder.path)
         for name in description.tasks:  # so that results list them in the job's order
-            tally.tasks.setdefault(name, Totals())
+            self._tally.tasks.setdefault(name, Totals())
         try:
             with fleet.sampler(
                 self._collect.policy,
@@ -72,11 +74,11 @@ class Collection:
                 videos=self._collect.videos if self._folder else 0,
                 on_fault=note_fault,
             ) as sampler:
-                if self._folder:
-                    self._write(self._folder, description, sampler, on_episode)
+                if self._dataset:
+                    self._write(self._dataset, description, sampler, on_episode)
                 else:
                     for episode, _ in self._episodes(sampler, None):
-                        tally.count(Row.of(episode), has_video=False)
+                        self._tally.count(Row.of(episode), has_video=False)
                         on_episode()
         except PolicyError as error:
             raise PolicyError(
@@ -92,60 +94,63 @@ class Collection:
 
     def summary(self) -> Summary:
         """Of the episodes so far. Another thread may ask while `run` is going."""
-        tally = self._stored.tally
+        tally = self._tally
         return tally.summary(str(self._folder.path) if self._folder and tally.episodes else None)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not (folder := self._folder):
+        folder = self._folder
+        if not (folder and self._dataset):
             return
         # The dataset has all that these say, so a full disk is no new failure.
         with contextlib.closing(folder), contextlib.suppress(FleetError):
             if folder.has_dataset and not self._was_refused:
-                mend_derived_files(folder, self._stored)
+                rows = self._dataset.finish()
                 folder.write(SUMMARY_FILE, json.dumps(self.summary().model_dump(exclude={"dataset"})))
-                rows = stored_rows(folder.path, self._stored.metadata["total_episodes"])
-                folder.write(REPORT_FILE, report_page(self._job, self._stored.tally, rows, folder.path))
+                folder.write(REPORT_FILE, report_page(self._job, self._tally, rows, folder.path))
 
-    def _read_stored(self) -> Stored:
-        return read_stored(self._folder.path) if self._folder and self._folder.has_dataset else Stored()
+    @property
+    def _tally(self) -> Tally:
+        return self._dataset.tally if self._dataset else self._unstored
+
+    def _missing(self) -> list[range]:
+        wanted = self._collect.episodes
+        return self._dataset.missing(wanted) if self._dataset else [range(wanted)]
 
     def _write(
-        self, folder: Folder, description: Description, sampler: Sampler, on_episode: Callable[[], object]
+        self,
+        dataset: MinariDataset,
+        description: Description,
+        sampler: Sampler,
+        on_episode: Callable[[], object],
     ) -> None:
-        stored, writer = self._stored, None
         # Nobody is there to ask when a job's own driver starts again.
-        code = CodeVersions(folder.path, stored.metadata, may_change=self._resume != "asked")
+        code = dataset.code_versions(may_change=self._resume != "asked")
         named = [*texts_in(self._job.spec.env.plain()), *texts_in(self._collect.policy_kwargs)]
         try:
-            with contextlib.ExitStack() as stack:
-                for episode, inputs in self._episodes(sampler, Watched(named, code.files)):
+            with dataset.writing(description, code) as add:
+                for episode, inputs in self._episodes(sampler, WatchedPaths(named, code.files)):
                     number = code.number_for(inputs, description)
                     if code.warning:
-                        stored.tally.warn(code.warning, "code")
-                    # Only now, so that a run which never starts leaves the folder free.
-                    writer = writer or stack.enter_context(
-                        DatasetWriter(folder, self._job, description, stored, code)
-                    )
+                        self._tally.warn(code.warning, "code")
                     if episode.fault:
                         self.keep(episode.fault, always=True)
-                    writer.add(episode, number)
+                    add(episode, number)
                     on_episode()
         except CodeChanged:  # a refused resume leaves the folder as it was
+            self._was_refused = True
             for path in self._new_reports:
                 path.unlink(missing_ok=True)
-            self._stored, self._was_refused = self._read_stored(), True
             raise
-        finally:
-            if writer and not writer.has_written_all:  # as when the disk has filled
-                self._stored = self._read_stored()
 
-    def _episodes(self, sampler: Sampler, watched: Watched | None) -> Iterator[tuple[Episode, Inputs | None]]:
-        tally, earlier_seconds = self._stored.tally, self._stored.tally.seconds
+    def _episodes(
+        self, sampler: Sampler, watched: WatchedPaths | None
+    ) -> Iterator[tuple[Episode, Inputs | None]]:
+        tally, earlier_seconds = self._tally, self._tally.seconds
         allowed = failures_allowed(self._job.spec.health.max_failed_episodes, self._collect.episodes)
-        for gap in self._stored.missing(self._collect.episodes):
+        for gap in self._missing():
             for made in sampler.episodes_for_dataset(gap, max(0, allowed - tally.failed_episodes), watched):
                 assert sampler.working_since
                 tally.seconds = earlier_seconds + time.monotonic() - sampler.working_since

@@ -13,7 +13,7 @@ import numpy as np
 import yaml
 
 from gymfleet.datasets.episodes_csv import Row
-from gymfleet.datasets.minari_writer import video_path
+from gymfleet.datasets.folder import video_path
 from gymfleet.datasets.tally import Tally
 from gymfleet.jobs import report as charts
 from gymfleet.spec.faults import Fault

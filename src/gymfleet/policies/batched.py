@@ -31,7 +31,7 @@ FACTORY_ADVICE = "set policyKwargs (in Python, policy_kwargs), to {} if it takes
 
 
 class BatchedPolicy(LoadedPolicy):
-    """It checks what the function returns. `deadline` is entered around each call."""
+    """The user's function, with checks of what it returns. `deadline` is entered around each call."""
 
     def __init__(
         self,

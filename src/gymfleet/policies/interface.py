@@ -43,7 +43,7 @@ class PolicyOutput:
 
 
 class Choices(NamedTuple):
-    """Each has an entry for each episode."""
+    """A policy's answer: for each episode an action, its extras and its next state."""
 
     actions: Sequence[Any]
     extras: Sequence[dict[str, Any]]

@@ -13,6 +13,7 @@ from gymfleet.errors import PolicyError
 from gymfleet.policies.batched import FACTORY_ADVICE, BatchedPolicy, policy_raised, wants_context
 from gymfleet.policies.interface import LoadedPolicy
 from gymfleet.policies.random_actions import RandomActions
+from gymfleet.spec.patterns import BUILT_IN_POLICIES
 from gymfleet.wire.arguments import ManifestArguments, MistypedArgument, as_expected
 from gymfleet.wire.lookup import NameNotFound, import_callable, source_path
 from gymfleet.wire.spaces import Space
@@ -31,10 +32,11 @@ class PackedPolicy:
 
 def pack(policy: Policy, kwargs: Mapping[str, Any] | None = None) -> PackedPolicy:
     """Checks what the user gave, and makes it ready to send."""
-    named = isinstance(policy, str) and (policy == "random" or ":" in policy)
-    if not (named or callable(policy)):
-        raise PolicyError(f'a policy is a callable, "random" or "module:attribute", not {policy!r:.60}')
-    if kwargs is not None and (not isinstance(kwargs, Mapping) or (named and policy == "random")):
+    is_built_in = isinstance(policy, str) and policy in BUILT_IN_POLICIES
+    if not (is_built_in or callable(policy) or (isinstance(policy, str) and ":" in policy)):
+        names = ", ".join(f'"{name}"' for name in BUILT_IN_POLICIES)
+        raise PolicyError(f'a policy is a callable, {names} or "module:attribute", not {policy!r:.60}')
+    if kwargs is not None and (not isinstance(kwargs, Mapping) or is_built_in):
         raise PolicyError("policy_kwargs must be a dict, and the policy a factory that takes them")
     if _is_sb3_predict(policy):
         raise PolicyError(
@@ -70,7 +72,7 @@ def unpack(
     masked: bool = False,
     deadline: contextlib.AbstractContextManager[Any] | None = None,
 ) -> LoadedPolicy:
-    """`masked`: the random policy keeps to `info["action_mask"]`. `deadline` is entered around each call."""
+    """Loads a policy. If `masked`, `random` keeps to `info["action_mask"]`. `deadline` times each call."""
     if packed.policy == "random":
         return RandomActions(action_space, masked)
     policy, field = _load(packed), POLICY_FIELD if isinstance(packed.policy, str) else None

@@ -18,7 +18,7 @@ _MAX_FAULTS_KEPT = 100
 
 
 class BackgroundPool:
-    """It has the `begin`, `work` and `close` of a RunnerPool, for the user's thread."""
+    """Works a RunnerPool in a thread, and offers its `begin`, `work` and `close` to the user's thread."""
 
     def __init__(self, pool: RunnerPool, job_seed: int) -> None:
         self._pool, self._plan = pool, GatewayPlan(job_seed)

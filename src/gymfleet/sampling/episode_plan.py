@@ -9,7 +9,7 @@ from gymfleet.episodes.recording import Recording
 from gymfleet.errors import EnvError
 from gymfleet.leasing.tasks import rebuilds_for_each_task, spaces_of
 from gymfleet.runtime.file_digests import Inputs
-from gymfleet.sampling.orders import Order, Report, Series
+from gymfleet.sampling.orders import EpisodeNumbering, Order, Report
 from gymfleet.sampling.plan import ORDERS_IN_FLIGHT, Plan, RunnerState, with_room
 from gymfleet.sampling.schedule import Schedule
 from gymfleet.sampling.sinks import SLICE_SECONDS, EpisodeSink
@@ -41,7 +41,7 @@ class EpisodePlan(Plan[tuple[Episode, Inputs | None]]):
 
     def begin(self, description: Description) -> None:
         self._description, self._can = description, capabilities_of(description.env_type)
-        self._series = Series(description.seed, list(description.tasks), self._filmed)
+        self._numbering = EpisodeNumbering(description.seed, list(description.tasks), self._filmed)
         if rebuilds_for_each_task(description):
             self._schedule.keep_tasks_together(len(description.tasks))
         if self._max_failed is None:
@@ -51,7 +51,7 @@ class EpisodePlan(Plan[tuple[Episode, Inputs | None]]):
         schedule = self._schedule
         fair_share = math.ceil(schedule.unassigned / max(1, len(runners)))
         # While every task has a runner, none needs to change its task.
-        covered = len({runner.turns.task for runner in runners} - {None}) == schedule.tasks
+        covered = len({runner.turns.task for runner in runners if runner.leased} - {None}) == schedule.tasks
         for runner in with_room(runners):
             # An env that begins its next episode at once cannot wait for an index.
             wanted = runner.width * (1 if self._can.resets_one_env else 2)
@@ -62,7 +62,7 @@ class EpisodePlan(Plan[tuple[Episode, Inputs | None]]):
             if indices:
                 runner.turns.note(indices[-1] % schedule.tasks)
             if held:
-                yield runner, Order(EpisodeSink(), self._series, indices)
+                yield runner, Order(EpisodeSink(), self._numbering, indices)
 
     def held_by(self, runner: RunnerState) -> list[int]:
         return sorted(self._held.get(runner, ()))
@@ -104,6 +104,6 @@ class EpisodePlan(Plan[tuple[Episode, Inputs | None]]):
 
     def _empty(self, index: int) -> bytes:
         """An episode whose steps were lost with its runner."""
-        spec = self._series.spec(index)
+        spec = self._numbering.spec(index)
         recording = Recording(index, spec.seed, slot=0, truncated=True, task=spec.task)
         return recording.as_episode(*spaces_of(self._description)).to_bytes()

@@ -9,7 +9,7 @@ from gymfleet.episodes.episode import Fragment
 from gymfleet.episodes.recording import closing_fragment
 from gymfleet.episodes.seeds import EPISODE_LIMIT
 from gymfleet.leasing.tasks import rebuilds_for_each_task, spaces_of
-from gymfleet.sampling.orders import Order, Report, Series
+from gymfleet.sampling.orders import EpisodeNumbering, Order, Report
 from gymfleet.sampling.plan import Plan, RunnerState, with_room
 from gymfleet.sampling.sinks import FragmentSink, Receipt
 from gymfleet.wire.messages import Description
@@ -18,6 +18,8 @@ from gymfleet.wire.messages import Description
 @dataclass
 class _Held:
     unused_indices: int = 0
+    # The position of the task that the runner stays with.
+    task: int | None = None
     # By its index, the latest fragment of each episode that goes on.
     latest: dict[int, bytes] = field(default_factory=dict)
 
@@ -47,22 +49,31 @@ class FragmentPlan(Plan[Fragment]):
 
     def begin(self, description: Description) -> None:
         self._spaces = spaces_of(description)
-        self._series = Series(description.seed, list(description.tasks))
+        self._numbering = EpisodeNumbering(description.seed, list(description.tasks))
         self._tasks_to_share = len(description.tasks) if rebuilds_for_each_task(description) else 1
         self._held: defaultdict[RunnerState, _Held] = defaultdict(_Held)
 
     def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
         under_way = sum(runner.width * _steps_ordered(runner) for runner in runners)
         # As many runners as can be shared evenly among the tasks stay with one. The others take turns.
-        tasks = self._tasks_to_share
-        staying = {runner: at % tasks for at, runner in enumerate(runners[: len(runners) // tasks * tasks])}
+        tasks, leased = self._tasks_to_share, [runner for runner in runners if runner.leased]
+        staying = {runner: at % tasks for at, runner in enumerate(leased[: len(leased) // tasks * tasks])}
         for runner in with_room(runners):
-            if steps := self.next_steps(runner.width, len(runners), under_way):
-                under_way += runner.width * steps
-                # Enough for an episode that ends at every step.
-                wanted = runner.width * (_steps_ordered(runner) + steps)
-                indices = self._top_up(runner, wanted, staying.get(runner))
-                yield runner, Order(FragmentSink(steps), self._series, indices, keep_queue=True)
+            steps = self.next_steps(runner.width, len(runners), under_way)
+            if not steps:
+                continue
+            under_way += runner.width * steps
+            held, task = self._held[runner], staying.get(runner)
+            is_new_task = task != held.task
+            if is_new_task:
+                held.task, held.unused_indices = task, 0
+            # Enough for an episode that ends at every step.
+            indices = self._top_up(held, runner.width * (_steps_ordered(runner) + steps))
+            sink = FragmentSink(steps)
+            order = Order(
+                sink, self._numbering, indices, keep_queue=True, replace_queue=is_new_task, switch_policy=True
+            )
+            yield runner, order
 
     def next_steps(self, envs: int, runners: int, steps_under_way: int) -> int:
         """The steps to ask of each env. None are asked while fragments wait to be taken."""
@@ -101,12 +112,10 @@ class FragmentPlan(Plan[Fragment]):
             self._owed = max(0, self._owed - receipt.steps)
         return Fragment.from_bytes(receipt.data, fault=receipt.fault)
 
-    def _top_up(self, runner: RunnerState, wanted: int, task: int | None) -> list[int]:
-        """New indices, so that the runner has that many unused ones; of one task, if that is given."""
-        held, first = self._held[runner], self.next_index
-        stride, offset = (
-            (1, 0) if task is None else (self._tasks_to_share, (task - first) % self._tasks_to_share)
-        )
+    def _top_up(self, held: _Held, wanted: int) -> list[int]:
+        """New indices of the runner's task or of all, so that it has that many unused ones."""
+        first, tasks = self.next_index, self._tasks_to_share
+        stride, offset = (1, 0) if held.task is None else (tasks, (held.task - first) % tasks)
         count = max(0, wanted - held.unused_indices)
         held.unused_indices += count
         self.next_index = (first + count * stride) % EPISODE_LIMIT

@@ -11,7 +11,7 @@ from gymfleet.wire.messages import AGENT_SOCKET_VARIABLE, Files, ListFiles
 
 
 @dataclass(frozen=True)
-class Watched:
+class WatchedPaths:
     """Texts of the manifest that may be paths, and the files that earlier episodes were made from."""
 
     named: list[str]
@@ -19,9 +19,9 @@ class Watched:
 
 
 class InputWatch:
-    """Make it before the policy is loaded."""
+    """Keeps digests of the files that a runner's env and policy use. Make it before the policy loads."""
 
-    def __init__(self, watched: Watched) -> None:
+    def __init__(self, watched: WatchedPaths) -> None:
         self._scratch = Path(os.environ[AGENT_SOCKET_VARIABLE]).parent
         self._nearby = digests_nearby(watched.named, watched.known)
         self._policy_files = UsedFiles()

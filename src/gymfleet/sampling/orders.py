@@ -22,7 +22,7 @@ class EpisodeSpec:
 
 
 @dataclass(frozen=True)
-class Series:
+class EpisodeNumbering:
     """Turns indices into specs. Orders carry indices, since fragments reserve many more than they use."""
 
     job_seed: int = 0
@@ -39,10 +39,14 @@ class Order:
     """Adds episodes to a runner's queue and has it work a while. Without a sink it only gets a simulator."""
 
     sink: Sink | None = None
-    series: Series = Series()
+    numbering: EpisodeNumbering = EpisodeNumbering()
     indices: Sequence[int] = ()
     # Whether the runner keeps the episodes that it has not begun, when it loses its simulator.
     keep_queue: bool = False
+    # Whether `indices` take the place of those that it has not begun.
+    replace_queue: bool = False
+    # Whether running episodes go on with the latest policy.
+    switch_policy: bool = False
     # For a gateway: by its name, the last episode that it may forget; and whether it may send more.
     delivered: dict[str, int] = field(default_factory=dict)
     has_room: bool = True

@@ -62,7 +62,7 @@ class Plan(Generic[Delivery]):
         return None
 
     def begin(self, description: Description) -> None:
-        """Called before its first order, and again if the runners have dropped its episodes since."""
+        """`RunnerPool.begin` calls it at first, and again if the runners have dropped its episodes since."""
 
     def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
         """For those runners that are leased. Each order is sent before the next is asked for."""

@@ -15,7 +15,7 @@ from gymfleet.leasing.workers import Workers, placement, require_recipe_somewher
 from gymfleet.policies.deadline import hang_of
 from gymfleet.policies.loading import PackedPolicy
 from gymfleet.raycompat.actors import died_by_itself, end_actor
-from gymfleet.sampling.input_watch import Watched
+from gymfleet.sampling.input_watch import WatchedPaths
 from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.plan import Plan, RunnerState
@@ -52,10 +52,17 @@ class _Runner(RunnerState):
 
 
 class RunnerPool:
-    """One runner for each simulator that the sampler uses. Only one thread at a time may call it."""
+    """Keeps one runner for each simulator that the sampler uses.
+
+    One thread sends orders and takes reports. Another may call `use`, and read its state.
+    """
 
     def __init__(
-        self, workers: Workers, description: Description, options: SamplerOptions, watched: Watched | None
+        self,
+        workers: Workers,
+        description: Description,
+        options: SamplerOptions,
+        watched: WatchedPaths | None,
     ) -> None:
         self._workers, self._description, self._envs = workers, description, options.envs
         self._calls_in = capabilities_of(description.env_type).calls_in
@@ -119,7 +126,7 @@ class RunnerPool:
             self._resize_at = time.monotonic() + _RESIZE_SECONDS
         for runner in self._runners:
             if not (runner.leased or runner.orders):
-                self._send(runner, Order())
+                self._send(runner, Order(keep_queue=True))
         for state, order in plan.orders(self._runners):
             assert isinstance(state, _Runner)
             self._send(state, order)

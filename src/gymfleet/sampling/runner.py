@@ -21,7 +21,7 @@ from gymfleet.policies.deadline import TimedLoader
 from gymfleet.policies.loading import PackedPolicy
 from gymfleet.policies.versions import ErrorsAsActions, PolicyVersions, not_plain_data
 from gymfleet.sampling.gateway_simulator import GatewaySimulator
-from gymfleet.sampling.input_watch import InputWatch, Watched
+from gymfleet.sampling.input_watch import InputWatch, WatchedPaths
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.scene_simulator import SceneSimulator
 from gymfleet.sampling.simulator import EnvSimulator, Simulator
@@ -32,10 +32,10 @@ from gymfleet.wire.values import WireError
 
 
 class Runner:
-    """One for each simulator that a sampler uses."""
+    """Carries out a plan's orders on one simulator. A sampler has one for each simulator that it uses."""
 
     def __init__(
-        self, recipe_hash: str, client_paths: list[str], task: str | None, watched: Watched | None
+        self, recipe_hash: str, client_paths: list[str], task: str | None, watched: WatchedPaths | None
     ) -> None:
         self._recipe_hash, self._task = recipe_hash, task
         self._loader = TimedLoader(client_paths)
@@ -129,7 +129,8 @@ class Runner:
             ended = simulator.step(episodes, self._policy.choose(episodes))
             if ended:
                 report.receipts += sink.take(ended, simulator.spaces)
-            self._memory.check(simulator.running.values())
+            if sink.holds_whole_episodes:
+                self._memory.check(simulator.running.values())
             steps, report.seconds = steps + 1, time.monotonic() - started
 
 

@@ -19,7 +19,7 @@ from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.background import BackgroundPool
 from gymfleet.sampling.episode_plan import EpisodePlan
 from gymfleet.sampling.fragment_plan import FragmentPlan
-from gymfleet.sampling.input_watch import Watched
+from gymfleet.sampling.input_watch import WatchedPaths
 from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Report
 from gymfleet.sampling.plan import Delivery, Plan
@@ -62,7 +62,7 @@ class Sampler(HasFaultHistory):
         self._plan: Plan[Any] = EpisodePlan(range(0), range(0), None)
         self._calls = 0
         self._filmed = range(options.videos)
-        self._watched: Watched | None = None
+        self._watched: WatchedPaths | None = None
         self._closed = False
         self.policy_version = 0
         """The version of the latest policy. The first is 0, and each `update` adds one."""
@@ -103,7 +103,7 @@ class Sampler(HasFaultHistory):
         Args:
             steps: The most steps in one fragment.
             total: Stop once the fragments hold this many steps. Nothing then runs ahead, so all come from
-                the latest policy. By default there is no end.
+                the latest policy, unless that has `reset()`. By default there is no end.
             start: The index of the first episode.
         """
         steps = whole_number("steps", steps, 1, _MAX_FRAGMENT_STEPS)
@@ -123,7 +123,8 @@ class Sampler(HasFaultHistory):
     def update(self, policy: Policy, *, policy_kwargs: Mapping[str, Any] | None = None) -> int:
         """Replaces the policy, and returns its version.
 
-        An episode or a fragment that has begun ends on the version that it has.
+        An episode or a fragment that has begun ends on the version that it has. A policy with `reset()`
+        takes over only when an episode begins, also in fragments.
         """
         self._require_current(self._calls)
         self._policy = pack(policy, policy_kwargs)
@@ -165,7 +166,7 @@ class Sampler(HasFaultHistory):
             self._open_pool()
 
     def episodes_for_dataset(
-        self, indices: range, max_failed: int, watched: Watched | None
+        self, indices: range, max_failed: int, watched: WatchedPaths | None
     ) -> Iterator[tuple[Episode, Inputs | None]]:
         """With the files that each was made from. Only the job's first episodes are filmed.
 

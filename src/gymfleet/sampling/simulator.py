@@ -9,7 +9,7 @@ from gymfleet.leasing.lease import LeasedSimulator
 from gymfleet.leasing.tasks import for_task, rebuilds_for_each_task, spaces_of
 from gymfleet.policies.interface import Choices
 from gymfleet.policies.versions import PolicyVersions
-from gymfleet.sampling.orders import EpisodeSpec, Order, Report, Series
+from gymfleet.sampling.orders import EpisodeNumbering, EpisodeSpec, Order, Report
 from gymfleet.sampling.task_turns import TaskTurns
 from gymfleet.wire.messages import Description, Render, Reset, Step
 
@@ -23,7 +23,7 @@ class Simulator:
         self.running: dict[int, Recording] = {}
         """By slot."""
         self._queue: deque[int] = deque()
-        self._series, self._begun = Series(), 0
+        self._numbering, self._begun = EpisodeNumbering(), 0
 
     @property
     def width(self) -> int:
@@ -39,10 +39,12 @@ class Simulator:
         self._lease = lease
 
     def accept(self, order: Order) -> None:
-        self._series, self._begun = order.series, 0
+        self._numbering, self._begun = order.numbering, 0
+        if order.replace_queue:
+            self._queue.clear()
         self._queue += order.indices
-        # Each fragment begins on the latest policy, unless that would lack its memory of the episode so far.
-        if order.keep_queue and not self._policy.copies:
+        # A policy with `reset()` would lack its memory of the episode so far.
+        if order.switch_policy and not self._policy.copies:
             for episode in self.running.values():
                 episode.policy_version = self._policy.latest
 
@@ -70,7 +72,7 @@ class Simulator:
     def _begin(self, slot: int, index: int) -> EpisodeSpec:
         self._queue.remove(index)
         self._begun += 1
-        spec = self._series.spec(index)
+        spec = self._numbering.spec(index)
         version = self._policy.latest
         self.running[slot] = Recording(index, spec.seed, slot, policy_version=version, task=spec.task)
         return spec
@@ -98,7 +100,7 @@ class EnvSimulator(Simulator):
     def step(self, episodes: list[Recording], choices: Choices) -> list[Recording]:
         rows = self._lease.run(Step([episode.slot for episode in episodes], list(choices.actions)))
         ended = add_steps(episodes, *choices, rows)
-        if self._series.filmed:
+        if self._numbering.filmed:
             self._film(episodes)
         return [self.running.pop(episode.slot) for episode in ended]
 
@@ -108,7 +110,7 @@ class EnvSimulator(Simulator):
 
     def _next_index(self) -> int:
         """The first in the queue, or the first of the task that the env is to stay with."""
-        wanted, tasks = self._turns and self._turns.wanted, len(self._series.tasks)
+        wanted, tasks = self._turns and self._turns.wanted, len(self._numbering.tasks)
         if wanted is None:
             return self._queue[0]
         return next((index for index in self._queue if index % tasks == wanted), self._queue[0])
@@ -120,7 +122,7 @@ class EnvSimulator(Simulator):
         started = time.monotonic()
         rows = self._lease.run(Reset(slots, seeds, indices, tasks=tasks or None, independent=True))
         if self._turns:
-            task = indices[0] % len(self._series.tasks)
+            task = indices[0] % len(self._numbering.tasks)
             if task != (self._turns.task or 0):
                 self._turns.rebuild_seconds = time.monotonic() - started
             self._turns.note(task)
@@ -130,7 +132,7 @@ class EnvSimulator(Simulator):
             episode.infos.append(info)
             if spec.filmed:
                 episode.video = Video(for_task(self._description, spec.task).metadata.get("render_fps"))
-        if self._series.filmed:
+        if self._numbering.filmed:
             self._film([self.running[slot] for slot in slots])
 
     def _film(self, episodes: list[Recording]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from gymfleet.episodes.recording import Recording
 from gymfleet.spec.faults import Fault
@@ -16,7 +16,7 @@ _LONGEST_SLICE_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Receipt:
-    """What the plan gets for steps that a sink has taken."""
+    """What the plan gets for steps that a sink has taken. These sinks put the steps themselves in it."""
 
     index: int
     steps: int
@@ -30,6 +30,8 @@ class Receipt:
 class Sink(Protocol):
     """It travels with each order, and runs in the runner."""
 
+    holds_whole_episodes: ClassVar[bool]
+
     def is_full(self, steps: int, seconds: float, receipts: int) -> bool:
         """Whether the runner is to report now, after that many steps of its simulator."""
 
@@ -41,6 +43,8 @@ class Sink(Protocol):
 
 class EpisodeSink:
     """Sends whole episodes back to the client, and what there is of one that a fault is blamed on."""
+
+    holds_whole_episodes: ClassVar[bool] = True
 
     def is_full(self, steps: int, seconds: float, receipts: int) -> bool:
         return seconds >= (SLICE_SECONDS if receipts else _LONGEST_SLICE_SECONDS)
@@ -59,6 +63,7 @@ class EpisodeSink:
 class FragmentSink:
     """Sends back all that the envs did in `steps` steps, whether or not their episodes have ended."""
 
+    holds_whole_episodes: ClassVar[bool] = False
     steps: int
 
     def is_full(self, steps: int, seconds: float, receipts: int) -> bool:

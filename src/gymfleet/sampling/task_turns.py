@@ -7,7 +7,7 @@ _TIMES_A_REBUILD = 20
 
 
 class TaskTurns:
-    """A task is given by its position in the job."""
+    """The task that a simulator is on, by its position in the job, and since when."""
 
     def __init__(self) -> None:
         self.task: int | None = None

@@ -8,6 +8,7 @@ import traceback
 import types
 import zlib
 from collections import deque
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -98,8 +99,8 @@ def call_and_judge(
     with files_written() as written:
         result = method(*args, **kwargs)
     outputs = [path for path in written if not path.endswith(".pyc") and "__pycache__" not in path]
-    named = [os.path.abspath(each) for each in (*args, *kwargs.values()) if isinstance(each, str)]
-    if any(path.startswith(tuple(named)) for path in outputs):
+    named = [os.path.abspath(each) for each in (*args, *kwargs.values()) if isinstance(each, str) and each]
+    if any(Path(path).is_relative_to(place) for path in outputs for place in named):
         return result, False  # it was told where to write
     return result, (result is None and not outputs) or _visible_state(env) != before
 

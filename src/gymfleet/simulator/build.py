@@ -16,7 +16,7 @@ from gymfleet.simulator.backends.backend import Backend
 from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.problems import RecipeError, blaming
 from gymfleet.simulator.rendering.camera import Camera, ObservePixels
-from gymfleet.simulator.validity import Inspector
+from gymfleet.simulator.validity import ObservationChecker
 from gymfleet.wire.arguments import MistypedArgument, as_expected, parameters_of
 from gymfleet.wire.lookup import import_callable, import_module, suggestion
 from gymfleet.wire.messages import Recipe
@@ -39,7 +39,7 @@ class Instance:
     camera: Camera | None
     # What `gymnasium.make` needs to build this env again, if it can.
     gymnasium_spec: str | None
-    inspector: Inspector
+    inspector: ObservationChecker
     has_played: bool = False
 
 
@@ -68,7 +68,7 @@ def build_instance(recipe: Recipe, task: int, backend: Backend) -> Instance:
         describe_space(env.action_space)
     except WireError as error:
         raise RecipeError("spec.env", f"{error}; convert it with a wrapper") from None
-    inspector = Inspector(observations, recipe.out_of_space, quiet=backend.has_wrong_bounds(env))
+    inspector = ObservationChecker(observations, recipe.out_of_space, quiet=backend.has_wrong_bounds(env))
     return Instance(env, task, camera, _gymnasium_spec(made, recipe), inspector)
 
 

@@ -44,7 +44,7 @@ def valid_reward(reward: Any) -> float:
     return float(reward)
 
 
-class Inspector:
+class ObservationChecker:
     """`out_of_space` is `warn`, `clip` or `fault`. `warning` describes the first value that was outside."""
 
     def __init__(self, space: Space, out_of_space: str, quiet: bool = False) -> None:

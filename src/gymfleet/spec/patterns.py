@@ -5,7 +5,8 @@ _FOLDER = r"\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*"
 
 MODULE = f"^{_DOTTED}$"
 ATTRIBUTE = f"^{_DOTTED}:{_DOTTED}$"
-POLICY = f"^(random|{_DOTTED}:{_DOTTED})$"
+BUILT_IN_POLICIES = ("random",)
+POLICY = f"^({'|'.join(BUILT_IN_POLICIES)}|{_DOTTED}:{_DOTTED})$"
 JOB_NAME = r"^[a-z]([-a-z0-9]*[a-z0-9])?$"
 NAMESPACE = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 OBJECT_NAME = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
@@ -22,7 +23,7 @@ PERCENTAGE = r"^(100|[0-9]{1,2}(\.[0-9]{1,6})?)%$"
 MEANING = {
     MODULE: "a module name such as panda_gym",
     ATTRIBUTE: "module:attribute, such as my_envs:make",
-    POLICY: "random, or module:attribute such as my_policies:act",
+    POLICY: f"{', '.join(BUILT_IN_POLICIES)}, or module:attribute such as my_policies:act",
     JOB_NAME: "lower-case letters, digits and '-', starting with a letter and not ending with '-'",
     NAMESPACE: "lower-case letters, digits and '-'",
     OBJECT_NAME: "lower-case letters, digits, '-' and '.'",

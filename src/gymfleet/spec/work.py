@@ -38,8 +38,8 @@ class Collect(PodSettings):
     rules = (
         Rule(
             "policyKwargs needs a policy that names a factory",
-            "!has(self.policyKwargs) || self.policy != 'random'",
-            lambda collect: collect.policy_kwargs is None or collect.policy != "random",
+            "!has(self.policyKwargs) || self.policy.contains(':')",
+            lambda collect: collect.policy_kwargs is None or ":" in collect.policy,
         ),
     )
 

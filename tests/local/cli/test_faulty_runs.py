@@ -155,7 +155,7 @@ def test_a_sampler_recycles_flags_and_stops_past_the_limit_and_when_nothing_star
             episodes.extend(sampler.episodes(10))
         *whole, flagged = episodes
         assert_episodes_replay(Unruly(), whole)
-        assert [episode.infos[0]["resets"] for episode in whole] == [2, 3, 4, 2, 3, 4, 2]
+        assert [episode.infos[0]["resets"] for episode in whole] == [1, 2, 3, 1, 2, 3, 1]
         assert len({episode.infos[0]["pid"] for episode in whole}) == 3
         assert (flagged.index, flagged.fault.kind, flagged.retries, flagged.truncated) == (
             7,

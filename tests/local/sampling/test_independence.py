@@ -121,6 +121,16 @@ def test_with_a_simulator_for_each_task_every_batch_has_all_tasks_and_none_is_re
     with gymfleet.launch(manifest) as fleet, fleet.sampler() as sampler:
         wait_for(lambda: len({f.task for f in sampler.fragments(3, total=6)}) == 2, "both runners")
         batches = [list(sampler.fragments(30, total=60)) for _ in range(10)]
+        sampler.close()
+        # With one simulator taken, the other has both tasks.
+        with fleet.env() as taken, fleet.sampler() as second:
+            taken.reset()
+            wait_for(
+                lambda: any(f.task == "task 1" for f in second.fragments(30, total=60)), "the second task"
+            )
+            wait_for(
+                lambda: any(f.task == "task 0" for f in second.fragments(30, total=60)), "the first task"
+            )
     for batch in batches:
         assert Counter(fragment.task for fragment in batch) == {"task 0": 10, "task 1": 10}
     assert len({(f.infos[0]["pid"], f.infos[0]["builds"]) for batch in batches for f in batch}) == 2

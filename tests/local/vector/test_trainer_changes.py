@@ -68,7 +68,9 @@ def test_a_call_is_judged_by_what_it_does_when_its_name_does_not_tell(envs, save
     envs.call("snapshot_to", str(tmp_path / "snapshot"))
     envs.call("checkpoint")
     envs.call("show_wind")
-    assert after_a_crash(envs)["windy"].all()
+    envs.call("begin_phase", str(tmp_path / "eval"))
+    info = after_a_crash(envs)
+    assert (info["windy"].all(), info["level"].tolist()) == (True, [100, 100])
     assert (tmp_path / "snapshot").read_text() == saves.with_suffix(".checkpoint").read_text() == "1"
 
 

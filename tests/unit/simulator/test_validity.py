@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from gymfleet.simulator.validity import RESET_PARTS, STEP_PARTS, Inspector, Invalid, valid_parts, valid_reward
+from gymfleet.simulator.validity import (
+    RESET_PARTS,
+    STEP_PARTS,
+    Invalid,
+    ObservationChecker,
+    valid_parts,
+    valid_reward,
+)
 from tests.support.episodes import assert_identical
 
 INF = np.inf
@@ -32,7 +39,7 @@ NAN = np.float32([0, np.nan])
 )
 def test_what_is_invalid_in_every_mode(space, value, expected, mode):
     with pytest.raises(Invalid, match=expected):
-        Inspector(space, mode).inspect(value)
+        ObservationChecker(space, mode).inspect(value)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +48,7 @@ def test_what_is_invalid_in_every_mode(space, value, expected, mode):
     ids=["allowed infinities", "bounds that float32 has rounded"],
 )
 def test_what_is_inside(space, value):
-    assert Inspector(space, "fault").inspect(value) is value
+    assert ObservationChecker(space, "fault").inspect(value) is value
 
 
 @pytest.mark.parametrize(
@@ -59,17 +66,21 @@ def test_what_is_inside(space, value):
     ],
 )
 def test_finite_values_outside_the_space(space, value, clipped, finding):
-    warning, clipping, before = Inspector(space, "warn"), Inspector(space, "clip"), value.copy()
+    warning, clipping, before = (
+        ObservationChecker(space, "warn"),
+        ObservationChecker(space, "clip"),
+        value.copy(),
+    )
     assert warning.inspect(value) is value
     assert finding in warning.warning
     assert_identical(clipping.inspect(value), clipped)
     assert_identical(value, before)
     with pytest.raises(Invalid, match="outOfSpace is fault"):
-        Inspector(space, "fault").inspect(value)
+        ObservationChecker(space, "fault").inspect(value)
 
 
 def test_nan_is_still_caught_after_the_one_warning():
-    inspector = Inspector(UNIT, "warn")
+    inspector = ObservationChecker(UNIT, "warn")
     inspector.inspect(np.float32([2, 0]))
     with pytest.raises(Invalid, match="is nan"):
         inspector.inspect(NAN)
@@ -101,7 +112,7 @@ def test_results_of_another_api(result, parts, expected):
 @pytest.mark.parametrize("odd", [np.nan, np.inf, 2.0])
 def test_the_quick_look_passes_only_what_a_close_one_would_not_mention(odd):
     space = spaces.Dict({"x": spaces.Box(0, 1, (2,))})
-    fine, inspector = {"x": np.float32([0, 1])}, Inspector(space, "warn")
+    fine, inspector = {"x": np.float32([0, 1])}, ObservationChecker(space, "warn")
     assert inspector.all_pass([fine, fine])
     for other in (
         {"x": np.float32([0, odd])},

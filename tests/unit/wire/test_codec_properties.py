@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from gymfleet.simulator.validity import Inspector
+from gymfleet.simulator.validity import ObservationChecker
 from gymfleet.wire.actions import pack_actions, unpack_actions
 from gymfleet.wire.messages import Results, Step, from_bytes
 from gymfleet.wire.progress import Progress
@@ -61,7 +61,7 @@ def test_a_space_and_its_samples_come_back_identical_and_valid(space, seed):
     sample = space.sample()
     assert_identical(from_bytes(Step([0], [sample]).to_bytes()).actions, [sample])
     assert_identical(unpack_actions(pack_actions([sample])), [sample])
-    assert_identical(Inspector(restored, "fault").inspect(sample), sample)
+    assert_identical(ObservationChecker(restored, "fault").inspect(sample), sample)
 
 
 @repeatable

@@ -32,7 +32,7 @@ _SHARE_OF_DEADLINE = 0.8
 _SMALL_WINDOW = 84
 
 
-class _Line(RpcCommunicator):  # type: ignore[misc]
+class _Connection(RpcCommunicator):  # type: ignore[misc]
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(0, 0)
         self.deadline = self.seconds = 0.0
@@ -94,7 +94,7 @@ class Player:
 
     def __init__(self, recipe: Recipe) -> None:
         logging.getLogger("mlagents_envs.side_channel.side_channel_manager").disabled = True
-        self.line = _Line(recipe)
+        self.line = _Connection(recipe)
         self.line.allow(recipe.start_seconds, "start")
         self._recipe = recipe
         self._unity: Any = None

@@ -32,7 +32,7 @@ class Event(NamedTuple):
 
 
 @dataclass
-class _Seat:
+class _AgentSlot:
     agent: int
     live: bool = False
     # A reward that came with an episode's first observation belongs to its first step.
@@ -46,7 +46,7 @@ class Scene:
         """Call it while the player's last message holds an agent of that behaviour."""
         self._player, self._behavior, self._progress = player, behavior, progress
         self.layout = Layout(behavior, player.behaviors[behavior], player.compressed_sensors(behavior))
-        self.seats: list[_Seat] = []
+        self.seats: list[_AgentSlot] = []
         # None while the agents are still being counted.
         self.capacity: int | None = None
         self.phase = BUILD
@@ -98,7 +98,7 @@ class Scene:
             return (own or free)[0]
         if len(self.seats) == self.capacity:
             raise mismatch(self._behavior, f"at least {self.capacity + 1}", self.capacity)
-        self.seats.append(_Seat(agent))
+        self.seats.append(_AgentSlot(agent))
         return len(self.seats) - 1
 
     def _event(self, slot: int, steps: Any, row: int, ended: bool) -> Event:

@@ -69,7 +69,7 @@ class OpenEpisode:
             self.size += len(self._earlier[-1]) + _OVERHEAD_BYTES
 
 
-class Ledger:
+class EpisodeStore:
     """The open episodes, the questions for the policy, and the episodes to deliver."""
 
     def __init__(self, settings: dict[str, Any], progress: Progress) -> None:

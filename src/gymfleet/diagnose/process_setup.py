@@ -18,7 +18,7 @@ from gymfleet.wire.lookup import source_path
 
 
 @contextlib.contextmanager
-def surroundings(spec: Spec, source: Manifest | Path) -> Iterator[LocalSource]:
+def as_in_a_simulator(spec: Spec, source: Manifest | Path) -> Iterator[LocalSource]:
     """For a command's own process: its environment and import path are not put back."""
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
