@@ -80,12 +80,15 @@ def _source_files(job: RolloutJob, documents: list[Document], path: Path) -> dic
     name = job.spec.source and job.spec.source.config_map
     if not name:
         return None
-    config_maps = {
-        str(item.value["metadata"].get("name")): item
-        for document in documents
-        for item in _objects(document)
-        if item.value.get("kind") == "ConfigMap" and isinstance(item.value.get("metadata"), dict)
-    }
+    config_maps = {}
+    for item in (item for document in documents for item in _objects(document)):
+        kind, metadata = str(item.value.get("kind")), item.value.get("metadata")
+        if kind == "ConfigMap" and isinstance(metadata, dict):
+            config_maps[str(metadata.get("name"))] = item
+        elif kind != "ConfigMap" and kind.lower().strip(" .s") == "configmap":
+            raise ManifestError(
+                f"{_place(path, item.line_of(('kind',)))}: kind: must be ConfigMap, not {kind}"
+            )
     if name not in config_maps:
         if config_maps:
             warnings.warn(

@@ -78,7 +78,8 @@ def test_two_runs_share_a_machine_ignore_other_clusters_and_agree(tmp_path):
         "faults",
         "warnings",
     }
-    assert summaries[0]["warnings"] == ["the policy returns extras, which a dataset does not store"]
+    assert summaries[0]["warnings"] == []
+    assert "extras" in open_dataset(one)[0].infos
     assert summaries[0]["steps"] == open_dataset(one).total_steps
 
 

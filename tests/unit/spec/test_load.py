@@ -99,6 +99,10 @@ def test_values_are_read_as_kubectl_reads_them(loaded):
         (HEAD + "  env: {id: a\n", "not valid YAML"),
         (with_spec("replicas: {{ count }}"), ":8: a key must be text"),
         (with_spec("replicas: 1\n  replicas: 2"), ":9: replicas is given twice"),
+        (
+            with_spec("source: {configMap: a}") + "\n---\nkind: Configmap\n",
+            "must be ConfigMap, not Configmap",
+        ),
         (with_spec("replicas: *nowhere"), "*nowhere refers to no earlier"),
         (with_env("{id: a, kwargs: {g:1.6}}"), "put a space after the colon, as g: 1.6"),
         (
