@@ -47,7 +47,7 @@ def assert_continuous(fragments):
         assert (f.start, len(f.infos)) == (taken[f.index], len(f) + 1)
         assert_identical(f.observations[0], env.position)
         steps = [env.step(action) for action in f.actions]
-        assert_identical(f.observations[1:], np.array([step[0] for step in steps]))
+        assert_identical(list(f.observations[1:]), [step[0] for step in steps])
         assert (f.rewards.tolist(), f.terminated) == ([step[1] for step in steps], steps[-1][2])
         assert f.truncated == bool(f.fault)
         taken[f.index] += len(f)
