@@ -48,7 +48,8 @@ def assert_continuous(fragments):
         assert_identical(f.observations[0], env.position)
         steps = [env.step(action) for action in f.actions]
         assert_identical(list(f.observations[1:]), [step[0] for step in steps])
-        assert (f.rewards.tolist(), f.terminated) == ([step[1] for step in steps], steps[-1][2])
+        assert f.rewards.tolist() == [step[1] for step in steps]
+        assert f.terminated == (steps[-1][2] if steps else False)
         assert f.truncated == bool(f.fault)
         taken[f.index] += len(f)
 
