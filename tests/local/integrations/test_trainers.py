@@ -21,7 +21,7 @@ def rounds(run):
 
 @pytest.mark.parametrize("name", ["sb3", "rllib", "fragments"])
 @pytest.mark.long
-def test_the_example_learns_while_its_simulators_are_killed(name, tmp_path):
+def test_the_example_learns_while_its_simulators_are_killed(name, tmp_path, leftovers):
     env = {"XDG_CACHE_HOME": str(tmp_path)}
     run = Run(EXAMPLES / f"train-{name}.yaml", "--json", "--verbose", cwd=tmp_path, env=env)
     seen = 0

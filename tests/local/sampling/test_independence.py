@@ -119,7 +119,7 @@ def test_with_a_simulator_for_each_task_every_batch_has_all_tasks_and_none_is_re
     tasks = [{"name": f"task {colour}", "kwargs": {"colour": colour}} for colour in range(2)]
     manifest = write_job(tmp_path, env=sample("OneContext", tasks=tasks), simulatorsPerReplica=2)
     with gymfleet.launch(manifest) as fleet, fleet.sampler() as sampler:
-        wait_for(lambda: len({f.task for f in sampler.fragments(3, total=6)}) == 2, "both runners")
+        wait_for(lambda: len({f.infos[0]["pid"] for f in sampler.fragments(3, total=6)}) == 2, "both runners")
         batches = [list(sampler.fragments(30, total=60)) for _ in range(10)]
         sampler.close()
         # With one simulator taken, the other has both tasks.
