@@ -38,8 +38,9 @@ $(BIN)/pytest: | $(BIN)/pip
 
 .venv/.installed-dev: .venv/.installed scripts/install_garage.py
 	$(PIP) torch==2.13.0
-	$(PIP) -c constraints.txt -e '.[pybullet,pygame,metaworld,atari,sb3,rllib,operator,dev]'
+	$(PIP) -c constraints.txt -e '.[pybullet,pygame,metaworld,atari,sb3,rllib,onnx,operator,dev]'
 	$(BIN)/python scripts/install_garage.py --quiet
+	$(PIP) --no-deps openpi-client==0.1.2  # it pins numpy below 2, and its client runs without that
 	$(PIP) --no-deps --upgrade --target .venv/newest-gymnasium gymnasium==1.4.0
 	touch $@
 

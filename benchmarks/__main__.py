@@ -22,6 +22,9 @@ _LOCAL = {
     "collect": "throughput",
     "recovery": "recovery",
     "growth": "growth",
+    "shared": "big_model",
+    "served": "big_model",
+    "memory": "big_model",
 }
 _IN_CLUSTER = {name: f"cluster.{name}" for name in ("startup", "crowd", "delay", "soak")}
 _MODULES = _LOCAL | _IN_CLUSTER

@@ -205,11 +205,64 @@ spec:
                           description: Added to `env.kwargs`, whose keys they replace.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        instruction:
+                          maxItems: 0
+                          maxLength: 2000
+                          maxProperties: 1
+                          maximum: 0
+                          minItems: 1
+                          minLength: 1
+                          minProperties: 1
+                          minimum: 1
+                          not:
+                            enum:
+                            - true
+                            - false
+                          properties:
+                            info:
+                              description: A key of the info that `reset` returns.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            attribute:
+                              description: An attribute of the env or of a wrapper, which is read after each `reset`.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: Instead of `env.instruction`.
                       required:
                       - name
                       type: object
                     maxItems: 256
                     type: array
+                  instruction:
+                    maxItems: 0
+                    maxLength: 2000
+                    maxProperties: 1
+                    maximum: 0
+                    minItems: 1
+                    minLength: 1
+                    minProperties: 1
+                    minimum: 1
+                    not:
+                      enum:
+                      - true
+                      - false
+                    properties:
+                      info:
+                        description: A key of the info that `reset` returns.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      attribute:
+                        description: An attribute of the env or of a wrapper, which is read after each `reset`.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: 'What the policy is asked to do, which it gets as `context.instruction`. Either
+                      text, or `{info: KEY}` or `{attribute: NAME}` to read it from the env after each reset.'
                   requirements:
                     description: Lines of a pip requirements file, installed for the simulators alone.
                     items:
@@ -677,23 +730,245 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
-                  episodes:
-                    description: How many episodes to collect.
-                    maximum: 2147483647
-                    minimum: 1
-                    type: integer
                   policy:
-                    description: '`random`, or `module:attribute` naming a callable that maps a batch of observations
-                      to actions.'
+                    description: '`random`; `module:attribute` naming a callable that maps a batch of observations
+                      to actions; or the path of a Stable-Baselines3 `.zip` or an `.onnx` file.'
                     maxLength: 253
-                    pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*)$
+                    pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*|[^\x00-\x1f\x7f]+\.(zip|onnx))$
                     type: string
                     default: random
                   policyKwargs:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
-                    description: If set, even to `{}`, `policy` names a factory. Each runner calls it once with
-                      these.
+                    description: If set, even to `{}`, `policy` names a factory, which is called with these for
+                      each copy. For a file, its options.
+                  shared:
+                    description: Load the policy once for each replica instead of once for each simulator, and batch
+                      all their rows.
+                    properties:
+                      resources:
+                        description: Requests and limits of the main container. On a cluster only.
+                        properties:
+                          requests:
+                            additionalProperties:
+                              maxItems: 0
+                              maxProperties: 0
+                              minItems: 1
+                              minProperties: 1
+                              minimum: 0
+                              not:
+                                enum:
+                                - true
+                                - false
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: 'What the container reserves, such as `cpu: 500m` or `memory: 2Gi`.'
+                            type: object
+                          limits:
+                            additionalProperties:
+                              maxItems: 0
+                              maxProperties: 0
+                              minItems: 1
+                              minProperties: 1
+                              minimum: 0
+                              not:
+                                enum:
+                                - true
+                                - false
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: What the container may use at most.
+                            type: object
+                        type: object
+                      podTemplate:
+                        description: Merged over the generated pod. On a cluster only.
+                        properties:
+                          metadata:
+                            description: Labels and annotations of the pod.
+                            properties:
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                description: Extra labels. Those that gymfleet sets cannot be changed.
+                                type: object
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                description: Extra annotations.
+                                type: object
+                            type: object
+                          spec:
+                            description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                      replicas:
+                        description: Copies of the policy. On a cluster each has a pod, whose container is named
+                          `policy`.
+                        maximum: 256
+                        minimum: 1
+                        type: integer
+                        default: 1
+                      maxBatch:
+                        description: The most rows that the policy gets in one call.
+                        maximum: 65536
+                        minimum: 1
+                        type: integer
+                        default: 16
+                      image:
+                        maxLength: 512
+                        pattern: ^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$
+                        type: string
+                        description: Instead of `spec.image`. It must be built on the worker image. On a cluster
+                          only.
+                    type: object
+                  server:
+                    description: 'Instead of `policy`: ask a server for actions.'
+                    properties:
+                      resources:
+                        description: Requests and limits of the main container. On a cluster only.
+                        properties:
+                          requests:
+                            additionalProperties:
+                              maxItems: 0
+                              maxProperties: 0
+                              minItems: 1
+                              minProperties: 1
+                              minimum: 0
+                              not:
+                                enum:
+                                - true
+                                - false
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: 'What the container reserves, such as `cpu: 500m` or `memory: 2Gi`.'
+                            type: object
+                          limits:
+                            additionalProperties:
+                              maxItems: 0
+                              maxProperties: 0
+                              minItems: 1
+                              minProperties: 1
+                              minimum: 0
+                              not:
+                                enum:
+                                - true
+                                - false
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: What the container may use at most.
+                            type: object
+                        type: object
+                      podTemplate:
+                        description: Merged over the generated pod. On a cluster only.
+                        properties:
+                          metadata:
+                            description: Labels and annotations of the pod.
+                            properties:
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                description: Extra labels. Those that gymfleet sets cannot be changed.
+                                type: object
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                description: Extra annotations.
+                                type: object
+                            type: object
+                          spec:
+                            description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                      protocol:
+                        description: What the server speaks.
+                        enum:
+                        - openpi
+                        - vla-eval
+                        type: string
+                      url:
+                        maxLength: 512
+                        pattern: ^wss?://([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/[A-Za-z0-9._~%/-]*)?$
+                        type: string
+                        description: A server that runs already, such as `ws://pi0:8000`. Set this or `command`.
+                      command:
+                        items:
+                          pattern: ^[^\x00]*$
+                          type: string
+                        maxItems: 256
+                        minItems: 1
+                        type: array
+                        description: The program and arguments of a server for gymfleet to run. No shell reads them.
+                          Set this or `url`.
+                      image:
+                        maxLength: 512
+                        pattern: ^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$
+                        type: string
+                        description: The image of `command`, which needs no gymfleet. By default `spec.image`. On
+                          a cluster only.
+                      port:
+                        description: Where `command` listens. It also gets this as `$PORT`.
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                        default: 8000
+                      replicas:
+                        description: Pods that run `command`, in a container named `server`. On a cluster only.
+                        maximum: 256
+                        minimum: 1
+                        type: integer
+                        default: 1
+                      keySecret:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: A Secret whose key `api_key` holds the server's API key. A local run reads
+                          `$GYMFLEET_SERVER_KEY`.
+                      timeoutSeconds:
+                        description: Time for one call to the server.
+                        maximum: 86400
+                        minimum: 0.1
+                        type: number
+                        x-kubernetes-validations:
+                        - message: must be at least 0.1
+                          rule: self > 0.0
+                        default: 120
+                      startTimeoutSeconds:
+                        maximum: 86400
+                        minimum: 0.1
+                        type: number
+                        x-kubernetes-validations:
+                        - message: must be at least 0.1
+                          rule: self > 0.0
+                        description: How long the server may take no connection, at first or after it has failed.
+                          By default 120 with `url`, and 1200 with `command`.
+                      adapter:
+                        maxLength: 253
+                        pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                        type: string
+                        description: '`module:attribute`, called as `adapter(observation, context, infer)` for one
+                          row. It returns that row''s action or chunk. By default the observation is sent as it
+                          is.'
+                    required:
+                    - protocol
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of url and command
+                      rule: has(self.url) != has(self.command)
+                    - message: image, port and replicas are for a server with command; a url has its port in it
+                      rule: has(self.command) || (!has(self.image) && self.port == 8000 && self.replicas == 1)
+                  chunk:
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                    description: The policy returns at least this many actions for each row, and this many are carried
+                      out before it is asked again.
+                  episodes:
+                    description: How many episodes to collect.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
                   policyGpus:
                     description: The fraction of one of its worker's GPUs that each runner asks Ray for. A worker
                       has one runner for each simulator.
@@ -719,7 +994,12 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: policyKwargs needs a policy that names a factory
-                  rule: '!has(self.policyKwargs) || self.policy.contains('':'')'
+                  rule: '!has(self.policyKwargs) || self.policy != ''random'''
+                - message: server takes the place of policy and shared; leave those out
+                  rule: '!has(self.server) || (self.policy == ''random'' && !has(self.shared))'
+                - message: policyGpus is for a policy beside each simulator; with shared or server, put the GPU
+                    in their resources
+                  rule: self.policyGpus == 0.0 || !(has(self.shared) || has(self.server))
               driver:
                 description: 'Instead of `collect`: run your trainer as a node of the job''s Ray cluster, and end
                   as it ends. Its container is named `driver`.'
@@ -795,6 +1075,84 @@ spec:
                     description: Instead of `spec.image`. It must be built on the worker image. On a cluster only.
                 required:
                 - command
+                type: object
+              shared:
+                description: Pods for the policy of `fleet.sampler(policy, shared=True)`, in a standing fleet or
+                  a job with `driver`.
+                properties:
+                  resources:
+                    description: Requests and limits of the main container. On a cluster only.
+                    properties:
+                      requests:
+                        additionalProperties:
+                          maxItems: 0
+                          maxProperties: 0
+                          minItems: 1
+                          minProperties: 1
+                          minimum: 0
+                          not:
+                            enum:
+                            - true
+                            - false
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: 'What the container reserves, such as `cpu: 500m` or `memory: 2Gi`.'
+                        type: object
+                      limits:
+                        additionalProperties:
+                          maxItems: 0
+                          maxProperties: 0
+                          minItems: 1
+                          minProperties: 1
+                          minimum: 0
+                          not:
+                            enum:
+                            - true
+                            - false
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: What the container may use at most.
+                        type: object
+                    type: object
+                  podTemplate:
+                    description: Merged over the generated pod. On a cluster only.
+                    properties:
+                      metadata:
+                        description: Labels and annotations of the pod.
+                        properties:
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Extra labels. Those that gymfleet sets cannot be changed.
+                            type: object
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Extra annotations.
+                            type: object
+                        type: object
+                      spec:
+                        description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                  replicas:
+                    description: Copies of the policy. On a cluster each has a pod, whose container is named `policy`.
+                    maximum: 256
+                    minimum: 1
+                    type: integer
+                    default: 1
+                  maxBatch:
+                    description: The most rows that the policy gets in one call.
+                    maximum: 65536
+                    minimum: 1
+                    type: integer
+                    default: 16
+                  image:
+                    maxLength: 512
+                    pattern: ^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$
+                    type: string
+                    description: Instead of `spec.image`. It must be built on the worker image. On a cluster only.
                 type: object
               output:
                 description: Where `collect` writes its dataset on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`.
@@ -948,6 +1306,10 @@ spec:
             x-kubernetes-validations:
             - message: set at most one of collect and driver
               rule: '!(has(self.collect) && has(self.driver))'
+            - message: shared is for samplers; in a job with collect, use collect.shared
+              rule: '!(has(self.collect) && has(self.shared))'
+            - message: simulators that call in ask for one action at a time, so no collect.chunk or collect.server
+              rule: self.env.type != 'external' || !has(self.collect) || !(has(self.collect.chunk) || has(self.collect.server))
             - message: output needs collect or driver, which write to it
               rule: '!has(self.output) || has(self.collect) || has(self.driver)'
             - message: collect.claimSize is for the claim that a job without output gets; leave one of them out
@@ -1016,6 +1378,52 @@ spec:
             - message: collect.claimSize cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || !has(self.collect) || (has(self.collect.claimSize) ? has(oldSelf.collect.claimSize)
                 && self.collect.claimSize == oldSelf.collect.claimSize : !has(oldSelf.collect.claimSize))'
+            - message: collect.chunk cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (has(self.collect.chunk) ? has(oldSelf.collect.chunk)
+                && self.collect.chunk == oldSelf.collect.chunk : !has(oldSelf.collect.chunk))'
+            - message: collect.shared cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (has(self.collect.shared) == has(oldSelf.collect.shared))'
+            - message: collect.shared.replicas cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (!has(self.collect.shared) || !has(oldSelf.collect.shared)
+                || (self.collect.shared.replicas == oldSelf.collect.shared.replicas))'
+            - message: collect.shared.maxBatch cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (!has(self.collect.shared) || !has(oldSelf.collect.shared)
+                || (self.collect.shared.maxBatch == oldSelf.collect.shared.maxBatch))'
+            - message: collect.server cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (has(self.collect.server) == has(oldSelf.collect.server))'
+            - message: collect.server.protocol cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (!has(self.collect.server) || !has(oldSelf.collect.server)
+                || (self.collect.server.protocol == oldSelf.collect.server.protocol))'
+            - message: collect.server.port cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (!has(self.collect.server) || !has(oldSelf.collect.server)
+                || (self.collect.server.port == oldSelf.collect.server.port))'
+            - message: collect.server.timeoutSeconds cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (!has(self.collect.server) || !has(oldSelf.collect.server)
+                || (self.collect.server.timeoutSeconds == oldSelf.collect.server.timeoutSeconds))'
+            - message: collect.server.url cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (!has(self.collect.server) || !has(oldSelf.collect.server)
+                || (has(self.collect.server.url) ? has(oldSelf.collect.server.url) && self.collect.server.url ==
+                oldSelf.collect.server.url : !has(oldSelf.collect.server.url)))'
+            - message: collect.server.command cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (!has(self.collect.server) || !has(oldSelf.collect.server)
+                || (has(self.collect.server.command) ? has(oldSelf.collect.server.command) && self.collect.server.command
+                == oldSelf.collect.server.command : !has(oldSelf.collect.server.command)))'
+            - message: collect.server.image cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (!has(self.collect.server) || !has(oldSelf.collect.server)
+                || (has(self.collect.server.image) ? has(oldSelf.collect.server.image) && self.collect.server.image
+                == oldSelf.collect.server.image : !has(oldSelf.collect.server.image)))'
+            - message: collect.server.keySecret cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (!has(self.collect.server) || !has(oldSelf.collect.server)
+                || (has(self.collect.server.keySecret) ? has(oldSelf.collect.server.keySecret) && self.collect.server.keySecret
+                == oldSelf.collect.server.keySecret : !has(oldSelf.collect.server.keySecret)))'
+            - message: collect.server.startTimeoutSeconds cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (!has(self.collect.server) || !has(oldSelf.collect.server)
+                || (has(self.collect.server.startTimeoutSeconds) ? has(oldSelf.collect.server.startTimeoutSeconds)
+                && self.collect.server.startTimeoutSeconds == oldSelf.collect.server.startTimeoutSeconds : !has(oldSelf.collect.server.startTimeoutSeconds)))'
+            - message: collect.server.adapter cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (!has(self.collect.server) || !has(oldSelf.collect.server)
+                || (has(self.collect.server.adapter) ? has(oldSelf.collect.server.adapter) && self.collect.server.adapter
+                == oldSelf.collect.server.adapter : !has(oldSelf.collect.server.adapter)))'
             - message: driver.command cannot change in a job with driver; create a new job
               rule: '!has(oldSelf.driver) || !has(self.driver) || (self.driver.command == oldSelf.driver.command)'
           status:
@@ -1277,6 +1685,30 @@ spec:
                       type: object
                     description: By name, the `episodes`, `steps`, `meanReturn`, `successRate`, `faults` and `failedEpisodes`
                       of each of `env.tasks`.
+                    type: object
+                  time:
+                    description: Where the time went.
+                    properties:
+                      simulators:
+                        description: The share for resetting, stepping and recording.
+                        type: number
+                      policy:
+                        description: The share in which the policy worked on its rows.
+                        type: number
+                      waiting:
+                        description: 'The share in which it waited: for a policy that was busy or away, or for its
+                          episodes to be taken.'
+                        type: number
+                      meanBatchSize:
+                        type: number
+                        description: Rows in a call of the policy. A server does not say.
+                      advice:
+                        description: Which setting would make the run faster.
+                        type: string
+                    required:
+                    - simulators
+                    - policy
+                    - waiting
                     type: object
                   videos:
                     description: MP4 files written.

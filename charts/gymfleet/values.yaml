@@ -26,6 +26,7 @@ jobDefaults:
   worker: {}
   head: {}
   driver: {}
+  policy: {}  # shared policies and policy servers
 
 # The operator gets rights in these alone. Empty means all.
 watchNamespaces: []

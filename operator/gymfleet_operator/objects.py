@@ -27,7 +27,7 @@ class Pod:
 
     @property
     def role(self) -> str | None:
-        """`head`, `watcher`, `worker` or `driver`."""
+        """`head`, `watcher`, `worker`, `driver`, `policy` or `server`."""
         return label_of(self.body, names.ROLE_LABEL)
 
     @property

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gymfleet.errors import RayUnreachable as RayUnreachable
     from gymfleet.errors import RecipeChanged as RecipeChanged
     from gymfleet.errors import UsageError as UsageError
+    from gymfleet.policies.interface import AdapterContext as AdapterContext
     from gymfleet.policies.interface import PolicyContext as PolicyContext
     from gymfleet.policies.interface import PolicyOutput as PolicyOutput
     from gymfleet.sampling.sampler import Sampler as Sampler
@@ -36,6 +37,7 @@ _EXPORTS = {
     "Episode": "episodes.episode",
     "Fragment": "episodes.episode",
     "Fault": "spec.faults",
+    "AdapterContext": "policies.interface",
     "PolicyContext": "policies.interface",
     "PolicyOutput": "policies.interface",
     "episode_seed": "episodes.seeds",

@@ -36,7 +36,8 @@ class Driver:
         summary = self._collection.summary() if self._collection else Summary()
         on_volume = summary.dataset and os.path.relpath(summary.dataset, names.OUTPUT_MOUNT)
         summary = summary.model_copy(update={"dataset": on_volume})
-        return DriverReport(summary=summary, error=error, faults=self._lost.tally())
+        obstacle = self._collection.policy_obstacle if self._collection else ""
+        return DriverReport(summary=summary, error=error, policy_obstacle=obstacle, faults=self._lost.tally())
 
     def run(self) -> None:
         job = self._job

@@ -75,13 +75,16 @@ def test_what_kubectl_get_prints_loads_with_the_models_defaults(namespace, tmp_p
         ({"collect": {"episodes": 6}}, "collect.episodes cannot change"),
         ({"collect": {"policy": "a:b"}}, "collect.policy cannot change"),
         ({"collect": {"policy": "a:b", "policyKwargs": {}}}, "collect.policyKwargs cannot change"),
+        ({"collect": {"chunk": 2}}, "collect.chunk cannot change"),
+        ({"collect": {"shared": {}}}, "collect.shared cannot change"),
+        ({"env": {"instruction": {"info": "other"}}}, "env cannot change"),
         ({"requirements": ["torch"]}, "requirements cannot change"),
         ({"ray": {"cluster": "shared"}}, "ray.cluster cannot change"),
         ({"collect": None}, "collect cannot be added or removed"),
     ],
 )
 def test_what_decides_a_collects_episodes_cannot_change(namespace, change, refusal):
-    env = {"id": "a", "kwargs": {"a": {"b": 1}}}
+    env = {"id": "a", "kwargs": {"a": {"b": 1}}, "instruction": {"info": "goal"}}
     namespace.apply(job_body("fixed", env=env, replicas=0, collect=COLLECT, ray={"head": IDLE}))
     assert_change(namespace, "fixed", change, refusal)
 

@@ -185,3 +185,12 @@ class Varied(gymnasium.Env):
     def _observe(self, action):
         self.observation_space.seed(int(self.np_random.integers(2**31) + action))
         return self.observation_space.sample()
+
+
+class Told(Walk):
+    """Has an instruction that depends on the seed, in its info and as an attribute."""
+
+    def reset(self, *, seed=None, options=None):
+        observation, _ = super().reset(seed=seed)
+        self.mission = f"walk {self.left} steps"
+        return observation, {"goal": f"stop after {self.left}", "steps": self.left}

@@ -20,6 +20,13 @@ ACCEPTED = [
     HEAD + ENV,
     named("a" * 40),
     with_spec("replicas: 0"),
+    with_spec("shared: {}"),
+    with_spec("collect: {episodes: 1, policy: 'my models/a.onnx', policyKwargs: {output: b}, chunk: 4}"),
+    with_spec("collect: {episodes: 1, policy: 'a:b', shared: {replicas: 2, resources: {limits: {cpu: 1}}}}"),
+    with_spec("collect: {episodes: 1, server: {protocol: openpi, url: 'wss://a.example/v1', keySecret: b}}"),
+    with_spec("collect: {episodes: 1, server: {protocol: vla-eval, command: [a], port: 9, adapter: 'a:b'}}"),
+    with_env("{id: a, instruction: 'Öffne die Tür', tasks: [{name: b, instruction: {info: c}}]}"),
+    with_env("{id: a, instruction: {attribute: mission}}"),
     with_spec("suspend: true\n  activeDeadlineSeconds: 1\n  ttlSecondsAfterFinished: 0"),
     with_spec("autoscaling: {maxReplicas: 1, idleSeconds: 5}\n  drainSeconds: 0"),
     with_spec("update: {maxSurge: 0, maxUnavailable: 0.5%}"),
@@ -62,6 +69,17 @@ ACCEPTED = [
 
 # Each with what the local message must say.
 REFUSED = [
+    (with_env("{id: a, instruction: 3}"), "must be text, {info: KEY} or {attribute: NAME}"),
+    (with_env("{id: a, instruction: {info: a, attribute: b}}"), "must be text, {info: KEY} or"),
+    (with_spec("collect: {episodes: 1, chunk: 0}"), "chunk: must be at least 1"),
+    (with_spec("collect: {episodes: 1}\n  shared: {}"), "use collect.shared"),
+    (with_spec("collect: {episodes: 1, server: {protocol: openpi}}"), "exactly one of url and command"),
+    (with_spec("collect: {episodes: 1, server: {protocol: openpi, url: 'ws://a?key=b'}}"), "in keySecret"),
+    (
+        with_spec("collect: {episodes: 1, policy: 'a:b', server: {protocol: openpi, url: 'ws://a'}}"),
+        "place of",
+    ),
+    (with_spec("collect: {episodes: 1, policyGpus: 1, shared: {}}"), "put the GPU in their resources"),
     (with_spec("replica: 2"), ":8: spec.replica: unknown field; did you mean replicas?"),
     (with_spec("simulators_per_replica: 2"), "did you mean simulatorsPerReplica?"),
     (with_spec("episodes: 2"), "spec.episodes: unknown field here; did you mean spec.collect.episodes?"),

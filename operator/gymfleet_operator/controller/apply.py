@@ -18,6 +18,7 @@ from gymfleet_operator.manifests.driver import driver_job
 from gymfleet_operator.manifests.head import head_pod, watcher_pod
 from gymfleet_operator.manifests.merge import TemplateError
 from gymfleet_operator.manifests.metadata import with_queue_labels, with_status_key
+from gymfleet_operator.manifests.policy import policy_pod, server_pod
 from gymfleet_operator.manifests.storage import fault_reports, own_claim
 from gymfleet_operator.manifests.worker import worker_pod
 from gymfleet_operator.objects import Object, Pod
@@ -44,6 +45,9 @@ _BUILDERS: dict[Part, Callable[[Observed], Object]] = {
     "gateway secret": lambda seen: access.gateway_secret(seen.job, secrets.token_hex(32)),
     "head": lambda seen: head_pod(_with_head_image(seen), seen.pinned),
     "watcher": lambda seen: watcher_pod(_with_head_image(seen), seen.pinned),
+    "policy": lambda seen: policy_pod(seen.job, seen.pinned),
+    "server": lambda seen: server_pod(seen.job, seen.pinned),
+    "server service": lambda seen: access.server_service(seen.job),
     "claim": lambda seen: own_claim(seen.job),
     "driver": lambda seen: with_status_key(
         driver_job(seen.job, seen.pinned, seen.gets_own_claim), secrets.token_hex(16)

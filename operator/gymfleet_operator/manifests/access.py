@@ -32,6 +32,13 @@ def gateway_service(job: RolloutJob) -> Object:
     return _service(job, "worker", names.gateway_service(job.metadata.name), ports)
 
 
+def server_service(job: RolloutJob) -> Object:
+    """The Service at which runners call the job's policy server."""
+    assert job.spec.server
+    ports = [{"name": "tcp-policy", "port": job.spec.server.port}]
+    return _service(job, "server", names.server_service(job.metadata.name), ports)
+
+
 def token_secret(job: RolloutJob, token: str) -> Object:
     """The Secret that holds the job's Ray token."""
     return _secret(job, "head", names.token_secret(job.metadata.name), {names.TOKEN_KEY: token})

@@ -8,6 +8,7 @@ from gymfleet.spec.status import Pinned
 from gymfleet.spec.work import Driver
 from gymfleet_operator.manifests.metadata import owned
 from gymfleet_operator.manifests.pod_template import pod_template
+from gymfleet_operator.manifests.policy import key_variables
 from gymfleet_operator.manifests.resources import gpus_of
 from gymfleet_operator.manifests.storage import OUTPUT_VOLUME
 from gymfleet_operator.objects import Object
@@ -24,14 +25,13 @@ def driver_job(job: RolloutJob, pinned: Pinned, has_own_claim: bool = False) -> 
         module, variables = "gymfleet.host.driver", _trainers_variables(job, driver)
     else:
         module, variables = "gymfleet.collect", {names.JOB_VARIABLE: job.for_driver()}
-    own: Object = {"restartPolicy": "Never"}
+    main: Object = {"name": "driver", "env": key_variables(job.spec.server)}
+    own: Object = {"restartPolicy": "Never", "containers": [main]}
     if output or has_own_claim:
         claim = output.claim_name if output else names.output_claim(job.metadata.name, job.metadata.uid)
         variables[names.OUTPUT_VARIABLE] = f"{names.OUTPUT_MOUNT}/{job.output_folder}"
         own["volumes"] = [{"name": OUTPUT_VOLUME, "persistentVolumeClaim": {"claimName": claim}}]
-        own["containers"] = [
-            {"name": "driver", "volumeMounts": [{"name": OUTPUT_VOLUME, "mountPath": names.OUTPUT_MOUNT}]}
-        ]
+        main["volumeMounts"] = [{"name": OUTPUT_VOLUME, "mountPath": names.OUTPUT_MOUNT}]
     template = pod_template(job, "driver", pinned, module, variables, own)
     if driver:
         _add_grace_and_gpu_variables(template["spec"])

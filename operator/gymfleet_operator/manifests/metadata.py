@@ -61,14 +61,17 @@ def with_status_key(body: Object, key: str) -> Object:
 
 def settings_of(job: RolloutJob, role: str) -> PodSettings:
     """The part of the spec that holds that role's resources and podTemplate."""
-    settings = {"worker": job.spec, "driver": job.spec.work}.get(role, job.spec.ray.head)
+    spec = job.spec
+    by_role = {"worker": spec, "driver": spec.work} | dict([spec.policy_pods] if spec.policy_pods else [])
+    settings = by_role.get(role, spec.ray.head)
     assert settings
     return settings
 
 
 def image_of(job: RolloutJob, role: str, common: str) -> str:
-    """The image of that role's main container: `common`, unless the driver has its own."""
-    return (role == "driver" and job.spec.driver and job.spec.driver.image) or common
+    """The image of that role's main container: `common`, unless the role has its own."""
+    own: str | None = None if role == "worker" else getattr(settings_of(job, role), "image", None)
+    return own or common
 
 
 def revision(job: RolloutJob, role: str, image: str) -> str:
@@ -87,6 +90,12 @@ def revision(job: RolloutJob, role: str, image: str) -> str:
         parts += [job.ray_address, job.token_secret]
     if role == "worker":
         parts.append(job.for_workers())
+    if role == "policy":
+        parts += [
+            job.spec.requirements,
+            job.spec.source and job.spec.source.plain(),
+            job.metadata.source_hash,
+        ]
     return _digest(parts)
 
 
@@ -98,4 +107,8 @@ def settings_field(part: str, spec: Spec) -> str:
     """The path, for messages, of the field that sets that part's resources. Empty if it has no pods."""
     driver = "spec.driver" if spec.driver else "spec.collect"
     fields = {"worker": "spec", "head": "spec.ray.head", "watcher": "spec.ray.head", "driver": driver}
+    fields |= {
+        "policy": "spec.collect.shared" if spec.collect else "spec.shared",
+        "server": "spec.collect.server",
+    }
     return fields.get(part, "")

@@ -15,6 +15,7 @@ from gymfleet_operator.objects import Object
 # A job's own head keeps no state, so its nodes gain nothing by waiting Ray's usual minute for it.
 _HEAD_NEVER_RETURNS = {"RAY_gcs_rpc_server_reconnect_timeout_s": "20"}
 _SOURCE_VOLUME = "gymfleet-source"
+_GPU_TOLERATION = {"key": names.GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
 
 
 def container(name: str, image: str, args: list[str], **fields: Any) -> Object:
@@ -42,17 +43,20 @@ def status_container(name: str) -> Object:
 
 
 def pod_template(
-    job: RolloutJob, role: str, pinned: Pinned, module: str, variables: Mapping[str, str], own: Object
+    job: RolloutJob, role: str, pinned: Pinned, module: str | None, variables: Mapping[str, str], own: Object
 ) -> Object:
-    """A Ray node that runs `module`, under the role's `own` pod spec, then the chart's, then the user's."""
+    """A Ray node that runs `module`, under the role's `own` pod spec, then the chart's, then the user's.
+
+    Without a module it is no Ray node, and `own` says what it runs.
+    """
     settings = settings_of(job, role)
     defaults = JobDefaults.model_validate(pinned.job_defaults or {}).of(role)
     image = job.spec.image or pinned.image
     main = container(
         role,
         image_of(job, role, image),
-        ["python", "-P", "-u", "-m", module],
-        env=_environment(job, variables),
+        ["python", "-P", "-u", "-m", module] if module else [],
+        env=_environment(job, variables) if module else _values({"HOME": "/tmp", **variables}),
         resources=defaults.resources.plain(),
         volumeMounts=[
             {"name": "gymfleet-tmp", "mountPath": "/tmp"},
@@ -73,9 +77,13 @@ def pod_template(
     }
     spec = merge_pod_spec(spec, own)
     # A head needs the source only for requirements, since one may be a file in it.
-    needs_source = {"worker": True, "driver": job.spec.driver, "head": job.spec.requirements}.get(role)
+    needs_source = {"watcher": False, "driver": job.spec.driver, "head": job.spec.requirements}.get(
+        role, True
+    )
     if job.spec.source and needs_source:
         spec = merge_pod_spec(spec, _source_patch(job.spec.source, role, spec["volumes"]))
+        if not module and main["image"] != image:  # its command counts on its image's own folder
+            del spec["containers"][0]["workingDir"]
     spec = merge_pod_spec(spec, defaults.pod_template.spec)
     main = spec["containers"][0]
     main["resources"] = with_overrides(main["resources"], settings.resources)
@@ -94,6 +102,17 @@ def owned_pod(job: RolloutJob, role: str, template: Object) -> Object:
     """The pod that is made from a `pod_template`."""
     pod = owned(job, role, "v1", "Pod", generateName=f"{job.metadata.name}-{role}-")
     return pod | {"metadata": pod["metadata"] | template["metadata"], "spec": template["spec"]}
+
+
+def as_text(value: str) -> str:
+    """The kubelet expands $(NAME) in variables and commands. Doubled, a user's $ stays text."""
+    return value.replace("$", "$$")
+
+
+def tolerate_gpu_taint(pod: Object) -> None:
+    """Call it on the finished pod spec, because a template's tolerations replace those under it."""
+    if isinstance(others := pod.get("tolerations") or [], list):
+        pod["tolerations"] = [*others, _GPU_TOLERATION]
 
 
 def _probe(path: str, period: int, failures: int) -> Object:
@@ -118,9 +137,11 @@ def _environment(job: RolloutJob, variables: Mapping[str, str]) -> list[Object]:
         names.CPUS_VARIABLE: {"resourceFieldRef": {"resource": "requests.cpu"}},
         names.MEMORY_VARIABLE: {"resourceFieldRef": {"resource": "limits.memory"}},
     }
-    # The kubelet expands $(NAME) in a value; doubled, a user's $ stays text.
-    values = [{"name": key, "value": value.replace("$", "$$")} for key, value in plain.items()]
-    return [*values, *({"name": key, "valueFrom": source} for key, source in sourced.items())]
+    return [*_values(plain), *({"name": key, "valueFrom": source} for key, source in sourced.items())]
+
+
+def _values(variables: Mapping[str, str]) -> list[Object]:
+    return [{"name": name, "value": as_text(value)} for name, value in variables.items()]
 
 
 def _with_defaults(given: Object, size: Size) -> Object:

@@ -28,6 +28,8 @@ def default_size(job: RolloutJob, role: str, container: str) -> Size:
     if role == "worker":
         simulators = job.spec.simulators_per_replica
         return Size(250 * simulators, 384 + 256 * simulators, 1024 + 1024 * simulators)
+    if role in ("policy", "server"):
+        return Size(250, 1024, 16 * 1024)
     return Size(10, 128, 512) if role == "watcher" else Size(100, 512, 2048)
 
 

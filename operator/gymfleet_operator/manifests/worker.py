@@ -6,7 +6,13 @@ from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.manifests.metadata import owned, selector
-from gymfleet_operator.manifests.pod_template import container, owned_pod, pod_template, status_container
+from gymfleet_operator.manifests.pod_template import (
+    container,
+    owned_pod,
+    pod_template,
+    status_container,
+    tolerate_gpu_taint,
+)
 from gymfleet_operator.manifests.resources import gpus_of
 from gymfleet_operator.objects import Object
 
@@ -14,7 +20,6 @@ _DISPLAY = 99
 _LEAVE_SECONDS = 10
 # By default NVIDIA's runtime mounts CUDA alone. graphics adds EGL and GLX, and display what windows need.
 _DRIVER_CAPABILITIES = "graphics,display,compute,utility"
-_GPU_TOLERATION = {"key": names.GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
 _X_SOCKETS = {"name": "gymfleet-x11", "mountPath": "/tmp/.X11-unix"}
 
 
@@ -56,10 +61,8 @@ def worker_pod(job: RolloutJob, pinned: Pinned) -> Object:
     if gpus:
         main = pod["containers"][0]
         main["env"] = [*main["env"], {"name": names.GPUS_VARIABLE, "value": str(gpus)}]
-    # Last, because a template's tolerations replace those under it.
-    others = pod.get("tolerations") or []
-    if rendering.mode == "gpu" and isinstance(others, list):
-        pod["tolerations"] = [*others, _GPU_TOLERATION]
+    if rendering.mode == "gpu":
+        tolerate_gpu_taint(pod)
     return owned_pod(job, "worker", template)
 
 

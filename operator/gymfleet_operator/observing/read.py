@@ -30,6 +30,8 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
         seen.service = await api.get("Service", namespace, names.head_service(name))
     if job.external_url:
         seen.gateway_service = await api.get("Service", namespace, names.gateway_service(name))
+    if job.spec.server and job.spec.server.command:
+        seen.server_service = await api.get("Service", namespace, names.server_service(name))
     if job.spec.work:
         # Before its pod, so that a Job that has ended is never seen with a pod that has not.
         seen.driver_job = await api.get("Job", namespace, names.driver_job(name))

@@ -32,6 +32,7 @@ class Observed:
     pods: list[Pod] = field(default_factory=list)
     service: Object | None = None
     gateway_service: Object | None = None
+    server_service: Object | None = None
     driver_job: Object | None = None
     # Whether a driver that is created now is to have a claim of the job's own.
     gets_own_claim: bool = False

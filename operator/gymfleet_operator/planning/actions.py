@@ -7,7 +7,18 @@ from gymfleet_operator.manifests.access import Peers
 from gymfleet_operator.objects import Object, Pod
 
 Part = Literal[
-    "service", "secret", "gateway service", "gateway secret", "head", "watcher", "claim", "driver", "worker"
+    "service",
+    "secret",
+    "gateway service",
+    "gateway secret",
+    "head",
+    "watcher",
+    "claim",
+    "driver",
+    "worker",
+    "policy",
+    "server",
+    "server service",
 ]
 
 

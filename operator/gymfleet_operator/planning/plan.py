@@ -26,6 +26,7 @@ from gymfleet_operator.planning.lifetime import (
     is_last_driver,
     seconds_left,
 )
+from gymfleet_operator.planning.policy_pods import plan_policy_pods
 from gymfleet_operator.planning.workers import SPEC_CHANGED, plan_workers, why_it_ended
 
 _TOKEN_LOST = "the Ray token's Secret was deleted"
@@ -85,8 +86,10 @@ def _parts(seen: Observed) -> list[Action]:
         driver = [] if _driver_started(seen) else _delete_driver(seen, _TOKEN_LOST)
         return _delete_fleet(seen, _TOKEN_LOST) + driver
     service: list[Action] = [] if seen.service or seen.job.spec.ray.foreign else [Create("service")]
-    # The driver before the workers, so that they cannot take all the room or quota.
-    return service + _gateways(seen) + _head(seen) + _driver(seen) + plan_workers(seen)
+    # The workers come last, so that they cannot take all the room or quota.
+    return (
+        service + _gateways(seen) + _head(seen) + _driver(seen) + plan_policy_pods(seen) + plan_workers(seen)
+    )
 
 
 def _release(seen: Observed) -> list[Action]:
@@ -148,7 +151,7 @@ def _head(seen: Observed) -> list[Action]:
             kept = True
     if kept:
         return actions
-    holders = tuple(delete_pod(pod, _TOKEN_LOST) for pod in seen.with_role("worker"))
+    holders = tuple(delete_pod(pod, _TOKEN_LOST) for pod in seen.pods if pod.role in ("worker", "policy"))
     token: list[Action] = [Create("secret", then=holders)] if role == "head" else []
     return [*token, *actions, Create(role)]
 

@@ -13,6 +13,7 @@ _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrIm
 _RAY_FAILURES = ("RayUnreachable", "RayTokenRefused", "RayVersionMismatch")
 # For which a name server may go on saying that a new head has no address.
 _DNS_SECONDS = 45
+_WAITING_FOR_POLICY = "WaitingForPolicy"
 _STARTING = ("ContainerCreating", "PodInitializing")
 
 
@@ -26,7 +27,7 @@ class NotReady:
     @property
     def temporary(self) -> bool:
         """Whether waiting is all it takes."""
-        return self.reason in ("Starting", "Queued", "Updating")
+        return self.reason in ("Starting", "Queued", "Updating", _WAITING_FOR_POLICY)
 
 
 def refusal(part: str, cause: str, spec: Spec) -> NotReady:
@@ -56,7 +57,8 @@ def name_taken(kind: str, name: str) -> NotReady:
 def why_not_ready(seen: Observed, workers: int) -> Iterator[NotReady]:
     """Every cause that can be seen in the job's objects, given how many workers it should have."""
     spec, driver_job = seen.job.spec, seen.driver_job
-    for kind, body in (("Service", seen.service), ("Service", seen.gateway_service), ("Job", driver_job)):
+    services = (seen.service, seen.gateway_service, seen.server_service)
+    for kind, body in (*(("Service", service) for service in services), ("Job", driver_job)):
         if body and not seen.owns(body):
             yield name_taken(kind, body["metadata"]["name"])
     warning = seen.warnings.get(driver_job["metadata"]["uid"]) if driver_job else None
@@ -64,7 +66,12 @@ def why_not_ready(seen: Observed, workers: int) -> Iterator[NotReady]:
         yield refusal("driver", warning, spec)
     if seen.live_driver_job and seen.live_driver_job["spec"].get("suspend"):
         yield NotReady("Queued", "the driver's Job is suspended, as by a queue that has not admitted it")
-    for role, wanted in ((spec.ray.role, 1), ("worker", workers), ("driver", 1 if spec.work else 0)):
+    roles = {spec.ray.role: 1, "worker": workers, "driver": 1 if spec.work else 0}
+    if spec.policy_pods:
+        roles[spec.policy_pods[0]] = spec.policy_pods[1].replicas
+    if seen.driver_report and seen.driver_report.policy_obstacle:
+        yield NotReady(_WAITING_FOR_POLICY, seen.driver_report.policy_obstacle)
+    for role, wanted in roles.items():
         pods = seen.with_role(role)
         if role == "driver":  # a Job keeps those that have ended, and starts another
             pods = [pod for pod in pods if not (pod.ended or "terminated" in pod.main_state)]
@@ -110,6 +117,8 @@ def _of_pod(pod: Pod, seen: Observed) -> NotReady:
     warning = seen.warnings.get(pod.metadata["uid"])
     if warning:
         return NotReady("PodStuck", f"{who} cannot start: {warning}")
+    if pod.role == "server" and pod.started:
+        return NotReady(_WAITING_FOR_POLICY, f"the server in {who} is loading: it does not answer yet")
     return NotReady("Starting", f"{who} is starting")
 
 
@@ -120,7 +129,8 @@ def _of_container(container: Object, who: str, settings: str) -> NotReady | None
         return NotReady(
             "ImagePullFailed",
             f"{who} cannot pull {container['image']}: {waiting.get('message', '')[:500]}; "
-            "push or load the image, add a pull secret, or set spec.image",
+            "push or load the image, add a pull secret, or set "
+            + (f"{settings}.image" if container["name"] in ("policy", "server") else "spec.image"),
         )
     last = state.get("terminated") or (waiting and container.get("lastState", {}).get("terminated"))
     if last and (last.get("exitCode") or waiting.get("reason") == "CrashLoopBackOff"):

@@ -15,10 +15,11 @@ from gymfleet.agent.activity import Activity, exposition
 from gymfleet.agent.installer import Installer
 from gymfleet.agent.memory_guard import guard_memory
 from gymfleet.agent.ray_membership import RayMembership, drain
-from gymfleet.agent.recipes import recipe_hash, simulator_environment, thread_counts
+from gymfleet.agent.recipes import recipe_hash, simulator_environment
 from gymfleet.agent.source_watch import WorkerSource
 from gymfleet.agent.supervisor import Supervisor, WorkerState
 from gymfleet.process.memory import find_budget
+from gymfleet.process.threads import thread_counts
 from gymfleet.raycompat.node import RayNode
 from gymfleet.runtime.assignment import NodeResources
 from gymfleet.runtime.requirements import python_with
@@ -73,7 +74,11 @@ class Agent:
         shutil.rmtree(temporary, ignore_errors=True)  # of an agent that was killed
         temporary.mkdir(exist_ok=True)
         self._shared = WorkerState(job, worker, self._variables, self._note_fault, scratch=temporary)
-        external = f",{names.EXTERNAL_LABEL}=true" if spec.env.can.calls_in else ""
+        labels = {
+            names.RECIPE_LABEL: self._recipe_hash,
+            names.WORKER_OF_LABEL: names.worker_label(job.metadata.namespace, job.metadata.name),
+            **({names.EXTERNAL_LABEL: "true"} if spec.env.can.calls_in else {}),
+        }
         self._supervisors = [Supervisor(number, self._shared) for number in range(count)]
         self._activity = Activity(self._supervisors)
         self._membership = RayMembership(
@@ -87,7 +92,7 @@ class Agent:
                 offers={names.ray_resource(job.metadata.namespace, job.metadata.name): count},
                 env={**thread_counts(resources.cpus // count), AGENT_SOCKET_VARIABLE: str(self._socket_path)},
                 python=python,
-                label=f"{names.RECIPE_LABEL}={self._recipe_hash}{external}",
+                label=",".join(map("=".join, labels.items())),
             ),
         )
 
@@ -239,6 +244,8 @@ class Agent:
             source_hash=self._source.hash,
             policy_seconds=spec.health.policy_timeout_seconds,
             max_episode_bytes=spec.health.max_episode_bytes,
+            instructions=spec.env.instructions,
+            shared=[spec.shared.replicas, spec.shared.max_batch] if spec.shared else None,
             external=[os.environ[name] for name in _EXTERNAL_VARIABLES] if spec.env.can.calls_in else None,
         )
 

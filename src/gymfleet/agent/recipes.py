@@ -4,16 +4,10 @@ import hashlib
 import json
 import os
 
+from gymfleet.process.threads import thread_counts
 from gymfleet.spec.external import External
 from gymfleet.spec.model import Spec
 from gymfleet.wire.messages import Recipe
-
-_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LP_NUM_THREADS")
-
-
-def thread_counts(cpus: int) -> dict[str, str]:
-    """Libraries size their thread pools by the node's cores, not by a simulator's share of them."""
-    return {name: os.environ.get(name, str(max(1, cpus))) for name in _THREAD_COUNTS}
 
 
 def simulator_environment(cpus: int) -> dict[str, str]:

@@ -71,6 +71,8 @@ def summary_table(summary: Summary) -> str:
     rows = [
         ("Episodes", f"{summary.episodes:,}"),
         ("Steps", f"{summary.steps:,} ({summary.steps_per_second:,.0f} a second)"),
+        ("Time", summary.time and summary.time.in_words),
+        ("To speed up", summary.time and summary.time.advice),
         ("Mean return", _return(summary)),
         ("Success", _success(summary)),
         ("Faults", counts(summary.faults) or "none"),

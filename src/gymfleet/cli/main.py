@@ -58,7 +58,10 @@ def _add_run(commands: Any) -> None:
     run.add_argument("file", type=Path, metavar="FILE", help="the manifest, as YAML or JSON")
     run.add_argument("--episodes", type=_count(MAX_INT32), metavar="N", help="instead of collect.episodes")
     run.add_argument(
-        "--policy", type=_policy, metavar="P", help="random or module:attribute; instead of collect.policy"
+        "--policy",
+        type=_policy,
+        metavar="P",
+        help="random, module:attribute or a file; instead of collect.policy",
     )
     run.add_argument("--videos", type=_count(MAX_VIDEOS, 0), metavar="N", help="instead of collect.videos")
     run.add_argument("--replicas", type=_count(MAX_REPLICAS), metavar="N", help="instead of replicas")

@@ -18,6 +18,7 @@ from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.patterns import is_saved_model
 from gymfleet.spec.problems import ManifestError
 from gymfleet.spec.work import Collect
 
@@ -87,11 +88,16 @@ def _with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> Rollou
     changes: dict[str, object] = {"replicas": arguments.replicas or spec.replicas or 1}
     if spec.collect or arguments.episodes:
         collect = spec.collect.plain() if spec.collect else {}
+        if spec.shared:
+            collect["shared"] = spec.shared.plain()
         if arguments.policy and arguments.policy != collect.get("policy"):
-            collect.pop("policyKwargs", None)
+            # They describe the policy that it replaces.
+            collect = {key: it for key, it in collect.items() if key not in ("policyKwargs", "server")}
         flags = {name: getattr(arguments, name) for name in ("episodes", "policy", "videos")}
         given = {name: value for name, value in flags.items() if value is not None}
-        changes |= {"collect": Collect.model_validate(collect | given), "driver": None}
+        if is_saved_model(arguments.policy):  # as typed, it is not relative to the manifest
+            given["policy"] = os.path.abspath(arguments.policy)
+        changes |= {"collect": Collect.model_validate(collect | given), "driver": None, "shared": None}
     elif arguments.policy or arguments.videos:
         flag = "--policy" if arguments.policy else "--videos"
         raise UsageError(f"this job runs spec.driver; to collect with {flag} instead, add --episodes N")

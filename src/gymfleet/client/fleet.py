@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import EllipsisType
 from typing import Any, Self
 
@@ -17,9 +17,13 @@ from gymfleet.leasing.fault_history import OnFault
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.leasing.tasks import for_task
 from gymfleet.leasing.workers import Workers
-from gymfleet.policies.loading import Policy
+from gymfleet.policies.packing import PackedPolicy, Policy, pack_named, pack_server
+from gymfleet.policies.settings import endpoint_of, server_argument, shared_argument
 from gymfleet.sampling.options import SamplerOptions
-from gymfleet.sampling.sampler import Sampler
+from gymfleet.sampling.sampler import Sampler, pack_for
+from gymfleet.spec import names
+from gymfleet.spec.policy import MAX_CHUNK
+from gymfleet.spec.work import Collect
 from gymfleet.vector.env import FleetEnv
 from gymfleet.vector.vector_env import FleetVectorEnv
 from gymfleet.wire.messages import Description
@@ -138,6 +142,9 @@ class Fleet:
         policy: Policy = "random",
         *,
         policy_kwargs: Mapping[str, Any] | None = None,
+        shared: bool | Mapping[str, Any] | None = False,
+        server: Mapping[str, Any] | None = None,
+        chunk: int | None = None,
         envs: int | None = None,
         task: str | None = None,
         gpus: float = 0,
@@ -148,9 +155,15 @@ class Fleet:
         """Returns a `Sampler`, which runs a policy on the workers.
 
         Args:
-            policy: A callable from a batch of observations to a batch of actions, `"module:attribute"`, or
-                `"random"`. It may take a `PolicyContext` too, and return a `PolicyOutput`.
-            policy_kwargs: If given, `policy` is a factory, which each runner calls once with these.
+            policy: A callable from a batch of observations to a batch of actions, `"module:attribute"`, the
+                path of a `.zip` or `.onnx` file, or `"random"`. A callable may take a `PolicyContext` too,
+                and return a `PolicyOutput`.
+            policy_kwargs: If given, `policy` is a factory, which is called with these for each copy.
+            shared: True, or a dict with `replicas` and `max_batch`, loads the policy once for each replica
+                instead of beside each simulator, and batches the rows of all simulators.
+            server: Instead of `policy`: a dict with the fields of a manifest's `collect.server`. Its
+                `adapter` may be a callable, and `key` may hold the API key itself.
+            chunk: The policy returns at least this many actions for each row, and this many are carried out.
             envs: How many envs to use, rounded up to whole simulators. By default all that there are.
             task: The one of `env.tasks` to run. By default episodes take them in turn.
             gpus: The fraction of a GPU that each runner asks Ray for.
@@ -164,11 +177,58 @@ class Fleet:
         envs = None if envs is None else whole_number("envs", envs, 1)
         timeout = self.timeout_for(wait_timeout)
         options = SamplerOptions(
-            envs, task, fraction("gpus", gpus), whole_number("videos", videos, 0), timeout
+            envs,
+            task,
+            fraction("gpus", gpus),
+            whole_number("videos", videos, 0),
+            timeout,
+            None if chunk is None else whole_number("chunk", chunk, 1, MAX_CHUNK),
+            shared_argument(shared),
         )
+        if server is None:
+            packed = pack_for(options, policy, policy_kwargs)
+        elif policy != "random" or policy_kwargs is not None or options.shared:
+            raise UsageError("server takes the place of policy, policy_kwargs and shared; leave those out")
+        else:
+            settings, adapter, key = server_argument(server)
+            options = replace(options, server=settings)
+            packed = pack_server(endpoint_of(settings, names.LOOPBACK, key), adapter, options.chunk)
+        options.check_place(self.provider.workers)
         if task is not None:
             for_task(self.provider.description(timeout), task)
-        sampler = Sampler(self.provider.workers, policy, policy_kwargs, options, on_fault)
+        return self._new_sampler(packed, options, on_fault)
+
+    def sampler_for(self, collect: Collect, videos: int, on_fault: OnFault) -> Sampler:
+        """The sampler of the job's `collect`.
+
+        :meta private:
+        """
+        chunk, server = collect.chunk, collect.server
+        options = SamplerOptions(
+            None,
+            None,
+            fraction("gpus", collect.policy_gpus),
+            videos,
+            self.wait_timeout,
+            chunk,
+            collect.shared,
+            server,
+            of_collect=True,
+        )
+        if not server:
+            return self._new_sampler(
+                pack_named(collect.policy, collect.sorted_kwargs, chunk), options, on_fault
+            )
+        local = self.provider.workers.local
+        host = names.LOOPBACK if local else f"{names.server_service(self.name)}.{self.namespace}.svc"
+        return self._new_sampler(
+            pack_server(endpoint_of(server, host), server.adapter, chunk), options, on_fault
+        )
+
+    def _new_sampler(
+        self, policy: PackedPolicy, options: SamplerOptions, on_fault: OnFault | None
+    ) -> Sampler:
+        sampler = Sampler(self.provider.workers, policy, options, on_fault)
         self.provider.users.add(sampler)
         sampler.serve_gateways()
         return sampler

@@ -51,5 +51,5 @@ def launch_manifest(manifest: Manifest, *, wait_timeout: float | None, verbose: 
         stack.enter_context(
             ray_session(started.address, started.token, _temp_dir=str(started.layout.head_started.parent))
         )
-        workers = Workers.on_this_machine(job.metadata.namespace, job.metadata.name)
+        workers = Workers.on_this_machine(job.metadata.namespace, job.metadata.name, started.source.folder)
         return Fleet.of(workers, stack.pop_all(), wait_timeout)

@@ -143,6 +143,9 @@ def _what_decides_episodes(job: RolloutJob) -> dict[str, Any]:
         "spec.seed": spec.seed,
         "spec.collect.policy": spec.collect.policy,
         "spec.collect.policyKwargs": spec.collect.policy_kwargs,
+        "spec.collect.chunk": spec.collect.chunk,
+        "spec.collect.server": spec.collect.server
+        and spec.collect.server.model_dump(include={"protocol", "url", "command", "image", "adapter"}),
         "clipping (spec.health.outOfSpace)": spec.health.out_of_space == "clip",
     }
 

@@ -64,6 +64,9 @@ class Part:
         group.attrs.update(id=episode.index, seed=episode.seed, total_steps=len(episode), code=code)
         if episode.task is not None:
             group.attrs["task"] = episode.task
+        if episode.instruction is not None:
+            escaped = _NOT_IN_HDF5_TEXT.sub(lambda match: ascii(match[0])[1:-1], episode.instruction)
+            group.attrs["instruction"] = escaped
         if episode.retries:
             group.attrs["retries"] = episode.retries
         if episode.fault:

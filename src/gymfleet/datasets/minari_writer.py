@@ -225,7 +225,7 @@ def _provenance(job: RolloutJob, description: Description) -> dict[str, Any]:
     return {
         "dataset_id": f"gymfleet/{job.metadata.name}-v0",
         "minari_version": version("minari"),
-        "algorithm_name": job.spec.collect.policy,
+        "algorithm_name": job.spec.collect.policy_label,
         **({"env_spec": description.gymnasium_spec} if description.gymnasium_spec else {}),
         "gymfleet": {
             "format": FORMAT_VERSION,

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from gymfleet.datasets.episodes_csv import Row
 from gymfleet.spec.faults import Fault
-from gymfleet.spec.status import Summary, TaskSummary
+from gymfleet.spec.status import Summary, TaskSummary, TimeSpent
 
 _MAX_WARNINGS = 20
 _MAX_MARKS = 120
@@ -62,6 +62,8 @@ class Tally(Totals):
     retries: int = 0
     videos: int = 0
     seconds: float = 0
+    # Of the latest run, since a resumed one may have other settings.
+    time: TimeSpent | None = None
     warnings: dict[str, str] = Field(default_factory=dict)
     tasks: dict[str, Totals] = Field(default_factory=dict)
     # Seconds and steps so far, at intervals that grow with the run.
@@ -77,7 +79,7 @@ class Tally(Totals):
     def without_episodes(self) -> Self:
         """Only what cannot be counted again from a dataset's rows."""
         tasks = {name: Totals(faults=task.faults) for name, task in self.tasks.items()}
-        kept = self.model_dump(include={"faults", "seconds", "warnings", "marks"})
+        kept = self.model_dump(include={"faults", "seconds", "time", "warnings", "marks"})
         return type(self)(**kept, tasks=tasks)
 
     def add_row(self, row: Row) -> None:
@@ -107,6 +109,7 @@ class Tally(Totals):
             steps_per_second=round(self.steps / self.seconds, 1) if self.seconds else 0.0,
             retries=self.retries,
             tasks={name: self._task_summary(totals) for name, totals in list(self.tasks.items())},
+            time=self.time,
             videos=self.videos,
             warnings=list(self.warnings.values()),
             dataset=dataset,

@@ -69,6 +69,38 @@ def unstack(space: Space, batch: Any, count: int, name: str) -> Sequence[Any]:
     return [snapshot(row, copy.deepcopy) for row in batch]
 
 
+def unstack_chunks(space: Space, batch: Any, count: int, length: int, name: str) -> list[Sequence[Any]]:
+    """For each of `count` rows, the first `length` actions of its chunk."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        _check_parts(space, batch, name)
+        parts = dict(space.spaces if isinstance(space, spaces.Dict) else enumerate(space.spaces))
+        by_key = {
+            key: unstack_chunks(s, batch[key], count, length, f"{name}[{key!r}]") for key, s in parts.items()
+        }
+        join: Any = (
+            (lambda values: dict(zip(parts, values, strict=True)))
+            if isinstance(space, spaces.Dict)
+            else tuple
+        )
+        return [list(map(join, zip(*chunks, strict=True))) for chunks in zip(*by_key.values(), strict=True)]
+    if isinstance(space, _ARRAYS):
+        batch, each = _any_array(batch, name), space.shape or ()
+        if (
+            batch.ndim != 2 + len(each)
+            or (len(batch), batch.shape[2:]) != (count, each)
+            or batch.shape[1] < length
+        ):
+            wanted = ", ".join([str(count), f"at least {length}", *map(str, each)])
+            raise SpaceMismatch(f"with chunk {length}, {name} must have shape ({wanted}), not {batch.shape}")
+    elif not (
+        isinstance(batch, list | tuple)
+        and len(batch) == count
+        and all(isinstance(row, list | tuple) for row in batch)
+    ):
+        raise SpaceMismatch(f"with chunk {length}, {name} must be a sequence of {count} sequences of actions")
+    return [unstack(space, row[:length], length, name) for row in batch]
+
+
 def part_of(space: Space, batch: Any, rows: slice) -> Any:
     """Those rows of a batch, in the same layout."""
     if isinstance(space, spaces.Dict):
@@ -89,11 +121,15 @@ def _cast(batch: Any, space: Space, name: str) -> Any:
     return result
 
 
-def _as_array(space: Space, batch: Any, count: int, name: str) -> Any:
+def _any_array(batch: Any, name: str) -> Any:
     try:
-        array = np.asarray(batch).copy()
+        return np.asarray(batch)
     except (ValueError, TypeError, RuntimeError) as error:
         raise SpaceMismatch(f"{name} is not an array: {error}") from None
+
+
+def _as_array(space: Space, batch: Any, count: int, name: str) -> Any:
+    array = _any_array(batch, name).copy()
     expected = (count, *(space.shape or ()))
     if array.shape != expected:
         got = "None" if batch is None else f"shape {array.shape}"

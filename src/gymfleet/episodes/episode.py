@@ -29,6 +29,7 @@ class _Steps:
     extras: dict[str, Any] = field(default_factory=dict, repr=False)
     policy_version: int = 0
     task: str | None = None
+    instruction: str | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,6 +14,20 @@ from gymfleet.episodes.episode import Episode, Fragment
 from gymfleet.episodes.video import Video
 from gymfleet.errors import PolicyError
 from gymfleet.wire.spaces import Space
+
+Choice = tuple[Any, dict[str, Any], Any]
+"""An action, the extras to keep with it, and the policy's state after it."""
+
+
+@dataclass(frozen=True)
+class PickledState:
+    """A shared policy's state and the episode's generator. A runner may lack the classes in the state."""
+
+    data: bytes
+
+    def load(self) -> tuple[Any, np.random.Generator]:
+        state, rng = pickle.loads(self.data)
+        return state, rng
 
 
 @dataclass
@@ -31,7 +46,10 @@ class Recording:
     truncated: bool = False
     policy_version: int = 0
     task: str | None = None
+    instruction: str | None = None
     video: Video | None = None
+    # What the policy has chosen, and the simulator has not carried out yet.
+    planned: list[Choice] = field(default_factory=list)
     state: Any = None
     # The steps that have left as fragments, and the policy's state after them.
     start: int = 0
@@ -53,6 +71,10 @@ class Recording:
         # The env's own generator is seeded with `seed` alone; the second word sets this one apart.
         return np.random.default_rng([self.seed, 1])
 
+    @property
+    def has_used_rng(self) -> bool:
+        return "rng" in vars(self)
+
     def as_episode(self, observation_space: Space, action_space: Space) -> Episode:
         video = self.video.finish() if self.video else None
         return Episode(**self._steps(observation_space, action_space), video=video)
@@ -60,7 +82,7 @@ class Recording:
     def take_fragment(self, observation_space: Space, action_space: Space) -> Fragment:
         """The steps since the last one was taken."""
         steps = self._steps(observation_space, action_space)
-        state = None if self.state is None else copy.deepcopy(self.state)
+        state = self.state.load()[0] if isinstance(self.state, PickledState) else copy.deepcopy(self.state)
         fragment = Fragment(**steps, start=self.start, state=self.state_at_start, next_state=state)
         self.start, self.state_at_start = self.start + len(fragment), state
         self.observations, self.infos = self.observations[-1:], self.infos[-1:]
@@ -84,6 +106,7 @@ class Recording:
             "extras": extras,
             "policy_version": self.policy_version,
             "task": self.task,
+            "instruction": self.instruction,
         }
 
 
@@ -102,16 +125,14 @@ def closing_fragment(last: Fragment, observation_space: Space, action_space: Spa
     )
 
 
-def add_steps(
-    episodes: Sequence[Recording],
-    actions: Sequence[Any],
-    extras: Sequence[dict[str, Any]],
-    states: Sequence[Any],
-    rows: Sequence[Sequence[Any]],
-) -> list[Recording]:
-    """One to each episode. Rows are as Gymnasium's step returns them. Returns those that have ended."""
+def add_steps(episodes: Sequence[Recording], rows: Sequence[Sequence[Any]]) -> list[Recording]:
+    """Records each one's first planned action, with a row as Gymnasium's step returns it.
+
+    Returns those that have ended.
+    """
     ended = []
-    for episode, action, extra, state, row in zip(episodes, actions, extras, states, rows, strict=True):
+    for episode, row in zip(episodes, rows, strict=True):
+        action, extra, state = episode.planned.pop(0)
         observation, reward, terminated, truncated, info = row
         episode.actions.append(action)
         episode.extras.append(extra)

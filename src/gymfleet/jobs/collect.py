@@ -16,16 +16,17 @@ from gymfleet.datasets.tally import Tally, Totals
 from gymfleet.episodes.episode import Episode
 from gymfleet.errors import FleetError, PolicyError
 from gymfleet.jobs.report import report_page
+from gymfleet.policies.input_watch import WatchedPaths
 from gymfleet.runtime.file_digests import Inputs, texts_in
-from gymfleet.sampling.input_watch import WatchedPaths
 from gymfleet.sampling.sampler import Sampler
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.health import failures_allowed
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.names import REPORT_FILE, SUMMARY_FILE
 from gymfleet.spec.status import Summary
-from gymfleet.wire.arguments import ManifestArguments
 from gymfleet.wire.messages import Description
+
+_TIME_SECONDS = 1
 
 
 def dataset_format(job: RolloutJob) -> type[MinariDataset]:
@@ -47,6 +48,12 @@ class Collection:
         self._unstored = Tally()
         self._new_reports: list[Path] = []
         self._was_refused = False
+        self._sampler: Sampler | None = None
+
+    @property
+    def policy_obstacle(self) -> str:
+        """Why the run waits for its policy, if it does."""
+        return self._sampler.policy_obstacle if self._sampler else ""
 
     @property
     def remaining(self) -> int:
@@ -63,17 +70,14 @@ class Collection:
             self.keep(fault)
             on_fault(fault)
 
-        description, kwargs = fleet.description_for(None), self._collect.sorted_kwargs
+        description = fleet.description_for(None)
         for name in description.tasks:  # so that results list them in the job's order
             self._tally.tasks.setdefault(name, Totals())
         try:
-            with fleet.sampler(
-                self._collect.policy,
-                policy_kwargs=None if kwargs is None else ManifestArguments(kwargs),
-                gpus=self._collect.policy_gpus,
-                videos=self._collect.videos if self._folder else 0,
-                on_fault=note_fault,
+            with fleet.sampler_for(
+                self._collect, self._collect.videos if self._folder else 0, note_fault
             ) as sampler:
+                self._sampler = sampler
                 if self._dataset:
                     self._write(self._dataset, description, sampler, on_episode)
                 else:
@@ -128,7 +132,9 @@ class Collection:
     ) -> None:
         # Nobody is there to ask when a job's own driver starts again.
         code = dataset.code_versions(may_change=self._resume != "asked")
-        named = [*texts_in(self._job.spec.env.plain()), *texts_in(self._collect.policy_kwargs)]
+        collect = self._collect
+        command = collect.server and collect.server.command
+        named = list(texts_in([self._job.spec.env.plain(), collect.policy, collect.policy_kwargs, command]))
         try:
             with dataset.writing(description, code) as add:
                 for episode, inputs in self._episodes(sampler, WatchedPaths(named, code.files)):
@@ -148,12 +154,14 @@ class Collection:
     def _episodes(
         self, sampler: Sampler, watched: WatchedPaths | None
     ) -> Iterator[tuple[Episode, Inputs | None]]:
-        tally, earlier_seconds = self._tally, self._tally.seconds
+        tally, earlier_seconds, next_look = self._tally, self._tally.seconds, 0.0
         allowed = failures_allowed(self._job.spec.health.max_failed_episodes, self._collect.episodes)
         for gap in self._missing():
             for made in sampler.episodes_for_dataset(gap, max(0, allowed - tally.failed_episodes), watched):
                 assert sampler.working_since
                 tally.seconds = earlier_seconds + time.monotonic() - sampler.working_since
+                if tally.seconds > next_look or made[0].index == gap[-1]:
+                    tally.time, next_look = sampler.time_spent, tally.seconds + _TIME_SECONDS
                 for topic, warning in sampler.warnings_by_topic.items():
                     tally.warn(warning, topic)
                 yield made

@@ -12,6 +12,7 @@ from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import (
     AGENT_SOCKET_VARIABLE,
     DRAINING,
+    AccessAttribute,
     AskState,
     Attach,
     Describe,
@@ -136,7 +137,7 @@ class LeasedSimulator:
     def takes_episodes(self) -> bool:
         return not (self.spent or self.leaving)
 
-    def run(self, request: Reset | Step | Render | StepScene) -> list[list[Any]]:
+    def run(self, request: Reset | Step | Render | StepScene | AccessAttribute) -> list[list[Any]]:
         self.send(request.to_bytes())
         return self.results()
 

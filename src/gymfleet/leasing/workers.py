@@ -6,6 +6,7 @@ import secrets
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import ray
@@ -66,12 +67,16 @@ class Workers:
         self.resource = names.ray_resource(namespace, job)
         self.client_paths = list(client_paths)
         self.local = local
+        self.source_folder = Path()
+        """In a local run, the working directory of the job's processes."""
         self.known: Description | None = None
 
     @classmethod
-    def on_this_machine(cls, namespace: str, job: str) -> Self:
+    def on_this_machine(cls, namespace: str, job: str, source_folder: Path = Path()) -> Self:
         """Their runners can import whatever this process can."""
-        return cls(namespace, job, [os.path.abspath(path) for path in sys.path], local=True)
+        workers = cls(namespace, job, [os.path.abspath(path) for path in sys.path], local=True)
+        workers.source_folder = source_folder.absolute()
+        return workers
 
     def simulators(self) -> int:
         return int(ray.cluster_resources().get(self.resource, 0))

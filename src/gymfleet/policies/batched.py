@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from gymfleet.episodes.batches import SpaceMismatch, split_rows, stack, unstack
+from gymfleet.episodes.batches import SpaceMismatch, split_rows, stack, unstack, unstack_chunks
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
 from gymfleet.policies.interface import (
-    Choices,
+    ONE_CALL,
+    Effort,
     LoadedPolicy,
     PolicyContext,
     PolicyCopies,
@@ -38,17 +39,23 @@ class BatchedPolicy(LoadedPolicy):
         policy: Callable[..., Any],
         observation_space: Space,
         action_space: Space,
+        chunk: int | None,
         deadline: contextlib.AbstractContextManager[Any],
     ) -> None:
-        self._policy, self._deadline = policy, deadline
+        self._policy, self._chunk, self._deadline = policy, chunk, deadline
         self._observation_space, self._action_space = observation_space, action_space
         self._wants_context = wants_context(policy)
         self.copies = PolicyCopies(policy) if reset_of(policy) else None
 
-    def choose(self, episodes: Sequence[Recording]) -> Choices:
-        return Choices.joined(self._ask([e]) for e in episodes) if self.copies else self._ask(episodes)
+    def choose(self, episodes: Sequence[Recording]) -> Effort:
+        if not self.copies:
+            self._ask(episodes)
+            return ONE_CALL
+        for episode in episodes:
+            self._ask([episode])
+        return Effort(len(episodes))
 
-    def _ask(self, episodes: Sequence[Recording]) -> Choices:
+    def _ask(self, episodes: Sequence[Recording]) -> None:
         latest = [episode.observations[-1] for episode in episodes]
         arguments = [stack(self._observation_space, latest, "the observation", cast=True)]
         if self._wants_context:
@@ -65,9 +72,7 @@ class BatchedPolicy(LoadedPolicy):
         if callable(result):
             raise PolicyError(f"the policy returned a policy, so it is a factory; {FACTORY_ADVICE}")
         try:
-            return self._choices(
-                result if isinstance(result, PolicyOutput) else PolicyOutput(result), len(episodes)
-            )
+            self._plan(result if isinstance(result, PolicyOutput) else PolicyOutput(result), episodes)
         except SpaceMismatch as error:
             pair = isinstance(result, tuple) and not isinstance(self._action_space, spaces.Tuple)
             hint = (
@@ -76,15 +81,24 @@ class BatchedPolicy(LoadedPolicy):
             )
             raise PolicyError(f"{error}{hint * pair}") from None
 
-    def _choices(self, output: PolicyOutput, count: int) -> Choices:
+    def _plan(self, output: PolicyOutput, episodes: Sequence[Recording]) -> None:
+        count, space, name = len(episodes), self._action_space, "the policy's result"
         if not (output.extras is None or isinstance(output.extras, Mapping)):
             raise SpaceMismatch(f"the policy's extras must be a dict, not a {type(output.extras).__name__}")
-        actions = unstack(self._action_space, output.actions, count, "the policy's result")
+        if self._chunk:
+            chunks = unstack_chunks(space, output.actions, count, self._chunk, name)
+        else:
+            actions = unstack(space, output.actions, count, name)
         extras = split_rows(output.extras, count, "the policy's extras") if output.extras else [{}] * count
         states = (
             [None] * count if output.state is None else split_rows(output.state, count, "the policy's state")
         )
-        return Choices(actions, extras, states)
+        if self._chunk:
+            for episode, chunk, extra, state in zip(episodes, chunks, extras, states, strict=True):
+                episode.planned = [(action, extra, state) for action in chunk]
+        else:
+            for episode, choice in zip(episodes, zip(actions, extras, states, strict=True), strict=True):
+                episode.planned = [choice]
 
 
 def _context(episodes: Sequence[Recording]) -> PolicyContext:
@@ -95,6 +109,7 @@ def _context(episodes: Sequence[Recording]) -> PolicyContext:
         info=[snapshot(episode.infos[-1], copy.deepcopy) for episode in episodes],
         rng=[episode.rng for episode in episodes],
         task=[episode.task for episode in episodes],
+        instruction=[episode.instruction for episode in episodes],
     )
 
 

@@ -1,4 +1,4 @@
-"""Ends a runner whose policy hangs, also in native code, and brings its stack to the sampler.
+"""Ends a runner or a replica whose policy hangs, also in native code, and brings its stack to the sampler.
 
 The kernel's timer and faulthandler need no GIL. The stack goes into a file, which a Ray task then fetches.
 """
@@ -18,10 +18,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from gymfleet.errors import PolicyError
 from gymfleet.leasing.workers import ONCE
 from gymfleet.policies.interface import LoadedPolicy
-from gymfleet.policies.loading import PackedPolicy, extend_import_path, unpack
+from gymfleet.policies.loading import extend_import_path, unpack
+from gymfleet.policies.packing import PackedPolicy
 from gymfleet.process.children import is_alive
+from gymfleet.runtime.assignment import node_scratch
 from gymfleet.spec import names
-from gymfleet.wire.messages import AGENT_SOCKET_VARIABLE
 from gymfleet.wire.spaces import Space
 
 LOADING_FACTOR = 10
@@ -43,11 +44,12 @@ class Deadline:
 
 
 class TimedLoader:
-    """Loads policies in a runner, with a deadline on the loading and on each call."""
+    """Loads policies, with a deadline on the loading and on each call."""
 
     def __init__(self, client_paths: list[str]) -> None:
         self._client_paths = client_paths
         del sys.argv[1:]  # they are Ray's, and a policy may parse them
+        _stack_file(0).parent.mkdir(exist_ok=True)
         for path in _stack_file(0).parent.glob("*.stack"):
             with contextlib.suppress(FileNotFoundError):
                 if not (path.stat().st_size or is_alive(int(path.stem))):
@@ -61,11 +63,16 @@ class TimedLoader:
     ) -> LoadedPolicy:
         extend_import_path(packed, self._client_paths)
         with Deadline(seconds * LOADING_FACTOR):
-            return unpack(packed, *spaces, masked, Deadline(seconds))
+            return unpack(packed, *spaces, masked, lambda more: Deadline(seconds + more))
+
+
+def location() -> tuple[str, int]:
+    """This actor's node and process, where the stack of a policy that hung can be found."""
+    return ray.get_runtime_context().get_node_id(), os.getpid()
 
 
 def hang_of(location: Any, seconds: float) -> PolicyError | None:
-    """Whether a runner that has died ran into its deadline. `location` is its answer to that call."""
+    """Whether an actor that has died ran into its deadline. `location` is its answer to that call."""
     try:
         node, pid = ray.get(location, timeout=0)
         strategy = NodeAffinitySchedulingStrategy(node, soft=False)
@@ -86,7 +93,7 @@ def overrun(seconds: float, stack: str) -> PolicyError:
 
 
 def _stack_file(pid: int) -> Path:
-    return Path(os.environ[AGENT_SOCKET_VARIABLE]).with_name(names.TEMPORARY_FOLDER) / f"{pid}.stack"
+    return node_scratch() / names.TEMPORARY_FOLDER / f"{pid}.stack"
 
 
 def _take_stack(pid: int) -> str:

@@ -1,5 +1,6 @@
 """What a policy gets and returns, and what the runner's loop asks of every kind of policy."""
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -29,6 +30,8 @@ class PolicyContext:
     """A generator seeded for this episode alone. Draw from it, and episodes repeat exactly."""
     task: list[str | None]
     """The name of the episode's task, or None in a job without `env.tasks`."""
+    instruction: list[str | None]
+    """The episode's instruction, or None in a job without `env.instruction`."""
 
 
 @dataclass(frozen=True)
@@ -36,26 +39,37 @@ class PolicyOutput:
     """What a policy may return instead of bare actions. Each part has one entry for each row."""
 
     actions: Any
+    """With `chunk`, each row's entry is a chunk of actions. Its extras are then kept with each of them."""
     extras: Mapping[str, Any] | None = None
     """Kept with each step, such as log-probabilities and values."""
     state: Any = None
     """Comes back in `context.state` at the episode's next step."""
 
 
-class Choices(NamedTuple):
-    """A policy's answer: for each episode an action, its extras and its next state."""
+@dataclass(frozen=True)
+class AdapterContext:
+    """The second argument of a server's adapter. It has the members of a `PolicyContext`, for one row."""
 
-    actions: Sequence[Any]
-    extras: Sequence[dict[str, Any]]
-    states: Sequence[Any]
+    episode: int
+    state: Any
+    first: bool
+    info: dict[Any, Any]
+    rng: np.random.Generator
+    task: str | None
+    instruction: str | None
 
-    @classmethod
-    def joined(cls, parts: Iterable["Choices"]) -> "Choices":
-        whole: tuple[list[Any], list[Any], list[Any]] = [], [], []
-        for part in parts:
-            for column, more in zip(whole, part, strict=True):
-                column += more
-        return cls(*whole)
+
+class Effort(NamedTuple):
+    """What an answer took."""
+
+    # Of the policy. One that other runners share counts in part, and a server's are not known.
+    calls: float = 1
+    queued_seconds: float = 0
+
+
+ONE_CALL = Effort()
+Deadlines = Callable[[float], contextlib.AbstractContextManager[Any]]
+"""Makes what is entered around each call of a policy, given the seconds that it may take beyond the usual."""
 
 
 def reset_of(policy: Any) -> Callable[[], object] | None:
@@ -70,6 +84,15 @@ def reset_of(policy: Any) -> Callable[[], object] | None:
     except ValueError:  # native callables have no signature
         pass
     return reset  # type: ignore[no-any-return]
+
+
+def require_no_reset(has_reset: bool) -> None:
+    """For a policy that is to be shared."""
+    if has_reset:
+        raise PolicyError(
+            "the policy has reset(), so it keeps an episode's memory in itself, and cannot be shared; keep "
+            "the memory in PolicyOutput.state, and if it queues actions, return them all and set chunk"
+        )
 
 
 class PolicyCopies:
@@ -118,6 +141,9 @@ class LoadedPolicy:
     copies: PolicyCopies | None = None
     """If the policy remembers its episode. It is then best given one at a time."""
 
-    def choose(self, episodes: Sequence[Recording]) -> Choices:
-        """The next action of each episode."""
+    def choose(self, episodes: Sequence[Recording]) -> Effort:
+        """Sets each episode's `planned` to its next action, or to a chunk of them."""
         raise NotImplementedError
+
+    def finish(self, episodes: Sequence[Recording]) -> None:
+        """These have ended."""

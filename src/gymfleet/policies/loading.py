@@ -1,62 +1,25 @@
-"""How a policy travels to runners, and how they load it."""
+"""Loads a packed policy where it is to run."""
 
 import contextlib
 import inspect
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 from ray import cloudpickle
 
 from gymfleet.errors import PolicyError
 from gymfleet.policies.batched import FACTORY_ADVICE, BatchedPolicy, policy_raised, wants_context
-from gymfleet.policies.interface import LoadedPolicy
+from gymfleet.policies.interface import Deadlines, LoadedPolicy
+from gymfleet.policies.packing import PackedPolicy
 from gymfleet.policies.random_actions import RandomActions
-from gymfleet.spec.patterns import BUILT_IN_POLICIES
+from gymfleet.policies.saved_models import load_saved
+from gymfleet.spec.patterns import is_saved_model
 from gymfleet.wire.arguments import ManifestArguments, MistypedArgument, as_expected
 from gymfleet.wire.lookup import NameNotFound, import_callable, source_path
 from gymfleet.wire.spaces import Space
 
-Policy = str | Callable[..., Any]
 POLICY_FIELD = "policy"
-
-
-@dataclass(frozen=True)
-class PackedPolicy:
-    """A name or a pickle. With `kwargs`, pickled too, that is a factory of the policy."""
-
-    policy: str | bytes
-    kwargs: bytes | None = None
-
-
-def pack(policy: Policy, kwargs: Mapping[str, Any] | None = None) -> PackedPolicy:
-    """Checks what the user gave, and makes it ready to send."""
-    is_built_in = isinstance(policy, str) and policy in BUILT_IN_POLICIES
-    if not (is_built_in or callable(policy) or (isinstance(policy, str) and ":" in policy)):
-        names = ", ".join(f'"{name}"' for name in BUILT_IN_POLICIES)
-        raise PolicyError(f'a policy is a callable, {names} or "module:attribute", not {policy!r:.60}')
-    if kwargs is not None and (not isinstance(kwargs, Mapping) or is_built_in):
-        raise PolicyError("policy_kwargs must be a dict, and the policy a factory that takes them")
-    if _is_sb3_predict(policy):
-        raise PolicyError(
-            "Stable-Baselines3's predict returns (actions, state), and a policy returns actions; with "
-            "net = model.policy, pass lambda observations: net.predict(observations, deterministic=True)[0]"
-        )
-    arguments = kwargs if kwargs is None or isinstance(kwargs, ManifestArguments) else dict(kwargs)
-    try:
-        return PackedPolicy(
-            policy if isinstance(policy, str) else bytes(cloudpickle.dumps(policy)),
-            None if kwargs is None else bytes(cloudpickle.dumps(arguments)),
-        )
-    except Exception as error:
-        raise PolicyError(f"the policy cannot be pickled, so it cannot reach the workers: {error}") from error
-
-
-def _is_sb3_predict(policy: Any) -> bool:
-    return getattr(policy, "__name__", "") == "predict" and str(getattr(policy, "__module__", "")).startswith(
-        ("stable_baselines3.", "sb3_contrib.")
-    )
 
 
 def extend_import_path(packed: PackedPolicy, client_paths: list[str]) -> None:
@@ -70,11 +33,16 @@ def unpack(
     observation_space: Space,
     action_space: Space,
     masked: bool = False,
-    deadline: contextlib.AbstractContextManager[Any] | None = None,
+    deadlines: Deadlines = contextlib.nullcontext,
 ) -> LoadedPolicy:
-    """Loads a policy. If `masked`, `random` keeps to `info["action_mask"]`. `deadline` times each call."""
+    """Loads a policy. If `masked`, `random` keeps to `info["action_mask"]`."""
     if packed.policy == "random":
-        return RandomActions(action_space, masked)
+        return RandomActions(action_space, masked, packed.chunk)
+    if packed.server:
+        from gymfleet.policies.served.policy import ServedPolicy  # most runners need no websockets
+
+        adapter = _load(packed) if packed.policy else None
+        return ServedPolicy(packed.server, adapter, action_space, packed.chunk, deadlines)
     policy, field = _load(packed), POLICY_FIELD if isinstance(packed.policy, str) else None
     if isinstance(policy, type):
         raise PolicyError(
@@ -90,7 +58,7 @@ def unpack(
         raise PolicyError(
             f"the policy cannot be called with observations; if it is a factory, {FACTORY_ADVICE}", field
         )
-    return BatchedPolicy(policy, observation_space, action_space, deadline or contextlib.nullcontext())
+    return BatchedPolicy(policy, observation_space, action_space, packed.chunk, deadlines(0))
 
 
 def _takes_observations(policy: Callable[..., Any]) -> bool:
@@ -106,15 +74,19 @@ def _takes_observations(policy: Callable[..., Any]) -> bool:
 def _load(packed: PackedPolicy) -> Any:
     source = packed.policy
     try:
+        kwargs = None if packed.kwargs is None else cloudpickle.loads(packed.kwargs)
+        if isinstance(source, str) and is_saved_model(source):
+            return load_saved(source, kwargs or {}, packed.files)
         found = import_callable(source) if isinstance(source, str) else cloudpickle.loads(source)
-        if packed.kwargs is None:
+        if kwargs is None:
             return found
-        kwargs = cloudpickle.loads(packed.kwargs)
         return found(**as_expected(kwargs, found) if isinstance(kwargs, ManifestArguments) else kwargs)
+    except PolicyError:
+        raise
     except MistypedArgument as error:
         raise PolicyError(str(error), f"policyKwargs.{error.name}") from None
     except NameNotFound as error:
-        raise PolicyError(str(error), POLICY_FIELD) from None
+        raise PolicyError(str(error), "server.adapter" if packed.server else POLICY_FIELD) from None
     except ModuleNotFoundError as error:
         raise PolicyError(
             f"the policy needs the module {error.name}, which the workers lack; add it to the job's "

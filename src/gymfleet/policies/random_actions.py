@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gymfleet.episodes.recording import Recording
-from gymfleet.policies.interface import Choices, LoadedPolicy
+from gymfleet.policies.interface import ONE_CALL, Effort, LoadedPolicy
 from gymfleet.wire.spaces import Space
 
 _MOST_SLOTS = 1024
@@ -17,11 +17,13 @@ _MOST_SLOTS = 1024
 class RandomActions(LoadedPolicy):
     """Each episode's actions follow from its seed. If `masked`, they keep to `info["action_mask"]`."""
 
-    def __init__(self, action_space: Space, masked: bool) -> None:
+    def __init__(self, action_space: Space, masked: bool, chunk: int | None) -> None:
         self._action_space, self._masked = action_space, masked
+        # A mask holds for one step.
+        self._steps = range(1 if masked else chunk or 1)
         self._by_slot: dict[int, Space] = {}
 
-    def choose(self, episodes: Sequence[Recording]) -> Choices:
+    def choose(self, episodes: Sequence[Recording]) -> Effort:
         if len(self._by_slot) > _MOST_SLOTS:  # each episode that calls in has a slot of its own
             self._by_slot.clear()
         for episode in episodes:
@@ -29,7 +31,8 @@ class RandomActions(LoadedPolicy):
                 if episode.slot not in self._by_slot:
                     self._by_slot[episode.slot] = copy.deepcopy(self._action_space)
                 self._by_slot[episode.slot].seed(int(episode.rng.integers(2**63)))
-        return Choices(list(map(self._sample, episodes)), [{}] * len(episodes), [None] * len(episodes))
+            episode.planned = [(self._sample(episode), {}, None) for _ in self._steps]
+        return ONE_CALL
 
     def _sample(self, episode: Recording) -> Any:
         space = self._by_slot[episode.slot]

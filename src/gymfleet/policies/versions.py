@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
-from gymfleet.policies.interface import Choices, LoadedPolicy
+from gymfleet.policies.interface import ONE_CALL, Effort, LoadedPolicy
 from gymfleet.wire.values import WireError, encode
 
 
@@ -20,16 +20,23 @@ class PolicyVersions(LoadedPolicy):
         self._loaded = {old: self._loaded[old] for old in in_use} | {version: policy}
         self.latest, self.copies = version, policy.copies
 
-    def choose(self, episodes: Sequence[Recording]) -> Choices:
+    def choose(self, episodes: Sequence[Recording]) -> Effort:
         versions = {episode.policy_version for episode in episodes}
         if len(versions) == 1:
             return self._loaded[versions.pop()].choose(episodes)
-        by_slot = {}
-        for version in sorted(versions):
-            group = [episode for episode in episodes if episode.policy_version == version]
-            for episode, *choice in zip(group, *self._loaded[version].choose(group), strict=True):
-                by_slot[episode.slot] = Choices(*([part] for part in choice))
-        return Choices.joined(by_slot[episode.slot] for episode in episodes)
+        efforts = [
+            self._loaded[version].choose(
+                [episode for episode in episodes if episode.policy_version == version]
+            )
+            for version in sorted(versions)
+        ]
+        return Effort(
+            sum(effort.calls for effort in efforts), sum(effort.queued_seconds for effort in efforts)
+        )
+
+    def finish(self, episodes: Sequence[Recording]) -> None:
+        for policy in self._loaded.values():
+            policy.finish(episodes)
 
 
 class ErrorsAsActions(LoadedPolicy):
@@ -40,21 +47,22 @@ class ErrorsAsActions(LoadedPolicy):
         self._policy = policy
         self.copies = None if isinstance(policy, PolicyError) else policy.copies
 
-    def choose(self, episodes: Sequence[Recording]) -> Choices:
-        count = len(episodes)
-        if isinstance(self._policy, PolicyError):
-            return Choices([self._policy] * count, [{}] * count, [None] * count)
-        # A policy that remembers must not be asked twice, so it gets no batch that could fail.
-        if count == 1 or not self.copies:
-            try:
-                choices = self._policy.choose(episodes)
-                encode([list(column) for column in choices])
-                return choices
-            except (PolicyError, WireError) as error:
-                if count == 1:
+    def choose(self, episodes: Sequence[Recording]) -> Effort:
+        failure = self._policy
+        if isinstance(failure, LoadedPolicy):
+            # A policy that remembers must not be asked twice, so it gets no batch that could fail.
+            if len(episodes) == 1 or not self.copies:
+                try:
+                    effort = failure.choose(episodes)
+                    encode([list(episode.planned[0]) for episode in episodes])
+                    return effort
+                except (PolicyError, WireError) as error:
                     failure = error if isinstance(error, PolicyError) else not_plain_data(error)
-                    return Choices([failure], [{}], [None])
-        return Choices.joined(self.choose([episode]) for episode in episodes)
+            if len(episodes) > 1:
+                return Effort(sum(self.choose([episode]).calls for episode in episodes))
+        for episode in episodes:
+            episode.planned = [(failure, {}, None)]
+        return ONE_CALL
 
 
 def not_plain_data(error: WireError) -> PolicyError:

@@ -5,10 +5,26 @@ import re
 from typing import Any
 
 import ray
-from ray.exceptions import ActorDiedError, RayError
+from ray.exceptions import ActorDiedError, OutOfMemoryError, RayError
 from ray.experimental.internal_kv import _internal_kv_put
 
 _NODE_DEATH = re.compile(r"node (has died|died|was terminated)", re.IGNORECASE)
+_DELETED = re.compile(r"terminated expectedly|received SIGTERM", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile(r"(running low on|out of) memory", re.IGNORECASE)
+
+
+def was_told_to_stop(error: Exception) -> bool:
+    """Whether an actor ended because its node was stopped, as when its pod is deleted."""
+    return bool(_DELETED.search(str(error)))
+
+
+def cause_of_death(error: Exception) -> str:
+    """In short. Ray's own text is a page of guesses."""
+    if isinstance(error, OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error)):
+        return "it ran out of memory"
+    if died_by_itself(error):
+        return "it crashed, or was killed, as the kernel does when memory runs out"
+    return "its whole container ended, as happens when that runs out of memory"
 
 
 def died_by_itself(error: Exception) -> bool:

@@ -3,10 +3,12 @@
 import json
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
+from gymfleet.wire.messages import AGENT_SOCKET_VARIABLE
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,12 @@ class NodeResources:
 def assigned_job() -> RolloutJob:
     """The part of the job that this process needs."""
     return RolloutJob.model_validate_json(os.environ[names.JOB_VARIABLE])
+
+
+def node_scratch() -> Path:
+    """For an actor: the scratch folder of the worker or the pod that it runs in."""
+    agent = os.environ.get(AGENT_SOCKET_VARIABLE)
+    return Path(agent).parent if agent else Path(names.POD_SCRATCH)
 
 
 def assigned_head() -> str:

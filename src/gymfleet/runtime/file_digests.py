@@ -36,6 +36,9 @@ class Inputs:
     nearby: dict[str, str] = field(default_factory=dict)
     """What they may use without that showing."""
 
+    def joined(self, other: "Inputs") -> "Inputs":
+        return Inputs(self.used | other.used, self.nearby | other.nearby)
+
 
 def is_installed(path: str) -> bool:
     """Whether it belongs to the system or to a package, rather than to the user."""

@@ -80,6 +80,8 @@ class EpisodePlan(Plan[tuple[Episode, Inputs | None]]):
                 self._faults_in_a_row = 0
         if not held:
             del self._held[runner]
+        if report.forgotten:
+            schedule.tries.note_reruns(report.forgotten.episodes)
         if report.fault and not self._can.seeds_episodes:
             # No episode can be repeated, so none is to blame, and new ones take their places.
             self._count_fault(report.fault, "any episode ended")

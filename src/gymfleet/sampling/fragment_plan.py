@@ -97,10 +97,11 @@ class FragmentPlan(Plan[Fragment]):
             held.latest[receipt.index] = receipt.data
             if receipt.ends_episode:
                 del held.latest[receipt.index]
-        while report.fault and held.latest:  # these were cut off between two fragments
-            index = min(held.latest)
-            closing = closing_fragment(Fragment.from_bytes(held.latest.pop(index)), *self._spaces)
-            self._receipts.append(Receipt(index, 0, closing.to_bytes(), fault=report.fault))
+        cause = report.fault or report.forgotten
+        for index in sorted(held.latest) if cause else ():  # those that were cut off between two fragments
+            if report.fault or index in report.handed_back:
+                closing = closing_fragment(Fragment.from_bytes(held.latest.pop(index)), *self._spaces)
+                self._receipts.append(Receipt(index, 0, closing.to_bytes(), fault=cause))
         if report.receipts:
             self._faults_in_a_row = 0
         elif report.fault:

@@ -8,7 +8,6 @@ from gymfleet.episodes.batches import SpaceMismatch, join_steps
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
 from gymfleet.leasing.lease import LeasedSimulator
-from gymfleet.policies.interface import Choices
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.simulator import Simulator
 from gymfleet.wire.messages import AnswerClients, GatewayActivity
@@ -46,15 +45,17 @@ class GatewaySimulator(Simulator):
                 observations=[observation],
                 infos=[info],
                 policy_version=self._policy.latest,
+                instruction=self._description.instructions.get(None),
                 state=state,
                 start=steps,
             )
             for _, number, observation, info, state, steps in self._questions
         ]
 
-    def step(self, episodes: list[Recording], choices: Choices) -> list[Recording]:
+    def step(self, episodes: list[Recording], most: int) -> tuple[list[Recording], int]:
         answers: dict[int, Any] = {}
-        for question, action, extras, state in zip(self._questions, *choices, strict=True):
+        for question, episode in zip(self._questions, episodes, strict=True):
+            action, extras, state = episode.planned[0]
             if isinstance(action, PolicyError):
                 self._error, answers[question[0]] = action, action.message
             else:
@@ -71,7 +72,10 @@ class GatewaySimulator(Simulator):
             copies.release(activity.closed)
         if activity.finished:
             self._last_seen = activity.finished[-1][0]
-        return [_recording(*finished) for finished in activity.finished]
+        ended = [_recording(*finished) for finished in activity.finished]
+        for episode in ended:
+            episode.instruction = self._description.instructions.get(None)
+        return ended, 1
 
     def add_to(self, report: Report) -> None:
         report.gateway, report.error = self._gateway, report.error or self._error

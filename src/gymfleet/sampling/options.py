@@ -3,8 +3,15 @@
 from dataclasses import dataclass
 
 from gymfleet.errors import PolicyError, UsageError
+from gymfleet.leasing.workers import Workers
+from gymfleet.policies.host import PolicyHost
+from gymfleet.policies.input_watch import WatchedPaths
+from gymfleet.policies.packing import PackedPolicy
+from gymfleet.policies.served.process import ServerProcess
+from gymfleet.policies.shared.replicas import SharedReplicas, Sharing
 from gymfleet.spec import names
 from gymfleet.spec.capabilities import capabilities_of
+from gymfleet.spec.policy import Server, Shared
 from gymfleet.wire.messages import Description
 
 
@@ -17,6 +24,25 @@ class SamplerOptions:
     gpus: float
     videos: int
     wait_timeout: float | None
+    chunk: int | None = None
+    shared: Shared | None = None
+    server: Server | None = None
+    # The operator then runs the pods of `shared` and `server`.
+    of_collect: bool = False
+
+    def check_place(self, workers: Workers) -> None:
+        """Raises for what a Python call cannot have. Pods are made only from the job's own spec."""
+        if self.gpus and (self.shared or self.server):
+            raise UsageError("gpus is for a policy beside each simulator; a shared one has its pod's GPUs")
+        if workers.local:
+            return
+        if self.shared and self.shared.model_fields_set - {"replicas", "max_batch"}:
+            raise UsageError("a shared policy's resources, image and podTemplate go in the job's spec.shared")
+        if self.server and self.server.command:
+            raise UsageError(
+                "on a cluster, gymfleet runs a server's command only for collect.server; start it yourself, "
+                "and give its url"
+            )
 
     def check(self, description: Description) -> dict[str, str]:
         """Raises for what is impossible, and returns warnings by topic."""
@@ -30,9 +56,30 @@ class SamplerOptions:
             raise UsageError(f"env type {description.env_type} has no render(), so no videos")
         if self.envs and can.calls_in:
             raise UsageError("a sampler of env type external answers every worker's clients; leave out envs")
+        if can.calls_in and (self.chunk or self.server):
+            raise UsageError("simulators that call in ask for one action at a time, so no chunk or server")
         each = description.simulators_per_replica
         fit = description.gpus * int(1 / self.gpus + 1e-6) if self.gpus else each
         if self.envs or fit >= each:
             return {}
         idle = f"with {self.gpus:g} of a GPU each, only {fit} of a worker's {each} simulators get a runner"
         return {"gpus": f"{idle}; ask for less"}
+
+    def host(
+        self, workers: Workers, description: Description, policy: PackedPolicy, watched: WatchedPaths | None
+    ) -> PolicyHost:
+        """What the policy needs besides runners."""
+        if sharing := self.sharing(workers, description):
+            return SharedReplicas(workers, description, sharing, watched, self.wait_timeout)
+        if policy.server and self.server and self.server.command and workers.local:
+            return ServerProcess(policy.server, self.server.command, self.server.port, workers.source_folder)
+        return PolicyHost()
+
+    def sharing(self, workers: Workers, description: Description) -> Sharing | None:
+        """What `shared` leaves out is as in the job's `spec.shared`."""
+        if not self.shared:
+            return None
+        given, of_job = self.shared.model_fields_set, description.shared
+        replicas = of_job[0] if of_job and "replicas" not in given else self.shared.replicas
+        max_batch = of_job[1] if of_job and "max_batch" not in given else self.shared.max_batch
+        return Sharing(replicas, max_batch, in_pods=not workers.local and bool(of_job or self.of_collect))

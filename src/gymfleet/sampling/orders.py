@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gymfleet.episodes.seeds import episode_seed
+from gymfleet.episodes.timing import Timing
 from gymfleet.errors import FleetError
 from gymfleet.leasing.tasks import task_at
 from gymfleet.runtime.file_digests import Inputs
@@ -58,6 +59,14 @@ class Report:
 
     receipts: list[Receipt] = field(default_factory=list)
     seconds: float = 0
+    timing: Timing = field(default_factory=Timing)
+    # The versions of the policy that its running episodes have.
+    versions: set[int] = field(default_factory=set)
+    # Why the policy could not answer, if it could not, and whether a call to it ran into its deadline.
+    policy_obstacle: str = ""
+    policy_timed_out: bool = False
+    # Why episodes were given up whose policy had lost its memory of them. It is no fault of a simulator.
+    forgotten: Fault | None = None
     episodes_begun: int = 0
     # How many episodes the runner runs at once, and how long its latest change of task took.
     width: int | None = None

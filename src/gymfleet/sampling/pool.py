@@ -10,12 +10,15 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from gymfleet.episodes.timing import Timing
 from gymfleet.errors import FleetError
 from gymfleet.leasing.workers import Workers, placement, require_recipe_somewhere
 from gymfleet.policies.deadline import hang_of
-from gymfleet.policies.loading import PackedPolicy
+from gymfleet.policies.host import PolicyHost
+from gymfleet.policies.input_watch import WatchedPaths
+from gymfleet.policies.packing import PackedPolicy
 from gymfleet.raycompat.actors import died_by_itself, end_actor
-from gymfleet.sampling.input_watch import WatchedPaths
+from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.plan import Plan, RunnerState
@@ -49,6 +52,9 @@ class _Runner(RunnerState):
     sent_version: int | None = None
     # That of its latest report. None until Ray has placed it.
     version: int | None = None
+    # As it last reported them: the versions of its episodes, and its files without a shared policy's.
+    versions: set[int] = field(default_factory=set)
+    own_inputs: Inputs | None = None
 
 
 class RunnerPool:
@@ -63,7 +69,9 @@ class RunnerPool:
         description: Description,
         options: SamplerOptions,
         watched: WatchedPaths | None,
+        host: PolicyHost,
     ) -> None:
+        self._host = host
         self._workers, self._description, self._envs = workers, description, options.envs
         self._calls_in = capabilities_of(description.env_type).calls_in
         where = placement(workers.resource, description.recipe_hash)
@@ -77,6 +85,13 @@ class RunnerPool:
         self.waiting = ""
         """Why the runner that reported last has no simulator, if it has none."""
         self.working_since: float | None = None
+        self.timing = Timing()
+        self._reported_obstacle = ""
+
+    @property
+    def policy_obstacle(self) -> str:
+        """Why the policy cannot answer, if it cannot."""
+        return self._host.obstacle or self._reported_obstacle
 
     @property
     def any_leased(self) -> bool:
@@ -90,7 +105,7 @@ class RunnerPool:
 
     def use(self, version: int, policy: PackedPolicy) -> None:
         """It becomes one object in Ray's store, which each node fetches once for all its runners."""
-        self._policy = version, ray.put(policy)
+        self._policy = version, ray.put(self._host.use(version, policy))
 
     def all_use(self, version: int) -> bool:
         """Whether every runner that has a simulator has reported on that version of the policy."""
@@ -127,12 +142,13 @@ class RunnerPool:
         for runner in self._runners:
             if not (runner.leased or runner.orders):
                 self._send(runner, Order(keep_queue=True))
-        for state, order in plan.orders(self._runners):
+        self._host.tend(self._versions_in_use())
+        for state, order in () if self._host.obstacle else plan.orders(self._runners):
             assert isinstance(state, _Runner)
             self._send(state, order)
 
     def await_report(self, seconds: float) -> None:
-        calls = [runner.calls[0][0] for runner in self._runners if runner.calls]
+        calls = [runner.calls[0][0] for runner in self._runners if runner.calls] + self._host.calls
         if calls and seconds:
             ray.wait(calls, timeout=seconds)
 
@@ -162,6 +178,11 @@ class RunnerPool:
                 ray.wait(calls, num_returns=len(calls), timeout=seconds)
         for runner in runners:
             end_actor(runner.actor)
+        self._host.close()
+
+    def _versions_in_use(self) -> set[int]:
+        ordered = {version for runner in self._runners for _, version in runner.calls}
+        return ordered.union([self._policy[0]], *(runner.versions for runner in self._runners))
 
     def _resize(self, episodes_left: int | None) -> None:
         """Only idle runners go. While some are on unfit workers, more are started in their place."""
@@ -195,26 +216,38 @@ class RunnerPool:
     def _send(self, runner: _Runner, order: Order) -> Any:
         version, policy = self._policy
         new_policy = None if runner.sent_version == version else policy
-        call = runner.actor.advance.remote(order, self._round, version, new_policy)
+        replica = self._host.replica_for(self._runners.index(runner) if runner in self._runners else 0)
+        call = runner.actor.advance.remote(order, self._round, version, new_policy, replica)
         runner.orders.append(order)
         runner.calls.append((call, version))
         runner.sent_version = version
         return call
 
     def _note(self, runner: _Runner, report: Report) -> None:
-        runner.orders.popleft()
+        if runner.orders.popleft().sink:
+            self._note_policy(report)
+        self.timing.add(report.timing)
         _, runner.version = runner.calls.popleft()
         runner.leased, runner.unfit = report.waiting is None, report.unfit
-        runner.width, runner.inputs = report.width or runner.width, report.inputs or runner.inputs
+        runner.width, runner.versions = report.width or runner.width, report.versions
+        runner.inputs = runner.own_inputs = report.inputs or runner.own_inputs
+        if runner.inputs and self._host.inputs:
+            runner.inputs = runner.inputs.joined(self._host.inputs)
         runner.turns.rebuild_seconds = report.rebuild_seconds or runner.turns.rebuild_seconds
-        if runner.leased and self.working_since is None:
-            self.working_since = time.monotonic()
         if report.receipts:
             runner.deaths = runner.losses = 0
         if report.seconds:
             runner.episodes_per_second = len(report.receipts) / max(report.seconds, SLICE_SECONDS / 4)
         if report.leaving and not runner.calls:
             self._replace(runner)
+
+    def _note_policy(self, report: Report) -> None:
+        answered = report.timing.rows > 0
+        self._host.note(answered, bool(report.policy_obstacle), report.policy_timed_out)
+        if answered or report.policy_obstacle:
+            self._reported_obstacle = report.policy_obstacle
+        if self.working_since is None and (answered or not report.policy_obstacle):
+            self.working_since = time.monotonic() - report.seconds
 
     def _report_loss(self, runner: _Runner, error: Exception, held: list[int]) -> Report:
         successor, by_itself = self._replace(runner), died_by_itself(error)

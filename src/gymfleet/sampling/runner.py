@@ -1,13 +1,11 @@
 """The Ray actor that holds one simulator's lease, and joins that simulator to the policy and a sink."""
 
-import os
 import time
-
-import ray
 
 from gymfleet.episodes.batches import SpaceMismatch
 from gymfleet.episodes.memory_limit import EpisodeMemory
 from gymfleet.errors import EnvError, FleetError, PolicyError
+from gymfleet.leasing.holder import PortAccess
 from gymfleet.leasing.lease import (
     LeasedSimulator,
     Leaving,
@@ -17,11 +15,14 @@ from gymfleet.leasing.lease import (
     require_recipe,
 )
 from gymfleet.leasing.tasks import for_task
-from gymfleet.policies.deadline import TimedLoader
-from gymfleet.policies.loading import PackedPolicy
+from gymfleet.policies.deadline import TimedLoader, location
+from gymfleet.policies.input_watch import InputWatch, WatchedPaths
+from gymfleet.policies.interface import LoadedPolicy
+from gymfleet.policies.outage import PolicyUnavailable
+from gymfleet.policies.packing import SHARED, PackedPolicy
+from gymfleet.policies.shared.client import ReplicaConnection, SharedPolicy
 from gymfleet.policies.versions import ErrorsAsActions, PolicyVersions, not_plain_data
 from gymfleet.sampling.gateway_simulator import GatewaySimulator
-from gymfleet.sampling.input_watch import InputWatch, WatchedPaths
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.scene_simulator import SceneSimulator
 from gymfleet.sampling.simulator import EnvSimulator, Simulator
@@ -29,6 +30,9 @@ from gymfleet.sampling.sinks import Sink
 from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.values import WireError
+
+# After a policy could not answer.
+_PAUSE_SECONDS = 0.25
 
 
 class Runner:
@@ -44,20 +48,31 @@ class Runner:
         self._policy = PolicyVersions()
         self._simulator: Simulator | None = None
         self._lease: LeasedSimulator | None = None
+        self._replica = ReplicaConnection()
         self._round = 0
+        # When it took its last step of the order before, in this round.
+        self._idle_since: float | None = None
+        self._has_begun = self._missed_policy = False
 
     def location(self) -> tuple[str, int]:
-        """Its node and its process, where the stack of a policy that hung can be found."""
-        return ray.get_runtime_context().get_node_id(), os.getpid()
+        return location()
 
-    def advance(self, order: Order, round_number: int, version: int, policy: PackedPolicy | None) -> Report:
+    def advance(
+        self,
+        order: Order,
+        round_number: int,
+        version: int,
+        policy: PackedPolicy | None,
+        replica: PortAccess | None,
+    ) -> Report:
         """Carries out an order. A new round drops earlier episodes. A policy comes with a new version."""
         report = Report()
         self._packed = policy or self._packed
+        self._replica.use(replica)
         try:
             simulator = self._simulator or self._new_simulator()
             if round_number != self._round:
-                self._round = round_number
+                self._round, self._idle_since = round_number, None
                 simulator.drop_episodes()
             if version != self._policy.latest:
                 self._load_policy(version, simulator, report)
@@ -71,7 +86,9 @@ class Runner:
             report.error = _as_fleet_error(error)
             report.waiting = report.error.message
         if self._simulator and not self._lease:
-            report.handed_back = self._simulator.drop_episodes(order.keep_queue)
+            report.handed_back += self._simulator.drop_episodes(order.keep_queue)
+        if self._simulator:
+            report.versions = {episode.policy_version for episode in self._simulator.running.values()}
         return report
 
     def _new_simulator(self) -> Simulator:
@@ -86,10 +103,13 @@ class Runner:
     def _load_policy(self, version: int, simulator: Simulator, report: Report) -> None:
         assert self._packed
         in_use = {episode.policy_version for episode in simulator.running.values()}
+        policy: LoadedPolicy
         try:
-            policy = self._loader.load(
-                self._packed, simulator.spaces, self._policy_seconds, self._can.masks_actions
-            )
+            if self._packed.policy == SHARED:
+                policy = SharedPolicy(self._replica, version, plain_states=self._can.calls_in)
+            else:
+                masked = self._can.masks_actions
+                policy = self._loader.load(self._packed, simulator.spaces, self._policy_seconds, masked)
         except PolicyError as error:
             if not self._can.calls_in:
                 raise
@@ -104,10 +124,13 @@ class Runner:
             self._lease = LeasedSimulator.from_agent()
             report.earlier_faults += self._lease.earlier_faults
             simulator.attach(self._lease)
+            if self._idle_since:  # its simulator was being replaced
+                report.timing.simulators += time.monotonic() - self._idle_since
+                self._idle_since = None
         lease = self._lease
         if order.sink:
             try:
-                self._run(simulator, order.sink, report)
+                self._run_timed(simulator, order.sink, report)
                 if self._inputs:
                     report.inputs = self._inputs.look(lease)
             except SimulatorGone as gone:
@@ -121,17 +144,52 @@ class Runner:
             self._lease, report.leaving = None, lease.leaving
             report.waiting = report.fault.message if report.fault else "its simulator is being replaced"
 
+    def _run_timed(self, simulator: Simulator, sink: Sink, report: Report) -> None:
+        started, timing = time.monotonic(), report.timing
+        idle, self._idle_since = started - (self._idle_since or started), None
+        timing.queued, timing.idle = (idle, 0) if self._missed_policy else (0, idle)
+        try:
+            self._run(simulator, sink, report)
+        except PolicyUnavailable as outage:
+            _note_outage(outage, simulator, sink, report)
+            time.sleep(_PAUSE_SECONDS)
+        self._missed_policy = bool(report.policy_obstacle)
+        self._has_begun |= timing.rows > 0
+        # Waiting for a policy to start is not part of the run.
+        self._idle_since = started + report.seconds if self._has_begun else None
+
     def _run(self, simulator: Simulator, sink: Sink, report: Report) -> None:
         """The one loop of all sampling."""
-        started, steps = time.monotonic(), 0
-        while simulator.has_work and not sink.is_full(steps, report.seconds, len(report.receipts)):
+        started, steps, timing = time.monotonic(), 0, report.timing
+        now = started
+        while simulator.has_work and (room := sink.room(steps, report.seconds, len(report.receipts))) > 0:
             episodes = simulator.needing_actions()
-            ended = simulator.step(episodes, self._policy.choose(episodes))
+            thinking = 0.0
+            if asking := [episode for episode in episodes if not episode.planned]:
+                asked = time.monotonic()
+                calls, queued = self._policy.choose(asking)
+                thinking = time.monotonic() - asked
+                timing.note_answer(len(asking), calls, thinking, queued)
+            ended, taken = simulator.step(episodes, room)
             if ended:
+                self._policy.finish(ended)
                 report.receipts += sink.take(ended, simulator.spaces)
             if sink.holds_whole_episodes:
                 self._memory.check(simulator.running.values())
-            steps, report.seconds = steps + 1, time.monotonic() - started
+            before, now = now, time.monotonic()
+            timing.simulators += now - before - thinking
+            steps, report.seconds = steps + taken, now - started
+
+
+def _note_outage(outage: PolicyUnavailable, simulator: Simulator, sink: Sink, report: Report) -> None:
+    report.policy_obstacle, report.policy_timed_out = str(outage), outage.timed_out
+    if outage.forgotten:
+        dropped = simulator.drop(outage.forgotten)
+        for episode in dropped:
+            episode.truncated = True
+        report.handed_back += (episode.index for episode in dropped)
+        report.forgotten = Fault(kind="lost", message=str(outage), episodes=tuple(report.handed_back))
+        report.receipts += sink.take(dropped, simulator.spaces, report.forgotten)
 
 
 def _note_fault(gone: SimulatorGone, simulator: Simulator, report: Report) -> None:

@@ -7,24 +7,27 @@ from typing import Any, Self
 
 from gymfleet.episodes.episode import Episode, Fragment
 from gymfleet.episodes.seeds import EPISODE_LIMIT
-from gymfleet.errors import EnvError, FleetError
+from gymfleet.episodes.timing import Timing
+from gymfleet.errors import EnvError, FleetError, UsageError
 from gymfleet.leasing.arguments import whole_number
 from gymfleet.leasing.fault_history import FaultHistory, HasFaultHistory, OnFault
 from gymfleet.leasing.tasks import for_task
 from gymfleet.leasing.workers import Workers
-from gymfleet.policies.loading import Policy, pack
+from gymfleet.policies.input_watch import WatchedPaths
+from gymfleet.policies.interface import require_no_reset, reset_of
+from gymfleet.policies.packing import PackedPolicy, Policy, pack
 from gymfleet.process.signals import checkpoint
 from gymfleet.process.waiting import Wait
 from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.background import BackgroundPool
 from gymfleet.sampling.episode_plan import EpisodePlan
 from gymfleet.sampling.fragment_plan import FragmentPlan
-from gymfleet.sampling.input_watch import WatchedPaths
 from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Report
 from gymfleet.sampling.plan import Delivery, Plan
 from gymfleet.sampling.pool import RunnerPool
 from gymfleet.spec.capabilities import capabilities_of
+from gymfleet.spec.status import TimeSpent
 
 _MAX_FRAGMENT_STEPS = 100_000
 # Where nothing replaces a worker whose simulators keep failing, this is how long they get to recover.
@@ -34,7 +37,7 @@ _STAND_IN_SECONDS = 120
 
 
 class Sampler(HasFaultHistory):
-    """Runs a policy beside a fleet's simulators. `Fleet.sampler` makes one.
+    """Runs a policy on a fleet's simulators. `Fleet.sampler` makes one.
 
     Example::
 
@@ -49,13 +52,13 @@ class Sampler(HasFaultHistory):
     def __init__(
         self,
         workers: Workers,
-        policy: Policy,
-        policy_kwargs: Mapping[str, Any] | None,
+        policy: PackedPolicy,
         options: SamplerOptions,
         on_fault: OnFault | None,
     ) -> None:
         self._workers, self._options = workers, options
-        self._policy = pack(policy, policy_kwargs)
+        self._policy = policy
+        self._max_batch: int | None = None
         self._history = FaultHistory(on_fault)
         self._pool: RunnerPool | None = None
         self._background: BackgroundPool | None = None
@@ -68,6 +71,14 @@ class Sampler(HasFaultHistory):
         """The version of the latest policy. The first is 0, and each `update` adds one."""
         self.retries = 0
         """How often the episodes delivered so far ran again."""
+
+    @property
+    def time_spent(self) -> TimeSpent | None:
+        """Where its time has gone so far, and which setting would help. None until it has run.
+
+        It has the shares `simulators`, `policy` and `waiting`, and `mean_batch_size` and `advice`.
+        """
+        return self.timing.spent(self._max_batch, served=bool(self._policy.server))
 
     def episodes(
         self, count: int, *, start: int | None = None, max_failed: int | None = None
@@ -127,7 +138,9 @@ class Sampler(HasFaultHistory):
         takes over only when an episode begins, also in fragments.
         """
         self._require_current(self._calls)
-        self._policy = pack(policy, policy_kwargs)
+        if self._policy.server:
+            raise UsageError("this sampler's policy is behind a server, so there is none to update")
+        self._policy = pack_for(self._options, policy, policy_kwargs)
         self.policy_version += 1
         if self._pool:
             self._pool.use(self.policy_version, self._policy)
@@ -151,11 +164,21 @@ class Sampler(HasFaultHistory):
 
     @property
     def working_since(self) -> float | None:
-        """`time.monotonic()` when it got its first simulator.
+        """`time.monotonic()` when it first had a simulator and a policy that was ready.
 
         :meta private:
         """
         return self._pool.working_since if self._pool else None
+
+    @property
+    def timing(self) -> Timing:
+        """:meta private:"""
+        return self._pool.timing if self._pool else Timing()
+
+    @property
+    def policy_obstacle(self) -> str:
+        """:meta private:"""
+        return self._pool.policy_obstacle if self._pool else ""
 
     def serve_gateways(self) -> None:
         """Starts at once if simulators call in, since they need actions before anybody takes episodes.
@@ -190,13 +213,19 @@ class Sampler(HasFaultHistory):
         pool = self._background or runners
         plan = self._plan = pool.begin(plan)
         wait = Wait(self._options.wait_timeout, logged=True)
+        # Loading and connecting have deadlines of their own.
+        wait_for_policy = Wait(None, logged=True)
         while not plan.finished:
             self._require_current(call)
             if pool.work(plan, self._note):
                 yield plan.take()
                 wait.reset()
+                wait_for_policy.reset()
             elif runners.any_leased:
                 wait.reset()
+                if not runners.policy_obstacle:
+                    wait_for_policy.reset()
+                wait_for_policy.check(lambda: runners.policy_obstacle)
             else:
                 self._check_wait(runners, wait)
 
@@ -209,7 +238,10 @@ class Sampler(HasFaultHistory):
         if not self._pool:
             description = for_task(self._workers.description(self._options.wait_timeout), self._options.task)
             self._history.note_warnings(self._options.check(description))
-            self._pool = RunnerPool(self._workers, description, self._options, self._watched)
+            sharing = self._options.sharing(self._workers, description)
+            self._max_batch = sharing.max_batch if sharing else None
+            host = self._options.host(self._workers, description, self._policy, self._watched)
+            self._pool = RunnerPool(self._workers, description, self._options, self._watched, host)
             self._pool.use(self.policy_version, self._policy)
             if capabilities_of(description.env_type).calls_in:
                 self._background = BackgroundPool(self._pool, description.seed)
@@ -236,3 +268,10 @@ class Sampler(HasFaultHistory):
             raise FleetError("this sampler is closed")
         if call != self._calls:
             raise FleetError("a later call of episodes() or fragments() has taken this sampler over")
+
+
+def pack_for(options: SamplerOptions, policy: Policy, kwargs: Mapping[str, Any] | None) -> PackedPolicy:
+    """A policy that was given in Python, for a sampler with these options."""
+    if options.shared and kwargs is None:
+        require_no_reset(bool(reset_of(policy)))
+    return pack(policy, kwargs, options.chunk)

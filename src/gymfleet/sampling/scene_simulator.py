@@ -1,10 +1,9 @@
 """A scene, whose agents begin, end and ask for actions when they will."""
 
 import secrets
-from typing import Any
+from collections.abc import Sequence
 
 from gymfleet.episodes.recording import Recording, add_steps
-from gymfleet.policies.interface import Choices
 from gymfleet.policies.versions import PolicyVersions
 from gymfleet.sampling.simulator import Simulator
 from gymfleet.wire.messages import Description, StepScene
@@ -20,42 +19,49 @@ class SceneSimulator(Simulator):
         self._must_restart = True
         self._unwanted: dict[int, Recording] = {}
         self._asking: list[Recording] = []
-        # By slot, the action, extras and state of each choice whose outcome is still to come.
-        self._given: dict[int, tuple[Any, Any, Any]] = {}
 
     def drop_episodes(self, keep_queue: bool = False) -> list[int]:
         self._must_restart = True
         return super().drop_episodes(keep_queue)
 
+    def drop(self, episodes: Sequence[Recording]) -> list[Recording]:
+        self._must_restart = True
+        return super().drop(list(self.running.values()))
+
+    def _switch_policy(self, episode: Recording) -> None:
+        # An agent that is not asking is carrying out its first planned action.
+        under_way = [] if any(episode is asking for asking in self._asking) else episode.planned[:1]
+        super()._switch_policy(episode)
+        episode.planned = episode.planned or under_way
+
     def needing_actions(self) -> list[Recording]:
         if self._must_restart or (self._unwanted and not self.running):
-            self._must_restart, self._unwanted, self._asking, self._given = True, {}, [], {}
+            self._must_restart, self._unwanted, self._asking = True, {}, []
         for episode in self._unwanted.values():
             episode.policy_version = self._policy.latest
         return self._asking
 
-    def step(self, episodes: list[Recording], choices: Choices) -> list[Recording]:
+    def step(self, episodes: list[Recording], most: int) -> tuple[list[Recording], int]:
         """Goes on until the scene next has something to say, which is at most one step of each agent."""
-        request = StepScene([e.slot for e in episodes], list(choices.actions), self._must_restart)
-        self._given.update(zip(request.slots, zip(*choices, strict=True), strict=True))
+        request = StepScene(
+            [e.slot for e in episodes], [e.planned[0][0] for e in episodes], self._must_restart
+        )
         self._must_restart, self._asking, ended = False, [], []
         for slot, first, *row in self._lease.run(request):
             observation, _, terminated, truncated, info = row
             if first:
-                episode = self._new_episode(slot)
-                episode.observations, episode.infos = [observation], [info]
+                self._note_reset(episode := self._new_episode(slot), observation, info)
             elif slot in self.running:
-                episode, (action, extras, state) = self.running[slot], self._given.pop(slot)
-                add_steps([episode], [action], [extras], [state], [row])
+                add_steps([episode := self.running[slot]], [row])
             else:
                 episode = self._unwanted[slot]
                 episode.observations, episode.infos = [observation], [info]
-                episode.state, episode.start = self._given.pop(slot)[2], 1
+                episode.state, episode.start = episode.planned.pop(0)[2], 1
             if not (terminated or truncated):
                 self._asking.append(episode)
             elif not self._unwanted.pop(slot, None):
                 ended.append(self.running.pop(slot))
-        return ended
+        return ended, 1
 
     def _new_episode(self, slot: int) -> Recording:
         if self._queue and self._lease.takes_episodes:

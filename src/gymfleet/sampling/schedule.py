@@ -38,6 +38,10 @@ class Tries:
         self._retries.update(index for index in interrupted if index != spent)
         return spent if spent in interrupted else None
 
+    def note_reruns(self, episodes: Iterable[int]) -> None:
+        """These run again, and it counts against none of them."""
+        self._retries.update(episodes)
+
     def settle(self, index: int) -> int:
         """Forgets an episode that will not run again, and returns how often it did."""
         self._own.pop(index, None)

@@ -2,16 +2,18 @@
 
 import time
 from collections import deque
+from collections.abc import Sequence
+from typing import Any
 
 from gymfleet.episodes.recording import Recording, add_steps
 from gymfleet.episodes.video import Video
 from gymfleet.leasing.lease import LeasedSimulator
 from gymfleet.leasing.tasks import for_task, rebuilds_for_each_task, spaces_of
-from gymfleet.policies.interface import Choices
 from gymfleet.policies.versions import PolicyVersions
+from gymfleet.sampling.instructions import instruction_of
 from gymfleet.sampling.orders import EpisodeNumbering, EpisodeSpec, Order, Report
 from gymfleet.sampling.task_turns import TaskTurns
-from gymfleet.wire.messages import Description, Render, Reset, Step
+from gymfleet.wire.messages import Chunk, Description, Render, Reset, Step
 
 
 class Simulator:
@@ -46,14 +48,17 @@ class Simulator:
         # A policy with `reset()` would lack its memory of the episode so far.
         if order.switch_policy and not self._policy.copies:
             for episode in self.running.values():
-                episode.policy_version = self._policy.latest
+                self._switch_policy(episode)
 
     def needing_actions(self) -> list[Recording]:
         """The episodes that wait for an action, after beginning those that there is room for."""
         raise NotImplementedError
 
-    def step(self, episodes: list[Recording], choices: Choices) -> list[Recording]:
-        """Carries out the choices for these episodes, and records what follows. Returns those that ended."""
+    def step(self, episodes: list[Recording], most: int) -> tuple[list[Recording], int]:
+        """Carries out what is planned for these episodes, up to `most` actions each, and records it.
+
+        Returns those that ended, and how many steps it took.
+        """
         raise NotImplementedError
 
     def add_to(self, report: Report) -> None:
@@ -68,6 +73,19 @@ class Simulator:
             indices += self._queue
             self._queue.clear()
         return indices
+
+    def drop(self, episodes: Sequence[Recording]) -> list[Recording]:
+        """Gives these up, and returns them with any others that cannot go on without them."""
+        return [self.running.pop(episode.slot) for episode in episodes]
+
+    def _switch_policy(self, episode: Recording) -> None:
+        if episode.policy_version != self._policy.latest:
+            episode.policy_version, episode.planned = self._policy.latest, []
+
+    def _note_reset(self, episode: Recording, observation: Any, info: dict[Any, Any]) -> None:
+        episode.observations, episode.infos = [observation], [info]
+        if self._description.instructions:
+            episode.instruction = instruction_of(episode, self._description.instructions, self._lease)
 
     def _begin(self, slot: int, index: int) -> EpisodeSpec:
         self._queue.remove(index)
@@ -97,12 +115,15 @@ class EnvSimulator(Simulator):
             self._reset(sorted(self._slots - self.running.keys())[:count])
         return list(self.running.values())
 
-    def step(self, episodes: list[Recording], choices: Choices) -> list[Recording]:
-        rows = self._lease.run(Step([episode.slot for episode in episodes], list(choices.actions)))
-        ended = add_steps(episodes, *choices, rows)
+    def step(self, episodes: list[Recording], most: int) -> tuple[list[Recording], int]:
+        slots, planned = [episode.slot for episode in episodes], [episode.planned for episode in episodes]
+        if most > 1 and max(map(len, planned), default=0) > 1:
+            actions = [[action for action, _, _ in chunk[:most]] for chunk in planned]
+            return self._run_chunk(Chunk(slots, actions, [e.slot for e in episodes if e.video]))
+        ended = add_steps(episodes, self._lease.run(Step(slots, [chunk[0][0] for chunk in planned])))
         if self._numbering.filmed:
             self._film(episodes)
-        return [self.running.pop(episode.slot) for episode in ended]
+        return [self.running.pop(episode.slot) for episode in ended], 1
 
     def add_to(self, report: Report) -> None:
         super().add_to(report)
@@ -128,17 +149,35 @@ class EnvSimulator(Simulator):
             self._turns.note(task)
         for slot, spec, (observation, info) in zip(slots, specs, rows, strict=True):
             episode = self.running[slot]
-            episode.observations.append(observation)
-            episode.infos.append(info)
+            self._note_reset(episode, observation, info)
             if spec.filmed:
                 episode.video = Video(for_task(self._description, spec.task).metadata.get("render_fps"))
         if self._numbering.filmed:
             self._film([self.running[slot] for slot in slots])
 
+    def _run_chunk(self, chunk: Chunk) -> tuple[list[Recording], int]:
+        ended: list[int] = []
+        steps = 0
+        self._lease.send(chunk.to_bytes())
+        try:
+            for step, render in chunk.steps(ended):
+                episodes = [self.running[slot] for slot in step.slots]
+                ended += (episode.slot for episode in add_steps(episodes, self._lease.results()))
+                if render.slots:
+                    self._add_frames(render.slots, self._lease.results())
+                steps += 1
+        except BaseException:
+            self._lease.hang_up()  # the answers that are left would be taken for those of later requests
+            raise
+        return [self.running.pop(slot) for slot in ended], steps
+
     def _film(self, episodes: list[Recording]) -> None:
-        filmed = [episode for episode in episodes if episode.video]
-        frames = self._lease.run(Render([episode.slot for episode in filmed])) if filmed else []
-        for episode, [frame] in zip(filmed, frames, strict=True):
+        if slots := [episode.slot for episode in episodes if episode.video]:
+            self._add_frames(slots, self._lease.run(Render(slots)))
+
+    def _add_frames(self, slots: list[int], rows: list[list[Any]]) -> None:
+        for slot, [frame] in zip(slots, rows, strict=True):
+            episode = self.running[slot]
             if frame is None:
                 episode.video = None
             elif episode.video:

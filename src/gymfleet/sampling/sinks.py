@@ -6,6 +6,7 @@ from typing import ClassVar, Protocol
 
 from gymfleet.episodes.recording import Recording
 from gymfleet.spec.faults import Fault
+from gymfleet.spec.policy import MAX_CHUNK
 from gymfleet.wire.spaces import Space
 
 # A call works at least this long when it can, so that Ray's millisecond a call does not show.
@@ -32,8 +33,8 @@ class Sink(Protocol):
 
     holds_whole_episodes: ClassVar[bool]
 
-    def is_full(self, steps: int, seconds: float, receipts: int) -> bool:
-        """Whether the runner is to report now, after that many steps of its simulator."""
+    def room(self, steps: int, seconds: float, receipts: int) -> int:
+        """How many more steps the simulator may take after so many. At 0 the runner reports."""
 
     def take(
         self, episodes: Iterable[Recording], spaces: tuple[Space, Space], fault: Fault | None = None
@@ -46,8 +47,8 @@ class EpisodeSink:
 
     holds_whole_episodes: ClassVar[bool] = True
 
-    def is_full(self, steps: int, seconds: float, receipts: int) -> bool:
-        return seconds >= (SLICE_SECONDS if receipts else _LONGEST_SLICE_SECONDS)
+    def room(self, steps: int, seconds: float, receipts: int) -> int:
+        return 0 if seconds >= (SLICE_SECONDS if receipts else _LONGEST_SLICE_SECONDS) else MAX_CHUNK
 
     def take(
         self, episodes: Iterable[Recording], spaces: tuple[Space, Space], fault: Fault | None = None
@@ -66,8 +67,8 @@ class FragmentSink:
     holds_whole_episodes: ClassVar[bool] = False
     steps: int
 
-    def is_full(self, steps: int, seconds: float, receipts: int) -> bool:
-        return steps >= self.steps
+    def room(self, steps: int, seconds: float, receipts: int) -> int:
+        return self.steps - steps
 
     def take(
         self, episodes: Iterable[Recording], spaces: tuple[Space, Space], fault: Fault | None = None

@@ -13,9 +13,11 @@ from gymfleet.wire.files import UsedFiles
 from gymfleet.wire.messages import (
     AccessAttribute,
     Attach,
+    Chunk,
     Failure,
     Files,
     ListFiles,
+    Message,
     Recipe,
     Released,
     Reset,
@@ -87,15 +89,29 @@ class Server:
                 else:
                     self._progress.record(body)
                 self._answer(holder, request, self._simulation.run(request))
+            elif isinstance(request, Chunk):
+                self._run_chunk(holder, request)
             elif isinstance(request, AccessAttribute):
                 _send(holder, Results(self._simulation.access_attributes(request), {}).to_bytes())
             elif isinstance(request, ListFiles):
                 _send(holder, Files(self._files.take_new(), self._files.take_written()).to_bytes())
             else:
-                answer = self._simulation.answer(request)
-                if isinstance(answer, Results):
-                    answer.spent, answer.leaving = self._spent(), bool(self._progress.header[LEAVING])
-                _send(holder, *answer.to_parts())
+                self._answer_other(holder, request)
+
+    def _run_chunk(self, holder: Channel, chunk: Chunk) -> None:
+        """Each step is answered at once, so the holder has all those before a fault."""
+        ended: set[int] = set()
+        for step, render in chunk.steps(ended):
+            self._progress.record(step.to_bytes())
+            ended.update(self._answer(holder, step, self._simulation.run(step)))
+            if render.slots:
+                self._answer_other(holder, render)
+
+    def _answer_other(self, holder: Channel, request: Message) -> None:
+        answer = self._simulation.answer(request)
+        if isinstance(answer, Results):
+            answer.spent, answer.leaving = self._spent(), bool(self._progress.header[LEAVING])
+        _send(holder, *answer.to_parts())
 
     def _keep_probing(self, channel: Channel) -> None:
         channel.call_while_waiting(self._probe, self._recipe.probe_seconds)
@@ -108,7 +124,8 @@ class Server:
         if time.monotonic() > self._probe_at:
             self._probe()
 
-    def _answer(self, holder: Channel, request: Reset | Step, rows: list[list[object]]) -> None:
+    def _answer(self, holder: Channel, request: Reset | Step, rows: list[list[object]]) -> list[int]:
+        """Returns the slots whose episodes have ended."""
         stepped = zip(request.slots, rows, strict=True) if isinstance(request, Step) else ()
         ended = [slot for slot, row in stepped if row[2] or row[3]]
         spent = (isinstance(request, Reset) or bool(ended)) and self._spent()
@@ -121,6 +138,7 @@ class Server:
         _send(holder, *reply)
         for slot in ended:
             self._simulation.end_episode(slot)
+        return ended
 
     def _blame_slot(self, slots: list[int], rows: list[list[object]]) -> None:
         """Raises in the slot whose row cannot be sent."""

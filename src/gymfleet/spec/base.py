@@ -1,5 +1,6 @@
 """What every part of the model shares: strict camelCase fields, and rules that hold in both places."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
@@ -29,6 +30,14 @@ class Rule:
     message: str
     cel: str
     holds: Callable[[Any], bool] | None = None
+
+
+def require_small(name: str, value: object, limit: int) -> None:
+    """For a validator. `limit` is in bytes of JSON."""
+    if (size := len(json.dumps(value))) > limit:
+        raise ValueError(
+            f"{name} is {size:,} bytes as JSON, and the limit is {limit:,}; put the bulk in a file"
+        )
 
 
 def _add_rules(schema: dict[str, Any], model: type["Model"]) -> None:

@@ -10,6 +10,7 @@ from gymfleet.spec import patterns
 from gymfleet.spec.base import MAX_INT32, FreeForm, Model, Rule
 from gymfleet.spec.capabilities import Capabilities, capabilities_of
 from gymfleet.spec.external import External
+from gymfleet.spec.instruction import Instruction
 from gymfleet.spec.unity import Line, Unity
 
 # The env reaches pods in an environment variable: Linux caps one at 128 KiB, and escaping can double it.
@@ -40,6 +41,8 @@ class Task(Model):
     """Instead of `env.id` or `env.factory`."""
     kwargs: FreeForm = Field(default_factory=dict)
     """Added to `env.kwargs`, whose keys they replace."""
+    instruction: Instruction | None = None
+    """Instead of `env.instruction`."""
 
 
 def _not_with(kind: str, fields: str) -> Rule:
@@ -71,6 +74,9 @@ class Env(Model):
     """Applied in order, after the time limit and `rendering.observe`."""
     tasks: list[Task] = Field(default_factory=list, max_length=MAX_TASKS)
     """Variants of the env that one fleet serves. Episodes take them in turn."""
+    instruction: Instruction | None = None
+    """What the policy is asked to do, which it gets as `context.instruction`. Either text, or `{info: KEY}`
+    or `{attribute: NAME}` to read it from the env after each reset."""
     requirements: list[Requirement] = Field(default_factory=list, max_length=64)
     """Lines of a pip requirements file, installed for the simulators alone."""
     python: Line | None = None
@@ -132,6 +138,20 @@ class Env(Model):
                 "put large arguments in a file that the env reads"
             )
         return self
+
+    @model_validator(mode="after")
+    def _check_instruction(self) -> Self:
+        if isinstance(self.instruction, dict) and not self.can.resets_one_env:
+            raise ValueError(f"type {self.type} has no reset to read an instruction from; give it as text")
+        return self
+
+    @property
+    def instructions(self) -> dict[str | None, str | dict[str, str]]:
+        """By the name of each task that has one, or under None in a job without tasks."""
+        given: dict[str | None, Instruction | None] = {t.name: t.instruction for t in self.tasks} or {
+            None: None
+        }
+        return {name: found for name, own in given.items() if (found := own or self.instruction)}
 
     @property
     def can(self) -> Capabilities:

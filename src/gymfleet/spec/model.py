@@ -1,7 +1,7 @@
 """The RolloutJob. A field's docstring is its description in the CRD and in the field reference."""
 
 import json
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -9,11 +9,12 @@ from gymfleet.spec import names, patterns
 from gymfleet.spec.base import MAX_INT32, Model, ObjectName, RelativePath, Rule
 from gymfleet.spec.env import Env, Requirement
 from gymfleet.spec.health import Health
-from gymfleet.spec.pods import PodSettings
+from gymfleet.spec.pods import Image, PodSettings
+from gymfleet.spec.policy import Server, Shared
 from gymfleet.spec.ray_cluster import Ray
 from gymfleet.spec.rendering import Rendering
 from gymfleet.spec.scaling import MAX_REPLICAS, Autoscaling, Update
-from gymfleet.spec.work import Collect, Driver, Image, Output
+from gymfleet.spec.work import Collect, Driver, Output
 
 MAX_NAME_LENGTH = 40
 _WORKER_FIELDS = (
@@ -75,6 +76,18 @@ def _same_or_absent(field: str) -> str:
     )
 
 
+def _fixed_in_policy(part: str, always_set: tuple[str, ...], optional: tuple[str, ...] = ()) -> list[Rule]:
+    """The driver has these from its start. The resources of the policy's pods may change."""
+    path = f"collect.{part}"
+    same = {name: f"self.{path}.{name} == oldSelf.{path}.{name}" for name in always_set}
+    same |= {name: _same_or_absent(f"{path}.{name}") for name in optional}
+    absent = f"!has(self.{path}) || !has(oldSelf.{path})"
+    return [
+        _fixed_in("collect", part, f"has(self.{path}) == has(oldSelf.{path})"),
+        *(_fixed_in("collect", f"{part}.{name}", f"{absent} || ({cel})") for name, cel in same.items()),
+    ]
+
+
 class Spec(PodSettings):
     """What to run."""
 
@@ -111,6 +124,9 @@ class Spec(PodSettings):
     driver: Driver | None = None
     """Instead of `collect`: run your trainer as a node of the job's Ray cluster, and end as it ends. Its
     container is named `driver`."""
+    shared: Shared | None = None
+    """Pods for the policy of `fleet.sampler(policy, shared=True)`, in a standing fleet or a job with
+    `driver`."""
     output: Output | None = None
     """Where `collect` writes its dataset on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`. Without it,
     `collect` gets a claim of its own, which goes with the job. A local run writes to `--output`."""
@@ -136,6 +152,17 @@ class Spec(PodSettings):
             "set at most one of collect and driver",
             "!(has(self.collect) && has(self.driver))",
             lambda spec: spec.collect is None or spec.driver is None,
+        ),
+        Rule(
+            "shared is for samplers; in a job with collect, use collect.shared",
+            "!(has(self.collect) && has(self.shared))",
+            lambda spec: spec.collect is None or spec.shared is None,
+        ),
+        Rule(
+            "simulators that call in ask for one action at a time, so no collect.chunk or collect.server",
+            "self.env.type != 'external' || !has(self.collect) || "
+            "!(has(self.collect.chunk) || has(self.collect.server))",
+            lambda it: not (it.env.can.calls_in and it.collect and (it.collect.chunk or it.collect.server)),
         ),
         Rule(
             "output needs collect or driver, which write to it",
@@ -206,6 +233,13 @@ class Spec(PodSettings):
         _fixed_in("collect", "policyGpus"),
         _fixed_in("collect", "policyKwargs", _same_or_absent("collect.policyKwargs")),
         _fixed_in("collect", "claimSize", _same_or_absent("collect.claimSize")),
+        _fixed_in("collect", "chunk", _same_or_absent("collect.chunk")),
+        *_fixed_in_policy("shared", ("replicas", "maxBatch")),
+        *_fixed_in_policy(
+            "server",
+            ("protocol", "port", "timeoutSeconds"),
+            ("url", "command", "image", "keySecret", "startTimeoutSeconds", "adapter"),
+        ),
         _fixed_in("driver", "command"),
     )
 
@@ -213,6 +247,16 @@ class Spec(PodSettings):
     def work(self) -> Collect | Driver | None:
         """What runs in the driver's pod. None in a standing fleet."""
         return self.collect or self.driver
+
+    @property
+    def server(self) -> Server | None:
+        return self.collect.server if self.collect else None
+
+    @property
+    def policy_pods(self) -> tuple[Literal["policy", "server"], Shared | Server] | None:
+        """The role and the settings of the pods that the job's policy has, if it has any."""
+        shared, server = self.collect.shared if self.collect else self.shared, self.server
+        return ("policy", shared) if shared else ("server", server) if server and server.command else None
 
     @property
     def videos(self) -> int:
@@ -273,13 +317,20 @@ class RolloutJob(Model):
         # A worker must prove its frames if any episode is to be filmed.
         filmed = {"collect": {"episodes": videos, "videos": videos}} if (videos := self.spec.videos) else {}
         own = {key: value for key, value in body["spec"].items() if key in _WORKER_FIELDS}
-        body["spec"] = own | filmed | more
+        shared = {"shared": _without_pod_settings(self.spec.shared.plain())} if self.spec.shared else {}
+        body["spec"] = own | filmed | shared | more
         return json.dumps(body, sort_keys=True)
 
     def for_driver(self) -> str:
         """As JSON, with the fields that decide the episodes. Pod templates may hold secrets, and stay out."""
         collect = self.spec.collect
         assert collect
-        for_the_operator = ("resources", "podTemplate", "claimSize")
-        work = {key: value for key, value in collect.plain().items() if key not in for_the_operator}
+        work = _without_pod_settings(collect.plain())
+        work |= {part: _without_pod_settings(work[part]) for part in ("shared", "server") if part in work}
         return self.for_workers(collect=work | {"policy": collect.policy})
+
+
+def _without_pod_settings(fields: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: value for key, value in fields.items() if key not in ("resources", "podTemplate", "claimSize")
+    }

@@ -1,5 +1,7 @@
 """Every name, label, port and path that the operator, the pods and clients must agree on."""
 
+import hashlib
+
 GROUP = "gymfleet.dev"
 VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
@@ -15,6 +17,7 @@ IMAGE_ANNOTATION = f"{GROUP}/image"
 # On a worker's Ray node.
 RECIPE_LABEL = f"{GROUP}/recipe"
 EXTERNAL_LABEL = f"{GROUP}/external"
+WORKER_OF_LABEL = f"{GROUP}/worker-of"
 # Where in Ray's key-value store a sampler says how many simulators it could use, under the job's resource.
 WISH_NAMESPACE = b"gymfleet-wishes"
 # A job passes these on to its pods.
@@ -28,7 +31,7 @@ RAY_DASHBOARD_PORT = 8265
 STATUS_PORT = 8470
 OPERATOR_HEALTH_PORT, OPERATOR_METRICS_PORT = 8080, 8081
 GATEWAY_PORT = 8480
-TOKEN_KEY, GATEWAY_TOKEN_KEY = "auth_token", "token"
+TOKEN_KEY, GATEWAY_TOKEN_KEY, SERVER_KEY = "auth_token", "token", "api_key"
 
 JOB_VARIABLE = "GYMFLEET_JOB"
 # NAMESPACE/NAME, in every process of a job.
@@ -47,6 +50,7 @@ SOURCE_HASH_VARIABLE = "GYMFLEET_SOURCE_HASH"
 EXTERNAL_URL_VARIABLE, EXTERNAL_TOKEN_VARIABLE = "GYMFLEET_EXTERNAL_URL", "GYMFLEET_EXTERNAL_TOKEN"
 # In a local run, one for each worker, with commas between.
 GATEWAY_PORT_VARIABLE = "GYMFLEET_GATEWAY_PORT"
+SERVER_KEY_VARIABLE = "GYMFLEET_SERVER_KEY"
 HEAD_VARIABLE = "GYMFLEET_RAY_ADDRESS"
 OUTPUT_VARIABLE = "GYMFLEET_OUTPUT"
 MANIFEST_VARIABLE = "GYMFLEET_MANIFEST"
@@ -97,8 +101,13 @@ def ray_resource(namespace: str, job: str) -> str:
     return f"gymfleet/{namespace}/{job}"
 
 
+def worker_label(namespace: str, job: str) -> str:
+    """The value of WORKER_OF_LABEL. The names themselves may be too long for a label."""
+    return hashlib.sha256(f"{namespace}/{job}".encode()).hexdigest()[:16]
+
+
 def node_resource(role: str, fleet: str) -> str:
-    """Offered by the head or the driver of the job `fleet`, NAMESPACE/NAME, so that work can be put there."""
+    """Offered by that role's nodes in the job `fleet`, NAMESPACE/NAME, so that work can be put there."""
     return f"gymfleet-{role}/{fleet}"
 
 
@@ -120,6 +129,11 @@ def gateway_service(job: str) -> str:
 def gateway_secret(job: str) -> str:
     """The Secret with the token for calling in."""
     return f"{job}-external-token"
+
+
+def server_service(job: str) -> str:
+    """The Service of the policy server that the operator runs."""
+    return f"{job}-server"
 
 
 def driver_job(job: str) -> str:

@@ -1,12 +1,15 @@
 """Text formats, as regular expressions that Python and the API server read alike."""
 
+import re
+
 _DOTTED = r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*"
 _FOLDER = r"\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*"
 
 MODULE = f"^{_DOTTED}$"
 ATTRIBUTE = f"^{_DOTTED}:{_DOTTED}$"
 BUILT_IN_POLICIES = ("random",)
-POLICY = f"^({'|'.join(BUILT_IN_POLICIES)}|{_DOTTED}:{_DOTTED})$"
+_SAVED_MODEL = r"[^\x00-\x1f\x7f]+\.(zip|onnx)"
+POLICY = f"^({'|'.join(BUILT_IN_POLICIES)}|{_DOTTED}:{_DOTTED}|{_SAVED_MODEL})$"
 JOB_NAME = r"^[a-z]([-a-z0-9]*[a-z0-9])?$"
 NAMESPACE = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 OBJECT_NAME = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
@@ -17,13 +20,18 @@ REQUIREMENT = r"^[^\x00-\x20][^\x00-\x1f]*$"
 LINE = r"^[^\x00-\x1f\x7f]+$"
 ARGUMENT = r"^[^\x00]*$"
 _PORT = "[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]"
-HOST_AND_PORT = rf"^([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\]):({_PORT})$"
+_HOST = r"([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])"
+HOST_AND_PORT = f"^{_HOST}:({_PORT})$"
+# With no user or query, where a key could stand.
+WEBSOCKET_URL = f"^wss?://{_HOST}(:({_PORT}))?(/[A-Za-z0-9._~%/-]*)?$"
 PERCENTAGE = r"^(100|[0-9]{1,2}(\.[0-9]{1,6})?)%$"
 
 MEANING = {
     MODULE: "a module name such as panda_gym",
     ATTRIBUTE: "module:attribute, such as my_envs:make",
-    POLICY: f"{', '.join(BUILT_IN_POLICIES)}, or module:attribute such as my_policies:act",
+    POLICY: f"{', '.join(BUILT_IN_POLICIES)}, or module:attribute such as my_policies:act, "
+    "or a .zip or .onnx file",
+    WEBSOCKET_URL: "ws://host:port or wss://host, with at most a path after it (a key goes in keySecret)",
     JOB_NAME: "lower-case letters, digits and '-', starting with a letter and not ending with '-'",
     NAMESPACE: "lower-case letters, digits and '-'",
     OBJECT_NAME: "lower-case letters, digits, '-' and '.'",
@@ -35,3 +43,8 @@ MEANING = {
     ARGUMENT: "text without a NUL character",
     QUANTITY: "a quantity such as 2, 0.5, 500m or 2Gi",
 }
+
+
+def is_saved_model(policy: object) -> bool:
+    """Whether a policy is the path of a file that gymfleet can load by itself."""
+    return isinstance(policy, str) and bool(re.fullmatch(_SAVED_MODEL, policy))

@@ -9,6 +9,8 @@ from pydantic import Field, PlainValidator, WithJsonSchema
 from gymfleet.spec import patterns
 from gymfleet.spec.base import FreeForm, Model
 
+Image = Annotated[str, Field(pattern=patterns.IMAGE, max_length=512)]
+Argument = Annotated[str, Field(pattern=patterns.ARGUMENT)]
 _DECIMAL_SUFFIXES = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 
 
@@ -84,6 +86,8 @@ class JobDefaults(Model):
     worker: PodSettings = PodSettings()
     head: PodSettings = PodSettings()
     driver: PodSettings = PodSettings()
+    policy: PodSettings = PodSettings()
 
     def of(self, role: str) -> PodSettings:
-        return {"worker": self.worker, "head": self.head, "watcher": self.head, "driver": self.driver}[role]
+        settings: PodSettings = getattr(self, {"watcher": "head", "server": "policy"}.get(role, role))
+        return settings

@@ -32,6 +32,8 @@ def _kind(field: Schema) -> str:
         return ", ".join(f"`{value}`" for value in field["enum"])
     if "x-kubernetes-int-or-string" in field:
         return "number or text"
+    if "type" not in field:
+        return "text or map"
     if "maximum" in field:
         return f"{field['minimum']:,} to {field['maximum']:,}"
     if "maxItems" in field:

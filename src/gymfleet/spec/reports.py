@@ -108,6 +108,8 @@ class DriverReport(StatusModel):
 
     summary: Summary = Summary()
     error: str | None = None
+    # What it waits for, while its policy cannot answer.
+    policy_obstacle: str = ""
     # Those that no agent saw.
     faults: FaultTally = FaultTally()
 

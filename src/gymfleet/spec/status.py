@@ -94,6 +94,27 @@ class TaskSummary(StatusModel):
     """Its episodes in which the simulator faulted on every try."""
 
 
+class TimeSpent(StatusModel):
+    """Where the time of a simulator in use went. The three shares add up to 1."""
+
+    simulators: float
+    """The share for resetting, stepping and recording."""
+    policy: float
+    """The share in which the policy worked on its rows."""
+    waiting: float
+    """The share in which it waited: for a policy that was busy or away, or for its episodes to be taken."""
+    mean_batch_size: float | None = None
+    """Rows in a call of the policy. A server does not say."""
+    advice: str = ""
+    """Which setting would make the run faster."""
+
+    @property
+    def in_words(self) -> str:
+        batches = f"; {self.mean_batch_size:,.1f} rows in a call" if self.mean_batch_size else ""
+        working = f"{self.simulators:.0%} in simulators, {self.policy:.0%} in the policy"
+        return f"{working}, {self.waiting:.0%} waiting{batches}"
+
+
 class Summary(StatusModel):
     """The results of a `collect`."""
 
@@ -117,6 +138,8 @@ class Summary(StatusModel):
     tasks: dict[str, TaskSummary] = Field(default_factory=dict)
     """By name, the `episodes`, `steps`, `meanReturn`, `successRate`, `faults` and `failedEpisodes` of each
     of `env.tasks`."""
+    time: TimeSpent | None = None
+    """Where the time went."""
     videos: int = 0
     """MP4 files written."""
     warnings: list[str] = Field(default_factory=list)

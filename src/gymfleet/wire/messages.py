@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -226,6 +227,10 @@ class Description(Message):
     source_hash: str | None = None
     policy_seconds: float = 120
     max_episode_bytes: int | None = None
+    # As `Env.instructions` gives them.
+    instructions: dict[str | None, Any] = dataclasses.field(default_factory=dict)
+    # The replicas and maxBatch of `spec.shared`.
+    shared: list[int] | None = None
     # The URL and the token with which simulators call in.
     external: list[str] | None = dataclasses.field(default=None, repr=False)
 
@@ -295,6 +300,29 @@ class Step(Message):
     blocks: ClassVar = {"actions": (pack_column, unpack_column)}
     slots: list[int]
     actions: list[Any]
+
+
+@dataclass
+class Chunk(Message):
+    """Several actions for each slot. Each of its `steps` is answered as a Step is.
+
+    Results as for Render follow that answer, if any of the step's slots is `filmed`.
+    """
+
+    slots: list[int]
+    actions: list[list[Any]]
+    filmed: list[int]
+
+    def steps(self, ended: Container[int]) -> Iterator[tuple[Step, Render]]:
+        """The caller adds a slot to `ended` when its episode ends, and its other actions are dropped."""
+        for turn in itertools.count():
+            pairs = zip(self.slots, self.actions, strict=True)
+            due = {
+                slot: actions[turn] for slot, actions in pairs if turn < len(actions) and slot not in ended
+            }
+            if not due:
+                return
+            yield Step(list(due), list(due.values())), Render([slot for slot in self.filmed if slot in due])
 
 
 @dataclass

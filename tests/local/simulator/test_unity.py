@@ -11,7 +11,8 @@ from gymnasium import spaces
 
 import gymfleet
 from gymfleet.leasing.lease import SimulatorGone
-from gymfleet.policies.loading import pack, unpack
+from gymfleet.policies.loading import unpack
+from gymfleet.policies.packing import pack
 from gymfleet.policies.versions import PolicyVersions
 from gymfleet.sampling.orders import Order
 from gymfleet.sampling.scene_simulator import SceneSimulator
@@ -57,7 +58,8 @@ def rolled_out(worker, count):
     episodes = []
     while scene.has_work:
         asking = scene.needing_actions()
-        episodes += (ended.as_episode(*scene.spaces) for ended in scene.step(asking, policy.choose(asking)))
+        policy.choose(asking)
+        episodes += (ended.as_episode(*scene.spaces) for ended in scene.step(asking, 1)[0])
     return sorted(episodes, key=lambda episode: episode.index)
 
 

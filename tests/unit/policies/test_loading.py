@@ -6,17 +6,21 @@ from gymnasium import spaces
 
 from gymfleet import PolicyError
 from gymfleet.episodes.recording import Recording
-from gymfleet.policies.loading import pack, unpack
-from gymfleet.wire.arguments import ManifestArguments
+from gymfleet.policies.loading import unpack
+from gymfleet.policies.packing import pack, pack_named
 from tests.samples.sharing_envs import Chunked, Marked
 
 SPACE = spaces.Box(-9, 9, (1,))
 
 
-def act(policy, kwargs=None):
-    return unpack(pack(policy, kwargs), SPACE, SPACE).choose(
-        [Recording(0, 0, 0, [SPACE.sample()], infos=[{}])]
-    )
+def act(policy, kwargs=None, pack=pack):
+    episode = Recording(0, 0, 0, [SPACE.sample()], infos=[{}])
+    unpack(pack(policy, kwargs, None), SPACE, SPACE).choose([episode])
+    return episode.planned[0][0]
+
+
+def is_float(gain: float):
+    return lambda observations: [[isinstance(gain, float)]]
 
 
 def load_checkpoint(path):
@@ -34,24 +38,22 @@ def test_a_decorator_may_supply_a_policys_other_arguments():
     def policy(observations, *, gain):
         return [[gain]]
 
-    assert act(functools.wraps(policy)(lambda observations: policy(observations, gain=2))).actions[0] == 2
+    assert act(functools.wraps(policy)(lambda observations: policy(observations, gain=2))) == 2
 
 
 def test_episodes_that_overlap_each_get_a_copy_of_a_policy_with_reset():
     episodes = [Recording(n, 0, n, [np.array([0.0, n])], infos=[{}]) for n in range(3)]
     both = Marked.observation_space, Marked.action_space
     policy = unpack(pack(Chunked, {"copyable": True}), *both)
-    assert np.ravel(policy.choose(episodes).actions).tolist() == [0, 1, 2]
+    policy.choose(episodes)
+    assert np.ravel([episode.planned[0][0] for episode in episodes]).tolist() == [0, 1, 2]
     with pytest.raises(PolicyError, match="cannot be copied"):
         unpack(pack(Chunked, {}), *both).choose(episodes)
 
 
 def test_only_a_manifests_arguments_become_floats():
-    def make(gain: float):
-        return lambda observations: [[isinstance(gain, float)]]
-
-    assert act(make, ManifestArguments(gain=10)).actions[0] == 1
-    assert act(make, {"gain": 10}).actions[0] == 0
+    assert act(f"{__name__}:is_float", {"gain": 10}, pack_named) == 1
+    assert act(f"{__name__}:is_float", {"gain": 10}) == 0
 
 
 def test_sb3s_predict_is_refused_with_what_works():

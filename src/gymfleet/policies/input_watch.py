@@ -1,13 +1,13 @@
-"""Keeps track, in a runner, of the files that its episodes are made from."""
+"""Keeps track, in a runner or a replica, of the files that episodes are made from."""
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from gymfleet.leasing.lease import LeasedSimulator
-from gymfleet.runtime.file_digests import Inputs, digests_nearby, digests_of_used
+from gymfleet.runtime.assignment import node_scratch
+from gymfleet.runtime.file_digests import MISSING, Inputs, digests_nearby, digests_of_used
 from gymfleet.wire.files import UsedFiles
-from gymfleet.wire.messages import AGENT_SOCKET_VARIABLE, Files, ListFiles
+from gymfleet.wire.messages import Files, ListFiles
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,6 @@ class InputWatch:
     """Keeps digests of the files that a runner's env and policy use. Make it before the policy loads."""
 
     def __init__(self, watched: WatchedPaths) -> None:
-        self._scratch = Path(os.environ[AGENT_SOCKET_VARIABLE]).parent
         self._nearby = digests_nearby(watched.named, watched.known)
         self._policy_files = UsedFiles()
         self._simulator: LeasedSimulator | None = None
@@ -34,9 +33,8 @@ class InputWatch:
         answer = simulator.ask(ListFiles())
         assert isinstance(answer, Files)
         is_new, self._simulator = simulator is not self._simulator, simulator
-        of_simulator = digests_of_used(answer.paths, self._scratch)
-        of_policy = digests_of_used(self._policy_files.take_new(), self._scratch)
-        self._policy_files.skip_new()  # those that were just read for their digests
+        of_simulator = digests_of_used(answer.paths, node_scratch())
+        of_policy = _newly_used(self._policy_files)
         written = {*answer.written, *self._policy_files.take_written()}
         if written:  # what a run generates is no input
             self._nearby = {p: it for p, it in self._nearby.items() if os.path.abspath(p) not in written}
@@ -45,3 +43,21 @@ class InputWatch:
         self._of_simulator = ({} if is_new else self._of_simulator) | of_simulator
         self._of_policy |= of_policy
         return Inputs(self._of_policy | self._of_simulator, self._nearby)
+
+
+class PolicyFiles:
+    """The same for a shared policy's replica, which may have files that workers lack."""
+
+    def __init__(self, watched: WatchedPaths) -> None:
+        nearby = digests_nearby(watched.named, watched.known)
+        self.inputs = Inputs({}, {path: digest for path, digest in nearby.items() if digest != MISSING})
+        self._files = UsedFiles()
+
+    def look(self) -> None:
+        self.inputs = Inputs(self.inputs.used | _newly_used(self._files), self.inputs.nearby)
+
+
+def _newly_used(files: UsedFiles) -> dict[str, str]:
+    digests = digests_of_used(files.take_new(), node_scratch())
+    files.skip_new()  # those that were just read for their digests
+    return digests

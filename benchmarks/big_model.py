@@ -1,0 +1,147 @@
+"""One slow model for many simulators: shared, served, and what sharing saves in memory."""
+
+import contextlib
+import functools
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+
+import gymfleet
+from benchmarks.figure import Figure
+from benchmarks.fleets import launched
+from benchmarks.pairs import PAIRS, interleaved
+from gymfleet.raycompat.node import is_listening
+
+_SECONDS, _PORT, _RATE = 5, 8765, "steps/s"
+_MODEL = "benchmarks.slow_parts:load_model"
+_PEER = [sys.executable, "-m", "benchmarks.vla_eval_peer"]
+_EXAMPLE = Path(__file__).parents[1] / "examples/shared-policy.yaml"
+
+
+class _Window(NamedTuple):
+    """As the model itself has counted."""
+
+    rows_per_second: float
+    busy_percent: float
+    copies: int = 1
+
+
+def shared() -> Iterator[Figure]:
+    for cameras in (0, 2):
+        with _fleet(16, cameras) as fleet:
+            ours, theirs = interleaved(
+                *(functools.partial(_with_model, fleet, shared=it) for it in (True, False))
+            )
+        work, against = f"Shared, 16 simulators{_with(cameras)}", "A copy for each"
+        yield Figure(work, against, _RATE, _rates(ours), _rates(theirs))
+        assert {window.copies for window in ours} == {1}
+    for cameras in (0, 2):
+        with _fleet(32, cameras) as fleet:
+            busy = [_with_model(fleet, shared=True).busy_percent for _ in range(PAIRS)]
+        yield Figure(f"The model is busy, 32 simulators{_with(cameras)}", "", "%", busy)
+
+
+def served() -> Iterator[Figure]:
+    server = {"protocol": "vla-eval", "url": f"ws://127.0.0.1:{_PORT}"}
+    with tempfile.TemporaryDirectory() as folder, _running([*_PEER, "serve", str(_PORT), folder]):
+        while not is_listening(f"127.0.0.1:{_PORT}"):
+            time.sleep(0.1)
+        for cameras, formats in ((0, ["png"]), (2, ["png", "raw"])):
+            with _fleet(16, cameras) as fleet:
+                ours, *theirs = interleaved(
+                    functools.partial(_sampled, fleet, folder, server=server),
+                    *(functools.partial(_with_their_runner, folder, cameras, it) for it in formats),
+                )
+            for name, side in zip(formats, theirs, strict=True):
+                against = "vla-eval's runner" + f", frames as {name}" * bool(cameras)
+                yield Figure(
+                    f"Served, 16 simulators{_with(cameras)}", against, _RATE, _rates(ours), _rates(side)
+                )
+
+
+def memory() -> Iterator[Figure]:
+    """The proportional set size of all the fleet's processes."""
+
+    def measure(fleet: gymfleet.Fleet, shared: bool) -> float:
+        arguments = {"actions": int(fleet.action_space.n)}
+        with fleet.sampler("cnn_policy:load", policy_kwargs=arguments, shared=shared, chunk=4) as sampler:
+            fragments = sampler.fragments(4)
+            _await_all(fleet, fragments)
+            return sum(p.memory_full_info().pss for p in psutil.Process().children(recursive=True)) / 2**20
+
+    with gymfleet.launch(_EXAMPLE) as fleet:
+        ours, theirs = interleaved(*(functools.partial(measure, fleet, it) for it in (True, False)))
+    yield Figure("Memory of the fleet, shared", "A copy for each", "MiB", ours, theirs)
+
+
+def _rates(windows: list[_Window]) -> list[float]:
+    return [window.rows_per_second for window in windows]
+
+
+def _with(cameras: int) -> str:
+    return f", {cameras} cameras" if cameras else ""
+
+
+def _fleet(simulators: int, cameras: int) -> contextlib.AbstractContextManager[gymfleet.Fleet]:
+    env = {"factory": "benchmarks.slow_parts:SlowArm", "kwargs": {"cameras": cameras}}
+    return launched(env=env, simulatorsPerReplica=simulators, rendering={"allowFlatFrames": True})
+
+
+def _with_model(fleet: gymfleet.Fleet, shared: bool) -> _Window:
+    with tempfile.TemporaryDirectory() as folder:
+        window = _sampled(fleet, folder, policy=_MODEL, policy_kwargs={"folder": folder}, shared=shared)
+        return window._replace(copies=len(Path(folder, "copies").read_text().split()))
+
+
+def _sampled(fleet: gymfleet.Fleet, folder: str, **arguments: Any) -> _Window:
+    with fleet.sampler(**arguments) as sampler:
+        _await_all(fleet, sampler.fragments(2))
+        episodes = sampler.episodes(10**6)
+        if arguments.get("shared") is False:  # an episode would take over a minute
+            episodes = sampler.fragments(10)  # type: ignore[assignment]
+        return _measured(folder, lambda: next(episodes))
+
+
+def _await_all(fleet: gymfleet.Fleet, fragments: Iterator[gymfleet.Fragment]) -> None:
+    """Until as many episodes are under way as there are simulators."""
+    running: set[int] = set()
+    while len(running) < fleet.description.simulators_per_replica:
+        fragment = next(fragments)
+        (running.discard if fragment.terminated or fragment.truncated else running.add)(fragment.index)
+
+
+def _with_their_runner(folder: str, cameras: int, image_format: str) -> _Window:
+    with contextlib.ExitStack() as stack:
+        command = [*_PEER, "run", str(_PORT), str(cameras), image_format]
+        for shard in [stack.enter_context(_running(command)) for _ in range(16)]:
+            assert shard.stdout
+            shard.stdout.readline()
+        return _measured(folder, lambda: time.sleep(0.1))
+
+
+def _measured(folder: str, work: Callable[[], object]) -> _Window:
+    """After a second in which the runners settle."""
+    start = time.monotonic() + 1
+    while time.monotonic() < start + _SECONDS:
+        work()
+    calls = np.loadtxt(Path(folder, "calls"))
+    calls = calls[calls[:, 0] > start]
+    seconds = calls[-1, 0] - calls[0, 0]
+    began, ended, rows = calls[:-1].T
+    return _Window(float(rows.sum() / seconds), float(100 * (ended - began).sum() / seconds))
+
+
+@contextlib.contextmanager
+def _running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield process
+        finally:
+            process.kill()

@@ -1,0 +1,47 @@
+"""The main process of a shared policy's pod: a Ray node, on which a sampler places one replica."""
+
+import os
+import sys
+from pathlib import Path
+
+from gymfleet.agent.ray_membership import RayMembership
+from gymfleet.errors import FleetError
+from gymfleet.process.signals import stop_on_signals
+from gymfleet.process.threads import thread_counts
+from gymfleet.raycompat.node import RayNode
+from gymfleet.runtime.assignment import NodeResources, assigned_head, assigned_requirements
+from gymfleet.runtime.requirements import python_with
+from gymfleet.runtime.status_server import serve_status
+from gymfleet.spec import names
+
+
+def main() -> int:
+    """Stays in the job's Ray cluster until told to stop. Returns the exit status."""
+    stopping, head = stop_on_signals(), assigned_head()
+    scratch, resources = Path(names.POD_SCRATCH), NodeResources.from_environment()
+    offers = {names.node_resource("policy", os.environ[names.FLEET_VARIABLE]): 1}
+    threads = thread_counts(resources.cpus)
+    membership = RayMembership(
+        head,
+        lambda python: RayNode.joining(
+            head, scratch, resources, cpus=0, offers=offers, env=threads, python=python
+        ),
+    )
+    serve_status(
+        resources.ip,
+        {"status": lambda _: (200, "{}"), "ready": lambda _: (200 if membership.joined else 503, "{}")},
+    )
+    try:
+        python = python_with(
+            assigned_requirements(), scratch / names.REQUIREMENTS_FOLDER, Path.cwd(), stopping
+        )
+    except FleetError as error:
+        print(error.details, error.headline, sep="\n", file=sys.stderr)
+        return 1
+    # There is nothing to drain: a replica keeps nothing, and runners ask its successor again.
+    membership.run(python, stopping, drain=lambda *_: None)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,41 @@
+"""What a sampler runs for its policy besides runners."""
+
+from typing import Any
+
+from gymfleet.leasing.holder import PortAccess
+from gymfleet.policies.packing import PackedPolicy
+from gymfleet.runtime.file_digests import Inputs
+
+
+class PolicyHost:
+    """The base runs nothing, as for a policy beside each simulator, or a server that is already there."""
+
+    inputs: Inputs | None = None
+    """The files that the policy is made from, if runners cannot see those."""
+
+    @property
+    def obstacle(self) -> str:
+        """Why runners are to get no work just now, if that is so."""
+        return ""
+
+    @property
+    def calls(self) -> list[Any]:
+        """Ray's references to answers that `tend` waits for."""
+        return []
+
+    def use(self, version: int, policy: PackedPolicy) -> PackedPolicy:
+        """Takes a new version, and returns what runners are to load for it."""
+        return policy
+
+    def tend(self, versions: set[int]) -> None:
+        """Starts and replaces what it runs. `versions` are those that runners may still ask."""
+
+    def replica_for(self, runner: int) -> PortAccess | None:
+        """The replica that the runner at this position is to ask."""
+        return None
+
+    def note(self, answered: bool, missed: bool, timed_out: bool) -> None:
+        """What a runner has reported of the policy."""
+
+    def close(self) -> None:
+        """Ends what it runs."""

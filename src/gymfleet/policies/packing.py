@@ -1,0 +1,111 @@
+"""Checks the policy that a user gave, and makes it ready to travel."""
+
+import glob
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ray import cloudpickle
+
+from gymfleet.errors import PolicyError
+from gymfleet.spec import patterns
+from gymfleet.spec.patterns import is_saved_model
+from gymfleet.wire.arguments import ManifestArguments
+
+Policy = str | os.PathLike[str] | Callable[..., Any]
+# Stands for the policy in a runner whose sampler shares it.
+SHARED = "shared"
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A policy server, as runners are to call it."""
+
+    protocol: str
+    url: str
+    timeout_seconds: float
+    start_seconds: float
+    key: str | None = field(default=None, repr=False)
+
+    @property
+    def name(self) -> str:
+        return f"the {self.protocol} server at {self.url}"
+
+    def without_key(self, text: str) -> str:
+        """For whatever a server or an adapter says."""
+        return text.replace(self.key, "[the key]") if self.key else text
+
+
+@dataclass(frozen=True)
+class PackedPolicy:
+    """A name, a path or a pickle. With `kwargs`, pickled too, that is a factory of the policy."""
+
+    policy: str | bytes
+    kwargs: bytes | None = None
+    chunk: int | None = None
+    # Those of a saved model, by their names, if they were read where it was packed.
+    files: dict[str, bytes] = field(default_factory=dict, repr=False)
+    # With this, `policy` is the adapter, or empty.
+    server: Endpoint | None = None
+
+
+def pack(policy: Policy, kwargs: Mapping[str, Any] | None = None, chunk: int | None = None) -> PackedPolicy:
+    """A policy that was given in Python. A saved model that is on this machine travels with it."""
+    policy = os.fspath(policy) if isinstance(policy, os.PathLike) else policy
+    is_built_in = isinstance(policy, str) and policy in patterns.BUILT_IN_POLICIES
+    is_name = isinstance(policy, str) and ":" in policy
+    if not (is_built_in or is_name or callable(policy) or is_saved_model(policy)):
+        names = ", ".join(f'"{name}"' for name in patterns.BUILT_IN_POLICIES)
+        raise PolicyError(
+            f'a policy is a callable, {names} or "module:attribute", or the path of a .zip or .onnx file, '
+            f"not {policy!r:.60}"
+        )
+    if kwargs is not None and (not isinstance(kwargs, Mapping) or is_built_in):
+        raise PolicyError("policy_kwargs must be a dict, and the policy a factory that takes them")
+    if _is_sb3_predict(policy):
+        raise PolicyError(
+            "Stable-Baselines3's predict returns (actions, state), and a policy returns actions; with "
+            "net = model.policy, pass lambda observations: net.predict(observations, deterministic=True)[0]"
+        )
+    files = _read([policy, *(kwargs or {}).values()]) if is_saved_model(policy) else {}
+    source = policy if isinstance(policy, str) else _pickled(policy)
+    return PackedPolicy(source, None if kwargs is None else _pickled(dict(kwargs)), chunk, files)
+
+
+def pack_named(policy: str, kwargs: dict[str, Any] | None, chunk: int | None) -> PackedPolicy:
+    """A manifest's policy. Its paths are in the job's source."""
+    return PackedPolicy(policy, None if kwargs is None else _pickled(ManifestArguments(kwargs)), chunk)
+
+
+def pack_server(
+    server: Endpoint, adapter: str | Callable[..., Any] | None, chunk: int | None
+) -> PackedPolicy:
+    """A policy that is behind that server."""
+    return PackedPolicy(_pickled(adapter) if callable(adapter) else adapter or "", chunk=chunk, server=server)
+
+
+def _pickled(value: object) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:
+        raise PolicyError(f"the policy cannot be pickled, so it cannot reach the workers: {error}") from error
+
+
+def _read(values: list[Any]) -> dict[str, bytes]:
+    """The files that any of the values names, and the weights that ONNX keeps beside one."""
+    paths = [
+        Path(value) for value in values if isinstance(value, str | os.PathLike) and os.path.isfile(value)
+    ]
+    paths += [data for path in paths for data in path.parent.glob(f"{glob.escape(path.name)}[._]data")]
+    try:
+        return {path.name: path.read_bytes() for path in paths}
+    except OSError as error:
+        raise PolicyError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def _is_sb3_predict(policy: Any) -> bool:
+    return getattr(policy, "__name__", "") == "predict" and str(getattr(policy, "__module__", "")).startswith(
+        ("stable_baselines3.", "sb3_contrib.")
+    )

@@ -1,0 +1,1 @@
+"""A policy behind a websocket server, with one file for each protocol."""

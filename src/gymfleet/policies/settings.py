@@ -1,0 +1,68 @@
+"""Reads `shared` and `server`, as a manifest or a Python call gives them."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
+
+from gymfleet.errors import UsageError
+from gymfleet.policies.packing import Endpoint
+from gymfleet.spec import names
+from gymfleet.spec.base import Model
+from gymfleet.spec.policy import Server, Shared
+from gymfleet.spec.problems import explain
+
+_M = TypeVar("_M", bound=Model)
+
+
+def shared_argument(given: object) -> Shared | None:
+    """The `shared` of `Fleet.sampler`."""
+    if given is None or isinstance(given, bool):
+        return Shared.model_validate({}) if given else None
+    return _validated(Shared, "shared", _fields("shared", given, "True or a dict"))
+
+
+def server_argument(given: object) -> tuple[Server, str | Callable[..., Any] | None, str | None]:
+    """The `server` of `Fleet.sampler`: its settings, its adapter, and its key if that was given."""
+    fields = _fields("server", given, "a dict")
+    key = fields.pop("key", None)
+    if not (key is None or isinstance(key, str)):
+        raise TypeError("server's key must be text")
+    adapter = fields.pop("adapter") if callable(fields.get("adapter")) else None
+    if isinstance(fields.get("command"), list | tuple):
+        fields["command"] = [os.fspath(a) if isinstance(a, os.PathLike) else a for a in fields["command"]]
+    server = _validated(Server, "server", fields)
+    return server, adapter or server.adapter, key
+
+
+def endpoint_of(server: Server, host: str, key: str | None = None) -> Endpoint:
+    """`host` is where the server is if gymfleet runs it."""
+    if key is None and server.key_secret:
+        key = os.environ.get(names.SERVER_KEY_VARIABLE, "")
+        if not key.strip():
+            raise UsageError(
+                f"the server needs the key in the Secret {server.key_secret}; outside the job's own driver, "
+                f"put it in the variable {names.SERVER_KEY_VARIABLE}"
+            )
+    key = key and key.strip()  # a Secret made from a file ends with a newline
+    if key and not (key.isascii() and key.isprintable()):
+        raise UsageError("the server's key must be one line of ASCII")
+    url = server.url or f"ws://{host}:{server.port}"
+    return Endpoint(server.protocol, url, server.timeout_seconds, server.start_seconds, key)
+
+
+def _fields(name: str, given: object, expected: str) -> dict[str, Any]:
+    """A manifest's names, or the same in Python's style."""
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{name} must be {expected}, not a {type(given).__name__}")
+    return {to_camel(str(key)): value for key, value in given.items()}
+
+
+def _validated(model: type[_M], name: str, fields: dict[str, Any]) -> _M:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        problem = explain(error, model)[0]
+        raise UsageError(f"{name}{'.' if problem.path else ': '}{problem}") from None

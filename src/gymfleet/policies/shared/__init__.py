@@ -1,0 +1,1 @@
+"""A policy that is loaded once for each replica, and answers the rows of all runners in batches."""

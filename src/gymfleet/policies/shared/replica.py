@@ -1,0 +1,191 @@
+"""The Ray actor that holds one copy of a shared policy. The policy has a thread of its own."""
+
+import gc
+import os
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+
+from gymfleet.episodes.batches import SpaceMismatch
+from gymfleet.episodes.recording import PickledState, Recording
+from gymfleet.errors import EnvError, FleetError, PolicyError
+from gymfleet.leasing.holder import PortAccess
+from gymfleet.leasing.lease import worker_is_draining
+from gymfleet.leasing.tasks import spaces_of
+from gymfleet.policies.deadline import TimedLoader, location
+from gymfleet.policies.input_watch import PolicyFiles, WatchedPaths
+from gymfleet.policies.interface import LoadedPolicy, require_no_reset
+from gymfleet.policies.shared.batching import Batching
+from gymfleet.policies.shared.messages import Reply, Request
+from gymfleet.policies.shared.port import ConnectedRunner, ReplicaPort
+from gymfleet.runtime.file_digests import Inputs
+from gymfleet.wire.messages import Description
+
+_TEND_SECONDS = 0.5
+Batch = list[tuple[ConnectedRunner, list[Recording]]]
+
+
+@dataclass(frozen=True)
+class ReplicaSettings:
+    """What is the same for all of a sampler's replicas."""
+
+    description: Description
+    max_batch: int
+    client_paths: list[str]
+    variables: dict[str, str]
+    watched: WatchedPaths | None
+
+
+@dataclass(frozen=True)
+class ReplicaState:
+    """A replica's answer to `tend`."""
+
+    access: PortAccess
+    # Also those that failed to load. Whoever asks one of them gets its error.
+    versions: set[int]
+    calls: int
+    leaving: bool
+    inputs: Inputs | None
+
+
+class Replica:
+    """Its sampler tells it which versions of the policy to hold, and gives its address to runners."""
+
+    def __init__(self, settings: ReplicaSettings) -> None:
+        os.environ.update(settings.variables)
+        self._description = settings.description
+        self._loader = TimedLoader(settings.client_paths)
+        self._files = PolicyFiles(settings.watched) if settings.watched else None
+        self._changed = threading.Condition()
+        self._batching = Batching(settings.max_batch)
+        self._wanted: dict[int, Any] = {}
+        self._loaded: dict[int, LoadedPolicy | PolicyError] = {}
+        self._calls = 0
+        self._port = ReplicaPort(ray.util.get_node_ip_address(), self._add_request, self._remove_runner)
+        for work in (self._run_policy, self._port.run):
+            threading.Thread(target=_or_exit, args=(work,), daemon=True).start()
+
+    def location(self) -> tuple[str, int]:
+        return location()
+
+    def tend(self, policies: dict[int, Any]) -> ReplicaState:
+        """`policies` has Ray's reference to each version. While one is loading, this waits a moment."""
+        with self._changed:
+            self._wanted = policies
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: policies.keys() <= self._loaded.keys(), _TEND_SECONDS)
+            versions = self._loaded.keys() & policies.keys()
+        inputs = self._files.inputs if self._files else None
+        return ReplicaState(self._port.access, versions, self._calls, worker_is_draining(), inputs)
+
+    def _add_request(self, runner: ConnectedRunner, request: Request) -> None:
+        with self._changed:
+            self._batching.add(runner, request.version, request.rows, time.monotonic())
+            self._changed.notify_all()
+
+    def _remove_runner(self, runner: ConnectedRunner) -> None:
+        with self._changed:
+            self._batching.remove(runner)
+
+    def _run_policy(self) -> None:
+        """Loading is in this thread too, since settings such as torch's gradient mode belong to a thread."""
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._batching.has_rows or self._is_outdated())
+                started = time.monotonic()
+                while pause := self._batching.pause(now := time.monotonic(), now - started):
+                    self._changed.wait(pause)
+                batch: Any = self._batching.take() if self._batching.has_rows else None
+            if batch:
+                self._answer(batch)
+            if self._is_outdated():
+                self._load()
+
+    def _is_outdated(self) -> bool:
+        return self._wanted.keys() != self._loaded.keys()
+
+    def _load(self) -> None:
+        with self._changed:
+            wanted = self._wanted
+            self._loaded = {version: it for version, it in self._loaded.items() if version in wanted}
+        for version in sorted(wanted.keys() - self._loaded.keys()):
+            if self._calls:
+                gc.collect()  # a model that was dropped may still hold the GPU's memory
+            policy: LoadedPolicy | PolicyError
+            try:
+                spaces, seconds = spaces_of(self._description), self._description.policy_seconds
+                policy = self._loader.load(ray.get(wanted[version]), spaces, seconds)
+                require_no_reset(bool(policy.copies))
+            except PolicyError as error:
+                policy = error
+            if self._files:
+                self._files.look()
+            with self._changed:
+                self._loaded[version] = policy
+                self._changed.notify_all()
+
+    def _answer(self, batch: Batch) -> None:
+        started, count = time.monotonic(), sum(len(rows) for _, rows in batch)
+        policy = self._loaded.get(batch[0][0].version)
+        error = policy if isinstance(policy, PolicyError) else _call(policy, batch) if policy else None
+        self._calls += 1
+        now, answered = time.monotonic(), []
+        with self._changed:
+            if policy and not error:
+                self._batching.note_call(count, now - started)
+            for runner, rows in batch:
+                reply = runner.reply
+                reply.planned += (row.planned for row in rows)
+                reply.seconds, reply.calls = reply.seconds + now - started, reply.calls + len(rows) / count
+                if error or not policy:
+                    runner.reply = Reply(error=error)
+                    self._batching.remove(runner)
+                if not runner.rows and not runner.writer.is_closing():
+                    self._batching.note_answer(runner, now)
+                    answered.append(runner)
+        self._port.send_replies(answered)
+        if self._files and self._calls & (self._calls - 1) == 0:  # ever more rarely
+            self._files.look()
+
+
+def _call(policy: LoadedPolicy, batch: Batch) -> FleetError | None:
+    rows = [row for _, part in batch for row in part]
+    for row in rows:
+        if isinstance(row.state, PickledState):
+            row.state, row.rng = row.state.load()
+    try:
+        policy.choose(rows)
+        for row in (row for runner, part in batch if not runner.plain_states for row in part):
+            _pickle_state(row)
+    except PolicyError as error:
+        hint = "; lower shared.maxBatch, or give it more" * ("memory" in error.message.lower())
+        return PolicyError(error.message + hint, error.field, error.details)
+    except SpaceMismatch as error:
+        return EnvError(str(error))
+    return None
+
+
+def _pickle_state(row: Recording) -> None:
+    state = row.planned[0][2]
+    if state is not None or row.has_used_rng:
+        try:
+            packed = PickledState(ray.cloudpickle.dumps((state, row.rng)))
+        except Exception as error:
+            raise PolicyError(
+                f"a shared policy's state must be something that can be pickled: {error}"
+            ) from None
+        row.planned = [(action, extras, packed) for action, extras, _ in row.planned]
+
+
+def _or_exit(work: Callable[[], None]) -> None:
+    """A replica that has lost a thread must not look alive."""
+    try:
+        work()
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)

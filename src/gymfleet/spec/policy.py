@@ -1,0 +1,128 @@
+"""A policy, and where it runs: beside each simulator, shared by all, or behind a server."""
+
+import json
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from gymfleet.spec import patterns
+from gymfleet.spec.base import FreeForm, Model, ObjectName, Rule, require_small
+from gymfleet.spec.env import Attribute
+from gymfleet.spec.health import Seconds
+from gymfleet.spec.pods import Argument, Image, PodSettings
+
+# They reach the driver in an environment variable, as the env does.
+MAX_KWARGS_BYTES = MAX_SERVER_COMMAND_BYTES = 8 * 1024
+MAX_CHUNK = 1000
+_START_SECONDS_OF_URL, _START_SECONDS_OF_COMMAND = 120, 1200
+
+
+class Shared(PodSettings):
+    """The replicas of a policy that all simulators share."""
+
+    replicas: int = Field(1, ge=1, le=256)
+    """Copies of the policy. On a cluster each has a pod, whose container is named `policy`."""
+    max_batch: int = Field(16, ge=1, le=65_536)
+    """The most rows that the policy gets in one call."""
+    image: Image | None = None
+    """Instead of `spec.image`. It must be built on the worker image. On a cluster only."""
+
+
+class Server(PodSettings):
+    """A policy behind a websocket."""
+
+    protocol: Literal["openpi", "vla-eval"]
+    """What the server speaks."""
+    url: Annotated[str, Field(pattern=patterns.WEBSOCKET_URL, max_length=512)] | None = None
+    """A server that runs already, such as `ws://pi0:8000`. Set this or `command`."""
+    command: Annotated[list[Argument], Field(min_length=1, max_length=256)] | None = None
+    """The program and arguments of a server for gymfleet to run. No shell reads them. Set this or `url`."""
+    image: Image | None = None
+    """The image of `command`, which needs no gymfleet. By default `spec.image`. On a cluster only."""
+    port: int = Field(8000, ge=1, le=65_535)
+    """Where `command` listens. It also gets this as `$PORT`."""
+    replicas: int = Field(1, ge=1, le=256)
+    """Pods that run `command`, in a container named `server`. On a cluster only."""
+    key_secret: ObjectName | None = None
+    """A Secret whose key `api_key` holds the server's API key. A local run reads `$GYMFLEET_SERVER_KEY`."""
+    timeout_seconds: Seconds = 120
+    """Time for one call to the server."""
+    start_timeout_seconds: Seconds | None = None
+    """How long the server may take no connection, at first or after it has failed. By default 120 with
+    `url`, and 1200 with `command`."""
+    adapter: Attribute | None = None
+    """`module:attribute`, called as `adapter(observation, context, infer)` for one row. It returns that
+    row's action or chunk. By default the observation is sent as it is."""
+
+    rules = (
+        Rule(
+            "set exactly one of url and command",
+            "has(self.url) != has(self.command)",
+            lambda server: (server.url is None) != (server.command is None),
+        ),
+        Rule(
+            "image, port and replicas are for a server with command; a url has its port in it",
+            "has(self.command) || (!has(self.image) && self.port == 8000 && self.replicas == 1)",
+            lambda it: it.command is not None or (it.image, it.port, it.replicas) == (None, 8000, 1),
+        ),
+    )
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        require_small("command", self.command, MAX_SERVER_COMMAND_BYTES)
+        return self
+
+    @property
+    def start_seconds(self) -> float:
+        return self.start_timeout_seconds or (
+            _START_SECONDS_OF_URL if self.url else _START_SECONDS_OF_COMMAND
+        )
+
+
+class PolicyFields(Model):
+    """The fields that describe one policy."""
+
+    policy: str = Field("random", pattern=patterns.POLICY, max_length=253)
+    """`random`; `module:attribute` naming a callable that maps a batch of observations to actions; or the
+    path of a Stable-Baselines3 `.zip` or an `.onnx` file."""
+    policy_kwargs: FreeForm | None = None
+    """If set, even to `{}`, `policy` names a factory, which is called with these for each copy. For a file,
+    its options."""
+    shared: Shared | None = None
+    """Load the policy once for each replica instead of once for each simulator, and batch all their rows."""
+    server: Server | None = None
+    """Instead of `policy`: ask a server for actions."""
+    chunk: Annotated[int, Field(ge=1, le=MAX_CHUNK)] | None = None
+    """The policy returns at least this many actions for each row, and this many are carried out before it is
+    asked again."""
+
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(
+            "policyKwargs needs a policy that names a factory",
+            "!has(self.policyKwargs) || self.policy != 'random'",
+            lambda it: it.policy_kwargs is None or it.policy not in patterns.BUILT_IN_POLICIES,
+        ),
+        Rule(
+            "server takes the place of policy and shared; leave those out",
+            "!has(self.server) || (self.policy == 'random' && !has(self.shared))",
+            lambda it: it.server is None or (it.policy == "random" and it.shared is None),
+        ),
+    )
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        require_small("policyKwargs", self.policy_kwargs, MAX_KWARGS_BYTES)
+        return self
+
+    @property
+    def sorted_kwargs(self) -> dict[str, Any] | None:
+        """The API server sorts the keys of maps, so a local run must as well."""
+        ordered: dict[str, Any] | None = json.loads(json.dumps(self.policy_kwargs, sort_keys=True))
+        return ordered
+
+    @property
+    def policy_label(self) -> str:
+        server = self.server
+        return (
+            f"{server.protocol} server {server.url or server.image or ''}".strip() if server else self.policy
+        )

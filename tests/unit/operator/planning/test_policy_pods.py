@@ -1,0 +1,74 @@
+import json
+
+from gymfleet.spec.reports import DriverReport
+from gymfleet_operator.manifests.access import server_service
+from gymfleet_operator.manifests.driver import driver_job
+from gymfleet_operator.manifests.policy import policy_pod, server_pod
+from gymfleet_operator.manifests.worker import worker_pod
+from gymfleet_operator.status.compute import status_of
+from tests.support.jobs import make_job
+from tests.unit.operator.observations import add_pod, observed, settled, steps
+
+GPU = {"limits": {"nvidia.com/gpu": 1}}
+SHARED = {"episodes": 1, "policy": "a:b", "shared": {"replicas": 2, "resources": GPU, "image": "model:1"}}
+SERVER = {"protocol": "openpi", "command": ["serve", "$(HOME)"], "image": "pi:1", "keySecret": "key"}
+
+
+def variables(container):
+    return {variable["name"]: variable for variable in container["env"]}
+
+
+def test_missing_pods_are_created_and_outdated_or_spare_ones_deleted():
+    seen = settled(shared={"replicas": 2})
+    assert steps(seen) == ["+policy", "+policy"]
+    for name, ready in (("a", True), ("b", False), ("c", True)):
+        add_pod(seen, "policy", name=name, ready=ready)
+    assert steps(seen) == ["-b"]
+    seen.job = make_job(shared={"replicas": 2, "resources": GPU})
+    assert steps(seen) == ["-a", "-c", "-b", "+policy", "+policy"]
+    seen.job = make_job()
+    assert steps(seen)[:3] == ["-a", "-c", "-b"]
+
+
+def test_only_a_server_with_a_command_gets_pods_and_a_service():
+    assert steps(settled(collect={"episodes": 1, "server": SERVER})) == ["+server service", "+server"]
+    assert steps(settled(collect={"episodes": 1, "server": {"protocol": "openpi", "url": "ws://a"}})) == []
+
+
+def test_only_the_policys_pod_has_its_image_and_gpu():
+    seen = observed(collect=SHARED, source={"configMap": "code"})
+    policy, worker = policy_pod(seen.job, seen.pinned)["spec"], worker_pod(seen.job, seen.pinned)["spec"]
+    main = policy["containers"][0]
+    assert (main["image"], main["workingDir"]) == ("model:1", "/source")
+    assert main["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert policy["tolerations"][0]["key"] == "nvidia.com/gpu"
+    assert not any(word in json.dumps(worker) for word in ("nvidia", "model:1"))
+
+
+def test_a_servers_pod_has_the_key_its_command_as_text_and_no_ray_token():
+    template = {"spec": {"containers": [{"name": "server", "env": [{"name": "TOKEN", "value": "private"}]}]}}
+    server = SERVER | {"podTemplate": template}
+    seen = observed(collect={"episodes": 1, "server": server}, source={"configMap": "code"})
+    [main] = server_pod(seen.job, seen.pinned)["spec"]["containers"]
+    [driver] = driver_job(seen.job, seen.pinned)["spec"]["template"]["spec"]["containers"]
+    assert (main["command"], main["args"], main.get("workingDir")) == (["serve", "$$(HOME)"], [], None)
+    assert "RAY_AUTH_TOKEN" not in variables(main)
+    for container in (main, driver):
+        source = variables(container)["GYMFLEET_SERVER_KEY"]["valueFrom"]
+        assert source == {"secretKeyRef": {"name": "key", "key": "api_key"}}
+    assert "private" not in json.dumps(driver)
+
+
+def test_the_status_says_that_the_job_waits_for_its_policy():
+    seen = settled(collect={"episodes": 1, "server": SERVER})
+    seen.server_service = server_service(seen.job)
+    add_pod(seen, "server", name="pi", ready=False)
+    waiting = status_of(seen, []).condition("Progressing")
+    assert (waiting.status, waiting.reason) == ("True", "WaitingForPolicy")
+    assert "pod pi is loading" in waiting.message
+    seen = settled(collect=SHARED)
+    add_pod(seen, "policy")
+    add_pod(seen, "policy")
+    assert status_of(seen, []).condition("Ready").status == "True"
+    seen.driver_report = DriverReport(policy_obstacle="the shared policy is loading")
+    assert status_of(seen, []).condition("Ready").message == "the shared policy is loading"
