@@ -5,7 +5,7 @@ import math
 
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.policy import Server
+from gymfleet.spec.policy import HEALTH_PATHS, Server
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.manifests.pod_template import (
     as_text,
@@ -17,7 +17,6 @@ from gymfleet_operator.manifests.pod_template import (
 from gymfleet_operator.manifests.resources import gpus_of
 from gymfleet_operator.objects import Object
 
-_HEALTH_PATHS = {"openpi": "/healthz", "vla-eval": "/health"}
 _PERIOD_SECONDS = 2
 
 
@@ -33,7 +32,7 @@ def server_pod(job: RolloutJob, pinned: Pinned) -> Object:
     server = job.spec.server
     assert server
     health = {
-        "httpGet": {"path": _HEALTH_PATHS[server.protocol], "port": "policy"},
+        "httpGet": {"path": HEALTH_PATHS[server.protocol], "port": "policy"},
         # A server may answer nothing while its model runs.
         "timeoutSeconds": math.ceil(server.timeout_seconds),
     }

@@ -14,6 +14,7 @@ from gymfleet.spec.pods import Argument, Image, PodSettings
 # They reach the driver in an environment variable, as the env does.
 MAX_KWARGS_BYTES = MAX_SERVER_COMMAND_BYTES = 8 * 1024
 MAX_CHUNK = 1000
+HEALTH_PATHS = {"openpi": "/healthz", "vla-eval": "/health"}
 _START_SECONDS_OF_URL, _START_SECONDS_OF_COMMAND = 120, 1200
 
 
