@@ -143,11 +143,11 @@ class ServedPolicy(LoadedPolicy):
                     return PolicyError(
                         f"{name} failed {tries} times; at last it {error}", details=error.details
                     )
-        error = failed[0][1]
-        if isinstance(error, Unreachable) and not forgotten:
-            return self._outage.failure(f"{name} takes no connection: {error}", started)
-        timed_out = any(isinstance(error, CallFailed) and error.timed_out for _, error in failed)
-        return PolicyUnavailable(f"{name} {error}", forgotten, timed_out)
+        calls = [error for _, error in failed if isinstance(error, CallFailed)]
+        if not (calls or forgotten):
+            return self._outage.failure(f"{name} takes no connection: {failed[0][1]}", started)
+        cause = calls[0] if calls else "takes no connection"
+        return PolicyUnavailable(f"{name} {cause}", forgotten, any(call.timed_out for call in calls))
 
     def _without_key(self, error: Exception) -> Exception:
         hide = self._server.without_key
