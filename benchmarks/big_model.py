@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -19,7 +19,7 @@ from benchmarks.fleets import launched
 from benchmarks.pairs import PAIRS, interleaved
 from gymfleet.raycompat.node import is_listening
 
-_SECONDS, _PORT, _RATE = 5, 8765, "steps/s"
+_SETTLE_SECONDS, _SECONDS, _PORT, _RATE = 2, 5, 8765, "steps/s"
 _MODEL = "benchmarks.slow_parts:load_model"
 _PEER = [sys.executable, "-m", "benchmarks.vla_eval_peer"]
 _EXAMPLE = Path(__file__).parents[1] / "examples/shared-policy.yaml"
@@ -30,21 +30,20 @@ class _Window(NamedTuple):
 
     rows_per_second: float
     busy_percent: float
-    copies: int = 1
 
 
 def shared() -> Iterator[Figure]:
     for cameras in (0, 2):
-        with _fleet(16, cameras) as fleet:
-            ours, theirs = interleaved(
-                *(functools.partial(_with_model, fleet, shared=it) for it in (True, False))
-            )
-        work, against = f"Shared, 16 simulators{_with(cameras)}", "A copy for each"
-        yield Figure(work, against, _RATE, _rates(ours), _rates(theirs))
-        assert {window.copies for window in ours} == {1}
-    for cameras in (0, 2):
         with _fleet(32, cameras) as fleet:
-            busy = [_with_model(fleet, shared=True).busy_percent for _ in range(PAIRS)]
+            with (
+                _with_model(fleet, 16, shared=True) as one_copy,
+                _with_model(fleet, 16, shared=False) as each,
+            ):
+                ours, theirs = interleaved(one_copy, each)
+            with _with_model(fleet, 32, shared=True) as measure:
+                busy = [measure().busy_percent for _ in range(PAIRS)]
+        work = f"Shared, 16 simulators{_with(cameras)}"
+        yield Figure(work, "A copy for each", _RATE, _rates(ours), _rates(theirs))
         yield Figure(f"The model is busy, 32 simulators{_with(cameras)}", "", "%", busy)
 
 
@@ -54,9 +53,9 @@ def served() -> Iterator[Figure]:
         while not is_listening(f"127.0.0.1:{_PORT}"):
             time.sleep(0.1)
         for cameras, formats in ((0, ["png"]), (2, ["png", "raw"])):
-            with _fleet(16, cameras) as fleet:
+            with _fleet(16, cameras) as fleet, fleet.sampler(server=server) as sampler:
                 ours, *theirs = interleaved(
-                    functools.partial(_sampled, fleet, folder, server=server),
+                    _warmed_up(sampler, 16, folder),
                     *(functools.partial(_with_their_runner, folder, cameras, it) for it in formats),
                 )
             for name, side in zip(formats, theirs, strict=True):
@@ -73,7 +72,7 @@ def memory() -> Iterator[Figure]:
         arguments = {"actions": int(fleet.action_space.n)}
         with fleet.sampler("cnn_policy:load", policy_kwargs=arguments, shared=shared, chunk=4) as sampler:
             fragments = sampler.fragments(4)
-            _await_all(fleet, fragments)
+            _await_all(fleet.description.simulators_per_replica, fragments)
             return sum(p.memory_full_info().pss for p in psutil.Process().children(recursive=True)) / 2**20
 
     with gymfleet.launch(_EXAMPLE) as fleet:
@@ -91,28 +90,35 @@ def _with(cameras: int) -> str:
 
 def _fleet(simulators: int, cameras: int) -> contextlib.AbstractContextManager[gymfleet.Fleet]:
     env = {"factory": "benchmarks.slow_parts:SlowArm", "kwargs": {"cameras": cameras}}
-    return launched(env=env, simulatorsPerReplica=simulators, rendering={"allowFlatFrames": True})
+    return launched(env=env, simulatorsPerReplica=simulators)
 
 
-def _with_model(fleet: gymfleet.Fleet, shared: bool) -> _Window:
-    with tempfile.TemporaryDirectory() as folder:
-        window = _sampled(fleet, folder, policy=_MODEL, policy_kwargs={"folder": folder}, shared=shared)
-        return window._replace(copies=len(Path(folder, "copies").read_text().split()))
+@contextlib.contextmanager
+def _with_model(fleet: gymfleet.Fleet, simulators: int, shared: bool) -> Iterator[Callable[[], _Window]]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        fleet.sampler(_MODEL, policy_kwargs={"folder": folder}, shared=shared, envs=simulators) as sampler,
+    ):
+        if shared:
+            yield _warmed_up(sampler, simulators, folder)
+        else:  # its episodes would take over a minute
+            _await_all(simulators, fragments := sampler.fragments(1))
+            yield lambda: _measured(folder, lambda: next(fragments))
+        assert len(Path(folder, "copies").read_text().split()) == (1 if shared else simulators)
 
 
-def _sampled(fleet: gymfleet.Fleet, folder: str, **arguments: Any) -> _Window:
-    with fleet.sampler(**arguments) as sampler:
-        _await_all(fleet, sampler.fragments(2))
-        episodes = sampler.episodes(10**6)
-        if arguments.get("shared") is False:  # an episode would take over a minute
-            episodes = sampler.fragments(10)  # type: ignore[assignment]
-        return _measured(folder, lambda: next(episodes))
+def _warmed_up(sampler: gymfleet.Sampler, simulators: int, folder: str) -> Callable[[], _Window]:
+    """The first episodes are slower, while their processes get their memory from the system."""
+    episodes = sampler.episodes(10**6)
+    for _ in range(3 * simulators):
+        next(episodes)
+    return lambda: _measured(folder, lambda: next(episodes))
 
 
-def _await_all(fleet: gymfleet.Fleet, fragments: Iterator[gymfleet.Fragment]) -> None:
+def _await_all(simulators: int, fragments: Iterator[gymfleet.Fragment]) -> None:
     """Until as many episodes are under way as there are simulators."""
     running: set[int] = set()
-    while len(running) < fleet.description.simulators_per_replica:
+    while len(running) < simulators:
         fragment = next(fragments)
         (running.discard if fragment.terminated or fragment.truncated else running.add)(fragment.index)
 
@@ -127,8 +133,8 @@ def _with_their_runner(folder: str, cameras: int, image_format: str) -> _Window:
 
 
 def _measured(folder: str, work: Callable[[], object]) -> _Window:
-    """After a second in which the runners settle."""
-    start = time.monotonic() + 1
+    """It begins once the other side's runners have finished their orders."""
+    start = time.monotonic() + _SETTLE_SECONDS
     while time.monotonic() < start + _SECONDS:
         work()
     calls = np.loadtxt(Path(folder, "calls"))

@@ -1,6 +1,7 @@
 """A shared policy and a server, each in pods of its own."""
 
 import json
+import sys
 
 import pytest
 
@@ -85,10 +86,10 @@ def test_a_shared_policy_that_outgrows_its_pod_fails_the_job_and_no_episode(name
 
 
 _SAMPLE = """
-import socket, gymfleet
+import socket, sys, gymfleet
 def policy(observations):
     return gymfleet.PolicyOutput(observations * 0, {"pod": [socket.gethostname()] * len(observations)})
-with gymfleet.connect() as fleet, fleet.sampler(policy, shared=True) as sampler:
+with gymfleet.connect("job", namespace=sys.argv[1]) as fleet, fleet.sampler(policy, shared=True) as sampler:
     print("answered by", *{pod for episode in sampler.episodes(5) for pod in episode.extras["pod"]})
 """
 
@@ -96,8 +97,7 @@ with gymfleet.connect() as fleet, fleet.sampler(policy, shared=True) as sampler:
 @pytest.mark.long
 @pytest.mark.parametrize(("spec", "role"), [({"shared": {}}, "policy"), ({}, "worker")])
 def test_a_sampler_shares_its_policy_in_the_jobs_pods_for_that_or_else_on_a_worker(namespace, spec, role):
-    driver = {"command": ["python", "-c", _SAMPLE]}
-    namespace.apply(job_body(env=WALK, source=namespace.add_samples(), driver=driver, **spec))
-    namespace.wait_until_ended("job", "Succeeded")
-    [pod] = namespace.pods("driver")
-    assert f"answered by job-{role}-" in namespace.log_of(pod)
+    namespace.apply(job_body(env=WALK, source=namespace.add_samples(), **spec))
+    namespace.wait_until_ready("job", 1)
+    said = namespace.cluster.run(sys.executable, "-c", _SAMPLE, namespace.name).stdout
+    assert f"answered by {next(iter(namespace.pods(role)))}\n" in said

@@ -136,13 +136,13 @@ class RunnerPool:
         return plan.ready
 
     def send_orders(self, plan: Plan[Any]) -> None:
+        self._host.tend(self._versions_in_use())  # first, since a model takes longer to start than runners
         if time.monotonic() >= self._resize_at:
             self._resize(plan.episodes_left)
             self._resize_at = time.monotonic() + _RESIZE_SECONDS
         for runner in self._runners:
             if not (runner.leased or runner.orders):
                 self._send(runner, Order(keep_queue=True))
-        self._host.tend(self._versions_in_use())
         for state, order in () if self._host.obstacle else plan.orders(self._runners):
             assert isinstance(state, _Runner)
             self._send(state, order)

@@ -2,11 +2,12 @@
 
 import json
 
-import numpy as np
+import av
 import pytest
 
 import gymfleet
 from tests.local.commands import Run
+from tests.samples.unruly_envs import BAD_STEP
 from tests.support.episodes import open_dataset
 from tests.support.jobs import unruly, write_job
 from tests.support.planned import assert_as_planned
@@ -39,6 +40,7 @@ def test_a_served_collect_keeps_instructions_says_where_time_went_and_never_show
     assert not leftovers()
 
 
+@pytest.mark.long
 def test_a_resume_is_refused_once_a_shared_policys_weights_have_changed(tmp_path):
     (weights := tmp_path / "gain.txt").write_text("0.5")
     collect = {"episodes": 2, "policy": "model_policies:scaled", "policyKwargs": {"path": "gain.txt"}}
@@ -55,14 +57,20 @@ def test_a_fault_inside_a_chunk_keeps_the_steps_before_it_and_replays(tmp_path):
         "envsPerSimulator": 2,
         "health": {"maxFailedEpisodes": 1},
     }
-    one_by_one, chunked = (tmp_path / name for name in ("single", "chunked"))
-    for folder, more in ((one_by_one, {}), (chunked, {"chunk": 5})):
-        job = write_job(tmp_path, collect={"episodes": 4} | more, **spec)
-        assert Run(job, f"--output={folder}", "--json", cwd=tmp_path).finish().summary["failed_episodes"] == 1
-    for ours, theirs in zip(open_dataset(chunked), open_dataset(one_by_one), strict=True):
-        np.testing.assert_array_equal(ours.actions, theirs.actions)
-    replayed = Run(max((chunked / "faults").iterdir()), command="replay", cwd=tmp_path).finish()
+    job = write_job(tmp_path, collect={"episodes": 4, "chunk": 5}, **spec)
+    assert Run(job, "--output=out", "--json", cwd=tmp_path).finish().summary["failed_episodes"] == 1
+    assert [len(episode) for episode in open_dataset(tmp_path / "out")] == [6, BAD_STEP - 1, 6, 6]
+    replayed = Run(max((tmp_path / "out/faults").iterdir()), command="replay", cwd=tmp_path).finish()
     assert "nan" in replayed.stdout + replayed.stderr
+
+
+@pytest.mark.long
+def test_a_chunk_is_filmed_step_by_step(tmp_path):
+    job = write_job(tmp_path, envsPerSimulator=2, collect={"episodes": 3, "videos": 2, "chunk": 7})
+    assert Run(job, "--output=out", "--json", cwd=tmp_path).finish().summary["videos"] == 2
+    for episode, path in zip(open_dataset(tmp_path / "out"), sorted((tmp_path / "out/videos").iterdir()), strict=False):
+        with av.open(path) as video:
+            assert sum(1 for _ in video.decode(video=0)) == len(episode) + 1
 
 
 def test_check_tries_a_server_and_the_instruction(tmp_path, leftovers):

@@ -46,6 +46,28 @@ def post(url, token, path, body=None, key=None):
     return reply.status, reply.json()
 
 
+@pytest.mark.long
+def test_a_shared_policy_answers_with_its_state_and_the_instruction(tmp_path):
+    def counting(observations, context):
+        steps = [(state or 0) + 1 for state in context.state]
+        extras = {"steps": steps, "heard": context.instruction}
+        return gymfleet.PolicyOutput(np.zeros(len(steps), int), extras, steps)
+
+    with (
+        gymfleet.launch(write_job(tmp_path, env=external() | {"instruction": "wave"})) as fleet,
+        fleet.sampler(counting, shared=True) as sampler,
+        PolicyClient(fleet.external.url, token=fleet.external.token) as client,
+    ):
+        key = client.start_episode()
+        assert [client.get_action(key, [0, 0, step]) for step in range(3)] == [0, 0, 0]
+        client.end_episode(key, [0, 0, 3])
+        [episode] = sampler.episodes(1)
+        with pytest.raises(gymfleet.UsageError, match="one action at a time"):
+            fleet.sampler(chunk=2)
+    assert (episode.extras["steps"].tolist(), episode.extras["heard"][0]) == ([1, 2, 3], "wave")
+    assert episode.instruction == "wave"
+
+
 class TestWithASampler:
     @pytest.fixture(scope="class")
     @staticmethod

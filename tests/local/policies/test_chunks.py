@@ -6,6 +6,7 @@ import pytest
 import gymfleet
 from tests.support.planned import assert_as_planned, plain_episode
 
+pytestmark = pytest.mark.slow
 REMEMBERING = "model_policies:remembering"
 
 

@@ -17,6 +17,7 @@ from tests.support.episodes import assert_identical
 from tests.support.planned import assert_as_planned, plain_episode
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
 KEY = "sk-0123456789"
 
 
@@ -83,7 +84,6 @@ def test_episodes_are_those_of_a_plain_loop_although_the_server_fails_once(
     assert not descendants(f"policy_servers.py {protocol} {trouble}")
 
 
-@pytest.mark.slow
 def test_fragments_of_an_episode_that_the_server_has_forgotten_end_marked(fleet, tmp_path):
     with fleet.sampler(server=server("vla-eval", "killed", tmp_path / "failed")) as sampler:
         fragments = list(sampler.fragments(4, total=100))
@@ -96,7 +96,6 @@ def test_fragments_of_an_episode_that_the_server_has_forgotten_end_marked(fleet,
         np.testing.assert_array_equal(fragment.actions, actions)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("protocol", "trouble", "words"),
     [
@@ -148,7 +147,6 @@ def test_arrays_and_text_reach_the_server_unchanged(fleet, openpi_url, protocol)
         ({"key": KEY, "adapter": "model_policies:plan"}, "the adapter of the openpi server.*TypeError"),
     ],
 )
-@pytest.mark.slow
 def test_a_server_that_cannot_be_used_is_an_error_with_the_cause(fleet, openpi_url, settings, words):
     with (
         fleet.sampler(server={"protocol": "openpi", "url": openpi_url} | settings) as sampler,

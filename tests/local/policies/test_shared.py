@@ -13,6 +13,7 @@ from tests.support.episodes import assert_identical
 from tests.support.planned import assert_as_planned
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
 REMEMBERING = "model_policies:remembering"
 
 
@@ -45,7 +46,6 @@ def test_a_replica_that_is_killed_changes_no_episode_of_a_policy_with_state_and_
         assert_identical([ours.observations, ours.actions], [theirs.observations, theirs.actions])
 
 
-@pytest.mark.slow
 def test_an_episode_keeps_its_version_through_an_update_and_the_loss_of_the_replica(fleet):
     def constant(value):
         def act(observations, context):
@@ -86,7 +86,7 @@ def test_a_policys_error_has_its_cause_and_is_no_fault_and_a_better_policy_goes_
         assert not sampler.faults
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("policy", "words"),
     [("killed", "died 3 times in a row.*memory"), ("stuck", r"(?s)within 5 s.*in stuck")],

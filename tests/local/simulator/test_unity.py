@@ -48,17 +48,17 @@ def scene(python_310, tmp_path_factory):
     return arguments
 
 
-def rolled_out(worker, count):
+def rolled_out(worker, count, chunk=None):
     """As a runner would."""
     lease, policy, slots = worker.lease(), PolicyVersions(), worker.site.job.spec.envs_per_simulator
     scene = SceneSimulator(Description("", 0, slots, 1, 0, **vars(worker.supervisor.built)), policy)
-    policy.add(0, unpack(pack("random"), *scene.spaces, masked=True), in_use=())
+    policy.add(0, unpack(pack("random", chunk=chunk), *scene.spaces, masked=not chunk), in_use=())
     scene.attach(lease)
     scene.accept(Order(indices=range(count)))
     episodes = []
     while scene.has_work:
         asking = scene.needing_actions()
-        policy.choose(asking)
+        policy.choose([episode for episode in asking if not episode.planned])
         episodes += (ended.as_episode(*scene.spaces) for ended in scene.step(asking, 1)[0])
     return sorted(episodes, key=lambda episode: episode.index)
 
@@ -74,10 +74,13 @@ def test_the_example_collects_agents_that_decide_at_different_times(python_310, 
     assert not leftovers()
 
 
-@pytest.mark.parametrize("args", [["--actions=discrete"], ["--staggered", "--flaw=respawns"]])
-def test_each_episode_is_one_agents_whole(scene, args):
+@pytest.mark.parametrize(
+    ("args", "chunk"),
+    [(["--actions=discrete"], None), (["--staggered", "--flaw=respawns"], None), (["--staggered"], 3)],
+)
+def test_each_episode_is_one_agents_whole(scene, args, chunk):
     with supervised(**scene(*args, agents=3)) as worker:
-        episodes = rolled_out(worker, 20)
+        episodes = rolled_out(worker, 20, chunk)
     assert [episode.index for episode in episodes] == list(range(20))
     for e in episodes:
         assert_is_one_walkers_episode(e.observations, e.actions.ravel(), e.rewards, e.terminated, e.truncated)
