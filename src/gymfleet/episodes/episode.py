@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.columns import pack_column, unpack_column
-from gymfleet.wire.values import decode, encode
+from gymfleet.wire.values import Buffer, decode, encode_parts
 
 _VERDICTS = ("is_success", "success")
 
@@ -35,7 +35,14 @@ class _Steps:
         return len(self.rewards)
 
     def to_bytes(self) -> bytes:
-        return encode(vars(self) | {"infos": pack_column(self.infos)})
+        return b"".join(self.to_parts())
+
+    def to_parts(self) -> list[Buffer]:
+        """What `to_bytes` joins.
+
+        :meta private:
+        """
+        return encode_parts(vars(self) | {"infos": pack_column(self.infos)})
 
     @classmethod
     def from_bytes(cls, data: bytes, **changes: Any) -> Self:

@@ -8,6 +8,8 @@ import ray
 from ray.exceptions import ActorDiedError, OutOfMemoryError, RayError
 from ray.experimental.internal_kv import _internal_kv_put
 
+# For an actor that all others wait for. By default Ray lowers the priority of its processes.
+FULL_PRIORITY = {"RAY_worker_niceness": "0"}
 _NODE_DEATH = re.compile(r"node (has died|died|was terminated)", re.IGNORECASE)
 _DELETED = re.compile(r"terminated expectedly|received SIGTERM", re.IGNORECASE)
 _OUT_OF_MEMORY = re.compile(r"(running low on|out of) memory", re.IGNORECASE)

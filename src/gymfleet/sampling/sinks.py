@@ -1,13 +1,16 @@
 """Where a runner puts the steps that it has recorded."""
 
+import pickle
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
+from gymfleet.episodes.episode import Episode, Fragment
 from gymfleet.episodes.recording import Recording
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.policy import MAX_CHUNK
 from gymfleet.wire.spaces import Space
+from gymfleet.wire.values import Buffer
 
 # A call works at least this long when it can, so that Ray's millisecond a call does not show.
 SLICE_SECONDS = 0.05
@@ -54,7 +57,7 @@ class EpisodeSink:
         self, episodes: Iterable[Recording], spaces: tuple[Space, Space], fault: Fault | None = None
     ) -> list[Receipt]:
         return [
-            Receipt(e.index, len(e.rewards), e.as_episode(*spaces).to_bytes(), fault=fault)
+            Receipt(e.index, len(e.rewards), _encoded(e.as_episode(*spaces)), fault=fault)
             for e in episodes
             if (e.index == fault.episode if fault else e.has_ended)
         ]
@@ -74,7 +77,22 @@ class FragmentSink:
         self, episodes: Iterable[Recording], spaces: tuple[Space, Space], fault: Fault | None = None
     ) -> list[Receipt]:
         return [
-            Receipt(e.index, len(e.rewards), e.take_fragment(*spaces).to_bytes(), e.has_ended, fault)
+            Receipt(e.index, len(e.rewards), _encoded(e.take_fragment(*spaces)), e.has_ended, fault)
             for e in episodes
             if e.rewards
         ]
+
+
+@dataclass(frozen=True)
+class _JoinedOnArrival:
+    """Arrives as bytes. Ray takes the parts from where they are, which saves the runner two copies."""
+
+    parts: list[Buffer]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return b"".join, (list(map(pickle.PickleBuffer, self.parts)),)
+
+
+def _encoded(steps: Episode | Fragment) -> Any:
+    parts = steps.to_parts()
+    return parts[0] if len(parts) == 1 else _JoinedOnArrival(parts)

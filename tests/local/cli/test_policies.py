@@ -68,7 +68,9 @@ def test_a_fault_inside_a_chunk_keeps_the_steps_before_it_and_replays(tmp_path):
 def test_a_chunk_is_filmed_step_by_step(tmp_path):
     job = write_job(tmp_path, envsPerSimulator=2, collect={"episodes": 3, "videos": 2, "chunk": 7})
     assert Run(job, "--output=out", "--json", cwd=tmp_path).finish().summary["videos"] == 2
-    for episode, path in zip(open_dataset(tmp_path / "out"), sorted((tmp_path / "out/videos").iterdir()), strict=False):
+    for episode, path in zip(
+        open_dataset(tmp_path / "out"), sorted((tmp_path / "out/videos").iterdir()), strict=False
+    ):
         with av.open(path) as video:
             assert sum(1 for _ in video.decode(video=0)) == len(episode) + 1
 

@@ -37,7 +37,6 @@ class ReplicaSettings:
     description: Description
     max_batch: int
     client_paths: list[str]
-    variables: dict[str, str]
     watched: WatchedPaths | None
 
 
@@ -57,7 +56,6 @@ class Replica:
     """Its sampler tells it which versions of the policy to hold, and gives its address to runners."""
 
     def __init__(self, settings: ReplicaSettings) -> None:
-        os.environ.update(settings.variables)
         self._description = settings.description
         self._loader = TimedLoader(settings.client_paths)
         self._files = PolicyFiles(settings.watched) if settings.watched else None

@@ -18,7 +18,7 @@ from gymfleet.policies.packing import SHARED, PackedPolicy
 from gymfleet.policies.shared.replica import Replica, ReplicaSettings, ReplicaState
 from gymfleet.process.threads import thread_counts
 from gymfleet.process.waiting import Wait
-from gymfleet.raycompat.actors import cause_of_death, end_actor, was_told_to_stop
+from gymfleet.raycompat.actors import FULL_PRIORITY, cause_of_death, end_actor, was_told_to_stop
 from gymfleet.spec import names
 from gymfleet.spec.patterns import BUILT_IN_POLICIES
 from gymfleet.wire.messages import Description
@@ -70,12 +70,11 @@ class SharedReplicas(PolicyHost):
         }
         if sharing.in_pods:
             where = {"resources": {names.node_resource("policy", f"{workers.namespace}/{workers.job}"): 1}}
-        self._actors = ray.remote(num_cpus=0, scheduling_strategy="SPREAD", **where)(Replica)
         # A worker's own thread counts are those of one simulator.
-        variables = thread_counts(len(os.sched_getaffinity(0)) // sharing.replicas) if workers.local else {}
-        self._settings = ReplicaSettings(
-            description, sharing.max_batch, workers.client_paths, variables, watched
-        )
+        threads = thread_counts(len(os.sched_getaffinity(0)) // sharing.replicas) if workers.local else {}
+        where["runtime_env"] = {"env_vars": FULL_PRIORITY | threads}
+        self._actors = ray.remote(num_cpus=0, scheduling_strategy="SPREAD", **where)(Replica)
+        self._settings = ReplicaSettings(description, sharing.max_batch, workers.client_paths, watched)
         self._replicas: list[_Replica] = []
         self._policies: dict[int, Any] = {}
         self._needed: set[int] = set()
