@@ -1,7 +1,6 @@
 """Whether a job's instruction can be read, and whether its policy loads and returns an action in time."""
 
 import contextlib
-import shutil
 import sys
 import threading
 import time
@@ -52,7 +51,7 @@ def check_policy(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> It
     if not collect or (collect.policy == "random" and not collect.server):
         return
     server = collect.server
-    if server and server.image and server.command and not shutil.which(server.command[0]):
+    if server and server.image:
         yield Finding("policy", "warn", f"its server is in the image {server.image}, so it was not tried")
         return
     del sys.argv[1:]  # as in a runner
@@ -62,7 +61,11 @@ def check_policy(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> It
                 job, collect, (simulator.observation_space, simulator.action_space), episode, stack
             )
     except FleetError as error:
-        yield Finding("policy", "fail", error.headline, error.details)
+        if collect.shared and collect.shared.image:
+            note = f"it may work only in the image {collect.shared.image}; here, {error.headline}"
+            yield Finding("policy", "warn", note, error.details)
+        else:
+            yield Finding("policy", "fail", error.headline, error.details)
     except SpaceMismatch as error:
         yield Finding("policy", "fail", str(error))
     else:

@@ -19,6 +19,14 @@ Choice = tuple[Any, dict[str, Any], Any]
 """An action, the extras to keep with it, and the policy's state after it."""
 
 
+def unpickled(data: bytes | bytearray, what: str) -> Any:
+    """What a shared policy's replica has pickled, perhaps in another image."""
+    try:
+        return pickle.loads(data)
+    except Exception as error:
+        raise PolicyError(f"a shared policy's {what} must be plain data: {error}") from None
+
+
 @dataclass(frozen=True)
 class PickledState:
     """A shared policy's state and the episode's generator. A runner may lack the classes in the state."""
@@ -26,7 +34,7 @@ class PickledState:
     data: bytes
 
     def load(self) -> tuple[Any, np.random.Generator]:
-        state, rng = pickle.loads(self.data)
+        state, rng = unpickled(self.data, "state in fragments")
         return state, rng
 
 

@@ -17,10 +17,12 @@ class Timing:
 
     simulators: float = 0
     policy: float = 0
-    # For a policy that worked on other runners' rows, or could not be reached.
+    # For a policy that worked on other runners' rows.
     queued: float = 0
     # For an order, since the episodes were not being taken.
     idle: float = 0
+    # For a policy that was being replaced. No setting helps with that.
+    outage: float = 0
     rows: int = 0
     # Of the policy. One that is shared with other runners counts in part.
     calls: float = 0
@@ -37,16 +39,16 @@ class Timing:
 
     def spent(self, max_batch: int | None, served: bool) -> TimeSpent | None:
         """`max_batch` is that of a shared policy. None until anything has run."""
-        total = self.simulators + self.policy + self.queued + self.idle
+        total = self.simulators + self.policy + self.queued + self.idle + self.outage
         if not (total and self.rows):
             return None
         batch = self.rows / self.calls if self.calls else None
         return TimeSpent(
             simulators=round(self.simulators / total, 3),
             policy=round(self.policy / total, 3),
-            waiting=round((self.queued + self.idle) / total, 3),
+            waiting=round((self.queued + self.idle + self.outage) / total, 3),
             mean_batch_size=batch and round(batch, 2),
-            advice=self._advice(total, batch or 0, max_batch, served),
+            advice=self._advice(total - self.outage, batch or 0, max_batch, served),
         )
 
     def _advice(self, total: float, batch: float, max_batch: int | None, served: bool) -> str:

@@ -19,7 +19,7 @@ from gymfleet.errors import PolicyError
 from gymfleet.leasing.workers import ONCE
 from gymfleet.policies.interface import LoadedPolicy
 from gymfleet.policies.loading import extend_import_path, unpack
-from gymfleet.policies.packing import PackedPolicy
+from gymfleet.policies.packing import Endpoint, PackedPolicy
 from gymfleet.process.children import is_alive
 from gymfleet.runtime.assignment import node_scratch
 from gymfleet.spec import names
@@ -71,7 +71,7 @@ def location() -> tuple[str, int]:
     return ray.get_runtime_context().get_node_id(), os.getpid()
 
 
-def hang_of(location: Any, seconds: float) -> PolicyError | None:
+def hang_of(location: Any, seconds: float, server: Endpoint | None = None) -> PolicyError | None:
     """Whether an actor that has died ran into its deadline. `location` is its answer to that call."""
     try:
         node, pid = ray.get(location, timeout=0)
@@ -80,6 +80,9 @@ def hang_of(location: Any, seconds: float) -> PolicyError | None:
         stack = ray.get(fetching, timeout=_FETCH_SECONDS)
     except RayError:
         return None
+    if stack and server:
+        limit = f"{seconds + server.call_seconds:,g} s"
+        return PolicyError(f"the adapter of {server.name} did not return within {limit}", details=stack)
     return overrun(seconds, stack) if stack else None
 
 

@@ -1,7 +1,7 @@
 """Checks the policy that a user gave, and makes it ready to travel."""
 
-import glob
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 from ray import cloudpickle
 
 from gymfleet.errors import PolicyError
+from gymfleet.runtime.file_digests import weights_beside
 from gymfleet.spec import patterns
 from gymfleet.spec.patterns import is_saved_model
 from gymfleet.wire.arguments import ManifestArguments
@@ -17,6 +18,7 @@ from gymfleet.wire.arguments import ManifestArguments
 Policy = str | os.PathLike[str] | Callable[..., Any]
 # Stands for the policy in a runner whose sampler shares it.
 SHARED = "shared"
+_TELLING_LENGTH = 5
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,16 @@ class Endpoint:
         return f"the {self.protocol} server at {self.url}"
 
     def without_key(self, text: str) -> str:
-        """For whatever a server or an adapter says."""
-        return text.replace(self.key, "[the key]") if self.key else text
+        """For whatever a server or an adapter says. A text that was shortened may have just one end of it."""
+        if not (key := self.key):
+            return text
+        ends = (end for size in range(len(key), _TELLING_LENGTH - 1, -1) for end in (key[:size], key[-size:]))
+        return re.sub("|".join(map(re.escape, (key, *ends))), "[the key]", text)
+
+    @property
+    def call_seconds(self) -> float:
+        """The longest that one call can take: to connect, be greeted, send and receive."""
+        return 4 * self.timeout_seconds
 
 
 @dataclass(frozen=True)
@@ -98,7 +108,7 @@ def _read(values: list[Any]) -> dict[str, bytes]:
     paths = [
         Path(value) for value in values if isinstance(value, str | os.PathLike) and os.path.isfile(value)
     ]
-    paths += [data for path in paths for data in path.parent.glob(f"{glob.escape(path.name)}[._]data")]
+    paths += [data for path in paths for data in weights_beside(path)]
     try:
         return {path.name: path.read_bytes() for path in paths}
     except OSError as error:

@@ -53,8 +53,8 @@ def _load_sb3(path: Path, locate: Locate, deterministic: bool = True, vec_normal
     saved, parameters, _ = load_from_zip_file(path, custom_objects=unused)
     if not (saved and "policy_class" in saved):
         raise PolicyError(f"{path.name} is not what the save() of a Stable-Baselines3 model writes", "policy")
-    # Only a model that was trained behind VecNormalize has this.
-    if vec_normalize is None and saved.get("_last_original_obs") is not None:
+    # An on-policy model has this only after training behind VecNormalize. An off-policy one always has it.
+    if vec_normalize is None and "buffer_size" not in saved and saved.get("_last_original_obs") is not None:
         raise PolicyError(
             f"{path.name} was trained with VecNormalize; set the option vec_normalize to the file that "
             "VecNormalize.save wrote, or to false if only rewards were normalised",

@@ -1,6 +1,7 @@
 """The code, assets and settings that a worker's episodes are made from, each as a digest of its file."""
 
 import functools
+import glob
 import hashlib
 import itertools
 import os
@@ -19,7 +20,7 @@ _PACKAGES = re.compile(r"/(site-packages|dist-packages|lib/python3[.\d]*)/")
 # Engines open these in native code, where Python does not see it.
 _ASSET = re.compile(
     r"\.(xml|mjcf|urdf|xacro|sdf|world|usd[acz]?|obj|mtl|stl|dae|ply|msh|glb|gltf|fbx|vtk|png|jpe?g"
-    r"|ttt|wad|cfg|bin|h5|hdf5|onnx|safetensors)$",
+    r"|ttt|wad|cfg|bin|h5|hdf5|onnx|onnx[._]data|safetensors)$",
     re.IGNORECASE,
 )
 _MAX_FILES, _MAX_FOLDERS = 5000, 5000
@@ -73,9 +74,14 @@ def texts_in(value: Any) -> Iterator[str]:
             yield from texts_in(item)
 
 
+def weights_beside(path: Path) -> list[Path]:
+    """The files in which ONNX keeps the weights of a large graph."""
+    return sorted(path.parent.glob(f"{glob.escape(path.name)}[._]data"))
+
+
 def _assets_at(place: Path) -> Iterator[Path]:
     if place.is_file() and _ASSET.search(place.name):
-        yield place
+        yield from (place, *weights_beside(place))
     for folder, inner, files in itertools.islice(os.walk(place), _MAX_FOLDERS):
         # A run's output, or a virtual environment.
         is_foreign = names.JOB_FILE in files or "pyvenv.cfg" in files or "conda-meta" in inner

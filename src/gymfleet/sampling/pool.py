@@ -105,6 +105,7 @@ class RunnerPool:
 
     def use(self, version: int, policy: PackedPolicy) -> None:
         """It becomes one object in Ray's store, which each node fetches once for all its runners."""
+        self._server = policy.server
         self._policy = version, ray.put(self._host.use(version, policy))
 
     def all_use(self, version: int) -> bool:
@@ -253,7 +254,8 @@ class RunnerPool:
         successor, by_itself = self._replace(runner), died_by_itself(error)
         successor.deaths, successor.losses = runner.deaths + by_itself, runner.losses + 1
         report = Report(handed_back=held, interrupted=held[: runner.width], waiting=_LOST)
-        report.error = hang_of(runner.location, self._description.policy_seconds) if by_itself else None
+        if by_itself:
+            report.error = hang_of(runner.location, self._description.policy_seconds, self._server)
         if successor.deaths >= _MAX_DEATHS_IN_A_ROW or successor.losses >= _MAX_LOSSES_IN_A_ROW:
             report.error = report.error or FleetError(
                 f"a runner died {successor.losses} times in a row without delivering anything; "

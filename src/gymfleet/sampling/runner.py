@@ -147,7 +147,7 @@ class Runner:
     def _run_timed(self, simulator: Simulator, sink: Sink, report: Report) -> None:
         started, timing = time.monotonic(), report.timing
         idle, self._idle_since = started - (self._idle_since or started), None
-        timing.queued, timing.idle = (idle, 0) if self._missed_policy else (0, idle)
+        timing.outage, timing.idle = (idle, 0) if self._missed_policy else (0, idle)
         try:
             self._run(simulator, sink, report)
         except PolicyUnavailable as outage:

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -151,6 +152,16 @@ def test_a_server_that_cannot_be_used_is_an_error_with_the_cause(fleet, openpi_u
     with (
         fleet.sampler(server={"protocol": "openpi", "url": openpi_url} | settings) as sampler,
         pytest.raises(gymfleet.PolicyError, match=words),
+    ):
+        next(sampler.episodes(1))
+
+
+@pytest.mark.long
+def test_an_adapter_that_hangs_is_named_with_its_stack(fleet, openpi_url):
+    settings = {"protocol": "openpi", "url": openpi_url, "key": KEY, "timeout_seconds": 2}
+    with (
+        fleet.sampler(server=settings | {"adapter": lambda *_: time.sleep(3600)}) as sampler,
+        pytest.raises(gymfleet.PolicyError, match=r"(?s)adapter of the openpi.*within 13 s.*<lambda>"),
     ):
         next(sampler.episodes(1))
 

@@ -11,6 +11,7 @@ from gymfleet.episodes.timing import Timing
         (Timing(1, 4, 5, rows=160, calls=10), 16, False, "shared.maxBatch"),
         (Timing(1, 4, 5, rows=80, calls=10), 16, False, "shared.replicas or chunk"),
         (Timing(2, 8, rows=40, calls=10), 16, False, "room for more rows"),
+        (Timing(8, 2, outage=500, rows=10, calls=5), 16, False, "simulatorsPerReplica"),
         (Timing(2, 8, rows=10), None, True, "The server"),
         (Timing(2, 1, idle=7, rows=10, calls=10), None, False, "would not help"),
     ],

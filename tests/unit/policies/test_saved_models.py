@@ -33,6 +33,8 @@ def test_a_saved_sb3_model_acts_as_its_predict_does_also_once_its_file_has_gone(
     model = getattr(stable_baselines3, algorithm)(
         "MlpPolicy", env, policy_kwargs={"net_arch": [8]}, **options
     )
+    if algorithm != "PPO":
+        model.learn(8)
     model.save(path := tmp_path / "my model.zip")
     packed = pack(path)
     path.unlink()

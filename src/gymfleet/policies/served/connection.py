@@ -55,7 +55,7 @@ class Connection:
             except InvalidStatus as refusal:
                 raise self._refused(refusal.response.status_code) from None
             except CallFailed as failure:
-                raise Unreachable(f"before it had greeted as {server.protocol} does, it {failure}") from None
+                raise Unreachable(f"instead of greeting, it {failure}; check server.protocol") from None
             except (OSError, EOFError, WebSocketException) as error:
                 raise Unreachable(getattr(error, "strerror", None) or str(error)) from None
             on_failure.pop_all()
@@ -126,7 +126,10 @@ class Connection:
         if status not in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             return Unreachable(f"it answers with HTTP status {status}")
         cause = "refused the key" if self.server.key else "needs a key"
-        fix = f"check server.keySecret, whose key {names.SERVER_KEY} must hold it"
+        fix = (
+            f"set server.keySecret to a Secret with it under {names.SERVER_KEY}, and in a local run also "
+            f"{names.SERVER_KEY_VARIABLE}; in Python, pass it as key"
+        )
         return PolicyError(f"{self.server.name} {cause} (HTTP status {status}); {fix}")
 
     @contextlib.contextmanager

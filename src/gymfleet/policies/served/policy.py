@@ -27,8 +27,6 @@ MAX_TRIES, MAX_RERUNS = 3, 5
 # A Service chooses a pod for each connection, so new ones are made now and then to reach a new replica.
 _RECONNECT_SECONDS = 60
 _MOST_AT_ONCE = 256
-# One call can take this many timeouts: to connect, be greeted, send and receive.
-_TIMEOUTS_IN_A_CALL = 4
 
 
 @dataclass
@@ -61,7 +59,7 @@ class ServedPolicy(LoadedPolicy):
     ) -> None:
         self._server, self._protocol, self._adapter = server, PROTOCOLS[server.protocol], adapter
         self._action_space, self._chunk = action_space, chunk
-        self._deadline = deadlines(_TIMEOUTS_IN_A_CALL * server.timeout_seconds)
+        self._deadline = deadlines(server.call_seconds)
         self._sessions: dict[int, _Session] = {}
         self._threads = ThreadPoolExecutor(_MOST_AT_ONCE)
         self._outage = Outage(

@@ -5,7 +5,7 @@ import pickle
 import time
 from collections.abc import Sequence
 
-from gymfleet.episodes.recording import Recording
+from gymfleet.episodes.recording import Recording, unpickled
 from gymfleet.leasing.holder import PortAccess
 from gymfleet.leasing.holder_connection import dial
 from gymfleet.policies.interface import Effort, LoadedPolicy
@@ -37,10 +37,11 @@ class ReplicaConnection:
         channel = self._channel = self._channel or self._connect()
         try:
             channel.send_bytes(pickle.dumps(request, pickle.HIGHEST_PROTOCOL))
-            reply: Reply = pickle.loads(channel.receive_bytes())
+            data = channel.receive_bytes()
         except OSError:
             self._close()
             raise PolicyUnavailable("a replica of the shared policy was lost") from None
+        reply: Reply = unpickled(data, "actions and extras")
         return reply
 
     def _connect(self) -> Channel:
