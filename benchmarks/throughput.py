@@ -62,7 +62,7 @@ def collect_rate(spec: dict[str, Any], fleet: Fleet, sampler: Sampler, episodes:
     """Until the dataset, its summary and its report are on the disk. The runners have started already."""
     with (
         manifest(**spec, collect={"episodes": episodes}) as path,
-        mock.patch.object(fleet, "sampler", return_value=contextlib.nullcontext(sampler)),
+        mock.patch.object(fleet, "sampler_for", return_value=contextlib.nullcontext(sampler)),
     ):
         job, started = load(path).job, time.perf_counter()
         with Collection(job, path.parent / "out", "never") as collection:

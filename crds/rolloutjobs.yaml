@@ -43,6 +43,10 @@ spec:
       type: date
       jsonPath: .metadata.creationTimestamp
       priority: 0
+    - name: Result
+      type: string
+      jsonPath: .status.evaluate.headline
+      priority: 0
     - name: Episodes
       type: integer
       jsonPath: .status.collect.episodes
@@ -231,6 +235,31 @@ spec:
                               type: string
                           x-kubernetes-preserve-unknown-fields: true
                           description: Instead of `env.instruction`.
+                        success:
+                          description: Instead of `env.success`.
+                          properties:
+                            key:
+                              maxLength: 253
+                              pattern: ^[^\x00-\x1f\x7f]+$
+                              type: string
+                              description: The key of `info` that is true or above 0 on success. By default `is_success`,
+                                or else `success`.
+                            when:
+                              enum:
+                              - any
+                              - last
+                              type: string
+                              description: Whether that must hold at any step, or at the last. By default `last`
+                                for `is_success`, and `any` for other keys.
+                          type: object
+                        resetOptions:
+                          description: Added to `env.resetOptions`, whose keys they replace.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        resetAttributes:
+                          description: Added to `env.resetAttributes`, whose keys they replace.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                       required:
                       - name
                       type: object
@@ -263,6 +292,32 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                     description: 'What the policy is asked to do, which it gets as `context.instruction`. Either
                       text, or `{info: KEY}` or `{attribute: NAME}` to read it from the env after each reset.'
+                  success:
+                    description: What counts as an episode's success.
+                    properties:
+                      key:
+                        maxLength: 253
+                        pattern: ^[^\x00-\x1f\x7f]+$
+                        type: string
+                        description: The key of `info` that is true or above 0 on success. By default `is_success`,
+                          or else `success`.
+                      when:
+                        enum:
+                        - any
+                        - last
+                        type: string
+                        description: Whether that must hold at any step, or at the last. By default `last` for `is_success`,
+                          and `any` for other keys.
+                    type: object
+                  resetOptions:
+                    description: The `options` of each `reset`. `$episode` stands for the episode's number in its
+                      task, from 0.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  resetAttributes:
+                    description: Attributes of the env to set before each `reset`. `$episode` is as in `resetOptions`.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   requirements:
                     description: Lines of a pip requirements file, installed for the simulators alone.
                     items:
@@ -379,6 +434,9 @@ spec:
                 - message: type external takes none of maxEpisodeSteps, wrappers, tasks, python
                   rule: self.type != 'external' || !(has(self.maxEpisodeSteps) || has(self.wrappers) || has(self.tasks)
                     || has(self.python))
+                - message: the env types unity and external are not reset for each episode, so no resetOptions or
+                    resetAttributes
+                  rule: '!(self.type in [''unity'', ''external'']) || !(has(self.resetOptions) || has(self.resetAttributes))'
                 - message: type external takes its spaces from exactly one of id, factory and external.observationSpace
                   rule: self.type != 'external' || [has(self.id), has(self.factory), has(self.external) && has(self.external.observationSpace)].exists_one(given,
                     given)
@@ -631,7 +689,8 @@ spec:
                     default: warn
                   maxFailedEpisodes:
                     description: 'Episodes in which the simulator may fault on every try before the run fails: a
-                      count, or a percentage of the episodes asked for. A percentage above 0 allows at least one.'
+                      count, or a percentage of the episodes asked for. A percentage above 0 allows at least one.
+                      An evaluation scores such episodes as failures, and has a limit only if this is not the default.'
                     maxLength: 32
                     maximum: 2147483647
                     minimum: 0
@@ -671,8 +730,8 @@ spec:
                   rule: '!has(self.maxEpisodeMemory) || !quantity(string(self.maxEpisodeMemory)).isLessThan(quantity(''1Mi''))'
                 default: {}
               collect:
-                description: Collect episodes, then end. Without this or `driver` the job is a standing fleet. Its
-                  container is named `driver`.
+                description: Collect episodes, then end. Without this, `evaluate` or `driver` the job is a standing
+                  fleet. Its container is named `driver`.
                 properties:
                   resources:
                     description: Requests and limits of the main container. On a cluster only.
@@ -964,11 +1023,6 @@ spec:
                     type: integer
                     description: The policy returns at least this many actions for each row, and this many are carried
                       out before it is asked again.
-                  episodes:
-                    description: How many episodes to collect.
-                    maximum: 2147483647
-                    minimum: 1
-                    type: integer
                   policyGpus:
                     description: The fraction of one of its worker's GPUs that each runner asks Ray for. A worker
                       has one runner for each simulator.
@@ -976,6 +1030,11 @@ spec:
                     minimum: 0
                     type: number
                     default: 0
+                  episodes:
+                    description: How many episodes to collect.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
                   videos:
                     description: Write the first this many episodes as MP4 files too.
                     maximum: 1000
@@ -1000,6 +1059,433 @@ spec:
                 - message: policyGpus is for a policy beside each simulator; with shared or server, put the GPU
                     in their resources
                   rule: self.policyGpus == 0.0 || !(has(self.shared) || has(self.server))
+              evaluate:
+                description: 'Instead of `collect`: score and compare policies, then end. Its container is named
+                  `driver`.'
+                properties:
+                  resources:
+                    description: Requests and limits of the main container. On a cluster only.
+                    properties:
+                      requests:
+                        additionalProperties:
+                          maxItems: 0
+                          maxProperties: 0
+                          minItems: 1
+                          minProperties: 1
+                          minimum: 0
+                          not:
+                            enum:
+                            - true
+                            - false
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: 'What the container reserves, such as `cpu: 500m` or `memory: 2Gi`.'
+                        type: object
+                      limits:
+                        additionalProperties:
+                          maxItems: 0
+                          maxProperties: 0
+                          minItems: 1
+                          minProperties: 1
+                          minimum: 0
+                          not:
+                            enum:
+                            - true
+                            - false
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: What the container may use at most.
+                        type: object
+                    type: object
+                  podTemplate:
+                    description: Merged over the generated pod. On a cluster only.
+                    properties:
+                      metadata:
+                        description: Labels and annotations of the pod.
+                        properties:
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Extra labels. Those that gymfleet sets cannot be changed.
+                            type: object
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Extra annotations.
+                            type: object
+                        type: object
+                      spec:
+                        description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                  policies:
+                    description: Each has a `name`, and the fields with which `collect` describes its policy.
+                    items:
+                      description: One of the policies to score.
+                      properties:
+                        policy:
+                          description: '`random`; `module:attribute` naming a callable that maps a batch of observations
+                            to actions; or the path of a Stable-Baselines3 `.zip` or an `.onnx` file.'
+                          maxLength: 253
+                          pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*|[^\x00-\x1f\x7f]+\.(zip|onnx))$
+                          type: string
+                          default: random
+                        policyKwargs:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: If set, even to `{}`, `policy` names a factory, which is called with these
+                            for each copy. For a file, its options.
+                        shared:
+                          description: Load the policy once for each replica instead of once for each simulator,
+                            and batch all their rows.
+                          properties:
+                            resources:
+                              description: Requests and limits of the main container. On a cluster only.
+                              properties:
+                                requests:
+                                  additionalProperties:
+                                    maxItems: 0
+                                    maxProperties: 0
+                                    minItems: 1
+                                    minProperties: 1
+                                    minimum: 0
+                                    not:
+                                      enum:
+                                      - true
+                                      - false
+                                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: 'What the container reserves, such as `cpu: 500m` or `memory: 2Gi`.'
+                                  type: object
+                                limits:
+                                  additionalProperties:
+                                    maxItems: 0
+                                    maxProperties: 0
+                                    minItems: 1
+                                    minProperties: 1
+                                    minimum: 0
+                                    not:
+                                      enum:
+                                      - true
+                                      - false
+                                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: What the container may use at most.
+                                  type: object
+                              type: object
+                            podTemplate:
+                              description: Merged over the generated pod. On a cluster only.
+                              properties:
+                                metadata:
+                                  description: Labels and annotations of the pod.
+                                  properties:
+                                    labels:
+                                      additionalProperties:
+                                        type: string
+                                      description: Extra labels. Those that gymfleet sets cannot be changed.
+                                      type: object
+                                    annotations:
+                                      additionalProperties:
+                                        type: string
+                                      description: Extra annotations.
+                                      type: object
+                                  type: object
+                                spec:
+                                  description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                            replicas:
+                              description: Copies of the policy. On a cluster each has a pod, whose container is
+                                named `policy`.
+                              maximum: 256
+                              minimum: 1
+                              type: integer
+                              default: 1
+                            maxBatch:
+                              description: The most rows that the policy gets in one call.
+                              maximum: 65536
+                              minimum: 1
+                              type: integer
+                              default: 16
+                            image:
+                              maxLength: 512
+                              pattern: ^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$
+                              type: string
+                              description: Instead of `spec.image`. It must be built on the worker image. On a cluster
+                                only.
+                          type: object
+                        server:
+                          description: 'Instead of `policy`: ask a server for actions.'
+                          properties:
+                            resources:
+                              description: Requests and limits of the main container. On a cluster only.
+                              properties:
+                                requests:
+                                  additionalProperties:
+                                    maxItems: 0
+                                    maxProperties: 0
+                                    minItems: 1
+                                    minProperties: 1
+                                    minimum: 0
+                                    not:
+                                      enum:
+                                      - true
+                                      - false
+                                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: 'What the container reserves, such as `cpu: 500m` or `memory: 2Gi`.'
+                                  type: object
+                                limits:
+                                  additionalProperties:
+                                    maxItems: 0
+                                    maxProperties: 0
+                                    minItems: 1
+                                    minProperties: 1
+                                    minimum: 0
+                                    not:
+                                      enum:
+                                      - true
+                                      - false
+                                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: What the container may use at most.
+                                  type: object
+                              type: object
+                            podTemplate:
+                              description: Merged over the generated pod. On a cluster only.
+                              properties:
+                                metadata:
+                                  description: Labels and annotations of the pod.
+                                  properties:
+                                    labels:
+                                      additionalProperties:
+                                        type: string
+                                      description: Extra labels. Those that gymfleet sets cannot be changed.
+                                      type: object
+                                    annotations:
+                                      additionalProperties:
+                                        type: string
+                                      description: Extra annotations.
+                                      type: object
+                                  type: object
+                                spec:
+                                  description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                            protocol:
+                              description: What the server speaks.
+                              enum:
+                              - openpi
+                              - vla-eval
+                              type: string
+                            url:
+                              maxLength: 512
+                              pattern: ^wss?://([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/[A-Za-z0-9._~%/-]*)?$
+                              type: string
+                              description: A server that runs already, such as `ws://pi0:8000`. Set this or `command`.
+                            command:
+                              items:
+                                pattern: ^[^\x00]*$
+                                type: string
+                              maxItems: 256
+                              minItems: 1
+                              type: array
+                              description: The program and arguments of a server for gymfleet to run. No shell reads
+                                them. Set this or `url`.
+                            image:
+                              maxLength: 512
+                              pattern: ^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$
+                              type: string
+                              description: The image of `command`, which needs no gymfleet. By default `spec.image`.
+                                On a cluster only.
+                            port:
+                              description: Where `command` listens. It also gets this as `$PORT`.
+                              maximum: 65535
+                              minimum: 1
+                              type: integer
+                              default: 8000
+                            replicas:
+                              description: Pods that run `command`, in a container named `server`. On a cluster
+                                only.
+                              maximum: 256
+                              minimum: 1
+                              type: integer
+                              default: 1
+                            keySecret:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                              description: A Secret whose key `api_key` holds the server's API key. A local run
+                                reads `$GYMFLEET_SERVER_KEY`.
+                            timeoutSeconds:
+                              description: Time for one call to the server.
+                              maximum: 86400
+                              minimum: 0.1
+                              type: number
+                              x-kubernetes-validations:
+                              - message: must be at least 0.1
+                                rule: self > 0.0
+                              default: 120
+                            startTimeoutSeconds:
+                              maximum: 86400
+                              minimum: 0.1
+                              type: number
+                              x-kubernetes-validations:
+                              - message: must be at least 0.1
+                                rule: self > 0.0
+                              description: How long the server may take no connection, at first or after it has
+                                failed. By default 120 with `url`, and 1200 with `command`.
+                            adapter:
+                              maxLength: 253
+                              pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                              type: string
+                              description: '`module:attribute`, called as `adapter(observation, context, infer)`
+                                for one row. It returns that row''s action or chunk. By default the observation
+                                is sent as it is.'
+                          required:
+                          - protocol
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of url and command
+                            rule: has(self.url) != has(self.command)
+                          - message: image, port and replicas are for a server with command; a url has its port
+                              in it
+                            rule: has(self.command) || (!has(self.image) && self.port == 8000 && self.replicas ==
+                              1)
+                        chunk:
+                          maximum: 1000
+                          minimum: 1
+                          type: integer
+                          description: The policy returns at least this many actions for each row, and this many
+                            are carried out before it is asked again.
+                        policyGpus:
+                          description: The fraction of one of its worker's GPUs that each runner asks Ray for. A
+                            worker has one runner for each simulator.
+                          maximum: 1
+                          minimum: 0
+                          type: number
+                          default: 0
+                        name:
+                          description: What the results call it.
+                          maxLength: 100
+                          pattern: ^[^\x00-\x1f\x7f]+$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: policyKwargs needs a policy that names a factory
+                        rule: '!has(self.policyKwargs) || self.policy != ''random'''
+                      - message: server takes the place of policy and shared; leave those out
+                        rule: '!has(self.server) || (self.policy == ''random'' && !has(self.shared))'
+                      - message: policyGpus is for a policy beside each simulator; with shared or server, put the
+                          GPU in their resources
+                        rule: self.policyGpus == 0.0 || !(has(self.shared) || has(self.server))
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                  episodes:
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                    description: How many each policy plays of each task. Set this or `seeds`.
+                  seeds:
+                    items:
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    maxItems: 2048
+                    minItems: 1
+                    type: array
+                    description: The env's seed for each episode of each task. Set this or `episodes`.
+                  parallelPolicies:
+                    description: How many policies are loaded at once. They divide the simulators among them.
+                    maximum: 32
+                    minimum: 1
+                    type: integer
+                    default: 1
+                  videos:
+                    description: 'How many episodes of each task to film afterwards: those on which policies disagree,
+                      and failures.'
+                    maximum: 20
+                    minimum: 0
+                    type: integer
+                    default: 0
+                  metrics:
+                    description: Keys of `info` whose numbers to report, as of each episode's last step.
+                    items:
+                      maxLength: 253
+                      pattern: ^[^\x00-\x1f\x7f]+$
+                      type: string
+                    maxItems: 32
+                    type: array
+                  trajectories:
+                    description: Keep the episodes too, as a Minari dataset for each policy and task.
+                    type: boolean
+                    default: false
+                  require:
+                    description: Unless this holds, the job fails. Its results are kept.
+                    properties:
+                      policy:
+                        maxLength: 100
+                        pattern: ^[^\x00-\x1f\x7f]+$
+                        type: string
+                        description: Its name. Leave it out if there is only one.
+                      minSuccessRate:
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                        description: Its success rate must be at least this, from 0 to 1.
+                      minMeanReturn:
+                        type: number
+                        description: Its mean return must be at least this.
+                      notWorseThan:
+                        maxLength: 100
+                        pattern: ^[^\x00-\x1f\x7f]+$
+                        type: string
+                        description: The comparison must not find the policy of this name better.
+                      margin:
+                        minimum: 0
+                        type: number
+                        description: 'With `notWorseThan`: the interval of the difference must also rule out that
+                          it is worse by more than this, such as 0.05 of success rate.'
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set minSuccessRate, minMeanReturn or notWorseThan
+                      rule: has(self.minSuccessRate) || has(self.minMeanReturn) || has(self.notWorseThan)
+                    - message: margin needs notWorseThan
+                      rule: '!has(self.margin) || has(self.notWorseThan)'
+                    - message: notWorseThan needs policy, and must name another one
+                      rule: '!has(self.notWorseThan) || (has(self.policy) && self.policy != self.notWorseThan)'
+                  resume:
+                    description: Add to the evaluation that another job has left in `output.path`. On a cluster
+                      only.
+                    type: boolean
+                    default: false
+                  claimSize:
+                    maxLength: 32
+                    minimum: 0
+                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                    description: Of the claim that a job without `output` gets. By default 10Gi. On a cluster only.
+                required:
+                - policies
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of episodes and seeds
+                  rule: has(self.episodes) != has(self.seeds)
+                - message: two policies have the same name
+                  rule: self.policies.all(a, self.policies.exists_one(b, a.name == b.name))
+                - message: with several policies, require needs the name of one as its policy
+                  rule: '!has(self.require) || has(self.require.policy) || size(self.policies) == 1'
+                - message: require.policy must be the name of one of policies
+                  rule: '!has(self.require) || !has(self.require.policy) || self.policies.exists(p, p.name == self.require.policy)'
+                - message: require.notWorseThan must be the name of one of policies
+                  rule: '!has(self.require) || !has(self.require.notWorseThan) || self.policies.exists(p, p.name
+                    == self.require.notWorseThan)'
               driver:
                 description: 'Instead of `collect`: run your trainer as a node of the job''s Ray cluster, and end
                   as it ends. Its container is named `driver`.'
@@ -1155,9 +1641,9 @@ spec:
                     description: Instead of `spec.image`. It must be built on the worker image. On a cluster only.
                 type: object
               output:
-                description: Where `collect` writes its dataset on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`.
-                  Without it, `collect` gets a claim of its own, which goes with the job. A local run writes to
-                  `--output`.
+                description: Where `collect` and `evaluate` write on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`.
+                  Without it, the first two get a claim of their own, which goes with the job. A local run writes
+                  to `--output`.
                 properties:
                   claimName:
                     description: A PersistentVolumeClaim in the job's namespace.
@@ -1168,8 +1654,8 @@ spec:
                     maxLength: 253
                     pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*(/\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*)*/?$
                     type: string
-                    description: A folder on that volume, which for `collect` must be new or empty. By default,
-                      the job's name and the start of its UID.
+                    description: A folder on that volume, which for `collect` and `evaluate` must be new or empty.
+                      By default, the job's name and the start of its UID.
                 required:
                 - claimName
                 type: object
@@ -1177,9 +1663,9 @@ spec:
                 maximum: 1000
                 minimum: 0
                 type: integer
-                description: 'How often the driver may fail and start again before the job fails: by default 6 for
-                  `collect` and 0 for `driver`. Evictions do not count, nor does deleting a running driver''s pod
-                  without force. On a cluster only.'
+                description: 'How often the driver may fail and start again before the job fails: by default 6,
+                  or 0 with `driver`. Evictions do not count, nor does deleting a running driver''s pod without
+                  force. On a cluster only.'
               suspend:
                 description: Remove the job's pods, the driver's first, until this is false again. On a cluster
                   only.
@@ -1304,14 +1790,21 @@ spec:
             - env
             type: object
             x-kubernetes-validations:
-            - message: set at most one of collect and driver
-              rule: '!(has(self.collect) && has(self.driver))'
+            - message: set at most one of collect, evaluate and driver
+              rule: '[has(self.collect), has(self.evaluate), has(self.driver)].filter(given, given).size() <= 1'
+            - message: shared is for samplers; in a job with evaluate, give it to each policy that is to be shared
+              rule: '!(has(self.evaluate) && has(self.shared))'
+            - message: the env types unity and external cannot repeat an episode, so no evaluate; collect with each
+                policy, and use gymfleet compare
+              rule: '!has(self.evaluate) || !(self.env.type in [''unity'', ''external''])'
+            - message: evaluate.claimSize is for the claim that a job without output gets; leave one of them out
+              rule: '!has(self.output) || !has(self.evaluate) || !has(self.evaluate.claimSize)'
             - message: shared is for samplers; in a job with collect, use collect.shared
               rule: '!(has(self.collect) && has(self.shared))'
             - message: simulators that call in ask for one action at a time, so no collect.chunk or collect.server
               rule: self.env.type != 'external' || !has(self.collect) || !(has(self.collect.chunk) || has(self.collect.server))
-            - message: output needs collect or driver, which write to it
-              rule: '!has(self.output) || has(self.collect) || has(self.driver)'
+            - message: output needs collect, evaluate or driver, which write to it
+              rule: '!has(self.output) || has(self.collect) || has(self.evaluate) || has(self.driver)'
             - message: collect.claimSize is for the claim that a job without output gets; leave one of them out
               rule: '!has(self.output) || !has(self.collect) || !has(self.collect.claimSize)'
             - message: the env types unity and external have no render(), so no rendering.observe or collect.videos
@@ -1323,47 +1816,54 @@ spec:
                 envsPerSimulator and rendering.mode
               rule: self.env.type != 'external' || (self.simulatorsPerReplica == 1 && self.envsPerSimulator == 1
                 && self.rendering.mode == 'none')
-            - message: backoffLimit needs collect or driver, whose pod it applies to
-              rule: '!has(self.backoffLimit) || has(self.collect) || has(self.driver)'
+            - message: backoffLimit needs collect, evaluate or driver, whose pod it applies to
+              rule: '!has(self.backoffLimit) || has(self.collect) || has(self.evaluate) || has(self.driver)'
             - message: replicas is the least that autoscaling keeps, and cannot be above autoscaling.maxReplicas
               rule: '!has(self.autoscaling) || self.replicas <= self.autoscaling.maxReplicas'
             - message: collect cannot be added or removed; create a new job
               rule: has(self.collect) == has(oldSelf.collect)
+            - message: evaluate cannot be added or removed; create a new job
+              rule: has(self.evaluate) == has(oldSelf.evaluate)
             - message: driver cannot be added or removed; create a new job
               rule: has(self.driver) == has(oldSelf.driver)
-            - message: env cannot change in a job with collect or driver; create a new job
-              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (self.env == oldSelf.env)'
-            - message: rendering cannot change in a job with collect or driver; create a new job
-              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (self.rendering == oldSelf.rendering)'
-            - message: seed cannot change in a job with collect or driver; create a new job
-              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (self.seed == oldSelf.seed)'
-            - message: health.outOfSpace cannot change in a job with collect or driver; create a new job
-              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (self.health.outOfSpace == oldSelf.health.outOfSpace)'
-            - message: health.maxFailedEpisodes cannot change in a job with collect or driver; create a new job
-              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (self.health.maxFailedEpisodes == oldSelf.health.maxFailedEpisodes)'
-            - message: envsPerSimulator cannot change in a job with collect or driver; create a new job
-              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (self.envsPerSimulator == oldSelf.envsPerSimulator)'
-            - message: source cannot change in a job with collect or driver; create a new job
-              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (has(self.source) ? has(oldSelf.source) &&
-                self.source == oldSelf.source : !has(oldSelf.source))'
-            - message: requirements cannot change in a job with collect or driver; create a new job
-              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (has(self.requirements) ? has(oldSelf.requirements)
-                && self.requirements == oldSelf.requirements : !has(oldSelf.requirements))'
-            - message: output cannot change in a job with collect or driver; create a new job
-              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (has(self.output) ? has(oldSelf.output) &&
-                self.output == oldSelf.output : !has(oldSelf.output))'
-            - message: backoffLimit cannot change in a job with collect or driver; create a new job
-              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (has(self.backoffLimit) ? has(oldSelf.backoffLimit)
-                && self.backoffLimit == oldSelf.backoffLimit : !has(oldSelf.backoffLimit))'
-            - message: ray.address cannot change in a job with collect or driver; create a new job
-              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (has(self.ray.address) ? has(oldSelf.ray.address)
-                && self.ray.address == oldSelf.ray.address : !has(oldSelf.ray.address))'
-            - message: ray.cluster cannot change in a job with collect or driver; create a new job
-              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (has(self.ray.cluster) ? has(oldSelf.ray.cluster)
-                && self.ray.cluster == oldSelf.ray.cluster : !has(oldSelf.ray.cluster))'
-            - message: ray.tokenSecret cannot change in a job with collect or driver; create a new job
-              rule: '!(has(oldSelf.collect) || has(oldSelf.driver)) || (has(self.ray.tokenSecret) ? has(oldSelf.ray.tokenSecret)
-                && self.ray.tokenSecret == oldSelf.ray.tokenSecret : !has(oldSelf.ray.tokenSecret))'
+            - message: env cannot change in a job with collect, evaluate or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (self.env == oldSelf.env)'
+            - message: rendering cannot change in a job with collect, evaluate or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (self.rendering
+                == oldSelf.rendering)'
+            - message: seed cannot change in a job with collect, evaluate or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (self.seed == oldSelf.seed)'
+            - message: health.outOfSpace cannot change in a job with collect, evaluate or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (self.health.outOfSpace
+                == oldSelf.health.outOfSpace)'
+            - message: health.maxFailedEpisodes cannot change in a job with collect, evaluate or driver; create
+                a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (self.health.maxFailedEpisodes
+                == oldSelf.health.maxFailedEpisodes)'
+            - message: envsPerSimulator cannot change in a job with collect, evaluate or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (self.envsPerSimulator
+                == oldSelf.envsPerSimulator)'
+            - message: source cannot change in a job with collect, evaluate or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (has(self.source)
+                ? has(oldSelf.source) && self.source == oldSelf.source : !has(oldSelf.source))'
+            - message: requirements cannot change in a job with collect, evaluate or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (has(self.requirements)
+                ? has(oldSelf.requirements) && self.requirements == oldSelf.requirements : !has(oldSelf.requirements))'
+            - message: output cannot change in a job with collect, evaluate or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (has(self.output)
+                ? has(oldSelf.output) && self.output == oldSelf.output : !has(oldSelf.output))'
+            - message: backoffLimit cannot change in a job with collect, evaluate or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (has(self.backoffLimit)
+                ? has(oldSelf.backoffLimit) && self.backoffLimit == oldSelf.backoffLimit : !has(oldSelf.backoffLimit))'
+            - message: ray.address cannot change in a job with collect, evaluate or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (has(self.ray.address)
+                ? has(oldSelf.ray.address) && self.ray.address == oldSelf.ray.address : !has(oldSelf.ray.address))'
+            - message: ray.cluster cannot change in a job with collect, evaluate or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (has(self.ray.cluster)
+                ? has(oldSelf.ray.cluster) && self.ray.cluster == oldSelf.ray.cluster : !has(oldSelf.ray.cluster))'
+            - message: ray.tokenSecret cannot change in a job with collect, evaluate or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (has(self.ray.tokenSecret)
+                ? has(oldSelf.ray.tokenSecret) && self.ray.tokenSecret == oldSelf.ray.tokenSecret : !has(oldSelf.ray.tokenSecret))'
             - message: collect.episodes cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || !has(self.collect) || (self.collect.episodes == oldSelf.collect.episodes)'
             - message: collect.policy cannot change in a job with collect; create a new job
@@ -1424,6 +1924,31 @@ spec:
               rule: '!has(oldSelf.collect) || !has(self.collect) || (!has(self.collect.server) || !has(oldSelf.collect.server)
                 || (has(self.collect.server.adapter) ? has(oldSelf.collect.server.adapter) && self.collect.server.adapter
                 == oldSelf.collect.server.adapter : !has(oldSelf.collect.server.adapter)))'
+            - message: evaluate.policies cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (self.evaluate.policies == oldSelf.evaluate.policies)'
+            - message: evaluate.parallelPolicies cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (self.evaluate.parallelPolicies == oldSelf.evaluate.parallelPolicies)'
+            - message: evaluate.videos cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (self.evaluate.videos == oldSelf.evaluate.videos)'
+            - message: evaluate.trajectories cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (self.evaluate.trajectories == oldSelf.evaluate.trajectories)'
+            - message: evaluate.resume cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (self.evaluate.resume == oldSelf.evaluate.resume)'
+            - message: evaluate.episodes cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.episodes) ? has(oldSelf.evaluate.episodes)
+                && self.evaluate.episodes == oldSelf.evaluate.episodes : !has(oldSelf.evaluate.episodes))'
+            - message: evaluate.seeds cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.seeds) ? has(oldSelf.evaluate.seeds)
+                && self.evaluate.seeds == oldSelf.evaluate.seeds : !has(oldSelf.evaluate.seeds))'
+            - message: evaluate.metrics cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.metrics) ? has(oldSelf.evaluate.metrics)
+                && self.evaluate.metrics == oldSelf.evaluate.metrics : !has(oldSelf.evaluate.metrics))'
+            - message: evaluate.require cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.require) ? has(oldSelf.evaluate.require)
+                && self.evaluate.require == oldSelf.evaluate.require : !has(oldSelf.evaluate.require))'
+            - message: evaluate.claimSize cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.claimSize) ? has(oldSelf.evaluate.claimSize)
+                && self.evaluate.claimSize == oldSelf.evaluate.claimSize : !has(oldSelf.evaluate.claimSize))'
             - message: driver.command cannot change in a job with driver; create a new job
               rule: '!has(oldSelf.driver) || !has(self.driver) || (self.driver.command == oldSelf.driver.command)'
           status:
@@ -1437,9 +1962,9 @@ spec:
                 - Succeeded
                 - Failed
                 type: string
-                description: '`Pending` until the head and a worker are ready, then `Running`. A job with `collect`
-                  or `driver` ends as `Succeeded` or `Failed`. Any job whose env cannot start, or that runs past
-                  its deadline, is `Failed`. With `suspend` it is `Suspended`.'
+                description: '`Pending` until the head and a worker are ready, then `Running`. A job with `collect`,
+                  `evaluate` or `driver` ends as `Succeeded` or `Failed`. Any job whose env cannot start, or that
+                  runs past its deadline, is `Failed`. With `suspend` it is `Suspended`.'
               startTime:
                 type: string
                 description: When the job started, or was last resumed.
@@ -1721,6 +2246,66 @@ spec:
                   dataset:
                     type: string
                     description: The dataset's folder on the output volume.
+                type: object
+              evaluate:
+                description: Progress, and then the result, of `evaluate`. summary.json in the output has all figures.
+                properties:
+                  episodes:
+                    description: Episodes scored so far, of all policies.
+                    type: integer
+                  episodesWanted:
+                    description: How many there are to score.
+                    type: integer
+                  headline:
+                    description: The progress, and at the end the two highest policies. Between them is `>` if the
+                      first is better, and `~` if these episodes cannot tell.
+                    type: string
+                  verdict:
+                    type: string
+                    description: The result in words.
+                  policies:
+                    description: In the order of the spec.
+                    items:
+                      description: One policy of an evaluation. It has figures once it has finished.
+                      properties:
+                        name:
+                          description: As in the spec.
+                          type: string
+                        state:
+                          description: Only a policy that is `Running` has pods.
+                          enum:
+                          - Waiting
+                          - Running
+                          - Finished
+                          - Failed
+                          type: string
+                        episodes:
+                          description: Its episodes so far.
+                          type: integer
+                        successes:
+                          type: integer
+                          description: How many of them succeeded.
+                        successRate:
+                          type: number
+                          description: The share that succeeded, of the tasks that report success.
+                        successCi95:
+                          items:
+                            type: number
+                          type: array
+                          description: Wilson's 95% interval for that share.
+                        faulted:
+                          type: integer
+                          description: Its episodes in which the simulator faulted on every try. They count as failures.
+                        meanReturn:
+                          type: number
+                          description: The mean return of the others.
+                        error:
+                          type: string
+                          description: Why it has failed.
+                      required:
+                      - name
+                      type: object
+                    type: array
                 type: object
               conditions:
                 description: Standard conditions.

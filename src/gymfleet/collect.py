@@ -1,16 +1,20 @@
-"""The main process of a collect Job's pod. It has no credentials, so the operator comes for its reports."""
+"""The main process of the pod of a `collect` or an `evaluate`. The operator comes for its reports."""
 
 import contextlib
+import json
 import os
 import sys
 import traceback
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 from gymfleet.client.fleet import Fleet
 from gymfleet.datasets.folder import FolderBusy
 from gymfleet.errors import FleetError, RayUnreachable
+from gymfleet.evaluation.run import Output
 from gymfleet.jobs.collect import Collection
+from gymfleet.jobs.evaluate import JobEvaluation
 from gymfleet.leasing.workers import Workers
 from gymfleet.process.signals import interrupt_on_signals
 from gymfleet.raycompat.connection import node_session
@@ -25,38 +29,73 @@ _TERMINATION_MESSAGE = Path("/dev/termination-log")
 
 
 class Driver:
-    """Runs the job's `collect`, and reports on it while it runs."""
+    """Runs the job's `collect` or `evaluate`, and reports on it while it runs."""
 
     def __init__(self) -> None:
         self._job, self._resources = assigned_job(), NodeResources.from_environment()
         self._collection: Collection | None = None
+        self._evaluation: JobEvaluation | None = None
         self._lost = FaultLog()
 
-    def report(self, error: str | None = None) -> DriverReport:
+    def report(self, error: str | None = None, unmet: bool = False) -> DriverReport:
         summary = self._collection.summary() if self._collection else Summary()
         on_volume = summary.dataset and os.path.relpath(summary.dataset, names.OUTPUT_MOUNT)
-        summary = summary.model_copy(update={"dataset": on_volume})
-        obstacle = self._collection.policy_obstacle if self._collection else ""
-        return DriverReport(summary=summary, error=error, policy_obstacle=obstacle, faults=self._lost.tally())
+        work = self._collection or self._evaluation
+        return DriverReport(
+            summary=summary.model_copy(update={"dataset": on_volume}),
+            evaluation=self._evaluation.progress.status() if self._evaluation else None,
+            error=error,
+            unmet=unmet,
+            policy_obstacle=work.policy_obstacle if work else "",
+            faults=self._lost.tally(),
+        )
 
     def run(self) -> None:
-        job = self._job
         serve_status(
             self._resources.ip,
             {"status": lambda _: (200, self.report().only_counts())},
             {"status": lambda _: (200, self.report().model_dump_json()), "faults": self._lost.route},
         )
         folder = Path(output) if (output := os.environ.get(names.OUTPUT_VARIABLE)) else None
-        with Collection(job, folder, resume="own") as collection:
+        if self._job.spec.evaluate:
+            self._evaluate(
+                Output(folder, "asked" if self._job.spec.evaluate.resume else "own") if folder else None
+            )
+        else:
+            self._collect(folder)
+
+    def _collect(self, folder: Path | None) -> None:
+        with Collection(self._job, folder, resume="own") as collection:
             self._collection = collection
             if done := collection.summary().episodes:
                 print(f"resuming after {done:,} episodes")
             if collection.remaining:
-                with (
-                    node_session(assigned_head(), None, None, self._resources),
-                    Fleet.of(Workers(job.metadata.namespace, job.metadata.name), ExitStack(), None) as fleet,
-                ):
+                with self._fleet() as fleet:
                     collection.run(fleet, on_fault=self._note)
+
+    def _evaluate(self, output: Output | None) -> None:
+        self._evaluation = evaluation = JobEvaluation(self._job, output)
+        if done := evaluation.progress.status().episodes:
+            print(f"resuming after {done:,} episodes")
+        try:
+            with self._fleet() as fleet:
+                evaluation.run_on(fleet, self._note)
+        finally:
+            results = evaluation.finish()
+        for name, error in evaluation.errors.items():
+            print(f"{name}: {error}", file=sys.stderr)
+        print(json.dumps(results.model_dump()))  # a job without a volume has them nowhere else
+        if why := evaluation.why_failed(results):
+            raise FleetError(why) if evaluation.errors else _Unmet(why)
+
+    @contextlib.contextmanager
+    def _fleet(self) -> Iterator[Fleet]:
+        workers = Workers(self._job.metadata.namespace, self._job.metadata.name)
+        with (
+            node_session(assigned_head(), None, None, self._resources),
+            Fleet.of(workers, ExitStack(), None) as fleet,
+        ):
+            yield fleet
 
     def _note(self, fault: Fault) -> None:
         print(f"fault {fault.id}, {fault.kind}: {fault.headline}")
@@ -64,10 +103,14 @@ class Driver:
             self._lost.add(fault)
 
 
+class _Unmet(FleetError):
+    """The evaluation is complete, and `require` does not hold."""
+
+
 def main() -> int:
     """Returns the exit status, which tells the Job whether to try again."""
     interrupt_on_signals()
-    driver = Driver()
+    driver, unmet = Driver(), False
     try:
         driver.run()
         status, error = 0, None
@@ -75,12 +118,12 @@ def main() -> int:
         status, error = names.DRIVER_INTERRUPTED, "the driver's pod was told to stop"
     except FleetError as failure:
         print(failure, file=sys.stderr)
-        may_pass = isinstance(failure, FolderBusy | RayUnreachable)
+        may_pass, unmet = isinstance(failure, FolderBusy | RayUnreachable), isinstance(failure, _Unmet)
         status, error = 1 if may_pass else names.DRIVER_GAVE_UP, failure.headline
     except Exception as failure:
         traceback.print_exc()
         status, error = 1, f"{type(failure).__name__}: {failure}"
-    print(final := driver.report(error).fitted())
+    print(final := driver.report(error, unmet).fitted())
     with contextlib.suppress(OSError):
         _TERMINATION_MESSAGE.write_text(final)
     return status

@@ -9,7 +9,7 @@ from gymfleet import Episode
 from gymfleet.datasets.code_versions import CodeVersions
 from gymfleet.datasets.folder import Folder
 from gymfleet.datasets.minari_reader import read_stored
-from gymfleet.datasets.minari_writer import DatasetWriter
+from gymfleet.datasets.minari_writer import DatasetWriter, Origin
 from gymfleet.episodes.batches import stack
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import describe_space
@@ -48,7 +48,7 @@ def writing(path, space=SMALL, resume="never", job=JOB, description=None):
         stored, description = read_stored(path), description or described(space)
         stored.require_same_spaces(description, path)
         code = CodeVersions(path, stored.metadata, may_change=False)
-        with DatasetWriter(folder, job, description, stored, code) as writer:
+        with DatasetWriter(folder, Origin(job, "random"), description, stored, code) as writer:
             yield writer, stored.tally
 
 

@@ -25,6 +25,7 @@ from gymfleet_operator.objects import Object, Pod
 from gymfleet_operator.observing.state import Observed
 from gymfleet_operator.planning.actions import (
     Action,
+    Create,
     Delete,
     Part,
     RemoveBudget,
@@ -45,14 +46,16 @@ _BUILDERS: dict[Part, Callable[[Observed], Object]] = {
     "gateway secret": lambda seen: access.gateway_secret(seen.job, secrets.token_hex(32)),
     "head": lambda seen: head_pod(_with_head_image(seen), seen.pinned),
     "watcher": lambda seen: watcher_pod(_with_head_image(seen), seen.pinned),
-    "policy": lambda seen: policy_pod(seen.job, seen.pinned),
-    "server": lambda seen: server_pod(seen.job, seen.pinned),
-    "server service": lambda seen: access.server_service(seen.job),
     "claim": lambda seen: own_claim(seen.job),
     "driver": lambda seen: with_status_key(
         driver_job(seen.job, seen.pinned, seen.gets_own_claim), secrets.token_hex(16)
     ),
     "worker": lambda seen: with_status_key(worker_pod(seen.job, seen.pinned), secrets.token_hex(16)),
+}
+_POLICY_BUILDERS: dict[Part, Callable[[Observed, int | None], Object]] = {
+    "policy": lambda seen, position: policy_pod(seen.job, seen.pinned, position),
+    "server": lambda seen, position: server_pod(seen.job, seen.pinned, position),
+    "server service": lambda seen, position: access.server_service(seen.job, position),
 }
 log = logging.getLogger(__name__)
 
@@ -99,7 +102,7 @@ async def apply(api: Api, budgets: Budgets, actions: list[Action], seen: Observe
                 pending.popleft()
                 count += 1
             at_once = _CREATES_AT_ONCE if action.part == "worker" else 1
-            for created in await _create(api, seen, action.part, count, applied):
+            for created in await _create(api, seen, action, count, applied):
                 done["Created", created["kind"], ""].append(created["metadata"]["name"])
                 pending.extendleft(action.then)
     for (verb, kind, why), objects in done.items():
@@ -109,12 +112,14 @@ async def apply(api: Api, budgets: Budgets, actions: list[Action], seen: Observe
 
 
 def _with_head_image(seen: Observed) -> RolloutJob:
-    return seen.job.model_copy(update={"spec": seen.job.spec.model_copy(update={"image": seen.head_image})})
+    return seen.job.with_spec(image=seen.head_image)
 
 
-async def _create(api: Api, seen: Observed, part: Part, count: int, applied: Applied) -> list[Object]:
+async def _create(api: Api, seen: Observed, action: Create, count: int, applied: Applied) -> list[Object]:
+    part, position = action.part, action.policy
     try:
-        body = with_queue_labels(_BUILDERS[part](seen), seen.job, seen.queue_labels)
+        body = _POLICY_BUILDERS[part](seen, position) if part in _POLICY_BUILDERS else _BUILDERS[part](seen)
+        body = with_queue_labels(body, seen.job.for_policy(position), seen.queue_labels)
     except TemplateError as error:
         applied.refusals.append(refusal(part, str(error), seen.job.spec))
         return []

@@ -118,4 +118,4 @@ def _next_pass(seen: Observed, status: Status, refused: bool) -> float | None:
         return _UNPLACED_SECONDS
     if "Degraded" in holding:
         return _STUCK_SECONDS
-    return _RESTING_SECONDS if "Ready" in holding and not status.collect else _BUSY_SECONDS
+    return _RESTING_SECONDS if "Ready" in holding and not seen.job.spec.built_in_work else _BUSY_SECONDS

@@ -6,7 +6,7 @@ from gymfleet.spec import names
 from gymfleet.spec.base import FreeForm, Model
 from gymfleet.spec.model import RolloutJob
 from gymfleet_operator.manifests.head import HEAD_PORTS
-from gymfleet_operator.manifests.metadata import owned, ray_cluster_label, selector
+from gymfleet_operator.manifests.metadata import owned, policy_label, ray_cluster_label, selector
 from gymfleet_operator.objects import Object
 
 
@@ -32,11 +32,14 @@ def gateway_service(job: RolloutJob) -> Object:
     return _service(job, "worker", names.gateway_service(job.metadata.name), ports)
 
 
-def server_service(job: RolloutJob) -> Object:
-    """The Service at which runners call the job's policy server."""
-    assert job.spec.server
-    ports = [{"name": "tcp-policy", "port": job.spec.server.port}]
-    return _service(job, "server", names.server_service(job.metadata.name), ports)
+def server_service(job: RolloutJob, position: int | None = None) -> Object:
+    """The Service at which runners call the server of the job's policy, or of the one at that position."""
+    server = job.for_policy(position).spec.server
+    assert server
+    ports = [{"name": "tcp-policy", "port": server.port}]
+    service = _service(job, "server", names.server_service(job.metadata.name, position), ports)
+    service["spec"]["selector"] |= policy_label(position)
+    return service
 
 
 def token_secret(job: RolloutJob, token: str) -> Object:

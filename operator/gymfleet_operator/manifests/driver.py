@@ -1,4 +1,4 @@
-"""The batch Job that runs `collect` or `driver`."""
+"""The batch Job that runs `collect`, `evaluate` or `driver`."""
 
 import json
 
@@ -13,7 +13,7 @@ from gymfleet_operator.manifests.resources import gpus_of
 from gymfleet_operator.manifests.storage import OUTPUT_VOLUME
 from gymfleet_operator.objects import Object
 
-# A collect resumes by itself. A trainer may not, and would fail the same way again.
+# A collect or an evaluation resumes by itself. A trainer may not, and would fail the same way again.
 _BACKOFF_LIMITS = {"gymfleet.collect": 6, "gymfleet.host.driver": 0}
 _DEFAULT_GRACE_SECONDS = 30
 
@@ -25,7 +25,7 @@ def driver_job(job: RolloutJob, pinned: Pinned, has_own_claim: bool = False) -> 
         module, variables = "gymfleet.host.driver", _trainers_variables(job, driver)
     else:
         module, variables = "gymfleet.collect", {names.JOB_VARIABLE: job.for_driver()}
-    main: Object = {"name": "driver", "env": key_variables(job.spec.server)}
+    main: Object = {"name": "driver", "env": key_variables(job.spec)}
     own: Object = {"restartPolicy": "Never", "containers": [main]}
     if output or has_own_claim:
         claim = output.claim_name if output else names.output_claim(job.metadata.name, job.metadata.uid)

@@ -21,6 +21,11 @@ def labels(job: RolloutJob, role: str) -> dict[str, str]:
     return selector(job.metadata.name, role) | shared | {"app.kubernetes.io/managed-by": "gymfleet"}
 
 
+def policy_label(position: int | None) -> dict[str, str]:
+    """Tells the pods of an evaluation's policies apart."""
+    return {} if position is None else {names.POLICY_LABEL: str(position)}
+
+
 def ray_cluster_label(job: RolloutJob) -> str:
     """The label value that all jobs on the same Ray cluster share."""
     return _digest(job.ray_address)
@@ -105,10 +110,11 @@ def _digest(parts: object) -> str:
 
 def settings_field(part: str, spec: Spec) -> str:
     """The path, for messages, of the field that sets that part's resources. Empty if it has no pods."""
-    driver = "spec.driver" if spec.driver else "spec.collect"
+    driver = f"spec.{spec.work_field}"
+    policy = "spec.evaluate.policies[]" if spec.evaluate else "spec.collect"
     fields = {"worker": "spec", "head": "spec.ray.head", "watcher": "spec.ray.head", "driver": driver}
     fields |= {
-        "policy": "spec.collect.shared" if spec.collect else "spec.shared",
-        "server": "spec.collect.server",
+        "policy": f"{policy}.shared" if spec.built_in_work else "spec.shared",
+        "server": f"{policy}.server",
     }
     return fields.get(part, "")

@@ -4,9 +4,10 @@ import json
 import math
 
 from gymfleet.spec import names
-from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.policy import HEALTH_PATHS, Server
+from gymfleet.spec.model import RolloutJob, Spec
+from gymfleet.spec.policy import HEALTH_PATHS
 from gymfleet.spec.status import Pinned
+from gymfleet_operator.manifests.metadata import policy_label
 from gymfleet_operator.manifests.pod_template import (
     as_text,
     owned_pod,
@@ -20,15 +21,23 @@ from gymfleet_operator.objects import Object
 _PERIOD_SECONDS = 2
 
 
-def policy_pod(job: RolloutJob, pinned: Pinned) -> Object:
-    """A Ray node with room for one replica of a shared policy."""
-    variables = {names.REQUIREMENTS_VARIABLE: json.dumps(job.spec.requirements)}
+def policy_pod(job: RolloutJob, pinned: Pinned, position: int | None = None) -> Object:
+    """A Ray node with room for one replica of a shared policy. `position` is that in an evaluation."""
+    job, variables = (
+        job.for_policy(position),
+        {names.REQUIREMENTS_VARIABLE: json.dumps(job.spec.requirements)},
+    )
+    if position is not None:
+        variables[names.POLICY_POSITION_VARIABLE] = str(position)
     own = {"containers": [status_container("policy")]}
-    return _pod(job, "policy", pod_template(job, "policy", pinned, "gymfleet.host.policy", variables, own))
+    return _pod(
+        job, "policy", pod_template(job, "policy", pinned, "gymfleet.host.policy", variables, own), position
+    )
 
 
-def server_pod(job: RolloutJob, pinned: Pinned) -> Object:
-    """A pod that runs `collect.server.command`. It is no Ray node, and does not get Ray's token."""
+def server_pod(job: RolloutJob, pinned: Pinned, position: int | None = None) -> Object:
+    """A pod that runs a server's `command`. It is no Ray node, and does not get Ray's token."""
+    job = job.for_policy(position)
     server = job.spec.server
     assert server
     health = {
@@ -41,7 +50,7 @@ def server_pod(job: RolloutJob, pinned: Pinned) -> Object:
         "name": "server",
         # Our image's entry point is an init that reaps orphans. Another's may be anything.
         "command" if server.image else "args": list(map(as_text, server.command or ())),
-        "env": key_variables(server),
+        "env": key_variables(job.spec),
         "ports": [{"name": "policy", "containerPort": server.port}],
         "securityContext": {"readOnlyRootFilesystem": False},
         "startupProbe": health | {"periodSeconds": _PERIOD_SECONDS, "failureThreshold": tries_to_start},
@@ -49,18 +58,26 @@ def server_pod(job: RolloutJob, pinned: Pinned) -> Object:
     }
     # torch looks its user up by name, and the image may have none with our id.
     variables = {"PORT": str(server.port), "USER": "gymfleet", "PYTHONUNBUFFERED": "1"}
-    return _pod(job, "server", pod_template(job, "server", pinned, None, variables, {"containers": [main]}))
+    return _pod(
+        job, "server", pod_template(job, "server", pinned, None, variables, {"containers": [main]}), position
+    )
 
 
-def key_variables(server: Server | None) -> list[Object]:
-    """The `env` entries that give a container the server's key, if it has one."""
-    if not (server and server.key_secret):
-        return []
-    source = {"secretKeyRef": {"name": server.key_secret, "key": names.SERVER_KEY}}
-    return [{"name": names.SERVER_KEY_VARIABLE, "valueFrom": source}]
+def key_variables(spec: Spec) -> list[Object]:
+    """The `env` entries that give a container the keys of the job's servers."""
+    # In an evaluation, a Secret that is missing fails only its own policy.
+    optional = {"optional": True} if spec.evaluate else {}
+    return [
+        {
+            "name": variable,
+            "valueFrom": {"secretKeyRef": {"name": secret, "key": names.SERVER_KEY, **optional}},
+        }
+        for secret, variable in spec.key_variables.items()
+    ]
 
 
-def _pod(job: RolloutJob, role: str, template: Object) -> Object:
+def _pod(job: RolloutJob, role: str, template: Object, position: int | None) -> Object:
+    template["metadata"]["labels"] |= policy_label(position)
     if gpus_of(template["spec"]):
         tolerate_gpu_taint(template["spec"])
     return owned_pod(job, role, template)

@@ -30,12 +30,10 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
         seen.service = await api.get("Service", namespace, names.head_service(name))
     if job.external_url:
         seen.gateway_service = await api.get("Service", namespace, names.gateway_service(name))
-    if job.spec.server and job.spec.server.command:
-        seen.server_service = await api.get("Service", namespace, names.server_service(name))
     if job.spec.work:
         # Before its pod, so that a Job that has ended is never seen with a pod that has not.
         seen.driver_job = await api.get("Job", namespace, names.driver_job(name))
-    if job.spec.collect and not (job.spec.output or seen.driver_job or previous.finished):
+    if job.spec.built_in_work and not (job.spec.output or seen.driver_job or previous.finished):
         await _try_own_claim(api, seen)
     driver_uid = seen.driver_job["metadata"]["uid"] if seen.driver_job and seen.owns(seen.driver_job) else ""
     for body in await api.find("Pod", namespace, labelSelector=f"{names.JOB_LABEL}={name}"):
@@ -43,6 +41,12 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
             seen.pods.append(Pod(body))
     if not previous.finished:
         await ask_pods(api, seen)
+        for position, role, _ in seen.wanted_policy_pods:
+            service = role == "server" and await api.get(
+                "Service", namespace, names.server_service(name, position)
+            )
+            if service:
+                seen.server_services[position] = service
         await _read_warnings(api, seen, driver_uid)
         await ask_watcher(api, seen)  # last, since its report must be fresh
     return seen
@@ -74,7 +78,7 @@ async def ask_watcher(api: Api, seen: Observed) -> None:
 
 
 async def ask_pods(api: Api, seen: Observed) -> None:
-    """Puts the reports and faults of the workers and of a `collect` driver into `seen`."""
+    """Puts the reports and faults of the workers and of gymfleet's own driver into `seen`."""
     turns = asyncio.Semaphore(_PODS_AT_ONCE)
 
     async def ask(pod: Pod) -> None:
@@ -89,7 +93,7 @@ async def ask_pods(api: Api, seen: Observed) -> None:
                     seen.worker_reports[pod.name] = WorkerReport.model_validate_json(reply)
                     seen.tallies[pod.name] = seen.worker_reports[pod.name].faults
 
-    collectors = seen.with_role("driver") if seen.job.spec.collect else []
+    collectors = seen.with_role("driver") if seen.job.spec.built_in_work else []
     await asyncio.gather(*map(ask, collectors + seen.with_role("worker")))
     for pod in collectors:
         report = final_report(pod)

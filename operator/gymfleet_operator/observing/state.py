@@ -4,15 +4,17 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import get_args
+from typing import Literal, get_args
 
+from gymfleet.spec import names
 from gymfleet.spec.faults import ID_PATTERN, Kind
 from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.policy import Server, Shared
 from gymfleet.spec.reports import DriverReport, FaultTally, RayReport, WorkerReport
-from gymfleet.spec.status import LATEST_FAULTS, FaultBrief, Faults, Pinned, Status
+from gymfleet.spec.status import LATEST_FAULTS, EvaluationStatus, FaultBrief, Faults, Pinned, Status
 from gymfleet_operator.manifests.metadata import revision
 from gymfleet_operator.manifests.storage import claim_of
-from gymfleet_operator.objects import Object, Pod, owner_of
+from gymfleet_operator.objects import Object, Pod, label_of, owner_of
 
 _MAX_MESSAGE = 300
 
@@ -32,7 +34,8 @@ class Observed:
     pods: list[Pod] = field(default_factory=list)
     service: Object | None = None
     gateway_service: Object | None = None
-    server_service: Object | None = None
+    # By the position of their policy, which is None outside an evaluation.
+    server_services: dict[int | None, Object] = field(default_factory=dict)
     driver_job: Object | None = None
     # Whether a driver that is created now is to have a claim of the job's own.
     gets_own_claim: bool = False
@@ -82,6 +85,23 @@ class Observed:
         return any("running" in pod.main_state and not pod.overdue(self.now) for pod in drivers)
 
     @property
+    def evaluation(self) -> EvaluationStatus | None:
+        """The driver's latest word on it. One that is starting or does not answer changes nothing."""
+        return (self.driver_report and self.driver_report.evaluation) or self.previous.evaluate
+
+    @property
+    def wanted_policy_pods(self) -> list[tuple[int | None, Literal["policy", "server"], Shared | Server]]:
+        """The position, role and settings of each policy that is to have pods now."""
+        spec = self.job.spec
+        if not spec.evaluate:
+            return [(None, *spec.policy_pods)] if spec.policy_pods else []
+        playing = (
+            {it.name for it in self.evaluation.policies if it.state == "Running"} if self.evaluation else ()
+        )
+        policies = [(at, it) for at, it in enumerate(spec.evaluate.policies) if it.name in playing]
+        return [(at, *it.pods) for at, it in policies[: spec.evaluate.parallel_policies] if it.pods]
+
+    @property
     def ray_is_ready(self) -> bool:
         """Whether the job's head, or its watcher, is ready."""
         return any(pod.ready for pod in self.with_role(self.job.spec.ray.role))
@@ -95,13 +115,21 @@ class Observed:
         """The job's pods of that role."""
         return [pod for pod in self.pods if pod.role == role]
 
+    def of_policy(self, position: int | None) -> list[Pod]:
+        """The pods of the policy at that position."""
+        pods, label = (
+            self.with_role("policy") + self.with_role("server"),
+            None if position is None else str(position),
+        )
+        return [pod for pod in pods if label_of(pod.body, names.POLICY_LABEL) == label]
+
     def owns(self, body: Object | None) -> bool:
         """Whether that object belongs to this job."""
         return body is not None and owner_of(body) == self.job.metadata.uid
 
 
 def final_report(driver: Pod) -> DriverReport | None:
-    """The report that a `collect` driver left in its termination message, if any."""
+    """The report that gymfleet's own driver left in its termination message, if any."""
     try:
         return DriverReport.from_fitted(driver.main_state.get("terminated", {}).get("message", ""))
     except ValueError:

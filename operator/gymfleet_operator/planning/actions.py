@@ -28,6 +28,8 @@ class Create:
 
     part: Part
     then: tuple["Delete", ...] = ()
+    # For a part of one of `evaluate.policies`, its position there.
+    policy: int | None = None
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ def driver_result(seen: Observed) -> DriverReport | None:
             return DriverReport(error=f"the driver {how}")
         cause = how and f"; the last one {how}"
         return DriverReport(error=f"the driver failed more often than spec.backoffLimit allows{cause}")
-    if "Complete" in holding and seen.job.spec.driver:
+    if "Complete" in holding and not seen.job.spec.collect:
         return DriverReport()
     if "Complete" in holding:
         lost = "the driver's pod was removed before its final summary was read"
@@ -67,7 +67,7 @@ def driver_result(seen: Observed) -> DriverReport | None:
 
 def _how_it_ended(driver: Pod, seen: Observed) -> str:
     report, terminated = final_report(driver), driver.main_state.get("terminated")
-    if seen.job.spec.collect and report and report.error:
+    if seen.job.spec.built_in_work and report and report.error:
         return f"said: {report.error}"
     if terminated:
         return describe_exit(terminated, settings_field("driver", seen.job.spec))

@@ -7,22 +7,24 @@ from gymfleet_operator.planning.workers import SPEC_CHANGED, why_it_ended
 
 
 def plan_policy_pods(seen: Observed) -> list[Action]:
-    """An outdated pod goes before its successor is ready, since that may need its GPU."""
-    role, settings = seen.job.spec.policy_pods or (None, None)
-    current, wanted = role and revision(seen.job, role, seen.image), settings.replicas if settings else 0
-    actions: list[Action] = [Create("server service")] if role == "server" and not seen.server_service else []
-    kept = 0
-    for pod in sorted(
-        seen.with_role("policy") + seen.with_role("server"), key=lambda p: (not p.ready, p.created)
-    ):
-        is_outdated = (pod.role, pod.revision) != (role, current)
-        why = (
-            why_it_ended(pod, seen)
-            or (is_outdated and SPEC_CHANGED)
-            or (kept == wanted and "fewer are wanted")
-        )
-        if why:
-            actions.append(delete_pod(pod, why))
-        else:
-            kept += 1
-    return actions + ([Create(role)] * (wanted - kept) if role else [])
+    """A pod goes before its successor is ready, since that may need its GPU."""
+    actions: list[Action] = []
+    others = seen.with_role("policy") + seen.with_role("server")
+    for position, role, settings in seen.wanted_policy_pods:
+        if role == "server" and position not in seen.server_services:
+            actions.append(Create("server service", policy=position))
+        current, kept = revision(seen.job.for_policy(position), role, seen.image), 0
+        for pod in sorted(seen.of_policy(position), key=lambda pod: (not pod.ready, pod.created)):
+            others.remove(pod)
+            why = (
+                why_it_ended(pod, seen)
+                or ((pod.role, pod.revision) != (role, current) and SPEC_CHANGED)
+                or (kept == settings.replicas and "fewer are wanted")
+            )
+            if why:
+                actions.append(delete_pod(pod, why))
+            else:
+                kept += 1
+        actions += [Create(role, policy=position)] * (settings.replicas - kept)
+    why = "its policy is not being scored now" if seen.job.spec.evaluate else SPEC_CHANGED
+    return [*(delete_pod(pod, why) for pod in others), *actions]

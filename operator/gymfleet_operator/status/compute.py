@@ -27,7 +27,7 @@ def status_of(seen: Observed, refusals: list[NotReady]) -> Status:
     ready = sum(pod.ready for pod in workers)
     size = desired_size(seen)
     phase: Phase | None = previous.phase
-    summary = previous.collect
+    summary, evaluation = previous.collect, previous.evaluate
     verdicts: Verdicts = {}
     faults, replacements = previous.faults, previous.replacements
     if not previous.finished:
@@ -38,6 +38,7 @@ def status_of(seen: Observed, refusals: list[NotReady]) -> Status:
         behind = previous.collect and previous.collect.episodes > summary.episodes
         if not job.spec.collect or (behind and not (result and result.summary.episodes)):
             summary = previous.collect
+        evaluation = (result and result.evaluation) or seen.evaluation
         phase, verdicts = _phase_and_verdicts(seen, result, decision.fatal_error, refusals, size.workers)
         verdicts |= _scaling(seen, size if phase in ("Pending", "Running") else DesiredSize(0))
         verdicts |= _dataset(seen)
@@ -77,6 +78,7 @@ def status_of(seen: Observed, refusals: list[NotReady]) -> Status:
         replacements=replacements,
         output_claim=seen.output_claim,
         collect=summary,
+        evaluate=evaluation,
         conditions=_conditions(previous, verdicts, seen.generation, seen.now),
     )
 
@@ -89,7 +91,7 @@ def _phase_and_verdicts(
     if seen.previous.condition("Suspended"):
         resumed["Suspended"] = (False, "Resumed", "the job is not suspended")
     if result:
-        return "Failed" if result.error else "Succeeded", resumed | _ended(result, bool(spec.collect))
+        return "Failed" if result.error else "Succeeded", resumed | _ended(result, spec.work_field)
     if spec.suspend:
         message = "the job is suspended; set spec.suspend to false"
         return "Suspended", _halted("Suspended", "Suspended", message)
@@ -150,7 +152,7 @@ def _scaling(seen: Observed, size: DesiredSize) -> Verdicts:
 
 def _dataset(seen: Observed) -> Verdicts:
     """Whether the dataset is kept is decided when the driver is created, and then stands."""
-    if not seen.job.spec.collect or seen.job.spec.output or seen.driver_job:
+    if not seen.job.spec.built_in_work or seen.job.spec.output or seen.driver_job:
         return {}
     if seen.gets_own_claim:
         kept = (False, "OwnClaim", "the job has a claim of its own")
@@ -175,7 +177,12 @@ def _halted(holding: str, reason: str, message: str) -> Verdicts:
 def invalid_status(previous: Status, problem: str, generation: int, now: datetime) -> Status:
     """The status for a spec that the CRD let through and the model refuses. Its pods stay as they are."""
     failed = previous.condition("Failed")
-    ended = previous.collect or previous.condition("Complete") or (failed and failed.reason != ENV_FAILED)
+    ended = (
+        previous.collect
+        or previous.evaluate
+        or previous.condition("Complete")
+        or (failed and failed.reason != ENV_FAILED)
+    )
     stands = previous.finished and ended
     verdicts = {} if stands else _unfinished([NotReady("InvalidSpec", problem)], "")
     return previous.model_copy(
@@ -187,12 +194,18 @@ def invalid_status(previous: Status, problem: str, generation: int, now: datetim
     )
 
 
-def _ended(result: DriverReport, collect: bool) -> Verdicts:
+def _ended(result: DriverReport, work: str) -> Verdicts:
     over = (False, "Finished", "the job has ended")
     verdicts = {"Ready": over, "Progressing": over, "Degraded": over}
     if result.error:
-        return verdicts | {"Failed": (True, "CollectFailed" if collect else "DriverFailed", result.error)}
-    if not collect:
+        reason = "RequirementNotMet" if result.unmet else f"{work.title()}Failed"
+        return verdicts | {"Failed": (True, reason, result.error)}
+    if work == "evaluate":
+        verdict = result.evaluation and result.evaluation.verdict
+        return verdicts | {
+            "Complete": (True, "Evaluated", verdict or "summary.json in the output has the results")
+        }
+    if work == "driver":
         return verdicts | {"Complete": (True, "DriverSucceeded", "the driver's command exited with status 0")}
     return verdicts | {"Complete": (True, "Collected", f"collected {result.summary.episodes:,} episodes")}
 

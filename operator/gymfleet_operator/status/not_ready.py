@@ -39,7 +39,7 @@ def refusal(part: str, cause: str, spec: Spec) -> NotReady:
         return NotReady(
             "QuotaExceeded" if "quota" in cause else "Refused",
             f"the claim for the dataset was refused: {cause}; create the job again with spec.output, or with "
-            "another collect.claimSize",
+            f"another {spec.work_field}.claimSize",
         )
     if "exceeded quota" in cause or "failed quota" in cause:
         fix = f"raise the quota, or change {settings}.resources" if settings else "raise the quota"
@@ -57,7 +57,7 @@ def name_taken(kind: str, name: str) -> NotReady:
 def why_not_ready(seen: Observed, workers: int) -> Iterator[NotReady]:
     """Every cause that can be seen in the job's objects, given how many workers it should have."""
     spec, driver_job = seen.job.spec, seen.driver_job
-    services = (seen.service, seen.gateway_service, seen.server_service)
+    services = (seen.service, seen.gateway_service, *seen.server_services.values())
     for kind, body in (*(("Service", service) for service in services), ("Job", driver_job)):
         if body and not seen.owns(body):
             yield name_taken(kind, body["metadata"]["name"])
@@ -67,8 +67,8 @@ def why_not_ready(seen: Observed, workers: int) -> Iterator[NotReady]:
     if seen.live_driver_job and seen.live_driver_job["spec"].get("suspend"):
         yield NotReady("Queued", "the driver's Job is suspended, as by a queue that has not admitted it")
     roles = {spec.ray.role: 1, "worker": workers, "driver": 1 if spec.work else 0}
-    if spec.policy_pods:
-        roles[spec.policy_pods[0]] = spec.policy_pods[1].replicas
+    for _, policy_role, settings in seen.wanted_policy_pods:
+        roles[policy_role] = roles.get(policy_role, 0) + settings.replicas
     if seen.driver_report and seen.driver_report.policy_obstacle:
         yield NotReady(_WAITING_FOR_POLICY, seen.driver_report.policy_obstacle)
     for role, wanted in roles.items():

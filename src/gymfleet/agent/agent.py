@@ -245,6 +245,8 @@ class Agent:
             policy_seconds=spec.health.policy_timeout_seconds,
             max_episode_bytes=spec.health.max_episode_bytes,
             instructions=spec.env.instructions,
+            success_rules=spec.env.success_rules,
+            job=self._shared.job.for_workers(),
             shared=[spec.shared.replicas, spec.shared.max_batch] if spec.shared else None,
             external=[os.environ[name] for name in _EXTERNAL_VARIABLES] if spec.env.can.calls_in else None,
         )

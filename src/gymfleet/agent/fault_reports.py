@@ -105,7 +105,7 @@ def _actions(shared: Progress, slot: int, steps: int) -> dict[str, Any]:
     return {
         "last_actions": tuple(f"{action!r:.200}" for action in actions[-_ACTIONS_SHOWN:]),
         "packed_actions": pack_actions(actions) if reset else None,
-        "packed_reset": reset and pack_actions([reset.seeds, reset.options, reset.generators]),
+        "packed_reset": reset and pack_actions([reset.seeds, reset.options, reset.generators, reset.numbers]),
     }
 
 

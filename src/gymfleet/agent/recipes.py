@@ -42,6 +42,8 @@ def recipe_for(spec: Spec) -> Recipe:
         fast=rendering.quality == "fast",
         allow_flat_frames=rendering.allow_flat_frames,
         videos=spec.videos,
+        videos_field=f"spec.{spec.work_field}.videos",
+        resets={task: list(map(_sorted, both)) for task, both in env.resets.items()},
         gpus=rendering.gpus,
         settings=settings.model_dump() if settings else {},
         start_seconds=spec.health.start_timeout_seconds,

@@ -4,7 +4,8 @@ import argparse
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from gymfleet.cli.console import DONE, Console, columns, counts, summary_table
+from gymfleet.cli.console import DONE, Console
+from gymfleet.cli.tables import columns, counts, evaluation_table, summary_table
 from gymfleet.errors import FleetError
 from gymfleet.spec import names
 from gymfleet.spec.status import Status
@@ -34,7 +35,9 @@ def status_command(arguments: argparse.Namespace, console: Console) -> int:
         )
     console.json(
         {
-            **job.status.model_dump(include={"phase", "ready", "renderer", "conditions", "collect"}),
+            **job.status.model_dump(
+                include={"phase", "ready", "renderer", "conditions", "collect", "evaluate"}
+            ),
             "faults": job.status.faults.counts if job.status.faults else {},
             "latest_faults": [brief.model_dump() for brief in job.status.faults.latest]
             if job.status.faults
@@ -63,6 +66,8 @@ def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
     if (summary := job.status.collect) and summary.episodes:
         dataset = str(folder) if (folder / names.DATA_FOLDER).exists() else None
         console.text(summary_table(summary.model_copy(update={"dataset": dataset})))
+    if job.status.evaluate:
+        console.text(evaluation_table(job.status.evaluate))
     if job.spec.work and not job.output_claim:
         console.note(f"{job.name} had no volume, so it kept no {'dataset' if job.spec.collect else 'files'}")
     console.text(f"{folder} has {', '.join(sorted(entry.name for entry in folder.iterdir())) or 'nothing'}")
@@ -87,6 +92,8 @@ def _overview(name: str, status: Status, workers: Sequence["Worker"], rate: floa
             yield f"{condition.type}: {condition.message}"
     if status.collect and status.collect.episodes:
         yield f"\n{summary_table(status.collect)}"
+    if status.evaluate:
+        yield f"\n{evaluation_table(status.evaluate)}"
     if workers:
         heading = ("POD", "SIMULATOR", "STATE", "STEPS/S", "EPISODES", "MEMORY", "FAULTS", "RECYCLED")
         yield ""

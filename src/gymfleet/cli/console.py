@@ -5,12 +5,9 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tqdm import tqdm
-
-from gymfleet.spec.status import Summary, TaskSummary
 
 DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -34,9 +31,13 @@ class Console:
     def note(self, text: str) -> None:
         tqdm.write(_inert(text), file=sys.stderr)
 
-    def progress(self, total: int, done: int) -> Any:
+    def progress(self, total: int, done: int, label: str = "") -> Any:
         return tqdm(
-            total=total, initial=done, unit=" episodes", mininterval=0.1 if sys.stderr.isatty() else 10
+            desc=_inert(label),
+            total=total,
+            initial=done,
+            unit=" episodes",
+            mininterval=0.1 if sys.stderr.isatty() else 10,
         )
 
     def text(self, result: str) -> None:
@@ -51,62 +52,6 @@ class Console:
         if details:
             self.note(details.rstrip())
         self.note(f"gymfleet: {message}")
-
-
-def counts(by_kind: dict[str, int]) -> str:
-    """Such as "2 crash, 1 hang"."""
-    return ", ".join(f"{count:,} {kind}" for kind, count in sorted(by_kind.items()))
-
-
-def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """A row's last cell may be as long as it likes."""
-    count = max(map(len, rows), default=0)
-    widths = [max((len(row[i]) for row in rows if i < len(row) - 1), default=0) for i in range(count)]
-    for row in rows:
-        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip()
-
-
-def summary_table(summary: Summary) -> str:
-    """The lines with which a run ends."""
-    rows = [
-        ("Episodes", f"{summary.episodes:,}"),
-        ("Steps", f"{summary.steps:,} ({summary.steps_per_second:,.0f} a second)"),
-        ("Time", summary.time and summary.time.in_words),
-        ("To speed up", summary.time and summary.time.advice),
-        ("Mean return", _return(summary)),
-        ("Success", _success(summary)),
-        ("Faults", counts(summary.faults) or "none"),
-        ("Retries", summary.retries and f"{summary.retries:,}"),
-        (
-            "Cut short",
-            summary.failed_episodes and f"{summary.failed_episodes:,}, by simulator faults on every try",
-        ),
-        ("Videos", summary.videos and f"{summary.videos:,}"),
-        ("Dataset", summary.dataset),
-        *(("Warning", warning) for warning in summary.warnings),
-    ]
-    lines = [f"{label:<13}{value}" for label, value in rows if value]
-    if summary.tasks:
-        by_task = [
-            (
-                name,
-                f"{task.episodes:,}",
-                _return(task) or "-",
-                _success(task) or "-",
-                counts(task.faults) or "none",
-            )
-            for name, task in summary.tasks.items()
-        ]
-        lines[:0] = [*columns([("TASK", "EPISODES", "MEAN RETURN", "SUCCESS", "FAULTS"), *by_task]), ""]
-    return "\n".join(lines)
-
-
-def _return(of: Summary | TaskSummary) -> str | None:
-    return None if of.mean_return is None else f"{of.mean_return:.6g}"
-
-
-def _success(of: Summary | TaskSummary) -> str | None:
-    return None if of.success_rate is None else f"{of.success_rate:.1%}"
 
 
 def _inert(text: str) -> str:

@@ -11,6 +11,7 @@ import gymfleet
 from gymfleet.cli.cluster import fetch_command, status_command
 from gymfleet.cli.console import BAD_INPUT, FAILED, INTERRUPTED, Console
 from gymfleet.cli.diagnose import check_command, replay_command
+from gymfleet.cli.results import compare_command, film_command
 from gymfleet.cli.run import run_command
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.process.signals import interrupt_on_signals
@@ -52,18 +53,18 @@ def _add_run(commands: Any) -> None:
     run = _command(
         commands,
         "run",
-        "run a RolloutJob on this machine: collect a Minari dataset, or run its driver",
+        "run a RolloutJob on this machine: collect a dataset, evaluate policies, or run its driver",
         run_command,
     )
     run.add_argument("file", type=Path, metavar="FILE", help="the manifest, as YAML or JSON")
-    run.add_argument("--episodes", type=_count(MAX_INT32), metavar="N", help="instead of collect.episodes")
+    run.add_argument("--episodes", type=_count(MAX_INT32), metavar="N", help="instead of the job's episodes")
     run.add_argument(
         "--policy",
         type=_policy,
         metavar="P",
         help="random, module:attribute or a file; instead of collect.policy",
     )
-    run.add_argument("--videos", type=_count(MAX_VIDEOS, 0), metavar="N", help="instead of collect.videos")
+    run.add_argument("--videos", type=_count(MAX_VIDEOS, 0), metavar="N", help="instead of the job's videos")
     run.add_argument("--replicas", type=_count(MAX_REPLICAS), metavar="N", help="instead of replicas")
     run.add_argument(
         "--output", type=_folder, metavar="DIR", help="a new or empty folder; default: a new one in runs/"
@@ -75,6 +76,25 @@ def _add_run(commands: Any) -> None:
     run.add_argument("--json", action="store_true", help="print the summary as one JSON object")
     run.add_argument("--verbose", action="store_true", help="show the output of simulators and Ray")
     run.set_defaults(no_result=Summary().model_dump())
+
+
+def _add_results(commands: Any) -> None:
+    compare = _command(commands, "compare", "compare the policies of finished runs", compare_command)
+    compare.add_argument(
+        "folders", type=_folder, nargs="+", metavar="DIR", help="of an evaluation or a collect"
+    )
+    compare.add_argument("--json", action="store_true", help="print the results as one JSON object")
+    compare.add_argument("--report", type=Path, metavar="FILE", help="also write them as an HTML page")
+    compare.set_defaults(no_result={"policies": {}, "comparisons": []})
+    film = _command(commands, "film", "make a video of one episode of a finished run", film_command)
+    film.add_argument("folder", type=_folder, metavar="DIR", help="of an evaluation or a collect")
+    film.add_argument("episode", type=_count(MAX_INT32, 0), metavar="EPISODE", help="as in episodes.csv")
+    film.add_argument("--policy", metavar="NAME", help="whose episode, if the run has several policies")
+    film.add_argument("--output", type=Path, metavar="FILE", help="default: a file in DIR/videos")
+    film.add_argument(
+        "--source", type=Path, metavar="PATH", help="the folder or manifest with the env's code"
+    )
+    film.add_argument("--rendering", choices=("none", "xvfb", "egl", "gpu"), help="instead of rendering.mode")
 
 
 def _add_diagnosis(commands: Any) -> None:
@@ -121,7 +141,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gymfleet", description=gymfleet.__doc__)
     parser.add_argument("--version", action="version", version=f"gymfleet {gymfleet.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add in (_add_run, _add_diagnosis, _add_cluster):
+    for add in (_add_run, _add_results, _add_diagnosis, _add_cluster):
         add(commands)
     return parser
 

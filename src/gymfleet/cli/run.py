@@ -1,7 +1,6 @@
 """`gymfleet run`"""
 
 import argparse
-import contextlib
 import os
 import secrets
 import sys
@@ -10,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gymfleet.agent.failure_streak import STRIKES_AT_FIRST
-from gymfleet.cli.console import BAD_INPUT, DONE, FAILED, INTERRUPTED, Console, summary_table
-from gymfleet.errors import EnvError, FleetError, PolicyError, UsageError
-from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS
+from gymfleet.cli.console import DONE, Console
+from gymfleet.cli.local_run import FaultNotes, launched, located, problem_of, resume_of, start_seconds
+from gymfleet.cli.tables import summary_table
+from gymfleet.errors import FleetError, UsageError
 from gymfleet.spec import names
-from gymfleet.spec.faults import Fault
+from gymfleet.spec.evaluate import MAX_EPISODES, MAX_VIDEOS_A_TASK, Evaluate
 from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.patterns import is_saved_model
@@ -23,10 +22,7 @@ from gymfleet.spec.problems import ManifestError
 from gymfleet.spec.work import Collect
 
 if TYPE_CHECKING:
-    from gymfleet.datasets.folder import Resume
     from gymfleet.jobs.collect import Collection
-
-_FAULTS_SHOWN = 20
 
 
 def run_command(arguments: argparse.Namespace, console: Console) -> int:
@@ -42,51 +38,43 @@ def run_command(arguments: argparse.Namespace, console: Console) -> int:
     if manifest.job.spec.driver:
         return _train(manifest, folder, arguments, console)
     # Imported late: Ray takes a second to load, and a bad manifest should not wait for it.
+    if manifest.job.spec.evaluate:
+        from gymfleet.cli.evaluate import evaluate
+
+        return evaluate(manifest, folder, arguments, console)
     from gymfleet.jobs.collect import Collection
 
-    status, problem, details = DONE, None, ""
-    resume: Resume = "changed" if arguments.resume_changed else "asked" if arguments.resume else "never"
-    with Collection(manifest.job, folder, resume) as collection:
+    problem = None
+    with Collection(manifest.job, folder, resume_of(arguments), manifest.path) as collection:
         try:
-            _collect(collection, manifest, folder, arguments.verbose, console)
-        except FleetError as error:
-            status = BAD_INPUT if error.field or isinstance(error, UsageError) else FAILED
-            problem, details = _located(error, manifest, arguments), error.details
-            if (
-                isinstance(error, EnvError)
-                and error.fault
-                and not error.field
-                and manifest.job.spec.env.can.seeds_episodes
-            ):
-                with contextlib.suppress(FleetError):
-                    details += (
-                        f"\nTo run it again: gymfleet replay {collection.keep(error.fault, always=True)}"
-                    )
-        except KeyboardInterrupt:
-            status, problem = INTERRUPTED, "interrupted"
+            _collect(collection, manifest, folder, arguments, console)
+        except (FleetError, KeyboardInterrupt) as error:
+            problem = problem_of(error, manifest, arguments, collection.keep)
     summary = collection.summary()
-    if problem and summary.episodes and "cannot resume" not in problem:
-        flag = "--resume, or --resume-changed once you have changed code"
-        details += f"\nTo go on from episode {summary.episodes:,}, add: --output {folder} {flag}"
     if summary.episodes and (report := folder / names.REPORT_FILE).exists():
         console.note(f"The report is {report}")
     if problem:
-        console.error(problem, details)
-    console.json(summary.model_dump() | {"error": problem})
+        flag = "--resume, or --resume-changed once you have changed code"
+        go_on = f"\nTo go on from episode {summary.episodes:,}, add: --output {folder} {flag}"
+        can_go_on = summary.episodes and "cannot resume" not in problem.message
+        console.error(problem.message, problem.details + (go_on if can_go_on else ""))
+    console.json(summary.model_dump() | {"error": problem and problem.message})
     if summary.episodes:
         console.text(summary_table(summary))
-    return status
+    return problem.status if problem else DONE
 
 
 def _with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> RolloutJob:
     spec = manifest.job.spec
     if not (spec.work or arguments.episodes):
         raise ManifestError(
-            f"{manifest.path}: has no spec.collect or spec.driver, so it is a standing fleet; "
+            f"{manifest.path}: has no spec.collect, spec.evaluate or spec.driver, so it is a standing fleet; "
             "pass --episodes N, or use gymfleet.launch from Python"
         )
     changes: dict[str, object] = {"replicas": arguments.replicas or spec.replicas or 1}
-    if spec.collect or arguments.episodes:
+    if spec.evaluate:
+        changes["evaluate"] = _evaluate_with(spec.evaluate, arguments)
+    elif spec.collect or arguments.episodes:
         collect = spec.collect.plain() if spec.collect else {}
         if spec.shared:
             collect["shared"] = spec.shared.plain()
@@ -101,7 +89,20 @@ def _with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> Rollou
     elif arguments.policy or arguments.videos:
         flag = "--policy" if arguments.policy else "--videos"
         raise UsageError(f"this job runs spec.driver; to collect with {flag} instead, add --episodes N")
-    return manifest.job.model_copy(update={"spec": spec.model_copy(update=changes)})
+    return manifest.job.with_spec(**changes)
+
+
+def _evaluate_with(evaluate: Evaluate, arguments: argparse.Namespace) -> Evaluate:
+    if arguments.policy:
+        raise UsageError("--policy is for collect; this job scores the policies in spec.evaluate.policies")
+    most = {"episodes": len(evaluate.seeds) if evaluate.seeds else MAX_EPISODES, "videos": MAX_VIDEOS_A_TASK}
+    given = {name: value for name in most if (value := getattr(arguments, name)) is not None}
+    for name, value in given.items():
+        if value > most[name]:
+            raise UsageError(f"--{name} can be at most {most[name]:,} for each task of this evaluation")
+    if evaluate.seeds:
+        given["seeds"] = evaluate.seeds[: given.pop("episodes", None)]
+    return evaluate.model_copy(update=given)
 
 
 def _train(manifest: Manifest, folder: Path, arguments: argparse.Namespace, console: Console) -> int:
@@ -109,55 +110,33 @@ def _train(manifest: Manifest, folder: Path, arguments: argparse.Namespace, cons
 
     arguments.no_result = {"exit_status": None, "output": str(folder)}
     try:
-        return train(manifest, folder, arguments.resume, _start_seconds(manifest), arguments.verbose, console)
+        return train(manifest, folder, arguments.resume, start_seconds(manifest), arguments.verbose, console)
     except FleetError as error:
         if error.field:
-            raise UsageError(_located(error, manifest, arguments), details=error.details) from None
+            raise UsageError(located(error, manifest, arguments), details=error.details) from None
         raise
 
 
-def _start_seconds(manifest: Manifest) -> float:
-    return DEFAULT_WAIT_SECONDS + STRIKES_AT_FIRST * manifest.job.spec.health.start_timeout_seconds
-
-
 def _collect(
-    collection: "Collection", manifest: Manifest, folder: Path, verbose: bool, console: Console
+    collection: "Collection",
+    manifest: Manifest,
+    folder: Path,
+    arguments: argparse.Namespace,
+    console: Console,
 ) -> None:
-    from gymfleet.client.launch import launch_manifest
-
     spec = manifest.job.spec
-    shown: set[str] = set()
     assert spec.collect
-
-    def show(fault: Fault) -> None:
-        if fault.message in shown or len(shown) >= _FAULTS_SHOWN:
-            return
-        shown.add(fault.message)
-        console.note(f"gymfleet: {fault.kind}: {fault.headline}")
-        console.note(
-            f"  report: {folder / names.FAULTS_FOLDER / fault.id}.json; repeats go only to that folder"
-        )
-
     if done := collection.summary().episodes:
         console.note(f"{folder} has {done:,} episodes, and {collection.remaining:,} are left to collect")
     if not collection.remaining:
         return
     sys.path.append(os.getcwd())  # for --policy
-    console.note(f"Starting {spec.env.label} on {spec.replicas} worker{'s' * (spec.replicas != 1)}")
     with (
-        launch_manifest(manifest, wait_timeout=_start_seconds(manifest), verbose=verbose) as fleet,
+        launched(manifest, arguments, console) as fleet,
         console.progress(spec.collect.episodes, done) as bar,
     ):
         if spec.env.can.calls_in:
             console.note(f"Simulators can call in at {fleet.external.url}")
             if not os.environ.get(names.EXTERNAL_TOKEN_VARIABLE):
                 console.note(f"with the token {fleet.external.token}; or set {names.EXTERNAL_TOKEN_VARIABLE}")
-        collection.run(fleet, bar.update, show)
-
-
-def _located(error: FleetError, manifest: Manifest, arguments: argparse.Namespace) -> str:
-    if error.field and isinstance(error, PolicyError) and arguments.policy:
-        return f"--policy: {error.message}"
-    if error.field == "spec.replicas" and arguments.replicas:
-        return f"--replicas: {error.message}"
-    return f"{manifest.locate(error.field)}: {error.headline}" if error.field else error.message
+        collection.run(fleet, bar.update, FaultNotes(folder, console).show)

@@ -3,9 +3,10 @@
 import atexit
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from types import EllipsisType
 from typing import Any, Self
 
@@ -17,13 +18,14 @@ from gymfleet.leasing.fault_history import OnFault
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.leasing.tasks import for_task
 from gymfleet.leasing.workers import Workers
-from gymfleet.policies.packing import PackedPolicy, Policy, pack_named, pack_server
-from gymfleet.policies.settings import endpoint_of, server_argument, shared_argument
+from gymfleet.policies.packing import PackedPolicy, Policy, pack_server
+from gymfleet.policies.settings import endpoint_of, pack_from_manifest, server_argument, shared_argument
 from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.sampler import Sampler, pack_for
 from gymfleet.spec import names
+from gymfleet.spec.evaluate import MAX_SEEDS
+from gymfleet.spec.model import Spec
 from gymfleet.spec.policy import MAX_CHUNK
-from gymfleet.spec.work import Collect
 from gymfleet.vector.env import FleetEnv
 from gymfleet.vector.vector_env import FleetVectorEnv
 from gymfleet.wire.messages import Description
@@ -44,9 +46,9 @@ class Gateways:
 class Fleet:
     """A running job's simulators. `gymfleet.connect` and `gymfleet.launch` return one.
 
-    Use `sampler` to run a policy on the workers, or `vector_env` and `env` to step envs from here. `name`
-    and `namespace` are the job's. While open, a Fleet holds this process's connection to Ray. A copy,
-    pickled or forked, can make envs, and closing it closes only those.
+    Use `sampler` to run a policy on the workers, `evaluate` to compare several, or `vector_env` and `env` to
+    step envs from here. `name` and `namespace` are the job's. While open, a Fleet holds this process's
+    connection to Ray. A copy, pickled or forked, can make envs, and closing it closes only those.
     """
 
     def __init__(self, provider: SimulatorProvider, cleanup: ExitStack, wait_timeout: float | None) -> None:
@@ -198,32 +200,86 @@ class Fleet:
             for_task(self.provider.description(timeout), task)
         return self._new_sampler(packed, options, on_fault)
 
-    def sampler_for(self, collect: Collect, videos: int, on_fault: OnFault) -> Sampler:
-        """The sampler of the job's `collect`.
+    def evaluate(
+        self,
+        policies: Mapping[str, Policy | Mapping[str, Any]],
+        *,
+        episodes: int | None = None,
+        seeds: Iterable[int] | None = None,
+        metrics: Sequence[str] = (),
+        require: Mapping[str, Any] | None = None,
+        parallel_policies: int = 1,
+        output: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+        videos: int = 0,
+        trajectories: bool = False,
+        wait_timeout: Timeout = ...,
+        on_fault: OnFault | None = None,
+    ) -> dict[str, Any]:
+        """Scores policies on the same episodes, and returns what `gymfleet run --json` would print.
+
+        Example::
+
+            results = fleet.evaluate({"old": old_policy, "new": new_policy}, episodes=100)
+            print(results["verdict"], results["policies"]["new"]["success_rate"])
+
+        It uses the simulators that are free. If none is, this Fleet's samplers lend theirs, which cuts
+        their running episodes off. A policy that fails gets `error` in its result, with a warning. If all
+        fail, the first one's PolicyError is raised.
+
+        Args:
+            policies: By name, what `sampler` takes as its policy, or a dict of its arguments `policy`,
+                `policy_kwargs`, `shared`, `server`, `chunk` and `gpus`.
+            episodes: How many each policy plays of each task.
+            seeds: Instead of `episodes`: the env's seed for each.
+            metrics: Keys of `info` whose numbers to report, as of each episode's last step.
+            require: A dict with the fields of `evaluate.require`. The outcome is under `requirement`.
+            parallel_policies: How many policies are loaded at once.
+            output: A new or empty folder for the report and the other files. By default nothing is written.
+            resume: Add to the evaluation in `output`, and run only what it lacks.
+            videos: How many episodes of each task to film. The job needs `rendering.width` or `observe`.
+            trajectories: Keep the episodes too.
+            wait_timeout: Seconds that it may be without any simulator. By default, the fleet's.
+            on_fault: Called with each `Fault`.
+        """
+        from gymfleet.client.evaluate import evaluate  # late, since it loads scipy and h5py
+
+        self._require_open()
+        fields = {
+            "episodes": None if episodes is None else whole_number("episodes", episodes, 1),
+            "seeds": None
+            if seeds is None
+            else [whole_number("a seed", s, 0) for s in islice(seeds, MAX_SEEDS + 1)],
+            "metrics": [metrics] if isinstance(metrics, str) else list(metrics),
+            "require": require,
+            "parallelPolicies": parallel_policies,
+            "videos": videos,
+            "trajectories": trajectories,
+        }
+        timeout = self.timeout_for(wait_timeout)
+        return evaluate(self.provider, self.sampler, policies, fields, output, resume, timeout, on_fault)
+
+    def sampler_for(self, spec: Spec, position: int | None, videos: int, on_fault: OnFault) -> Sampler:
+        """The sampler of the job's `collect`, or of the policy at that position in its `evaluate`.
 
         :meta private:
         """
-        chunk, server = collect.chunk, collect.server
+        policy = spec.policies[position or 0]
         options = SamplerOptions(
             None,
             None,
-            fraction("gpus", collect.policy_gpus),
+            fraction("gpus", policy.policy_gpus),
             videos,
             self.wait_timeout,
-            chunk,
-            collect.shared,
-            server,
-            of_collect=True,
+            policy.chunk,
+            policy.shared,
+            policy.server,
+            in_manifest=True,
+            position=position,
         )
-        if not server:
-            return self._new_sampler(
-                pack_named(collect.policy, collect.sorted_kwargs, chunk), options, on_fault
-            )
-        local = self.provider.workers.local
-        host = names.LOOPBACK if local else f"{names.server_service(self.name)}.{self.namespace}.svc"
-        return self._new_sampler(
-            pack_server(endpoint_of(server, host), server.adapter, chunk), options, on_fault
-        )
+        service = f"{names.server_service(self.name, position)}.{self.namespace}.svc"
+        host = names.LOOPBACK if self.provider.workers.local else service
+        return self._new_sampler(pack_from_manifest(spec, policy, host), options, on_fault)
 
     def _new_sampler(
         self, policy: PackedPolicy, options: SamplerOptions, on_fault: OnFault | None

@@ -26,10 +26,13 @@ class CodeChanged(UsageError):
 class CodeVersions:
     """The versions in a dataset's code.json, and the one that is in use."""
 
-    def __init__(self, folder: Path, metadata: dict[str, Any], may_change: bool) -> None:
+    def __init__(
+        self, folder: Path, metadata: dict[str, Any], may_change: bool, inside: str = DATA_FOLDER
+    ) -> None:
         """`may_change`: whether the first episode may be made by other code than the dataset's."""
         self._folder, self._may_change = folder, may_change
-        self._path = folder / DATA_FOLDER / CODE_FILE
+        self.may_change_later = True
+        self._path = folder / inside / CODE_FILE
         self._versions: list[Version] = []
         self._saved = ""
         self._current: int | None = None
@@ -81,6 +84,11 @@ class CodeVersions:
             raise CodeChanged(
                 f"cannot resume {self._folder}: {what} since its episodes were made. To go on all the same, "
                 "use --resume-changed; each episode then says which code made it"
+            )
+        if not (self._may_change or self.may_change_later):
+            raise CodeChanged(
+                f"{what} during the run, and results of different code are not mixed. Undo that and use "
+                "--resume, or go on all the same with --resume-changed"
             )
         self.warning = f"{what}, so different code made these episodes; the column `code` says which"
 

@@ -67,11 +67,12 @@ class Table:
         text = io.StringIO()
         for row in rows:
             cells = [*row[:4], None if row.success is None else int(row.success), row.retries, row.fault]
-            cells += [_as_text(row.task or "")] * self._has_tasks + [row.code] * self._has_code
+            cells += [as_text(row.task or "")] * self._has_tasks + [row.code] * self._has_code
             csv.writer(text, lineterminator="\n").writerow(cells)
             self._last = row.episode
         return text.getvalue().encode()
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
+    """So that a spreadsheet shows it as it is."""
     return f"'{name}" if _NOT_TEXT.fullmatch(name) else name

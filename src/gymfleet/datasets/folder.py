@@ -12,7 +12,7 @@ from gymfleet.datasets.disk import explained, replace_file, require_room
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.names import DATA_FOLDER, FAULTS_FOLDER, JOB_FILE, VIDEOS_FOLDER
+from gymfleet.spec.names import DATA_FOLDER, FAULTS_FOLDER, JOB_FILE, SCORES_FOLDER, VIDEOS_FOLDER
 
 # `own`: only the data of the job with this UID. `asked`: that of any job with the same episodes.
 # `changed`: the same, even if other code made them.
@@ -20,12 +20,15 @@ Resume = Literal["never", "own", "asked", "changed"]
 
 MAX_REPORTS = 1000
 _IGNORED = ("lost+found",)
+_WORK_OF = {DATA_FOLDER: "a collect", SCORES_FOLDER: "an evaluation"}
 
 
 class Folder:
     """Nothing is written until there is an episode or a fault to keep."""
 
-    def __init__(self, path: Path, job: RolloutJob, resume: Resume) -> None:
+    def __init__(self, path: Path, job: RolloutJob, resume: Resume, contents: str = DATA_FOLDER) -> None:
+        """`contents` names the folder inside that has the run's episodes or scores."""
+        self._contents = contents
         self.path, self._job, self._resume = path, job, resume
         self._lock: IO[bytes] | None = None
         self._reports = 0
@@ -47,7 +50,7 @@ class Folder:
     @property
     def has_dataset(self) -> bool:
         """One that this run may write to."""
-        return self._is_ours() and (self.path / DATA_FOLDER).exists()
+        return self._is_ours() and (self.path / self._contents).exists()
 
     def claim(self) -> None:
         """Call it before anything is written. Raises if another run has the folder, or has had it since."""
@@ -72,9 +75,10 @@ class Folder:
         with explained(self.path, FleetError):
             return fault.save(self.path / FAULTS_FOLDER)
 
-    def write(self, name: str, text: str) -> None:
+    def write(self, name: str | Path, text: str) -> None:
         self.claim()
         with explained(self.path, FleetError):
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             replace_file(self.path / name, text.encode())
 
     def close(self) -> None:
@@ -88,8 +92,15 @@ class Folder:
         return False
 
     def _take_over(self) -> None:
-        has_data = (self.path / DATA_FOLDER).exists()
+        has_data = (self.path / self._contents).exists()
+        for other, work in _WORK_OF.items():
+            if other != self._contents and (self.path / other).exists() and self._resume != "never":
+                raise UsageError(
+                    f"cannot resume {self.path}: it holds the results of {work}; choose a new folder"
+                )
         taken = f"{self.path} is not empty, and gymfleet never overwrites data; choose a new folder"
+        if not has_data and any((self.path / other).exists() for other in _WORK_OF):
+            raise UsageError(taken)
         try:
             text = (self.path / JOB_FILE).read_text()
             # Empty: the run was killed between making this file and writing it.
@@ -101,9 +112,9 @@ class Folder:
                 raise UsageError(f"{taken}, or pass --resume to continue its run")
             if self._resume == "own" and earlier.metadata.uid != self._job.metadata.uid:
                 raise UsageError(taken)
-            then, now = _what_decides_episodes(earlier), _what_decides_episodes(self._job)
-            if changed := next((field for field in now if now[field] != then[field]), None):
-                was, wanted = (f"{json.dumps(values[changed]):.200}" for values in (then, now))
+            then, now = what_decides_episodes(earlier), what_decides_episodes(self._job)
+            if changed := next((field for field in now if now[field] != then.get(field)), None):
+                was, wanted = (f"{json.dumps(values.get(changed)):.200}" for values in (then, now))
                 raise UsageError(
                     f"cannot resume {self.path}: its episodes were made with {changed} {was}, not {wanted}"
                 )
@@ -134,18 +145,15 @@ class FolderBusy(UsageError):
     """Another process has the folder."""
 
 
-def _what_decides_episodes(job: RolloutJob) -> dict[str, Any]:
+def what_decides_episodes(job: RolloutJob) -> dict[str, Any]:
+    """By field. An evaluation may gain tasks and policies, and checks each of those itself."""
     spec = job.spec
-    assert spec.collect
+    policy = spec.collect.what_decides_actions() if spec.collect else {}
     return {
-        "spec.env": spec.env.plain(),
+        "spec.env": {key: it for key, it in spec.env.plain().items() if spec.collect or key != "tasks"},
         "spec.rendering": spec.rendering.what_decides_frames(),
         "spec.seed": spec.seed,
-        "spec.collect.policy": spec.collect.policy,
-        "spec.collect.policyKwargs": spec.collect.policy_kwargs,
-        "spec.collect.chunk": spec.collect.chunk,
-        "spec.collect.server": spec.collect.server
-        and spec.collect.server.model_dump(include={"protocol", "url", "command", "image", "adapter"}),
+        **{f"spec.collect.{field}": value for field, value in policy.items()},
         "clipping (spec.health.outOfSpace)": spec.health.out_of_space == "clip",
     }
 

@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from gymfleet.datasets.code_versions import CodeVersions
 from gymfleet.datasets.episodes_csv import Row
 from gymfleet.datasets.folder import Folder
 from gymfleet.datasets.minari_parts import require_storable
 from gymfleet.datasets.minari_reader import Stored, read_stored, stored_rows
-from gymfleet.datasets.minari_writer import DatasetWriter, mend_derived_files
+from gymfleet.datasets.minari_writer import DatasetWriter, Origin, mend_derived_files
 from gymfleet.datasets.tally import Tally
 from gymfleet.episodes.episode import Episode
 from gymfleet.spec.model import RolloutJob
@@ -20,8 +21,9 @@ class MinariDataset:
 
     require_storable = staticmethod(require_storable)
 
-    def __init__(self, folder: Folder, job: RolloutJob) -> None:
-        self._folder, self._job = folder, job
+    def __init__(self, folder: Folder, job: RolloutJob, policy: str, manifest: Path | None = None) -> None:
+        """`policy` names what plays its episodes, and `manifest` is that of a local run."""
+        self._folder, self._origin = folder, Origin(job, policy, manifest)
         self._stored = self._read()
 
     @property
@@ -49,7 +51,7 @@ class MinariDataset:
             nonlocal writer
             # Only now, so that a run which never starts leaves the folder free.
             writer = writer or stack.enter_context(
-                DatasetWriter(self._folder, self._job, description, self._stored, code)
+                DatasetWriter(self._folder, self._origin, description, self._stored, code)
             )
             writer.add(episode, number)
 

@@ -13,7 +13,8 @@ from gymnasium import spaces
 
 from gymfleet.datasets.episodes_csv import Row
 from gymfleet.episodes.batches import split_rows
-from gymfleet.episodes.episode import Episode, success_in
+from gymfleet.episodes.episode import Episode
+from gymfleet.episodes.success import USUAL_KEYS, success_in
 from gymfleet.errors import UsageError
 from gymfleet.wire.messages import Built, Description
 from gymfleet.wire.snapshot import exact_array
@@ -101,16 +102,23 @@ def require_storable(description: Description | Built) -> None:
     _require_storable(restore_space(description.action_space), "action")
 
 
+def infos_in(columns: Any, keys: list[str], count: int) -> list[dict[str, Any]]:
+    """A stored episode's `count` infos, with only those keys."""
+    infos: list[dict[str, Any]] = [{} for _ in range(count)]
+    for key in keys:
+        name = key.replace("/", "%2F")
+        name = name if name in columns else name.replace(".", "/")
+        if isinstance(column := columns.get(name), h5py.Dataset):
+            values, mask = column[()], column.parent.get(f"_{name.rpartition('/')[2]}")
+            for step in range(len(values)) if mask is None else np.flatnonzero(mask[()]):
+                infos[step][key] = values[step]
+    return infos
+
+
 def _row_of(group: Any) -> Row:
     """For a part that has no rows of its own."""
     about, columns, rewards = group.attrs, group["infos"], group["rewards"][()]
-    infos: list[dict[str, Any]] = [{} for _ in range(len(rewards) + 1)]
-    for key in ("is_success", "success"):
-        if isinstance(columns.get(key), h5py.Dataset):
-            values = columns[key][()]
-            present = columns[f"_{key}"][()] if f"_{key}" in columns else np.ones(len(values), bool)
-            for step in np.flatnonzero(present):
-                infos[step][key] = values[step]
+    infos = infos_in(columns, list(USUAL_KEYS), len(rewards) + 1)
     success = success_in(infos, faulted="fault" in about)
     figures = int(about["id"]), int(about["seed"]), len(rewards), float(rewards.sum()), success
     return Row(*figures, int(about.get("retries", 0)), about.get("fault"), about.get("task"), 0)

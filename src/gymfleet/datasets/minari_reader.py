@@ -62,7 +62,7 @@ def read_stored(folder: Path) -> Stored:
         count = metadata["total_episodes"]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"cannot resume {folder}: its metadata cannot be read ({error!s:.200})") from None
-    for name, rows in _readable_parts(folder, count):
+    for name, rows in rows_of_parts(folder, count):
         stored.parts[name] = range(rows[0].episode, rows[-1].episode + 1)
         for row in rows:
             stored.tally.add_row(row)
@@ -72,7 +72,7 @@ def read_stored(folder: Path) -> Stored:
 
 def stored_rows(folder: Path, count: int) -> Iterator[Row]:
     """In order, of the episodes below `count` that are there."""
-    return (row for _, rows in _readable_parts(folder, count) for row in rows)
+    return (row for _, rows in rows_of_parts(folder, count) for row in rows)
 
 
 def part_name(first_episode: int) -> str:
@@ -80,7 +80,7 @@ def part_name(first_episode: int) -> str:
     return f"{PARTS_FOLDER}/{first_episode:010}.hdf5"
 
 
-def _readable_parts(folder: Path, count: int) -> Iterator[tuple[str, list[Row]]]:
+def rows_of_parts(folder: Path, count: int) -> Iterator[tuple[str, list[Row]]]:
     """One that begins at `count` was written just before a kill, and never counted."""
     data, start = folder / DATA_FOLDER, 0
     for path in sorted((data / PARTS_FOLDER).glob(f"{'[0-9]' * 10}.hdf5")):

@@ -5,9 +5,11 @@ go into parts, each written once, and the file that Minari opens holds only link
 """
 
 import json
+import os
 import shutil
 import threading
 import time
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -35,11 +37,20 @@ _SHORTEST_SECONDS, _LONGEST_SECONDS, _SHARE_OF_RUN = 2.0, 60.0, 0.05
 _PART_BYTES = 32 * 2**20
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What a dataset says about the run that made it."""
+
+    job: RolloutJob
+    policy: str
+    manifest: Path | None = None
+
+
 class DatasetWriter:
     """It keeps `stored` up to date. Its tally counts an episode at once, and is stored with them."""
 
     def __init__(
-        self, folder: Folder, job: RolloutJob, description: Description, stored: Stored, code: CodeVersions
+        self, folder: Folder, origin: Origin, description: Description, stored: Stored, code: CodeVersions
     ) -> None:
         self._owner, self._folder, self._data = folder, folder.path, folder.path / DATA_FOLDER
         self._stored, self._tally, self._code = stored, stored.tally, code
@@ -57,7 +68,7 @@ class DatasetWriter:
             if folder.has_dataset:
                 self._reopen(description)
             else:
-                self._create(job, description)
+                self._create(origin, description)
             self._free = shutil.disk_usage(self._data).free
 
     @property
@@ -158,14 +169,14 @@ class DatasetWriter:
         replace_file(self._data / METADATA_FILE_NAME, json.dumps(metadata).encode())
         self._free = shutil.disk_usage(self._data).free
 
-    def _create(self, job: RolloutJob, description: Description) -> None:
+    def _create(self, origin: Origin, description: Description) -> None:
         draft = self._data.with_name(f"{DATA_FOLDER}.new")
         shutil.rmtree(draft, ignore_errors=True)
         require_room(self._folder, 0)
         MinariStorage.new(draft, *self._spaces, jpeg_encoding=False)
         (draft / PARTS_FOLDER).mkdir()
         _write_index(draft, {})
-        metadata = MinariStorage.read_raw_metadata(draft) | _provenance(job, description)
+        metadata = MinariStorage.read_raw_metadata(draft) | _provenance(origin, description, self._folder)
         metadata["gymfleet"]["tally"] = self._tally.model_dump()
         replace_file(draft / METADATA_FILE_NAME, json.dumps(metadata).encode())
         self._stored.metadata, self._part_bytes = metadata, 0
@@ -220,16 +231,17 @@ def _versions() -> dict[str, str]:
     }
 
 
-def _provenance(job: RolloutJob, description: Description) -> dict[str, Any]:
-    assert job.spec.collect
+def _provenance(origin: Origin, description: Description, folder: Path) -> dict[str, Any]:
+    job = origin.job
     return {
         "dataset_id": f"gymfleet/{job.metadata.name}-v0",
         "minari_version": version("minari"),
-        "algorithm_name": job.spec.collect.policy_label,
+        "algorithm_name": origin.policy,
         **({"env_spec": description.gymnasium_spec} if description.gymnasium_spec else {}),
         "gymfleet": {
             "format": FORMAT_VERSION,
             "job": json.loads(job.for_driver()),
+            "manifest": origin.manifest and os.path.relpath(origin.manifest, folder),
             "versions": _versions(),
             "simulator_versions": description.versions,
             "renderer": description.renderer,

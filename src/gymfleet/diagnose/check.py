@@ -43,7 +43,7 @@ class _Soak:
 def check(manifest: Manifest) -> Iterator[Finding]:
     """It ends at the first fault, since what follows would meet the same one."""
     env = manifest.job.spec.env
-    job = _changed(manifest.job, env=env.model_copy(update={"tasks": env.tasks[:1]}))
+    job = manifest.job.with_spec(env=env.model_copy(update={"tasks": env.tasks[:1]}))
     done: list[str] = []
     with as_in_a_simulator(job.spec, manifest) as source:
         try:
@@ -128,8 +128,7 @@ def _frame(job: RolloutJob) -> Iterator[Finding]:
     spec = job.spec
     needed = spec.rendering.observe != "state" or spec.videos
     # Without the wrappers, which may turn frames into anything.
-    only_frames = _changed(
-        job,
+    only_frames = job.with_spec(
         rendering=spec.rendering.model_copy(update={"observe": "pixels"}),
         env=spec.env.model_copy(update={"wrappers": []}),
         envs_per_simulator=1,
@@ -158,12 +157,14 @@ def _tasks(job: RolloutJob) -> Iterator[Finding]:
     if len(job.spec.env.tasks) < 2:
         return
     try:
-        with start_simulator(_changed(job, simulators_per_replica=1, envs_per_simulator=1)) as simulator:
+        with start_simulator(job.with_spec(simulators_per_replica=1, envs_per_simulator=1)) as simulator:
             difference = different_spaces(simulator.built.tasks, simulator.built)
     except TrialFailed as gone:
         yield of_fault("tasks", gone.fault)
         return
-    if difference:
+    if difference and job.spec.evaluate:
+        yield Finding("tasks", "pass", "all start, with different spaces; the other checks are of the first")
+    elif difference:
         cost = "one dataset cannot hold both" if job.spec.collect else "trainers must ask for one with task="
         yield Finding("tasks", "fail" if job.spec.collect else "warn", f"{difference}, so {cost}")
     else:
@@ -171,10 +172,6 @@ def _tasks(job: RolloutJob) -> Iterator[Finding]:
         yield Finding(
             "tasks", "pass", f"all {count} start, with equal spaces; the other checks are of the first"
         )
-
-
-def _changed(job: RolloutJob, **fields: object) -> RolloutJob:
-    return job.model_copy(update={"spec": job.spec.model_copy(update=fields)})
 
 
 def _memory(job: RolloutJob, soak: _Soak) -> Finding:

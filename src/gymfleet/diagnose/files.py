@@ -8,9 +8,10 @@ from pathlib import Path
 
 from gymfleet.diagnose.findings import Finding
 from gymfleet.local.layout import LocalSource
-from gymfleet.runtime.file_digests import is_installed, texts_in
+from gymfleet.runtime.file_digests import is_installed
 from gymfleet.spec import names
 from gymfleet.spec.load import Manifest
+from gymfleet.wire.placeholder import texts_in
 
 _SHOWN = 5
 

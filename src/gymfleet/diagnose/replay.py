@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from gymfleet.agent.recipes import recipe_for
 from gymfleet.diagnose.process_setup import as_in_a_simulator
@@ -45,11 +46,11 @@ class Replay:
         try:
             self._spec: Spec = RolloutJob.model_validate(fault.recipe).spec
             self._actions = unpack_actions(fault.packed_actions) if fault.packed_actions else []
-            seeds, options, generators = (
-                unpack_actions(fault.packed_reset) if fault.packed_reset else ([fault.seed], None, None)
-            )
-            self._reset = Reset([0], seeds, options=options, generators=generators)
-        except ValueError as error:
+            # A report may end before the later ones.
+            given: list[Any] = unpack_actions(fault.packed_reset) if fault.packed_reset else [[fault.seed]]
+            parts = zip(("seeds", "options", "generators", "numbers"), given, strict=False)
+            self._reset = Reset([0], **dict(parts))
+        except (ValueError, TypeError) as error:
             raise UsageError(f"{path} is damaged: {error!s:.300}") from None
         self.source = _find_source(fault, path, source)
 

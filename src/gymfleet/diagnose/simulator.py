@@ -66,7 +66,7 @@ class TrialSimulator:
         return self.simulator.warnings
 
     def first_observation(self, seed: int) -> Any:
-        return self.simulator.run(Reset([0], [seed]))[0][0]
+        return self.simulator.run(Reset([0], [seed], numbers=[0]))[0][0]
 
     def memory(self) -> int:
         process = self._supervisor.process
@@ -85,7 +85,7 @@ class TrialSimulator:
         actions.seed(action_seed)
         slots = [0, 1] if with_neighbour else [0]
         trial, deadline = Trial(seed), time.monotonic() + _LONGEST_EPISODE_SECONDS
-        reset = Reset(slots, [seed + slot for slot in slots], independent=True)
+        reset = Reset(slots, [seed + slot for slot in slots], independent=True, numbers=[0] * len(slots))
         observation, trial.first_info = self.simulator.run(reset)[0]
         trial.observations.append(observation)
         while not trial.ended and len(trial.actions) < _LONGEST_EPISODE_STEPS:

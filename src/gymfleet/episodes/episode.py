@@ -6,11 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from gymfleet.episodes.success import USUAL_RULE, SuccessRule, success_in
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.columns import pack_column, unpack_column
 from gymfleet.wire.values import Buffer, decode, encode_parts
-
-_VERDICTS = ("is_success", "success")
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,29 +84,13 @@ class Episode(_Steps):
     fault: Fault | None = None
     video: bytes | None = field(default=None, repr=False)
     """An MP4 file with a frame for each observation, if the episode was filmed."""
+    success_rule: SuccessRule = field(default=USUAL_RULE, repr=False)
+    """:meta private:"""
 
     @property
     def success(self) -> bool | None:
         """`info["is_success"]` at the last step, or else `info["success"]` at any, or else None.
 
-        An episode that has `fault` is never a success.
+        The job's `env.success` can name another key or moment. An episode with `fault` is no success.
         """
-        return success_in(self.infos, faulted=self.fault is not None)
-
-
-def success_in(infos: list[dict[Any, Any]], faulted: bool) -> bool | None:
-    """See `Episode.success`."""
-    if faulted:
-        has_verdict = any(_flag(info.get(key)) is not None for info in infos for key in _VERDICTS)
-        return False if has_verdict else None
-    if infos and (last := _flag(infos[-1].get("is_success"))) is not None:
-        return last
-    flags = {_flag(info.get("success")) for info in infos[1:]} - {None}
-    return any(flags) if flags else None
-
-
-def _flag(value: object) -> bool | None:
-    """Only one boolean or number is a verdict: a dict, or the text "False", would otherwise count as true."""
-    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
-        value = value.item()
-    return value > 0 if isinstance(value, int | float) else None
+        return success_in(self.infos, self.fault is not None, self.success_rule)

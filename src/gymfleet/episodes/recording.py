@@ -11,6 +11,7 @@ import numpy as np
 
 from gymfleet.episodes.batches import SpaceMismatch, join_steps, part_of, stack, without_steps
 from gymfleet.episodes.episode import Episode, Fragment
+from gymfleet.episodes.success import USUAL_RULE, SuccessRule
 from gymfleet.episodes.video import Video
 from gymfleet.errors import PolicyError
 from gymfleet.wire.spaces import Space
@@ -54,7 +55,10 @@ class Recording:
     truncated: bool = False
     policy_version: int = 0
     task: str | None = None
+    # Within its task.
+    number: int = 0
     instruction: str | None = None
+    success_rule: SuccessRule = USUAL_RULE
     video: Video | None = None
     # What the policy has chosen, and the simulator has not carried out yet.
     planned: list[Choice] = field(default_factory=list)
@@ -65,6 +69,8 @@ class Recording:
     # The bytes of memory that this many of its steps hold.
     size: int = 0
     steps_weighed: int = 0
+    # What a sink remembers of the steps that it has dropped.
+    kept: Any = None
 
     @property
     def is_new(self) -> bool:
@@ -85,17 +91,24 @@ class Recording:
 
     def as_episode(self, observation_space: Space, action_space: Space) -> Episode:
         video = self.video.finish() if self.video else None
-        return Episode(**self._steps(observation_space, action_space), video=video)
+        return Episode(
+            **self._steps(observation_space, action_space), video=video, success_rule=self.success_rule
+        )
 
     def take_fragment(self, observation_space: Space, action_space: Space) -> Fragment:
         """The steps since the last one was taken."""
         steps = self._steps(observation_space, action_space)
         state = self.state.load()[0] if isinstance(self.state, PickledState) else copy.deepcopy(self.state)
         fragment = Fragment(**steps, start=self.start, state=self.state_at_start, next_state=state)
-        self.start, self.state_at_start = self.start + len(fragment), state
+        self.state_at_start = state
+        self.drop_steps()
+        return fragment
+
+    def drop_steps(self) -> None:
+        """Keeps only what the next step needs."""
+        self.start += len(self.rewards)
         self.observations, self.infos = self.observations[-1:], self.infos[-1:]
         self.actions, self.rewards, self.extras = [], [], []
-        return fragment
 
     def _steps(self, observation_space: Space, action_space: Space) -> dict[str, Any]:
         try:

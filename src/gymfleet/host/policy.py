@@ -19,7 +19,9 @@ def main() -> int:
     """Stays in the job's Ray cluster until told to stop. Returns the exit status."""
     stopping, head = stop_on_signals(), assigned_head()
     scratch, resources = Path(names.POD_SCRATCH), NodeResources.from_environment()
-    offers = {names.node_resource("policy", os.environ[names.FLEET_VARIABLE]): 1}
+    position = os.environ.get(names.POLICY_POSITION_VARIABLE)
+    role = names.numbered("policy", int(position) if position else None)
+    offers = {names.node_resource(role, os.environ[names.FLEET_VARIABLE]): 1}
     threads = thread_counts(resources.cpus)
     membership = RayMembership(
         head,

@@ -17,7 +17,7 @@ from gymfleet.episodes.episode import Episode
 from gymfleet.errors import FleetError, PolicyError
 from gymfleet.jobs.report import report_page
 from gymfleet.policies.input_watch import WatchedPaths
-from gymfleet.runtime.file_digests import Inputs, texts_in
+from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.sampler import Sampler
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.health import failures_allowed
@@ -25,6 +25,7 @@ from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.names import REPORT_FILE, SUMMARY_FILE
 from gymfleet.spec.status import Summary
 from gymfleet.wire.messages import Description
+from gymfleet.wire.placeholder import texts_in
 
 _TIME_SECONDS = 1
 
@@ -40,11 +41,17 @@ class Collection:
     Raises UsageError at once if the folder cannot be used.
     """
 
-    def __init__(self, job: RolloutJob, path: Path | None, resume: Resume) -> None:
+    def __init__(
+        self, job: RolloutJob, path: Path | None, resume: Resume, manifest: Path | None = None
+    ) -> None:
         assert job.spec.collect
         self._job, self._collect, self._resume = job, job.spec.collect, resume
         self._folder = Folder(path, job, resume) if path else None
-        self._dataset = dataset_format(job)(self._folder, job) if self._folder else None
+        self._dataset = (
+            dataset_format(job)(self._folder, job, self._collect.policy_label, manifest)
+            if self._folder
+            else None
+        )
         self._unstored = Tally()
         self._new_reports: list[Path] = []
         self._was_refused = False
@@ -74,9 +81,8 @@ class Collection:
         for name in description.tasks:  # so that results list them in the job's order
             self._tally.tasks.setdefault(name, Totals())
         try:
-            with fleet.sampler_for(
-                self._collect, self._collect.videos if self._folder else 0, note_fault
-            ) as sampler:
+            videos = self._collect.videos if self._folder else 0
+            with fleet.sampler_for(self._job.spec, None, videos, note_fault) as sampler:
                 self._sampler = sampler
                 if self._dataset:
                     self._write(self._dataset, description, sampler, on_episode)

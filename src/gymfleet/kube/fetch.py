@@ -19,7 +19,7 @@ from gymfleet.process.signals import checkpoint
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS, Wait
 from gymfleet.spec import names
 from gymfleet.spec.pods import JobDefaults
-from gymfleet.spec.status import Status, Summary
+from gymfleet.spec.status import EvaluationStatus, Status, Summary
 
 _READER = "reader"
 # What let the driver reach the volume.
@@ -45,6 +45,8 @@ def fetch(job: KubeJob, folder: Path, with_dataset: bool) -> None:
                 # A trainer's files may have any name, so nothing of ours goes among them.
                 if job.output_claim:
                     _copy_output(job, draft, [])
+            elif job.spec.evaluate:
+                _fetch_evaluation(job, draft, with_dataset)
             else:
                 if job.output_claim and summary and (summary.episodes or summary.faults):
                     _copy_output(job, draft, ["*.new", *([] if with_dataset else [f"./{names.DATA_FOLDER}"])])
@@ -54,6 +56,22 @@ def fetch(job: KubeJob, folder: Path, with_dataset: bool) -> None:
                 entry.rename(folder / entry.name)
     except OSError as error:
         raise FleetError(f"cannot write to {folder}: {error.strerror or error}") from None
+
+
+def _fetch_evaluation(job: KubeJob, folder: Path, with_trajectories: bool) -> None:
+    status, failed = job.status.evaluate or EvaluationStatus(), job.status.condition("Failed")
+    if job.output_claim and status.episodes:
+        _copy_output(
+            job, folder, ["*.new", *([] if with_trajectories else [f"./{names.TRAJECTORIES_FOLDER}"])]
+        )
+    save_reports(job, folder / names.FAULTS_FOLDER)
+    path = folder / names.SUMMARY_FILE
+    # Without a volume, or after a driver that was killed, the status has all that there is.
+    policies = {policy.name: policy.model_dump(exclude={"name"}) for policy in status.policies}
+    result = (
+        json.loads(path.read_text()) if path.exists() else {"verdict": status.verdict, "policies": policies}
+    )
+    path.write_text(json.dumps(result | {"error": failed and failed.message}))
 
 
 def _write_result(status: Status, path: Path) -> None:

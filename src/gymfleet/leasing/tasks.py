@@ -1,6 +1,6 @@
 """Which of a job's tasks a sampler or an env gets."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,9 +11,12 @@ from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.wire.lookup import suggestion
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import Space, restore_space
+from gymfleet.wire.values import encode
 
 _SPACES = ("observation_space", "action_space")
 _NAMES_SHOWN = 8
+TaskSpaces = Mapping[str | None, tuple[Space, Space]]
+"""By a task's name, or under None in a job without tasks. Tasks with equal spaces have the same tuple."""
 
 
 def for_task(description: Description, task: str | None) -> Description:
@@ -58,6 +61,28 @@ def rebuilds_for_each_task(description: Description) -> bool:
 def spaces_of(description: Description) -> tuple[Space, Space]:
     """The observation space and the action space."""
     return restore_space(description.observation_space), restore_space(description.action_space)
+
+
+def spaces_by_task(description: Description) -> TaskSpaces:
+    """For a description whose tasks may differ in their spaces."""
+    restored: dict[bytes, tuple[Space, Space]] = {}
+    by_task = {}
+    for task in tasks_of(description):
+        own = for_task(description, task)
+        key = encode([own.observation_space, own.action_space])
+        by_task[task] = restored[key] = restored.get(key) or spaces_of(own)
+    return by_task
+
+
+def tasks_of(description: Description) -> list[str | None]:
+    """Their names, or just None in a job without tasks."""
+    return [*description.tasks] or [None]
+
+
+def success_rule_of(description: Description, task: str | None) -> tuple[str | None, str | None]:
+    """The `key` and `when` of that task's `env.success`."""
+    key, when = description.success_rules.get(task, (None, None))
+    return key, when
 
 
 def task_at(names: Sequence[str], turn: int) -> str | None:

@@ -16,6 +16,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from gymfleet.errors import PolicyError
+from gymfleet.leasing.tasks import TaskSpaces
 from gymfleet.leasing.workers import ONCE
 from gymfleet.policies.interface import LoadedPolicy
 from gymfleet.policies.loading import extend_import_path, unpack
@@ -23,7 +24,6 @@ from gymfleet.policies.packing import Endpoint, PackedPolicy
 from gymfleet.process.children import is_alive
 from gymfleet.runtime.assignment import node_scratch
 from gymfleet.spec import names
-from gymfleet.wire.spaces import Space
 
 LOADING_FACTOR = 10
 _FETCH_SECONDS = 30
@@ -59,11 +59,11 @@ class TimedLoader:
         faulthandler.register(signal.SIGALRM, self._stack, chain=True)
 
     def load(
-        self, packed: PackedPolicy, spaces: tuple[Space, Space], seconds: float, masked: bool = False
+        self, packed: PackedPolicy, spaces: TaskSpaces, seconds: float, masked: bool = False
     ) -> LoadedPolicy:
         extend_import_path(packed, self._client_paths)
         with Deadline(seconds * LOADING_FACTOR):
-            return unpack(packed, *spaces, masked, lambda more: Deadline(seconds + more))
+            return unpack(packed, spaces, masked, lambda more: Deadline(seconds + more))
 
 
 def location() -> tuple[str, int]:

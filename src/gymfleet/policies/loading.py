@@ -9,7 +9,9 @@ from typing import Any
 from ray import cloudpickle
 
 from gymfleet.errors import PolicyError
+from gymfleet.leasing.tasks import TaskSpaces
 from gymfleet.policies.batched import FACTORY_ADVICE, BatchedPolicy, policy_raised, wants_context
+from gymfleet.policies.by_spaces import for_all_spaces
 from gymfleet.policies.interface import Deadlines, LoadedPolicy
 from gymfleet.policies.packing import PackedPolicy
 from gymfleet.policies.random_actions import RandomActions
@@ -17,7 +19,6 @@ from gymfleet.policies.saved_models import load_saved
 from gymfleet.spec.patterns import is_saved_model
 from gymfleet.wire.arguments import ManifestArguments, MistypedArgument, as_expected
 from gymfleet.wire.lookup import NameNotFound, import_callable, source_path
-from gymfleet.wire.spaces import Space
 
 POLICY_FIELD = "policy"
 
@@ -30,19 +31,21 @@ def extend_import_path(packed: PackedPolicy, client_paths: list[str]) -> None:
 
 def unpack(
     packed: PackedPolicy,
-    observation_space: Space,
-    action_space: Space,
+    spaces: TaskSpaces,
     masked: bool = False,
     deadlines: Deadlines = contextlib.nullcontext,
 ) -> LoadedPolicy:
     """Loads a policy. If `masked`, `random` keeps to `info["action_mask"]`."""
+    chunk, server = packed.chunk, packed.server
     if packed.policy == "random":
-        return RandomActions(action_space, masked, packed.chunk)
-    if packed.server:
+        return for_all_spaces(lambda _, actions: RandomActions(actions, masked, chunk), spaces)
+    if server:
         from gymfleet.policies.served.policy import ServedPolicy  # most runners need no websockets
 
         adapter = _load(packed) if packed.policy else None
-        return ServedPolicy(packed.server, adapter, action_space, packed.chunk, deadlines)
+        return for_all_spaces(
+            lambda _, actions: ServedPolicy(server, adapter, actions, chunk, deadlines), spaces
+        )
     policy, field = _load(packed), POLICY_FIELD if isinstance(packed.policy, str) else None
     if isinstance(policy, type):
         raise PolicyError(
@@ -58,7 +61,7 @@ def unpack(
         raise PolicyError(
             f"the policy cannot be called with observations; if it is a factory, {FACTORY_ADVICE}", field
         )
-    return BatchedPolicy(policy, observation_space, action_space, packed.chunk, deadlines(0))
+    return for_all_spaces(lambda *pair: BatchedPolicy(policy, pair[0], pair[1], chunk, deadlines(0)), spaces)
 
 
 def _takes_observations(policy: Callable[..., Any]) -> bool:

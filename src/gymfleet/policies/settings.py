@@ -8,10 +8,11 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
 from gymfleet.errors import UsageError
-from gymfleet.policies.packing import Endpoint
+from gymfleet.policies.packing import Endpoint, PackedPolicy, pack_named, pack_server
 from gymfleet.spec import names
 from gymfleet.spec.base import Model
-from gymfleet.spec.policy import Server, Shared
+from gymfleet.spec.model import Spec
+from gymfleet.spec.policy import PolicyFields, Server, Shared
 from gymfleet.spec.problems import explain
 
 _M = TypeVar("_M", bound=Model)
@@ -21,30 +22,32 @@ def shared_argument(given: object) -> Shared | None:
     """The `shared` of `Fleet.sampler`."""
     if given is None or isinstance(given, bool):
         return Shared.model_validate({}) if given else None
-    return _validated(Shared, "shared", _fields("shared", given, "True or a dict"))
+    return validated(Shared, "shared", fields_of("shared", given, "True or a dict"))
 
 
 def server_argument(given: object) -> tuple[Server, str | Callable[..., Any] | None, str | None]:
     """The `server` of `Fleet.sampler`: its settings, its adapter, and its key if that was given."""
-    fields = _fields("server", given, "a dict")
+    fields = fields_of("server", given, "a dict")
     key = fields.pop("key", None)
     if not (key is None or isinstance(key, str)):
         raise TypeError("server's key must be text")
     adapter = fields.pop("adapter") if callable(fields.get("adapter")) else None
     if isinstance(fields.get("command"), list | tuple):
         fields["command"] = [os.fspath(a) if isinstance(a, os.PathLike) else a for a in fields["command"]]
-    server = _validated(Server, "server", fields)
+    server = validated(Server, "server", fields)
     return server, adapter or server.adapter, key
 
 
-def endpoint_of(server: Server, host: str, key: str | None = None) -> Endpoint:
-    """`host` is where the server is if gymfleet runs it."""
+def endpoint_of(
+    server: Server, host: str, key: str | None = None, variable: str = names.SERVER_KEY_VARIABLE
+) -> Endpoint:
+    """`host` is where the server is if gymfleet runs it, and `variable` has the key of its Secret."""
     if key is None and server.key_secret:
-        key = os.environ.get(names.SERVER_KEY_VARIABLE, "")
+        key = os.environ.get(variable, "")
         if not key.strip():
             raise UsageError(
                 f"the server needs the key in the Secret {server.key_secret}; outside the job's own driver, "
-                f"put it in the variable {names.SERVER_KEY_VARIABLE}"
+                f"put it in the variable {variable}"
             )
     key = key and key.strip()  # a Secret made from a file ends with a newline
     if key and not (key.isascii() and key.isprintable()):
@@ -53,14 +56,24 @@ def endpoint_of(server: Server, host: str, key: str | None = None) -> Endpoint:
     return Endpoint(server.protocol, url, server.timeout_seconds, server.start_seconds, key)
 
 
-def _fields(name: str, given: object, expected: str) -> dict[str, Any]:
+def pack_from_manifest(spec: Spec, policy: PolicyFields, host: str) -> PackedPolicy:
+    """One of `spec.policies`. `host` is as for `endpoint_of`."""
+    server = policy.server
+    if not server:
+        return pack_named(policy.policy, policy.sorted_kwargs, policy.chunk)
+    variable = spec.key_variables.get(server.key_secret or "", "")
+    return pack_server(endpoint_of(server, host, variable=variable), server.adapter, policy.chunk)
+
+
+def fields_of(name: str, given: object, expected: str) -> dict[str, Any]:
     """A manifest's names, or the same in Python's style."""
     if not isinstance(given, Mapping):
         raise TypeError(f"{name} must be {expected}, not a {type(given).__name__}")
     return {to_camel(str(key)): value for key, value in given.items()}
 
 
-def _validated(model: type[_M], name: str, fields: dict[str, Any]) -> _M:
+def validated(model: type[_M], name: str, fields: dict[str, Any]) -> _M:
+    """Raises UsageError, which names the argument."""
     try:
         return model.model_validate(fields)
     except ValidationError as error:

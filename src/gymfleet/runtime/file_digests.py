@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from gymfleet.runtime.code_hash import code_in
 from gymfleet.spec import names
@@ -62,16 +61,12 @@ def digests_nearby(named: Sequence[str], known: Sequence[str]) -> dict[str, str]
         *(Path(text).absolute() for text in named if text.strip("/") and os.path.exists(text)),
     ]
     found = itertools.chain(code_in(Path.cwd()), *map(_assets_at, places))
-    return _digests(itertools.islice(found, _MAX_FILES)) | {path: _digest(Path(path)) for path in known}
+    return _digests(itertools.islice(found, _MAX_FILES)) | digests_of_known(known)
 
 
-def texts_in(value: Any) -> Iterator[str]:
-    """Any of a manifest's strings may be a path."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(item)
+def digests_of_known(paths: Sequence[str]) -> dict[str, str]:
+    """Of files that earlier episodes were made from, by the same paths."""
+    return {path: _digest(Path(path)) for path in paths}
 
 
 def weights_beside(path: Path) -> list[Path]:

@@ -36,9 +36,9 @@ class BackgroundPool:
         self._plan.ask_for(plan.indices)
         return self._plan
 
-    def work(self, plan: Plan[Any], on_report: Callable[[Report], None]) -> bool:
+    def work(self, plan: Plan[Any], on_report: Callable[[Report], None], seconds: float) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: plan.ready or self._unseen.error or self._failure, REPORT_SECONDS)
+            self._changed.wait_for(lambda: plan.ready or self._unseen.error or self._failure, seconds)
             unseen, self._unseen, ready = self._unseen, Report(), plan.ready
         on_report(unseen)
         if self._failure:

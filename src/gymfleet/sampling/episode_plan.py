@@ -10,21 +10,21 @@ from gymfleet.errors import EnvError
 from gymfleet.leasing.tasks import rebuilds_for_each_task, spaces_of
 from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.orders import EpisodeNumbering, Order, Report
-from gymfleet.sampling.plan import ORDERS_IN_FLIGHT, Plan, RunnerState, with_room
-from gymfleet.sampling.schedule import Schedule
-from gymfleet.sampling.sinks import SLICE_SECONDS, EpisodeSink
+from gymfleet.sampling.plan import ORDERS_IN_FLIGHT, Delivery, Plan, RunnerState, with_room
+from gymfleet.sampling.schedule import Finished, Schedule
+from gymfleet.sampling.sinks import SLICE_SECONDS, EpisodeSink, Sink
 from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.health import failures_allowed
 from gymfleet.wire.messages import Description
 
 
-class EpisodePlan(Plan[tuple[Episode, Inputs | None]]):
-    """`max_failed` episodes may fault on every try; None leaves that to the job."""
+class WholeEpisodePlan(Plan[Delivery]):
+    """Runs each episode of a schedule once, and again after a fault."""
 
-    def __init__(self, indices: range, filmed: range, max_failed: int | None) -> None:
-        self.indices, self.next_index = indices, indices.start
-        self._filmed, self._max_failed, self._failed = filmed, max_failed, 0
-        self._schedule = Schedule(indices.start, len(indices))
+    _numbering: EpisodeNumbering
+
+    def __init__(self, schedule: Schedule, sink: Sink, max_failed: int | None) -> None:
+        self._schedule, self._sink, self._max_failed, self._failed = schedule, sink, max_failed, 0
         self._held: defaultdict[RunnerState, set[int]] = defaultdict(set)
 
     @property
@@ -41,11 +41,6 @@ class EpisodePlan(Plan[tuple[Episode, Inputs | None]]):
 
     def begin(self, description: Description) -> None:
         self._description, self._can = description, capabilities_of(description.env_type)
-        self._numbering = EpisodeNumbering(description.seed, list(description.tasks), self._filmed)
-        if rebuilds_for_each_task(description):
-            self._schedule.keep_tasks_together(len(description.tasks))
-        if self._max_failed is None:
-            self._max_failed = failures_allowed(description.max_failed_episodes, len(self.indices))
 
     def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
         schedule = self._schedule
@@ -56,13 +51,13 @@ class EpisodePlan(Plan[tuple[Episode, Inputs | None]]):
             # An env that begins its next episode at once cannot wait for an index.
             wanted = runner.width * (1 if self._can.resets_one_env else 2)
             wanted += int(runner.episodes_per_second * SLICE_SECONDS * (ORDERS_IN_FLIGHT + 1))
-            held, task = self._held[runner], runner.turns.task if covered else runner.turns.wanted
+            held, task = self._held[runner], self._task_for(runner, covered)
             indices = schedule.assign(min(wanted - len(held), fair_share), held, task)
             held.update(indices)
             if indices:
                 runner.turns.note(indices[-1] % schedule.tasks)
             if held:
-                yield runner, Order(EpisodeSink(), self._numbering, indices)
+                yield runner, Order(self._sink, self._numbering, indices)
 
     def held_by(self, runner: RunnerState) -> list[int]:
         return sorted(self._held.get(runner, ()))
@@ -92,20 +87,52 @@ class EpisodePlan(Plan[tuple[Episode, Inputs | None]]):
                 schedule.finish(given_up, cut_short or self._empty(given_up), report.fault, runner.inputs)
         schedule.hand_back(again)
 
-    def take(self) -> tuple[Episode, Inputs | None]:
+    def _task_for(self, runner: RunnerState, covered: bool) -> int | None:
+        """The position of the task whose episodes it should get."""
+        return runner.turns.task if covered else runner.turns.wanted
+
+    def _take_finished(self) -> Finished:
         done = self._schedule.deliver()
         self.next_index += 1
         self._failed += bool(done.fault)
-        if done.fault and self._failed > (self._max_failed or 0):
+        if done.fault and self._max_failed is not None and self._failed > self._max_failed:
             raise EnvError.of(
                 done.fault,
                 f"health.maxFailedEpisodes allowed the simulator to fault on every try in "
                 f"{self._max_failed:,} of these episodes, and it did in one more: ",
             )
-        return Episode.from_bytes(done.episode, retries=done.retries, fault=done.fault), done.inputs
+        return done
 
     def _empty(self, index: int) -> bytes:
         """An episode whose steps were lost with its runner."""
         spec = self._numbering.spec(index)
-        recording = Recording(index, spec.seed, slot=0, truncated=True, task=spec.task)
-        return recording.as_episode(*spaces_of(self._description)).to_bytes()
+        return self._encoded(
+            Recording(index, spec.seed, slot=0, truncated=True, task=spec.task, number=spec.number)
+        )
+
+    def _encoded(self, episode: Recording) -> bytes:
+        """As the sink would send one that a fault has cut short."""
+        raise NotImplementedError
+
+
+class EpisodePlan(WholeEpisodePlan[tuple[Episode, Inputs | None]]):
+    """`max_failed` episodes may fault on every try; None leaves that to the job."""
+
+    def __init__(self, indices: range, filmed: range, max_failed: int | None) -> None:
+        super().__init__(Schedule(indices.start, len(indices)), EpisodeSink(), max_failed)
+        self.indices, self.next_index, self._filmed = indices, indices.start, filmed
+
+    def begin(self, description: Description) -> None:
+        super().begin(description)
+        self._numbering = EpisodeNumbering(description.seed, list(description.tasks), self._filmed)
+        if rebuilds_for_each_task(description):
+            self._schedule.keep_tasks_together(len(description.tasks))
+        if self._max_failed is None:
+            self._max_failed = failures_allowed(description.max_failed_episodes, len(self.indices))
+
+    def take(self) -> tuple[Episode, Inputs | None]:
+        done = self._take_finished()
+        return Episode.from_bytes(done.episode, retries=done.retries, fault=done.fault), done.inputs
+
+    def _encoded(self, episode: Recording) -> bytes:
+        return episode.as_episode(*spaces_of(self._description)).to_bytes()

@@ -8,6 +8,7 @@ from gymfleet.episodes.batches import SpaceMismatch, join_steps
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
 from gymfleet.leasing.lease import LeasedSimulator
+from gymfleet.leasing.tasks import success_rule_of
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.simulator import Simulator
 from gymfleet.wire.messages import AnswerClients, GatewayActivity
@@ -75,6 +76,7 @@ class GatewaySimulator(Simulator):
         ended = [_recording(*finished) for finished in activity.finished]
         for episode in ended:
             episode.instruction = self._description.instructions.get(None)
+            episode.success_rule = success_rule_of(self._description, None)
         return ended, 1
 
     def add_to(self, report: Report) -> None:

@@ -27,8 +27,10 @@ class SamplerOptions:
     chunk: int | None = None
     shared: Shared | None = None
     server: Server | None = None
-    # The operator then runs the pods of `shared` and `server`.
-    of_collect: bool = False
+    # Whether the manifest names the policy. The operator then runs the pods of `shared` and `server`.
+    in_manifest: bool = False
+    # Among `evaluate.policies`.
+    position: int | None = None
 
     def check_place(self, workers: Workers) -> None:
         """Raises for what a Python call cannot have. Pods are made only from the job's own spec."""
@@ -40,8 +42,8 @@ class SamplerOptions:
             raise UsageError("a shared policy's resources, image and podTemplate go in the job's spec.shared")
         if self.server and self.server.command:
             raise UsageError(
-                "on a cluster, gymfleet runs a server's command only for collect.server; start it yourself, "
-                "and give its url"
+                "on a cluster, gymfleet runs a server's command only if the manifest has it; start it "
+                "yourself, and give its url"
             )
 
     def check(self, description: Description) -> dict[str, str]:
@@ -82,4 +84,5 @@ class SamplerOptions:
         given, of_job = self.shared.model_fields_set, description.shared
         replicas = of_job[0] if of_job and "replicas" not in given else self.shared.replicas
         max_batch = of_job[1] if of_job and "max_batch" not in given else self.shared.max_batch
-        return Sharing(replicas, max_batch, in_pods=not workers.local and bool(of_job or self.of_collect))
+        in_pods = not workers.local and bool(of_job or self.in_manifest)
+        return Sharing(replicas, max_batch, in_pods, self.position)

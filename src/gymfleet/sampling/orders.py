@@ -20,6 +20,8 @@ class EpisodeSpec:
     seed: int
     task: str | None
     filmed: bool
+    # Within its task.
+    number: int
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,21 @@ class EpisodeNumbering:
     filmed: range = range(0)
 
     def spec(self, index: int) -> EpisodeSpec:
-        seed, task = episode_seed(self.job_seed, index), task_at(self.tasks, index)
-        return EpisodeSpec(index, seed, task, index in self.filmed)
+        task, number = task_at(self.tasks, index), index // (len(self.tasks) or 1)
+        return EpisodeSpec(index, self.seed(index, task, number), task, index in self.filmed, number)
+
+    def seed(self, index: int, task: str | None, number: int) -> int:
+        return episode_seed(self.job_seed, index)
+
+
+@dataclass(frozen=True)
+class EvaluationNumbering(EpisodeNumbering):
+    """An episode's seed does not depend on which other tasks there are."""
+
+    seeds: Sequence[int] | None = None
+
+    def seed(self, index: int, task: str | None, number: int) -> int:
+        return self.seeds[number] if self.seeds else episode_seed(self.job_seed, number, task)
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ _MAX_DEATHS_IN_A_ROW = 5
 # A runner that goes with its worker is probably innocent, but its policy may be what kills workers.
 _MAX_LOSSES_IN_A_ROW = 20
 _LOST = "a runner was lost, with its worker or by itself"
+_RELEASED = "its simulator was lent to an evaluation"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -87,6 +88,10 @@ class RunnerPool:
         self.working_since: float | None = None
         self.timing = Timing()
         self._reported_obstacle = ""
+        self.share = 0, 1
+        """Its position among the pools that divide the simulators, and their number."""
+        # Those that `release` has ended, and that the plan has not heard of yet.
+        self._released: list[_Runner] = []
 
     @property
     def policy_obstacle(self) -> str:
@@ -96,6 +101,11 @@ class RunnerPool:
     @property
     def any_leased(self) -> bool:
         return any(runner.leased for runner in self._runners)
+
+    @property
+    def calls(self) -> list[Any]:
+        """Ray's references to the answers that it waits for."""
+        return [runner.calls[0][0] for runner in self._runners if runner.calls] + self._host.calls
 
     @property
     def stranded(self) -> int:
@@ -116,20 +126,27 @@ class RunnerPool:
         """Starts on a plan, and returns it. Runners drop what they were doing for another."""
         self._resize_at = self._tend_at = 0.0
         if plan is not self._plan:
-            self._plan, self._round = plan, self._round + 1
+            self._plan, self._round, self._released = plan, self._round + 1, []
             for runner in self._runners:
                 runner.orders.clear()
                 runner.calls.clear()
             plan.begin(self._description)
         return plan
 
-    def work(self, plan: Plan[Any], on_report: Callable[[Report], None]) -> bool:
-        """Sends orders and takes reports. It waits a moment unless the plan is ready, and says if it is."""
+    def work(
+        self, plan: Plan[Any], on_report: Callable[[Report], None], seconds: float = REPORT_SECONDS
+    ) -> bool:
+        """Sends orders and takes reports. It waits `seconds` unless the plan is ready, and says if it is."""
+        while self._released:
+            runner = self._released.pop()
+            plan.enter(
+                runner, Report(handed_back=plan.held_by(runner), fault=Fault(kind="lost", message=_RELEASED))
+            )
         if plan.ready and (not plan.works_ahead or time.monotonic() < self._tend_at):
             return True
         self._plan = None
         self.send_orders(plan)
-        self.await_report(0 if plan.ready else REPORT_SECONDS)
+        self.await_report(0 if plan.ready else seconds)
         for report in self.take_reports(plan):
             on_report(report)
         self.send_orders(plan)
@@ -149,8 +166,7 @@ class RunnerPool:
             self._send(state, order)
 
     def await_report(self, seconds: float) -> None:
-        calls = [runner.calls[0][0] for runner in self._runners if runner.calls] + self._host.calls
-        if calls and seconds:
+        if seconds and (calls := self.calls):
             ray.wait(calls, timeout=seconds)
 
     def take_reports(self, plan: Plan[Any]) -> Iterator[Report]:
@@ -169,6 +185,12 @@ class RunnerPool:
             self.waiting = report.waiting or ""
             plan.enter(runner, report)
             yield report
+
+    def release(self) -> None:
+        """Gives its simulators back until it works again. That cuts the running episodes off."""
+        for runner in self._runners:
+            end_actor(runner.actor)
+        self._released, self._runners, self._resize_at = self._released + self._runners, [], 0.0
 
     def close(self, last_order: Order | None = None, seconds: float = 0) -> None:
         """Ends the runners. Those with a simulator first get `seconds` for `last_order`."""
@@ -192,7 +214,10 @@ class RunnerPool:
             require_recipe_somewhere(self._workers.resource, self._description.recipe_hash)
         if not (self._envs or self._calls_in):
             self._workers.ask_for_simulators(episodes_left and math.ceil(episodes_left / each))
-        wanted = math.ceil(self._envs / each) if self._envs else max(1, simulators)
+        position, pools = self.share
+        wanted = (
+            math.ceil(self._envs / each) if self._envs else max(1, len(range(position, simulators, pools)))
+        )
         wanted = min(wanted, episodes_left or wanted)
         spare = [r for r in self._runners if r.unfit and not any(order.sink for order in r.orders)]
         if sum(runner.leased for runner in self._runners) < wanted:

@@ -97,7 +97,7 @@ class Runner:
         self._can = can = capabilities_of(description.env_type)
         self._memory, self._policy_seconds = EpisodeMemory(description), description.policy_seconds
         kind = GatewaySimulator if can.calls_in else EnvSimulator if can.resets_one_env else SceneSimulator
-        self._simulator = kind(for_task(description, self._task), self._policy)
+        self._simulator = kind(for_task(description, self._task) if self._task else description, self._policy)
         return self._simulator
 
     def _load_policy(self, version: int, simulator: Simulator, report: Report) -> None:

@@ -25,7 +25,8 @@ from gymfleet.sampling.fragment_plan import FragmentPlan
 from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Report
 from gymfleet.sampling.plan import Delivery, Plan
-from gymfleet.sampling.pool import RunnerPool
+from gymfleet.sampling.pool import REPORT_SECONDS, RunnerPool
+from gymfleet.sampling.score_plan import Scored, ScorePlan
 from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.status import TimeSpent
 
@@ -160,7 +161,7 @@ class Sampler(HasFaultHistory):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    # For Fleet and `collect`.
+    # For Fleet, `collect` and `evaluate`.
 
     @property
     def working_since(self) -> float | None:
@@ -174,6 +175,11 @@ class Sampler(HasFaultHistory):
     def timing(self) -> Timing:
         """:meta private:"""
         return self._pool.timing if self._pool else Timing()
+
+    @property
+    def packed_policy(self) -> PackedPolicy:
+        """:meta private:"""
+        return self._policy
 
     @property
     def policy_obstacle(self) -> str:
@@ -198,14 +204,44 @@ class Sampler(HasFaultHistory):
         self._watched = watched
         return self._start(EpisodePlan(indices, range(self._options.videos), max_failed))
 
+    def scores(self, plan: ScorePlan, watched: WatchedPaths | None) -> Iterator[Scored | None]:
+        """It never waits: it yields None when it has nothing, and `calls` then says what to wait for.
+
+        :meta private:
+        """
+        self._watched, self._plan = watched, plan
+        return self._poll(self._calls, plan, seconds=0)
+
+    @property
+    def calls(self) -> list[Any]:
+        """:meta private:"""
+        return self._pool.calls if self._pool else []
+
+    def take_share(self, position: int, samplers: int) -> None:
+        """Uses only its part of the simulators, as one of that many.
+
+        :meta private:
+        """
+        self._open_pool().share = position, samplers
+
+    def lend_simulators(self) -> None:
+        """Gives them back until it is next iterated.
+
+        :meta private:
+        """
+        if self._pool and not self._closed:
+            self._pool.release()
+
     def _start(self, plan: Plan[Delivery]) -> Iterator[Delivery]:
         """Takes the sampler over now, and not only when the result is first iterated."""
         self._require_current(self._calls)
         self._plan = plan
         self._calls += 1
-        return self._deliver(self._calls, plan)
+        return (
+            delivery for delivery in self._poll(self._calls, plan, REPORT_SECONDS) if delivery is not None
+        )
 
-    def _deliver(self, call: int, plan: Plan[Delivery]) -> Iterator[Delivery]:
+    def _poll(self, call: int, plan: Plan[Delivery], seconds: float) -> Iterator[Delivery | None]:
         if plan.finished:
             return
         self._require_current(call)
@@ -217,17 +253,19 @@ class Sampler(HasFaultHistory):
         wait_for_policy = Wait(None, logged=True)
         while not plan.finished:
             self._require_current(call)
-            if pool.work(plan, self._note):
+            if pool.work(plan, self._note, seconds):
                 yield plan.take()
                 wait.reset()
                 wait_for_policy.reset()
-            elif runners.any_leased:
+                continue
+            if runners.any_leased:
                 wait.reset()
                 if not runners.policy_obstacle:
                     wait_for_policy.reset()
                 wait_for_policy.check(lambda: runners.policy_obstacle)
             else:
                 self._check_wait(runners, wait)
+            yield None
 
     def _counting_retries(self, deliveries: Iterator[tuple[Episode, Inputs | None]]) -> Iterator[Episode]:
         for episode, _ in deliveries:
@@ -236,7 +274,9 @@ class Sampler(HasFaultHistory):
 
     def _open_pool(self) -> RunnerPool:
         if not self._pool:
-            description = for_task(self._workers.description(self._options.wait_timeout), self._options.task)
+            description = self._workers.description(self._options.wait_timeout)
+            if not isinstance(self._plan, ScorePlan):  # whose tasks may differ in their spaces
+                description = for_task(description, self._options.task)
             self._history.note_warnings(self._options.check(description))
             sharing = self._options.sharing(self._workers, description)
             self._max_batch = sharing.max_batch if sharing else None

@@ -140,7 +140,10 @@ class Schedule:
         self._buffered += len(episode)
 
     def deliver(self) -> Finished:
-        finished = self._finished.pop(self.next_out)
+        finished = self._take_finished()
         self._buffered -= len(finished.episode)
         self.next_out += 1
         return finished
+
+    def _take_finished(self) -> Finished:
+        return self._finished.pop(self.next_out)

@@ -8,7 +8,7 @@ from typing import Any
 from gymfleet.episodes.recording import Recording, add_steps
 from gymfleet.episodes.video import Video
 from gymfleet.leasing.lease import LeasedSimulator
-from gymfleet.leasing.tasks import for_task, rebuilds_for_each_task, spaces_of
+from gymfleet.leasing.tasks import for_task, rebuilds_for_each_task, spaces_by_task, success_rule_of
 from gymfleet.policies.versions import PolicyVersions
 from gymfleet.sampling.instructions import instruction_of
 from gymfleet.sampling.orders import EpisodeNumbering, EpisodeSpec, Order, Report
@@ -21,7 +21,7 @@ class Simulator:
 
     def __init__(self, description: Description, policy: PolicyVersions) -> None:
         self._description, self._policy = description, policy
-        self.spaces = spaces_of(description)
+        self.spaces = spaces_by_task(description)
         self.running: dict[int, Recording] = {}
         """By slot."""
         self._queue: deque[int] = deque()
@@ -91,8 +91,16 @@ class Simulator:
         self._queue.remove(index)
         self._begun += 1
         spec = self._numbering.spec(index)
-        version = self._policy.latest
-        self.running[slot] = Recording(index, spec.seed, slot, policy_version=version, task=spec.task)
+        version, rule = self._policy.latest, success_rule_of(self._description, spec.task)
+        self.running[slot] = Recording(
+            index,
+            spec.seed,
+            slot,
+            policy_version=version,
+            task=spec.task,
+            number=spec.number,
+            success_rule=rule,
+        )
         return spec
 
 
@@ -140,8 +148,10 @@ class EnvSimulator(Simulator):
         specs = [self._begin(slot, self._next_index()) for slot in slots]
         seeds: list[int | None] = [spec.seed for spec in specs]
         indices, tasks = [spec.index for spec in specs], [spec.task for spec in specs if spec.task]
-        started = time.monotonic()
-        rows = self._lease.run(Reset(slots, seeds, indices, tasks=tasks or None, independent=True))
+        numbers, started = [spec.number for spec in specs], time.monotonic()
+        rows = self._lease.run(
+            Reset(slots, seeds, indices, tasks=tasks or None, independent=True, numbers=numbers)
+        )
         if self._turns:
             task = indices[0] % len(self._numbering.tasks)
             if task != (self._turns.task or 0):

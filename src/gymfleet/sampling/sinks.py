@@ -1,16 +1,19 @@
 """Where a runner puts the steps that it has recorded."""
 
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 from gymfleet.episodes.episode import Episode, Fragment
 from gymfleet.episodes.recording import Recording
+from gymfleet.episodes.score import Score, ScoreKeeper
+from gymfleet.errors import EnvError
+from gymfleet.leasing.tasks import TaskSpaces
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.policy import MAX_CHUNK
-from gymfleet.wire.spaces import Space
-from gymfleet.wire.values import Buffer
+from gymfleet.wire.actions import pack_actions
+from gymfleet.wire.values import Buffer, decode, encode
 
 # A call works at least this long when it can, so that Ray's millisecond a call does not show.
 SLICE_SECONDS = 0.05
@@ -34,13 +37,15 @@ class Receipt:
 class Sink(Protocol):
     """It travels with each order, and runs in the runner."""
 
-    holds_whole_episodes: ClassVar[bool]
+    @property
+    def holds_whole_episodes(self) -> bool:
+        """Whether a running episode keeps all its steps."""
 
     def room(self, steps: int, seconds: float, receipts: int) -> int:
         """How many more steps the simulator may take after so many. At 0 the runner reports."""
 
     def take(
-        self, episodes: Iterable[Recording], spaces: tuple[Space, Space], fault: Fault | None = None
+        self, episodes: Iterable[Recording], spaces: TaskSpaces, fault: Fault | None = None
     ) -> list[Receipt]:
         """Gets episodes as they end, and before each report those that are running or that `fault` ended."""
 
@@ -48,16 +53,16 @@ class Sink(Protocol):
 class EpisodeSink:
     """Sends whole episodes back to the client, and what there is of one that a fault is blamed on."""
 
-    holds_whole_episodes: ClassVar[bool] = True
+    holds_whole_episodes = True
 
     def room(self, steps: int, seconds: float, receipts: int) -> int:
-        return 0 if seconds >= (SLICE_SECONDS if receipts else _LONGEST_SLICE_SECONDS) else MAX_CHUNK
+        return _room_in_slice(seconds, receipts)
 
     def take(
-        self, episodes: Iterable[Recording], spaces: tuple[Space, Space], fault: Fault | None = None
+        self, episodes: Iterable[Recording], spaces: TaskSpaces, fault: Fault | None = None
     ) -> list[Receipt]:
         return [
-            Receipt(e.index, len(e.rewards), _encoded(e.as_episode(*spaces)), fault=fault)
+            Receipt(e.index, len(e.rewards), _encoded(e.as_episode(*spaces[e.task])), fault=fault)
             for e in episodes
             if (e.index == fault.episode if fault else e.has_ended)
         ]
@@ -67,20 +72,72 @@ class EpisodeSink:
 class FragmentSink:
     """Sends back all that the envs did in `steps` steps, whether or not their episodes have ended."""
 
-    holds_whole_episodes: ClassVar[bool] = False
+    holds_whole_episodes = False
     steps: int
 
     def room(self, steps: int, seconds: float, receipts: int) -> int:
         return self.steps - steps
 
     def take(
-        self, episodes: Iterable[Recording], spaces: tuple[Space, Space], fault: Fault | None = None
+        self, episodes: Iterable[Recording], spaces: TaskSpaces, fault: Fault | None = None
     ) -> list[Receipt]:
         return [
-            Receipt(e.index, len(e.rewards), _encoded(e.take_fragment(*spaces)), e.has_ended, fault)
+            Receipt(e.index, len(e.rewards), _encoded(e.take_fragment(*spaces[e.task])), e.has_ended, fault)
             for e in episodes
             if e.rewards
         ]
+
+
+@dataclass(frozen=True)
+class ScoreSink:
+    """Sends back each episode's score, and only if asked its actions or all its steps."""
+
+    metrics: Sequence[str]
+    keeps_actions: bool
+    holds_whole_episodes: bool
+    # No memory limit stops an episode whose steps are dropped.
+    max_steps: int
+
+    def room(self, steps: int, seconds: float, receipts: int) -> int:
+        return _room_in_slice(seconds, receipts)
+
+    def take(
+        self, episodes: Iterable[Recording], spaces: TaskSpaces, fault: Fault | None = None
+    ) -> list[Receipt]:
+        receipts = []
+        for episode in episodes:
+            steps = episode.start + len(episode.rewards)
+            if episode.index == fault.episode if fault else episode.has_ended:
+                receipts.append(
+                    Receipt(episode.index, steps, self.encoded(episode, spaces, bool(fault)), fault=fault)
+                )
+            elif steps > self.max_steps:
+                raise EnvError(
+                    f"episode {episode.index} has not ended after {steps:,} steps; set a limit",
+                    "spec.env.maxEpisodeSteps",
+                )
+            elif not (self.holds_whole_episodes or fault):
+                ScoreKeeper.of(episode)
+        return receipts
+
+    def encoded(self, episode: Recording, spaces: TaskSpaces, faulted: bool) -> bytes:
+        """For `unpack_score`."""
+        whole = episode.as_episode(*spaces[episode.task]).to_bytes() if self.holds_whole_episodes else None
+        keeper = ScoreKeeper.of(episode)
+        actions = (
+            pack_actions(keeper.actions) if self.keeps_actions and keeper.actions and not faulted else None
+        )
+        return encode([list(keeper.score(episode, self.metrics, faulted)), actions, whole])
+
+
+def unpack_score(data: bytes) -> tuple[Score, str | None, bytes | None]:
+    """The score in a ScoreSink's receipt, the packed actions, and the encoded episode."""
+    fields, actions, episode = decode(data)
+    return Score(*fields), actions, episode
+
+
+def _room_in_slice(seconds: float, receipts: int) -> int:
+    return 0 if seconds >= (SLICE_SECONDS if receipts else _LONGEST_SLICE_SECONDS) else MAX_CHUNK
 
 
 @dataclass(frozen=True)

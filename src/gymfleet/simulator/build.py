@@ -16,6 +16,7 @@ from gymfleet.simulator.backends.backend import Backend
 from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.problems import RecipeError, blaming
 from gymfleet.simulator.rendering.camera import Camera, ObservePixels
+from gymfleet.simulator.reset_settings import reset_options
 from gymfleet.simulator.validity import ObservationChecker
 from gymfleet.wire.arguments import MistypedArgument, as_expected, parameters_of
 from gymfleet.wire.lookup import import_callable, import_module, suggestion
@@ -52,7 +53,8 @@ def build_instance(recipe: Recipe, task: int, backend: Backend) -> Instance:
     camera = Camera(env, recipe, backend.rendering) if recipe.has_camera else None
     if camera and recipe.observe != "state":
         if task not in recipe.frame_shapes:
-            camera.reset(seed=0)
+            options = reset_options(recipe, task, 0)
+            camera.reset(seed=0, **{"options": options} if options else {})
             recipe.frame_shapes[task] = camera.render().shape
         env = ObservePixels(camera, recipe.observe == "both", recipe.frame_shapes[task])
     elif camera:

@@ -12,6 +12,7 @@ from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.build import Instance, build_instance
 from gymfleet.simulator.process_state import resident_bytes, seed_global_generators
 from gymfleet.simulator.rendering.mujoco_viewer import free_contexts
+from gymfleet.simulator.reset_settings import prepare_reset
 from gymfleet.wire.attributes import Changes, pack_attribute
 from gymfleet.wire.messages import Recipe
 from gymfleet.wire.progress import BUILD, CALL, CLOSE, RESET, Progress
@@ -66,6 +67,15 @@ class EnvSlots:
                 )
         return instance
 
+    def reset_arguments(
+        self, slot: int, number: int | None, given: dict[Any, Any] | None = None
+    ) -> dict[str, Any]:
+        """Prepares its env as the job says. The options that a caller has `given` replace the job's."""
+        instance = self.slots[slot]
+        own = prepare_reset(instance.env, self._recipe, instance.task, number) if self._recipe.resets else {}
+        options = own | (given or {}) if own else given
+        return {} if options is None else {"options": options}
+
     def remember(self, slot: int, verb: str, argument: list[Any]) -> None:
         """A change that its env has had, for the envs of other tasks that will follow in this slot."""
         if self._recipe.tasks:
@@ -98,7 +108,7 @@ class EnvSlots:
         if error and not instance.has_played:  # it may work only in an episode
             self._progress.enter(RESET, slot)
             instance.has_played = True
-            instance.env.reset()
+            instance.env.reset(**self.reset_arguments(slot, 0))
             return self._repeat(slot, change)
         return error
 

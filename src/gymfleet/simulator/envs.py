@@ -146,7 +146,7 @@ class Envs(Simulation):
         for slot in request.slots:
             self._progress.reopen_episode(slot)  # its last frame comes after its end
             try:
-                rows.append([snapshot(self.frame(slot), copied)])
+                rows.append([snapshot(self._upright(slot), copied)])
             except Exception as error:
                 traceback.print_exc()
                 self._warnings["video"] = f"an episode has no video: {as_failure(error, RENDER).message}"
@@ -205,10 +205,15 @@ class Envs(Simulation):
             blame_mode(error, recipe.rendering_mode)
             raise
 
+    def _upright(self, slot: int) -> Any:
+        """A frame for a video. What a policy observes stays as the env draws it."""
+        frame, camera = self.frame(slot), self.env_slots.slots[slot].camera
+        is_turned = camera and isinstance(frame, np.ndarray) and self.backend.is_upside_down(camera.env)
+        return frame[::-1, ::-1] if is_turned else frame
+
     def _reset(self, request: Reset) -> list[list[Any]]:
         rows, alarms = [], self.backend.alarms
         for at, (slot, seed) in enumerate(zip(request.slots, request.seeds, strict=True)):
-            given = dict[str, Any](seed=seed)
             self._progress.begin_episode(slot, request.episodes[at] if request.episodes else None, seed)
             if request.tasks:
                 self.env_slots.use(slot, self._tasks.index(request.tasks[at]), seed)
@@ -222,9 +227,11 @@ class Envs(Simulation):
                 seed_global_generators(seed)
             elif request.generators and (state := request.generators[at]):
                 instance.env.unwrapped.np_random = restore_generator(state)
-            if request.options and request.options[at] is not None:
-                given["options"] = request.options[at]
-            observation, info = valid_parts(instance.env.reset(**given), RESET_PARTS)
+            number = request.numbers[at] if request.numbers else None
+            given = self.env_slots.reset_arguments(
+                slot, number, request.options[at] if request.options else None
+            )
+            observation, info = valid_parts(instance.env.reset(seed=seed, **given), RESET_PARTS)
             self.backend.note_reset(instance.env)
             if alarms:
                 raise Invalid(alarms[0])

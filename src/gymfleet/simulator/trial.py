@@ -98,7 +98,7 @@ class Trial:
         actions = copy.deepcopy(self._envs.env_slots.slots[slot].env.action_space)
         actions.seed(self._recipe.trial_seed)
         for seed in itertools.count(self._recipe.trial_seed):
-            [row] = self._envs.advance(Reset([slot], [seed]))
+            [row] = self._envs.advance(Reset([slot], [seed], numbers=[0]))
             while True:
                 encode(row[0])
                 yield row

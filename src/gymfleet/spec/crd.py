@@ -17,6 +17,7 @@ _COLUMNS = (
     ("Ready", "string", ".status.ready"),
     ("Phase", "string", ".status.phase"),
     ("Age", "date", ".metadata.creationTimestamp"),
+    ("Result", "string", ".status.evaluate.headline"),
 )
 _WIDE_COLUMNS = (
     ("Episodes", "integer", ".status.collect.episodes"),

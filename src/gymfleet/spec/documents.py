@@ -57,8 +57,9 @@ def parse(data: bytes) -> list[Document]:
 
 def holds_arguments(path: FieldPath) -> bool:
     """Whether the value at this path is passed to an env, a wrapper or a policy."""
-    in_env = path[:2] == ("spec", "env") and "kwargs" in path
-    return in_env or path[:3] == ("spec", "collect", "policyKwargs")
+    if path[:2] == ("spec", "env"):
+        return not {"kwargs", "resetOptions", "resetAttributes"}.isdisjoint(path)
+    return path[:2] in (("spec", "collect"), ("spec", "evaluate")) and "policyKwargs" in path
 
 
 def _documents(data: bytes) -> list[Document]:

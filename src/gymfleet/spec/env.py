@@ -1,9 +1,10 @@
 """`spec.env`"""
 
 import json
-from typing import Annotated, Literal, Self
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 from pydantic.alias_generators import to_snake
 
 from gymfleet.spec import patterns
@@ -12,6 +13,7 @@ from gymfleet.spec.capabilities import Capabilities, capabilities_of
 from gymfleet.spec.external import External
 from gymfleet.spec.instruction import Instruction
 from gymfleet.spec.unity import Line, Unity
+from gymfleet.wire.placeholder import PLACEHOLDER, texts_in, uses_number
 
 # The env reaches pods in an environment variable: Linux caps one at 128 KiB, and escaping can double it.
 MAX_ENV_BYTES = 48 * 1024
@@ -21,6 +23,29 @@ Module = Annotated[str, Field(pattern=patterns.MODULE, max_length=253)]
 Attribute = Annotated[str, Field(pattern=patterns.ATTRIBUTE, max_length=253)]
 Requirement = Annotated[str, Field(pattern=patterns.REQUIREMENT, max_length=512)]
 Id = Annotated[str, Field(min_length=1, max_length=253)]
+InfoKey = Annotated[str, Field(pattern=patterns.LINE, max_length=253)]
+_LIKE_PLACEHOLDER = re.compile(r"\$[{(]?\s*(ep[a-z_]*|index|seed)\s*[})]?", re.IGNORECASE)
+
+
+def _without_misspelt_placeholder(entries: dict[str, Any]) -> dict[str, Any]:
+    """As text it would give every episode the same start."""
+    for match in (match for text in texts_in(entries) for match in _LIKE_PLACEHOLDER.finditer(text)):
+        if not match[0].startswith(PLACEHOLDER) or (match[0] == match.string != PLACEHOLDER):
+            raise ValueError(f"has {match[0]:.40}; write {PLACEHOLDER} for the episode's number in its task")
+    return entries
+
+
+ResetEntries = Annotated[FreeForm, AfterValidator(_without_misspelt_placeholder)]
+
+
+class Success(Model):
+    """What counts as success."""
+
+    key: InfoKey | None = None
+    """The key of `info` that is true or above 0 on success. By default `is_success`, or else `success`."""
+    when: Literal["any", "last"] | None = None
+    """Whether that must hold at any step, or at the last. By default `last` for `is_success`, and `any` for
+    other keys."""
 
 
 class Wrapper(Model):
@@ -43,6 +68,12 @@ class Task(Model):
     """Added to `env.kwargs`, whose keys they replace."""
     instruction: Instruction | None = None
     """Instead of `env.instruction`."""
+    success: Success | None = None
+    """Instead of `env.success`."""
+    reset_options: ResetEntries = Field(default_factory=dict)
+    """Added to `env.resetOptions`, whose keys they replace."""
+    reset_attributes: ResetEntries = Field(default_factory=dict)
+    """Added to `env.resetAttributes`, whose keys they replace."""
 
 
 def _not_with(kind: str, fields: str) -> Rule:
@@ -77,6 +108,12 @@ class Env(Model):
     instruction: Instruction | None = None
     """What the policy is asked to do, which it gets as `context.instruction`. Either text, or `{info: KEY}`
     or `{attribute: NAME}` to read it from the env after each reset."""
+    success: Success | None = None
+    """What counts as an episode's success."""
+    reset_options: ResetEntries = Field(default_factory=dict)
+    """The `options` of each `reset`. `$episode` stands for the episode's number in its task, from 0."""
+    reset_attributes: ResetEntries = Field(default_factory=dict)
+    """Attributes of the env to set before each `reset`. `$episode` is as in `resetOptions`."""
     requirements: list[Requirement] = Field(default_factory=list, max_length=64)
     """Lines of a pip requirements file, installed for the simulators alone."""
     python: Line | None = None
@@ -100,6 +137,15 @@ class Env(Model):
         ),
         _not_with("unity", "id, factory, imports, kwargs, maxEpisodeSteps, wrappers, tasks"),
         _not_with("external", "maxEpisodeSteps, wrappers, tasks, python"),
+        Rule(
+            "the env types unity and external are not reset for each episode, so no resetOptions or "
+            "resetAttributes",
+            "!(self.type in ['unity', 'external']) || !(has(self.resetOptions) || has(self.resetAttributes))",
+            lambda env: (
+                env.can.resets_one_env
+                or env.model_fields_set.isdisjoint({"reset_options", "reset_attributes"})
+            ),
+        ),
         Rule(
             "type external takes its spaces from exactly one of id, factory and external.observationSpace",
             "self.type != 'external' || [has(self.id), has(self.factory), "
@@ -152,6 +198,33 @@ class Env(Model):
             None: None
         }
         return {name: found for name, own in given.items() if (found := own or self.instruction)}
+
+    @property
+    def success_rules(self) -> dict[str | None, list[str | None]]:
+        """The key and `when`, by task as in `instructions`."""
+        given: dict[str | None, Success | None] = {task.name: task.success for task in self.tasks} or {
+            None: None
+        }
+        return {name: [it.key, it.when] for name, own in given.items() if (it := own or self.success)}
+
+    @property
+    def resets(self) -> dict[str | None, list[dict[str, Any]]]:
+        """The options and the attributes, by task as in `instructions`."""
+        options, attributes = self.reset_options, self.reset_attributes
+        given: dict[str | None, list[dict[str, Any]]] = {
+            task.name: [options | task.reset_options, attributes | task.reset_attributes]
+            for task in self.tasks
+        }
+        return {name: both for name, both in (given or {None: [options, attributes]}).items() if any(both)}
+
+    @property
+    def numbers_its_starts(self) -> bool:
+        """Whether two episodes of any task differ even if they have the same seed."""
+        return sum(map(uses_number, self.resets.values())) == max(1, len(self.tasks))
+
+    def of_task(self, name: str | None) -> Self:
+        """With that task alone."""
+        return self.model_copy(update={"tasks": [task for task in self.tasks if task.name == name]})
 
     @property
     def can(self) -> Capabilities:

@@ -95,7 +95,8 @@ class Health(Model):
     """What to do about a finite observation outside its space. `warn` says so once, and changes nothing."""
     max_failed_episodes: CountOrPercentage = "1%"
     """Episodes in which the simulator may fault on every try before the run fails: a count, or a percentage
-    of the episodes asked for. A percentage above 0 allows at least one."""
+    of the episodes asked for. A percentage above 0 allows at least one. An evaluation scores such episodes
+    as failures, and has a limit only if this is not the default."""
     max_episode_memory: Memory | None = None
     """A run stops at an episode that holds more than this, such as `4Gi`. By default 1Gi, or less where a
     worker's episodes would together take over half of its memory."""

@@ -1,22 +1,27 @@
 """The RolloutJob. A field's docstring is its description in the CRD and in the field reference."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from gymfleet.spec import names, patterns
 from gymfleet.spec.base import MAX_INT32, Model, ObjectName, RelativePath, Rule
 from gymfleet.spec.env import Env, Requirement
+from gymfleet.spec.evaluate import Evaluate
 from gymfleet.spec.health import Health
 from gymfleet.spec.pods import Image, PodSettings
-from gymfleet.spec.policy import Server, Shared
+from gymfleet.spec.policy import PolicyFields, Server, Shared
 from gymfleet.spec.ray_cluster import Ray
 from gymfleet.spec.rendering import Rendering
 from gymfleet.spec.scaling import MAX_REPLICAS, Autoscaling, Update
 from gymfleet.spec.work import Collect, Driver, Output
 
 MAX_NAME_LENGTH = 40
+_NO_EVALUATE = (
+    "the env types unity and external cannot repeat an episode, so no evaluate; collect with each policy, "
+    "and use gymfleet compare"
+)
 _WORKER_FIELDS = (
     "env",
     "rendering",
@@ -57,8 +62,8 @@ class Source(Model):
 def _fixed_if_finite(field: str, unchanged: str | None = None) -> Rule:
     unchanged = unchanged or f"self.{field} == oldSelf.{field}"
     return Rule(
-        f"{field} cannot change in a job with collect or driver; create a new job",
-        f"!(has(oldSelf.collect) || has(oldSelf.driver)) || ({unchanged})",
+        f"{field} cannot change in a job with collect, evaluate or driver; create a new job",
+        f"!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || ({unchanged})",
     )
 
 
@@ -119,8 +124,10 @@ class Spec(PodSettings):
     health: Health = Health()
     """Deadlines, what to do about bad data, and when to replace a simulator that has not failed."""
     collect: Collect | None = None
-    """Collect episodes, then end. Without this or `driver` the job is a standing fleet. Its container is
-    named `driver`."""
+    """Collect episodes, then end. Without this, `evaluate` or `driver` the job is a standing fleet. Its
+    container is named `driver`."""
+    evaluate: Evaluate | None = None
+    """Instead of `collect`: score and compare policies, then end. Its container is named `driver`."""
     driver: Driver | None = None
     """Instead of `collect`: run your trainer as a node of the job's Ray cluster, and end as it ends. Its
     container is named `driver`."""
@@ -128,12 +135,12 @@ class Spec(PodSettings):
     """Pods for the policy of `fleet.sampler(policy, shared=True)`, in a standing fleet or a job with
     `driver`."""
     output: Output | None = None
-    """Where `collect` writes its dataset on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`. Without it,
-    `collect` gets a claim of its own, which goes with the job. A local run writes to `--output`."""
+    """Where `collect` and `evaluate` write on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`. Without it,
+    the first two get a claim of their own, which goes with the job. A local run writes to `--output`."""
     backoff_limit: Annotated[int, Field(ge=0, le=1000)] | None = None
-    """How often the driver may fail and start again before the job fails: by default 6 for `collect` and 0
-    for `driver`. Evictions do not count, nor does deleting a running driver's pod without force. On a
-    cluster only."""
+    """How often the driver may fail and start again before the job fails: by default 6, or 0 with
+    `driver`. Evictions do not count, nor does deleting a running driver's pod without force. On a cluster
+    only."""
     suspend: bool = False
     """Remove the job's pods, the driver's first, until this is false again. On a cluster only."""
     active_deadline_seconds: Annotated[int, Field(ge=1, le=MAX_INT32)] | None = None
@@ -149,9 +156,24 @@ class Spec(PodSettings):
 
     rules = (
         Rule(
-            "set at most one of collect and driver",
-            "!(has(self.collect) && has(self.driver))",
-            lambda spec: spec.collect is None or spec.driver is None,
+            "set at most one of collect, evaluate and driver",
+            "[has(self.collect), has(self.evaluate), has(self.driver)].filter(given, given).size() <= 1",
+            lambda spec: [spec.collect, spec.evaluate, spec.driver].count(None) >= 2,
+        ),
+        Rule(
+            "shared is for samplers; in a job with evaluate, give it to each policy that is to be shared",
+            "!(has(self.evaluate) && has(self.shared))",
+            lambda spec: spec.evaluate is None or spec.shared is None,
+        ),
+        Rule(
+            _NO_EVALUATE,
+            "!has(self.evaluate) || !(self.env.type in ['unity', 'external'])",
+            lambda spec: spec.evaluate is None or spec.env.can.seeds_episodes,
+        ),
+        Rule(
+            "evaluate.claimSize is for the claim that a job without output gets; leave one of them out",
+            "!has(self.output) || !has(self.evaluate) || !has(self.evaluate.claimSize)",
+            lambda spec: not (spec.output and spec.evaluate and spec.evaluate.claim_size),
         ),
         Rule(
             "shared is for samplers; in a job with collect, use collect.shared",
@@ -165,8 +187,8 @@ class Spec(PodSettings):
             lambda it: not (it.env.can.calls_in and it.collect and (it.collect.chunk or it.collect.server)),
         ),
         Rule(
-            "output needs collect or driver, which write to it",
-            "!has(self.output) || has(self.collect) || has(self.driver)",
+            "output needs collect, evaluate or driver, which write to it",
+            "!has(self.output) || has(self.collect) || has(self.evaluate) || has(self.driver)",
             lambda spec: spec.output is None or spec.work is not None,
         ),
         Rule(
@@ -197,8 +219,8 @@ class Spec(PodSettings):
             ),
         ),
         Rule(
-            "backoffLimit needs collect or driver, whose pod it applies to",
-            "!has(self.backoffLimit) || has(self.collect) || has(self.driver)",
+            "backoffLimit needs collect, evaluate or driver, whose pod it applies to",
+            "!has(self.backoffLimit) || has(self.collect) || has(self.evaluate) || has(self.driver)",
             lambda spec: spec.backoff_limit is None or spec.work is not None,
         ),
         Rule(
@@ -211,7 +233,7 @@ class Spec(PodSettings):
                 f"{work} cannot be added or removed; create a new job",
                 f"has(self.{work}) == has(oldSelf.{work})",
             )
-            for work in ("collect", "driver")
+            for work in ("collect", "evaluate", "driver")
         ),
         _fixed_if_finite("env"),
         _fixed_if_finite("rendering"),
@@ -240,13 +262,58 @@ class Spec(PodSettings):
             ("protocol", "port", "timeoutSeconds"),
             ("url", "command", "image", "keySecret", "startTimeoutSeconds", "adapter"),
         ),
+        *(
+            _fixed_in("evaluate", field)
+            for field in ("policies", "parallelPolicies", "videos", "trajectories", "resume")
+        ),
+        *(
+            _fixed_in("evaluate", field, _same_or_absent(f"evaluate.{field}"))
+            for field in ("episodes", "seeds", "metrics", "require", "claimSize")
+        ),
         _fixed_in("driver", "command"),
     )
 
+    @model_validator(mode="after")
+    def _check_evaluate(self) -> Self:
+        if problem := self.evaluate and self.why_not_to_evaluate(self.evaluate):
+            raise ValueError(problem)
+        return self
+
+    def why_not_to_evaluate(self, evaluate: Evaluate) -> str | None:
+        """If this env cannot be evaluated like that."""
+        if not self.env.can.seeds_episodes:
+            return _NO_EVALUATE
+        if evaluate.repeated_seed is not None and not self.env.numbers_its_starts:
+            return f"evaluate.seeds has {evaluate.repeated_seed} twice, which would count one episode twice"
+        return None
+
     @property
-    def work(self) -> Collect | Driver | None:
+    def work(self) -> Collect | Evaluate | Driver | None:
         """What runs in the driver's pod. None in a standing fleet."""
-        return self.collect or self.driver
+        return self.built_in_work or self.driver
+
+    @property
+    def built_in_work(self) -> Collect | Evaluate | None:
+        """The same, if it is gymfleet's own program."""
+        return self.collect or self.evaluate
+
+    @property
+    def work_field(self) -> str:
+        """The name of the field that has `work`."""
+        return "driver" if self.driver else "evaluate" if self.evaluate else "collect"
+
+    @property
+    def policies(self) -> list[PolicyFields]:
+        """Those of `collect` or `evaluate`."""
+        return [self.collect] if self.collect else list(self.evaluate.policies) if self.evaluate else []
+
+    @property
+    def key_variables(self) -> dict[str, str]:
+        """By the name of each server's Secret, the variable in which the driver has its key."""
+        secrets = sorted({it.server.key_secret for it in self.policies if it.server and it.server.key_secret})
+        return {
+            name: names.key_variable(name) if secrets[1:] else names.SERVER_KEY_VARIABLE for name in secrets
+        }
 
     @property
     def server(self) -> Server | None:
@@ -254,13 +321,12 @@ class Spec(PodSettings):
 
     @property
     def policy_pods(self) -> tuple[Literal["policy", "server"], Shared | Server] | None:
-        """The role and the settings of the pods that the job's policy has, if it has any."""
-        shared, server = self.collect.shared if self.collect else self.shared, self.server
-        return ("policy", shared) if shared else ("server", server) if server and server.command else None
+        """The role and the settings of the pods that the job's one policy has, if it has any."""
+        return self.collect.pods if self.collect else ("policy", self.shared) if self.shared else None
 
     @property
     def videos(self) -> int:
-        return self.collect.videos if self.collect else 0
+        return self.built_in_work.videos if self.built_in_work else 0
 
     @property
     def simulators(self) -> int:
@@ -315,7 +381,10 @@ class RolloutJob(Model):
         """As JSON, with only the fields that a worker needs, and `more`."""
         body = self.plain()
         # A worker must prove its frames if any episode is to be filmed.
-        filmed = {"collect": {"episodes": videos, "videos": videos}} if (videos := self.spec.videos) else {}
+        videos, any_policy = self.spec.videos, {"policies": [{"name": "any"}]} if self.spec.evaluate else {}
+        filmed = (
+            {self.spec.work_field: {"episodes": videos, "videos": videos, **any_policy}} if videos else {}
+        )
         own = {key: value for key, value in body["spec"].items() if key in _WORKER_FIELDS}
         shared = {"shared": _without_pod_settings(self.spec.shared.plain())} if self.spec.shared else {}
         body["spec"] = own | filmed | shared | more
@@ -323,14 +392,31 @@ class RolloutJob(Model):
 
     def for_driver(self) -> str:
         """As JSON, with the fields that decide the episodes. Pod templates may hold secrets, and stay out."""
-        collect = self.spec.collect
-        assert collect
-        work = _without_pod_settings(collect.plain())
-        work |= {part: _without_pod_settings(work[part]) for part in ("shared", "server") if part in work}
-        return self.for_workers(collect=work | {"policy": collect.policy})
+        collect, evaluate = self.spec.collect, self.spec.evaluate
+        if evaluate:
+            policies = [_without_pod_settings(policy.plain()) for policy in evaluate.policies]
+            return self.for_workers(evaluate=_without_pod_settings(evaluate.plain()) | {"policies": policies})
+        if collect:
+            return self.for_workers(
+                collect=_without_pod_settings(collect.plain()) | {"policy": collect.policy}
+            )
+        return self.for_workers()
+
+    def for_policy(self, position: int | None) -> Self:
+        """The job as that policy's pods are made from it: as if it were the policy of a `collect`."""
+        if position is None:
+            return self
+        fields = {name: getattr(self.spec.policies[position], name) for name in PolicyFields.model_fields}
+        return self.with_spec(evaluate=None, collect=Collect.model_construct(**fields, episodes=1))
+
+    def with_spec(self, **fields: object) -> Self:
+        """A copy in which the spec has these fields, which are not validated."""
+        return self.model_copy(update={"spec": self.spec.model_copy(update=fields)})
 
 
 def _without_pod_settings(fields: dict[str, Any]) -> dict[str, Any]:
     return {
-        key: value for key, value in fields.items() if key not in ("resources", "podTemplate", "claimSize")
+        key: _without_pod_settings(value) if key in ("shared", "server") else value
+        for key, value in fields.items()
+        if key not in ("resources", "podTemplate", "claimSize")
     }

@@ -10,6 +10,8 @@ PLURAL = "rolloutjobs"
 
 JOB_LABEL = f"{GROUP}/job"
 ROLE_LABEL = f"{GROUP}/role"
+# The position of a pod's policy in `evaluate.policies`.
+POLICY_LABEL = f"{GROUP}/policy"
 REVISION_LABEL = f"{GROUP}/revision"
 # The same on the pods of all jobs that share a Ray cluster.
 RAY_CLUSTER_LABEL = f"{GROUP}/ray-cluster"
@@ -53,6 +55,7 @@ GATEWAY_PORT_VARIABLE = "GYMFLEET_GATEWAY_PORT"
 SERVER_KEY_VARIABLE = "GYMFLEET_SERVER_KEY"
 HEAD_VARIABLE = "GYMFLEET_RAY_ADDRESS"
 OUTPUT_VARIABLE = "GYMFLEET_OUTPUT"
+POLICY_POSITION_VARIABLE = "GYMFLEET_POLICY_POSITION"
 MANIFEST_VARIABLE = "GYMFLEET_MANIFEST"
 WORKER_VARIABLE = "GYMFLEET_WORKER"
 POD_IP_VARIABLE = "GYMFLEET_POD_IP"
@@ -69,6 +72,7 @@ POD_SCRATCH = "/tmp"
 OUTPUT_MOUNT = "/output"
 SOURCE_MOUNT = "/source"
 DATA_FOLDER, FAULTS_FOLDER, VIDEOS_FOLDER = "data", "faults", "videos"
+SCORES_FOLDER, TRAJECTORIES_FOLDER = "scores", "trajectories"
 JOB_FILE, SUMMARY_FILE, REPORT_FILE = "job.json", "summary.json", "report.html"
 GPU_RESOURCE = "nvidia.com/gpu"
 REQUIREMENTS_FOLDER = "requirements"
@@ -131,13 +135,23 @@ def gateway_secret(job: str) -> str:
     return f"{job}-external-token"
 
 
-def server_service(job: str) -> str:
+def numbered(name: str, position: int | None) -> str:
+    """The name as it is for the policy at that position in `evaluate.policies`."""
+    return name if position is None else f"{name}-{position}"
+
+
+def server_service(job: str, position: int | None = None) -> str:
     """The Service of the policy server that the operator runs."""
-    return f"{job}-server"
+    return numbered(f"{job}-server", position)
+
+
+def key_variable(secret: str) -> str:
+    """Holds that Secret's API key, in an evaluation whose servers have several."""
+    return f"{SERVER_KEY_VARIABLE}_{secret.upper().replace('-', '_').replace('.', '__')}"
 
 
 def driver_job(job: str) -> str:
-    """The batch Job that runs `collect` or `driver`."""
+    """The batch Job that runs `collect`, `evaluate` or `driver`."""
     return f"{job}-driver"
 
 

@@ -96,6 +96,9 @@ class PolicyFields(Model):
     chunk: Annotated[int, Field(ge=1, le=MAX_CHUNK)] | None = None
     """The policy returns at least this many actions for each row, and this many are carried out before it is
     asked again."""
+    policy_gpus: float = Field(0, ge=0, le=1)
+    """The fraction of one of its worker's GPUs that each runner asks Ray for. A worker has one runner for
+    each simulator."""
 
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
@@ -107,6 +110,12 @@ class PolicyFields(Model):
             "server takes the place of policy and shared; leave those out",
             "!has(self.server) || (self.policy == 'random' && !has(self.shared))",
             lambda it: it.server is None or (it.policy == "random" and it.shared is None),
+        ),
+        Rule(
+            "policyGpus is for a policy beside each simulator; with shared or server, put the GPU in their "
+            "resources",
+            "self.policyGpus == 0.0 || !(has(self.shared) || has(self.server))",
+            lambda it: not (it.policy_gpus and (it.shared or it.server)),
         ),
     )
 
@@ -120,6 +129,25 @@ class PolicyFields(Model):
         """The API server sorts the keys of maps, so a local run must as well."""
         ordered: dict[str, Any] | None = json.loads(json.dumps(self.policy_kwargs, sort_keys=True))
         return ordered
+
+    @property
+    def pods(self) -> tuple[Literal["policy", "server"], Shared | Server] | None:
+        """The role and the settings of its pods, if it has any."""
+        if self.shared:
+            return "policy", self.shared
+        return ("server", self.server) if self.server and self.server.command else None
+
+    def what_decides_actions(self) -> dict[str, Any]:
+        """By the names in a manifest. Where it runs changes no action."""
+        server = self.server and self.server.model_dump(
+            include={"protocol", "url", "command", "image", "adapter"}
+        )
+        return {
+            "policy": self.policy,
+            "policyKwargs": self.policy_kwargs,
+            "chunk": self.chunk,
+            "server": server,
+        }
 
     @property
     def policy_label(self) -> str:

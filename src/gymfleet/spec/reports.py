@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field
 
 from gymfleet.spec import names
-from gymfleet.spec.status import FaultBrief, StatusModel, Summary
+from gymfleet.spec.status import EvaluationStatus, FaultBrief, StatusModel, Summary
 
 # Kubernetes keeps this much of a termination message.
 MAX_REPORT_BYTES = 4096
@@ -104,10 +104,13 @@ class RayReport(StatusModel):
 
 
 class DriverReport(StatusModel):
-    """The progress of a `collect`, and at the end its result."""
+    """The progress of a `collect` or an `evaluate`, and at the end its result."""
 
     summary: Summary = Summary()
+    evaluation: EvaluationStatus | None = None
     error: str | None = None
+    # Whether the error is only that `evaluate.require` is not met.
+    unmet: bool = False
     # What it waits for, while its policy cannot answer.
     policy_obstacle: str = ""
     # Those that no agent saw.
@@ -122,17 +125,25 @@ class DriverReport(StatusModel):
         """Short enough for a termination message, which would otherwise be cut where it cannot be read."""
         warnings, tasks = [warning[:200] for warning in self.summary.warnings], self.summary.tasks
         faults, error = self.faults.model_copy(update={"latest": []}), self.error and self.error[:500]
+        evaluation = self.evaluation
         while True:
             summary = self.summary.model_copy(update={"warnings": warnings, "tasks": tasks})
-            text = DriverReport(summary=summary, error=error, faults=faults).model_dump_json()
-            if tasks and len(text.encode()) > MAX_REPORT_BYTES:
+            report = DriverReport(
+                summary=summary, evaluation=evaluation, error=error, unmet=self.unmet, faults=faults
+            )
+            text = report.model_dump_json(exclude_none=bool(evaluation))
+            if (tasks or evaluation) and len(text.encode()) > MAX_REPORT_BYTES:
                 text = _PACKED + base64.b85encode(zlib.compress(text.encode(), 9)).decode()
-            if len(text.encode()) <= MAX_REPORT_BYTES or not (warnings or tasks):
+            if len(text.encode()) <= MAX_REPORT_BYTES:
                 return text
-            if tasks:
+            if evaluation and evaluation.policies:  # summary.json in the output has them all
+                evaluation = evaluation.model_copy(update={"policies": evaluation.policies[:-1]})
+            elif tasks:
                 warnings, tasks = [_NO_TASKS, *warnings], {}
-            else:
+            elif warnings:
                 warnings.pop()
+            else:
+                return text
 
     @classmethod
     def from_fitted(cls, text: str) -> Self:

@@ -9,6 +9,8 @@ from gymfleet.spec.base import FreeForm, Model
 
 Phase = Literal["Pending", "Running", "Suspended", "Succeeded", "Failed"]
 LATEST_FAULTS = 10
+Interval = list[float]
+"""Its low and its high end."""
 
 
 def timestamp(moment: datetime) -> str:
@@ -148,6 +150,45 @@ class Summary(StatusModel):
     """The dataset's folder on the output volume."""
 
 
+class PolicyStatus(StatusModel):
+    """One policy of an evaluation. It has figures once it has finished."""
+
+    name: str
+    """As in the spec."""
+    state: Literal["Waiting", "Running", "Finished", "Failed"] = "Waiting"
+    """Only a policy that is `Running` has pods."""
+    episodes: int = 0
+    """Its episodes so far."""
+    successes: int | None = None
+    """How many of them succeeded."""
+    success_rate: float | None = None
+    """The share that succeeded, of the tasks that report success."""
+    success_ci95: Interval | None = None
+    """Wilson's 95% interval for that share."""
+    faulted: int | None = None
+    """Its episodes in which the simulator faulted on every try. They count as failures."""
+    mean_return: float | None = None
+    """The mean return of the others."""
+    error: str | None = None
+    """Why it has failed."""
+
+
+class EvaluationStatus(StatusModel):
+    """The progress and the results of `evaluate`."""
+
+    episodes: int = 0
+    """Episodes scored so far, of all policies."""
+    episodes_wanted: int = 0
+    """How many there are to score."""
+    headline: str = ""
+    """The progress, and at the end the two highest policies. Between them is `>` if the first is better, and
+    `~` if these episodes cannot tell."""
+    verdict: str | None = None
+    """The result in words."""
+    policies: list[PolicyStatus] = Field(default_factory=list)
+    """In the order of the spec."""
+
+
 class FaultBrief(StatusModel):
     """One fault, in short."""
 
@@ -204,9 +245,9 @@ class Status(StatusModel):
     """What is running."""
 
     phase: Phase | None = None
-    """`Pending` until the head and a worker are ready, then `Running`. A job with `collect` or `driver`
-    ends as `Succeeded` or `Failed`. Any job whose env cannot start, or that runs past its deadline, is
-    `Failed`. With `suspend` it is `Suspended`."""
+    """`Pending` until the head and a worker are ready, then `Running`. A job with `collect`, `evaluate` or
+    `driver` ends as `Succeeded` or `Failed`. Any job whose env cannot start, or that runs past its deadline,
+    is `Failed`. With `suspend` it is `Suspended`."""
     start_time: str | None = Field(None, json_schema_extra={"format": "date-time"})
     """When the job started, or was last resumed."""
     completion_time: str | None = Field(None, json_schema_extra={"format": "date-time"})
@@ -252,6 +293,8 @@ class Status(StatusModel):
     """The PersistentVolumeClaim that the driver writes to: that of `output`, or the job's own."""
     collect: Summary | None = None
     """Progress, and then the result, of `collect`."""
+    evaluate: EvaluationStatus | None = None
+    """Progress, and then the result, of `evaluate`. summary.json in the output has all figures."""
     conditions: list[Condition] = Field(
         default_factory=list,
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},

@@ -55,6 +55,11 @@ def as_expected(
     return converted
 
 
+def like(value: Any, example: Any) -> Any:
+    """A copy with floats and tuples where the example has them. Raises ValueError for mistyped numbers."""
+    return _converted(value, Any, example)
+
+
 def _receivers(function: Any) -> Iterator[Any]:
     """It, and the base classes to which it can pass `**kwargs` on."""
     for receiver in function.__mro__ if isinstance(function, type) else [function]:

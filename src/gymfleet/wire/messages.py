@@ -107,6 +107,10 @@ class Recipe(Message):
     fast: bool = False
     allow_flat_frames: bool = False
     videos: int = 0
+    # The manifest's field that asks for them.
+    videos_field: str = "spec.collect.videos"
+    # As `Env.resets` gives them.
+    resets: dict[str | None, list[dict[str, Any]]] = dataclasses.field(default_factory=dict)
     gpus: int = 1
     # Its position in its worker.
     number: int = 0
@@ -229,6 +233,10 @@ class Description(Message):
     max_episode_bytes: int | None = None
     # As `Env.instructions` gives them.
     instructions: dict[str | None, Any] = dataclasses.field(default_factory=dict)
+    # As `Env.success_rules` gives them.
+    success_rules: dict[str | None, Any] = dataclasses.field(default_factory=dict)
+    # As `RolloutJob.for_workers` gives it.
+    job: str = dataclasses.field(default="", repr=False)
     # The replicas and maxBatch of `spec.shared`.
     shared: list[int] | None = None
     # The URL and the token with which simulators call in.
@@ -281,6 +289,8 @@ class Reset(Message):
     tasks: list[str] | None = None
     # Whether the engine is to forget earlier episodes. In lock-step it keeps them, as under Gymnasium.
     independent: bool = False
+    # The number of each one's episode in its task, for `$episode`.
+    numbers: list[int] | None = None
 
     def of_slot(self, slot: int) -> Reset:
         """What it asks of one env, as a request to a simulator that has only that one."""
@@ -290,6 +300,7 @@ class Reset(Message):
             [self.seeds[at]],
             options=self.options and [self.options[at]],
             generators=self.generators and [self.generators[at]],
+            numbers=self.numbers and [self.numbers[at]],
         )
 
 

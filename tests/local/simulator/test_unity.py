@@ -52,7 +52,7 @@ def rolled_out(worker, count, chunk=None):
     """As a runner would."""
     lease, policy, slots = worker.lease(), PolicyVersions(), worker.site.job.spec.envs_per_simulator
     scene = SceneSimulator(Description("", 0, slots, 1, 0, **vars(worker.supervisor.built)), policy)
-    policy.add(0, unpack(pack("random", chunk=chunk), *scene.spaces, masked=not chunk), in_use=())
+    policy.add(0, unpack(pack("random", chunk=chunk), scene.spaces, masked=not chunk), in_use=())
     scene.attach(lease)
     scene.accept(Order(indices=range(count)))
     episodes = []

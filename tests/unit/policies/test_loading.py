@@ -15,7 +15,7 @@ SPACE = spaces.Box(-9, 9, (1,))
 
 def act(policy, kwargs=None, pack=pack):
     episode = Recording(0, 0, 0, [SPACE.sample()], infos=[{}])
-    unpack(pack(policy, kwargs, None), SPACE, SPACE).choose([episode])
+    unpack(pack(policy, kwargs, None), {None: (SPACE, SPACE)}).choose([episode])
     return episode.planned[0][0]
 
 
@@ -44,11 +44,11 @@ def test_a_decorator_may_supply_a_policys_other_arguments():
 def test_episodes_that_overlap_each_get_a_copy_of_a_policy_with_reset():
     episodes = [Recording(n, 0, n, [np.array([0.0, n])], infos=[{}]) for n in range(3)]
     both = Marked.observation_space, Marked.action_space
-    policy = unpack(pack(Chunked, {"copyable": True}), *both)
+    policy = unpack(pack(Chunked, {"copyable": True}), {None: both})
     policy.choose(episodes)
     assert np.ravel([episode.planned[0][0] for episode in episodes]).tolist() == [0, 1, 2]
     with pytest.raises(PolicyError, match="cannot be copied"):
-        unpack(pack(Chunked, {}), *both).choose(episodes)
+        unpack(pack(Chunked, {}), {None: both}).choose(episodes)
 
 
 def test_only_a_manifests_arguments_become_floats():

@@ -17,7 +17,7 @@ def actions_of(packed, observation_space, action_space):
     observation_space.seed(0)
     rows = [observation_space.sample() for _ in range(5)]
     episodes = [Recording(0, 0, slot, [row], infos=[{}]) for slot, row in enumerate(rows)]
-    unpack(packed, observation_space, action_space).choose(episodes)
+    unpack(packed, {None: (observation_space, action_space)}).choose(episodes)
     return stack(observation_space, rows, ""), np.array([episode.planned[0][0] for episode in episodes])
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gymfleet.episodes.episode import success_in
 from gymfleet.episodes.recording import Recording
+from gymfleet.episodes.score import has_succeeded
 from gymfleet.errors import PolicyError
 from gymfleet.policies.served.connection import CallFailed, Connection, array_from, error_reply
 
@@ -45,7 +45,7 @@ class VlaEvalConnection(Connection):
                 raise CallFailed(f"sent {other!r:.200} instead of an action")
 
     def end(self, episode: Recording) -> None:
-        metrics = {"success": bool(success_in(episode.infos, faulted=False))}
+        metrics = {"success": has_succeeded(episode)}
         self._post("episode_end", {"metrics": metrics, "steps": episode.start + len(episode.rewards)})
 
     def _greet(self) -> None:

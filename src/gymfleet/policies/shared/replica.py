@@ -16,7 +16,7 @@ from gymfleet.episodes.recording import PickledState, Recording
 from gymfleet.errors import EnvError, FleetError, PolicyError
 from gymfleet.leasing.holder import PortAccess
 from gymfleet.leasing.lease import worker_is_draining
-from gymfleet.leasing.tasks import spaces_of
+from gymfleet.leasing.tasks import spaces_by_task
 from gymfleet.policies.deadline import TimedLoader, location
 from gymfleet.policies.input_watch import PolicyFiles, WatchedPaths
 from gymfleet.policies.interface import LoadedPolicy, require_no_reset
@@ -116,7 +116,7 @@ class Replica:
                 gc.collect()  # a model that was dropped may still hold the GPU's memory
             policy: LoadedPolicy | PolicyError
             try:
-                spaces, seconds = spaces_of(self._description), self._description.policy_seconds
+                spaces, seconds = spaces_by_task(self._description), self._description.policy_seconds
                 policy = self._loader.load(ray.get(wanted[version]), spaces, seconds)
                 require_no_reset(bool(policy.copies))
             except PolicyError as error:

@@ -11,7 +11,7 @@ from ray.exceptions import RayError, RayTaskError
 from gymfleet.errors import PolicyError
 from gymfleet.leasing.holder import PortAccess
 from gymfleet.leasing.workers import Workers
-from gymfleet.policies.deadline import hang_of
+from gymfleet.policies.deadline import LOADING_FACTOR, hang_of
 from gymfleet.policies.host import PolicyHost
 from gymfleet.policies.input_watch import WatchedPaths
 from gymfleet.policies.packing import SHARED, PackedPolicy
@@ -37,6 +37,8 @@ class Sharing:
     max_batch: int
     # Whether the job has pods for it. Otherwise it runs on workers.
     in_pods: bool
+    # Among `evaluate.policies`, each of which has pods of its own.
+    position: int | None = None
 
 
 @dataclass(eq=False)
@@ -69,7 +71,8 @@ class SharedReplicas(PolicyHost):
             "label_selector": {names.WORKER_OF_LABEL: names.worker_label(workers.namespace, workers.job)}
         }
         if sharing.in_pods:
-            where = {"resources": {names.node_resource("policy", f"{workers.namespace}/{workers.job}"): 1}}
+            role = names.numbered("policy", sharing.position)
+            where = {"resources": {names.node_resource(role, f"{workers.namespace}/{workers.job}"): 1}}
         # A worker's own thread counts are those of one simulator.
         threads = thread_counts(len(os.sched_getaffinity(0)) // sharing.replicas) if workers.local else {}
         where["runtime_env"] = {"env_vars": FULL_PRIORITY | threads}
@@ -122,6 +125,12 @@ class SharedReplicas(PolicyHost):
         if any(replica.state for replica in self._replicas) or not self._needed:
             self._unplaced.reset()
         self._unplaced.check(lambda: self.obstacle)
+        # An evaluation's other policies wait for their turn.
+        if self._sharing.position is not None and self._unplaced.waited > self._seconds * LOADING_FACTOR:
+            raise PolicyError(
+                f"the shared policy got no pod within {self._seconds * LOADING_FACTOR:,g} s; see the job's "
+                "Events, or raise health.policyTimeoutSeconds, which gives it ten times that"
+            )
 
     def replica_for(self, runner: int) -> PortAccess | None:
         ready = self._ready()

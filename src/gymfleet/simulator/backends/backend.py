@@ -79,6 +79,9 @@ class Backend:
     def draws_in_software(self, env: Env) -> bool:
         return any(engine.draws_in_software(env) for engine in self._engines)
 
+    def is_upside_down(self, env: Env) -> bool:
+        return any(engine.is_upside_down(env) for engine in self._engines)
+
     def note_closed(self, env: Env) -> None:
         for engine in self._engines:
             engine.note_closed(env)

@@ -46,6 +46,10 @@ class Engine:
         """Whether the env's cameras need no renderer, so that a flat picture is a true one."""
         return False
 
+    def is_upside_down(self, env: Env) -> bool:
+        """Whether the env's frames have the floor at the top."""
+        return False
+
     def note_closed(self, env: Env) -> None:
         """Runs after the env's `close`."""
 

@@ -17,6 +17,7 @@ from gymfleet.wire.messages import Recipe
 _ID_PREFIX = "Meta-World/"
 _ONE_GOAL = (f"{_ID_PREFIX}goal_observable", f"{_ID_PREFIX}goal_hidden")
 _GOAL = slice(36, 39)
+_DRAWS_GOALS = "sample_tasks_on_reset"
 
 
 class MetaWorld(Engine):
@@ -59,13 +60,33 @@ class MetaWorld(Engine):
 
 
 class _Seeded(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """The goal is drawn from the env's generator, so that is seeded first."""
+    """The goal is drawn from the env's generator, so that is seeded first. The option `goal` picks one."""
 
     def reset(self, **kwargs: Any) -> Any:
         if (seed := kwargs.get("seed")) is not None:
             bare = self.unwrapped
             bare._np_random, bare._np_random_seed = seeding.np_random(seed)
-        return self.env.reset(**kwargs)
+        goal = (kwargs.get("options") or {}).get("goal")
+        if goal is None:
+            return self.env.reset(**kwargs)
+        self._set_goal(goal)
+        draws = self.get_wrapper_attr(_DRAWS_GOALS)
+        self.set_wrapper_attr(_DRAWS_GOALS, False)
+        try:
+            return self.env.reset(**kwargs)
+        finally:
+            self.set_wrapper_attr(_DRAWS_GOALS, draws)
+
+    def _set_goal(self, goal: Any) -> None:
+        field = "spec.env.resetOptions.goal"
+        if not self.has_wrapper_attr(_DRAWS_GOALS):
+            raise RecipeError(field, "this env has no list of goals; use the id Meta-World/MT1")
+        goals = self.get_wrapper_attr("tasks")
+        if not (isinstance(goal, (int, np.integer)) and 0 <= goal < len(goals)):
+            raise RecipeError(
+                field, f"the task has the goals 0 to {len(goals) - 1}, and no goal {goal!r:.40}"
+            )
+        self.get_wrapper_attr("set_task")(goals[goal])
 
 
 def _take_over_goals(metaworld: Any, base: Any, job_seed: int) -> None:

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from gymfleet.simulator.backends.engine import Engine, Env
-from gymfleet.simulator.rendering.mujoco_viewer import fit_mujoco
+from gymfleet.simulator.rendering.mujoco_viewer import fit_mujoco, is_upside_down
 from gymfleet.wire.messages import Recipe
 
 # In its warnings about positions, velocities, accelerations and controls.
@@ -24,6 +24,9 @@ class Mujoco(Engine):
         self._listen()  # again, since dm_control takes the warnings when it is imported
         fit_mujoco(env, recipe)
         return env
+
+    def is_upside_down(self, env: Env) -> bool:
+        return is_upside_down(env)
 
     def _listen(self) -> None:
         # Unlike mjData's counters, this hears of every mjData, also of one that the env has since reset.

@@ -24,7 +24,7 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
     ) -> None:
         super().__init__(env)
         self._size, self._rendering = (recipe.height, recipe.width), rendering
-        self._field = "spec.collect.videos" if recipe.observe == "state" else "spec.rendering.observe"
+        self._field = recipe.videos_field if recipe.observe == "state" else "spec.rendering.observe"
         self._required = recipe.needs_frames
 
     def render(self) -> Any:

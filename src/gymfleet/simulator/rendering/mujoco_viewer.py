@@ -10,6 +10,8 @@ import gymnasium
 from gymfleet.simulator.rendering.modes import needs_gl, needs_window
 from gymfleet.wire.messages import Recipe
 
+# A camera that looks nearly straight down has no upside.
+_LEVEL = 0.2
 _FAST_QUALITY = {"shadowsize": 0, "offsamples": 0, "numslices": 14, "numstacks": 8, "numquads": 1}
 
 
@@ -36,6 +38,19 @@ def free_contexts(env: gymnasium.Env[Any, Any]) -> None:
         viewer.make_context_current()
         viewer.con.free()
         viewer.free()
+
+
+def is_upside_down(env: gymnasium.Env[Any, Any]) -> bool:
+    """Whether the top of its camera's picture points down, as with Meta-World's corner cameras."""
+    renderer = getattr(env.unwrapped, "mujoco_renderer", None)
+    camera = getattr(renderer, "camera_id", None)
+    if renderer is None or camera is None or camera < 0:
+        return False
+    while isinstance(env, gymnasium.Wrapper):
+        if not type(env).render.__module__.startswith("gymnasium."):  # it may turn the frames already
+            return False
+        env = env.env
+    return bool(renderer.model.cam_mat0[camera].reshape(3, 3)[2, 1] < -_LEVEL)
 
 
 def _fit_gymnasiums(bare: Any, renderer: Any, recipe: Recipe) -> None:

@@ -1,0 +1,115 @@
+"""An episode's score: all that an evaluation keeps of it."""
+
+import copy
+import hashlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gymfleet.episodes.recording import Recording
+from gymfleet.episodes.success import SuccessWatch, number_in
+
+# The actions of a longer episode are not kept, so it cannot be filmed.
+_MAX_ACTIONS = 50_000
+
+
+class Score(NamedTuple):
+    """It is stored by these names."""
+
+    task: str | None
+    # Within its task.
+    number: int
+    seed: int
+    length: int = 0
+    total_reward: float = 0
+    max_reward: float | None = None
+    success: bool | None = None
+    success_any: bool | None = None
+    success_last: bool | None = None
+    # None for a key that the last step's info lacks.
+    metrics: Mapping[str, float | None] = {}
+    # The digest of its first observation, if it had one.
+    start: str | None = None
+    retries: int = 0
+    # The kind of the fault that ended its last try, and the id of the report.
+    fault: str | None = None
+    fault_report: str | None = None
+    code: int = 0
+
+    def has_outcome_of(self, other: "Score") -> bool:
+        return (self.length, self.success) == (other.length, other.success) and math.isclose(
+            self.total_reward, other.total_reward, rel_tol=1e-6, abs_tol=1e-9
+        )
+
+
+class ScoreKeeper:
+    """Takes the steps out of a running episode, so that its frames do not pile up."""
+
+    def __init__(self, episode: Recording) -> None:
+        self._start = digest_of(episode.observations[0]) if episode.observations else None
+        self._watch = SuccessWatch(episode.success_rule, episode.infos[0] if episode.infos else {})
+        self._rewards: list[float] = []
+        self.actions: list[Any] | None = []
+
+    @classmethod
+    def of(cls, episode: Recording) -> "ScoreKeeper":
+        """Once it has taken all the episode's steps so far."""
+        keeper: ScoreKeeper = episode.kept or cls(episode)
+        keeper._watch.add(episode.infos[1:])
+        keeper._rewards += episode.rewards
+        if keeper.actions is not None:
+            keeper.actions += episode.actions
+        if len(keeper._rewards) > _MAX_ACTIONS:
+            keeper.actions = None
+        episode.kept = keeper
+        episode.drop_steps()
+        return keeper
+
+    def score(self, episode: Recording, metrics: Sequence[str] = (), faulted: bool = False) -> Score:
+        last = episode.infos[-1] if episode.infos and not faulted else {}
+        return Score(
+            episode.task,
+            episode.number,
+            episode.seed,
+            len(self._rewards),
+            float(np.sum(self._rewards, dtype=np.float64)),
+            max(self._rewards, default=None),
+            *self._watch.verdicts(faulted),
+            {key: finite(number_in(last, key)) for key in metrics},
+            self._start,
+        )
+
+
+def has_succeeded(episode: Recording) -> bool:
+    """Also by the steps that a ScoreKeeper has taken."""
+    watch = copy.deepcopy((episode.kept or ScoreKeeper(episode))._watch)
+    watch.add(episode.infos[1:])
+    return bool(watch.verdicts(faulted=False)[0])
+
+
+def finite(value: float | None) -> float | None:
+    """None for what JSON cannot hold."""
+    return float(value) if value is not None and abs(value) < 1e308 else None
+
+
+def digest_of(observation: Any) -> str:
+    """The same whether it comes from a simulator or from a dataset."""
+    digest = hashlib.blake2b(digest_size=8)
+    for part in _leaves(observation):
+        digest.update(part)
+    return digest.hexdigest()
+
+
+def _leaves(value: Any) -> Iterator[bytes]:
+    if isinstance(value, Mapping):
+        value = [value[key] for key in sorted(value, key=str)]
+    if isinstance(value, list | tuple):
+        for part in value:
+            yield from _leaves(part)
+    elif isinstance(value, str | bytes):
+        yield value if isinstance(value, bytes) else value.encode(errors="backslashreplace")
+    else:
+        array = np.asarray(value)
+        yield (array if array.dtype == np.uint8 else array.astype(np.float64)).tobytes()

@@ -1,0 +1,1 @@
+"""Scores policies on the same episodes, and says which is better."""

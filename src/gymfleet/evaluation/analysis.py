@@ -1,0 +1,121 @@
+"""From scores to results."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from gymfleet.episodes.score import Score, finite
+from gymfleet.evaluation import statistics, wording
+from gymfleet.evaluation.comparing import ByTask, compare_all
+from gymfleet.evaluation.results import Figures, Metric, PolicyResult, Results
+
+Scores = Mapping[str, Sequence[Score]]
+"""By policy. Within a task they are in the order of their numbers."""
+_NAMES_SHOWN, _LEAST_COPIES = 3, 3
+
+
+def analyse(
+    scores: Scores, metrics: Sequence[str] = (), unfinished: Mapping[str, str | None] = {}
+) -> Results:
+    """`unfinished` has the policies that lack episodes, each with its error if it had one."""
+    by_task = {name: grouped(own) for name, own in scores.items()}
+    judged = judged_tasks(by_task.values())
+    results = Results()
+    with np.errstate(all="ignore"):  # finite rewards can add up to an infinity
+        for name, tasks in by_task.items():
+            results.policies[name] = PolicyResult(
+                **dict(figures_of(scores[name], judged, metrics)),
+                complete=name not in unfinished,
+                error=unfinished.get(name),
+                retries=sum(score.retries for score in scores[name]),
+                tasks={
+                    task: figures_of(own, judged, metrics) for task, own in tasks.items() if task is not None
+                },
+            )
+        complete = {name: tasks for name, tasks in by_task.items() if name not in unfinished}
+        results.comparisons = compare_all(complete, judged)
+    results.verdict = wording.verdict(results)
+    results.warnings = list(_warnings(results, by_task, judged, metrics))
+    return results
+
+
+def grouped(scores: Iterable[Score]) -> ByTask:
+    """By task."""
+    tasks = defaultdict(list)
+    for score in scores:
+        tasks[score.task].append(score)
+    return dict(tasks)
+
+
+def judged_tasks(policies: Collection[ByTask]) -> set[str | None]:
+    """Those whose env gives a verdict. One that always faulted may, and must not drop out of the rates."""
+    tasks = grouped(score for policy in policies for own in policy.values() for score in own)
+    judged = {task for task, own in tasks.items() if any(score.success is not None for score in own)}
+    broken = {task for task, own in tasks.items() if all(score.fault for score in own)}
+    return judged | broken if judged else set()
+
+
+def figures_of(
+    scores: Sequence[Score], judged: Collection[str | None], metrics: Sequence[str] = ()
+) -> Figures:
+    """`judged` are the tasks that count for success."""
+    whole, counted = [s for s in scores if not s.fault], [s for s in scores if s.task in judged]
+    returns, lengths = _metric([s.total_reward for s in whole]), _metric([s.length for s in whole])
+    figures = Figures(
+        episodes=len(scores),
+        judged=len(counted),
+        faulted=len(scores) - len(whole),
+        mean_return=returns.mean,
+        return_ci95=returns.ci95,
+        mean_length=lengths.mean,
+        length_ci95=lengths.ci95,
+        metrics={key: _metric([score.metrics.get(key) for score in whole]) for key in metrics},
+    )
+    if counted:
+        figures.successes = sum(bool(score.success) for score in counted)
+        figures.success_rate = figures.successes / len(counted)
+        figures.success_ci95 = statistics.wilson(figures.successes, len(counted))
+        figures.success_rate_any = sum(bool(score.success_any) for score in counted) / len(counted)
+        figures.success_rate_last = sum(bool(score.success_last) for score in counted) / len(counted)
+    return figures
+
+
+def _metric(values: Sequence[float | None]) -> Metric:
+    given = [value for value in values if value is not None]
+    mean = finite(float(np.mean(given))) if given else None
+    return Metric(mean=mean, ci95=statistics.mean_interval(given), episodes=len(given))
+
+
+def _warnings(
+    results: Results, policies: Mapping[str, ByTask], judged: set[str | None], metrics: Sequence[str]
+) -> Iterator[str]:
+    def tasks_where(holds: Callable[[str | None, list[Score]], bool]) -> list[str | None]:
+        found = (task for tasks in policies.values() for task, own in tasks.items() if holds(task, own))
+        return list(dict.fromkeys(found))
+
+    if judged and (unjudged := tasks_where(lambda task, _: task not in judged)):
+        yield f"success rates and comparisons leave out {_listed(unjudged)}, whose env reports no success"
+    if alike := tasks_where(lambda _, own: _are_copies(own)):
+        yield (
+            f"a policy's episodes of {_listed(alike)} all began and ended alike; if they are copies of one, "
+            "the intervals are too narrow. Vary the start by seed, or with $episode in env.resetOptions"
+        )
+    played = [policy for policy in results.policies.values() if policy.episodes > policy.faulted]
+    for key in metrics:
+        if played and not any(policy.metrics[key].episodes for policy in played):
+            yield f"no episode's last info had a number under {key}, which is one of the metrics"
+    for a, b in itertools.combinations(results.ranking, 2):
+        if not results.between(a, b):
+            yield f"{a} and {b} have no task in common, so they are not compared"
+
+
+def _are_copies(scores: Sequence[Score]) -> bool:
+    whole = [(score.start, score.length, score.total_reward) for score in scores if not score.fault]
+    return len(whole) >= _LEAST_COPIES and len(set(whole)) == 1
+
+
+def _listed(tasks: Sequence[str | None]) -> str:
+    more = f" and {len(tasks) - _NAMES_SHOWN:,} more" if len(tasks) > _NAMES_SHOWN else ""
+    return ", ".join(task or "the env" for task in tasks[:_NAMES_SHOWN]) + more

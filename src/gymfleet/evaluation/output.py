@@ -1,0 +1,43 @@
+"""Writes the files that follow from an evaluation's scores. None of them is ever read back."""
+
+import json
+from collections import defaultdict
+
+from gymfleet.datasets.episodes_csv import TABLE_FILE
+from gymfleet.datasets.folder import Folder
+from gymfleet.evaluation.analysis import Scores, grouped, judged_tasks
+from gymfleet.evaluation.ledger import Record
+from gymfleet.evaluation.paths import eval_info_of, video_of
+from gymfleet.evaluation.report import Subject, report_page
+from gymfleet.evaluation.results import Results
+from gymfleet.evaluation.tables import episodes_csv, eval_info
+from gymfleet.evaluation.videos import pick_episodes
+from gymfleet.spec.evaluate import Evaluate
+from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.names import REPORT_FILE, SUMMARY_FILE
+
+
+def write_results(
+    folder: Folder, job: RolloutJob, settings: Evaluate, record: Record, scores: Scores, results: Results
+) -> None:
+    """It also counts the videos into `results`."""
+    tasks: list[str | None] = [task.name for task in job.spec.env.tasks] or [None]
+    judged = judged_tasks([grouped(own) for own in scores.values()])
+    picks = pick_episodes(scores, results.ranking, settings.videos)
+    picks = [pick for pick in picks if all((folder.path / video_of(*play)).exists() for play in pick.plays)]
+    videos: defaultdict[str, defaultdict[str | None, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for policy, score in (play for pick in picks for play in pick.plays):
+        videos[policy][score.task].append(video_of(policy, score).as_posix())
+    results.videos = sum(len(pick.plays) for pick in picks)
+    folder.write(SUMMARY_FILE, json.dumps(results.model_dump()))
+    folder.write(TABLE_FILE, episodes_csv(scores, tasks, judged, settings.metrics))
+    for policy in results.policies:
+        if results.policies[policy].complete:
+            seconds = record.policies[policy].seconds
+            info = eval_info(scores[policy], judged, job.spec.env.label, seconds, videos[policy])
+            folder.write(eval_info_of(policy), json.dumps(info))
+        else:  # it has no field that could say so
+            (folder.path / eval_info_of(policy)).unlink(missing_ok=True)
+    labels = {name: record.policies[name] for name in scores}
+    subject = Subject(job.metadata.name, job, labels, tasks, settings.seeds, record.versions)
+    folder.write(REPORT_FILE, report_page(subject, results, scores, picks, folder.path))

@@ -1,0 +1,30 @@
+"""Where an evaluation's files are, inside its folder. Names of policies and tasks may be any text."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from gymfleet.episodes.score import Score
+from gymfleet.spec.names import TRAJECTORIES_FOLDER, VIDEOS_FOLDER
+
+
+def video_of(policy: str, score: Score) -> Path:
+    """By the episode's number in its task, which stays when tasks are added."""
+    task = "episode" if score.task is None else file_name(score.task)
+    return Path(VIDEOS_FOLDER, file_name(policy), f"{task}-{score.number:04}.mp4")
+
+
+def trajectories_of(policy: str, task: str | None) -> Path:
+    """The folder that has their dataset."""
+    return Path(TRAJECTORIES_FOLDER, file_name(policy), "" if task is None else file_name(task))
+
+
+def eval_info_of(policy: str) -> Path:
+    """The file in LeRobot's format."""
+    return Path("policies", file_name(policy), "eval_info.json")
+
+
+def file_name(name: str) -> str:
+    """The name itself if it is plain. Otherwise a digest keeps it apart from similar ones."""
+    plain = re.sub(r"^[.-]|\.new$|[^A-Za-z0-9_.-]", "_", name)
+    return plain if plain == name else f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"

@@ -1,0 +1,111 @@
+"""An evaluation's results, as summary.json and `--json` have them. Fields are only ever added."""
+
+from pydantic import BaseModel, Field
+
+from gymfleet.spec.status import Interval
+
+FORMAT_VERSION = 1
+
+
+class Metric(BaseModel):
+    """One of `evaluate.metrics`, over the episodes that reported it."""
+
+    mean: float | None
+    ci95: Interval | None
+    episodes: int
+
+
+class Figures(BaseModel):
+    """Of one policy on one task, or on all. Those about success are None without a verdict."""
+
+    episodes: int = 0
+    # Those in tasks that have a verdict, which the rates are of.
+    judged: int = 0
+    successes: int | None = None
+    success_rate: float | None = None
+    success_ci95: Interval | None = None
+    success_rate_any: float | None = None
+    success_rate_last: float | None = None
+    # On every try. They count as failures, and are left out of the means.
+    faulted: int = 0
+    mean_return: float | None = None
+    return_ci95: Interval | None = None
+    mean_length: float | None = None
+    length_ci95: Interval | None = None
+    metrics: dict[str, Metric] = Field(default_factory=dict)
+
+
+class PolicyResult(Figures):
+    """Only one that is `complete` is compared."""
+
+    complete: bool = True
+    error: str | None = None
+    retries: int = 0
+    tasks: dict[str, Figures] = Field(default_factory=dict)
+
+
+class Comparison(BaseModel):
+    """Differences are `a` less `b`. The interval and the test are of success, or without that of return."""
+
+    a: str
+    b: str
+    paired: bool
+    success_difference: float | None
+    return_difference: float | None
+    difference_ci95: Interval | None
+    p_value: float
+    p_adjusted: float = 1
+    test: str
+    # Of the side that has fewer.
+    episodes: int
+    better: str | None = None
+    # For each policy and task, if these were too few to tell.
+    episodes_needed: int | None = None
+    why_not_paired: str | None = None
+    verdict: str = ""
+
+    @property
+    def difference(self) -> float:
+        return (self.return_difference if self.success_difference is None else self.success_difference) or 0
+
+
+class Requirement(BaseModel):
+    """The outcome of `require`."""
+
+    met: bool
+    message: str
+
+
+class Results(BaseModel):
+    """All of it."""
+
+    format: int = FORMAT_VERSION
+    verdict: str = ""
+    policies: dict[str, PolicyResult] = Field(default_factory=dict)
+    comparisons: list[Comparison] = Field(default_factory=list)
+    requirement: Requirement | None = None
+    faults: dict[str, int] = Field(default_factory=dict)
+    videos: int = 0
+    warnings: list[str] = Field(default_factory=list)
+
+    @property
+    def by_success(self) -> bool:
+        return any(policy.success_rate is not None for policy in self.policies.values())
+
+    @property
+    def ranking(self) -> list[str]:
+        """The complete policies, the highest first."""
+
+        def score(name: str) -> float:
+            policy = self.policies[name]
+            value = policy.success_rate if self.by_success else policy.mean_return
+            return float("-inf") if value is None else value
+
+        return sorted((name for name, it in self.policies.items() if it.complete), key=score, reverse=True)
+
+    @property
+    def task_names(self) -> list[str]:
+        return list(dict.fromkeys(task for policy in self.policies.values() for task in policy.tasks))
+
+    def between(self, one: str, other: str) -> Comparison | None:
+        return next((it for it in self.comparisons if {it.a, it.b} == {one, other}), None)

@@ -1,0 +1,303 @@
+"""One evaluation, from a ready fleet to its results. The same for a manifest and for `Fleet.evaluate`."""
+
+import contextlib
+import functools
+import json
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gymfleet.datasets.folder import Folder, Resume
+from gymfleet.errors import FleetError, PolicyError
+from gymfleet.evaluation import wording
+from gymfleet.evaluation.analysis import Scores, analyse
+from gymfleet.evaluation.code_check import CodeCheck
+from gymfleet.evaluation.ledger import Ledger, PolicyRecord
+from gymfleet.evaluation.output import write_results
+from gymfleet.evaluation.paths import video_of
+from gymfleet.evaluation.progress import Progress
+from gymfleet.evaluation.results import Results
+from gymfleet.evaluation.resuming import require_same_test
+from gymfleet.evaluation.trajectories import TaskTrajectories, open_trajectories
+from gymfleet.evaluation.turns import Ended, Turn, play
+from gymfleet.evaluation.videos import film_picks, pick_episodes
+from gymfleet.leasing.fault_history import OnFault
+from gymfleet.leasing.tasks import for_task
+from gymfleet.leasing.workers import Workers
+from gymfleet.sampling.orders import EvaluationNumbering
+from gymfleet.sampling.sampler import Sampler
+from gymfleet.sampling.score_plan import Scored, ScorePlan
+from gymfleet.sampling.sinks import ScoreSink
+from gymfleet.spec.evaluate import Evaluate
+from gymfleet.spec.faults import Fault
+from gymfleet.spec.health import Health, failures_allowed
+from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.names import SCORES_FOLDER
+from gymfleet.wire.placeholder import texts_in
+
+_COMMIT_SECONDS = 1
+# An episode that passes this, and its env's own limit, is taken to be endless.
+_MAX_STEPS = 1_000_000
+_MAX_WARNINGS = 20
+OpenSampler = Callable[[str, OnFault], Sampler]
+"""Makes the sampler of the policy with that name."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where an evaluation is kept. `manifest` is that of a local run."""
+
+    path: Path
+    resume: Resume
+    manifest: Path | None = None
+
+
+class Evaluation:
+    """Scores `policies` as `settings` say, whose own policies it does not read.
+
+    Raises UsageError at once if the output folder cannot be used.
+    """
+
+    def __init__(
+        self, job: RolloutJob, settings: Evaluate, policies: Mapping[str, PolicyRecord], output: Output | None
+    ) -> None:
+        self._job, self._settings, self._names = job, settings, list(policies)
+        names = [task.name for task in job.spec.env.tasks]
+        self._tasks: list[str | None] = [*names] or [None]
+        self._numbering = EvaluationNumbering(job.spec.seed, names, seeds=settings.seeds)
+        self._folder = Folder(output.path, job, output.resume, SCORES_FOLDER) if output else None
+        self._code: CodeCheck | None = None
+        with contextlib.ExitStack() as on_failure:
+            if self._folder:
+                on_failure.callback(self._folder.close)
+            self._ledger = Ledger(output.path if output else None)
+            if output:
+                self._check_output(output, policies)
+            on_failure.pop_all()
+        self._update_record(policies, output)
+        self.errors: dict[str, PolicyError] = {}
+        self._turns: dict[str, Turn] = {}
+        self._trajectories: dict[str, dict[str | None, TaskTrajectories]] = {}
+        self._notes: list[str] = []
+        self._commit_at, self._may_write = 0.0, False
+        self.progress = Progress(self._names, len(self._tasks) * settings.episodes_a_task)
+        for name in self._names:
+            self.progress.begin_at(name, self.progress.wanted - sum(map(len, self._unscored(name).values())))
+
+    @property
+    def policy_obstacle(self) -> str:
+        """Why the run waits for a policy, if it does. Another thread may ask."""
+        obstacles = ((name, turn.sampler.policy_obstacle) for name, turn in list(self._turns.items()))
+        return "; ".join(f"{name}: {obstacle}" for name, obstacle in obstacles if obstacle)
+
+    def run(
+        self,
+        workers: Workers,
+        open_sampler: OpenSampler,
+        wait_timeout: float | None,
+        at_once: int,
+        on_fault: OnFault = lambda _: None,
+    ) -> None:
+        """A policy's error goes into `errors`, and the others play on. Any other error is raised."""
+        self._description = description = workers.description(wait_timeout)
+        if self._code:
+            self._code.check_earlier_files(workers, description, wait_timeout)
+        self._may_write, self._ledger.record.versions = True, description.versions
+        begin = functools.partial(self._begin, open_sampler, on_fault)
+        to_play = [
+            name for name in self._names if self._settings.trajectories or any(self._unscored(name).values())
+        ]
+        for name in self._names:
+            if name not in to_play:
+                self.progress.end(name, self._results_of(name))
+        with contextlib.closing(play(to_play, begin, at_once)) as events:
+            for name, event in events:
+                if isinstance(event, Scored):
+                    self._enter(name, event)
+                elif event:
+                    self._end(name, event)
+                if time.monotonic() > self._commit_at:
+                    self._commit()
+        self._commit()
+        self._film(workers)
+
+    def keep(self, fault: Fault, always: bool = False) -> Path | None:
+        """Saves a report beside the results."""
+        return self._folder.keep(fault, always) if self._folder else None
+
+    def results(self) -> Results:
+        """Of the episodes so far."""
+        scores, record = self._scores(), self._ledger.record
+        unfinished = {name: None for name, own in scores.items() if len(own) < self.progress.wanted}
+        errors = {name: error.headline for name, error in self.errors.items()}
+        results = analyse(scores, self._settings.metrics, unfinished | errors)
+        results.faults = dict(record.faults)
+        results.warnings += [*record.warnings.values(), *self._notes, *self._unseen_success_keys(scores)]
+        if self._settings.require:
+            results.requirement = wording.judge(results, self._settings.require)
+        return results
+
+    def why_failed(self, results: Results) -> str | None:
+        """For a run that has come to its end: that a policy has failed, or that `require` is not met."""
+        for name, error in self.errors.items():
+            others = f"; so did {len(self.errors) - 1} more" if len(self.errors) > 1 else ""
+            return f"the policy {name} failed: {error.headline}{others}"
+        requirement = results.requirement
+        return (
+            f"the requirement is not met: {requirement.message}"
+            if requirement and not requirement.met
+            else None
+        )
+
+    def finish(self) -> Results:
+        """Writes the results, and gives the folder up. Call it once, however `run` has ended."""
+        with contextlib.ExitStack() as stack:
+            if self._folder:
+                stack.callback(self._folder.close)
+            # The ledger has all that the other files say, so a full disk is no new failure.
+            with contextlib.suppress(FleetError), contextlib.ExitStack() as writers:
+                for task in (task for tasks in self._trajectories.values() for task in tasks.values()):
+                    writers.callback(task.close)
+                self._commit()
+            results = self.results()
+            if self._folder and self._folder.has_dataset and self._may_write:
+                with contextlib.suppress(FleetError):
+                    write_results(
+                        self._folder, self._job, self._settings, self._ledger.record, self._scores(), results
+                    )
+        self.progress.finish(results)
+        return results
+
+    def _check_output(self, output: Output, policies: Mapping[str, PolicyRecord]) -> None:
+        env, episodes = self._job.spec.env, self._settings.episodes_a_task
+        require_same_test(self._ledger, output.path, env, policies, self._numbering, episodes)
+        named = {name: list(texts_in(policy.definition)) for name, policy in policies.items()}
+        self._code = CodeCheck(output.path, output.resume == "changed", list(texts_in(env.plain())), named)
+
+    def _update_record(self, policies: Mapping[str, PolicyRecord], output: Output | None) -> None:
+        record, settings = self._ledger.record, self._settings
+        record.job = json.loads(self._job.with_spec(evaluate=None).for_workers())
+        record.episodes, record.metrics = settings.episodes_a_task, settings.metrics
+        record.tasks |= {task.name: task.plain() for task in self._job.spec.env.tasks}
+        record.policies |= {name: it for name, it in policies.items() if not self._ledger.scores.get(name)}
+        if output and output.manifest:
+            record.manifest = os.path.relpath(output.manifest, output.path)
+
+    def _unscored(self, policy: str) -> dict[str | None, list[int]]:
+        """A score that lacks one of the metrics is made again."""
+        own, metrics = self._ledger.scores[policy], set(self._settings.metrics)
+        numbers = range(self._settings.episodes_a_task)
+        return {
+            task: [n for n in numbers if (task, n) not in own or not metrics <= own[task, n].metrics.keys()]
+            for task in self._tasks
+        }
+
+    def _scores(self) -> Scores:
+        """A policy of an earlier run stays in the results, as long as it has played every episode."""
+        scores = {name: self._ledger.wanted(name, self._tasks) for name in self._ledger.record.policies}
+        earlier = {
+            n: own for n, own in scores.items() if n not in self._names and len(own) == self.progress.wanted
+        }
+        return earlier | {name: scores[name] for name in self._names}
+
+    def _results_of(self, policy: str) -> Results:
+        return analyse({policy: self._ledger.wanted(policy, self._tasks)})
+
+    def _begin(self, open_sampler: OpenSampler, on_fault: OnFault, policy: str) -> Turn:
+        def note_fault(fault: Fault) -> None:
+            faults = self._ledger.record.faults
+            faults[fault.kind] = faults.get(fault.kind, 0) + 1
+            self.keep(fault)
+            on_fault(fault)
+
+        settings, numbers = self._settings, self._unscored(policy)
+        if self._folder and settings.trajectories:
+            datasets = open_trajectories(
+                self._folder.path, self._job, policy, self._tasks, settings.episodes_a_task
+            )
+            self._trajectories[policy] = datasets
+            numbers = {task: sorted({*own, *datasets[task].missing}) for task, own in numbers.items()}
+        limits = [for_task(self._description, task).max_episode_steps or 0 for task in self._tasks]
+        sink = ScoreSink(
+            settings.metrics, bool(self._folder), policy in self._trajectories, max(_MAX_STEPS, *limits)
+        )
+        plan = ScorePlan(numbers, self._numbering, sink, self._faults_allowed(policy))
+        sampler, watched = (
+            open_sampler(policy, note_fault),
+            self._code.watched_for(policy) if self._code else None,
+        )
+        self._turns[policy] = Turn(policy, sampler, sampler.scores(plan, watched))
+        self.progress.begin_at(policy, self.progress.wanted - plan.episodes_left, playing=True)
+        return self._turns[policy]
+
+    def _faults_allowed(self, policy: str) -> int | None:
+        """By default there is no limit: a policy that breaks the simulator is to get its score."""
+        limit = self._job.spec.health.max_failed_episodes
+        if limit == Health().max_failed_episodes:
+            return None
+        earlier = sum(bool(score.fault) for score in self._ledger.wanted(policy, self._tasks))
+        return max(0, failures_allowed(limit, self.progress.wanted) - earlier)
+
+    def _enter(self, policy: str, scored: Scored) -> None:
+        score = scored.score
+        if self._code:
+            score = score._replace(code=self._code.number_for(policy, scored.inputs, self._description))
+        if scored.fault:
+            self.keep(scored.fault, always=True)
+        if self._folder and (score.task, score.number) in self._ledger.scores[policy]:
+            (self._folder.path / video_of(policy, score)).unlink(missing_ok=True)
+        self._ledger.add(policy, score, scored.actions)
+        self.progress.count(policy)
+        if scored.episode:
+            self._commit()  # first, so that no episode in a dataset is ever scored anew
+            self._trajectories[policy][score.task].add(scored.episode, scored.size, self._description)
+
+    def _end(self, policy: str, ended: Ended) -> None:
+        if turn := self._turns.pop(policy, None):
+            self._note_warnings(turn.sampler.warnings_by_topic)
+            if since := turn.sampler.working_since:
+                self._ledger.record.policies[policy].seconds += time.monotonic() - since
+        for task in self._trajectories.pop(policy, {}).values():
+            task.close()
+        if ended.error:
+            self.errors[policy] = self._described(policy, ended.error)
+        self.progress.end(
+            policy, self._results_of(policy), self.errors[policy].headline if ended.error else None
+        )
+
+    def _described(self, policy: str, error: PolicyError) -> PolicyError:
+        """As the user is to get it."""
+        return error
+
+    def _note_warnings(self, by_topic: Mapping[str, str]) -> None:
+        warnings = self._ledger.record.warnings
+        for topic, warning in by_topic.items():
+            if len(warnings) < _MAX_WARNINGS:
+                warnings.setdefault(topic, warning)
+
+    def _commit(self) -> None:
+        """Nothing is written before the first score, so a run that never starts leaves the folder free."""
+        self._commit_at = time.monotonic() + _COMMIT_SECONDS
+        if self._folder and self._code and self._may_write and any(self._ledger.scores.values()):
+            self._note_warnings({"code": self._code.warning} if self._code.warning else {})
+            self._ledger.commit(self._folder, self._code.save)
+
+    def _film(self, workers: Workers) -> None:
+        if not (self._settings.videos and self._folder and self._folder.has_dataset):
+            return
+        picks = pick_episodes(self._scores(), self.results().ranking, self._settings.videos)
+        self.progress.is_filming = True
+        if problems := film_picks(picks, self._ledger, self._folder, workers, self._description):
+            self._notes.append(f"{len(problems):,} of the videos were left out; for one, {problems[0]}")
+
+    def _unseen_success_keys(self, scores: Scores) -> list[str]:
+        played = [score for own in scores.values() for score in own if not score.fault]
+        unjudged = {score.task for score in played} - {s.task for s in played if s.success is not None}
+        rules = self._job.spec.env.success_rules
+        keys = sorted({str(rules[task][0]) for task in unjudged if task in rules and rules[task][0]})
+        return [
+            f"env.success.key is {key}, and no step's info had a number or a truth value there"
+            for key in keys
+        ]

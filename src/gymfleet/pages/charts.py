@@ -1,0 +1,112 @@
+"""Charts as SVG text, to be put into a page. Their text stays text, in the page's own colour."""
+
+import contextlib
+import io
+import itertools
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+
+# Okabe and Ito's, which people with any kind of colour vision can tell apart.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999")
+_MARKERS = "osD^v"
+# Stands for the page's text colour, which depends on the reader's theme.
+_INK = "#010203"
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "gymfleet",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.alpha": 0.15,
+    "legend.frameon": False,
+    **dict.fromkeys(
+        ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color"), _INK
+    ),
+}
+_BINS, _LONGEST_LABEL, _LARGEST = 24, 32, 1e300
+Estimate = tuple[float | None, Sequence[float] | None]
+"""A value and its interval."""
+
+
+def histogram(values: Sequence[float], across: str, upwards: str) -> Markup | None:
+    """None if no value is finite."""
+    finite = [value for value in values if abs(value) < _LARGEST]
+    if not finite:
+        return None
+    low, high = min(finite), max(finite)
+    margin = 0 if high - low > 1e-9 * max(1, abs(high)) else max(0.5, abs(high) / 100)
+    with _axes(4.6, 2.2, across, upwards) as axes:
+        axes.stairs(*np.histogram(finite, _BINS, (low - margin, high + margin)), fill=True, color=COLOURS[0])
+        axes.locator_params(axis="y", integer=True)
+        return _svg(axes)
+
+
+def rate_over_time(marks: Sequence[tuple[float, int]], upwards: str) -> Markup | None:
+    """`marks` are seconds and counts so far. None if nothing was counted."""
+    pairs = [(a, b) for a, b in itertools.pairwise([(0.0, 0), *marks]) if b[0] > a[0]]
+    rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairs]
+    if not any(rates):
+        return None
+    with _axes(4.6, 2.2, "seconds", upwards) as axes:
+        axes.stairs(rates, [pairs[0][0][0], *(b[0] for _, b in pairs)], fill=True, color=COLOURS[0])
+        return _svg(axes)
+
+
+def intervals(
+    rows: Sequence[str], series: Mapping[str, Sequence[Estimate]], across: str, of_rates: bool
+) -> Markup:
+    """A line for each row, on which each series has a point with its interval."""
+    step = 0.7 / len(series)
+    height = 0.9 + len(rows) * max(0.26, 0.1 * len(series) + 0.06) + 0.2 * (len(series) // 4)
+    with _axes(9.4, height, across, "") as axes:
+        points = []
+        for position, estimates in enumerate(series.values()):
+            colour, marker = COLOURS[position % len(COLOURS)], _MARKERS[position % len(_MARKERS)]
+            places = np.arange(len(rows)) + (position - (len(series) - 1) / 2) * step
+            values = [np.nan if value is None or abs(value) > _LARGEST else value for value, _ in estimates]
+            spans = [
+                span if span and max(map(abs, span)) < _LARGEST else (np.nan, np.nan) for _, span in estimates
+            ]
+            axes.hlines(places, *np.transpose(spans), color=colour, linewidth=1.4)
+            points += axes.plot(values, places, marker, color=colour, markersize=4.5, clip_on=False)
+        for row in range(1, len(rows), 2):
+            axes.axhspan(row - 0.5, row + 0.5, color=_INK, alpha=0.05, linewidth=0)
+        axes.set_yticks(range(len(rows)), map(_short, rows))
+        axes.set_ylim(len(rows) - 0.5, -0.5)
+        axes.tick_params(labeltop=len(rows) > 10, top=len(rows) > 10, left=False)
+        axes.grid(axis="x")
+        if of_rates:
+            axes.set_xlim(0, 1)
+            axes.xaxis.set_major_formatter(lambda rate, _: f"{rate:.0%}")
+        if len(series) > 1:
+            # matplotlib leaves out a label that begins with an underscore.
+            labels = [f" {_short(name)}" for name in series]
+            axes.figure.legend(points, labels, loc="outside upper center", ncols=min(4, len(series)))
+        return _svg(axes)
+
+
+@contextlib.contextmanager
+def _axes(width: float, height: float, across: str, upwards: str) -> Iterator[Any]:
+    from matplotlib import figure, style  # late, since it takes half a second
+
+    # The browser draws the text, so it does not matter that matplotlib's font lacks a glyph.
+    with style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
+        yield figure.Figure((width, height), layout="constrained").add_subplot(xlabel=across, ylabel=upwards)
+
+
+def _svg(axes: Any) -> Markup:
+    text = io.StringIO()
+    no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    axes.figure.savefig(text, format="svg", transparent=True, metadata=no_metadata)
+    svg = text.getvalue()
+    return Markup(svg[svg.index("<svg") :].replace(f": {_INK}", ": currentColor"))
+
+
+def _short(label: str) -> str:
+    return label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}\N{HORIZONTAL ELLIPSIS}"

@@ -1,0 +1,99 @@
+"""The plan of one policy in an evaluation: given episodes, task by task, whose scores come in any order."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from gymfleet.episodes.episode import Episode
+from gymfleet.episodes.recording import Recording
+from gymfleet.episodes.score import Score
+from gymfleet.errors import EnvError
+from gymfleet.leasing.tasks import spaces_by_task
+from gymfleet.runtime.file_digests import Inputs
+from gymfleet.sampling.episode_plan import WholeEpisodePlan
+from gymfleet.sampling.orders import EvaluationNumbering
+from gymfleet.sampling.plan import RunnerState
+from gymfleet.sampling.schedule import MAX_BUFFERED_BYTES, Finished, Schedule
+from gymfleet.sampling.sinks import ScoreSink, unpack_score
+from gymfleet.spec.faults import Fault
+from gymfleet.wire.messages import Description
+
+
+class Scored(NamedTuple):
+    """What comes of one episode."""
+
+    score: Score
+    # As `pack_actions` gives them, if the sink keeps them and they are not too many.
+    actions: str | None
+    episode: Episode | None
+    # The bytes that the episode takes.
+    size: int
+    fault: Fault | None
+    inputs: Inputs | None
+
+
+class _ByTask(Schedule):
+    """A runner stays with a task until none of it is left, since a change of task builds an env."""
+
+    def __init__(self, numbers: Sequence[Sequence[int]]) -> None:
+        super().__init__(0, sum(map(len, numbers)))
+        self._new = [deque(n * len(numbers) + task for n in own) for task, own in enumerate(numbers)]
+        self._unbegun = deque(task for task, own in enumerate(numbers) if own)
+
+    @property
+    def tasks(self) -> int:
+        return len(self._new)
+
+    @property
+    def deliverable(self) -> bool:
+        return bool(self._finished)
+
+    def _take_new(self, most: int, task: int | None) -> list[int]:
+        if self._buffered >= MAX_BUFFERED_BYTES or not most:
+            return []
+        if task is not None and self._new[task]:
+            queue = self._new[task]
+        else:
+            queue = self._new[self._unbegun.popleft()] if self._unbegun else max(self._new, key=len)
+        indices = [queue.popleft() for _ in range(min(most, len(queue)))]
+        self._never_assigned -= len(indices)
+        return indices
+
+    def _take_finished(self) -> Finished:
+        return self._finished.popitem()[1]
+
+
+class ScorePlan(WholeEpisodePlan[Scored]):
+    """`numbers` has, for every task in the job's order, the numbers of the episodes to run."""
+
+    def __init__(
+        self,
+        numbers: Mapping[str | None, Sequence[int]],
+        numbering: EvaluationNumbering,
+        sink: ScoreSink,
+        max_failed: int | None,
+    ) -> None:
+        """Any number of episodes may fault on every try if `max_failed` is None."""
+        super().__init__(_ByTask(list(numbers.values())), sink, max_failed)
+        self._numbering, self._score_sink, self.next_index = numbering, sink, 0
+
+    def begin(self, description: Description) -> None:
+        super().begin(description)
+        self._spaces = spaces_by_task(description)
+
+    def take(self) -> Scored:
+        done = self._take_finished()
+        if done.fault and done.fault.field:  # the manifest is wrong, which says nothing about the policy
+            raise EnvError.of(done.fault)
+        score, actions, encoded = unpack_score(done.episode)
+        kind, report = (done.fault.kind, done.fault.id) if done.fault else (None, None)
+        score = score._replace(retries=done.retries, fault=kind, fault_report=report)
+        changes = {"index": score.number, "retries": done.retries, "fault": done.fault}
+        episode = Episode.from_bytes(encoded, **changes) if encoded else None
+        return Scored(score, actions, episode, len(done.episode), done.fault, done.inputs)
+
+    def _task_for(self, runner: RunnerState, covered: bool) -> int | None:
+        return runner.turns.task
+
+    def _encoded(self, episode: Recording) -> bytes:
+        return self._score_sink.encoded(episode, self._spaces, faulted=True)

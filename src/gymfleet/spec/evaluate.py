@@ -1,0 +1,150 @@
+"""`spec.evaluate`"""
+
+import itertools
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from gymfleet.spec import patterns
+from gymfleet.spec.base import Model, Rule, require_small
+from gymfleet.spec.env import InfoKey
+from gymfleet.spec.health import Memory
+from gymfleet.spec.pods import PodSettings
+from gymfleet.spec.policy import PolicyFields
+from gymfleet.spec.problems import nearest
+
+MAX_POLICIES, MAX_SEEDS, MAX_METRICS, MAX_VIDEOS_A_TASK = 32, 2048, 32, 20
+# Times the most tasks, this stays within the indices that episodes can have.
+MAX_EPISODES = 1_000_000
+# It reaches the driver in an environment variable, as the env does.
+MAX_EVALUATE_BYTES = 48 * 1024
+PolicyName = Annotated[str, Field(pattern=patterns.LINE, max_length=100)]
+Rate = Annotated[float, Field(ge=0, le=1)]
+
+
+class NamedPolicy(PolicyFields):
+    """One of the policies to score."""
+
+    name: PolicyName
+    """What the results call it."""
+
+
+class Require(Model):
+    """What one policy must achieve."""
+
+    policy: PolicyName | None = None
+    """Its name. Leave it out if there is only one."""
+    min_success_rate: Rate | None = None
+    """Its success rate must be at least this, from 0 to 1."""
+    min_mean_return: float | None = None
+    """Its mean return must be at least this."""
+    not_worse_than: PolicyName | None = None
+    """The comparison must not find the policy of this name better."""
+    margin: Annotated[float, Field(ge=0)] | None = None
+    """With `notWorseThan`: the interval of the difference must also rule out that it is worse by more than
+    this, such as 0.05 of success rate."""
+
+    rules = (
+        Rule(
+            "set minSuccessRate, minMeanReturn or notWorseThan",
+            "has(self.minSuccessRate) || has(self.minMeanReturn) || has(self.notWorseThan)",
+            lambda it: (it.min_success_rate, it.min_mean_return, it.not_worse_than) != (None, None, None),
+        ),
+        Rule(
+            "margin needs notWorseThan",
+            "!has(self.margin) || has(self.notWorseThan)",
+            lambda it: it.margin is None or it.not_worse_than is not None,
+        ),
+        Rule(
+            "notWorseThan needs policy, and must name another one",
+            "!has(self.notWorseThan) || (has(self.policy) && self.policy != self.notWorseThan)",
+            lambda it: it.not_worse_than is None or it.policy not in (None, it.not_worse_than),
+        ),
+    )
+
+
+class Evaluate(PodSettings):
+    """Policies to score on the same episodes, and to compare."""
+
+    policies: list[NamedPolicy] = Field(min_length=1, max_length=MAX_POLICIES)
+    """Each has a `name`, and the fields with which `collect` describes its policy."""
+    episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] | None = None
+    """How many each policy plays of each task. Set this or `seeds`."""
+    seeds: (
+        Annotated[list[Annotated[int, Field(ge=0, le=2**32 - 1)]], Field(min_length=1, max_length=MAX_SEEDS)]
+        | None
+    ) = None
+    """The env's seed for each episode of each task. Set this or `episodes`."""
+    parallel_policies: int = Field(1, ge=1, le=MAX_POLICIES)
+    """How many policies are loaded at once. They divide the simulators among them."""
+    videos: int = Field(0, ge=0, le=MAX_VIDEOS_A_TASK)
+    """How many episodes of each task to film afterwards: those on which policies disagree, and failures."""
+    metrics: list[InfoKey] = Field(default_factory=list, max_length=MAX_METRICS)
+    """Keys of `info` whose numbers to report, as of each episode's last step."""
+    trajectories: bool = False
+    """Keep the episodes too, as a Minari dataset for each policy and task."""
+    require: Require | None = None
+    """Unless this holds, the job fails. Its results are kept."""
+    resume: bool = False
+    """Add to the evaluation that another job has left in `output.path`. On a cluster only."""
+    claim_size: Memory | None = None
+    """Of the claim that a job without `output` gets. By default 10Gi. On a cluster only."""
+
+    rules = (
+        Rule(
+            "set exactly one of episodes and seeds",
+            "has(self.episodes) != has(self.seeds)",
+            lambda it: (it.episodes is None) != (it.seeds is None),
+        ),
+        Rule(
+            "two policies have the same name",
+            "self.policies.all(a, self.policies.exists_one(b, a.name == b.name))",
+            lambda it: len(set(it.names)) == len(it.policies),
+        ),
+        Rule(
+            "with several policies, require needs the name of one as its policy",
+            "!has(self.require) || has(self.require.policy) || size(self.policies) == 1",
+            lambda it: it.require is None or it.require.policy is not None or len(it.policies) == 1,
+        ),
+        # `_check_names` does this for Python, with the nearest name.
+        *(
+            Rule(
+                f"require.{field} must be the name of one of policies",
+                f"!has(self.require) || !has(self.require.{field}) || "
+                f"self.policies.exists(p, p.name == self.require.{field})",
+            )
+            for field in ("policy", "notWorseThan")
+        ),
+    )
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        named = (
+            {"policy": self.require.policy, "notWorseThan": self.require.not_worse_than}
+            if self.require
+            else {}
+        )
+        for field, name in named.items():
+            if name is not None and name not in self.names:
+                guess = nearest(name, self.names)
+                hint = f"did you mean {guess}?" if guess else f"there are {', '.join(self.names):.200}"
+                raise ValueError(f"require.{field} is {name}, and no policy has that name; {hint}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        require_small("it", self.plain(), MAX_EVALUATE_BYTES)
+        return self
+
+    @property
+    def names(self) -> list[str]:
+        return [policy.name for policy in self.policies]
+
+    @property
+    def episodes_a_task(self) -> int:
+        return self.episodes or len(self.seeds or ())
+
+    @property
+    def repeated_seed(self) -> int | None:
+        seeds = sorted(self.seeds or ())
+        return next((seed for seed, following in itertools.pairwise(seeds) if seed == following), None)
