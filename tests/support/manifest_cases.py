@@ -21,6 +21,14 @@ ACCEPTED = [
     named("a" * 40),
     with_spec("replicas: 0"),
     with_spec("shared: {}"),
+    with_spec("evaluate: {episodes: 1, policies: [{name: a}], require: {minSuccessRate: 1}}"),
+    with_spec(
+        "evaluate: {seeds: [0, 4294967295], require: {policy: a, notWorseThan: b, margin: 0.05}, "
+        "policies: [{name: a, policy: 'a:b', shared: {}}, {name: b, server: {protocol: openpi, url: 'ws://a'}}]}"
+    ),
+    with_env(
+        "{id: a, success: {key: b, when: last}, resetOptions: {c: $episode}, resetAttributes: {d: [1]}}"
+    ),
     with_spec("collect: {episodes: 1, policy: 'my models/a.onnx', policyKwargs: {output: b}, chunk: 4}"),
     with_spec("collect: {episodes: 1, policy: 'a:b', shared: {replicas: 2, resources: {limits: {cpu: 1}}}}"),
     with_spec("collect: {episodes: 1, server: {protocol: openpi, url: 'wss://a.example/v1', keySecret: b}}"),
@@ -112,7 +120,10 @@ REFUSED = [
     (with_spec("driver: {command: python train.py}"), "spec.driver.command: must be a list"),
     (with_spec("driver: {command: []}"), "spec.driver.command: must not be empty"),
     (with_spec("driver: {command: [python, 5]}"), "must be text, not 5; put it in quotes"),
-    (with_spec("driver: {command: [a]}\n  collect: {episodes: 1}"), "at most one of collect and driver"),
+    (
+        with_spec("driver: {command: [a]}\n  collect: {episodes: 1}"),
+        "at most one of collect, evaluate and driver",
+    ),
     (with_spec("collect: {episodes: 1, policyKwargs: {}}"), "policyKwargs needs a policy that names a"),
     (with_spec('requirements: ["a\\nb"]'), "must be one line of a pip requirements file"),
     (with_spec("replicas: two"), ':8: spec.replicas: must be a whole number, not "two"'),
@@ -144,6 +155,17 @@ REFUSED = [
     (with_spec("collect: {}"), "spec.collect.episodes: is required"),
     (with_spec("collect: {episodes: 1, policy: my.policy}"), "must be random, or module:attribute"),
     (with_spec("output: {claimName: data}"), "output needs collect"),
+    (with_spec("evaluate: {policies: [{name: a}]}"), "exactly one of episodes and seeds"),
+    (with_spec("evaluate: {episodes: 1, policies: [{name: a}, {name: a}]}"), "the same name"),
+    (with_spec("evaluate: {episodes: 1, policies: [{name: a}]}\n  collect: {episodes: 1}"), "at most one of"),
+    (with_spec("evaluate: {episodes: 1, policies: [{name: a}], require: {minSuccessRate: 80}}"), "at most 1"),
+    (
+        with_spec(
+            "evaluate: {episodes: 1, policies: [{name: best}], require: {policy: bets, minSuccessRate: 1}}"
+        ),
+        "did you mean best?",
+    ),
+    (with_env("{type: external, id: a, resetOptions: {a: 1}}"), "so no resetOptions"),
     (with_spec("collect: {episodes: 1}\n  output: {claimName: d, path: a/../..}"), "must be a relative path"),
     (with_spec("collect: {episodes: 1}\n  output: {claimName: d, path: /etc}"), "must be a relative path"),
     *(

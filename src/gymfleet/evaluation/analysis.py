@@ -1,6 +1,5 @@
 """From scores to results."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
@@ -106,9 +105,6 @@ def _warnings(
     for key in metrics:
         if played and not any(policy.metrics[key].episodes for policy in played):
             yield f"no episode's last info had a number under {key}, which is one of the metrics"
-    for a, b in itertools.combinations(results.ranking, 2):
-        if not results.between(a, b):
-            yield f"{a} and {b} have no task in common, so they are not compared"
 
 
 def _are_copies(scores: Sequence[Score]) -> bool:

@@ -1,5 +1,6 @@
 """Reads the scores of a finished run, of `evaluate` or of `collect`, and compares several runs."""
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -62,7 +63,7 @@ def compare_runs(runs: Sequence[StoredRun]) -> tuple[Results, Callable[[], str]]
     """The results of all their policies together, and a function that makes the report's text."""
     if twice := [path for path, count in Counter(run.path.resolve() for run in runs).items() if count > 1]:
         raise UsageError(f"{twice[0]} is given twice")
-    differences = [warning for run in runs[1:] for warning in _differences(runs[0], run)]
+    differences = [warning for pair in itertools.combinations(runs, 2) for warning in _differences(*pair)]
     taken = Counter(name for run in runs for name in run.scores)
     scores, policies, unfinished = {}, {}, dict[str, str | None]()
     for run in runs:
@@ -78,8 +79,6 @@ def compare_runs(runs: Sequence[StoredRun]) -> tuple[Results, Callable[[], str]]
             unfinished |= {unique: None} if name in run.unfinished else {}
     metrics = [key for key in runs[0].metrics if all(key in run.metrics for run in runs)]
     results = analyse(scores, metrics, unfinished)
-    if len(results.ranking) > 1 and not results.comparisons:
-        raise UsageError("these runs have no task in common")
     results.warnings += differences
     if len({policy.episodes for policy in results.policies.values() if policy.complete}) > 1:
         results.warnings.append(
@@ -99,6 +98,8 @@ def _name_of(path: Path) -> str:
 def _differences(one: StoredRun, other: StoredRun) -> Iterator[str]:
     """Raises if they are of different envs."""
     mine, theirs = ({task: _settings(run.job, task) for task in run.tasks} for run in (one, other))
+    if mine.keys().isdisjoint(theirs):
+        raise UsageError(f"{one.path} and {other.path} have no task in common, so they cannot be compared")
     differing: set[str] = set()
     for task in mine.keys() & theirs.keys():
         if (a := mine[task]["env"]) != (b := theirs[task]["env"]):

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from gymfleet.episodes.video import Video
-from gymfleet.jobs.report import histogram, throughput
 from gymfleet.simulator.rendering.camera import scaled
 from gymfleet.simulator.rendering.devices import Device, in_cuda_order
 from tests.support.frames import decoded
@@ -35,15 +34,3 @@ def test_gpus_are_taken_as_cuda_numbers_them_and_software_never():
     assert [d.index for d in in_cuda_order([mesa, nvidia(1, 1), nvidia(2, None), nvidia(3, 0)])] == [3, 1]
     assert [d.index for d in in_cuda_order([mesa, nvidia(1, None), nvidia(2, None)])] == [1, 2]
     assert in_cuda_order([mesa]) == []
-
-
-@pytest.mark.parametrize("returns", [[0.0], [1e17, 1e17], [-1e299, 1e299], [5, 5 + 1e-14], [1, np.inf]])
-def test_odd_returns_are_charted(returns):
-    counts = [int(bar.label.split()[0]) for bar in histogram(returns).bars]
-    assert sum(counts) == np.isfinite(returns).sum()
-
-
-def test_throughput_is_by_interval():
-    labels = [bar.label for bar in throughput([(2, 100), (2, 100), (3, 400)]).bars]
-    assert labels == ["50 steps a second", "300 steps a second"]
-    assert throughput([(0, 0)]) is None

@@ -1,10 +1,12 @@
 import json
 
 from gymfleet.spec.reports import DriverReport
+from gymfleet.spec.status import EvaluationStatus, PolicyStatus
 from gymfleet_operator.manifests.access import server_service
 from gymfleet_operator.manifests.driver import driver_job
 from gymfleet_operator.manifests.policy import policy_pod, server_pod
 from gymfleet_operator.manifests.worker import worker_pod
+from gymfleet_operator.objects import Pod
 from gymfleet_operator.status.compute import status_of
 from tests.support.jobs import make_job
 from tests.unit.operator.observations import add_pod, observed, settled, steps
@@ -27,7 +29,7 @@ def test_missing_pods_are_created_and_outdated_or_spare_ones_deleted():
     seen.job = make_job(shared={"replicas": 2, "resources": GPU})
     assert steps(seen) == ["-a", "-c", "-b", "+policy", "+policy"]
     seen.job = make_job()
-    assert steps(seen)[:3] == ["-a", "-c", "-b"]
+    assert steps(seen)[:3] == ["-a", "-b", "-c"]
 
 
 def test_only_a_server_with_a_command_gets_pods_and_a_service():
@@ -61,7 +63,7 @@ def test_a_servers_pod_has_the_key_its_command_as_text_and_no_ray_token():
 
 def test_the_status_says_that_the_job_waits_for_its_policy():
     seen = settled(collect={"episodes": 1, "server": SERVER})
-    seen.server_service = server_service(seen.job)
+    seen.server_services[None] = server_service(seen.job)
     add_pod(seen, "server", name="pi", ready=False)
     waiting = status_of(seen, []).condition("Progressing")
     assert (waiting.status, waiting.reason) == ("True", "WaitingForPolicy")
@@ -72,3 +74,49 @@ def test_the_status_says_that_the_job_waits_for_its_policy():
     assert status_of(seen, []).condition("Ready").status == "True"
     seen.driver_report = DriverReport(policy_obstacle="the shared policy is loading")
     assert status_of(seen, []).condition("Ready").message == "the shared policy is loading"
+
+
+POLICIES = [{"name": "a", "policy": "a:b", "shared": {"resources": GPU}}, {"name": "b", "server": SERVER}]
+
+
+def report(*states):
+    policies = [PolicyStatus(name=name, state=state) for name, state in zip("ab", states, strict=True)]
+    return DriverReport(evaluation=EvaluationStatus(policies=policies))
+
+
+def test_in_an_evaluation_only_the_policy_that_plays_has_pods_also_while_the_driver_is_silent():
+    seen = settled(evaluate={"episodes": 1, "policies": POLICIES})
+    assert steps(seen) == []
+    seen.driver_report = report("Running", "Waiting")
+    assert steps(seen) == ["+policy"]
+    pod = policy_pod(seen.job, seen.pinned, 0)
+    assert pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    pod["metadata"] |= {"name": "a", "uid": "a", "creationTimestamp": seen.now.isoformat()}
+    seen.pods.append(Pod(pod | {"status": {}}))
+    seen.previous, seen.driver_report = status_of(seen, []), None
+    assert steps(seen) == []
+    seen.driver_report = report("Finished", "Running")
+    assert steps(seen) == ["-a", "+server service", "+server"]
+    labels = server_pod(seen.job, seen.pinned, 1)["metadata"]["labels"]
+    assert server_service(seen.job, 1)["spec"]["selector"].items() <= labels.items()
+    assert (
+        not server_service(seen.job, 1)["spec"]["selector"].items()
+        <= (labels | {"gymfleet.dev/policy": "0"}).items()
+    )
+
+
+def test_each_server_of_an_evaluation_gets_only_its_own_key():
+    policies = [{"name": name, "server": SERVER | {"keySecret": name}} for name in ("a.1", "a-1")]
+    seen = observed(evaluate={"episodes": 1, "policies": policies})
+    [driver] = driver_job(seen.job, seen.pinned)["spec"]["template"]["spec"]["containers"]
+    [server] = server_pod(seen.job, seen.pinned, 1)["spec"]["containers"]
+
+    def keys(container):
+        return {
+            name: it["valueFrom"]["secretKeyRef"]["name"]
+            for name, it in variables(container).items()
+            if "SERVER_KEY" in name
+        }
+
+    assert keys(driver) == {"GYMFLEET_SERVER_KEY_A__1": "a.1", "GYMFLEET_SERVER_KEY_A_1": "a-1"}
+    assert keys(server) == {"GYMFLEET_SERVER_KEY": "a-1"}

@@ -1,0 +1,117 @@
+"""report.html in a real browser, with 50 tasks and 5 policies."""
+
+import numpy as np
+import pytest
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
+
+from gymfleet.episodes.video import Video
+from gymfleet.evaluation.analysis import analyse
+from gymfleet.evaluation.ledger import PolicyRecord
+from gymfleet.evaluation.paths import video_of
+from gymfleet.evaluation.report import Subject, report_page
+from gymfleet.evaluation.videos import pick_episodes
+from tests.support.jobs import make_job
+from tests.support.machine import require_packages
+from tests.support.scores import made_up
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
+MARKUP = "</script><img src=x onerror=alert(1)>"
+TASKS = [MARKUP, r"$\frac$ 任务", *(f"task {n}" for n in range(48))]
+POLICIES = ["_best", MARKUP, "c", "d", "a policy with a very long name " * 3]
+EPISODES = 20
+
+
+@pytest.fixture(scope="module")
+def scores():
+    rng = np.random.default_rng(0)
+    return {
+        name: [s for task in TASKS for s in made_up((rng.random(EPISODES) < 0.9 - n / 6).tolist(), task)]
+        for n, name in enumerate(POLICIES)
+    }
+
+
+@pytest.fixture(scope="module")
+def page(scores, tmp_path_factory):
+    folder, results = tmp_path_factory.mktemp("report"), analyse(scores)
+    picks, video = pick_episodes(scores, results.ranking, 2), Video(10)
+    for shade in range(0, 250, 25):
+        video.add(np.full((32, 32, 3), shade, np.uint8))
+    encoded = video.finish()
+    for path in (folder / video_of(*play) for pick in picks for play in pick.plays):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(encoded)
+    job = make_job(env={"id": "Arm-v0", "tasks": [{"name": task} for task in TASKS]})
+    records = dict.fromkeys(
+        POLICIES, PolicyRecord(label="a:b", definition={"policyKwargs": {"path": MARKUP}})
+    )
+    alone = tmp_path_factory.mktemp("alone") / "report.html"
+    alone.write_text(report_page(Subject("job", job, records, TASKS), results, scores, picks, folder))
+    return alone
+
+
+@pytest.fixture(scope="module")
+def browser(network, page):
+    with network.opened():
+        require_packages({"chromium": "chromium", "chromium-driver": "chromedriver"})
+    options = webdriver.ChromeOptions()
+    for flag in ("--headless", "--no-sandbox", "--window-size=1200,900", "--disable-background-networking"):
+        options.add_argument(flag)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    # With the driver's path, Selenium downloads nothing.
+    with webdriver.Chrome(options, webdriver.ChromeService("/usr/bin/chromedriver")) as browser:
+        browser.get(page.as_uri())
+        yield browser
+
+
+def texts(browser, selector):
+    return browser.execute_script(
+        "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)", selector
+    )
+
+
+def test_the_verdict_comes_first_and_names_stay_text(browser):
+    verdict = browser.find_element(By.ID, "verdict")
+    assert verdict.text.startswith("_best is better than each of the other 4 policies.")
+    assert verdict.location["y"] < 150
+    assert texts(browser, "#tasks td:first-child") == TASKS
+    assert len(texts(browser, "#comparisons li")) == 10
+    assert not browser.find_elements(By.TAG_NAME, "img")
+    assert browser.get_log("browser") == []
+
+
+def test_the_chart_has_axes_and_labels_that_do_not_overlap(browser):
+    labels = [text.strip() for text in texts(browser, "svg text")]
+    assert {"0%", "100%", "success rate, with its 95% interval", TASKS[1], "task 47"} <= set(labels)
+    assert labels.count("_best") == 2  # a row of the first chart, and the legend of the second
+    boxes = browser.execute_script(
+        "return [...document.querySelectorAll('svg text')].filter(e => e.textContent.startsWith('task '))"
+        ".map(e => e.getBoundingClientRect()).map(box => [box.top, box.bottom])"
+    )
+    assert all(9 < bottom - top < following[0] - top for (top, bottom), following in zip(boxes, boxes[1:]))  # noqa: B905, RUF007
+
+
+def test_the_list_of_episodes_is_filtered(browser, scores):
+    assert len(texts(browser, "#episodes tbody tr")) == 50
+    for name, choice in (("outcome", "failures"), ("policy", "c"), ("task", "task 3")):
+        Select(browser.find_element(By.NAME, name)).select_by_visible_text(choice)
+    failed = [f"{s.number * 50 + 5} task 3" for s in scores["c"] if s.task == "task 3" and not s.success]
+    assert texts(browser, "#episodes tbody td:first-child") == failed
+    assert texts(browser, "output") == [f"{len(failed)} of 1,000 episodes"]
+
+
+def test_two_videos_stand_side_by_side_and_play_together(browser):
+    pick = browser.find_element(By.CSS_SELECTOR, "#disagreement .pick")
+    left, right = videos = pick.find_elements(By.TAG_NAME, "video")
+    assert (left.location["y"], left.location["x"] < right.location["x"]) == (right.location["y"], True)
+    pick.find_element(By.TAG_NAME, "button").click()
+    wait_for(lambda: all(video.get_property("ended") for video in videos), "both to play to their ends")
+    assert browser.find_elements(By.CSS_SELECTOR, "#failure video")
+
+
+@pytest.mark.parametrize("width", [1200, 500])
+def test_nothing_is_wider_than_the_window(browser, width):
+    browser.set_window_size(width, 900)
+    assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")

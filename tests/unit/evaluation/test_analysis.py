@@ -1,0 +1,160 @@
+import csv
+import io
+import json
+
+import pytest
+
+from gymfleet.episodes.score import Score
+from gymfleet.episodes.success import SuccessWatch
+from gymfleet.evaluation import wording
+from gymfleet.evaluation.analysis import analyse
+from gymfleet.evaluation.paths import file_name
+from gymfleet.evaluation.tables import episodes_csv
+from gymfleet.evaluation.videos import pick_episodes
+from gymfleet.spec.evaluate import Require
+from tests.support.scores import made_up
+
+GOOD, POOR, CLOSE = [1] * 18 + [0] * 2, [1] * 8 + [0] * 12, [1] * 16 + [0] * 4
+
+
+def test_a_clear_difference_is_said_in_words_whichever_comes_first():
+    results = analyse({"poor": made_up(POOR), "good": made_up(GOOD)})
+    [it] = results.comparisons
+    assert (it.a, it.b, it.paired, it.success_difference, it.better) == ("poor", "good", True, -0.5, "good")
+    assert it.p_value == it.p_adjusted == pytest.approx(2 / 2**10)
+    assert results.verdict.startswith(
+        "good is better than poor, by 50.0 points of success rate (95% interval 2"
+    )
+    assert wording.headline(results) == "good 90.0% > poor 40.0%"
+
+
+def test_a_small_difference_says_how_many_episodes_would_tell():
+    results = analyse({"good": made_up(GOOD), "close": made_up(CLOSE), "poor": made_up(POOR)})
+    assert results.verdict == "good has the highest success rate, but was not shown to be better than close."
+    it = results.between("good", "close")
+    assert it.verdict.startswith("20 episodes cannot tell good from close: good leads by 10.0 points")
+    assert f"about {it.episodes_needed} episodes would" in it.verdict
+    assert it.episodes_needed > 20
+    assert results.between("good", "poor").p_adjusted == pytest.approx(3 * 2 / 2**10)
+    assert wording.headline(results) == "good 90.0% ~ close 80.0%"
+
+
+@pytest.mark.parametrize(
+    ("other", "why"),
+    [({"start": "x"}, "first observations differ in 20 of 20"), ({"first_seed": 5}, "seeds")],
+)
+def test_other_episodes_are_compared_as_unpaired(other, why):
+    [it] = analyse({"a": made_up(GOOD), "b": made_up(POOR, **other)}).comparisons
+    assert (it.paired, it.test) == (False, "Fisher's exact test")
+    assert why in it.verdict
+
+
+def test_unpaired_runs_are_compared_on_the_same_mix_of_tasks():
+    a = made_up([1] * 90, "easy") + made_up([0] * 10, "hard")
+    b = made_up([1] * 10, "easy", 500) + made_up([0] * 90, "hard", 500)
+    assert analyse({"a": a, "b": b}).comparisons[0].success_difference == 0
+
+
+def test_a_fault_is_a_failure_also_in_a_task_that_always_faults():
+    scores = made_up([1, 1, "fault"], "a") + made_up(["fault"] * 3, "b") + made_up([2.0] * 3, "no verdict")
+    results = analyse({"it": scores})
+    it = results.policies["it"]
+    assert (it.episodes, it.judged, it.successes, it.faulted, it.mean_return) == (9, 6, 2, 4, 1.6)
+    assert [task.success_rate for task in it.tasks.values()] == [2 / 3, 0, None]
+    assert "leave out no verdict" in results.warnings[0]
+
+
+def test_without_a_verdict_returns_decide_and_faults_do_not_pay():
+    returns = [float(n) for n in range(40)]
+    cheat = ["fault" if n < 20 else n for n in returns]
+    results = analyse({"honest": made_up(returns), "cheat": made_up(cheat)})
+    [it] = results.comparisons
+    assert (results.policies["honest"].success_rate, it.success_difference, it.better) == (
+        None,
+        None,
+        "honest",
+    )
+    assert "in mean return" in it.verdict
+    assert "0.0%" not in json.dumps(results.model_dump(), allow_nan=False)
+
+
+def test_returns_beyond_a_float_give_valid_json():
+    results = analyse({"a": made_up([float("inf"), 1.0] * 10), "b": made_up([1e308] * 20)})
+    assert json.loads(json.dumps(results.model_dump(), allow_nan=False))["comparisons"][0]["better"] is None
+
+
+def test_an_unfinished_policy_is_not_compared_and_copies_are_pointed_out():
+    copies = [score._replace(start="same") for score in made_up([1] * 5)]
+    results = analyse({"a": copies, "b": made_up([1])}, ["absent"], {"b": "it cannot load"})
+    assert (results.comparisons, results.policies["b"].error) == ([], "it cannot load")
+    assert (
+        results.verdict
+        == "a succeeded in 100.0% of 5 episodes (95% interval 56.6% to 100.0%). b did not finish."
+    )
+    assert ["copies" in results.warnings[0], "absent" in results.warnings[1]] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("fields", "met"),
+    [
+        ({"policy": "good", "minSuccessRate": 0.9}, True),
+        ({"policy": "good", "minSuccessRate": 0.91}, False),
+        ({"policy": "good", "minMeanReturn": 0.95}, False),
+        ({"policy": "close", "notWorseThan": "good"}, True),
+        ({"policy": "close", "notWorseThan": "good", "margin": 0.1}, False),
+        ({"policy": "good", "notWorseThan": "close", "margin": 0.1}, True),
+        ({"policy": "poor", "notWorseThan": "good", "minSuccessRate": 0}, False),
+        ({"policy": "good", "notWorseThan": "broken"}, False),
+        ({"policy": "unjudged", "minSuccessRate": 0}, False),
+    ],
+)
+def test_require(fields, met):
+    scores = {"good": made_up(GOOD), "close": made_up(CLOSE), "poor": made_up(POOR), "broken": []}
+    results = analyse(scores | {"unjudged": made_up([1.0], "other")}, unfinished={"broken": "why"})
+    assert wording.judge(results, Require.model_validate(fields)).met is met
+
+
+@pytest.mark.parametrize(
+    ("rule", "infos", "verdicts"),
+    [
+        ((None, None), [{"is_success": 1}, {"is_success": 0}], (False, True, False)),
+        ((None, None), [{"success": 1}, {"success": 0}], (True, True, False)),
+        ((None, "any"), [{"is_success": 1}, {"is_success": 0}], (True, True, False)),
+        (("a.b", None), [{"a": {"b": True}}, {}], (True, True, False)),
+        (("won", "last"), [{"won": 1, "is_success": 1}, {"is_success": 1}], (False, True, False)),
+        (("won", None), [{"is_success": 1, "won": "False"}], (None, None, None)),
+    ],
+)
+def test_success_by_the_rule_at_any_step_and_at_the_last(rule, infos, verdicts):
+    watch = SuccessWatch(rule, {"success": 1, "won": 1})
+    for info in infos:
+        watch.add([info])
+    assert watch.verdicts(faulted=False) == verdicts
+
+
+def test_disagreements_and_failures_take_turns_in_the_videos_of_a_task():
+    scores = {"a": made_up([1, 0, 1, 1, "fault"]), "b": made_up([1, 0, 0, 0, 1])}
+    picks = [
+        (pick.kind, [(name, s.number) for name, s in pick.plays]) for pick in pick_episodes(scores, "ab", 4)
+    ]
+    assert picks == [
+        ("disagreement", [("a", 2), ("b", 2)]),
+        ("failure", [("a", 1)]),
+        ("disagreement", [("a", 3), ("b", 3)]),
+        ("example", [("a", 0)]),
+    ]
+
+
+def test_names_stay_text_in_the_table_and_inside_the_folder():
+    scores = {"=1+1": [Score("-2", 0, 7, metrics={"seed": 1.5})]}
+    [row] = csv.DictReader(io.StringIO(episodes_csv(scores, ["-2"], set(), ["seed"])))
+    assert (row["policy"], row["task"], row["seed"], row["info.seed"], row["success"]) == (
+        "'=1+1",
+        "'-2",
+        "7",
+        "1.5",
+        "",
+    )
+    names = [file_name(name) for name in ("..", "../a", ".._a", "a/b", "a b", "a_b", "é" * 100)]
+    assert len(set(names)) == len(names)
+    assert not any("/" in name or name.startswith(".") or len(name.encode()) > 120 for name in names)
