@@ -25,6 +25,8 @@ _LOCAL = {
     "shared": "big_model",
     "served": "big_model",
     "memory": "big_model",
+    "evaluate": "evaluation",
+    "many_episodes": "evaluation",
 }
 _IN_CLUSTER = {name: f"cluster.{name}" for name in ("startup", "crowd", "delay", "soak")}
 _MODULES = _LOCAL | _IN_CLUSTER

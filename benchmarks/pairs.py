@@ -13,10 +13,10 @@ Measure = Callable[[], float]
 Stepper = Callable[[int], int]
 
 
-def interleaved(*measures: Callable[[], _T]) -> list[list[_T]]:
+def interleaved(*measures: Callable[[], _T], pairs: int = PAIRS) -> list[list[_T]]:
     """The results of each. Every other round runs them backwards."""
     results: list[list[_T]] = [[] for _ in measures]
-    for number in range(PAIRS):
+    for number in range(pairs):
         for at in range(len(measures))[:: -1 if number % 2 else 1]:
             results[at].append(measures[at]())
     return results

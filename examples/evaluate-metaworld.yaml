@@ -33,7 +33,7 @@ spec:
   rendering: {mode: egl, width: 256, height: 256, quality: fast}
   evaluate:
     episodes: 50
-    videos: 1
+    videos: 2
     policies:
       - {name: calm, policy: "experts:load", policyKwargs: {noise: 0.1}}
       - {name: shaky, policy: "experts:load", policyKwargs: {noise: 0.5}}

@@ -2,6 +2,8 @@
 
 import base64
 import contextlib
+import json
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +18,7 @@ from gymfleet.spec.names import FAULTS_FOLDER
 
 # Beyond this a browser is slow to open the page, so further videos are linked.
 EMBEDDED_BYTES = 48 * 2**20
-_FAULTS_SHOWN = 50
+_FAULTS_SHOWN, _LONGEST_INLINE = 50, 400
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,12 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"number": number, "percent": percent, "span": span, "yaml": _yaml}
+    pages.filters |= {"number": number, "percent": percent, "span": span, "yaml": _yaml, "inline": _inline}
     return pages.get_template(template).render(values).encode(errors="backslashreplace").decode()
+
+
+def _inline(value: object) -> str:
+    return textwrap.shorten(json.dumps(value, ensure_ascii=False), _LONGEST_INLINE)
 
 
 def _yaml(value: object) -> str:
