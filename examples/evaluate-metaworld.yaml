@@ -1,5 +1,5 @@
 # Meta-World's scripted experts, at three levels of noise, on each of the 50 goals of ten tasks.
-# Filming needs Mesa's EGL. Without it, leave out `rendering` and `videos`.
+# For videos in the report, add `mode: egl` to `rendering`, which needs Mesa, and run with --videos 2.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -30,10 +30,9 @@ metadata:
 spec:
   source: {configMap: noisy-experts}
   simulatorsPerReplica: 2
-  rendering: {mode: egl, width: 256, height: 256, quality: fast}
+  rendering: {width: 256, height: 256, quality: fast}
   evaluate:
     episodes: 50
-    videos: 2
     policies:
       - {name: calm, policy: "experts:load", policyKwargs: {noise: 0.1}}
       - {name: shaky, policy: "experts:load", policyKwargs: {noise: 0.5}}

@@ -21,15 +21,17 @@ class Aim(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 5}  # noqa: RUF012
     action_space = gymnasium.spaces.Discrete(3)
 
-    def __init__(self, size=1, key="is_success", seeded=True, seconds=0.0, render_mode=None):
+    def __init__(self, size=1, key="is_success", seeded=True, seconds=0.0, brittle_at=-1, render_mode=None):
         self.observation_space = gymnasium.spaces.Box(0, STEPS, (size + 1,), np.float64)
         self.key, self.seeded, self.seconds, self.render_mode = key, seeded, seconds, render_mode
-        self.scene, self._frames = None, 0
+        self.scene, self._brittle_at = None, brittle_at
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self._distance = self.np_random.random() if self.seeded else random.SystemRandom().random()
         scene = (options or {}).get("scene", self.scene)
+        if scene == self._brittle_at:
+            raise RuntimeError("this scene is broken")
         self._distance = self._distance if scene is None else scene / 100
         self._steps, self._action, self._is_trial = 0, 0, seed == 0
         self._frames = 0

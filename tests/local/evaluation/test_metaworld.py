@@ -1,6 +1,7 @@
 """The README's example, made small."""
 
 import contextlib
+import re
 import types
 
 import gymnasium
@@ -11,7 +12,7 @@ import yaml
 from tests.local.commands import Run
 from tests.support.episodes import read_table
 from tests.support.frames import decoded
-from tests.support.paths import EXAMPLES
+from tests.support.paths import EXAMPLES, ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -36,10 +37,14 @@ def test_its_numbers_are_a_plain_loops_and_its_videos_are_upright(tmp_path, xvfb
     env["tasks"], evaluate["policies"] = env["tasks"][1:2], evaluate["policies"][:2]
     job["spec"] |= {
         "simulatorsPerReplica": 1,
-        "rendering": job["spec"]["rendering"] | {"width": 64, "height": 64},
+        "rendering": job["spec"]["rendering"] | {"mode": "egl", "width": 64, "height": 64},
     }
     (tmp_path / "job.yaml").write_text(yaml.safe_dump_all([source, job]))
-    assert Run("job.yaml", "--episodes=3", "--output=out", "--json", cwd=tmp_path).finish().summary["videos"]
+    assert (
+        Run("job.yaml", "--episodes=3", "--videos=1", "--output=out", "--json", cwd=tmp_path)
+        .finish()
+        .summary["videos"]
+    )
 
     experts = {}
     exec(source["data"]["experts.py"], experts)
@@ -56,3 +61,11 @@ def test_its_numbers_are_a_plain_loops_and_its_videos_are_upright(tmp_path, xvfb
     frame = decoded(next((tmp_path / "out/videos").rglob("*.mp4")).read_bytes())[0][0].astype(int)
     rows_of_the_red_arm = np.nonzero(frame[..., 0] > 2 * frame[..., 1] + 20)[0]
     assert rows_of_the_red_arm.mean() < 32
+
+
+@pytest.mark.long
+def test_the_whole_example_prints_the_readmes_table_and_any_episode_can_be_filmed(tmp_path, xvfb):
+    printed = Run(EXAMPLES / "evaluate-metaworld.yaml", "--output=out", cwd=tmp_path).finish().stdout
+    assert re.search(r"```text\n(POLICY.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1] in printed
+    filmed = Run("out", 11, "--policy=calm", command="film", cwd=tmp_path).finish()
+    assert filmed.stdout.strip() == "out/videos/calm/push-0001.mp4", filmed.stderr

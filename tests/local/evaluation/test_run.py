@@ -184,3 +184,12 @@ def test_a_misspelt_attribute_is_refused(tmp_path):
     refused = run(tmp_path, env=env, evaluate={"episodes": 5, "policies": [policy("a", 0.5)]})
     assert refused.status == 2
     assert "resetAttributes.sceen: the env has no such attribute; did you mean scene?" in refused.last_line
+
+
+@pytest.mark.long
+def test_a_fault_in_a_numbered_start_is_replayed_from_that_start(tmp_path):
+    env = AIM | {"kwargs": {"brittle_at": 2}, "resetOptions": {"scene": "$episode"}}
+    results = run(tmp_path, env=env, evaluate={"seeds": [7] * 3, "policies": [policy("a", 0.015)]}).summary
+    assert [results["policies"]["a"][key] for key in ("successes", "faulted")] == [2, 1]
+    replayed = Run(next((tmp_path / "out/faults").iterdir()), command="replay", cwd=tmp_path).finish()
+    assert "It failed again" in replayed.stdout

@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import io
 import json
 
@@ -9,9 +10,11 @@ from gymfleet.episodes.success import SuccessWatch
 from gymfleet.evaluation import wording
 from gymfleet.evaluation.analysis import analyse
 from gymfleet.evaluation.paths import file_name
+from gymfleet.evaluation.progress import Progress
 from gymfleet.evaluation.tables import episodes_csv
 from gymfleet.evaluation.videos import pick_episodes
-from gymfleet.spec.evaluate import Require
+from gymfleet.spec.evaluate import MAX_POLICIES, Require
+from gymfleet.spec.reports import MAX_REPORT_BYTES, DriverReport
 from tests.support.scores import made_up
 
 GOOD, POOR, CLOSE = [1] * 18 + [0] * 2, [1] * 8 + [0] * 12, [1] * 16 + [0] * 4
@@ -158,3 +161,15 @@ def test_names_stay_text_in_the_table_and_inside_the_folder():
     names = [file_name(name) for name in ("..", "../a", ".._a", "a/b", "a b", "a_b", "é" * 100)]
     assert len(set(names)) == len(names)
     assert not any("/" in name or name.startswith(".") or len(name.encode()) > 120 for name in names)
+
+
+def test_the_last_report_of_the_most_policies_fits_a_termination_message():
+    names = [hashlib.sha512(bytes([n])).hexdigest()[:100] for n in range(MAX_POLICIES)]
+    progress = Progress(names, 20)
+    progress.finish(
+        analyse({name: made_up([1] * (n % 20) + [0] * (20 - n % 20)) for n, name in enumerate(names)})
+    )
+    text = DriverReport(evaluation=progress.status(), error="e" * 600, unmet=True).fitted()
+    read = DriverReport.from_fitted(text)
+    assert len(text) <= MAX_REPORT_BYTES
+    assert (read.unmet, read.evaluation.headline) == (True, progress.status().headline)
