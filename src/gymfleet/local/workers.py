@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import psutil
 from gymfleet.errors import EnvError, FleetError, UsageError
 from gymfleet.local.layout import Layout, LocalSource, local_source
 from gymfleet.process.children import python_module
+from gymfleet.process.memory import find_budget
 from gymfleet.process.scratch import scratch_folder
 from gymfleet.process.waiting import Wait
 from gymfleet.raycompat.connection import token_environment
@@ -36,7 +38,7 @@ from gymfleet.wire.messages import AskState, State
 _MIB = 2**20
 # Floors: an agent with its Ray node, and a simulator of a small env with its runner.
 _WORKER_BYTES, _SIMULATOR_BYTES = 300 * _MIB, 100 * _MIB
-_NODE_MEMORY = 2048 * _MIB
+_LEAST_NODE_MEMORY, _MOST_NODE_MEMORY, _NODE_MEMORY_A_SIMULATOR = 2048 * _MIB, 32_768 * _MIB, 1024 * _MIB
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,7 @@ def _environment(job: RolloutJob, address: str, token: str) -> dict[str, str]:
     return {
         **inherited,
         **token_environment(token),
-        **NodeResources(LOOPBACK, cpus, _NODE_MEMORY).as_environment(),
+        **NodeResources(LOOPBACK, cpus, _node_memory(job)).as_environment(),
         names.HEAD_VARIABLE: address,
         names.FLEET_VARIABLE: job.metadata.key,
         names.JOB_VARIABLE: job.for_workers(replicas=job.spec.replicas, **trainer),
@@ -174,6 +176,13 @@ def _state(agent_socket: Path) -> State:
         return State(False, "Starting", "starting the agents")
     assert isinstance(state, State)
     return state
+
+
+def _node_memory(job: RolloutJob) -> int:
+    """It sizes Ray's object store, which goes to disk unless it has room for every runner's episode."""
+    for_all = min(find_budget().limit, shutil.disk_usage("/dev/shm").free * names.OBJECT_STORE_SHARE // 2)
+    wanted = min(_NODE_MEMORY_A_SIMULATOR * job.spec.simulators_per_replica, _MOST_NODE_MEMORY)
+    return max(_LEAST_NODE_MEMORY, min(wanted, for_all // job.spec.replicas))
 
 
 def _tail(log: BinaryIO) -> str:

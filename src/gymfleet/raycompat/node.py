@@ -81,7 +81,7 @@ class RayNode:
             **options,
         }
         if resources.ip == LOOPBACK:
-            # Nodes resources a network here, so the kernel picks the ports.
+            # Nodes share a network here, so the kernel picks the ports.
             options |= {"min-worker-port": 0, "max-worker-port": 0, "dashboard-agent-listen-port": 0}
         flags = [
             f"--{name}={value}" if value is not True else f"--{name}"
