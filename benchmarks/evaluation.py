@@ -19,10 +19,11 @@ from gymfleet import Fleet
 
 _RATE = "steps/s"
 _SECONDS, _BARE_SECONDS = 25, 10
+_WORK = PANDA, replace(PANDA, envs=1), replace(METAWORLD, envs=4), replace(METAWORLD, envs=1)
 
 
 def evaluate() -> Iterator[Figure]:
-    for work in (replace(PANDA, envs=1), replace(METAWORLD, envs=1), replace(METAWORLD, envs=4)):
+    for work in _WORK:
         with peers.apart(peers.bare_loop, work, PROCESSES) as bare, launched(**work.spec()) as fleet:
             length = _evaluated(fleet, 2)["mean_length"]
             bare(PROCESSES)

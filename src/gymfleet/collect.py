@@ -85,8 +85,10 @@ class Driver:
         for name, error in evaluation.errors.items():
             print(f"{name}: {error}", file=sys.stderr)
         print(json.dumps(results.model_dump()))  # a job without a volume has them nowhere else
-        if why := evaluation.why_failed(results):
-            raise FleetError(why) if evaluation.errors else _Unmet(why)
+        if why := evaluation.why_broken(results):
+            raise FleetError(why)
+        if results.why_unmet:
+            raise _Unmet(results.why_unmet)
 
     @contextlib.contextmanager
     def _fleet(self) -> Iterator[Fleet]:

@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import subprocess
 import time
 
 import gymnasium
@@ -74,6 +75,11 @@ def reaching(reach, lets_go=False, breaks_beyond=1.0, loads=None, dies=None):
         return np.where(distance > breaks_beyond, BREAK, hits * HIT)
 
     return act
+
+
+def from_checkpoint(path):
+    """A factory. Another process reads the file, which Python sees as little as native code."""
+    return reaching(float(subprocess.check_output(["cat", path])))
 
 
 def guessing(observations):

@@ -45,7 +45,7 @@ def evaluate(manifest: Manifest, folder: Path, arguments: argparse.Namespace, co
         results, has_scores = Results(), False
     elif (problem or evaluation.errors) and has_scores:
         console.note(f"To go on from here, add: --output {folder} --resume")
-    if not problem and (why := evaluation.why_failed(results)):
+    if not problem and (why := evaluation.why_broken(results) or results.why_unmet):
         problem = Problem(FAILED, why)
     if has_scores and (report := folder / names.REPORT_FILE).exists():
         console.note(f"The report is {report}")

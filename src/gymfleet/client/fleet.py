@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from types import EllipsisType
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from gymnasium.vector import AutoresetMode
 
@@ -210,7 +210,7 @@ class Fleet:
         require: Mapping[str, Any] | None = None,
         parallel_policies: int = 1,
         output: str | os.PathLike[str] | None = None,
-        resume: bool = False,
+        resume: bool | Literal["changed"] = False,
         videos: int = 0,
         trajectories: bool = False,
         wait_timeout: Timeout = ...,
@@ -236,7 +236,8 @@ class Fleet:
             require: A dict with the fields of `evaluate.require`. The outcome is under `requirement`.
             parallel_policies: How many policies are loaded at once.
             output: A new or empty folder for the report and the other files. By default nothing is written.
-            resume: Add to the evaluation in `output`, and run only what it lacks.
+            resume: Add to the evaluation in `output`, and run only what it lacks. `"changed"` does so even
+                if code or files have changed.
             videos: How many episodes of each task to film. The job needs `rendering.width` or `observe`.
             trajectories: Keep the episodes too.
             wait_timeout: Seconds that it may be without any simulator. By default, the fleet's.

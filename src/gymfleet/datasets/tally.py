@@ -1,5 +1,6 @@
 """The running totals of a collect. They are stored with the episodes, so a resumed run goes on from them."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, Field
@@ -102,6 +103,15 @@ class Tally(Totals):
     def warn(self, warning: str, topic: str | None = None) -> None:
         if len(self.warnings) < _MAX_WARNINGS:
             self.warnings.setdefault(topic or warning, warning)
+
+    def with_failures(self, keys: Mapping[str | None, str | None]) -> Self:
+        """A copy in which an `env.success.key` that one task reports judges all that have it."""
+        tasks = dict(self.tasks)
+        reported = {keys.get(name) for name, task in tasks.items() if task.successes is not None} - {None}
+        for name, task in tasks.items():
+            if task.episodes and task.successes is None and keys.get(name) in reported:
+                tasks[name] = task.model_copy(update={"successes": 0})
+        return self.model_copy(update={"tasks": tasks})
 
     def summary(self, dataset: str | None) -> Summary:
         return Summary(

@@ -39,7 +39,7 @@ class Score(NamedTuple):
     code: int = 0
 
     def has_outcome_of(self, other: "Score") -> bool:
-        return (self.length, self.success) == (other.length, other.success) and math.isclose(
+        return (self.length, bool(self.success)) == (other.length, bool(other.success)) and math.isclose(
             self.total_reward, other.total_reward, rel_tol=1e-6, abs_tol=1e-9
         )
 

@@ -12,7 +12,7 @@ from gymfleet.evaluation.results import Figures, Metric, PolicyResult, Results
 
 Scores = Mapping[str, Sequence[Score]]
 """By policy. Within a task they are in the order of their numbers."""
-_NAMES_SHOWN, _LEAST_COPIES = 3, 3
+_LEAST_COPIES = 3
 
 
 def analyse(
@@ -56,6 +56,29 @@ def judged_tasks(policies: Collection[ByTask]) -> set[str | None]:
     return judged | broken if judged else set()
 
 
+def with_failures(scores: Scores, keys: Mapping[str | None, str | None]) -> tuple[Scores, list[str]]:
+    """An env may report its key only on success. So a key that one task reports judges all that have it.
+
+    `keys` has each task's `env.success.key`. It also returns a warning for each that a task never had.
+    """
+    played = [score for own in scores.values() for score in own if not score.fault]
+    reporting = {score.task for score in played if score.success is not None}
+    silent = [task for task in grouped(played) if task not in reporting and keys.get(task)]
+    reported = {keys.get(task) for task in reporting}
+    failed, warnings = {task for task in silent if keys[task] in reported}, []
+    for key in dict.fromkeys(keys[task] for task in silent):
+        tasks = wording.listed([task for task in silent if keys[task] == key])
+        effect = "; those episodes count as failures" if key in reported else ""
+        warnings.append(
+            f"env.success.key is {key}, and no info of {tasks} had a number or a truth value there{effect}"
+        )
+    changed = {
+        name: [score._replace(success=False) if score.task in failed else score for score in own]
+        for name, own in scores.items()
+    }
+    return changed, warnings
+
+
 def figures_of(
     scores: Sequence[Score], judged: Collection[str | None], metrics: Sequence[str] = ()
 ) -> Figures:
@@ -95,11 +118,13 @@ def _warnings(
         return list(dict.fromkeys(found))
 
     if judged and (unjudged := tasks_where(lambda task, _: task not in judged)):
-        yield f"success rates and comparisons leave out {_listed(unjudged)}, whose env reports no success"
+        names = wording.listed(unjudged)
+        yield f"success rates and comparisons leave out {names}, whose env reports no success"
     if alike := tasks_where(lambda _, own: _are_copies(own)):
         yield (
-            f"a policy's episodes of {_listed(alike)} all began and ended alike; if they are copies of one, "
-            "the intervals are too narrow. Vary the start by seed, or with $episode in env.resetOptions"
+            f"a policy's episodes of {wording.listed(alike)} all began and ended alike; if they are copies "
+            "of one, the intervals are too narrow. Vary the start by seed, or with $episode in "
+            "env.resetOptions"
         )
     played = [policy for policy in results.policies.values() if policy.episodes > policy.faulted]
     for key in metrics:
@@ -110,8 +135,3 @@ def _warnings(
 def _are_copies(scores: Sequence[Score]) -> bool:
     whole = [(score.start, score.length, score.total_reward) for score in scores if not score.fault]
     return len(whole) >= _LEAST_COPIES and len(set(whole)) == 1
-
-
-def _listed(tasks: Sequence[str | None]) -> str:
-    more = f" and {len(tasks) - _NAMES_SHOWN:,} more" if len(tasks) > _NAMES_SHOWN else ""
-    return ", ".join(task or "the env" for task in tasks[:_NAMES_SHOWN]) + more

@@ -33,7 +33,7 @@ class CodeCheck:
         return self._versions.warning
 
     def watched_for(self, policy: str) -> WatchedPaths:
-        return WatchedPaths([*self._of_env, *self._of_policies[policy]], [])
+        return WatchedPaths(list(self._of_env), list(self._of_policies[policy]), [])
 
     def check_earlier_files(self, workers: Workers, description: Description, timeout: float | None) -> None:
         """Raises CodeChanged before any policy is loaded, and also if none has anything left to play."""

@@ -100,6 +100,7 @@ def _compare(a: str, b: str, sides: _Sides, by_success: bool) -> tuple[Compariso
         p_value=difference.p_value,
         test=difference.test,
         episodes=min(len(first), len(second)),
+        faulted=[sum(bool(score.fault) for score in side) for side in sides[:2]],
         why_not_paired=sides.why_not_paired,
     )
     return comparison, difference

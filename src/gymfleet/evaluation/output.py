@@ -31,8 +31,8 @@ def write_results(
     results.videos = sum(len(pick.plays) for pick in picks)
     folder.write(SUMMARY_FILE, json.dumps(results.model_dump()))
     folder.write(TABLE_FILE, episodes_csv(scores, tasks, judged, settings.metrics))
-    for policy in results.policies:
-        if results.policies[policy].complete:
+    for policy in record.policies:
+        if policy in results.policies and results.policies[policy].complete:
             seconds = record.policies[policy].seconds
             info = eval_info(scores[policy], judged, job.spec.env.label, seconds, videos[policy])
             folder.write(eval_info_of(policy), json.dumps(info))

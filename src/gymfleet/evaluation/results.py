@@ -58,6 +58,8 @@ class Comparison(BaseModel):
     test: str
     # Of the side that has fewer.
     episodes: int
+    # Of a and of b, among those episodes.
+    faulted: list[int] = [0, 0]
     better: str | None = None
     # For each policy and task, if these were too few to tell.
     episodes_needed: int | None = None
@@ -94,14 +96,24 @@ class Results(BaseModel):
 
     @property
     def ranking(self) -> list[str]:
-        """The complete policies, the highest first."""
+        """The complete policies: those that the fewest others beat come first, and of those the highest."""
 
-        def score(name: str) -> float:
-            policy = self.policies[name]
-            value = policy.success_rate if self.by_success else policy.mean_return
-            return float("-inf") if value is None else value
+        def rank(name: str) -> tuple[int, float]:
+            beaten = sum(name in (it.a, it.b) and it.better not in (None, name) for it in self.comparisons)
+            return beaten, -self.figure_of(name)
 
-        return sorted((name for name, it in self.policies.items() if it.complete), key=score, reverse=True)
+        return sorted((name for name, it in self.policies.items() if it.complete), key=rank)
+
+    def figure_of(self, name: str) -> float:
+        """The one that policies are ranked by."""
+        policy = self.policies[name]
+        value = policy.success_rate if self.by_success else policy.mean_return
+        return float("-inf") if value is None else value
+
+    @property
+    def why_unmet(self) -> str | None:
+        it = self.requirement
+        return f"the requirement is not met: {it.message}" if it and not it.met else None
 
     @property
     def task_names(self) -> list[str]:

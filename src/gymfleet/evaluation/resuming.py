@@ -1,12 +1,13 @@
 """Whether the scores in a folder are of the same test and the same policies as a new run's."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from gymfleet.errors import UsageError
 from gymfleet.evaluation.ledger import Ledger, PolicyRecord
+from gymfleet.evaluation.paths import trajectories_of
 from gymfleet.sampling.orders import EvaluationNumbering
 from gymfleet.spec.env import Env
 
@@ -36,11 +37,34 @@ def require_same_test(
         if task.name in played:
             require_equal(f"the task {task.name}", ledger.record.tasks[task.name], task.plain(), rename)
     for name, policy in policies.items():
-        if ledger.scores.get(name):
-            require_equal(
-                f"the policy {name}", ledger.record.policies[name].definition, policy.definition, rename
+        if not ledger.scores.get(name):
+            continue
+        then = ledger.record.policies[name].definition
+        if (
+            then != policy.definition
+            and then | {"digest": policy.definition.get("digest")} == policy.definition
+        ):
+            raise UsageError(
+                f"cannot resume {folder}: the policy {name} was scored with other weights or arguments, or "
+                'is an object that pickles differently each time, unlike a "module:attribute". Leave it out '
+                f"to keep its scores, or {rename}"
             )
+        require_equal(f"the policy {name}", then, policy.definition, rename)
     for (task_name, number), score in scored.items():
         if number < episodes and (seed := numbering.seed(0, task_name, number)) != score.seed:
             cure = "add seeds only at the end, or choose a new folder"
             require_equal(f"episode {number}", {"the seed": score.seed}, {"the seed": seed}, cure)
+
+
+def require_no_stale_trajectories(
+    ledger: Ledger, folder: Path, policies: Sequence[str], metrics: Sequence[str]
+) -> None:
+    """A new metric has episodes played again, and those may go otherwise than the ones that were kept."""
+    for name in policies:
+        kept = folder / trajectories_of(name, None)
+        new = [key for key in metrics if any(key not in it.metrics for it in ledger.scores[name].values())]
+        if new and kept.exists():
+            raise UsageError(
+                f"cannot resume {folder}: the new metric {new[0]} has {name} play again, so its trajectories "
+                f"would no longer be the scored ones; move {kept} away, or choose a new folder"
+            )

@@ -12,14 +12,14 @@ from pathlib import Path
 from gymfleet.datasets.folder import Folder, Resume
 from gymfleet.errors import FleetError, PolicyError
 from gymfleet.evaluation import wording
-from gymfleet.evaluation.analysis import Scores, analyse
+from gymfleet.evaluation.analysis import Scores, analyse, with_failures
 from gymfleet.evaluation.code_check import CodeCheck
 from gymfleet.evaluation.ledger import Ledger, PolicyRecord
 from gymfleet.evaluation.output import write_results
 from gymfleet.evaluation.paths import video_of
 from gymfleet.evaluation.progress import Progress
 from gymfleet.evaluation.results import Results
-from gymfleet.evaluation.resuming import require_same_test
+from gymfleet.evaluation.resuming import require_no_stale_trajectories, require_same_test
 from gymfleet.evaluation.trajectories import TaskTrajectories, open_trajectories
 from gymfleet.evaluation.turns import Ended, Turn, play
 from gymfleet.evaluation.videos import film_picks, pick_episodes
@@ -129,27 +129,27 @@ class Evaluation:
 
     def results(self) -> Results:
         """Of the episodes so far."""
-        scores, record = self._scores(), self._ledger.record
+        (scores, warnings), record = self._scores(), self._ledger.record
         unfinished = {name: None for name, own in scores.items() if len(own) < self.progress.wanted}
         errors = {name: error.headline for name, error in self.errors.items()}
         results = analyse(scores, self._settings.metrics, unfinished | errors)
         results.faults = dict(record.faults)
-        results.warnings += [*record.warnings.values(), *self._notes, *self._unseen_success_keys(scores)]
+        results.warnings += [*record.warnings.values(), *self._notes, *warnings]
         if self._settings.require:
             results.requirement = wording.judge(results, self._settings.require)
         return results
 
-    def why_failed(self, results: Results) -> str | None:
-        """For a run that has come to its end: that a policy has failed, or that `require` is not met."""
+    def why_broken(self, results: Results) -> str | None:
+        """For a run that has come to its end: that a policy has failed, or that no episode has a result."""
         for name, error in self.errors.items():
-            others = f"; so did {len(self.errors) - 1} more" if len(self.errors) > 1 else ""
-            return f"the policy {name} failed: {error.headline}{others}"
-        requirement = results.requirement
-        return (
-            f"the requirement is not met: {requirement.message}"
-            if requirement and not requirement.met
-            else None
-        )
+            others = list(self.errors)[1:]
+            return (
+                f"the policy {name} failed: {error.headline}"
+                + f"; {wording.listed(others)} failed too" * bool(others)
+            )
+        if all(policy.faulted == policy.episodes for policy in results.policies.values()):
+            return "the simulator faulted on every try in every episode, so there is no result"
+        return None
 
     def finish(self) -> Results:
         """Writes the results, and gives the folder up. Call it once, however `run` has ended."""
@@ -165,7 +165,12 @@ class Evaluation:
             if self._folder and self._folder.has_dataset and self._may_write:
                 with contextlib.suppress(FleetError):
                     write_results(
-                        self._folder, self._job, self._settings, self._ledger.record, self._scores(), results
+                        self._folder,
+                        self._job,
+                        self._settings,
+                        self._ledger.record,
+                        self._scores()[0],
+                        results,
                     )
         self.progress.finish(results)
         return results
@@ -173,6 +178,7 @@ class Evaluation:
     def _check_output(self, output: Output, policies: Mapping[str, PolicyRecord]) -> None:
         env, episodes = self._job.spec.env, self._settings.episodes_a_task
         require_same_test(self._ledger, output.path, env, policies, self._numbering, episodes)
+        require_no_stale_trajectories(self._ledger, output.path, self._names, self._settings.metrics)
         named = {name: list(texts_in(policy.definition)) for name, policy in policies.items()}
         self._code = CodeCheck(output.path, output.resume == "changed", list(texts_in(env.plain())), named)
 
@@ -194,13 +200,19 @@ class Evaluation:
             for task in self._tasks
         }
 
-    def _scores(self) -> Scores:
-        """A policy of an earlier run stays in the results, as long as it has played every episode."""
+    def _scores(self) -> tuple[Scores, list[str]]:
+        """With warnings. A policy of an earlier run stays, as long as it has played every episode."""
         scores = {name: self._ledger.wanted(name, self._tasks) for name in self._ledger.record.policies}
-        earlier = {
-            n: own for n, own in scores.items() if n not in self._names and len(own) == self.progress.wanted
-        }
-        return earlier | {name: scores[name] for name in self._names}
+        earlier = [name for name in scores if name not in self._names and self._ledger.scores[name]]
+        lacking = [name for name in earlier if len(scores[name]) < self.progress.wanted]
+        shown = {name: scores[name] for name in (*earlier, *self._names) if name not in lacking}
+        judged, warnings = with_failures(shown, self._job.spec.env.success_keys)
+        if lacking:
+            warnings.append(
+                f"the results leave out {wording.listed(lacking)}, of an earlier run, for lack of episodes; "
+                "a policy that is named again plays only those"
+            )
+        return judged, warnings
 
     def _results_of(self, policy: str) -> Results:
         return analyse({policy: self._ledger.wanted(policy, self._tasks)})
@@ -246,7 +258,12 @@ class Evaluation:
             score = score._replace(code=self._code.number_for(policy, scored.inputs, self._description))
         if scored.fault:
             self.keep(scored.fault, always=True)
-        if self._folder and (score.task, score.number) in self._ledger.scores[policy]:
+        if self._folder and (earlier := self._ledger.scores[policy].get((score.task, score.number))):
+            if not earlier.has_outcome_of(score):
+                warning = (
+                    f"episodes of {policy} went otherwise when they were played again; the later ones count"
+                )
+                self._note_warnings({f"again {policy}": warning})
             (self._folder.path / video_of(policy, score)).unlink(missing_ok=True)
         self._ledger.add(policy, score, scored.actions)
         self.progress.count(policy)
@@ -287,17 +304,7 @@ class Evaluation:
     def _film(self, workers: Workers) -> None:
         if not (self._settings.videos and self._folder and self._folder.has_dataset):
             return
-        picks = pick_episodes(self._scores(), self.results().ranking, self._settings.videos)
+        picks = pick_episodes(self._scores()[0], self.results().ranking, self._settings.videos)
         self.progress.is_filming = True
         if problems := film_picks(picks, self._ledger, self._folder, workers, self._description):
             self._notes.append(f"{len(problems):,} of the videos were left out; for one, {problems[0]}")
-
-    def _unseen_success_keys(self, scores: Scores) -> list[str]:
-        played = [score for own in scores.values() for score in own if not score.fault]
-        unjudged = {score.task for score in played} - {s.task for s in played if s.success is not None}
-        rules = self._job.spec.env.success_rules
-        keys = sorted({str(rules[task][0]) for task in unjudged if task in rules and rules[task][0]})
-        return [
-            f"env.success.key is {key}, and no step's info had a number or a truth value there"
-            for key in keys
-        ]

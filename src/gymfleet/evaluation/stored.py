@@ -13,7 +13,8 @@ from gymfleet.datasets.minari_reader import read_stored
 from gymfleet.datasets.minari_scores import stored_actions, stored_scores
 from gymfleet.episodes.score import Score
 from gymfleet.errors import UsageError
-from gymfleet.evaluation.analysis import analyse
+from gymfleet.evaluation import wording
+from gymfleet.evaluation.analysis import analyse, with_failures
 from gymfleet.evaluation.ledger import Ledger, PolicyRecord
 from gymfleet.evaluation.paths import video_of
 from gymfleet.evaluation.report import Subject, report_page
@@ -64,6 +65,12 @@ def compare_runs(runs: Sequence[StoredRun]) -> tuple[Results, Callable[[], str]]
     if twice := [path for path, count in Counter(run.path.resolve() for run in runs).items() if count > 1]:
         raise UsageError(f"{twice[0]} is given twice")
     differences = [warning for pair in itertools.combinations(runs, 2) for warning in _differences(*pair)]
+    named = list(dict.fromkeys(task for run in runs for task in run.tasks))
+    tasks = [task for task in named if all(task in run.tasks for run in runs)]
+    if not tasks:
+        raise UsageError("no task is in all of these runs; compare fewer at a time")
+    if left_out := [task for task in named if task not in tasks]:
+        differences.append(f"the results leave out {wording.listed(left_out)}, which not every run has")
     taken = Counter(name for run in runs for name in run.scores)
     scores, policies, unfinished = {}, {}, dict[str, str | None]()
     for run in runs:
@@ -75,20 +82,20 @@ def compare_runs(runs: Sequence[StoredRun]) -> tuple[Results, Callable[[], str]]
                 if name != _name_of(run.path)
                 else str(run.path)
             )
-            scores[unique], policies[unique] = own, run.policies[name]
+            scores[unique], policies[unique] = [it for it in own if it.task in tasks], run.policies[name]
             unfinished |= {unique: None} if name in run.unfinished else {}
     metrics = [key for key in runs[0].metrics if all(key in run.metrics for run in runs)]
-    results = analyse(scores, metrics, unfinished)
-    results.warnings += differences
+    judged, warnings = with_failures(scores, runs[0].job.spec.env.success_keys)
+    results = analyse(judged, metrics, unfinished)
+    results.warnings += differences + warnings
     if len({policy.episodes for policy in results.policies.values() if policy.complete}) > 1:
         results.warnings.append(
             "the runs differ in their episodes, so a comparison may use only some of them"
         )
-    tasks = list(dict.fromkeys(task for run in runs for task in run.tasks))
     subject = Subject(
         ", ".join(_name_of(run.path) for run in runs), runs[0].job, policies, tasks, is_one_run=False
     )
-    return results, lambda: report_page(subject, results, scores, [], runs[0].path)
+    return results, lambda: report_page(subject, results, judged, [], runs[0].path)
 
 
 def _name_of(path: Path) -> str:

@@ -1,12 +1,13 @@
 """Says results in words, and whether they meet `require`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gymfleet.evaluation.results import Comparison, PolicyResult, Requirement, Results
+from gymfleet.evaluation.statistics import ALPHA
 from gymfleet.spec.evaluate import Require
 from gymfleet.spec.figures import number, percent, span
 
-_SHORT_NAME = 20
+_SHORT_NAME, _NAMES_SHOWN = 20, 3
 
 
 def of_comparison(it: Comparison, has_tasks: bool) -> str:
@@ -19,7 +20,7 @@ def of_comparison(it: Comparison, has_tasks: bool) -> str:
 
     lead = f"{amount(it.difference)} {'points of success rate' if by_success else 'in mean return'}"
     bounds = it.difference_ci95 and " to ".join(map(amount, it.difference_ci95[::sign]))
-    p_value = "p < 0.001" if it.p_adjusted < 0.001 else f"p = {it.p_adjusted:.2g}"
+    p_value = _p_value(it.p_adjusted)
     evidence = f"(95% interval {bounds}; {p_value})" if bounds else f"({p_value})"
     if it.better:
         text = f"{ahead} is better than {behind}, by {lead} {evidence}."
@@ -29,6 +30,8 @@ def of_comparison(it: Comparison, has_tasks: bool) -> str:
     if it.episodes_needed:
         each = " of each task" * has_tasks
         text += f" If that lead is real, about {it.episodes_needed:,} episodes{each} would show it."
+    for name, count in () if by_success else zip((it.a, it.b), it.faulted, strict=True):
+        text += f" {name} faulted in {_episodes(count)}, counted with the lowest return." * bool(count)
     return text + (f" This is not paired, since {it.why_not_paired}." if it.why_not_paired else "")
 
 
@@ -45,6 +48,8 @@ def verdict(results: Results) -> str:
         text = f"{leader} {_standing(results.policies[leader])}."
     elif len(others) == 1 and results.comparisons:
         text = results.comparisons[0].verdict
+    elif close and max(map(results.figure_of, others)) >= results.figure_of(leader):
+        text = f"{leader} was not shown to be better than {_and(close)}."
     elif close:
         what = "success rate" if results.by_success else "mean return"
         text = f"{leader} has the highest {what}, but was not shown to be better than {_and(close)}."
@@ -81,9 +86,15 @@ def _checks(results: Results, require: Require, name: str) -> Iterator[tuple[boo
     if unfinished := [it for it in (name, other) if it and not results.policies[it].complete]:
         yield False, f"{_and(unfinished)} did not finish"
         return
+    if policy.faulted == policy.episodes:
+        yield False, f"the simulator faulted on every try in every episode of {name}"
+        return
     if (least := require.min_success_rate) is not None:
         if policy.success_rate is None:
             yield False, f"{name} has no success rate, since the env reports no success; see env.success"
+        elif left_out := [task for task, own in policy.tasks.items() if not own.judged]:
+            # An env may report success only once it happens, and then these are the tasks that failed.
+            yield False, f"{listed(left_out)} reported no success or failure; name its key in env.success"
         else:
             counts = f"{policy.successes:,} of {policy.judged:,}"
             text = f"{name} has a success rate of {percent(policy.success_rate)} ({counts})"
@@ -98,6 +109,12 @@ def _checks(results: Results, require: Require, name: str) -> Iterator[tuple[boo
 
 
 def _not_worse(comparison: Comparison, name: str, other: str, margin: float | None) -> tuple[bool, str]:
+    own, theirs = comparison.faulted[:: 1 if comparison.a == name else -1]
+    if comparison.success_difference is None and own > theirs:  # their returns are unknown
+        return (
+            False,
+            f"the simulator faulted on every try in {_episodes(own)} of {name}, and {theirs:,} of {other}",
+        )
     if margin is None:
         is_worse = comparison.better == other
         return not is_worse, f"{name} {'is' if is_worse else 'was not shown to be'} worse than {other}"
@@ -116,7 +133,22 @@ def _standing(policy: PolicyResult) -> str:
     if policy.mean_return is None:
         return "has no mean return"
     interval = f" (95% interval {span(policy.return_ci95)})" if policy.return_ci95 else ""
-    return f"has a mean return of {number(policy.mean_return)} in {_episodes(policy.episodes)}{interval}"
+    faulted = f", and faulted in {policy.faulted:,} more" if policy.faulted else ""
+    whole = _episodes(policy.episodes - policy.faulted)
+    return f"has a mean return of {number(policy.mean_return)} in {whole}{interval}{faulted}"
+
+
+def _p_value(value: float) -> str:
+    """Rounding must not put it on the other side of the threshold."""
+    if value < 0.001:
+        return "p < 0.001"
+    return f"p < {ALPHA}" if value < ALPHA <= float(f"{value:.2g}") else f"p = {value:.2g}"
+
+
+def listed(names: Sequence[str | None]) -> str:
+    """The first few tasks or policies."""
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(name or "the env" for name in names[:_NAMES_SHOWN]) + more
 
 
 def _episodes(count: int) -> str:

@@ -104,7 +104,7 @@ class Collection:
 
     def summary(self) -> Summary:
         """Of the episodes so far. Another thread may ask while `run` is going."""
-        tally = self._tally
+        tally = self._tally.with_failures(self._job.spec.env.success_keys)
         return tally.summary(str(self._folder.path) if self._folder and tally.episodes else None)
 
     def __enter__(self) -> Self:
@@ -140,10 +140,11 @@ class Collection:
         code = dataset.code_versions(may_change=self._resume != "asked")
         collect = self._collect
         command = collect.server and collect.server.command
-        named = list(texts_in([self._job.spec.env.plain(), collect.policy, collect.policy_kwargs, command]))
+        of_policy = list(texts_in([collect.policy, collect.policy_kwargs, command]))
+        watched = WatchedPaths(list(texts_in(self._job.spec.env.plain())), of_policy, code.files)
         try:
             with dataset.writing(description, code) as add:
-                for episode, inputs in self._episodes(sampler, WatchedPaths(named, code.files)):
+                for episode, inputs in self._episodes(sampler, watched):
                     number = code.number_for(inputs, description)
                     if code.warning:
                         self._tally.warn(code.warning, "code")

@@ -25,7 +25,7 @@ def report_page(job: RolloutJob, tally: Tally, rows: Iterator[Row], folder: Path
         "jobs/report.html",
         title=job.metadata.name,
         job=job,
-        summary=tally.summary(None),
+        summary=tally.with_failures(job.spec.env.success_keys).summary(None),
         charted=len(returns),
         returns=charts.histogram(returns, "return", "episodes"),
         throughput=charts.rate_over_time([*tally.marks[:-1], (tally.seconds, tally.steps)], "steps a second"),

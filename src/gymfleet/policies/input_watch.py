@@ -14,15 +14,19 @@ from gymfleet.wire.messages import Files, ListFiles
 class WatchedPaths:
     """Texts of the manifest that may be paths, and the files that earlier episodes were made from."""
 
-    named: list[str]
+    of_env: list[str]
+    of_policy: list[str]
     known: list[str]
+
+    def digests(self) -> dict[str, str]:
+        return digests_nearby(self.of_env, self.of_policy, self.known)
 
 
 class InputWatch:
     """Keeps digests of the files that a runner's env and policy use. Make it before the policy loads."""
 
     def __init__(self, watched: WatchedPaths) -> None:
-        self._nearby = digests_nearby(watched.named, watched.known)
+        self._nearby = watched.digests()
         self._policy_files = UsedFiles()
         self._simulator: LeasedSimulator | None = None
         self._of_policy: dict[str, str] = {}
@@ -35,9 +39,7 @@ class InputWatch:
         is_new, self._simulator = simulator is not self._simulator, simulator
         of_simulator = digests_of_used(answer.paths, node_scratch())
         of_policy = _newly_used(self._policy_files)
-        written = {*answer.written, *self._policy_files.take_written()}
-        if written:  # what a run generates is no input
-            self._nearby = {p: it for p, it in self._nearby.items() if os.path.abspath(p) not in written}
+        self._nearby = _without(self._nearby, {*answer.written, *self._policy_files.take_written()})
         if not (is_new or of_simulator or of_policy):
             return None
         self._of_simulator = ({} if is_new else self._of_simulator) | of_simulator
@@ -49,12 +51,18 @@ class PolicyFiles:
     """The same for a shared policy's replica, which may have files that workers lack."""
 
     def __init__(self, watched: WatchedPaths) -> None:
-        nearby = digests_nearby(watched.named, watched.known)
+        nearby = watched.digests()
         self.inputs = Inputs({}, {path: digest for path, digest in nearby.items() if digest != MISSING})
         self._files = UsedFiles()
 
     def look(self) -> None:
-        self.inputs = Inputs(self.inputs.used | _newly_used(self._files), self.inputs.nearby)
+        nearby = _without(self.inputs.nearby, set(self._files.take_written()))
+        self.inputs = Inputs(self.inputs.used | _newly_used(self._files), nearby)
+
+
+def _without(digests: dict[str, str], written: set[str]) -> dict[str, str]:
+    """What a run generates is no input."""
+    return {p: it for p, it in digests.items() if os.path.abspath(p) not in written} if written else digests
 
 
 def _newly_used(files: UsedFiles) -> dict[str, str]:

@@ -22,6 +22,12 @@ _ASSET = re.compile(
     r"|ttt|wad|cfg|bin|h5|hdf5|onnx|onnx[._]data|safetensors)$",
     re.IGNORECASE,
 )
+# So do frameworks, with these. They count only where a policy names them, since training makes many.
+_CHECKPOINT = re.compile(
+    r"(\.(pt[2hl]?|ckpt|ts|jit|engine|plan|trt|tflite|pb|index|keras|gguf|msgpack|ocdbt)|^_CHECKPOINT_METADATA)$",
+    re.IGNORECASE,
+)
+_LOG = re.compile(r"\.(log|out|txt|csv|jsonl?)$", re.IGNORECASE)
 _MAX_FILES, _MAX_FOLDERS = 5000, 5000
 # Of a larger file, such as a checkpoint, only that many blocks are read, evenly spread.
 _BLOCKS, _BLOCK_BYTES = 1024, 2**16
@@ -54,13 +60,14 @@ def digests_of_used(paths: Iterable[str], scratch: Path) -> dict[str, str]:
     return _digests(p for p in own if p.is_relative_to(Path.cwd()) or not p.is_relative_to(scratch))
 
 
-def digests_nearby(named: Sequence[str], known: Sequence[str]) -> dict[str, str]:
-    """Of the source's code and assets, of the assets at paths that are `named`, and of the `known` files."""
-    places = [
-        Path.cwd(),
-        *(Path(text).absolute() for text in named if text.strip("/") and os.path.exists(text)),
-    ]
-    found = itertools.chain(code_in(Path.cwd()), *map(_assets_at, places))
+def digests_nearby(of_env: Sequence[str], of_policy: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+    """Of the source's code and assets, of what is at paths that texts name, and of the `known` files."""
+    source, policy_places = Path.cwd(), _places(of_policy)
+    found = itertools.chain(
+        code_in(source),
+        *(_checkpoints_at(place) for place in policy_places if place != source),
+        *(_files_at(place, _ASSET) for place in (source, *_places(of_env), *policy_places)),
+    )
     return _digests(itertools.islice(found, _MAX_FILES)) | digests_of_known(known)
 
 
@@ -74,8 +81,17 @@ def weights_beside(path: Path) -> list[Path]:
     return sorted(path.parent.glob(f"{glob.escape(path.name)}[._]data"))
 
 
-def _assets_at(place: Path) -> Iterator[Path]:
-    if place.is_file() and _ASSET.search(place.name):
+def _places(texts: Sequence[str]) -> list[Path]:
+    return [Path(text).absolute() for text in texts if text.strip("/") and os.path.exists(text)]
+
+
+def _checkpoints_at(place: Path) -> Iterable[Path]:
+    """A file that is named itself counts whatever its format."""
+    return [place] if place.is_file() and not _LOG.search(place.name) else _files_at(place, _CHECKPOINT)
+
+
+def _files_at(place: Path, kind: re.Pattern[str]) -> Iterator[Path]:
+    if place.is_file() and kind.search(place.name):
         yield from (place, *weights_beside(place))
     for folder, inner, files in itertools.islice(os.walk(place), _MAX_FOLDERS):
         # A run's output, or a virtual environment.
@@ -84,7 +100,7 @@ def _assets_at(place: Path) -> Iterator[Path]:
             inner.clear()
             continue
         inner[:] = sorted(name for name in inner if not name.startswith("."))
-        yield from (Path(folder, name) for name in sorted(files) if _ASSET.search(name))
+        yield from (Path(folder, name) for name in sorted(files) if kind.search(name))
 
 
 def _digests(paths: Iterable[Path]) -> dict[str, str]:

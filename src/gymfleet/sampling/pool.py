@@ -11,7 +11,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from gymfleet.episodes.timing import Timing
-from gymfleet.errors import FleetError
+from gymfleet.errors import PolicyError
 from gymfleet.leasing.workers import Workers, placement, require_recipe_somewhere
 from gymfleet.policies.deadline import hang_of
 from gymfleet.policies.host import PolicyHost
@@ -282,7 +282,7 @@ class RunnerPool:
         if by_itself:
             report.error = hang_of(runner.location, self._description.policy_seconds, self._server)
         if successor.deaths >= _MAX_DEATHS_IN_A_ROW or successor.losses >= _MAX_LOSSES_IN_A_ROW:
-            report.error = report.error or FleetError(
+            report.error = report.error or PolicyError(
                 f"a runner died {successor.losses} times in a row without delivering anything; "
                 "the policy may crash its process, or the worker may need more memory",
                 details=str(error),

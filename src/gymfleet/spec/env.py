@@ -208,6 +208,10 @@ class Env(Model):
         return {name: [it.key, it.when] for name, own in given.items() if (it := own or self.success)}
 
     @property
+    def success_keys(self) -> dict[str | None, str | None]:
+        return {task: key for task, (key, _) in self.success_rules.items()}
+
+    @property
     def resets(self) -> dict[str | None, list[dict[str, Any]]]:
         """The options and the attributes, by task as in `instructions`."""
         options, attributes = self.reset_options, self.reset_attributes

@@ -1,6 +1,7 @@
 """`fleet.evaluate`"""
 
 import json
+import os
 
 import psutil
 import pytest
@@ -87,6 +88,31 @@ def test_a_policy_that_no_seed_decides_is_filmed_and_kept_as_it_was_scored(fleet
         fleet.evaluate({"guess": reaching(1)}, seeds=range(1000, 1008), output=tmp_path, resume=True)
     with pytest.raises(gymfleet.UsageError, match="add seeds only at the end"):
         fleet.evaluate(policies, episodes=8, output=tmp_path, resume=True)
+    with pytest.raises(gymfleet.UsageError, match="trajectories would no longer be the scored ones"):
+        fleet.evaluate(policies, seeds=range(1000, 1008), output=tmp_path, resume=True, metrics=["frames"])
+
+
+def test_a_changed_checkpoint_is_not_mixed_in_unless_that_is_asked_for(fleet, tmp_path):
+    (checkpoint := tmp_path / "policy.pt").write_text("0.3")
+    policy, out = (
+        {"policy": "scored_envs:from_checkpoint", "policy_kwargs": {"path": checkpoint}},
+        tmp_path / "out",
+    )
+    fleet.evaluate({"old": policy}, episodes=2, output=out)
+    checkpoint.write_text("0.8")
+    with pytest.raises(gymfleet.UsageError, match=r'policy.pt has changed.*resume="changed"'):
+        fleet.evaluate({"old": policy}, episodes=5, output=out, resume=True)
+    results = fleet.evaluate({"new": policy}, episodes=5, output=out, resume="changed")
+    assert successes(results, "new") == expected(0.8, 5)
+    assert any("leave out old, of an earlier run" in warning for warning in results["warnings"])
+    assert [path.parent.name for path in out.rglob("eval_info.json")] == ["new"]
+
+
+@pytest.mark.long
+def test_a_policy_that_crashes_its_process_costs_no_other(fleet):
+    with pytest.warns(UserWarning, match="the policy crashes has no result.*died 5 times"):
+        results = fleet.evaluate({"crashes": lambda rows: os._exit(3), "a": reaching(0.5)}, episodes=5)
+    assert successes(results, "a") == expected(0.5, 5)
 
 
 @pytest.mark.long

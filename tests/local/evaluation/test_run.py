@@ -127,6 +127,8 @@ def test_a_collect_with_numbered_starts_is_compared_with_an_evaluation_as_paired
         compared.stderr
     )
     assert "not paired" not in compared.stdout
+    refused = Run("out", "--report=both.html", command="compare", cwd=tmp_path).finish()
+    assert (refused.status, "never overwrites" in refused.last_line) == (2, True)
     assert "McNemar" in (tmp_path / "both.html").read_text()
 
 
@@ -176,6 +178,28 @@ def test_a_policy_that_could_not_load_is_mended_and_resumed(tmp_path):
     assert "the policy mine failed" in failed.last_line
     (tmp_path / "mine.py").write_text("def act(rows): return [1] * len(rows)\n")
     assert run(tmp_path, "--resume", env=AIM, evaluate=evaluate).summary["policies"]["mine"]["successes"] == 5
+
+
+@pytest.mark.long
+def test_a_run_in_which_every_episode_faults_fails(tmp_path):
+    evaluate = {
+        "episodes": 2,
+        "policies": [policy("a", 0.5, breaks_beyond=0)],
+        "require": {"minSuccessRate": 0},
+    }
+    failed = run(tmp_path, env=AIM, evaluate=evaluate)
+    assert (failed.status, json.loads(failed.stdout)["requirement"]["met"]) == (1, False)
+    assert "in every episode, so there is no result" in failed.last_line
+
+
+@pytest.mark.long
+def test_videos_from_python_need_a_camera(tmp_path):
+    with (
+        gymfleet.launch(write_job(tmp_path, env=AIM)) as fleet,
+        pytest.raises(gymfleet.UsageError, match="set rendering"),
+    ):
+        fleet.evaluate({"a": "random"}, episodes=1, videos=1, output=tmp_path / "o")
+    assert not (tmp_path / "o").exists()
 
 
 @pytest.mark.long

@@ -18,13 +18,13 @@ from tests.support.episodes import assert_identical, open_dataset, read_table
 FAULT = Fault(kind="crash", message="")
 
 
-def summary_of(*outcomes):
+def summary_of(*outcomes, keys=()):
     """Each is a task, its env's verdict, and whether the simulator faulted."""
     tally = Tally()
     for task, verdict, faulted in outcomes:
         infos = [{} if verdict is None else {"is_success": verdict}] * 3
         tally.count(Row.of(replace(episode(infos=infos), task=task, fault=FAULT if faulted else None)), False)
-    return tally.summary(None)
+    return tally.with_failures(dict(keys)).summary(None)
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,15 @@ def test_a_fault_is_no_success_and_a_task_without_a_verdict_is_left_out(outcomes
 def test_a_task_that_always_faulted_shows_the_rate_with_which_it_counts():
     tasks = summary_of(("a", True, False), ("b", None, True), ("c", None, False)).tasks
     assert [task.success_rate for task in tasks.values()] == [1, 0, None]
+
+
+def test_a_task_that_nobody_solves_counts_if_its_key_comes_only_with_success():
+    outcomes = ("a", True, False), ("b", None, False), ("c", None, False)
+    summary = summary_of(*outcomes, keys={"a": "won", "b": "won"})
+    assert (summary.success_rate, [task.success_rate for task in summary.tasks.values()]) == (
+        0.5,
+        [1, 0, None],
+    )
 
 
 @pytest.mark.filterwarnings("error")

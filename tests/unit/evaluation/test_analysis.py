@@ -8,7 +8,7 @@ import pytest
 from gymfleet.episodes.score import Score
 from gymfleet.episodes.success import SuccessWatch
 from gymfleet.evaluation import wording
-from gymfleet.evaluation.analysis import analyse
+from gymfleet.evaluation.analysis import analyse, with_failures
 from gymfleet.evaluation.paths import file_name
 from gymfleet.evaluation.progress import Progress
 from gymfleet.evaluation.tables import episodes_csv
@@ -79,6 +79,37 @@ def test_without_a_verdict_returns_decide_and_faults_do_not_pay():
     )
     assert "in mean return" in it.verdict
     assert "0.0%" not in json.dumps(results.model_dump(), allow_nan=False)
+
+
+@pytest.mark.parametrize("faults", [1, 20])
+def test_a_policy_whose_returns_are_unknown_does_not_pass_for_level(faults):
+    results = analyse(
+        {"old": made_up([5.0] * 20), "new": made_up(["fault"] * faults + [5.0] * (20 - faults))}
+    )
+    assert f"new faulted in {faults} episode" in results.verdict
+    gates = [{"policy": "new", "notWorseThan": "old"}, {"policy": "old", "notWorseThan": "new"}]
+    assert [wording.judge(results, Require.model_validate(gate)).met for gate in gates] == [False, True]
+
+
+def test_a_mean_that_leaves_faults_out_neither_leads_nor_hides_them():
+    returns = [float(n) for n in range(40)]
+    scores = {"cheat": made_up(["fault"] * 20 + returns[20:]), "a": made_up(returns), "b": made_up(returns)}
+    results = analyse(scores)
+    assert (results.ranking, results.verdict) == (["a", "b", "cheat"], "a was not shown to be better than b.")
+    alone = analyse({"cheat": scores["cheat"]}).verdict
+    assert ("in 20 episodes" in alone, "faulted in 20 more" in alone) == (True, True)
+
+
+def test_a_task_that_nobody_solves_never_lifts_a_rate_over_the_gate():
+    """Its env reports success only once it happens."""
+    scores = {"it": made_up([1] * 5, "easy") + made_up([0.0] * 5, "hard")}
+    gate = Require.model_validate({"minSuccessRate": 0.9})
+    assert "hard reported no success or failure" in wording.judge(analyse(scores), gate).message
+    judged, [warning] = with_failures(scores, {"easy": "won", "hard": "won"})
+    assert analyse(judged).policies["it"].success_rate == 0.5
+    assert "no info of hard" in warning
+    misspelt, [warning] = with_failures(scores, {"hard": "wno"})
+    assert (misspelt, "count as failures" in warning) == (scores, False)
 
 
 def test_returns_beyond_a_float_give_valid_json():

@@ -1,5 +1,7 @@
 import json
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -50,3 +52,16 @@ def test_a_dataset_of_format_1_can_be_compared_but_not_with_another_env(tmp_path
         compare_runs([runs[0], runs[0]])
     with pytest.raises(UsageError, match="cannot be compared"):
         compare_runs([runs[0], read_run(STORED / "evaluation-1")])
+
+
+def test_runs_are_ranked_on_the_tasks_that_all_have():
+    def run(name, scores):
+        tasks = [{"name": task} for task in dict.fromkeys(score.task for score in scores)]
+        job, record = make_job(env={"id": "CartPole-v1", "tasks": tasks}), read_run(STORED / "evaluation-1")
+        policies = {name: record.policies["near"]}
+        return replace(record, path=Path(name), job=job, policies=policies, scores={name: scores})
+
+    wide = run("wide", made_up([0] * 10, "hard") + made_up([1] * 10, "easy") + made_up([1] * 10, "easier"))
+    results, _ = compare_runs([wide, run("narrow", made_up([1] * 4 + [0] * 6, "hard"))])
+    assert (results.ranking, results.policies["wide"].success_rate) == (["narrow", "wide"], 0)
+    assert "the results leave out easy, easier, which not every run has" in results.warnings

@@ -14,5 +14,14 @@ def test_the_weights_beside_an_onnx_file_are_among_a_runs_inputs(tmp_path, monke
     monkeypatch.chdir(source)
     for path in (source / "a.onnx_data", tmp_path / "b.onnx", tmp_path / "b.onnx.data"):
         path.write_text("weights")
-    watched = digests_nearby([str(tmp_path / "b.onnx")], [])
+    watched = digests_nearby([], [str(tmp_path / "b.onnx")], [])
     assert watched.keys() == {"a.onnx_data", str(tmp_path / "b.onnx"), str(tmp_path / "b.onnx.data")}
+
+
+def test_a_checkpoint_that_a_policy_names_is_an_input_whatever_opens_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "orbax").mkdir()
+    for name in ("policy.rknn", "run.log", "training.pt", "orbax/manifest.ocdbt", "orbax/notes"):
+        (tmp_path / name).write_text("bytes")
+    watched = digests_nearby([], ["policy.rknn", "run.log", "orbax", ".", "cpu"], [])
+    assert watched.keys() == {"policy.rknn", "orbax/manifest.ocdbt"}
