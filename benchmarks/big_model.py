@@ -45,6 +45,13 @@ def shared() -> Iterator[Figure]:
         work = f"Shared, 16 simulators{_with(cameras)}"
         yield Figure(work, "A copy for each", _RATE, _rates(ours), _rates(theirs))
         yield Figure(f"The model is busy, 32 simulators{_with(cameras)}", "", "%", busy)
+    with _fleet(32, 2) as fleet:
+        yield Figure(
+            f"The model is busy, 32 simulators{_with(2)}, in an evaluation",
+            "",
+            "%",
+            _busy_while_evaluating(fleet, 32),
+        )
 
 
 def served() -> Iterator[Figure]:
@@ -107,6 +114,16 @@ def _with_model(fleet: gymfleet.Fleet, simulators: int, shared: bool) -> Iterato
         assert len(Path(folder, "copies").read_text().split()) == (1 if shared else simulators)
 
 
+def _busy_while_evaluating(fleet: gymfleet.Fleet, simulators: int) -> list[float]:
+    """An evaluation keeps no frames. The windows end before its last episodes begin."""
+    with tempfile.TemporaryDirectory() as folder:
+        policy = {"policy": _MODEL, "policy_kwargs": {"folder": folder}, "shared": True}
+        fleet.evaluate({"model": policy}, episodes=8 * simulators)
+        end = time.monotonic() - 3 * _SECONDS
+        starts = (end - _SECONDS * (number + 1) for number in range(PAIRS))
+        return [_window(folder, start).busy_percent for start in starts]
+
+
 def _warmed_up(sampler: gymfleet.Sampler, simulators: int, folder: str) -> Callable[[], _Window]:
     """The first episodes are slower, while their processes get their memory from the system."""
     episodes = sampler.episodes(10**6)
@@ -137,8 +154,12 @@ def _measured(folder: str, work: Callable[[], object]) -> _Window:
     start = time.monotonic() + _SETTLE_SECONDS
     while time.monotonic() < start + _SECONDS:
         work()
+    return _window(folder, start)
+
+
+def _window(folder: str, start: float) -> _Window:
     calls = np.loadtxt(Path(folder, "calls"))
-    calls = calls[calls[:, 0] > start]
+    calls = calls[(calls[:, 0] > start) & (calls[:, 0] < start + _SECONDS)]
     seconds = calls[-1, 0] - calls[0, 0]
     began, ended, rows = calls[:-1].T
     return _Window(float(rows.sum() / seconds), float(100 * (ended - began).sum() / seconds))

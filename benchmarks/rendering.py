@@ -10,7 +10,7 @@ from benchmarks.pairs import Measure, interleaved, rate_of
 from benchmarks.work import PANDA
 from gymfleet.diagnose.simulator import start_simulator
 from gymfleet.spec.load import load
-from gymfleet.wire.messages import Render
+from gymfleet.wire.messages import Render, Reset
 
 _CHEETAH = {"type": "mujoco", "id": "HalfCheetah-v5"}
 
@@ -26,10 +26,12 @@ def rendering() -> Iterator[Figure]:
 def _frames(env: dict[str, Any], mode: str, quality: str) -> Iterator[Measure]:
     settings = {"mode": mode, "quality": quality, "observe": "pixels", "width": 84, "height": 84}
     with manifest(env=env, rendering=settings) as path, start_simulator(load(path).job) as bench:
+        bench.simulator.run(Reset([0], [0]))
 
         def draw(frames: int) -> int:
             for _ in range(count := max(1, frames // 16)):
-                bench.simulator.run(Render([0]))
+                [[frame]] = bench.simulator.run(Render([0]))
+                assert frame is not None
             return count
 
         yield rate_of(draw)
