@@ -39,7 +39,7 @@ def test_the_example_keeps_its_dataset_in_a_claim_that_goes_with_it(namespace, t
     status = namespace.wait_for_status("reach", lambda status: status["ready"] == "0/0")
 
     heading, line = (line.split() for line in namespace.kubectl("get", "rj").splitlines())
-    assert heading == ["NAME", "ENV", "RENDERING", "READY", "PHASE", "AGE"]
+    assert heading == ["NAME", "ENV", "RENDERING", "READY", "PHASE", "AGE", "RESULT"]
     assert line[:5] == ["reach", "PandaReach-v3", "none", "0/0", "Succeeded"]
     assert ("Normal", "Collected", "collected 200 episodes") in namespace.events()
 

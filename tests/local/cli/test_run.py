@@ -36,7 +36,8 @@ def test_the_demo_gives_the_episodes_of_a_plain_loop(tmp_path, leftovers):
     assert f"Mean return  {np.mean([episode.rewards.sum() for episode in dataset]):.6g}\n" in result.stdout
     assert f"Dataset      runs/{folder.name}\n" in result.stdout
     assert not leftovers()
-    assert list(home.iterdir()) == []
+    assert {path.name for path in home.glob("*/*")} <= {"matplotlib"}  # its list of fonts
+    assert {path.name for path in home.iterdir()} <= {".cache", ".config"}
 
 
 @pytest.mark.slow
@@ -112,7 +113,11 @@ def test_existing_data_is_never_overwritten(tmp_path):
     [
         ({"replica": 1}, [], "job.yaml:8: spec.replica: unknown field; did you mean replicas?"),
         ({"\x1b[2J": 1}, [], r"spec.\x1b[2J: unknown field"),
-        ({}, [], "has no spec.collect or spec.driver, so it is a standing fleet; pass --episodes N"),
+        (
+            {},
+            [],
+            "has no spec.collect, spec.evaluate or spec.driver, so it is a standing fleet; pass --episodes N",
+        ),
         ({}, ["--episodes=0"], "argument --episodes: must be a whole number from 1"),
         ({}, ["--episodes=1", "--output=s3://bucket/run"], "buckets and other URLs are not supported"),
         ({}, ["--episodes=1", "--resume"], "--resume needs --output"),

@@ -59,7 +59,7 @@ def rolled_out(worker, count, chunk=None):
     while scene.has_work:
         asking = scene.needing_actions()
         policy.choose([episode for episode in asking if not episode.planned])
-        episodes += (ended.as_episode(*scene.spaces) for ended in scene.step(asking, 1)[0])
+        episodes += (ended.as_episode(*scene.spaces[None]) for ended in scene.step(asking, 1)[0])
     return sorted(episodes, key=lambda episode: episode.index)
 
 
