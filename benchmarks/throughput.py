@@ -14,8 +14,10 @@ from benchmarks.fleets import launched, manifest
 from benchmarks.pairs import interleaved, rate_of
 from benchmarks.work import BREAKOUT, CARTPOLE, METAWORLD, PANDA, PROCESSES, Work, policy_for
 from gymfleet import Fleet, Sampler
-from gymfleet.jobs.collect import Collection
+from gymfleet.datasets.folder import Output
+from gymfleet.jobs.collect import JobCollection
 from gymfleet.spec.load import load
+from gymfleet.storage.disk import Disk
 
 _RATE = "steps/s"
 _COLLECTED_EPISODES = 192
@@ -65,8 +67,8 @@ def collect_rate(spec: dict[str, Any], fleet: Fleet, sampler: Sampler, episodes:
         mock.patch.object(fleet, "sampler_for", return_value=contextlib.nullcontext(sampler)),
     ):
         job, started = load(path).job, time.perf_counter()
-        with Collection(job, path.parent / "out", "never") as collection:
-            collection.run(fleet)
+        with JobCollection(job, Output(Disk(path.parent / "out"), "never")) as collection:
+            collection.run_on(fleet)
         return collection.summary().steps / (time.perf_counter() - started)
 
 

@@ -10,10 +10,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gymfleet.client.fleet import Fleet
-from gymfleet.datasets.folder import FolderBusy
-from gymfleet.errors import FleetError, RayUnreachable
-from gymfleet.evaluation.run import Output
-from gymfleet.jobs.collect import Collection
+from gymfleet.datasets.folder import Output
+from gymfleet.errors import FleetError, FolderBusy, RayUnreachable, StoreUnreachable
+from gymfleet.jobs.collect import JobCollection
 from gymfleet.jobs.evaluate import JobEvaluation
 from gymfleet.leasing.workers import Workers
 from gymfleet.process.signals import interrupt_on_signals
@@ -24,6 +23,7 @@ from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.reports import DriverReport
 from gymfleet.spec.status import Summary
+from gymfleet.storage.places import store_at
 
 _TERMINATION_MESSAGE = Path("/dev/termination-log")
 
@@ -33,13 +33,13 @@ class Driver:
 
     def __init__(self) -> None:
         self._job, self._resources = assigned_job(), NodeResources.from_environment()
-        self._collection: Collection | None = None
+        self._collection: JobCollection | None = None
         self._evaluation: JobEvaluation | None = None
         self._lost = FaultLog()
 
     def report(self, error: str | None = None, unmet: bool = False) -> DriverReport:
         summary = self._collection.summary() if self._collection else Summary()
-        on_volume = summary.dataset and os.path.relpath(summary.dataset, names.OUTPUT_MOUNT)
+        on_volume = summary.dataset and summary.dataset.removeprefix(f"{names.OUTPUT_MOUNT}/")
         work = self._collection or self._evaluation
         return DriverReport(
             summary=summary.model_copy(update={"dataset": on_volume}),
@@ -56,22 +56,23 @@ class Driver:
             {"status": lambda _: (200, self.report().only_counts())},
             {"status": lambda _: (200, self.report().model_dump_json()), "faults": self._lost.route},
         )
-        folder = Path(output) if (output := os.environ.get(names.OUTPUT_VARIABLE)) else None
-        if self._job.spec.evaluate:
-            self._evaluate(
-                Output(folder, "asked" if self._job.spec.evaluate.resume else "own") if folder else None
-            )
+        place, evaluate = os.environ.get(names.OUTPUT_VARIABLE), self._job.spec.evaluate
+        output = (
+            Output(store_at(place), "asked" if evaluate and evaluate.resume else "own") if place else None
+        )
+        if evaluate:
+            self._evaluate(output)
         else:
-            self._collect(folder)
+            self._collect(output)
 
-    def _collect(self, folder: Path | None) -> None:
-        with Collection(self._job, folder, resume="own") as collection:
+    def _collect(self, output: Output | None) -> None:
+        with JobCollection(self._job, output) as collection:
             self._collection = collection
             if done := collection.summary().episodes:
                 print(f"resuming after {done:,} episodes")
             if collection.remaining:
                 with self._fleet() as fleet:
-                    collection.run(fleet, on_fault=self._note)
+                    collection.run_on(fleet, on_fault=self._note)
 
     def _evaluate(self, output: Output | None) -> None:
         self._evaluation = evaluation = JobEvaluation(self._job, output)
@@ -120,7 +121,10 @@ def main() -> int:
         status, error = names.DRIVER_INTERRUPTED, "the driver's pod was told to stop"
     except FleetError as failure:
         print(failure, file=sys.stderr)
-        may_pass, unmet = isinstance(failure, FolderBusy | RayUnreachable), isinstance(failure, _Unmet)
+        may_pass, unmet = (
+            isinstance(failure, FolderBusy | RayUnreachable | StoreUnreachable),
+            isinstance(failure, _Unmet),
+        )
         status, error = 1 if may_pass else names.DRIVER_GAVE_UP, failure.headline
     except Exception as failure:
         traceback.print_exc()

@@ -54,6 +54,14 @@ class RayUnreachable(FleetError):
     """This process could not join the job's Ray cluster."""
 
 
+class FolderBusy(UsageError):
+    """Another run is writing to the output."""
+
+
+class StoreUnreachable(FleetError):
+    """The server of a bucket does not answer."""
+
+
 class FleetTimeout(FleetError):
     """No simulator became available within `wait_timeout`."""
 

@@ -1,16 +1,22 @@
 """Writes made-up episodes with the real writer."""
 
 import contextlib
+import itertools
+import os
+import traceback
 
 import numpy as np
 from gymnasium import spaces
 
 from gymfleet import Episode
-from gymfleet.datasets.code_versions import CodeVersions
-from gymfleet.datasets.folder import Folder
-from gymfleet.datasets.minari_reader import read_stored
-from gymfleet.datasets.minari_writer import DatasetWriter, Origin
+from gymfleet.datasets.arrivals import Arrivals
+from gymfleet.datasets.dataset import Dataset
+from gymfleet.datasets.file_sink import FileSink
+from gymfleet.datasets.folder import Folder, Output
+from gymfleet.datasets.selection import Selection
 from gymfleet.episodes.batches import stack
+from gymfleet.leasing.tasks import spaces_of
+from gymfleet.storage.places import store_at
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import describe_space
 from tests.support.jobs import make_job
@@ -41,20 +47,60 @@ def episode(index=0, space=SMALL, infos=({}, {}, {})):
     )
 
 
+class Writer:
+    """Encodes each episode as a worker would, in a part of its own, and commits it."""
+
+    def __init__(self, dataset, description):
+        self.dataset, self.tally = dataset, dataset.tally
+        self._sink = FileSink(dataset.begin(description), dataset.selection.only_successes)
+        self._arrivals = Arrivals(self._sink, spaces_of(description), dataset)
+
+    def encode(self, *episodes):
+        for each in episodes:
+            self._arrivals.add(each)
+        return self._arrivals.take()
+
+    def add(self, *episodes):
+        for entry in self.encode(*episodes):
+            self.dataset.add(entry)
+        self.dataset.commit()
+
+
+def folder_at(path, job=JOB, resume="never", contents="data"):
+    return Folder(Output(store_at(path), resume), job, contents)
+
+
 @contextlib.contextmanager
-def writing(path, space=SMALL, resume="never", job=JOB, description=None):
-    """Yields the writer and its tally."""
-    with contextlib.closing(Folder(path, job, resume)) as folder:
-        stored, description = read_stored(path), description or described(space)
-        stored.require_same_spaces(description, path)
-        code = CodeVersions(path, stored.metadata, may_change=False)
-        with DatasetWriter(folder, Origin(job, "random"), description, stored, code) as writer:
-            yield writer, stored.tally
+def writing(path, space=SMALL, resume="never", job=JOB, description=None, wanted=1000):
+    with contextlib.closing(folder_at(path, job, resume)) as folder:
+        dataset = Dataset(folder, job, Selection(wanted, 1, False, wanted), "random")
+        yield Writer(dataset, description or described(space))
+        dataset.finish()
 
 
 def write(path, episodes, space=SMALL, **options):
     """Returns the warnings."""
-    with writing(path, space, **options) as (writer, tally):
+    with writing(path, space, **options) as writer:
         for each in episodes:
             writer.add(each)
-    return list(tally.warnings.values())
+    return list(writer.tally.warnings.values())
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def until_killed(work, syncs):
+    """In a child that dies, with no cleaning up, at its nth fsync. Returns whether it got that far."""
+    if not (child := os.fork()):
+        left = itertools.count(syncs, -1)
+        os.fsync = lambda _: next(left) or os._exit(9)
+        try:
+            work()
+            os._exit(0)
+        finally:
+            traceback.print_exc()
+            os._exit(1)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, 9)
+    return status == 9

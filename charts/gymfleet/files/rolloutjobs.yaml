@@ -581,6 +581,16 @@ spec:
                     - both
                     type: string
                     default: state
+                  cameras:
+                    items:
+                      maxLength: 128
+                      pattern: ^[^\x00-\x1f\x7f]+$
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                    description: Names of cameras in the env's MuJoCo model. `pixels` is then a dict with these
+                      keys, and videos show the first.
                   width:
                     maximum: 8192
                     minimum: 2
@@ -616,6 +626,8 @@ spec:
                       default. On a cluster only.
                 type: object
                 x-kubernetes-validations:
+                - message: 'cameras needs observe: pixels or both'
+                  rule: '!has(self.cameras) || self.observe != ''state'''
                 - message: gpus and runtimeClassName need mode gpu
                   rule: (has(self.mode) && self.mode == 'gpu') || ((!has(self.gpus) || self.gpus == 1) && !has(self.runtimeClassName))
                 default: {}
@@ -1035,6 +1047,20 @@ spec:
                     maximum: 2147483647
                     minimum: 1
                     type: integer
+                  keep:
+                    description: '`successes` keeps only episodes that succeeded, and goes on until each task has
+                      its share of them.'
+                    enum:
+                    - all
+                    - successes
+                    type: string
+                    default: all
+                  maxAttempts:
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    description: 'With `keep: successes`, the most episodes to try, shared evenly among the tasks.
+                      By default ten times `episodes`, and at least 100 for each task.'
                   videos:
                     description: Write the first this many episodes as MP4 files too.
                     maximum: 1000
@@ -1059,6 +1085,8 @@ spec:
                 - message: policyGpus is for a policy beside each simulator; with shared or server, put the GPU
                     in their resources
                   rule: self.policyGpus == 0.0 || !(has(self.shared) || has(self.server))
+                - message: 'maxAttempts needs keep: successes, and must be at least episodes'
+                  rule: '!has(self.maxAttempts) || (self.keep == ''successes'' && self.maxAttempts >= self.episodes)'
               evaluate:
                 description: 'Instead of `collect`: score and compare policies, then end. Its container is named
                   `driver`.'
@@ -1642,23 +1670,77 @@ spec:
                 type: object
               output:
                 description: Where `collect` and `evaluate` write on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`.
-                  Without it, the first two get a claim of their own, which goes with the job. A local run writes
-                  to `--output`.
+                  Without a claim or a bucket, the first two get a claim of their own, which goes with the job.
+                  A local run writes to `--output`, or else to the bucket.
                 properties:
                   claimName:
-                    description: A PersistentVolumeClaim in the job's namespace.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
+                    description: A PersistentVolumeClaim in the job's namespace. If it is ReadWriteMany, workers
+                      write to it too.
                   path:
                     maxLength: 253
                     pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*(/\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*)*/?$
                     type: string
                     description: A folder on that volume, which for `collect` and `evaluate` must be new or empty.
                       By default, the job's name and the start of its UID.
-                required:
-                - claimName
+                  url:
+                    maxLength: 512
+                    pattern: ^(s3|gs)://[a-z0-9][a-z0-9._-]*(/\.?[A-Za-z0-9_=+@,-][A-Za-z0-9_.=+@,:-]*)*/?$
+                    type: string
+                    description: 'Instead of a claim: a new or empty folder in a bucket, such as `s3://bucket/runs/reach`
+                      or `gs://...`.'
+                  secretName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: A Secret of the usual variables for that bucket, such as `AWS_ACCESS_KEY_ID`. Without
+                      it, pods use their own identity. A local run reads its own variables.
+                  endpoint:
+                    maxLength: 512
+                    pattern: ^https?://([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/[A-Za-z0-9._~/-]*)?$
+                    type: string
+                    description: An S3 server other than Amazon's, such as `http://minio.storage:9000`.
+                  format:
+                    description: Of the dataset of a `collect`, and of an evaluation's trajectories.
+                    enum:
+                    - minari
+                    - lerobot
+                    type: string
+                    default: minari
+                  lerobot:
+                    description: Settings of the format `lerobot`.
+                    properties:
+                      fps:
+                        maximum: 1000
+                        minimum: 1
+                        type: number
+                        description: Steps a second of simulated time. By default, the env's `metadata["render_fps"]`.
+                      features:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: By a feature's name, the key of the observation that it holds, or a list of
+                          keys to join. By default images are `observation.images.KEY`, and other numbers are joined
+                          as `observation.state`.
+                      robotType:
+                        maxLength: 253
+                        pattern: ^[^\x00-\x1f\x7f]+$
+                        type: string
+                        description: The dataset's `robot_type`.
+                    type: object
                 type: object
+                x-kubernetes-validations:
+                - message: set at most one of claimName and url
+                  rule: '!(has(self.claimName) && has(self.url))'
+                - message: path needs claimName; a bucket's folder goes in url
+                  rule: '!has(self.path) || has(self.claimName)'
+                - message: secretName needs url
+                  rule: '!has(self.secretName) || has(self.url)'
+                - message: endpoint needs a url that starts with s3://
+                  rule: '!has(self.endpoint) || (has(self.url) && self.url.startsWith(''s3://''))'
+                - message: 'lerobot needs format: lerobot'
+                  rule: '!has(self.lerobot) || self.format == ''lerobot'''
               backoffLimit:
                 maximum: 1000
                 minimum: 0
@@ -1798,15 +1880,20 @@ spec:
                 policy, and use gymfleet compare
               rule: '!has(self.evaluate) || !(self.env.type in [''unity'', ''external''])'
             - message: evaluate.claimSize is for the claim that a job without output gets; leave one of them out
-              rule: '!has(self.output) || !has(self.evaluate) || !has(self.evaluate.claimSize)'
+              rule: '!(has(self.output) && (has(self.output.claimName) || has(self.output.url))) || !has(self.evaluate)
+                || !has(self.evaluate.claimSize)'
             - message: shared is for samplers; in a job with collect, use collect.shared
               rule: '!(has(self.collect) && has(self.shared))'
             - message: simulators that call in ask for one action at a time, so no collect.chunk or collect.server
               rule: self.env.type != 'external' || !has(self.collect) || !(has(self.collect.chunk) || has(self.collect.server))
             - message: output needs collect, evaluate or driver, which write to it
               rule: '!has(self.output) || has(self.collect) || has(self.evaluate) || has(self.driver)'
+            - message: a driver writes its own files, so its output needs claimName, and has no url or format
+              rule: '!has(self.output) || !has(self.driver) || (has(self.output.claimName) && self.output.format
+                == ''minari'')'
             - message: collect.claimSize is for the claim that a job without output gets; leave one of them out
-              rule: '!has(self.output) || !has(self.collect) || !has(self.collect.claimSize)'
+              rule: '!(has(self.output) && (has(self.output.claimName) || has(self.output.url))) || !has(self.collect)
+                || !has(self.collect.claimSize)'
             - message: the env types unity and external have no render(), so no rendering.observe or collect.videos
               rule: '!(self.env.type in [''unity'', ''external'']) || (self.rendering.observe == ''state'' && (!has(self.collect)
                 || self.collect.videos == 0))'
@@ -1870,6 +1957,11 @@ spec:
               rule: '!has(oldSelf.collect) || !has(self.collect) || (self.collect.policy == oldSelf.collect.policy)'
             - message: collect.videos cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || !has(self.collect) || (self.collect.videos == oldSelf.collect.videos)'
+            - message: collect.keep cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (self.collect.keep == oldSelf.collect.keep)'
+            - message: collect.maxAttempts cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (has(self.collect.maxAttempts) ? has(oldSelf.collect.maxAttempts)
+                && self.collect.maxAttempts == oldSelf.collect.maxAttempts : !has(oldSelf.collect.maxAttempts))'
             - message: collect.policyGpus cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || !has(self.collect) || (self.collect.policyGpus == oldSelf.collect.policyGpus)'
             - message: collect.policyKwargs cannot change in a job with collect; create a new job
@@ -2158,6 +2250,10 @@ spec:
                   episodes:
                     description: Episodes collected so far.
                     type: integer
+                  attempts:
+                    type: integer
+                    description: 'With `keep: successes`, the episodes that were tried for those. The success rate
+                      is of these.'
                   steps:
                     description: Steps in those episodes.
                     type: integer
@@ -2190,6 +2286,9 @@ spec:
                         episodes:
                           description: Its episodes so far.
                           type: integer
+                        attempts:
+                          type: integer
+                          description: 'With `keep: successes`, the episodes that were tried for those.'
                         steps:
                           description: Steps in those episodes.
                           type: integer
@@ -2245,7 +2344,7 @@ spec:
                     type: array
                   dataset:
                     type: string
-                    description: The dataset's folder on the output volume.
+                    description: The dataset's folder on the output volume, or its bucket's URL.
                 type: object
               evaluate:
                 description: Progress, and then the result, of `evaluate`. summary.json in the output has all figures.

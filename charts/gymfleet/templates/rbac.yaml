@@ -32,8 +32,12 @@ rules:
     resources: [services]
     verbs: [get, list, watch, create]
   - apiGroups: [""]
-    resources: [secrets, persistentvolumeclaims]
+    resources: [secrets]
     verbs: [create]
+  # get: to see whether workers can mount a job's output too.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, create]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, create, update]

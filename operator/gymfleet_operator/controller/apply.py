@@ -50,7 +50,9 @@ _BUILDERS: dict[Part, Callable[[Observed], Object]] = {
     "driver": lambda seen: with_status_key(
         driver_job(seen.job, seen.pinned, seen.gets_own_claim), secrets.token_hex(16)
     ),
-    "worker": lambda seen: with_status_key(worker_pod(seen.job, seen.pinned), secrets.token_hex(16)),
+    "worker": lambda seen: with_status_key(
+        worker_pod(seen.job, seen.pinned, seen.shares_claim), secrets.token_hex(16)
+    ),
 }
 _POLICY_BUILDERS: dict[Part, Callable[[Observed, int | None], Object]] = {
     "policy": lambda seen, position: policy_pod(seen.job, seen.pinned, position),

@@ -6,11 +6,12 @@ from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
 from gymfleet.spec.work import Driver
+from gymfleet_operator.manifests.merge import merge_pod_spec
 from gymfleet_operator.manifests.metadata import owned
 from gymfleet_operator.manifests.pod_template import pod_template
 from gymfleet_operator.manifests.policy import key_variables
 from gymfleet_operator.manifests.resources import gpus_of
-from gymfleet_operator.manifests.storage import OUTPUT_VOLUME
+from gymfleet_operator.manifests.storage import output_access
 from gymfleet_operator.objects import Object
 
 # A collect or an evaluation resumes by itself. A trainer may not, and would fail the same way again.
@@ -20,18 +21,21 @@ _DEFAULT_GRACE_SECONDS = 30
 
 def driver_job(job: RolloutJob, pinned: Pinned, has_own_claim: bool = False) -> Object:
     """The driver's Job. With `has_own_claim`, it writes to the claim that `own_claim` describes."""
-    driver, output = job.spec.driver, job.spec.output
+    driver, output = job.spec.driver, job.spec.results
     if driver:
         module, variables = "gymfleet.host.driver", _trainers_variables(job, driver)
     else:
         module, variables = "gymfleet.collect", {names.JOB_VARIABLE: job.for_driver()}
-    main: Object = {"name": "driver", "env": key_variables(job.spec)}
-    own: Object = {"restartPolicy": "Never", "containers": [main]}
-    if output or has_own_claim:
-        claim = output.claim_name if output else names.output_claim(job.metadata.name, job.metadata.uid)
-        variables[names.OUTPUT_VARIABLE] = f"{names.OUTPUT_MOUNT}/{job.output_folder}"
-        own["volumes"] = [{"name": OUTPUT_VOLUME, "persistentVolumeClaim": {"claimName": claim}}]
-        main["volumeMounts"] = [{"name": OUTPUT_VOLUME, "mountPath": names.OUTPUT_MOUNT}]
+    own: Object = {
+        "restartPolicy": "Never",
+        "containers": [{"name": "driver", "env": key_variables(job.spec)}],
+    }
+    claim = names.output_claim(job.metadata.name, job.metadata.uid) if has_own_claim else output.claim_name
+    if place := f"{names.OUTPUT_MOUNT}/{job.output_folder}" if claim else output.url:
+        variables[names.OUTPUT_VARIABLE] = place
+    if output.endpoint:
+        variables[names.ENDPOINT_VARIABLE] = output.endpoint
+    own = merge_pod_spec(own, output_access(job, "driver", claim))
     template = pod_template(job, "driver", pinned, module, variables, own)
     if driver:
         _add_grace_and_gpu_variables(template["spec"])

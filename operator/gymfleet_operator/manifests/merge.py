@@ -46,6 +46,8 @@ def _merge(base: Any, patch: Any, field: str) -> Any:
         if not isinstance(patch, dict):
             raise TemplateError(f"{field} must be a map")
         return base | {key: _merge(base.get(key), value, key) for key, value in patch.items()}
+    if isinstance(base, list) and isinstance(patch, list) and field == "envFrom":
+        return base + patch  # so that a template's own sources do not push the bucket's Secret out
     if isinstance(base, list) and field in _MERGE_KEYS:
         by_key = {item[_MERGE_KEYS[field]]: item for item in base}
         for item in _items(patch, field):

@@ -21,6 +21,19 @@ def own_claim(job: RolloutJob) -> Object:
     return owned(job, "driver", "v1", "PersistentVolumeClaim", name=name) | {"spec": spec}
 
 
+def output_access(job: RolloutJob, container: str, claim: str | None) -> Object:
+    """What lets that container reach the job's bucket, or that claim, to merge over its pod's spec."""
+    output = job.spec.results
+    if claim:
+        mount = {"name": OUTPUT_VOLUME, "mountPath": names.OUTPUT_MOUNT}
+        return {
+            "containers": [{"name": container, "volumeMounts": [mount]}],
+            "volumes": [{"name": OUTPUT_VOLUME, "persistentVolumeClaim": {"claimName": claim}}],
+        }
+    secrets = {"envFrom": [{"secretRef": {"name": output.secret_name}}]} if output.secret_name else {}
+    return {"containers": [{"name": container, **secrets}]}
+
+
 def claim_of(driver_job: Object) -> str | None:
     """The name of the claim that a driver's Job writes to, if any."""
     volumes = driver_job["spec"]["template"]["spec"]["volumes"]

@@ -5,6 +5,7 @@ import math
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
+from gymfleet_operator.manifests.merge import merge_pod_spec
 from gymfleet_operator.manifests.metadata import owned, selector
 from gymfleet_operator.manifests.pod_template import (
     container,
@@ -14,6 +15,7 @@ from gymfleet_operator.manifests.pod_template import (
     tolerate_gpu_taint,
 )
 from gymfleet_operator.manifests.resources import gpus_of
+from gymfleet_operator.manifests.storage import output_access
 from gymfleet_operator.objects import Object
 
 _DISPLAY = 99
@@ -23,8 +25,8 @@ _DRIVER_CAPABILITIES = "graphics,display,compute,utility"
 _X_SOCKETS = {"name": "gymfleet-x11", "mountPath": "/tmp/.X11-unix"}
 
 
-def worker_pod(job: RolloutJob, pinned: Pinned) -> Object:
-    """A worker's pod: the agent, and its display and GPUs if the rendering mode has them."""
+def worker_pod(job: RolloutJob, pinned: Pinned, shares_claim: bool = False) -> Object:
+    """A worker's pod. With `shares_claim`, it mounts the claim of the job's output."""
     variables = {names.JOB_VARIABLE: job.for_workers()}
     worker: Object = status_container("worker") | {
         "env": [{"name": names.WORKER_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
@@ -55,6 +57,9 @@ def worker_pod(job: RolloutJob, pinned: Pinned) -> Object:
         own["volumes"] += [
             {"name": name, "emptyDir": {}} for name in ("gymfleet-x11", "gymfleet-display-tmp")
         ]
+    if job.spec.collect:
+        claim = job.spec.results.claim_name if shares_claim else None
+        own = merge_pod_spec(own, output_access(job, "worker", claim))
     template = pod_template(job, "worker", pinned, "gymfleet.agent", variables, own)
     pod = template["spec"]
     gpus = gpus_of(pod)

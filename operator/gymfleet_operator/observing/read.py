@@ -33,8 +33,13 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
     if job.spec.work:
         # Before its pod, so that a Job that has ended is never seen with a pod that has not.
         seen.driver_job = await api.get("Job", namespace, names.driver_job(name))
-    if job.spec.built_in_work and not (job.spec.output or seen.driver_job or previous.finished):
+    if job.spec.built_in_work and not (
+        job.spec.results.names_a_place or seen.driver_job or previous.finished
+    ):
         await _try_own_claim(api, seen)
+    if job.spec.collect and job.spec.results.claim_name and not previous.finished:
+        claim = await api.get("PersistentVolumeClaim", namespace, job.spec.results.claim_name)
+        seen.shares_claim = bool(claim and "ReadWriteMany" in claim["spec"].get("accessModes", ()))
     driver_uid = seen.driver_job["metadata"]["uid"] if seen.driver_job and seen.owns(seen.driver_job) else ""
     for body in await api.find("Pod", namespace, labelSelector=f"{names.JOB_LABEL}={name}"):
         if (seen.owns(body) and not Pod(body).terminating) or owner_of(body) == driver_uid:

@@ -41,6 +41,8 @@ class Observed:
     gets_own_claim: bool = False
     # Why the namespace allows it none, if that is the cause.
     claim_refusal: str = ""
+    # Whether workers can mount the claim that a `collect` writes to.
+    shares_claim: bool = False
     worker_reports: dict[str, WorkerReport] = field(default_factory=dict)
     driver_report: DriverReport | None = None
     ray_report: RayReport | None = None
@@ -74,8 +76,8 @@ class Observed:
     @property
     def output_claim(self) -> str | None:
         """The name of the claim that the driver has, or last had."""
-        if self.job.spec.output:
-            return self.job.spec.output.claim_name
+        if self.job.spec.results.names_a_place:
+            return self.job.spec.results.claim_name
         return claim_of(self.live_driver_job) if self.live_driver_job else self.previous.output_claim
 
     @property

@@ -152,7 +152,7 @@ def _scaling(seen: Observed, size: DesiredSize) -> Verdicts:
 
 def _dataset(seen: Observed) -> Verdicts:
     """Whether the dataset is kept is decided when the driver is created, and then stands."""
-    if not seen.job.spec.built_in_work or seen.job.spec.output or seen.driver_job:
+    if not seen.job.spec.built_in_work or seen.job.spec.results.names_a_place or seen.driver_job:
         return {}
     if seen.gets_own_claim:
         kept = (False, "OwnClaim", "the job has a claim of its own")
@@ -163,8 +163,8 @@ def _dataset(seen: Observed) -> Verdicts:
         )
         return {"DatasetNotKept": (True, "ClaimRefused", message)}
     message = (
-        "only the summary will be kept: the job has no spec.output, and found no default StorageClass for a "
-        "claim of its own. To keep the dataset, create the job again with spec.output.claimName"
+        "only the summary will be kept: the job names no claim or bucket, and found no default StorageClass "
+        "for a claim of its own. To keep the dataset, create the job again with spec.output.claimName or url"
     )
     return {"DatasetNotKept": (True, "NoStorageClass", message)}
 

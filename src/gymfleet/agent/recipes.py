@@ -37,6 +37,7 @@ def recipe_for(spec: Spec) -> Recipe:
         recycle_bytes=spec.health.recycle.memory_bytes,
         seed=spec.seed,
         tasks=[(task.name, task.id, _sorted(task.kwargs)) for task in env.tasks],
+        cameras=rendering.cameras or [],
         width=rendering.width,
         height=rendering.height,
         fast=rendering.quality == "fast",

@@ -9,6 +9,8 @@ from gymfleet.cli.tables import columns, counts, evaluation_table, summary_table
 from gymfleet.errors import FleetError
 from gymfleet.spec import names
 from gymfleet.spec.status import Status
+from gymfleet.storage.places import store_at
+from gymfleet.storage.store import Store
 
 if TYPE_CHECKING:
     from gymfleet.kube.api import KubeJob
@@ -57,21 +59,30 @@ def status_command(arguments: argparse.Namespace, console: Console) -> int:
 
 def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
     """Copies a job's results into a folder. Returns the exit status."""
-    from gymfleet.kube.fetch import fetch
+    from gymfleet.kube.fetch import fetch, fetch_url
 
-    job, folder = _find(arguments), arguments.folder
-    fetch(job, folder, with_dataset=not arguments.no_dataset)
+    folder, with_dataset = arguments.folder, not arguments.no_dataset
+    if "://" in arguments.job:
+        fetch_url(store_at(arguments.job), folder, with_dataset)
+        console.text(_contents(folder))
+        return DONE
+    job = _find(arguments)
+    fetch(job, folder, with_dataset)
     if failed := job.status.condition("Failed"):
         console.text(f"{job.name} failed: {failed.message}")
     if (summary := job.status.collect) and summary.episodes:
-        dataset = str(folder) if (folder / names.DATA_FOLDER).exists() else None
+        dataset = str(folder) if names.DATA_FOLDER in folder.entries() else None
         console.text(summary_table(summary.model_copy(update={"dataset": dataset})))
     if job.status.evaluate:
         console.text(evaluation_table(job.status.evaluate))
-    if job.spec.work and not job.output_claim:
+    if job.spec.work and not job.has_output:
         console.note(f"{job.name} had no volume, so it kept no {'dataset' if job.spec.collect else 'files'}")
-    console.text(f"{folder} has {', '.join(sorted(entry.name for entry in folder.iterdir())) or 'nothing'}")
+    console.text(_contents(folder))
     return DONE
+
+
+def _contents(folder: Store) -> str:
+    return f"{folder} has {', '.join(sorted(folder.entries())) or 'nothing'}"
 
 
 def _find(arguments: argparse.Namespace) -> "KubeJob":

@@ -4,26 +4,25 @@ import argparse
 import contextlib
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 from gymfleet.cli.console import DONE, FAILED, Console
-from gymfleet.cli.local_run import FaultNotes, Problem, launched, located, problem_of, resume_of
+from gymfleet.cli.local_run import FaultNotes, Problem, launched, located, problem_of
 from gymfleet.cli.tables import results_table
+from gymfleet.datasets.folder import Output
 from gymfleet.errors import FleetError
 from gymfleet.evaluation.progress import Progress
 from gymfleet.evaluation.results import Results
-from gymfleet.evaluation.run import Output
 from gymfleet.jobs.evaluate import JobEvaluation
 from gymfleet.spec import names
 from gymfleet.spec.load import Manifest
 from gymfleet.spec.status import PolicyStatus
 
 
-def evaluate(manifest: Manifest, folder: Path, arguments: argparse.Namespace, console: Console) -> int:
+def evaluate(manifest: Manifest, output: Output, arguments: argparse.Namespace, console: Console) -> int:
     """Returns the exit status."""
     arguments.no_result = Results().model_dump()
-    evaluation = JobEvaluation(manifest.job, Output(folder, resume_of(arguments), manifest.path))
+    evaluation, folder = JobEvaluation(manifest.job, output), output.store
     status, problem = evaluation.progress.status(), None
     if status.episodes:
         console.note(f"{folder} has {status.episodes:,} of the {status.episodes_wanted:,} episodes")
@@ -47,8 +46,8 @@ def evaluate(manifest: Manifest, folder: Path, arguments: argparse.Namespace, co
         console.note(f"To go on from here, add: --output {folder} --resume")
     if not problem and (why := evaluation.why_broken(results) or results.why_unmet):
         problem = Problem(FAILED, why)
-    if has_scores and (report := folder / names.REPORT_FILE).exists():
-        console.note(f"The report is {report}")
+    if has_scores and evaluation.has_report:
+        console.note(f"The report is {folder}/{names.REPORT_FILE}")
     console.json(results.model_dump() | {"error": problem and problem.message})
     if has_scores:
         console.text(results_table(results))

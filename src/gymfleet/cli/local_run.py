@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from gymfleet.agent.failure_streak import STRIKES_AT_FIRST
@@ -32,7 +31,7 @@ class Problem(NamedTuple):
 class FaultNotes:
     """Tells of each fault that is unlike the earlier ones."""
 
-    def __init__(self, folder: Path, console: Console) -> None:
+    def __init__(self, folder: object, console: Console) -> None:
         self._folder, self._console, self._shown = folder, console, set[str]()
 
     def show(self, fault: Fault) -> None:
@@ -40,7 +39,7 @@ class FaultNotes:
             return
         self._shown.add(fault.message)
         self._console.note(f"gymfleet: {fault.kind}: {fault.headline}")
-        report = self._folder / names.FAULTS_FOLDER / fault.id
+        report = f"{self._folder}/{names.FAULTS_FOLDER}/{fault.id}"
         self._console.note(f"  report: {report}.json; repeats go only to that folder")
 
 
@@ -67,7 +66,7 @@ def problem_of(
     error: BaseException,
     manifest: Manifest,
     arguments: argparse.Namespace,
-    keep: Callable[[Fault, bool], Path | None],
+    keep: Callable[[Fault, bool], str | None],
 ) -> Problem:
     """For a FleetError or Ctrl-C. `keep` saves the report of a fault that has ended the run."""
     if not isinstance(error, FleetError):
@@ -80,7 +79,13 @@ def problem_of(
         and manifest.job.spec.env.can.seeds_episodes
     ):
         with contextlib.suppress(FleetError):
-            details += f"\nTo run it again: gymfleet replay {keep(error.fault, True)}"
+            report = str(keep(error.fault, True))
+            hint = (
+                "Its report, for gymfleet replay, is"
+                if "://" in report
+                else "To run it again: gymfleet replay"
+            )
+            details += f"\n{hint} {report}"
     status = BAD_INPUT if error.field or isinstance(error, UsageError) else FAILED
     return Problem(status, located(error, manifest, arguments), details)
 

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import gymfleet
 from gymfleet.cli.cluster import fetch_command, status_command
@@ -17,10 +17,14 @@ from gymfleet.errors import FleetError, UsageError
 from gymfleet.process.signals import interrupt_on_signals
 from gymfleet.spec import patterns
 from gymfleet.spec.base import MAX_INT32
+from gymfleet.spec.output import Format
 from gymfleet.spec.problems import ManifestError
 from gymfleet.spec.scaling import MAX_REPLICAS
 from gymfleet.spec.status import Summary
 from gymfleet.spec.work import MAX_VIDEOS
+from gymfleet.storage.disk import Disk
+from gymfleet.storage.places import store_at
+from gymfleet.storage.store import Store
 
 
 def _count(most: int, least: int = 1) -> Callable[[str], int]:
@@ -40,13 +44,17 @@ def _policy(text: str) -> str:
     return text
 
 
+def _place(text: str) -> Store:
+    try:
+        return store_at(text)
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(error.message) from None
+
+
 def _folder(text: str) -> Path:
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", text):
-        raise argparse.ArgumentTypeError(
-            f"must be a folder on this machine, not {text!r:.80}; buckets and other URLs are not supported, "
-            "so copy the folder there afterwards"
-        )
-    return Path(text)
+    if not isinstance(place := _place(text), Disk):
+        raise argparse.ArgumentTypeError(f"must be a folder on this machine, not {text!r:.80}")
+    return place.path
 
 
 def _add_run(commands: Any) -> None:
@@ -67,8 +75,12 @@ def _add_run(commands: Any) -> None:
     run.add_argument("--videos", type=_count(MAX_VIDEOS, 0), metavar="N", help="instead of the job's videos")
     run.add_argument("--replicas", type=_count(MAX_REPLICAS), metavar="N", help="instead of replicas")
     run.add_argument(
-        "--output", type=_folder, metavar="DIR", help="a new or empty folder; default: a new one in runs/"
+        "--output",
+        type=_place,
+        metavar="DIR",
+        help="a new or empty folder, also in s3:// or gs://; default: output.url, or a new one in runs/",
     )
+    run.add_argument("--format", choices=get_args(Format), help="instead of output.format")
     run.add_argument("--resume", action="store_true", help="continue the run that is in --output")
     run.add_argument(
         "--resume-changed", action="store_true", help="the same, although code or assets have changed"
@@ -81,13 +93,17 @@ def _add_run(commands: Any) -> None:
 def _add_results(commands: Any) -> None:
     compare = _command(commands, "compare", "compare the policies of finished runs", compare_command)
     compare.add_argument(
-        "folders", type=_folder, nargs="+", metavar="DIR", help="of an evaluation or a collect"
+        "folders",
+        type=_place,
+        nargs="+",
+        metavar="DIR",
+        help="of an evaluation or a collect; may be in a bucket",
     )
     compare.add_argument("--json", action="store_true", help="print the results as one JSON object")
     compare.add_argument("--report", type=Path, metavar="FILE", help="also write them as an HTML page")
     compare.set_defaults(no_result={"policies": {}, "comparisons": []})
     film = _command(commands, "film", "make a video of one episode of a finished run", film_command)
-    film.add_argument("folder", type=_folder, metavar="DIR", help="of an evaluation or a collect")
+    film.add_argument("folder", type=_place, metavar="DIR", help="of an evaluation or a collect")
     film.add_argument("episode", type=_count(MAX_INT32, 0), metavar="EPISODE", help="as in episodes.csv")
     film.add_argument("--policy", metavar="NAME", help="whose episode, if the run has several policies")
     film.add_argument("--output", type=Path, metavar="FILE", help="default: a file in DIR/videos")
@@ -115,12 +131,15 @@ def _add_diagnosis(commands: Any) -> None:
 def _add_cluster(commands: Any) -> None:
     status = _command(commands, "status", "show a job's simulators, throughput and faults", status_command)
     fetch = _command(commands, "fetch", "bring a finished job's results to this machine", fetch_command)
+    status.add_argument("job", metavar="JOB", help="the RolloutJob's name")
+    fetch.add_argument(
+        "job", metavar="JOB", help="the RolloutJob's name, or the URL of its results in a bucket"
+    )
     for command in (status, fetch):
-        command.add_argument("job", metavar="JOB", help="the RolloutJob's name")
         command.add_argument("-n", "--namespace", metavar="NS", help="default: kubectl's")
     status.add_argument("--save", type=_folder, metavar="DIR", help="save the latest fault reports there")
     status.add_argument("--json", action="store_true", help="print one JSON object")
-    fetch.add_argument("folder", type=_folder, metavar="DIR", help="a new or empty folder")
+    fetch.add_argument("folder", type=_place, metavar="DIR", help="a new or empty folder; may be in a bucket")
     fetch.add_argument(
         "--no-dataset", action="store_true", help="only the summary, the table and fault reports"
     )

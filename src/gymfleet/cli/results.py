@@ -7,18 +7,18 @@ from pathlib import Path
 from gymfleet.cli.console import DONE, Console
 from gymfleet.cli.tables import results_table
 from gymfleet.errors import UsageError
+from gymfleet.storage.disk import Disk
+from gymfleet.storage.store import Store, explained
 
 
 def compare_command(arguments: argparse.Namespace, console: Console) -> int:
     """Prints the results of all the folders' policies together. Returns the exit status."""
-    from gymfleet.datasets.disk import explained, replace_file
     from gymfleet.evaluation.stored import compare_runs, read_run
 
     _require_new(arguments.report, ".html")
     results, report = compare_runs([read_run(folder) for folder in arguments.folders])
     if path := arguments.report:
-        with explained(path, UsageError):
-            replace_file(path, report().encode())
+        _write(Disk(path.parent), path.name, report().encode())
         console.note(f"The report is {path}")
     console.json(results.model_dump() | {"error": None})
     console.text(results_table(results))
@@ -27,7 +27,6 @@ def compare_command(arguments: argparse.Namespace, console: Console) -> int:
 
 def film_command(arguments: argparse.Namespace, console: Console) -> int:
     """Writes a video of one episode, and prints its path. Returns the exit status."""
-    from gymfleet.datasets.disk import explained, replace_file
     from gymfleet.diagnose.film import film_episode, find_episode
     from gymfleet.evaluation.stored import read_run
 
@@ -35,13 +34,17 @@ def film_command(arguments: argparse.Namespace, console: Console) -> int:
     _require_new(arguments.output, ".mp4")
     run = read_run(arguments.folder)
     policy, score = find_episode(run, arguments.episode, arguments.policy)
-    path = arguments.output or run.video_path(policy, score)
     video = film_episode(run, policy, score, arguments.source, arguments.rendering)
-    with explained(path, UsageError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(path, video)
-    console.text(str(path))
+    path = arguments.output
+    folder, name = (Disk(path.parent), path.name) if path else (run.path, run.video_name(policy, score))
+    _write(folder, name, video)
+    console.text(str(path or f"{folder}/{name}"))
     return DONE
+
+
+def _write(folder: Store, name: str, content: bytes) -> None:
+    with explained(f"{folder}/{name}", UsageError):
+        folder.impatient().write(name, content)
 
 
 def _require_new(path: Path | None, suffix: str) -> None:

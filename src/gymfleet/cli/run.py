@@ -20,39 +20,41 @@ from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.patterns import is_saved_model
 from gymfleet.spec.problems import ManifestError
 from gymfleet.spec.work import Collect
+from gymfleet.storage.disk import Disk
+from gymfleet.storage.places import store_at
+from gymfleet.storage.store import Store
 
 if TYPE_CHECKING:
-    from gymfleet.jobs.collect import Collection
+    from gymfleet.jobs.collect import JobCollection
 
 
 def run_command(arguments: argparse.Namespace, console: Console) -> int:
     """Runs a manifest on this machine. Returns the exit status."""
     arguments.resume |= arguments.resume_changed
-    if arguments.resume and not arguments.output:
-        raise UsageError("--resume needs --output, the folder of the run to continue")
     manifest = load(arguments.file)
     manifest = replace(manifest, job=_with_overrides(manifest, arguments))
-    folder = arguments.output or Path(
-        "runs", f"{manifest.job.metadata.name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    )
+    folder = _output_of(manifest.job, arguments)
     if manifest.job.spec.driver:
         return _train(manifest, folder, arguments, console)
     # Imported late: Ray takes a second to load, and a bad manifest should not wait for it.
+    from gymfleet.datasets.folder import Output
+
+    output = Output(folder, resume_of(arguments), manifest.path)
     if manifest.job.spec.evaluate:
         from gymfleet.cli.evaluate import evaluate
 
-        return evaluate(manifest, folder, arguments, console)
-    from gymfleet.jobs.collect import Collection
+        return evaluate(manifest, output, arguments, console)
+    from gymfleet.jobs.collect import JobCollection
 
     problem = None
-    with Collection(manifest.job, folder, resume_of(arguments), manifest.path) as collection:
+    with JobCollection(manifest.job, output) as collection:
         try:
             _collect(collection, manifest, folder, arguments, console)
         except (FleetError, KeyboardInterrupt) as error:
             problem = problem_of(error, manifest, arguments, collection.keep)
     summary = collection.summary()
-    if summary.episodes and (report := folder / names.REPORT_FILE).exists():
-        console.note(f"The report is {report}")
+    if summary.episodes and collection.has_report:
+        console.note(f"The report is {folder}/{names.REPORT_FILE}")
     if problem:
         flag = "--resume, or --resume-changed once you have changed code"
         go_on = f"\nTo go on from episode {summary.episodes:,}, add: --output {folder} {flag}"
@@ -62,6 +64,15 @@ def run_command(arguments: argparse.Namespace, console: Console) -> int:
     if summary.episodes:
         console.text(summary_table(summary))
     return problem.status if problem else DONE
+
+
+def _output_of(job: RolloutJob, arguments: argparse.Namespace) -> Store:
+    output = job.spec.results
+    if place := arguments.output or output.url:
+        return store_at(str(place), output.endpoint)
+    if arguments.resume:
+        raise UsageError("--resume needs --output, the folder of the run to continue")
+    return Disk(Path("runs", f"{job.metadata.name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"))
 
 
 def _with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> RolloutJob:
@@ -85,10 +96,13 @@ def _with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> Rollou
         given = {name: value for name, value in flags.items() if value is not None}
         if is_saved_model(arguments.policy):  # as typed, it is not relative to the manifest
             given["policy"] = os.path.abspath(arguments.policy)
+        if (most := collect.get("maxAttempts")) and given.get("episodes", 0) > most:
+            raise UsageError(f"--episodes is more than collect.maxAttempts, which is {most:,}")
         changes |= {"collect": Collect.model_validate(collect | given), "driver": None, "shared": None}
-    elif arguments.policy or arguments.videos:
-        flag = "--policy" if arguments.policy else "--videos"
-        raise UsageError(f"this job runs spec.driver; to collect with {flag} instead, add --episodes N")
+    elif flag := next((name for name in ("policy", "videos", "format") if getattr(arguments, name)), None):
+        raise UsageError(f"this job runs spec.driver; to collect with --{flag} instead, add --episodes N")
+    if arguments.format and arguments.format != spec.results.format:
+        changes["output"] = spec.results.model_copy(update={"format": arguments.format, "lerobot": None})
     return manifest.job.with_spec(**changes)
 
 
@@ -105,9 +119,12 @@ def _evaluate_with(evaluate: Evaluate, arguments: argparse.Namespace) -> Evaluat
     return evaluate.model_copy(update=given)
 
 
-def _train(manifest: Manifest, folder: Path, arguments: argparse.Namespace, console: Console) -> int:
+def _train(manifest: Manifest, place: Store, arguments: argparse.Namespace, console: Console) -> int:
     from gymfleet.cli.train import train
 
+    if not isinstance(place, Disk):
+        raise UsageError("a driver writes its own files, so --output must be a folder on this machine")
+    folder = place.path
     arguments.no_result = {"exit_status": None, "output": str(folder)}
     try:
         return train(manifest, folder, arguments.resume, start_seconds(manifest), arguments.verbose, console)
@@ -118,9 +135,9 @@ def _train(manifest: Manifest, folder: Path, arguments: argparse.Namespace, cons
 
 
 def _collect(
-    collection: "Collection",
+    collection: "JobCollection",
     manifest: Manifest,
-    folder: Path,
+    folder: Store,
     arguments: argparse.Namespace,
     console: Console,
 ) -> None:
@@ -133,10 +150,12 @@ def _collect(
     sys.path.append(os.getcwd())  # for --policy
     with (
         launched(manifest, arguments, console) as fleet,
-        console.progress(spec.collect.episodes, done) as bar,
+        console.progress(spec.collect.episodes, collection.made) as bar,
     ):
         if spec.env.can.calls_in:
             console.note(f"Simulators can call in at {fleet.external.url}")
             if not os.environ.get(names.EXTERNAL_TOKEN_VARIABLE):
                 console.note(f"with the token {fleet.external.token}; or set {names.EXTERNAL_TOKEN_VARIABLE}")
-        collection.run(fleet, bar.update, FaultNotes(folder, console).show)
+        collection.run_on(
+            fleet, lambda: bar.update(collection.made - bar.n), FaultNotes(folder, console).show
+        )

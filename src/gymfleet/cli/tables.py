@@ -27,6 +27,7 @@ def summary_table(summary: Summary) -> str:
     """The lines with which a run ends."""
     rows = [
         ("Episodes", f"{summary.episodes:,}"),
+        ("Attempts", summary.attempts and f"{summary.attempts:,}, of which only successes were kept"),
         ("Steps", f"{summary.steps:,} ({summary.steps_per_second:,.0f} a second)"),
         ("Time", summary.time and summary.time.in_words),
         ("To speed up", summary.time and summary.time.advice),

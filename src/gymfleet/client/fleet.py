@@ -46,9 +46,10 @@ class Gateways:
 class Fleet:
     """A running job's simulators. `gymfleet.connect` and `gymfleet.launch` return one.
 
-    Use `sampler` to run a policy on the workers, `evaluate` to compare several, or `vector_env` and `env` to
-    step envs from here. `name` and `namespace` are the job's. While open, a Fleet holds this process's
-    connection to Ray. A copy, pickled or forked, can make envs, and closing it closes only those.
+    Use `sampler` to run a policy on the workers, `collect` to write a dataset, `evaluate` to compare several
+    policies, or `vector_env` and `env` to step envs from here. `name` and `namespace` are the job's. While
+    open, a Fleet holds this process's connection to Ray. A copy, pickled or forked, can make envs, and
+    closing it closes only those.
     """
 
     def __init__(self, provider: SimulatorProvider, cleanup: ExitStack, wait_timeout: float | None) -> None:
@@ -200,6 +201,67 @@ class Fleet:
             for_task(self.provider.description(timeout), task)
         return self._new_sampler(packed, options, on_fault)
 
+    def collect(
+        self,
+        policy: Policy = "random",
+        *,
+        episodes: int,
+        output: str | os.PathLike[str],
+        format: Literal["minari", "lerobot"] = "minari",
+        lerobot: Mapping[str, Any] | None = None,
+        keep: Literal["all", "successes"] = "all",
+        max_attempts: int | None = None,
+        videos: int = 0,
+        resume: bool | Literal["changed"] = False,
+        policy_kwargs: Mapping[str, Any] | None = None,
+        shared: bool | Mapping[str, Any] | None = False,
+        server: Mapping[str, Any] | None = None,
+        chunk: int | None = None,
+        gpus: float = 0,
+        wait_timeout: Timeout = ...,
+        on_fault: OnFault | None = None,
+    ) -> dict[str, Any]:
+        """Writes a dataset, and returns the summary that `gymfleet run --json` would print.
+
+        Example::
+
+            summary = fleet.collect(expert, episodes=500, output="demos", format="lerobot", keep="successes")
+
+        It uses simulators as `evaluate` does. `policy`, `policy_kwargs`, `shared`, `server`, `chunk`, `gpus`,
+        `wait_timeout` and `on_fault` are as for `sampler`.
+
+        Args:
+            episodes: How many the dataset is to have.
+            output: A new or empty folder, or one in a bucket, as `s3://...` or `gs://...`.
+            format: That of the dataset.
+            lerobot: A dict with the fields of a manifest's `output.lerobot`.
+            keep: `"successes"` keeps only episodes that succeeded, evenly over the tasks.
+            max_attempts: With `keep="successes"`, the most episodes to try.
+            videos: The first this many episodes are also written as MP4 files.
+            resume: Add to the dataset in `output`. `"changed"` does so even if code or files have changed.
+        """
+        from gymfleet.client.collect import collect  # late, since it loads the formats' libraries
+
+        self._require_open()
+        arguments = {
+            "policy": policy,
+            "policy_kwargs": policy_kwargs,
+            "shared": shared,
+            "server": server,
+            "chunk": chunk,
+            "gpus": gpus,
+        }
+        fields = {
+            "episodes": whole_number("episodes", episodes, 1),
+            "keep": keep,
+            "maxAttempts": None if max_attempts is None else whole_number("max_attempts", max_attempts, 1),
+            "videos": whole_number("videos", videos, 0),
+        }
+        files, timeout = {"format": format, "lerobot": lerobot}, self.timeout_for(wait_timeout)
+        return collect(
+            self.provider, self.sampler, arguments, fields, files, output, resume, timeout, on_fault
+        )
+
     def evaluate(
         self,
         policies: Mapping[str, Policy | Mapping[str, Any]],
@@ -235,7 +297,8 @@ class Fleet:
             metrics: Keys of `info` whose numbers to report, as of each episode's last step.
             require: A dict with the fields of `evaluate.require`. The outcome is under `requirement`.
             parallel_policies: How many policies are loaded at once.
-            output: A new or empty folder for the report and the other files. By default nothing is written.
+            output: A new or empty folder for the report and the other files, which may be in a bucket. By
+                default nothing is written.
             resume: Add to the evaluation in `output`, and run only what it lacks. `"changed"` does so even
                 if code or files have changed.
             videos: How many episodes of each task to film. The job needs `rendering.width` or `observe`.

@@ -1,19 +1,19 @@
 """Which code and assets made a dataset's episodes. Each episode has the number of one version."""
 
 import json
-from pathlib import Path
 from typing import Any
 
-from gymfleet.datasets.disk import replace_file
+from gymfleet.datasets.folder import AS_FLAGS
 from gymfleet.errors import UsageError
 from gymfleet.runtime.file_digests import Inputs
+from gymfleet.spec.figures import listed
 from gymfleet.spec.names import DATA_FOLDER
+from gymfleet.storage.store import Store
 from gymfleet.wire.messages import Description
 
 CODE_FILE = "code.json"
 # Stands for all the source's files, where the single ones are not known.
 _SOURCE = "the source's code"
-_NAMES_SHOWN = 3
 
 Version = dict[str, str]
 """The digest of each file, and the version of each package."""
@@ -27,21 +27,21 @@ class CodeVersions:
     """The versions in a dataset's code.json, and the one that is in use."""
 
     def __init__(
-        self, folder: Path, metadata: dict[str, Any], may_change: bool, inside: str = DATA_FOLDER
+        self, folder: Store, about: dict[str, Any], may_change: bool, inside: str = DATA_FOLDER
     ) -> None:
-        """`may_change`: whether the first episode may be made by other code than the dataset's."""
-        self._folder, self._may_change = folder, may_change
-        self.may_change_later = True
-        self._path = folder / inside / CODE_FILE
+        """`about` is a dataset's metadata. `may_change`: whether other code may make the first episode."""
+        self._folder, self._name = folder, f"{inside}/{CODE_FILE}"
+        self.may_change, self.may_change_later = may_change, True
+        self.spelling = AS_FLAGS
         self._versions: list[Version] = []
         self._saved = ""
         self._current: int | None = None
         self._inputs: Inputs | None = None
         self.warning: str | None = None
         try:
-            self._versions = json.loads(self._path.read_text())
+            self._versions = json.loads(folder.read(self._name))
         except FileNotFoundError:
-            self._versions = [_from_metadata(metadata["gymfleet"])] if metadata else []
+            self._versions = [_from_metadata(about)] if about else []
         except (OSError, ValueError) as error:
             raise UsageError(f"cannot resume {folder}: {CODE_FILE} cannot be read ({error!s:.200})") from None
 
@@ -74,21 +74,20 @@ class CodeVersions:
 
     def save(self) -> None:
         if (text := json.dumps(self._versions, indent=1, sort_keys=True)) != self._saved:
-            replace_file(self._path, text.encode())
+            self._folder.write(self._name, text.encode())
             self._saved = text
 
     def _note_change(self, names: list[str]) -> None:
-        more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-        what = f"{', '.join(names[:_NAMES_SHOWN])}{more} {'has' if len(names) == 1 else 'have'} changed"
-        if self._current is None and not self._may_change:
+        what = f"{listed(names)} {'has' if len(names) == 1 else 'have'} changed"
+        if self._current is None and not self.may_change:
             raise CodeChanged(
                 f"cannot resume {self._folder}: {what} since its episodes were made. To go on all the same, "
-                "use --resume-changed; each episode then says which code made it"
+                f"use {self.spelling.changed}; each episode then says which code made it"
             )
-        if not (self._may_change or self.may_change_later):
+        if not (self.may_change or self.may_change_later):
             raise CodeChanged(
                 f"{what} during the run, and results of different code are not mixed. Undo that and use "
-                "--resume, or go on all the same with --resume-changed"
+                f"{self.spelling.resume}, or go on all the same with {self.spelling.changed}"
             )
         self.warning = f"{what}, so different code made these episodes; the column `code` says which"
 

@@ -1,148 +1,141 @@
 """The folder that one run owns: whether it may be used, and the fault reports beside its dataset."""
 
-import contextlib
-import errno
-import fcntl
 import json
-import os
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import Any, Literal, NamedTuple, Self
 
-from gymfleet.datasets.disk import explained, replace_file, require_room
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.names import DATA_FOLDER, FAULTS_FOLDER, JOB_FILE, SCORES_FOLDER, VIDEOS_FOLDER
+from gymfleet.spec.names import DATA_FOLDER, FAULTS_FOLDER, JOB_FILE, OWNER_FILE, SCORES_FOLDER, VIDEOS_FOLDER
+from gymfleet.storage.ownership import Ownership
+from gymfleet.storage.store import Store, explained
 
 # `own`: only the data of the job with this UID. `asked`: that of any job with the same episodes.
 # `changed`: the same, even if other code made them.
 Resume = Literal["never", "own", "asked", "changed"]
 
 MAX_REPORTS = 1000
-_IGNORED = ("lost+found",)
+_IGNORED = {"lost+found"}
 _WORK_OF = {DATA_FOLDER: "a collect", SCORES_FOLDER: "an evaluation"}
 
 
-class Folder:
-    """Nothing is written until there is an episode or a fault to keep."""
+class Spelling(NamedTuple):
+    """How the user asks for a resume, for messages."""
 
-    def __init__(self, path: Path, job: RolloutJob, resume: Resume, contents: str = DATA_FOLDER) -> None:
-        """`contents` names the folder inside that has the run's episodes or scores."""
-        self._contents = contents
-        self.path, self._job, self._resume = path, job, resume
-        self._lock: IO[bytes] | None = None
-        self._reports = 0
-        with explained(path, UsageError):
-            existing = next(place for place in (path, *path.absolute().parents) if place.exists())
-            if not existing.is_dir():
-                raise UsageError(f"cannot write a dataset to {path}: {existing} is a file")
-            if os.statvfs(existing).f_flag & os.ST_RDONLY:
-                raise OSError(errno.EROFS, "")
-            if not os.access(existing, os.W_OK | os.X_OK):
-                raise UsageError(
-                    f"cannot write a dataset to {path}: user {os.getuid()} may not write to {existing}"
-                )
-            if existing == path and any(entry.name not in _IGNORED for entry in path.iterdir()):
-                self._take_over()
+    resume: str
+    changed: str
+
+
+AS_FLAGS, AS_ARGUMENTS = Spelling("--resume", "--resume-changed"), Spelling("resume=True", 'resume="changed"')
+
+
+class Output(NamedTuple):
+    """Where a run is to be kept. `manifest` is that of a local run."""
+
+    store: Store
+    resume: Resume
+    manifest: Path | None = None
+    spelling: Spelling = AS_FLAGS
+
+
+class Folder:
+    """Nothing is written until there is an episode or a fault to keep. Raises UsageError if it is taken."""
+
+    def __init__(
+        self, output: Output, job: RolloutJob, contents: str = DATA_FOLDER, within: Self | None = None
+    ) -> None:
+        """`contents` names the folder inside that has the episodes or scores. `within` has the same owner."""
+        self.store, self._output, self._job, self._contents = output.store, output, job, contents
+        self._within, self._reports = within, 0
+        self._owner: Ownership = within._owner if within else Ownership(output.store)
+        self._has_job = self.has_dataset = False
+        """Whether an earlier run has left episodes or scores."""
+        with explained(self, UsageError):
+            if not within:
+                self.store.impatient().require_writable()
+            if entries := self.store.entries() - _IGNORED:
+                self._take_over(entries)
             else:
-                require_room(existing, 0)
+                self.store.require_room(0)
+
+    def __str__(self) -> str:
+        return str(self.store)
 
     @property
-    def has_dataset(self) -> bool:
-        """One that this run may write to."""
-        return self._is_ours() and (self.path / self._contents).exists()
+    def for_workers(self) -> tuple[Store, str]:
+        """Where it is, and the token by which a worker knows that it sees this very folder."""
+        return self.store.absolute(), self._owner.token
 
     def claim(self) -> None:
         """Call it before anything is written. Raises if another run has the folder, or has had it since."""
-        if self._is_ours():
-            return
-        if self._lock:
-            raise FleetError(f"{self.path} is no longer this run's: its {JOB_FILE} was removed or replaced")
-        with explained(self.path, FleetError):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                self._hold((self.path / JOB_FILE).open("xb"))
-            except FileExistsError:
-                raise FleetError(f"another run has taken {self.path}; choose a new folder") from None
-            self._write_job()
+        with explained(self, FleetError):
+            if self._within:
+                self._within.claim()
+                if not self._has_job:
+                    self.store.write(JOB_FILE, self._job.for_driver().encode())
+            elif self._owner.was_taken:
+                self._owner.require()
+            else:
+                self._owner.take_new(self._job.for_driver().encode())
+        self._has_job = True
 
-    def keep(self, fault: Fault, always: bool = False) -> Path | None:
-        """Saves the report, unless there are very many already."""
-        self.claim()
+    def open_to_workers(self) -> None:
+        if not self._within:
+            self._owner.open_to_workers()
+
+    def keep(self, fault: Fault, always: bool = False) -> str | None:
+        """Saves the report and returns its name, unless there are very many already."""
         if self._reports >= MAX_REPORTS and not always:
             return None
         self._reports += 1
-        with explained(self.path, FleetError):
-            return fault.save(self.path / FAULTS_FOLDER)
+        self.write(name := f"{FAULTS_FOLDER}/{fault.id}.json", fault.model_dump_json(indent=1))
+        return name
 
-    def write(self, name: str | Path, text: str) -> None:
+    def write(self, name: str, content: str | bytes) -> None:
         self.claim()
-        with explained(self.path, FleetError):
-            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-            replace_file(self.path / name, text.encode())
+        with explained(self, FleetError):
+            self.store.write(name, content.encode() if isinstance(content, str) else content)
 
     def close(self) -> None:
-        if self._lock:
-            self._lock.close()
+        if not self._within:
+            self._owner.close()
 
-    def _is_ours(self) -> bool:
-        with contextlib.suppress(OSError):
-            if self._lock and not self._lock.closed:
-                return os.path.samestat(os.fstat(self._lock.fileno()), (self.path / JOB_FILE).stat())
-        return False
-
-    def _take_over(self) -> None:
-        has_data = (self.path / self._contents).exists()
-        for other, work in _WORK_OF.items():
-            if other != self._contents and (self.path / other).exists() and self._resume != "never":
-                raise UsageError(
-                    f"cannot resume {self.path}: it holds the results of {work}; choose a new folder"
+    def _take_over(self, entries: set[str]) -> None:
+        taken = f"{self} is not empty, and gymfleet never overwrites data; choose a new folder"
+        held = [name for name in _WORK_OF if name in entries and self.store.entries(name)]
+        for other in held:
+            if other != self._contents:
+                results = (
+                    f"cannot resume {self}: it holds the results of {_WORK_OF[other]}; choose a new folder"
                 )
-        taken = f"{self.path} is not empty, and gymfleet never overwrites data; choose a new folder"
-        if not has_data and any((self.path / other).exists() for other in _WORK_OF):
-            raise UsageError(taken)
+                raise UsageError(taken if self._output.resume == "never" else results)
         try:
-            text = (self.path / JOB_FILE).read_text()
-            # Empty: the run was killed between making this file and writing it.
-            earlier = RolloutJob.model_validate_json(text) if text or has_data else self._job
+            # With only that file, a run was killed just as it took the folder.
+            if entries != {OWNER_FILE}:
+                earlier = RolloutJob.model_validate_json(self.store.read(JOB_FILE))
         except (FileNotFoundError, ValueError):
             raise UsageError(taken) from None
-        if has_data:
-            if self._resume == "never":
-                raise UsageError(f"{taken}, or pass --resume to continue its run")
-            if self._resume == "own" and earlier.metadata.uid != self._job.metadata.uid:
-                raise UsageError(taken)
-            then, now = what_decides_episodes(earlier), what_decides_episodes(self._job)
-            if changed := next((field for field in now if now[field] != then.get(field)), None):
-                was, wanted = (f"{json.dumps(values.get(changed)):.200}" for values in (then, now))
-                raise UsageError(
-                    f"cannot resume {self.path}: its episodes were made with {changed} {was}, not {wanted}"
-                )
-        self._hold((self.path / JOB_FILE).open("r+b"))
-        if not self.has_dataset:
-            self._write_job()
-        self._reports = sum(1 for _ in (self.path / FAULTS_FOLDER).glob("*.json"))
+        if held:
+            self._require_resumable(earlier, taken)
+        if not self._within:
+            self._owner.take_over(None if held else self._job.for_driver().encode())
+        self._has_job = self.has_dataset = bool(held)
+        self._reports = len(self.store.entries(FAULTS_FOLDER))
 
-    def _hold(self, file: IO[bytes]) -> None:
-        # Some network volumes have no locks.
-        with contextlib.suppress(OSError):
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                file.close()
-                raise FolderBusy(f"another run is writing to {self.path}") from None
-        self._lock = file
-
-    def _write_job(self) -> None:
-        assert self._lock
-        self._lock.truncate(0)
-        self._lock.write(self._job.for_driver().encode())
-        self._lock.flush()
-        os.fsync(self._lock.fileno())
-
-
-class FolderBusy(UsageError):
-    """Another process has the folder."""
+    def _require_resumable(self, earlier: RolloutJob, taken: str) -> None:
+        if self._output.resume == "never":
+            raise UsageError(f"{taken}, or pass {self._output.spelling.resume} to continue its run")
+        if self._output.resume == "own" and earlier.metadata.uid != self._job.metadata.uid:
+            raise UsageError(taken)
+        then, now = what_decides_episodes(earlier), what_decides_episodes(self._job)
+        if self._contents == DATA_FOLDER:
+            then, now = (it | _what_decides_dataset(job) for it, job in ((then, earlier), (now, self._job)))
+        if changed := next((field for field in now if now[field] != then.get(field)), None):
+            was, wanted = (f"{json.dumps(values.get(changed)):.200}" for values in (then, now))
+            raise UsageError(
+                f"cannot resume {self}: its episodes were made with {changed} {was}, not {wanted}"
+            )
 
 
 def what_decides_episodes(job: RolloutJob) -> dict[str, Any]:
@@ -158,6 +151,15 @@ def what_decides_episodes(job: RolloutJob) -> dict[str, Any]:
     }
 
 
-def video_path(folder: Path, episode: int) -> Path:
+def _what_decides_dataset(job: RolloutJob) -> dict[str, Any]:
+    output, collect = job.spec.results, job.spec.collect
+    return {
+        "spec.output.format": output.format,
+        "spec.output.lerobot": (output.lerobot and output.lerobot.plain()) or None,
+        "spec.collect.keep": collect.keep if collect else "all",
+    }
+
+
+def video_name(episode: int) -> str:
     """Where that episode's video goes."""
-    return folder / VIDEOS_FOLDER / f"episode-{episode:04}.mp4"
+    return f"{VIDEOS_FOLDER}/episode-{episode:04}.mp4"

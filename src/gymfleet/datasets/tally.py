@@ -5,7 +5,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from gymfleet.datasets.episodes_csv import Row
+from gymfleet.datasets.entries import Entry
+from gymfleet.episodes.success import judged_by_others
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.status import Summary, TaskSummary, TimeSpent
 
@@ -17,6 +18,8 @@ class Totals(BaseModel):
     """Of one task, or of all."""
 
     episodes: int = 0
+    # Only where some are not kept.
+    attempts: int | None = None
     steps: int = 0
     failed_episodes: int = 0
     total_reward: float = 0
@@ -24,30 +27,40 @@ class Totals(BaseModel):
     faults: dict[str, int] = Field(default_factory=dict)
 
     @property
+    def tried(self) -> int:
+        return self.attempts or self.episodes
+
+    @property
     def counts_for_success(self) -> bool:
         """Whether its env gives a verdict. If every episode faulted, it may, and they must not drop out."""
-        return self.successes is not None or self.episodes == self.failed_episodes
+        return self.successes is not None or self.tried == self.failed_episodes
 
     @property
     def success_rate(self) -> float | None:
         """An episode that faulted on every try is among those that did not succeed."""
-        return None if self.successes is None else self.successes / self.episodes
+        return None if self.successes is None else self.successes / self.tried
 
-    def add(self, row: Row) -> None:
+    def add(self, entry: Entry, only_successes: bool) -> None:
+        score = entry.score
+        if only_successes:
+            self.attempts = (self.attempts or 0) + 1
+        if score.success is not None or only_successes:
+            self.successes = (self.successes or 0) + bool(score.success)
+        if entry.position is None:
+            return
         self.episodes += 1
-        self.steps += row.length
-        if row.fault:
+        self.steps += score.length
+        if score.fault:
             self.failed_episodes += 1
         else:
-            self.total_reward += row.total_reward
-        if row.success is not None:
-            self.successes = (self.successes or 0) + row.success
+            self.total_reward += score.total_reward
 
     def figures(self) -> dict[str, Any]:
         whole = self.episodes - self.failed_episodes
         mean = self.total_reward / whole if whole else None
         return {
             "episodes": self.episodes,
+            "attempts": self.attempts,
             "steps": self.steps,
             # Finite rewards can still add up to an infinity, which JSON cannot hold.
             "mean_return": mean if mean is not None and abs(mean) < float("inf") else None,
@@ -74,24 +87,23 @@ class Tally(Totals):
     def success_rate(self) -> float | None:
         """Of the tasks that have a verdict."""
         judged = [task for task in list(self.tasks.values()) if task.counts_for_success]
-        episodes = sum(task.episodes for task in judged) or self.episodes
+        episodes = sum(task.tried for task in judged) or self.tried
         return None if self.successes is None else self.successes / episodes
 
     def without_episodes(self) -> Self:
-        """Only what cannot be counted again from a dataset's rows."""
+        """Only what cannot be counted again from a dataset's ledger."""
         tasks = {name: Totals(faults=task.faults) for name, task in self.tasks.items()}
         kept = self.model_dump(include={"faults", "seconds", "time", "warnings", "marks"})
         return type(self)(**kept, tasks=tasks)
 
-    def add_row(self, row: Row) -> None:
-        for totals in self._affected_by(row.task):
-            totals.add(row)
-        self.retries += row.retries
+    def add_entry(self, entry: Entry, only_successes: bool) -> None:
+        for totals in self._affected_by(entry.score.task):
+            totals.add(entry, only_successes)
+        self.retries += entry.score.retries
 
-    def count(self, row: Row, has_video: bool) -> None:
-        """An episode that has just been made."""
-        self.add_row(row)
-        self.videos += has_video
+    def count(self, entry: Entry, only_successes: bool) -> None:
+        """An attempt that has just been decided."""
+        self.add_entry(entry, only_successes)
         if self.seconds - (self.marks[-1][0] if self.marks else 0) > max(1, 2 * self.seconds / _MAX_MARKS):
             kept = self.marks if len(self.marks) < _MAX_MARKS else self.marks[1::2]
             self.marks = [*kept, (round(self.seconds, 2), self.steps)]
@@ -104,16 +116,17 @@ class Tally(Totals):
         if len(self.warnings) < _MAX_WARNINGS:
             self.warnings.setdefault(topic or warning, warning)
 
-    def with_failures(self, keys: Mapping[str | None, str | None]) -> Self:
-        """A copy in which an `env.success.key` that one task reports judges all that have it."""
+    def summary(self, dataset: str | None, keys: Mapping[str | None, str | None]) -> Summary:
+        """`keys` has each task's `env.success.key`."""
         tasks = dict(self.tasks)
-        reported = {keys.get(name) for name, task in tasks.items() if task.successes is not None} - {None}
-        for name, task in tasks.items():
-            if task.episodes and task.successes is None and keys.get(name) in reported:
-                tasks[name] = task.model_copy(update={"successes": 0})
-        return self.model_copy(update={"tasks": tasks})
+        reporting = [name for name, task in tasks.items() if task.successes is not None]
+        for name in judged_by_others(
+            [name for name, task in tasks.items() if task.episodes], reporting, keys
+        ):
+            tasks[name] = tasks[name].model_copy(update={"successes": 0})
+        return self.model_copy(update={"tasks": tasks})._summary(dataset)
 
-    def summary(self, dataset: str | None) -> Summary:
+    def _summary(self, dataset: str | None) -> Summary:
         return Summary(
             **self.figures(),
             steps_per_second=round(self.steps / self.seconds, 1) if self.seconds else 0.0,
@@ -127,8 +140,8 @@ class Tally(Totals):
 
     def _task_summary(self, task: Totals) -> TaskSummary:
         figures = task.figures()
-        if self.successes is not None and task.episodes and task.counts_for_success:
-            figures["success_rate"] = (task.successes or 0) / task.episodes  # as it counts in the total
+        if self.successes is not None and task.tried and task.counts_for_success:
+            figures["success_rate"] = (task.successes or 0) / task.tried  # as it counts in the total
         return TaskSummary(**figures)
 
     def _affected_by(self, task: str | None) -> list[Totals]:

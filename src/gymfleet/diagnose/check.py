@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from gymfleet.datasets.formats import require_storable
 from gymfleet.diagnose.files import check_files
 from gymfleet.diagnose.findings import Finding, of_fault
 from gymfleet.diagnose.policy import check_policy, policy_files
@@ -14,7 +15,6 @@ from gymfleet.diagnose.repeatability import SEED, check_repeatability
 from gymfleet.diagnose.simulator import Trial, TrialFailed, TrialSimulator, start_simulator
 from gymfleet.episodes.batches import SpaceMismatch, stack
 from gymfleet.errors import FleetError
-from gymfleet.jobs.collect import dataset_format
 from gymfleet.leasing.tasks import different_spaces
 from gymfleet.spec.load import Manifest
 from gymfleet.spec.model import RolloutJob
@@ -116,7 +116,7 @@ def _spaces(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> Finding
     try:
         stack(simulator.observation_space, trial.observations, "the observation", cast=True)
         if job.spec.collect:
-            dataset_format(job).require_storable(simulator.built)
+            require_storable(job, simulator.built)
     except (SpaceMismatch, FleetError) as error:
         return Finding("spaces", "fail", str(error))
     if outside := simulator.warnings.get("out of space"):

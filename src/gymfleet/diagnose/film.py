@@ -7,7 +7,6 @@ from gymfleet.diagnose.simulator import TrialFailed, start_simulator
 from gymfleet.episodes.score import Score
 from gymfleet.errors import EnvError, FleetError, UsageError
 from gymfleet.evaluation.stored import StoredRun
-from gymfleet.evaluation.tables import index_of
 from gymfleet.sampling.filming import NotFilmed, film
 from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import RolloutJob
@@ -25,9 +24,7 @@ def find_episode(run: StoredRun, index: int, policy: str | None) -> tuple[str, S
     if policy is not None and policy not in names:
         hint = suggestion(policy, names) or f"; it has {', '.join(names):.300}"
         raise UsageError(f"{run.path} has no policy {policy!r:.100}{hint}")
-    by_index = {
-        index_of(score, run.tasks): score for name in names[:1] for score in run.scores[policy or name]
-    }
+    by_index = {run.index_of(score): score for name in names[:1] for score in run.scores[policy or name]}
     if index not in by_index:
         raise UsageError(f"{run.path} has no episode {index:,}; see the column `episode` of its episodes.csv")
     return policy or names[0], by_index[index]

@@ -101,13 +101,18 @@ def unstack_chunks(space: Space, batch: Any, count: int, length: int, name: str)
     return [unstack(space, row[:length], length, name) for row in batch]
 
 
-def part_of(space: Space, batch: Any, rows: slice) -> Any:
+def part_of(space: Space, batch: Any, rows: slice | int) -> Any:
     """Those rows of a batch, in the same layout."""
     if isinstance(space, spaces.Dict):
         return {key: part_of(inner, batch[key], rows) for key, inner in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(part_of(inner, part, rows) for inner, part in zip(space.spaces, batch, strict=True))
     return batch[rows]
+
+
+def rows_of(space: Space, batch: Any, count: int) -> list[Any]:
+    """The rows of a batch that `stack` has made. They are no copies."""
+    return [part_of(space, batch, row) for row in range(count)]
 
 
 def _cast(batch: Any, space: Space, name: str) -> Any:

@@ -5,11 +5,19 @@ import functools
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from gymfleet.episodes.batches import SpaceMismatch, join_steps, part_of, stack, without_steps
+from gymfleet.episodes.batches import (
+    SpaceMismatch,
+    join_steps,
+    part_of,
+    rows_of,
+    split_rows,
+    stack,
+    without_steps,
+)
 from gymfleet.episodes.episode import Episode, Fragment
 from gymfleet.episodes.success import USUAL_RULE, SuccessRule
 from gymfleet.episodes.video import Video
@@ -71,6 +79,31 @@ class Recording:
     steps_weighed: int = 0
     # What a sink remembers of the steps that it has dropped.
     kept: Any = None
+    # By a leaf of the observation, where its values go instead of into `observations`; how many steps have
+    # gone there, and their bytes.
+    streams: dict[Any, Any] = field(default_factory=dict)
+    streamed: int = 0
+    streamed_bytes: int = 0
+
+    @classmethod
+    def of(cls, episode: Episode, observation_space: Space, action_space: Space) -> Self:
+        """The reverse of `as_episode`, without the video."""
+        return cls(
+            episode.index,
+            episode.seed,
+            0,
+            rows_of(observation_space, episode.observations, len(episode.infos)),
+            rows_of(action_space, episode.actions, len(episode)),
+            episode.rewards.tolist(),
+            episode.infos,
+            split_rows(episode.extras, len(episode), "extras"),
+            episode.terminated,
+            episode.truncated,
+            task=episode.task,
+            number=episode.index,
+            instruction=episode.instruction,
+            success_rule=episode.success_rule,
+        )
 
     @property
     def is_new(self) -> bool:
@@ -110,11 +143,13 @@ class Recording:
         self.observations, self.infos = self.observations[-1:], self.infos[-1:]
         self.actions, self.rewards, self.extras = [], [], []
 
-    def _steps(self, observation_space: Space, action_space: Space) -> dict[str, Any]:
+    def joined_extras(self) -> Any:
         try:
-            extras = join_steps(self.extras, "the policy's extras") if any(self.extras) else {}
+            return join_steps(self.extras, "the policy's extras") if any(self.extras) else {}
         except SpaceMismatch as error:
             raise PolicyError(str(error)) from None
+
+    def _steps(self, observation_space: Space, action_space: Space) -> dict[str, Any]:
         return {
             "index": self.index,
             "seed": self.seed,
@@ -124,7 +159,7 @@ class Recording:
             "terminated": self.terminated,
             "truncated": self.truncated,
             "infos": self.infos,
-            "extras": extras,
+            "extras": self.joined_extras(),
             "policy_version": self.policy_version,
             "task": self.task,
             "instruction": self.instruction,

@@ -10,6 +10,7 @@ import numpy as np
 
 from gymfleet.episodes.recording import Recording
 from gymfleet.episodes.success import SuccessWatch, number_in
+from gymfleet.spec.faults import Fault
 
 # The actions of a longer episode are not kept, so it cannot be filmed.
 _MAX_ACTIONS = 50_000
@@ -37,6 +38,11 @@ class Score(NamedTuple):
     fault: str | None = None
     fault_report: str | None = None
     code: int = 0
+
+    def as_tried(self, retries: int, fault: Fault | None) -> "Score":
+        """`fault` is the one that ended its last try."""
+        kind, report = (fault.kind, fault.id) if fault else (None, None)
+        return self._replace(retries=retries, fault=kind, fault_report=report)
 
     def has_outcome_of(self, other: "Score") -> bool:
         return (self.length, bool(self.success)) == (other.length, bool(other.success)) and math.isclose(

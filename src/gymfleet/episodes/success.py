@@ -1,7 +1,7 @@
 """Whether an episode succeeded, from its infos and the job's `env.success`."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,7 @@ USUAL_KEYS = ("is_success", "success")
 SuccessRule = tuple[str | None, str | None]
 """The `key` and `when` of `env.success`."""
 USUAL_RULE: SuccessRule = (None, None)
+Task = TypeVar("Task", bound=str | None)
 
 
 class SuccessWatch:
@@ -49,6 +50,24 @@ def success_in(infos: list[dict[Any, Any]], faulted: bool, rule: SuccessRule = U
     watch = SuccessWatch(rule, infos[0] if infos else {})
     watch.add(infos[1:])
     return watch.verdicts(faulted)[0]
+
+
+def judged_by_others(
+    tasks: Iterable[Task], reporting: Collection[Task], keys: Mapping[str | None, str | None]
+) -> list[Task]:
+    """An env may report its key only on success. So a key that one task reports judges all that have it.
+
+    Returns the tasks that have failed by that rule. `keys` has each task's `env.success.key`.
+    """
+    reported = {keys.get(task) for task in reporting} - {None}
+    return [task for task in tasks if task not in reporting and keys.get(task) in reported]
+
+
+def success_flags(infos: Iterable[Mapping[Any, Any]], rule: SuccessRule) -> list[bool]:
+    """Whether each of these steps reports success."""
+    keys = (rule[0],) if rule[0] else USUAL_KEYS
+    flags = ([_flag(info, key) for key in keys] for info in infos)
+    return [next((flag for flag in of_step if flag is not None), False) for of_step in flags]
 
 
 def number_in(info: Mapping[Any, Any], key: str) -> float | None:

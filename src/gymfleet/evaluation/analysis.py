@@ -6,9 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 import numpy as np
 
 from gymfleet.episodes.score import Score, finite
+from gymfleet.episodes.success import judged_by_others
 from gymfleet.evaluation import statistics, wording
 from gymfleet.evaluation.comparing import ByTask, compare_all
 from gymfleet.evaluation.results import Figures, Metric, PolicyResult, Results
+from gymfleet.spec.figures import listed
 
 Scores = Mapping[str, Sequence[Score]]
 """By policy. Within a task they are in the order of their numbers."""
@@ -57,18 +59,14 @@ def judged_tasks(policies: Collection[ByTask]) -> set[str | None]:
 
 
 def with_failures(scores: Scores, keys: Mapping[str | None, str | None]) -> tuple[Scores, list[str]]:
-    """An env may report its key only on success. So a key that one task reports judges all that have it.
-
-    `keys` has each task's `env.success.key`. It also returns a warning for each that a task never had.
-    """
+    """Applies `judged_by_others`. It also returns a warning for each key that a task never had."""
     played = [score for own in scores.values() for score in own if not score.fault]
     reporting = {score.task for score in played if score.success is not None}
     silent = [task for task in grouped(played) if task not in reporting and keys.get(task)]
-    reported = {keys.get(task) for task in reporting}
-    failed, warnings = {task for task in silent if keys[task] in reported}, []
+    failed, warnings = set(judged_by_others(silent, reporting, keys)), []
     for key in dict.fromkeys(keys[task] for task in silent):
-        tasks = wording.listed([task for task in silent if keys[task] == key])
-        effect = "; those episodes count as failures" if key in reported else ""
+        tasks = listed([task for task in silent if keys[task] == key])
+        effect = "; those episodes count as failures" if key in map(keys.get, failed) else ""
         warnings.append(
             f"env.success.key is {key}, and no info of {tasks} had a number or a truth value there{effect}"
         )
@@ -118,11 +116,11 @@ def _warnings(
         return list(dict.fromkeys(found))
 
     if judged and (unjudged := tasks_where(lambda task, _: task not in judged)):
-        names = wording.listed(unjudged)
+        names = listed(unjudged)
         yield f"success rates and comparisons leave out {names}, whose env reports no success"
     if alike := tasks_where(lambda _, own: _are_copies(own)):
         yield (
-            f"a policy's episodes of {wording.listed(alike)} all began and ended alike; if they are copies "
+            f"a policy's episodes of {listed(alike)} all began and ended alike; if they are copies "
             "of one, the intervals are too narrow. Vary the start by seed, or with $episode in "
             "env.resetOptions"
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 import ray
 
 from gymfleet.datasets.code_versions import CodeVersions
+from gymfleet.datasets.folder import Output
 from gymfleet.leasing.workers import ONCE, Workers
 from gymfleet.policies.input_watch import WatchedPaths
 from gymfleet.process.waiting import Wait
@@ -19,12 +20,12 @@ class CodeCheck:
     """A policy's own files count only once it has played, so one that could not load can be mended."""
 
     def __init__(
-        self, folder: Path, may_change: bool, of_env: Sequence[str], of_policies: Mapping[str, Sequence[str]]
+        self, output: Output, of_env: Sequence[str], of_policies: Mapping[str, Sequence[str]]
     ) -> None:
         """The last two have the texts that may name the files of the env, and those of each policy."""
         self._of_env, self._of_policies = of_env, of_policies
-        self._versions = CodeVersions(folder, {}, may_change, names.SCORES_FOLDER)
-        self._versions.may_change_later = False
+        self._versions = CodeVersions(output.store, {}, output.resume == "changed", names.SCORES_FOLDER)
+        self._versions.may_change_later, self._versions.spelling = False, output.spelling
         # By the identity of inputs, which a runner replaces only when they change.
         self._numbers: dict[int, tuple[Inputs | None, int]] = {}
 

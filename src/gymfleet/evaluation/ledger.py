@@ -2,23 +2,21 @@
 
 import contextlib
 import json
-import os
-import shutil
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field
 
-from gymfleet.datasets.disk import append, explained, replace_file, require_room
 from gymfleet.datasets.folder import Folder
 from gymfleet.episodes.score import Score
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.spec.names import SCORES_FOLDER
+from gymfleet.storage.log import Log
+from gymfleet.storage.store import Store, explained
 
 FORMAT_VERSION = 1
-_RECORD, _LINES = "evaluation.json", "episodes.jsonl"
+_RECORD, _LINES = "evaluation.json", "episodes"
 Key = tuple[str | None, int]
 """A task, and an episode's number in it."""
 
@@ -51,19 +49,21 @@ class Record(BaseModel):
 
 
 class Ledger:
-    """Scores are lines that are only ever appended. Of two for one episode, the later one counts."""
+    """Scores are lines that are only ever added. Of two for one episode, the later one counts."""
 
-    def __init__(self, path: Path | None) -> None:
-        """Reads what the output folder at `path` holds. Without one, the scores stay in memory."""
-        self._path = path and path / SCORES_FOLDER
+    def __init__(self, folder: Store | None) -> None:
+        """Reads what that output folder holds. Without one, the scores stay in memory."""
+        self._store = folder and folder.inside(SCORES_FOLDER)
         self.record = Record()
         self.scores: defaultdict[str, dict[Key, Score]] = defaultdict(dict)
         self._unwritten: list[bytes] = []
-        self._whole_bytes, self._written = 0, b""
-        if path and self._path and self._path.exists():
-            self.record = _read_record(self._path / _RECORD, path)
-            for policy, score, _ in self._lines():
-                self.scores[policy][score.task, score.number] = score
+        self._written, self.is_stored = b"", False
+        with explained(folder, UsageError, "read"):
+            self._log = self._store and Log(self._store, _LINES)
+            if self._store and self._store.entries():
+                self.record, self.is_stored = _read_record(self._store, folder), True
+                for policy, score, _ in self._lines():
+                    self.scores[policy][score.task, score.number] = score
 
     def wanted(self, policy: str, tasks: Collection[str | None]) -> list[Score]:
         """The scores that it has of the latest run's episodes, task by task."""
@@ -73,7 +73,7 @@ class Ledger:
     def add(self, policy: str, score: Score, actions: str | None) -> None:
         """It reaches the disk with the next `commit`."""
         self.scores[policy][score.task, score.number] = score
-        if self._path:
+        if self._store:
             line = json.dumps(
                 {"policy": policy, **score._asdict(), "actions": actions}, separators=(",", ":")
             )
@@ -81,26 +81,19 @@ class Ledger:
 
     def commit(self, folder: Folder, save_code: Callable[[], None]) -> None:
         """Writes the record, the code's versions, and then the new scores. A kill loses no earlier one."""
-        assert self._path
+        assert self._store
+        assert self._log
         record, lines = json.dumps(self.record.model_dump(), indent=1).encode(), b"".join(self._unwritten)
         if record == self._written and not lines:
             return
         folder.claim()
-        with explained(folder.path, FleetError):
-            require_room(folder.path, len(lines))
-            if not self._path.exists():
-                draft = self._path.with_name(f"{SCORES_FOLDER}.new")
-                shutil.rmtree(draft, ignore_errors=True)
-                draft.mkdir()
-                replace_file(draft / _RECORD, record)
-                draft.rename(self._path)
-            elif record != self._written:
-                replace_file(self._path / _RECORD, record)
+        with explained(folder, FleetError):
+            self._store.require_room(len(lines))
+            if record != self._written:
+                self._store.write(_RECORD, record)
             save_code()
-            (self._path / _LINES).touch()
-            os.truncate(self._path / _LINES, self._whole_bytes)  # a kill may have left half a line
-            append(self._path / _LINES, lines)
-        self._whole_bytes, self._unwritten, self._written = self._whole_bytes + len(lines), [], record
+            self._log.add(lines)
+        self._unwritten, self._written, self.is_stored = [], record, True
 
     def actions_of(self, episodes: Collection[tuple[str, Key]]) -> dict[tuple[str, Key], str | None]:
         """The packed actions of these committed episodes, each of which is a policy and a key."""
@@ -109,23 +102,19 @@ class Ledger:
 
     def _lines(self) -> Iterator[tuple[str, Score, str | None]]:
         """A damaged line is passed over, so its episode runs again."""
-        assert self._path
-        size = 0
-        with contextlib.suppress(FileNotFoundError), (self._path / _LINES).open("rb") as file:
-            for line in (line for line in file if line.endswith(b"\n")):
-                size += len(line)
-                with contextlib.suppress(ValueError, TypeError, KeyError):
-                    fields = json.loads(line)
-                    score = Score(**{name: fields[name] for name in Score._fields})
-                    yield fields["policy"], score, fields["actions"]
-        self._whole_bytes = size
+        assert self._log
+        for line in self._log.lines():
+            with contextlib.suppress(ValueError, TypeError, KeyError):
+                fields = json.loads(line)
+                score = Score(**{name: fields[name] for name in Score._fields})
+                yield fields["policy"], score, fields["actions"]
 
 
-def _read_record(path: Path, folder: Path) -> Record:
+def _read_record(scores: Store, folder: object) -> Record:
     try:
-        fields = json.loads(path.read_bytes())
+        fields = json.loads(scores.read(_RECORD))
         if fields["format"] > FORMAT_VERSION:
             raise UsageError(f"a newer gymfleet wrote {folder}")
         return Record.model_validate(fields)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"{path} cannot be read ({error!s:.200})") from None
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{scores}/{_RECORD} cannot be read ({error!s:.200})") from None

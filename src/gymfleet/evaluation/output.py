@@ -14,7 +14,7 @@ from gymfleet.evaluation.tables import episodes_csv, eval_info
 from gymfleet.evaluation.videos import pick_episodes
 from gymfleet.spec.evaluate import Evaluate
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.names import REPORT_FILE, SUMMARY_FILE
+from gymfleet.spec.names import REPORT_FILE, SUMMARY_FILE, VIDEOS_FOLDER
 
 
 def write_results(
@@ -24,10 +24,11 @@ def write_results(
     tasks: list[str | None] = [task.name for task in job.spec.env.tasks] or [None]
     judged = judged_tasks([grouped(own) for own in scores.values()])
     picks = pick_episodes(scores, results.ranking, settings.videos)
-    picks = [pick for pick in picks if all((folder.path / video_of(*play)).exists() for play in pick.plays)]
+    filmed = folder.store.sizes(VIDEOS_FOLDER)
+    picks = [pick for pick in picks if all(video_of(*play) in filmed for play in pick.plays)]
     videos: defaultdict[str, defaultdict[str | None, list[str]]] = defaultdict(lambda: defaultdict(list))
     for policy, score in (play for pick in picks for play in pick.plays):
-        videos[policy][score.task].append(video_of(policy, score).as_posix())
+        videos[policy][score.task].append(video_of(policy, score))
     results.videos = sum(len(pick.plays) for pick in picks)
     folder.write(SUMMARY_FILE, json.dumps(results.model_dump()))
     folder.write(TABLE_FILE, episodes_csv(scores, tasks, judged, settings.metrics))
@@ -37,7 +38,7 @@ def write_results(
             info = eval_info(scores[policy], judged, job.spec.env.label, seconds, videos[policy])
             folder.write(eval_info_of(policy), json.dumps(info))
         else:  # it has no field that could say so
-            (folder.path / eval_info_of(policy)).unlink(missing_ok=True)
+            folder.store.delete([eval_info_of(policy)])
     labels = {name: record.policies[name] for name in scores}
     subject = Subject(job.metadata.name, job, labels, tasks, settings.seeds, record.versions)
-    folder.write(REPORT_FILE, report_page(subject, results, scores, picks, folder.path))
+    folder.write(REPORT_FILE, report_page(subject, results, scores, picks, folder.store))

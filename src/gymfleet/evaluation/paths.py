@@ -2,26 +2,25 @@
 
 import hashlib
 import re
-from pathlib import Path
 
 from gymfleet.episodes.score import Score
 from gymfleet.spec.names import TRAJECTORIES_FOLDER, VIDEOS_FOLDER
 
 
-def video_of(policy: str, score: Score) -> Path:
+def video_of(policy: str, score: Score) -> str:
     """By the episode's number in its task, which stays when tasks are added."""
     task = "episode" if score.task is None else file_name(score.task)
-    return Path(VIDEOS_FOLDER, file_name(policy), f"{task}-{score.number:04}.mp4")
+    return f"{VIDEOS_FOLDER}/{file_name(policy)}/{task}-{score.number:04}.mp4"
 
 
-def trajectories_of(policy: str, task: str | None) -> Path:
+def trajectories_of(policy: str, task: str | None) -> str:
     """The folder that has their dataset."""
-    return Path(TRAJECTORIES_FOLDER, file_name(policy), "" if task is None else file_name(task))
+    return f"{TRAJECTORIES_FOLDER}/{file_name(policy)}" + ("" if task is None else f"/{file_name(task)}")
 
 
-def eval_info_of(policy: str) -> Path:
+def eval_info_of(policy: str) -> str:
     """The file in LeRobot's format."""
-    return Path("policies", file_name(policy), "eval_info.json")
+    return f"policies/{file_name(policy)}/eval_info.json"
 
 
 def file_name(name: str) -> str:

@@ -6,7 +6,6 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
-from pathlib import Path
 
 from markupsafe import Markup
 
@@ -20,6 +19,7 @@ from gymfleet.evaluation.videos import Pick
 from gymfleet.pages import charts
 from gymfleet.pages.page import Clips, latest_faults, render
 from gymfleet.spec.model import RolloutJob
+from gymfleet.storage.store import Store
 
 # Of all policies together. episodes.csv has the rest.
 _PLAYS_LISTED = 100_000
@@ -40,7 +40,7 @@ class Subject:
 
 
 def report_page(
-    subject: Subject, results: Results, scores: Scores, picks: Sequence[Pick], folder: Path
+    subject: Subject, results: Results, scores: Scores, picks: Sequence[Pick], folder: Store
 ) -> str:
     """The text of report.html. All `picks` have their videos in `folder`."""
     order = [*results.ranking, *(name for name in results.policies if name not in results.ranking)]
@@ -60,7 +60,7 @@ def report_page(
             (
                 pick.kind,
                 index_of(pick.plays[0][1], subject.tasks),
-                [(policy, score, clips.of(folder / video_of(policy, score))) for policy, score in pick.plays],
+                [(policy, score, clips.of(video_of(policy, score))) for policy, score in pick.plays],
             )
             for pick in picks
         ],

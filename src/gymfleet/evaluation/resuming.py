@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from gymfleet.errors import UsageError
@@ -10,11 +9,12 @@ from gymfleet.evaluation.ledger import Ledger, PolicyRecord
 from gymfleet.evaluation.paths import trajectories_of
 from gymfleet.sampling.orders import EvaluationNumbering
 from gymfleet.spec.env import Env
+from gymfleet.storage.store import Store
 
 
 def require_same_test(
     ledger: Ledger,
-    folder: Path,
+    folder: Store,
     env: Env,
     policies: Mapping[str, PolicyRecord],
     numbering: EvaluationNumbering,
@@ -57,13 +57,13 @@ def require_same_test(
 
 
 def require_no_stale_trajectories(
-    ledger: Ledger, folder: Path, policies: Sequence[str], metrics: Sequence[str]
+    ledger: Ledger, folder: Store, policies: Sequence[str], metrics: Sequence[str]
 ) -> None:
     """A new metric has episodes played again, and those may go otherwise than the ones that were kept."""
     for name in policies:
-        kept = folder / trajectories_of(name, None)
+        kept = folder.inside(trajectories_of(name, None))
         new = [key for key in metrics if any(key not in it.metrics for it in ledger.scores[name].values())]
-        if new and kept.exists():
+        if new and kept.entries():
             raise UsageError(
                 f"cannot resume {folder}: the new metric {new[0]} has {name} play again, so its trajectories "
                 f"would no longer be the scored ones; move {kept} away, or choose a new folder"

@@ -6,10 +6,8 @@ import json
 import os
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
 
-from gymfleet.datasets.folder import Folder, Resume
+from gymfleet.datasets.folder import Folder, Output
 from gymfleet.errors import FleetError, PolicyError
 from gymfleet.evaluation import wording
 from gymfleet.evaluation.analysis import Scores, analyse, with_failures
@@ -20,7 +18,7 @@ from gymfleet.evaluation.paths import video_of
 from gymfleet.evaluation.progress import Progress
 from gymfleet.evaluation.results import Results
 from gymfleet.evaluation.resuming import require_no_stale_trajectories, require_same_test
-from gymfleet.evaluation.trajectories import TaskTrajectories, open_trajectories
+from gymfleet.evaluation.trajectories import TaskTrajectories
 from gymfleet.evaluation.turns import Ended, Turn, play
 from gymfleet.evaluation.videos import film_picks, pick_episodes
 from gymfleet.leasing.fault_history import OnFault
@@ -32,26 +30,20 @@ from gymfleet.sampling.score_plan import Scored, ScorePlan
 from gymfleet.sampling.sinks import ScoreSink
 from gymfleet.spec.evaluate import Evaluate
 from gymfleet.spec.faults import Fault
+from gymfleet.spec.figures import listed
 from gymfleet.spec.health import Health, failures_allowed
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.names import SCORES_FOLDER
+from gymfleet.storage.disk import Disk
+from gymfleet.storage.store import explained
 from gymfleet.wire.placeholder import texts_in
 
-_COMMIT_SECONDS = 1
+_COMMIT_SECONDS, _LONGEST_PAUSE_SECONDS, _TIMES_A_COMMIT = 1, 20, 30
 # An episode that passes this, and its env's own limit, is taken to be endless.
 _MAX_STEPS = 1_000_000
 _MAX_WARNINGS = 20
 OpenSampler = Callable[[str, OnFault], Sampler]
 """Makes the sampler of the policy with that name."""
-
-
-@dataclass(frozen=True)
-class Output:
-    """Where an evaluation is kept. `manifest` is that of a local run."""
-
-    path: Path
-    resume: Resume
-    manifest: Path | None = None
 
 
 class Evaluation:
@@ -67,12 +59,12 @@ class Evaluation:
         names = [task.name for task in job.spec.env.tasks]
         self._tasks: list[str | None] = [*names] or [None]
         self._numbering = EvaluationNumbering(job.spec.seed, names, seeds=settings.seeds)
-        self._folder = Folder(output.path, job, output.resume, SCORES_FOLDER) if output else None
+        self._folder = Folder(output, job, SCORES_FOLDER) if output else None
         self._code: CodeCheck | None = None
         with contextlib.ExitStack() as on_failure:
             if self._folder:
                 on_failure.callback(self._folder.close)
-            self._ledger = Ledger(output.path if output else None)
+            self._ledger = Ledger(output.store if output else None)
             if output:
                 self._check_output(output, policies)
             on_failure.pop_all()
@@ -81,7 +73,7 @@ class Evaluation:
         self._turns: dict[str, Turn] = {}
         self._trajectories: dict[str, dict[str | None, TaskTrajectories]] = {}
         self._notes: list[str] = []
-        self._commit_at, self._may_write = 0.0, False
+        self._commit_at, self._may_write, self.has_report = 0.0, False, False
         self.progress = Progress(self._names, len(self._tasks) * settings.episodes_a_task)
         for name in self._names:
             self.progress.begin_at(name, self.progress.wanted - sum(map(len, self._unscored(name).values())))
@@ -123,30 +115,17 @@ class Evaluation:
         self._commit()
         self._film(workers)
 
-    def keep(self, fault: Fault, always: bool = False) -> Path | None:
-        """Saves a report beside the results."""
-        return self._folder.keep(fault, always) if self._folder else None
-
-    def results(self) -> Results:
-        """Of the episodes so far."""
-        (scores, warnings), record = self._scores(), self._ledger.record
-        unfinished = {name: None for name, own in scores.items() if len(own) < self.progress.wanted}
-        errors = {name: error.headline for name, error in self.errors.items()}
-        results = analyse(scores, self._settings.metrics, unfinished | errors)
-        results.faults = dict(record.faults)
-        results.warnings += [*record.warnings.values(), *self._notes, *warnings]
-        if self._settings.require:
-            results.requirement = wording.judge(results, self._settings.require)
-        return results
+    def keep(self, fault: Fault, always: bool = False) -> str | None:
+        """Saves a report beside the results, and says where it is."""
+        name = self._folder.keep(fault, always) if self._folder else None
+        return name and f"{self._folder}/{name}"
 
     def why_broken(self, results: Results) -> str | None:
         """For a run that has come to its end: that a policy has failed, or that no episode has a result."""
-        for name, error in self.errors.items():
-            others = list(self.errors)[1:]
-            return (
-                f"the policy {name} failed: {error.headline}"
-                + f"; {wording.listed(others)} failed too" * bool(others)
-            )
+        if self.errors:
+            name, *others = self.errors
+            too = f"; {listed(others)} failed too" if others else ""
+            return f"the policy {name} failed: {self.errors[name].headline}{too}"
         if all(policy.faulted == policy.episodes for policy in results.policies.values()):
             return "the simulator faulted on every try in every episode, so there is no result"
         return None
@@ -157,30 +136,27 @@ class Evaluation:
             if self._folder:
                 stack.callback(self._folder.close)
             # The ledger has all that the other files say, so a full disk is no new failure.
-            with contextlib.suppress(FleetError), contextlib.ExitStack() as writers:
-                for task in (task for tasks in self._trajectories.values() for task in tasks.values()):
-                    writers.callback(task.close)
+            with contextlib.suppress(FleetError):
                 self._commit()
-            results = self.results()
-            if self._folder and self._folder.has_dataset and self._may_write:
-                with contextlib.suppress(FleetError):
+                for policy in list(self._trajectories):
+                    self._close_trajectories(policy)
+            scores, warnings = self._scores()
+            results = self._results(scores, warnings)
+            if self._folder and self._ledger.is_stored and self._may_write:
+                with contextlib.suppress(FleetError, OSError):
                     write_results(
-                        self._folder,
-                        self._job,
-                        self._settings,
-                        self._ledger.record,
-                        self._scores()[0],
-                        results,
+                        self._folder, self._job, self._settings, self._ledger.record, scores, results
                     )
+                    self.has_report = True
         self.progress.finish(results)
         return results
 
     def _check_output(self, output: Output, policies: Mapping[str, PolicyRecord]) -> None:
         env, episodes = self._job.spec.env, self._settings.episodes_a_task
-        require_same_test(self._ledger, output.path, env, policies, self._numbering, episodes)
-        require_no_stale_trajectories(self._ledger, output.path, self._names, self._settings.metrics)
+        require_same_test(self._ledger, output.store, env, policies, self._numbering, episodes)
+        require_no_stale_trajectories(self._ledger, output.store, self._names, self._settings.metrics)
         named = {name: list(texts_in(policy.definition)) for name, policy in policies.items()}
-        self._code = CodeCheck(output.path, output.resume == "changed", list(texts_in(env.plain())), named)
+        self._code = CodeCheck(output, list(texts_in(env.plain())), named)
 
     def _update_record(self, policies: Mapping[str, PolicyRecord], output: Output | None) -> None:
         record, settings = self._ledger.record, self._settings
@@ -188,8 +164,8 @@ class Evaluation:
         record.episodes, record.metrics = settings.episodes_a_task, settings.metrics
         record.tasks |= {task.name: task.plain() for task in self._job.spec.env.tasks}
         record.policies |= {name: it for name, it in policies.items() if not self._ledger.scores.get(name)}
-        if output and output.manifest:
-            record.manifest = os.path.relpath(output.manifest, output.path)
+        if output and output.manifest and isinstance(output.store, Disk):
+            record.manifest = os.path.relpath(output.manifest, output.store.path)
 
     def _unscored(self, policy: str) -> dict[str | None, list[int]]:
         """A score that lacks one of the metrics is made again."""
@@ -209,10 +185,21 @@ class Evaluation:
         judged, warnings = with_failures(shown, self._job.spec.env.success_keys)
         if lacking:
             warnings.append(
-                f"the results leave out {wording.listed(lacking)}, of an earlier run, for lack of episodes; "
+                f"the results leave out {listed(lacking)}, of an earlier run, for lack of episodes; "
                 "a policy that is named again plays only those"
             )
         return judged, warnings
+
+    def _results(self, scores: Scores, warnings: list[str]) -> Results:
+        record = self._ledger.record
+        unfinished = {name: None for name, own in scores.items() if len(own) < self.progress.wanted}
+        errors = {name: error.headline for name, error in self.errors.items()}
+        results = analyse(scores, self._settings.metrics, unfinished | errors)
+        results.faults = dict(record.faults)
+        results.warnings += [*record.warnings.values(), *self._notes, *warnings]
+        if self._settings.require:
+            results.requirement = wording.judge(results, self._settings.require)
+        return results
 
     def _results_of(self, policy: str) -> Results:
         return analyse({policy: self._ledger.wanted(policy, self._tasks)})
@@ -226,14 +213,19 @@ class Evaluation:
 
         settings, numbers = self._settings, self._unscored(policy)
         if self._folder and settings.trajectories:
-            datasets = open_trajectories(
-                self._folder.path, self._job, policy, self._tasks, settings.episodes_a_task
-            )
+            episodes = settings.episodes_a_task
+            datasets = {
+                task: TaskTrajectories(self._folder, self._job, self._description, policy, task, episodes)
+                for task in self._tasks
+            }
             self._trajectories[policy] = datasets
             numbers = {task: sorted({*own, *datasets[task].missing}) for task, own in numbers.items()}
         limits = [for_task(self._description, task).max_episode_steps or 0 for task in self._tasks]
         sink = ScoreSink(
-            settings.metrics, bool(self._folder), policy in self._trajectories, max(_MAX_STEPS, *limits)
+            settings.metrics,
+            bool(self._folder),
+            max(_MAX_STEPS, *limits),
+            holds_whole_episodes=policy in self._trajectories,
         )
         plan = ScorePlan(numbers, self._numbering, sink, self._faults_allowed(policy))
         sampler, watched = (
@@ -264,20 +256,28 @@ class Evaluation:
                     f"episodes of {policy} went otherwise when they were played again; the later ones count"
                 )
                 self._note_warnings({f"again {policy}": warning})
-            (self._folder.path / video_of(policy, score)).unlink(missing_ok=True)
+            with explained(self._folder, FleetError):
+                self._folder.store.delete([video_of(policy, score)])
         self._ledger.add(policy, score, scored.actions)
         self.progress.count(policy)
-        if scored.episode:
-            self._commit()  # first, so that no episode in a dataset is ever scored anew
-            self._trajectories[policy][score.task].add(scored.episode, scored.size, self._description)
+        if scored.episode is not None:
+            trajectories = self._trajectories[policy][score.task]
+            trajectories.add(scored.episode)
+            if trajectories.is_due:
+                self._commit()
+
+    def _close_trajectories(self, policy: str) -> None:
+        for task in self._trajectories.pop(policy, {}).values():
+            task.close()
 
     def _end(self, policy: str, ended: Ended) -> None:
         if turn := self._turns.pop(policy, None):
             self._note_warnings(turn.sampler.warnings_by_topic)
             if since := turn.sampler.working_since:
                 self._ledger.record.policies[policy].seconds += time.monotonic() - since
-        for task in self._trajectories.pop(policy, {}).values():
-            task.close()
+        if policy in self._trajectories:
+            self._commit()
+            self._close_trajectories(policy)
         if ended.error:
             self.errors[policy] = self._described(policy, ended.error)
         self.progress.end(
@@ -296,15 +296,21 @@ class Evaluation:
 
     def _commit(self) -> None:
         """Nothing is written before the first score, so a run that never starts leaves the folder free."""
-        self._commit_at = time.monotonic() + _COMMIT_SECONDS
+        started = time.monotonic()
         if self._folder and self._code and self._may_write and any(self._ledger.scores.values()):
             self._note_warnings({"code": self._code.warning} if self._code.warning else {})
             self._ledger.commit(self._folder, self._code.save)
+            for task in (task for tasks in self._trajectories.values() for task in tasks.values()):
+                task.commit()
+        # Runners wait meanwhile, which shows with a bucket.
+        pause = min(_TIMES_A_COMMIT * (time.monotonic() - started), _LONGEST_PAUSE_SECONDS)
+        self._commit_at = time.monotonic() + max(_COMMIT_SECONDS, pause)
 
     def _film(self, workers: Workers) -> None:
-        if not (self._settings.videos and self._folder and self._folder.has_dataset):
+        if not (self._settings.videos and self._folder and self._ledger.is_stored):
             return
-        picks = pick_episodes(self._scores()[0], self.results().ranking, self._settings.videos)
+        scores, warnings = self._scores()
+        picks = pick_episodes(scores, self._results(scores, warnings).ranking, self._settings.videos)
         self.progress.is_filming = True
         if problems := film_picks(picks, self._ledger, self._folder, workers, self._description):
             self._notes.append(f"{len(problems):,} of the videos were left out; for one, {problems[0]}")

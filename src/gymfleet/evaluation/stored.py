@@ -8,19 +8,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gymfleet.datasets.folder import video_path, what_decides_episodes
-from gymfleet.datasets.minari_reader import read_stored
-from gymfleet.datasets.minari_scores import stored_actions, stored_scores
+from gymfleet.datasets.folder import video_name, what_decides_episodes
+from gymfleet.datasets.stored import StoredDataset
 from gymfleet.episodes.score import Score
 from gymfleet.errors import UsageError
-from gymfleet.evaluation import wording
 from gymfleet.evaluation.analysis import analyse, with_failures
 from gymfleet.evaluation.ledger import Ledger, PolicyRecord
 from gymfleet.evaluation.paths import video_of
 from gymfleet.evaluation.report import Subject, report_page
 from gymfleet.evaluation.results import Results
+from gymfleet.evaluation.tables import index_of
 from gymfleet.spec import names
+from gymfleet.spec.figures import listed
 from gymfleet.spec.model import RolloutJob
+from gymfleet.storage.disk import Disk
+from gymfleet.storage.store import Store, explained
 from gymfleet.wire.actions import unpack_actions
 
 
@@ -28,7 +30,7 @@ from gymfleet.wire.actions import unpack_actions
 class StoredRun:
     """A `collect` has one policy, which is named after its folder."""
 
-    path: Path
+    path: Store
     job: RolloutJob
     policies: dict[str, PolicyRecord]
     scores: dict[str, list[Score]]
@@ -36,7 +38,9 @@ class StoredRun:
     manifest: Path | None
     # Each takes a policy and one of its scores.
     actions_of: Callable[[str, Score], list[Any] | None]
-    video_path: Callable[[str, Score], Path]
+    video_name: Callable[[str, Score], str]
+    # As in episodes.csv, or None for an attempt that was not kept.
+    index_of: Callable[[Score], int | None]
     metrics: list[str] = field(default_factory=list)
     unfinished: set[str] = field(default_factory=set)
 
@@ -45,24 +49,28 @@ class StoredRun:
         return [task.name for task in self.job.spec.env.tasks] or [None]
 
 
-def read_run(path: Path) -> StoredRun:
+def read_run(path: Store) -> StoredRun:
     """Raises UsageError for a folder that holds no results."""
-    try:
-        if (path / names.SCORES_FOLDER).is_dir():
-            return _read_evaluation(path)
-        if (path / names.DATA_FOLDER).is_dir():
-            return _read_collect(path)
-    except (OSError, ValueError, KeyError) as error:
-        raise UsageError(f"{path} cannot be read ({error!s:.200})") from None
-    if (path / names.JOB_FILE).exists():
+    with explained(path, UsageError, "read"):
+        entries = path.impatient().entries()
+        try:
+            if names.SCORES_FOLDER in entries:
+                return _read_evaluation(path)
+            if names.DATA_FOLDER in entries:
+                return _read_collect(path)
+        except (ValueError, KeyError) as error:
+            raise UsageError(f"{path} cannot be read ({error!s:.200})") from None
+    if names.JOB_FILE in entries:
         raise UsageError(f"{path} has no episodes; if it came from a cluster, fetch it without --no-dataset")
-    what = "is not the output folder of a collect or an evaluation" if path.exists() else "does not exist"
+    what = (
+        "is not the output folder of a collect or an evaluation" if entries else "does not exist, or is empty"
+    )
     raise UsageError(f"{path} {what}")
 
 
 def compare_runs(runs: Sequence[StoredRun]) -> tuple[Results, Callable[[], str]]:
     """The results of all their policies together, and a function that makes the report's text."""
-    if twice := [path for path, count in Counter(run.path.resolve() for run in runs).items() if count > 1]:
+    if twice := [path for path, count in Counter(_identity(run.path) for run in runs).items() if count > 1]:
         raise UsageError(f"{twice[0]} is given twice")
     differences = [warning for pair in itertools.combinations(runs, 2) for warning in _differences(*pair)]
     named = list(dict.fromkeys(task for run in runs for task in run.tasks))
@@ -70,7 +78,7 @@ def compare_runs(runs: Sequence[StoredRun]) -> tuple[Results, Callable[[], str]]
     if not tasks:
         raise UsageError("no task is in all of these runs; compare fewer at a time")
     if left_out := [task for task in named if task not in tasks]:
-        differences.append(f"the results leave out {wording.listed(left_out)}, which not every run has")
+        differences.append(f"the results leave out {listed(left_out)}, which not every run has")
     taken = Counter(name for run in runs for name in run.scores)
     scores, policies, unfinished = {}, {}, dict[str, str | None]()
     for run in runs:
@@ -98,8 +106,12 @@ def compare_runs(runs: Sequence[StoredRun]) -> tuple[Results, Callable[[], str]]
     return results, lambda: report_page(subject, results, judged, [], runs[0].path)
 
 
-def _name_of(path: Path) -> str:
-    return Path(os.path.abspath(path)).name
+def _name_of(path: Store) -> str:
+    return Path(os.path.abspath(str(path))).name
+
+
+def _identity(path: Store) -> str:
+    return str(path.path.resolve() if isinstance(path, Disk) else path)
 
 
 def _differences(one: StoredRun, other: StoredRun) -> Iterator[str]:
@@ -130,7 +142,7 @@ def _settings(job: RolloutJob, task: str | None) -> dict[str, Any]:
     return fields | common | {f"a task's {key}": value for key, value in own.items()} | {"env": env.label}
 
 
-def _read_evaluation(path: Path) -> StoredRun:
+def _read_evaluation(path: Store) -> StoredRun:
     ledger = Ledger(path)
     record = ledger.record
 
@@ -139,14 +151,15 @@ def _read_evaluation(path: Path) -> StoredRun:
         packed = ledger.actions_of({key}).get(key)
         return unpack_actions(packed) if packed else None
 
-    run = StoredRun(
+    run: StoredRun = StoredRun(
         path,
         RolloutJob.model_validate(record.job),
         record.policies,
         {},
-        path / record.manifest if record.manifest else None,
+        _manifest(path, record.manifest),
         actions_of,
-        lambda policy, score: path / video_of(policy, score),
+        video_of,
+        lambda score: index_of(score, run.tasks),
         record.metrics,
     )
     run.scores = {name: own for name in record.policies if (own := ledger.wanted(name, run.tasks))}
@@ -154,24 +167,26 @@ def _read_evaluation(path: Path) -> StoredRun:
     return run
 
 
-def _read_collect(path: Path) -> StoredRun:
-    metadata, name = read_stored(path).metadata, _name_of(path)
-    job, manifest = (
-        RolloutJob.model_validate(metadata["gymfleet"]["job"]),
-        metadata["gymfleet"].get("manifest"),
-    )
-    tasks = [task.name for task in job.spec.env.tasks]
+def _read_collect(path: Store) -> StoredRun:
+    stored, name = StoredDataset.at(path), _name_of(path)
+    job, entries = stored.job, {(it.score.task, it.score.number): it for it in stored.entries()}
     definition = job.spec.collect.what_decides_actions() if job.spec.collect else {}
-
-    def index_of(score: Score) -> int:
-        return score.number * len(tasks) + tasks.index(score.task) if score.task else score.number
-
+    # Those that were not kept count too, or the policy would seem never to fail.
+    scores = [it.score for it in entries.values() if it.position is None or not stored.lost_file(it)]
+    if not job.spec.env.can.seeds_episodes:
+        # They are never the same as another run's, however they begin.
+        scores = [score._replace(start=_identity(path)) for score in scores]
     return StoredRun(
         path,
         job,
-        {name: PolicyRecord(label=metadata["algorithm_name"], definition=definition)},
-        {name: list(stored_scores(path, job.spec.env))},
-        path / manifest if manifest else None,
-        lambda _, score: stored_actions(path, index_of(score)),
-        lambda _, score: video_path(path, index_of(score)),
+        {name: PolicyRecord(label=stored.policy, definition=definition)},
+        {name: scores},
+        _manifest(path, stored.about.get("manifest")),
+        lambda _, score: stored.actions_of(entries[score.task, score.number]),
+        lambda _, score: video_name(entries[score.task, score.number].position or 0),
+        lambda score: entries[score.task, score.number].position,
     )
+
+
+def _manifest(folder: Store, relative: str | None) -> Path | None:
+    return folder.path / relative if relative and isinstance(folder, Disk) else None

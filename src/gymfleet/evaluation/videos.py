@@ -5,16 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from gymfleet.datasets.disk import explained, replace_file
 from gymfleet.datasets.folder import Folder
 from gymfleet.episodes.score import Score
-from gymfleet.errors import FleetError
 from gymfleet.evaluation.analysis import Scores, grouped, judged_tasks
 from gymfleet.evaluation.comparing import same_start
 from gymfleet.evaluation.ledger import Ledger
 from gymfleet.evaluation.paths import video_of
 from gymfleet.leasing.workers import Workers
 from gymfleet.sampling.filming import film_on_workers
+from gymfleet.spec.names import VIDEOS_FOLDER
 from gymfleet.wire.messages import Description
 
 DISAGREEMENT, FAILURE, EXAMPLE = "disagreement", "failure", "example"
@@ -50,7 +49,8 @@ def film_picks(
     picks: Sequence[Pick], ledger: Ledger, folder: Folder, workers: Workers, description: Description
 ) -> list[str]:
     """Writes the videos that the folder lacks. Returns why, for each that cannot be made."""
-    lacking = [play for pick in picks for play in pick.plays if not (folder.path / video_of(*play)).exists()]
+    there = folder.store.sizes(VIDEOS_FOLDER)
+    lacking = [play for pick in picks for play in pick.plays if video_of(*play) not in there]
     actions = ledger.actions_of({(policy, (score.task, score.number)) for policy, score in lacking})
     problems = []
     by_task: defaultdict[str | None, list[tuple[str, Score, str]]] = defaultdict(list)
@@ -67,11 +67,7 @@ def film_picks(
             if not video:
                 problems.append(problem)
                 continue
-            folder.claim()
-            with explained(folder.path, FleetError):
-                path = folder.path / video_of(policy, score)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                replace_file(path, video)
+            folder.write(video_of(policy, score), video)
     return problems
 
 

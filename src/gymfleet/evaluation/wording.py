@@ -1,13 +1,13 @@
 """Says results in words, and whether they meet `require`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from gymfleet.evaluation.results import Comparison, PolicyResult, Requirement, Results
 from gymfleet.evaluation.statistics import ALPHA
 from gymfleet.spec.evaluate import Require
-from gymfleet.spec.figures import number, percent, span
+from gymfleet.spec.figures import listed, number, percent, span
 
-_SHORT_NAME, _NAMES_SHOWN = 20, 3
+_SHORT_NAME = 20
 
 
 def of_comparison(it: Comparison, has_tasks: bool) -> str:
@@ -143,12 +143,6 @@ def _p_value(value: float) -> str:
     if value < 0.001:
         return "p < 0.001"
     return f"p < {ALPHA}" if value < ALPHA <= float(f"{value:.2g}") else f"p = {value:.2g}"
-
-
-def listed(names: Sequence[str | None]) -> str:
-    """The first few tasks or policies."""
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(name or "the env" for name in names[:_NAMES_SHOWN]) + more
 
 
 def _episodes(count: int) -> str:

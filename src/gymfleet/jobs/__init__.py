@@ -1,1 +1,1 @@
-"""Work that ends: `collect`, with its summary and report."""
+"""The `collect` or `evaluate` of a manifest."""

@@ -1,9 +1,10 @@
 """A manifest's `evaluate`. The same on a cluster and on a laptop."""
 
 from gymfleet.client.fleet import Fleet
+from gymfleet.datasets.folder import Output
 from gymfleet.errors import PolicyError, UsageError
 from gymfleet.evaluation.ledger import PolicyRecord
-from gymfleet.evaluation.run import Evaluation, Output
+from gymfleet.evaluation.run import Evaluation
 from gymfleet.leasing.fault_history import OnFault
 from gymfleet.sampling.sampler import Sampler
 from gymfleet.spec.model import RolloutJob

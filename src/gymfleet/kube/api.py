@@ -54,8 +54,12 @@ class KubeJob:
         return self.job.spec
 
     @property
+    def has_output(self) -> bool:
+        return bool(self.output_claim or self.spec.results.url)
+
+    @property
     def output_claim(self) -> str | None:
-        return self.spec.output.claim_name if self.spec.output else self.status.output_claim
+        return self.spec.results.claim_name or self.status.output_claim
 
     def get(self, path: str, headers: dict[str, str]) -> bytes:
         """For what the client's own calls would parse and reformat."""

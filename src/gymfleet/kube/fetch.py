@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import logging
+import shutil
 import subprocess
 import tarfile
 import tempfile
@@ -20,50 +22,80 @@ from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS, Wait
 from gymfleet.spec import names
 from gymfleet.spec.pods import JobDefaults
 from gymfleet.spec.status import EvaluationStatus, Status, Summary
+from gymfleet.storage.disk import Disk
+from gymfleet.storage.places import copy_results, require_empty
+from gymfleet.storage.store import DRAFT_SUFFIX, Store
+from gymfleet.storage.store import explained as store_errors
 
 _READER = "reader"
-# What let the driver reach the volume.
-_AS_THE_DRIVER = ("affinity", "nodeSelector", "tolerations", "securityContext", "imagePullSecrets")
+# What let the driver reach the volume or the bucket.
+_AS_THE_DRIVER = (
+    "affinity",
+    "serviceAccountName",
+    "nodeSelector",
+    "tolerations",
+    "securityContext",
+    "imagePullSecrets",
+)
 # Ends a reader whose command was killed before it could delete it.
 _READER_SECONDS = 12 * 3600
+log = logging.getLogger("gymfleet")
 
 
-def fetch(job: KubeJob, folder: Path, with_dataset: bool) -> None:
-    """`folder` gets all of it, or stays as it was."""
+def fetch(job: KubeJob, folder: Store, with_dataset: bool) -> None:
+    """A `folder` on this machine gets all of it, or stays as it was."""
     if not job.status.finished:
         advice = "wait for it" if job.spec.work else "for its fault reports, use gymfleet status --save"
         raise FleetError(f"{job.name} has not finished; {advice}")
-    try:
-        if folder.exists() and any(folder.iterdir()):
-            raise UsageError(
-                f"{folder} is not empty, and gymfleet never overwrites data; choose a new folder"
-            )
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".fetching-", dir=folder) as name:
-            draft, summary = Path(name), job.status.collect
-            if job.spec.driver:
-                # A trainer's files may have any name, so nothing of ours goes among them.
-                if job.output_claim:
-                    _copy_output(job, draft, [])
-            elif job.spec.evaluate:
-                _fetch_evaluation(job, draft, with_dataset)
-            else:
-                if job.output_claim and summary and (summary.episodes or summary.faults):
-                    _copy_output(job, draft, ["*.new", *([] if with_dataset else [f"./{names.DATA_FOLDER}"])])
-                save_reports(job, draft / names.FAULTS_FOLDER)
-                _write_result(job.status, draft / names.SUMMARY_FILE)
-            for entry in draft.iterdir():
-                entry.rename(folder / entry.name)
-    except OSError as error:
-        raise FleetError(f"cannot write to {folder}: {error.strerror or error}") from None
+    with _filling(folder) as draft:
+        summary = job.status.collect
+        if job.spec.driver:
+            # A trainer's files may have any name, so nothing of ours goes among them.
+            if job.has_output:
+                _copy_output(job, draft, None)
+        elif job.spec.evaluate:
+            _fetch_evaluation(job, draft, with_dataset)
+        else:
+            if job.has_output and summary and (summary.episodes or summary.faults):
+                _copy_output(job, draft, [] if with_dataset else [names.DATA_FOLDER])
+            save_reports(job, draft / names.FAULTS_FOLDER)
+            _write_result(job.status, draft / names.SUMMARY_FILE)
+
+
+def fetch_url(source: Store, folder: Store, with_dataset: bool) -> None:
+    """Copies a run's results from a bucket, with this machine's credentials."""
+    with store_errors(source, UsageError, "read"):
+        entries = source.impatient().entries()
+    if names.JOB_FILE not in entries:
+        raise UsageError(f"{source} is not the output folder of a collect or an evaluation")
+    if names.OWNER_FILE in entries:
+        log.warning("%s is being written, or its run was killed, so the copy may be incomplete", source)
+    with _filling(folder) as draft:
+        copy_results(
+            source, Disk(draft), [] if with_dataset else [names.DATA_FOLDER, names.TRAJECTORIES_FOLDER]
+        )
+
+
+@contextlib.contextmanager
+def _filling(folder: Store) -> Iterator[Path]:
+    """Yields a folder on this machine, whose content then moves there."""
+    require_empty(folder)
+    with store_errors(folder, FleetError):
+        if isinstance(folder, Disk):
+            folder.path.mkdir(parents=True, exist_ok=True)
+        parent = folder.path if isinstance(folder, Disk) else None
+        with tempfile.TemporaryDirectory(prefix=".fetching-", dir=parent) as name:
+            yield Path(name)
+            if not parent:
+                copy_results(Disk(Path(name)), folder)
+            for entry in Path(name).iterdir() if parent else ():
+                shutil.move(entry, parent or "")
 
 
 def _fetch_evaluation(job: KubeJob, folder: Path, with_trajectories: bool) -> None:
     status, failed = job.status.evaluate or EvaluationStatus(), job.status.condition("Failed")
-    if job.output_claim and status.episodes:
-        _copy_output(
-            job, folder, ["*.new", *([] if with_trajectories else [f"./{names.TRAJECTORIES_FOLDER}"])]
-        )
+    if job.has_output and status.episodes:
+        _copy_output(job, folder, [] if with_trajectories else [names.TRAJECTORIES_FOLDER])
     save_reports(job, folder / names.FAULTS_FOLDER)
     path = folder / names.SUMMARY_FILE
     # Without a volume, or after a driver that was killed, the status has all that there is.
@@ -90,8 +122,20 @@ def _result(status: Status) -> dict[str, Any]:
     return summary.model_dump(exclude={"dataset"}) | {"faults": faults, "error": failed and failed.message}
 
 
-def _copy_output(job: KubeJob, destination: Path, left_out: list[str]) -> None:
-    require_kubectl("fetching from a volume")
+def _copy_output(job: KubeJob, destination: Path, left_out: list[str] | None) -> None:
+    """`left_out` names folders. With None, not even drafts are left out."""
+    require_kubectl("fetching a job's output")
+    url = job.spec.results.url
+    if url:
+        reading = ["python", "-P", "-m", "gymfleet.host.read_bucket", url, *(left_out or ())]
+    else:
+        patterns = (
+            []
+            if left_out is None
+            else [f"*{DRAFT_SUFFIX}", *(f"./{it}" for it in (names.OWNER_FILE, *left_out))]
+        )
+        reading = ["tar", "--create", f"--directory={names.OUTPUT_MOUNT}/{job.job.output_folder}"]
+        reading += [*(f"--exclude={pattern}" for pattern in patterns), "."]
     with _reader(job) as pod, tempfile.TemporaryFile() as complaints:
         command = [
             "kubectl",
@@ -100,13 +144,8 @@ def _copy_output(job: KubeJob, destination: Path, left_out: list[str]) -> None:
             pod,
             f"--container={_READER}",
             "--",
-            "tar",
+            *reading,
         ]
-        command += [
-            "--create",
-            f"--directory={names.OUTPUT_MOUNT}/{job.job.output_folder}",
-        ]
-        command += [*(f"--exclude={pattern}" for pattern in left_out), "."]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=complaints) as copy:
             try:
                 with tarfile.open(fileobj=copy.stdout, mode="r|") as archive:
@@ -123,7 +162,7 @@ def _copy_output(job: KubeJob, destination: Path, left_out: list[str]) -> None:
         if not whole:
             complaints.seek(0)
             cause = complaints.read(1000).decode(errors="replace").strip()
-            raise FleetError(f"could not copy {job.job.output_folder} from the job's volume: {cause}")
+            raise FleetError(f"could not copy {url or job.job.output_folder} from the job's output: {cause}")
 
 
 @contextlib.contextmanager
@@ -164,14 +203,23 @@ def _reader_pod(job: KubeJob) -> dict[str, Any]:
         for key in _AS_THE_DRIVER:
             if (value := settings.pod_template.spec.get(key)) is not None:
                 placement[key] = _merged(key, placement.get(key), value)
-    size = {"cpu": "100m", "memory": "128Mi"}
+    output, size = spec.results, {"cpu": "100m", "memory": "256Mi"}
+    claim = {"persistentVolumeClaim": {"claimName": job.output_claim, "readOnly": True}}
+    # A bucket's files pass through /tmp one at a time.
+    volume, mount = (
+        ({"emptyDir": {}}, {"mountPath": "/tmp"})
+        if output.url
+        else (claim, {"mountPath": names.OUTPUT_MOUNT, "readOnly": True})
+    )
     container = {
         "name": _READER,
         "image": job.status.image,
         "args": ["sleep", str(_READER_SECONDS)],
         "resources": {"requests": size, "limits": {"memory": size["memory"]}},
         "securityContext": names.RESTRICTED_CONTAINER,
-        "volumeMounts": [{"name": "output", "mountPath": names.OUTPUT_MOUNT, "readOnly": True}],
+        "volumeMounts": [{"name": "output", **mount}],
+        "env": [{"name": names.ENDPOINT_VARIABLE, "value": output.endpoint}] if output.endpoint else [],
+        "envFrom": [{"secretRef": {"name": output.secret_name}}] if output.secret_name else [],
     }
     owner = {
         "apiVersion": names.API_VERSION,
@@ -187,12 +235,7 @@ def _reader_pod(job: KubeJob) -> dict[str, Any]:
         "spec": placement
         | {
             "containers": [container],
-            "volumes": [
-                {
-                    "name": "output",
-                    "persistentVolumeClaim": {"claimName": job.output_claim, "readOnly": True},
-                }
-            ],
+            "volumes": [{"name": "output", **volume}],
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
             "imagePullSecrets": pull_secrets + placement.get("imagePullSecrets", []),

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, Self
 
 from gymfleet.errors import RecipeChanged
@@ -121,6 +121,8 @@ class LeasedSimulator:
         """Faults from before this lease that no holder has heard of."""
         self.warnings: dict[str, str] = {}
         self.spent = self.leaving = False
+        self.meanwhile: Callable[[], None] | None = None
+        """Work of the holder's to do after each request, while the simulator is at it."""
 
     @classmethod
     def accept(cls, agent: Channel, answer: Message) -> Self:
@@ -145,6 +147,12 @@ class LeasedSimulator:
         # If the simulator has gone, waiting for the answer finds that out.
         with contextlib.suppress(ConnectionError):
             self.channel.send_bytes(request)
+        if self.meanwhile:
+            try:
+                self.meanwhile()
+            except BaseException:
+                self.hang_up()  # its answer would be taken for that of a later request
+                raise
 
     def results(self) -> list[list[Any]]:
         answer = self._receive()

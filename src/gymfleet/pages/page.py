@@ -6,7 +6,6 @@ import json
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -14,7 +13,8 @@ import yaml
 
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.figures import number, percent, span
-from gymfleet.spec.names import FAULTS_FOLDER
+from gymfleet.spec.names import FAULTS_FOLDER, VIDEOS_FOLDER
+from gymfleet.storage.store import Store
 
 # Beyond this a browser is slow to open the page, so further videos are linked.
 EMBEDDED_BYTES = 48 * 2**20
@@ -32,21 +32,22 @@ class Clip:
 class Clips:
     """Embeds the videos of one page, while there is room."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Store) -> None:
         self._folder, self._room = folder, EMBEDDED_BYTES
+        self.sizes = folder.sizes(VIDEOS_FOLDER)
+        """Of the videos that there are."""
 
-    def of(self, path: Path) -> Clip:
-        fits = (size := path.stat().st_size) <= self._room
-        self._room -= size * fits
-        encoded = base64.b64encode(path.read_bytes()).decode() if fits else None
-        return Clip(path.relative_to(self._folder).as_posix(), encoded)
+    def of(self, name: str) -> Clip:
+        fits = self.sizes[name] <= self._room
+        self._room -= self.sizes[name] * fits
+        return Clip(name, base64.b64encode(self._folder.read(name)).decode() if fits else None)
 
 
-def latest_faults(folder: Path) -> Iterator[Fault]:
+def latest_faults(folder: Store) -> Iterator[Fault]:
     """Of those that a run has kept."""
-    for path in sorted((folder / FAULTS_FOLDER).glob("*.json"))[-_FAULTS_SHOWN:]:
+    for name in sorted(folder.entries(FAULTS_FOLDER))[-_FAULTS_SHOWN:]:
         with contextlib.suppress(OSError, ValueError):
-            yield Fault.read(path)
+            yield Fault.model_validate_json(folder.read(f"{FAULTS_FOLDER}/{name}"))
 
 
 def render(template: str, **values: Any) -> str:

@@ -1,6 +1,7 @@
 """Keeps track, in a runner or a replica, of the files that episodes are made from."""
 
 import os
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from gymfleet.leasing.lease import LeasedSimulator
@@ -45,6 +46,10 @@ class InputWatch:
         self._of_simulator = ({} if is_new else self._of_simulator) | of_simulator
         self._of_policy |= of_policy
         return Inputs(self._of_policy | self._of_simulator, self._nearby)
+
+    def paused(self) -> AbstractContextManager[None]:
+        """What the runner opens meanwhile is not the policy's."""
+        return self._policy_files.paused()
 
 
 class PolicyFiles:

@@ -1,21 +1,21 @@
-"""The plan of `sampler.episodes` and `collect`: each index once, run again after a fault, in order."""
+"""Plans of whole episodes: each index once, and again after a fault. `sampler.episodes` has them in order."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from gymfleet.episodes.episode import Episode
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import EnvError
 from gymfleet.leasing.tasks import rebuilds_for_each_task, spaces_of
-from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.orders import EpisodeNumbering, Order, Report
 from gymfleet.sampling.plan import ORDERS_IN_FLIGHT, Delivery, Plan, RunnerState, with_room
-from gymfleet.sampling.schedule import Finished, Schedule
+from gymfleet.sampling.schedule import Finished, InOrder, Schedule
 from gymfleet.sampling.sinks import SLICE_SECONDS, EpisodeSink, Sink
 from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.health import failures_allowed
 from gymfleet.wire.messages import Description
+
+_REPORTS_A_SECOND, _MOST_QUEUED = 500, 5000
 
 
 class WholeEpisodePlan(Plan[Delivery]):
@@ -25,7 +25,9 @@ class WholeEpisodePlan(Plan[Delivery]):
 
     def __init__(self, schedule: Schedule, sink: Sink, max_failed: int | None) -> None:
         self._schedule, self._sink, self._max_failed, self._failed = schedule, sink, max_failed, 0
-        self._held: defaultdict[RunnerState, set[int]] = defaultdict(set)
+        self._held: dict[RunnerState, set[int]] = {}
+        # Of all runners so far.
+        self._episodes, self._runner_seconds = 0, 0.0
 
     @property
     def finished(self) -> bool:
@@ -44,27 +46,39 @@ class WholeEpisodePlan(Plan[Delivery]):
 
     def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
         schedule = self._schedule
-        fair_share = math.ceil(schedule.unassigned / max(1, len(runners)))
+        fair_share, seconds = (
+            math.ceil(schedule.unassigned / max(1, len(runners))),
+            self._seconds(len(runners)),
+        )
         # While every task has a runner, none needs to change its task.
         covered = len({runner.turns.task for runner in runners if runner.leased} - {None}) == schedule.tasks
+        any_idle = not fair_share and any(runner.leased and runner not in self._held for runner in runners)
         for runner in with_room(runners):
             # An env that begins its next episode at once cannot wait for an index.
             wanted = runner.width * (1 if self._can.resets_one_env else 2)
-            wanted += int(runner.episodes_per_second * SLICE_SECONDS * (ORDERS_IN_FLIGHT + 1))
-            held, task = self._held[runner], self._task_for(runner, covered)
-            indices = schedule.assign(min(wanted - len(held), fair_share), held, task)
-            held.update(indices)
+            held = self._held.get(runner, set())
+            if any_idle and len(held) > wanted and not any(order.recall for order in runner.orders):
+                yield runner, Order(None, self._numbering_now(), recall=True)
+                continue
+            wanted += self._ahead(runner, seconds, fair_share)
+            indices = schedule.assign(
+                min(wanted - len(held), fair_share), held, self._task_for(runner, covered)
+            )
             if indices:
+                self._held[runner] = held
+                held.update(indices)
                 runner.turns.note(indices[-1] % schedule.tasks)
             if held:
-                yield runner, Order(self._sink, self._numbering, indices)
+                yield runner, Order(self._sink_for(held, seconds), self._numbering_now(), indices)
 
     def held_by(self, runner: RunnerState) -> list[int]:
         return sorted(self._held.get(runner, ()))
 
     def enter(self, runner: RunnerState, report: Report) -> None:
-        schedule, held, again = self._schedule, self._held[runner], set(report.handed_back)
+        schedule, held, again = self._schedule, self._held.get(runner, set()), set(report.handed_back)
         held -= again
+        self._episodes += len(report.receipts)
+        self._runner_seconds += report.seconds
         cut_short = None
         for receipt in report.receipts:
             if receipt.fault:
@@ -74,7 +88,7 @@ class WholeEpisodePlan(Plan[Delivery]):
                 held.discard(receipt.index)
                 self._faults_in_a_row = 0
         if not held:
-            del self._held[runner]
+            self._held.pop(runner, None)
         if report.forgotten:
             schedule.tries.note_reruns(report.forgotten.episodes)
         if report.fault and not self._can.seeds_episodes:
@@ -86,6 +100,24 @@ class WholeEpisodePlan(Plan[Delivery]):
                 again.remove(given_up)
                 schedule.finish(given_up, cut_short or self._empty(given_up), report.fault, runner.inputs)
         schedule.hand_back(again)
+
+    def _seconds(self, runners: int) -> float:
+        """How long an order lasts. The more runners there are, the less often each may report."""
+        return max(SLICE_SECONDS, runners / _REPORTS_A_SECOND)
+
+    def _ahead(self, runner: RunnerState, seconds: float, fair_share: int) -> int:
+        """How many episodes to queue, so that they last through the orders in flight."""
+        if seconds <= SLICE_SECONDS:
+            return int(runner.episodes_per_second * seconds * (ORDERS_IN_FLIGHT + 1))
+        rate = self._episodes / self._runner_seconds if self._runner_seconds else 0
+        return min(int(rate * seconds * (ORDERS_IN_FLIGHT + 0.5)) + 1, fair_share // 2, _MOST_QUEUED)
+
+    def _sink_for(self, held: set[int], seconds: float) -> Sink:
+        self._sink.seconds = seconds
+        return self._sink
+
+    def _numbering_now(self) -> EpisodeNumbering:
+        return self._numbering
 
     def _task_for(self, runner: RunnerState, covered: bool) -> int | None:
         """The position of the task whose episodes it should get."""
@@ -115,24 +147,25 @@ class WholeEpisodePlan(Plan[Delivery]):
         raise NotImplementedError
 
 
-class EpisodePlan(WholeEpisodePlan[tuple[Episode, Inputs | None]]):
+class EpisodePlan(WholeEpisodePlan[Episode]):
     """`max_failed` episodes may fault on every try; None leaves that to the job."""
 
     def __init__(self, indices: range, filmed: range, max_failed: int | None) -> None:
-        super().__init__(Schedule(indices.start, len(indices)), EpisodeSink(), max_failed)
+        self._in_order = InOrder(indices.start, len(indices))
+        super().__init__(self._in_order, EpisodeSink(), max_failed)
         self.indices, self.next_index, self._filmed = indices, indices.start, filmed
 
     def begin(self, description: Description) -> None:
         super().begin(description)
         self._numbering = EpisodeNumbering(description.seed, list(description.tasks), self._filmed)
         if rebuilds_for_each_task(description):
-            self._schedule.keep_tasks_together(len(description.tasks))
+            self._in_order.keep_tasks_together(len(description.tasks))
         if self._max_failed is None:
             self._max_failed = failures_allowed(description.max_failed_episodes, len(self.indices))
 
-    def take(self) -> tuple[Episode, Inputs | None]:
+    def take(self) -> Episode:
         done = self._take_finished()
-        return Episode.from_bytes(done.episode, retries=done.retries, fault=done.fault), done.inputs
+        return Episode.from_bytes(done.episode, retries=done.retries, fault=done.fault)
 
     def _encoded(self, episode: Recording) -> bytes:
         return episode.as_episode(*spaces_of(self._description)).to_bytes()

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from weakref import WeakKeyDictionary
 
 from gymfleet.episodes.episode import Episode
 from gymfleet.episodes.seeds import episode_seed
@@ -11,13 +12,13 @@ from gymfleet.sampling.schedule import MAX_BUFFERED_BYTES
 from gymfleet.sampling.sinks import EpisodeSink, Receipt
 
 
-class GatewayPlan(Plan[tuple[Episode, None]]):
+class GatewayPlan(Plan[Episode]):
     """A gateway keeps an episode until it is delivered, so one that a sampler leaves goes to the next."""
 
     def __init__(self, job_seed: int) -> None:
         self._job_seed = job_seed
         self._receipts: deque[tuple[str, Receipt]] = deque()
-        self._gateways: dict[RunnerState, str] = {}
+        self._gateways: WeakKeyDictionary[RunnerState, str] = WeakKeyDictionary()
         # By gateway, the last number that has come, and the last that has been delivered.
         self._arrived: dict[str, int] = {}
         self._delivered: dict[str, int] = {}
@@ -59,9 +60,9 @@ class GatewayPlan(Plan[tuple[Episode, None]]):
                 self._bytes_in += len(receipt.data)
                 self._receipts.append((report.gateway, receipt))
 
-    def take(self) -> tuple[Episode, None]:
+    def take(self) -> Episode:
         gateway, receipt = self._receipts.popleft()
         self._delivered[gateway] = receipt.index
         self._bytes_out += len(receipt.data)
         index, self.next_index = self.next_index, self.next_index + 1
-        return Episode.from_bytes(receipt.data, index=index, seed=episode_seed(self._job_seed, index)), None
+        return Episode.from_bytes(receipt.data, index=index, seed=episode_seed(self._job_seed, index))

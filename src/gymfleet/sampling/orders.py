@@ -8,6 +8,7 @@ from gymfleet.episodes.timing import Timing
 from gymfleet.errors import FleetError
 from gymfleet.leasing.tasks import task_at
 from gymfleet.runtime.file_digests import Inputs
+from gymfleet.sampling.outbox import SentFile
 from gymfleet.sampling.sinks import Receipt, Sink
 from gymfleet.spec.faults import Fault
 
@@ -61,6 +62,8 @@ class Order:
     keep_queue: bool = False
     # Whether `indices` take the place of those that it has not begun.
     replace_queue: bool = False
+    # Whether the runner only hands back those that it has not begun, since other runners have nothing to do.
+    recall: bool = False
     # Whether running episodes go on with the latest policy.
     switch_policy: bool = False
     # For a gateway: by its name, the last episode that it may forget; and whether it may send more.
@@ -73,6 +76,8 @@ class Report:
     """The answer to one order."""
 
     receipts: list[Receipt] = field(default_factory=list)
+    # Those that the receipts name, if the runner could not store them.
+    files: list[SentFile] = field(default_factory=list)
     seconds: float = 0
     timing: Timing = field(default_factory=Timing)
     # The versions of the policy that its running episodes have.

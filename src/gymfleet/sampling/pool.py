@@ -21,6 +21,7 @@ from gymfleet.raycompat.actors import died_by_itself, end_actor
 from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Order, Report
+from gymfleet.sampling.outbox import SentFile
 from gymfleet.sampling.plan import Plan, RunnerState
 from gymfleet.sampling.runner import Runner
 from gymfleet.sampling.sinks import SLICE_SECONDS
@@ -31,12 +32,16 @@ from gymfleet.wire.messages import Description
 REPORT_SECONDS = 0.25
 # While deliveries are coming out of a plan's buffer, runners are still seen to this often.
 _TEND_SECONDS = 0.02
+# Seeing to them takes time for each, so with more runners than fill that it is done less often.
+_TEND_SECONDS_EACH = 50e-6
 _RESIZE_SECONDS = 1.0
 _MAX_DEATHS_IN_A_ROW = 5
 # A runner that goes with its worker is probably innocent, but its policy may be what kills workers.
 _MAX_LOSSES_IN_A_ROW = 20
 _LOST = "a runner was lost, with its worker or by itself"
 _RELEASED = "its simulator was lent to an evaluation"
+StoreFile = Callable[[str, int, Iterator[bytes]], None]
+"""Takes a name, a size and the pieces."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -51,6 +56,8 @@ class _Runner(RunnerState):
     # For each of `orders`, Ray's reference to its report, and the version of the policy.
     calls: deque[tuple[Any, int]] = field(default_factory=deque)
     sent_version: int | None = None
+    # Among the pool's runners.
+    position: int = 0
     # That of its latest report. None until Ray has placed it.
     version: int | None = None
     # As it last reported them: the versions of its episodes, and its files without a shared policy's.
@@ -92,6 +99,8 @@ class RunnerPool:
         """Its position among the pools that divide the simulators, and their number."""
         # Those that `release` has ended, and that the plan has not heard of yet.
         self._released: list[_Runner] = []
+        self.store_file: StoreFile | None = None
+        """Gets each file that a runner could not store by itself."""
 
     @property
     def policy_obstacle(self) -> str:
@@ -105,6 +114,8 @@ class RunnerPool:
     @property
     def calls(self) -> list[Any]:
         """Ray's references to the answers that it waits for."""
+        if self._is_resting():
+            return []
         return [runner.calls[0][0] for runner in self._runners if runner.calls] + self._host.calls
 
     @property
@@ -144,13 +155,17 @@ class RunnerPool:
             )
         if plan.ready and (not plan.works_ahead or time.monotonic() < self._tend_at):
             return True
+        if self._is_resting():
+            time.sleep(max(0, min(seconds, self._tend_at - time.monotonic())))
+            return False
         self._plan = None
         self.send_orders(plan)
         self.await_report(0 if plan.ready else seconds)
         for report in self.take_reports(plan):
             on_report(report)
         self.send_orders(plan)
-        self._plan, self._tend_at = plan, time.monotonic() + _TEND_SECONDS
+        pause = max(_TEND_SECONDS, len(self._runners) * _TEND_SECONDS_EACH)
+        self._plan, self._tend_at = plan, time.monotonic() + pause
         return plan.ready
 
     def send_orders(self, plan: Plan[Any]) -> None:
@@ -176,6 +191,9 @@ class RunnerPool:
             runner = runners[call]
             try:
                 report = ray.get(call)
+                for file in report.files:
+                    assert self.store_file
+                    self.store_file(file.name, file.size, _pieces(runner.actor, file))
             except RayTaskError:
                 raise
             except RayError as error:
@@ -203,6 +221,9 @@ class RunnerPool:
             end_actor(runner.actor)
         self._host.close()
 
+    def _is_resting(self) -> bool:
+        return len(self._runners) * _TEND_SECONDS_EACH > _TEND_SECONDS and time.monotonic() < self._tend_at
+
     def _versions_in_use(self) -> set[int]:
         ordered = {version for runner in self._runners for _, version in runner.calls}
         return ordered.union([self._policy[0]], *(runner.versions for runner in self._runners))
@@ -229,6 +250,8 @@ class RunnerPool:
         for runner in spare[: len(self._runners) - wanted]:
             end_actor(runner.actor)
             self._runners.remove(runner)
+        for position, runner in enumerate(self._runners):
+            runner.position = position
 
     def _new_runner(self) -> _Runner:
         actor = self._actors.remote(*self._arguments)
@@ -236,13 +259,14 @@ class RunnerPool:
 
     def _replace(self, runner: _Runner) -> _Runner:
         end_actor(runner.actor)  # if it is only unreachable, it must not keep its simulator
-        successor = self._runners[self._runners.index(runner)] = self._new_runner()
+        successor = self._runners[runner.position] = self._new_runner()
+        successor.position = runner.position
         return successor
 
     def _send(self, runner: _Runner, order: Order) -> Any:
         version, policy = self._policy
         new_policy = None if runner.sent_version == version else policy
-        replica = self._host.replica_for(self._runners.index(runner) if runner in self._runners else 0)
+        replica = self._host.replica_for(runner.position)
         call = runner.actor.advance.remote(order, self._round, version, new_policy, replica)
         runner.orders.append(order)
         runner.calls.append((call, version))
@@ -291,3 +315,12 @@ class RunnerPool:
             episodes = tuple(report.interrupted)
             report.fault = Fault(kind="lost", message=_LOST, episodes=episodes, traceback=str(error))
         return report
+
+
+def _pieces(actor: Any, file: SentFile) -> Iterator[bytes]:
+    yield file.start
+    left = file.size - len(file.start)
+    while left:
+        piece = ray.get(actor.next_piece.remote(file.name))
+        left -= len(piece)
+        yield piece

@@ -1,5 +1,6 @@
 """The Ray actor that holds one simulator's lease, and joins that simulator to the policy and a sink."""
 
+import contextlib
 import time
 
 from gymfleet.episodes.batches import SpaceMismatch
@@ -24,6 +25,7 @@ from gymfleet.policies.shared.client import ReplicaConnection, SharedPolicy
 from gymfleet.policies.versions import ErrorsAsActions, PolicyVersions, not_plain_data
 from gymfleet.sampling.gateway_simulator import GatewaySimulator
 from gymfleet.sampling.orders import Order, Report
+from gymfleet.sampling.outbox import Outbox
 from gymfleet.sampling.scene_simulator import SceneSimulator
 from gymfleet.sampling.simulator import EnvSimulator, Simulator
 from gymfleet.sampling.sinks import Sink
@@ -49,6 +51,7 @@ class Runner:
         self._simulator: Simulator | None = None
         self._lease: LeasedSimulator | None = None
         self._replica = ReplicaConnection()
+        self._outbox = Outbox()
         self._round = 0
         # When it took its last step of the order before, in this round.
         self._idle_since: float | None = None
@@ -56,6 +59,10 @@ class Runner:
 
     def location(self) -> tuple[str, int]:
         return location()
+
+    def next_piece(self, name: str) -> bytes:
+        """Of a file in its latest report."""
+        return self._outbox.next_piece(name)
 
     def advance(
         self,
@@ -74,10 +81,13 @@ class Runner:
             if round_number != self._round:
                 self._round, self._idle_since = round_number, None
                 simulator.drop_episodes()
+                self._outbox.clear()
             if version != self._policy.latest:
                 self._load_policy(version, simulator, report)
             report.width = simulator.width
             simulator.accept(order)
+            if order.recall:
+                report.handed_back += simulator.drop_queue()
             self._work(simulator, order, report)
         except Unavailable as reason:
             report.waiting, report.earlier_faults = str(reason), list(reason.earlier_faults)
@@ -128,21 +138,45 @@ class Runner:
                 report.timing.simulators += time.monotonic() - self._idle_since
                 self._idle_since = None
         lease = self._lease
-        if order.sink:
+        # The client's calls for the rest of a file are queued behind this order.
+        if order.sink and not self._outbox:
             try:
-                self._run_timed(simulator, order.sink, report)
-                if self._inputs:
-                    report.inputs = self._inputs.look(lease)
-            except SimulatorGone as gone:
-                _note_fault(gone, simulator, report)
-            report.receipts += order.sink.take(simulator.running.values(), simulator.spaces, report.fault)
-            self._memory.warn_if_endless(simulator.running.values(), report.warnings)
+                self._fill(order.sink, simulator, lease, report)
+            finally:
+                self._close(order.sink, report)
         report.warnings |= lease.warnings
         simulator.add_to(report)
         if report.fault or not (lease.takes_episodes or simulator.running):
             lease.close()
             self._lease, report.leaving = None, lease.leaving
             report.waiting = report.fault.message if report.fault else "its simulator is being replaced"
+
+    def _fill(self, sink: Sink, simulator: Simulator, lease: LeasedSimulator, report: Report) -> None:
+        lease.meanwhile = sink.follower(simulator.running.values(), simulator.spaces)
+        try:
+            try:
+                self._run_timed(simulator, sink, report)
+            except PolicyError:
+                # The episodes that ended before it are kept, so their inputs count.
+                with contextlib.suppress(SimulatorGone):
+                    self._look(lease, report)
+                raise
+            self._look(lease, report)
+        except SimulatorGone as gone:
+            _note_fault(gone, simulator, report)
+        report.receipts += sink.take(simulator.running.values(), simulator.spaces, report.fault)
+        self._memory.warn_if_endless(simulator.running.values(), report.warnings)
+
+    def _look(self, lease: LeasedSimulator, report: Report) -> None:
+        lease.meanwhile = None
+        report.inputs = self._inputs.look(lease) if self._inputs else None
+
+    def _close(self, sink: Sink, report: Report) -> None:
+        with self._inputs.paused() if self._inputs else contextlib.nullcontext():
+            closed = sink.close()
+        report.receipts += closed.receipts
+        report.files = self._outbox.send(closed.files)
+        report.warnings |= closed.warnings
 
     def _run_timed(self, simulator: Simulator, sink: Sink, report: Report) -> None:
         started, timing = time.monotonic(), report.timing
@@ -161,8 +195,8 @@ class Runner:
     def _run(self, simulator: Simulator, sink: Sink, report: Report) -> None:
         """The one loop of all sampling."""
         started, steps, timing = time.monotonic(), 0, report.timing
-        now = started
-        while simulator.has_work and (room := sink.room(steps, report.seconds, len(report.receipts))) > 0:
+        now, finished = started, 0
+        while simulator.has_work and (room := sink.room(steps, report.seconds, finished)) > 0:
             episodes = simulator.needing_actions()
             thinking = 0.0
             if asking := [episode for episode in episodes if not episode.planned]:
@@ -174,11 +208,14 @@ class Runner:
             if ended:
                 self._policy.finish(ended)
                 report.receipts += sink.take(ended, simulator.spaces)
+                finished += len(ended)
             if sink.holds_whole_episodes:
                 self._memory.check(simulator.running.values())
             before, now = now, time.monotonic()
             timing.simulators += now - before - thinking
             steps, report.seconds = steps + taken, now - started
+            if finished and self._lease and self._lease.leaving:
+                break  # its worker may go before the order's time is up
 
 
 def _note_outage(outage: PolicyUnavailable, simulator: Simulator, sink: Sink, report: Report) -> None:

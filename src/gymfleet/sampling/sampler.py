@@ -18,14 +18,13 @@ from gymfleet.policies.interface import require_no_reset, reset_of
 from gymfleet.policies.packing import PackedPolicy, Policy, pack
 from gymfleet.process.signals import checkpoint
 from gymfleet.process.waiting import Wait
-from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.background import BackgroundPool
 from gymfleet.sampling.episode_plan import EpisodePlan
 from gymfleet.sampling.fragment_plan import FragmentPlan
 from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Report
 from gymfleet.sampling.plan import Delivery, Plan
-from gymfleet.sampling.pool import REPORT_SECONDS, RunnerPool
+from gymfleet.sampling.pool import REPORT_SECONDS, RunnerPool, StoreFile
 from gymfleet.sampling.score_plan import Scored, ScorePlan
 from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.status import TimeSpent
@@ -194,15 +193,16 @@ class Sampler(HasFaultHistory):
         if not self._closed and self._workers.has_gateways():
             self._open_pool()
 
-    def episodes_for_dataset(
-        self, indices: range, max_failed: int, watched: WatchedPaths | None
-    ) -> Iterator[tuple[Episode, Inputs | None]]:
-        """With the files that each was made from. Only the job's first episodes are filmed.
+    def deliveries(
+        self, plan: Plan[Delivery], watched: WatchedPaths | None, store_file: StoreFile | None
+    ) -> Iterator[Delivery | None]:
+        """It yields None whenever it has waited a moment in vain.
 
         :meta private:
         """
-        self._watched = watched
-        return self._start(EpisodePlan(indices, range(self._options.videos), max_failed))
+        self._watched, self._plan = watched, plan
+        self._open_pool().store_file = store_file
+        return self._poll(self._calls, plan, REPORT_SECONDS)
 
     def scores(self, plan: ScorePlan, watched: WatchedPaths | None) -> Iterator[Scored | None]:
         """It never waits: it yields None when it has nothing, and `calls` then says what to wait for.
@@ -267,8 +267,8 @@ class Sampler(HasFaultHistory):
                 self._check_wait(runners, wait)
             yield None
 
-    def _counting_retries(self, deliveries: Iterator[tuple[Episode, Inputs | None]]) -> Iterator[Episode]:
-        for episode, _ in deliveries:
+    def _counting_retries(self, deliveries: Iterator[Episode]) -> Iterator[Episode]:
+        for episode in deliveries:
             self.retries += episode.retries
             yield episode
 

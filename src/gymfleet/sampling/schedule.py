@@ -1,18 +1,19 @@
 """Which episodes are still to run, how often each may be tried, and which comes out next."""
 
 import heapq
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 
 from gymfleet.runtime.file_digests import Inputs
+from gymfleet.sampling.spill import Spill, Spilled, room_to_spill
 from gymfleet.spec.faults import Fault
 
 MAX_TRIES = 3
 # Kills from outside land on any step, and are the episode's own only if they keep landing on the same one.
 _SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM")
 MAX_KILLS = 10
-# Past this, nothing new starts until the episode that holds the others up has come out.
+# Of finished episodes in memory.
 MAX_BUFFERED_BYTES = 128 * 2**20
 
 
@@ -25,6 +26,15 @@ class Tries:
         self._losses: Counter[int] = Counter()
         self.suspects: set[int] = set()
         """Those that shared a simulator which failed with none to blame. Each runs alone next."""
+
+    @property
+    def rerun(self) -> Collection[int]:
+        """Those that a fault has interrupted, and that have not finished since."""
+        return self._retries.keys()
+
+    def on_last_try(self, held: set[int]) -> frozenset[int]:
+        """Those of them that their next fault may cut short for good."""
+        return frozenset(index for index in held & self._own.keys() if _is_spent(self._own[index], ahead=1))
 
     def blame(self, fault: Fault, interrupted: list[int]) -> int | None:
         """Returns the episode that has no try left, if any. The others that were `interrupted` run again."""
@@ -52,13 +62,17 @@ class Tries:
     def _count(self, index: int, fault: Fault) -> bool:
         faults = self._own[index]
         faults[fault.steps if fault.signal in _SENT_FROM_OUTSIDE else None] += 1
-        return max(faults.values()) >= MAX_TRIES or faults.total() >= MAX_KILLS
+        return _is_spent(faults)
 
     def _count_loss(self, episodes: tuple[int, ...]) -> int | None:
         """Workers mostly go for reasons of their own, but an episode can exhaust one's memory at a stroke."""
         self._losses.update(episodes)
         self.suspects.update(index for index in episodes if self._losses[index] >= MAX_TRIES)
         return episodes[0] if len(episodes) == 1 and self._losses[episodes[0]] >= MAX_KILLS else None
+
+
+def _is_spent(faults: Counter[int | None], ahead: int = 0) -> bool:
+    return max(faults.values()) + ahead >= MAX_TRIES or faults.total() + ahead >= MAX_KILLS
 
 
 @dataclass(frozen=True)
@@ -72,30 +86,17 @@ class Finished:
 
 
 class Schedule:
-    """Hands out indices, takes back those that failed, and gives each out once, in order."""
+    """Hands out indices, takes back those that failed, and gives each out once, as they finish."""
 
-    def __init__(self, start: int, count: int) -> None:
-        self.next_out = start
-        # For each task, or for all of them together.
-        self._next_new = [start]
-        self._never_assigned = count
-        self._stop = start + count
+    tasks = 1
+    """How many tasks it tells apart. A runner then gets several episodes of one task in a row."""
+
+    def __init__(self, count: int) -> None:
+        self.undelivered = self._never_assigned = count
         self._again: list[int] = []
-        self._finished: dict[int, Finished] = {}
+        self._finished: OrderedDict[int, Finished] = OrderedDict()
         self._buffered = 0
         self.tries = Tries()
-
-    def keep_tasks_together(self, tasks: int) -> None:
-        """Call it before any is assigned. A runner then gets several episodes of one task in a row."""
-        self._next_new = [self.next_out + (task - self.next_out) % tasks for task in range(tasks)]
-
-    @property
-    def tasks(self) -> int:
-        return len(self._next_new)
-
-    @property
-    def undelivered(self) -> int:
-        return self._stop - self.next_out
 
     @property
     def unassigned(self) -> int:
@@ -103,7 +104,7 @@ class Schedule:
 
     @property
     def deliverable(self) -> bool:
-        return self.next_out in self._finished
+        return bool(self._finished)
 
     def assign(self, most: int, held: set[int], task: int | None = None) -> list[int]:
         """Up to `most` more episodes for a runner that holds `held`, and would like them of that task."""
@@ -115,19 +116,9 @@ class Schedule:
         indices: list[int] = []
         while self._again and len(indices) < most and self._again[0] not in suspects:
             indices.append(heapq.heappop(self._again))
-        return indices if self._again else indices + self._take_new(most - len(indices), task)
-
-    def _take_new(self, most: int, task: int | None) -> list[int]:
-        first = min(self._next_new)
-        # Running ahead in one task leaves room for the others, which must come out between its episodes.
-        if task is not None and self._next_new[task] < self._stop and self._buffered < MAX_BUFFERED_BYTES / 2:
-            first = self._next_new[task]
-        elif self._buffered >= MAX_BUFFERED_BYTES:
-            most = min(most, int(first == self.next_out))
-        indices = list(range(first, self._stop, self.tasks)[:most])
-        self._next_new[first % self.tasks] += len(indices) * self.tasks
-        self._never_assigned -= len(indices)
-        return indices
+        new = [] if self._again or len(indices) == most else self._take_new(most - len(indices), task)
+        self._never_assigned -= len(new)
+        return indices + new
 
     def hand_back(self, indices: Iterable[int]) -> None:
         for index in indices:
@@ -142,8 +133,62 @@ class Schedule:
     def deliver(self) -> Finished:
         finished = self._take_finished()
         self._buffered -= len(finished.episode)
-        self.next_out += 1
+        self.undelivered -= 1
         return finished
 
+    def _take_new(self, most: int, task: int | None) -> list[int]:
+        raise NotImplementedError
+
     def _take_finished(self) -> Finished:
-        return self._finished.pop(self.next_out)
+        return self._finished.popitem(last=False)[1]
+
+
+class InOrder(Schedule):
+    """Gives episodes out in order of index. Those that wait for a long one move to the disk."""
+
+    def __init__(self, start: int, count: int) -> None:
+        super().__init__(count)
+        self._next_out, self._stop = start, start + count
+        # For each task, or for all of them together.
+        self._next_new = [start]
+        self._spill, self._spilled, self._spilled_bytes = Spill(), dict[int, Spilled](), 0
+        self._disk_room = room_to_spill()
+
+    def keep_tasks_together(self, tasks: int) -> None:
+        """Call it before any is assigned."""
+        self.tasks = tasks
+        self._next_new = [self._next_out + (task - self._next_out) % tasks for task in range(tasks)]
+
+    @property
+    def deliverable(self) -> bool:
+        return self._next_out in self._finished
+
+    def finish(
+        self, index: int, episode: bytes, fault: Fault | None = None, inputs: Inputs | None = None
+    ) -> None:
+        if self._buffered >= MAX_BUFFERED_BYTES and not self.deliverable and index != self._next_out:
+            self._spilled[index] = self._spill.put(episode)
+            self._spilled_bytes, episode = self._spilled_bytes + len(episode), b""
+        super().finish(index, episode, fault, inputs)
+
+    def deliver(self) -> Finished:
+        spilled, finished = self._spilled.pop(self._next_out, None), super().deliver()
+        self._next_out += 1
+        self._spilled_bytes -= len(spilled or ())
+        return replace(finished, episode=spilled.read()) if spilled else finished
+
+    def _take_new(self, most: int, task: int | None) -> list[int]:
+        first, waiting = min(self._next_new), self._buffered + self._spilled_bytes
+        # If the next one is there, it is the caller who holds them up, and running ahead gains nothing.
+        room = MAX_BUFFERED_BYTES + (0 if self.deliverable else self._disk_room)
+        # Running ahead in one task leaves room for the others, which must come out between its episodes.
+        if task is not None and self._next_new[task] < self._stop and waiting < MAX_BUFFERED_BYTES / 2:
+            first = self._next_new[task]
+        elif waiting >= room:
+            most = min(most, int(first == self._next_out))
+        indices = list(range(first, self._stop, self.tasks)[:most])
+        self._next_new[first % self.tasks] += len(indices) * self.tasks
+        return indices
+
+    def _take_finished(self) -> Finished:
+        return self._finished.pop(self._next_out)

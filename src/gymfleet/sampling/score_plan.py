@@ -13,7 +13,7 @@ from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.episode_plan import WholeEpisodePlan
 from gymfleet.sampling.orders import EvaluationNumbering
 from gymfleet.sampling.plan import RunnerState
-from gymfleet.sampling.schedule import MAX_BUFFERED_BYTES, Finished, Schedule
+from gymfleet.sampling.schedule import MAX_BUFFERED_BYTES, Schedule
 from gymfleet.sampling.sinks import ScoreSink, unpack_score
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import Description
@@ -26,8 +26,6 @@ class Scored(NamedTuple):
     # As `pack_actions` gives them, if the sink keeps them and they are not too many.
     actions: str | None
     episode: Episode | None
-    # The bytes that the episode takes.
-    size: int
     fault: Fault | None
     inputs: Inputs | None
 
@@ -36,31 +34,19 @@ class _ByTask(Schedule):
     """A runner stays with a task until none of it is left, since a change of task builds an env."""
 
     def __init__(self, numbers: Sequence[Sequence[int]]) -> None:
-        super().__init__(0, sum(map(len, numbers)))
+        super().__init__(sum(map(len, numbers)))
+        self.tasks = len(numbers)
         self._new = [deque(n * len(numbers) + task for n in own) for task, own in enumerate(numbers)]
         self._unbegun = deque(task for task, own in enumerate(numbers) if own)
 
-    @property
-    def tasks(self) -> int:
-        return len(self._new)
-
-    @property
-    def deliverable(self) -> bool:
-        return bool(self._finished)
-
     def _take_new(self, most: int, task: int | None) -> list[int]:
-        if self._buffered >= MAX_BUFFERED_BYTES or not most:
+        if self._buffered >= MAX_BUFFERED_BYTES:
             return []
         if task is not None and self._new[task]:
             queue = self._new[task]
         else:
             queue = self._new[self._unbegun.popleft()] if self._unbegun else max(self._new, key=len)
-        indices = [queue.popleft() for _ in range(min(most, len(queue)))]
-        self._never_assigned -= len(indices)
-        return indices
-
-    def _take_finished(self) -> Finished:
-        return self._finished.popitem()[1]
+        return [queue.popleft() for _ in range(min(most, len(queue)))]
 
 
 class ScorePlan(WholeEpisodePlan[Scored]):
@@ -86,11 +72,10 @@ class ScorePlan(WholeEpisodePlan[Scored]):
         if done.fault and done.fault.field:  # the manifest is wrong, which says nothing about the policy
             raise EnvError.of(done.fault)
         score, actions, encoded = unpack_score(done.episode)
-        kind, report = (done.fault.kind, done.fault.id) if done.fault else (None, None)
-        score = score._replace(retries=done.retries, fault=kind, fault_report=report)
+        score = score.as_tried(done.retries, done.fault)
         changes = {"index": score.number, "retries": done.retries, "fault": done.fault}
         episode = Episode.from_bytes(encoded, **changes) if encoded else None
-        return Scored(score, actions, episode, len(done.episode), done.fault, done.inputs)
+        return Scored(score, actions, episode, done.fault, done.inputs)
 
     def _task_for(self, runner: RunnerState, covered: bool) -> int | None:
         return runner.turns.task

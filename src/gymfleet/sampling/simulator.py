@@ -69,9 +69,11 @@ class Simulator:
         """Returns their indices."""
         indices = [episode.index for episode in self.running.values()]
         self.running.clear()
-        if not keep_queue:
-            indices += self._queue
-            self._queue.clear()
+        return indices if keep_queue else indices + self.drop_queue()
+
+    def drop_queue(self) -> list[int]:
+        """Returns the indices that it has not begun."""
+        indices, self._queue = list(self._queue), deque()
         return indices
 
     def drop(self, episodes: Sequence[Recording]) -> list[Recording]:

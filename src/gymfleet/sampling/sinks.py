@@ -1,9 +1,9 @@
 """Where a runner puts the steps that it has recorded."""
 
 import pickle
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import IO, Any, NamedTuple
 
 from gymfleet.episodes.episode import Episode, Fragment
 from gymfleet.episodes.recording import Recording
@@ -23,7 +23,7 @@ _LONGEST_SLICE_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Receipt:
-    """What the plan gets for steps that a sink has taken. These sinks put the steps themselves in it."""
+    """What the plan gets for steps that a sink has taken: the steps themselves, or where they are."""
 
     index: int
     steps: int
@@ -34,29 +34,45 @@ class Receipt:
     fault: Fault | None = None
 
 
-class Sink(Protocol):
+class Closed(NamedTuple):
+    """What a sink has kept back until the end of its order."""
+
+    receipts: Sequence[Receipt] = ()
+    # For the client to store, by name.
+    files: Mapping[str, IO[bytes]] = {}
+    warnings: Mapping[str, str] = {}
+
+
+@dataclass(kw_only=True)
+class Sink:
     """It travels with each order, and runs in the runner."""
 
-    @property
-    def holds_whole_episodes(self) -> bool:
-        """Whether a running episode keeps all its steps."""
+    # How long the order lasts once an episode has ended.
+    seconds: float = SLICE_SECONDS
+    # Whether a running episode keeps all its steps.
+    holds_whole_episodes: bool = True
 
-    def room(self, steps: int, seconds: float, receipts: int) -> int:
+    def room(self, steps: int, seconds: float, ended: int) -> int:
         """How many more steps the simulator may take after so many. At 0 the runner reports."""
+        return 0 if seconds >= max(self.seconds, 0 if ended else _LONGEST_SLICE_SECONDS) else MAX_CHUNK
+
+    def follower(self, episodes: Iterable[Recording], spaces: TaskSpaces) -> Callable[[], None] | None:
+        """What to do with the running episodes while the simulator works on a request, if anything."""
+        return None
 
     def take(
         self, episodes: Iterable[Recording], spaces: TaskSpaces, fault: Fault | None = None
     ) -> list[Receipt]:
         """Gets episodes as they end, and before each report those that are running or that `fault` ended."""
+        raise NotImplementedError
+
+    def close(self) -> Closed:
+        """Called before the report, also after an error."""
+        return Closed()
 
 
-class EpisodeSink:
+class EpisodeSink(Sink):
     """Sends whole episodes back to the client, and what there is of one that a fault is blamed on."""
-
-    holds_whole_episodes = True
-
-    def room(self, steps: int, seconds: float, receipts: int) -> int:
-        return _room_in_slice(seconds, receipts)
 
     def take(
         self, episodes: Iterable[Recording], spaces: TaskSpaces, fault: Fault | None = None
@@ -68,14 +84,14 @@ class EpisodeSink:
         ]
 
 
-@dataclass(frozen=True)
-class FragmentSink:
+@dataclass
+class FragmentSink(Sink):
     """Sends back all that the envs did in `steps` steps, whether or not their episodes have ended."""
 
-    holds_whole_episodes = False
     steps: int
+    holds_whole_episodes: bool = field(default=False, kw_only=True)
 
-    def room(self, steps: int, seconds: float, receipts: int) -> int:
+    def room(self, steps: int, seconds: float, ended: int) -> int:
         return self.steps - steps
 
     def take(
@@ -88,18 +104,14 @@ class FragmentSink:
         ]
 
 
-@dataclass(frozen=True)
-class ScoreSink:
+@dataclass
+class ScoreSink(Sink):
     """Sends back each episode's score, and only if asked its actions or all its steps."""
 
     metrics: Sequence[str]
     keeps_actions: bool
-    holds_whole_episodes: bool
     # No memory limit stops an episode whose steps are dropped.
     max_steps: int
-
-    def room(self, steps: int, seconds: float, receipts: int) -> int:
-        return _room_in_slice(seconds, receipts)
 
     def take(
         self, episodes: Iterable[Recording], spaces: TaskSpaces, fault: Fault | None = None
@@ -134,10 +146,6 @@ def unpack_score(data: bytes) -> tuple[Score, str | None, bytes | None]:
     """The score in a ScoreSink's receipt, the packed actions, and the encoded episode."""
     fields, actions, episode = decode(data)
     return Score(*fields), actions, episode
-
-
-def _room_in_slice(seconds: float, receipts: int) -> int:
-    return 0 if seconds >= (SLICE_SECONDS if receipts else _LONGEST_SLICE_SECONDS) else MAX_CHUNK
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from gymfleet.simulator.backends.backend import Backend
 from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.problems import RecipeError, blaming
 from gymfleet.simulator.rendering.camera import Camera, ObservePixels
+from gymfleet.simulator.rendering.mujoco_viewer import NamedCameras
 from gymfleet.simulator.reset_settings import reset_options
 from gymfleet.simulator.validity import ObservationChecker
 from gymfleet.wire.arguments import MistypedArgument, as_expected, parameters_of
@@ -50,13 +51,14 @@ def build_instance(recipe: Recipe, task: int, backend: Backend) -> Instance:
     If pixels are observed and `recipe.frame_shapes` lacks the task, this resets the env and adds the shape.
     """
     made, env = _bare_env(recipe, task, backend)
+    named = NamedCameras(env, recipe.cameras) if recipe.cameras else None
     camera = Camera(env, recipe, backend.rendering) if recipe.has_camera else None
     if camera and recipe.observe != "state":
         if task not in recipe.frame_shapes:
             options = reset_options(recipe, task, 0)
             camera.reset(seed=0, **{"options": options} if options else {})
             recipe.frame_shapes[task] = camera.render().shape
-        env = ObservePixels(camera, recipe.observe == "both", recipe.frame_shapes[task])
+        env = ObservePixels(camera, recipe.observe == "both", recipe.frame_shapes[task], named)
     elif camera:
         env = camera
     for index, (reference, kwargs) in enumerate(recipe.wrappers):

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+_NAMES_SHOWN = 3
+
 
 def number(value: float | None) -> str:
     """With four digits, or a dash for none."""
@@ -20,3 +22,9 @@ def percent(rate: float | None) -> str:
 def span(interval: Sequence[float] | None, of_rate: bool = False) -> str:
     """Such as "1.2 to 3.4"."""
     return " to ".join(map(percent if of_rate else number, interval)) if interval else ""
+
+
+def listed(names: Sequence[str | None]) -> str:
+    """The first few tasks, policies or files."""
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(name or "the env" for name in names[:_NAMES_SHOWN]) + more

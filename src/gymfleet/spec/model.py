@@ -7,21 +7,24 @@ from pydantic import Field, model_validator
 
 from gymfleet.spec import names, patterns
 from gymfleet.spec.base import MAX_INT32, Model, ObjectName, RelativePath, Rule
+from gymfleet.spec.changes import RULES_ON_CHANGES
 from gymfleet.spec.env import Env, Requirement
 from gymfleet.spec.evaluate import Evaluate
 from gymfleet.spec.health import Health
+from gymfleet.spec.output import Output
 from gymfleet.spec.pods import Image, PodSettings
 from gymfleet.spec.policy import PolicyFields, Server, Shared
 from gymfleet.spec.ray_cluster import Ray
 from gymfleet.spec.rendering import Rendering
 from gymfleet.spec.scaling import MAX_REPLICAS, Autoscaling, Update
-from gymfleet.spec.work import Collect, Driver, Output
+from gymfleet.spec.work import Collect, Driver
 
 MAX_NAME_LENGTH = 40
 _NO_EVALUATE = (
     "the env types unity and external cannot repeat an episode, so no evaluate; collect with each policy, "
     "and use gymfleet compare"
 )
+_HAS_PLACE = "(has(self.output) && (has(self.output.claimName) || has(self.output.url)))"
 _WORKER_FIELDS = (
     "env",
     "rendering",
@@ -57,40 +60,6 @@ class Source(Model):
             lambda source: source.path is None or source.claim_name is not None,
         ),
     )
-
-
-def _fixed_if_finite(field: str, unchanged: str | None = None) -> Rule:
-    unchanged = unchanged or f"self.{field} == oldSelf.{field}"
-    return Rule(
-        f"{field} cannot change in a job with collect, evaluate or driver; create a new job",
-        f"!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || ({unchanged})",
-    )
-
-
-def _fixed_in(work: str, field: str, unchanged: str | None = None) -> Rule:
-    unchanged = unchanged or f"self.{work}.{field} == oldSelf.{work}.{field}"
-    return Rule(
-        f"{work}.{field} cannot change in a job with {work}; create a new job",
-        f"!has(oldSelf.{work}) || !has(self.{work}) || ({unchanged})",
-    )
-
-
-def _same_or_absent(field: str) -> str:
-    return (
-        f"has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})"
-    )
-
-
-def _fixed_in_policy(part: str, always_set: tuple[str, ...], optional: tuple[str, ...] = ()) -> list[Rule]:
-    """The driver has these from its start. The resources of the policy's pods may change."""
-    path = f"collect.{part}"
-    same = {name: f"self.{path}.{name} == oldSelf.{path}.{name}" for name in always_set}
-    same |= {name: _same_or_absent(f"{path}.{name}") for name in optional}
-    absent = f"!has(self.{path}) || !has(oldSelf.{path})"
-    return [
-        _fixed_in("collect", part, f"has(self.{path}) == has(oldSelf.{path})"),
-        *(_fixed_in("collect", f"{part}.{name}", f"{absent} || ({cel})") for name, cel in same.items()),
-    ]
 
 
 class Spec(PodSettings):
@@ -135,8 +104,9 @@ class Spec(PodSettings):
     """Pods for the policy of `fleet.sampler(policy, shared=True)`, in a standing fleet or a job with
     `driver`."""
     output: Output | None = None
-    """Where `collect` and `evaluate` write on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`. Without it,
-    the first two get a claim of their own, which goes with the job. A local run writes to `--output`."""
+    """Where `collect` and `evaluate` write on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`. Without a
+    claim or a bucket, the first two get a claim of their own, which goes with the job. A local run writes to
+    `--output`, or else to the bucket."""
     backoff_limit: Annotated[int, Field(ge=0, le=1000)] | None = None
     """How often the driver may fail and start again before the job fails: by default 6, or 0 with
     `driver`. Evictions do not count, nor does deleting a running driver's pod without force. On a cluster
@@ -172,8 +142,8 @@ class Spec(PodSettings):
         ),
         Rule(
             "evaluate.claimSize is for the claim that a job without output gets; leave one of them out",
-            "!has(self.output) || !has(self.evaluate) || !has(self.evaluate.claimSize)",
-            lambda spec: not (spec.output and spec.evaluate and spec.evaluate.claim_size),
+            f"!{_HAS_PLACE} || !has(self.evaluate) || !has(self.evaluate.claimSize)",
+            lambda spec: not (spec.results.names_a_place and spec.evaluate and spec.evaluate.claim_size),
         ),
         Rule(
             "shared is for samplers; in a job with collect, use collect.shared",
@@ -192,9 +162,17 @@ class Spec(PodSettings):
             lambda spec: spec.output is None or spec.work is not None,
         ),
         Rule(
+            "a driver writes its own files, so its output needs claimName, and has no url or format",
+            "!has(self.output) || !has(self.driver) || "
+            "(has(self.output.claimName) && self.output.format == 'minari')",
+            lambda it: (
+                not (it.output and it.driver) or (it.output.claim_name and it.output.format == "minari")
+            ),
+        ),
+        Rule(
             "collect.claimSize is for the claim that a job without output gets; leave one of them out",
-            "!has(self.output) || !has(self.collect) || !has(self.collect.claimSize)",
-            lambda spec: not (spec.output and spec.collect and spec.collect.claim_size),
+            f"!{_HAS_PLACE} || !has(self.collect) || !has(self.collect.claimSize)",
+            lambda spec: not (spec.results.names_a_place and spec.collect and spec.collect.claim_size),
         ),
         Rule(
             "the env types unity and external have no render(), so no rendering.observe or collect.videos",
@@ -228,49 +206,7 @@ class Spec(PodSettings):
             "!has(self.autoscaling) || self.replicas <= self.autoscaling.maxReplicas",
             lambda spec: spec.autoscaling is None or spec.replicas <= spec.autoscaling.max_replicas,
         ),
-        *(
-            Rule(
-                f"{work} cannot be added or removed; create a new job",
-                f"has(self.{work}) == has(oldSelf.{work})",
-            )
-            for work in ("collect", "evaluate", "driver")
-        ),
-        _fixed_if_finite("env"),
-        _fixed_if_finite("rendering"),
-        _fixed_if_finite("seed"),
-        _fixed_if_finite("health.outOfSpace"),
-        _fixed_if_finite("health.maxFailedEpisodes"),
-        _fixed_if_finite("envsPerSimulator"),
-        *(
-            _fixed_if_finite(field, _same_or_absent(field))
-            for field in ("source", "requirements", "output", "backoffLimit")
-        ),
-        *(
-            _fixed_if_finite(field, _same_or_absent(field))
-            for field in ("ray.address", "ray.cluster", "ray.tokenSecret")
-        ),
-        _fixed_in("collect", "episodes"),
-        _fixed_in("collect", "policy"),
-        _fixed_in("collect", "videos"),
-        _fixed_in("collect", "policyGpus"),
-        _fixed_in("collect", "policyKwargs", _same_or_absent("collect.policyKwargs")),
-        _fixed_in("collect", "claimSize", _same_or_absent("collect.claimSize")),
-        _fixed_in("collect", "chunk", _same_or_absent("collect.chunk")),
-        *_fixed_in_policy("shared", ("replicas", "maxBatch")),
-        *_fixed_in_policy(
-            "server",
-            ("protocol", "port", "timeoutSeconds"),
-            ("url", "command", "image", "keySecret", "startTimeoutSeconds", "adapter"),
-        ),
-        *(
-            _fixed_in("evaluate", field)
-            for field in ("policies", "parallelPolicies", "videos", "trajectories", "resume")
-        ),
-        *(
-            _fixed_in("evaluate", field, _same_or_absent(f"evaluate.{field}"))
-            for field in ("episodes", "seeds", "metrics", "require", "claimSize")
-        ),
-        _fixed_in("driver", "command"),
+        *RULES_ON_CHANGES,
     )
 
     @model_validator(mode="after")
@@ -296,6 +232,11 @@ class Spec(PodSettings):
     def built_in_work(self) -> Collect | Evaluate | None:
         """The same, if it is gymfleet's own program."""
         return self.collect or self.evaluate
+
+    @property
+    def results(self) -> Output:
+        """`output`, or its defaults."""
+        return self.output or Output()
 
     @property
     def work_field(self) -> str:
@@ -359,8 +300,7 @@ class RolloutJob(Model):
     @property
     def output_folder(self) -> str:
         """On the output volume."""
-        output = self.spec.output
-        return (output and output.path) or f"{self.metadata.name}-{self.metadata.uid[:8]}"
+        return self.spec.results.path or f"{self.metadata.name}-{self.metadata.uid[:8]}"
 
     @property
     def ray_address(self) -> str:
@@ -393,13 +333,15 @@ class RolloutJob(Model):
     def for_driver(self) -> str:
         """As JSON, with the fields that decide the episodes. Pod templates may hold secrets, and stay out."""
         collect, evaluate = self.spec.collect, self.spec.evaluate
+        files = self.spec.results.what_decides_files()
+        output = {"output": files} if files else {}
         if evaluate:
             policies = [_without_pod_settings(policy.plain()) for policy in evaluate.policies]
-            return self.for_workers(evaluate=_without_pod_settings(evaluate.plain()) | {"policies": policies})
+            fields = _without_pod_settings(evaluate.plain()) | {"policies": policies}
+            return self.for_workers(evaluate=fields, **output)
         if collect:
-            return self.for_workers(
-                collect=_without_pod_settings(collect.plain()) | {"policy": collect.policy}
-            )
+            fields = _without_pod_settings(collect.plain()) | {"policy": collect.policy}
+            return self.for_workers(collect=fields, **output)
         return self.for_workers()
 
     def for_policy(self, position: int | None) -> Self:

@@ -24,6 +24,8 @@ _HOST = r"([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])"
 HOST_AND_PORT = f"^{_HOST}:({_PORT})$"
 # With no user or query, where a key could stand.
 WEBSOCKET_URL = f"^wss?://{_HOST}(:({_PORT}))?(/[A-Za-z0-9._~%/-]*)?$"
+HTTP_URL = f"^https?://{_HOST}(:({_PORT}))?(/[A-Za-z0-9._~/-]*)?$"
+BUCKET_URL = r"^(s3|gs)://[a-z0-9][a-z0-9._-]*(/\.?[A-Za-z0-9_=+@,-][A-Za-z0-9_.=+@,:-]*)*/?$"
 PERCENTAGE = r"^(100|[0-9]{1,2}(\.[0-9]{1,6})?)%$"
 
 MEANING = {
@@ -32,6 +34,8 @@ MEANING = {
     POLICY: f"{', '.join(BUILT_IN_POLICIES)}, or module:attribute such as my_policies:act, "
     "or a .zip or .onnx file",
     WEBSOCKET_URL: "ws://host:port or wss://host, with at most a path after it (a key goes in keySecret)",
+    HTTP_URL: "http://host:port or https://host",
+    BUCKET_URL: "s3://bucket/folder or gs://bucket/folder, of letters, digits and _ . = + @ , : -",
     JOB_NAME: "lower-case letters, digits and '-', starting with a letter and not ending with '-'",
     NAMESPACE: "lower-case letters, digits and '-'",
     OBJECT_NAME: "lower-case letters, digits, '-' and '.'",

@@ -4,9 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from gymfleet.spec import patterns
 from gymfleet.spec.base import Model, ObjectName, Rule
 
 Pixels = Annotated[int, Field(ge=2, le=8192)]
+CameraName = Annotated[str, Field(pattern=patterns.LINE, max_length=128)]
 _NOT_IN_FRAMES = ("gpus", "runtimeClassName", "allowFlatFrames")
 
 
@@ -19,6 +21,9 @@ class Rendering(Model):
     observe: Literal["state", "pixels", "both"] = "state"
     """What an observation is: the env's own, its rendered frame, or a dict with the keys `state` and
     `pixels`."""
+    cameras: Annotated[list[CameraName], Field(min_length=1, max_length=16)] | None = None
+    """Names of cameras in the env's MuJoCo model. `pixels` is then a dict with these keys, and videos show
+    the first."""
     width: Pixels | None = None
     """Of a frame, in pixels. By default, the env's own."""
     height: Pixels | None = None
@@ -34,6 +39,11 @@ class Rendering(Model):
     only."""
 
     rules = (
+        Rule(
+            "cameras needs observe: pixels or both",
+            "!has(self.cameras) || self.observe != 'state'",
+            lambda it: not it.cameras or it.observe != "state",
+        ),
         Rule(
             "gpus and runtimeClassName need mode gpu",
             "(has(self.mode) && self.mode == 'gpu') || "

@@ -84,6 +84,8 @@ class TaskSummary(StatusModel):
 
     episodes: int = 0
     """Its episodes so far."""
+    attempts: int | None = None
+    """With `keep: successes`, the episodes that were tried for those."""
     steps: int = 0
     """Steps in those episodes."""
     mean_return: float | None = None
@@ -122,6 +124,8 @@ class Summary(StatusModel):
 
     episodes: int = 0
     """Episodes collected so far."""
+    attempts: int | None = None
+    """With `keep: successes`, the episodes that were tried for those. The success rate is of these."""
     steps: int = 0
     """Steps in those episodes."""
     mean_return: float | None = None
@@ -147,7 +151,7 @@ class Summary(StatusModel):
     warnings: list[str] = Field(default_factory=list)
     """What you should know about the data."""
     dataset: str | None = None
-    """The dataset's folder on the output volume."""
+    """The dataset's folder on the output volume, or its bucket's URL."""
 
 
 class PolicyStatus(StatusModel):

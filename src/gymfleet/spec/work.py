@@ -1,10 +1,10 @@
-"""`collect` and `driver`, and where the results of a job that ends go."""
+"""`collect` and `driver`."""
 
-from typing import Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from gymfleet.spec.base import MAX_INT32, Model, ObjectName, RelativePath, require_small
+from gymfleet.spec.base import MAX_INT32, Rule, require_small
 from gymfleet.spec.health import Memory
 from gymfleet.spec.pods import Argument, Image, PodSettings
 from gymfleet.spec.policy import PolicyFields
@@ -12,6 +12,7 @@ from gymfleet.spec.policy import PolicyFields
 # It reaches the driver in an environment variable, as the env does.
 MAX_COMMAND_BYTES = 48 * 1024
 MAX_VIDEOS = 1000
+_ATTEMPTS_FOR_EACH, _LEAST_ATTEMPTS_A_TASK = 10, 100
 
 
 class Collect(PolicyFields, PodSettings):
@@ -19,10 +20,30 @@ class Collect(PolicyFields, PodSettings):
 
     episodes: int = Field(ge=1, le=MAX_INT32)
     """How many episodes to collect."""
+    keep: Literal["all", "successes"] = "all"
+    """`successes` keeps only episodes that succeeded, and goes on until each task has its share of them."""
+    max_attempts: Annotated[int, Field(ge=1, le=MAX_INT32)] | None = None
+    """With `keep: successes`, the most episodes to try, shared evenly among the tasks. By default ten times
+    `episodes`, and at least 100 for each task."""
     videos: int = Field(0, ge=0, le=MAX_VIDEOS)
     """Write the first this many episodes as MP4 files too."""
     claim_size: Memory | None = None
     """Of the claim that a job without `output` gets, such as `200Gi`. By default 10Gi. On a cluster only."""
+
+    rules = (
+        *PolicyFields.rules,
+        Rule(
+            "maxAttempts needs keep: successes, and must be at least episodes",
+            "!has(self.maxAttempts) || (self.keep == 'successes' && self.maxAttempts >= self.episodes)",
+            lambda it: not it.max_attempts or (it.keep == "successes" and it.max_attempts >= it.episodes),
+        ),
+    )
+
+    def attempts_allowed(self, tasks: int) -> int:
+        if self.keep == "all":
+            return self.episodes
+        usual = max(_ATTEMPTS_FOR_EACH * self.episodes, _LEAST_ATTEMPTS_A_TASK * tasks)
+        return self.max_attempts or min(usual, MAX_INT32)
 
 
 class Driver(PodSettings):
@@ -37,13 +58,3 @@ class Driver(PodSettings):
     def _check_size(self) -> Self:
         require_small("command", self.command, MAX_COMMAND_BYTES)
         return self
-
-
-class Output(Model):
-    """Where results are kept."""
-
-    claim_name: ObjectName
-    """A PersistentVolumeClaim in the job's namespace."""
-    path: RelativePath | None = None
-    """A folder on that volume, which for `collect` and `evaluate` must be new or empty. By default, the
-    job's name and the start of its UID."""

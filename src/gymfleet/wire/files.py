@@ -21,12 +21,20 @@ class UsedFiles:
         self._written: set[str] = set()
         self._new: set[str] = set()
         self._newly_written: set[str] = set()
-        self._modules_seen = 0
+        self._modules_seen, self._is_paused = 0, False
         _listeners().append(self._note)
 
     def begin_again(self) -> None:
         """The next `take_new` and `take_written` give all of them."""
         self._new, self._newly_written = set(self._read), set(self._written)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
 
     def skip_new(self) -> None:
         self._new.clear()
@@ -47,7 +55,7 @@ class UsedFiles:
 
     def _note(self, path: str, writes: bool) -> None:
         known, new = (self._written, self._newly_written) if writes else (self._read, self._new)
-        if path not in known and len(known) < _MOST_FILES:
+        if path not in known and len(known) < _MOST_FILES and not self._is_paused:
             known.add(path)
             new.add(path)
 

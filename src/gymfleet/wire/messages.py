@@ -102,6 +102,7 @@ class Recipe(Message):
     tasks: list[tuple[str, str | None, dict[str, Any]]] = dataclasses.field(default_factory=list)
     # Positions of the tasks to try out besides the first.
     trial_tasks: list[int] = dataclasses.field(default_factory=list)
+    cameras: list[str] = dataclasses.field(default_factory=list)
     width: int | None = None
     height: int | None = None
     fast: bool = False

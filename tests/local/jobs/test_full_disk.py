@@ -5,9 +5,8 @@ import pytest
 from gymnasium import spaces
 
 from gymfleet import FleetError
-from gymfleet.datasets.disk import RESERVE_BYTES
-from gymfleet.datasets.folder import Folder
-from tests.support.datasets import JOB, episode, write
+from gymfleet.storage.disk import RESERVE_BYTES
+from tests.support.datasets import episode, folder_at, write
 from tests.support.episodes import open_dataset, read_table
 from tests.support.machine import cannot_run
 
@@ -24,7 +23,7 @@ def small_disk(tmp_path):
 
 @pytest.mark.parametrize("reserve", [RESERVE_BYTES, -(2**40)], ids=["seen coming", "as under a quota"])
 def test_a_disk_that_fills_leaves_a_whole_dataset_that_resumes(small_disk, monkeypatch, reserve):
-    monkeypatch.setattr("gymfleet.datasets.disk.RESERVE_BYTES", reserve)
+    monkeypatch.setattr("gymfleet.storage.disk.RESERVE_BYTES", reserve)
     space = spaces.Box(0, 255, (128, 128, 3), np.uint8)
     with pytest.raises(FleetError, match="No space left on device"):
         write(small_disk, (episode(index, space, [{}] * 11) for index in range(30)), space)
@@ -41,4 +40,4 @@ def test_a_disk_that_fills_leaves_a_whole_dataset_that_resumes(small_disk, monke
 def test_a_read_only_disk_is_called_that(small_disk):
     subprocess.run(["mount", "-o", "remount,ro", small_disk], check=True)
     with pytest.raises(FleetError, match="Read-only file system"):
-        Folder(small_disk / "out", JOB, "never")
+        folder_at(small_disk / "out")

@@ -1,23 +1,24 @@
+import io
 import json
 import subprocess
 import sys
 import tracemalloc
 
+import h5py
+import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 from gymfleet import Episode, Fault
-from gymfleet.datasets.folder import Folder
-from gymfleet.datasets.minari_parts import require_storable
+from gymfleet.datasets.minari_parts import Chunks, require_storable
 from gymfleet.episodes.batches import stack
 from gymfleet.errors import UsageError
 from gymfleet.spec.reports import MAX_REPORT_BYTES, DriverReport
 from gymfleet.spec.status import Summary, TaskSummary
 from tests.samples.sample_envs import storable_space
-from tests.support.datasets import JOB, SMALL, described, episode, write, writing
+from tests.support.datasets import SMALL, described, episode, folder_at, write, writing
 from tests.support.episodes import assert_identical, open_dataset, read_table
-from tests.support.waiting import wait_for
 
 
 def test_minari_reads_every_storable_space_back_exactly(tmp_path):
@@ -36,7 +37,7 @@ def test_minari_reads_every_storable_space_back_exactly(tmp_path):
 def test_it_records_its_format_and_job_but_no_pod_template(tmp_path):
     write(tmp_path, [episode()])
     ours = open_dataset(tmp_path).storage.metadata["gymfleet"]
-    assert (ours["format"], ours["job"]["spec"]["env"]) == (1, {"id": "CartPole-v1"})
+    assert (ours["format"], ours["job"]["spec"]["env"]) == (2, {"id": "CartPole-v1"})
     assert "hunter2" not in json.dumps(ours)
 
 
@@ -106,8 +107,7 @@ def test_an_episode_whose_reset_always_failed_is_stored_empty_and_flagged(tmp_pa
     assert read_table(tmp_path)[0]["fault"] == "crash"
 
 
-def test_memory_does_not_grow_with_the_dataset(tmp_path, monkeypatch):
-    monkeypatch.setattr("gymfleet.datasets.minari_writer._PART_BYTES", 2**20)
+def test_memory_does_not_grow_with_the_dataset(tmp_path):
     space = spaces.Box(0, 1, (2000,), np.float64)
     tracemalloc.start()
     try:
@@ -118,23 +118,62 @@ def test_memory_does_not_grow_with_the_dataset(tmp_path, monkeypatch):
     assert peak < sum(part.stat().st_size for part in tmp_path.glob("data/parts/*")) / 5
 
 
-def test_episodes_reach_the_disk_though_no_other_follows(tmp_path):
-    with writing(tmp_path) as (writer, _):
-        writer.add(episode())
-        wait_for(lambda: read_table(tmp_path), "the episode to be listed")
-        read = "import sys, minari; print(len(minari.MinariDataset(sys.argv[1])[0]))"
-        assert subprocess.check_output([sys.executable, "-c", read, tmp_path / "data"]) == b"2\n"
+def test_episodes_that_finish_in_any_order_get_their_own_index_and_wait_through_a_restart(tmp_path):
+    with writing(tmp_path) as writer:
+        writer.add(episode(3), episode(0), episode(2))
+        assert (len(open_dataset(tmp_path)), writer.tally.episodes) == (1, 1)
+    with writing(tmp_path, resume="asked") as writer:
+        assert list(filter(writer.dataset.selection.needs, range(5))) == [1, 4]
+        writer.add(episode(1))
+    assert [e.actions.tolist() for e in open_dataset(tmp_path)] == [
+        episode(i).actions.tolist() for i in range(4)
+    ]
+    assert [line["seed"] for line in read_table(tmp_path)] == ["100", "101", "102", "103"]
+    assert not list(tmp_path.glob("data/waiting/*"))
+
+
+def test_a_file_from_a_worker_that_was_given_up_for_lost_never_enters(tmp_path):
+    other = episode(0, infos=[{}] * 9)
+    with writing(tmp_path) as writer:
+        writer.encode(other)
+        writer.add(episode(0))
+        writer.add(other)
+        assert [len(each) for each in open_dataset(tmp_path)] == [2]
+    assert len(list(tmp_path.glob("data/parts/*"))) == 1
+    assert [len(each) for each in open_dataset(tmp_path)] == [2]
+
+
+def test_frames_whose_dtype_changes_within_an_episode_keep_their_values():
+    chunks = Chunks((), spaces.Box(0, 300, (64, 64), np.float32))
+    frames = [np.full((64, 64), 7, np.uint8), np.full((64, 64), 299.5, np.float32)]
+    for frame in frames:
+        chunks.add(frame)
+    with h5py.File(io.BytesIO(), "w") as file:
+        chunks.move_to(file, "frames")
+        assert_identical(file["frames"][()], np.array(frames))
+
+
+def test_under_minaris_root_it_is_listed_and_combines_without_loss(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    space, names = spaces.Box(0, 255, (48, 48, 3), np.uint8), ["lab/noise-v0", "noise-v1"]
+    for name in names:
+        assert write(tmp_path / name, [episode(0, space)], space) == []
+    listed = subprocess.check_output([sys.executable, "-m", "minari.cli", "list", "local"], text=True)
+    assert all(name in listed for name in names)
+    combined = minari.combine_datasets([minari.load_dataset(name) for name in names], "both-v0")
+    assert_identical(combined[1].observations, episode(0, space).observations)
+    assert "such as unversioned-v0" in write(tmp_path / "unversioned", [episode()])[0]
 
 
 def test_only_a_new_or_empty_folder_is_free(tmp_path):
     (tmp_path / "lost+found").mkdir()
-    Folder(tmp_path, JOB, "never")
-    Folder(tmp_path / "a" / "b", JOB, "never")
+    folder_at(tmp_path)
+    folder_at(tmp_path / "a" / "b")
     (tmp_path / "notes").write_text("mine")
     with pytest.raises(UsageError, match="is not empty"):
         write(tmp_path, [])
     with pytest.raises(UsageError, match="notes is a file"):
-        Folder(tmp_path / "notes" / "below", JOB, "never")
+        folder_at(tmp_path / "notes" / "below")
 
 
 @pytest.mark.parametrize(

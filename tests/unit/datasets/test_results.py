@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 
 from gymfleet import EnvError, Fault
-from gymfleet.datasets.episodes_csv import Row
+from gymfleet.datasets.entries import Entry
 from gymfleet.datasets.tally import Tally
 from gymfleet.episodes.memory_limit import EpisodeMemory
 from gymfleet.episodes.recording import Recording
+from gymfleet.episodes.score import Score
 from gymfleet.wire.snapshot import exact_array
 from tests.support.datasets import SMALL, described, episode, write
 from tests.support.episodes import assert_identical, open_dataset, read_table
+from tests.support.jobs import make_job
 
 FAULT = Fault(kind="crash", message="")
 
@@ -22,9 +24,10 @@ def summary_of(*outcomes, keys=()):
     """Each is a task, its env's verdict, and whether the simulator faulted."""
     tally = Tally()
     for task, verdict, faulted in outcomes:
-        infos = [{} if verdict is None else {"is_success": verdict}] * 3
-        tally.count(Row.of(replace(episode(infos=infos), task=task, fault=FAULT if faulted else None)), False)
-    return tally.with_failures(dict(keys)).summary(None)
+        success = False if faulted and verdict is not None else verdict
+        score = Score(task, 0, 0, success=success).as_tried(0, FAULT if faulted else None)
+        tally.count(Entry(0, score, position=0), only_successes=False)
+    return tally.summary(None, dict(keys))
 
 
 @pytest.mark.parametrize(
@@ -97,7 +100,9 @@ def test_a_tasks_name_stays_text_in_a_spreadsheet(tmp_path):
     marked = ["=1+1", "+1", "-a", "@SUM(A1)", " =1", "'quoted", "007", "1e5", "1-2", "TRUE"]
     names = [*marked, "50-tasks", "pick, place", "reach"]
     description = replace(described(SMALL), tasks=dict.fromkeys(names, {}))  # noqa: RUF024
-    write(tmp_path, [replace(episode(i), task=name) for i, name in enumerate(names)], description=description)
+    job = make_job(env={"id": "CartPole-v1", "tasks": [{"name": "any"}]}, collect={"episodes": 13})
+    episodes = [replace(episode(i), task=name) for i, name in enumerate(names)]
+    write(tmp_path, episodes, description=description, job=job)
     assert [line["task"] for line in read_table(tmp_path)] == [f"'{name}" for name in marked] + names[-3:]
     assert [
         about["task"] for about in open_dataset(tmp_path).storage.get_episode_metadata(range(13))

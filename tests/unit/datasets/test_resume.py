@@ -1,60 +1,58 @@
 import contextlib
+import errno
+import functools
+import io
 import itertools
 import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from gymnasium import spaces
 
 from gymfleet import Fault
+from gymfleet.collection.run import Collection
 from gymfleet.datasets.code_versions import CodeVersions
-from gymfleet.datasets.folder import Folder
-from gymfleet.datasets.minari_reader import read_stored
+from gymfleet.datasets.folder import Output
+from gymfleet.datasets.stored import StoredDataset
 from gymfleet.errors import FleetError, UsageError
-from gymfleet.jobs.collect import Collection
 from gymfleet.runtime.file_digests import Inputs
 from gymfleet.spec.model import RolloutJob
+from gymfleet.storage.disk import Disk
 from gymfleet.wire.spaces import describe_space
 from tests.samples.sharing_envs import Graded
-from tests.support.datasets import JOB, described, episode, write, writing
-from tests.support.episodes import open_dataset, read_table
+from tests.support.datasets import JOB, described, episode, files_in, folder_at, until_killed, write, writing
+from tests.support.episodes import assert_identical, open_dataset, read_table
 from tests.support.jobs import make_job
 from tests.support.paths import ROOT
 
 COLLECT = {"episodes": 5}
 
 
-def write_until_killed(path, syncs):
-    """In a child that dies, with no cleaning up, at its nth fsync. Returns whether it got that far."""
-    if not (child := os.fork()):
-        left = itertools.count(syncs, -1)
-        os.fsync = lambda _: next(left) or os._exit(9)
-        try:
-            write(path, map(episode, range(3)))
-        finally:
-            os._exit(0)
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
-
-
-def test_killed_at_any_point_the_dataset_is_readable_and_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr("gymfleet.datasets.minari_writer._PART_BYTES", 0)
+def test_killed_at_any_point_the_dataset_is_readable_and_resumes(tmp_path):
     counts = set()
     for syncs in itertools.count():
-        if not write_until_killed(path := tmp_path / str(syncs), syncs):
+        path = tmp_path / str(syncs)
+        if not until_killed(functools.partial(write, path, map(episode, (0, 2, 1))), syncs):
             break
-        kept = len([len(each) for each in open_dataset(path)]) if (path / "data").exists() else 0
-        counts.add(kept)
-        with writing(path, resume="own") as (writer, tally):
-            assert tally.episodes == kept
-            for index in range(kept, 4):
-                writer.add(episode(index))
+        shown = (
+            len([len(each) for each in open_dataset(path)]) if (path / "data/main_data.hdf5").exists() else 0
+        )
+        counts.add(shown)
+        with writing(path, resume="own") as writer:
+            assert writer.tally.episodes >= shown
+            writer.add(*map(episode, filter(writer.dataset.selection.needs, range(4))))
         dataset = open_dataset(path)
         assert [each.actions.tolist() for each in dataset] == [episode(i).actions.tolist() for i in range(4)]
         assert [line["episode"] for line in read_table(path)] == ["0", "1", "2", "3"]
-        assert (dataset.total_steps, list(path.rglob("*.new"))) == (8, [])
-    assert counts == {0, 1, 2, 3}
+        assert (dataset.total_steps, list(path.rglob("*.new")), list(path.glob("data/waiting/*"))) == (
+            8,
+            [],
+            [],
+        )
+    assert counts == {0, 1, 3}
 
 
 def test_ctrl_c_in_the_middle_of_a_commit_counts_nothing_that_was_not_written(tmp_path, monkeypatch):
@@ -62,11 +60,46 @@ def test_ctrl_c_in_the_middle_of_a_commit_counts_nothing_that_was_not_written(tm
         raise KeyboardInterrupt
 
     write(tmp_path, [episode(0)])
-    monkeypatch.setattr("gymfleet.datasets.minari_writer._PART_BYTES", 0)
-    monkeypatch.setattr("gymfleet.datasets.minari_parts.Part.finish", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        write(tmp_path, [episode(1)], resume="own")
+    monkeypatch.setattr("gymfleet.datasets.entries.Ledger.add", interrupt)
+    with pytest.raises(FleetError, match="broken off"), writing(tmp_path, resume="own") as writer:  # noqa: SIM117
+        with contextlib.suppress(KeyboardInterrupt):
+            writer.add(episode(1))
     assert [len(each) for each in open_dataset(tmp_path)] == [2]
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("{")])
+def test_a_damaged_ledger_is_refused_and_costs_no_episode(tmp_path, damage):
+    write(tmp_path, map(episode, range(2)))
+    damage(tmp_path / "data/ledger/episodes.jsonl")
+    before = files_in(tmp_path)
+    with pytest.raises(UsageError, match="its ledger"):
+        write(tmp_path, [episode()], resume="asked")
+    assert files_in(tmp_path) == before
+
+
+def test_a_volume_without_rename_or_append_takes_a_dataset(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "")
+
+    real_open = io.open
+    monkeypatch.setattr(
+        io,
+        "open",
+        lambda f, mode="r", *a, **k: (
+            refuse
+            if {"a", "+"} & set(mode) and str(tmp_path) in str(f)
+            else lambda: real_open(f, mode, *a, **k)
+        )(),
+    )
+    for name in ("rename", "replace", "truncate"):
+        monkeypatch.setattr(os, name, refuse)
+    write(tmp_path, map(episode, (1, 0)))
+    write(tmp_path, [episode(2)], resume="asked")
+    assert (len(open_dataset(tmp_path)), len(read_table(tmp_path)), list(tmp_path.rglob("*.new"))) == (
+        3,
+        3,
+        [],
+    )
 
 
 @pytest.mark.parametrize(
@@ -81,6 +114,8 @@ def test_ctrl_c_in_the_middle_of_a_commit_counts_nothing_that_was_not_written(tm
         ("asked", make_job(collect=COLLECT, seed=1), "made with spec.seed 0, not 1"),
         ("asked", make_job(collect=COLLECT, env={"id": "Other-v0"}), "made with spec.env"),
         ("asked", make_job(collect=COLLECT | {"policy": "a:b"}), 'spec.collect.policy "random", not "a:b"'),
+        ("asked", make_job(collect=COLLECT, output={"format": "lerobot"}), 'format "minari", not "lerobot"'),
+        ("asked", make_job(collect=COLLECT | {"keep": "successes"}), 'keep "all", not "successes"'),
         ("asked", make_job(collect=COLLECT, health={"outOfSpace": "clip"}), "outOfSpace"),
     ],
 )
@@ -110,34 +145,29 @@ def test_an_env_whose_spaces_have_changed_does_not_resume(tmp_path, before, afte
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda part: os.truncate(part, 2000)])
-def test_the_episodes_of_a_lost_part_are_missing_until_they_are_written_again(tmp_path, monkeypatch, damage):
-    monkeypatch.setattr("gymfleet.datasets.minari_writer._PART_BYTES", 0)
+def test_the_episodes_of_a_lost_part_are_missing_until_they_are_written_again(tmp_path, damage):
     write(tmp_path, map(episode, range(5)))
     for index in (1, 2, 4):
-        damage(tmp_path / f"data/parts/{index:010}.hdf5")
-    assert read_stored(tmp_path).missing(3) == [range(1, 3), range(4, 5)]
-    monkeypatch.undo()
-    write(tmp_path, map(episode, (1, 2, 4, 5)), resume="asked")
+        damage(next(tmp_path.glob(f"data/parts/{index:010}*")))
+    with writing(tmp_path, resume="asked") as writer:
+        assert list(filter(writer.dataset.selection.needs, range(6))) == [1, 2, 4, 5]
+        writer.add(*map(episode, (5, 1, 2, 4)))
+    write(tmp_path, [], resume="asked")
     dataset = open_dataset(tmp_path)
     assert [each.actions.tolist() for each in dataset] == [episode(i).actions.tolist() for i in range(6)]
     assert (dataset.total_steps, [line["episode"] for line in read_table(tmp_path)]) == (12, list("012345"))
 
 
-def test_a_table_that_is_removed_during_a_run_comes_back_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("gymfleet.datasets.minari_writer._PART_BYTES", 0)
-    with writing(tmp_path) as (writer, _):
+def test_a_table_that_is_removed_during_a_run_comes_back_whole(tmp_path):
+    with writing(tmp_path) as writer:
         writer.add(episode(0))
         (tmp_path / "episodes.csv").unlink()
         writer.add(episode(1))
     assert [line["episode"] for line in read_table(tmp_path)] == ["0", "1"]
 
 
-def files_in(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*.*")}
-
-
 def test_a_run_that_another_was_quicker_than_writes_nothing(tmp_path):
-    with Collection(JOB, tmp_path, "never") as slower:
+    with Collection(JOB, Output(Disk(tmp_path), "never")) as slower:
         write(tmp_path, [episode()])
         before = files_in(tmp_path)
         with pytest.raises(FleetError, match="another run has taken"):
@@ -146,20 +176,24 @@ def test_a_run_that_another_was_quicker_than_writes_nothing(tmp_path):
 
 
 def test_a_run_whose_folder_was_replaced_writes_nothing_into_the_new_one(tmp_path):
-    with pytest.raises(FleetError, match="no longer this run's"), writing(tmp_path / "out") as (writer, _):  # noqa: PT012
+    with pytest.raises(FleetError, match="no longer this run's"), writing(tmp_path / "out") as writer:  # noqa: PT012
+        writer.add(episode(0))
         shutil.rmtree(tmp_path / "out")
         write(tmp_path / "out", [episode()])
         before = files_in(tmp_path)
-        writer.add(episode(0, infos=[{}] * 9))
+        writer.add(episode(1, infos=[{}] * 9))
     assert files_in(tmp_path) == before
 
 
-def test_a_dataset_of_format_1_opens_and_is_extended(tmp_path):
+@pytest.mark.parametrize("lost", [[], [3]], ids=["whole", "without its last part"])
+def test_a_dataset_of_format_1_opens_and_is_extended(tmp_path, lost):
     """It was written by commit 65cce8e."""
     folder = shutil.copytree(ROOT / "tests/stored/dataset-1", tmp_path / "out")
-    table, stored = read_table(folder), read_stored(folder)
-    assert (stored.missing(4), stored.tally.summary(None).success_rate) == ([], 0.5)
-    ours, env = stored.metadata["gymfleet"], Graded(True)
+    table, earlier = read_table(folder), list(open_dataset(folder))
+    about = list(open_dataset(folder).storage.get_episode_metadata(range(4)))
+    for index in lost:
+        (folder / f"data/parts/{index:010}.hdf5").unlink()
+    ours, env = StoredDataset.at(Disk(folder)).about, Graded(True)
     description = replace(
         described(env.observation_space),
         action_space=describe_space(env.action_space),
@@ -167,19 +201,27 @@ def test_a_dataset_of_format_1_opens_and_is_extended(tmp_path):
         source_hash=ours["source_hash"],
         tasks={"graded": {}, "walk": {}},
     )
-    assert CodeVersions(folder, stored.metadata, False).number_for(Inputs(), description) == 0
+    assert CodeVersions(Disk(folder), ours, False).number_for(Inputs(), description) == 0
     with pytest.raises(UsageError, match="the source's code has changed"):
-        CodeVersions(folder, stored.metadata, False).number_for(
-            Inputs(), replace(description, source_hash="x")
-        )
+        CodeVersions(Disk(folder), ours, False).number_for(Inputs(), replace(description, source_hash="x"))
     job = RolloutJob.model_validate_json((folder / "job.json").read_text())
-    write(folder, [episode(4, env.observation_space)], resume="asked", job=job, description=description)
-    assert read_table(folder)[:4] == table
-    assert [len(each) for each in open_dataset(folder)] == [3, 3, 0, 3, 2]
+    for indices in ([*lost, 4], [5]):
+        with writing(folder, resume="asked", job=job, description=description) as writer:
+            assert list(filter(writer.dataset.selection.needs, range(indices[-1] + 1))) == indices
+            actions = np.zeros((2, *env.action_space.shape), env.action_space.dtype)
+            writer.add(
+                *(replace(episode(index, env.observation_space), actions=actions) for index in indices)
+            )
+    dataset, kept = open_dataset(folder), 4 - len(lost)
+    assert read_table(folder)[:kept] == table[:kept]
+    assert [len(each) for each in dataset] == [3, 3, 0, 2 if lost else 3, 2, 2]
+    for index, now in enumerate(dataset.storage.get_episode_metadata(range(kept))):
+        assert about[index].items() <= now.items()
+        assert_identical(vars(dataset[index]), vars(earlier[index]))
 
 
 def test_code_that_changes_during_a_run_is_told_apart_and_an_unused_file_is_not(tmp_path):
-    code, description = CodeVersions(tmp_path, {}, False), described(spaces.Discrete(2))
+    code, description = CodeVersions(Disk(tmp_path), {}, False), described(spaces.Discrete(2))
     made_from = [("1", "a"), ("1", "b"), ("2", "b"), ("1", "b")]
     inputs = [Inputs({"env.py": used}, {"plot.py": unused}) for used, unused in made_from]
     assert [code.number_for(each, description) for each in inputs] == [0, 0, 1, 0]
@@ -187,8 +229,8 @@ def test_code_that_changes_during_a_run_is_told_apart_and_an_unused_file_is_not(
 
 
 def test_a_folder_with_only_the_reports_of_a_run_that_never_started_is_free(tmp_path):
-    with contextlib.closing(Folder(tmp_path, make_job(collect=COLLECT, seed=1), "never")) as folder:
+    with contextlib.closing(folder_at(tmp_path, make_job(collect=COLLECT, seed=1))) as folder:
         report = folder.keep(Fault(kind="crash", message="no start"))
     write(tmp_path, [episode()])
     write(tmp_path, [episode(1)], resume="own")
-    assert (len(open_dataset(tmp_path)), Fault.read(report).message) == (2, "no start")
+    assert (len(open_dataset(tmp_path)), Fault.read(tmp_path / report).message) == (2, "no start")

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from gymfleet import UsageError
-from gymfleet.datasets.folder import Folder
 from gymfleet.evaluation.ledger import Ledger
 from gymfleet.evaluation.stored import compare_runs, read_run
+from gymfleet.storage.disk import Disk
+from tests.support.datasets import folder_at
 from tests.support.jobs import make_job
 from tests.support.paths import ROOT
 from tests.support.scores import made_up
@@ -17,7 +18,7 @@ STORED = ROOT / "tests/stored"
 
 
 def add(path, scores):
-    folder, ledger = Folder(path, make_job(), "asked", "scores"), Ledger(path)
+    folder, ledger = folder_at(path, make_job(), "asked", "scores"), Ledger(Disk(path))
     for score in scores:
         ledger.add("a", score, "actions")
     ledger.commit(folder, lambda: None)
@@ -28,38 +29,41 @@ def test_a_line_that_a_kill_has_cut_or_that_is_damaged_costs_only_its_episode(tm
     scores, lines = made_up([1, 0, 1, 0]), tmp_path / "scores/episodes.jsonl"
     add(tmp_path, scores[:3])
     first, _, third = lines.read_bytes().splitlines(keepends=True)
-    lines.write_bytes(first + b"\0\xff\n" + third[:-1])
-    assert list(Ledger(tmp_path).scores["a"].values()) == scores[:1]
+    lines.write_bytes(first + b"\0\xff\n" + third[:-9])
+    assert list(Ledger(Disk(tmp_path)).scores["a"].values()) == scores[:1]
     add(tmp_path, scores[1:])
-    assert list(Ledger(tmp_path).scores["a"].values()) == scores
+    assert list(Ledger(Disk(tmp_path)).scores["a"].values()) == scores
 
 
 def test_results_of_format_1_open_and_a_newer_format_is_refused(tmp_path):
-    results, _ = compare_runs([read_run(STORED / "evaluation-1")])
+    results, _ = compare_runs([read_run(Disk(STORED / "evaluation-1"))])
     assert {name: it.successes for name, it in results.policies.items()} == {"near": 2, "far": 5}
     shutil.copytree(STORED / "evaluation-1", tmp_path, dirs_exist_ok=True)
     (tmp_path / "scores/evaluation.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(UsageError, match="a newer gymfleet"):
-        read_run(tmp_path)
+        read_run(Disk(tmp_path))
 
 
 def test_a_dataset_of_format_1_can_be_compared_but_not_with_another_env(tmp_path):
     shutil.copytree(STORED / "dataset-1", tmp_path / "copy")
-    runs = [read_run(STORED / "dataset-1"), read_run(tmp_path / "copy")]
+    runs = [read_run(Disk(STORED / "dataset-1")), read_run(Disk(tmp_path / "copy"))]
     [it] = compare_runs(runs)[0].comparisons
     assert (it.a, it.b, it.paired, it.p_value) == ("dataset-1", "copy", True, 1)
     with pytest.raises(UsageError, match="is given twice"):
         compare_runs([runs[0], runs[0]])
     with pytest.raises(UsageError, match="cannot be compared"):
-        compare_runs([runs[0], read_run(STORED / "evaluation-1")])
+        compare_runs([runs[0], read_run(Disk(STORED / "evaluation-1"))])
 
 
 def test_runs_are_ranked_on_the_tasks_that_all_have():
     def run(name, scores):
         tasks = [{"name": task} for task in dict.fromkeys(score.task for score in scores)]
-        job, record = make_job(env={"id": "CartPole-v1", "tasks": tasks}), read_run(STORED / "evaluation-1")
+        job, record = (
+            make_job(env={"id": "CartPole-v1", "tasks": tasks}),
+            read_run(Disk(STORED / "evaluation-1")),
+        )
         policies = {name: record.policies["near"]}
-        return replace(record, path=Path(name), job=job, policies=policies, scores={name: scores})
+        return replace(record, path=Disk(Path(name)), job=job, policies=policies, scores={name: scores})
 
     wide = run("wide", made_up([0] * 10, "hard") + made_up([1] * 10, "easy") + made_up([1] * 10, "easier"))
     results, _ = compare_runs([wide, run("narrow", made_up([1] * 4 + [0] * 6, "hard"))])

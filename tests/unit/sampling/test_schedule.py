@@ -5,7 +5,7 @@ import pytest
 
 from gymfleet import Fault, episode_seed
 from gymfleet.sampling import schedule as schedule_module
-from gymfleet.sampling.schedule import Schedule, Tries
+from gymfleet.sampling.schedule import InOrder, Tries
 from gymfleet.simulator.process_state import seed_global_generators
 from gymfleet.spec.health import failures_allowed
 
@@ -35,7 +35,7 @@ def test_seeds_are_distinct_31_bit_numbers_and_unrelated_between_jobs():
 def test_each_index_comes_out_once_and_in_order_whatever_is_lost(seed, monkeypatch):
     monkeypatch.setattr(schedule_module, "MAX_BUFFERED_BYTES", 20)
     chance = random.Random(seed)
-    schedule, runners, delivered = Schedule(5, 200), [set(), set(), set()], []
+    schedule, runners, delivered = InOrder(5, 200), [set(), set(), set()], []
     for _ in range(50_000):
         held = chance.choice(runners)
         held.update(schedule.assign(4 - len(held), held))
@@ -51,18 +51,28 @@ def test_each_index_comes_out_once_and_in_order_whatever_is_lost(seed, monkeypat
     assert delivered == list(range(5, 205))
 
 
-def test_nothing_new_starts_while_one_slow_episode_holds_a_full_buffer_up(monkeypatch):
+def test_a_slow_episode_holds_up_no_other_until_the_disks_share_is_full(monkeypatch):
     monkeypatch.setattr(schedule_module, "MAX_BUFFERED_BYTES", 10)
-    schedule = Schedule(0, 100)
-    assert schedule.assign(2, set()) == [0, 1]
-    schedule.finish(1, bytes(10))
-    assert schedule.assign(5, set()) == []
+    monkeypatch.setattr(schedule_module, "room_to_spill", lambda: 1000)
+    schedule = InOrder(0, 200)
+    assert schedule.assign(1, set()) == [0]
+    while indices := schedule.assign(1, set()):
+        schedule.finish(indices[0], b"%10d" % indices[0])
     schedule.hand_back([0])
-    assert schedule.assign(5, set()) == [0]
+    assert (schedule.assign(5, set()), schedule.unassigned) == ([0], 98)
+    schedule.finish(0, b"0")
+    assert [int(schedule.deliver().episode) for _ in range(102)] == list(range(102))
+
+
+def test_nothing_new_starts_while_the_caller_leaves_a_full_buffer_untaken(monkeypatch):
+    monkeypatch.setattr(schedule_module, "MAX_BUFFERED_BYTES", 10)
+    schedule = InOrder(0, 100)
+    schedule.finish(*schedule.assign(1, set()), bytes(10))
+    assert schedule.assign(5, set()) == []
 
 
 def test_when_none_is_to_blame_each_episode_runs_alone_next():
-    schedule = Schedule(0, 10)
+    schedule = InOrder(0, 10)
     together = schedule.assign(2, set())
     assert schedule.tries.blame(crash(None, *together), together) is None
     schedule.hand_back(together)
@@ -100,7 +110,7 @@ def test_how_many_episodes_may_fail(limit, episodes, allowed):
 @pytest.mark.parametrize("room", [10, 10**6])
 def test_runners_that_stay_with_a_task_get_each_index_once_whatever_the_room(room, monkeypatch):
     monkeypatch.setattr(schedule_module, "MAX_BUFFERED_BYTES", room)
-    schedule, tasks, changes, delivered = Schedule(3, 100), [None, None], 0, []
+    schedule, tasks, changes, delivered = InOrder(3, 100), [None, None], 0, []
     schedule.keep_tasks_together(10)
     for runner in [0, 1] * 200:
         for index in schedule.assign(1, set(), tasks[runner]):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from gymfleet.simulator.problems import RecipeError
+from gymfleet.simulator.rendering.mujoco_viewer import NamedCameras
 from gymfleet.wire.messages import Recipe
 
 
@@ -53,15 +55,20 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
 class ObservePixels(gymnasium.ObservationWrapper[Any, Any, Any]):
     """Unlike Gymnasium's AddRenderObservation, it keeps a Dict observation whole under `state`."""
 
-    def __init__(self, camera: Camera, keep_state: bool, frame_shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, camera: Camera, keep_state: bool, frame_shape: tuple[int, ...], named: NamedCameras | None
+    ) -> None:
         super().__init__(camera)
-        self._keep_state = keep_state
-        pixels = gymnasium.spaces.Box(0, 255, frame_shape, np.uint8)
+        self._keep_state, self._named = keep_state, named
+        pixels: Any = gymnasium.spaces.Box(0, 255, frame_shape, np.uint8)
+        if named:
+            pixels = gymnasium.spaces.Dict({name: copy.deepcopy(pixels) for name in named.names})
         both = {"state": camera.observation_space, "pixels": pixels}
         self.observation_space = gymnasium.spaces.Dict(both) if keep_state else pixels
 
     def observation(self, observation: Any) -> Any:
-        return {"state": observation, "pixels": self.env.render()} if self._keep_state else self.env.render()
+        pixels = self._named.frames(self.env.render) if self._named else self.env.render()
+        return {"state": observation, "pixels": pixels} if self._keep_state else pixels
 
 
 def scaled(frame: Any, height: int | None, width: int | None) -> Any:

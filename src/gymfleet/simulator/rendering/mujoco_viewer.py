@@ -3,16 +3,51 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 
+from gymfleet.simulator.problems import RecipeError
 from gymfleet.simulator.rendering.modes import needs_gl, needs_window
+from gymfleet.wire.lookup import suggestion
 from gymfleet.wire.messages import Recipe
 
 # A camera that looks nearly straight down has no upside.
 _LEVEL = 0.2
 _FAST_QUALITY = {"shadowsize": 0, "offsamples": 0, "numslices": 14, "numstacks": 8, "numquads": 1}
+
+
+class NamedCameras:
+    """`rendering.cameras`. Between observations the env looks through the first."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], names: list[str]) -> None:
+        field, self.names = "spec.rendering.cameras", names
+        self._renderer: Any = getattr(env.unwrapped, "mujoco_renderer", None)
+        if not self._renderer:
+            raise RecipeError(
+                field,
+                "needs an env that draws with Gymnasium's MujocoRenderer; for another, add a wrapper that "
+                "puts its cameras into the observation",
+            )
+        model = self._renderer.model
+        known = [model.camera(number).name for number in range(model.ncam)]
+        for name in names:
+            if name not in known:
+                hint = suggestion(name, known) or f"; it has {', '.join(filter(None, known)) or 'none'}"
+                raise RecipeError(field, f"the env's model has no camera {name}{hint}")
+        self._ids = {name: known.index(name) for name in names}
+        self._renderer.camera_id = self._ids[names[0]]
+
+    def frames(self, render: Callable[[], Any]) -> dict[str, Any]:
+        frames = {}
+        try:
+            for name, number in self._ids.items():
+                self._renderer.camera_id = number
+                frames[name] = render()
+        finally:
+            self._renderer.camera_id = self._ids[self.names[0]]
+        return frames
 
 
 def fit_mujoco(env: gymnasium.Env[Any, Any], recipe: Recipe) -> None:

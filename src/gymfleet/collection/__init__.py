@@ -1,0 +1,1 @@
+"""One `collect`: its plan, its run, and its report."""

@@ -1,0 +1,158 @@
+"""The plan of a `collect`: runners make the files, and their entries come back in any order."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from gymfleet.datasets.entries import Entry
+from gymfleet.datasets.file_sink import FileSink
+from gymfleet.datasets.selection import Lane, Selection
+from gymfleet.episodes.recording import Recording
+from gymfleet.episodes.seeds import EPISODE_LIMIT
+from gymfleet.leasing.tasks import rebuilds_for_each_task
+from gymfleet.runtime.file_digests import Inputs
+from gymfleet.sampling.episode_plan import WholeEpisodePlan
+from gymfleet.sampling.orders import EpisodeNumbering
+from gymfleet.sampling.schedule import Schedule
+from gymfleet.sampling.sinks import SLICE_SECONDS, Sink
+from gymfleet.spec.faults import Fault
+from gymfleet.wire.messages import Description
+
+# A part holds the episodes of one order. That lasts a twentieth of the run so far, within these limits, so
+# that a long run makes few files and a kill loses little of any.
+_SHORTEST_SECONDS, _LONGEST_SECONDS, _SHARE_OF_RUN = 1.0, 30.0, 0.05
+
+
+class Made(NamedTuple):
+    """What comes of one attempt. `fault` ended its last try."""
+
+    entry: Entry
+    fault: Fault | None
+    inputs: Inputs | None
+
+
+class Attempts(Schedule):
+    """Hands out those that a selection may still need. With `by_task`, a runner can stay with one task."""
+
+    def __init__(self, selection: Selection, tasks: int, by_task: bool) -> None:
+        super().__init__(0)
+        self._selection, self._lost = selection, deque(sorted(selection.lost))
+        self._stride = tasks if by_task or selection.only_successes else 1
+        self.tasks = tasks if by_task else 1
+        # For each task, or for all together, the first that has not been handed out.
+        self._next = [self._first(task) for task in range(self._stride)]
+        self._never_assigned = selection.lacking - sum(
+            attempt < selection.limit for attempt in selection.waiting
+        )
+
+    @property
+    def unassigned(self) -> int:
+        """If only successes are kept, it counts the least that are needed."""
+        if not self._selection.only_successes:
+            return super().unassigned
+        lanes = self._selection.lanes
+        return len(self._again) + sum(_unmet(lanes[task]) for task in self._open_tasks())
+
+    def _first(self, task: int) -> int:
+        undecided = self._selection.lane_of(task).next_attempt
+        return undecided + (task - undecided) % self._stride
+
+    def _open_tasks(self) -> list[int]:
+        selection = self._selection
+        return [
+            task
+            for task, attempt in enumerate(self._next)
+            if attempt < selection.limit
+            and _unmet(selection.lane_of(task)) + (not selection.only_successes) > 0
+        ]
+
+    def _take_new(self, most: int, task: int | None) -> list[int]:
+        indices = [self._lost.popleft() for _ in range(min(most, len(self._lost)))]
+        tasks, stays = self._open_tasks(), self.tasks > 1
+        while tasks and len(indices) < most:
+            if not (stays and task in tasks):
+                task = min(tasks, key=self._next.__getitem__)
+            assert task is not None
+            if self._selection.needs(self._next[task]):
+                indices.append(self._next[task])
+            self._next[task] += self._stride
+            if self._next[task] >= self._selection.limit:
+                tasks.remove(task)
+        return indices
+
+
+def _unmet(lane: Lane) -> int:
+    return max(0, lane.quota - lane.kept - lane.promised)
+
+
+class FilePlan(WholeEpisodePlan[Made]):
+    """The caller passes what it takes on to the selection. `store_empty` writes an episode in the driver."""
+
+    def __init__(
+        self,
+        selection: Selection,
+        description: Description,
+        sink: FileSink,
+        videos: int,
+        max_failed: int,
+        store_empty: Callable[[Recording], Entry],
+    ) -> None:
+        tasks = list(description.tasks)
+        super().__init__(
+            Attempts(selection, len(tasks) or 1, rebuilds_for_each_task(description)), sink, max_failed
+        )
+        self._selection, self._file_sink, self._videos, self._store_empty = (
+            selection,
+            sink,
+            videos,
+            store_empty,
+        )
+        # Which attempts will be the first successes is not known beforehand.
+        filmed = range(EPISODE_LIMIT if selection.only_successes else videos)
+        self._numbering, self.next_index = EpisodeNumbering(description.seed, tasks, filmed), 0
+        self._began: float | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self._selection.finished
+
+    @property
+    def episodes_left(self) -> int:
+        selection = self._selection
+        return max(
+            1, selection.limit if selection.only_successes else selection.lacking - len(selection.waiting)
+        )
+
+    def take(self) -> Made:
+        done = self._take_finished()
+        return Made(
+            Entry.from_bytes(done.episode).as_tried(done.retries, done.fault), done.fault, done.inputs
+        )
+
+    def _seconds(self, runners: int) -> float:
+        """Orders get shorter towards the end, so that idle runners need not wait long for others' queues."""
+        if self._began is None and self._episodes:
+            self._began = time.monotonic()
+        seconds = min(
+            (time.monotonic() - (self._began or time.monotonic())) * _SHARE_OF_RUN, _LONGEST_SECONDS
+        )
+        if self._episodes:
+            left = self._schedule.unassigned * self._runner_seconds / self._episodes / max(1, runners)
+            seconds = min(seconds, left / 2)
+        return max(seconds, _SHORTEST_SECONDS, super()._seconds(runners))
+
+    def _sink_for(self, held: set[int], seconds: float) -> Sink:
+        tries = self._schedule.tries
+        # If its runner is lost again, the plan must know which episode that was in.
+        seconds = seconds if held.isdisjoint(tries.rerun) else SLICE_SECONDS
+        return replace(self._file_sink, seconds=seconds, last_tries=tries.on_last_try(held))
+
+    def _numbering_now(self) -> EpisodeNumbering:
+        if self._selection.only_successes and self._selection.count >= self._videos:
+            return replace(self._numbering, filmed=range(0))
+        return self._numbering
+
+    def _encoded(self, episode: Recording) -> bytes:
+        return self._store_empty(episode).to_bytes()

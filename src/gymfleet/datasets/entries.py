@@ -1,0 +1,145 @@
+"""What is known of an episode besides its steps, and the files that keep that: the ledger, and `waiting/`."""
+
+import contextlib
+import json
+import secrets
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+from gymfleet.episodes.score import Score
+from gymfleet.spec.faults import Fault
+from gymfleet.storage.log import Log
+from gymfleet.storage.store import Store
+from gymfleet.wire.values import decode, encode
+
+_LEDGER, _WAITING = "ledger", "waiting"
+
+
+class Entry(NamedTuple):
+    """A worker makes it once the episode's files are written. The ledger stores it by these names."""
+
+    # The index that it ran under, which decided its seed and its task.
+    attempt: int
+    score: Score
+    instruction: str | None = None
+    # Below the dataset's folder, and its share of their bytes. One that is not to be kept has none.
+    files: Sequence[str] = ()
+    size: int = 0
+    # Where it is in them, in the format's own terms.
+    at: Any = None
+    # Its index in the dataset, once it has one.
+    position: int | None = None
+    # Only on their way into the dataset: what the format adds to its own files, and a video to watch.
+    payload: bytes = b""
+    video: bytes = b""
+
+    def to_bytes(self) -> bytes:
+        return encode([self.attempt, list(self.score), *self[2:]])
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        attempt, score, *rest = decode(data)
+        return cls(attempt, Score(*score), *rest)
+
+    def as_tried(self, retries: int, fault: Fault | None) -> Self:
+        """With what only the plan knows."""
+        return self._replace(score=self.score.as_tried(retries, fault))
+
+    def light(self) -> Self:
+        return self._replace(payload=b"", video=b"")
+
+
+class Ledger:
+    """A line for each attempt that has been decided, in order. A later line may replace a lost episode."""
+
+    def __init__(self, data: Store) -> None:
+        self._log = Log(data.inside(_LEDGER), "episodes")
+
+    def entries(self) -> Iterator[Entry]:
+        """Raises ValueError if a line is damaged or missing."""
+        count, replacements = 0, {}
+        for entry in self._lines():
+            if entry.position is not None and entry.position > count:
+                raise ValueError(f"{_LEDGER}/ lacks episode {count:,}")
+            if entry.position is not None and entry.position < count:
+                replacements[entry.position] = entry
+            count += entry.position == count
+        count = 0
+        for entry in self._lines():
+            if entry.position in (None, count):
+                yield entry if entry.position is None else replacements.get(count, entry)
+                count += entry.position == count
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        self._log.add("".join(map(_line, entries)).encode())
+
+    def start_anew(self, entries: Iterable[Entry]) -> None:
+        self._log.clear()
+        self.add(entries)
+
+    def _lines(self) -> Iterator[Entry]:
+        for line in self._log.lines():
+            fields = json.loads(line)
+            yield Entry(**fields | {"score": Score(**fields["score"])})
+
+
+def _line(entry: Entry) -> str:
+    fields = entry._asdict() | {"score": entry.score._asdict()}
+    del fields["payload"], fields["video"]
+    return json.dumps(fields, separators=(",", ":")) + "\n"
+
+
+class WaitingFiles:
+    """Keeps the entries that wait for an earlier attempt, so that they survive a kill and take no memory."""
+
+    def __init__(self, data: Store) -> None:
+        self._store = data.inside(_WAITING)
+        self._file_of: dict[int, str] = {}
+        # How many entries of each file still wait.
+        self._left: Counter[str] = Counter()
+
+    def read(self) -> Iterator[Entry]:
+        """Those of earlier runs. The attempts of a damaged file run again."""
+        for name in sorted(self._store.entries()):
+            self._left[name] = 0
+            with contextlib.suppress(ValueError, TypeError):
+                for entry in self._entries_in(name):
+                    if entry.attempt not in self._file_of:
+                        self._note(entry, name)
+                        yield entry.light()
+
+    def save(self, entries: Sequence[Entry]) -> None:
+        if entries:
+            name = f"{secrets.token_hex(6)}.msgpack"
+            self._store.write(name, encode([entry.to_bytes() for entry in entries]))
+            for entry in entries:
+                self._note(entry, name)
+
+    def whole(self, entries: Sequence[Entry]) -> list[Entry]:
+        """With their payloads and videos."""
+        wanted = {entry.attempt: self._file_of.get(entry.attempt) for entry in entries}
+        saved = {
+            entry.attempt: entry
+            for name in filter(None, set(wanted.values()))
+            for entry in self._entries_in(name)
+            if wanted.get(entry.attempt) == name
+        }
+        return [saved.get(entry.attempt, entry)._replace(position=entry.position) for entry in entries]
+
+    def forget(self, attempts: Iterable[int]) -> None:
+        for attempt in attempts:
+            if name := self._file_of.pop(attempt, None):
+                self._left[name] -= 1
+
+    def delete_spent(self) -> None:
+        for name in [name for name, left in self._left.items() if not left]:
+            self._store.delete([name])
+            del self._left[name]
+
+    def _note(self, entry: Entry, name: str) -> None:
+        self._file_of[entry.attempt] = name
+        self._left[name] += 1
+
+    def _entries_in(self, name: str) -> Iterator[Entry]:
+        return map(Entry.from_bytes, decode(self._store.read(name)))

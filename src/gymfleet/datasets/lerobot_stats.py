@@ -1,0 +1,72 @@
+"""The statistics by which LeRobot's trainer normalises each feature."""
+
+from typing import Any
+
+import numpy as np
+
+_QUANTILES = (0.01, 0.1, 0.5, 0.9, 0.99)
+NAMES = ("min", "max", "mean", "std", *(f"q{round(100 * share):02}" for share in _QUANTILES))
+"""The rows of an array of statistics, which has a column for each number of its feature."""
+_MOST_ROWS, _MOST_NUMBERS = 2**15, 2**22
+
+
+def of_rows(rows: Any) -> Any:
+    """For one episode."""
+    rows = rows.astype(np.float64)
+    return np.vstack(
+        [rows.min(0), rows.max(0), rows.mean(0), rows.std(0), np.quantile(rows, _QUANTILES, axis=0)]
+    )
+
+
+def of_histograms(histograms: Any) -> Any:
+    """For one episode's frames, from each channel's counts of 0 to 255. The results are from 0 to 1."""
+    levels, shares = np.arange(256) / 255, histograms / histograms.sum(1, keepdims=True)
+    mean, below = shares @ levels, shares.cumsum(1)
+    std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(1))
+    ends = [levels[(shares > 0).argmax(1)], levels[::-1][(shares[:, ::-1] > 0).argmax(1)]]
+    return np.vstack([*ends, mean, std, *(levels[(below >= share).argmax(1)] for share in _QUANTILES)])
+
+
+class Totals:
+    """One feature's statistics over all episodes.
+
+    Quantiles are those of an even sample of its rows, since those of single episodes do not add up. For
+    frames, which the driver never sees, they are the mean of the episodes' own.
+    """
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._stats: Any = None
+        self._sample: Any = None
+        # A row is in the sample if its draw is below the limit.
+        self._draws, self._limit = np.zeros(0, np.uint64), 2**32
+
+    def add_episodes(self, stats: Any, counts: Any) -> None:
+        """`stats` has an array of statistics for each."""
+        if self.count:
+            stats, counts = np.concatenate([[self._stats], stats]), np.append(self.count, counts)
+        if not len(counts):
+            return
+        means = np.average(stats, axis=0, weights=counts)
+        variance = np.average(stats[:, 3] ** 2 + (stats[:, 2] - means[2]) ** 2, axis=0, weights=counts)
+        self._stats = np.vstack(
+            [stats[:, 0].min(0), stats[:, 1].max(0), means[2], np.sqrt(variance), means[4:]]
+        )
+        self.count = int(counts.sum())
+
+    def add_rows(self, rows: Any, indices: Any) -> None:
+        """The sample depends only on the rows' indices in the dataset, so a resumed run gets the same."""
+        # Multiples of the golden ratio spread evenly, whatever the length of episodes.
+        draws = np.append(
+            self._draws, indices.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
+        )
+        rows = rows if self._sample is None else np.concatenate([self._sample, rows])
+        while (chosen := draws < self._limit).sum() > min(_MOST_ROWS, _MOST_NUMBERS // rows.shape[1] + 1):
+            self._limit //= 2
+        self._sample, self._draws = rows[chosen], draws[chosen]
+
+    def by_name(self) -> dict[str, Any]:
+        stats = self._stats.copy()
+        if self._sample is not None and len(self._sample):
+            stats[4:] = np.quantile(self._sample.astype(np.float64), _QUANTILES, axis=0)
+        return dict(zip(NAMES, stats, strict=True))

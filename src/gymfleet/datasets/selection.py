@@ -1,0 +1,81 @@
+"""Which attempts enter a dataset, and at which index. The order in which they finish changes nothing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gymfleet.datasets.entries import Entry
+
+
+@dataclass
+class Lane:
+    """The attempts of one task, or of all tasks if every episode is kept."""
+
+    # The first that is not decided.
+    next_attempt: int
+    quota: int
+    kept: int = 0
+    # Of those that have finished and are not decided yet, how many would be kept.
+    promised: int = 0
+
+
+class Selection:
+    """Attempts are decided in order. With `only_successes`, a task has no more once it has its share."""
+
+    def __init__(self, episodes: int, tasks: int, only_successes: bool, attempts_allowed: int) -> None:
+        self.only_successes, self.limit = only_successes, attempts_allowed
+        count = tasks if only_successes else 1
+        self.lanes = [Lane(lane, len(range(lane, episodes, count))) for lane in range(count)]
+        self.count = 0
+        """The episodes that have an index."""
+        self.lost: set[int] = set()
+        """Those of them whose files have gone, and that are to be made again."""
+        self.waiting: dict[int, Entry] = {}
+
+    @property
+    def lacking(self) -> int:
+        return len(self.lost) + sum(max(0, lane.quota - lane.kept) for lane in self.lanes)
+
+    @property
+    def finished(self) -> bool:
+        """Whether no further attempt could be decided."""
+        return not self.lost and self._next_lane() is None
+
+    def needs(self, attempt: int) -> bool:
+        """Whether it has yet to hear of that one."""
+        lane = self.lane_of(attempt)
+        return attempt in self.lost or (attempt >= lane.next_attempt and attempt not in self.waiting)
+
+    def lane_of(self, attempt: int) -> Lane:
+        return self.lanes[attempt % len(self.lanes)]
+
+    def replay(self, entry: Entry) -> None:
+        """Takes in a line of the ledger."""
+        lane = self.lane_of(entry.attempt)
+        lane.next_attempt = entry.attempt + len(self.lanes)
+        lane.kept += entry.position is not None
+        self.count += entry.position is not None
+
+    def arrive(self, entry: Entry) -> Iterator[Entry]:
+        """Yields those that are now decided, the kept ones with their `position`."""
+        if entry.attempt in self.lost:
+            self.lost.remove(entry.attempt)
+            yield entry._replace(position=entry.attempt)
+            return
+        self.waiting[entry.attempt] = entry
+        self.lane_of(entry.attempt).promised += self._keeps(entry)
+        while (lane := self._next_lane()) and lane.next_attempt in self.waiting:
+            entry = self.waiting.pop(lane.next_attempt)
+            if self._keeps(entry):
+                lane.promised -= 1
+                entry = entry._replace(position=self.count)
+            self.replay(entry)
+            yield entry
+
+    def _keeps(self, entry: Entry) -> bool:
+        return not self.only_successes or bool(entry.score.success)
+
+    def _next_lane(self) -> Lane | None:
+        open_lanes = (
+            lane for lane in self.lanes if lane.kept < lane.quota and lane.next_attempt < self.limit
+        )
+        return min(open_lanes, key=lambda lane: lane.next_attempt, default=None)

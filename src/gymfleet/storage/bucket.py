@@ -1,0 +1,168 @@
+"""A folder in an S3 or Google Cloud Storage bucket. Credentials are those of the process that uses it."""
+
+import contextlib
+import functools
+import os
+import re
+import secrets
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+from typing import IO, Any, Self, TypeVar
+
+from obstore import exceptions
+from obstore.store import GCSStore, S3Store
+
+from gymfleet.process.waiting import Wait, backoff
+from gymfleet.storage.store import DRAFT_SUFFIX, Store, Unreachable
+
+Result = TypeVar("Result")
+# Large files go up in pieces, and this bounds the memory that takes.
+_UPLOAD: dict[str, Any] = {"chunk_size": 16 * 2**20, "max_concurrency": 3}
+_RETRIES: Any = {"max_retries": 5, "retry_timeout": timedelta(seconds=20)}
+_STATUS = re.compile(r"status code: (\d{3})")
+_MAY_PASS = ("408", "409", "429", "5")
+_CODE_AND_MESSAGE = re.compile(r"<Code>(.*?)</Code>\s*<Message>(.*?)</Message>", re.DOTALL)
+_NO_KEYS = {
+    "s3": "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+    "gs": "set GOOGLE_APPLICATION_CREDENTIALS or GOOGLE_SERVICE_ACCOUNT_KEY",
+}
+
+
+@dataclass(frozen=True)
+class Bucket(Store):
+    """`url` is `s3://bucket/folder` or `gs://bucket/folder`, with no slash at its end."""
+
+    url: str
+    endpoint: str | None = None
+    waits: bool = True
+
+    def __str__(self) -> str:
+        return self.url
+
+    def inside(self, name: str) -> Self:
+        return replace(self, url=f"{self.url}/{name}")
+
+    def impatient(self) -> Self:
+        return replace(self, waits=False)
+
+    def require_writable(self) -> None:
+        name = f".{secrets.token_hex(4)}{DRAFT_SUFFIX}"
+        self.entries()  # first, since some servers make the bucket that a file is put into
+        self.write(name, b"")
+        self.delete([name])
+
+    def entries(self, folder: str = "") -> set[str]:
+        listed = self._call(lambda client: client.list_with_delimiter(self._key(folder) or None))
+        paths = [*listed["common_prefixes"], *(it["path"] for it in listed["objects"])]
+        # A console makes an empty object for a new folder.
+        names = {path.rpartition("/")[2] for path in paths if path != self._key(folder)}
+        return {name for name in names if not name.endswith(DRAFT_SUFFIX)}
+
+    def sizes(self, folder: str = "") -> dict[str, int]:
+        start = len(self._key("")) + bool(self._key(""))
+        return self._call(
+            lambda client: {
+                it["path"][start:]: it["size"]
+                for page in client.list(self._key(folder) or None, chunk_size=1000)
+                for it in page
+                if it["path"] != self._key(folder)
+            }
+        )
+
+    def exists(self, name: str) -> bool:
+        try:
+            self._call(lambda client: client.head(self._key(name)))
+        except FileNotFoundError:
+            return False
+        return True
+
+    def read(self, name: str) -> bytes:
+        return self._call(lambda client: bytes(client.get(self._key(name)).bytes()))
+
+    @contextlib.contextmanager
+    def local_copy(self, name: str) -> Iterator[Path]:
+        with tempfile.NamedTemporaryFile(prefix="gymfleet-") as file:
+            self.download(name, Path(file.name))
+            yield Path(file.name)
+
+    def download(self, name: str, path: Path) -> None:
+        def get(client: Any) -> None:
+            with path.open("wb") as file:
+                file.writelines(client.get(self._key(name)).stream())
+
+        self._call(get)
+
+    @contextlib.contextmanager
+    def writing(self, name: str) -> Iterator[IO[bytes]]:
+        with tempfile.TemporaryFile() as file:
+            yield file
+            self.copy_in(name, file)
+
+    def write(self, name: str, data: bytes) -> None:
+        self._call(lambda client: client.put(self._key(name), data, **_UPLOAD))
+
+    def copy_in(self, name: str, source: IO[bytes]) -> None:
+        def put(client: Any) -> None:
+            source.seek(0)
+            client.put(self._key(name), source, **_UPLOAD)
+
+        self._call(put)
+
+    def create(self, name: str, data: bytes) -> None:
+        try:
+            self._call(lambda client: client.put(self._key(name), data, mode="create"))
+        except FileExistsError:
+            if self.read(name) != data:  # otherwise only the answer to an earlier try was lost
+                raise
+
+    def delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                self._call(lambda client: client.delete(self._key(name)))  # noqa: B023
+
+    def _key(self, name: str) -> str:
+        return "/".join(filter(None, [*self.url.split("/")[3:], name]))
+
+    def _call(self, request: Callable[[Any], Result]) -> Result:
+        scheme, _, bucket = self.url.split("/")[:3]
+        wait, failures = Wait(None, logged=True), 0
+        while True:
+            try:
+                return request(_client(scheme[:-1], bucket, self.endpoint, os.getpid()))
+            except FileNotFoundError:
+                raise FileNotFoundError("it has no such file, or there is no such bucket") from None
+            except exceptions.BaseError as error:
+                failure = _as_os_error(error, scheme[:-1])
+            if not (self.waits and isinstance(failure, Unreachable)):
+                raise failure
+            wait.check(lambda: f"{self}: {failure}")  # noqa: B023
+            time.sleep(backoff(failures := failures + 1, longest=2))
+
+
+@functools.cache
+def _client(scheme: str, bucket: str, endpoint: str | None, pid: int) -> Any:
+    """One for each process, since its connections do not survive a fork."""
+    options: Any = {"timeout": timedelta(seconds=120), "allow_http": True}
+    if scheme == "gs":
+        return GCSStore(bucket, client_options=options, retry_config=_RETRIES)
+    settings: Any = {"endpoint": endpoint} if endpoint else {}
+    return S3Store(bucket, **settings, client_options=options, retry_config=_RETRIES)
+
+
+def _as_os_error(error: Exception, scheme: str) -> OSError:
+    text = str(error).partition("\n\nDebug source")[0]
+    if isinstance(error, exceptions.AlreadyExistsError | exceptions.PreconditionError):
+        return FileExistsError("it exists")
+    status, answer = _STATUS.search(text), _CODE_AND_MESSAGE.search(text)
+    cause = f"{answer[2]} ({answer[1]})" if answer else " ".join(text.split())[:400]
+    if "169.254.169.254" in text or "metadata.google.internal" in text:
+        return Unreachable(f"there are no credentials, and this machine has no identity; {_NO_KEYS[scheme]}")
+    if "redirect" in text.lower():
+        return OSError("the bucket is in another region; set AWS_REGION")
+    may_pass = status[1].startswith(_MAY_PASS) if status else "HTTP error" in text or "request" in text
+    is_refusal = isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError)
+    return Unreachable(cause) if may_pass and not is_refusal else OSError(cause)

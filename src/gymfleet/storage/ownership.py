@@ -1,0 +1,118 @@
+"""Keeps two runs from writing to one folder."""
+
+import contextlib
+import secrets
+import threading
+import time
+from typing import IO
+
+from gymfleet.errors import FleetError, FolderBusy
+from gymfleet.process.signals import checkpoint
+from gymfleet.spec.names import JOB_FILE, OWNER_FILE
+from gymfleet.storage.store import Store
+
+# Where there are no locks, the owner shows that it lives by writing its file anew.
+RENEW_SECONDS, EXPIRY_SECONDS = 4.0, 12.0
+_OPEN = "open"
+
+
+class Ownership:
+    """The folder's OWNER_FILE names the run that may write. Every commit checks it first."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self.token = store, secrets.token_hex(8)
+        self.was_taken = False
+        self._lock: IO[bytes] | None = None
+        self._state, self._renewals = "closed", 0
+        self._writing, self._closing = threading.Lock(), threading.Event()
+        self._renewer: threading.Thread | None = None
+
+    def take_new(self, job: bytes) -> None:
+        """For a folder that was empty when the run began."""
+        taken = FleetError(f"another run has taken {self._store}; choose a new folder")
+        try:
+            self._store.create(OWNER_FILE, self._text())
+        except FileExistsError:
+            raise taken from None
+        if self._store.exists(JOB_FILE):
+            self._store.delete([OWNER_FILE])
+            raise taken
+        self._hold(job)
+
+    def take_over(self, job: bytes | None) -> None:
+        """Raises FolderBusy if its earlier run is still there. `job` replaces the job's file."""
+        busy = FolderBusy(f"another run is writing to {self._store}")
+        try:
+            self._lock = self._store.lock(JOB_FILE)
+        except BlockingIOError:
+            raise busy from None
+        if not self._lock and (seen := _read(self._store)):
+            until = time.monotonic() + EXPIRY_SECONDS
+            while time.monotonic() < until and (now := _read(self._store)):
+                if now != seen:
+                    raise busy
+                checkpoint()
+                time.sleep(RENEW_SECONDS / 8)
+        self._store.write(OWNER_FILE, self._text())
+        self._hold(job)
+
+    def require(self) -> None:
+        if not self.is_ours():
+            raise FleetError(
+                f"{self._store} is no longer this run's: it was removed, or another has taken it"
+            )
+
+    def is_ours(self) -> bool:
+        return self.was_taken and _read(self._store).startswith(self.token.encode())
+
+    def open_to_workers(self) -> None:
+        if self._state != _OPEN:
+            self._state = _OPEN
+            self._renew(self._store)
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._renewer:
+            self._renewer.join(RENEW_SECONDS)
+        with contextlib.suppress(OSError):
+            if self.was_taken and _read(self._store.impatient()).startswith(self.token.encode()):
+                self._store.impatient().delete([OWNER_FILE])
+        if self._lock:
+            self._lock.close()
+
+    def _hold(self, job: bytes | None) -> None:
+        self.was_taken = True
+        if job is not None:
+            self._store.write(JOB_FILE, job)
+            with self._lock or contextlib.nullcontext():  # it is on the file that was replaced
+                self._lock = None
+            self._lock = self._store.lock(JOB_FILE)
+        if not self._lock:
+            self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
+            self._renewer.start()
+
+    def _keep_renewing(self) -> None:
+        while not self._closing.wait(RENEW_SECONDS):
+            with contextlib.suppress(OSError):
+                self._renew(self._store.impatient())
+
+    def _renew(self, store: Store) -> None:
+        with self._writing:
+            self._renewals += 1
+            if _read(store).startswith(self.token.encode()) and not self._closing.is_set():
+                store.write(OWNER_FILE, self._text())
+
+    def _text(self) -> bytes:
+        return f"{self.token} {self._state} {self._renewals}\n".encode()
+
+
+def is_open_to(store: Store, token: str) -> bool:
+    """For a worker: whether it sees the very folder of the run with that token, and may write there."""
+    return _read(store).startswith(f"{token} {_OPEN}".encode())
+
+
+def _read(store: Store) -> bytes:
+    try:
+        return store.read(OWNER_FILE)
+    except (FileNotFoundError, NotADirectoryError):
+        return b""

@@ -1,0 +1,52 @@
+"""From what a user calls a folder to its store, and copying between stores."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from gymfleet.errors import FleetError, UsageError
+from gymfleet.process.signals import checkpoint
+from gymfleet.spec import names, patterns
+from gymfleet.storage.disk import Disk
+from gymfleet.storage.store import DRAFT_SUFFIX, Store, explained
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+# What pathlib makes of a URL.
+_URL_AS_PATH = re.compile(r"^(s3|gs):/(?!/)")
+
+
+def store_at(place: str | os.PathLike[str], endpoint: str | None = None) -> Store:
+    """A path, or a bucket's URL. `endpoint` counts only if the environment names none."""
+    text = _URL_AS_PATH.sub(r"\1://", os.fspath(place))
+    if not _URL.match(text):
+        return Disk(Path(text))
+    if not re.fullmatch(patterns.BUCKET_URL, text):
+        raise UsageError(f"{text!r:.80} must be a path, or {patterns.MEANING[patterns.BUCKET_URL]}")
+    from gymfleet.storage.bucket import Bucket  # late, since few runs need its library
+
+    return Bucket(text.rstrip("/"), os.environ.get(names.ENDPOINT_VARIABLE) or endpoint)
+
+
+def is_result(name: str, left_out: Collection[str] = ()) -> bool:
+    """Whether a file of a run is worth copying. `left_out` names folders."""
+    return not (name.endswith(DRAFT_SUFFIX) or name == names.OWNER_FILE or name.partition("/")[0] in left_out)
+
+
+def copy_results(source: Store, target: Store, left_out: Collection[str] = ()) -> None:
+    """Raises FleetError."""
+    with explained(source, FleetError, "read"):
+        for name in (name for name in source.sizes() if is_result(name, left_out)):
+            checkpoint()
+            with source.local_copy(name) as path, path.open("rb") as file, explained(target, FleetError):
+                target.copy_in(name, file)
+
+
+def require_empty(target: Store) -> None:
+    """Raises UsageError unless a copy can go there."""
+    with explained(target, UsageError):
+        target.impatient().require_writable()
+        if target.entries():
+            raise UsageError(
+                f"{target} is not empty, and gymfleet never overwrites data; choose a new folder"
+            )

@@ -1,0 +1,97 @@
+"""A folder of files, each of which is written whole or not at all."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO, Self
+
+from gymfleet.errors import FleetError, StoreUnreachable
+
+# The end of the name of a file that is being written. A kill may leave one behind.
+DRAFT_SUFFIX = ".new"
+
+
+class Unreachable(OSError):
+    """The server does not answer, or says that it cannot for now."""
+
+
+class Store:
+    """Names are relative paths with `/`. Every failure is an OSError. It can be sent to another process."""
+
+    def inside(self, name: str) -> Self:
+        """The folder of that name."""
+        raise NotImplementedError
+
+    def absolute(self) -> Self:
+        """The same folder, for a process with another working directory."""
+        return self
+
+    def impatient(self) -> Self:
+        """The same folder, which raises Unreachable instead of waiting an outage out."""
+        return self
+
+    def require_writable(self) -> None:
+        """It leaves nothing behind."""
+        raise NotImplementedError
+
+    def require_room(self, size: int) -> None:
+        """Raises as a full disk would, unless that many bytes leave a reserve free."""
+
+    def entries(self, folder: str = "") -> set[str]:
+        """The names of the files and folders directly in that one, without drafts."""
+        raise NotImplementedError
+
+    def sizes(self, folder: str = "") -> dict[str, int]:
+        """Of all files below that folder, drafts too, by their whole names."""
+        raise NotImplementedError
+
+    def exists(self, name: str) -> bool:
+        """Whether there is such a file."""
+        raise NotImplementedError
+
+    def read(self, name: str) -> bytes:
+        raise NotImplementedError
+
+    def local_copy(self, name: str) -> AbstractContextManager[Path]:
+        """Yields a path at which the file can be read."""
+        raise NotImplementedError
+
+    def writing(self, name: str) -> AbstractContextManager[IO[bytes]]:
+        """Yields a file to write from start to end. It appears, or replaces the old one, at the end."""
+        raise NotImplementedError
+
+    def write(self, name: str, data: bytes) -> None:
+        with self.writing(name) as file:
+            file.write(data)
+
+    def copy_in(self, name: str, source: IO[bytes]) -> None:
+        """Writes all of `source` as that file."""
+        source.seek(0)
+        with self.writing(name) as file:
+            shutil.copyfileobj(source, file, 2**20)
+
+    def create(self, name: str, data: bytes) -> None:
+        """Raises FileExistsError if another has been quicker."""
+        raise NotImplementedError
+
+    def delete(self, names: Iterable[str]) -> None:
+        """They need not exist."""
+        raise NotImplementedError
+
+    def lock(self, name: str) -> IO[bytes] | None:
+        """Holds the file until the result is closed, or raises BlockingIOError. None if it has no locks."""
+        return None
+
+
+@contextlib.contextmanager
+def explained(place: object, kind: type[FleetError], action: str = "write to") -> Iterator[None]:
+    """Turns an error of a store into one of `kind` that names the place."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        kind = StoreUnreachable if isinstance(error, Unreachable) else kind
+        raise kind(f"cannot {action} {place}: {cause}") from None

@@ -1,0 +1,216 @@
+"""`fleet.collect`, with which most of what a `collect` does can be tested on one fleet."""
+
+import pickle
+import shutil
+import subprocess
+import threading
+
+import numpy as np
+import psutil
+import pytest
+from gymnasium.wrappers import TimeLimit
+
+import gymfleet
+from gymfleet.datasets.dataset import Dataset
+from gymfleet.evaluation.stored import read_run
+from gymfleet.storage.disk import Disk
+from tests.cluster.harness.layout import CACHE
+from tests.local.commands import Run, descendants
+from tests.samples.camera_envs import Arm, Noise
+from tests.support.episodes import assert_dataset_replays, open_dataset, read_table
+from tests.support.frames import decoded
+from tests.support.jobs import write_job
+from tests.support.lerobot import CAMERAS, assert_rows_as_in_a_plain_loop, read_info, read_rows
+from tests.support.machine import cannot_run
+from tests.support.paths import SAMPLES
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
+POLICY, ARM = "camera_envs:follow", {"factory": "camera_envs:Arm", "instruction": {"info": "words"}}
+SLOW_SEED, OTHERS = gymfleet.episode_seed(0, 40), 70
+
+
+def seeds_of(attempts):
+    return [gymfleet.episode_seed(0, attempt) for attempt in attempts]
+
+
+@pytest.fixture
+def through_the_driver(monkeypatch):
+    """The sizes of the files that the driver copies."""
+    sizes, store_file = [], Dataset.store_file
+    monkeypatch.setattr(Dataset, "store_file", lambda *a: (sizes.append(a[2]), store_file(*a)))
+    return sizes
+
+
+class TestOnOneFleet:
+    @pytest.fixture(scope="class")
+    def gate(self, tmp_path_factory):
+        return tmp_path_factory.mktemp("gate")
+
+    @pytest.fixture(scope="class")
+    def fleet(self, tmp_path_factory, gate):
+        """Episode 40 ends only once 70 others have. A test that needs fewer is not slowed."""
+        kwargs = {"gate": str(gate), "slow_seed": SLOW_SEED, "others": OTHERS}
+        env = ARM | {"kwargs": kwargs, "tasks": [{"name": "near"}, {"name": "far", "kwargs": {"reach": 0.3}}]}
+        job = write_job(
+            tmp_path_factory.mktemp("job"), env=env, simulatorsPerReplica=2, rendering={"width": 48}
+        )
+        with gymfleet.launch(job) as fleet:
+            yield fleet
+
+    @pytest.mark.timeout(120)
+    def test_a_long_episode_holds_up_no_other_and_workers_write_for_themselves(
+        self, fleet, gate, tmp_path, through_the_driver
+    ):
+        for marker in gate.iterdir():
+            marker.unlink()
+        summary = fleet.collect(POLICY, episodes=OTHERS + 1, output=tmp_path)
+        dataset = open_dataset(tmp_path)
+        assert (summary["episodes"], len(dataset[40]) > 8) == (OTHERS + 1, True)
+        assert [it["seed"] for it in dataset.storage.get_episode_metadata(range(71))] == seeds_of(range(71))
+        assert [e.observations["joints"][0, 0] for e in dataset] == [
+            Arm().reset(seed=s)[0]["joints"][0] for s in seeds_of(range(71))
+        ]
+        assert len(through_the_driver) < len(list(tmp_path.glob("data/parts/*")))
+
+    @pytest.mark.timeout(120)
+    def test_nor_does_it_in_a_sampler_whose_memory_is_full(self, fleet, gate, monkeypatch):
+        monkeypatch.setattr("gymfleet.sampling.schedule.MAX_BUFFERED_BYTES", 1)
+        for marker in gate.iterdir():
+            marker.unlink()
+        with fleet.sampler(POLICY) as sampler:
+            episodes = list(sampler.episodes(OTHERS + 1))
+        assert [e.seed for e in episodes] == seeds_of(range(71))
+        assert [e.observations["joints"][0, 0] for e in episodes] == [
+            Arm().reset(seed=e.seed)[0]["joints"][0] for e in episodes
+        ]
+
+    def test_only_successes_are_kept_evenly_as_lerobot_and_a_resume_adds_more(self, fleet, tmp_path):
+        arguments = {"output": tmp_path, "format": "lerobot", "keep": "successes", "videos": 2}
+        with pytest.raises(gymfleet.FleetError, match=r"of 6 episodes succeeded in \d attempts.*maxAttempts"):
+            fleet.collect(POLICY, episodes=6, max_attempts=6, **arguments)
+        with pytest.raises(gymfleet.UsageError, match="pass resume=True"):
+            fleet.collect(POLICY, episodes=6, **arguments)
+        summary = fleet.collect(POLICY, episodes=6, resume=True, **arguments)
+        draws = [Arm().reset(seed=seed)[0]["joints"][0] for seed in seeds_of(range(40))]
+        firsts = [
+            [a for a in range(task, 40, 2) if draws[a] < reach][:3] for task, reach in enumerate((0.5, 0.3))
+        ]
+        expected = sorted(firsts[0] + firsts[1])
+        assert [int(line["attempt"]) for line in read_table(tmp_path)] == expected
+        assert_rows_as_in_a_plain_loop(read_rows(tmp_path), seeds_of(expected))
+        attempts = sum(own[-1] // 2 + 1 for own in firsts)
+        assert (summary["episodes"], summary["attempts"], summary["success_rate"]) == (
+            6,
+            attempts,
+            6 / attempts,
+        )
+        assert [len(scores) for scores in read_run(Disk(tmp_path)).scores.values()] == [attempts]
+        assert (
+            len(decoded((tmp_path / "videos/episode-0001.mp4").read_bytes()))
+            == int(read_table(tmp_path)[1]["length"]) + 1
+        )
+
+    def test_another_callable_does_not_resume(self, fleet, tmp_path):
+        def constant(value):
+            return lambda observations: np.full((len(observations["joints"]), 2), value, np.float32)
+
+        fleet.collect(constant(0), episodes=1, output=tmp_path)
+        with pytest.raises(gymfleet.UsageError, match=r"made with spec\.collect\.policyKwargs"):
+            fleet.collect(constant(1), episodes=2, output=tmp_path, resume=True)
+        assert fleet.collect(constant(0), episodes=2, output=tmp_path, resume=True)["episodes"] == 2
+
+
+@pytest.mark.parametrize("steps", [300, pytest.param(5000, marks=pytest.mark.long)])
+def test_a_large_episode_goes_through_the_driver_in_pieces_and_fills_no_process(
+    tmp_path, monkeypatch, through_the_driver, steps
+):
+    # As with a volume that only the driver has.
+    monkeypatch.setattr(
+        "gymfleet.datasets.folder.Folder.for_workers", (Disk(tmp_path / "elsewhere"), "token")
+    )
+    env, first, peak, done = (
+        {"factory": "camera_envs:Noise", "maxEpisodeSteps": steps},
+        {},
+        {},
+        threading.Event(),
+    )
+
+    def watch():
+        while not done.wait(0.05):
+            for process in (psutil.Process(), *descendants()):
+                try:
+                    peak[process] = max(peak.get(process, 0), process.memory_info().rss)
+                except psutil.NoSuchProcess:
+                    continue
+                first.setdefault(process, peak[process])
+
+    with gymfleet.launch(write_job(tmp_path, env=env)) as fleet:
+        (watcher := threading.Thread(target=watch)).start()
+        try:
+            fleet.collect(episodes=1, output=tmp_path / "out")
+        finally:
+            done.set()
+            watcher.join()
+    assert max(peak[process] - first[process] for process in peak) < 300 * 2**20
+    assert through_the_driver[0] > steps * 224 * 224 * 3
+    assert not (tmp_path / "elsewhere").exists()
+    assert_dataset_replays(TimeLimit(Noise(), steps), tmp_path / "out", 1)
+
+
+@pytest.fixture
+def lerobot_python(network):
+    """The real package takes about 6 GB with its torch. It stays between runs."""
+    prefix = CACHE / "lerobot-0.7.1"
+    if not (prefix / "complete").exists():
+        if not shutil.which("micromamba"):
+            cannot_run("needs micromamba, to install Python 3.12")
+        shutil.rmtree(prefix, ignore_errors=True)
+        create = ["micromamba", "create", "--quiet", "--yes", f"--prefix={prefix}", "--channel=conda-forge"]
+        install = [prefix / "bin/pip", "install", "--quiet", "torch==2.13.0"]
+        with network.opened():
+            subprocess.run([*create, "python=3.12", "pip", "ffmpeg"], check=True)
+            subprocess.run(install, check=True)
+            subprocess.run([*install, "lerobot[dataset]==0.7.1"], check=True)
+        (prefix / "complete").touch()
+    return prefix / "bin/python"
+
+
+@pytest.mark.long
+def test_the_real_lerobot_reads_every_row_after_a_kill_and_after_the_resume(tmp_path, lerobot_python):
+    job = write_job(
+        tmp_path,
+        env=ARM | {"kwargs": {"seconds": 0.1}},
+        simulatorsPerReplica=2,
+        collect={"episodes": 40, "policy": POLICY},
+    )
+    out = tmp_path / "out"
+
+    def assert_reads(backend):
+        count, saved = read_info(out)["total_episodes"], tmp_path / backend
+        env = {
+            "HOME": str(tmp_path),
+            "HF_HUB_OFFLINE": "1",
+            "LD_LIBRARY_PATH": str(lerobot_python.parents[1] / "lib"),
+        }
+        subprocess.run(
+            [lerobot_python, SAMPLES / "lerobot_reader.py", out / "data", backend, saved], env=env, check=True
+        )
+        rows, mean_action, last_of_merged = pickle.loads(saved.read_bytes())
+        assert all(last_of_merged[key] == rows[-1][key] for key in (*CAMERAS, "action", "task"))
+        for row in rows:
+            row |= {key: np.moveaxis(row[key], 0, 2) for key in CAMERAS}
+            assert row["is_pad"] == [False, row["next.done"]]
+        assert_rows_as_in_a_plain_loop(rows, seeds_of(range(count)))
+        assert mean_action == pytest.approx(np.mean([row["action"] for row in rows], axis=0))
+        return count
+
+    run = Run(job, "--format", "lerobot", "--output", out, cwd=tmp_path)
+    wait_for(lambda: (out / "episodes.csv").exists() and len(read_table(out)) >= 5, "five episodes")
+    run.process.kill()
+    run.finish()
+    assert 5 <= assert_reads("pyav") < 40
+    assert (
+        Run(job, "--format", "lerobot", "--output", out, "--resume", "--json", cwd=tmp_path).finish().summary
+    )
+    assert assert_reads("torchcodec") == 40

@@ -1,0 +1,80 @@
+"""A real S3 server, MinIO, on an address of the tests' own."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import socket
+import subprocess
+import urllib.request
+
+from tests.cluster.harness.layout import CACHE
+from tests.support.machine import cannot_run
+from tests.support.waiting import wait_for
+
+BUCKET = "results"
+KEYS = {"AWS_ACCESS_KEY_ID": "gymfleet-tests", "AWS_SECRET_ACCESS_KEY": "a-key-for-tests-only"}
+_PREFIX = CACHE / "minio"
+
+
+def install_minio():
+    """It stays between runs."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "installing-minio").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (_PREFIX / "complete").exists():
+            if not shutil.which("micromamba"):
+                cannot_run("needs micromamba, to install MinIO")
+            shutil.rmtree(_PREFIX, ignore_errors=True)
+            create = [
+                "micromamba",
+                "create",
+                "--quiet",
+                "--yes",
+                f"--prefix={_PREFIX}",
+                "--channel=conda-forge",
+            ]
+            subprocess.run([*create, "minio-server"], check=True)
+            (_PREFIX / "complete").touch()
+
+
+class S3Server:
+    """It has one empty bucket. Start it only in a network that has no route out."""
+
+    def __init__(self, folder, host="127.0.0.1"):
+        with socket.create_server((host, 0)) as free:
+            self._address = f"{host}:{free.getsockname()[1]}"
+        self._folder, self.endpoint = folder, f"http://{self._address}"
+        self.variables = KEYS | {"AWS_ENDPOINT_URL": self.endpoint}
+        (folder / "data" / BUCKET).mkdir(parents=True)
+
+    def start(self):
+        user, password = KEYS.values()
+        env = {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password, "HOME": str(self._folder)}
+        env |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off", "PATH": os.environ["PATH"]}
+        command = [
+            _PREFIX / "bin/minio",
+            "server",
+            "--quiet",
+            f"--address={self._address}",
+            self._folder / "data",
+        ]
+        self.process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)
+        wait_for(self._is_ready, "MinIO to start")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def _is_ready(self):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with contextlib.suppress(OSError), opener.open(f"{self.endpoint}/minio/health/cluster", timeout=5):
+            return True
+        return False

@@ -1,0 +1,185 @@
+import functools
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from gymfleet import Episode, Fault, UsageError
+from gymfleet.datasets.lerobot_layout import layout_for
+from gymfleet.datasets.lerobot_stats import Totals, of_rows
+from gymfleet.episodes.batches import stack
+from gymfleet.wire.spaces import describe_space
+from tests.samples.camera_envs import Arm, follow
+from tests.support.datasets import described, episode, until_killed, write, writing
+from tests.support.jobs import make_job
+from tests.support.lerobot import CAMERAS, assert_rows_as_in_a_plain_loop, read_info, read_rows
+
+ARM = replace(
+    described(Arm.observation_space), action_space=describe_space(Arm.action_space), metadata=Arm.metadata
+)
+
+
+def job_with(**lerobot):
+    return make_job(collect={"episodes": 5}, output={"format": "lerobot", "lerobot": lerobot})
+
+
+def options(resume="never"):
+    return {"job": job_with(robotType="arm"), "description": ARM, "resume": resume}
+
+
+def played(index):
+    env = Arm()
+    observation, first = env.reset(seed=index)
+    steps, done = [], False
+    observations = [observation]
+    while not done:
+        action = follow(observations[-1])
+        observation, reward, done, _, info = env.step(action)
+        observations.append(observation)
+        steps.append((action, reward, info))
+    actions, rewards, infos = zip(*steps, strict=True)
+    observed = stack(env.observation_space, observations, "")
+    return Episode(
+        index,
+        index,
+        observed,
+        np.array(actions),
+        np.array(rewards),
+        True,
+        False,
+        [first, *infos],
+        instruction=first["words"],
+    )
+
+
+def test_rows_frames_tasks_and_statistics_are_those_of_the_episodes_in_order(tmp_path):
+    with writing(tmp_path, **options()) as writer:
+        writer.add(played(3), played(0))
+        writer.add(played(2), played(1), played(4))
+    rows, info, stats = read_rows(tmp_path), read_info(tmp_path), read_info(tmp_path, "stats")
+    assert_rows_as_in_a_plain_loop(rows, range(5))
+    assert (info["codebase_version"], info["fps"], info["robot_type"]) == ("v3.0", 12.5, "arm")
+    assert info["features"]["observation.state"] == {
+        "dtype": "float32",
+        "shape": [2],
+        "names": ["joints.0", "joints.1"],
+    }
+    for name in ("action", "observation.state"):
+        column = np.array([row[name] for row in rows])
+        expected = column.min(0), column.mean(0), column.std(0), np.quantile(column, 0.9, axis=0)
+        np.testing.assert_allclose(
+            [stats[name][key] for key in ("min", "mean", "std", "q90")], expected, rtol=1e-5
+        )
+    frames = np.array([row[CAMERAS[1]] for row in rows]) / 255
+    np.testing.assert_allclose(stats[CAMERAS[1]]["mean"], frames.mean((0, 1, 2))[:, None, None], atol=0.02)
+
+
+def test_killed_at_any_point_it_is_readable_and_resumes_to_the_same_statistics(tmp_path):
+    write(tmp_path / "whole", map(played, range(3)), **options())
+    expected = read_info(tmp_path / "whole", "stats")["action"]
+    for syncs in itertools.count(0, 2):
+        path = tmp_path / str(syncs)
+        if not until_killed(functools.partial(write, path, map(played, (0, 2, 1)), **options()), syncs):
+            break
+        if (path / "data/meta/info.json").exists():
+            assert_rows_as_in_a_plain_loop(read_rows(path), range(read_info(path)["total_episodes"]))
+        with writing(path, **options("own")) as writer:
+            writer.add(*map(played, filter(writer.dataset.selection.needs, range(3))))
+        assert_rows_as_in_a_plain_loop(read_rows(path), range(3))
+        assert len(list(path.glob("data/data/*/*"))) == len(list(path.glob("data/meta/episodes/*/*"))) <= 2
+        for key, values in read_info(path, "stats")["action"].items():
+            assert values == pytest.approx(expected[key])
+    assert syncs > 20
+
+
+def test_a_lost_video_refuses_the_resume(tmp_path):
+    write(tmp_path, [played(0)], **options())
+    next(tmp_path.glob("data/videos/*/*/*.mp4")).unlink()
+    with pytest.raises(UsageError, match=r"videos/.*mp4 is missing"):
+        write(tmp_path, [], **options("asked"))
+
+
+def test_an_episode_without_a_step_keeps_its_index_and_stays_out_of_the_statistics(tmp_path):
+    nothing = [stack(space, [], "") for space in (Arm.observation_space, Arm.action_space)]
+    empty = Episode(0, 7, *nothing, np.zeros(0), False, True, [], 2, Fault(kind="crash", message=""))
+    [warning] = write(tmp_path, [empty, played(1)], **options())
+    first, second, *_ = read_rows(tmp_path)
+    assert (first["next.truncated"], first["action"], second["episode_index"]) == (True, [0, 0], 1)
+    assert read_info(tmp_path, "stats")["action"]["count"] == [len(played(1))]
+    assert "one row of zeros" in warning
+
+
+@pytest.mark.parametrize(
+    "space",
+    [spaces.Box(0, 255, (33, 35), np.uint8), spaces.Box(0, 1, (3, 33, 35), np.float32)],
+    ids=["grey", "floats, channels first"],
+)
+def test_other_kinds_of_image_become_rgb_of_their_own_odd_size(tmp_path, space):
+    made = episode(0, space)
+    made = replace(
+        made, observations=np.full_like(made.observations, space.high.max() / 2), actions=np.array([1, 2])
+    )
+    description = replace(described(space), action_space=describe_space(spaces.Discrete(3)))
+    [warning] = write(tmp_path, [made], job=job_with(), description=description)
+    rows = read_rows(tmp_path)
+    assert [row["action"] for row in rows] == [1, 2]
+    np.testing.assert_allclose(rows[1]["observation.images.pixels"], np.full((33, 35, 3), 127), atol=2)
+    assert "states no render_fps" in warning
+
+
+IMAGE, THREE = spaces.Box(0, 255, (64, 64, 3), np.uint8), spaces.Box(0, 1, (3,))
+ROBOT = spaces.Dict(
+    arm=spaces.Dict(pose=THREE, open=spaces.Discrete(2)),
+    goal=THREE,
+    grid=spaces.Box(0, 255, (7, 7, 3), np.uint8),
+    mission=spaces.Text(9),
+    pixels=spaces.Dict(side=IMAGE, top=IMAGE),
+)
+
+
+def shapes_of(space, **features):
+    warnings, description = [], replace(described(space), action_space=describe_space(THREE))
+    _, found = layout_for(description, job_with(fps=10, features=features).spec, warnings.append)
+    return {name: it["shape"] for name, it in found.items() if name.startswith("obs")}, warnings
+
+
+def test_images_get_their_keys_and_other_numbers_are_joined_unless_features_say_otherwise():
+    images = {"observation.images.side": [64, 64, 3], "observation.images.top": [64, 64, 3]}
+    left_out = "the LeRobot dataset has no feature for {} in the observation"
+    assert shapes_of(ROBOT) == (images | {"observation.state": [154]}, [left_out.format("mission")])
+    named = {
+        "observation.state": ["arm"],
+        "observation.environment_state": "goal",
+        "observation.image": "pixels.top",
+    }
+    assert shapes_of(ROBOT, **named) == (
+        {"observation.image": [64, 64, 3], "observation.images.side": [64, 64, 3]}
+        | {"observation.state": [4], "observation.environment_state": [3]},
+        [left_out.format("grid, mission")],
+    )
+
+
+@pytest.mark.parametrize(
+    ("space", "features", "expected"),
+    [
+        (ROBOT, {"observation.state": "gaol"}, "no key gaol.*goal"),
+        (ROBOT, {"observation.images.a": "goal"}, "needs one image"),
+        (ROBOT, {"observation.images.side": "pixels.top"}, "two images would be"),
+        (ROBOT, {"observation.words": "mission"}, "needs numbers"),
+        (spaces.Box(0, 255, (4, 84, 84), np.uint8), {}, "too large for observation.state"),
+    ],
+)
+def test_what_has_no_place_is_refused_with_the_cause(space, features, expected):
+    with pytest.raises(UsageError, match=expected):
+        shapes_of(space, **features)
+
+
+def test_quantiles_of_many_rows_are_close_although_no_episode_spans_them():
+    totals, rows = Totals(), np.repeat(np.arange(200.0), 1000)[:, None]
+    for indices in np.split(np.arange(len(rows)), 200):
+        totals.add_episodes(of_rows(rows[indices])[None], np.array([len(indices)]))
+        totals.add_rows(rows[indices], indices)
+    stats = totals.by_name()
+    assert [stats[key].item() for key in ("q01", "q99", "std")] == pytest.approx([2, 197, rows.std()], abs=1)
