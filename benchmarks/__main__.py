@@ -20,6 +20,8 @@ _LOCAL = {
     "vector_env": "throughput",
     "rendering": "rendering",
     "collect": "throughput",
+    "frames": "frames",
+    "ten_thousand": "stand_in_runners",
     "recovery": "recovery",
     "growth": "growth",
     "shared": "big_model",

@@ -1,6 +1,7 @@
-"""An env and a model whose time is a sleep, so that many fit on few cores."""
+"""Envs and a model whose time is a sleep, so that many fit on few cores."""
 
 import fcntl
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 STEP_SECONDS, CALL_SECONDS, EPISODE_STEPS, JOINTS = 0.010, 0.040, 100, 7
-_FRAME = (224, 224, 3)
+FRAME = (224, 224, 3)
 
 
 class SlowArm(gymnasium.Env[Any, Any]):
@@ -20,13 +21,13 @@ class SlowArm(gymnasium.Env[Any, Any]):
     action_space = spaces.Box(-1, 1, (JOINTS,))
 
     def __init__(self, cameras: int = 0) -> None:
-        noise = np.random.default_rng(0).integers(0, 4, _FRAME)
-        frame = (np.arange(_FRAME[0])[:, None, None] + noise).astype(np.uint8)
+        noise = np.random.default_rng(0).integers(0, 4, FRAME)
+        frame = (np.arange(FRAME[0])[:, None, None] + noise).astype(np.uint8)
         frames = {f"camera{number}": frame for number in range(cameras)}
         self._observation = {"state": np.zeros(JOINTS, np.float32), **frames}
         self.observation_space = spaces.Dict(
             {"state": spaces.Box(-1, 1, (JOINTS,))}
-            | dict.fromkeys(frames, spaces.Box(0, 255, _FRAME, np.uint8))
+            | dict.fromkeys(frames, spaces.Box(0, 255, FRAME, np.uint8))
         )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -55,3 +56,35 @@ def load_model(folder: str) -> Callable[[Any], Any]:
         return np.zeros_like(observations["state"])
 
     return act
+
+
+class UnevenCamera(gymnasium.Env[Any, Any]):
+    """Episodes of 20 steps and more, 100 on average; or of `steps`. Each step is a line in a file in `log`."""
+
+    metadata = {"render_fps": 20}  # noqa: RUF012
+    action_space = spaces.Box(-1, 1, (JOINTS,))
+    observation_space = spaces.Dict(
+        state=spaces.Box(-1, 1, (JOINTS,)), top=spaces.Box(0, 255, FRAME, np.uint8)
+    )
+
+    def __init__(self, log: str, seconds: float = 0.05, steps: int = 0) -> None:
+        noise = np.random.default_rng(0).integers(0, 4, (2 * FRAME[0], *FRAME[1:]))
+        self._scene = (np.arange(2 * FRAME[0])[:, None, None] // 2 + noise).astype(np.uint8)
+        self._seconds, self._fixed_steps = seconds, steps
+        self._log = Path(log, str(os.getpid())).open("a", buffering=1)  # noqa: SIM115
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._steps, self._last = 0, self._fixed_steps or 20 + int(self.np_random.exponential(80))
+        return self._observe(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        started = time.monotonic()
+        time.sleep(self._seconds)
+        self._steps += 1
+        print(started, time.monotonic(), self._steps, file=self._log)
+        return self._observe(), 0.0, False, self._steps == self._last, {}
+
+    def _observe(self) -> dict[str, Any]:
+        top = self._steps % FRAME[0]
+        return {"state": np.zeros(JOINTS, np.float32), "top": self._scene[top : top + FRAME[0]]}

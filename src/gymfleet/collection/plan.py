@@ -1,6 +1,5 @@
 """The plan of a `collect`: runners make the files, and their entries come back in any order."""
 
-import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,9 +19,9 @@ from gymfleet.sampling.sinks import SLICE_SECONDS, Sink
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import Description
 
-# A part holds the episodes of one order. That lasts a twentieth of the run so far, within these limits, so
-# that a long run makes few files and a kill loses little of any.
-_SHORTEST_SECONDS, _LONGEST_SECONDS, _SHARE_OF_RUN = 1.0, 30.0, 0.05
+# A part holds the episodes of one order. That lasts a twentieth of the run so far, or as long as two episodes,
+# within these limits. So a long run makes few files and few calls, and a kill loses little of any.
+_SHORTEST_SECONDS, _LONGEST_SECONDS, _SHARE_OF_RUN, _LEAST_EPISODES = 1.0, 30.0, 0.05, 2
 
 
 class Made(NamedTuple):
@@ -112,7 +111,7 @@ class FilePlan(WholeEpisodePlan[Made]):
         # Which attempts will be the first successes is not known beforehand.
         filmed = range(EPISODE_LIMIT if selection.only_successes else videos)
         self._numbering, self.next_index = EpisodeNumbering(description.seed, tasks, filmed), 0
-        self._began: float | None = None
+        self.order_seconds = _SHORTEST_SECONDS
 
     @property
     def finished(self) -> bool:
@@ -133,15 +132,15 @@ class FilePlan(WholeEpisodePlan[Made]):
 
     def _seconds(self, runners: int) -> float:
         """Orders get shorter towards the end, so that idle runners need not wait long for others' queues."""
-        if self._began is None and self._episodes:
-            self._began = time.monotonic()
+        runners = max(1, runners)
+        # Before any has ended, this is how long the running ones have lasted.
+        episode = self._runner_seconds / (self._episodes or runners)
+        run, left = self._runner_seconds / runners, self._schedule.unassigned * episode / runners
         seconds = min(
-            (time.monotonic() - (self._began or time.monotonic())) * _SHARE_OF_RUN, _LONGEST_SECONDS
+            max(run * _SHARE_OF_RUN, episode * _LEAST_EPISODES), max(left / 3, episode / 4), _LONGEST_SECONDS
         )
-        if self._episodes:
-            left = self._schedule.unassigned * self._runner_seconds / self._episodes / max(1, runners)
-            seconds = min(seconds, left / 2)
-        return max(seconds, _SHORTEST_SECONDS, super()._seconds(runners))
+        self.order_seconds = max(seconds, _SHORTEST_SECONDS, super()._seconds(runners))
+        return self.order_seconds
 
     def _sink_for(self, held: set[int], seconds: float) -> Sink:
         tries = self._schedule.tries

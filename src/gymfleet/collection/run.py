@@ -55,6 +55,7 @@ class Collection:
         self._new_reports: list[str] = []
         self._was_refused, self._look_at = False, 0.0
         self._sampler: Sampler | None = None
+        self._plan: FilePlan | None = None
         self.has_report = False
 
     @property
@@ -178,7 +179,7 @@ class Collection:
             return arrivals.take()[0]
 
         allowed = failures_allowed(self._job.spec.health.max_failed_episodes, self._selection.limit)
-        plan = FilePlan(
+        self._plan = plan = FilePlan(
             self._selection,
             self._description,
             replace(sink, output=self._folder.for_workers if self._folder else None),
@@ -255,7 +256,7 @@ class Collection:
             if self._dataset and self._dataset.code.warning:
                 self._tally.warn(self._dataset.code.warning, "code")
         if self._dataset:
-            self._dataset.commit_if_due()
+            self._dataset.commit_if_due(self._plan.order_seconds if self._plan else 0)
 
     def _take_back(self) -> None:
         """A refused resume leaves the folder as it was."""

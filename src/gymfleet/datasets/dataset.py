@@ -6,6 +6,7 @@ ledger names it, so one from a worker that was given up for lost is never read.
 
 import contextlib
 import json
+import math
 import os
 import re
 import time
@@ -60,7 +61,7 @@ class Dataset:
         self._unsaved: dict[int, Entry] = {}
         self._held_bytes = 0
         self._received: list[str] = []
-        self._began, self._commit_at, self._is_open = time.monotonic(), 0.0, False
+        self._began, self._committed_at, self._is_open = time.monotonic(), -math.inf, False
         self.is_broken = False
         with explained(folder, UsageError, "resume"):
             self._ledger, self._waiting = Ledger(self._data), WaitingFiles(self._data)
@@ -95,8 +96,13 @@ class Dataset:
         self._arrive(entry.light())
         self.is_broken = was_broken
 
-    def commit_if_due(self) -> None:
-        if self._unsaved and (time.monotonic() >= self._commit_at or self._held_bytes >= _BATCH_BYTES):
+    def commit_if_due(self, pause: float = 0) -> None:
+        """`pause` is the least time between two commits, besides the dataset's own."""
+        if not self._unsaved:
+            return
+        now = time.monotonic()
+        pause = min(max(pause, (now - self._began) * _SHARE_OF_RUN, _SHORTEST_SECONDS), _LONGEST_SECONDS)
+        if now >= self._committed_at + pause or self._held_bytes >= _BATCH_BYTES:
             self.commit()
 
     def commit(self) -> None:
@@ -112,9 +118,7 @@ class Dataset:
             self._write_table()
             self._waiting.delete_spent()
             self._decided, self._unsaved, self._held_bytes = [], {}, 0
-        now = time.monotonic()
-        pause = min(max((now - self._began) * _SHARE_OF_RUN, _SHORTEST_SECONDS), _LONGEST_SECONDS)
-        self._commit_at = now + pause
+        self._committed_at = time.monotonic()
 
     def finish(self) -> None:
         """Once workers have stopped: commits, and deletes the files that did not enter the dataset."""

@@ -46,6 +46,7 @@ class MinariFiles(DatasetFiles):
     WORKERS_FOLDER, WORKERS_FILES = PARTS_FOLDER, re.compile(rf"{PARTS_FOLDER}/\d{{10}}(-\w+)?\.hdf5(\.new)?")
     can_replace = True
     _metadata: dict[str, Any] | None = None
+    _fixed = b""
 
     def read(self) -> tuple[dict[str, Any], int, str]:
         self._metadata = metadata = json.loads(self._data.read(self.HEAD))
@@ -146,7 +147,14 @@ class MinariFiles(DatasetFiles):
             "total_steps": steps,
             "dataset_size": round(self._bytes / 1e6, 1),
         }
-        self._data.write(self.HEAD, json.dumps(self._metadata | totals | {"gymfleet": about}).encode())
+        # An image's space lists the bounds of every pixel, which take long to encode.
+        changing = totals | {"gymfleet": about}
+        self._fixed = (
+            self._fixed
+            or json.dumps({k: it for k, it in self._metadata.items() if k not in changing}).encode()
+        )
+        with self._data.writing(self.HEAD) as file:
+            file.writelines([memoryview(self._fixed)[:-1], b", ", json.dumps(changing).encode()[1:]])
 
     def _place_under_root(self) -> str:
         """Minari lists a dataset only if this is its id."""

@@ -33,6 +33,8 @@ _QUIET = {
 _HEALTH_CHECKS = {"RAY_health_check_initial_delay_ms": "1000", "RAY_health_check_period_ms": "500"}
 
 # Runners and holders are few and last long, so spare processes would only take time and memory.
+# Otherwise Ray frees them once a second, and a large file that passes in pieces touches much of the store.
+_PROMPT_FREEING = {"RAY_free_objects_period_milliseconds": "0"}
 _NO_SPARES = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 
 # The ray:// server forks for each client, and now and then gRPC's fork handlers abort the child.
@@ -90,7 +92,10 @@ class RayNode:
         ]
         command = python_module("gymfleet.raycompat.start", "start", "--block", *flags, python=python)
         self.child = Child(
-            "ray", command, echo, {**os.environ, **_QUIET, **_NO_SPARES, "PATH": search_path(python), **env}
+            "ray",
+            command,
+            echo,
+            {**os.environ, **_QUIET, **_NO_SPARES, **_PROMPT_FREEING, "PATH": search_path(python), **env},
         )
 
     @classmethod

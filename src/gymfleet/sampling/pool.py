@@ -160,10 +160,10 @@ class RunnerPool:
             return False
         self._plan = None
         self.send_orders(plan)
-        self.await_report(0 if plan.ready else seconds)
-        for report in self.take_reports(plan):
-            on_report(report)
-        self.send_orders(plan)
+        if self.await_report(0 if plan.ready else seconds):
+            for report in self.take_reports(plan):
+                on_report(report)
+            self.send_orders(plan)
         pause = max(_TEND_SECONDS, len(self._runners) * _TEND_SECONDS_EACH)
         self._plan, self._tend_at = plan, time.monotonic() + pause
         return plan.ready
@@ -180,9 +180,10 @@ class RunnerPool:
             assert isinstance(state, _Runner)
             self._send(state, order)
 
-    def await_report(self, seconds: float) -> None:
-        if seconds and (calls := self.calls):
-            ray.wait(calls, timeout=seconds)
+    def await_report(self, seconds: float) -> bool:
+        """Returns whether there may be one."""
+        calls = self.calls if seconds else []
+        return not calls or bool(ray.wait(calls, timeout=seconds)[0])
 
     def take_reports(self, plan: Plan[Any]) -> Iterator[Report]:
         """Those that have arrived, each once the plan has it."""
@@ -233,7 +234,7 @@ class RunnerPool:
         simulators, each = self._workers.simulators(), self._description.envs_per_simulator
         if not self.any_leased:
             require_recipe_somewhere(self._workers.resource, self._description.recipe_hash)
-        if not (self._envs or self._calls_in):
+        if not (self._envs or self._calls_in or self._workers.local):
             self._workers.ask_for_simulators(episodes_left and math.ceil(episodes_left / each))
         position, pools = self.share
         wanted = (

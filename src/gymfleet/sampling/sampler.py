@@ -202,7 +202,7 @@ class Sampler(HasFaultHistory):
         """
         self._watched, self._plan = watched, plan
         self._open_pool().store_file = store_file
-        return self._poll(self._calls, plan, REPORT_SECONDS)
+        return self._poll(self._calls, plan, 2 * REPORT_SECONDS)
 
     def scores(self, plan: ScorePlan, watched: WatchedPaths | None) -> Iterator[Scored | None]:
         """It never waits: it yields None when it has nothing, and `calls` then says what to wait for.

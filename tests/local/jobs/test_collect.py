@@ -44,11 +44,13 @@ def through_the_driver(monkeypatch):
 
 class TestOnOneFleet:
     @pytest.fixture(scope="class")
-    def gate(self, tmp_path_factory):
+    @classmethod
+    def gate(cls, tmp_path_factory):
         return tmp_path_factory.mktemp("gate")
 
     @pytest.fixture(scope="class")
-    def fleet(self, tmp_path_factory, gate):
+    @classmethod
+    def fleet(cls, tmp_path_factory, gate):
         """Episode 40 ends only once 70 others have. A test that needs fewer is not slowed."""
         kwargs = {"gate": str(gate), "slow_seed": SLOW_SEED, "others": OTHERS}
         env = ARM | {"kwargs": kwargs, "tasks": [{"name": "near"}, {"name": "far", "kwargs": {"reach": 0.3}}]}
@@ -107,7 +109,7 @@ class TestOnOneFleet:
         )
         assert [len(scores) for scores in read_run(Disk(tmp_path)).scores.values()] == [attempts]
         assert (
-            len(decoded((tmp_path / "videos/episode-0001.mp4").read_bytes()))
+            len(decoded((tmp_path / "videos/episode-0001.mp4").read_bytes())[0])
             == int(read_table(tmp_path)[1]["length"]) + 1
         )
 
