@@ -78,6 +78,7 @@ test-images: $(BIN)/pytest
 	PYTHONPATH=src $(BIN)/python -m tests.cluster.harness.prepare
 
 bench: .venv/.installed-dev
+	$(PIP) -c constraints.txt envpool==1.2.5
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # From scratch, because a page that has not changed would not have its links checked again.

@@ -86,6 +86,18 @@ def subproc_vec_env(work: Work) -> Iterator[Stepper]:
 
 
 @contextlib.contextmanager
+def envpool_env(work: Work) -> Iterator[Stepper]:
+    """Its envs are C++, in threads. Breakout is set up as Gymnasium's is, with whole frames in colour."""
+    import envpool
+
+    name, settings = work.env["id"].removeprefix("ALE/"), {}
+    if work.module == "ale_py":
+        settings = {"img_height": 210, "img_width": 160, "gray_scale": False, "stack_num": 1, "noop_max": 1}
+    envs = envpool.make_gymnasium(name, num_envs=VECTOR_ENVS, num_threads=PROCESSES, **settings)
+    yield stepper_of(envs, envs.reset()[0], policy_for(envs.observation_space, envs.action_space))
+
+
+@contextlib.contextmanager
 def env_runners(work: Work) -> Iterator[Stepper]:
     """In the Ray cluster that this process is connected to, with the policy that the others get."""
     from ray.rllib.algorithms.ppo import PPOConfig

@@ -59,7 +59,7 @@ def load_model(folder: str) -> Callable[[Any], Any]:
 
 
 class UnevenCamera(gymnasium.Env[Any, Any]):
-    """Episodes of 20 steps and more, 100 on average; or of `steps`. Each step is a line in a file in `log`."""
+    """Episodes of 20 steps and more, 100 on average; or of `steps`. It logs each step in the folder `log`."""
 
     metadata = {"render_fps": 20}  # noqa: RUF012
     action_space = spaces.Box(-1, 1, (JOINTS,))

@@ -36,6 +36,7 @@ def vector_env() -> Iterator[Figure]:
     for work in (CARTPOLE, METAWORLD, PANDA, BREAKOUT):
         rivals = list(both.items())[: 1 if work is BREAKOUT else 2]
         rivals += [("`SyncVectorEnv`", peers.sync_vector_env)] * (work is CARTPOLE)
+        rivals += [("EnvPool", peers.envpool_env)] * (work in (CARTPOLE, BREAKOUT))
         with contextlib.ExitStack() as stack:
             others = [stack.enter_context(peers.apart(peer, work)) for _, peer in rivals]
             fleet = stack.enter_context(launched(**work.spec(peers.VECTOR_ENVS // PROCESSES)))

@@ -19,8 +19,8 @@ from gymfleet.sampling.sinks import SLICE_SECONDS, Sink
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import Description
 
-# A part holds the episodes of one order. That lasts a twentieth of the run so far, or as long as two episodes,
-# within these limits. So a long run makes few files and few calls, and a kill loses little of any.
+# A part holds the episodes of one order. That lasts a twentieth of the run so far, or as long as two
+# episodes, within these limits. So a run makes few files and few calls, and a kill loses little of it.
 _SHORTEST_SECONDS, _LONGEST_SECONDS, _SHARE_OF_RUN, _LEAST_EPISODES = 1.0, 30.0, 0.05, 2
 
 

@@ -23,12 +23,13 @@ from gymfleet.episodes.success import USUAL_RULE, SuccessRule
 from gymfleet.episodes.video import Video
 from gymfleet.errors import PolicyError
 from gymfleet.wire.spaces import Space
+from gymfleet.wire.values import Buffer
 
 Choice = tuple[Any, dict[str, Any], Any]
 """An action, the extras to keep with it, and the policy's state after it."""
 
 
-def unpickled(data: bytes | bytearray, what: str) -> Any:
+def unpickled(data: Buffer, what: str) -> Any:
     """What a shared policy's replica has pickled, perhaps in another image."""
     try:
         return pickle.loads(data)

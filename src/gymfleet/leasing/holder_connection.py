@@ -48,7 +48,7 @@ def leased_through(
     # A thread for each, so that the simulators of a vector env step at the same time.
     near, far = socket.socketpair()
     threading.Thread(target=_relay, args=(Channel(far), holder), daemon=True).start()
-    return LeasedSimulator(near, source, earlier_faults)
+    return LeasedSimulator(near, source, earlier_faults, is_relayed=True)
 
 
 class HolderConnection:

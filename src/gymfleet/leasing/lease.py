@@ -24,9 +24,12 @@ from gymfleet.wire.messages import (
     Render,
     Reset,
     Results,
+    ShareMemory,
     Step,
     StepScene,
+    from_bytes,
 )
+from gymfleet.wire.shared_buffer import WORTH_SHARING, OfferedBuffer
 from gymfleet.wire.values import WireError
 
 _AGENT_TIMEOUT_SECONDS = 30
@@ -113,8 +116,14 @@ class LeasedSimulator:
     """Exclusive use of one simulator, until this closes or its process dies."""
 
     def __init__(
-        self, connection: socket.socket, source: LeaseSource, earlier_faults: Sequence[Fault]
+        self,
+        connection: socket.socket,
+        source: LeaseSource,
+        earlier_faults: Sequence[Fault],
+        is_relayed: bool = False,
     ) -> None:
+        self._may_share, self._has_large_answers = not is_relayed, False
+        self._offered: OfferedBuffer | None = None
         self.channel = Channel(connection)
         self.source = source
         self.earlier_faults = earlier_faults
@@ -146,6 +155,8 @@ class LeasedSimulator:
     def send(self, request: bytes) -> None:
         # If the simulator has gone, waiting for the answer finds that out.
         with contextlib.suppress(ConnectionError):
+            if self._has_large_answers and self._may_share:
+                self._share_memory()
             self.channel.send_bytes(request)
         if self.meanwhile:
             try:
@@ -176,12 +187,26 @@ class LeasedSimulator:
         self.hang_up()
         self.channel.close()
         self.source.close()
+        if self._offered:
+            self._offered.close()
+            self.channel.shared = self._offered = None
+
+    def _share_memory(self) -> None:
+        """A simulator that cannot open it goes on through the socket."""
+        self._may_share = False
+        with contextlib.suppress(OSError, AttributeError):
+            self.channel.shared = self._offered = OfferedBuffer()
+        if self._offered:
+            self.channel.send(ShareMemory(self._offered.path, self._offered.name))
 
     def _receive(self) -> Message:
         try:
-            return self.channel.receive()
+            body = self.channel.receive_bytes()
         except ConnectionError:
             raise SimulatorGone(self.source.cause()) from None
+        answer = from_bytes(body)
+        self._has_large_answers |= len(body) >= WORTH_SHARING and isinstance(answer, Results)
+        return answer
 
 
 def granted(answer: Message) -> list[Fault]:

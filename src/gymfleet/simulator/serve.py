@@ -22,10 +22,12 @@ from gymfleet.wire.messages import (
     Released,
     Reset,
     Results,
+    ShareMemory,
     Step,
     from_bytes,
 )
 from gymfleet.wire.progress import EPISODES, HELPER_BYTES, IDLE, LEAVING, PHASE, RETIRE, Progress
+from gymfleet.wire.shared_buffer import SharedBuffer
 from gymfleet.wire.values import Buffer, WireError, encode
 
 
@@ -88,11 +90,13 @@ class Server:
                     self._progress.record(self._simulation.with_generators(request).to_bytes())
                 else:
                     self._progress.record(body)
-                self._answer(holder, request, self._simulation.run(request))
+                self._answer(holder, request, self._simulation.run(request), may_share=True)
             elif isinstance(request, Chunk):
                 self._run_chunk(holder, request)
             elif isinstance(request, AccessAttribute):
                 _send(holder, Results(self._simulation.access_attributes(request), {}).to_bytes())
+            elif isinstance(request, ShareMemory):
+                holder.shared = SharedBuffer.open(request.path, request.name)
             elif isinstance(request, ListFiles):
                 _send(holder, Files(self._files.take_new(), self._files.take_written()).to_bytes())
             else:
@@ -124,7 +128,9 @@ class Server:
         if time.monotonic() > self._probe_at:
             self._probe()
 
-    def _answer(self, holder: Channel, request: Reset | Step, rows: list[list[object]]) -> list[int]:
+    def _answer(
+        self, holder: Channel, request: Reset | Step, rows: list[list[object]], may_share: bool = False
+    ) -> list[int]:
         """Returns the slots whose episodes have ended."""
         stepped = zip(request.slots, rows, strict=True) if isinstance(request, Step) else ()
         ended = [slot for slot, row in stepped if row[2] or row[3]]
@@ -135,7 +141,7 @@ class Server:
         except WireError:
             self._blame_slot(request.slots, rows)
             raise
-        _send(holder, *reply)
+        _send(holder, *reply, may_share=may_share)
         for slot in ended:
             self._simulation.end_episode(slot)
         return ended
@@ -156,15 +162,15 @@ class Server:
         return bool(header[RETIRE])
 
 
-def _receive(channel: Channel) -> bytearray:
+def _receive(channel: Channel) -> Buffer:
     try:
         return channel.receive_bytes()
     except (ConnectionError, WireError):
         raise _Gone from None
 
 
-def _send(channel: Channel, *parts: Buffer) -> None:
+def _send(channel: Channel, *parts: Buffer, may_share: bool = False) -> None:
     try:
-        channel.send_bytes(*parts)
+        (channel.send_shared if may_share else channel.send_bytes)(*parts)
     except ConnectionError:
         raise _Gone from None

@@ -272,14 +272,14 @@ class Slots:
                 continue
             if self._faults_in_a_row and isinstance(request, Step):
                 del self._faults_in_a_row[number]
-            first = number % self._count * self._each
-            for at, row in zip(request.slots, answer, strict=True):
-                rows[first + at] = row
-                if not isinstance(request, AccessAttribute):
-                    slot = self._slots[first + at]
-                    slot.observation, slot.begun, slot.cut, slot.turn_here = row[0], True, None, slot.turn
-                    slot.needs_seeds |= isinstance(request, Reset)
-                    slot.running = isinstance(request, Reset) or not (row[2] or row[3])
+            first, is_reset = number % self._count * self._each, isinstance(request, Reset)
+            own = {first + at: row for at, row in zip(request.slots, answer, strict=True)}
+            rows |= own
+            for index, row in () if isinstance(request, AccessAttribute) else own.items():
+                slot = self._slots[index]
+                slot.observation, slot.begun, slot.cut, slot.turn_here = row[0], True, None, slot.turn
+                slot.needs_seeds |= is_reset
+                slot.running = is_reset or not (row[2] or row[3])
         if hopeless:
             raise EnvError.of(*hopeless)
         return rows

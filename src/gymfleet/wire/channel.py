@@ -8,12 +8,14 @@ import struct
 from collections.abc import Callable
 
 from gymfleet.wire.messages import Message, from_bytes
+from gymfleet.wire.shared_buffer import CAPACITY, WORTH_SHARING, SharedBuffer
 from gymfleet.wire.values import Buffer, WireError
 
 MAX_MESSAGE_BYTES = 256 * 2**20
 # From this size, copying a message behind its length costs more than sending the two apart.
 _WORTH_A_CALL_BYTES = 2**17
 _LENGTH = struct.Struct("!I")
+_IS_SHARED = 2**31
 # How a TCP connection ends when the other machine goes without a word.
 _UNREACHABLE = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN, errno.ENETDOWN)
 
@@ -24,6 +26,7 @@ class Channel:
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
         self.while_waiting: Callable[[], None] | None = None
+        self.shared: SharedBuffer | None = None
         connected.set_inheritable(False)
 
     @classmethod
@@ -57,6 +60,15 @@ class Channel:
             for part in (_LENGTH.pack(length), *parts):
                 self._write(part)
 
+    def send_shared(self, *parts: Buffer) -> None:
+        """As `send_bytes`, for a message that the other side reads before it says anything more."""
+        length = sum(map(len, parts)) if self.shared else 0
+        if self.shared and WORTH_SHARING <= length <= CAPACITY:
+            self.shared.write(parts)
+            self._write(_LENGTH.pack(length | _IS_SHARED))
+        else:
+            self.send_bytes(*parts)
+
     def _write(self, data: Buffer) -> None:
         while data:
             try:
@@ -71,8 +83,11 @@ class Channel:
     def receive(self) -> Message:
         return from_bytes(self.receive_bytes())
 
-    def receive_bytes(self) -> bytearray:
+    def receive_bytes(self) -> Buffer:
+        """One that came through shared memory lasts only until the next message is sent."""
         (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
+        if self.shared and length & _IS_SHARED:
+            return self.shared.read(length ^ _IS_SHARED)
         _check_size(length)
         return self._read(length)
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from gymfleet.wire.columns import pack_column, pack_rows, unpack_column, unpack_rows
 from gymfleet.wire.values import Buffer, WireError, decode, encode_parts
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 AGENT_SOCKET_VARIABLE = "GYMFLEET_AGENT_SOCKET"
 # The reason in the State of a worker that has been told to stop.
 DRAINING = "Draining"
@@ -415,6 +415,14 @@ class Results(Message):
     spent: bool = False
     # Its worker is draining: do the same, and take the next simulator elsewhere.
     leaving: bool = False
+
+
+@dataclass
+class ShareMemory(Message):
+    """Offers a `SharedBuffer` for large Results. It has no answer."""
+
+    path: str
+    name: str
 
 
 @dataclass

@@ -11,6 +11,8 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gymfleet.wire.values import Buffer
+
 PHASES = ("build", "reset", "step", "idle", "probe", "call", "render", "close", "closed")
 BUILD, RESET, STEP, IDLE, PROBE, CALL, RENDER, CLOSE, CLOSED = range(len(PHASES))
 NO_SLOT = -1
@@ -102,9 +104,9 @@ class Progress:
             if row[_RUNNING]
         }
 
-    def record(self, request: bytes | bytearray) -> None:
+    def record(self, request: Buffer) -> None:
         """Appends a request as it arrived, which costs one copy. The oldest are overwritten."""
-        entry = request + len(request).to_bytes(_LENGTH_BYTES, "little")
+        entry = b"".join((request, len(request).to_bytes(_LENGTH_BYTES, "little")))
         kept = entry[-self._capacity :]
         end = self.header[_JOURNAL_END] + len(entry)
         start = (end - len(kept)) % self._capacity

@@ -1,0 +1,56 @@
+"""Memory through which a simulator's large answers reach a lease's holder on the same machine."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import secrets
+from collections.abc import Sequence
+
+from gymfleet.wire.values import Buffer
+
+# Only the pages that are used take memory.
+CAPACITY = 64 * 2**20
+# A smaller answer crosses a socket as quickly.
+WORTH_SHARING = 2**16
+
+
+class SharedBuffer:
+    """It holds one message. The holder makes it, and has read each message before it asks for the next."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._memory = memoryview(mmap.mmap(descriptor, CAPACITY))
+
+    @classmethod
+    def open(cls, path: str, name: str) -> SharedBuffer | None:
+        """None in another machine or container, where that path is not the holder's file."""
+        with contextlib.suppress(OSError, ValueError):
+            if os.readlink(path) == f"/memfd:{name} (deleted)":
+                with open(path, "r+b") as file:
+                    return cls(file.fileno())
+        return None
+
+    def write(self, parts: Sequence[Buffer]) -> None:
+        end = 0
+        for part in parts:
+            start, end = end, end + len(part)
+            self._memory[start:end] = part
+
+    def read(self, length: int) -> memoryview:
+        """It is no copy."""
+        return self._memory[:length]
+
+
+class OfferedBuffer(SharedBuffer):
+    """The holder's side. Raises OSError or AttributeError where the system has no such files."""
+
+    def __init__(self) -> None:
+        self.name = f"gymfleet-{secrets.token_hex(8)}"
+        self._file = os.fdopen(os.memfd_create(self.name), "r+b")
+        self._file.truncate(CAPACITY)
+        self.path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
+        super().__init__(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
