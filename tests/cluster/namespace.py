@@ -146,9 +146,9 @@ class Namespace:
             self.kubectl(*args, check=False) for args in (("get", "pods"), ("describe", "rj"), logs)
         )
 
-    def add_claim(self, name, folder="/tmp"):
+    def add_claim(self, name, folder="/tmp", mode="ReadWriteOnce"):
         """Backed by a folder of the node, so the cluster needs no provisioner. Any user may write to /tmp."""
-        common = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+        common = {"accessModes": [mode], "storageClassName": ""}
         size = {"storage": "1Gi"}
         volume, spec = f"{self.name}-{name}", common | {"capacity": size, "hostPath": {"path": folder}}
         self.create("PersistentVolume", volume, labels={"test": self.name}, spec=spec)

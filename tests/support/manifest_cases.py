@@ -21,6 +21,17 @@ ACCEPTED = [
     named("a" * 40),
     with_spec("replicas: 0"),
     with_spec("shared: {}"),
+    with_spec(
+        "collect: {episodes: 2, keep: successes, maxAttempts: 2, claimSize: 1Gi}\n  output: {format: lerobot}"
+    ),
+    with_spec(
+        "collect: {episodes: 1}\n  output: {url: 's3://a/b=1/', secretName: c, endpoint: 'http://d:9000'}"
+    ),
+    with_spec(
+        "collect: {episodes: 1}\n  output: {url: 'gs://a', format: lerobot, lerobot: "
+        "{fps: 10, robotType: b, features: {observation.state: [c, d], observation.images.e: f}}}"
+    ),
+    with_spec("rendering: {observe: both, cameras: [top, gripperPOV]}"),
     with_spec("evaluate: {episodes: 1, policies: [{name: a}], require: {minSuccessRate: 1}}"),
     with_spec(
         "evaluate: {seeds: [0, 4294967295], require: {policy: a, notWorseThan: b, margin: 0.05}, "
@@ -77,6 +88,17 @@ ACCEPTED = [
 
 # Each with what the local message must say.
 REFUSED = [
+    (with_spec("collect: {episodes: 1, maxAttempts: 5}"), "maxAttempts needs keep: successes"),
+    (with_spec("collect: {episodes: 6, keep: successes, maxAttempts: 5}"), "must be at least episodes"),
+    (
+        with_spec("collect: {episodes: 1}\n  output: {url: 's3://a', claimName: b}"),
+        "at most one of claimName",
+    ),
+    (with_spec("collect: {episodes: 1}\n  output: {url: 's3://a/../b'}"), "must be s3://bucket/folder"),
+    (with_spec("collect: {episodes: 1}\n  output: {url: 'gs://a', endpoint: 'http://b'}"), "endpoint needs"),
+    (with_spec("collect: {episodes: 1}\n  output: {lerobot: {fps: 10}}"), "lerobot needs format"),
+    (with_spec("driver: {command: [a]}\n  output: {url: 's3://a'}"), "a driver writes its own files"),
+    (with_spec("rendering: {cameras: [top]}"), "cameras needs observe"),
     (with_env("{id: a, instruction: 3}"), "must be text, {info: KEY} or {attribute: NAME}"),
     (with_env("{id: a, instruction: {info: a, attribute: b}}"), "must be text, {info: KEY} or"),
     (with_spec("collect: {episodes: 1, chunk: 0}"), "chunk: must be at least 1"),

@@ -1,12 +1,10 @@
 """A real S3 server, MinIO, on an address of the tests' own."""
 
-import contextlib
 import fcntl
 import os
 import shutil
-import socket
 import subprocess
-import urllib.request
+import sys
 
 from tests.cluster.harness.layout import CACHE
 from tests.support.machine import cannot_run
@@ -15,6 +13,7 @@ from tests.support.waiting import wait_for
 BUCKET = "results"
 KEYS = {"AWS_ACCESS_KEY_ID": "gymfleet-tests", "AWS_SECRET_ACCESS_KEY": "a-key-for-tests-only"}
 _PREFIX = CACHE / "minio"
+_ASK = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1], timeout=5)"
 
 
 def install_minio():
@@ -41,9 +40,9 @@ def install_minio():
 class S3Server:
     """It has one empty bucket. Start it only in a network that has no route out."""
 
-    def __init__(self, folder, host="127.0.0.1"):
-        with socket.create_server((host, 0)) as free:
-            self._address = f"{host}:{free.getsockname()[1]}"
+    def __init__(self, folder, address="127.0.0.1:9000", prefix=()):
+        """`prefix` leads a command into the network that has the address."""
+        self._address, self._prefix = address, list(prefix)
         self._folder, self.endpoint = folder, f"http://{self._address}"
         self.variables = KEYS | {"AWS_ENDPOINT_URL": self.endpoint}
         (folder / "data" / BUCKET).mkdir(parents=True)
@@ -59,7 +58,7 @@ class S3Server:
             f"--address={self._address}",
             self._folder / "data",
         ]
-        self.process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)
+        self.process = subprocess.Popen([*self._prefix, *command], env=env, stdout=subprocess.DEVNULL)
         wait_for(self._is_ready, "MinIO to start")
 
     def kill(self):
@@ -74,7 +73,10 @@ class S3Server:
         self.kill()
 
     def _is_ready(self):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with contextlib.suppress(OSError), opener.open(f"{self.endpoint}/minio/health/cluster", timeout=5):
-            return True
-        return False
+        ask = [sys.executable, "-c", _ASK, f"{self.endpoint}/minio/health/cluster"]
+        return (
+            subprocess.run(
+                [*self._prefix, *ask], env={"PATH": os.environ["PATH"]}, capture_output=True
+            ).returncode
+            == 0
+        )

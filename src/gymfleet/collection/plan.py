@@ -14,6 +14,7 @@ from gymfleet.leasing.tasks import rebuilds_for_each_task
 from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.episode_plan import WholeEpisodePlan
 from gymfleet.sampling.orders import EpisodeNumbering
+from gymfleet.sampling.plan import RunnerState
 from gymfleet.sampling.schedule import Schedule
 from gymfleet.sampling.sinks import SLICE_SECONDS, Sink
 from gymfleet.spec.faults import Fault
@@ -95,12 +96,11 @@ class FilePlan(WholeEpisodePlan[Made]):
         description: Description,
         sink: FileSink,
         videos: int,
-        max_failed: int,
         store_empty: Callable[[Recording], Entry],
     ) -> None:
         tasks = list(description.tasks)
         super().__init__(
-            Attempts(selection, len(tasks) or 1, rebuilds_for_each_task(description)), sink, max_failed
+            Attempts(selection, len(tasks) or 1, rebuilds_for_each_task(description)), sink, None
         )
         self._selection, self._file_sink, self._videos, self._store_empty = (
             selection,
@@ -111,7 +111,7 @@ class FilePlan(WholeEpisodePlan[Made]):
         # Which attempts will be the first successes is not known beforehand.
         filmed = range(EPISODE_LIMIT if selection.only_successes else videos)
         self._numbering, self.next_index = EpisodeNumbering(description.seed, tasks, filmed), 0
-        self.order_seconds = _SHORTEST_SECONDS
+        self.order_seconds, self._runners = _SHORTEST_SECONDS, 1
 
     @property
     def finished(self) -> bool:
@@ -132,7 +132,7 @@ class FilePlan(WholeEpisodePlan[Made]):
 
     def _seconds(self, runners: int) -> float:
         """Orders get shorter towards the end, so that idle runners need not wait long for others' queues."""
-        runners = max(1, runners)
+        self._runners = runners = max(1, runners)
         # Before any has ended, this is how long the running ones have lasted.
         episode = self._runner_seconds / (self._episodes or runners)
         run, left = self._runner_seconds / runners, self._schedule.unassigned * episode / runners
@@ -141,6 +141,10 @@ class FilePlan(WholeEpisodePlan[Made]):
         )
         self.order_seconds = max(seconds, _SHORTEST_SECONDS, super()._seconds(runners))
         return self.order_seconds
+
+    def _ahead(self, runner: RunnerState, seconds: float, fair_share: int) -> int:
+        """A runner reports when its queue is empty, so the first parts are small even of quick episodes."""
+        return min(super()._ahead(runner, seconds, fair_share), 2 + self._episodes // (4 * self._runners))
 
     def _sink_for(self, held: set[int], seconds: float) -> Sink:
         tries = self._schedule.tries

@@ -24,7 +24,7 @@ from gymfleet.errors import FleetError
 from gymfleet.leasing.fault_history import OnFault
 from gymfleet.leasing.tasks import spaces_of
 from gymfleet.policies.input_watch import WatchedPaths
-from gymfleet.sampling.episode_plan import EpisodePlan
+from gymfleet.sampling.episode_plan import EpisodePlan, too_many_failed
 from gymfleet.sampling.sampler import Sampler
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.figures import listed
@@ -53,6 +53,8 @@ class Collection:
             self._read()
             on_failure.pop_all()
         self._new_reports: list[str] = []
+        # By attempt, of those that were cut short.
+        self._last_faults: dict[int, Fault] = {}
         self._was_refused, self._look_at = False, 0.0
         self._sampler: Sampler | None = None
         self._plan: FilePlan | None = None
@@ -108,6 +110,8 @@ class Collection:
             raise
         if self._dataset:
             self._dataset.commit()
+        if self._selection.one_too_many is not None:
+            raise too_many_failed(self._last_faults[self._selection.one_too_many], self._faults_allowed)
         if self.remaining:
             raise FleetError(self._why_too_few())
 
@@ -134,8 +138,10 @@ class Collection:
 
     def _read(self) -> None:
         collect, tasks = self._collect, len(self._job.spec.env.tasks) or 1
+        limit = collect.attempts_allowed(tasks)
+        self._faults_allowed = failures_allowed(self._job.spec.health.max_failed_episodes, limit)
         selection = Selection(
-            collect.episodes, tasks, collect.keep == "successes", collect.attempts_allowed(tasks)
+            collect.episodes, tasks, collect.keep == "successes", limit, self._faults_allowed
         )
         dataset = None
         if self._folder and self._output:
@@ -178,13 +184,11 @@ class Collection:
             arrivals.add_recording(episode, Fault(kind="lost", message=""))
             return arrivals.take()[0]
 
-        allowed = failures_allowed(self._job.spec.health.max_failed_episodes, self._selection.limit)
         self._plan = plan = FilePlan(
             self._selection,
             self._description,
             replace(sink, output=self._folder.for_workers if self._folder else None),
             self._collect.videos if self._folder else 0,
-            max(0, allowed - self._tally.failed_episodes),
             store_empty,
         )
         try:
@@ -192,9 +196,8 @@ class Collection:
                 plan, self._watched(), self._dataset.store_file if self._dataset else None
             )
         except (FleetError, KeyboardInterrupt):
-            with contextlib.suppress(FleetError):
-                while plan.ready:  # their files are written, so they need not run again
-                    yield plan.take()
+            while plan.ready:  # their files are written, so they need not run again
+                yield plan.take()
             raise
 
     def _from_gateways(self, sampler: Sampler, sink: FileSink) -> Iterator[Made | None]:
@@ -231,14 +234,15 @@ class Collection:
     def _enter(self, made: Made) -> None:
         entry, dataset = made.entry, self._dataset
         self._note_time()
+        if made.fault:
+            self._last_faults[entry.attempt] = made.fault
+            self.keep(made.fault, always=True)
         if not dataset:
             for decided in self._selection.arrive(entry):
                 self._tally.count(decided, self._selection.only_successes)
             return
         if number := dataset.code.number_for(made.inputs, self._description):
             entry = entry._replace(score=entry.score._replace(code=number))
-        if made.fault:
-            self.keep(made.fault, always=True)
         dataset.add(entry)
 
     def _note_time(self) -> None:

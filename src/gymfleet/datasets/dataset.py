@@ -112,12 +112,14 @@ class Dataset:
             self.code.save()
             for batch in self._batches():
                 self._write(batch)
-            self._waiting.save(list(self._unsaved.values()))
+            # One that was cut short runs again after a restart, since what broke it may have been mended.
+            self._waiting.save([entry for entry in self._unsaved.values() if not entry.score.fault])
             self._about["tally"] = self.tally.model_dump()
             self._files.show(self._about, self.selection.count, self.tally.steps)
             self._write_table()
             self._waiting.delete_spent()
-            self._decided, self._unsaved, self._held_bytes = [], {}, 0
+            self._unsaved = {attempt: it for attempt, it in self._unsaved.items() if it.score.fault}
+            self._decided, self._held_bytes = [], 0
         self._committed_at = time.monotonic()
 
     def finish(self) -> None:
@@ -130,7 +132,7 @@ class Dataset:
                 self._waiting.forget(list(self.selection.waiting))
                 self._waiting.delete_spent()
                 self.selection.waiting.clear()
-            used = {name for it in self.selection.waiting.values() for name in it.files}
+            used = {name for it in self.selection.waiting.values() if not it.score.fault for name in it.files}
             used.update(name for entry in self.episodes() for name in entry.files)
             ours = filter(self._files.WORKERS_FILES.fullmatch, self._data.sizes(self._files.WORKERS_FOLDER))
             self._data.delete([name for name in ours if name not in used])

@@ -1,5 +1,6 @@
 """Which attempts enter a dataset, and at which index. The order in which they finish changes nothing."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -21,7 +22,14 @@ class Lane:
 class Selection:
     """Attempts are decided in order. With `only_successes`, a task has no more once it has its share."""
 
-    def __init__(self, episodes: int, tasks: int, only_successes: bool, attempts_allowed: int) -> None:
+    def __init__(
+        self,
+        episodes: int,
+        tasks: int,
+        only_successes: bool,
+        attempts_allowed: int,
+        faults_allowed: float = math.inf,
+    ) -> None:
         self.only_successes, self.limit = only_successes, attempts_allowed
         count = tasks if only_successes else 1
         self.lanes = [Lane(lane, len(range(lane, episodes, count))) for lane in range(count)]
@@ -30,6 +38,9 @@ class Selection:
         self.lost: set[int] = set()
         """Those of them whose files have gone, and that are to be made again."""
         self.waiting: dict[int, Entry] = {}
+        self._faults_left = faults_allowed
+        self.one_too_many: int | None = None
+        """The attempt at which more were cut short than are allowed. Nothing is decided from there on."""
 
     @property
     def lacking(self) -> int:
@@ -38,7 +49,7 @@ class Selection:
     @property
     def finished(self) -> bool:
         """Whether no further attempt could be decided."""
-        return not self.lost and self._next_lane() is None
+        return self.one_too_many is not None or (not self.lost and self._next_lane() is None)
 
     def needs(self, attempt: int) -> bool:
         """Whether it has yet to hear of that one."""
@@ -52,6 +63,7 @@ class Selection:
         """Takes in a line of the ledger."""
         lane = self.lane_of(entry.attempt)
         lane.next_attempt = entry.attempt + len(self.lanes)
+        self._faults_left -= bool(entry.score.fault)
         lane.kept += entry.position is not None
         self.count += entry.position is not None
 
@@ -64,6 +76,9 @@ class Selection:
         self.waiting[entry.attempt] = entry
         self.lane_of(entry.attempt).promised += self._keeps(entry)
         while (lane := self._next_lane()) and lane.next_attempt in self.waiting:
+            if self.waiting[lane.next_attempt].score.fault and self._faults_left < 1:
+                self.one_too_many = lane.next_attempt
+                return
             entry = self.waiting.pop(lane.next_attempt)
             if self._keeps(entry):
                 lane.promised -= 1

@@ -12,10 +12,20 @@ from gymfleet.sampling.plan import ORDERS_IN_FLIGHT, Delivery, Plan, RunnerState
 from gymfleet.sampling.schedule import Finished, InOrder, Schedule
 from gymfleet.sampling.sinks import SLICE_SECONDS, EpisodeSink, Sink
 from gymfleet.spec.capabilities import capabilities_of
+from gymfleet.spec.faults import Fault
 from gymfleet.spec.health import failures_allowed
 from gymfleet.wire.messages import Description
 
 _REPORTS_A_SECOND, _MOST_QUEUED = 500, 5000
+
+
+def too_many_failed(fault: Fault, allowed: int) -> EnvError:
+    """`fault` has ended the last try of one episode more than that."""
+    return EnvError.of(
+        fault,
+        f"health.maxFailedEpisodes allowed the simulator to fault on every try in {allowed:,} of these "
+        "episodes, and it did in one more: ",
+    )
 
 
 class WholeEpisodePlan(Plan[Delivery]):
@@ -128,11 +138,7 @@ class WholeEpisodePlan(Plan[Delivery]):
         self.next_index += 1
         self._failed += bool(done.fault)
         if done.fault and self._max_failed is not None and self._failed > self._max_failed:
-            raise EnvError.of(
-                done.fault,
-                f"health.maxFailedEpisodes allowed the simulator to fault on every try in "
-                f"{self._max_failed:,} of these episodes, and it did in one more: ",
-            )
+            raise too_many_failed(done.fault, self._max_failed)
         return done
 
     def _empty(self, index: int) -> bytes:

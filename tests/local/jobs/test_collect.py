@@ -22,7 +22,7 @@ from tests.support.frames import decoded
 from tests.support.jobs import write_job
 from tests.support.lerobot import CAMERAS, assert_rows_as_in_a_plain_loop, read_info, read_rows
 from tests.support.machine import cannot_run
-from tests.support.paths import SAMPLES
+from tests.support.paths import EXAMPLES, SAMPLES
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -216,3 +216,18 @@ def test_the_real_lerobot_reads_every_row_after_a_kill_and_after_the_resume(tmp_
         Run(job, "--format", "lerobot", "--output", out, "--resume", "--json", cwd=tmp_path).finish().summary
     )
     assert assert_reads("torchcodec") == 40
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("xvfb")
+def test_the_example_gives_demonstrations_of_both_tasks_with_two_cameras(tmp_path):
+    summary = Run(EXAMPLES / "lerobot-demos.yaml", "--output", "out", "--json", cwd=tmp_path).finish().summary
+    last = [row for row in read_rows(tmp_path / "out") if row["next.done"]]
+    assert (
+        sorted(row["task"] for row in last if row["next.success"])
+        == ["Open the drawer"] * 6 + ["Push the puck to the goal"] * 6
+    )
+    assert {last[0][f"observation.images.{name}"].shape for name in ("topview", "gripperPOV")} == {
+        (128, 128, 3)
+    }
+    assert (read_info(tmp_path / "out")["fps"], summary["warnings"]) == (80, [])

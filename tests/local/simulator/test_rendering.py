@@ -79,6 +79,7 @@ def test_an_engine_gives_real_frames_of_the_size_asked_for(engine, mode, display
             "a MuJoCo window, which needs mode xvfb",
         ),
         ({"env": {"factory": "scene_envs:Window"}}, "rendering.mode", "a window, which needs mode xvfb"),
+        ({"env": {"id": "Hopper-v5"}, "mode": "egl", "cameras": ["trak"]}, "rendering.cameras", "track"),
         (
             {"env": PANDA | {"type": "gymnasium"}, "mode": "egl", "envsPerSimulator": 2},
             "envsPerSimulator",
@@ -88,7 +89,8 @@ def test_an_engine_gives_real_frames_of_the_size_asked_for(engine, mode, display
 )
 def test_what_a_mode_cannot_do_is_refused_with_the_cure(spec, field, expected):
     spec = dict(spec)
-    with supervised(rendering=PIXELS | {"mode": spec.pop("mode", "none")}, **spec) as worker:
+    rendering = PIXELS | {"mode": spec.pop("mode", "none"), "cameras": spec.pop("cameras", None)}
+    with supervised(rendering=rendering, **spec) as worker:
         fault = worker.next_fault()
     assert (fault.field, fault.details) == (f"spec.{field}", "")
     assert expected in fault.message
@@ -184,6 +186,21 @@ def test_four_envs_step_in_parallel_on_pixels_without_a_display(env):
     assert all(
         colours(frame) > 3 and (frame != start).any() for frame, start in zip(frames, first, strict=True)
     )
+
+
+def test_named_cameras_each_give_the_frame_that_the_env_would_with_that_camera():
+    def pixels(kwargs, **rendering):
+        env = {"type": "mujoco", "id": "Meta-World/MT1", "kwargs": {"env_name": "reach-v3", **kwargs}}
+        rendering |= {"mode": "egl", "observe": "both", "width": 48, "height": 32, "quality": "fast"}
+        with supervised(env=env, rendering=rendering) as worker:
+            return frames_of(worker, worker.lease())[-1]["pixels"]
+
+    named = pixels({}, cameras=["topview", "corner2"])
+    assert {name: frame.shape for name, frame in named.items()} == dict.fromkeys(
+        ("topview", "corner2"), (32, 48, 3)
+    )
+    np.testing.assert_array_equal(named["corner2"], pixels({"camera_name": "corner2"}))
+    assert (named["topview"] != named["corner2"]).mean() > 0.5
 
 
 @pytest.mark.long

@@ -57,3 +57,10 @@ def test_a_run_that_is_resumed_for_more_has_the_episodes_of_one_that_asked_for_t
     both, whole = kept(earlier + run(resumed, 1)), kept(run(Selection(30, 3, True, 999), 2))
     assert [position for position, _ in both] == list(range(30))
     assert sorted(attempt for _, attempt in both) == [attempt for _, attempt in whole]
+
+
+def test_the_episodes_before_one_fault_too_many_are_kept_although_that_finished_first():
+    selection = Selection(9, 1, False, 9, faults_allowed=1)
+    arrivals = (Entry(a, Score(None, a, 0, fault="crash" if a in (1, 3) else None)) for a in (3, 4, 2, 1, 0))
+    decided = [it.attempt for entry in arrivals for it in selection.arrive(entry)]
+    assert (decided, selection.one_too_many, selection.finished) == ([0, 1, 2], 3, True)

@@ -1,4 +1,5 @@
 import collections
+import contextlib
 import enum
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from hypothesis.extra import numpy as hnp
 from gymfleet.wire import channel
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import Reset, Results, from_bytes
+from gymfleet.wire.shared_buffer import OfferedBuffer, SharedBuffer
 from gymfleet.wire.spaces import describe_space, restore_space
 from gymfleet.wire.values import WireError, decode, encode
 from tests.samples.sample_envs import any_space
@@ -139,3 +141,16 @@ def test_large_arrays_follow_the_message_uncopied_and_come_back_identical(dtype)
     for cut in (1, 10, len(parts[0]), -1):
         with pytest.raises(WireError):
             from_bytes(b"".join(parts)[:cut])
+
+
+def test_a_large_answer_goes_through_shared_memory_only_where_the_offer_can_be_opened():
+    near, far = map(Channel, socket.socketpair())
+    with near, far, contextlib.closing(OfferedBuffer()) as near.shared:
+        assert SharedBuffer.open(near.shared.path, "another-name") is None
+        far.shared = SharedBuffer.open(near.shared.path, near.shared.name)
+        frames = [np.full((600, 600, 3), shade, np.uint8) for shade in (1, 2)]
+        received = []
+        for frame in frames:  # more than a socket would take without a reader
+            far.send_shared(*Results([[frame]], {}).to_parts())
+            received.append(near.receive().rows[0][0])
+    np.testing.assert_array_equal(received, frames)

@@ -280,3 +280,17 @@ def test_mode_egl_has_no_display_and_a_gpu_for_the_policy_alone_reaches_ray():
 def test_the_latest_reports_that_fit_a_config_map_are_kept():
     reports = {f"{number:02}.json": "é" * 150_000 for number in range(20)}
     assert list(fault_reports(make_job(), reports)["data"]) == ["19.json", "18.json", "17.json"]
+
+
+def test_a_buckets_secret_reaches_the_driver_and_the_workers_beside_a_templates_own():
+    template = {"spec": {"containers": [{"name": "worker", "envFrom": [{"configMapRef": {"name": "own"}}]}]}}
+    output = {"url": "s3://a/b", "secretName": "keys", "endpoint": "http://minio:9000"}
+    job = make_job(collect={"episodes": 1}, output=output, podTemplate=template)
+    [driver], [worker] = (
+        driver_job(job, PINNED)["spec"]["template"]["spec"]["containers"],
+        worker_pod(job, PINNED)["spec"]["containers"],
+    )
+    variables = {it["name"]: it.get("value") for it in driver["env"]}
+    assert (variables["GYMFLEET_OUTPUT"], variables["AWS_ENDPOINT_URL"]) == ("s3://a/b", "http://minio:9000")
+    assert worker["envFrom"] == [*driver["envFrom"], {"configMapRef": {"name": "own"}}]
+    assert driver["envFrom"] == [{"secretRef": {"name": "keys"}}]
