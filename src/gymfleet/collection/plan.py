@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from gymfleet.datasets.dataset import SHARE_OF_RUN
 from gymfleet.datasets.entries import Entry
 from gymfleet.datasets.file_sink import FileSink
 from gymfleet.datasets.selection import Lane, Selection
@@ -22,7 +23,7 @@ from gymfleet.wire.messages import Description
 
 # A part holds the episodes of one order. That lasts a twentieth of the run so far, or as long as two
 # episodes, within these limits. So a run makes few files and few calls, and a kill loses little of it.
-_SHORTEST_SECONDS, _LONGEST_SECONDS, _SHARE_OF_RUN, _LEAST_EPISODES = 1.0, 30.0, 0.05, 2
+_SHORTEST_SECONDS, _LONGEST_SECONDS, _LEAST_EPISODES = 1.0, 30.0, 2
 
 
 class Made(NamedTuple):
@@ -37,15 +38,14 @@ class Attempts(Schedule):
     """Hands out those that a selection may still need. With `by_task`, a runner can stay with one task."""
 
     def __init__(self, selection: Selection, tasks: int, by_task: bool) -> None:
-        super().__init__(0)
+        super().__init__(selection.lacking - sum(attempt < selection.limit for attempt in selection.waiting))
         self._selection, self._lost = selection, deque(sorted(selection.lost))
         self._stride = tasks if by_task or selection.only_successes else 1
         self.tasks = tasks if by_task else 1
         # For each task, or for all together, the first that has not been handed out.
         self._next = [self._first(task) for task in range(self._stride)]
-        self._never_assigned = selection.lacking - sum(
-            attempt < selection.limit for attempt in selection.waiting
-        )
+        if selection.only_successes:
+            self._queue_gaps()
 
     @property
     def unassigned(self) -> int:
@@ -55,18 +55,23 @@ class Attempts(Schedule):
         lanes = self._selection.lanes
         return len(self._again) + sum(_unmet(lanes[task]) for task in self._open_tasks())
 
+    def _queue_gaps(self) -> None:
+        """An earlier run may have left a task enough successes, behind attempts that never finished."""
+        for attempt in sorted(it for it in self._selection.waiting if it < self._selection.limit):
+            task = attempt % self._stride
+            self.hand_back(range(self._next[task], attempt, self._stride))
+            self._next[task] = attempt + self._stride
+
     def _first(self, task: int) -> int:
         undecided = self._selection.lane_of(task).next_attempt
         return undecided + (task - undecided) % self._stride
 
     def _open_tasks(self) -> list[int]:
         selection = self._selection
-        return [
-            task
-            for task, attempt in enumerate(self._next)
-            if attempt < selection.limit
-            and _unmet(selection.lane_of(task)) + (not selection.only_successes) > 0
-        ]
+        tasks = [task for task, attempt in enumerate(self._next) if attempt < selection.limit]
+        return (
+            [task for task in tasks if _unmet(selection.lanes[task])] if selection.only_successes else tasks
+        )
 
     def _take_new(self, most: int, task: int | None) -> list[int]:
         indices = [self._lost.popleft() for _ in range(min(most, len(self._lost)))]
@@ -137,7 +142,7 @@ class FilePlan(WholeEpisodePlan[Made]):
         episode = self._runner_seconds / (self._episodes or runners)
         run, left = self._runner_seconds / runners, self._schedule.unassigned * episode / runners
         seconds = min(
-            max(run * _SHARE_OF_RUN, episode * _LEAST_EPISODES), max(left / 3, episode / 4), _LONGEST_SECONDS
+            max(run * SHARE_OF_RUN, episode * _LEAST_EPISODES), max(left / 3, episode / 4), _LONGEST_SECONDS
         )
         self.order_seconds = max(seconds, _SHORTEST_SECONDS, super()._seconds(runners))
         return self.order_seconds

@@ -93,7 +93,9 @@ class Collection:
         for name in description.tasks:  # so that results list them in the job's order
             self._tally.tasks.setdefault(name, Totals())
         self._description, self._earlier_seconds = description, self._tally.seconds
+        self._was_refused = True  # unless the dataset takes these episodes
         encoder = self._dataset.begin(description) if self._dataset else None
+        self._was_refused = False
         sink = FileSink(encoder, self._selection.only_successes)
         try:
             with open_sampler(note_fault) as self._sampler:
@@ -139,7 +141,7 @@ class Collection:
     def _read(self) -> None:
         collect, tasks = self._collect, len(self._job.spec.env.tasks) or 1
         limit = collect.attempts_allowed(tasks)
-        self._faults_allowed = failures_allowed(self._job.spec.health.max_failed_episodes, limit)
+        self._faults_allowed = failures_allowed(self._job.spec.health.max_failed_episodes, collect.episodes)
         selection = Selection(
             collect.episodes, tasks, collect.keep == "successes", limit, self._faults_allowed
         )
@@ -159,11 +161,13 @@ class Collection:
 
     def _finish(self, folder: Folder) -> None:
         assert self._dataset
-        with contextlib.suppress(FleetError):
-            self._dataset.finish()
-        if self._dataset.is_broken:  # as when the disk has filled; only what was committed counts
-            self._tally, earlier = Tally(), self._tally
-            self._tally.faults = earlier.faults
+        # After a commit that was broken off, only what the folder has counts. That may still need showing.
+        for _ in range(2):
+            with contextlib.suppress(FleetError):
+                self._dataset.finish()
+            if not self._dataset.is_broken:
+                break
+            self._tally = Tally(faults=self._tally.faults)
             folder.claim()
             self._read()
         if folder.has_dataset:
@@ -207,7 +211,7 @@ class Collection:
         episodes = sampler.deliveries(EpisodePlan(range(EPISODE_LIMIT), range(0), 0), None, None)
         index = attempts.assign(1, set())
         try:
-            while index:
+            while index and not self._selection.finished:
                 episode: Episode | None = next(episodes)
                 if episode is not None:
                     arrivals.add(

@@ -44,8 +44,8 @@ class Arrivals:
                 size = file.seek(0, 2)
                 file.seek(0)
                 self._dataset.store_file(name, size, iter(lambda: file.read(2**20), b""))  # noqa: B023
-        for warning in self._sink.warnings if self._dataset else ():
-            assert self._dataset
-            self._dataset.tally.warn(warning)
+        if self._dataset:
+            for warning in sorted(self._sink.warnings):
+                self._dataset.tally.warn(warning)
         retries, self._retries = self._retries, {}
         return [entry.as_tried(retries[entry.attempt], fault) for entry, fault in entries]

@@ -32,7 +32,7 @@ from gymfleet.storage.store import DRAFT_SUFFIX, explained
 from gymfleet.wire.messages import Description
 
 # Commits come after a twentieth of the run so far, within these limits, so that a long run makes few files.
-_SHORTEST_SECONDS, _LONGEST_SECONDS, _SHARE_OF_RUN = 2.0, 60.0, 0.05
+_SHORTEST_SECONDS, _LONGEST_SECONDS, SHARE_OF_RUN = 2.0, 60.0, 0.05
 # Of payloads and videos in memory.
 _BATCH_BYTES = 32 * 2**20
 _BATCH_STEPS = 100_000
@@ -56,6 +56,7 @@ class Dataset:
         self._stored: StoredDataset | None = None
         self._description: Description | None = None
         self._table: Table | None = None
+        self._table_rows = 0
         # Since the last commit: those that were decided, those that must wait, and the bytes that they hold.
         self._decided: list[Entry] = []
         self._unsaved: dict[int, Entry] = {}
@@ -101,7 +102,7 @@ class Dataset:
         if not self._unsaved:
             return
         now = time.monotonic()
-        pause = min(max(pause, (now - self._began) * _SHARE_OF_RUN, _SHORTEST_SECONDS), _LONGEST_SECONDS)
+        pause = min(max(pause, (now - self._began) * SHARE_OF_RUN, _SHORTEST_SECONDS), _LONGEST_SECONDS)
         if now >= self._committed_at + pause or self._held_bytes >= _BATCH_BYTES:
             self.commit()
 
@@ -115,6 +116,7 @@ class Dataset:
             # One that was cut short runs again after a restart, since what broke it may have been mended.
             self._waiting.save([entry for entry in self._unsaved.values() if not entry.score.fault])
             self._about["tally"] = self.tally.model_dump()
+            self._folder.claim()
             self._files.show(self._about, self.selection.count, self.tally.steps)
             self._write_table()
             self._waiting.delete_spent()
@@ -133,8 +135,9 @@ class Dataset:
                 self._waiting.delete_spent()
                 self.selection.waiting.clear()
             used = {name for it in self.selection.waiting.values() if not it.score.fault for name in it.files}
-            used.update(name for entry in self.episodes() for name in entry.files)
+            used.update(name for entry in self._ledger.entries() for name in entry.files)
             ours = filter(self._files.WORKERS_FILES.fullmatch, self._data.sizes(self._files.WORKERS_FOLDER))
+            self._folder.claim()
             self._data.delete([name for name in ours if name not in used])
             self._folder.store.delete(list(filter(_DRAFT.fullmatch, self._folder.store.sizes())))
 
@@ -195,7 +198,7 @@ class Dataset:
                 self._ledger.start_anew(self._stored.entries())
                 self._about["format"] = FORMAT_VERSION
             self._files.reopen(entry for entry in self._ledger.entries() if entry.position is not None)
-            if description:
+            if description and self._unsaved:
                 first = min((e.position for e in self._decided if e.position is not None), default=None)
                 then = {"versions": _versions(), "source_hash": description.source_hash}
                 self._about["resumed"].append(
@@ -228,6 +231,7 @@ class Dataset:
                 self.tally.videos += not self._folder.store.exists(video_name(entry.position))
                 self._folder.store.write(video_name(entry.position), entry.video)
         added = {entry.attempt: entry for entry in (self._files.add(kept, self.tally.warn) if kept else ())}
+        self._folder.claim()
         self._ledger.add(added.get(entry.attempt, entry) for entry in batch)
         self._waiting.forget(entry.attempt for entry in batch)
 
@@ -239,7 +243,9 @@ class Dataset:
         }
         extra = tuple(name for name, present in has.items() if present)
         kept = [entry for entry in self._decided if entry.position is not None]
-        follows = not kept or kept[0].position == self.selection.count - len(kept)
+        count = self.selection.count
+        follows = [entry.position for entry in kept] == list(range(self._table_rows, count))
+        self._table_rows = count
         if self._table and self._table.extra == extra and follows and not self.selection.lost:
             self._table.add(kept)
         else:

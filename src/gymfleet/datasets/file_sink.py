@@ -42,7 +42,7 @@ class FileSink(Sink):
     last_tries: frozenset[int] = frozenset()
     _part: Part | None = field(default=None, init=False)
     _entries: list[tuple[Entry, Fault | None, bool]] = field(default_factory=list, init=False)
-    _warnings: dict[str, str] = field(default_factory=dict, init=False)
+    warnings: set[str] = field(default_factory=set, init=False)
 
     @property
     def size(self) -> int:
@@ -61,9 +61,12 @@ class FileSink(Sink):
     def take(
         self, episodes: Iterable[Recording], spaces: TaskSpaces, fault: Fault | None = None
     ) -> list[Receipt]:
-        for e in episodes:
-            if e.index == fault.episode and e.index in self.last_tries if fault else e.has_ended:
-                self.add(e, spaces[e.task], fault, e.video.finish() if e.video else None)
+        for episode in episodes:
+            is_done = episode.index in self.last_tries & {fault.episode} if fault else episode.has_ended
+            if is_done:
+                self.add(
+                    episode, spaces[episode.task], fault, episode.video.finish() if episode.video else None
+                )
         return []
 
     def add(self, episode: Recording, spaces: Spaces, fault: Fault | None, video: bytes | None) -> None:
@@ -74,7 +77,7 @@ class FileSink(Sink):
             with _temporary_files():
                 self._follow(episode, spaces)
                 self._part = self._part or self.encoder.new_part(episode.index, spaces)
-                at, payload = self._part.add(episode, lambda text: self._warnings.update({text: text}))
+                at, payload = self._part.add(episode, self.warnings.add)
         score = ScoreKeeper.of(episode).score(episode, faulted=bool(fault))
         video = video if is_kept else None
         entry = Entry(episode.index, score, episode.instruction, at=at, payload=payload, video=video or b"")
@@ -83,7 +86,8 @@ class FileSink(Sink):
     def close(self) -> Closed:
         entries, files = self.finish()
         receipts = [Receipt(e.attempt, e.score.length, e.to_bytes(), fault=fault) for e, fault in entries]
-        return Closed(receipts, {} if files and self._has_stored(files) else files, self._warnings)
+        unstored = {} if files and self._has_stored(files) else files
+        return Closed(receipts, unstored, {text: text for text in sorted(self.warnings)})
 
     def finish(self) -> tuple[list[tuple[Entry, Fault | None]], dict[str, IO[bytes]]]:
         """The entries so far, and their files, which the caller stores and closes."""
@@ -93,10 +97,6 @@ class FileSink(Sink):
         share = sum(file.seek(0, 2) for file in files.values()) // max(1, sum(kept for *_, kept in entries))
         placed = {"files": list(files), "size": share}
         return [(entry._replace(**placed) if kept else entry, fault) for entry, fault, kept in entries], files  # type: ignore[arg-type]
-
-    @property
-    def warnings(self) -> dict[str, str]:
-        return self._warnings
 
     def _follow_all(self, episodes: Iterable[Recording], spaces: TaskSpaces) -> None:
         with _temporary_files():
@@ -120,7 +120,7 @@ class FileSink(Sink):
         """If not, they go to the driver, which waits an outage out or says what is wrong."""
         if not self.output or time.monotonic() < _closed_until.get(self.output[1], 0):
             return False
-        store, token = self.output[0].impatient(), self.output[1]
+        store, token = self.output
         try:
             if not is_open_to(store, token):
                 return False

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
-from gymfleet.errors import FleetError, UsageError
+from gymfleet.errors import FleetError, FolderBusy, UsageError
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.names import DATA_FOLDER, FAULTS_FOLDER, JOB_FILE, OWNER_FILE, SCORES_FOLDER, VIDEOS_FOLDER
@@ -46,9 +46,11 @@ class Folder:
         self, output: Output, job: RolloutJob, contents: str = DATA_FOLDER, within: Self | None = None
     ) -> None:
         """`contents` names the folder inside that has the episodes or scores. `within` has the same owner."""
-        self.store, self._output, self._job, self._contents = output.store, output, job, contents
+        self._output, self._job, self._contents = output, job, contents
         self._within, self._reports = within, 0
         self._owner: Ownership = within._owner if within else Ownership(output.store)
+        # Another run may have taken the folder while this one could not reach it.
+        self.store = output.store.checking(self._require_unless_free)
         self._has_job = self.has_dataset = False
         """Whether an earlier run has left episodes or scores."""
         with explained(self, UsageError):
@@ -65,7 +67,7 @@ class Folder:
     @property
     def for_workers(self) -> tuple[Store, str]:
         """Where it is, and the token by which a worker knows that it sees this very folder."""
-        return self.store.absolute(), self._owner.token
+        return self.store.absolute().impatient(), self._owner.token
 
     def claim(self) -> None:
         """Call it before anything is written. Raises if another run has the folder, or has had it since."""
@@ -101,9 +103,13 @@ class Folder:
         if not self._within:
             self._owner.close()
 
+    def _require_unless_free(self) -> None:
+        if self._owner.was_taken:
+            self._owner.require()
+
     def _take_over(self, entries: set[str]) -> None:
         taken = f"{self} is not empty, and gymfleet never overwrites data; choose a new folder"
-        held = [name for name in _WORK_OF if name in entries and self.store.entries(name)]
+        held = self._held()
         for other in held:
             if other != self._contents:
                 results = (
@@ -119,9 +125,15 @@ class Folder:
         if held:
             self._require_resumable(earlier, taken)
         if not self._within:
-            self._owner.take_over(None if held else self._job.for_driver().encode())
+            self._owner.take_over(self._job.for_driver().encode(), keep_job=lambda: bool(self._held()))
+            if self._held() != held:
+                self.close()
+                raise FolderBusy(f"another run has just written to {self}")
         self._has_job = self.has_dataset = bool(held)
         self._reports = len(self.store.entries(FAULTS_FOLDER))
+
+    def _held(self) -> list[str]:
+        return [name for name in _WORK_OF if self.store.entries(name)]
 
     def _require_resumable(self, earlier: RolloutJob, taken: str) -> None:
         if self._output.resume == "never":

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import IO, Any, Protocol
 
 from gymfleet.datasets.entries import Entry
@@ -9,6 +10,7 @@ from gymfleet.episodes.leaves import Keys
 from gymfleet.episodes.recording import Recording
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.output import Format
+from gymfleet.storage.disk import Disk
 from gymfleet.storage.store import Store
 from gymfleet.wire.messages import Built, Description
 from gymfleet.wire.spaces import Space
@@ -74,8 +76,16 @@ class DatasetFiles:
         raise NotImplementedError
 
     def is_whole(self, name: str) -> bool:
-        """For a file that is there."""
-        return True
+        """For a file that is there. A bucket's are never cut short, and too slow to open one by one."""
+        if not isinstance(self._data, Disk):
+            return True
+        # So that a file which merely cannot be read just now does not pass for a damaged one.
+        with (self._data.path / name).open("rb") as file:
+            file.read(1)
+        return self._opens(self._data.path / name)
+
+    def _opens(self, path: Path) -> bool:
+        raise NotImplementedError
 
     def actions_of(self, entry: Entry) -> list[Any]:
         """As the episode's env got them."""

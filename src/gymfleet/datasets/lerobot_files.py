@@ -4,11 +4,14 @@ Its reader loads every table that it finds, so each is written whole, and only f
 index. Each commit adds one table of rows and one of episodes.
 """
 
+import contextlib
 import json
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,7 +20,7 @@ from gymfleet.datasets.entries import Entry
 from gymfleet.datasets.formats import DatasetFiles, Encoder, Warn
 from gymfleet.datasets.lerobot_layout import ACTION, OUTCOMES, layout_for, whole_if_exact
 from gymfleet.datasets.lerobot_parts import FILES_A_CHUNK, VIDEO_PATH, LerobotEncoder
-from gymfleet.datasets.lerobot_stats import NAMES, Totals
+from gymfleet.datasets.lerobot_stats import NAMES, FeatureStats
 from gymfleet.errors import UsageError
 from gymfleet.process.signals import checkpoint
 from gymfleet.spec.output import Lerobot
@@ -67,6 +70,12 @@ class LerobotFiles(DatasetFiles):
         self._write_head(about, 0)
         self.reopen([])
 
+    def _opens(self, path: Path) -> bool:
+        with contextlib.suppress(pa.ArrowException, av.FFmpegError, OSError):
+            (av.open if path.suffix == ".mp4" else pq.ParquetFile)(str(path)).close()
+            return True
+        return False
+
     def actions_of(self, entry: Entry) -> list[Any]:
         raise UsageError(
             "a LeRobot dataset has its actions only as rounded rows, so its episodes cannot run again; watch "
@@ -76,7 +85,7 @@ class LerobotFiles(DatasetFiles):
     def reopen(self, entries: Iterable[Entry]) -> None:
         """The tables of a commit that a kill has cut short are deleted."""
         measured = (name for name in self._head["features"] if name.startswith("observation."))
-        self._totals = {name: Totals() for name in (*measured, ACTION, *OUTCOMES)}
+        self._totals = {name: FeatureStats() for name in (*measured, ACTION, *OUTCOMES)}
         self._tasks: dict[str, int] = {}
         self._tables = self._rows = self._tasks_written = 0
         for entry in entries:
@@ -193,7 +202,7 @@ class LerobotFiles(DatasetFiles):
             if name in rows.column_names:
                 totals.add_rows(_as_array(rows[name])[whole_rows], indices[whole_rows])
 
-    def _stats_of(self, name: str, totals: Totals) -> dict[str, Any]:
+    def _stats_of(self, name: str, totals: FeatureStats) -> dict[str, Any]:
         figures = {key: self._shaped(name, values).tolist() for key, values in totals.by_name().items()}
         return figures | {"count": [totals.count]}
 

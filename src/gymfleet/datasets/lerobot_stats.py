@@ -27,7 +27,7 @@ def of_histograms(histograms: Any) -> Any:
     return np.vstack([*ends, mean, std, *(levels[(below >= share).argmax(1)] for share in _QUANTILES)])
 
 
-class Totals:
+class FeatureStats:
     """One feature's statistics over all episodes.
 
     Quantiles are those of an even sample of its rows, since those of single episodes do not add up. For

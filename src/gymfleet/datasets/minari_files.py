@@ -4,6 +4,7 @@ HDF5 has no journal, so a file that is being changed does not survive a kill. He
 are in parts, each written once, and the file that Minari opens holds only links and is replaced whole.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -20,6 +21,7 @@ from minari.serialization import serialize_space
 from gymfleet.datasets.entries import Entry
 from gymfleet.datasets.formats import DatasetFiles, Encoder, Warn
 from gymfleet.datasets.minari_parts import (
+    DAMAGE,
     EPISODE_KEYS,
     PARTS_FOLDER,
     MinariEncoder,
@@ -79,15 +81,10 @@ class MinariFiles(DatasetFiles):
         self._write_metadata(about, 0, 0)
         self._write_index()
 
-    def is_whole(self, name: str) -> bool:
-        """A bucket's files are never cut short, and too slow to open one by one."""
-        try:
-            if isinstance(self._data, Disk):
-                with h5py.File(self._data.path / name, "r", locking=False) as file:
-                    return bool(len(file))
-        except (OSError, KeyError, ValueError, RuntimeError):  # as h5py says "damaged"
-            return False
-        return True
+    def _opens(self, path: Path) -> bool:
+        with contextlib.suppress(*DAMAGE), h5py.File(path, "r", locking=False) as file:
+            return bool(len(file))
+        return False
 
     def actions_of(self, entry: Entry) -> list[Any]:
         with self._data.local_copy(entry.files[0]) as path, h5py.File(path, "r", locking=False) as file:

@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 
 from gymfleet.datasets.entries import Entry
-from gymfleet.datasets.minari_parts import PARTS_FOLDER, at_step
+from gymfleet.datasets.minari_parts import DAMAGE, PARTS_FOLDER, at_step
 from gymfleet.episodes.score import Score, digest_of
 from gymfleet.episodes.success import USUAL_KEYS, SuccessWatch
 from gymfleet.process.signals import checkpoint
@@ -35,8 +35,12 @@ def _lost(position: int) -> Entry:
 
 
 def _entries_in(data: Store, name: str, env: Env) -> list[Entry]:
-    damaged = contextlib.suppress(OSError, KeyError, ValueError, RuntimeError)  # as h5py says it
-    with data.local_copy(name) as path, damaged, h5py.File(path, "r", locking=False) as file:
+    with (
+        data.local_copy(name) as path,
+        path.open("rb") as source,
+        contextlib.suppress(*DAMAGE),
+        h5py.File(source, "r") as file,
+    ):
         groups = [group for group in file.values() if isinstance(group, h5py.Group)]
         size = path.stat().st_size // max(1, len(groups))
         return sorted(_entry(group, env)._replace(files=[name], size=size) for group in groups)

@@ -22,6 +22,8 @@ from gymfleet.wire.spaces import Space, restore_space
 
 PARTS_FOLDER = "parts"
 EPISODE_KEYS = ("observations", "actions", "rewards", "terminations", "truncations", "infos")
+# What h5py raises for a damaged file.
+DAMAGE = (OSError, KeyError, ValueError, RuntimeError)
 # Of one step's value, and of a whole episode's.
 _STREAM_FROM_BYTES, _COMPRESS_FROM_BYTES = 4 * 1024, 64 * 1024
 _STREAM_MEMORY = 2**19

@@ -74,7 +74,7 @@ class Selection:
             yield entry._replace(position=entry.attempt)
             return
         self.waiting[entry.attempt] = entry
-        self.lane_of(entry.attempt).promised += self._keeps(entry)
+        self.lane_of(entry.attempt).promised += self._keeps(entry) and entry.attempt < self.limit
         while (lane := self._next_lane()) and lane.next_attempt in self.waiting:
             if self.waiting[lane.next_attempt].score.fault and self._faults_left < 1:
                 self.one_too_many = lane.next_attempt

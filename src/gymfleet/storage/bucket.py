@@ -39,6 +39,7 @@ class Bucket(Store):
     url: str
     endpoint: str | None = None
     waits: bool = True
+    after_outage: Callable[[], None] | None = None
 
     def __str__(self) -> str:
         return self.url
@@ -47,7 +48,10 @@ class Bucket(Store):
         return replace(self, url=f"{self.url}/{name}")
 
     def impatient(self) -> Self:
-        return replace(self, waits=False)
+        return replace(self, waits=False, after_outage=None)
+
+    def checking(self, check: Callable[[], None]) -> Self:
+        return replace(self, after_outage=check)
 
     def require_writable(self) -> None:
         name = f".{secrets.token_hex(4)}{DRAFT_SUFFIX}"
@@ -141,6 +145,8 @@ class Bucket(Store):
                 raise failure
             wait.check(lambda: f"{self}: {failure}")  # noqa: B023
             time.sleep(backoff(failures := failures + 1, longest=2))
+            if self.after_outage:
+                self.after_outage()
 
 
 @functools.cache

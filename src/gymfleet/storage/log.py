@@ -27,9 +27,12 @@ class Log:
         """All of them, or none. Each ends with a newline."""
         if not lines:
             return
-        number = self._numbers[-1] + (not self._latest) if self._numbers else 0
-        self._store.write(self._file(number), self._latest + lines)
-        self._numbers += [number] * (not self._latest)
+        if self._latest:
+            self._store.write(self._file(self._numbers[-1]), self._latest + lines)
+        else:
+            number = self._numbers[-1] + 1 if self._numbers else 0
+            self._store.write(self._file(number), lines)
+            self._numbers.append(number)
         self._latest = self._latest + lines if len(self._latest) + len(lines) < _FILE_BYTES else b""
 
     def clear(self) -> None:

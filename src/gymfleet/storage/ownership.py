@@ -4,6 +4,7 @@ import contextlib
 import secrets
 import threading
 import time
+from collections.abc import Callable
 from typing import IO
 
 from gymfleet.errors import FleetError, FolderBusy
@@ -39,8 +40,8 @@ class Ownership:
             raise taken
         self._hold(job)
 
-    def take_over(self, job: bytes | None) -> None:
-        """Raises FolderBusy if its earlier run is still there. `job` replaces the job's file."""
+    def take_over(self, job: bytes, keep_job: Callable[[], bool]) -> None:
+        """Raises FolderBusy if its earlier run is still there. `job` is written unless `keep_job()`."""
         busy = FolderBusy(f"another run is writing to {self._store}")
         try:
             self._lock = self._store.lock(JOB_FILE)
@@ -54,7 +55,7 @@ class Ownership:
                 checkpoint()
                 time.sleep(RENEW_SECONDS / 8)
         self._store.write(OWNER_FILE, self._text())
-        self._hold(job)
+        self._hold(None if keep_job() else job)
 
     def require(self) -> None:
         if not self.is_ours():

@@ -1,5 +1,6 @@
 """From what a user calls a folder to its store, and copying between stores."""
 
+import contextlib
 import os
 import re
 from collections.abc import Collection
@@ -11,6 +12,7 @@ from gymfleet.spec import names, patterns
 from gymfleet.storage.disk import Disk
 from gymfleet.storage.store import DRAFT_SUFFIX, Store, explained
 
+_COPYING_ORDER = (".json", ("main_data.hdf5", ".jsonl"), "")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 # What pathlib makes of a URL.
 _URL_AS_PATH = re.compile(r"^(s3|gs):/(?!/)")
@@ -34,12 +36,21 @@ def is_result(name: str, left_out: Collection[str] = ()) -> bool:
 
 
 def copy_results(source: Store, target: Store, left_out: Collection[str] = ()) -> None:
-    """Raises FleetError."""
+    """Raises FleetError. The lists of episodes come first, so a copy of a running job has all of those."""
+    copied: set[str] = set()
     with explained(source, FleetError, "read"):
-        for name in (name for name in source.sizes() if is_result(name, left_out)):
-            checkpoint()
-            with source.local_copy(name) as path, path.open("rb") as file, explained(target, FleetError):
-                target.copy_in(name, file)
+        for ending in _COPYING_ORDER:
+            for name in [name for name in source.sizes() if name.endswith(ending) and name not in copied]:
+                checkpoint()
+                copied.add(name)
+                if is_result(name, left_out):
+                    _copy(source, target, name)
+
+
+def _copy(source: Store, target: Store, name: str) -> None:
+    gone = contextlib.suppress(FileNotFoundError)  # a run deletes what no longer waits
+    with gone, source.local_copy(name) as path, path.open("rb") as file, explained(target, FleetError):
+        target.copy_in(name, file)
 
 
 def require_empty(target: Store) -> None:

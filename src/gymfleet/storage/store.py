@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, Self
@@ -31,6 +31,10 @@ class Store:
 
     def impatient(self) -> Self:
         """The same folder, which raises Unreachable instead of waiting an outage out."""
+        return self
+
+    def checking(self, check: Callable[[], None]) -> Self:
+        """The same folder, which calls that after an outage, before it tries again."""
         return self
 
     def require_writable(self) -> None:

@@ -119,7 +119,7 @@ def test_existing_data_is_never_overwritten(tmp_path):
             "has no spec.collect, spec.evaluate or spec.driver, so it is a standing fleet; pass --episodes N",
         ),
         ({}, ["--episodes=0"], "argument --episodes: must be a whole number from 1"),
-        ({}, ["--episodes=1", "--output=s3://bucket/run"], "buckets and other URLs are not supported"),
+        ({}, ["--episodes=1", "--output=ftp://host/run"], "must be a path, or s3://bucket/folder"),
         ({}, ["--episodes=1", "--resume"], "--resume needs --output"),
         ({"replicas": 10_000}, ["--episodes=1"], "job.yaml:8: spec.replicas: 10,000 workers"),
         (

@@ -1,6 +1,8 @@
 import functools
 import itertools
+import os
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from gymnasium import spaces
 
 from gymfleet import Episode, Fault, UsageError
 from gymfleet.datasets.lerobot_layout import layout_for
-from gymfleet.datasets.lerobot_stats import Totals, of_rows
+from gymfleet.datasets.lerobot_stats import FeatureStats, of_rows
 from gymfleet.episodes.batches import stack
 from gymfleet.wire.spaces import describe_space
 from tests.samples.camera_envs import Arm, follow
@@ -94,10 +96,12 @@ def test_killed_at_any_point_it_is_readable_and_resumes_to_the_same_statistics(t
     assert syncs > 20
 
 
-def test_a_lost_video_refuses_the_resume(tmp_path):
+@pytest.mark.parametrize("pattern", ["videos/*/*/*.mp4", "data/*/*.parquet"])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: os.truncate(path, 200)])
+def test_a_lost_file_refuses_the_resume(tmp_path, pattern, damage):
     write(tmp_path, [played(0)], **options())
-    next(tmp_path.glob("data/videos/*/*/*.mp4")).unlink()
-    with pytest.raises(UsageError, match=r"videos/.*mp4 is missing"):
+    damage(next(tmp_path.glob(f"data/{pattern}")))
+    with pytest.raises(UsageError, match="is missing or damaged"):
         write(tmp_path, [], **options("asked"))
 
 
@@ -177,7 +181,7 @@ def test_what_has_no_place_is_refused_with_the_cause(space, features, expected):
 
 
 def test_quantiles_of_many_rows_are_close_although_no_episode_spans_them():
-    totals, rows = Totals(), np.repeat(np.arange(200.0), 1000)[:, None]
+    totals, rows = FeatureStats(), np.repeat(np.arange(200.0), 1000)[:, None]
     for indices in np.split(np.arange(len(rows)), 200):
         totals.add_episodes(of_rows(rows[indices])[None], np.array([len(indices)]))
         totals.add_rows(rows[indices], indices)

@@ -150,10 +150,13 @@ def test_the_episodes_of_a_lost_part_are_missing_until_they_are_written_again(tm
     write(tmp_path, map(episode, range(5)))
     for index in (1, 2, 4):
         damage(next(tmp_path.glob(f"data/parts/{index:010}*")))
+    parts = set(tmp_path.glob("data/parts/*"))
+    write(tmp_path, [], resume="asked")
+    assert set(tmp_path.glob("data/parts/*")) == parts
     with writing(tmp_path, resume="asked") as writer:
         assert list(filter(writer.dataset.selection.needs, range(6))) == [1, 2, 4, 5]
-        writer.add(*map(episode, (5, 1, 2, 4)))
-    write(tmp_path, [], resume="asked")
+        writer.add(episode(2))
+        writer.add(*map(episode, (4, 5, 1)))
     dataset = open_dataset(tmp_path)
     assert [each.actions.tolist() for each in dataset] == [episode(i).actions.tolist() for i in range(6)]
     assert (dataset.total_steps, [line["episode"] for line in read_table(tmp_path)]) == (12, list("012345"))
@@ -250,3 +253,28 @@ def test_a_dataset_of_format_2_opens_with_the_episode_that_waits_and_is_extended
         else [a for e in open_dataset(folder) for a in e.actions]
     )
     assert actions == [action for index in range(3) for action in episode(index).actions]
+
+
+def test_a_resume_with_other_spaces_changes_no_file(tmp_path):
+    write(tmp_path, [episode()])
+    before = files_in(tmp_path)
+    with (
+        pytest.raises(UsageError, match="space is now"),
+        Collection(JOB, Output(Disk(tmp_path), "asked")) as run,
+    ):
+        run.run(described(spaces.Discrete(4)), None)
+    assert files_in(tmp_path) == before
+
+
+def test_a_run_that_loses_its_folder_in_the_middle_of_a_commit_goes_no_further(tmp_path, monkeypatch):
+    def stall_while_another_takes_over(*_):
+        monkeypatch.undo()
+        monkeypatch.setattr(Disk, "lock", lambda *_: None)
+        monkeypatch.setattr("gymfleet.storage.ownership.EXPIRY_SECONDS", 0)
+        write(tmp_path, map(episode, range(1, 6)), resume="asked")
+
+    with pytest.raises(FleetError, match="no longer this run's"), writing(tmp_path) as writer:  # noqa: PT012
+        writer.add(episode(0))
+        monkeypatch.setattr(CodeVersions, "save", stall_while_another_takes_over)
+        writer.add(episode(1))
+    assert len(open_dataset(tmp_path)) == len(list(StoredDataset.at(Disk(tmp_path)).entries())) == 6

@@ -64,3 +64,13 @@ def test_the_episodes_before_one_fault_too_many_are_kept_although_that_finished_
     arrivals = (Entry(a, Score(None, a, 0, fault="crash" if a in (1, 3) else None)) for a in (3, 4, 2, 1, 0))
     decided = [it.attempt for entry in arrivals for it in selection.arrive(entry)]
     assert (decided, selection.one_too_many, selection.finished) == ([0, 1, 2], 3, True)
+
+
+@pytest.mark.parametrize("limit", [9, 999])
+def test_a_resume_runs_the_attempts_before_successes_that_already_wait(limit):
+    selection = Selection(3, 3, True, limit)
+    for attempt in (6, 7, 11):
+        assert not list(selection.arrive(Entry(attempt, Score(None, 0, 0, success=True))))
+    for attempt in Attempts(selection, 3, False).assign(20, set()):
+        list(selection.arrive(Entry(attempt, Score(None, 0, 0, success=False))))
+    assert (selection.finished, selection.count) == (True, 3 if limit > 11 else 2)
