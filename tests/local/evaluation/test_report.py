@@ -12,6 +12,7 @@ from gymfleet.evaluation.ledger import PolicyRecord
 from gymfleet.evaluation.paths import video_of
 from gymfleet.evaluation.report import Subject, report_page
 from gymfleet.evaluation.videos import pick_episodes
+from gymfleet.storage.disk import Disk
 from tests.support.jobs import make_job
 from tests.support.machine import require_packages
 from tests.support.scores import made_up
@@ -48,7 +49,7 @@ def page(scores, tmp_path_factory):
         POLICIES, PolicyRecord(label="a:b", definition={"policyKwargs": {"path": MARKUP}})
     )
     alone = tmp_path_factory.mktemp("alone") / "report.html"
-    alone.write_text(report_page(Subject("job", job, records, TASKS), results, scores, picks, folder))
+    alone.write_text(report_page(Subject("job", job, records, TASKS), results, scores, picks, Disk(folder)))
     return alone
 
 

@@ -90,11 +90,10 @@ def test_any_episode_can_be_filmed_afterwards_unless_it_then_goes_otherwise(firs
 
 def test_resuming_runs_only_what_is_new_and_refuses_changed_code(first, tmp_path):
     shutil.copytree(first[0], tmp_path, dirs_exist_ok=True)
-    lines = (tmp_path / "out/scores/episodes.jsonl").read_text()
     more = {"episodes": 13, "policies": [POLICIES[1], policy("new", 0.6)]}
     env = ENV | {"tasks": [{"name": "c"}, ENV["tasks"][1]]}
     results = run(tmp_path, "--resume", env=env, evaluate=more, replicas=2, envsPerSimulator=3).summary
-    added = (tmp_path / "out/scores/episodes.jsonl").read_text().removeprefix(lines)
+    added = (tmp_path / "out/scores/episodes-1.jsonl").read_text()
     assert len(added.splitlines()) == (13 + 1) + 2 * 13
     assert {row for row in outcomes(first[0]) if row[:2] == ("near", "b")} < outcomes(tmp_path)
     assert results["policies"]["new"]["tasks"]["c"]["successes"] == sum(plain_successes(0.6, 13, "c"))
