@@ -48,7 +48,7 @@ def summary_table(summary: Summary) -> str:
         by_task = [
             (
                 name,
-                f"{task.episodes:,}",
+                f"{task.episodes:,}" + (f" of {task.attempts:,}" if task.attempts else ""),
                 _return(task) or "-",
                 _success(task) or "-",
                 counts(task.faults) or "none",

@@ -14,7 +14,7 @@ from gymfleet.datasets.code_versions import CodeChanged
 from gymfleet.datasets.dataset import Dataset
 from gymfleet.datasets.entries import Entry
 from gymfleet.datasets.file_sink import FileSink
-from gymfleet.datasets.folder import Folder, Output
+from gymfleet.datasets.folder import AS_FLAGS, Folder, Output
 from gymfleet.datasets.selection import Selection
 from gymfleet.datasets.tally import Tally, Totals
 from gymfleet.episodes.episode import Episode
@@ -282,7 +282,8 @@ class Collection:
             for name, lane in zip(names, selection.lanes, strict=False)
             if lane.kept < lane.quota
         ]
-        cure = "raise collect.maxAttempts and resume"
+        spelling = self._output.spelling if self._output else AS_FLAGS
+        cure = f"raise {spelling.max_attempts}, and pass {spelling.resume}"
         if not selection.count:
             cure = "check the policy, and that the env reports success under a key that env.success names"
         tasks = f" ({listed(short)})" if short else ""

@@ -21,13 +21,15 @@ _WORK_OF = {DATA_FOLDER: "a collect", SCORES_FOLDER: "an evaluation"}
 
 
 class Spelling(NamedTuple):
-    """How the user asks for a resume, for messages."""
+    """How the user asks for a resume and for more attempts, for messages."""
 
     resume: str
     changed: str
+    max_attempts: str
 
 
-AS_FLAGS, AS_ARGUMENTS = Spelling("--resume", "--resume-changed"), Spelling("resume=True", 'resume="changed"')
+AS_FLAGS = Spelling("--resume", "--resume-changed", "collect.maxAttempts")
+AS_ARGUMENTS = Spelling("resume=True", 'resume="changed"', "max_attempts")
 
 
 class Output(NamedTuple):

@@ -41,6 +41,10 @@ class Camera:
     white: float
 
     @property
+    def is_large(self) -> bool:
+        return min(self.height, self.width) >= _LEAST_SIDE
+
+    @property
     def pixel_format(self) -> str:
         """The usual one halves each side for colour, so it needs even sides."""
         return "yuv444p" if self.height % 2 or self.width % 2 else "yuv420p"
@@ -97,18 +101,21 @@ def _assign(
         if not name.startswith("observation.image"):
             if others := [labels[keys] for keys in own if not isinstance(found[keys], _NUMBERS)]:
                 raise UsageError(f"{name} needs numbers, and {others[0]} holds none", _FEATURES_FIELD)
+            if images := [labels[keys] for keys in own if keys in pictures and pictures[keys].is_large]:
+                warn(f"{name} holds the image {images[0]} as numbers; for a video, call it {_IMAGES}NAME")
             joined[name] = own
         elif len(own) == 1 and own[0] in pictures:
             cameras[name] = pictures[own[0]]
         else:
+            shapes = ", ".join(f"{labels[keys]} of shape {found[keys].shape}" for keys in own)
             raise UsageError(
-                f"{name} needs one image, of 1 or 3 channels, and {wanted} is none", _FEATURES_FIELD
+                f"{name} needs one image, of 1 or 3 channels, and gets {shapes:.300}", _FEATURES_FIELD
             )
     seen, left_out = {camera.path for camera in own_cameras(space)} | {()}, []
     for keys in (keys for keys in found if keys not in named):
         is_rendered = observe == "pixels" or (observe == "both" and keys[:1] == ("pixels",))
         camera = pictures.get(keys)
-        if camera and (is_rendered or (keys in seen and min(camera.height, camera.width) >= _LEAST_SIDE)):
+        if camera and (is_rendered or (keys in seen and camera.is_large)):
             name = _IMAGES + _file_name(labels[keys].removeprefix("pixels."))
             if cameras.setdefault(name, camera) is not camera:
                 raise UsageError(f"two images would be {name}; name {labels[keys]} here", _FEATURES_FIELD)

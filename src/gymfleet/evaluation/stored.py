@@ -61,7 +61,8 @@ def read_run(path: Store) -> StoredRun:
         except (ValueError, KeyError) as error:
             raise UsageError(f"{path} cannot be read ({error!s:.200})") from None
     if names.JOB_FILE in entries:
-        raise UsageError(f"{path} has no episodes; if it came from a cluster, fetch it without --no-dataset")
+        hint = "; if it came from a cluster, fetch it without --no-dataset" if isinstance(path, Disk) else ""
+        raise UsageError(f"{path} has no episodes{hint}")
     what = (
         "is not the output folder of a collect or an evaluation" if entries else "does not exist, or is empty"
     )
@@ -96,6 +97,11 @@ def compare_runs(runs: Sequence[StoredRun]) -> tuple[Results, Callable[[], str]]
     judged, warnings = with_failures(scores, runs[0].job.spec.env.success_keys)
     results = analyse(judged, metrics, unfinished)
     results.warnings += differences + warnings
+    results.warnings += (
+        f"{run.path} has kept only successes, so its figures are of all its attempts"
+        for run in runs
+        if run.job.spec.collect and run.job.spec.collect.keep == "successes"
+    )
     if len({policy.episodes for policy in results.policies.values() if policy.complete}) > 1:
         results.warnings.append(
             "the runs differ in their episodes, so a comparison may use only some of them"

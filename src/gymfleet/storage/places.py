@@ -22,12 +22,16 @@ def store_at(place: str | os.PathLike[str], endpoint: str | None = None) -> Stor
     """A path, or a bucket's URL. `endpoint` counts only if the environment names none."""
     text = _URL_AS_PATH.sub(r"\1://", os.fspath(place))
     if not _URL.match(text):
-        return Disk(Path(text))
+        return Disk(Path(os.path.expanduser(text)))
     if not re.fullmatch(patterns.BUCKET_URL, text):
         raise UsageError(f"{text!r:.80} must be a path, or {patterns.MEANING[patterns.BUCKET_URL]}")
+    endpoint = os.environ.get(names.ENDPOINT_VARIABLE) or endpoint
+    if endpoint and text.startswith("s3:") and not re.fullmatch(patterns.HTTP_URL, endpoint):
+        meaning = patterns.MEANING[patterns.HTTP_URL]
+        raise UsageError(f"{names.ENDPOINT_VARIABLE} must be {meaning}, not {endpoint!r:.80}")
     from gymfleet.storage.bucket import Bucket  # late, since few runs need its library
 
-    return Bucket(text.rstrip("/"), os.environ.get(names.ENDPOINT_VARIABLE) or endpoint)
+    return Bucket(text.rstrip("/"), endpoint)
 
 
 def is_result(name: str, left_out: Collection[str] = ()) -> bool:

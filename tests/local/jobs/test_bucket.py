@@ -52,6 +52,7 @@ def fetched(url, folder):
         ({}, "s3://no-such-bucket/run", "bucket does not exist"),
         ({"AWS_SECRET_ACCESS_KEY": "wrong"}, None, "SignatureDoesNotMatch"),
         ({"AWS_ACCESS_KEY_ID": "wrong"}, None, "InvalidAccessKeyId"),
+        ({"AWS_ENDPOINT_URL": "127.0.0.1:9000"}, None, "AWS_ENDPOINT_URL must be http://"),
         ({}, "s4://results/run", "must be a path, or s3://bucket/folder"),
     ],
 )

@@ -89,7 +89,9 @@ class TestOnOneFleet:
 
     def test_only_successes_are_kept_evenly_as_lerobot_and_a_resume_adds_more(self, fleet, tmp_path):
         arguments = {"output": tmp_path, "format": "lerobot", "keep": "successes", "videos": 2}
-        with pytest.raises(gymfleet.FleetError, match=r"of 6 episodes succeeded in \d attempts.*maxAttempts"):
+        with pytest.raises(
+            gymfleet.FleetError, match=r"of 6 episodes succeeded in \d attempts.*max_attempts"
+        ):
             fleet.collect(POLICY, episodes=6, max_attempts=6, **arguments)
         with pytest.raises(gymfleet.UsageError, match="pass resume=True"):
             fleet.collect(POLICY, episodes=6, **arguments)

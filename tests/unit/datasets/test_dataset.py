@@ -165,6 +165,12 @@ def test_under_minaris_root_it_is_listed_and_combines_without_loss(tmp_path, mon
     assert "such as unversioned-v0" in write(tmp_path / "unversioned", [episode()])[0]
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write("~/out", [episode()])
+    assert len(open_dataset(tmp_path / "out")) == 1
+
+
 def test_only_a_new_or_empty_folder_is_free(tmp_path):
     (tmp_path / "lost+found").mkdir()
     folder_at(tmp_path)
