@@ -22,7 +22,7 @@ from benchmarks.slow_parts import FRAME
 from gymfleet.datasets.folder import Folder
 from gymfleet.spec.output import Format
 
-_SIMULATORS, _EPISODES, _WINDOWS, _SETTLE_SECONDS = 16, 320, 3, 10
+_SIMULATORS, _EPISODES, _WINDOWS, _SETTLE_SECONDS = 16, 560, 3, 30
 _FORMATS: dict[Format, str] = {"minari": "Minari", "lerobot": "LeRobot"}
 _ENV = "benchmarks.slow_parts:UnevenCamera"
 
@@ -77,7 +77,7 @@ def sampling(take: Callable[[], object], seconds: float) -> Iterator[None]:
 
 
 def _uneven_episodes(kind: Format, direct: bool) -> _Run:
-    """The windows lie between the start of the last simulator and that of the last episode."""
+    """The windows end as the last episode begins."""
     clock: list[tuple[float, float]] = []
     with (
         tempfile.TemporaryDirectory() as log,
@@ -87,7 +87,9 @@ def _uneven_episodes(kind: Format, direct: bool) -> _Run:
     ):
         began, cpu = time.monotonic(), time.process_time()
         with sampling(lambda: clock.append((time.monotonic(), time.process_time())), 1):
-            total = fleet.collect(episodes=_EPISODES, output=output, format=kind)["steps"]
+            total = fleet.collect(
+                episodes=_EPISODES if direct else _EPISODES // 2, output=output, format=kind
+            )["steps"]
         cpu = time.process_time() - cpu
         logs = [np.loadtxt(path, ndmin=2) for path in Path(log).iterdir() if path.stat().st_size]
     logs = [own for steps in logs if len(own := steps[steps[:, 0] > began])]

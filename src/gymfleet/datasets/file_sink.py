@@ -24,8 +24,8 @@ from gymfleet.storage.store import Store, explained
 
 # So that a part mostly fits into the report, if it must go through the driver.
 PART_BYTES = PIECE_BYTES // 2
-# After a failure, which may have taken a while to show.
-_RETRY_SECONDS = 60
+# After a failure. One for lack of credentials takes long to show, and the simulator waits meanwhile.
+_RETRY_SECONDS, _TIMES_A_FAILURE = 60, 50
 # By the token of a run, when this process may next try its output.
 _closed_until: dict[str, float] = {}
 
@@ -120,7 +120,7 @@ class FileSink(Sink):
         """If not, they go to the driver, which waits an outage out or says what is wrong."""
         if not self.output or time.monotonic() < _closed_until.get(self.output[1], 0):
             return False
-        store, token = self.output
+        (store, token), started = self.output, time.monotonic()
         try:
             if not is_open_to(store, token):
                 return False
@@ -129,7 +129,7 @@ class FileSink(Sink):
                 store.copy_in(f"{DATA_FOLDER}/{name}", file)
         except OSError as error:
             print(f"gymfleet: this worker cannot write to {store}, so its files go to the driver: {error}")
-            _closed_until[token] = time.monotonic() + _RETRY_SECONDS
+            _closed_until[token] = started + _RETRY_SECONDS + _TIMES_A_FAILURE * (time.monotonic() - started)
             return False
         for file in files.values():
             file.close()
