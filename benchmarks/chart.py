@@ -5,7 +5,7 @@ from matplotlib import figure, ticker
 from benchmarks.__main__ import ROOT, stored
 
 _SPEEDS = ("sampler", "vector_env", "rendering", "collect")
-_TICKS = (0.2, 0.5, 1, 2, 5, 10, 20, 50)
+_TICKS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50)
 
 
 def draw() -> None:
