@@ -33,6 +33,8 @@ from gymfleet.wire.messages import Description
 
 # Commits come after a twentieth of the run so far, within these limits, so that a long run makes few files.
 _SHORTEST_SECONDS, _LONGEST_SECONDS, SHARE_OF_RUN = 2.0, 60.0, 0.05
+# Costly ones come after so many times their own CPU time, but at most after that share of the run.
+_TIMES_A_COMMIT, _LARGEST_SHARE = 1000, 0.25
 # Of payloads and videos in memory.
 _BATCH_BYTES = 32 * 2**20
 _BATCH_STEPS = 100_000
@@ -63,7 +65,7 @@ class Dataset:
         self._held_bytes = 0
         self._received: list[str] = []
         self._began, self._committed_at, self._is_open = time.monotonic(), -math.inf, False
-        self.is_broken = False
+        self._commit_cost, self.is_broken = 0.0, False
         with explained(folder, UsageError, "resume"):
             self._ledger, self._waiting = Ledger(self._data), WaitingFiles(self._data)
             if folder.has_dataset:
@@ -102,12 +104,15 @@ class Dataset:
         if not self._unsaved:
             return
         now = time.monotonic()
-        pause = min(max(pause, (now - self._began) * SHARE_OF_RUN, _SHORTEST_SECONDS), _LONGEST_SECONDS)
+        run = now - self._began
+        pause = max(pause, run * SHARE_OF_RUN, min(self._commit_cost * _TIMES_A_COMMIT, run * _LARGEST_SHARE))
+        pause = min(max(pause, _SHORTEST_SECONDS), _LONGEST_SECONDS)
         if now >= self._committed_at + pause or self._held_bytes >= _BATCH_BYTES:
             self.commit()
 
     def commit(self) -> None:
         """Readers go by the counts, so those come last."""
+        cpu = time.thread_time()
         with self._changing():
             self._open()
             self.code.save()
@@ -122,7 +127,7 @@ class Dataset:
             self._waiting.delete_spent()
             self._unsaved = {attempt: it for attempt, it in self._unsaved.items() if it.score.fault}
             self._decided, self._held_bytes = [], 0
-        self._committed_at = time.monotonic()
+        self._committed_at, self._commit_cost = time.monotonic(), time.thread_time() - cpu
 
     def finish(self) -> None:
         """Once workers have stopped: commits, and deletes the files that did not enter the dataset."""

@@ -68,5 +68,10 @@ class FeatureStats:
     def by_name(self) -> dict[str, Any]:
         stats = self._stats.copy()
         if self._sample is not None and len(self._sample):
-            stats[4:] = np.quantile(self._sample.astype(np.float64), _QUANTILES, axis=0)
+            # Sorting is several times quicker than np.quantile, and this runs at every commit.
+            columns = np.sort(self._sample.T.astype(np.float32, order="C"))
+            ranks = np.arange(len(self._sample), dtype=float)
+            stats[4:] = np.transpose(
+                [np.interp(np.multiply(_QUANTILES, ranks[-1]), ranks, it) for it in columns]
+            )
         return dict(zip(NAMES, stats, strict=True))
