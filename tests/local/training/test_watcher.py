@@ -71,7 +71,8 @@ def test_plain_actors_are_demand_and_keep_their_workers_busy(fleet):
     assert len(report_when(lambda report: all(report.idle_seconds.values())).idle_seconds) == 2
 
 
-def test_a_sampler_without_a_size_wishes_for_what_its_episodes_can_use(fleet):
+def test_a_sampler_without_a_size_wishes_for_what_its_episodes_can_use(fleet, monkeypatch):
+    monkeypatch.setattr(fleet.provider.workers, "local", False)  # nobody asks a local fleet to grow
     with fleet.sampler() as sampler:
         episodes = sampler.episodes(10**6)
 
