@@ -10,7 +10,7 @@ from gymfleet.spec import names
 from gymfleet.spec.reports import SimulatorReport, WorkerReport
 from gymfleet.spec.status import timestamp
 from gymfleet_operator.objects import Object, Pod
-from tests.cluster.harness.layout import NODE_IP
+from tests.cluster.harness.layout import FIRST
 
 _REPORT = WorkerReport(ready=True, reason="Ready", simulators=[SimulatorReport(state="idle")])
 
@@ -21,7 +21,7 @@ def ready_status(pod: Object) -> Object:
     return {
         "phase": "Running",
         # Kubernetes would keep failing to make an endpoint of a head that has an address and no node.
-        "podIP": NODE_IP if Pod(pod).role == "worker" else None,
+        "podIP": FIRST.ip if Pod(pod).role == "worker" else None,
         "conditions": [
             {"type": kind, "status": "True", "lastTransitionTime": now} for kind in ("PodScheduled", "Ready")
         ],
@@ -38,7 +38,7 @@ async def answering() -> AsyncIterator[None]:
 
     runner = web.ServerRunner(web.Server(status, access_log=None))
     await runner.setup()
-    await web.TCPSite(runner, NODE_IP, names.STATUS_PORT, backlog=1024).start()
+    await web.TCPSite(runner, FIRST.ip, names.STATUS_PORT, backlog=1024).start()
     try:
         yield
     finally:

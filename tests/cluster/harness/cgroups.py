@@ -6,7 +6,6 @@ import subprocess
 from pathlib import Path
 
 _ROOT = Path("/sys/fs/cgroup")
-_NAME = "gymfleet-test-cluster"
 
 
 def is_unified():
@@ -23,13 +22,13 @@ def _folder(controllers):
     return _ROOT / controllers.removeprefix("name=")
 
 
-def enter():
+def enter(name):
     """Moves this process into new groups, which a cgroup namespace will then show as the root."""
     if is_unified():
         # Not under our own: in v2, a group that holds processes cannot hand controllers down.
-        groups = [_ROOT / _NAME]
+        groups = [_ROOT / name]
     else:
-        groups = [_folder(controllers) / path.lstrip("/") / _NAME for controllers, path in _v1_memberships()]
+        groups = [_folder(controllers) / path.lstrip("/") / name for controllers, path in _v1_memberships()]
     for group in groups:
         group.mkdir(exist_ok=True)
         for setting in ("cpuset.cpus", "cpuset.mems"):
@@ -80,9 +79,9 @@ def mount_own_view():
         subprocess.run(["mount", "-t", "cgroup", "-o", options, "cgroup", _folder(controllers)], check=True)
 
 
-def remove():
+def remove(name):
     """Removes the groups of this run or an earlier one. True if none is left."""
-    ours = [Path(folder) for folder, _, _ in os.walk(_ROOT, topdown=False) if _NAME in Path(folder).parts]
+    ours = [Path(folder) for folder, _, _ in os.walk(_ROOT, topdown=False) if name in Path(folder).parts]
     for group in ours:
         with contextlib.suppress(OSError):
             group.rmdir()

@@ -4,11 +4,13 @@ import contextlib
 import json
 import os
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
 import gymfleet
-from tests.cluster.harness.layout import CONTAINERD_SOCKET
+from tests.cluster.harness.layout import FIRST
 from tests.cluster.harness.proxy import Proxy
 from tests.support.paths import ROOT
 
@@ -60,6 +62,19 @@ class Cluster:
         assert not check or result.returncode == 0, f"{command}\n{result.stdout}\n{result.stderr}"
         return result
 
+    @contextlib.contextmanager
+    def started(self, *command):
+        """Yields a process that runs beside the test, and a function that gives all its output so far."""
+        with tempfile.NamedTemporaryFile() as log:
+            process = subprocess.Popen(
+                [*self.prefix, *map(str, command)], env=self.env, stdout=log, stderr=log
+            )
+            try:
+                yield process, Path(log.name).read_text
+            finally:
+                process.kill()
+                process.wait()
+
     def kubectl(self, *args, **options):
         return self.run("kubectl", *args, **options).stdout
 
@@ -85,9 +100,9 @@ class Cluster:
     def uninstall_chart(self):
         self.run("helm", "uninstall", "gymfleet", _SYSTEM, "--wait", "--ignore-not-found")
 
-    def ctr(self, *args):
+    def ctr(self, *args, node=FIRST):
         """Only in the tests' own cluster, like the next two."""
-        self.run("ctr", f"--address={CONTAINERD_SOCKET}", "--namespace=k8s.io", *args)
+        self.run("ctr", f"--address={node.containerd_socket}", "--namespace=k8s.io", *args)
 
     def kill_container(self, pod):
         container = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")

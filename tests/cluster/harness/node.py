@@ -1,4 +1,4 @@
-"""The cluster's processes. `enter` makes the namespaces; `boot` runs inside them until they are destroyed."""
+"""A node's processes. `enter NAME` makes its namespaces, in which `boot NAME` runs until they end."""
 
 import json
 import os
@@ -10,19 +10,24 @@ from pathlib import Path
 
 from tests.cluster.harness import cgroups
 from tests.cluster.harness.layout import (
-    CONTAINERD_SOCKET,
+    FIRST,
     KUBECONFIG,
     KUBERNETES_VERSION,
+    LINK_IP,
     LOGS,
-    NODE_IP,
-    NODE_NAME,
     PAUSE_IMAGE,
     POD_NETWORK,
+    SECOND,
     SERVICE_NETWORK,
     STATE,
 )
 from tests.support.waiting import wait_for
 
+_KUBEADM = [
+    f"--cert-dir={STATE / 'pki'}",
+    f"--apiserver-advertise-address={FIRST.ip}",
+    f"--kubernetes-version={KUBERNETES_VERSION}",
+]
 # The kubelet insists on these and would set them for the whole machine. It is shown files that agree.
 _HOST_WIDE_SETTINGS = {
     "kernel/keys/root_maxbytes": 25_000_000,
@@ -34,6 +39,9 @@ _HOST_WIDE_SETTINGS = {
 }
 
 
+NODE = SECOND if SECOND.name in sys.argv else FIRST
+
+
 def run(*command, **options):
     subprocess.run(command, check=True, **options)
 
@@ -43,23 +51,23 @@ def works(*command):
 
 
 def daemon(program, flags):
-    with (LOGS / f"{program}.log").open("w") as log:
+    with (LOGS / f"{'' if NODE is FIRST else 'second-'}{program}.log").open("w") as log:
         subprocess.Popen(
             [program, *(f"--{name}={value}" for name, value in flags.items())], stdout=log, stderr=log
         )
 
 
 def written(name, content):
-    path = STATE / name
+    path = NODE.state / name
     path.parent.mkdir(exist_ok=True)
     path.write_text(content if isinstance(content, str) else json.dumps(content))
     return path
 
 
 def enter():
-    cgroups.enter()
+    cgroups.enter(NODE.cgroup)
     namespaces = [f"--{kind}" for kind in ("cgroup", "ipc", "mount", "net", "pid", "uts")]
-    boot_command = [sys.executable, "-m", __spec__.name, "boot"]
+    boot_command = [sys.executable, "-m", __spec__.name, "boot", NODE.name]
     os.execvp(
         "unshare", ["unshare", *namespaces, "--mount-proc", "--kill-child", "catatonit", "--", *boot_command]
     )
@@ -69,7 +77,7 @@ def isolate_files():
     cgroups.mount_own_view()
     run("mount", "-t", "tmpfs", "tmpfs", "/run")
     for folder in ("/var/lib", "/var/log"):
-        private = STATE / folder.lstrip("/")
+        private = NODE.state / folder.lstrip("/")
         private.mkdir(parents=True)
         run("mount", "--bind", private, folder)
     for key, value in _HOST_WIDE_SETTINGS.items():
@@ -80,17 +88,15 @@ def isolate_files():
 
 def isolate_network():
     """Kubernetes and Ray expect a default route. This one ends in a link with nothing behind it."""
-    socket.sethostname(NODE_NAME)
     commands = f"""
         link set lo up
         link add uplink type veth peer name nowhere
         link set nowhere up
         link set uplink up
-        address add {NODE_IP}/24 dev uplink
+        address add {FIRST.ip}/24 dev uplink
         route add default dev uplink
     """
     run("ip", "-batch", "-", input=commands, text=True)
-    Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
     # Every outside address that a pod tries goes into this set, for a test to read.
     rules = f"""
         table ip watch {{
@@ -104,20 +110,29 @@ def isolate_network():
     run("nft", "-f", "-", input=rules, text=True)
 
 
+def join_first_node():
+    """The tests bring the link. It is this node's only way out."""
+    wait_for(lambda: works("ip", "link", "show", "uplink"), "the link to the first node")
+    commands = f"""
+        link set lo up
+        link set uplink up
+        address add {NODE.ip}/24 dev uplink
+        route add default via {LINK_IP}
+    """
+    run("ip", "-batch", "-", input=commands, text=True)
+    options = [f"--kubeconfig-dir={NODE.state}", f"--node-name={NODE.name}", *_KUBEADM]
+    run("kubeadm", "init", "phase", "kubeconfig", "kubelet", *options)
+
+
 def start_control_plane():
     pki = STATE / "pki"
-    shared = [
-        f"--cert-dir={pki}",
-        f"--apiserver-advertise-address={NODE_IP}",
-        f"--kubernetes-version={KUBERNETES_VERSION}",
-    ]
-    run("kubeadm", "init", "phase", "certs", "all", *shared)
-    run("kubeadm", "init", "phase", "kubeconfig", "all", f"--kubeconfig-dir={STATE}", *shared)
+    run("kubeadm", "init", "phase", "certs", "all", *_KUBEADM)
+    run("kubeadm", "init", "phase", "kubeconfig", "all", f"--kubeconfig-dir={STATE}", *_KUBEADM)
     daemon("etcd", {"data-dir": "/run/etcd"})
     daemon(
         "kube-apiserver",
         {
-            "advertise-address": NODE_IP,
+            "advertise-address": FIRST.ip,
             "authorization-mode": "Node,RBAC",
             "client-ca-file": pki / "ca.crt",
             "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",
@@ -152,13 +167,13 @@ def start_control_plane():
 
 
 def start_container_runtime():
-    addresses = {"type": "host-local", "subnet": POD_NETWORK, "routes": [{"dst": "0.0.0.0/0"}]}
+    addresses = {"type": "host-local", "subnet": NODE.pods, "routes": [{"dst": "0.0.0.0/0"}]}
     bridge = {"type": "bridge", "bridge": "pods", "isGateway": True, "hairpinMode": True, "ipam": addresses}
     network = written("cni/pods.conflist", {"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]})
     settings = f"""
         version = 2
         disabled_plugins = ["io.containerd.internal.v1.opt"]
-        grpc.address = "{CONTAINERD_SOCKET}"
+        grpc.address = "{NODE.containerd_socket}"
         [plugins."io.containerd.grpc.v1.cri"]
         cni.bin_dir = "/usr/lib/cni"
         cni.conf_dir = "{network.parent}"
@@ -169,7 +184,7 @@ def start_container_runtime():
         sandbox_image = "{PAUSE_IMAGE}"
     """
     daemon("containerd", {"config": written("containerd.toml", settings)})
-    wait_for(lambda: works("ctr", f"--address={CONTAINERD_SOCKET}", "version"), "containerd")
+    wait_for(lambda: works("ctr", f"--address={NODE.containerd_socket}", "version"), "containerd")
 
 
 def start_node():
@@ -178,9 +193,9 @@ def start_node():
         "kind": "KubeletConfiguration",
         "authentication": {"x509": {"clientCAFile": str(STATE / "pki/ca.crt")}},
         "cgroupDriver": "cgroupfs",
-        "clusterDNS": [NODE_IP],
+        "clusterDNS": [FIRST.ip],
         "clusterDomain": "cluster.local",
-        "containerRuntimeEndpoint": f"unix://{CONTAINERD_SOCKET}",
+        "containerRuntimeEndpoint": f"unix://{NODE.containerd_socket}",
         "evictionHard": {"memory.available": "100Mi"},
         "failSwapOn": False,
         "featureGates": {"KubeletInUserNamespace": True},
@@ -194,8 +209,8 @@ def start_node():
         "kubelet",
         {
             "config": written("kubelet.json", settings),
-            "kubeconfig": STATE / "kubelet.conf",
-            "node-ip": NODE_IP,
+            "kubeconfig": NODE.state / "kubelet.conf",
+            "node-ip": NODE.ip,
         },
     )
     leave_alone = (
@@ -207,9 +222,12 @@ def start_node():
     daemon(
         "kube-proxy", {"kubeconfig": KUBECONFIG, "cluster-cidr": POD_NETWORK, **dict.fromkeys(leave_alone, 0)}
     )
+
+
+def start_name_server():
     zones = f"""
         .:53 {{
-            bind {NODE_IP}
+            bind {FIRST.ip}
             log . "asked {{name}}"
             kubernetes cluster.local {{
                 kubeconfig {KUBECONFIG}
@@ -221,8 +239,14 @@ def start_node():
 
 def boot():
     isolate_files()
-    isolate_network()
-    start_control_plane()
+    socket.sethostname(NODE.name)
+    Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
+    if NODE is FIRST:
+        isolate_network()
+        start_control_plane()
+        start_name_server()
+    else:
+        join_first_node()
     start_container_runtime()
     start_node()
     written("booted", "")

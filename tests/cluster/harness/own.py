@@ -13,11 +13,12 @@ from tests.cluster.harness import cgroups, images
 from tests.cluster.harness.cluster import Cluster, image_names
 from tests.cluster.harness.layout import (
     CACHE,
+    FIRST,
     KUBECONFIG,
     KUBERNETES_VERSION,
     LOGS,
-    NODE_NAME,
     SEARCH_PATH,
+    SECOND,
     STATE,
     TOOLS,
 )
@@ -52,45 +53,51 @@ def own_cluster():
         with _turn_to_prepare():
             held.enter_context(_sole_use())
         needed = _build()
-        STATE.mkdir(mode=0o700)
-        with (LOGS / "boot.log").open("w") as log:
-            # If the tests are killed, so is the first process of the namespaces, and with it every other.
-            command = [
-                "setpriv",
-                "--pdeathsig=KILL",
-                sys.executable,
-                "-m",
-                "tests.cluster.harness.node",
-                "enter",
-            ]
-            env = os.environ | {"PATH": SEARCH_PATH, "KUBECONFIG": str(KUBECONFIG), "HOME": str(STATE)}
-            node = subprocess.Popen(
-                command, cwd=ROOT, env=env, stdout=log, stderr=log, start_new_session=True
-            )
-        try:
-            wait_for(
-                lambda: (STATE / "booted").exists() or node.poll() is not None, "the cluster to boot", 180
-            )
-            assert node.poll() is None, (LOGS / "boot.log").read_text()
-            [init] = psutil.Process(node.pid).children()
+        with running(FIRST) as init:
+            await_boot(FIRST, init)
             cluster = Cluster(
                 KUBECONFIG, STATE, SEARCH_PATH, prefix=["nsenter", f"--target={init.pid}", "--net"]
             )
-            for image in needed:
-                load(cluster, image)
-            for condition in ("create", "condition=Ready"):
-                cluster.kubectl("wait", f"--for={condition}", f"node/{NODE_NAME}", "--timeout=120s")
+            make_ready(cluster, FIRST, needed)
             yield cluster
-        finally:
-            node.kill()
-            node.wait()
-            _clear()
 
 
-def load(cluster, image):
-    archive = STATE / "image.tar"
+@contextlib.contextmanager
+def running(node):
+    """Yields the first process of the node's namespaces. Killing that kills all the others."""
+    node.state.mkdir(mode=0o700)
+    with (LOGS / f"{node.name}.log").open("w") as log:
+        # If the tests are killed, so is the node.
+        command = ["setpriv", "--pdeathsig=KILL", sys.executable, "-m", "tests.cluster.harness.node"]
+        env = os.environ | {"PATH": SEARCH_PATH, "KUBECONFIG": str(KUBECONFIG), "HOME": str(node.state)}
+        outer = subprocess.Popen(
+            [*command, "enter", node.name], cwd=ROOT, env=env, stdout=log, stderr=log, start_new_session=True
+        )
+    try:
+        [init] = wait_for(psutil.Process(outer.pid).children, (LOGS / f"{node.name}.log").read_text)
+        yield init
+    finally:
+        outer.kill()
+        outer.wait()
+        _clear(node)
+
+
+def await_boot(node, init):
+    wait_for(lambda: (node.state / "booted").exists() or not init.is_running(), f"{node.name} to boot", 180)
+    assert init.is_running(), (LOGS / f"{node.name}.log").read_text()
+
+
+def make_ready(cluster, node, needed):
+    for image in needed:
+        load(cluster, image, node)
+    for condition in ("create", "condition=Ready"):
+        cluster.kubectl("wait", f"--for={condition}", f"node/{node.name}", "--timeout=120s")
+
+
+def load(cluster, image, node=FIRST):
+    archive = node.state / "image.tar"
     images.export(image, archive)
-    cluster.ctr("images", "import", archive)
+    cluster.ctr("images", "import", archive, node=node)
     archive.unlink()
 
 
@@ -117,7 +124,8 @@ def _sole_use():
 def _build():
     """Returns the names of the images that a node needs."""
     _install()
-    _clear()
+    for node in (SECOND, FIRST):
+        _clear(node)
     shutil.rmtree(LOGS, ignore_errors=True)
     LOGS.mkdir()
     return images.build_all(image_names())
@@ -144,7 +152,7 @@ def _install():
         (TOOLS / "complete").touch()
 
 
-def _clear():
+def _clear(node):
     # A cgroup goes only once it is empty, so this also waits for the processes.
-    wait_for(cgroups.remove, "the cluster's processes to end")
-    shutil.rmtree(STATE, ignore_errors=True)
+    wait_for(lambda: cgroups.remove(node.cgroup), "the node's processes to end")
+    shutil.rmtree(node.state, ignore_errors=True)
