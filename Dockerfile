@@ -1,4 +1,4 @@
-# Targets: operator, worker and unity. BASE must be Debian or Ubuntu with Python 3.11 and its venv module.
+# Targets: operator, worker and unity. BASE must be Debian or Ubuntu with Python 3.11 or later and its venv module.
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
 # For unity alone: any image that has /bin/micromamba.
 ARG MICROMAMBA=docker.io/mambaorg/micromamba:2
@@ -32,13 +32,26 @@ ENV USER=gymfleet
 USER 1000:1000
 ENTRYPOINT ["python", "-m", "gymfleet_operator"]
 
+# pybullet has wheels only for x86-64 and Python 3.11. Elsewhere it is compiled, and the compiler stays here.
+FROM python AS compiled
+COPY constraints.txt /
+COPY --from=requirements /worker.txt /
+RUN mkdir /compiled \
+ && if grep -q '^pybullet' /worker.txt \
+    && ! pip download --quiet --no-deps --only-binary=:all: --dest /tmp -c /constraints.txt pybullet; then \
+      apt-get update && apt-get install -y --no-install-recommends build-essential python3-dev \
+      && pip install -c /constraints.txt numpy setuptools wheel \
+      && pip wheel --no-deps --no-build-isolation --wheel-dir /compiled -c /constraints.txt pybullet; \
+    fi
+
 FROM python AS worker
 RUN apt-get update \
  && apt-get install -y --no-install-recommends git tini xvfb libgl1 libgl1-mesa-dri libegl1 libegl-mesa0 libopengl0 libxext6 \
  && rm -rf /var/lib/apt/lists/*
 COPY constraints.txt /opt/gymfleet/
 COPY --from=requirements /worker.txt /opt/gymfleet/
-RUN pip install -c /opt/gymfleet/constraints.txt -r /opt/gymfleet/worker.txt
+RUN --mount=from=compiled,source=/compiled,target=/compiled \
+    pip install --find-links /compiled -c /opt/gymfleet/constraints.txt -r /opt/gymfleet/worker.txt
 COPY --from=wheel /wheel /opt/gymfleet/
 RUN pip install --no-deps /opt/gymfleet/*.whl
 # Some runtimes mount NVIDIA's libraries without their EGL vendor file, and GKE mounts them off the path.

@@ -3,13 +3,15 @@ DOCKER ?= docker
 REGISTRY ?= localhost
 TAG ?= $(shell sed -n 's/^appVersion: //p' charts/gymfleet/Chart.yaml)
 KIND ?= kind
-BUILD_ARGS := $(if $(BASE),--build-arg BASE='$(BASE)') $(if $(filter-out undefined,$(origin EXTRAS)),--build-arg EXTRAS='$(EXTRAS)')
+BUILD_ARGS := $(if $(PLATFORM),--platform '$(PLATFORM)') $(if $(BASE),--build-arg BASE='$(BASE)') $(if $(filter-out undefined,$(origin EXTRAS)),--build-arg EXTRAS='$(EXTRAS)')
 
 # Every simulator and Ray process starts a new Python, which without bytecode takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
-REQUIRE_3_11 := -c 'import sys; sys.version_info[:2] == (3, 11) or sys.exit("This needs Python 3.11, the last with pybullet wheels. Install it, or pass PYTHON=/path/to/python3.11, and remove a .venv of another version.")'
+REQUIRE_3_11 := -c 'import sys; sys.version_info[:2] == (3, 11) or sys.exit("The tests need Python 3.11, the last with pybullet wheels. Install it, or pass PYTHON=/path/to/python3.11, and remove a .venv of another version.")'
+# Where pybullet has no wheel it compiles for over ten minutes, so the demo then does without it.
+HAS_PYBULLET_WHEEL := $(BIN)/python -c 'import platform, sys; sys.exit((sys.version_info[:2], platform.machine()) != ((3, 11), "x86_64"))'
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 # The cluster tier often waits for images and pods, so the other two run beside it.
 SIDE_BY_SIDE := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --max-worker-restart=0 --durations=10
@@ -19,12 +21,13 @@ IMAGES := $(REGISTRY)/gymfleet-operator:$(TAG) $(REGISTRY)/gymfleet-worker:$(TAG
 .NOTPARALLEL:
 
 demo: setup
-	$(BIN)/gymfleet run examples/panda-reach.yaml
+	if $(HAS_PYBULLET_WHEEL); then $(BIN)/gymfleet run examples/panda-reach.yaml; \
+	else $(BIN)/gymfleet run examples/cartpole-fleet.yaml --episodes 200; fi
 
 setup: .venv/.installed
 
 $(BIN)/pip:
-	@$(PYTHON) $(REQUIRE_3_11)
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("This needs Python 3.11 or later. Pass PYTHON=/path/to/python3.11.")'
 	$(PYTHON) -m venv .venv
 
 $(BIN)/pytest: | $(BIN)/pip
@@ -32,11 +35,11 @@ $(BIN)/pytest: | $(BIN)/pip
 	$(PIP) -c constraints.txt pytest psutil
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
-	@$(BIN)/python $(REQUIRE_3_11)
-	$(PIP) -c constraints.txt -e '.[pybullet,pygame]'
+	$(PIP) -c constraints.txt -e ".[pygame$$($(HAS_PYBULLET_WHEEL) && echo ,pybullet)]"
 	touch $@
 
 .venv/.installed-dev: .venv/.installed scripts/install_garage.py
+	@$(BIN)/python $(REQUIRE_3_11)
 	$(PIP) torch==2.13.0
 	$(PIP) -c constraints.txt -e '.[pybullet,pygame,metaworld,atari,sb3,rllib,onnx,operator,dev]'
 	$(BIN)/python scripts/install_garage.py --quiet
