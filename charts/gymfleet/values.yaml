@@ -34,6 +34,9 @@ watchNamespaces: []
 # Add RolloutJobs to the built-in roles view, edit and admin.
 userRoles: true
 
+# Leave the user and the group of jobs' pods to the cluster. On OpenShift that is so in any case.
+assignedUserIds: false
+
 # text or json, for the operator and for the agents of new jobs.
 logFormat: text
 
@@ -51,6 +54,11 @@ networkPolicy:
 podMonitor:
   enabled: false
   labels: {}
+
+# A ConfigMap with a Grafana dashboard. The label is the one that Grafana's sidecar looks for.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
 
 crds:
   install: true

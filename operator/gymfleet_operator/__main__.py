@@ -41,6 +41,7 @@ def main() -> None:
         default=JobDefaults(),
         help="the chart's jobDefaults, as JSON",
     )
+    parser.add_argument("--assigned-user-ids", action="store_true", help="leave pods' user to the cluster")
     parser.add_argument("--namespace", action="append", default=[], help="to watch; by default, all")
     parser.add_argument("--lease", metavar="NAMESPACE/NAME", help="work only while holding this Lease")
     parser.add_argument("--health-ip", default="127.0.0.1", help="where /healthz and /metrics listen")
@@ -55,6 +56,7 @@ def main() -> None:
         image=args.worker_image,
         image_pull_secrets=args.image_pull_secret,
         job_defaults=args.job_defaults.plain() or None,
+        assigned_user_ids=args.assigned_user_ids or None,
         log_format=None if args.log_format == "text" else args.log_format,
     )
     settings = Settings(pinned, args.namespace, args.lease, args.role, args.network_policy)

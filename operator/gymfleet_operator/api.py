@@ -24,6 +24,7 @@ _PREFIXES = {
     "Lease": "/apis/coordination.k8s.io/v1",
     "NetworkPolicy": "/apis/networking.k8s.io/v1",
     "PodDisruptionBudget": "/apis/policy/v1",
+    "RayCluster": "/apis/ray.io/v1",
     "Role": "/apis/rbac.authorization.k8s.io/v1",
     "ClusterRole": "/apis/rbac.authorization.k8s.io/v1",
     names.KIND: f"/apis/{names.API_VERSION}",
@@ -91,14 +92,18 @@ class Api:
         """Writes an object back. It raises if the object has changed since it was read."""
         await self._request("PUT", _path_of(body["kind"], body["metadata"]), body)
 
-    async def delete(self, kind: str, metadata: Object) -> None:
-        """Deletes an object, unless it has gone or is no longer the one that was read."""
+    async def delete(self, kind: str, metadata: Object, at_once: bool = False) -> None:
+        """Deletes an object, unless it has gone or is no longer the one that was read.
+
+        `at_once` does not wait for its containers to stop.
+        """
         # A Job outlasts its pods, so that its successor never runs a driver beside one that is stopping.
-        policy = "Foreground" if kind == "Job" else "Background"
+        policy = "Foreground" if kind == "Job" and not at_once else "Background"
         # A RolloutJob's time to live may have been raised since it was read.
         unchanged = ("uid", "resourceVersion") if kind == names.KIND else ("uid",)
         options = {"propagationPolicy": policy, "preconditions": {key: metadata[key] for key in unchanged}}
-        await self._request_unless((404, 409), "DELETE", _path_of(kind, metadata), options)
+        grace = {"gracePeriodSeconds": 0} if at_once else {}
+        await self._request_unless((404, 409), "DELETE", _path_of(kind, metadata), options | grace)
 
     async def write_status(self, job: Object, status: Object) -> bool:
         """Stores a job's status. Returns False if the job has changed or gone since it was read."""

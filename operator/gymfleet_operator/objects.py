@@ -1,12 +1,13 @@
 """Kubernetes objects as plain dicts, and how to read them."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from gymfleet.spec import names
 
 Object = dict[str, Any]
+_LOST_AFTER = timedelta(seconds=15)
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Pod:
 
     @property
     def role(self) -> str | None:
-        """`head`, `watcher`, `worker`, `driver`, `policy` or `server`."""
+        """`head`, `watcher`, `worker`, `driver`, `policy`, `server` or `source`."""
         return label_of(self.body, names.ROLE_LABEL)
 
     @property
@@ -53,6 +54,16 @@ class Pod:
     def overdue(self, now: datetime) -> bool:
         """Whether it was deleted and has outlived its grace period, as on a node that is lost."""
         return self.terminating and now > datetime.fromisoformat(self.body["metadata"]["deletionTimestamp"])
+
+    def is_lost(self, now: datetime) -> bool:
+        """Whether it is so long overdue that its kubelet must be gone. Nothing else would ever end it."""
+        return self.overdue(now - _LOST_AFTER) and not (self.ended or self.ready)
+
+    @property
+    def node(self) -> str | None:
+        """The name of its node, once it has one."""
+        node: str | None = self.body.get("spec", {}).get("nodeName")
+        return node
 
     @property
     def ended(self) -> bool:

@@ -54,6 +54,10 @@ class RayUnreachable(FleetError):
     """This process could not join the job's Ray cluster."""
 
 
+class JobGone(FleetError):
+    """The job does not exist, or has ended."""
+
+
 class FolderBusy(UsageError):
     """Another run is writing to the output."""
 

@@ -6,9 +6,11 @@ import shutil
 import pytest
 
 from tests.cluster.harness.cluster import Cluster
+from tests.cluster.harness.layout import FIRST
 from tests.cluster.harness.own import own_cluster
 from tests.cluster.namespace import Namespace
 from tests.support.machine import cannot_run
+from tests.support.s3 import S3Server, install_minio
 
 
 @pytest.fixture(scope="package")
@@ -39,8 +41,8 @@ def namespace(cluster):
 
 
 @pytest.fixture
-def default_storage_class(namespace):
-    """The cluster has no provisioner, so the class has one volume that is made here."""
+def default_storage_class(namespace, tmp_path_factory):
+    """The cluster has no provisioner, so the class has a few volumes that are made here."""
     marked = {"storageclass.kubernetes.io/is-default-class": "true"}
     namespace.apply(
         {
@@ -50,12 +52,26 @@ def default_storage_class(namespace):
             "provisioner": "kubernetes.io/no-provisioner",
         }
     )
-    volume = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "10Gi"}, "hostPath": {"path": "/tmp"}}
-    namespace.create(
-        "PersistentVolume",
-        namespace.name,
-        labels={"test": namespace.name},
-        spec=volume | {"storageClassName": namespace.name},
-    )
+    for number in range(3):
+        # Any user may write to it, as `fsGroup` would see to on a real volume.
+        folder = tmp_path_factory.mktemp("volume")
+        folder.chmod(0o777)
+        volume = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "10Gi"}}
+        place = {"hostPath": {"path": str(folder) if namespace.cluster.prefix else "/tmp"}}
+        namespace.create(
+            "PersistentVolume",
+            f"{namespace.name}-{number}",
+            labels={"test": namespace.name},
+            spec=volume | place | {"storageClassName": namespace.name},
+        )
     yield
     namespace.kubectl("delete", "storageclass", namespace.name)
+
+
+@pytest.fixture
+def server(cluster, tmp_path):
+    if not cluster.prefix:
+        pytest.skip("the S3 server runs on the node of the tests' own cluster")
+    install_minio()
+    with S3Server(tmp_path / "minio", f"{FIRST.ip}:9000", cluster.prefix) as server:
+        yield server

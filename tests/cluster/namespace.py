@@ -1,6 +1,8 @@
 """A namespace for one test. It enforces the restricted Pod Security level on every pod of the tier."""
 
+import contextlib
 import json
+import sys
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -186,6 +188,22 @@ class Namespace:
             spec={"securityContext": RESTRICTED_POD, "containers": [main | (container or {})], **spec},
         )
         self.kubectl("wait", "--for=condition=Ready", f"pod/{name}", "--timeout=180s")
+
+    @contextlib.contextmanager
+    def lasting_client(self, *arguments):
+        """Yields a function that waits until a condition holds for what the client has done."""
+        with self.cluster.started(
+            sys.executable, "-m", "tests.cluster.lasting_client", self.name, *arguments
+        ) as (client, said):
+
+            def latest(holds):
+                assert client.poll() is None, said()[-5000:]
+                lines = [line for line in said().split("\n")[:-1] if line.startswith('{"episodes"')]
+                return lines and holds(seen := json.loads(lines[-1])) and seen
+
+            yield lambda holds: wait_for(
+                lambda: latest(holds), lambda: said()[-3000:] + self.evidence(), 300, 0.5
+            )
 
     def fetch(self, job, destination):
         self.gymfleet("fetch", job, destination)

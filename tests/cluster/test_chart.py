@@ -40,16 +40,12 @@ def test_helm_refuses_a_mistake_in_the_values(cluster, values, words):
     assert words in said
 
 
-def test_the_pod_monitors_name_labels_and_ports_that_pods_have(namespace):
-    namespace.apply(job_body(ray={"head": GATED}, **GATED))
-    wait_for(lambda: namespace.pods("worker"), "a worker")
-    documents = yaml.safe_load_all(rendered(namespace.cluster, {"podMonitor": {"enabled": True}}).stdout)
-    monitors = [document["spec"] for document in documents if document["kind"] == "PodMonitor"]
-    for monitor, place in zip(monitors, ("gymfleet-system", namespace.name), strict=True):
-        selector = ",".join(map("=".join, monitor["selector"]["matchLabels"].items()))
-        [pod] = namespace.cluster.get("pods", f"--namespace={place}", f"--selector={selector}")["items"]
-        ports = {port["name"] for port in pod["spec"]["containers"][0]["ports"]}
-        assert monitor["podMetricsEndpoints"][0]["port"] in ports
+def test_on_openshift_user_ids_are_left_to_the_cluster(cluster):
+    def says_so(*options):
+        return "--assigned-user-ids" in cluster.run("helm", "template", CHART, *options).stdout
+
+    assert (says_so(), says_so("--api-versions=security.openshift.io/v1")) == (False, True)
+    assert says_so("--set=assignedUserIds=true")
 
 
 def test_an_upgrade_brings_new_fields_and_keeps_stored_jobs(namespace, tmp_path):

@@ -14,7 +14,7 @@ from gymfleet_operator.objects import Pod
 from tests.cluster.harness.layout import LOGS
 from tests.cluster.namespace import Namespace
 from tests.support.jobs import job_body
-from tests.support.paths import EXAMPLES
+from tests.support.paths import EXAMPLES, NOT_LINUX
 from tests.support.waiting import wait_for
 
 CLIENT = Path(__file__).with_name("client.py")
@@ -95,7 +95,7 @@ def ready_workers(fleet):
 
 
 def test_connect_from_a_laptop_needs_only_the_name(fleet):
-    assert not assert_it_sampled(fleet, from_outside(fleet, direct=False).stdout)
+    assert not assert_it_sampled(fleet, from_outside(fleet, before=NOT_LINUX, direct=False).stdout)
     assert (
         "there is no RolloutJob cartpol in the namespace test-fleet; did you mean cartpole?"
         in from_outside(fleet, "cartpol", check=False).stderr

@@ -3,13 +3,12 @@
 import pytest
 
 from gymfleet import episode_seed
-from tests.cluster.harness.layout import NODE_IP
 from tests.cluster.namespace import condition
 from tests.samples.camera_envs import Arm
 from tests.support.episodes import assert_dataset_replays
 from tests.support.jobs import job_body
 from tests.support.lerobot import assert_rows_as_in_a_plain_loop, read_rows
-from tests.support.s3 import BUCKET, KEYS, S3Server, install_minio
+from tests.support.s3 import BUCKET, KEYS
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.long
@@ -19,15 +18,6 @@ def arm_job(namespace, episodes, seconds, **spec):
     env = {"factory": "camera_envs:Arm", "instruction": {"info": "words"}, "kwargs": {"seconds": seconds}}
     collect = {"episodes": episodes, "policy": "camera_envs:follow"}
     return job_body(env=env, source=namespace.add_samples(), collect=collect, **spec)
-
-
-@pytest.fixture
-def server(cluster, tmp_path):
-    if not cluster.prefix:
-        pytest.skip("the S3 server runs on the node of the tests' own cluster")
-    install_minio()
-    with S3Server(tmp_path / "minio", f"{NODE_IP}:9000", cluster.prefix) as server:
-        yield server
 
 
 def test_a_bucket_loses_nothing_when_a_worker_the_server_and_the_driver_are_killed(

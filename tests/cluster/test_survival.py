@@ -1,4 +1,6 @@
-"""One collect, and everything that can happen to it."""
+"""Jobs and clients that lose a worker, their head or the operator."""
+
+import pytest
 
 from gymfleet_operator.objects import Pod
 from tests.cluster.harness.cluster import needs_own_cluster
@@ -39,6 +41,7 @@ def test_a_lost_worker_a_partition_a_killed_head_and_a_killed_operator_change_no
             replicas=2,
             collect={"episodes": EPISODES, "policy": "sample_policies:home_slowly"},
             output={"claimName": "data"},
+            backoffLimit=0,
         )
     )
     await_two_at_work()
@@ -69,3 +72,54 @@ def test_a_lost_worker_a_partition_a_killed_head_and_a_killed_operator_change_no
     assert_dataset_replays(Walk(), folder, EPISODES)
     for episode in open_dataset(folder):
         assert_identical(episode.actions, (-episode.observations[:-1]).clip(-1, 1))
+
+
+def test_a_sampler_and_an_env_outlive_their_head(namespace):
+    env = {"factory": "sample_envs:Walk", "kwargs": {"step_seconds": 0.02}}
+    namespace.apply(job_body(env=env, source=namespace.add_samples(), simulatorsPerReplica=2))
+    with namespace.lasting_client() as until:
+        until(lambda seen: seen["ends"])
+        namespace.kubectl("delete", "pod", *namespace.pods("head"))
+        before = until(lambda seen: seen["cut"] and seen["lost"])
+        # More than can have been waiting in the client.
+        until(lambda seen: seen["ends"] > before["ends"] + 3 and seen["episodes"] > before["episodes"] + 40)
+
+
+@pytest.mark.long
+@needs_own_cluster
+def test_a_worker_that_fails_every_episode_and_one_that_is_cut_off_from_the_head_are_replaced(
+    namespace, tmp_path
+):
+    def await_replacement(pod, why):
+        event = ("Normal", "Deleted", f"Deleted Pod {pod}: {why}")
+        wait_for(lambda: event in namespace.events(), namespace.evidence, 300, period=2)
+        wait_for(
+            lambda: sum(Pod(it).ready for it in namespace.pods("worker").values()) == 2,
+            namespace.evidence,
+            300,
+            1,
+        )
+
+    namespace.apply(
+        job_body(
+            env={"factory": "sample_envs:BrokenWorker"},
+            source=namespace.add_samples(),
+            replicas=2,
+            collect={"episodes": EPISODES, "policy": "sample_policies:home_slowly"},
+            health={"maxFailedEpisodes": 0},
+        )
+    )
+    namespace.wait_until_ready("job", 2)
+    (broken, _), (parted, body) = namespace.pods("worker").items()
+    namespace.kubectl("exec", broken, "--", "touch", "/tmp/broken")
+    await_replacement(broken, "its episodes fail, and other workers' do not")
+
+    [head] = namespace.pods("head").values()
+    ends = body["status"]["podIP"], head["status"]["podIP"]
+    with namespace.cluster.dropping(
+        "forward", *(f"ip saddr {a} ip daddr {b}" for a, b in (ends, ends[::-1]))
+    ):
+        await_replacement(parted, "it cannot reach the head")
+    for name in namespace.pods("worker"):
+        namespace.kubectl("exec", name, "--", "touch", "/tmp/go")
+    assert namespace.wait_until_ended("job", "Succeeded")["collect"]["failedEpisodes"] == 0

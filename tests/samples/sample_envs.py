@@ -43,6 +43,24 @@ class Walk(gymnasium.Env):
         return importlib.util.find_spec(module) is not None
 
 
+class BrokenWorker(Walk):
+    """It starts well and then fails every episode, in that worker or in a pod that has /tmp/broken."""
+
+    def __init__(self, worker=None, step_seconds=0.0):
+        super().__init__(step_seconds)
+        self.broken_worker = worker
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 2 and (self.worker() == self.broken_worker or os.path.exists("/tmp/broken")):
+            raise OSError("the GPU has fallen off the bus")
+        return super().step(action)
+
+
 class Forking(Walk):
     """Starts a helper in a session of its own, as a game engine's launcher does."""
 

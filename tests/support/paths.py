@@ -6,3 +6,4 @@ EXAMPLES = ROOT / "examples"
 # Envs and policies that manifests in the tests name.
 SAMPLES = ROOT / "tests" / "samples"
 GYMFLEET = Path(sys.executable).with_name("gymfleet")
+NOT_LINUX = (ROOT / "tests/support/not_linux.py").read_text()

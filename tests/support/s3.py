@@ -1,13 +1,11 @@
 """A real S3 server, MinIO, on an address of the tests' own."""
 
-import fcntl
 import os
-import shutil
 import subprocess
 import sys
 
 from tests.cluster.harness.layout import CACHE
-from tests.support.machine import cannot_run
+from tests.support import conda
 from tests.support.waiting import wait_for
 
 BUCKET = "results"
@@ -17,24 +15,7 @@ _ASK = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1], timeout=
 
 
 def install_minio():
-    """It stays between runs."""
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / "installing-minio").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (_PREFIX / "complete").exists():
-            if not shutil.which("micromamba"):
-                cannot_run("needs micromamba, to install MinIO")
-            shutil.rmtree(_PREFIX, ignore_errors=True)
-            create = [
-                "micromamba",
-                "create",
-                "--quiet",
-                "--yes",
-                f"--prefix={_PREFIX}",
-                "--channel=conda-forge",
-            ]
-            subprocess.run([*create, "minio-server"], check=True)
-            (_PREFIX / "complete").touch()
+    conda.install("minio", "minio-server")
 
 
 class S3Server:

@@ -113,17 +113,20 @@ spec:
                     properties:
                       labels:
                         additionalProperties:
+                          nullable: true
                           type: string
                         description: Extra labels. Those that gymfleet sets cannot be changed.
                         type: object
                       annotations:
                         additionalProperties:
+                          nullable: true
                           type: string
                         description: Extra annotations.
                         type: object
                     type: object
                   spec:
-                    description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                    description: Any part of a PodSpec. Containers, volumes and env merge by name, and `null` removes
+                      a default.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
@@ -448,7 +451,7 @@ spec:
               source:
                 description: 'Your own files: the working directory and import path of simulators, policies and
                   `driver`. A local run takes a ConfigMap from the manifest''s file, and otherwise uses the manifest''s
-                  folder.'
+                  folder. So does `gymfleet submit`, if you leave this out.'
                 properties:
                   configMap:
                     maxLength: 253
@@ -466,12 +469,91 @@ spec:
                     pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*(/\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*)*/?$
                     type: string
                     description: A folder on that volume. By default, its top.
+                  upload:
+                    description: '`gymfleet submit` sets this, in a job that names no other source.'
+                    properties:
+                      digest:
+                        description: The SHA-256 of its archive.
+                        maxLength: 64
+                        pattern: ^[0-9a-f]{64}$
+                        type: string
+                      archiveBytes:
+                        description: The size of that archive.
+                        maximum: 400000000
+                        minimum: 1
+                        type: integer
+                      folderBytes:
+                        description: The size of its files.
+                        maximum: 200000000
+                        minimum: 0
+                        type: integer
+                    required:
+                    - digest
+                    - archiveBytes
+                    - folderBytes
+                    type: object
                 type: object
                 x-kubernetes-validations:
                 - message: set exactly one of configMap and claimName
-                  rule: has(self.configMap) != has(self.claimName)
+                  rule: '[has(self.configMap), has(self.claimName), has(self.upload)].exists_one(given, given)'
                 - message: path needs claimName
                   rule: '!has(self.path) || has(self.claimName)'
+              largeFiles:
+                description: Folders beside the manifest, such as checkpoints, that reach pods through a claim or
+                  a bucket. On a cluster only.
+                items:
+                  description: A folder that is too large for `gymfleet submit`, and that `gymfleet upload` copies
+                    instead.
+                  properties:
+                    path:
+                      description: The folder, relative to the manifest's. Pods have it at the same relative path.
+                      maxLength: 253
+                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*(/\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*)*/?$
+                      type: string
+                    claimName:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                      description: The PersistentVolumeClaim that holds it at that path, mounted read-only. Set
+                        this or `url`.
+                    url:
+                      maxLength: 512
+                      pattern: ^(s3|gs)://[a-z0-9][a-z0-9._-]*(/\.?[A-Za-z0-9_=+@,-][A-Za-z0-9_.=+@,:-]*)*/?$
+                      type: string
+                      description: The folder in a bucket that holds its files. Each pod downloads them before it
+                        starts.
+                    secretName:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                      description: A Secret of the usual variables for that bucket, as in `output`.
+                    endpoint:
+                      maxLength: 512
+                      pattern: ^https?://([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/[A-Za-z0-9._~/-]*)?$
+                      type: string
+                      description: An S3 server other than Amazon's.
+                    roles:
+                      description: The pods that get it, of `worker`, `driver`, `policy` and `server`. By default,
+                        all that run your code.
+                      items:
+                        enum:
+                        - worker
+                        - driver
+                        - policy
+                        - server
+                        type: string
+                      maxItems: 4
+                      type: array
+                  required:
+                  - path
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of claimName and url
+                    rule: has(self.claimName) != has(self.url)
+                  - message: secretName and endpoint need url
+                    rule: has(self.url) || !(has(self.secretName) || has(self.endpoint))
+                maxItems: 8
+                type: array
               requirements:
                 description: Lines of a pip requirements file, installed for policies, `driver` and all else that
                   runs on Ray. Simulators do not see them.
@@ -787,17 +869,20 @@ spec:
                         properties:
                           labels:
                             additionalProperties:
+                              nullable: true
                               type: string
                             description: Extra labels. Those that gymfleet sets cannot be changed.
                             type: object
                           annotations:
                             additionalProperties:
+                              nullable: true
                               type: string
                             description: Extra annotations.
                             type: object
                         type: object
                       spec:
-                        description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                        description: Any part of a PodSpec. Containers, volumes and env merge by name, and `null`
+                          removes a default.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
@@ -859,17 +944,20 @@ spec:
                             properties:
                               labels:
                                 additionalProperties:
+                                  nullable: true
                                   type: string
                                 description: Extra labels. Those that gymfleet sets cannot be changed.
                                 type: object
                               annotations:
                                 additionalProperties:
+                                  nullable: true
                                   type: string
                                 description: Extra annotations.
                                 type: object
                             type: object
                           spec:
-                            description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                            description: Any part of a PodSpec. Containers, volumes and env merge by name, and `null`
+                              removes a default.
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
@@ -938,17 +1026,20 @@ spec:
                             properties:
                               labels:
                                 additionalProperties:
+                                  nullable: true
                                   type: string
                                 description: Extra labels. Those that gymfleet sets cannot be changed.
                                 type: object
                               annotations:
                                 additionalProperties:
+                                  nullable: true
                                   type: string
                                 description: Extra annotations.
                                 type: object
                             type: object
                           spec:
-                            description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                            description: Any part of a PodSpec. Containers, volumes and env merge by name, and `null`
+                              removes a default.
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
@@ -1133,17 +1224,20 @@ spec:
                         properties:
                           labels:
                             additionalProperties:
+                              nullable: true
                               type: string
                             description: Extra labels. Those that gymfleet sets cannot be changed.
                             type: object
                           annotations:
                             additionalProperties:
+                              nullable: true
                               type: string
                             description: Extra annotations.
                             type: object
                         type: object
                       spec:
-                        description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                        description: Any part of a PodSpec. Containers, volumes and env merge by name, and `null`
+                          removes a default.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
@@ -1210,17 +1304,20 @@ spec:
                                   properties:
                                     labels:
                                       additionalProperties:
+                                        nullable: true
                                         type: string
                                       description: Extra labels. Those that gymfleet sets cannot be changed.
                                       type: object
                                     annotations:
                                       additionalProperties:
+                                        nullable: true
                                         type: string
                                       description: Extra annotations.
                                       type: object
                                   type: object
                                 spec:
-                                  description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                                  description: Any part of a PodSpec. Containers, volumes and env merge by name,
+                                    and `null` removes a default.
                                   type: object
                                   x-kubernetes-preserve-unknown-fields: true
                               type: object
@@ -1289,17 +1386,20 @@ spec:
                                   properties:
                                     labels:
                                       additionalProperties:
+                                        nullable: true
                                         type: string
                                       description: Extra labels. Those that gymfleet sets cannot be changed.
                                       type: object
                                     annotations:
                                       additionalProperties:
+                                        nullable: true
                                         type: string
                                       description: Extra annotations.
                                       type: object
                                   type: object
                                 spec:
-                                  description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                                  description: Any part of a PodSpec. Containers, volumes and env merge by name,
+                                    and `null` removes a default.
                                   type: object
                                   x-kubernetes-preserve-unknown-fields: true
                               type: object
@@ -1560,17 +1660,20 @@ spec:
                         properties:
                           labels:
                             additionalProperties:
+                              nullable: true
                               type: string
                             description: Extra labels. Those that gymfleet sets cannot be changed.
                             type: object
                           annotations:
                             additionalProperties:
+                              nullable: true
                               type: string
                             description: Extra annotations.
                             type: object
                         type: object
                       spec:
-                        description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                        description: Any part of a PodSpec. Containers, volumes and env merge by name, and `null`
+                          removes a default.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
@@ -1636,17 +1739,20 @@ spec:
                         properties:
                           labels:
                             additionalProperties:
+                              nullable: true
                               type: string
                             description: Extra labels. Those that gymfleet sets cannot be changed.
                             type: object
                           annotations:
                             additionalProperties:
+                              nullable: true
                               type: string
                             description: Extra annotations.
                             type: object
                         type: object
                       spec:
-                        description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                        description: Any part of a PodSpec. Containers, volumes and env merge by name, and `null`
+                          removes a default.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
@@ -1670,8 +1776,8 @@ spec:
                 type: object
               output:
                 description: Where `collect` and `evaluate` write on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`.
-                  Without a claim or a bucket, the first two get a claim of their own, which goes with the job.
-                  A local run writes to `--output`, or else to the bucket.
+                  Without a claim or a bucket, the first two and a submitted `driver` get a claim of their own,
+                  which goes with the job. A local run writes to `--output`, or else to the bucket.
                 properties:
                   claimName:
                     maxLength: 253
@@ -1783,7 +1889,21 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
                     description: The Secret whose key `auth_token` holds that cluster's token. With `cluster`, by
-                      default the Secret of the same name.
+                      default the one that KubeRay uses.
+                  auth:
+                    enum:
+                    - token
+                    - kubernetes
+                    - none
+                    type: string
+                    description: 'How that cluster admits nodes: by its token, by their service account, or without
+                      asking. By default `token`, or with `cluster` what its `authOptions` say.'
+                  serviceAccountName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: The service account with which pods join in the mode `kubernetes`. By default,
+                      that of the RayCluster's own pods.
                   head:
                     description: The pod of the job's Ray head, whose container is named `head`. With `address`
                       or `cluster`, the pod that watches that head, whose container is named `watcher`.
@@ -1830,17 +1950,20 @@ spec:
                             properties:
                               labels:
                                 additionalProperties:
+                                  nullable: true
                                   type: string
                                 description: Extra labels. Those that gymfleet sets cannot be changed.
                                 type: object
                               annotations:
                                 additionalProperties:
+                                  nullable: true
                                   type: string
                                 description: Extra annotations.
                                 type: object
                             type: object
                           spec:
-                            description: Any part of a PodSpec. Containers, volumes and env merge by name.
+                            description: Any part of a PodSpec. Containers, volumes and env merge by name, and `null`
+                              removes a default.
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
@@ -1856,7 +1979,11 @@ spec:
                 - message: set at most one of address and cluster
                   rule: '!(has(self.address) && has(self.cluster))'
                 - message: address needs tokenSecret
-                  rule: '!has(self.address) || has(self.tokenSecret)'
+                  rule: '!has(self.address) || has(self.tokenSecret) || (has(self.auth) && self.auth != ''token'')'
+                - message: auth needs address or cluster; a job's own head always has a token
+                  rule: '!has(self.auth) || has(self.address) || has(self.cluster)'
+                - message: 'auth: kubernetes and serviceAccountName need cluster'
+                  rule: has(self.cluster) || !(has(self.serviceAccountName) || (has(self.auth) && self.auth == 'kubernetes'))
                 - message: tokenSecret needs address or cluster; a job's own head gets a generated token
                   rule: '!has(self.tokenSecret) || has(self.address) || has(self.cluster)'
                 - message: head.dashboard is for a job's own head; leave it out with address or cluster
@@ -1907,6 +2034,8 @@ spec:
               rule: '!has(self.backoffLimit) || has(self.collect) || has(self.evaluate) || has(self.driver)'
             - message: replicas is the least that autoscaling keeps, and cannot be above autoscaling.maxReplicas
               rule: '!has(self.autoscaling) || self.replicas <= self.autoscaling.maxReplicas'
+            - message: largeFiles cannot be mounted inside source.configMap or source.claimName; leave source out
+              rule: '!has(self.largeFiles) || size(self.largeFiles) == 0 || !has(self.source) || has(self.source.upload)'
             - message: collect cannot be added or removed; create a new job
               rule: has(self.collect) == has(oldSelf.collect)
             - message: evaluate cannot be added or removed; create a new job
@@ -1933,6 +2062,9 @@ spec:
             - message: source cannot change in a job with collect, evaluate or driver; create a new job
               rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (has(self.source)
                 ? has(oldSelf.source) && self.source == oldSelf.source : !has(oldSelf.source))'
+            - message: largeFiles cannot change in a job with collect, evaluate or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (has(self.largeFiles)
+                ? has(oldSelf.largeFiles) && self.largeFiles == oldSelf.largeFiles : !has(oldSelf.largeFiles))'
             - message: requirements cannot change in a job with collect, evaluate or driver; create a new job
               rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (has(self.requirements)
                 ? has(oldSelf.requirements) && self.requirements == oldSelf.requirements : !has(oldSelf.requirements))'
@@ -1951,6 +2083,9 @@ spec:
             - message: ray.tokenSecret cannot change in a job with collect, evaluate or driver; create a new job
               rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (has(self.ray.tokenSecret)
                 ? has(oldSelf.ray.tokenSecret) && self.ray.tokenSecret == oldSelf.ray.tokenSecret : !has(oldSelf.ray.tokenSecret))'
+            - message: ray.auth cannot change in a job with collect, evaluate or driver; create a new job
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (has(self.ray.auth)
+                ? has(oldSelf.ray.auth) && self.ray.auth == oldSelf.ray.auth : !has(oldSelf.ray.auth))'
             - message: collect.episodes cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || !has(self.collect) || (self.collect.episodes == oldSelf.collect.episodes)'
             - message: collect.policy cannot change in a job with collect; create a new job
@@ -2096,6 +2231,9 @@ spec:
                   logFormat:
                     type: string
                     description: The chart's log format, unless it is `text`.
+                  assignedUserIds:
+                    type: boolean
+                    description: Whether the cluster chooses the pods' user and group, as OpenShift does.
                 required:
                 - image
                 type: object
@@ -2149,6 +2287,9 @@ spec:
                   tokenSecret:
                     description: The Secret whose key `auth_token` holds Ray's token.
                     type: string
+                  auth:
+                    type: string
+                    description: '`kubernetes` or `none`, if the Ray cluster has no such token.'
                 required:
                 - ready
                 - address

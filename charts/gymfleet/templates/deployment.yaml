@@ -15,7 +15,13 @@ spec:
       serviceAccountName: {{ include "gymfleet.name" . }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.operator.nodeSelector }}
-      tolerations: {{ toJson .Values.operator.tolerations }}
+      tolerations:
+        {{- range .Values.operator.tolerations }}
+        - {{ toJson . }}
+        {{- end }}
+        # Nothing is replaced while the operator is on a lost node, and by default it would stay for 300 s.
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 5}
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -37,6 +43,9 @@ spec:
             - --lease={{ .Release.Namespace }}/{{ include "gymfleet.name" . }}
             - --role={{ include "gymfleet.name" . }}
             - --log-format={{ .Values.logFormat }}
+            {{- if or .Values.assignedUserIds (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+            - --assigned-user-ids
+            {{- end }}
             {{- if .Values.networkPolicy.enabled }}
             {{- $here := dict "matchLabels" (dict "kubernetes.io/metadata.name" .Release.Namespace) }}
             {{- $operator := dict "namespaceSelector" $here "podSelector" (dict "matchLabels" (include "gymfleet.selector" . | fromYaml)) }}

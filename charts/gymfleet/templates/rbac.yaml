@@ -50,6 +50,10 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, create, update, delete]
+  # For spec.ray.cluster: its head's Service, and how it admits nodes.
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
+    verbs: [get]
   # This role owns the budgets, so that none outlives the release.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [{{ lower $kind }}s]

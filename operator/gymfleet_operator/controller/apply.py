@@ -18,7 +18,9 @@ from gymfleet_operator.manifests.driver import driver_job
 from gymfleet_operator.manifests.head import head_pod, watcher_pod
 from gymfleet_operator.manifests.merge import TemplateError
 from gymfleet_operator.manifests.metadata import with_queue_labels, with_status_key
+from gymfleet_operator.manifests.placement import away_from
 from gymfleet_operator.manifests.policy import policy_pod, server_pod
+from gymfleet_operator.manifests.source import source_claim, source_pod
 from gymfleet_operator.manifests.storage import fault_reports, own_claim
 from gymfleet_operator.manifests.worker import worker_pod
 from gymfleet_operator.objects import Object, Pod
@@ -46,6 +48,9 @@ _BUILDERS: dict[Part, Callable[[Observed], Object]] = {
     "gateway secret": lambda seen: access.gateway_secret(seen.job, secrets.token_hex(32)),
     "head": lambda seen: head_pod(_with_head_image(seen), seen.pinned),
     "watcher": lambda seen: watcher_pod(_with_head_image(seen), seen.pinned),
+    "source": lambda seen: source_pod(seen.job, seen.pinned),
+    "source claim": lambda seen: source_claim(seen.job),
+    "source service": lambda seen: access.source_service(seen.job),
     "claim": lambda seen: own_claim(seen.job),
     "driver": lambda seen: with_status_key(
         driver_job(seen.job, seen.pinned, seen.gets_own_claim), secrets.token_hex(16)
@@ -95,7 +100,7 @@ async def apply(api: Api, budgets: Budgets, actions: list[Action], seen: Observe
             log.info("%s/%s: deleting it, as %s", *key, action.why, extra=log_fields(key))
             await api.delete(action.kind, action.metadata)  # no Event, since its job is gone
         elif isinstance(action, Delete):
-            await api.delete(action.kind, action.metadata)
+            await api.delete(action.kind, action.metadata, action.at_once)
             done["Deleted", action.kind, f": {action.why}"].append(action.metadata["name"])
         elif not applied.refusals:
             # The first worker goes alone, so that a template that is refused is refused once.
@@ -121,7 +126,9 @@ async def _create(api: Api, seen: Observed, action: Create, count: int, applied:
     part, position = action.part, action.policy
     try:
         body = _POLICY_BUILDERS[part](seen, position) if part in _POLICY_BUILDERS else _BUILDERS[part](seen)
-        body = with_queue_labels(body, seen.job.for_policy(position), seen.queue_labels)
+        body = with_queue_labels(
+            away_from(body, action.away_from), seen.job.for_policy(position), seen.queue_labels
+        )
     except TemplateError as error:
         applied.refusals.append(refusal(part, str(error), seen.job.spec))
         return []

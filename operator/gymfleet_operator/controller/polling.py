@@ -11,6 +11,7 @@ from gymfleet_operator.controller.workqueue import Key
 from gymfleet_operator.observing.read import ask_pods, ask_watcher, with_source_hash
 from gymfleet_operator.observing.state import Observed, followed_config_map, new_source
 from gymfleet_operator.planning.autoscale import desired_size
+from gymfleet_operator.planning.lost_pods import silent_workers
 
 _WATCHER_SECONDS, _WORKERS_SECONDS, _SOURCE_SECONDS = 1, 5, 10
 
@@ -23,7 +24,7 @@ class Poller:
         self._tasks: dict[Key, list[asyncio.Task[None]]] = {}
 
     def start(self, key: Key, seen: Observed) -> None:
-        """Polls until a worker has another fault, or the job another source or size."""
+        """Polls until a worker has another fault or is lost, or the job has another source or size."""
         self.stop(key)
         self._tasks[key] = [asyncio.create_task(self._await_fault(key, seen))]
         if followed_config_map(seen.job):
@@ -44,11 +45,16 @@ class Poller:
     async def _await_fault(self, key: Key, seen: Observed) -> None:
         known = {name: tally.counts for name, tally in seen.tallies.items()}
         later = replace(seen, tallies={}, worker_reports={})
-        while not new_source(later) and all(
-            tally.counts == known.get(name, {}) for name, tally in later.tallies.items()
-        ):
+        while True:
             await asyncio.sleep(_WORKERS_SECONDS)
+            later.worker_reports.clear()
             await ask_pods(self._api, later)
+            if len(later.worker_reports) < len(seen.with_role("worker")):
+                await ask_watcher(self._api, later)
+                later.now = datetime.now(UTC)
+            faulted = any(tally.counts != known.get(name, {}) for name, tally in later.tallies.items())
+            if faulted or new_source(later) or silent_workers(later):
+                break
         self._mark(key)
 
     async def _await_source(self, key: Key, seen: Observed) -> None:

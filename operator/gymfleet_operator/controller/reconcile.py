@@ -19,6 +19,7 @@ from gymfleet_operator.controller.polling import Poller
 from gymfleet_operator.controller.settings import Settings
 from gymfleet_operator.controller.workqueue import Key, log_fields
 from gymfleet_operator.objects import Object
+from gymfleet_operator.observing.kuberay import with_ray_cluster
 from gymfleet_operator.observing.read import observe, with_source_hash
 from gymfleet_operator.observing.state import Observed, followed_config_map
 from gymfleet_operator.planning.failing_workers import ENV_FAILED, reset_after_change
@@ -56,7 +57,7 @@ class Reconciler:
             problem = "; ".join(map(str, explain(error, RolloutJob)))
             status = invalid_status(previous, problem, metadata["generation"], datetime.now(UTC))
             return None if await self._publish(body, previous, status) else 0
-        job = await with_source_hash(self._api, job, previous)
+        job = await with_source_hash(self._api, await with_ray_cluster(self._api, job), previous)
         earlier = reset_after_change(job, previous)
         seen = await observe(self._api, job, metadata, earlier, self._pinned(previous))
         applied = await self._apply(plan(seen, self._peers), seen)
@@ -79,7 +80,8 @@ class Reconciler:
         """A mistake in the chart's defaults must not stick to the jobs that it has kept from starting."""
         ready = previous.condition("Ready")
         if previous.pinned and ready and ready.reason == "Refused" and not previous.env_has_started:
-            return previous.pinned.model_copy(update={"job_defaults": self._defaults.job_defaults})
+            mended = self._defaults.model_dump(include={"job_defaults", "assigned_user_ids"})
+            return previous.pinned.model_copy(update=mended)
         return previous.pinned or self._defaults
 
     async def _publish(self, body: Object, previous: Status, status: Status) -> bool:

@@ -26,6 +26,12 @@ def head_service(job: RolloutJob) -> Object:
     return _service(job, "head", names.head_service(job.metadata.name), ports)
 
 
+def source_service(job: RolloutJob) -> Object:
+    """The Service from which the job's pods get a large submitted folder."""
+    ports = [{"name": "http", "port": names.STATUS_PORT}]
+    return _service(job, "source", names.source_service(job.metadata.name), ports)
+
+
 def gateway_service(job: RolloutJob) -> Object:
     """The Service at which external simulators call the job's gateways."""
     ports = [{"name": "http", "port": names.GATEWAY_PORT}]

@@ -5,7 +5,8 @@ import json
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
-from gymfleet_operator.manifests.pod_template import owned_pod, pod_template, status_container
+from gymfleet_operator.manifests.containers import status_container
+from gymfleet_operator.manifests.pod_template import owned_pod, pod_template
 from gymfleet_operator.objects import Object
 
 HEAD_PORTS = {"gcs": names.RAY_PORT, "client": names.RAY_CLIENT_PORT, "dashboard": names.RAY_DASHBOARD_PORT}

@@ -14,6 +14,8 @@ _MERGE_KEYS = {
     "volumeMounts": "mountPath",
     "ports": "containerPort",
 }
+# An empty `env:` is more often left over than meant, and the pod could not work without ours.
+_NEVER_REMOVED = {*_MERGE_KEYS, "envFrom", "args", "image", "resources", "requests", "limits"}
 # Each of these has exactly one source, so one of the same name is replaced and not mixed.
 _REPLACED_WHOLE = ("volumes", "env")
 
@@ -23,7 +25,10 @@ class TemplateError(ValueError):
 
 
 def merge_pod_spec(generated: Object, template: Object) -> Object:
-    """`generated` with `template` merged over it. Raises TemplateError if the template is malformed."""
+    """`generated` with `template` merged over it. Raises TemplateError if the template is malformed.
+
+    A null stays in the result, so that no later default takes its place.
+    """
     ours = {c["name"]: kind for kind in _CONTAINER_LISTS for c in generated.get(kind, ())}
     placed: dict[str, list[Object]] = {}
     for kind in _CONTAINER_LISTS:
@@ -41,7 +46,7 @@ def merge_pod_spec(generated: Object, template: Object) -> Object:
 
 def _merge(base: Any, patch: Any, field: str) -> Any:
     if patch is None:
-        return base
+        return base if field in _NEVER_REMOVED else None
     if isinstance(base, dict):
         if not isinstance(patch, dict):
             raise TemplateError(f"{field} must be a map")

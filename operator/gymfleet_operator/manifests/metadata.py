@@ -93,6 +93,10 @@ def revision(job: RolloutJob, role: str, image: str) -> str:
         parts += [job.spec.requirements, source, job.spec.ray.head.dashboard]
     if job.spec.ray.foreign:
         parts += [job.ray_address, job.token_secret]
+    if not job.spec.ray.uses_secret:
+        parts += [job.spec.ray.auth, job.spec.ray.service_account_name]
+    if role == "policy" and job.spec.large_files:
+        parts += [files.plain() for files in job.spec.large_files]
     if role == "worker":
         parts.append(job.for_workers())
     if role == "policy":
@@ -113,6 +117,7 @@ def settings_field(part: str, spec: Spec) -> str:
     driver = f"spec.{spec.work_field}"
     policy = "spec.evaluate.policies[]" if spec.evaluate else "spec.collect"
     fields = {"worker": "spec", "head": "spec.ray.head", "watcher": "spec.ray.head", "driver": driver}
+    fields["source"] = fields["head"]
     fields |= {
         "policy": f"{policy}.shared" if spec.built_in_work else "spec.shared",
         "server": f"{policy}.server",

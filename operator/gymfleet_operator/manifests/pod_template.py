@@ -1,45 +1,25 @@
 """What the pods of all roles have in common."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from gymfleet.spec import names
-from gymfleet.spec.model import RolloutJob, Source
+from gymfleet.spec.helper_pods import pod_security
+from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.nulls import without_nulls
 from gymfleet.spec.pods import JobDefaults
 from gymfleet.spec.status import Pinned
+from gymfleet_operator.manifests.containers import as_text, container, module_command
 from gymfleet_operator.manifests.merge import TemplateError, merge_pod_spec
 from gymfleet_operator.manifests.metadata import image_of, labels, owned, revision, settings_of
+from gymfleet_operator.manifests.own_files import with_own_files
+from gymfleet_operator.manifests.placement import autoscaler_annotations, with_tolerations
 from gymfleet_operator.manifests.resources import Size, default_size, with_default_size, with_overrides
 from gymfleet_operator.objects import Object
 
 # A job's own head keeps no state, so its nodes gain nothing by waiting Ray's usual minute for it.
 _HEAD_NEVER_RETURNS = {"RAY_gcs_rpc_server_reconnect_timeout_s": "20"}
-_SOURCE_VOLUME = "gymfleet-source"
-_GPU_TOLERATION = {"key": names.GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
-
-
-def container(name: str, image: str, args: list[str], **fields: Any) -> Object:
-    """A container of ours, with a read-only root and any other `fields`."""
-    # args and no command: the image's entry point is an init that reaps orphans.
-    return {
-        "name": name,
-        "image": image,
-        "args": args,
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": {"readOnlyRootFilesystem": True},
-        **fields,
-    }
-
-
-def status_container(name: str) -> Object:
-    """The port and probes of a main container that serves its status."""
-    return {
-        "name": name,
-        "ports": [{"name": "status", "containerPort": names.STATUS_PORT}],
-        # Patient, because simulators keep every core busy.
-        "readinessProbe": _probe("/ready", period=2, failures=3),
-        "livenessProbe": _probe("/status", period=10, failures=12),
-    }
+# torch and others look their user up by name, and the image may have none with the pod's id.
+_ANY_USER = {"HOME": "/tmp", "USER": "gymfleet"}
 
 
 def pod_template(
@@ -55,8 +35,8 @@ def pod_template(
     main = container(
         role,
         image_of(job, role, image),
-        ["python", "-P", "-u", "-m", module] if module else [],
-        env=_environment(job, variables) if module else _values({"HOME": "/tmp", **variables}),
+        module_command(module) if module else [],
+        env=_environment(job, variables) if module else _values({**_ANY_USER, **variables}),
         resources=defaults.resources.plain(),
         volumeMounts=[
             {"name": "gymfleet-tmp", "mountPath": "/tmp"},
@@ -73,17 +53,12 @@ def pod_template(
         "automountServiceAccountToken": False,
         # A Service named ray would otherwise set RAY_PORT and the like.
         "enableServiceLinks": False,
-        "securityContext": names.RESTRICTED_POD,
+        "securityContext": pod_security(pinned),
     }
     spec = merge_pod_spec(spec, own)
-    # A head needs the source only for requirements, since one may be a file in it.
-    needs_source = {"watcher": False, "driver": job.spec.driver, "head": job.spec.requirements}.get(
-        role, True
-    )
-    if job.spec.source and needs_source:
-        spec = merge_pod_spec(spec, _source_patch(job.spec.source, role, spec["volumes"]))
-        if not module and main["image"] != image:  # its command counts on its image's own folder
-            del spec["containers"][0]["workingDir"]
+    if module and job.spec.ray.auth == "kubernetes":
+        spec = merge_pod_spec(spec, _service_account_token(job, role))
+    spec = with_own_files(spec, job, role, image)
     spec = merge_pod_spec(spec, defaults.pod_template.spec)
     main = spec["containers"][0]
     main["resources"] = with_overrides(main["resources"], settings.resources)
@@ -92,10 +67,15 @@ def pod_template(
         spec[kind] = [_with_defaults(each, default_size(job, role, each["name"])) for each in spec[kind]]
     charts, users = defaults.pod_template.metadata, settings.pod_template.metadata
     ours = labels(job, role) | {names.REVISION_LABEL: revision(job, role, image)}
-    annotations = {"kubectl.kubernetes.io/default-container": role} | charts.annotations | users.annotations
-    annotations[names.IMAGE_ANNOTATION] = image
+    annotations = {
+        "kubectl.kubernetes.io/default-container": role,
+        **autoscaler_annotations(role),
+        **charts.annotations,
+        **users.annotations,
+        names.IMAGE_ANNOTATION: image,
+    }
     metadata = {"labels": charts.labels | users.labels | ours, "annotations": annotations}
-    return {"metadata": metadata, "spec": spec}
+    return {"metadata": without_nulls(metadata), "spec": with_tolerations(without_nulls(spec))}
 
 
 def owned_pod(job: RolloutJob, role: str, template: Object) -> Object:
@@ -104,26 +84,10 @@ def owned_pod(job: RolloutJob, role: str, template: Object) -> Object:
     return pod | {"metadata": pod["metadata"] | template["metadata"], "spec": template["spec"]}
 
 
-def as_text(value: str) -> str:
-    """The kubelet expands $(NAME) in variables and commands. Doubled, a user's $ stays text."""
-    return value.replace("$", "$$")
-
-
-def tolerate_gpu_taint(pod: Object) -> None:
-    """Call it on the finished pod spec, because a template's tolerations replace those under it."""
-    if isinstance(others := pod.get("tolerations") or [], list):
-        pod["tolerations"] = [*others, _GPU_TOLERATION]
-
-
-def _probe(path: str, period: int, failures: int) -> Object:
-    request = {"path": path, "port": "status"}
-    return {"httpGet": request, "periodSeconds": period, "timeoutSeconds": 10, "failureThreshold": failures}
-
-
 def _environment(job: RolloutJob, variables: Mapping[str, str]) -> list[Object]:
     plain = {
-        "HOME": "/tmp",
-        "RAY_AUTH_MODE": "token",
+        **_ANY_USER,
+        **_auth_variables(job),
         names.FLEET_VARIABLE: job.metadata.key,
         names.HEAD_VARIABLE: job.ray_address,
         **({} if job.spec.ray.foreign else _HEAD_NEVER_RETURNS),
@@ -131,8 +95,9 @@ def _environment(job: RolloutJob, variables: Mapping[str, str]) -> list[Object]:
         **({names.DASHBOARD_VARIABLE: "1"} if job.spec.ray.head.dashboard or job.spec.ray.foreign else {}),
         **variables,
     }
-    sourced = {
-        "RAY_AUTH_TOKEN": {"secretKeyRef": {"name": job.token_secret, "key": names.TOKEN_KEY}},
+    token = {"RAY_AUTH_TOKEN": {"secretKeyRef": {"name": job.token_secret, "key": names.TOKEN_KEY}}}
+    sourced: dict[str, Object] = {
+        **(token if job.spec.ray.uses_secret else {}),
         names.POD_IP_VARIABLE: {"fieldRef": {"fieldPath": "status.podIP"}},
         names.CPUS_VARIABLE: {"resourceFieldRef": {"resource": "requests.cpu"}},
         names.MEMORY_VARIABLE: {"resourceFieldRef": {"resource": "limits.memory"}},
@@ -140,39 +105,41 @@ def _environment(job: RolloutJob, variables: Mapping[str, str]) -> list[Object]:
     return [*_values(plain), *({"name": key, "valueFrom": source} for key, source in sourced.items())]
 
 
+def _auth_variables(job: RolloutJob) -> dict[str, str]:
+    ray = job.spec.ray
+    if ray.auth != "kubernetes":
+        return {"RAY_AUTH_MODE": "disabled" if ray.auth == "none" else "token"}
+    # Each node asks Kubernetes whether its caller may write to the RayCluster of that name.
+    return {
+        "RAY_AUTH_MODE": "token",
+        "RAY_ENABLE_K8S_TOKEN_AUTH": "true",
+        "RAY_CLUSTER_NAME": str(ray.cluster),
+        "RAY_CLUSTER_NAMESPACE": job.metadata.namespace,
+    }
+
+
+def _service_account_token(job: RolloutJob, role: str) -> Object:
+    folder, _, file = names.RAY_ACCOUNT_TOKEN.rpartition("/")
+    mount = {"name": "gymfleet-ray-token", "mountPath": folder, "readOnly": True}
+    return {
+        "serviceAccountName": job.spec.ray.service_account_name,
+        "automountServiceAccountToken": True,
+        "containers": [{"name": role, "volumeMounts": [mount]}],
+        "volumes": [
+            {"name": mount["name"], "projected": {"sources": [{"serviceAccountToken": {"path": file}}]}}
+        ],
+    }
+
+
 def _values(variables: Mapping[str, str]) -> list[Object]:
     return [{"name": name, "value": as_text(value)} for name, value in variables.items()]
 
 
 def _with_defaults(given: Object, size: Size) -> Object:
-    security = given.get("securityContext") or {}
-    if not isinstance(security, dict):
+    security = given.get("securityContext", {})
+    if not isinstance(security, dict | None):
         raise TemplateError("securityContext must be a map")
-    return given | {
-        "resources": with_default_size(given.get("resources"), size),
-        # Kubernetes refuses a privileged container that also forbids escalation.
-        "securityContext": security if security.get("privileged") else names.RESTRICTED_CONTAINER | security,
-    }
-
-
-def _source_patch(source: Source, container: str, volumes: list[Object]) -> Object:
-    """The mount of `spec.source`, to merge over the spec of a pod that has `volumes`."""
-    # A pod that names a claim twice may never start, and the output may be on the same one.
-    claims = {
-        v["persistentVolumeClaim"]["claimName"]: v["name"] for v in volumes if "persistentVolumeClaim" in v
-    }
-    volume = claims.get(source.claim_name, _SOURCE_VOLUME)
-    mount = {"name": volume, "mountPath": names.SOURCE_MOUNT, "readOnly": True}
-    if source.path:
-        mount["subPath"] = source.path.rstrip("/")
-    return {
-        "containers": [{"name": container, "volumeMounts": [mount], "workingDir": names.SOURCE_MOUNT}],
-        "volumes": [{"name": _SOURCE_VOLUME, **_source_volume(source)}] if volume == _SOURCE_VOLUME else [],
-    }
-
-
-def _source_volume(source: Source) -> Object:
-    if source.config_map:
-        # Executable, since a file may be a program that the env starts.
-        return {"configMap": {"name": source.config_map, "defaultMode": 0o555}}
-    return {"persistentVolumeClaim": {"claimName": source.claim_name, "readOnly": True}}
+    # Kubernetes refuses a privileged container that also forbids escalation.
+    if security is not None and not security.get("privileged"):
+        security = names.RESTRICTED_CONTAINER | security
+    return given | {"resources": with_default_size(given.get("resources"), size), "securityContext": security}

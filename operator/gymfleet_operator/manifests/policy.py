@@ -7,15 +7,9 @@ from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.spec.policy import HEALTH_PATHS
 from gymfleet.spec.status import Pinned
+from gymfleet_operator.manifests.containers import as_text, status_container
 from gymfleet_operator.manifests.metadata import policy_label
-from gymfleet_operator.manifests.pod_template import (
-    as_text,
-    owned_pod,
-    pod_template,
-    status_container,
-    tolerate_gpu_taint,
-)
-from gymfleet_operator.manifests.resources import gpus_of
+from gymfleet_operator.manifests.pod_template import owned_pod, pod_template
 from gymfleet_operator.objects import Object
 
 _PERIOD_SECONDS = 2
@@ -56,8 +50,7 @@ def server_pod(job: RolloutJob, pinned: Pinned, position: int | None = None) -> 
         "startupProbe": health | {"periodSeconds": _PERIOD_SECONDS, "failureThreshold": tries_to_start},
         "livenessProbe": health | {"periodSeconds": 10, "failureThreshold": 2},
     }
-    # torch looks its user up by name, and the image may have none with our id.
-    variables = {"PORT": str(server.port), "USER": "gymfleet", "PYTHONUNBUFFERED": "1"}
+    variables = {"PORT": str(server.port), "PYTHONUNBUFFERED": "1"}
     return _pod(
         job, "server", pod_template(job, "server", pinned, None, variables, {"containers": [main]}), position
     )
@@ -78,6 +71,4 @@ def key_variables(spec: Spec) -> list[Object]:
 
 def _pod(job: RolloutJob, role: str, template: Object, position: int | None) -> Object:
     template["metadata"]["labels"] |= policy_label(position)
-    if gpus_of(template["spec"]):
-        tolerate_gpu_taint(template["spec"])
     return owned_pod(job, role, template)

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from gymfleet.spec import names
-from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.model import RolloutJob, Spec
+from gymfleet.spec.nulls import without_nulls
 from gymfleet.spec.pods import Resources, amount
 from gymfleet.spec.problems import explain
 from gymfleet_operator.manifests.merge import TemplateError
 from gymfleet_operator.objects import Object
+
+_REQUIREMENTS_MIB = 4096
 
 
 @dataclass(frozen=True)
@@ -19,18 +22,27 @@ class Size:
     millicpus: int
     memory_mib: int
     memory_limit_mib: int
+    disk_mib: int = 0
 
 
 def default_size(job: RolloutJob, role: str, container: str) -> Size:
     """The size of that container in a pod of that role. The main one is named after the role."""
     if container != role:
         return Size(25, 64, 512)
+    disk = _disk_mib(job.spec, role)
     if role == "worker":
         simulators = job.spec.simulators_per_replica
-        return Size(250 * simulators, 384 + 256 * simulators, 1024 + 1024 * simulators)
+        return Size(250 * simulators, 384 + 256 * simulators, 1024 + 1024 * simulators, disk)
     if role in ("policy", "server"):
-        return Size(250, 1024, 16 * 1024)
-    return Size(10, 128, 512) if role == "watcher" else Size(100, 512, 2048)
+        return Size(250, 1024, 16 * 1024, disk)
+    return Size(10, 128, 512) if role == "watcher" else Size(100, 512, 2048, disk)
+
+
+def _disk_mib(spec: Spec, role: str) -> int:
+    """Room for each list of requirements that the pod installs. Without any, it asks for nothing."""
+    installs = role != "server" and (role != "driver" or spec.driver)
+    lists = [installs and spec.requirements, role == "worker" and spec.env.requirements]
+    return sum(_REQUIREMENTS_MIB for lines in lists if lines)
 
 
 def gpus_of(pod: Object) -> int:
@@ -57,11 +69,17 @@ def with_default_size(given: object, size: Size) -> Object:
         given = dict(given)
         extra["claims"] = given.pop("claims")
     try:
-        resources = Resources.model_validate(given or {})
+        resources = Resources.model_validate(without_nulls(given or {}))
     except ValidationError as error:
         raise TemplateError(f"in resources, {explain(error, Resources)[0]}") from None
     # As in Kubernetes, a limit with no request is also the request.
     defaults = {"cpu": f"{size.millicpus}m", "memory": f"{size.memory_mib}Mi"}
+    if size.disk_mib:
+        defaults["ephemeral-storage"] = f"{size.disk_mib}Mi"
     requests = defaults | resources.limits | resources.requests
     memory_limit = max(f"{size.memory_limit_mib}Mi", requests["memory"], key=amount)
-    return {"requests": requests, "limits": {"memory": memory_limit} | resources.limits, **extra}
+    filled = {"requests": requests, "limits": {"memory": memory_limit} | resources.limits}
+    for kind, amounts in filled.items():
+        asked = (given.get(kind) or {}) if isinstance(given, dict) else {}
+        filled[kind] = {name: it for name, it in amounts.items() if asked.get(name, it) is not None}
+    return filled | extra

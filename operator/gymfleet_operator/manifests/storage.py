@@ -14,8 +14,8 @@ _MAX_REPORT_BYTES = 900 * 1024
 
 def own_claim(job: RolloutJob) -> Object:
     """The claim of a job without `output`. It names no StorageClass, so it gets the default one."""
-    assert job.spec.built_in_work
-    size = str(job.spec.built_in_work.claim_size or _DEFAULT_CLAIM_SIZE)
+    work = job.spec.built_in_work
+    size = str((work and work.claim_size) or _DEFAULT_CLAIM_SIZE)
     name = names.output_claim(job.metadata.name, job.metadata.uid)
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
     return owned(job, "driver", "v1", "PersistentVolumeClaim", name=name) | {"spec": spec}

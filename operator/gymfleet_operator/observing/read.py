@@ -30,10 +30,12 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
         seen.service = await api.get("Service", namespace, names.head_service(name))
     if job.external_url:
         seen.gateway_service = await api.get("Service", namespace, names.gateway_service(name))
+    if seen.needs_source_pod:
+        seen.source_service = await api.get("Service", namespace, names.source_service(name))
     if job.spec.work:
         # Before its pod, so that a Job that has ended is never seen with a pod that has not.
         seen.driver_job = await api.get("Job", namespace, names.driver_job(name))
-    if job.spec.built_in_work and not (
+    if job.spec.gets_a_volume and not (
         job.spec.results.names_a_place or seen.driver_job or previous.finished
     ):
         await _try_own_claim(api, seen)
@@ -44,6 +46,8 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
     for body in await api.find("Pod", namespace, labelSelector=f"{names.JOB_LABEL}={name}"):
         if (seen.owns(body) and not Pod(body).terminating) or owner_of(body) == driver_uid:
             seen.pods.append(Pod(body))
+        elif seen.owns(body) and Pod(body).is_lost(seen.now):
+            seen.left_behind.append(Pod(body))
     if not previous.finished:
         await ask_pods(api, seen)
         for position, role, _ in seen.wanted_policy_pods:
@@ -52,6 +56,9 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
             )
             if service:
                 seen.server_services[position] = service
+        for pod in seen.with_role("source"):
+            if job.spec.upload and pod.address:
+                seen.has_upload |= bool(await api.ask_pod(pod.body, f"has/{job.spec.upload.digest}"))
         await _read_warnings(api, seen, driver_uid)
         await ask_watcher(api, seen)  # last, since its report must be fresh
     return seen

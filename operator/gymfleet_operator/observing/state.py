@@ -32,7 +32,12 @@ class Observed:
     resource_version: str = ""
     # Without those that are being deleted, except the driver's, whose final report still counts.
     pods: list[Pod] = field(default_factory=list)
+    # Those of the others that a lost node has left behind.
+    left_behind: list[Pod] = field(default_factory=list)
     service: Object | None = None
+    source_service: Object | None = None
+    # Whether the source pod has the folder that the spec names.
+    has_upload: bool = False
     gateway_service: Object | None = None
     # By the position of their policy, which is None outside an evaluation.
     server_services: dict[int | None, Object] = field(default_factory=dict)
@@ -59,6 +64,11 @@ class Observed:
     def worker_revision(self) -> str:
         """The revision that workers made from the current spec have."""
         return revision(self.job, "worker", self.image)
+
+    @property
+    def needs_source_pod(self) -> bool:
+        """Whether the job's folder was submitted, and is too large for Secrets."""
+        return bool(self.job.spec.upload and not self.job.spec.upload.parts)
 
     @property
     def head_image(self) -> str:

@@ -19,6 +19,9 @@ Part = Literal[
     "policy",
     "server",
     "server service",
+    "source",
+    "source claim",
+    "source service",
 ]
 
 
@@ -30,6 +33,8 @@ class Create:
     then: tuple["Delete", ...] = ()
     # For a part of one of `evaluate.policies`, its position there.
     policy: int | None = None
+    # Nodes that a worker is to keep off, if others have room.
+    away_from: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class Delete:
     kind: str
     metadata: Object
     why: str
+    # Without waiting for containers to stop, which on a lost node nobody would confirm.
+    at_once: bool = False
 
 
 @dataclass(frozen=True)

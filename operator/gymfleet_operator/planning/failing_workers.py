@@ -1,4 +1,4 @@
-"""What to do about workers that cannot keep a simulator alive: replace them, leave them, or fail the job."""
+"""What to do about workers that answer and do not work: replace them, leave them, or fail the job."""
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -9,6 +9,7 @@ from gymfleet.spec.status import Replacements, Status, timestamp
 from gymfleet_operator.manifests.metadata import revision
 from gymfleet_operator.objects import Pod, describe_exit
 from gymfleet_operator.observing.state import Observed
+from gymfleet_operator.planning.lost_pods import seconds_out_of_ray
 
 ENV_FAILED = "EnvFailed"
 # One new pod rules out a bad node. An env that has worked in this job gets more.
@@ -17,6 +18,9 @@ ROUNDS_AT_FIRST, ROUNDS_LATER = 1, 3
 ROUND_SECONDS = timedelta(seconds=5)
 FORGET_AFTER = timedelta(minutes=10)
 _OOM_RESTARTS = 3
+# More than the tries of one bad episode, and of the one after it.
+FAILED_EPISODES = 8
+CUT_OFF_SECONDS = 45
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ def decide_replacements(seen: Observed) -> ReplacementDecision:
     # Pods that fit no node must not keep the verdict waiting for ever.
     placed = [pod for pod in workers if pod.condition("PodScheduled").get("status") != "False"]
     # A standing fleet that has worked keeps its head and its clients, and its workers keep trying.
-    if len(failing) < len(placed) or (has_worked and not seen.job.spec.work):
+    if report.reason != ENV_FAILED or len(failing) < len(placed) or (has_worked and not seen.job.spec.work):
         return ReplacementDecision(note)
     # An update halts, and the job goes on with the workers that it has.
     if any(pod.ready and pod.revision != current for pod in seen.with_role("worker")):
@@ -65,9 +69,11 @@ def decide_replacements(seen: Observed) -> ReplacementDecision:
 
 
 def failure_of(pod: Pod, seen: Observed) -> WorkerReport | None:
-    """Why the worker cannot keep a simulator alive, or None if it can."""
+    """Why the worker does not work, or None if it does."""
     report = seen.worker_reports.get(pod.name)
-    if report and report.reason == ENV_FAILED:
+    if report and (
+        report.reason == ENV_FAILED or _is_cut_off(pod, report, seen) or _fails_alone(report, seen)
+    ):
         return report
     # An agent that is killed together with its simulator cannot count, or tell.
     main = next((container for container in pod.containers if container["name"] == "worker"), {})
@@ -79,6 +85,38 @@ def failure_of(pod: Pod, seen: Observed) -> WorkerReport | None:
         message = f"the worker {describe_exit(last, 'spec')}"
         return WorkerReport(ready=False, reason=ENV_FAILED, message=message)
     return None
+
+
+def why_failing(pod: Pod, seen: Observed) -> str:
+    """For the Event of its replacement."""
+    report = failure_of(pod, seen)
+    if report and report.reason == ENV_FAILED:
+        return "it cannot keep a simulator alive"
+    return (
+        "its episodes fail, and other workers' do not"
+        if report and report.ready
+        else "it cannot reach the head"
+    )
+
+
+def _is_cut_off(pod: Pod, report: WorkerReport, seen: Observed) -> bool:
+    """The head must be known to take workers, or a new pod would fare no better."""
+    heads = seen.with_role(seen.job.spec.ray.role)
+    waited = min(pod.unready_seconds(seen.now), max((it.ready_seconds(seen.now) for it in heads), default=0))
+    if report.reason != "RayUnreachable" or waited < CUT_OFF_SECONDS:
+        return False
+    return seconds_out_of_ray(pod, seen) is not None or any(it.ready for it in seen.worker_reports.values())
+
+
+def _fails_alone(report: WorkerReport, seen: Observed) -> bool:
+    failed = sum(simulator.failed_in_a_row for simulator in report.simulators)
+    if not report.ready or failed < FAILED_EPISODES or _succeeds(report):
+        return False
+    return any(map(_succeeds, seen.worker_reports.values()))
+
+
+def _succeeds(report: WorkerReport) -> bool:
+    return any(simulator.has_finished and not simulator.failed_in_a_row for simulator in report.simulators)
 
 
 def reset_after_change(job: RolloutJob, previous: Status) -> Status:

@@ -26,6 +26,7 @@ from gymfleet_operator.planning.lifetime import (
     is_last_driver,
     seconds_left,
 )
+from gymfleet_operator.planning.lost_pods import plan_lost_pods
 from gymfleet_operator.planning.policy_pods import plan_policy_pods
 from gymfleet_operator.planning.workers import SPEC_CHANGED, plan_workers, why_it_ended
 
@@ -44,7 +45,7 @@ def plan(seen: Observed, peers: Peers | None = None) -> list[Action]:
     actions = _fault_reports(seen)
     if peers and not seen.previous.finished:
         actions.append(SetNetworkPolicy(peers))
-    return actions + _parts(seen)
+    return actions + plan_lost_pods(seen) + _parts(seen)
 
 
 def plan_budget(seen: Observed, status: Status, refused: bool) -> list[Action]:
@@ -87,9 +88,24 @@ def _parts(seen: Observed) -> list[Action]:
         return _delete_fleet(seen, _TOKEN_LOST) + driver
     service: list[Action] = [] if seen.service or seen.job.spec.ray.foreign else [Create("service")]
     # The workers come last, so that they cannot take all the room or quota.
-    return (
-        service + _gateways(seen) + _head(seen) + _driver(seen) + plan_policy_pods(seen) + plan_workers(seen)
-    )
+    others = _gateways(seen) + _source(seen) + _head(seen) + _driver(seen) + plan_policy_pods(seen)
+    return service + others + plan_workers(seen)
+
+
+def _source(seen: Observed) -> list[Action]:
+    """The pod that hands out a large submitted folder. One that works is left as it is."""
+    actions: list[Action] = []
+    kept, current = False, revision(seen.job, "source", seen.image)
+    for pod in seen.with_role("source"):
+        unwanted = kept or not seen.needs_source_pod or (pod.revision != current and not pod.ready)
+        why = why_it_ended(pod, seen) or (unwanted and SPEC_CHANGED)
+        actions += [delete_pod(pod, why)] if why else []
+        kept |= not why
+    if seen.needs_source_pod and not seen.source_service:
+        actions.append(Create("source service"))
+    if seen.needs_source_pod and not kept:
+        actions += [Create("source claim"), Create("source")]
+    return actions
 
 
 def _release(seen: Observed) -> list[Action]:

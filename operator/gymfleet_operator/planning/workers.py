@@ -6,7 +6,8 @@ from gymfleet_operator.objects import Pod
 from gymfleet_operator.observing.state import Observed
 from gymfleet_operator.planning.actions import Action, Create, delete_pod
 from gymfleet_operator.planning.autoscale import desired_size, is_spare
-from gymfleet_operator.planning.failing_workers import decide_replacements, failure_of
+from gymfleet_operator.planning.failing_workers import decide_replacements, failure_of, why_failing
+from gymfleet_operator.planning.lost_pods import silent_workers
 
 # A pod that a node refuses fails at once. Without this it would be replaced as fast as the API allows.
 FAILED_POD_PAUSE = timedelta(seconds=10)
@@ -20,11 +21,13 @@ _SCALED_DOWN = "the job was scaled down"
 def plan_workers(seen: Observed) -> list[Action]:
     """The deletions and creations that bring the workers closer to the wanted count and revision."""
     wanted, current = desired_size(seen).workers, seen.worker_revision
-    failing = decide_replacements(seen).replace
+    replaced_for = {pod.name: "it answers neither Ray nor the operator" for pod in silent_workers(seen)}
+    replaced_for |= {pod.name: why_failing(pod, seen) for pod in decide_replacements(seen).replace}
+    suspects = {pod.node for pod in seen.with_role("worker") if pod.name in replaced_for}
     actions: list[Action] = []
     new, old = [], []
     for pod in sorted(seen.with_role("worker"), key=lambda pod: _removal_order(pod, seen)):
-        why = "it cannot keep a simulator alive" if pod in failing else why_it_ended(pod, seen)
+        why = replaced_for.get(pod.name) or why_it_ended(pod, seen)
         if why:
             actions.append(delete_pod(pod, why))
         elif pod.revision == current:
@@ -43,7 +46,8 @@ def plan_workers(seen: Observed) -> list[Action]:
         actions.append(delete_pod(pod, _SCALED_DOWN if is_spare(pod, seen) else SPEC_CHANGED))
     room = wanted + surge - len(new) - len(old[replaced:])
     at_once = min(max(FIRST_CREATES, len(new)), MAX_CREATES)
-    return actions + [Create("worker")] * min(wanted - len(new), room, at_once)
+    create = Create("worker", away_from=tuple(sorted(filter(None, suspects))))
+    return actions + [create] * min(wanted - len(new), room, at_once)
 
 
 def why_it_ended(pod: Pod, seen: Observed) -> str | None:

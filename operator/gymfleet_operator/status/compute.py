@@ -70,6 +70,7 @@ def status_of(seen: Observed, refusals: list[NotReady]) -> Status:
             client_address=f"ray://{host}:{names.RAY_CLIENT_PORT}",
             resource=names.ray_resource(namespace, name),
             token_secret=job.token_secret,
+            auth=None if job.spec.ray.uses_secret else job.spec.ray.auth,
         ),
         external=ExternalStatus(url=url, token_secret=names.gateway_secret(name)) if url else None,
         source_hash=new_source(seen) or job.metadata.source_hash,
@@ -152,7 +153,7 @@ def _scaling(seen: Observed, size: DesiredSize) -> Verdicts:
 
 def _dataset(seen: Observed) -> Verdicts:
     """Whether the dataset is kept is decided when the driver is created, and then stands."""
-    if not seen.job.spec.built_in_work or seen.job.spec.results.names_a_place or seen.driver_job:
+    if not seen.job.spec.gets_a_volume or seen.job.spec.results.names_a_place or seen.driver_job:
         return {}
     if seen.gets_own_claim:
         kept = (False, "OwnClaim", "the job has a claim of its own")

@@ -27,7 +27,7 @@ class NotReady:
     @property
     def temporary(self) -> bool:
         """Whether waiting is all it takes."""
-        return self.reason in ("Starting", "Queued", "Updating", _WAITING_FOR_POLICY)
+        return self.reason in ("Starting", "Queued", "Updating", "WaitingForSource", _WAITING_FOR_POLICY)
 
 
 def refusal(part: str, cause: str, spec: Spec) -> NotReady:
@@ -57,7 +57,7 @@ def name_taken(kind: str, name: str) -> NotReady:
 def why_not_ready(seen: Observed, workers: int) -> Iterator[NotReady]:
     """Every cause that can be seen in the job's objects, given how many workers it should have."""
     spec, driver_job = seen.job.spec, seen.driver_job
-    services = (seen.service, seen.gateway_service, *seen.server_services.values())
+    services = (seen.service, seen.gateway_service, seen.source_service, *seen.server_services.values())
     for kind, body in (*(("Service", service) for service in services), ("Job", driver_job)):
         if body and not seen.owns(body):
             yield name_taken(kind, body["metadata"]["name"])
@@ -67,6 +67,11 @@ def why_not_ready(seen: Observed, workers: int) -> Iterator[NotReady]:
     if seen.live_driver_job and seen.live_driver_job["spec"].get("suspend"):
         yield NotReady("Queued", "the driver's Job is suspended, as by a queue that has not admitted it")
     roles = {spec.ray.role: 1, "worker": workers, "driver": 1 if spec.work else 0}
+    if seen.needs_source_pod:
+        roles["source"] = 1
+        if not seen.has_upload and any(pod.ready for pod in seen.with_role("source")):
+            fix = "if gymfleet submit has stopped, run it again"
+            yield NotReady("WaitingForSource", f"the job's folder has not arrived; {fix}")
     for _, policy_role, settings in seen.wanted_policy_pods:
         roles[policy_role] = roles.get(policy_role, 0) + settings.replicas
     if seen.driver_report and seen.driver_report.policy_obstacle:
@@ -83,8 +88,7 @@ def why_not_ready(seen: Observed, workers: int) -> Iterator[NotReady]:
 def _of_pod(pod: Pod, seen: Observed) -> NotReady:
     who, settings = f"pod {pod.name}", settings_field(str(pod.role), seen.job.spec)
     if pod.overdue(seen.now):
-        fix = "if its node is lost, delete it with --force"
-        return NotReady("PodStuck", f"{who} has not stopped, and no driver starts until it has; {fix}")
+        return NotReady("PodStuck", f"{who} has not stopped; if its node is lost, it is about to be replaced")
     if pod.ended:
         cause = pod.status.get("message") or pod.status.get("reason") or pod.status["phase"]
         return NotReady("PodFailed", f"{who} ended, and will be replaced: {cause}")

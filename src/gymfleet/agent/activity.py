@@ -40,6 +40,8 @@ class Activity:
                 steps_per_second=round(max(0, steps - earlier) / (now - then), 1),
                 faults=supervisor.faults,
                 recycled=supervisor.recycled,
+                failed_in_a_row=supervisor.failures.failed_in_a_row,
+                has_finished=supervisor.failures.has_finished,
             )
             for supervisor, earlier, steps in zip(self._supervisors, before, after, strict=True)
         ]

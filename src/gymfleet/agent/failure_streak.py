@@ -16,6 +16,9 @@ class FailureStreak:
         self._has_worked = False
         self._failed_episodes = self._strikes = 0
         self._last: Fault | None = None
+        self.failed_in_a_row = 0
+        """Unlike the other counts, only a finished episode takes it back."""
+        self.has_finished = False
 
     @property
     def unfit(self) -> Fault | None:
@@ -40,12 +43,16 @@ class FailureStreak:
         """It has finished an episode, or lived for STEADY_SECONDS."""
         self._failed_episodes = self._strikes = 0
 
+    def finished_an_episode(self) -> None:
+        self.failed_in_a_row, self.has_finished = 0, True
+
     def failed(self, fault: Fault) -> float:
         """Returns the seconds to pause. A fault in an episode may be the policy's doing, and is no strike."""
         in_episode = not fault.starting and fault.running > 0
         self._last = fault
         if in_episode:
             self._failed_episodes += 1
+            self.failed_in_a_row += 1
             return backoff(self._failed_episodes - 1, _FIRST_PAUSE, _LONGEST_PAUSE_AFTER_AN_EPISODE)
         self._strikes += 1
         return backoff(self._strikes - 1, _FIRST_PAUSE)

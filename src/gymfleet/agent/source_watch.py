@@ -20,6 +20,8 @@ class WorkerSource:
         mount = Path(names.SOURCE_MOUNT)
         if names.SOURCE_HASH_VARIABLE in os.environ:
             self.hash = os.environ[names.SOURCE_HASH_VARIABLE] or None
+        elif spec.upload:
+            self.hash = spec.upload.digest[:16]
         elif spec.source and spec.source.config_map and Path.cwd() == mount:
             self.hash = copy_config_map(mount, scratch / "source")
             os.chdir(scratch / "source")

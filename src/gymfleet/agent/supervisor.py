@@ -169,8 +169,11 @@ class Supervisor:
                     process.begin_build(self._recipe)
                 else:
                     self._offer()
-            if time.monotonic() > steady_at or header[progress.EPISODES] > process.recipe.envs:
+            has_gone_on = header[progress.EPISODES] > process.recipe.envs
+            if has_gone_on or time.monotonic() > steady_at:
                 self.failures.proved_itself()
+            if has_gone_on and process.recipe.tried:
+                self.failures.finished_an_episode()
             with self._shared.changed:
                 if (self.idle and header[progress.RETIRE]) or (self._lease and self._lease.overdue()):
                     self.idle = False

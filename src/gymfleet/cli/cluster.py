@@ -21,7 +21,7 @@ def status_command(arguments: argparse.Namespace, console: Console) -> int:
     """Shows a job and its workers. Returns the exit status."""
     from gymfleet.kube.worker_status import ask_workers, save_reports
 
-    job = _find(arguments)
+    job = find_job(arguments)
     workers = ask_workers(job)
     try:
         saved = save_reports(job, arguments.save) if arguments.save else []
@@ -59,33 +59,45 @@ def status_command(arguments: argparse.Namespace, console: Console) -> int:
 
 def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
     """Copies a job's results into a folder. Returns the exit status."""
-    from gymfleet.kube.fetch import fetch, fetch_url
+    from gymfleet.kube.fetch import fetch_url
 
     folder, with_dataset = arguments.folder, not arguments.no_dataset
     if "://" in arguments.job:
         fetch_url(store_at(arguments.job), folder, with_dataset)
         console.text(_contents(folder))
         return DONE
-    job = _find(arguments)
-    fetch(job, folder, with_dataset)
-    if failed := job.status.condition("Failed"):
+    job = find_job(arguments)
+    if job.status.finished and (failed := job.status.condition("Failed")):
         console.text(f"{job.name} failed: {failed.message}")
-    if (summary := job.status.collect) and summary.episodes:
-        dataset = str(folder) if names.DATA_FOLDER in folder.entries() else None
-        console.text(summary_table(summary.model_copy(update={"dataset": dataset})))
-    if job.status.evaluate:
-        console.text(evaluation_table(job.status.evaluate))
+    bring_home(job, folder, console, with_dataset)
+    return DONE
+
+
+def bring_home(job: "KubeJob", folder: Store, console: Console, with_dataset: bool = True) -> None:
+    """Copies a finished job's results, and shows them."""
+    from gymfleet.kube.fetch import fetch
+
+    fetch(job, folder, with_dataset)
+    show_results(job, console, str(folder) if names.DATA_FOLDER in folder.entries() else None)
     if job.spec.work and not job.has_output:
         console.note(f"{job.name} had no volume, so it kept no {'dataset' if job.spec.collect else 'files'}")
     console.text(_contents(folder))
-    return DONE
+
+
+def show_results(job: "KubeJob", console: Console, dataset: str | None = None) -> None:
+    """The tables with which a local run would end."""
+    if (summary := job.status.collect) and summary.episodes:
+        console.text(summary_table(summary.model_copy(update={"dataset": dataset})))
+    if job.status.evaluate:
+        console.text(evaluation_table(job.status.evaluate))
 
 
 def _contents(folder: Store) -> str:
     return f"{folder} has {', '.join(sorted(folder.entries())) or 'nothing'}"
 
 
-def _find(arguments: argparse.Namespace) -> "KubeJob":
+def find_job(arguments: argparse.Namespace) -> "KubeJob":
+    """The one that the command line names."""
     from gymfleet.kube import api as kube
 
     return kube.KubeJob(kube.api_client(), arguments.namespace or kube.default_namespace(), arguments.job)

@@ -1,11 +1,13 @@
-"""`gymfleet check` and `gymfleet replay`"""
+"""`gymfleet check`, `gymfleet doctor` and `gymfleet replay`"""
 
 import argparse
 import logging
 import signal
+from collections.abc import Iterable
 from pathlib import Path
 
 from gymfleet.cli.console import DONE, FAILED, Console
+from gymfleet.diagnose.findings import Finding
 from gymfleet.spec.load import load
 
 
@@ -15,8 +17,19 @@ def check_command(arguments: argparse.Namespace, console: Console) -> int:
     from gymfleet.diagnose.check import check
 
     logging.disable()  # findings say all that the supervisor would log
+    return _show(check(manifest), console)
+
+
+def doctor_command(arguments: argparse.Namespace, console: Console) -> int:
+    """Prints whether the cluster is ready. Returns the exit status."""
+    from gymfleet.diagnose.cluster import examine
+
+    return _show(examine(arguments.namespace), console)
+
+
+def _show(found: Iterable[Finding], console: Console) -> int:
     findings = []
-    for finding in check(manifest):
+    for finding in found:
         findings.append(finding)
         if finding.evidence:
             console.note(finding.evidence.rstrip())

@@ -10,9 +10,11 @@ from typing import Any, get_args
 import gymfleet
 from gymfleet.cli.cluster import fetch_command, status_command
 from gymfleet.cli.console import BAD_INPUT, FAILED, INTERRUPTED, Console
-from gymfleet.cli.diagnose import check_command, replay_command
+from gymfleet.cli.diagnose import check_command, doctor_command, replay_command
+from gymfleet.cli.follow import follow_command
 from gymfleet.cli.results import compare_command, film_command
 from gymfleet.cli.run import run_command
+from gymfleet.cli.submit import submit_command, upload_command
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.process.signals import interrupt_on_signals
 from gymfleet.spec import patterns
@@ -128,6 +130,41 @@ def _add_diagnosis(commands: Any) -> None:
     replay.add_argument("--pdb", action="store_true", help="stop in Python's debugger at the fault")
 
 
+def _namespace(text: str) -> str:
+    if not re.fullmatch(patterns.NAMESPACE, text):
+        raise argparse.ArgumentTypeError(f"must be {patterns.MEANING[patterns.NAMESPACE]}, not {text!r:.70}")
+    return text
+
+
+def _add_namespace(command: argparse.ArgumentParser) -> None:
+    command.add_argument("-n", "--namespace", type=_namespace, metavar="NS", help="default: kubectl's")
+
+
+def _add_submit(commands: Any) -> None:
+    submit = _command(commands, "submit", "run a RolloutJob and its folder on a cluster", submit_command)
+    follow = _command(commands, "follow", "show a job on a cluster until it ends", follow_command)
+    upload = _command(
+        commands, "upload", "copy a job's largeFiles to their claims and buckets", upload_command
+    )
+    follow.add_argument("job", metavar="JOB", help="the RolloutJob's name")
+    for command in (submit, upload):
+        command.add_argument("file", type=Path, metavar="FILE", help="the manifest, as YAML or JSON")
+    upload.add_argument("paths", nargs="*", metavar="PATH", help="which of spec.largeFiles; default: all")
+    for command in (submit, follow, upload):
+        _add_namespace(command)
+    for command in (submit, follow):
+        command.add_argument(
+            "--output", type=_place, metavar="DIR", help="a new or empty folder for the results"
+        )
+    submit.add_argument(
+        "--detach", action="store_true", help="return once the cluster has the job and its folder"
+    )
+    submit.add_argument(
+        "--replace", action="store_true", help="first delete a job of this name, with its own claim"
+    )
+    upload.add_argument("--replace", action="store_true", help="write over files that are already there")
+
+
 def _add_cluster(commands: Any) -> None:
     status = _command(commands, "status", "show a job's simulators, throughput and faults", status_command)
     fetch = _command(commands, "fetch", "bring a finished job's results to this machine", fetch_command)
@@ -135,8 +172,11 @@ def _add_cluster(commands: Any) -> None:
     fetch.add_argument(
         "job", metavar="JOB", help="the RolloutJob's name, or the URL of its results in a bucket"
     )
-    for command in (status, fetch):
-        command.add_argument("-n", "--namespace", metavar="NS", help="default: kubectl's")
+    doctor = _command(commands, "doctor", "check whether a cluster is ready for jobs", doctor_command)
+    doctor.add_argument("--json", action="store_true", help="print the checks as one JSON object")
+    doctor.set_defaults(no_result={"ok": False, "checks": []})
+    for command in (status, fetch, doctor):
+        _add_namespace(command)
     status.add_argument("--save", type=_folder, metavar="DIR", help="save the latest fault reports there")
     status.add_argument("--json", action="store_true", help="print one JSON object")
     fetch.add_argument("folder", type=_place, metavar="DIR", help="a new or empty folder; may be in a bucket")
@@ -160,7 +200,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gymfleet", description=gymfleet.__doc__)
     parser.add_argument("--version", action="version", version=f"gymfleet {gymfleet.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add in (_add_run, _add_results, _add_diagnosis, _add_cluster):
+    for add in (_add_run, _add_submit, _add_results, _add_diagnosis, _add_cluster):
         add(commands)
     return parser
 

@@ -1,7 +1,8 @@
 """`gymfleet.connect`"""
 
 import os
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 
 import psutil
@@ -10,14 +11,16 @@ import ray
 from gymfleet.client.fleet import Fleet, Timeout
 from gymfleet.errors import FleetError
 from gymfleet.kube import api as kube
-from gymfleet.kube.ray_head import obstacle_of, reach_head
+from gymfleet.kube.ray_head import head_of, obstacle_of, reach_head
 from gymfleet.leasing.arguments import checked_timeout
 from gymfleet.leasing.workers import Workers
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS
-from gymfleet.raycompat import connection
+from gymfleet.raycompat import connection, shared
 from gymfleet.raycompat.loopback import ray_on_loopback
 from gymfleet.spec import names
 from gymfleet.spec.names import LOOPBACK
+
+_OWN_JOB = "that of its own job"
 
 
 def connect(
@@ -37,7 +40,8 @@ def connect(
             envs = fleet.vector_env(8)
 
     The job, its Ray head and its token are found as kubectl would find them. With `address`, or after your
-    own `ray.init`, Kubernetes is not asked.
+    own `ray.init`, Kubernetes is not asked. If the head is lost, samplers and envs wait for the next one and
+    go on, unless this process is a node of the Ray cluster. Several fleets can be open if they share a head.
 
     Args:
         name: The job's name. Leave it out in the job's own `driver`, or under `ray job submit`.
@@ -48,44 +52,84 @@ def connect(
             is 300, and in a driver None.
         direct: If false, envs step through Ray even where pods can be reached.
     """
-    if connection.is_ours() or (ray.is_initialized() and address):
-        raise FleetError(
-            "this process is already connected to a Ray cluster; close that fleet or connection first"
-        )
     if wait_timeout is ...:
         wait_timeout = None if names.COMMAND_VARIABLE in os.environ else DEFAULT_WAIT_SECONDS
-    wait_timeout = checked_timeout(wait_timeout)
+    timeout = checked_timeout(wait_timeout)
     own_namespace, _, own_name = os.environ.get(names.FLEET_VARIABLE, "").partition("/")
+    is_users = ray.is_initialized() and not shared.current()
+    if is_users and address:
+        raise FleetError("this process is already connected to a Ray cluster; leave address out")
+    if (current := shared.current()) and current.cluster == shared.LAUNCHED:
+        raise FleetError(
+            "this process is already connected to the Ray cluster of a launched fleet; close that"
+        )
     with ExitStack() as stack:
         if own_name and not address and name in (None, own_name) and namespace in (None, own_namespace):
-            return Fleet.of(
-                _join_own_job(stack, own_namespace, own_name), stack.pop_all(), wait_timeout, direct
-            )
-        workers = None
-        if not ray.is_initialized():
-            if address is None:
-                if name is None:
-                    raise FleetError("outside a job's driver, connect needs the job's name")
-                namespace = namespace or own_namespace or kube.default_namespace()
-                address, token = stack.enter_context(reach_head(namespace, name, token, wait_timeout))
-                workers = Workers(namespace, name, obstacle=partial(obstacle_of, namespace, name))
-            if address.startswith("ray://") or address == "auto" or _on_a_ray_node(address):
-                stack.enter_context(connection.ray_session(address, token))
-            else:
-                stack.enter_context(connection.node_session(address, token, wait_timeout))
-        return Fleet.of(
-            workers or Workers(*_job_here(name, namespace)), stack.pop_all(), wait_timeout, direct
+            if not is_users:
+                _hold(stack, _OWN_JOB, _own_job_session, timeout)
+            place = Workers.on_this_machine if _is_local_run() else Workers
+            workers = place(own_namespace, own_name)
+        elif is_users or _is_on_own_cluster(name, namespace or own_namespace, address):
+            if current:
+                _hold(stack, current.cluster, _own_job_session, timeout)
+            workers = Workers(*_job_here(name, namespace))
+        elif address:
+            _hold(stack, address, partial(_session, address, token, timeout), timeout)
+            workers = Workers(*_job_here(name, namespace))
+        elif name is None:
+            raise FleetError("outside a job's driver, connect needs the job's name")
+        else:
+            namespace = namespace or own_namespace or kube.default_namespace()
+            opener = partial(_session_by_name, namespace, name, token, timeout)
+            _hold(stack, head_of(namespace, name), opener, timeout)
+            workers = Workers(namespace, name, obstacle=partial(obstacle_of, namespace, name))
+        return Fleet.of(workers, stack.pop_all(), timeout, direct)
+
+
+def _hold(stack: ExitStack, cluster: str, opener: shared.Opener, timeout: float | None) -> None:
+    if (current := shared.current()) and current.cluster != cluster:
+        raise FleetError(
+            f"this process is already connected to another Ray cluster ({current.cluster}), and Ray allows "
+            "it one; close that fleet, or have one job join the other's head with spec.ray.address"
         )
+    stack.enter_context(shared.holding(cluster, opener, timeout))
 
 
-def _join_own_job(stack: ExitStack, namespace: str, name: str) -> Workers:
+@contextmanager
+def _session_by_name(namespace: str, name: str, token: str | None, timeout: float | None) -> Iterator[None]:
+    with (
+        reach_head(namespace, name, token, timeout) as (address, token),
+        connection.ray_session(address, token),
+    ):
+        yield
+
+
+def _session(address: str, token: str | None, timeout: float | None) -> AbstractContextManager[object]:
+    if address.startswith("ray://") or address == "auto" or _on_a_ray_node(address):
+        return connection.ray_session(address, token)
+    return connection.node_session(address, token, timeout)
+
+
+@contextmanager
+def _own_job_session() -> Iterator[None]:
     """Every pod of a job runs a Ray node, and has the token in its environment."""
-    local = os.environ.get(names.POD_IP_VARIABLE) == LOOPBACK
-    if not ray.is_initialized():
-        if local:
-            stack.enter_context(ray_on_loopback())
-        stack.enter_context(connection.ray_session(os.environ.get("RAY_ADDRESS", "auto"), None))
-    return Workers.on_this_machine(namespace, name) if local else Workers(namespace, name)
+    with (
+        ray_on_loopback() if _is_local_run() else nullcontext(),
+        connection.ray_session(os.environ.get("RAY_ADDRESS", "auto"), None),
+    ):
+        yield
+
+
+def _is_local_run() -> bool:
+    return os.environ.get(names.POD_IP_VARIABLE) == LOOPBACK
+
+
+def _is_on_own_cluster(name: str | None, namespace: str, address: str | None) -> bool:
+    """Whether a driver that has its own fleet open asks for another job on the same head."""
+    current = shared.current()
+    if address or not (name and current and current.cluster == _OWN_JOB):
+        return False
+    return names.ray_resource(namespace, name) in ray.cluster_resources()
 
 
 def _job_here(name: str | None, namespace: str | None) -> tuple[str, str]:

@@ -1,55 +1,145 @@
 """`gymfleet.launch`"""
 
+import contextlib
+import itertools
+import logging
 import os
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
+import gymnasium
 import ray
 
 from gymfleet.client.fleet import Fleet
-from gymfleet.errors import FleetError
-from gymfleet.leasing.arguments import checked_timeout
+from gymfleet.errors import FleetError, UsageError
+from gymfleet.leasing.arguments import checked_timeout, whole_number
 from gymfleet.leasing.workers import Workers
-from gymfleet.local.workers import local_workers
+from gymfleet.local.env_argument import PackedEnv, pack_env
+from gymfleet.local.workers import Started, local_workers
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS
+from gymfleet.raycompat import shared
 from gymfleet.raycompat.connection import ray_session
 from gymfleet.raycompat.loopback import ray_on_loopback
-from gymfleet.spec.load import Manifest, load
+from gymfleet.spec.load import Manifest, from_dict, load
+from gymfleet.spec.model import MAX_NAME_LENGTH
+
+log = logging.getLogger("gymfleet")
 
 
 def launch(
-    file: str | os.PathLike[str], *, wait_timeout: float | None = DEFAULT_WAIT_SECONDS, verbose: bool = False
+    file: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    *,
+    env: str | Callable[..., Any] | None = None,
+    simulators: int | None = None,
+    envs_per_simulator: int | None = None,
+    wait_timeout: float | None = DEFAULT_WAIT_SECONDS,
+    verbose: bool = False,
 ) -> Fleet:
-    """Starts a manifest's workers on this machine, and returns their Fleet once all are ready.
+    """Starts simulators on this machine, and returns their Fleet once all are ready.
 
     Example::
 
-        with gymfleet.launch("job.yaml") as fleet:
-            envs = fleet.vector_env(8)
+        with gymfleet.launch(env=lambda: make_my_env(level=3), simulators=4) as fleet:
+            envs = fleet.vector_env(4)
 
-    The job's `collect` and `driver` are not run. The workers stop when the Fleet is closed or this process
-    ends, however it ends.
+    A job's `collect` and `driver` are not run. The workers stop when the Fleet is closed or this process
+    ends, however it ends. Several launched fleets can be open at once.
 
     Args:
-        file: The path of a RolloutJob manifest.
+        file: The path of a RolloutJob manifest, or a dict that holds a manifest or just its `spec`.
+        env: A Gymnasium id, or a callable that builds an env. It takes the place of the spec's `env.id` or
+            `env.factory`.
+        simulators: How many simulator processes. By default the spec's, or 1.
+        envs_per_simulator: How many envs each of them runs. By default the spec's, or 1.
         wait_timeout: Seconds to wait for the workers, and later for simulators. None is no limit.
         verbose: Pass the output of simulators and Ray to stderr.
     """
-    return launch_manifest(load(file), wait_timeout=checked_timeout(wait_timeout), verbose=verbose)
+    timeout = checked_timeout(wait_timeout)
+    if not isinstance(file, str | os.PathLike | Mapping | None) or (
+        isinstance(file, str) and file in gymnasium.registry
+    ):
+        raise UsageError("launch takes a manifest first; pass an id or a callable as env=")
+    if file is None and env is None:
+        raise UsageError('launch needs an env, as in launch(env="CartPole-v1"), or a manifest')
+    packed = None if env is None else pack_env(env)
+    changes: dict[str, Any] = {}
+    if simulators is not None:
+        changes |= {"replicas": 1, "simulatorsPerReplica": whole_number("simulators", simulators, 1, 256)}
+    if envs_per_simulator is not None:
+        changes["envsPerSimulator"] = whole_number("envs_per_simulator", envs_per_simulator, 1, 1024)
+    if isinstance(file, str | os.PathLike):
+        manifest = load(file)
+        if packed or changes:
+            manifest = replace(manifest, job=_changed(manifest.job.plain(), changes, packed).job)
+    else:
+        manifest = _changed(file or {}, changes, packed)
+    return launch_manifest(manifest, wait_timeout=timeout, verbose=verbose, env=packed)
 
 
-def launch_manifest(manifest: Manifest, *, wait_timeout: float | None, verbose: bool) -> Fleet:
+def _changed(body: Mapping[str, Any], changes: dict[str, Any], env: PackedEnv | None) -> Manifest:
+    spec = body.get("spec", body)
+    if env and isinstance(spec, Mapping) and isinstance(given := spec.get("env", {}), Mapping):
+        if "python" in given:
+            raise UsageError("env= cannot reach the other Python that env.python names; use env.factory")
+        kept = {key: value for key, value in given.items() if key not in ("id", "factory")}
+        imports = [*given.get("imports", ()), *env.fields.get("imports", ())]
+        changes = changes | {"env": kept | env.fields | {"imports": imports}}
+    spec = {**spec, **changes} if isinstance(spec, Mapping) else spec
+    return from_dict({**body, "spec": spec} if "spec" in body else spec)
+
+
+def launch_manifest(
+    manifest: Manifest, *, wait_timeout: float | None, verbose: bool, env: PackedEnv | None = None
+) -> Fleet:
     """As `launch`, for a manifest that has been read."""
-    job = manifest.job
-    if ray.is_initialized():
+    current = shared.current()
+    if current.cluster != shared.LAUNCHED if current else ray.is_initialized():
         raise FleetError(
             "this process is already connected to a Ray cluster, and a launched fleet has its own; "
             "close the other fleet, or launch before ray.init and leave that call out"
         )
+    if current and not ray.is_initialized():
+        raise FleetError("ray.shutdown() has ended the connection of a fleet that is still open; close it")
     with ExitStack() as stack:
-        started = stack.enter_context(local_workers(manifest, wait_timeout, verbose))
-        stack.enter_context(ray_on_loopback())
-        stack.enter_context(
-            ray_session(started.address, started.token, _temp_dir=str(started.layout.head_started.parent))
-        )
-        workers = Workers.on_this_machine(job.metadata.namespace, job.metadata.name, started.source.folder)
+        opener = partial(_first_fleet, manifest, wait_timeout, verbose, env)
+        connection = stack.enter_context(shared.holding(shared.LAUNCHED, opener, wait_timeout))
+        started: Started = connection.details
+        if current:
+            manifest = _with_unused_name(manifest, started.job_names)
+            started = stack.enter_context(local_workers(manifest, wait_timeout, verbose, env, started))
+        else:
+            # Its head stays for as long as other fleets use it.
+            stack.callback(lambda: started.stop_agents() if connection.fleets > 1 else None)
+        if connection.fleets > 2:
+            log.warning(
+                "gymfleet: %d launched fleets are open; close() those that you no longer use",
+                connection.fleets,
+            )
+        job = manifest.job.metadata
+        workers = Workers.on_this_machine(job.namespace, job.name, started.source.folder)
         return Fleet.of(workers, stack.pop_all(), wait_timeout)
+
+
+@contextlib.contextmanager
+def _first_fleet(
+    manifest: Manifest, wait_timeout: float | None, verbose: bool, env: PackedEnv | None
+) -> Iterator[Started]:
+    with (
+        local_workers(manifest, wait_timeout, verbose, env) as started,
+        ray_on_loopback(),
+        ray_session(started.address, started.token, _temp_dir=str(started.layout.head_started.parent)),
+    ):
+        yield started
+
+
+def _with_unused_name(manifest: Manifest, used: set[str]) -> Manifest:
+    """Ray tells the fleets on one head apart by their names."""
+    job, given = manifest.job, manifest.job.metadata.name
+    numbered = (f"{given[: MAX_NAME_LENGTH - 6]}-{number}" for number in itertools.count(2))
+    name = next(name for name in itertools.chain([given], numbered) if name not in used)
+    used.add(name)
+    metadata = job.metadata.model_copy(update={"name": name})
+    return replace(manifest, job=job.model_copy(update={"metadata": metadata}))

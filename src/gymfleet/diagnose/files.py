@@ -26,12 +26,12 @@ def check_files(manifest: Manifest, source: LocalSource, used: Iterable[str]) ->
         installed += [str(place.parents[1]) for place in (Path(python), Path(python).resolve())]
     paths = {Path(path) for path in (*used, *named) if not is_installed(path)}
     own = sorted(path for path in paths if not any(map(path.is_relative_to, installed)))
-    in_source = [path for path in own if spec.source and path.is_relative_to(source.folder)]
+    in_source = [path for path in own if path.is_relative_to(source.folder)]
     if spec.source and spec.source.config_map:
         in_source = [path for path in in_source if path.parent == source.folder]  # a ConfigMap has no folders
     missing = [path for path in own if path not in in_source]
     if missing and not spec.image:
-        where = "the source" if spec.source else "a ConfigMap or on a volume, and name that in spec.source"
+        where = "the source" if spec.source else "the manifest's folder, which gymfleet submit sends"
         return Finding(
             "files",
             "warn",
@@ -40,6 +40,10 @@ def check_files(manifest: Manifest, source: LocalSource, used: Iterable[str]) ->
         )
     if unseen := missing + (in_source if manifest.source_files is None else []):
         named_here = [p.relative_to(source.folder) if p.is_relative_to(source.folder) else p for p in unseen]
+        if not (spec.source or missing):
+            return Finding(
+                "files", "pass", f"gymfleet submit sends {_listed(named_here)}, unless .gitignore names it"
+            )
         must = f"the job's image or source must hold {_listed(named_here)}"
         return Finding("files", "pass", f"{must}, which cannot be checked from here")
     return Finding("files", "pass", "it uses only installed packages" + " and its ConfigMap" * bool(own))

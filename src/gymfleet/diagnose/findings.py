@@ -1,4 +1,4 @@
-"""What `gymfleet check` concludes, each with what to change."""
+"""What `gymfleet check` and `gymfleet doctor` conclude, each with what to change."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -15,7 +15,7 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Finding:
-    """One line of what `check` prints."""
+    """One line of what they print."""
 
     name: str
     status: Literal["pass", "warn", "fail"]

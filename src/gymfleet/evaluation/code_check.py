@@ -11,6 +11,7 @@ from gymfleet.datasets.folder import Output
 from gymfleet.leasing.workers import ONCE, Workers
 from gymfleet.policies.input_watch import WatchedPaths
 from gymfleet.process.waiting import Wait
+from gymfleet.raycompat.shared import repeated_if_lost
 from gymfleet.runtime.file_digests import MISSING, Inputs, digests_of_known
 from gymfleet.spec import names
 from gymfleet.wire.messages import Description
@@ -36,6 +37,7 @@ class CodeCheck:
     def watched_for(self, policy: str) -> WatchedPaths:
         return WatchedPaths(list(self._of_env), list(self._of_policies[policy]), [])
 
+    @repeated_if_lost
     def check_earlier_files(self, workers: Workers, description: Description, timeout: float | None) -> None:
         """Raises CodeChanged before any policy is loaded, and also if none has anything left to play."""
         if not len(self._versions):

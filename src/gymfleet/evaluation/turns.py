@@ -6,9 +6,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 
-import ray
-
 from gymfleet.errors import PolicyError
+from gymfleet.raycompat.actors import await_any
 from gymfleet.sampling.pool import REPORT_SECONDS
 from gymfleet.sampling.sampler import Sampler
 from gymfleet.sampling.score_plan import Scored
@@ -55,7 +54,7 @@ def play(
                     is_idle &= event is None
                     yield turn.policy, event
             if is_idle and (calls := [call for turn in playing for call in turn.sampler.calls]):
-                ray.wait(calls, timeout=REPORT_SECONDS)
+                await_any(calls, REPORT_SECONDS)
             elif is_idle and playing:
                 time.sleep(REPORT_SECONDS)
     finally:

@@ -9,7 +9,7 @@ from pathlib import Path
 from gymfleet.errors import FleetError
 from gymfleet.process.children import describe_ending
 from gymfleet.process.signals import stop_on_signals
-from gymfleet.raycompat.node import RayNode, is_listening
+from gymfleet.raycompat.node import RayNode, is_listening, is_same_head
 from gymfleet.runtime.assignment import NodeResources, assigned_head, assigned_requirements
 from gymfleet.runtime.driver_command import run_trainer
 from gymfleet.runtime.requirements import python_with
@@ -48,13 +48,13 @@ def _run(stopping: threading.Event) -> int | None:
             json.loads(os.environ[names.COMMAND_VARIABLE]),
             python,
             Path.cwd(),
-            os.environ | {"RAY_ADDRESS": assigned_head()},
+            os.environ | {"RAY_ADDRESS": assigned_head()} | names.ANY_PYTHON_PATCH,
             lambda: stopping.is_set() or not node.child.running,
             max(0, int(os.environ[names.GRACE_VARIABLE]) - _LEAVE_SECONDS),
         )
         if status == 0 or stopping.is_set():
             return status
-        if not node.has_its_head(assigned_head()):
+        if not is_same_head(assigned_head(), node.session):
             print("the Ray head has gone, so the driver starts again", file=sys.stderr)
             return None
         if status is None:

@@ -56,6 +56,8 @@ class Watcher:
         except grpc.RpcError as error:
             if error.code() in _TOKEN_TROUBLE:
                 fix = f"the key {names.TOKEN_KEY} of the job's Secret must hold that cluster's token"
+                if "RAY_AUTH_TOKEN" not in os.environ:
+                    fix = "check spec.ray.auth, and that the pods' service account has the right ray:write"
                 message = f"the Ray head at {self._head} refused the token; {fix}"
                 self._trouble = RayReport(reason="RayTokenRefused", message=message)
             # One slow answer is no outage.

@@ -3,16 +3,18 @@
 import os
 import re
 import shutil
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import urllib3
 from kubernetes import client, config
 from pydantic import ValidationError
 
-from gymfleet.errors import FleetError
+from gymfleet.errors import FleetError, JobGone
+from gymfleet.process.signals import checkpoint
 from gymfleet.spec import names
 from gymfleet.spec.load import from_object
 from gymfleet.spec.model import RolloutJob, Spec
@@ -22,6 +24,7 @@ from gymfleet.spec.status import Status
 REQUEST_SECONDS = 15
 _NAME = re.compile(r"[a-z0-9.-]+")
 _MOST_SUGGESTED = 100
+_IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
@@ -36,7 +39,7 @@ class KubeJob:
             jobs = [job["metadata"]["name"] for job in self._list(limit=_MOST_SUGGESTED)]
             guess = nearest(name, jobs)
             hint = f"; did you mean {guess}?" if guess else f"; it has {', '.join(jobs[:10]) or 'none'}"
-            raise FleetError(f"there is no RolloutJob {name} in the namespace {namespace}{hint}")
+            raise JobGone(f"there is no RolloutJob {name} in the namespace {namespace}{hint}")
         self._body = found[0]
         self.status = Status.model_validate(self._body.get("status", {}))
 
@@ -48,6 +51,30 @@ class KubeJob:
             raise FleetError(
                 f"this gymfleet cannot read {self.name}: {explain(error, RolloutJob)[0]}"
             ) from None
+
+    @property
+    def is_up_to_date(self) -> bool:
+        """Whether its status describes its spec as that is now."""
+        return bool(self.status.observed_generation == self._body["metadata"]["generation"])
+
+    @property
+    def owner_reference(self) -> dict[str, str]:
+        """For an object that is to go with this job."""
+        uid = self._body["metadata"]["uid"]
+        return {"apiVersion": names.API_VERSION, "kind": names.KIND, "name": self.name, "uid": uid}
+
+    def again(self) -> "KubeJob":
+        """As it is now."""
+        return KubeJob(self.api, self.namespace, self.name)
+
+    def pods(self, role: str | None = None) -> list[Any]:
+        """Its pods of that role or of all, oldest first."""
+        selector = f"{names.JOB_LABEL}={self.name}" + (f",{names.ROLE_LABEL}={role}" if role else "")
+        with explained(f"list pods in {self.namespace}"):
+            found = client.CoreV1Api(self.api).list_namespaced_pod(
+                self.namespace, label_selector=selector, _request_timeout=REQUEST_SECONDS
+            )
+        return sorted(found.items, key=lambda pod: pod.metadata.creation_timestamp)
 
     @property
     def spec(self) -> Spec:
@@ -110,6 +137,26 @@ def require_kubectl(purpose: str) -> None:
     """Raises an error that begins with `purpose` if kubectl is missing."""
     if not shutil.which("kubectl"):
         raise FleetError(f"{purpose} needs kubectl on the PATH")
+
+
+def kubectl(namespace: str, *arguments: str, stdin: bytes | IO[bytes] = b"") -> str:
+    """Returns what it has printed, or raises a FleetError with its complaint."""
+    given: dict[str, Any] = {"input": stdin} if isinstance(stdin, bytes) else {"stdin": stdin}
+    result = subprocess.run(["kubectl", f"--namespace={namespace}", *arguments], capture_output=True, **given)
+    if result.returncode:
+        checkpoint()  # Ctrl-C reaches kubectl too
+        raise FleetError(result.stderr.decode(errors="replace").strip()[-2000:])
+    return str(result.stdout.decode(errors="replace"))
+
+
+def default_storage_class(api: Any) -> str | None:
+    """Its name, or None if there is none. Raises FleetError if that cannot be told."""
+    with explained("list StorageClasses"):
+        classes = client.StorageV1Api(api).list_storage_class(_request_timeout=REQUEST_SECONDS).items
+    marked = (
+        it.metadata.name for it in classes if (it.metadata.annotations or {}).get(_IS_DEFAULT) == "true"
+    )
+    return next(marked, None)
 
 
 @contextmanager

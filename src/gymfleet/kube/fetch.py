@@ -7,38 +7,23 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
-import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from kubernetes import client
-
 from gymfleet.errors import FleetError, UsageError
-from gymfleet.kube.api import REQUEST_SECONDS, KubeJob, explained, require_kubectl
+from gymfleet.kube.api import KubeJob, require_kubectl
+from gymfleet.kube.helper_pod import CONTAINER, helper_pod
 from gymfleet.kube.worker_status import save_reports
 from gymfleet.process.signals import checkpoint
-from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS, Wait
 from gymfleet.spec import names
-from gymfleet.spec.pods import JobDefaults
 from gymfleet.spec.status import EvaluationStatus, Status, Summary
 from gymfleet.storage.disk import Disk
 from gymfleet.storage.places import copy_results, require_empty
 from gymfleet.storage.store import DRAFT_SUFFIX, Store
 from gymfleet.storage.store import explained as store_errors
 
-_READER = "reader"
-# What let the driver reach the volume or the bucket.
-_AS_THE_DRIVER = (
-    "affinity",
-    "serviceAccountName",
-    "nodeSelector",
-    "tolerations",
-    "securityContext",
-    "imagePullSecrets",
-)
-# Ends a reader whose command was killed before it could delete it.
-_READER_SECONDS = 12 * 3600
 log = logging.getLogger("gymfleet")
 
 
@@ -108,10 +93,12 @@ def _fetch_evaluation(job: KubeJob, folder: Path, with_trajectories: bool) -> No
 
 def _write_result(status: Status, path: Path) -> None:
     result = _result(status)
-    # A driver that was stopped went on after the operator's last look, and left its own summary.
+    # A driver that was stopped went on after the operator's last look. Many tasks do not fit into a status.
     with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
         if (own := json.loads(path.read_text()))["episodes"] > result["episodes"]:
             result |= own
+        elif own["episodes"] == result["episodes"]:
+            result |= {key: own[key] for key in ("tasks", "warnings")}
     path.write_text(json.dumps(result))
 
 
@@ -142,7 +129,7 @@ def _copy_output(job: KubeJob, destination: Path, left_out: list[str] | None) ->
             "exec",
             f"--namespace={job.namespace}",
             pod,
-            f"--container={_READER}",
+            f"--container={CONTAINER}",
             "--",
             *reading,
         ]
@@ -165,83 +152,19 @@ def _copy_output(job: KubeJob, destination: Path, left_out: list[str] | None) ->
             raise FleetError(f"could not copy {url or job.job.output_folder} from the job's output: {cause}")
 
 
-@contextlib.contextmanager
-def _reader(job: KubeJob) -> Iterator[str]:
-    core, timeout = client.CoreV1Api(job.api), {"_request_timeout": REQUEST_SECONDS}
-    with explained("start a pod to read the job's volume"):
-        name = core.create_namespaced_pod(job.namespace, _reader_pod(job), **timeout).metadata.name
-    try:
-        wait = Wait(DEFAULT_WAIT_SECONDS)
-        while True:
-            with explained(f"read the pod {name}"):
-                status = core.read_namespaced_pod(name, job.namespace, **timeout).status
-            if status.phase == "Running":
-                break
-            cause = status.message or next((c.message for c in status.conditions or () if c.message), "")
-            if status.phase != "Pending":
-                raise FleetError(f"the pod that reads the job's volume ended: {cause}")
-            wait.check(lambda: f"the pod that reads the job's volume did not start: {cause}")  # noqa: B023
-            time.sleep(0.3)
-        yield name
-    finally:
-        with contextlib.suppress(FleetError), explained("delete it"):
-            core.delete_namespaced_pod(name, job.namespace, grace_period_seconds=1, **timeout)
-
-
-def _merged(key: str, base: Any, patch: Any) -> Any:
-    if isinstance(base, dict) and isinstance(patch, dict):
-        return base | {name: _merged(name, base.get(name), value) for name, value in patch.items()}
-    return base + patch if base and key == "imagePullSecrets" else patch
-
-
-def _reader_pod(job: KubeJob) -> dict[str, Any]:
-    spec, pinned = job.spec, job.status.pinned
-    assert spec.work
-    assert pinned
-    placement: dict[str, Any] = {}
-    for settings in (JobDefaults.model_validate(pinned.job_defaults or {}).driver, spec.work):
-        for key in _AS_THE_DRIVER:
-            if (value := settings.pod_template.spec.get(key)) is not None:
-                placement[key] = _merged(key, placement.get(key), value)
-    output, size = spec.results, {"cpu": "100m", "memory": "256Mi"}
+def _reader(job: KubeJob) -> AbstractContextManager[str]:
+    """With what let the driver reach the volume or the bucket."""
+    assert job.spec.work
+    output = job.spec.results
     claim = {"persistentVolumeClaim": {"claimName": job.output_claim, "readOnly": True}}
     # A bucket's files pass through /tmp one at a time.
-    volume, mount = (
-        ({"emptyDir": {}}, {"mountPath": "/tmp"})
-        if output.url
-        else (claim, {"mountPath": names.OUTPUT_MOUNT, "readOnly": True})
-    )
+    mount = {"mountPath": "/tmp"} if output.url else {"mountPath": names.OUTPUT_MOUNT, "readOnly": True}
     container = {
-        "name": _READER,
-        "image": job.status.image,
-        "args": ["sleep", str(_READER_SECONDS)],
-        "resources": {"requests": size, "limits": {"memory": size["memory"]}},
-        "securityContext": names.RESTRICTED_CONTAINER,
-        "volumeMounts": [{"name": "output", **mount}],
+        "volumeMounts": [{"name": "files", **mount}],
         "env": [{"name": names.ENDPOINT_VARIABLE, "value": output.endpoint}] if output.endpoint else [],
         "envFrom": [{"secretRef": {"name": output.secret_name}}] if output.secret_name else [],
     }
-    owner = {
-        "apiVersion": names.API_VERSION,
-        "kind": names.KIND,
-        "name": job.name,
-        "uid": job.job.metadata.uid,
-    }
-    pull_secrets = [{"name": name} for name in pinned.image_pull_secrets]
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"generateName": f"{job.name}-{_READER}-", "ownerReferences": [owner]},
-        "spec": placement
-        | {
-            "containers": [container],
-            "volumes": [{"name": "output", **volume}],
-            "restartPolicy": "Never",
-            "automountServiceAccountToken": False,
-            "imagePullSecrets": pull_secrets + placement.get("imagePullSecrets", []),
-            "securityContext": names.RESTRICTED_POD | placement.get("securityContext", {}),
-        },
-    }
+    return helper_pod(job, "driver", job.spec.work, container, {"emptyDir": {}} if output.url else claim)
 
 
 def extract(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:

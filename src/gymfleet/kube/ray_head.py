@@ -10,7 +10,7 @@ from typing import Any
 
 from kubernetes import client
 
-from gymfleet.errors import FleetError
+from gymfleet.errors import FleetError, JobGone
 from gymfleet.kube import api as kube
 from gymfleet.process.children import Child
 from gymfleet.process.waiting import Wait
@@ -25,12 +25,16 @@ def reach_head(
     namespace: str, name: str, token: str | None, timeout: float | None
 ) -> Iterator[tuple[str, str]]:
     """Yields a ray:// address that works from here, and the token."""
-    own = os.environ.get(names.FLEET_VARIABLE)
-    otherwise = f", or connect() to {own}, which this process is part of" if own else ""
-    with kube.api_client(otherwise=f", or pass address= and token={otherwise}") as api:
+    with kube.api_client() as api:
         ray = _running_status(api, namespace, name, timeout).ray
         assert ray
-        if token is None:
+        if token is None and ray.auth == "kubernetes":
+            raise FleetError(
+                f"the Ray cluster of {name} admits service accounts; pass token= from `kubectl create token`"
+            )
+        if token is None and ray.auth:
+            token = ""
+        elif token is None:
             own_head = ray.token_secret == names.token_secret(name)
             remedy = "delete the head's pod, and the operator makes a new token" if own_head else ""
             with kube.explained(f"read the Secret {ray.token_secret}", remedy):
@@ -45,6 +49,21 @@ def reach_head(
             yield f"ray://127.0.0.1:{port}", token
     else:
         yield ray.client_address, token
+
+
+def head_of(namespace: str, name: str) -> str:
+    """The job's Ray head as `SERVICE.NAMESPACE:PORT`, so that jobs on one Ray cluster have the same."""
+    own = os.environ.get(names.FLEET_VARIABLE)
+    otherwise = f", or connect() to {own}, which this process is part of" if own else ""
+    with kube.api_client(otherwise=f", or pass address= and token={otherwise}") as api:
+        job = kube.KubeJob(api, namespace, name)
+        address = job.status.ray.address if job.status.ray else job.job.ray_address
+    service = _SERVICE.match(address)
+    return (
+        f"{service['name']}.{service['namespace'] or namespace}:{address[service.end() :]}"
+        if service
+        else address
+    )
 
 
 def obstacle_of(namespace: str, name: str) -> str:
@@ -63,7 +82,7 @@ def _require_unfinished(name: str, status: Status) -> None:
     if status.finished:
         failed = status.condition("Failed")
         cause = f": {failed.message}" if failed else ""
-        raise FleetError(f"{name} has ended ({status.phase}), and its pods are gone{cause}")
+        raise JobGone(f"{name} has ended ({status.phase}), and its pods are gone{cause}")
 
 
 def _running_status(api: Any, namespace: str, name: str, timeout: float | None) -> Status:

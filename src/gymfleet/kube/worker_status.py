@@ -29,12 +29,6 @@ class Worker:
 
 def ask_workers(job: KubeJob) -> list[Worker]:
     """Through the API server's proxy, so it works from outside the cluster."""
-    core = client.CoreV1Api(job.api)
-    selector = f"{names.JOB_LABEL}={job.name},{names.ROLE_LABEL}=worker"
-    with explained(f"list pods in {job.namespace}"):
-        pods = core.list_namespaced_pod(
-            job.namespace, label_selector=selector, _request_timeout=REQUEST_SECONDS
-        )
 
     def ask(pod: client.V1Pod) -> Worker:
         name = pod.metadata.name
@@ -49,7 +43,7 @@ def ask_workers(job: KubeJob) -> list[Worker]:
             return Worker(name, silence=f"no answer ({error!s:.100})")
 
     with ThreadPoolExecutor(_PODS_AT_ONCE) as pool:
-        return list(pool.map(ask, pods.items))
+        return list(pool.map(ask, job.pods("worker")))
 
 
 def save_reports(job: KubeJob, folder: Path) -> list[Path]:

@@ -10,6 +10,7 @@ from ray.exceptions import RayError
 
 from gymfleet.leasing.holder import PortAccess
 from gymfleet.leasing.lease import LeasedSimulator
+from gymfleet.raycompat import shared
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.channel import Channel
 
@@ -47,7 +48,7 @@ def leased_through(
         return simulator
     # A thread for each, so that the simulators of a vector env step at the same time.
     near, far = socket.socketpair()
-    threading.Thread(target=_relay, args=(Channel(far), holder), daemon=True).start()
+    threading.Thread(target=_relay, args=(Channel(far), holder, source.generation), daemon=True).start()
     return LeasedSimulator(near, source, earlier_faults, is_relayed=True)
 
 
@@ -57,6 +58,7 @@ class HolderConnection:
     def __init__(self, holder: Any) -> None:
         self._holder = holder
         self._ending: Any = None
+        self.generation = shared.latest_generation()
 
     def require_holder(self) -> None:
         """A frozen pod keeps its connections open, and only Ray notices."""
@@ -64,7 +66,7 @@ class HolderConnection:
             raise ConnectionResetError("the lease has ended")
 
     def cause(self) -> Fault | None:
-        with contextlib.suppress(RayError, ConnectionError):
+        with contextlib.suppress(RayError, ConnectionError), shared.unless_lost(self.generation):
             if self._ended(_CAUSE_SECONDS):
                 fault: Fault | None = ray.get(self._ending)
                 return fault
@@ -74,14 +76,15 @@ class HolderConnection:
         """The holder is its reservation's, and outlives the lease."""
 
     def _ended(self, seconds: float) -> bool:
-        if not ray.is_initialized():
-            raise ConnectionResetError("the connection to Ray has been closed")
-        self._ending = self._ending or self._holder.cause.remote()
-        return bool(ray.wait([self._ending], timeout=seconds)[0])
+        with shared.unless_lost(self.generation):
+            if shared.is_current(self.generation) and ray.is_initialized():
+                self._ending = self._ending or self._holder.cause.remote()
+                return bool(ray.wait([self._ending], timeout=seconds)[0])
+        raise ConnectionResetError("the connection to Ray has ended")
 
 
-def _relay(client: Channel, holder: Any) -> None:
-    with client, contextlib.suppress(OSError, RayError):
+def _relay(client: Channel, holder: Any, generation: int) -> None:
+    with client, contextlib.suppress(OSError, RayError), shared.unless_lost(generation):
         while (request := client.receive_bytes()) and ray.is_initialized():
             if (answer := ray.get(holder.relay.remote(bytes(request)))) is None:
                 return

@@ -16,7 +16,7 @@ from gymfleet.leasing.broker import BrokerReservation, start_broker
 from gymfleet.leasing.reservations import OwnReservation, Reservation, new_reservation
 from gymfleet.leasing.workers import Workers
 from gymfleet.process.waiting import Wait
-from gymfleet.raycompat import connection
+from gymfleet.raycompat import connection, shared
 from gymfleet.wire.messages import Description, SelectJob
 
 
@@ -87,6 +87,7 @@ class SimulatorProvider:
     def has_ray(self) -> bool:
         if self._closed:
             raise FleetError("this fleet is closed")
+        shared.generation()
         if connection.is_ours() and not ray.is_initialized():
             raise FleetError(
                 "ray.shutdown() has ended this fleet's connection, as garage's RaySampler does after "
@@ -127,7 +128,7 @@ class _Process:
         os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
 
     def has_ray(self) -> bool:
-        return not self._forked_with_ray and ray.is_initialized()
+        return not self._forked_with_ray and shared.is_connected()
 
     def broker(self) -> str | None:
         """The address to give a copy."""
@@ -146,7 +147,7 @@ class _Process:
         if self._own_broker:
             self.other_brokers.append(self._own_broker)
             self._own_broker = None
-        if self.providers and ray.is_initialized():
+        if self.providers and shared.is_connected():
             self._forked_with_ray = True
             connection.leave_to_parent()
 

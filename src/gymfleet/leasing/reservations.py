@@ -16,6 +16,7 @@ from gymfleet.leasing import holder_connection
 from gymfleet.leasing.holder import Holder, NotAdmitted
 from gymfleet.leasing.lease import LeasedSimulator, Leaving, NoRoom, Unavailable, describe, require_recipe
 from gymfleet.leasing.workers import placement, require_recipe_somewhere
+from gymfleet.raycompat import shared
 from gymfleet.raycompat.actors import end_actor, own_resources
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import AGENT_SOCKET_VARIABLE
@@ -35,6 +36,7 @@ class Reservation(Protocol):
     def close(self) -> None: ...
 
 
+@shared.repeated_if_lost
 def new_reservation(resource: str, recipe_hash: str, direct: bool) -> Reservation:
     """On a unit that this process holds, if one is free, and otherwise through a holder."""
     return OwnReservation.if_held(resource, recipe_hash) or HolderReservation(resource, recipe_hash, direct)
@@ -87,9 +89,13 @@ class HolderReservation:
         self._port_calls: dict[Any, Any] = {}
         self._unfit: set[Any] = set()
         self._reason = ""
+        self._generation = shared.generation()
         self._add_holder()
 
+    @shared.repeated_if_lost
     def lease(self) -> LeasedSimulator:
+        if self._generation != shared.generation():
+            self._generation, self._port_calls, self._unfit = shared.generation(), {}, set()
         # A call to Ray would start a new cluster.
         if not ray.is_initialized():
             raise FleetError("the fleet that this env came from is closed")
@@ -165,4 +171,5 @@ class HolderReservation:
     def _dismiss(self, holder: Any) -> None:
         del self._port_calls[holder]
         self._unfit.discard(holder)
-        end_actor(holder)
+        if shared.is_current(self._generation):
+            end_actor(holder)

@@ -13,10 +13,10 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from gymfleet.errors import RayUnreachable
 from gymfleet.leasing.lease import Unavailable, describe, recipe_changed
 from gymfleet.process.waiting import Wait
 from gymfleet.raycompat.actors import store_value
+from gymfleet.raycompat.shared import repeated_if_lost
 from gymfleet.spec import names
 from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.reports import MAX_WISH
@@ -46,6 +46,7 @@ def require_recipe_somewhere(resource: str, recipe_hash: str) -> None:
         raise recipe_changed()
 
 
+@repeated_if_lost
 def _nodes(resource: str) -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"] and resource in node["Resources"]]
 
@@ -78,6 +79,7 @@ class Workers:
         workers.source_folder = source_folder.absolute()
         return workers
 
+    @repeated_if_lost
     def simulators(self) -> int:
         return int(ray.cluster_resources().get(self.resource, 0))
 
@@ -87,9 +89,11 @@ class Workers:
             return capabilities_of(self.known.env_type).calls_in
         return any(names.EXTERNAL_LABEL in node["Labels"] for node in _nodes(self.resource))
 
+    @repeated_if_lost
     def free_simulators(self) -> int:
         return int(ray.available_resources().get(self.resource, 0))
 
+    @repeated_if_lost
     def ask_for_simulators(self, simulators: int | None) -> None:
         """Repeated every second, it grows a fleet that autoscales. Unlike an actor, it queues for nothing."""
         value = f"{simulators or MAX_WISH} {secrets.token_hex(4)}"
@@ -107,16 +111,14 @@ class Workers:
     def description(self, timeout: float | None) -> Description:
         """What the first worker to answer runs. It is kept, so that a later change cannot go unnoticed."""
         if self.known is None:
-            wait = Wait(timeout, logged=not self.local)
-            try:
-                at_zero = not _nodes(self.resource)
-                with self.asking_for([{self.resource: 1}]) if at_zero else contextlib.nullcontext():
-                    self.known = self._first_description(wait)
-            except ConnectionError as error:
-                # A job whose first worker cannot build the env fails, and its head goes.
-                cause = self._obstacle() or "see the job's conditions"
-                raise RayUnreachable(f"the Ray head of {self.job} has gone: {cause}") from error
+            self.known = self._ask_any_worker(Wait(timeout, logged=not self.local))
         return self.known
+
+    @repeated_if_lost
+    def _ask_any_worker(self, wait: Wait) -> Description:
+        at_zero = not _nodes(self.resource)
+        with self.asking_for([{self.resource: 1}]) if at_zero else contextlib.nullcontext():
+            return self._first_description(wait)
 
     def _first_description(self, wait: Wait) -> Description:
         asked: dict[str, object] = {}
@@ -139,6 +141,7 @@ class Workers:
             wait.check(lambda: self.shortage(cause))  # noqa: B023
             time.sleep(0.1)
 
+    @repeated_if_lost
     def shortage(self, cause: str, wanted: int = 1) -> str:
         """Why that many simulators cannot be had."""
         count, more = self.simulators(), "raise replicas (or autoscaling.maxReplicas) or simulatorsPerReplica"

@@ -1,4 +1,4 @@
-"""`python -m gymfleet.local.manager LAUNCHER_PID SCRATCH`: on a laptop, what the kubelet is on a cluster.
+"""`python -m gymfleet.local.manager LAUNCHER_PID SCRATCH [without-head]`: a local run's kubelet.
 
 It runs the display, the head and the agents. It is a process of its own, in a session of its own, so that
 it can clear up after a launcher that was killed.
@@ -22,6 +22,7 @@ from gymfleet.spec import names
 
 # On top of the time that envs get to close.
 _LEAVE_SECONDS = 4
+STOP_AGENTS, WITHOUT_HEAD = signal.SIGUSR1, "without-head"
 
 
 class Manager:
@@ -34,8 +35,10 @@ class Manager:
         self._display: list[Child] = []
         self._head: list[Child] = []
         self._agents: list[Child] = []
+        self.is_only_for_the_head = False
+        """Set it once its fleet has closed, while other fleets use the head."""
 
-    def start(self) -> None:
+    def start_head(self) -> None:
         spec = self._spec
         port = int(assigned_head().rpartition(":")[2])
         # The head stands in for the driver's node, so it has this machine's GPUs, and for a trainer its CPUs.
@@ -44,6 +47,9 @@ class Manager:
         resources, options = NodeResources.from_environment(), {"num-cpus": cpus, "num-gpus": None}
         head = RayNode.head(self._layout.root, resources, port, fleet, python, options)
         self._head.append(head.child)
+
+    def start_agents(self) -> None:
+        spec = self._spec
         if spec.rendering.has_display:
             display, variables = start_display(self._layout.root)
             self._display.append(display)
@@ -53,6 +59,8 @@ class Manager:
 
     def watch(self, launcher: int, stopping: threading.Event) -> None:
         while os.getppid() == launcher and not stopping.wait(0.1):
+            if self.is_only_for_the_head and self._agents:
+                self._stop_agents()
             for child in self._children():
                 if child.running:
                     continue
@@ -68,13 +76,19 @@ class Manager:
                     sys.exit(f"{child.name} {child.ending}")
 
     def stop(self) -> None:
-        # Agents first and gently, so that envs get to close. No holder is left to drain for.
+        self._stop_agents()
+        reap_orphans(keep=set())
+        shutil.rmtree(self._layout.root, ignore_errors=True)
+
+    def _stop_agents(self) -> None:
+        # Gently, so that envs get to close. No holder is left to drain for.
         for agent in self._agents:
             agent.process.send_signal(signal.SIGINT)
         for agent in self._agents:
             agent.wait(self._spec.health.close_timeout_seconds + _LEAVE_SECONDS)
-        reap_orphans(keep=set())
-        shutil.rmtree(self._layout.root, ignore_errors=True)
+        self._agents, self._display = [], []
+        reap_orphans(keep={head.process.pid for head in self._head})
+        shutil.rmtree(self._layout.worker(0), ignore_errors=True)  # the launcher waits for this
 
     def _children(self) -> list[Child]:
         return [*self._display, *self._head, *self._agents]
@@ -89,13 +103,16 @@ class Manager:
         return Child(name, python_module("gymfleet.agent", str(folder)), env=env)
 
 
-def main(launcher: str, scratch: str) -> None:
+def main(launcher: str, scratch: str, *options: str) -> None:
     """Runs until the launcher ends or it is told to stop."""
     adopt_orphans()
     stopping = stop_on_signals()
     manager = Manager(Layout(Path(scratch)))
+    signal.signal(STOP_AGENTS, lambda *_: setattr(manager, "is_only_for_the_head", True))
     try:
-        manager.start()
+        if WITHOUT_HEAD not in options:
+            manager.start_head()
+        manager.start_agents()
         manager.watch(int(launcher), stopping)
     finally:
         manager.stop()

@@ -16,7 +16,9 @@ from typing import BinaryIO
 import psutil
 
 from gymfleet.errors import EnvError, FleetError, UsageError
+from gymfleet.local.env_argument import PackedEnv
 from gymfleet.local.layout import Layout, LocalSource, local_source
+from gymfleet.local.manager import STOP_AGENTS, WITHOUT_HEAD
 from gymfleet.process.children import python_module
 from gymfleet.process.memory import find_budget
 from gymfleet.process.scratch import scratch_folder
@@ -53,19 +55,33 @@ class Started:
     # Of the job's processes.
     env: dict[str, str]
     manager: subprocess.Popen[bytes]
+    # Of all jobs that have been on its head.
+    job_names: set[str]
+
+    def stop_agents(self) -> None:
+        """Returns once only the head is left."""
+        self.manager.send_signal(STOP_AGENTS)
+        while self.layout.worker(0).exists() and self.manager.poll() is None:
+            time.sleep(0.02)
 
 
 @contextmanager
-def local_workers(manifest: Manifest, wait_timeout: float | None, verbose: bool) -> Iterator[Started]:
-    """Yields once all are ready."""
+def local_workers(
+    manifest: Manifest,
+    wait_timeout: float | None,
+    verbose: bool,
+    given_env: PackedEnv | None = None,
+    beside: Started | None = None,
+) -> Iterator[Started]:
+    """Yields once all are ready. They join the head of `beside`, or else get their own."""
     job = manifest.job
     if not job.spec.replicas:  # nothing scales it here
         job = job.model_copy(update={"spec": job.spec.model_copy(update={"replicas": 1})})
     _check_machine(job.spec)
-    token = secrets.token_hex(32)
+    token = beside.token if beside else secrets.token_hex(32)
     with ExitStack() as stack:
         layout = Layout(stack.enter_context(scratch_folder()))
-        address = stack.enter_context(_reserved_address())
+        address = beside.address if beside else stack.enter_context(_reserved_address())
         # Opened here, so that it can be read after the manager has removed the folder.
         log = stack.enter_context(layout.log.open("a+b"))
         source = local_source(manifest, layout.root)
@@ -76,8 +92,14 @@ def local_workers(manifest: Manifest, wait_timeout: float | None, verbose: bool)
         env[names.SIMULATOR_PYTHON_VARIABLE] = prepare_python(job.spec.env, user_cache(), source.folder)
         if job.spec.env.can.calls_in:
             env |= _gateway_variables(job.spec, stack)
+        if given_env:
+            (layout.root / "env").write_bytes(given_env.content)
+            env[names.LAUNCHED_ENV_VARIABLE] = str(layout.root / "env")
+            env[names.LAUNCHED_DIGEST_VARIABLE] = given_env.digest
         manager = subprocess.Popen(
-            python_module("gymfleet.local.manager", str(os.getpid()), str(layout.root)),
+            python_module(
+                "gymfleet.local.manager", str(os.getpid()), str(layout.root), *[WITHOUT_HEAD] * bool(beside)
+            ),
             cwd=source.folder,
             env=env,
             stdin=subprocess.DEVNULL,
@@ -87,13 +109,20 @@ def local_workers(manifest: Manifest, wait_timeout: float | None, verbose: bool)
         )
         stack.callback(manager.wait)
         stack.callback(manager.terminate)
-        _await_workers(job.spec.replicas, layout, manager, log, Wait(wait_timeout))
-        yield Started(address, token, layout, source, python, env, manager)
+        _await_workers(
+            job.spec.replicas,
+            layout,
+            (beside.layout if beside else layout).head_started,
+            manager,
+            log,
+            Wait(wait_timeout),
+        )
+        yield Started(address, token, layout, source, python, env, manager, {job.metadata.name})
 
 
 def _check_machine(spec: Spec) -> None:
     if sys.platform != "linux":
-        raise FleetError("a local run needs Linux")
+        raise FleetError("a local run needs Linux; from here, use gymfleet submit and gymfleet.connect")
     needed = spec.replicas * _WORKER_BYTES + spec.simulators * _SIMULATOR_BYTES
     if needed > (total := psutil.virtual_memory().total):
         raise UsageError(
@@ -151,13 +180,18 @@ def _environment(job: RolloutJob, address: str, token: str) -> dict[str, str]:
 
 
 def _await_workers(
-    count: int, layout: Layout, manager: subprocess.Popen[bytes], log: BinaryIO, wait: Wait
+    count: int,
+    layout: Layout,
+    head_started: Path,
+    manager: subprocess.Popen[bytes],
+    log: BinaryIO,
+    wait: Wait,
 ) -> None:
     while True:
         unready = [
             state for number in range(count) if not (state := _state(layout.agent_socket(number))).ready
         ]
-        if not unready and layout.head_started.exists():
+        if not unready and head_started.exists():
             return
         for state in unready:
             if state.fault:

@@ -37,5 +37,8 @@ class PolicyHost:
     def note(self, answered: bool, missed: bool, timed_out: bool) -> None:
         """What a runner has reported of the policy."""
 
+    def forget(self) -> None:
+        """What it ran on Ray has gone with the head. It is given the latest version again."""
+
     def close(self) -> None:
         """Ends what it runs."""

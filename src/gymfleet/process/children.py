@@ -112,7 +112,7 @@ class Child:
         self.process.send_signal(reaper.KILL_ALL)
         self.process.send_signal(signal.SIGCONT)
         self.wait(_DEATH_SECONDS)
-        with contextlib.suppress(ProcessLookupError):
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS gives that for zombies
             os.killpg(self.process.pid, signal.SIGKILL)  # in case the reaper itself was killed
         self.process.wait()
         self._reader.join(1)

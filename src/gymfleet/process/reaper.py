@@ -2,6 +2,7 @@
 
 It adopts orphans, so a process that left its session or its parent is still found. It kills them all when
 the command ends, when its own parent dies, and on SIGUSR1. It imports nothing of ours, to stay small.
+Outside Linux it adopts nobody, and so ends only the command.
 """
 
 import ctypes
@@ -16,7 +17,7 @@ KILL_ALL = signal.SIGUSR1
 _PARENT_THREAD_ENDED = signal.SIGUSR2
 _PASSED_ON = (signal.SIGTERM, signal.SIGINT)
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_prctl = ctypes.CDLL(None).prctl
+_prctl = getattr(ctypes.CDLL(None), "prctl", lambda *_: -1)
 
 
 def adopt_orphans() -> None:
@@ -36,13 +37,13 @@ def _start(command: list[bytes]) -> int:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.execvp(command[0], command)
     # The command's sockets must close when it dies.
-    os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)
     return pid
 
 
 def _await(command: int, parent: int) -> int:
     while True:
-        number = signal.sigwait({signal.SIGCHLD, *_PASSED_ON, KILL_ALL, _PARENT_THREAD_ENDED})
+        number = signal.sigwait({signal.SIGCHLD, *_PASSED_ON, KILL_ALL, _PARENT_THREAD_ENDED, signal.SIGALRM})
         if number in _PASSED_ON:
             os.kill(command, number)
         elif number == KILL_ALL or os.getppid() != parent:
@@ -89,7 +90,8 @@ def main(parent: int) -> None:
     """Runs the command, and outlives all its descendants."""
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     adopt_orphans()
-    _prctl(_PR_SET_PDEATHSIG, _PARENT_THREAD_ENDED)
+    if _prctl(_PR_SET_PDEATHSIG, _PARENT_THREAD_ENDED):
+        signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)  # no signal will come, so it looks for itself
     if os.getppid() != parent:
         sys.exit("the parent process has already ended")
     status = _await(_start(bytes.fromhex(os.environ.pop(COMMAND_VARIABLE)).split(b"\0")), parent)

@@ -8,6 +8,8 @@ import ray
 from ray.exceptions import ActorDiedError, OutOfMemoryError, RayError
 from ray.experimental.internal_kv import _internal_kv_put
 
+from gymfleet.raycompat import shared
+
 # For an actor that all others wait for. By default Ray lowers the priority of its processes.
 FULL_PRIORITY = {"RAY_worker_niceness": "0"}
 _NODE_DEATH = re.compile(r"node (has died|died|was terminated)", re.IGNORECASE)
@@ -36,9 +38,16 @@ def died_by_itself(error: Exception) -> bool:
 
 def end_actor(actor: Any) -> None:
     """A handle from a connection that has since been closed is refused, and its actor is gone anyway."""
-    with contextlib.suppress(RayError, ValueError):
+    with contextlib.suppress(RayError, ValueError, ConnectionError):
         if ray.is_initialized():
             ray.kill(actor)
+
+
+def await_any(calls: list[Any], seconds: float) -> bool:
+    """Whether one of them has an answer by then, or they have gone with their head."""
+    with shared.unless_lost(shared.latest_generation()):
+        return bool(ray.wait(calls, timeout=seconds)[0])
+    return True
 
 
 def own_resources() -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""This process's one connection to Ray."""
+"""Connects this process to Ray."""
 
 import atexit
 import logging
@@ -37,18 +37,14 @@ def leave_to_parent() -> None:
 
 
 def token_environment(token: str) -> dict[str, str]:
-    """The variables with which Ray uses that token."""
-    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
+    """The variables with which Ray uses that token. An empty one is for a cluster that has none."""
+    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token} if token else {"RAY_AUTH_MODE": "disabled"}
 
 
 @contextmanager
 def ray_session(address: str, token: str | None, **options: Any) -> Iterator[None]:
     """Without a token, Ray uses its own environment variables. They are as they were afterwards."""
-    settings = {
-        "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
-        **(token_environment(token) if token else {}),
-    }
-    with _ray_environment(settings):
+    with _ray_environment(names.ANY_PYTHON_PATCH | ({} if token is None else token_environment(token))):
         try:
             try:
                 with _own_sigterm_handler_kept():
@@ -65,7 +61,7 @@ def ray_session(address: str, token: str | None, **options: Any) -> Iterator[Non
 @contextmanager
 def node_session(
     head: str, token: str | None, timeout: float | None, resources: NodeResources | None = None
-) -> Iterator[None]:
+) -> Iterator[RayNode]:
     """Joins a Ray cluster as a node with no CPUs, which a process needs unless it connects by ray://."""
     wait = Wait(timeout)
     while not is_listening(head):
@@ -74,7 +70,7 @@ def node_session(
     resources = resources or NodeResources(_own_address(head), 1, _CLIENT_NODE_MEMORY)
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
-        env = token_environment(token) if token else {}
+        env = {} if token is None else token_environment(token)
         node = RayNode.joining(head, scratch, resources, cpus=0, offers={}, env=env)
         stack.callback(node.stop)
         while not node.joined:
@@ -85,7 +81,7 @@ def node_session(
         stack.enter_context(
             ray_session(head, token, _node_ip_address=resources.ip, _temp_dir=str(node.folder))
         )
-        yield
+        yield node
 
 
 def _refused(what: str, said: str, token: str | None) -> RayUnreachable:

@@ -8,11 +8,20 @@ from typing import Any
 
 from ray.core.generated.autoscaler_pb2 import NodeStatus
 
-from gymfleet.spec.reports import MAX_DEMANDS, MAX_WISH, NODE_ID_LENGTH, Demand, RayReport, how_many_fit
+from gymfleet.spec.reports import (
+    MAX_DEMANDS,
+    MAX_LOST,
+    MAX_WISH,
+    NODE_ID_LENGTH,
+    Demand,
+    RayReport,
+    how_many_fit,
+)
 
 # For a moment Ray lists a request both as waiting and as placed, so only what lasts this many samples counts.
 _LASTING_SAMPLES = 3
 STALE_SECONDS = 10
+_FORGET_SECONDS = 600
 Shape = tuple[tuple[str, float], ...]
 
 
@@ -29,6 +38,7 @@ class DemandSample:
     crowded: bool
     # `COUNT NONCE`. Its writer repeats it with a new nonce for as long as it holds.
     wish: bytes
+    addresses: frozenset[str] = frozenset()
 
 
 def sample_demand(state: Any, resource: str, wish: bytes, time: float) -> DemandSample:
@@ -53,6 +63,7 @@ def sample_demand(state: Any, resource: str, wish: bytes, time: float) -> Demand
         + sum(dict(shape)[resource] * count for shape, count in unmet.items()),
         any(not nodes or how_many_fit(shape, nodes[0].total_resources) for shape in waiting),
         wish,
+        frozenset(node.node_ip_address for node in nodes),
     )
 
 
@@ -62,8 +73,15 @@ class DemandHistory:
     def __init__(self) -> None:
         self._samples: deque[DemandSample] = deque(maxlen=_LASTING_SAMPLES)
         self._calm_since = 0.0
+        self._lost_at: dict[str, float] = {}
 
     def add(self, sample: DemandSample) -> None:
+        before = self._samples[-1].addresses if self._samples else ()
+        self._lost_at = {
+            address: time
+            for address, time in (self._lost_at | dict.fromkeys(before, sample.time)).items()
+            if address not in sample.addresses and sample.time - time < _FORGET_SECONDS
+        }
         if self._samples and sample.time - self._samples[-1].time > STALE_SECONDS:
             self._samples.clear()
         if not self._samples or sample.crowded or sample.wish != self._samples[-1].wish:
@@ -80,6 +98,7 @@ class DemandHistory:
         return RayReport(
             fresh=True,
             idle_seconds=samples[-1].idle_seconds,
+            lost_seconds={ip: int(now - time) for ip, time in list(self._lost_at.items())[-MAX_LOST:]},
             workers=len(least.idle_seconds),
             unmet=[Demand(resources=dict(s), count=n) for s, n in least.unmet.most_common(MAX_DEMANDS)],
             wish=min(int(count), MAX_WISH) if lasting else 0,

@@ -7,10 +7,13 @@ import json
 import os
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import grpc
 from ray.core.generated import autoscaler_pb2, autoscaler_pb2_grpc, gcs_service_pb2, gcs_service_pb2_grpc
+
+from gymfleet.spec import names
 
 _CALL_SECONDS = 5
 _OPTIONS = (
@@ -28,9 +31,15 @@ class Gcs:
         channel = grpc.insecure_channel(address, _OPTIONS)
         self._store = gcs_service_pb2_grpc.InternalKVGcsServiceStub(channel)
         self._autoscaler = autoscaler_pb2_grpc.AutoscalerStateServiceStub(channel)
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        # The kubelet renews a service account's token, so it is read for each call.
+        by_account = "RAY_ENABLE_K8S_TOKEN_AUTH" in os.environ
+        token = Path(names.RAY_ACCOUNT_TOKEN).read_text() if by_account else os.environ.get("RAY_AUTH_TOKEN")
         # As Ray does, it overlooks the newline that a token from a file ends with.
-        token = os.environ["RAY_AUTH_TOKEN"].strip()
-        self._options = {"timeout": _CALL_SECONDS, "metadata": (("authorization", f"Bearer {token}"),)}
+        metadata = [("authorization", f"Bearer {token.strip()}")] if token else []
+        return {"timeout": _CALL_SECONDS, "metadata": metadata}
 
     def value(self, namespace: bytes, key: str) -> bytes:
         """Empty if there is none."""

@@ -26,11 +26,15 @@ _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Even when off, a head reports that it is off. Nothing can be posted to this.
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
-    "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
+    **names.ANY_PYTHON_PATCH,
 }
 
-# A dead node's units, and the runners that it owned, come back in seconds. A slow node keeps its time.
-_HEALTH_CHECKS = {"RAY_health_check_initial_delay_ms": "1000", "RAY_health_check_period_ms": "500"}
+# Five checks must fail. That takes 3 s for a Ray node that has ended, and 23 s for one that is silent.
+_HEALTH_CHECKS = {
+    "RAY_health_check_initial_delay_ms": "1000",
+    "RAY_health_check_period_ms": "500",
+    "RAY_health_check_timeout_ms": "4000",
+}
 
 # Runners and holders are few and last long, so spare processes would only take time and memory.
 # Otherwise Ray frees them once a second, and a large file that passes in pieces touches much of the store.
@@ -164,17 +168,10 @@ class RayNode:
     def joined(self) -> bool:
         return self.child.running and self._started.exists()
 
-    def has_its_head(self, address: str) -> bool:
-        """Whether the head that it joined still answers. Its successor has the same address."""
-        if not is_listening(address):
-            return False
-        joined = (self.folder / "session_latest").resolve().name
-        # In a process of its own, since Ray's client waits long for a head that goes, and may then abort.
-        ask = [sys.executable, "-P", "-c", _PRINT_SESSION, address]
-        try:
-            return joined in subprocess.run(ask, capture_output=True, text=True, timeout=_ASK_SECONDS).stdout
-        except subprocess.TimeoutExpired:
-            return False
+    @property
+    def session(self) -> str:
+        """Ray's name for the life of the head that it has joined."""
+        return (self.folder / "session_latest").resolve().name
 
     def stop(self) -> None:
         # Told directly, the raylet signs off with the head, which then need not wait for it to time out.
@@ -205,7 +202,20 @@ class RayNode:
 def local_driver_environment(head: str, scratch: Path) -> dict[str, str]:
     """With these, a command's own `ray.init()` finds a local run's head."""
     # Without the second, it would look for the head at the machine's outside address.
-    return {"RAY_ADDRESS": head, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_TMPDIR": str(scratch)}
+    own = {"RAY_ADDRESS": head, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_TMPDIR": str(scratch)}
+    return own | names.ANY_PYTHON_PATCH
+
+
+def is_same_head(address: str, session: str) -> bool:
+    """Whether the head of that session still answers. Its successor has the same address."""
+    if not is_listening(address):
+        return False
+    # In a process of its own, since Ray's client waits long for a head that goes, and may then abort.
+    ask = [sys.executable, "-P", "-c", _PRINT_SESSION, address]
+    try:
+        return session in subprocess.run(ask, capture_output=True, text=True, timeout=_ASK_SECONDS).stdout
+    except subprocess.TimeoutExpired:
+        return False
 
 
 def is_listening(address: str) -> bool:

@@ -56,7 +56,8 @@ def is_installed(path: str) -> bool:
 
 def digests_of_used(paths: Iterable[str], scratch: Path) -> dict[str, str]:
     """Without what is installed, and the temporary files in a worker's `scratch`."""
-    own = (Path(path) for path in paths if not is_installed(path))
+    launched = os.environ.get(names.LAUNCHED_ENV_VARIABLE)  # `digests_nearby` has that
+    own = (Path(path) for path in paths if not is_installed(path) and path != launched)
     return _digests(p for p in own if p.is_relative_to(Path.cwd()) or not p.is_relative_to(scratch))
 
 
@@ -68,7 +69,9 @@ def digests_nearby(of_env: Sequence[str], of_policy: Sequence[str], known: Seque
         *(_checkpoints_at(place) for place in policy_places if place != source),
         *(_files_at(place, _ASSET) for place in (source, *_places(of_env), *policy_places)),
     )
-    return _digests(itertools.islice(found, _MAX_FILES)) | digests_of_known(known)
+    launched = os.environ.get(names.LAUNCHED_DIGEST_VARIABLE)
+    given = {"the env that launch was given": launched} if launched else {}
+    return _digests(itertools.islice(found, _MAX_FILES)) | digests_of_known(known) | given
 
 
 def digests_of_known(paths: Sequence[str]) -> dict[str, str]:

@@ -46,12 +46,19 @@ def serve_status(ip: str, routes: Mapping[str, Route], with_key: Mapping[str, Ro
         def log_message(self, *_: object) -> None:
             """Probes would drown the pod's log."""
 
+    threading.Thread(target=new_server(ip, Handler).serve_forever, daemon=True).start()
+
+
+def new_server(ip: str, handler: type[BaseHTTPRequestHandler]) -> ThreadingHTTPServer:
+    """On the status port."""
+
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in ip else socket.AF_INET
+        request_queue_size = 128
         # HTTPServer's own does a reverse DNS look-up.
         server_bind = TCPServer.server_bind
 
-    threading.Thread(target=Server((ip, names.STATUS_PORT), Handler).serve_forever, daemon=True).start()
+    return Server((ip, names.STATUS_PORT), handler)
 
 
 class FaultLog:

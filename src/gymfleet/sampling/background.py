@@ -4,9 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import ray
-
 from gymfleet.errors import FleetError, UsageError
+from gymfleet.raycompat.shared import is_connected
 from gymfleet.sampling.episode_plan import EpisodePlan
 from gymfleet.sampling.gateway_plan import GatewayPlan
 from gymfleet.sampling.orders import Report
@@ -58,7 +57,7 @@ class BackgroundPool:
     def _run(self) -> None:
         try:
             # A call to Ray after its shutdown would start a new cluster.
-            while not self._closing.is_set() and ray.is_initialized():
+            while not self._closing.is_set() and is_connected():
                 self._pool.send_orders(self._plan)
                 self._pool.await_report(REPORT_SECONDS)
                 with self._changed:

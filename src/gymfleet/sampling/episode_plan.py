@@ -63,6 +63,7 @@ class WholeEpisodePlan(Plan[Delivery]):
         # While every task has a runner, none needs to change its task.
         covered = len({runner.turns.task for runner in runners if runner.leased} - {None}) == schedule.tasks
         any_idle = not fair_share and any(runner.leased and runner not in self._held for runner in runners)
+        any_works = any(runner.leased and not runner.is_failing for runner in runners)
         for runner in with_room(runners):
             # An env that begins its next episode at once cannot wait for an index.
             wanted = runner.width * (1 if self._can.resets_one_env else 2)
@@ -71,9 +72,9 @@ class WholeEpisodePlan(Plan[Delivery]):
                 yield runner, Order(None, self._numbering_now(), recall=True)
                 continue
             wanted += self._ahead(runner, seconds, fair_share)
-            indices = schedule.assign(
-                min(wanted - len(held), fair_share), held, self._task_for(runner, covered)
-            )
+            # A broken worker asks for episodes most often, and would use up all their tries.
+            assign = schedule.assign_untried if runner.is_failing and any_works else schedule.assign
+            indices = assign(min(wanted - len(held), fair_share), held, self._task_for(runner, covered))
             if indices:
                 self._held[runner] = held
                 held.update(indices)
@@ -96,7 +97,8 @@ class WholeEpisodePlan(Plan[Delivery]):
             else:
                 schedule.finish(receipt.index, receipt.data, inputs=runner.inputs)
                 held.discard(receipt.index)
-                self._faults_in_a_row = 0
+                self._faults_in_a_row, runner.is_failing = 0, False
+        runner.is_failing |= bool(report.fault)
         if not held:
             self._held.pop(runner, None)
         if report.forgotten:

@@ -17,6 +17,7 @@ from gymfleet.leasing.tasks import for_task, success_rule_of
 from gymfleet.leasing.workers import Workers, placement
 from gymfleet.process.signals import checkpoint
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS, Wait
+from gymfleet.raycompat import shared
 from gymfleet.wire.actions import unpack_actions
 from gymfleet.wire.messages import Description, Render, Reset, Step
 
@@ -85,8 +86,19 @@ def film_on_workers(
     workers: Workers, description: Description, groups: Sequence[Sequence[tuple[Score, str]]]
 ) -> Iterator[tuple[int, list[Filmed]]]:
     """Each group has scores with their packed actions, and gets one simulator. Yields them by position."""
+    left = dict(enumerate(groups))
+    while left:
+        with shared.unless_lost(shared.generation()):
+            for position, filmed in _film_on_one_head(workers, description, dict(left)):
+                del left[position]
+                yield position, filmed
+
+
+def _film_on_one_head(
+    workers: Workers, description: Description, groups: dict[int, Sequence[tuple[Score, str]]]
+) -> Iterator[tuple[int, list[Filmed]]]:
     task = ray.remote(**placement(workers.resource, description.recipe_hash))(_film_group)
-    calls = {task.remote(group): position for position, group in enumerate(groups)}
+    calls = {task.remote(group): position for position, group in groups.items()}
     without_workers = Wait(DEFAULT_WAIT_SECONDS)
     try:
         while calls:

@@ -30,6 +30,8 @@ class RunnerState:
     episodes_per_second: float = 0
     turns: TaskTurns = field(default_factory=TaskTurns)
     inputs: Inputs | None = None
+    # Whether its simulator has faulted since it last finished an episode.
+    is_failing: bool = False
 
 
 def with_room(runners: Sequence[RunnerState]) -> Iterator[RunnerState]:

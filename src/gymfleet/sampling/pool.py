@@ -17,7 +17,8 @@ from gymfleet.policies.deadline import hang_of
 from gymfleet.policies.host import PolicyHost
 from gymfleet.policies.input_watch import WatchedPaths
 from gymfleet.policies.packing import PackedPolicy
-from gymfleet.raycompat.actors import died_by_itself, end_actor
+from gymfleet.raycompat import shared
+from gymfleet.raycompat.actors import await_any, died_by_itself, end_actor
 from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Order, Report
@@ -39,6 +40,7 @@ _MAX_DEATHS_IN_A_ROW = 5
 # A runner that goes with its worker is probably innocent, but its policy may be what kills workers.
 _MAX_LOSSES_IN_A_ROW = 20
 _LOST = "a runner was lost, with its worker or by itself"
+_HEAD_LOST = "the Ray head was lost"
 _RELEASED = "its simulator was lent to an evaluation"
 StoreFile = Callable[[str, int, Iterator[bytes]], None]
 """Takes a name, a size and the pieces."""
@@ -99,6 +101,10 @@ class RunnerPool:
         """Its position among the pools that divide the simulators, and their number."""
         # Those that `release` has ended, and that the plan has not heard of yet.
         self._released: list[_Runner] = []
+        # The same for those that went with a head.
+        self._orphans: list[_Runner] = []
+        self._reporting: _Runner | None = None
+        self._generation = shared.generation()
         self.store_file: StoreFile | None = None
         """Gets each file that a runner could not store by itself."""
 
@@ -114,7 +120,7 @@ class RunnerPool:
     @property
     def calls(self) -> list[Any]:
         """Ray's references to the answers that it waits for."""
-        if self._is_resting():
+        if self._is_resting() or not shared.is_current(self._generation):
             return []
         return [runner.calls[0][0] for runner in self._runners if runner.calls] + self._host.calls
 
@@ -126,8 +132,9 @@ class RunnerPool:
 
     def use(self, version: int, policy: PackedPolicy) -> None:
         """It becomes one object in Ray's store, which each node fetches once for all its runners."""
-        self._server = policy.server
-        self._policy = version, ray.put(self._host.use(version, policy))
+        self._server, self._latest = policy.server, (version, policy)
+        with shared.unless_lost(shared.generation()):
+            self._policy = version, ray.put(self._host.use(version, policy))
 
     def all_use(self, version: int) -> bool:
         """Whether every runner that has a simulator has reported on that version of the policy."""
@@ -137,7 +144,7 @@ class RunnerPool:
         """Starts on a plan, and returns it. Runners drop what they were doing for another."""
         self._resize_at = self._tend_at = 0.0
         if plan is not self._plan:
-            self._plan, self._round, self._released = plan, self._round + 1, []
+            self._plan, self._round, self._released, self._orphans = plan, self._round + 1, [], []
             for runner in self._runners:
                 runner.orders.clear()
                 runner.calls.clear()
@@ -169,6 +176,12 @@ class RunnerPool:
         return plan.ready
 
     def send_orders(self, plan: Plan[Any]) -> None:
+        while self._generation != (generation := shared.generation()):
+            self._start_over(generation)
+        with shared.unless_lost(self._generation):
+            self._send_orders(plan)
+
+    def _send_orders(self, plan: Plan[Any]) -> None:
         self._host.tend(self._versions_in_use())  # first, since a model takes longer to start than runners
         if time.monotonic() >= self._resize_at:
             self._resize(plan.episodes_left)
@@ -182,14 +195,26 @@ class RunnerPool:
 
     def await_report(self, seconds: float) -> bool:
         """Returns whether there may be one."""
-        calls = self.calls if seconds else []
-        return not calls or bool(ray.wait(calls, timeout=seconds)[0])
+        calls = self.calls if seconds and not self._orphans else []
+        return not calls or await_any(calls, seconds)
 
     def take_reports(self, plan: Plan[Any]) -> Iterator[Report]:
         """Those that have arrived, each once the plan has it."""
+        while self._orphans:
+            runner = self._orphans.pop()
+            report = _loss(runner, plan.held_by(runner), _HEAD_LOST)
+            plan.enter(runner, report)
+            yield report
+        if shared.is_current(self._generation):
+            with shared.unless_lost(self._generation):
+                yield from self._take_reports(plan)
+
+    def _take_reports(self, plan: Plan[Any]) -> Iterator[Report]:
         runners = {runner.calls[0][0]: runner for runner in self._runners if runner.calls}
         for call in ray.wait(list(runners), num_returns=len(runners), timeout=0)[0] if runners else ():
             runner = runners[call]
+            # If the head goes while this runner is being replaced, its episodes must still come back.
+            self._reporting = runner
             try:
                 report = ray.get(call)
                 for file in report.files:
@@ -203,24 +228,39 @@ class RunnerPool:
                 self._note(runner, report)
             self.waiting = report.waiting or ""
             plan.enter(runner, report)
+            self._reporting = None
             yield report
 
     def release(self) -> None:
         """Gives its simulators back until it works again. That cuts the running episodes off."""
-        for runner in self._runners:
+        for runner in self._runners if shared.is_current(self._generation) else ():
             end_actor(runner.actor)
         self._released, self._runners, self._resize_at = self._released + self._runners, [], 0.0
 
     def close(self, last_order: Order | None = None, seconds: float = 0) -> None:
         """Ends the runners. Those with a simulator first get `seconds` for `last_order`."""
         runners, self._runners = self._runners, []
+        if not shared.is_current(self._generation):
+            runners = []
+            self._host.forget()
         if last_order and ray.is_initialized():
-            calls = [self._send(runner, last_order) for runner in runners if runner.leased]
-            if calls:
-                ray.wait(calls, num_returns=len(calls), timeout=seconds)
+            with shared.unless_lost(self._generation):
+                calls = [self._send(runner, last_order) for runner in runners if runner.leased]
+                if calls:
+                    ray.wait(calls, num_returns=len(calls), timeout=seconds)
         for runner in runners:
             end_actor(runner.actor)
         self._host.close()
+
+    def _start_over(self, generation: int) -> None:
+        """With a new head, which has none of the earlier one's actors and objects."""
+        self._orphans += {*self._runners, *filter(None, [self._reporting])}
+        for runner in self._orphans:
+            runner.actor = runner.location = None  # one that was started on the new head ends with its handle
+            runner.calls.clear()
+        self._runners, self._reporting, self._resize_at, self._generation = [], None, 0.0, generation
+        self._host.forget()
+        self.use(*self._latest)
 
     def _is_resting(self) -> bool:
         return len(self._runners) * _TEND_SECONDS_EACH > _TEND_SECONDS and time.monotonic() < self._tend_at
@@ -303,7 +343,7 @@ class RunnerPool:
     def _report_loss(self, runner: _Runner, error: Exception, held: list[int]) -> Report:
         successor, by_itself = self._replace(runner), died_by_itself(error)
         successor.deaths, successor.losses = runner.deaths + by_itself, runner.losses + 1
-        report = Report(handed_back=held, interrupted=held[: runner.width], waiting=_LOST)
+        report = _loss(runner, held, _LOST, str(error))
         if by_itself:
             report.error = hang_of(runner.location, self._description.policy_seconds, self._server)
         if successor.deaths >= _MAX_DEATHS_IN_A_ROW or successor.losses >= _MAX_LOSSES_IN_A_ROW:
@@ -312,10 +352,17 @@ class RunnerPool:
                 "the policy may crash its process, or the worker may need more memory",
                 details=str(error),
             )
-        if not report.error and (held or any(order.sink for order in runner.orders)):
-            episodes = tuple(report.interrupted)
-            report.fault = Fault(kind="lost", message=_LOST, episodes=episodes, traceback=str(error))
+        if report.error:
+            report.fault = None
         return report
+
+
+def _loss(runner: _Runner, held: list[int], message: str, details: str = "") -> Report:
+    report = Report(handed_back=held, interrupted=held[: runner.width], waiting=message)
+    if held or any(order.sink for order in runner.orders):
+        episodes = tuple(report.interrupted)
+        report.fault = Fault(kind="lost", message=message, episodes=episodes, traceback=details)
+    return report
 
 
 def _pieces(actor: Any, file: SentFile) -> Iterator[bytes]:

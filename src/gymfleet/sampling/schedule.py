@@ -32,6 +32,10 @@ class Tries:
         """Those that a fault has interrupted, and that have not finished since."""
         return self._retries.keys()
 
+    def has_failed(self, index: int) -> bool:
+        """Whether a fault has counted against that episode."""
+        return index in self._own
+
     def on_last_try(self, held: set[int]) -> frozenset[int]:
         """Those of them that their next fault may cut short for good."""
         return frozenset(index for index in held & self._own.keys() if _is_spent(self._own[index], ahead=1))
@@ -119,6 +123,15 @@ class Schedule:
         new = [] if self._again or len(indices) == most else self._take_new(most - len(indices), task)
         self._never_assigned -= len(new)
         return indices + new
+
+    def assign_untried(self, most: int, held: set[int], task: int | None = None) -> list[int]:
+        """As `assign`, but it leaves the episodes that have failed to other runners."""
+        failed = [index for index in self._again if self.tries.has_failed(index)]
+        self._again = sorted(set(self._again).difference(failed))
+        try:
+            return self.assign(most, held, task)
+        finally:
+            self.hand_back(failed)
 
     def hand_back(self, indices: Iterable[int]) -> None:
         for index in indices:

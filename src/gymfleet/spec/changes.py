@@ -53,11 +53,11 @@ RULES_ON_CHANGES = (
     _fixed_if_finite("envsPerSimulator"),
     *(
         _fixed_if_finite(field, _same_or_absent(field))
-        for field in ("source", "requirements", "output", "backoffLimit")
+        for field in ("source", "largeFiles", "requirements", "output", "backoffLimit")
     ),
     *(
         _fixed_if_finite(field, _same_or_absent(field))
-        for field in ("ray.address", "ray.cluster", "ray.tokenSecret")
+        for field in ("ray.address", "ray.cluster", "ray.tokenSecret", "ray.auth")
     ),
     _fixed_in("collect", "episodes"),
     _fixed_in("collect", "policy"),

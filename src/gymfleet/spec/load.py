@@ -1,7 +1,9 @@
 """Finds the RolloutJob in a file and validates it."""
 
+import math
 import os
 import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from gymfleet.spec import names
 from gymfleet.spec.config_map import BadConfigMap, files_of
 from gymfleet.spec.documents import MAX_DEPTH, Document, DocumentError, holds_arguments, parse
 from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.nulls import removes_a_default, with_applied_nulls
 from gymfleet.spec.problems import MAX_EXPLAINED, FieldPath, ManifestError, Problem, explain, nearest
 
 MAX_FILE_BYTES = 1024 * 1024
@@ -42,6 +45,8 @@ class Manifest:
     document: Document
     # Of the ConfigMap that `source` names, if that is in the same file.
     source_files: dict[str, bytes] | None = None
+    # The file's other Kubernetes objects.
+    others: Sequence[Document] = ()
 
     def locate(self, field: str) -> str:
         """`file:line` of a field such as `spec.env.imports[0]`."""
@@ -64,12 +69,40 @@ def load(file: str | os.PathLike[str]) -> Manifest:
         job = from_object(body)
     except ValidationError as error:
         raise ManifestError(_report(error, path, document)) from None
-    return Manifest(job, path, document, _source_files(job, documents, path))
+    others = [item for each in documents for item in _objects(each) if item.value is not document.value]
+    return Manifest(job, path, document, _source_files(job, documents, path), others)
+
+
+def from_dict(given: Mapping[str, Any]) -> Manifest:
+    """A RolloutJob or just its spec, from Python. Its folder is the working directory."""
+    body = _as_json(given, ())
+    if body.keys().isdisjoint({"apiVersion", "kind", "spec"}):
+        body = {"spec": body}
+    body = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": {"name": "fleet"}} | body
+    try:
+        return Manifest(from_object(body), Path.cwd() / "<dict>", Document(body))
+    except ValidationError as error:
+        raise ManifestError("\n".join(map(str, explain(error, RolloutJob)[:_PROBLEMS_SHOWN]))) from None
+
+
+def _as_json(value: Any, path: FieldPath) -> Any:
+    if len(path) > MAX_DEPTH:
+        raise ManifestError(f"the dict is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _as_json(item, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item, (*path, index)) for index, item in enumerate(value)]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    fix = "a manifest holds what JSON can, so pass this inside a callable, as env=lambda: ..."
+    raise ManifestError(str(Problem(path, f"is {value!r:.60}; {fix}")))
 
 
 def from_object(body: dict[str, Any]) -> RolloutJob:
     """Validates an object as the API server holds it, with its status and full metadata."""
-    body = {key: value for key, value in body.items() if key != "status"}
+    body = {key: value for key, value in with_applied_nulls(body).items() if key != "status"}
     metadata = body.get("metadata")
     if isinstance(metadata, dict):
         body["metadata"] = {key: value for key, value in metadata.items() if key not in _OTHER_METADATA}
@@ -161,7 +194,7 @@ def _objects(document: Document) -> list[Document]:
 
 
 def _drop_nulls(value: Any, path: FieldPath, document: Document) -> Any:
-    """Drops keys without a value, as `kubectl apply` does."""
+    """Drops keys without a value, as `kubectl apply` does, except where they remove a pod's default."""
     if len(path) > MAX_DEPTH:
         raise DocumentError(document.line_of(path), f"nested more than {MAX_DEPTH} deep")
     if isinstance(value, list):
@@ -173,7 +206,8 @@ def _drop_nulls(value: Any, path: FieldPath, document: Document) -> Any:
             fix = "leave it out, or pass None in a factory"
             problem = Problem((*path, key), f"kubectl apply drops nulls; {fix}")
             raise DocumentError(document.line_of(problem.path), str(problem))
-    return {key: _drop_nulls(item, (*path, key), document) for key, item in value.items() if item is not None}
+    kept = {key: item for key, item in value.items() if item is not None or removes_a_default(path)}
+    return {key: _drop_nulls(item, (*path, key), document) for key, item in kept.items()}
 
 
 def _report(error: ValidationError, path: Path, document: Document) -> str:

@@ -1,12 +1,13 @@
 """The RolloutJob. A field's docstring is its description in the CRD and in the field reference."""
 
+import itertools
 import json
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from gymfleet.spec import names, patterns
-from gymfleet.spec.base import MAX_INT32, Model, ObjectName, RelativePath, Rule
+from gymfleet.spec.base import MAX_INT32, Model, Rule
 from gymfleet.spec.changes import RULES_ON_CHANGES
 from gymfleet.spec.env import Env, Requirement
 from gymfleet.spec.evaluate import Evaluate
@@ -17,6 +18,7 @@ from gymfleet.spec.policy import PolicyFields, Server, Shared
 from gymfleet.spec.ray_cluster import Ray
 from gymfleet.spec.rendering import Rendering
 from gymfleet.spec.scaling import MAX_REPLICAS, Autoscaling, Update
+from gymfleet.spec.source import LargeFiles, Source, Upload
 from gymfleet.spec.work import Collect, Driver
 
 MAX_NAME_LENGTH = 40
@@ -33,33 +35,10 @@ _WORKER_FIELDS = (
     "envsPerSimulator",
     "health",
     "source",
+    "largeFiles",
     "requirements",
     "drainSeconds",
 )
-
-
-class Source(Model):
-    """Where the user's own files are."""
-
-    config_map: ObjectName | None = None
-    """A ConfigMap in the job's namespace, each of whose keys is a file. Set this or `claimName`."""
-    claim_name: ObjectName | None = None
-    """A PersistentVolumeClaim in the job's namespace, mounted read-only. Set this or `configMap`."""
-    path: RelativePath | None = None
-    """A folder on that volume. By default, its top."""
-
-    rules = (
-        Rule(
-            "set exactly one of configMap and claimName",
-            "has(self.configMap) != has(self.claimName)",
-            lambda source: (source.config_map is None) != (source.claim_name is None),
-        ),
-        Rule(
-            "path needs claimName",
-            "!has(self.path) || has(self.claimName)",
-            lambda source: source.path is None or source.claim_name is not None,
-        ),
-    )
 
 
 class Spec(PodSettings):
@@ -69,7 +48,11 @@ class Spec(PodSettings):
     """How to build the env."""
     source: Source | None = None
     """Your own files: the working directory and import path of simulators, policies and `driver`. A local run
-    takes a ConfigMap from the manifest's file, and otherwise uses the manifest's folder."""
+    takes a ConfigMap from the manifest's file, and otherwise uses the manifest's folder. So does
+    `gymfleet submit`, if you leave this out."""
+    large_files: list[LargeFiles] = Field(default_factory=list, max_length=8)
+    """Folders beside the manifest, such as checkpoints, that reach pods through a claim or a bucket. On a
+    cluster only."""
     requirements: list[Requirement] = Field(default_factory=list, max_length=64)
     """Lines of a pip requirements file, installed for policies, `driver` and all else that runs on Ray.
     Simulators do not see them."""
@@ -105,8 +88,8 @@ class Spec(PodSettings):
     `driver`."""
     output: Output | None = None
     """Where `collect` and `evaluate` write on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`. Without a
-    claim or a bucket, the first two get a claim of their own, which goes with the job. A local run writes to
-    `--output`, or else to the bucket."""
+    claim or a bucket, the first two and a submitted `driver` get a claim of their own, which goes with the
+    job. A local run writes to `--output`, or else to the bucket."""
     backoff_limit: Annotated[int, Field(ge=0, le=1000)] | None = None
     """How often the driver may fail and start again before the job fails: by default 6, or 0 with
     `driver`. Evictions do not count, nor does deleting a running driver's pod without force. On a cluster
@@ -206,6 +189,12 @@ class Spec(PodSettings):
             "!has(self.autoscaling) || self.replicas <= self.autoscaling.maxReplicas",
             lambda spec: spec.autoscaling is None or spec.replicas <= spec.autoscaling.max_replicas,
         ),
+        Rule(
+            "largeFiles cannot be mounted inside source.configMap or source.claimName; leave source out",
+            "!has(self.largeFiles) || size(self.largeFiles) == 0 || !has(self.source) || "
+            "has(self.source.upload)",
+            lambda spec: not (spec.large_files and spec.source and not spec.source.upload),
+        ),
         *RULES_ON_CHANGES,
     )
 
@@ -213,6 +202,13 @@ class Spec(PodSettings):
     def _check_evaluate(self) -> Self:
         if problem := self.evaluate and self.why_not_to_evaluate(self.evaluate):
             raise ValueError(problem)
+        return self
+
+    @model_validator(mode="after")
+    def _check_large_files(self) -> Self:
+        for outer, inner in itertools.permutations((files.folder for files in self.large_files), 2):
+            if f"{inner}/".startswith(f"{outer}/"):
+                raise ValueError(f"largeFiles has {inner} twice, or inside another of its folders")
         return self
 
     def why_not_to_evaluate(self, evaluate: Evaluate) -> str | None:
@@ -234,9 +230,19 @@ class Spec(PodSettings):
         return self.collect or self.evaluate
 
     @property
+    def gets_a_volume(self) -> bool:
+        """Whether the job has results, for which it gets a claim of its own unless `output` names a place."""
+        return bool(self.built_in_work or (self.driver and self.upload))
+
+    @property
     def results(self) -> Output:
         """`output`, or its defaults."""
         return self.output or Output()
+
+    @property
+    def upload(self) -> Upload | None:
+        """The folder that `gymfleet submit` has sent, if the job has one."""
+        return self.source.upload if self.source else None
 
     @property
     def work_field(self) -> str:
@@ -310,7 +316,10 @@ class RolloutJob(Model):
 
     @property
     def token_secret(self) -> str:
-        return self.spec.ray.token_secret or self.spec.ray.cluster or names.token_secret(self.metadata.name)
+        ray = self.spec.ray
+        return ray.token_secret or (
+            names.kuberay_secret(ray.cluster) if ray.cluster else names.token_secret(self.metadata.name)
+        )
 
     @property
     def external_url(self) -> str | None:

@@ -15,6 +15,8 @@ POLICY_LABEL = f"{GROUP}/policy"
 REVISION_LABEL = f"{GROUP}/revision"
 # The same on the pods of all jobs that share a Ray cluster.
 RAY_CLUSTER_LABEL = f"{GROUP}/ray-cluster"
+# On the Secrets that hold a submitted folder: the start of its digest.
+UPLOAD_LABEL = f"{GROUP}/upload"
 IMAGE_ANNOTATION = f"{GROUP}/image"
 # On a worker's Ray node.
 RECIPE_LABEL = f"{GROUP}/recipe"
@@ -64,6 +66,12 @@ CPUS_VARIABLE = "GYMFLEET_CPUS"
 # What a caller on the status port must bring to get more than counts, and the header in which it does.
 STATUS_KEY_VARIABLE, STATUS_KEY_HEADER = "GYMFLEET_STATUS_KEY", "X-Gymfleet-Key"
 MEMORY_VARIABLE = "GYMFLEET_MEMORY"
+# For an env that was given in Python: the file that holds it, and a digest of its code.
+LAUNCHED_ENV_VARIABLE, LAUNCHED_DIGEST_VARIABLE = "GYMFLEET_LAUNCHED_ENV", "GYMFLEET_LAUNCHED_DIGEST"
+# Ray otherwise refuses a process whose Python differs from the head's in its patch version.
+ANY_PYTHON_PATCH = {"RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor"}
+# Where Ray looks for a pod's token, if Kubernetes is to vouch for it.
+RAY_ACCOUNT_TOKEN = "/var/run/secrets/ray.io/serviceaccount/token"
 
 # Ray's object store gets one part in this many of a node's memory.
 OBJECT_STORE_SHARE = 4
@@ -71,7 +79,9 @@ OBJECT_STORE_SHARE = 4
 # Ray then lands in its default folder, so `ray status` works in any of the pods.
 POD_SCRATCH = "/tmp"
 OUTPUT_MOUNT = "/output"
-SOURCE_MOUNT = "/source"
+SOURCE_MOUNT, IMAGE_FOLDER = "/source", "/app"
+# Where a pod has the archive of a submitted folder.
+UPLOAD_MOUNT = "/upload"
 DATA_FOLDER, FAULTS_FOLDER, VIDEOS_FOLDER = "data", "faults", "videos"
 SCORES_FOLDER, TRAJECTORIES_FOLDER = "scores", "trajectories"
 JOB_FILE, SUMMARY_FILE, REPORT_FILE = "job.json", "summary.json", "report.html"
@@ -81,6 +91,8 @@ GPU_RESOURCE = "nvidia.com/gpu"
 REQUIREMENTS_FOLDER = "requirements"
 # In a worker's scratch folder. It is short, since envs make sockets there.
 TEMPORARY_FOLDER = "sim"
+# In a driver's pod: the session of the head that it has joined.
+JOINED_SESSION = f"{POD_SCRATCH}/joined-session"
 AGENT_SOCKET_FILE = "agent.sock"
 # Ray writes this into its folder as the last step of starting a node.
 RAY_STARTED_FILE = "ray/ray_current_cluster"
@@ -88,12 +100,10 @@ RAY_STARTED_FILE = "ray/ray_current_cluster"
 # What the restricted Pod Security level asks for.
 RESTRICTED_POD = {
     "runAsNonRoot": True,
-    "runAsUser": 1000,
-    "runAsGroup": 1000,
-    "fsGroup": 1000,
     "fsGroupChangePolicy": "OnRootMismatch",
     "seccompProfile": {"type": "RuntimeDefault"},
 }
+USER_IDS = {"runAsUser": 1000, "runAsGroup": 1000, "fsGroup": 1000}
 RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 
 # A driver's exit statuses, besides 0. After any other, its Job starts it again and counts a failure.
@@ -126,6 +136,27 @@ def head_service(job: str) -> str:
 def token_secret(job: str) -> str:
     """The Secret with Ray's token."""
     return f"{job}-ray-token"
+
+
+def kuberay_secret(cluster: str) -> str:
+    """KubeRay keeps the last 50 characters, and makes the first of those a letter."""
+    name = cluster[-50:]
+    return name if name[0].isalpha() else f"r{name[1:]}"
+
+
+def upload_secret(job: str, digest: str, part: int) -> str:
+    """The Secret with one part of a small submitted folder."""
+    return f"{job}-source-{digest[:12]}-{part}"
+
+
+def source_service(job: str) -> str:
+    """The Service from which pods get a large submitted folder."""
+    return f"{job}-source"
+
+
+def source_claim(job: str, uid: str) -> str:
+    """The claim that holds a large submitted folder."""
+    return f"{job}-source-{uid[:8]}"
 
 
 def gateway_service(job: str) -> str:

@@ -11,6 +11,10 @@ from gymfleet.spec.base import FreeForm, Model
 
 Image = Annotated[str, Field(pattern=patterns.IMAGE, max_length=512)]
 Argument = Annotated[str, Field(pattern=patterns.ARGUMENT)]
+TextsOrNull = Annotated[
+    dict[str, str | None],
+    WithJsonSchema({"type": "object", "additionalProperties": {"type": "string", "nullable": True}}),
+]
 _DECIMAL_SUFFIXES = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 
 
@@ -56,9 +60,9 @@ class Resources(Model):
 class PodMetadata(Model):
     """Extra labels and annotations."""
 
-    labels: dict[str, str] = Field(default_factory=dict)
+    labels: TextsOrNull = Field(default_factory=dict)
     """Extra labels. Those that gymfleet sets cannot be changed."""
-    annotations: dict[str, str] = Field(default_factory=dict)
+    annotations: TextsOrNull = Field(default_factory=dict)
     """Extra annotations."""
 
 
@@ -68,7 +72,7 @@ class PodTemplate(Model):
     metadata: PodMetadata = PodMetadata()
     """Labels and annotations of the pod."""
     spec: FreeForm = Field(default_factory=dict)
-    """Any part of a PodSpec. Containers, volumes and env merge by name."""
+    """Any part of a PodSpec. Containers, volumes and env merge by name, and `null` removes a default."""
 
 
 class PodSettings(Model):
@@ -89,5 +93,7 @@ class JobDefaults(Model):
     policy: PodSettings = PodSettings()
 
     def of(self, role: str) -> PodSettings:
-        settings: PodSettings = getattr(self, {"watcher": "head", "server": "policy"}.get(role, role))
+        settings: PodSettings = getattr(
+            self, {"watcher": "head", "source": "head", "server": "policy"}.get(role, role)
+        )
         return settings

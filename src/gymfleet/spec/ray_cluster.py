@@ -24,8 +24,14 @@ class Ray(Model):
     cluster: Annotated[str, Field(pattern=patterns.JOB_NAME, max_length=54)] | None = None
     """Join the KubeRay RayCluster of this name in the job's namespace. On a cluster only."""
     token_secret: ObjectName | None = None
-    """The Secret whose key `auth_token` holds that cluster's token. With `cluster`, by default the Secret of
-    the same name."""
+    """The Secret whose key `auth_token` holds that cluster's token. With `cluster`, by default the one that
+    KubeRay uses."""
+    auth: Literal["token", "kubernetes", "none"] | None = None
+    """How that cluster admits nodes: by its token, by their service account, or without asking. By default
+    `token`, or with `cluster` what its `authOptions` say."""
+    service_account_name: ObjectName | None = None
+    """The service account with which pods join in the mode `kubernetes`. By default, that of the
+    RayCluster's own pods."""
     head: Head = Head()
     """The pod of the job's Ray head, whose container is named `head`. With `address` or `cluster`, the pod
     that watches that head, whose container is named `watcher`."""
@@ -38,8 +44,19 @@ class Ray(Model):
         ),
         Rule(
             "address needs tokenSecret",
-            "!has(self.address) || has(self.tokenSecret)",
-            lambda ray: not ray.address or bool(ray.token_secret),
+            "!has(self.address) || has(self.tokenSecret) || (has(self.auth) && self.auth != 'token')",
+            lambda ray: not ray.address or bool(ray.token_secret) or not ray.uses_secret,
+        ),
+        Rule(
+            "auth needs address or cluster; a job's own head always has a token",
+            "!has(self.auth) || has(self.address) || has(self.cluster)",
+            lambda ray: not ray.auth or ray.foreign,
+        ),
+        Rule(
+            "auth: kubernetes and serviceAccountName need cluster",
+            "has(self.cluster) || "
+            "!(has(self.serviceAccountName) || (has(self.auth) && self.auth == 'kubernetes'))",
+            lambda ray: bool(ray.cluster) or not (ray.service_account_name or ray.auth == "kubernetes"),
         ),
         Rule(
             "tokenSecret needs address or cluster; a job's own head gets a generated token",
@@ -57,6 +74,11 @@ class Ray(Model):
     def foreign(self) -> bool:
         """Whether the job joins a head that it does not own."""
         return bool(self.address or self.cluster)
+
+    @property
+    def uses_secret(self) -> bool:
+        """Whether pods get Ray's token from a Secret."""
+        return self.auth in (None, "token")
 
     @property
     def role(self) -> Literal["head", "watcher"]:

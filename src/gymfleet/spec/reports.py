@@ -11,8 +11,9 @@ from pydantic import Field
 from gymfleet.spec import names
 from gymfleet.spec.status import EvaluationStatus, FaultBrief, StatusModel, Summary
 
-# Kubernetes keeps this much of a termination message.
-MAX_REPORT_BYTES = 4096
+# A pod's containers share 12 KiB of termination messages in equal parts, so this leaves room for six.
+MAX_REPORT_BYTES = 2000
+MAX_LOST = 1000
 MAX_DEMANDS = 64
 MAX_WISH = 2**31
 NODE_ID_LENGTH = 12
@@ -47,6 +48,9 @@ class SimulatorReport(StatusModel):
     steps_per_second: float = 0
     faults: int = 0
     recycled: int = 0
+    # Episodes that have ended in a fault since one last ended without, and whether one ever has.
+    failed_in_a_row: int = 0
+    has_finished: bool = False
 
 
 class WorkerReport(StatusModel):
@@ -94,6 +98,8 @@ class RayReport(StatusModel):
     fresh: bool = False
     # By the start of their ids, the job's nodes that are not draining, and how long each has had no work.
     idle_seconds: dict[str, int] = Field(default_factory=dict)
+    # By their addresses, the job's nodes that have lately left Ray, and how long ago.
+    lost_seconds: dict[str, int] = Field(default_factory=dict, max_length=MAX_LOST)
     # Requests that these many workers have had no room for.
     workers: int = Field(default=0, ge=0)
     unmet: list[Demand] = Field(default_factory=list, max_length=MAX_DEMANDS)
@@ -132,7 +138,7 @@ class DriverReport(StatusModel):
                 summary=summary, evaluation=evaluation, error=error, unmet=self.unmet, faults=faults
             )
             text = report.model_dump_json(exclude_none=bool(evaluation))
-            if (tasks or evaluation) and len(text.encode()) > MAX_REPORT_BYTES:
+            if len(text.encode()) > MAX_REPORT_BYTES:
                 text = _PACKED + base64.b85encode(zlib.compress(text.encode(), 9)).decode()
             if len(text.encode()) <= MAX_REPORT_BYTES:
                 return text
@@ -142,6 +148,10 @@ class DriverReport(StatusModel):
                 warnings, tasks = [_NO_TASKS, *warnings], {}
             elif warnings:
                 warnings.pop()
+            elif error and len(error) > 1:
+                error = error[: len(error) // 2]
+            elif evaluation and (evaluation.verdict or evaluation.headline):
+                evaluation = evaluation.model_copy(update={"verdict": None, "headline": ""})
             else:
                 return text
 

@@ -59,6 +59,8 @@ class RayStatus(StatusModel):
     """The Ray resource of which each simulator offers one unit."""
     token_secret: str
     """The Secret whose key `auth_token` holds Ray's token."""
+    auth: str | None = None
+    """`kubernetes` or `none`, if the Ray cluster has no such token."""
 
 
 class ExternalStatus(StatusModel):
@@ -243,6 +245,8 @@ class Pinned(StatusModel):
     """The chart's resources and pod template for each role."""
     log_format: str | None = None
     """The chart's log format, unless it is `text`."""
+    assigned_user_ids: bool | None = None
+    """Whether the cluster chooses the pods' user and group, as OpenShift does."""
 
 
 class Status(StatusModel):

@@ -51,6 +51,16 @@ def copy_results(source: Store, target: Store, left_out: Collection[str] = ()) -
                     _copy(source, target, name)
 
 
+def copy_files(source: Store, target: Store) -> int:
+    """Copies every file, and returns how many. Raises FleetError."""
+    with explained(source, FleetError, "read"):
+        files = source.sizes()
+        for name in files:
+            checkpoint()
+            _copy(source, target, name)
+    return len(files)
+
+
 def _copy(source: Store, target: Store, name: str) -> None:
     gone = contextlib.suppress(FileNotFoundError)  # a run deletes what no longer waits
     with gone, source.local_copy(name) as path, path.open("rb") as file, explained(target, FleetError):

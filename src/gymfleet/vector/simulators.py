@@ -16,6 +16,7 @@ from gymfleet.leasing.lease import LeasedSimulator, NoRoom, SimulatorGone, Unava
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.leasing.reservations import OwnReservation, Reservation
 from gymfleet.process.waiting import Wait
+from gymfleet.raycompat.shared import repeated_if_lost
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import Message
 
@@ -117,6 +118,7 @@ class Simulators:
         self._history.note_warnings(place.simulator.warnings)
         return rows
 
+    @repeated_if_lost
     def _take_all(self, wait: Wait) -> bool:
         with contextlib.ExitStack() as unless_all:
             unless_all.callback(self.close)

@@ -64,3 +64,23 @@ def test_from_a_git_url_with_no_extra(repository, tmp_path, network):
     missing = Run(EXAMPLES / "panda-reach.yaml", cwd=tmp_path, program=program).finish()
     assert missing.status == 2
     assert "no module named pybullet; install gymfleet's extra pybullet" in missing.last_line
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("version", ["3.12", "3.13"])
+def test_make_demo_and_a_callable_on_a_newer_python(repository, tmp_path, network, version):
+    clone = tmp_path / "clone"
+    call("git", "clone", repository, clone)
+    with network.opened():
+        create = ["micromamba", "create", "--quiet", "--yes", "--channel=conda-forge"]
+        call(*create, f"--prefix={tmp_path}/python", f"python={version}")
+        call("make", "setup", f"PYTHON={tmp_path}/python/bin/python", cwd=clone)
+    call("make", "demo", cwd=clone)
+    assert_dataset_replays(gymnasium.make("CartPole-v1"), next(clone.glob("runs/*")), 200)
+    script = """
+import gymfleet, gymnasium
+with gymfleet.launch(env=lambda: gymnasium.make("CartPole-v1")) as fleet:
+    results = fleet.evaluate({"a": lambda rows: (rows[:, 2] > 0).astype(int)}, episodes=3)
+print(results["policies"]["a"]["episodes"])
+"""
+    assert call(clone / ".venv/bin/python", "-c", script).split()[-1] == "3"

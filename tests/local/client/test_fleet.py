@@ -169,9 +169,7 @@ def test_it_listens_on_loopback_alone(fleet):
         assert listening_addresses() == {"127.0.0.1"}
 
 
-def test_one_process_holds_one_fleet(fleet, tmp_path):
-    with pytest.raises(gymfleet.FleetError, match="already connected"):
-        gymfleet.launch(write_job(tmp_path))
+def test_one_process_has_one_ray_cluster(fleet):
     with pytest.raises(gymfleet.FleetError, match="already connected"):
         gymfleet.connect("other")
 

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+import gymnasium
 import numpy as np
 import pytest
 import ray
@@ -53,3 +54,30 @@ def test_a_fleet_that_is_never_closed_stops_with_its_script(tmp_path, leftovers)
 def test_the_sampling_example_beats_a_random_policy():
     output = subprocess.check_output([sys.executable, EXAMPLES / "sample.py"], text=True)
     assert float(output.rpartition(":")[2]) > 200
+
+
+@pytest.mark.long
+def test_a_dataset_of_a_callable_resumes_with_the_same_code_and_not_with_other_code(tmp_path, leftovers):
+    def collect(episodes, steps, **options):
+        with gymfleet.launch(env=lambda: gymnasium.make("Short-v0", max_episode_steps=steps)) as fleet:
+            return fleet.collect(episodes=episodes, output=tmp_path / "data", **options)["steps"]
+
+    gymnasium.register("Short-v0", "gymnasium.envs.classic_control:PendulumEnv")
+    try:
+        assert (collect(2, 5), collect(3, 5, resume=True)) == (10, 15)
+        with pytest.raises(gymfleet.UsageError, match="the env that launch was given has changed"):
+            collect(4, 6, resume=True)
+    finally:
+        del gymnasium.registry["Short-v0"]
+    assert not leftovers()
+
+
+def test_a_broken_worker_uses_up_no_episodes_tries(tmp_path):
+    env = {"factory": "sample_envs:BrokenWorker", "kwargs": {"worker": "worker 0", "step_seconds": 0.5}}
+    manifest = write_job(tmp_path, env=env, replicas=2, health={"maxFailedEpisodes": 0})
+    with gymfleet.launch(manifest) as fleet, fleet.sampler() as sampler:
+        episodes = list(sampler.episodes(4))
+        assert (max(episode.retries for episode in episodes), sampler.fault_counts.keys()) == (
+            1,
+            {"exception"},
+        )

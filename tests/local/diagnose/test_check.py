@@ -107,7 +107,7 @@ def test_history_and_local_files_are_cured_by_what_the_check_suggests(tmp_path):
     env = careless("history", table="./table.txt")
     found = check(write_job(tmp_path, env=env))
     assert "set health.recycle.afterEpisodes to 1" in found["history"]
-    assert f"{tmp_path}/table.txt, {tmp_path}/unruly_envs.py would not reach a cluster" in found["files"]
+    assert "gymfleet submit sends table.txt, unruly_envs.py, unless" in found["files"]
 
     code = source_config_map()
     code["data"]["table.txt"] = "1"

@@ -197,7 +197,7 @@ def test_what_minari_cannot_hold_is_refused(space, expected):
 def test_a_report_fits_a_termination_message():
     text = DriverReport(summary=Summary(episodes=3, warnings=["😀" * 300] * 20), error="\0" * 9000).fitted()
     assert len(text.encode()) <= MAX_REPORT_BYTES
-    assert DriverReport.model_validate_json(text).summary.episodes == 3
+    assert DriverReport.from_fitted(text).summary.episodes == 3
 
 
 @pytest.mark.parametrize(("count", "kept"), [(3, True), (50, True), (256, False)])

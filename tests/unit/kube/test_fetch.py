@@ -1,12 +1,12 @@
 import io
 import json
 import tarfile
-from types import SimpleNamespace
 
 import pytest
 
 from gymfleet.kube import fetch
 from gymfleet.kube.fetch import extract
+from gymfleet.spec.helper_pods import helper_pod_spec
 from gymfleet.spec.status import Pinned, Status, Summary
 from tests.support.jobs import make_job
 
@@ -19,14 +19,14 @@ def test_the_reader_is_placed_by_the_charts_defaults_and_the_jobs_template():
     charts = template(
         nodeSelector={"pool": "a", "zone": "a"}, tolerations=[{"key": "a"}], imagePullSecrets=[{"name": "a"}]
     )
-    own = template(nodeSelector={"pool": "b"}, imagePullSecrets=[{"name": "b"}])
+    own = template(
+        nodeSelector={"pool": "b"}, imagePullSecrets=[{"name": "b"}], securityContext={"fsGroup": None}
+    )
     job = make_job(collect={"episodes": 1, **own}, output={"claimName": "data"})
-    status = Status(pinned=Pinned(image="w", job_defaults={"driver": charts}))
-    pod = fetch._reader_pod(
-        SimpleNamespace(name="job", job=job, spec=job.spec, status=status, output_claim="data")
-    )["spec"]
+    pod = helper_pod_spec(Pinned(image="w", job_defaults={"driver": charts}), "driver", job.spec.work, {}, [])
     assert (pod["nodeSelector"], pod["tolerations"]) == ({"pool": "b", "zone": "a"}, [{"key": "a"}])
     assert pod["imagePullSecrets"] == [{"name": "a"}, {"name": "b"}]
+    assert ("fsGroup" in pod["securityContext"], pod["securityContext"]["runAsUser"]) == (False, 1000)
 
 
 def test_the_later_of_the_drivers_summary_and_the_statuss_is_kept(tmp_path):
@@ -35,6 +35,13 @@ def test_the_later_of_the_drivers_summary_and_the_statuss_is_kept(tmp_path):
         path.write_text(json.dumps({"episodes": on_the_volume}))
         fetch._write_result(Status(collect=Summary(episodes=5)), path)
         assert json.loads(path.read_text())["episodes"] == kept
+
+
+def test_results_by_task_that_did_not_fit_into_the_status_come_from_the_volume(tmp_path):
+    own = {"episodes": 5, "tasks": {"reach": {"episodes": 5}}, "warnings": []}
+    (path := tmp_path / "summary.json").write_text(json.dumps(own))
+    fetch._write_result(Status(collect=Summary(episodes=5, warnings=["too many"])), path)
+    assert json.loads(path.read_text()).items() >= own.items()
 
 
 def unpack(folder, name, kind, link=""):

@@ -61,3 +61,10 @@ def test_a_request_that_fits_no_worker_keeps_none():
 def test_a_wish_holds_only_while_it_is_repeated():
     assert watched(*[state()] * 3, wishes=[b"4 a", b"4 b", b"4 c"]).report(3).wish == 4
     assert watched(*[state()] * 3, wishes=[b"4 a", b"4 a", b"4 a"]).report(3).wish == 0
+
+
+def test_a_node_counts_as_lost_from_when_it_went_until_it_is_back():
+    there = state(free=[1])
+    there.node_states[0].node_ip_address = "10.0.0.9"
+    assert watched(there, there, state(), state(), state()).report(4).lost_seconds == {"10.0.0.9": 2}
+    assert watched(there, state(), state(), there).report(3).lost_seconds == {}

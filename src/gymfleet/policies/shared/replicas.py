@@ -140,6 +140,9 @@ class SharedReplicas(PolicyHost):
         for replica in self._replicas if missed else ():
             replica.told_at = 0  # so that a lost one is found at once
 
+    def forget(self) -> None:
+        self._replicas, self._policies = [], {}
+
     def close(self) -> None:
         replicas, self._replicas, self._policies = self._replicas, [], {}
         for replica in replicas:

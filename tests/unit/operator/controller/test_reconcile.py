@@ -63,7 +63,7 @@ class FakeApi:
         self.objects[body["kind"], body["metadata"]["name"]] = body
         self.writes.append(f"~{body['kind']}")
 
-    async def delete(self, kind, metadata):
+    async def delete(self, kind, metadata, at_once=False):
         del self.objects[kind, metadata["name"]]
         self.writes.append(f"-{kind}")
 

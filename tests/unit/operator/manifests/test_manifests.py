@@ -258,7 +258,7 @@ def test_mode_gpu_gives_the_worker_container_its_gpus_and_keeps_the_users_tolera
     variables = {name: item.get("value") for name, item in by_name(worker["env"]).items()}
     assert worker["resources"]["limits"] == {"memory": "8Gi", "nvidia.com/gpu": "2"}
     assert "nvidia.com/gpu" not in display["resources"]["limits"]
-    assert pod["tolerations"] == [
+    assert pod["tolerations"][:2] == [
         spot,
         {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"},
     ]

@@ -92,7 +92,11 @@ def test_a_driver_that_cannot_be_stopped_is_named_as_what_holds_the_next_one_up(
     seen = settled(driver=DRIVER)
     being_deleted(seen, grace=30)
     degraded = later(seen, 31).condition("Degraded")
-    assert (degraded.status, degraded.reason, "--force" in degraded.message) == ("True", "PodStuck", True)
+    assert (degraded.status, degraded.reason, "node is lost" in degraded.message) == (
+        "True",
+        "PodStuck",
+        True,
+    )
 
 
 def test_a_deadline_begins_anew_after_a_suspension():

@@ -1,0 +1,100 @@
+"""How a pod gets the user's files: `spec.source` and `spec.largeFiles`."""
+
+from gymfleet.spec import names
+from gymfleet.spec.model import RolloutJob, Spec
+from gymfleet.spec.source import ARCHIVE_KEY, LargeFiles, Source, Upload
+from gymfleet_operator.manifests.containers import container, module_command
+from gymfleet_operator.manifests.merge import merge_pod_spec
+from gymfleet_operator.objects import Object
+
+_SOURCE_VOLUME, _UPLOAD_VOLUME = "gymfleet-source", "gymfleet-upload"
+
+
+def with_own_files(pod: Object, job: RolloutJob, role: str, image: str) -> Object:
+    """The pod spec with the files that its role needs. `image` has gymfleet."""
+    spec = job.spec
+    if not _runs_own_code(spec, role):
+        return pod
+    if spec.source:
+        pod = merge_pod_spec(pod, _source(job, spec.source, role, image, pod["volumes"]))
+        # A server's command counts on its own image's folder.
+        if role != "server" or pod["containers"][0]["image"] == image:
+            pod = merge_pod_spec(pod, {"containers": [{"name": role, "workingDir": names.SOURCE_MOUNT}]})
+    folder = names.SOURCE_MOUNT if spec.source else names.IMAGE_FOLDER
+    for number, files in enumerate(spec.large_files):
+        if role != "head" and (role in files.roles or not files.roles):
+            patch = _large_files(files, f"gymfleet-files-{number}", folder, role, image, pod["volumes"])
+            pod = merge_pod_spec(pod, patch)
+    return pod
+
+
+def _runs_own_code(spec: Spec, role: str) -> bool:
+    # A head needs the source only for requirements, since one may be a file in it.
+    return bool({"watcher": False, "driver": spec.driver, "head": spec.requirements}.get(role, True))
+
+
+def _source(job: RolloutJob, source: Source, role: str, image: str, volumes: list[Object]) -> Object:
+    if source.upload:
+        return _upload(job, source.upload, role, image)
+    if source.claim_name:
+        return _claim(source.claim_name, source.path, _SOURCE_VOLUME, names.SOURCE_MOUNT, role, volumes)
+    mount = {"name": _SOURCE_VOLUME, "mountPath": names.SOURCE_MOUNT, "readOnly": True}
+    # Executable, since a file may be a program that the env starts.
+    volume = {"name": _SOURCE_VOLUME, "configMap": {"name": source.config_map, "defaultMode": 0o555}}
+    return {"containers": [{"name": role, "volumeMounts": [mount]}], "volumes": [volume]}
+
+
+def _upload(job: RolloutJob, upload: Upload, role: str, image: str) -> Object:
+    """Each pod unpacks a copy of its own, in which pip can build."""
+    name, namespace = job.metadata.name, job.metadata.namespace
+    mount: Object = {"name": _SOURCE_VOLUME, "mountPath": names.SOURCE_MOUNT}
+    mounts, volumes = [mount], list[Object]([{"name": _SOURCE_VOLUME, "emptyDir": {}}])
+    place = f"http://{names.source_service(name)}.{namespace}.svc:{names.STATUS_PORT}"
+    if upload.parts:
+        secrets = [
+            {
+                "name": names.upload_secret(name, upload.digest, part),
+                "items": [{"key": ARCHIVE_KEY, "path": str(part)}],
+            }
+            for part in range(upload.parts)
+        ]
+        place = names.UPLOAD_MOUNT
+        mounts.append({"name": _UPLOAD_VOLUME, "mountPath": place, "readOnly": True})
+        volumes.append({"name": _UPLOAD_VOLUME, "projected": {"sources": [{"secret": s} for s in secrets]}})
+    command = module_command("gymfleet.host.source", "unpack", upload.digest, place)
+    return {
+        "initContainers": [container(_SOURCE_VOLUME, image, command, volumeMounts=mounts)],
+        "containers": [{"name": role, "volumeMounts": [mount]}],
+        "volumes": volumes,
+    }
+
+
+def _large_files(
+    files: LargeFiles, name: str, folder: str, role: str, image: str, volumes: list[Object]
+) -> Object:
+    path = f"{folder}/{files.folder}"
+    if files.claim_name:
+        return _claim(files.claim_name, files.folder, name, path, role, volumes)
+    download = container(
+        name,
+        image,
+        module_command("gymfleet.host.download", str(files.url), "/files"),
+        env=[{"name": names.ENDPOINT_VARIABLE, "value": files.endpoint}] if files.endpoint else [],
+        envFrom=[{"secretRef": {"name": files.secret_name}}] if files.secret_name else [],
+        volumeMounts=[{"name": name, "mountPath": "/files"}, {"name": "gymfleet-tmp", "mountPath": "/tmp"}],
+    )
+    return {
+        "initContainers": [download],
+        "containers": [{"name": role, "volumeMounts": [{"name": name, "mountPath": path, "readOnly": True}]}],
+        "volumes": [{"name": name, "emptyDir": {}}],
+    }
+
+
+def _claim(claim: str, inside: str | None, name: str, path: str, role: str, volumes: list[Object]) -> Object:
+    # A pod that names a claim twice may never start, and the output may be on the same one.
+    same = [v["name"] for v in volumes if v.get("persistentVolumeClaim", {}).get("claimName") == claim]
+    mount = {"name": same[0] if same else name, "mountPath": path, "readOnly": True}
+    if inside:
+        mount["subPath"] = inside.rstrip("/")
+    volume = {"name": name, "persistentVolumeClaim": {"claimName": claim, "readOnly": True}}
+    return {"containers": [{"name": role, "volumeMounts": [mount]}], "volumes": [] if same else [volume]}

@@ -1,0 +1,116 @@
+"""`gymfleet submit` and `gymfleet upload`"""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from gymfleet.cli.console import DONE, Console
+from gymfleet.cli.follow import Follower, check_output, how_to_return
+from gymfleet.errors import UsageError
+from gymfleet.spec.load import Manifest, load
+from gymfleet.spec.problems import ManifestError
+from gymfleet.spec.source import Upload
+from gymfleet.storage.disk import Disk
+from gymfleet.wire.placeholder import texts_in
+
+
+def submit_command(arguments: argparse.Namespace, console: Console) -> int:
+    """Runs a manifest and its folder on the cluster. Returns the exit status."""
+    manifest = load(arguments.file)
+    spec = manifest.job.spec
+    for objection in (objection for other in manifest.others for objection in other.objections):
+        raise ManifestError(f"{manifest.path}:{objection.line}: {objection}")
+    check_output(arguments.output, has_work=bool(spec.work))
+    from gymfleet.kube import api as kube
+    from gymfleet.kube.submit import Submission
+
+    follower = Follower(console)
+    with tempfile.NamedTemporaryFile() as archive:
+        if spec.source and not spec.upload:
+            console.note("The job has a spec.source of its own, so its folder is not sent")
+        upload = None if spec.source and not spec.upload else _pack(manifest, arguments, archive, console)
+        kube.require_kubectl("gymfleet submit")
+        submission = Submission(kube.api_client(), _namespace(manifest, arguments), manifest, upload, archive)
+        try:
+            job = submission.apply(arguments.replace, wants_results=bool(arguments.output))
+            submission.send_large_folder(job, follower.show)
+        except KeyboardInterrupt:
+            console.note("The job may exist without its folder. To go on, run this command again")
+            raise
+    if spec.work and job.status.finished:
+        console.note(f"{job.name} has already run with these files. To run it again, add --replace")
+    else:
+        console.note(f"Submitted {job.name} to the namespace {job.namespace}")
+    if arguments.detach:
+        console.note(how_to_return(job, arguments.output))
+        return DONE
+    return follower.follow(job, arguments.output)
+
+
+def upload_command(arguments: argparse.Namespace, console: Console) -> int:
+    """Copies the manifest's `largeFiles` to where its pods will look. Returns the exit status."""
+    manifest = load(arguments.file)
+    spec, asked = manifest.job.spec, {os.path.normpath(path) for path in arguments.paths}
+    if not spec.large_files or asked - {files.folder for files in spec.large_files}:
+        named = ", ".join(files.folder for files in spec.large_files) or "no folder"
+        raise UsageError(f"spec.largeFiles in {manifest.path} names {named}")
+    chosen = {
+        manifest.path.parent / it.folder: it for it in spec.large_files if it.folder in asked or not asked
+    }
+    for folder in chosen:
+        if not Disk(folder).sizes():
+            raise UsageError(f"{folder} must be a folder with files in it")
+    from gymfleet.kube import api as kube
+    from gymfleet.kube.large_files import to_bucket, to_claim
+
+    for folder, files in chosen.items():
+        place = files.url or f"the claim {files.claim_name}"
+        console.note(f"Copying {folder} ({sum(Disk(folder).sizes().values()) / 1e6:,.1f} MB) to {place}")
+        if files.url:
+            to_bucket(folder, files, arguments.replace)
+        else:
+            kube.require_kubectl("gymfleet upload")
+            to_claim(
+                kube.api_client(), _namespace(manifest, arguments), spec, folder, files, arguments.replace
+            )
+        console.text(f"{place} has {files.folder}")
+    return DONE
+
+
+def _namespace(manifest: Manifest, arguments: argparse.Namespace) -> str:
+    from gymfleet.kube.api import default_namespace
+
+    own = manifest.document.value["metadata"].get("namespace")
+    if own and arguments.namespace not in (None, own):
+        raise UsageError(f"{manifest.path} is for the namespace {own}, and -n names {arguments.namespace}")
+    return str(arguments.namespace or own or default_namespace())
+
+
+def _pack(manifest: Manifest, arguments: argparse.Namespace, archive: IO[bytes], console: Console) -> Upload:
+    from gymfleet.kube.folder import select
+
+    spec, beside = manifest.job.spec, manifest.path.parent.resolve()
+    elsewhere = [beside / files.folder for files in spec.large_files]
+    # The manifest may hold a Secret, and changing `replicas` in it must not count as new code.
+    own = [manifest.path, *([arguments.output.path] if isinstance(arguments.output, Disk) else [])]
+    folder = select(beside, elsewhere + own)
+    sent = {beside, *(beside / entry for entry in folder.entries)}
+    used = [spec.env.plain(), spec.requirements, spec.driver and spec.driver.command]
+    for text in dict.fromkeys(texts_in([*used, *(policy.plain() for policy in spec.policies)])):
+        path = Path(os.path.normpath(beside / text.removeprefix("-r ")))
+        is_missing = path not in sent and not any(map(path.is_relative_to, elsewhere))
+        if os.path.isfile(path) and is_missing and (path.is_relative_to(beside) or not os.path.isabs(text)):
+            console.note(
+                f"gymfleet: warning: the job names {text}, which is not sent: it is ignored or elsewhere"
+            )
+    if beside / "requirements.txt" in sent and not (spec.requirements or spec.env.requirements):
+        console.note(
+            "requirements.txt is installed only if env.requirements or requirements has `-r requirements.txt`"
+        )
+    files = sum(not (beside / entry).is_dir() for entry in folder.entries)
+    console.note(f"Sending {files:,} file{'s' * (files != 1)} of {beside} ({folder.size / 1e6:,.1f} MB)")
+    upload = folder.pack(archive)
+    archive.flush()
+    return upload

@@ -1,0 +1,150 @@
+"""Ray allows a process one connection. Its fleets share that, and it is renewed when its head is lost.
+
+Each new connection has a new generation. Actors and objects of an earlier one are gone.
+"""
+
+import contextlib
+import functools
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, ParamSpec, TypeVar
+
+import ray
+
+from gymfleet.errors import FleetError, JobGone, RayUnreachable
+from gymfleet.process.waiting import Wait
+from gymfleet.raycompat.client_watch import ClientWatch, allow_automatic_start
+
+log = logging.getLogger("gymfleet")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+# The `cluster` of fleets on this machine.
+LAUNCHED = "launched"
+Opener = Callable[[], AbstractContextManager[Any]]
+
+
+class Connection:
+    """`cluster` tells it from connections to other Ray clusters. `opener` connects, and yields `details`."""
+
+    def __init__(self, cluster: str, opener: Opener, timeout: float | None) -> None:
+        self.cluster, self._opener, self._timeout = cluster, opener, timeout
+        self.fleets = 0
+        self.watch: ClientWatch | None = None
+        self._session, self._pid = ExitStack(), os.getpid()
+        self._open()
+
+    @property
+    def is_lost(self) -> bool:
+        return bool(self.watch and self.watch.is_lost and self._pid == os.getpid())
+
+    def renew(self) -> None:
+        log.warning("gymfleet: the Ray head at %s is lost; waiting for the next one", self.cluster)
+        self.close()
+        wait = Wait(self._timeout, logged=True)
+        while True:
+            try:
+                self._open()
+                return
+            except FleetError as error:
+                cause = f"the Ray head at {self.cluster} has gone: {error.message}"
+                if isinstance(error, JobGone):
+                    raise RayUnreachable(cause) from None
+            wait.check(lambda: cause)  # noqa: B023
+            time.sleep(1)
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _open(self) -> None:
+        global _generation
+        self.details = self._session.enter_context(self._opener())
+        _generation += 1
+        # A process that is a Ray node itself is ended by Ray when its head goes, so it needs no watch.
+        if ray.util.client.ray.is_connected():
+            self.watch = ClientWatch()
+            self._session.callback(self.watch.stop)
+
+
+_lock = threading.RLock()
+_current: Connection | None = None
+_generation = 0
+_may_start_ray = True
+
+
+def current() -> Connection | None:
+    """The connection that open fleets have made, if there is one."""
+    return _current
+
+
+@contextlib.contextmanager
+def holding(cluster: str, opener: Opener, timeout: float | None) -> Iterator[Connection]:
+    """Connects, unless another fleet has. The caller has checked that it is the same cluster."""
+    global _current, _may_start_ray
+    with _lock:
+        if not _current:
+            _current = Connection(cluster, opener, timeout)
+            _may_start_ray = allow_automatic_start(False)
+        connection = _current
+        connection.fleets += 1
+    try:
+        yield connection
+    finally:
+        with _lock:
+            connection.fleets -= 1
+            if not connection.fleets:
+                _current = None
+                allow_automatic_start(_may_start_ray)
+                connection.close()
+
+
+def generation() -> int:
+    """If the head is lost, this first waits for the next one."""
+    if _current and _current.is_lost:
+        with _lock:
+            if _current and _current.is_lost:
+                _current.renew()
+    return _generation
+
+
+def latest_generation() -> int:
+    """It never waits, so its head may be lost."""
+    return _generation
+
+
+def is_current(earlier: int) -> bool:
+    """Whether what was made in that generation still exists. It never waits."""
+    return earlier == _generation and not (_current and _current.is_lost)
+
+
+@contextlib.contextmanager
+def unless_lost(earlier: int) -> Iterator[None]:
+    """Drops an error that comes from losing that generation's head. Ray's client raises many kinds."""
+    try:
+        yield
+    except FleetError:
+        raise
+    except Exception:
+        watch = _current and _current.watch
+        if is_current(earlier) and not (watch and watch.turns_out_lost()):
+            raise
+
+
+def repeated_if_lost(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a function that can start over with the next head."""
+
+    @functools.wraps(function)
+    def repeating(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        while True:
+            with unless_lost(generation()):
+                return function(*args, **kwargs)
+
+    return repeating
+
+
+def is_connected() -> bool:
+    """Also true between a lost head and the next."""
+    return bool(_current and _current.is_lost) or ray.is_initialized()

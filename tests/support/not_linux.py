@@ -1,0 +1,26 @@
+"""Makes this Python lack what macOS lacks. It cannot show what macOS does differently.
+
+Its text is put in front of a script.
+"""
+
+import ctypes
+import os
+import signal
+import socket
+
+for module, names in {
+    os: "sched_getaffinity memfd_create eventfd pidfd_open posix_fallocate fdatasync O_TMPFILE",
+    signal: "sigtimedwait sigwaitinfo",
+    socket: "SO_PEERCRED TCP_USER_TIMEOUT TCP_KEEPIDLE",
+}.items():
+    for name in names.split():
+        vars(module).pop(name, None)
+
+
+def _function(library, name, find=ctypes.CDLL.__getattr__):
+    if name == "prctl":
+        raise AttributeError("dlsym(RTLD_DEFAULT, prctl): symbol not found")
+    return find(library, name)
+
+
+ctypes.CDLL.__getattr__ = _function
