@@ -1,4 +1,4 @@
-"""Twenty minutes of sampling with a fault every few seconds. Each episode is compared with a plain loop's."""
+"""Twenty minutes of sampling on two nodes, with a fault every few seconds. Each episode is checked."""
 
 import itertools
 import os
@@ -22,6 +22,7 @@ from benchmarks.figure import Figure
 from benchmarks.pairs import say
 from benchmarks.work import CARTPOLE
 from gymfleet_operator.objects import Pod
+from tests.cluster.harness.second_node import SPREAD, second_node
 from tests.cluster.namespace import Namespace
 from tests.support.jobs import job_body
 
@@ -34,11 +35,14 @@ _UNITS = {"memory": "MiB", "descriptors": "", "processes": ""}
 
 
 def soak() -> Iterator[Figure]:
-    with installed() as cluster, new_namespace(cluster) as namespace:
+    with installed() as cluster, second_node(cluster), new_namespace(cluster) as namespace:
         health = {"stepTimeoutSeconds": 3, "resetTimeoutSeconds": 3, "probePeriodSeconds": 1}
         resources = {"requests": {"cpu": "250m"}}
-        namespace.apply(job_body(**CARTPOLE.spec(4), replicas=2, health=health, resources=resources))
+        namespace.apply(
+            job_body(**CARTPOLE.spec(4), replicas=2, health=health, resources=resources, **SPREAD)
+        )
         namespace.wait_until_ready("job", 2)
+        assert len({Pod(body).node for body in namespace.pods("worker").values()}) == 2
         saboteur = _Saboteur(namespace)
         with (
             gymfleet.connect("job", namespace=namespace.name) as fleet,

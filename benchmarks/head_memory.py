@@ -1,0 +1,89 @@
+"""What a Ray head keeps of calls and of runners that have ended, with a client on `ray://`."""
+
+import contextlib
+import os
+import secrets
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from benchmarks.figure import Figure
+from gymfleet.process.scratch import scratch_folder
+from gymfleet.raycompat.connection import ray_session, token_environment
+from gymfleet.raycompat.node import RayNode
+from gymfleet.runtime.assignment import NodeResources
+from gymfleet.spec import names
+
+# The address in the benchmarks' own network. On loopback a head serves no ray://.
+_NODE = NodeResources("10.77.0.1", 1, 2**31)
+# By what their commands hold.
+_PROCESSES = {"Ray's GCS": "gcs_server", "The client's process in the head": "specific-server"}
+_AT_ONCE = 4
+
+
+def head() -> Iterator[Figure]:
+    with _cluster() as node:
+        actors = ray.remote(num_cpus=0, resources={"unit": 1})(_new_class())
+        lasting = actors.remote()
+
+        def calls() -> None:
+            for _ in range(5000):
+                ray.get(lasting.answer.remote())
+
+        def replacements() -> None:
+            for _ in range(400 // _AT_ONCE):
+                batch = [actors.remote() for _ in range(_AT_ONCE)]
+                ray.get([actor.answer.remote() for actor in batch])
+                for actor in batch:
+                    ray.kill(actor)
+
+        yield from _growth(node, calls, 3, "calls", 5000)
+        yield from _growth(node, replacements, 4, "actors replaced", 400)
+
+
+def _growth(node: RayNode, work: Callable[[], None], rounds: int, what: str, each: int) -> Iterator[Figure]:
+    for number in range(rounds):
+        before = _memory(node)
+        work()
+        for name, mib in _memory(node).items():
+            label = f"{name}: {what} {number * each + 1:,} to {(number + 1) * each:,}"
+            yield Figure(label, "", "MiB", [round(mib - before[name], 1)])
+
+
+def _new_class() -> Any:
+    """A local class is pickled whole, so the workers need not import this module."""
+    return type("Actor", (), {"answer": lambda _: bytes(10_000)})
+
+
+def _memory(node: RayNode) -> dict[str, float]:
+    """What each process has allocated, in MiB."""
+    found = {}
+    for process in node.child.descendants():
+        for name in (name for name, mark in _PROCESSES.items() if mark in " ".join(process.cmdline())):
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            found[name] = int(status.partition("RssAnon:")[2].split()[0]) / 1024
+    return found
+
+
+@contextlib.contextmanager
+def _cluster() -> Iterator[RayNode]:
+    os.environ.update(token_environment(secrets.token_hex(32)))
+    with contextlib.ExitStack() as stack:
+
+        def started(start: Callable[[Path], RayNode]) -> RayNode:
+            node = start(stack.enter_context(scratch_folder()))
+            stack.callback(node.stop)
+            while not node.joined:
+                assert node.child.running, node.child.tail
+                time.sleep(0.1)
+            return node
+
+        first = started(lambda folder: RayNode.head(folder, _NODE, names.RAY_PORT, "a/b", sys.executable, {}))
+        address, offers = f"{_NODE.ip}:{names.RAY_PORT}", {"unit": _AT_ONCE + 1}
+        started(lambda folder: RayNode.joining(address, folder, _NODE, cpus=_AT_ONCE, offers=offers, env={}))
+        stack.enter_context(ray_session(f"ray://{_NODE.ip}:{names.RAY_CLIENT_PORT}", None))
+        yield first
