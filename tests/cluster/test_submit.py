@@ -169,7 +169,8 @@ def test_a_trainer_gets_its_large_files_and_its_output_files_and_failure_come_ho
     namespace.gymfleet("upload", manifest)
     for path in ("weights", "maps"):
         assert "add --replace" in namespace.gymfleet("upload", manifest, path, check=False).stderr
-    namespace.gymfleet("upload", manifest, "maps", "--replace")
+    (manifest.parent / "weights/b.bin").touch()
+    namespace.gymfleet("upload", manifest, "--replace")
 
     result = namespace.gymfleet("submit", manifest, "--output", tmp_path / "home", check=False)
     assert (result.returncode, result.stdout.count("training with 300000000 a map")) == (1, 1), result
@@ -181,3 +182,16 @@ def test_a_trainer_gets_its_large_files_and_its_output_files_and_failure_come_ho
         manifest.parent, files, largeFiles=large, driver={"command": ["python", "train.py", "0"]}, replicas=0
     )
     assert "training with" in namespace.gymfleet("submit", manifest, "--replace").stdout
+
+    manifest.write_text(
+        yaml.safe_dump(
+            job_body(
+                "typo",
+                env={"id": "CartPole-v1", "requirements": ["--no-index", "absent"]},
+                collect={"episodes": 1},
+            )
+        )
+    )
+    (manifest.parent / "weights/a.bin").unlink()
+    stuck = namespace.gymfleet("submit", manifest, check=False)
+    assert (stuck.returncode, "typo cannot start: spec.env.requirements" in stuck.stderr) == (1, True), stuck

@@ -89,7 +89,12 @@ def revision(job: RolloutJob, role: str, image: str) -> str:
         settings.pod_template.plain(),
     ]
     if role == "head" and (job.spec.requirements or job.spec.ray.head.dashboard):
-        source = job.spec.requirements and job.spec.source and job.spec.source.plain()
+        # Nor does it go whenever a folder is submitted.
+        source = (
+            job.spec.requirements
+            and job.spec.source
+            and (job.spec.upload is None and job.spec.source.plain())
+        )
         parts += [job.spec.requirements, source, job.spec.ray.head.dashboard]
     if job.spec.ray.foreign:
         parts += [job.ray_address, job.token_secret]

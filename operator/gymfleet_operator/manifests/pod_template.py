@@ -67,6 +67,8 @@ def pod_template(
         spec[kind] = [_with_defaults(each, default_size(job, role, each["name"])) for each in spec[kind]]
     charts, users = defaults.pod_template.metadata, settings.pod_template.metadata
     ours = labels(job, role) | {names.REVISION_LABEL: revision(job, role, image)}
+    if job.spec.upload:
+        ours[names.UPLOAD_LABEL] = job.spec.upload.digest[:12]
     annotations = {
         "kubectl.kubernetes.io/default-container": role,
         **autoscaler_annotations(role),

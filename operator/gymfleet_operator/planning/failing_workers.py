@@ -109,14 +109,15 @@ def _is_cut_off(pod: Pod, report: WorkerReport, seen: Observed) -> bool:
 
 
 def _fails_alone(report: WorkerReport, seen: Observed) -> bool:
-    failed = sum(simulator.failed_in_a_row for simulator in report.simulators)
+    failed = max((simulator.failed_in_a_row for simulator in report.simulators), default=0)
     if not report.ready or failed < FAILED_EPISODES or _succeeds(report):
         return False
     return any(map(_succeeds, seen.worker_reports.values()))
 
 
 def _succeeds(report: WorkerReport) -> bool:
-    return any(simulator.has_finished and not simulator.failed_in_a_row for simulator in report.simulators)
+    """Just now: an idle simulator says nothing about the present work."""
+    return any(it.has_finished and it.steps_per_second and not it.failed_in_a_row for it in report.simulators)
 
 
 def reset_after_change(job: RolloutJob, previous: Status) -> Status:

@@ -178,7 +178,13 @@ def _why_outdated(pod: Pod, seen: Observed) -> str | None:
     if pod.role == "head" and pod.ready and _driver_started(seen):
         return None
     changed = (pod.role, pod.revision) != (role, revision(seen.job, role, seen.image))
-    return SPEC_CHANGED if changed or (pod.image != seen.head_image and not pod.ready) else None
+    upload = seen.job.spec.upload if seen.job.spec.requirements else None
+    other_folder = upload and label_of(pod.body, names.UPLOAD_LABEL) != upload.digest[:12]
+    return (
+        SPEC_CHANGED
+        if changed or ((pod.image != seen.head_image or other_folder) and not pod.ready)
+        else None
+    )
 
 
 def _driver(seen: Observed) -> list[Action]:

@@ -1,7 +1,6 @@
 """`gymfleet follow`, which is also the second half of `gymfleet submit`."""
 
 import argparse
-import contextlib
 import os
 import shlex
 import time
@@ -11,31 +10,39 @@ from gymfleet.cli.cluster import bring_home, find_job, show_results
 from gymfleet.cli.console import DONE, FAILED, INTERRUPTED, Console
 from gymfleet.errors import FleetError, JobGone, UsageError
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS, Wait
+from gymfleet.spec.model import Spec
 from gymfleet.storage.places import require_empty
 from gymfleet.storage.store import Store
 
 if TYPE_CHECKING:
     from gymfleet.kube.api import KubeJob
 
-# For these a standing fleet needs another manifest or other code. For the rest, it may only have to wait.
+# For these a job needs another manifest or other code. For the rest, it may only have to wait.
 _HOPELESS = ("EnvFailed", "RequirementsFailed", "InvalidSpec", "NameTaken", "Refused")
 # How the lines begin that gymfleet's own driver prints for programs, or passes on from Ray.
 _NOT_FOR_PEOPLE = (b'{"', b"zlib:", b"[ray]")
-_NO_STATUS_SECONDS = 15
+# Until then, the cause may be a passing one, or that of a pod which is being replaced.
+_PATIENCE_SECONDS = 20
+_LEAST_SECONDS_TO_FETCH = 600
 
 
 def follow_command(arguments: argparse.Namespace, console: Console) -> int:
     """Shows a job until it ends. Returns the exit status."""
     job = find_job(arguments)
-    check_output(arguments.output, has_work=bool(job.spec.work))
+    check_output(arguments.output, job.spec)
     return Follower(console).follow(job, arguments.output)
 
 
-def check_output(output: Store | None, has_work: bool) -> None:
+def check_output(output: Store | None, spec: Spec) -> None:
     """Raises UsageError now, and not after hours of running."""
-    if output and not has_work:
+    if output and not spec.work:
         raise UsageError(
             "--output needs a job with collect, evaluate or driver; a standing fleet has no results"
+        )
+    if output and (ttl := spec.ttl_seconds_after_finished) is not None and ttl < _LEAST_SECONDS_TO_FETCH:
+        raise UsageError(
+            "the job could be deleted before --output has its results; raise ttlSecondsAfterFinished to "
+            f"{_LEAST_SECONDS_TO_FETCH} or more"
         )
     if output:
         require_empty(output)
@@ -52,7 +59,7 @@ def how_to_return(job: "KubeJob", output: Store | None) -> str:
         *(["--output", str(output)] if output else []),
     ]
     stop = f"kubectl delete rolloutjob {job.name} -n {job.namespace}"
-    return f"{job.name} goes on. To come back: {shlex.join(command)}\nTo stop it: {stop}"
+    return f"{job.name} stays on the cluster. To come back: {shlex.join(command)}\nTo delete it: {stop}"
 
 
 class Follower:
@@ -64,36 +71,33 @@ class Follower:
         self._console, self._log = console, DriverLog()
         self._said: set[str] = set()
         self._bar: Any = None
-        self._watching = Wait(None)
+        self._watching, self._stuck = Wait(None), Wait(None)
 
     def follow(self, job: "KubeJob", output: Store | None) -> int:
         """Until the job ends or, if it is a standing fleet, is ready. Returns the exit status."""
         try:
             job = self._await_outcome(job)
+            if self._bar:
+                self._bar.close()
+            failed = job.status.condition("Failed")
+            try:
+                self._show_outcome(job, output)
+            finally:
+                if failed:
+                    self._console.error(f"{job.name} failed: {failed.message}")
         except KeyboardInterrupt:
             self._console.note(how_to_return(job, output))
             return INTERRUPTED
-        finally:
-            if self._bar:
-                self._bar.close()
-        if output:
-            bring_home(job, output, self._console)
-        elif job.spec.work:
-            show_results(job, self._console)
-            if job.has_output:
-                self._console.note(f"For its files: gymfleet fetch {job.name} DIR -n {job.namespace}")
-        if problem := _problem_of(job):
-            self._console.error(f"{job.name} failed: {problem}")
-            return FAILED
-        if not job.spec.work:
-            connect = f'gymfleet.connect("{job.name}", namespace="{job.namespace}")'
-            self._console.text(f"{job.name} has {job.status.ready} workers ready. In Python: {connect}")
-        return DONE
+        return FAILED if failed else DONE
 
     def show(self, job: "KubeJob") -> None:
-        """Whatever is new in its status."""
+        """Whatever is new in its status. Raises FleetError if the job will not start as it is."""
         status = job.status
-        if status.phase is None and self._watching.waited > _NO_STATUS_SECONDS:
+        if not (obstacle := _hopeless_obstacle(job)):
+            self._stuck.reset()
+        elif self._stuck.waited > _PATIENCE_SECONDS:
+            raise FleetError(f"{job.name} cannot start: {obstacle}", details=how_to_return(job, None))
+        if status.phase is None and self._watching.waited > _PATIENCE_SECONDS:
             self._say_once(f"{job.name} has no status yet; `gymfleet doctor` checks the operator")
         for condition in status.conditions if job.is_up_to_date else ():
             if condition.status == "True" and condition.type not in ("Complete", "Failed"):
@@ -124,14 +128,30 @@ class Follower:
             outage.check(lambda: f"the cluster does not answer. {how_to_return(job, None)}")  # noqa: B023
             time.sleep(1)
 
+    def _show_outcome(self, job: "KubeJob", output: Store | None) -> None:
+        fetch = f"gymfleet fetch {job.name} DIR -n {job.namespace}"
+        if output:
+            try:
+                bring_home(job, output, self._console)
+            except FleetError as error:
+                raise FleetError(f"{error.message}. To try again: {fetch}") from None
+        elif job.spec.work:
+            show_results(job, self._console)
+            if job.has_output:
+                self._console.note(f"For its files: {fetch}")
+        elif job.status.phase == "Running":
+            connect = f'gymfleet.connect("{job.name}", namespace="{job.namespace}")'
+            self._console.text(f"{job.name} has {job.status.ready} workers ready. In Python: {connect}")
+
     def _show_log(self, job: "KubeJob") -> None:
-        # A log that cannot be read just now, as on a lost node, is asked for again.
-        with contextlib.suppress(FleetError):
+        try:
             for line in self._log.new_lines(job) if job.spec.work else ():
                 if job.spec.driver:
                     os.write(self._console.passed_on, line + b"\n")
                 elif not line.startswith((*_NOT_FOR_PEOPLE, b"fault ")):
                     self._console.note(line.decode(errors="replace"))
+        except FleetError as error:  # it is asked for again, since its node may only be away
+            self._say_once(f"gymfleet: {error}")
 
     def _show_progress(self, done: int, total: int) -> None:
         if done:
@@ -149,13 +169,16 @@ def _has_outcome(job: "KubeJob") -> bool:
         return job.status.finished
     ready = job.status.condition("Ready")
     is_ready = ready and ready.status == "True" and job.status.updated_replicas == job.status.replicas
-    return bool(is_ready or _problem_of(job))
+    return bool(is_ready) or job.spec.suspend
 
 
-def _problem_of(job: "KubeJob") -> str | None:
-    failed, degraded = job.status.condition("Failed"), job.status.condition("Degraded")
-    if failed and failed.status == "True":
-        return failed.message
-    return (
-        degraded.message if degraded and degraded.status == "True" and degraded.reason in _HOPELESS else None
+def _hopeless_obstacle(job: "KubeJob") -> str | None:
+    degraded = job.status.condition("Degraded")
+    if not (job.is_up_to_date and degraded and degraded.status == "True" and degraded.reason in _HOPELESS):
+        return None
+    # A job that ends goes on with the workers that it has, and fails by itself if its env does.
+    goes_on = job.spec.work and (
+        degraded.reason == "EnvFailed"
+        or (job.status.ready_replicas and degraded.reason == "RequirementsFailed")
     )
+    return None if goes_on else degraded.message

@@ -22,8 +22,9 @@ def submit_command(arguments: argparse.Namespace, console: Console) -> int:
     spec = manifest.job.spec
     for objection in (objection for other in manifest.others for objection in other.objections):
         raise ManifestError(f"{manifest.path}:{objection.line}: {objection}")
-    check_output(arguments.output, has_work=bool(spec.work))
+    check_output(arguments.output, spec)
     from gymfleet.kube import api as kube
+    from gymfleet.kube.stored_folder import StoredFolder
     from gymfleet.kube.submit import Submission
 
     follower = Follower(console)
@@ -32,10 +33,12 @@ def submit_command(arguments: argparse.Namespace, console: Console) -> int:
             console.note("The job has a spec.source of its own, so its folder is not sent")
         upload = None if spec.source and not spec.upload else _pack(manifest, arguments, archive, console)
         kube.require_kubectl("gymfleet submit")
-        submission = Submission(kube.api_client(), _namespace(manifest, arguments), manifest, upload, archive)
+        stored = StoredFolder(upload, Path(archive.name)) if upload else None
+        submission = Submission(kube.api_client(), _namespace(manifest, arguments), manifest, stored)
         try:
             job = submission.apply(arguments.replace, wants_results=bool(arguments.output))
-            submission.send_large_folder(job, follower.show)
+            if stored:
+                stored.send_if_large(job, follower.show)
         except KeyboardInterrupt:
             console.note("The job may exist without its folder. To go on, run this command again")
             raise
@@ -56,25 +59,27 @@ def upload_command(arguments: argparse.Namespace, console: Console) -> int:
     if not spec.large_files or asked - {files.folder for files in spec.large_files}:
         named = ", ".join(files.folder for files in spec.large_files) or "no folder"
         raise UsageError(f"spec.largeFiles in {manifest.path} names {named}")
-    chosen = {
-        manifest.path.parent / it.folder: it for it in spec.large_files if it.folder in asked or not asked
-    }
-    for folder in chosen:
-        if not Disk(folder).sizes():
-            raise UsageError(f"{folder} must be a folder with files in it")
     from gymfleet.kube import api as kube
-    from gymfleet.kube.large_files import to_bucket, to_claim
+    from gymfleet.kube.folder import files_below
+    from gymfleet.kube.large_files import ensure_claim, to_bucket, to_claim
 
-    for folder, files in chosen.items():
+    found = {it.folder: files_below(manifest.path.parent / it.folder) for it in spec.large_files}
+    sizes = {folder: sum(path.stat().st_size for path in paths.values()) for folder, paths in found.items()}
+    chosen = [files for files in spec.large_files if files.folder in asked or not asked]
+    for files in chosen:
+        if not found[files.folder]:
+            raise UsageError(f"{manifest.path.parent / files.folder} must be a folder with files in it")
+    for files in chosen:
         place = files.url or f"the claim {files.claim_name}"
-        console.note(f"Copying {folder} ({sum(Disk(folder).sizes().values()) / 1e6:,.1f} MB) to {place}")
-        if files.url:
-            to_bucket(folder, files, arguments.replace)
-        else:
+        console.note(f"Copying {files.folder} ({sizes[files.folder] / 1e6:,.1f} MB) to {place}")
+        if files.claim_name:
             kube.require_kubectl("gymfleet upload")
-            to_claim(
-                kube.api_client(), _namespace(manifest, arguments), spec, folder, files, arguments.replace
-            )
+            namespace = _namespace(manifest, arguments)
+            on_it = (sizes[it.folder] for it in spec.large_files if it.claim_name == files.claim_name)
+            ensure_claim(namespace, files.claim_name, sum(on_it))
+            to_claim(kube.api_client(), namespace, spec, found[files.folder], files, arguments.replace)
+        else:
+            to_bucket(found[files.folder], files, arguments.replace)
         console.text(f"{place} has {files.folder}")
     return DONE
 

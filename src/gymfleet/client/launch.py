@@ -14,7 +14,7 @@ import gymnasium
 import ray
 
 from gymfleet.client.fleet import Fleet
-from gymfleet.errors import FleetError, UsageError
+from gymfleet.errors import EnvError, FleetError, UsageError
 from gymfleet.leasing.arguments import checked_timeout, whole_number
 from gymfleet.leasing.workers import Workers
 from gymfleet.local.env_argument import PackedEnv, pack_env
@@ -76,7 +76,12 @@ def launch(
             manifest = replace(manifest, job=_changed(manifest.job.plain(), changes, packed).job)
     else:
         manifest = _changed(file or {}, changes, packed)
-    return launch_manifest(manifest, wait_timeout=timeout, verbose=verbose, env=packed)
+    try:
+        return launch_manifest(manifest, wait_timeout=timeout, verbose=verbose, env=packed)
+    except EnvError as error:
+        if packed and error.field in ("spec.env.id", "spec.env.factory", "spec.env.kwargs"):
+            error.field = "env"  # the user wrote none of those
+        raise
 
 
 def _changed(body: Mapping[str, Any], changes: dict[str, Any], env: PackedEnv | None) -> Manifest:
@@ -112,11 +117,11 @@ def launch_manifest(
             started = stack.enter_context(local_workers(manifest, wait_timeout, verbose, env, started))
         else:
             # Its head stays for as long as other fleets use it.
-            stack.callback(lambda: started.stop_agents() if connection.fleets > 1 else None)
-        if connection.fleets > 2:
+            stack.callback(lambda: started.stop_agents() if len(connection.fleets) > 1 else None)
+        if len(connection.fleets) > 2:
             log.warning(
                 "gymfleet: %d launched fleets are open; close() those that you no longer use",
-                connection.fleets,
+                len(connection.fleets),
             )
         job = manifest.job.metadata
         workers = Workers.on_this_machine(job.namespace, job.name, started.source.folder)

@@ -29,16 +29,16 @@ class DriverLog:
                 pod.metadata.deletion_timestamp and not (state and state.terminated) and not _is_ready(pod)
             )
             if state and (state.running or state.terminated) and name not in self._finished and not is_lost:
-                yield from self._read(job, name)
+                yield from self._read(job, name, bool(state.terminated))
                 if state.terminated:
                     self._finished.add(name)
 
-    def _read(self, job: KubeJob, pod: str) -> Iterator[bytes]:
+    def _read(self, job: KubeJob, pod: str, has_ended: bool) -> Iterator[bytes]:
         path = f"/api/v1/namespaces/{job.namespace}/pods/{pod}/log?container=driver&timestamps=true"
         with explained(f"read the log of {pod}"):
             text = job.get(path + (f"&sinceTime={self._since[pod]}" if pod in self._since else ""), {})
-        # What follows the last newline is not a whole line yet.
-        lines = [line for line in text.split(b"\n")[:-1] if line[:4].isdigit()]
+        # What follows the last newline may not be a whole line yet.
+        lines = [line for line in text.split(b"\n")[: None if has_ended else -1] if line[:4].isdigit()]
         seen = self._seen.get(pod, Counter()).copy()
         for line in lines:
             if seen[line]:

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from pathspec import GitIgnoreSpec
-
 from gymfleet.errors import UsageError
+from gymfleet.kube.ignoring import Rule, is_ignored, rules_above, rules_in
 from gymfleet.process.signals import checkpoint
 from gymfleet.spec.source import MAX_FOLDER_BYTES, Upload
 
@@ -22,8 +21,6 @@ MAX_FILES = 50_000
 _NEVER_SENT = re.compile(r"\.git|\.env(\..*|rc)?|__pycache__|\.ipynb_checkpoints|\.DS_Store", re.IGNORECASE)
 # The same for every file, so that equal folders have one digest. A wheel cannot hold a time before 1980.
 _FILE_TIME = 10**9
-# Each .gitignore that applies, with the folder that it is in.
-Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
 @dataclass(frozen=True)
@@ -73,7 +70,7 @@ def select(folder: Path, left_out: Collection[Path] = ()) -> Folder:
     """Raises UsageError as soon as it is known to be too large."""
     folder, entries, sizes, total = folder.resolve(), [], Counter[str](), 0
     try:
-        for path in _walk(folder, _rules_above(folder), {Path(path).resolve() for path in left_out}):
+        for path in _walk(folder, rules_above(folder), {Path(path).resolve() for path in left_out}):
             entries.append(entry := path.relative_to(folder))
             if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(folder):
                 raise UsageError(
@@ -90,12 +87,24 @@ def select(folder: Path, left_out: Collection[Path] = ()) -> Folder:
     return Folder(folder, entries, total)
 
 
-def _walk(folder: Path, rules: Rules, left_out: set[Path]) -> Iterator[Path]:
+def files_below(folder: Path) -> dict[str, Path]:
+    """For `largeFiles`, which are usually ignored and often links: each file, by its name in the folder."""
+    found = {}
+    for place, folders, files in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not _NEVER_SENT.fullmatch(name)]
+        for path in (Path(place, name) for name in files if not _NEVER_SENT.fullmatch(name)):
+            if not path.is_file():
+                raise UsageError(f"{path} is no file, or a link to nothing")
+            found[path.relative_to(folder).as_posix()] = path
+    return found
+
+
+def _walk(folder: Path, rules: list[Rule], left_out: set[Path]) -> Iterator[Path]:
     checkpoint()
-    rules = rules + _rules_in(folder)
+    rules = rules + rules_in(folder)
     for path in sorted(folder.iterdir()):
         is_folder = path.is_dir() and not path.is_symlink()
-        if _NEVER_SENT.fullmatch(path.name) or _is_ignored(path, is_folder, rules):
+        if _NEVER_SENT.fullmatch(path.name) or is_ignored(path, is_folder, rules):
             continue
         # A virtual environment works only where it was made.
         if (
@@ -108,41 +117,6 @@ def _walk(folder: Path, rules: Rules, left_out: set[Path]) -> Iterator[Path]:
             yield path
         if is_folder:
             yield from _walk(path, rules, left_out)
-
-
-def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
-    """The nearest file that says anything decides."""
-    for folder, spec in reversed(rules):
-        ignored = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
-        if ignored is not None:
-            return ignored
-    return False
-
-
-def _rules_above(folder: Path) -> Rules:
-    """Those of the repository that the folder is in, unless they ignore the folder itself."""
-    top = next((place for place in (folder, *folder.parents) if (place / ".git").exists()), folder)
-    rules = _read(top / ".git/info/exclude", top)
-    for parent in reversed(folder.parents):
-        rules += _rules_in(parent) if parent.is_relative_to(top) else []
-    return [rule for rule in rules if rule[0] == folder or not _is_ignored(folder, True, [rule])]
-
-
-def _rules_in(folder: Path) -> Rules:
-    return _read(folder / ".gitignore", folder)
-
-
-def _read(file: Path, folder: Path) -> Rules:
-    if not file.is_file():
-        return []
-    try:
-        return [(folder, GitIgnoreSpec.from_lines(file.read_text(encoding="utf-8-sig").splitlines()))]
-    except UnicodeDecodeError:
-        raise UsageError(
-            f"{file} is not UTF-8 text, so what it leaves out is not known; save it so"
-        ) from None
-    except ValueError as error:
-        raise UsageError(f"{file}: {error}") from None
 
 
 def _too_large(folder: Path, sizes: Counter[str], entries: list[Path]) -> UsageError:

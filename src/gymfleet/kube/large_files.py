@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import os
 import secrets
 import subprocess
 import tarfile
@@ -22,54 +21,63 @@ from gymfleet.process.waiting import Wait
 from gymfleet.spec import names
 from gymfleet.spec.model import Spec
 from gymfleet.spec.source import LargeFiles
-from gymfleet.storage.disk import Disk
-from gymfleet.storage.places import copy_files, store_at
+from gymfleet.storage.places import store_at
 from gymfleet.storage.store import explained
 
 _TAKEN = "already has files, and gymfleet never overwrites data unasked; add --replace, or use another path"
+# Each gets the folder as its argument. The first lists what is there already.
+_PREPARE = 'test ! -e "$1" || ls -A "$1"'
+_UNPACK = 'rm -rf "$1.arriving"; mkdir -p "$1.arriving"; tar --extract --directory="$1.arriving"'
+_MOVE_IN = 'mv -T "$1.arriving" "$1" 2>/dev/null || { cp -rlf "$1.arriving/." "$1"; rm -r "$1.arriving"; }'
 
 
-def to_bucket(folder: Path, files: LargeFiles, replace: bool) -> None:
-    """With this machine's credentials."""
+def to_bucket(paths: dict[str, Path], files: LargeFiles, replace: bool) -> None:
+    """With this machine's credentials. `paths` are the files by their names."""
     target = store_at(str(files.url), files.endpoint)
     with explained(target, UsageError):
         target.impatient().require_writable()
         if target.entries() and not replace:
             raise UsageError(f"{target} {_TAKEN}")
-    copy_files(Disk(folder), target)
+    for name, path in paths.items():
+        checkpoint()
+        with explained(path, FleetError, "read"), path.open("rb") as file, explained(target, FleetError):
+            target.copy_in(name, file)
 
 
-def to_claim(api: Any, namespace: str, spec: Spec, folder: Path, files: LargeFiles, replace: bool) -> None:
-    """Makes the claim if there is none, with room for twice the files."""
-    claim, place = str(files.claim_name), f"/files/{files.folder}"
+def ensure_claim(namespace: str, claim: str, size: int) -> None:
+    """Makes it if there is none, with room for twice that many bytes."""
     if not kubectl(namespace, "get", "persistentvolumeclaim", claim, "--ignore-not-found", "--output=name"):
-        gib = math.ceil(2 * sum(Disk(folder).sizes().values()) / 2**30) or 1
-        request = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": f"{gib}Gi"}}}
-        _create(namespace, "v1", "PersistentVolumeClaim", claim, request)
+        room = {"storage": f"{math.ceil(2 * size / 2**30) or 1}Gi"}
+        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": room}}
+        _create(namespace, "v1", "PersistentVolumeClaim", claim, spec)
+
+
+def to_claim(
+    api: Any, namespace: str, spec: Spec, paths: dict[str, Path], files: LargeFiles, replace: bool
+) -> None:
+    """The files get their names only once all have arrived."""
+    place = f"/files/{files.folder}"
     mount = {"volumeMounts": [{"name": "files", "mountPath": "/files"}]}
-    volume = {"persistentVolumeClaim": {"claimName": claim}}
+    volume = {"persistentVolumeClaim": {"claimName": files.claim_name}}
     with _suspended_job(api, namespace, spec) as job, helper_pod(job, "worker", spec, mount, volume) as pod:
         inside = ["exec", "--stdin", pod, f"--container={CONTAINER}", "--"]
-        if (
-            kubectl(namespace, *inside, "sh", "-c", 'mkdir -p "$1" && ls -A "$1"', "sh", place)
-            and not replace
-        ):
-            raise UsageError(f"{files.folder} on the claim {claim} {_TAKEN}")
-        unpack = ["tar", "--extract", "--no-overwrite-dir", f"--directory={place}"]
-        _send(folder, ["kubectl", f"--namespace={namespace}", *inside, *unpack])
+        if kubectl(namespace, *inside, "sh", "-ec", _PREPARE, "sh", place) and not replace:
+            raise UsageError(f"{files.folder} on the claim {files.claim_name} {_TAKEN}")
+        unpack = ["sh", "-ec", _UNPACK, "sh", place]
+        _send(paths, ["kubectl", f"--namespace={namespace}", *inside, *unpack])
+        kubectl(namespace, *inside, "sh", "-ec", _MOVE_IN, "sh", place)
 
 
-def _send(folder: Path, command: list[str]) -> None:
+def _send(paths: dict[str, Path], command: list[str]) -> None:
     with (
         tempfile.TemporaryFile() as complaints,
         subprocess.Popen(command, stdin=subprocess.PIPE, stderr=complaints, bufsize=0) as copy,
     ):
         try:
             with contextlib.suppress(BrokenPipeError), tarfile.open(fileobj=copy.stdin, mode="w|") as archive:
-                for place, _, files in os.walk(folder, followlinks=True):
-                    for path in (Path(place, name) for name in files):
-                        checkpoint()
-                        add_file(archive, path, path.relative_to(folder).as_posix(), follow_links=True)
+                for name, path in paths.items():
+                    checkpoint()
+                    add_file(archive, path, name, follow_links=True)
         except OSError as error:
             raise FleetError(f"cannot read {error.filename}: {error.strerror}") from None
         copy.communicate()
@@ -77,7 +85,7 @@ def _send(folder: Path, command: list[str]) -> None:
         if copy.returncode:
             complaints.seek(0)
             raise FleetError(
-                f"could not copy {folder}: {complaints.read(1000).decode(errors='replace').strip()}"
+                f"could not copy the files: {complaints.read(1000).decode(errors='replace').strip()}"
             )
 
 

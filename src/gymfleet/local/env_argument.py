@@ -1,17 +1,20 @@
 """Makes the `env` of `gymfleet.launch` ready for simulators, which are new processes."""
 
 import contextlib
+import dataclasses
 import hashlib
 import io
 import os
 import pickle
-import pickletools
 import re
 import sys
+import sysconfig
+import types
 from typing import Any, NamedTuple
 
 import cloudpickle
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
 from gymfleet.errors import UsageError
 from gymfleet.spec import patterns
@@ -22,8 +25,6 @@ _WHY_NOT_LIVE = (
     "A copy of a live env would share or lose its connection to the physics engine, so each simulator "
     "builds its own"
 )
-# What differs from one process to the next: cloudpickle's ids of classes, and the names of notebook cells.
-_INCIDENTAL = re.compile(r"[0-9a-f]{32}|.*ipykernel_\d+.*|<ipython-input-.*>")
 
 
 class PackedEnv(NamedTuple):
@@ -44,6 +45,19 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
+class _SameEverywhere(cloudpickle.Pickler):  # type: ignore[misc]
+    """For a digest: it leaves out what differs between processes that run the same code."""
+
+    def persistent_id(self, value: object) -> object:
+        if isinstance(value, set | frozenset):
+            return sorted(map(_digest, value))
+        if isinstance(value, types.CodeType):  # without the name of its file, or of its notebook's cell
+            return value.co_code, value.co_consts, value.co_names
+        # cloudpickle gives each class that it copies a random id.
+        is_id = type(value) is str and value in cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
+        return 0 if is_id else None
+
+
 def pack_env(env: object) -> PackedEnv:
     """From an id or a callable. Raises UsageError for anything else."""
     if isinstance(env, _LIVE_ENVS):
@@ -51,31 +65,36 @@ def pack_env(env: object) -> PackedEnv:
             f"env is already built. {_WHY_NOT_LIVE}: pass its id, its class, or a callable such as "
             "lambda: make_env()"
         )
-    specs = _registered()
+    specs = {name: _without_main(spec) for name, spec in gymnasium.registry.items()}
     if isinstance(env, str):
         fields, pickled = {"id": env, "imports": [*_package_of(env), _MODULE]}, b""
-        telling = _pickled(gymnasium.registry[env]) if env in gymnasium.registry else pickle.dumps(env)
     elif callable(env):
         name = getattr(env, "__name__", "")
         name = name if re.fullmatch(patterns.MODULE, name) and not name.startswith("_") else "env"
         fields, pickled = {"factory": f"{_MODULE}:{name}"}, _pickled(env)
-        telling = pickle.dumps([_digest(it) for key, it in specs.items() if key.encode() in pickled])
     else:
         several = "; pass one callable, and their number as simulators" * isinstance(env, list | tuple)
         raise UsageError(
             f"env must be a Gymnasium id or a callable that builds one, not {env!r:.60}{several}"
         )
-    content = pickle.dumps(([os.path.abspath(path) for path in sys.path], specs, pickled))
-    return PackedEnv(fields, content, _digest(pickled, telling))
-
-
-def _registered() -> dict[str, bytes]:
-    """A callable may use any id that this process has registered."""
-    specs = {}
-    for name, spec in gymnasium.registry.items():
+    # A callable may use any id, but only one that is named must be able to travel.
+    named = {name: spec for name, spec in specs.items() if name == env or name.encode() in pickled}
+    registered = {name: _pickled(spec) for name, spec in named.items()}
+    for name in specs.keys() - named.keys():
         with contextlib.suppress(UsageError):
-            specs[name] = _pickled(spec)
-    return specs
+            registered[name] = _pickled(specs[name])
+    paths = [os.path.abspath(path) for path in sys.path]
+    first = (
+        paths[: paths.index(sysconfig.get_path("stdlib"))] if sysconfig.get_path("stdlib") in paths else []
+    )
+    return PackedEnv(fields, pickle.dumps((first, paths, registered, pickled)), _digest((env, named)))
+
+
+def _without_main(spec: EnvSpec) -> EnvSpec:
+    """A simulator has another `__main__`, so what is named there must travel itself."""
+    module, _, name = str(spec.entry_point).partition(":")
+    found = getattr(sys.modules["__main__"], name, None) if module == "__main__" else None
+    return dataclasses.replace(spec, entry_point=found) if found else spec
 
 
 def _package_of(name: str) -> list[str]:
@@ -96,13 +115,7 @@ def _pickled(value: object) -> bytes:
     return file.getvalue()
 
 
-def _digest(*pickles: bytes) -> str:
-    digest = hashlib.sha256()
-    for operation, argument, _ in (step for each in pickles if each for step in pickletools.genops(each)):
-        if operation.name != "FRAME" and not (isinstance(argument, str) and _INCIDENTAL.fullmatch(argument)):
-            digest.update(
-                argument
-                if isinstance(argument, bytes | bytearray)
-                else repr((operation.name, argument)).encode()
-            )
-    return digest.hexdigest()[:16]
+def _digest(value: object) -> str:
+    file = io.BytesIO()
+    _SameEverywhere(file).dump(value)
+    return hashlib.sha256(file.getvalue()).hexdigest()[:16]

@@ -19,8 +19,9 @@ from gymfleet.wire.lookup import NameNotFound
 _pickled_callable = None
 if LAUNCHED_ENV_VARIABLE in os.environ:
     with open(os.environ[LAUNCHED_ENV_VARIABLE], "rb") as _file:
-        _paths, _specs, _pickled_callable = pickle.load(_file)
-    sys.path += [path for path in _paths if path not in sys.path]
+        _first_paths, _paths, _specs, _pickled_callable = pickle.load(_file)
+    # Its packages come last, so that `env.requirements` can replace them.
+    sys.path[:] = dict.fromkeys([*_first_paths, *sys.path, *_paths])
     for _id, _spec in _specs.items():
         with contextlib.suppress(Exception):  # most are of envs that nobody will ask for
             gymnasium.registry[_id] = pickle.loads(_spec)

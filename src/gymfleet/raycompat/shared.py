@@ -6,6 +6,7 @@ Each new connection has a new generation. Actors and objects of an earlier one a
 import contextlib
 import functools
 import logging
+import math
 import os
 import threading
 import time
@@ -30,12 +31,13 @@ Opener = Callable[[], AbstractContextManager[Any]]
 class Connection:
     """`cluster` tells it from connections to other Ray clusters. `opener` connects, and yields `details`."""
 
-    def __init__(self, cluster: str, opener: Opener, timeout: float | None) -> None:
-        self.cluster, self._opener, self._timeout = cluster, opener, timeout
-        self.fleets = 0
+    def __init__(self, cluster: str, opener: Opener) -> None:
+        self.cluster = cluster
+        # For each open fleet, how it would connect and how long it would wait.
+        self.fleets: list[tuple[Opener, float | None]] = []
         self.watch: ClientWatch | None = None
         self._session, self._pid = ExitStack(), os.getpid()
-        self._open()
+        self._open(opener)
 
     @property
     def is_lost(self) -> bool:
@@ -44,24 +46,29 @@ class Connection:
     def renew(self) -> None:
         log.warning("gymfleet: the Ray head at %s is lost; waiting for the next one", self.cluster)
         self.close()
-        wait = Wait(self._timeout, logged=True)
+        openers = [opener for opener, _ in self.fleets]
+        wait = Wait(
+            max((it for _, it in self.fleets), key=lambda it: math.inf if it is None else it), logged=True
+        )
         while True:
             try:
-                self._open()
+                self._open(openers[0])
                 return
             except FleetError as error:
                 cause = f"the Ray head at {self.cluster} has gone: {error.message}"
                 if isinstance(error, JobGone):
-                    raise RayUnreachable(cause) from None
+                    del openers[0]
+            if not openers:
+                raise RayUnreachable(cause)
             wait.check(lambda: cause)  # noqa: B023
             time.sleep(1)
 
     def close(self) -> None:
         self._session.close()
 
-    def _open(self) -> None:
+    def _open(self, opener: Opener) -> None:
         global _generation
-        self.details = self._session.enter_context(self._opener())
+        self.details = self._session.enter_context(opener())
         _generation += 1
         # A process that is a Ray node itself is ended by Ray when its head goes, so it needs no watch.
         if ray.util.client.ray.is_connected():
@@ -86,15 +93,15 @@ def holding(cluster: str, opener: Opener, timeout: float | None) -> Iterator[Con
     global _current, _may_start_ray
     with _lock:
         if not _current:
-            _current = Connection(cluster, opener, timeout)
+            _current = Connection(cluster, opener)
             _may_start_ray = allow_automatic_start(False)
         connection = _current
-        connection.fleets += 1
+        connection.fleets.append((opener, timeout))
     try:
         yield connection
     finally:
         with _lock:
-            connection.fleets -= 1
+            connection.fleets.remove((opener, timeout))
             if not connection.fleets:
                 _current = None
                 allow_automatic_start(_may_start_ray)

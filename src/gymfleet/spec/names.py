@@ -15,7 +15,7 @@ POLICY_LABEL = f"{GROUP}/policy"
 REVISION_LABEL = f"{GROUP}/revision"
 # The same on the pods of all jobs that share a Ray cluster.
 RAY_CLUSTER_LABEL = f"{GROUP}/ray-cluster"
-# On the Secrets that hold a submitted folder: the start of its digest.
+# On the Secrets that hold a submitted folder, and the pods that are made for it: the start of its digest.
 UPLOAD_LABEL = f"{GROUP}/upload"
 IMAGE_ANNOTATION = f"{GROUP}/image"
 # On a worker's Ray node.

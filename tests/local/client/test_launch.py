@@ -81,3 +81,14 @@ def test_a_broken_worker_uses_up_no_episodes_tries(tmp_path):
             1,
             {"exception"},
         )
+
+
+@pytest.mark.long
+def test_a_callable_imports_what_its_process_would(tmp_path, monkeypatch):
+    for name, steps in (("stock", 3), ("fork", 6)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "length.py").write_text(f"STEPS = {steps}")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "stock"))
+    monkeypatch.syspath_prepend(tmp_path / "fork")
+    with gymfleet.launch(env=lambda: gymnasium.make("Pendulum-v1", __import__("length").STEPS)) as fleet:
+        assert len(next(fleet.sampler().episodes(1))) == 6

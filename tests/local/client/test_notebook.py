@@ -88,7 +88,7 @@ def test_a_class_from_a_cell_an_interrupt_and_two_fleets_that_close_in_any_order
     assert notebook.outcome() == "KeyboardInterrupt: "
     assert run("first_step(envs)") == "[5.0, 5.0, 5.0, 5.0]"
 
-    assert run("gymnasium.register('Counter-v0', Counter, kwargs={'stride': 7})") is None
+    assert run("gymnasium.register('Counter-v0', '__main__:Counter', kwargs={'stride': 7})") is None
     assert (
         run("test = gymfleet.launch({'seed': 3}, env='Counter-v0'); train.name, test.name")
         == "('fleet', 'fleet-2')"

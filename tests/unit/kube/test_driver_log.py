@@ -9,10 +9,10 @@ class Job:
     namespace = "team"
 
     def __init__(self):
-        self.text = b""
+        self.text, self.ended = b"", False
 
     def pods(self, role):
-        container = Object(name="driver", state=Object(running=True, terminated=None))
+        container = Object(name="driver", state=Object(running=True, terminated=self.ended))
         return [
             Object(
                 metadata=Object(name="a", deletion_timestamp=None),
@@ -37,3 +37,5 @@ def test_each_line_comes_once_also_if_lines_are_equal_late_or_unfinished():
         job.text += piece
         got += log.new_lines(job)
     assert got == [b"same", b"same", b"same", b"half", b"late"]
+    job.text, job.ended = job.text + b"2030-01-01T00:00:06.000000000Z last", True
+    assert (list(log.new_lines(job)), list(log.new_lines(job))) == ([b"last"], [])

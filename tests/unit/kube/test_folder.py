@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from gymfleet import UsageError
-from gymfleet.kube.folder import select
+from gymfleet.kube.folder import files_below, select
 
 
 def write(folder, files):
@@ -52,8 +52,40 @@ def test_secrets_and_virtual_environments_stay_whatever_gitignore_says(tmp_path)
 
 
 def test_a_folder_that_its_repository_ignores_is_still_sent(tmp_path):
-    write(tmp_path, {".git/HEAD": "", ".gitignore": "scratch/\n", "scratch/job/a.py": ""})
+    write(tmp_path, {".git/HEAD": "", ".gitignore": "scratch/\n*.pem\n"})
+    write(tmp_path / "scratch/job", {"a.py": "", "key.pem": ""})
     assert sent(tmp_path / "scratch/job") == {"a.py"}
+
+
+@pytest.mark.parametrize(
+    ("top", "own"),
+    [
+        ("*\n!*/\n!*.py", ""),
+        ("job/**\n!job/*.py\n*.pem", ""),
+        ("*.pem", "!keys/"),
+        ("", "data/**\n!data/**/\n!data/**/*.xml"),
+        ("/job/keys\n**/in/*.xml", "[ab].p?\n!/a.py"),
+        ("", "/*\n!/data\ndata/in/\n{a,b}.py\na.py/"),
+    ],
+)
+def test_negations_and_stars_mean_what_they_do_to_git_also_in_a_worktree(tmp_path, top, own):
+    def git(*arguments, cwd=tmp_path):
+        options = ["-c", "core.excludesFile=", "-c", "user.name=a", "-c", "user.email=a@example.invalid"]
+        return subprocess.check_output(["git", *options, *arguments], cwd=cwd, text=True)
+
+    git("init", "--quiet", "main")
+    git("commit", "--quiet", "--allow-empty", "--no-gpg-sign", "--message=a", cwd=tmp_path / "main")
+    git("worktree", "add", "--quiet", "../tree", cwd=tmp_path / "main")
+    write(tmp_path, {"main/.git/info/exclude": "*.key", "tree/.gitignore": top, "tree/job/.gitignore": own})
+    names = "a.py b.py a.pem a.key keys/k.pem keys/b.py data/a.xml data/in/b.xml data/in/c.bin"
+    write(job := tmp_path / "tree/job", dict.fromkeys(names.split(), ""))
+    assert sent(job) == set(git("ls-files", "--others", "--exclude-standard", cwd=job).split())
+
+
+def test_large_files_are_found_through_links_and_without_secrets(tmp_path):
+    write(tmp_path, {"real/a.pt": "", "large/.env": "", "large/.gitignore": "*"})
+    (tmp_path / "large/weights").symlink_to("../real")
+    assert files_below(tmp_path / "large").keys() == {"weights/a.pt", ".gitignore"}
 
 
 @pytest.mark.parametrize("text", [b"\xef\xbb\xbfkey.pem\r\n", b"key.pem  \n", b"\nkey.pem"])

@@ -14,7 +14,9 @@ DIGEST = """
 import gymnasium
 from gymfleet.local.env_argument import pack_env
 class Mine(gymnasium.Env):
-    level = {}
+    level = {!r}
+    def is_easy(self, task):
+        return task in {{'reach', 'push', 'lift', 'open', 'close'}}
 print(pack_env(lambda: Mine()).digest)
 """
 
@@ -52,6 +54,6 @@ def test_a_mistake_in_a_dict_is_named_by_its_field(spec, words):
 
 def test_the_same_code_has_one_digest_in_every_process_and_other_code_another():
     first, again, other = (
-        subprocess.check_output([sys.executable, "-c", DIGEST.format(n)]) for n in (1, 1, 2)
+        subprocess.check_output([sys.executable, "-c", DIGEST.format(n * 32)]) for n in "aab"
     )
     assert first == again != other

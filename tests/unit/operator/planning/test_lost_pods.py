@@ -19,9 +19,11 @@ def with_odd_worker(running=100, ready=True, replicas=2):
     return seen
 
 
-def report(failed=0, finished=False):
-    simulator = SimulatorReport(state="leased", failed_in_a_row=failed, has_finished=finished)
-    return WorkerReport(ready=True, simulators=[simulator])
+def report(failed=0, finished=False, rate=5, simulators=1):
+    simulator = SimulatorReport(
+        state="leased", failed_in_a_row=failed, has_finished=finished, steps_per_second=rate
+    )
+    return WorkerReport(ready=True, simulators=[simulator] * simulators)
 
 
 def test_a_worker_that_ray_has_lost_and_that_is_silent_is_replaced_on_another_node():
@@ -53,6 +55,8 @@ def test_a_worker_that_cannot_reach_the_head_is_replaced_only_if_others_can(peer
     [
         (report(failed=8), report(finished=True), True),
         (report(failed=8, finished=True), report(finished=True), True),
+        (report(failed=1, simulators=16), report(finished=True), False),
+        (report(failed=8), report(finished=True, rate=0), False),
         (report(failed=3), report(finished=True), False),
         (report(failed=50), report(), False),
         (report(failed=50), report(failed=50, finished=True), False),

@@ -210,3 +210,14 @@ def test_the_budget_is_lifted_when_a_replacement_does_not_come(age, refused, lea
 
 def test_a_job_that_is_gone_or_invalid_loses_only_its_budget():
     assert plan_unmanaged("team", "job") == [RemoveBudget("team", "job")]
+
+
+@pytest.mark.parametrize("ready", [True, False])
+def test_a_new_folder_replaces_a_head_with_requirements_only_if_that_does_not_work(ready):
+    def spec(digit):
+        upload = {"digest": digit * 64, "archiveBytes": 1, "folderBytes": 1}
+        return {"requirements": ["-r requirements.txt"], "source": {"upload": upload}}
+
+    seen = replace_pod(settled(**spec("1")), "head", ready=ready)
+    seen.job = settled(**spec("2")).job
+    assert ("-odd" in steps(seen), "+worker" in steps(seen)) == (not ready, True)
