@@ -5,6 +5,7 @@ The work runs in a child, because Ray ends a process whose head has gone, with t
 
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 from gymfleet.process.children import python_module
@@ -17,8 +18,16 @@ from gymfleet.spec import names
 def main() -> int:
     """Returns the exit status, which tells the Job whether to try again, and whether that counts."""
     work = subprocess.Popen(python_module("gymfleet.host.built_in_work"))
-    call_on_signals(work.send_signal)
+    told_to_stop = threading.Event()
+
+    def pass_on(number: int) -> None:
+        told_to_stop.set()
+        work.send_signal(number)
+
+    call_on_signals(pass_on)
     status = work.wait()
+    if told_to_stop.is_set() and status < 0:  # before it could take the signal
+        return names.DRIVER_INTERRUPTED
     if status not in (0, names.DRIVER_INTERRUPTED) and _has_lost_its_head(status):
         print("the Ray head has gone, so the driver starts again", file=sys.stderr)
         return names.DRIVER_INTERRUPTED

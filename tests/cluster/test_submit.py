@@ -17,9 +17,9 @@ from tests.support.wheels import NAME, write_wheel
 
 USER = 1000770000
 # As OpenShift assigns them: an id with no name, in the root group.
-AS_ANY_USER = {
-    "podTemplate": {"spec": {"securityContext": {"runAsUser": USER, "runAsGroup": None, "fsGroup": None}}}
-}
+IDS = {"runAsUser": USER, "runAsGroup": None, "fsGroup": None}
+MAY_MOVE = {"annotations": {"karpenter.sh/do-not-disrupt": None}}
+AS_ANY_USER = {"podTemplate": {"spec": {"securityContext": IDS}, "metadata": MAY_MOVE}}
 ENV = """
 import os, pathlib
 import gymnasium, tiny
@@ -84,6 +84,7 @@ def test_a_folder_goes_from_submit_to_results_at_home_under_any_user_id(namespac
         assert f"To come back: gymfleet follow job -n {namespace.name} --output {home}" in said()
     [worker] = wait_for(lambda: namespace.pods("worker"), "a worker").values()
     assert worker["spec"]["securityContext"].keys() & {"runAsGroup", "fsGroup"} == set()
+    assert "karpenter" not in str([pod["metadata"]["annotations"] for pod in namespace.pods("head").values()])
     namespace.kubectl("delete", "pod", worker["metadata"]["name"], "--wait=false")
 
     result = from_a_mac(namespace, "follow", "job", "--output", home)
@@ -118,7 +119,7 @@ def test_what_cannot_work_is_refused_before_anything_is_made(namespace, tmp_path
         result = namespace.gymfleet(
             "submit", write_folder(tmp_path / "project", files, **spec), *options, check=False
         )
-        assert (result.returncode > 0, words in result.stderr) == (True, True), result
+        assert (result.returncode, words in result.stderr) == (2, True), result
     assert (namespace.owned(), namespace.get("rj")["items"]) == (set(), [])
 
 

@@ -18,8 +18,8 @@ for module, names in {
 
 
 def _function(library, name, find=ctypes.CDLL.__getattr__):
-    if name == "prctl":
-        raise AttributeError("dlsym(RTLD_DEFAULT, prctl): symbol not found")
+    if name in ("prctl", "memfd_create"):
+        raise AttributeError(f"dlsym(RTLD_DEFAULT, {name}): symbol not found")
     return find(library, name)
 
 

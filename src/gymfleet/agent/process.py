@@ -21,6 +21,7 @@ from gymfleet.wire import progress
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import Failure, Message, Recipe
 from gymfleet.wire.progress import Progress
+from gymfleet.wire.shared_buffer import memory_file
 from gymfleet.wire.values import WireError
 
 _POLL_MILLISECONDS = 100
@@ -47,7 +48,7 @@ class SimulatorProcess:
         # Envs write scene files under fixed names.
         self._temporary = tempfile.TemporaryDirectory(prefix="", dir=scratch, ignore_cleanup_errors=True)
         env = {**env, "TMPDIR": self._temporary.name}
-        shared, self._stack = os.memfd_create("progress"), os.memfd_create("stack")
+        shared, self._stack = memory_file("progress"), memory_file("stack")
         self.progress = Progress(shared, recipe.envs)
         near, far = socket.socketpair()
         with far:

@@ -70,8 +70,15 @@ class Follower:
 
         self._console, self._log = console, DriverLog()
         self._said: set[str] = set()
+        self._earlier_faults: set[str] = set()
         self._bar: Any = None
         self._watching, self._stuck = Wait(None), Wait(None)
+
+    def skip_faults(self, job: "KubeJob") -> None:
+        """Those that it has had so far are of earlier code."""
+        self._earlier_faults = (
+            {fault.id for fault in job.status.faults.latest} if job.status.faults else set()
+        )
 
     def follow(self, job: "KubeJob", output: Store | None) -> int:
         """Until the job ends or, if it is a standing fleet, is ready. Returns the exit status."""
@@ -96,16 +103,24 @@ class Follower:
         if not (obstacle := _hopeless_obstacle(job)):
             self._stuck.reset()
         elif self._stuck.waited > _PATIENCE_SECONDS:
+            if status.ready_replicas and not job.spec.work:
+                raise FleetError(f"{job.name}: {obstacle}")
             raise FleetError(f"{job.name} cannot start: {obstacle}", details=how_to_return(job, None))
         if status.phase is None and self._watching.waited > _PATIENCE_SECONDS:
             self._say_once(f"{job.name} has no status yet; `gymfleet doctor` checks the operator")
         for condition in status.conditions if job.is_up_to_date else ():
-            if condition.status == "True" and condition.type not in ("Complete", "Failed"):
+            # Faults and the last line tell of an env that fails.
+            if (
+                condition.status == "True"
+                and condition.type not in ("Complete", "Failed")
+                and condition.reason != "EnvFailed"
+            ):
                 # While all is well, messages differ only in which pod is next.
                 is_routine = condition.reason == "Starting"
                 self._say_once("Starting pods" if is_routine else f"{condition.reason}: {condition.message}")
         for fault in status.faults.latest if status.faults else ():
-            self._say_once(f"gymfleet: {fault.kind}: {fault.message}")
+            if fault.id not in self._earlier_faults:
+                self._say_once(f"gymfleet: {fault.kind}: {fault.message}")
         if job.spec.collect and status.collect:
             self._show_progress(status.collect.episodes, job.spec.collect.episodes)
         elif status.evaluate:
@@ -130,14 +145,15 @@ class Follower:
 
     def _show_outcome(self, job: "KubeJob", output: Store | None) -> None:
         fetch = f"gymfleet fetch {job.name} DIR -n {job.namespace}"
-        if output:
+        # Otherwise the folder would hold only the error, and be refused at the next try.
+        if output and _has_files(job):
             try:
                 bring_home(job, output, self._console)
             except FleetError as error:
                 raise FleetError(f"{error.message}. To try again: {fetch}") from None
         elif job.spec.work:
             show_results(job, self._console)
-            if job.has_output:
+            if job.has_output and _has_files(job):
                 self._console.note(f"For its files: {fetch}")
         elif job.status.phase == "Running":
             connect = f'gymfleet.connect("{job.name}", namespace="{job.namespace}")'
@@ -162,6 +178,11 @@ class Follower:
         if text not in self._said:
             self._said.add(text)
             self._console.note(text)
+
+
+def _has_files(job: "KubeJob") -> bool:
+    progress = job.status.collect or job.status.evaluate
+    return bool(job.spec.driver or job.status.faults or (progress and progress.episodes))
 
 
 def _has_outcome(job: "KubeJob") -> bool:

@@ -9,7 +9,9 @@ from typing import IO
 from gymfleet.cli.console import DONE, Console
 from gymfleet.cli.follow import Follower, check_output, how_to_return
 from gymfleet.errors import UsageError
+from gymfleet.spec.figures import listed
 from gymfleet.spec.load import Manifest, load
+from gymfleet.spec.names import JOB_FILE
 from gymfleet.spec.problems import ManifestError
 from gymfleet.spec.source import Upload
 from gymfleet.storage.disk import Disk
@@ -37,15 +39,16 @@ def submit_command(arguments: argparse.Namespace, console: Console) -> int:
         submission = Submission(kube.api_client(), _namespace(manifest, arguments), manifest, stored)
         try:
             job = submission.apply(arguments.replace, wants_results=bool(arguments.output))
+            if spec.work and job.status.finished:
+                console.note(f"{job.name} has already run with these files. To run it again, add --replace")
+            else:
+                console.note(f"Submitted {job.name} to the namespace {job.namespace}")
+                follower.skip_faults(job)
             if stored:
                 stored.send_if_large(job, follower.show)
         except KeyboardInterrupt:
             console.note("The job may exist without its folder. To go on, run this command again")
             raise
-    if spec.work and job.status.finished:
-        console.note(f"{job.name} has already run with these files. To run it again, add --replace")
-    else:
-        console.note(f"Submitted {job.name} to the namespace {job.namespace}")
     if arguments.detach:
         console.note(how_to_return(job, arguments.output))
         return DONE
@@ -108,14 +111,21 @@ def _pack(manifest: Manifest, arguments: argparse.Namespace, archive: IO[bytes],
         is_missing = path not in sent and not any(map(path.is_relative_to, elsewhere))
         if os.path.isfile(path) and is_missing and (path.is_relative_to(beside) or not os.path.isabs(text)):
             console.note(
-                f"gymfleet: warning: the job names {text}, which is not sent: it is ignored or elsewhere"
+                f"gymfleet: warning: the job names {text}, which is not sent. Keep it in the folder "
+                "and out of .gitignore, or name its folder in spec.largeFiles"
             )
     if beside / "requirements.txt" in sent and not (spec.requirements or spec.env.requirements):
         console.note(
             "requirements.txt is installed only if env.requirements or requirements has `-r requirements.txt`"
         )
+    if results := [str(it.parent) for it in folder.entries if it.name == JOB_FILE and it.parent.name]:
+        console.note(
+            f"The results of earlier runs count as part of the folder; list {listed(results)} in .gitignore"
+        )
     files = sum(not (beside / entry).is_dir() for entry in folder.entries)
-    console.note(f"Sending {files:,} file{'s' * (files != 1)} of {beside} ({folder.size / 1e6:,.1f} MB)")
+    console.note(
+        f"{beside} has {files:,} file{'s' * (files != 1)} to send, {folder.size / 1e3:,.0f} kB in all"
+    )
     upload = folder.pack(archive)
     archive.flush()
     return upload

@@ -177,4 +177,7 @@ def extract(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> 
     target = (path.parent if member.issym() else folder) / member.linkname
     if member.isdev() or not all(each.resolve().is_relative_to(folder.resolve()) for each in (path, target)):
         raise tarfile.TarError(f"{member.name} is a special file, or leads outside the folder")
-    archive.extract(member, folder, set_attrs=False)
+    if member.isdir():
+        path.mkdir(parents=True, exist_ok=True)  # tarfile would let only its owner in
+    else:
+        archive.extract(member, folder, set_attrs=False)

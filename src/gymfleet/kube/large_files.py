@@ -24,6 +24,7 @@ from gymfleet.spec.source import LargeFiles
 from gymfleet.storage.places import store_at
 from gymfleet.storage.store import explained
 
+_UPLOADED = f"{names.GROUP}/uploaded"
 _TAKEN = "already has files, and gymfleet never overwrites data unasked; add --replace, or use another path"
 # Each gets the folder as its argument. The first lists what is there already.
 _PREPARE = 'test ! -e "$1" || ls -A "$1"'
@@ -44,9 +45,15 @@ def to_bucket(paths: dict[str, Path], files: LargeFiles, replace: bool) -> None:
             target.copy_in(name, file)
 
 
+def uploaded_to(namespace: str, claim: str) -> list[str] | None:
+    """The folders that `upload` has copied there, or None if there is no such claim."""
+    text = kubectl(namespace, "get", "persistentvolumeclaim", claim, "--ignore-not-found", "--output=json")
+    return json.loads(text)["metadata"].get("annotations", {}).get(_UPLOADED, "").split() if text else None
+
+
 def ensure_claim(namespace: str, claim: str, size: int) -> None:
     """Makes it if there is none, with room for twice that many bytes."""
-    if not kubectl(namespace, "get", "persistentvolumeclaim", claim, "--ignore-not-found", "--output=name"):
+    if uploaded_to(namespace, claim) is None:
         room = {"storage": f"{math.ceil(2 * size / 2**30) or 1}Gi"}
         spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": room}}
         _create(namespace, "v1", "PersistentVolumeClaim", claim, spec)
@@ -66,6 +73,9 @@ def to_claim(
         unpack = ["sh", "-ec", _UNPACK, "sh", place]
         _send(paths, ["kubectl", f"--namespace={namespace}", *inside, *unpack])
         kubectl(namespace, *inside, "sh", "-ec", _MOVE_IN, "sh", place)
+    claim = str(files.claim_name)
+    folders = " ".join(sorted({*(uploaded_to(namespace, claim) or ()), files.folder}))
+    kubectl(namespace, "annotate", "--overwrite", "persistentvolumeclaim", claim, f"{_UPLOADED}={folders}")
 
 
 def _send(paths: dict[str, Path], command: list[str]) -> None:

@@ -3,12 +3,12 @@
 import contextlib
 import json
 import secrets
+import warnings
 from typing import Any
 
-from kubernetes import client
-
 from gymfleet.errors import FleetError, JobGone, UsageError
-from gymfleet.kube.api import REQUEST_SECONDS, KubeJob, default_storage_class, explained, kubectl
+from gymfleet.kube.api import KubeJob, default_storage_class, kubectl
+from gymfleet.kube.large_files import uploaded_to
 from gymfleet.kube.stored_folder import StoredFolder, remove_unused_secrets
 from gymfleet.spec import names
 from gymfleet.spec.load import Manifest
@@ -69,13 +69,9 @@ class Submission:
     def _check_storage(self, wants_results: bool) -> None:
         spec, is_large = self._manifest.job.spec, self._folder and not self._folder.upload.parts
         in_the_file = {it.value.get("metadata", {}).get("name") for it in self._manifest.others}
-        for claim in {files.claim_name for files in spec.large_files} - {None} - in_the_file:
-            with explained(
-                f"find the claim {claim}", f"make it with `gymfleet upload {self._manifest.path}`"
-            ):
-                client.CoreV1Api(self._api).read_namespaced_persistent_volume_claim(
-                    claim, self._namespace, _request_timeout=REQUEST_SECONDS
-                )
+        for files in spec.large_files:
+            if files.claim_name and files.claim_name not in in_the_file:
+                self._check_large_files(files.claim_name, files.folder)
         if is_large and spec.suspend:
             raise UsageError(
                 f"a folder of over {MAX_PARTS} MB goes through a pod, so submit it without suspend"
@@ -95,10 +91,23 @@ class Submission:
         )
         raise UsageError(f"the cluster has no default StorageClass, and {need}, or have a default class set")
 
+    def _check_large_files(self, claim: str, folder: str) -> None:
+        command = f"`gymfleet upload {self._manifest.path}`"
+        if (uploaded := uploaded_to(self._namespace, claim)) is None:
+            raise UsageError(
+                f"spec.largeFiles names the claim {claim}, which does not exist; make it with {command}"
+            )
+        # A claim that was filled in another way has no such record.
+        if uploaded and folder not in uploaded:
+            warnings.warn(
+                f"{folder} was never uploaded to the claim {claim}; if it is not there, run {command}",
+                stacklevel=1,
+            )
+
     def _kubectl_apply(self, name: str, *options: str) -> None:
         job = self._manifest.document.value
         source = {"source": {"upload": self._folder.upload.plain()}} if self._folder else {}
         job = job | {"metadata": job["metadata"] | {"name": name}, "spec": job["spec"] | source}
         items = [*(other.value for other in self._manifest.others), job]
-        text = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+        text = "\n".join(map(json.dumps, items))  # in a List, kubectl would refuse some nulls
         kubectl(self._namespace, "apply", "--filename=-", *options, stdin=text.encode())

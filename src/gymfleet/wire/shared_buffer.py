@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import mmap
 import os
 import secrets
@@ -11,9 +12,18 @@ from collections.abc import Sequence
 from gymfleet.wire.values import Buffer
 
 # Only the pages that are used take memory.
+_CLOSE_ON_EXEC = 1
 CAPACITY = 64 * 2**20
 # A smaller answer crosses a socket as quickly.
 WORTH_SHARING = 2**16
+
+
+def memory_file(name: str) -> int:
+    """A descriptor, as from `os.memfd_create`, which conda's builds of Python lack."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 class SharedBuffer:
@@ -47,7 +57,7 @@ class OfferedBuffer(SharedBuffer):
 
     def __init__(self) -> None:
         self.name = f"gymfleet-{secrets.token_hex(8)}"
-        self._file = os.fdopen(os.memfd_create(self.name), "r+b")
+        self._file = os.fdopen(memory_file(self.name), "r+b")
         self._file.truncate(CAPACITY)
         self.path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
         super().__init__(self._file.fileno())

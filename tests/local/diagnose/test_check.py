@@ -105,15 +105,17 @@ def test_flaws(tmp_path, spec, expected):
 def test_history_and_local_files_are_cured_by_what_the_check_suggests(tmp_path):
     (tmp_path / "table.txt").write_text("1")
     env = careless("history", table="./table.txt")
-    found = check(write_job(tmp_path, env=env))
+    found = check(write_job(tmp_path / "job", env=careless("history", table="../table.txt")))
     assert "set health.recycle.afterEpisodes to 1" in found["history"]
-    assert "gymfleet submit sends table.txt, unruly_envs.py, unless" in found["files"]
+    assert (
+        f"{tmp_path}/table.txt would not reach a cluster; put it in the manifest's folder" in found["files"]
+    )
 
     code = source_config_map()
     code["data"]["table.txt"] = "1"
     job = job_body(env=env, source={"configMap": "samples"}, health={"recycle": {"afterEpisodes": 1}})
-    (tmp_path / "job.yaml").write_text(yaml.safe_dump_all([job, code]))
-    assert check(tmp_path / "job.yaml").keys() == {"frame"}
+    (tmp_path / "job/job.yaml").write_text(yaml.safe_dump_all([job, code]))
+    assert check(tmp_path / "job/job.yaml").keys() == {"frame"}
 
 
 @pytest.mark.parametrize(

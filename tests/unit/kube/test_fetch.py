@@ -58,6 +58,8 @@ def test_files_and_links_are_unpacked_inside_the_folder_alone(tmp_path, monkeypa
     if not has_filter:
         monkeypatch.delattr(tarfile, "data_filter", raising=False)
     (folder := tmp_path / "out").mkdir()
+    unpack(folder, "./a", tarfile.DIRTYPE)
+    assert (folder / "a").stat().st_mode == folder.stat().st_mode
     unpack(folder, "./a/file", tarfile.REGTYPE)
     unpack(folder, "./a/latest", tarfile.SYMTYPE, "file")
     assert (folder / "a/latest").resolve() == folder / "a/file"
