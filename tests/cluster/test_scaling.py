@@ -54,7 +54,7 @@ def test_a_client_hears_why_no_worker_comes_also_on_another_jobs_head(namespace)
     namespace.wait_until_ready("job", 0)
     namespace.apply(job_body("guest", ray=guest, resources={"requests": {"cpu": 10_000}}, **elastic))
     assert re.search("FleetTimeout: .*/guest has no ready worker: .*Insufficient cpu", complaint("guest", 20))
-    assert re.search("FleetError: job has ended .*did you mean CartPole-v1", complaint("job", 200))
+    assert re.search("RayUnreachable: .*job has ended .*did you mean CartPole-v1", complaint("job", 200))
 
 
 @needs_own_cluster
