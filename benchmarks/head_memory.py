@@ -22,7 +22,6 @@ from gymfleet.spec import names
 _NODE = NodeResources("10.77.0.1", 1, 2**31)
 # By what their commands hold.
 _PROCESSES = {"Ray's GCS": "gcs_server", "The client's process in the head": "specific-server"}
-_AT_ONCE = 4
 
 
 def head() -> Iterator[Figure]:
@@ -34,15 +33,23 @@ def head() -> Iterator[Figure]:
             for _ in range(5000):
                 ray.get(lasting.answer.remote())
 
+        def unplaced() -> None:
+            for _ in range(500):
+                actor = actors.options(resources={"absent": 1}).remote()
+                call = actor.answer.remote()
+                ray.kill(actor)
+                ray.wait([call])
+
         def replacements() -> None:
-            for _ in range(400 // _AT_ONCE):
-                batch = [actors.remote() for _ in range(_AT_ONCE)]
-                ray.get([actor.answer.remote() for actor in batch])
-                for actor in batch:
-                    ray.kill(actor)
+            for _ in range(50):
+                actor = actors.remote()
+                ray.get(actor.answer.remote())
+                ray.kill(actor)
 
         yield from _growth(node, calls, 3, "calls", 5000)
-        yield from _growth(node, replacements, 4, "actors replaced", 400)
+        yield from _growth(node, replacements, 1, "actors that ran", 50)
+        # These fill the same records without a process each, which would take a quarter of an hour.
+        yield from _growth(node, unplaced, 5, "actors that never ran", 500)
 
 
 def _growth(node: RayNode, work: Callable[[], None], rounds: int, what: str, each: int) -> Iterator[Figure]:
@@ -83,7 +90,7 @@ def _cluster() -> Iterator[RayNode]:
             return node
 
         first = started(lambda folder: RayNode.head(folder, _NODE, names.RAY_PORT, "a/b", sys.executable, {}))
-        address, offers = f"{_NODE.ip}:{names.RAY_PORT}", {"unit": _AT_ONCE + 1}
-        started(lambda folder: RayNode.joining(address, folder, _NODE, cpus=_AT_ONCE, offers=offers, env={}))
+        address, offers = f"{_NODE.ip}:{names.RAY_PORT}", {"unit": 2}
+        started(lambda folder: RayNode.joining(address, folder, _NODE, cpus=1, offers=offers, env={}))
         stack.enter_context(ray_session(f"ray://{_NODE.ip}:{names.RAY_CLIENT_PORT}", None))
         yield first
