@@ -31,6 +31,7 @@ def test_without_a_default_storage_class_a_job_says_at_once_that_it_keeps_no_dat
 
 
 @pytest.mark.usefixtures("default_storage_class")
+@pytest.mark.long
 def test_the_example_keeps_its_dataset_in_a_claim_that_goes_with_it(namespace, tmp_path):
     manifest = EXAMPLES / "panda-reach.yaml"
     namespace.kubectl("apply", f"--filename={manifest}")

@@ -124,6 +124,7 @@ def test_each_reason_for_a_refusal_is_told(fleet, trainer_pod, way):
 
 
 @pytest.mark.parametrize("way", ["clientAddress", "address"])
+@pytest.mark.long
 def test_a_version_mismatch_names_both_versions(fleet, trainer_pod, way):
     right = {"address": fleet.get("rj", JOB)["status"]["ray"][way], "token": token_of(fleet)}
     python = fleet.kubectl("exec", "trainer", "--", "python", "--version").split()[1]

@@ -85,6 +85,7 @@ def test_a_mistake_in_the_charts_defaults_does_not_stick_to_a_job_that_never_sta
 
 
 @needs_own_cluster
+@pytest.mark.long
 def test_a_leader_that_is_cut_off_gives_way_and_later_leads_again(watched, system):
     first = wait_for(lambda: leader(system), "a leader")
     [second] = replicas(system).keys() - {first}

@@ -34,6 +34,7 @@ def put_code(namespace, folder, text):
     return hash_of([("mine.py", text.encode()), (NAME, wheel)])
 
 
+@pytest.mark.long
 def test_requirements_are_installed_before_ready_and_changed_source_rolls_the_pods(namespace, tmp_path):
     first = put_code(namespace, tmp_path, CODE.format(1))
     namespace.apply(

@@ -57,6 +57,7 @@ def test_a_job_waits_for_its_shared_policy_to_load_and_outlives_that_pod(namespa
     wait_for(lambda: not namespace.pods("policy"), "the policy's pod to go")
 
 
+@pytest.mark.long
 def test_a_job_outlives_the_pod_of_its_server_and_never_shows_the_key(namespace, tmp_path):
     namespace.create("Secret", "key", stringData={"api_key": KEY})
     listening = {"name": "server", "env": [{"name": "SERVER_HOST", "value": "0.0.0.0"}]}

@@ -58,6 +58,7 @@ def test_a_client_hears_why_no_worker_comes_also_on_another_jobs_head(namespace)
 
 
 @needs_own_cluster
+@pytest.mark.long
 def test_evictions_a_scale_down_and_a_new_image_cut_no_episode_short(namespace, tmp_path):
     def seen():
         assert client.poll() is None, output.read_text()[-3000:]

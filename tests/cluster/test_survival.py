@@ -15,6 +15,7 @@ EPISODES = 1200
 
 
 @needs_own_cluster
+@pytest.mark.long
 def test_a_lost_worker_a_partition_a_killed_head_and_a_killed_operator_change_no_episode(namespace, tmp_path):
     def await_progress(lost=0):
         def episodes(status):

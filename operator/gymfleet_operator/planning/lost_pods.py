@@ -6,6 +6,8 @@ from gymfleet_operator.objects import Pod
 from gymfleet_operator.observing.state import Observed
 from gymfleet_operator.planning.actions import Action, Delete
 
+# A container that has just ended is silent too, until its kubelet has said so.
+_KUBELET_SECONDS = 10
 _NODE_LOST = "its node is lost"
 
 
@@ -22,7 +24,7 @@ def seconds_out_of_ray(worker: Pod, seen: Observed) -> int | None:
 def silent_workers(seen: Observed) -> list[Pod]:
     """Those that answer neither Ray nor the operator."""
     unheard = (pod for pod in seen.with_role("worker") if pod.name not in seen.worker_reports)
-    return [pod for pod in unheard if seconds_out_of_ray(pod, seen) is not None]
+    return [pod for pod in unheard if (seconds_out_of_ray(pod, seen) or 0) >= _KUBELET_SECONDS]
 
 
 def plan_lost_pods(seen: Observed) -> list[Action]:

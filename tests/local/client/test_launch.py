@@ -72,6 +72,7 @@ def test_a_dataset_of_a_callable_resumes_with_the_same_code_and_not_with_other_c
     assert not leftovers()
 
 
+@pytest.mark.long
 def test_a_broken_worker_uses_up_no_episodes_tries(tmp_path):
     env = {"factory": "sample_envs:BrokenWorker", "kwargs": {"worker": "worker 0", "step_seconds": 0.5}}
     manifest = write_job(tmp_path, env=env, replicas=2, health={"maxFailedEpisodes": 0})

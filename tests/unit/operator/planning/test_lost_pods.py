@@ -29,15 +29,17 @@ def report(failed=0, finished=False, rate=5, simulators=1):
 def test_a_worker_that_ray_has_lost_and_that_is_silent_is_replaced_on_another_node():
     seen = with_odd_worker()
     assert steps(seen) == []
-    seen.ray_report = RayReport(lost_seconds={"10.0.0.9": 1})
+    seen.ray_report = RayReport(lost_seconds={"10.0.0.9": 3})
+    assert steps(seen) == []
+    seen.ray_report = RayReport(lost_seconds={"10.0.0.9": 10})
     assert (steps(seen), plan(seen)[1].away_from) == (["-odd", "+worker"], ("far",))
     seen.worker_reports["odd"] = WorkerReport(ready=False, reason="Starting")
     assert steps(seen) == []
 
 
 def test_a_container_that_has_restarted_or_a_pod_with_a_used_address_is_not_taken_for_lost():
-    seen = with_odd_worker(running=2)
-    seen.ray_report = RayReport(lost_seconds={"10.0.0.9": 3})
+    seen = with_odd_worker(running=12)
+    seen.ray_report = RayReport(lost_seconds={"10.0.0.9": 13})
     assert steps(seen) == []
 
 
