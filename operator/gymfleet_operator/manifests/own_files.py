@@ -53,7 +53,7 @@ def _upload(job: RolloutJob, upload: Upload, role: str, image: str) -> Object:
     if upload.parts:
         secrets = [
             {
-                "name": names.upload_secret(name, upload.digest, part),
+                "name": names.upload_secret(name, upload.label, part),
                 "items": [{"key": ARCHIVE_KEY, "path": str(part)}],
             }
             for part in range(upload.parts)

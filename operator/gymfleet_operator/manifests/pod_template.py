@@ -68,7 +68,7 @@ def pod_template(
     charts, users = defaults.pod_template.metadata, settings.pod_template.metadata
     ours = labels(job, role) | {names.REVISION_LABEL: revision(job, role, image)}
     if job.spec.upload:
-        ours[names.UPLOAD_LABEL] = job.spec.upload.digest[:12]
+        ours[names.UPLOAD_LABEL] = job.spec.upload.label
     annotations = {
         "kubectl.kubernetes.io/default-container": role,
         **autoscaler_annotations(role),

@@ -179,7 +179,7 @@ def _why_outdated(pod: Pod, seen: Observed) -> str | None:
         return None
     changed = (pod.role, pod.revision) != (role, revision(seen.job, role, seen.image))
     upload = seen.job.spec.upload if seen.job.spec.requirements else None
-    other_folder = upload and label_of(pod.body, names.UPLOAD_LABEL) != upload.digest[:12]
+    other_folder = upload and label_of(pod.body, names.UPLOAD_LABEL) != upload.label
     return (
         SPEC_CHANGED
         if changed or ((pod.image != seen.head_image or other_folder) and not pod.ready)

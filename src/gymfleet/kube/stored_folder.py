@@ -40,10 +40,10 @@ class StoredFolder:
                 )
 
     def store_if_small(self, job: KubeJob) -> None:
-        labels = {names.JOB_LABEL: job.name, names.UPLOAD_LABEL: self.upload.digest[:12]}
+        labels = {names.JOB_LABEL: job.name, names.UPLOAD_LABEL: self.upload.label}
         with self.archive.open("rb") as archive:
             for part in range(self.upload.parts):
-                name = names.upload_secret(job.name, self.upload.digest, part)
+                name = names.upload_secret(job.name, self.upload.label, part)
                 body = {
                     "metadata": {"name": name, "labels": labels, "ownerReferences": [job.owner_reference]},
                     "data": {ARCHIVE_KEY: base64.b64encode(archive.read(PART_BYTES)).decode()},
@@ -88,7 +88,7 @@ class StoredFolder:
 def remove_unused_secrets(job: KubeJob) -> None:
     """Those that running pods mount stay until the next submission."""
     used = {(pod.metadata.labels or {}).get(names.UPLOAD_LABEL, "none") for pod in job.pods()}
-    used.add(job.spec.upload.digest[:12] if job.spec.upload else "none")
+    used.add(job.spec.upload.label if job.spec.upload else "none")
     label = names.UPLOAD_LABEL
     unused = f"{names.JOB_LABEL}={job.name},{label},{label} notin ({','.join(used)})"
     with explained("delete the Secrets of earlier folders"):

@@ -144,9 +144,9 @@ def kuberay_secret(cluster: str) -> str:
     return name if name[0].isalpha() else f"r{name[1:]}"
 
 
-def upload_secret(job: str, digest: str, part: int) -> str:
+def upload_secret(job: str, label: str, part: int) -> str:
     """The Secret with one part of a small submitted folder."""
-    return f"{job}-source-{digest[:12]}-{part}"
+    return f"{job}-source-{label}-{part}"
 
 
 def source_service(job: str) -> str:

@@ -26,6 +26,11 @@ class Upload(Model):
     """The size of its files."""
 
     @property
+    def label(self) -> str:
+        """Stands for it in labels and in the names of Secrets."""
+        return self.digest[:12]
+
+    @property
     def parts(self) -> int:
         """How many Secrets hold it. With 0, it is on a claim of the job's own."""
         parts = math.ceil(self.archive_bytes / PART_BYTES)
