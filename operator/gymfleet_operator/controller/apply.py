@@ -20,8 +20,8 @@ from gymfleet_operator.manifests.merge import TemplateError
 from gymfleet_operator.manifests.metadata import with_queue_labels, with_status_key
 from gymfleet_operator.manifests.placement import away_from
 from gymfleet_operator.manifests.policy import policy_pod, server_pod
-from gymfleet_operator.manifests.source import source_claim, source_pod
-from gymfleet_operator.manifests.storage import fault_reports, own_claim
+from gymfleet_operator.manifests.source import source_pod
+from gymfleet_operator.manifests.storage import fault_reports, own_claim, source_claim
 from gymfleet_operator.manifests.worker import worker_pod
 from gymfleet_operator.objects import Object, Pod
 from gymfleet_operator.observing.state import Observed

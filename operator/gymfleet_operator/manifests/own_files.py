@@ -1,6 +1,7 @@
 """How a pod gets the user's files: `spec.source` and `spec.largeFiles`."""
 
 from gymfleet.spec import names
+from gymfleet.spec.helper_pods import bucket_variables
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.spec.source import ARCHIVE_KEY, LargeFiles, Source, Upload
 from gymfleet_operator.manifests.containers import container, module_command
@@ -79,8 +80,7 @@ def _large_files(
         name,
         image,
         module_command("gymfleet.host.download", str(files.url), "/files"),
-        env=[{"name": names.ENDPOINT_VARIABLE, "value": files.endpoint}] if files.endpoint else [],
-        envFrom=[{"secretRef": {"name": files.secret_name}}] if files.secret_name else [],
+        **bucket_variables(files),
         volumeMounts=[{"name": name, "mountPath": "/files"}, {"name": "gymfleet-tmp", "mountPath": "/tmp"}],
     )
     return {

@@ -1,21 +1,14 @@
-"""The claim that keeps a large submitted folder, and the pod that hands it to the job's other pods."""
+"""The pod that hands a large submitted folder to the job's other pods."""
 
 from gymfleet.spec import names
 from gymfleet.spec.helper_pods import helper_pod_spec
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.manifests.containers import module_command, status_container
-from gymfleet_operator.manifests.metadata import labels, owned, revision
+from gymfleet_operator.manifests.metadata import labels, revision
 from gymfleet_operator.manifests.placement import autoscaler_annotations, with_tolerations
 from gymfleet_operator.manifests.pod_template import owned_pod
 from gymfleet_operator.objects import Object
-
-
-def source_claim(job: RolloutJob) -> Object:
-    """It has room for the largest archive and its successor, and gets the default StorageClass."""
-    name = names.source_claim(job.metadata.name, job.metadata.uid)
-    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    return owned(job, "source", "v1", "PersistentVolumeClaim", name=name) | {"spec": spec}
 
 
 def source_pod(job: RolloutJob, pinned: Pinned) -> Object:

@@ -1,4 +1,4 @@
-"""What keeps a job's results after its pods have gone: its own claim, and the ConfigMap of fault reports."""
+"""What keeps a job's files after its pods have gone: its own claims, and the ConfigMap of fault reports."""
 
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
@@ -13,12 +13,21 @@ _MAX_REPORT_BYTES = 900 * 1024
 
 
 def own_claim(job: RolloutJob) -> Object:
-    """The claim of a job without `output`. It names no StorageClass, so it gets the default one."""
+    """The claim of a job without `output`."""
     work = job.spec.built_in_work
     size = str((work and work.claim_size) or _DEFAULT_CLAIM_SIZE)
-    name = names.output_claim(job.metadata.name, job.metadata.uid)
+    return _claim(job, "driver", names.output_claim(job.metadata.name, job.metadata.uid), size)
+
+
+def source_claim(job: RolloutJob) -> Object:
+    """The claim of a large submitted folder. It has room for the largest archive and its successor."""
+    return _claim(job, "source", names.source_claim(job.metadata.name, job.metadata.uid), "1Gi")
+
+
+def _claim(job: RolloutJob, role: str, name: str, size: str) -> Object:
+    """It names no StorageClass, so it gets the default one."""
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
-    return owned(job, "driver", "v1", "PersistentVolumeClaim", name=name) | {"spec": spec}
+    return owned(job, role, "v1", "PersistentVolumeClaim", name=name) | {"spec": spec}
 
 
 def output_access(job: RolloutJob, container: str, claim: str | None) -> Object:

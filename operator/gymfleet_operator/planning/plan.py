@@ -19,6 +19,7 @@ from gymfleet_operator.planning.actions import (
     delete_pod,
 )
 from gymfleet_operator.planning.failing_workers import ENV_FAILED
+from gymfleet_operator.planning.keeping import keep
 from gymfleet_operator.planning.lifetime import (
     DEADLINE_EXCEEDED,
     driver_result,
@@ -28,7 +29,7 @@ from gymfleet_operator.planning.lifetime import (
 )
 from gymfleet_operator.planning.lost_pods import plan_lost_pods
 from gymfleet_operator.planning.policy_pods import plan_policy_pods
-from gymfleet_operator.planning.workers import SPEC_CHANGED, plan_workers, why_it_ended
+from gymfleet_operator.planning.workers import plan_workers, why_it_ended
 
 _TOKEN_LOST = "the Ray token's Secret was deleted"
 _EVICTED_AT_ONCE = 0.25
@@ -94,18 +95,13 @@ def _parts(seen: Observed) -> list[Action]:
 
 def _source(seen: Observed) -> list[Action]:
     """The pod that hands out a large submitted folder. One that works is left as it is."""
-    actions: list[Action] = []
-    kept, current = False, revision(seen.job, "source", seen.image)
-    for pod in seen.with_role("source"):
-        unwanted = kept or not seen.needs_source_pod or (pod.revision != current and not pod.ready)
-        why = why_it_ended(pod, seen) or (unwanted and SPEC_CHANGED)
-        actions += [delete_pod(pod, why)] if why else []
-        kept |= not why
-    if seen.needs_source_pod and not seen.source_service:
+    wanted, current = int(seen.needs_source_pod), revision(seen.job, "source", seen.image)
+    actions, missing = keep(
+        wanted, seen.with_role("source"), seen, lambda pod: pod.revision != current and not pod.ready
+    )
+    if wanted and not seen.source_service:
         actions.append(Create("source service"))
-    if seen.needs_source_pod and not kept:
-        actions += [Create("source claim"), Create("source")]
-    return actions
+    return actions + [Create("source claim"), Create("source")] * missing
 
 
 def _release(seen: Observed) -> list[Action]:
@@ -156,35 +152,24 @@ def _secret_is_gone(seen: Observed, name: str) -> bool:
 def _head(seen: Observed) -> list[Action]:
     """The job's head, or the watcher of another's."""
     role = seen.job.spec.ray.role
-    actions: list[Action] = []
-    kept = False
     heads = seen.with_role("head") + seen.with_role("watcher")
-    for pod in sorted(heads, key=lambda pod: (not pod.ready, pod.created)):
-        why = why_it_ended(pod, seen) or _why_outdated(pod, seen) or (kept and "the job needs only one")
-        if why:
-            actions.append(delete_pod(pod, why))
-        else:
-            kept = True
-    if kept:
+    actions, missing = keep(1, heads, seen, lambda pod: _is_outdated(pod, seen))
+    if not missing:
         return actions
     holders = tuple(delete_pod(pod, _TOKEN_LOST) for pod in seen.pods if pod.role in ("worker", "policy"))
     token: list[Action] = [Create("secret", then=holders)] if role == "head" else []
     return [*token, *actions, Create(role)]
 
 
-def _why_outdated(pod: Pod, seen: Observed) -> str | None:
+def _is_outdated(pod: Pod, seen: Observed) -> bool:
     role = seen.job.spec.ray.role
     # A working head is not changed under a driver, which would have to start again.
     if pod.role == "head" and pod.ready and _driver_started(seen):
-        return None
+        return False
     changed = (pod.role, pod.revision) != (role, revision(seen.job, role, seen.image))
     upload = seen.job.spec.upload if seen.job.spec.requirements else None
-    other_folder = upload and label_of(pod.body, names.UPLOAD_LABEL) != upload.label
-    return (
-        SPEC_CHANGED
-        if changed or ((pod.image != seen.head_image or other_folder) and not pod.ready)
-        else None
-    )
+    other_folder = upload is not None and label_of(pod.body, names.UPLOAD_LABEL) != upload.label
+    return changed or ((pod.image != seen.head_image or other_folder) and not pod.ready)
 
 
 def _driver(seen: Observed) -> list[Action]:

@@ -18,6 +18,7 @@ from gymfleet.kube.helper_pod import CONTAINER, helper_pod
 from gymfleet.kube.worker_status import save_reports
 from gymfleet.process.signals import checkpoint
 from gymfleet.spec import names
+from gymfleet.spec.helper_pods import bucket_variables
 from gymfleet.spec.status import EvaluationStatus, Status, Summary
 from gymfleet.storage.disk import Disk
 from gymfleet.storage.places import copy_results, require_empty
@@ -159,11 +160,7 @@ def _reader(job: KubeJob) -> AbstractContextManager[str]:
     claim = {"persistentVolumeClaim": {"claimName": job.output_claim, "readOnly": True}}
     # A bucket's files pass through /tmp one at a time.
     mount = {"mountPath": "/tmp"} if output.url else {"mountPath": names.OUTPUT_MOUNT, "readOnly": True}
-    container = {
-        "volumeMounts": [{"name": "files", **mount}],
-        "env": [{"name": names.ENDPOINT_VARIABLE, "value": output.endpoint}] if output.endpoint else [],
-        "envFrom": [{"secretRef": {"name": output.secret_name}}] if output.secret_name else [],
-    }
+    container = {"volumeMounts": [{"name": "files", **mount}], **bucket_variables(output)}
     return helper_pod(job, "driver", job.spec.work, container, {"emptyDir": {}} if output.url else claim)
 
 

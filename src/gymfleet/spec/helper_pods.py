@@ -4,7 +4,9 @@ from typing import Any
 
 from gymfleet.spec import names
 from gymfleet.spec.nulls import without_nulls
+from gymfleet.spec.output import Output
 from gymfleet.spec.pods import JobDefaults, PodSettings
+from gymfleet.spec.source import LargeFiles
 from gymfleet.spec.status import Pinned
 
 _PLACEMENT = (
@@ -20,6 +22,14 @@ _PLACEMENT = (
 def pod_security(pinned: Pinned) -> dict[str, Any]:
     """The security context of a job's pods, unless a template changes it."""
     return names.RESTRICTED_POD | ({} if pinned.assigned_user_ids else names.USER_IDS)
+
+
+def bucket_variables(place: Output | LargeFiles) -> dict[str, Any]:
+    """The fields with which a container reaches that place, if it is a bucket."""
+    return {
+        "env": [{"name": names.ENDPOINT_VARIABLE, "value": place.endpoint}] if place.endpoint else [],
+        "envFrom": [{"secretRef": {"name": place.secret_name}}] if place.secret_name else [],
+    }
 
 
 def helper_pod_spec(
