@@ -13,7 +13,9 @@ def test_doctor_names_what_is_missing_with_its_fix(namespace, tmp_path, monkeypa
     found = doctor()
     assert {name for name, text in found.items() if not text.startswith("pass")} <= {"storage", "gpus"}
     assert len(found) == 10
-    assert "kubectl create namespace absent" in doctor("absent")["namespace"]
+    found = doctor("absent")
+    assert "kubectl create namespace absent" in found["namespace"]
+    assert found["crd"].startswith("warn it is installed")
     namespace.create("ResourceQuota", "small", spec={"hard": {"requests.memory": "1Gi", "limits.cpu": "4"}})
     quota = doctor()["quota"]
     assert (quota[:4], "the smallest job needs 1664Mi" in quota, "demands a CPU limit" in quota) == (

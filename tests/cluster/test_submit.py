@@ -108,6 +108,7 @@ def test_what_cannot_work_is_refused_before_anything_is_made(namespace, tmp_path
     for files, spec, options, words in [
         ({}, collect, output, "no default StorageClass, and --output needs a volume"),
         ({}, {}, output, "a standing fleet has no results"),
+        ({}, {}, ["-n", "absent"], "there is no namespace absent; run `kubectl create namespace absent`"),
         (
             {},
             {"largeFiles": [{"path": "weights", "claimName": "models"}]},

@@ -96,8 +96,7 @@ def _namespace(api: Any, namespace: str) -> Finding:
         namespace,
     ):
         return Finding("namespace", "pass", namespace)
-    fix = f"run `kubectl create namespace {namespace}`, or name another with -n"
-    return Finding("namespace", "fail", f"there is no {namespace}; {fix}")
+    return Finding("namespace", "fail", kube.no_such_namespace(namespace))
 
 
 def _crd(api: Any, namespace: str) -> Finding:
@@ -120,6 +119,8 @@ def _crd(api: Any, namespace: str) -> Finding:
                 *place, body, dry_run="All", field_validation="Strict", **_TIMEOUT
             )
         except client.ApiException as error:
+            if error.status == 404:
+                return Finding("crd", "warn", "it is installed; checking its version needs the namespace")
             if "unknown field" not in str(error.body):
                 raise
             return Finding("crd", "fail", f"it is older than this gymfleet; {_UPGRADE}")

@@ -121,6 +121,12 @@ def default_namespace() -> str:
     return _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else "default"
 
 
+def no_such_namespace(namespace: str) -> str:
+    """Says so, with the fix."""
+    fix = f"run `kubectl create namespace {namespace}`, or name another with -n"
+    return f"there is no namespace {namespace}; {fix}"
+
+
 def api_client(otherwise: str = "") -> Any:
     """`otherwise` ends the error's advice if there is no cluster."""
     with explained(f"find a cluster; set KUBECONFIG{otherwise}"):

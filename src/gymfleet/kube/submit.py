@@ -7,7 +7,7 @@ import warnings
 from typing import Any
 
 from gymfleet.errors import FleetError, JobGone, UsageError
-from gymfleet.kube.api import KubeJob, default_storage_class, kubectl
+from gymfleet.kube.api import KubeJob, default_storage_class, kubectl, no_such_namespace
 from gymfleet.kube.large_files import uploaded_to
 from gymfleet.kube.stored_folder import StoredFolder, remove_unused_secrets
 from gymfleet.spec import names
@@ -56,6 +56,8 @@ class Submission:
         try:
             self._kubectl_apply(name, "--dry-run=server")
         except FleetError as refusal:
+            if f'namespaces "{self._namespace}" not found' in refusal.message:
+                raise UsageError(no_such_namespace(self._namespace)) from None
             if _CANNOT_CHANGE not in refusal.message:
                 raise UsageError(f"the cluster refused {self._manifest.path}: {refusal}") from None
             raise UsageError(
