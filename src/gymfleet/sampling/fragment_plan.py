@@ -1,9 +1,10 @@
 """The plan of `sampler.fragments`. In one order, every env of a simulator takes the same number of steps."""
 
 import math
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 from gymfleet.episodes.episode import Fragment
 from gymfleet.episodes.recording import closing_fragment
@@ -51,7 +52,7 @@ class FragmentPlan(Plan[Fragment]):
         self._spaces = spaces_of(description)
         self._numbering = EpisodeNumbering(description.seed, list(description.tasks))
         self._tasks_to_share = len(description.tasks) if rebuilds_for_each_task(description) else 1
-        self._held: defaultdict[RunnerState, _Held] = defaultdict(_Held)
+        self._held: WeakKeyDictionary[RunnerState, _Held] = WeakKeyDictionary()
 
     def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
         under_way = sum(runner.width * _steps_ordered(runner) for runner in runners)
@@ -63,7 +64,7 @@ class FragmentPlan(Plan[Fragment]):
             if not steps:
                 continue
             under_way += runner.width * steps
-            held, task = self._held[runner], staying.get(runner)
+            held, task = self._held_for(runner), staying.get(runner)
             is_new_task = task != held.task
             if is_new_task:
                 held.task, held.unused_indices = task, 0
@@ -87,10 +88,10 @@ class FragmentPlan(Plan[Fragment]):
         return max(0, min(even, math.ceil((self._owed - steps_under_way) / envs)))
 
     def held_by(self, runner: RunnerState) -> list[int]:
-        return sorted(self._held[runner].latest)
+        return sorted(self._held_for(runner).latest)
 
     def enter(self, runner: RunnerState, report: Report) -> None:
-        held = self._held[runner]
+        held = self._held_for(runner)
         held.unused_indices -= report.episodes_begun
         self._receipts += report.receipts
         for receipt in report.receipts:
@@ -112,6 +113,9 @@ class FragmentPlan(Plan[Fragment]):
         if self._owed is not None:
             self._owed = max(0, self._owed - receipt.steps)
         return Fragment.from_bytes(receipt.data, fault=receipt.fault)
+
+    def _held_for(self, runner: RunnerState) -> _Held:
+        return self._held.setdefault(runner, _Held())
 
     def _top_up(self, held: _Held, wanted: int) -> list[int]:
         """New indices of the runner's task or of all, so that it has that many unused ones."""

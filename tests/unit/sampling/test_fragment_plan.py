@@ -1,7 +1,12 @@
+import weakref
+
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gymfleet.sampling.fragment_plan import FragmentPlan
+from gymfleet.sampling.orders import Report
+from gymfleet.sampling.plan import RunnerState
+from tests.support.datasets import SMALL, described
 
 
 def handed_out(total, steps, envs, runners):
@@ -21,3 +26,12 @@ def test_windows_keep_to_their_length_and_cover_the_total(total, steps, envs, ru
     sizes = handed_out(total, steps, envs, runners)
     assert all(size <= steps for size in sizes)
     assert total <= sum(sizes) * envs < total + envs
+
+
+def test_a_runner_that_was_replaced_is_forgotten():
+    plan, runner = FragmentPlan(10, first_index=0), RunnerState(width=1)
+    plan.begin(described(SMALL))
+    plan.enter(runner, Report())
+    earlier = weakref.ref(runner)
+    del runner
+    assert earlier() is None
