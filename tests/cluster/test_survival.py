@@ -1,5 +1,7 @@
 """Jobs and clients that lose a worker, their head or the operator."""
 
+import sys
+
 import pytest
 
 from gymfleet_operator.objects import Pod
@@ -12,6 +14,19 @@ from tests.support.waiting import wait_for
 
 # At the policy's slow pace, more than the test has time for.
 EPISODES = 1200
+OWN_CONNECTION = """
+import sys, ray, gymfleet
+from gymfleet.kube.ray_head import reach_head
+from gymfleet.raycompat.connection import ray_session
+
+with reach_head(sys.argv[1], "job", None, 300) as (address, token), ray_session(address, token):
+    fleet = gymfleet.connect()
+    print("connected", flush=True)
+    try:
+        fleet.description
+    except gymfleet.RayUnreachable as error:
+        print("refused:", error, flush=True)
+"""
 
 
 @needs_own_cluster
@@ -84,6 +99,16 @@ def test_a_sampler_and_an_env_outlive_their_head(namespace):
         before = until(lambda seen: seen["cut"] and seen["lost"])
         # More than can have been waiting in the client.
         until(lambda seen: seen["ends"] > before["ends"] + 3 and seen["episodes"] > before["episodes"] + 40)
+
+
+@pytest.mark.long
+def test_on_the_users_own_connection_a_lost_head_is_an_error_that_says_so(namespace):
+    namespace.apply(job_body(replicas=0))
+    with namespace.cluster.started(sys.executable, "-c", OWN_CONNECTION, namespace.name) as (client, said):
+        wait_for(lambda: "connected" in said(), said, 300)
+        namespace.kubectl("delete", "pod", *namespace.pods("head"))
+        wait_for(lambda: client.poll() is not None, said, 300)
+        assert "refused: the Ray head of job has gone" in said()
 
 
 @pytest.mark.long

@@ -55,35 +55,47 @@ def connect(
     if wait_timeout is ...:
         wait_timeout = None if names.COMMAND_VARIABLE in os.environ else DEFAULT_WAIT_SECONDS
     timeout = checked_timeout(wait_timeout)
-    own_namespace, _, own_name = os.environ.get(names.FLEET_VARIABLE, "").partition("/")
-    is_users = ray.is_initialized() and not shared.current()
-    if is_users and address:
+    if address and _is_users_connection():
         raise FleetError("this process is already connected to a Ray cluster; leave address out")
     if (current := shared.current()) and current.cluster == shared.LAUNCHED:
         raise FleetError(
             "this process is already connected to the Ray cluster of a launched fleet; close that"
         )
+    own_namespace, _, own_name = os.environ.get(names.FLEET_VARIABLE, "").partition("/")
     with ExitStack() as stack:
-        if own_name and not address and name in (None, own_name) and namespace in (None, own_namespace):
-            if not is_users:
-                _hold(stack, _OWN_JOB, _own_job_session, timeout)
-            place = Workers.on_this_machine if _is_local_run() else Workers
-            workers = place(own_namespace, own_name)
-        elif is_users or _is_on_own_cluster(name, namespace or own_namespace, address):
-            if current:
-                _hold(stack, current.cluster, _own_job_session, timeout)
-            workers = Workers(*_job_here(name, namespace))
-        elif address:
+        if address:
             _hold(stack, address, partial(_session, address, token, timeout), timeout)
             workers = Workers(*_job_here(name, namespace))
-        elif name is None:
-            raise FleetError("outside a job's driver, connect needs the job's name")
+        elif own_name and name in (None, own_name) and namespace in (None, own_namespace):
+            _hold_own_cluster(stack, timeout)
+            workers = (Workers.on_this_machine if _is_local_run() else Workers)(own_namespace, own_name)
+        elif _is_users_connection() or _is_on_own_cluster(name, namespace or own_namespace):
+            _hold_own_cluster(stack, timeout)
+            workers = Workers(*_job_here(name, namespace))
         else:
-            namespace = namespace or own_namespace or kube.default_namespace()
-            opener = partial(_session_by_name, namespace, name, token, timeout)
-            _hold(stack, head_of(namespace, name), opener, timeout)
-            workers = Workers(namespace, name, obstacle=partial(obstacle_of, namespace, name))
+            workers = _connect_by_name(stack, name, namespace or own_namespace, token, timeout)
         return Fleet.of(workers, stack.pop_all(), timeout, direct)
+
+
+def _is_users_connection() -> bool:
+    return ray.is_initialized() and not shared.current()
+
+
+def _connect_by_name(
+    stack: ExitStack, name: str | None, namespace: str, token: str | None, timeout: float | None
+) -> Workers:
+    if name is None:
+        raise FleetError("outside a job's driver, connect needs the job's name")
+    namespace = namespace or kube.default_namespace()
+    opener = partial(_session_by_name, namespace, name, token, timeout)
+    _hold(stack, head_of(namespace, name), opener, timeout)
+    return Workers(namespace, name, obstacle=partial(obstacle_of, namespace, name))
+
+
+def _hold_own_cluster(stack: ExitStack, timeout: float | None) -> None:
+    """A connection that the user has made stays theirs."""
+    if not _is_users_connection():
+        _hold(stack, _OWN_JOB, _own_job_session, timeout)
 
 
 def _hold(stack: ExitStack, cluster: str, opener: shared.Opener, timeout: float | None) -> None:
@@ -124,10 +136,10 @@ def _is_local_run() -> bool:
     return os.environ.get(names.POD_IP_VARIABLE) == LOOPBACK
 
 
-def _is_on_own_cluster(name: str | None, namespace: str, address: str | None) -> bool:
+def _is_on_own_cluster(name: str | None, namespace: str) -> bool:
     """Whether a driver that has its own fleet open asks for another job on the same head."""
     current = shared.current()
-    if address or not (name and current and current.cluster == _OWN_JOB):
+    if not (name and current and current.cluster == _OWN_JOB):
         return False
     return names.ray_resource(namespace, name) in ray.cluster_resources()
 

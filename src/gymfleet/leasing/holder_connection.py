@@ -58,7 +58,7 @@ class HolderConnection:
     def __init__(self, holder: Any) -> None:
         self._holder = holder
         self._ending: Any = None
-        self.generation = shared.latest_generation()
+        self.generation = shared.generation()
 
     def require_holder(self) -> None:
         """A frozen pod keeps its connections open, and only Ray notices."""

@@ -9,8 +9,6 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, Protocol, Self
 
-import ray
-
 from gymfleet.errors import FleetError, FleetTimeout
 from gymfleet.leasing.broker import BrokerReservation, start_broker
 from gymfleet.leasing.reservations import OwnReservation, Reservation, new_reservation
@@ -87,8 +85,8 @@ class SimulatorProvider:
     def has_ray(self) -> bool:
         if self._closed:
             raise FleetError("this fleet is closed")
-        shared.generation()
-        if connection.is_ours() and not ray.is_initialized():
+        shared.await_head()
+        if shared.current() and not shared.is_connected():
             raise FleetError(
                 "ray.shutdown() has ended this fleet's connection, as garage's RaySampler does after "
                 "training; close the fleet, and connect or launch again"

@@ -89,13 +89,13 @@ class HolderReservation:
         self._port_calls: dict[Any, Any] = {}
         self._unfit: set[Any] = set()
         self._reason = ""
-        self._generation = shared.generation()
+        self._generation = shared.await_head()
         self._add_holder()
 
     @shared.repeated_if_lost
     def lease(self) -> LeasedSimulator:
-        if self._generation != shared.generation():
-            self._generation, self._port_calls, self._unfit = shared.generation(), {}, set()
+        if self._generation != shared.await_head():
+            self._generation, self._port_calls, self._unfit = shared.await_head(), {}, set()
         # A call to Ray would start a new cluster.
         if not ray.is_initialized():
             raise FleetError("the fleet that this env came from is closed")

@@ -13,6 +13,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from gymfleet.errors import RayUnreachable
 from gymfleet.leasing.lease import Unavailable, describe, recipe_changed
 from gymfleet.process.waiting import Wait
 from gymfleet.raycompat.actors import store_value
@@ -111,7 +112,13 @@ class Workers:
     def description(self, timeout: float | None) -> Description:
         """What the first worker to answer runs. It is kept, so that a later change cannot go unnoticed."""
         if self.known is None:
-            self.known = self._ask_any_worker(Wait(timeout, logged=not self.local))
+            try:
+                self.known = self._ask_any_worker(Wait(timeout, logged=not self.local))
+            except ConnectionError as error:
+                # Only on the user's own connection. A job that cannot build its env fails, and its head goes.
+                raise RayUnreachable(
+                    f"the Ray head of {self.job} has gone; see the job's conditions"
+                ) from error
         return self.known
 
     @repeated_if_lost

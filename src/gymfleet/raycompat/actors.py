@@ -45,7 +45,7 @@ def end_actor(actor: Any) -> None:
 
 def await_any(calls: list[Any], seconds: float) -> bool:
     """Whether one of them has an answer by then, or they have gone with their head."""
-    with shared.unless_lost(shared.latest_generation()):
+    with shared.unless_lost(shared.generation()):
         return bool(ray.wait(calls, timeout=seconds)[0])
     return True
 

@@ -23,12 +23,6 @@ from gymfleet.runtime.assignment import NodeResources
 from gymfleet.spec import names
 
 _CLIENT_NODE_MEMORY = 2**30
-_connected = threading.Event()
-
-
-def is_ours() -> bool:
-    """Whether an open Fleet, rather than the user, made this process's connection."""
-    return _connected.is_set()
 
 
 def leave_to_parent() -> None:
@@ -51,10 +45,8 @@ def ray_session(address: str, token: str | None, **options: Any) -> Iterator[Non
                     ray.init(address, logging_level=logging.ERROR, **options)
             except Exception as error:
                 raise _refused(f"could not connect to Ray at {address}", str(error), token) from error
-            _connected.set()
             yield
         finally:
-            _connected.clear()
             ray.shutdown()
 
 

@@ -108,8 +108,8 @@ def holding(cluster: str, opener: Opener, timeout: float | None) -> Iterator[Con
                 connection.close()
 
 
-def generation() -> int:
-    """If the head is lost, this first waits for the next one."""
+def await_head() -> int:
+    """Connects to the next head if this one is lost. Returns the generation."""
     if _current and _current.is_lost:
         with _lock:
             if _current and _current.is_lost:
@@ -117,7 +117,7 @@ def generation() -> int:
     return _generation
 
 
-def latest_generation() -> int:
+def generation() -> int:
     """It never waits, so its head may be lost."""
     return _generation
 
@@ -146,7 +146,7 @@ def repeated_if_lost(function: Callable[Arguments, Result]) -> Callable[Argument
     @functools.wraps(function)
     def repeating(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         while True:
-            with unless_lost(generation()):
+            with unless_lost(await_head()):
                 return function(*args, **kwargs)
 
     return repeating

@@ -88,7 +88,7 @@ def film_on_workers(
     """Each group has scores with their packed actions, and gets one simulator. Yields them by position."""
     left = dict(enumerate(groups))
     while left:
-        with shared.unless_lost(shared.generation()):
+        with shared.unless_lost(shared.await_head()):
             for position, filmed in _film_on_one_head(workers, description, dict(left)):
                 del left[position]
                 yield position, filmed

@@ -104,7 +104,7 @@ class RunnerPool:
         # The same for those that went with a head.
         self._orphans: list[_Runner] = []
         self._reporting: _Runner | None = None
-        self._generation = shared.generation()
+        self._generation = shared.await_head()
         self.store_file: StoreFile | None = None
         """Gets each file that a runner could not store by itself."""
 
@@ -133,7 +133,7 @@ class RunnerPool:
     def use(self, version: int, policy: PackedPolicy) -> None:
         """It becomes one object in Ray's store, which each node fetches once for all its runners."""
         self._server, self._latest = policy.server, (version, policy)
-        with shared.unless_lost(shared.generation()):
+        with shared.unless_lost(shared.await_head()):
             self._policy = version, ray.put(self._host.use(version, policy))
 
     def all_use(self, version: int) -> bool:
@@ -176,7 +176,7 @@ class RunnerPool:
         return plan.ready
 
     def send_orders(self, plan: Plan[Any]) -> None:
-        while self._generation != (generation := shared.generation()):
+        while self._generation != (generation := shared.await_head()):
             self._start_over(generation)
         with shared.unless_lost(self._generation):
             self._send_orders(plan)
