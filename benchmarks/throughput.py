@@ -14,7 +14,7 @@ from benchmarks.fleets import launched, manifest
 from benchmarks.pairs import interleaved, rate_of
 from benchmarks.work import BREAKOUT, CARTPOLE, METAWORLD, PANDA, PROCESSES, Work, policy_for
 from gymfleet import Fleet, Sampler
-from gymfleet.datasets.folder import Output
+from gymfleet.datasets.folder import Destination
 from gymfleet.jobs.collect import JobCollection
 from gymfleet.spec.load import load
 from gymfleet.storage.disk import Disk
@@ -68,7 +68,7 @@ def collect_rate(spec: dict[str, Any], fleet: Fleet, sampler: Sampler, episodes:
         mock.patch.object(fleet, "sampler_for", return_value=contextlib.nullcontext(sampler)),
     ):
         job, started = load(path).job, time.perf_counter()
-        with JobCollection(job, Output(Disk(path.parent / "out"), "never")) as collection:
+        with JobCollection(job, Destination(Disk(path.parent / "out"), "never")) as collection:
             collection.run_on(fleet)
         return collection.summary().steps / (time.perf_counter() - started)
 

@@ -12,7 +12,7 @@ from gymfleet import Episode
 from gymfleet.datasets.arrivals import Arrivals
 from gymfleet.datasets.dataset import Dataset
 from gymfleet.datasets.file_sink import FileSink
-from gymfleet.datasets.folder import Folder, Output
+from gymfleet.datasets.folder import Destination, Folder
 from gymfleet.datasets.selection import Selection
 from gymfleet.episodes.batches import stack
 from gymfleet.leasing.tasks import spaces_of
@@ -67,7 +67,7 @@ class Writer:
 
 
 def folder_at(path, job=JOB, resume="never", contents="data"):
-    return Folder(Output(store_at(path), resume), job, contents)
+    return Folder(Destination(store_at(path), resume), job, contents)
 
 
 @contextlib.contextmanager

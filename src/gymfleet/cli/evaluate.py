@@ -9,7 +9,7 @@ from typing import Any
 from gymfleet.cli.console import DONE, FAILED, Console
 from gymfleet.cli.local_run import FaultNotes, Problem, launched, located, problem_of
 from gymfleet.cli.tables import results_table
-from gymfleet.datasets.folder import Output
+from gymfleet.datasets.folder import Destination
 from gymfleet.errors import FleetError
 from gymfleet.evaluation.progress import Progress
 from gymfleet.evaluation.results import Results
@@ -19,7 +19,7 @@ from gymfleet.spec.load import Manifest
 from gymfleet.spec.status import PolicyStatus
 
 
-def evaluate(manifest: Manifest, output: Output, arguments: argparse.Namespace, console: Console) -> int:
+def evaluate(manifest: Manifest, output: Destination, arguments: argparse.Namespace, console: Console) -> int:
     """Returns the exit status."""
     arguments.no_result = Results().model_dump()
     evaluation, folder = JobEvaluation(manifest.job, output), output.store

@@ -37,9 +37,9 @@ def run_command(arguments: argparse.Namespace, console: Console) -> int:
     if manifest.job.spec.driver:
         return _train(manifest, folder, arguments, console)
     # Imported late: Ray takes a second to load, and a bad manifest should not wait for it.
-    from gymfleet.datasets.folder import Output
+    from gymfleet.datasets.folder import Destination
 
-    output = Output(folder, resume_of(arguments), manifest.path)
+    output = Destination(folder, resume_of(arguments), manifest.path)
     if manifest.job.spec.evaluate:
         from gymfleet.cli.evaluate import evaluate
 

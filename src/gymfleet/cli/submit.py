@@ -3,6 +3,7 @@
 import argparse
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -11,6 +12,7 @@ from gymfleet.cli.follow import Follower, check_output, how_to_return
 from gymfleet.errors import UsageError
 from gymfleet.spec.figures import listed
 from gymfleet.spec.load import Manifest, load
+from gymfleet.spec.model import Spec
 from gymfleet.spec.names import JOB_FILE
 from gymfleet.spec.problems import ManifestError
 from gymfleet.spec.source import Upload
@@ -100,28 +102,11 @@ def _pack(manifest: Manifest, arguments: argparse.Namespace, archive: IO[bytes],
     from gymfleet.kube.folder import select
 
     spec, beside = manifest.job.spec, manifest.path.parent.resolve()
-    elsewhere = [beside / files.folder for files in spec.large_files]
     # The manifest may hold a Secret, and changing `replicas` in it must not count as new code.
     own = [manifest.path, *([arguments.output.path] if isinstance(arguments.output, Disk) else [])]
-    folder = select(beside, elsewhere + own)
-    sent = {beside, *(beside / entry for entry in folder.entries)}
-    used = [spec.env.plain(), spec.requirements, spec.driver and spec.driver.command]
-    for text in dict.fromkeys(texts_in([*used, *(policy.plain() for policy in spec.policies)])):
-        path = Path(os.path.normpath(beside / text.removeprefix("-r ")))
-        is_missing = path not in sent and not any(map(path.is_relative_to, elsewhere))
-        if os.path.isfile(path) and is_missing and (path.is_relative_to(beside) or not os.path.isabs(text)):
-            console.note(
-                f"gymfleet: warning: the job names {text}, which is not sent. Keep it in the folder "
-                "and out of .gitignore, or name its folder in spec.largeFiles"
-            )
-    if beside / "requirements.txt" in sent and not (spec.requirements or spec.env.requirements):
-        console.note(
-            "requirements.txt is installed only if env.requirements or requirements has `-r requirements.txt`"
-        )
-    if results := [str(it.parent) for it in folder.entries if it.name == JOB_FILE and it.parent.name]:
-        console.note(
-            f"The results of earlier runs count as part of the folder; list {listed(results)} in .gitignore"
-        )
+    folder = select(beside, own + [beside / files.folder for files in spec.large_files])
+    for note in _notes_on(spec, beside, folder.entries):
+        console.note(note)
     files = sum(not (beside / entry).is_dir() for entry in folder.entries)
     console.note(
         f"{beside} has {files:,} file{'s' * (files != 1)} to send, {folder.size / 1e3:,.0f} kB in all"
@@ -129,3 +114,24 @@ def _pack(manifest: Manifest, arguments: argparse.Namespace, archive: IO[bytes],
     upload = folder.pack(archive)
     archive.flush()
     return upload
+
+
+def _notes_on(spec: Spec, beside: Path, entries: list[Path]) -> Iterator[str]:
+    """Where the folder's `entries` are probably not what the user meant to send."""
+    sent = {beside, *(beside / entry for entry in entries)}
+    elsewhere = [beside / files.folder for files in spec.large_files]
+    used = [spec.env.plain(), spec.requirements, spec.driver and spec.driver.command]
+    for text in dict.fromkeys(texts_in([*used, *(policy.plain() for policy in spec.policies)])):
+        path = Path(os.path.normpath(beside / text.removeprefix("-r ")))
+        is_missing = path not in sent and not any(map(path.is_relative_to, elsewhere))
+        if os.path.isfile(path) and is_missing and (path.is_relative_to(beside) or not os.path.isabs(text)):
+            yield (
+                f"gymfleet: warning: the job names {text}, which is not sent. Keep it in the folder "
+                "and out of .gitignore, or name its folder in spec.largeFiles"
+            )
+    if beside / "requirements.txt" in sent and not (spec.requirements or spec.env.requirements):
+        yield (
+            "requirements.txt is installed only if env.requirements or requirements has `-r requirements.txt`"
+        )
+    if results := [str(it.parent) for it in entries if it.name == JOB_FILE and it.parent.name]:
+        yield f"The results of earlier runs count as part of the folder; list {listed(results)} in .gitignore"

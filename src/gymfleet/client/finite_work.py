@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from gymfleet.datasets.folder import AS_ARGUMENTS, Output, Resume
+from gymfleet.datasets.folder import AS_ARGUMENTS, Destination, Resume
 from gymfleet.errors import UsageError
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.sampling.sampler import Sampler
@@ -19,11 +19,11 @@ _RESUME: dict[bool | str, Resume] = {False: "never", True: "asked", "changed": "
 _FREEING_SECONDS = 5
 
 
-def output_at(place: str | os.PathLike[str], resume: bool | Literal["changed"]) -> Output:
+def output_at(place: str | os.PathLike[str], resume: bool | Literal["changed"]) -> Destination:
     """From the arguments `output` and `resume`."""
     if resume not in _RESUME:
         raise UsageError(f'resume must be True, False or "changed", not {resume!r:.40}')
-    return Output(store_at(place), _RESUME[resume], spelling=AS_ARGUMENTS)
+    return Destination(store_at(place), _RESUME[resume], spelling=AS_ARGUMENTS)
 
 
 def job_of(description: Description, videos: int) -> RolloutJob:

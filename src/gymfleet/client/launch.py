@@ -24,7 +24,7 @@ from gymfleet.raycompat import shared
 from gymfleet.raycompat.connection import ray_session
 from gymfleet.raycompat.loopback import ray_on_loopback
 from gymfleet.spec.load import Manifest, from_dict, load
-from gymfleet.spec.model import MAX_NAME_LENGTH
+from gymfleet.spec.model import MAX_ENVS_PER_SIMULATOR, MAX_NAME_LENGTH, MAX_SIMULATORS_PER_REPLICA
 
 log = logging.getLogger("gymfleet")
 
@@ -67,9 +67,11 @@ def launch(
     packed = None if env is None else pack_env(env)
     changes: dict[str, Any] = {}
     if simulators is not None:
-        changes |= {"replicas": 1, "simulatorsPerReplica": whole_number("simulators", simulators, 1, 256)}
+        count = whole_number("simulators", simulators, 1, MAX_SIMULATORS_PER_REPLICA)
+        changes |= {"replicas": 1, "simulatorsPerReplica": count}
     if envs_per_simulator is not None:
-        changes["envsPerSimulator"] = whole_number("envs_per_simulator", envs_per_simulator, 1, 1024)
+        count = whole_number("envs_per_simulator", envs_per_simulator, 1, MAX_ENVS_PER_SIMULATOR)
+        changes["envsPerSimulator"] = count
     if isinstance(file, str | os.PathLike):
         manifest = load(file)
         if packed or changes:

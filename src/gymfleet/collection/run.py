@@ -14,7 +14,7 @@ from gymfleet.datasets.code_versions import CodeChanged
 from gymfleet.datasets.dataset import Dataset
 from gymfleet.datasets.entries import Entry
 from gymfleet.datasets.file_sink import FileSink
-from gymfleet.datasets.folder import AS_FLAGS, Folder, Output
+from gymfleet.datasets.folder import AS_FLAGS, Destination, Folder
 from gymfleet.datasets.selection import Selection
 from gymfleet.datasets.tally import Tally, Totals
 from gymfleet.episodes.episode import Episode
@@ -44,7 +44,7 @@ class Collection:
     Raises UsageError at once if the output cannot be used.
     """
 
-    def __init__(self, job: RolloutJob, output: Output | None) -> None:
+    def __init__(self, job: RolloutJob, output: Destination | None) -> None:
         assert job.spec.collect
         self._job, self._collect, self._output = job, job.spec.collect, output
         self._folder = Folder(output, job) if output else None

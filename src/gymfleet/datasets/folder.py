@@ -32,7 +32,7 @@ AS_FLAGS = Spelling("--resume", "--resume-changed", "collect.maxAttempts")
 AS_ARGUMENTS = Spelling("resume=True", 'resume="changed"', "max_attempts")
 
 
-class Output(NamedTuple):
+class Destination(NamedTuple):
     """Where a run is to be kept. `manifest` is that of a local run."""
 
     store: Store
@@ -45,7 +45,7 @@ class Folder:
     """Nothing is written until there is an episode or a fault to keep. Raises UsageError if it is taken."""
 
     def __init__(
-        self, output: Output, job: RolloutJob, contents: str = DATA_FOLDER, within: Self | None = None
+        self, output: Destination, job: RolloutJob, contents: str = DATA_FOLDER, within: Self | None = None
     ) -> None:
         """`contents` names the folder inside that has the episodes or scores. `within` has the same owner."""
         self._output, self._job, self._contents = output, job, contents

@@ -7,7 +7,7 @@ from pathlib import Path
 import ray
 
 from gymfleet.datasets.code_versions import CodeVersions
-from gymfleet.datasets.folder import Output
+from gymfleet.datasets.folder import Destination
 from gymfleet.leasing.workers import ONCE, Workers
 from gymfleet.policies.input_watch import WatchedPaths
 from gymfleet.process.waiting import Wait
@@ -21,7 +21,7 @@ class CodeCheck:
     """A policy's own files count only once it has played, so one that could not load can be mended."""
 
     def __init__(
-        self, output: Output, of_env: Sequence[str], of_policies: Mapping[str, Sequence[str]]
+        self, output: Destination, of_env: Sequence[str], of_policies: Mapping[str, Sequence[str]]
     ) -> None:
         """The last two have the texts that may name the files of the env, and those of each policy."""
         self._of_env, self._of_policies = of_env, of_policies

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 
-from gymfleet.datasets.folder import Folder, Output
+from gymfleet.datasets.folder import Destination, Folder
 from gymfleet.errors import FleetError, PolicyError
 from gymfleet.evaluation import wording
 from gymfleet.evaluation.analysis import Scores, analyse, with_failures
@@ -53,7 +53,11 @@ class Evaluation:
     """
 
     def __init__(
-        self, job: RolloutJob, settings: Evaluate, policies: Mapping[str, PolicyRecord], output: Output | None
+        self,
+        job: RolloutJob,
+        settings: Evaluate,
+        policies: Mapping[str, PolicyRecord],
+        output: Destination | None,
     ) -> None:
         self._job, self._settings, self._names = job, settings, list(policies)
         names = [task.name for task in job.spec.env.tasks]
@@ -151,14 +155,14 @@ class Evaluation:
         self.progress.finish(results)
         return results
 
-    def _check_output(self, output: Output, policies: Mapping[str, PolicyRecord]) -> None:
+    def _check_output(self, output: Destination, policies: Mapping[str, PolicyRecord]) -> None:
         env, episodes = self._job.spec.env, self._settings.episodes_a_task
         require_same_test(self._ledger, output.store, env, policies, self._numbering, episodes)
         require_no_stale_trajectories(self._ledger, output.store, self._names, self._settings.metrics)
         named = {name: list(texts_in(policy.definition)) for name, policy in policies.items()}
         self._code = CodeCheck(output, list(texts_in(env.plain())), named)
 
-    def _update_record(self, policies: Mapping[str, PolicyRecord], output: Output | None) -> None:
+    def _update_record(self, policies: Mapping[str, PolicyRecord], output: Destination | None) -> None:
         record, settings = self._ledger.record, self._settings
         record.job = json.loads(self._job.with_spec(evaluate=None).for_workers())
         record.episodes, record.metrics = settings.episodes_a_task, settings.metrics

@@ -3,7 +3,7 @@
 from gymfleet.datasets.arrivals import Arrivals
 from gymfleet.datasets.dataset import Dataset
 from gymfleet.datasets.file_sink import FileSink
-from gymfleet.datasets.folder import Folder, Output
+from gymfleet.datasets.folder import Destination, Folder
 from gymfleet.datasets.selection import Selection
 from gymfleet.episodes.episode import Episode
 from gymfleet.evaluation.paths import trajectories_of
@@ -26,7 +26,7 @@ class TaskTrajectories:
     ) -> None:
         job = job.with_spec(env=job.spec.env.of_task(task), evaluate=None)
         folder = Folder(
-            Output(within.store.inside(trajectories_of(policy, task)), "changed"), job, within=within
+            Destination(within.store.inside(trajectories_of(policy, task)), "changed"), job, within=within
         )
         self._dataset = Dataset(folder, job, Selection(episodes, 1, False, episodes), policy)
         self.missing = set(filter(self._dataset.selection.needs, range(episodes)))

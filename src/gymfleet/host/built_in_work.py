@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gymfleet.client.fleet import Fleet
-from gymfleet.datasets.folder import Output
+from gymfleet.datasets.folder import Destination
 from gymfleet.errors import FleetError, FolderBusy, RayUnreachable, StoreUnreachable
 from gymfleet.jobs.collect import JobCollection
 from gymfleet.jobs.evaluate import JobEvaluation
@@ -60,7 +60,9 @@ class Driver:
         )
         place, evaluate = os.environ.get(names.OUTPUT_VARIABLE), self._job.spec.evaluate
         output = (
-            Output(store_at(place), "asked" if evaluate and evaluate.resume else "own") if place else None
+            Destination(store_at(place), "asked" if evaluate and evaluate.resume else "own")
+            if place
+            else None
         )
         while True:
             try:
@@ -71,7 +73,7 @@ class Driver:
                 checkpoint()
                 time.sleep(1)
 
-    def _collect(self, output: Output | None) -> None:
+    def _collect(self, output: Destination | None) -> None:
         with JobCollection(self._job, output) as collection:
             self._collection = collection
             if done := collection.summary().episodes:
@@ -80,7 +82,7 @@ class Driver:
                 with self._fleet() as fleet:
                     collection.run_on(fleet, on_fault=self._note)
 
-    def _evaluate(self, output: Output | None) -> None:
+    def _evaluate(self, output: Destination | None) -> None:
         self._evaluation = evaluation = JobEvaluation(self._job, output)
         if done := evaluation.progress.status().episodes:
             print(f"resuming after {done:,} episodes")

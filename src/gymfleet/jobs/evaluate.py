@@ -1,7 +1,7 @@
 """A manifest's `evaluate`. The same on a cluster and on a laptop."""
 
 from gymfleet.client.fleet import Fleet
-from gymfleet.datasets.folder import Output
+from gymfleet.datasets.folder import Destination
 from gymfleet.errors import PolicyError, UsageError
 from gymfleet.evaluation.ledger import PolicyRecord
 from gymfleet.evaluation.run import Evaluation
@@ -13,7 +13,7 @@ from gymfleet.spec.model import RolloutJob
 class JobEvaluation(Evaluation):
     """Scores the policies that the job names."""
 
-    def __init__(self, job: RolloutJob, output: Output | None) -> None:
+    def __init__(self, job: RolloutJob, output: Destination | None) -> None:
         assert job.spec.evaluate
         self._spec, self._evaluate = job.spec, job.spec.evaluate
         policies = {

@@ -22,6 +22,7 @@ from gymfleet.spec.source import LargeFiles, Source, Upload
 from gymfleet.spec.work import Collect, Driver
 
 MAX_NAME_LENGTH = 40
+MAX_SIMULATORS_PER_REPLICA, MAX_ENVS_PER_SIMULATOR = 256, 1024
 _NO_EVALUATE = (
     "the env types unity and external cannot repeat an episode, so no evaluate; collect with each policy, "
     "and use gymfleet compare"
@@ -65,9 +66,9 @@ class Spec(PodSettings):
     """The pace at which workers are replaced when their settings change. On a cluster only."""
     drain_seconds: int = Field(60, ge=0, le=86_400)
     """Time that a worker which is told to stop has to finish its episodes and other Ray work."""
-    simulators_per_replica: int = Field(1, ge=1, le=256)
+    simulators_per_replica: int = Field(1, ge=1, le=MAX_SIMULATORS_PER_REPLICA)
     """Simulator processes in each worker."""
-    envs_per_simulator: int = Field(1, ge=1, le=1024)
+    envs_per_simulator: int = Field(1, ge=1, le=MAX_ENVS_PER_SIMULATOR)
     """Envs in each simulator. The policy sees them as one batch."""
     seed: int = Field(0, ge=0, le=2**53 - 1)
     """Keys the permutation that turns an episode's index into its seed."""

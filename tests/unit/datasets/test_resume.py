@@ -15,7 +15,7 @@ from gymnasium import spaces
 from gymfleet import Fault
 from gymfleet.collection.run import Collection
 from gymfleet.datasets.code_versions import CodeVersions
-from gymfleet.datasets.folder import Output
+from gymfleet.datasets.folder import Destination
 from gymfleet.datasets.stored import StoredDataset
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.runtime.file_digests import Inputs
@@ -171,7 +171,7 @@ def test_a_table_that_is_removed_during_a_run_comes_back_whole(tmp_path):
 
 
 def test_a_run_that_another_was_quicker_than_writes_nothing(tmp_path):
-    with Collection(JOB, Output(Disk(tmp_path), "never")) as slower:
+    with Collection(JOB, Destination(Disk(tmp_path), "never")) as slower:
         write(tmp_path, [episode()])
         before = files_in(tmp_path)
         with pytest.raises(FleetError, match="another run has taken"):
@@ -260,7 +260,7 @@ def test_a_resume_with_other_spaces_changes_no_file(tmp_path):
     before = files_in(tmp_path)
     with (
         pytest.raises(UsageError, match="space is now"),
-        Collection(JOB, Output(Disk(tmp_path), "asked")) as run,
+        Collection(JOB, Destination(Disk(tmp_path), "asked")) as run,
     ):
         run.run(described(spaces.Discrete(4)), None)
     assert files_in(tmp_path) == before
