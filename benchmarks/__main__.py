@@ -24,6 +24,7 @@ _LOCAL = {
     "ten_thousand": "stand_in_runners",
     "recovery": "recovery",
     "growth": "growth",
+    "head": "head_memory",
     "shared": "big_model",
     "served": "big_model",
     "memory": "big_model",

@@ -101,6 +101,12 @@ def _is_true(episode: gymfleet.Episode, env: gymnasium.Env[Any, Any]) -> bool:
     return np.array_equal(observations, episode.observations)
 
 
+def _name(command: str) -> str:
+    """The module or script that a Python runs, or else the program."""
+    words = [Path(word).name for word in command.split() if not word.startswith("-")]
+    return next((word for word in words if not word.startswith("python")), "python")
+
+
 class _Saboteur:
     """One worker is never deleted, so that a leak in it would show."""
 
@@ -146,5 +152,6 @@ class _Saboteur:
             self.readings[who, "descriptors"].append(sum(process["descriptors"] for process in processes))
             if who in ("Worker", "Head"):
                 self.readings[who, "processes"].append(len(processes))
-                say(f"  {who}, MiB by process: " + " ".join(f"{p['proportional']:.1f}" for p in processes))
+                each = (f"{_name(p['command'])} {p['proportional']:.1f}" for p in processes)
+                say(f"  {who}, MiB by process: {', '.join(each)}")
         say("  " + ", ".join(f"{' '.join(key)} {values[-1]:.0f}" for key, values in self.readings.items()))
