@@ -26,6 +26,8 @@ _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Even when off, a head reports that it is off. Nothing can be posted to this.
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+    # Otherwise each of Ray's processes adds some 20 kB to its log every minute, even at rest.
+    "RAY_event_stats_print_interval_ms": "0",
     **names.ANY_PYTHON_PATCH,
 }
 

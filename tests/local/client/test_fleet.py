@@ -197,6 +197,13 @@ def test_a_dead_workers_last_words_arrive(fleet, capsys):
     wait_for(lambda: "last words" in capsys.readouterr().out, "its last words")
 
 
+def test_ray_fills_no_log_with_statistics(fleet):
+    """Ray would write the first of them as it starts."""
+    logs = Path(ray._private.worker._global_node.get_logs_dir_path())
+    for name in ("gcs_server.out", "raylet.out"):
+        assert "Event stats" not in (logs / name).read_text()
+
+
 def test_the_head_keeps_no_history_of_tasks(fleet):
     # A worker that ends sends what it has not yet reported.
     pid = ray.get(ray.remote(num_cpus=0, max_calls=1)(lambda: os.getpid()).remote())
