@@ -86,7 +86,7 @@ class SimulatorProvider:
         if self._closed:
             raise FleetError("this fleet is closed")
         shared.await_head()
-        if shared.current() and not shared.is_connected():
+        if shared.was_shut_down():
             raise FleetError(
                 "ray.shutdown() has ended this fleet's connection, as garage's RaySampler does after "
                 "training; close the fleet, and connect or launch again"

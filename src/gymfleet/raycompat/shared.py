@@ -41,7 +41,12 @@ class Connection:
 
     @property
     def is_lost(self) -> bool:
-        return bool(self.watch and self.watch.is_lost and self._pid == os.getpid())
+        return bool(self.watch and self.watch.is_lost and not self.is_inherited)
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that connected."""
+        return self._pid != os.getpid()
 
     def renew(self) -> None:
         log.warning("gymfleet: the Ray head at %s is lost; waiting for the next one", self.cluster)
@@ -155,3 +160,8 @@ def repeated_if_lost(function: Callable[Arguments, Result]) -> Callable[Argument
 def is_connected() -> bool:
     """Also true between a lost head and the next."""
     return bool(_current and _current.is_lost) or ray.is_initialized()
+
+
+def was_shut_down() -> bool:
+    """Whether the user's `ray.shutdown()` has ended a connection that this process's fleets hold."""
+    return bool(_current and not _current.is_inherited) and not is_connected()
