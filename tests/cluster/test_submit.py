@@ -91,6 +91,9 @@ def test_a_folder_goes_from_submit_to_results_at_home_under_any_user_id(namespac
     assert (result.returncode, "Episodes     5" in result.stdout) == (0, True), result
     assert {float(value) for episode in open_dataset(home) for value in episode.rewards} == {USER + 1}
 
+    assert "Succeeded" in from_a_mac(namespace, "status", "job").stdout
+    assert "is ready, and watches" in from_a_mac(namespace, "doctor").stdout
+
     again = from_a_mac(namespace, "submit", manifest)
     assert (again.returncode, "has already run with these files" in again.stderr) == (0, True), again
     changed = from_a_mac(
@@ -108,7 +111,6 @@ def test_what_cannot_work_is_refused_before_anything_is_made(namespace, tmp_path
     for files, spec, options, words in [
         ({}, collect, output, "no default StorageClass, and --output needs a volume"),
         ({}, {}, output, "a standing fleet has no results"),
-        ({}, {}, ["-n", "absent"], "there is no namespace absent; run `kubectl create namespace absent`"),
         (
             {},
             {"largeFiles": [{"path": "weights", "claimName": "models"}]},
@@ -122,6 +124,9 @@ def test_what_cannot_work_is_refused_before_anything_is_made(namespace, tmp_path
         )
         assert (result.returncode, words in result.stderr) == (2, True), result
     assert (namespace.owned(), namespace.get("rj")["items"]) == (set(), [])
+    manifest = write_folder(tmp_path / "other", largeFiles=[{"path": "weights", "claimName": "models"}])
+    result = namespace.cluster.run(GYMFLEET, "submit", manifest, "-n", "absent", check=False)
+    assert "there is no namespace absent; run `kubectl create namespace absent`" in result.stderr
 
 
 @pytest.mark.long

@@ -136,8 +136,8 @@ def _namespace(text: str) -> str:
     return text
 
 
-def _add_namespace(command: argparse.ArgumentParser) -> None:
-    command.add_argument("-n", "--namespace", type=_namespace, metavar="NS", help="default: kubectl's")
+def _add_namespace(command: argparse.ArgumentParser, default: str = "kubectl's") -> None:
+    command.add_argument("-n", "--namespace", type=_namespace, metavar="NS", help=f"default: {default}")
 
 
 def _add_submit(commands: Any) -> None:
@@ -149,9 +149,9 @@ def _add_submit(commands: Any) -> None:
     follow.add_argument("job", metavar="JOB", help="the RolloutJob's name")
     for command in (submit, upload):
         command.add_argument("file", type=Path, metavar="FILE", help="the manifest, as YAML or JSON")
+        _add_namespace(command, "the manifest's, or else kubectl's")
     upload.add_argument("paths", nargs="*", metavar="PATH", help="which of spec.largeFiles; default: all")
-    for command in (submit, follow, upload):
-        _add_namespace(command)
+    _add_namespace(follow)
     for command in (submit, follow):
         command.add_argument(
             "--output", type=_place, metavar="DIR", help="a new or empty folder for the results"

@@ -28,9 +28,9 @@ class Submission:
     def apply(self, replace: bool, wants_results: bool) -> KubeJob:
         """A large folder is still to be sent afterwards."""
         earlier = self._find()
-        self._check_storage(wants_results)
         # Under another name, it is judged as the new job that it will be.
         self._try(f"trial-{secrets.token_hex(4)}" if earlier and replace else self._name)
+        self._check_storage(wants_results)
         if earlier and replace:
             kubectl(
                 self._namespace, "delete", f"{names.PLURAL}.{names.GROUP}", self._name, "--cascade=foreground"
