@@ -62,7 +62,9 @@ def assert_it_ends_as_if_undisturbed(namespace, folder):
         assert_identical(episode.actions, (-episode.observations[:-1]).clip(-1, 1))
 
 
-def test_a_node_dies_during_a_collect_and_its_worker_is_replaced_within_a_minute(namespace, node, tmp_path):
+def test_a_node_dies_during_a_collect_and_its_worker_is_replaced_before_kubernetes_notices(
+    namespace, node, tmp_path
+):
     namespace.add_claim("data", mode="ReadWriteMany")
     start_collect(namespace, {"claimName": "data"}, head=FIRST, driver=FIRST)
     node.kill()

@@ -20,6 +20,12 @@ with gymfleet.connect():
     finally:
         print("unwound")
 """
+HAS_ANOTHER_PATCH_VERSION = """
+import ray, ray._private.utils
+ray._private.utils.compute_version_info = lambda: (ray.__version__, "3.11.99")
+ray.init()
+print("joined" if any(name.startswith("gymfleet/") for name in ray.cluster_resources()) else "alone")
+"""
 SAVES_WHEN_STOPPED = """
 import os, pathlib, signal, sys
 saved = pathlib.Path(os.environ["GYMFLEET_OUTPUT"], "saved")
@@ -108,3 +114,11 @@ def test_bad_input_gets_one_message_and_leaves_nothing(tmp_path, leftovers, spec
     assert words in result.last_line
     assert not leftovers()
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_trainers_own_ray_init_accepts_another_patch_version_of_python(tmp_path):
+    manifest = write_job(tmp_path, driver={"command": ["python", "-c", HAS_ANOTHER_PATCH_VERSION]})
+    result = Run(manifest, cwd=tmp_path).finish()
+    assert (result.status, "joined" in result.stdout + result.stderr) == (0, True), result
