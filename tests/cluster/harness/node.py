@@ -98,11 +98,13 @@ def isolate_network():
     """
     run("ip", "-batch", "-", input=commands, text=True)
     # Every outside address that a pod tries goes into this set, for a test to read.
+    # A pod of a node that has gone is not outside.
     rules = f"""
         table ip watch {{
             set tried {{ type ipv4_addr; flags dynamic; }}
             chain out {{
                 type filter hook forward priority -10;
+                oifname uplink ip daddr {POD_NETWORK} drop
                 oifname uplink ip daddr != {SERVICE_NETWORK} add @tried {{ ip daddr }} drop
             }}
         }}
