@@ -37,16 +37,9 @@ def head() -> Iterator[Figure]:
             ray.get(actor.answer.remote())
             ray.kill(actor)
 
-        def give_up() -> None:
-            actor = actors.options(resources={"absent": 1}).remote()
-            answer = actor.answer.remote()
-            ray.kill(actor)
-            ray.wait([answer])
-
         yield from _growth(node, call, "calls", (10_000, 20_000, 20_000))
-        yield from _growth(node, replace, "actors that ran", (50,))
-        # These fill the same records without a process each, which would take a quarter of an hour.
-        yield from _growth(node, give_up, "actors that never ran", (1000, 1000, 1000))
+        # The GCS keeps records of the latest 1,000.
+        yield from _growth(node, replace, "actors", (200, 800, 500, 500))
 
 
 def _growth(node: RayNode, work: Callable[[], None], what: str, counts: Sequence[int]) -> Iterator[Figure]:
