@@ -33,13 +33,14 @@ def head() -> Iterator[Figure]:
             ray.get(lasting.answer.remote())
 
         def replace() -> None:
-            actor = actors.remote()
-            ray.get(actor.answer.remote())
-            ray.kill(actor)
+            pair = actors.remote(), actors.remote()  # one starts on each core
+            ray.get([actor.answer.remote() for actor in pair])
+            for actor in pair:
+                ray.kill(actor)
 
         yield from _growth(node, call, "calls", (10_000, 20_000, 20_000))
-        # The GCS keeps records of the latest 1,000.
-        yield from _growth(node, replace, "actors", (200, 800, 500, 500))
+        # The GCS keeps records of the latest 1,000 actors.
+        yield from _growth(node, replace, "pairs of actors", (100, 400, 250, 250))
 
 
 def _growth(node: RayNode, work: Callable[[], None], what: str, counts: Sequence[int]) -> Iterator[Figure]:
@@ -83,7 +84,7 @@ def _cluster() -> Iterator[RayNode]:
             return node
 
         first = started(lambda folder: RayNode.head(folder, _NODE, names.RAY_PORT, "a/b", sys.executable, {}))
-        address, offers = f"{_NODE.ip}:{names.RAY_PORT}", {"unit": 2}
+        address, offers = f"{_NODE.ip}:{names.RAY_PORT}", {"unit": 5}
         started(lambda folder: RayNode.joining(address, folder, _NODE, cpus=1, offers=offers, env={}))
         stack.enter_context(ray_session(f"ray://{_NODE.ip}:{names.RAY_CLIENT_PORT}", None))
         yield first
