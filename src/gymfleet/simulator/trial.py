@@ -15,6 +15,7 @@ from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.process_state import versions
 from gymfleet.simulator.rendering.devices import loaded_drivers
 from gymfleet.simulator.rendering.proof import OwnCamera, own_cameras, prove_frames
+from gymfleet.simulator.step_rate import StepRate
 from gymfleet.wire.messages import Built, Recipe, Reset, Step, Tried
 from gymfleet.wire.progress import RENDER, TRIAL_TASK, Progress
 from gymfleet.wire.spaces import describe_space
@@ -58,7 +59,9 @@ class Trial:
             instance = self._envs.env_slots.slots[slot]
             moments = self._play(slot)
             next(moments)
+            rate = StepRate(instance.env)
             info = (latest := next(moments))[-1]
+            steps_per_second = rate.after_one_step()
             self._prove_pictures(slot, latest, moments)
             self._envs.end_episode(slot)
         self._envs.backend.check_trial()
@@ -71,6 +74,7 @@ class Trial:
             "metadata": _as_data(env.metadata),
             "max_episode_steps": _time_limit(env),
             "step_info": _as_data(info),
+            "steps_per_second": steps_per_second,
         }
 
     def _prove_pictures(self, slot: int, latest: list[Any], moments: Iterator[list[Any]]) -> None:

@@ -151,6 +151,8 @@ class Built(Message):
     # All of the above is of the first task. By name, the fields in which each task that was tried differs.
     tasks: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     renderer: str | None = None
+    # In simulated time, with all wrappers. Each task has its own, and None means that the env does not say.
+    steps_per_second: float | None = None
 
 
 @dataclass
@@ -226,6 +228,7 @@ class Description(Message):
     step_info: dict[Any, Any]
     tasks: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     renderer: str | None = None
+    steps_per_second: float | None = None
     # That its Ray node offers.
     gpus: int = 0
     env_type: str = "gymnasium"
@@ -288,7 +291,8 @@ class Reset(Message):
     generators: list[dict[str, Any] | None] | None = None
     # The name of each one's task. Without them, a slot keeps the task that it has.
     tasks: list[str] | None = None
-    # Whether the engine is to forget earlier episodes. In lock-step it keeps them, as under Gymnasium.
+    # Whether these are a sampler's episodes: the engine forgets earlier ones, and infos get action masks.
+    # In lock-step an env is left as it is under Gymnasium.
     independent: bool = False
     # The number of each one's episode in its task, for `$episode`.
     numbers: list[int] | None = None

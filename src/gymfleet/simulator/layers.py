@@ -1,0 +1,24 @@
+"""The chain of wrappers around an env, and the envs of other APIs inside it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+# Where wrappers and adapters keep what they wrap. The last is shimmy's, for envs of the old gym.
+_INNER = ("env", "_env", "gym_env")
+
+
+def layers_of(env: Any) -> list[Any]:
+    """The env and everything steppable inside it, outermost first."""
+    layers = [env]
+    for layer in layers:
+        held = [getattr(layer, "__dict__", {}).get(name) for name in _INNER]
+        inner = next((it for it in held if hasattr(type(it), "step")), None)
+        if inner is not None and not any(inner is seen for seen in layers):
+            layers.append(inner)
+    return layers
+
+
+def is_a(layer: object, *names: str) -> bool:
+    """Whether its class or a base has one of these names. Libraries copy each other's wrappers."""
+    return any(kind.__name__ in names for kind in type(layer).__mro__)

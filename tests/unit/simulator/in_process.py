@@ -1,0 +1,30 @@
+"""A simulator's envs in the test's own process."""
+
+import contextlib
+import dataclasses
+import sys
+from unittest import mock
+
+from gymfleet.agent.recipes import recipe_for
+from gymfleet.simulator.envs import Envs
+from gymfleet.wire.progress import Progress
+from tests.support.jobs import make_job
+
+
+@contextlib.contextmanager
+def envs_of(make=None, **env):
+    """Yields what the trial found, and fresh envs. `make` is a factory."""
+    given = {"factory": f"{__name__}:make"} if make else {}
+    recipe = recipe_for(make_job(env=given | env).spec)
+    recipe = dataclasses.replace(recipe, trial_tasks=list(range(1, len(recipe.tasks))))
+    envs = Envs(Progress.unwatched())
+    with (
+        mock.patch.object(sys.modules[__name__], "make", make, create=True),
+        # A back end takes over the engines of its whole process, and other tests share this one.
+        mock.patch("gymfleet.simulator.backends.backend.when_imported"),
+        mock.patch("gymfleet.simulator.rendering.modes.set_up", return_value=None),
+        contextlib.closing(envs),
+    ):
+        tried = envs.build(recipe)
+        envs.build(tried.applied_to(recipe))
+        yield tried.built, envs
