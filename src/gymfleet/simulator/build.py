@@ -44,6 +44,10 @@ class Instance:
     inspector: ObservationChecker
     has_played: bool = False
 
+    def __post_init__(self) -> None:
+        # What is reset and stepped: `env`, under any wrappers that the present episode needs.
+        self.played = self.env
+
 
 def build_instance(recipe: Recipe, task: int, backend: Backend) -> Instance:
     """`task` is a position among the recipe's, and 0 if it has none.

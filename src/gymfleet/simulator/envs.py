@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gymfleet.simulator.action_masks import with_masks_in_info
 from gymfleet.simulator.attributes import access_attributes
 from gymfleet.simulator.backends.backend import Backend
 from gymfleet.simulator.env_slots import EnvSlots
@@ -231,7 +232,8 @@ class Envs(Simulation):
             given = self.env_slots.reset_arguments(
                 slot, number, request.options[at] if request.options else None
             )
-            observation, info = valid_parts(instance.env.reset(seed=seed, **given), RESET_PARTS)
+            instance.played = with_masks_in_info(instance.env) if request.independent else instance.env
+            observation, info = valid_parts(instance.played.reset(seed=seed, **given), RESET_PARTS)
             self.backend.note_reset(instance.env)
             if alarms:
                 raise Invalid(alarms[0])
@@ -249,7 +251,7 @@ class Envs(Simulation):
         alarms, last = self.backend.alarms, request.slots[-1:]
         for slot, action in zip(request.slots, request.actions, strict=True):
             begin_step(slot)
-            result = instances[slot].env.step(action)
+            result = instances[slot].played.step(action)
             if alarms:
                 raise Invalid(alarms[0])
             # The usual case is spelt out, since a call costs a tenth of a light env's step.

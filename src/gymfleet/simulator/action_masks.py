@@ -1,0 +1,33 @@
+"""Carries sb3-contrib's action masks to a sampler's policy, which cannot call the env."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium
+
+from gymfleet.simulator.backends.engine import Env
+from gymfleet.simulator.validity import RESET_PARTS, STEP_PARTS, valid_parts
+
+_METHOD, _KEY = "action_masks", "action_mask"
+
+
+def with_masks_in_info(env: Env) -> Env:
+    """The env itself, unless it has `action_masks()`."""
+    has_masks = env.has_wrapper_attr(_METHOD) and callable(env.get_wrapper_attr(_METHOD))
+    return _MasksInInfo(env) if has_masks else env
+
+
+class _MasksInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def reset(self, **kwargs: Any) -> Any:
+        observation, info = valid_parts(self.env.reset(**kwargs), RESET_PARTS)
+        return observation, self._with_mask(info)
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = valid_parts(self.env.step(action), STEP_PARTS)
+        if not (terminated or truncated):  # sb3-contrib asks no ended env, so one may be unable to answer
+            info = self._with_mask(info)
+        return observation, reward, terminated, truncated, info
+
+    def _with_mask(self, info: Any) -> Any:
+        return info if _KEY in info else {**info, _KEY: self.env.get_wrapper_attr(_METHOD)()}
