@@ -87,6 +87,8 @@ class Report:
     policy_timed_out: bool = False
     # Why episodes were given up whose policy had lost its memory of them. It is no fault of a simulator.
     forgotten: Fault | None = None
+    # Whether the policy's server must have one episode at a time. None until that is known.
+    one_at_a_time: bool | None = None
     episodes_begun: int = 0
     # How many episodes the runner runs at once, and how long its latest change of task took.
     width: int | None = None
