@@ -17,7 +17,7 @@ _MAX_ACTIONS = 50_000
 
 
 class Score(NamedTuple):
-    """It is stored by these names."""
+    """One episode's outcome. Ledgers store it by these names, and older ones lack the last fields."""
 
     task: str | None
     # Within its task.
@@ -38,6 +38,15 @@ class Score(NamedTuple):
     fault: str | None = None
     fault_report: str | None = None
     code: int = 0
+    solved_at_reset: bool = False
+    # As `SuccessWatch.oddity`.
+    oddity: str | None = None
+
+    @property
+    def is_unplayed(self) -> bool:
+        """Whether its reset failed on every try, which says nothing about the policy."""
+        # A lost worker takes the first observation with it, at whatever step it goes.
+        return self.fault not in (None, "lost") and self.start is None and not self.length
 
     def as_tried(self, retries: int, fault: Fault | None) -> "Score":
         """`fault` is the one that ended its last try."""
@@ -85,6 +94,8 @@ class ScoreKeeper:
             *self._watch.verdicts(faulted),
             {key: finite(number_in(last, key)) for key in metrics},
             self._start,
+            solved_at_reset=bool(self._watch.at_reset),
+            oddity=self._watch.oddity,
         )
 
 

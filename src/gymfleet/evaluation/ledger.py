@@ -106,7 +106,7 @@ class Ledger:
         for line in self._log.lines():
             with contextlib.suppress(ValueError, TypeError, KeyError):
                 fields = json.loads(line)
-                score = Score(**{name: fields[name] for name in Score._fields})
+                score = Score(**{name: fields[name] for name in Score._fields if name in fields})
                 yield fields["policy"], score, fields["actions"]
 
 
