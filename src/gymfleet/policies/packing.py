@@ -21,7 +21,7 @@ SHARED = "shared"
 _TELLING_LENGTH = 5
 
 
-@dataclass(frozen=True)
+@dataclass
 class Endpoint:
     """A policy server, as runners are to call it."""
 
@@ -30,6 +30,8 @@ class Endpoint:
     timeout_seconds: float
     start_seconds: float
     key: str | None = field(default=None, repr=False)
+    # Whether it has one memory for all connections. None until the first call has found that out.
+    one_at_a_time: bool | None = False
 
     @property
     def name(self) -> str:

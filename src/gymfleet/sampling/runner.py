@@ -84,11 +84,14 @@ class Runner:
                 self._outbox.clear()
             if version != self._policy.latest:
                 self._load_policy(version, simulator, report)
+            server = self._packed and self._packed.server
+            simulator.one_at_a_time = bool(server and server.one_at_a_time is not False)
             report.width = simulator.width
             simulator.accept(order)
             if order.recall:
                 report.handed_back += simulator.drop_queue()
             self._work(simulator, order, report)
+            report.one_at_a_time = server.one_at_a_time if server else None
         except Unavailable as reason:
             report.waiting, report.earlier_faults = str(reason), list(reason.earlier_faults)
             report.unfit, report.leaving = reason.unfit, isinstance(reason, Leaving)

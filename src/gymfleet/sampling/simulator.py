@@ -24,6 +24,8 @@ class Simulator:
         self.spaces = spaces_by_task(description)
         self.running: dict[int, Recording] = {}
         """By slot."""
+        self.one_at_a_time = False
+        """Set while the policy's server must not see two episodes at once."""
         self._queue: deque[int] = deque()
         self._numbering, self._begun = EpisodeNumbering(), 0
 
@@ -117,7 +119,7 @@ class EnvSimulator(Simulator):
     @property
     def width(self) -> int:
         """A simulator steps its envs in turn, so for a policy that remembers, one is nearly as quick."""
-        return 1 if self._policy.copies else len(self._slots)
+        return 1 if self._policy.copies or self.one_at_a_time else len(self._slots)
 
     def needing_actions(self) -> list[Recording]:
         if self._queue and len(self.running) < self.width and self._lease.takes_episodes:
