@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from gymfleet.wire.snapshot import exact_array, snapshot
 from gymfleet.wire.spaces import Space, bounds
+from gymfleet.wire.tensors import as_array, without_gradients
 
 _WHOLE_NUMBERS = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _ARRAYS = (spaces.Box, *_WHOLE_NUMBERS)
@@ -25,8 +26,8 @@ def stack(space: Space, values: Sequence[Any], name: str, *, cast: bool = False)
         if not len(values):
             return np.empty((0, *(space.shape or ())), space.dtype)
         try:
-            batch = np.array(values)
-        except (ValueError, TypeError) as error:
+            batch = as_array(list(values))
+        except (ValueError, TypeError, RuntimeError) as error:
             raise SpaceMismatch(f"{name} does not fit {space}: {error}") from None
         if batch.shape[1:] != space.shape:
             raise SpaceMismatch(f"{name} has shape {batch.shape[1:]}, and its space has shape {space.shape}")
@@ -53,7 +54,7 @@ def stack(space: Space, values: Sequence[Any], name: str, *, cast: bool = False)
 def unstack(space: Space, batch: Any, count: int, name: str) -> Sequence[Any]:
     """The `count` rows of a batch. They are copies, since a policy may reuse its output."""
     if isinstance(space, _ARRAYS):
-        return list(_as_array(space, batch, count, name))
+        return list(_checked_array(space, batch, count, name))
     if isinstance(space, spaces.Dict):
         _check_parts(space, batch, name)
         by_key = {key: unstack(s, batch[key], count, f"{name}[{key!r}]") for key, s in space.spaces.items()}
@@ -128,12 +129,12 @@ def _cast(batch: Any, space: Space, name: str) -> Any:
 
 def _any_array(batch: Any, name: str) -> Any:
     try:
-        return np.asarray(batch)
+        return as_array(batch)
     except (ValueError, TypeError, RuntimeError) as error:
         raise SpaceMismatch(f"{name} is not an array: {error}") from None
 
 
-def _as_array(space: Space, batch: Any, count: int, name: str) -> Any:
+def _checked_array(space: Space, batch: Any, count: int, name: str) -> Any:
     array = _any_array(batch, name).copy()
     expected = (count, *(space.shape or ()))
     if array.shape != expected:
@@ -175,7 +176,10 @@ def _check_parts(space: spaces.Dict | spaces.Tuple, value: Any, name: str) -> No
 
 
 def split_rows(batch: Any, count: int, name: str) -> list[Any]:
-    """Dicts and tuples are structure. Inside them, an array or a list has one entry for each row."""
+    """Dicts and tuples are structure. Inside them, an array or a list has one entry for each row.
+
+    A list's entries keep their types, since a state may be any object, and may have to stay the same one.
+    """
     if isinstance(batch, Mapping):
         by_key = {key: split_rows(inner, count, f"{name}[{key!r}]") for key, inner in batch.items()}
         return [{key: rows[row] for key, rows in by_key.items()} for row in range(count)]
@@ -184,7 +188,7 @@ def split_rows(batch: Any, count: int, name: str) -> list[Any]:
         return [tuple(rows[row] for rows in columns) for row in range(count)]
     try:
         # Copied, since a policy may reuse its output.
-        rows = snapshot(batch, _as_it_is) if isinstance(batch, list) else list(np.asarray(batch).copy())
+        rows = without_gradients(batch) if isinstance(batch, list) else list(as_array(batch).copy())
     except (ValueError, TypeError, RuntimeError) as error:
         raise SpaceMismatch(
             f"{name} must be an array or a list with one entry for each row: {error}"
@@ -214,11 +218,6 @@ def without_steps(joined: Any) -> Any:
     if isinstance(joined, dict):
         return {key: without_steps(part) for key, part in joined.items()}
     return tuple(map(without_steps, joined)) if isinstance(joined, tuple) else joined[:0]
-
-
-def _as_it_is(value: Any) -> Any:
-    """A state may be any object, and may be meant to stay the same one."""
-    return value
 
 
 def _layout(value: Any) -> object:

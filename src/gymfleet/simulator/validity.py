@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gymfleet.wire.spaces import ANY_TEXT, ONE_OF, Space, bounds
+from gymfleet.wire.tensors import as_array, from_tensor
 
 # Returns the value, clipped if that was asked for.
 _Check = Callable[[Any], Any]
@@ -35,7 +36,7 @@ def valid_parts(result: Any, parts: tuple[str, ...]) -> Any:
 def valid_reward(reward: Any) -> float:
     """Returns the reward as a float, if it is one finite number."""
     if not isinstance(reward, float):
-        array = np.asarray(reward)
+        array = as_array(reward)
         if array.size != 1 or array.dtype.kind not in "biuf":
             raise Invalid(f"the reward must be one number, and is {reward!r:.80}")
         reward = float(array.item())
@@ -109,10 +110,12 @@ class ObservationChecker:
 
         def check(value: Any) -> Any:
             try:
-                array = np.asarray(value)
+                array = as_array(value)
             except (ValueError, TypeError, RuntimeError) as error:
                 raise Invalid(f"{name} is not an array of numbers: {error}") from None
             _require(array.dtype.kind in "biuf", name, "numbers", value)
+            if array is not value:
+                value = from_tensor(value)
             if array.shape[stacked:] != shape:
                 raise Invalid(f"{name} has shape {array.shape}, and its space has shape {shape}")
             # NaN fails both comparisons, and an infinity passes only where the bound is one.

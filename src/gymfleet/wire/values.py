@@ -15,6 +15,8 @@ import numpy as np
 from gymnasium.spaces import GraphInstance
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
+from gymfleet.wire.tensors import from_tensor
+
 _ARRAY, _SCALAR, _OBJECT_ARRAY, _TUPLE, _GRAPH, _SET, _FROZENSET, _COMPLEX, _BIG_INT, _BULK = range(10)
 _MAX_NESTING = 32
 NUMBERS = "biuf"
@@ -80,6 +82,10 @@ class _Encoder:
             self.bulk += value.parts
             self.bulk_bytes += sum(map(len, value.parts))
             return msgpack.ExtType(_BULK, _SPAN.pack(start, self.bulk_bytes))
+        try:  # noqa: SIM105, since `suppress` would slow every tuple and scalar
+            value = from_tensor(value)
+        except (TypeError, RuntimeError):
+            pass  # a sparse tensor, for one, is not plain data
         if not (tagged := _tagged(value)):
             return _as_builtin(value, self._substitute)
         if self._depth >= _MAX_NESTING:

@@ -13,6 +13,7 @@ import numpy as np
 from gymfleet.simulator.problems import RecipeError
 from gymfleet.simulator.rendering.mujoco_viewer import NamedCameras
 from gymfleet.wire.messages import Recipe
+from gymfleet.wire.tensors import from_tensor
 
 
 class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -32,7 +33,7 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
     def render(self) -> Any:
         try:
             with self._rendering():
-                frame: Any = self.env.render()
+                frame = from_tensor(self.env.render())
         except NotImplementedError:
             if not self._required:
                 raise
