@@ -172,8 +172,8 @@ spec:
                     maximum: 2147483647
                     minimum: 1
                     type: integer
-                    description: Truncate episodes after this many steps. By default, the limit registered with
-                      the id.
+                    description: Truncate episodes after this many steps. It replaces the `TimeLimit` of the id
+                      or of the factory.
                   wrappers:
                     description: Applied in order, after the time limit and `rendering.observe`.
                     items:

@@ -13,7 +13,7 @@ from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire import progress
 from gymfleet.wire.actions import pack_actions
-from gymfleet.wire.messages import Failure, Reset, Step, from_bytes
+from gymfleet.wire.messages import REPORTED_OF_RESET, Failure, Reset, Step, from_bytes
 from gymfleet.wire.progress import Progress
 from gymfleet.wire.values import WireError
 
@@ -105,7 +105,7 @@ def _actions(shared: Progress, slot: int, steps: int) -> dict[str, Any]:
     return {
         "last_actions": tuple(f"{action!r:.200}" for action in actions[-_ACTIONS_SHOWN:]),
         "packed_actions": pack_actions(actions) if reset else None,
-        "packed_reset": reset and pack_actions([reset.seeds, reset.options, reset.generators, reset.numbers]),
+        "packed_reset": reset and pack_actions([getattr(reset, name) for name in REPORTED_OF_RESET]),
     }
 
 

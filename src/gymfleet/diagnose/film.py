@@ -7,6 +7,7 @@ from gymfleet.diagnose.simulator import TrialFailed, start_simulator
 from gymfleet.episodes.score import Score
 from gymfleet.errors import EnvError, FleetError, UsageError
 from gymfleet.evaluation.stored import StoredRun
+from gymfleet.leasing.tasks import video_rate
 from gymfleet.sampling.filming import NotFilmed, film
 from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import RolloutJob
@@ -51,14 +52,7 @@ def film_episode(run: StoredRun, policy: str, score: Score, source: Path | None,
         with as_in_a_simulator(job.spec, place), start_simulator(job) as trial:
             # Another renderer draws other pixels.
             same_start = mode == stored or len(trial.observation_space.shape or ()) == 1
-            return film(
-                trial.simulator,
-                score,
-                actions,
-                (key, when),
-                trial.built.metadata.get("render_fps"),
-                same_start,
-            )
+            return film(trial.simulator, score, actions, (key, when), video_rate(trial.built), same_start)
 
     try:
         try:

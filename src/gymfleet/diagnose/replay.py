@@ -22,7 +22,7 @@ from gymfleet.spec.faults import FORMAT_VERSION, SOURCE_FOLDER, Fault
 from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.wire.actions import unpack_actions
-from gymfleet.wire.messages import Failure, Render, Rerun, Reset, Step, from_bytes
+from gymfleet.wire.messages import REPORTED_OF_RESET, Failure, Render, Rerun, Reset, Step, from_bytes
 
 
 class Replay:
@@ -48,7 +48,7 @@ class Replay:
             self._actions = unpack_actions(fault.packed_actions) if fault.packed_actions else []
             # A report may end before the later ones.
             given: list[Any] = unpack_actions(fault.packed_reset) if fault.packed_reset else [[fault.seed]]
-            parts = zip(("seeds", "options", "generators", "numbers"), given, strict=False)
+            parts = zip(REPORTED_OF_RESET, given, strict=False)
             self._reset = Reset([0], **dict(parts))
         except (ValueError, TypeError) as error:
             raise UsageError(f"{path} is damaged: {error!s:.300}") from None

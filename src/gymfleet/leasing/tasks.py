@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 from gymfleet.errors import UsageError
 from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.wire.lookup import suggestion
-from gymfleet.wire.messages import Description
+from gymfleet.wire.messages import Built, Description
 from gymfleet.wire.spaces import Space, restore_space
 from gymfleet.wire.values import encode
 
@@ -83,6 +83,11 @@ def success_rule_of(description: Description, task: str | None) -> tuple[str | N
     """The `key` and `when` of that task's `env.success`."""
     key, when = description.success_rules.get(task, (None, None))
     return key, when
+
+
+def video_rate(description: Description | Built) -> object:
+    """A video has a frame for each step, so it plays in real time at the rate of steps."""
+    return description.steps_per_second or description.metadata.get("render_fps")
 
 
 def task_at(names: Sequence[str], turn: int) -> str | None:

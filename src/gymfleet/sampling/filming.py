@@ -13,7 +13,7 @@ from gymfleet.episodes.score import Score, ScoreKeeper
 from gymfleet.episodes.success import SuccessRule
 from gymfleet.episodes.video import Video
 from gymfleet.leasing.lease import LeasedSimulator, SimulatorGone, Unavailable, describe
-from gymfleet.leasing.tasks import for_task, success_rule_of
+from gymfleet.leasing.tasks import for_task, success_rule_of, video_rate
 from gymfleet.leasing.workers import Workers, placement
 from gymfleet.process.signals import checkpoint
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS, Wait
@@ -40,16 +40,16 @@ def film(
     scored: Score,
     actions: Sequence[Any],
     rule: SuccessRule,
-    render_fps: object,
+    rate: object,
     compare_start: bool = True,
 ) -> bytes:
     """Returns an MP4 file. Raises NotFilmed unless the episode goes as it did when it was scored."""
     episode = Recording(scored.number, scored.seed, 0, task=scored.task, success_rule=rule)
     tasks = None if scored.task is None else [scored.task]
     [[observation, info]] = simulator.run(
-        Reset([0], [scored.seed], tasks=tasks, independent=True, numbers=[scored.number])
+        Reset([0], [scored.seed], tasks=tasks, independent=True, numbers=[scored.number], scored=True)
     )
-    episode.observations, episode.infos, video = [observation], [info], Video(render_fps)
+    episode.observations, episode.infos, video = [observation], [info], Video(rate)
     keeper = ScoreKeeper.of(episode)
     if compare_start and keeper.score(episode).start != scored.start:
         raise NotFilmed("it began with another observation when it ran again")
@@ -123,7 +123,7 @@ def _film_group(group: Sequence[tuple[Score, str]]) -> list[Filmed]:
     while len(filmed) < len(group):
         with contextlib.closing(_lease()) as simulator:
             for score, actions in group[len(filmed) :]:
-                rate = for_task(description, score.task).metadata.get("render_fps")
+                rate = video_rate(for_task(description, score.task))
                 rule = success_rule_of(description, score.task)
                 try:
                     filmed.append(Filmed(film(simulator, score, unpack_actions(actions), rule, rate)))

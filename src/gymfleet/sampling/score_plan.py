@@ -7,8 +7,8 @@ from typing import NamedTuple
 from gymfleet.episodes.episode import Episode
 from gymfleet.episodes.recording import Recording
 from gymfleet.episodes.score import Score
-from gymfleet.errors import EnvError
-from gymfleet.leasing.tasks import spaces_by_task
+from gymfleet.errors import EnvError, UsageError
+from gymfleet.leasing.tasks import for_task, spaces_by_task
 from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.episode_plan import WholeEpisodePlan
 from gymfleet.sampling.orders import EvaluationNumbering
@@ -62,8 +62,12 @@ class ScorePlan(WholeEpisodePlan[Scored]):
         """Any number of episodes may fault on every try if `max_failed` is None."""
         super().__init__(_ByTask(list(numbers.values())), sink, max_failed)
         self._numbering, self._score_sink, self.next_index = numbering, sink, 0
+        self._tasks = [task for task, own in numbers.items() if own]
 
     def begin(self, description: Description) -> None:
+        for task in self._tasks:
+            if reason := for_task(description, task).unscorable:
+                raise UsageError(reason if task is None else f"in the task {task}, {reason}", "spec.env")
         super().begin(description)
         self._spaces = spaces_by_task(description)
 

@@ -12,16 +12,19 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from gymfleet.simulator import old_gym
+from gymfleet.simulator.action_masks import with_masks_in_info
 from gymfleet.simulator.backends.backend import Backend
 from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.problems import RecipeError, blaming
 from gymfleet.simulator.rendering.camera import Camera, ObservePixels
 from gymfleet.simulator.rendering.mujoco_viewer import NamedCameras
 from gymfleet.simulator.reset_settings import reset_options
+from gymfleet.simulator.time_limits import extend_inner_limits, limited
+from gymfleet.simulator.training_wrappers import scored, unscored_warning
 from gymfleet.simulator.validity import ObservationChecker
 from gymfleet.wire.arguments import MistypedArgument, as_expected, parameters_of
 from gymfleet.wire.lookup import import_callable, import_module, suggestion
-from gymfleet.wire.messages import Recipe
+from gymfleet.wire.messages import Recipe, Reset
 from gymfleet.wire.spaces import describe_space, restore_space
 from gymfleet.wire.values import WireError
 
@@ -45,8 +48,19 @@ class Instance:
     has_played: bool = False
 
     def __post_init__(self) -> None:
-        # What is reset and stepped: `env`, under any wrappers that the present episode needs.
+        # What is reset and stepped: `env`, under the wrappers that its holder's episodes need.
         self.played = self.env
+        self._purpose = False, False
+
+    def prepare_for(self, request: Reset) -> str | None:
+        """Sets `played`, and returns any warning about it. All of a lease's resets are of one kind."""
+        if (purpose := (request.independent, request.scored)) == self._purpose:
+            return None
+        self._purpose = purpose
+        self.played = scored(self.env) if request.scored else self.env
+        if request.independent:
+            self.played = with_masks_in_info(self.played)
+        return unscored_warning(self.env) if request.independent and not request.scored else None
 
 
 def build_instance(recipe: Recipe, task: int, backend: Backend) -> Instance:
@@ -152,6 +166,8 @@ def _from_id(name: str, recipe: Recipe, backend: Backend) -> Env:
             env: Env = _call(gymnasium.make, creator, (name,), kwargs, "spec.env")
         except gymnasium.error.DependencyNotInstalled as error:
             raise RecipeError("spec.env.id", str(error)) from None
+    if recipe.max_episode_steps:
+        extend_inner_limits(env, recipe.max_episode_steps)
     return env
 
 
@@ -167,7 +183,7 @@ def _from_callable(
     backend.begin_build()
     kwargs = backend.arguments(None, registered | _kwargs_for(factory, recipe, registered))
     env = _require_env(old_gym.converted(_call(factory, factory, (), kwargs, "spec.env")), "spec.env.factory")
-    return gymnasium.wrappers.TimeLimit(env, recipe.max_episode_steps) if recipe.max_episode_steps else env
+    return limited(env, recipe.max_episode_steps) if recipe.max_episode_steps else env
 
 
 def _kwargs_for(creator: Any, recipe: Recipe, registered: dict[str, Any]) -> dict[str, Any]:

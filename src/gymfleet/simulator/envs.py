@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from gymfleet.simulator.action_masks import with_masks_in_info
 from gymfleet.simulator.attributes import access_attributes
 from gymfleet.simulator.backends.backend import Backend
 from gymfleet.simulator.env_slots import EnvSlots
@@ -232,7 +231,8 @@ class Envs(Simulation):
             given = self.env_slots.reset_arguments(
                 slot, number, request.options[at] if request.options else None
             )
-            instance.played = with_masks_in_info(instance.env) if request.independent else instance.env
+            if warning := instance.prepare_for(request):
+                self._warnings["training wrappers"] = warning
             observation, info = valid_parts(instance.played.reset(seed=seed, **given), RESET_PARTS)
             self.backend.note_reset(instance.env)
             if alarms:

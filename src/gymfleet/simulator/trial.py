@@ -9,13 +9,13 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-import gymnasium
-
 from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.process_state import versions
 from gymfleet.simulator.rendering.devices import loaded_drivers
 from gymfleet.simulator.rendering.proof import OwnCamera, own_cameras, prove_frames
 from gymfleet.simulator.step_rate import StepRate
+from gymfleet.simulator.time_limits import time_limit_of
+from gymfleet.simulator.training_wrappers import ScoringObstacles
 from gymfleet.wire.messages import Built, Recipe, Reset, Step, Tried
 from gymfleet.wire.progress import RENDER, TRIAL_TASK, Progress
 from gymfleet.wire.spaces import describe_space
@@ -59,9 +59,9 @@ class Trial:
             instance = self._envs.env_slots.slots[slot]
             moments = self._play(slot)
             next(moments)
-            rate = StepRate(instance.env)
+            rate, obstacles = StepRate(instance.env), ScoringObstacles(instance.env)
             info = (latest := next(moments))[-1]
-            steps_per_second = rate.after_one_step()
+            steps_per_second, unscorable = rate.after_one_step(), obstacles.after_one_step()
             self._prove_pictures(slot, latest, moments)
             self._envs.end_episode(slot)
         self._envs.backend.check_trial()
@@ -72,9 +72,10 @@ class Trial:
             "gymnasium_spec": instance.gymnasium_spec,
             "render_mode": env.render_mode,
             "metadata": _as_data(env.metadata),
-            "max_episode_steps": _time_limit(env),
+            "max_episode_steps": time_limit_of(env),
             "step_info": _as_data(info),
             "steps_per_second": steps_per_second,
+            "unscorable": unscorable,
         }
 
     def _prove_pictures(self, slot: int, latest: list[Any], moments: Iterator[list[Any]]) -> None:
@@ -128,12 +129,3 @@ def _as_data(mapping: Any) -> dict[Any, Any]:
     with contextlib.suppress(WireError, TypeError, ValueError):
         return dict(copied(mapping, repr))
     return {}
-
-
-def _time_limit(env: Env) -> int | None:
-    limits = []
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
-    return min(limits, default=None)

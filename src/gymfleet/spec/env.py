@@ -100,7 +100,7 @@ class Env(Model):
     kwargs: FreeForm = Field(default_factory=dict)
     """Keyword arguments of the env's constructor, or of the factory."""
     max_episode_steps: Annotated[int, Field(ge=1, le=MAX_INT32)] | None = None
-    """Truncate episodes after this many steps. By default, the limit registered with the id."""
+    """Truncate episodes after this many steps. It replaces the `TimeLimit` of the id or of the factory."""
     wrappers: list[Wrapper] = Field(default_factory=list, max_length=64)
     """Applied in order, after the time limit and `rendering.observe`."""
     tasks: list[Task] = Field(default_factory=list, max_length=MAX_TASKS)

@@ -153,6 +153,8 @@ class Built(Message):
     renderer: str | None = None
     # In simulated time, with all wrappers. Each task has its own, and None means that the env does not say.
     steps_per_second: float | None = None
+    # Why an evaluation would give wrong scores, and the cure.
+    unscorable: str | None = None
 
 
 @dataclass
@@ -229,6 +231,7 @@ class Description(Message):
     tasks: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     renderer: str | None = None
     steps_per_second: float | None = None
+    unscorable: str | None = None
     # That its Ray node offers.
     gpus: int = 0
     env_type: str = "gymnasium"
@@ -296,6 +299,9 @@ class Reset(Message):
     independent: bool = False
     # The number of each one's episode in its task, for `$episode`.
     numbers: list[int] | None = None
+    # Whether these are an evaluation's episodes: whole games with their own rewards, whatever the training
+    # wrappers make of them.
+    scored: bool = False
 
     def of_slot(self, slot: int) -> Reset:
         """What it asks of one env, as a request to a simulator that has only that one."""
@@ -305,8 +311,14 @@ class Reset(Message):
             [self.seeds[at]],
             options=self.options and [self.options[at]],
             generators=self.generators and [self.generators[at]],
+            independent=self.independent,
             numbers=self.numbers and [self.numbers[at]],
+            scored=self.scored,
         )
+
+
+# The fields of a Reset that a fault report stores, in this order. An older report has only the first ones.
+REPORTED_OF_RESET = ("seeds", "options", "generators", "numbers", "independent", "scored")
 
 
 @dataclass

@@ -7,6 +7,7 @@ from unittest import mock
 
 from gymfleet.agent.recipes import recipe_for
 from gymfleet.simulator.envs import Envs
+from gymfleet.wire.messages import Step
 from gymfleet.wire.progress import Progress
 from tests.support.jobs import make_job
 
@@ -28,3 +29,12 @@ def envs_of(make=None, **env):
         tried = envs.build(recipe)
         envs.build(tried.applied_to(recipe))
         yield tried.built, envs
+
+
+def play(envs, reset, act):
+    """The rows of one episode's steps. `act` gets each observation."""
+    [[observation, _]], rows = envs.run(reset), []
+    while not (rows and any(rows[-1][2:4])):
+        rows += envs.run(Step([0], [act(observation)]))
+        observation = rows[-1][0]
+    return rows

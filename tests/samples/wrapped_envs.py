@@ -1,0 +1,29 @@
+"""A game with lives, as it is and as it is wrapped for training."""
+
+import gymnasium
+import numpy as np
+
+
+class Lives(gymnasium.Env):
+    """Pays 10 a step, and loses one of three lives every fourth step."""
+
+    observation_space = gymnasium.spaces.Box(0, 99, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, length=12, render_mode=None):
+        self.length, self.render_mode, self.steps = length, render_mode, 0
+        self.ale, self.dt = self, 0.125
+
+    def lives(self):
+        return 3 - self.steps // 4
+
+    def reset(self, **_):
+        self.steps = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.float32([self.steps]), 10.0, self.steps == self.length, False, {}
+
+    def render(self):
+        return np.full((16, 16, 3), 10 * self.steps, np.uint8) + np.arange(16, dtype=np.uint8)[:, None]
