@@ -69,7 +69,7 @@ def examine(process: SimulatorProcess, failure: Failure | None, job: RolloutJob,
 def with_output(fault: Fault, output: str) -> Fault:
     """Call it once the simulator is dead. Native code that ends a start leaves its reason only there."""
     lines = [line.strip() for line in output.splitlines() if line.strip()][-_LAST_LINES:]
-    dies_at_start = fault.starting and (fault.signal or fault.exit_status is not None)
+    dies_at_start = fault.starting and fault.kind == "crash" and not fault.traceback
     said = f"; its last output: {' | '.join(lines)[-_LAST_CHARACTERS:]}" if dies_at_start and lines else ""
     return fault.model_copy(update={"output": output, "message": fault.message + said})
 

@@ -106,7 +106,8 @@ class Supervisor:
             with self._counting:
                 self.process, self._earlier = None, totals
             if fault:
-                self._report(with_output(fault, process.child.tail))
+                fault = with_output(fault, process.child.tail)
+                self._report(fault)
                 shared.stopping.wait(self.failures.failed(fault))
                 if self.failures.needs_trial:
                     self._recipe = replace(self._recipe, tried=False)

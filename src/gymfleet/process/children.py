@@ -78,6 +78,9 @@ class Child:
 
     @property
     def tail(self) -> str:
+        """The last lines of output. Once the child has ended, these include the very last."""
+        if not self.running:
+            self._reader.join(_DEATH_SECONDS)  # the reader can be a whole pipe behind
         return "\n".join(self._tail.copy())
 
     @property
