@@ -12,5 +12,5 @@ spec:
   requirements: [stable-baselines3]
   driver:
     command: [python, train_sb3.py]
-  # With a volume, a driver that is evicted goes on from its checkpoint:
+  # The checkpoint is on a claim that goes with the job. To keep it longer, name your own:
   # output: {claimName: checkpoints}

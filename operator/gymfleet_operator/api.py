@@ -6,6 +6,7 @@ The client's typed calls would drop the fields of a podTemplate that their model
 import json
 import os
 from collections.abc import Sequence
+from http import HTTPStatus
 from typing import Any
 from urllib.request import getproxies
 
@@ -19,6 +20,8 @@ from gymfleet_operator.objects import Object
 _REQUEST_SECONDS = 30
 _POD_SECONDS = 3
 _MAX_POD_REPLY_BYTES = 512 * 1024
+# Admission answers 403 until it has learnt of a new CRD, or has counted what a new quota covers.
+_NOT_CAUGHT_UP = ("cannot find RESTMapping", "status unknown for quota")
 _PREFIXES = {
     "Job": "/apis/batch/v1",
     "Lease": "/apis/coordination.k8s.io/v1",
@@ -37,6 +40,14 @@ class ApiError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+    @property
+    def will_pass(self) -> bool:
+        """Whether the cause is the API server's own state, so that the same request will be taken later."""
+        message = str(self)
+        if self.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            return "webhook" not in message  # a broken webhook stays broken until someone mends it
+        return self.status == HTTPStatus.TOO_MANY_REQUESTS or any(it in message for it in _NOT_CAUGHT_UP)
 
 
 # What a request can raise through no fault of the operator's.

@@ -19,17 +19,6 @@ from tests.support.waiting import wait_for
 OUTPUT = {"claimName": "data"}
 
 
-def test_without_a_default_storage_class_a_job_says_at_once_that_it_keeps_no_dataset(namespace):
-    if "(default)" in namespace.kubectl("get", "storageclass"):
-        pytest.skip("this cluster has a default StorageClass")
-    held = {"podTemplate": {"spec": {"schedulingGates": [{"name": "test"}]}}}
-    namespace.apply(job_body(collect={"episodes": 1} | held, ray={"head": held}, **held))
-    said = condition(status := namespace.wait_for_status("job", bool), "DatasetNotKept")
-    assert (said["status"], "spec.output.claimName" in said["message"]) == ("True", True)
-    assert ("outputClaim" in status, namespace.get("persistentvolumeclaims")["items"]) == (False, [])
-    wait_for(lambda: ("Warning", "NoStorageClass", said["message"]) in namespace.events(), "its Event")
-
-
 @pytest.mark.usefixtures("default_storage_class")
 @pytest.mark.long
 def test_the_example_keeps_its_dataset_in_a_claim_that_goes_with_it(namespace, tmp_path):
@@ -183,22 +172,38 @@ def test_a_killed_driver_and_a_deleted_one_resume_and_the_code_comes_from_a_volu
 
 
 @pytest.mark.long
-def test_an_env_that_can_never_start_fails_the_job_after_one_more_pod(namespace, tmp_path):
-    job = job_body(
-        env=unruly({"build": "exception"}), source=namespace.add_samples(), collect={"episodes": 1}
-    )
-    namespace.apply(job)
+@pytest.mark.parametrize(
+    ("how", "kind", "error", "replayed"),
+    [
+        (
+            "exception",
+            "exception",
+            "building the env raised ConnectionError: the licence server has gone",
+            "the licence server has gone",
+        ),
+        (
+            "exit_at_once",
+            "crash",
+            "the simulator exited with status 3 while building the env; "
+            "its last output: about to exit_at_once",
+            "about to exit_at_once",
+        ),
+    ],
+    ids=["raises", "dies"],
+)
+def test_an_env_that_can_never_start_fails_the_job_after_one_more_pod(
+    namespace, tmp_path, how, kind, error, replayed
+):
+    work = {"collect": {"episodes": 1}, "summaryOnly": True}
+    namespace.apply(job_body(env=unruly({"build": how}), source=namespace.add_samples(), **work))
     failed = condition(namespace.wait_until_ended("job", "Failed"), "Failed")
-    assert (failed["reason"], failed["message"]) == (
-        "EnvFailed",
-        "building the env raised ConnectionError: the licence server has gone",
-    )
+    assert (failed["reason"], failed["message"]) == ("EnvFailed", error)
     wait_for(lambda: not namespace.get("pods")["items"], "every pod to be released", period=0.5)
     assert sum("Created Pod" in message and "worker" in message for *_, message in namespace.events()) == 2
     assert f"job failed: {failed['message']}" in namespace.gymfleet("fetch", "job", tmp_path).stdout
     summary = json.loads((tmp_path / "summary.json").read_text())
-    assert (summary["error"], summary["faults"].keys()) == (failed["message"], {"exception"})
+    assert (summary["error"], summary["faults"].keys()) == (failed["message"], {kind})
     report = max(tmp_path.glob("faults/*.json"))
-    assert (
-        "the licence server has gone" in namespace.cluster.run(GYMFLEET, "replay", report, check=False).stdout
-    )
+    assert json.loads(report.read_text())["output"].startswith(f"about to {how}")
+    replay = namespace.cluster.run(GYMFLEET, "replay", report, check=False)
+    assert replayed in (replay.stdout if kind == "exception" else replay.stderr)

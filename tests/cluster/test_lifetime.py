@@ -43,7 +43,9 @@ def test_a_suspended_trainer_saves_with_its_fleet_resumes_and_expires(namespace)
 
 def test_gated_pods_carry_the_queues_label_and_wait_until_the_deadline(namespace):
     gated = {"podTemplate": {"spec": {"schedulingGates": [{"name": "example.com/quota"}]}}}
-    job = job_body(replicas=2, ray={"head": gated}, collect={"episodes": 1, **gated}, **gated)
+    job = job_body(
+        replicas=2, ray={"head": gated}, collect={"episodes": 1, **gated}, summaryOnly=True, **gated
+    )
     job["metadata"]["labels"] = {QUEUE: "night", "other": "mine"}
     namespace.apply(job)
     assert "scheduling gate example.com/quota" in namespace.wait_for_reason("job", "Queued")

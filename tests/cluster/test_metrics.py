@@ -64,7 +64,9 @@ def test_every_documented_metric_is_scraped_and_every_panel_has_data(namespace, 
 
     cluster = namespace.cluster
     env = {"factory": "sample_envs:Walk", "kwargs": {"step_seconds": 0.05}}
-    namespace.apply(job_body(env=env, source=namespace.add_samples(), collect={"episodes": 10**6}))
+    namespace.apply(
+        job_body(env=env, source=namespace.add_samples(), collect={"episodes": 10**6}, summaryOnly=True)
+    )
     values = ["--set=podMonitor.enabled=true", "--set=dashboard.enabled=true"]
     made = [
         it

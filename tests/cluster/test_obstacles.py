@@ -44,7 +44,9 @@ def test_a_quota_that_refuses_pods_and_then_the_driver(namespace):
     namespace.create("ResourceQuota", "few", spec={"hard": {"pods": "0"}})
     namespace.kubectl("wait", "resourcequota/few", "--for=jsonpath={.status.hard.pods}=0")
     namespace.apply(
-        job_body(replicas=0, collect={"episodes": 1, "resources": {"limits": {"memory": "64Gi"}}})
+        job_body(
+            replicas=0, collect={"episodes": 1, "resources": {"limits": {"memory": "64Gi"}}}, summaryOnly=True
+        )
     )
     assert "the head was refused: exceeded quota: few" in namespace.wait_for_reason("job", "QuotaExceeded")
 

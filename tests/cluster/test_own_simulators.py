@@ -105,7 +105,9 @@ def test_changed_code_on_a_claim_rolls_the_pods_once_and_other_files_do_not(name
 
 def test_clients_call_in_through_the_service_to_two_pods(namespace):
     env, driver = {"type": "external", "external": SPACES}, {"command": ["python", "external_driver.py"]}
-    namespace.apply(job_body(env=env, replicas=2, driver=driver, source=namespace.add_samples()))
+    namespace.apply(
+        job_body(env=env, replicas=2, driver=driver, source=namespace.add_samples(), summaryOnly=True)
+    )
     status = namespace.wait_until_ended("job", "Succeeded")
     url = f"http://job-external.{namespace.name}.svc:8480"
     assert status["external"] == {"url": url, "tokenSecret": "job-external-token"}
@@ -119,7 +121,9 @@ def test_a_draining_gateway_finishes_its_episodes_and_a_lost_one_is_told(namespa
         {"type": "external", "external": SPACES},
         {"command": ["python", "-u", "draining_driver.py"]},
     )
-    namespace.apply(job_body(env=env, replicas=2, driver=driver, source=namespace.add_samples()))
+    namespace.apply(
+        job_body(env=env, replicas=2, driver=driver, source=namespace.add_samples(), summaryOnly=True)
+    )
     pod = namespace.driver_that_said("open at")
     drained, lost = json.loads(namespace.log_of(pod).partition("open at ")[2].partition("\n")[0])
     namespace.kubectl("delete", "pod", drained, "--wait=false")

@@ -68,7 +68,7 @@ def test_two_jobs_share_a_head_and_each_reason_for_a_refusal_is_told(namespace):
 
     namespace.patch("stands", ray={"tokenSecret": None})
     joining = {"address": "shared-head-svc:6379", "tokenSecret": "shared"}
-    namespace.apply(job_body("collects", ray=joining, collect={"episodes": 5}))
+    namespace.apply(job_body("collects", ray=joining, collect={"episodes": 5}, summaryOnly=True))
     assert "[0, 1, 2]" in namespace.cluster.run(sys.executable, "-c", SAMPLE, namespace.name).stdout
     assert namespace.wait_until_ended("collects", "Succeeded")["collect"]["episodes"] == 5
 

@@ -109,7 +109,7 @@ def test_what_cannot_work_is_refused_before_anything_is_made(namespace, tmp_path
         pytest.skip("this cluster has a default StorageClass")
     collect, output = {"collect": {"episodes": 1}}, ["--output", tmp_path / "home"]
     for files, spec, options, words in [
-        ({}, collect, output, "no default StorageClass, and --output needs a volume"),
+        ({}, {"driver": {"command": ["train"]}, "summaryOnly": True}, output, "--output would stay empty"),
         ({}, {}, output, "a standing fleet has no results"),
         (
             {},

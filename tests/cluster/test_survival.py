@@ -132,6 +132,7 @@ def test_a_worker_that_fails_every_episode_and_one_that_is_cut_off_from_the_head
             source=namespace.add_samples(),
             replicas=2,
             collect={"episodes": EPISODES, "policy": "sample_policies:home_slowly"},
+            summaryOnly=True,
             health={"maxFailedEpisodes": 0},
         )
     )

@@ -92,7 +92,9 @@ def test_an_evicted_sb3_example_resumes_from_its_checkpoint(namespace):
 def test_a_command_that_fails_and_requirements_that_cannot_be_installed_say_why(namespace, tmp_path):
     namespace.add_claim("data")
     script = "raise KeyError('no such layer')"
-    namespace.apply(job_body("raises", replicas=0, driver={"command": ["python", "-c", script]}))
+    namespace.apply(
+        job_body("raises", replicas=0, driver={"command": ["python", "-c", script]}, summaryOnly=True)
+    )
     wanted = {"requirements": ["--no-index", "absent"]}
     namespace.apply(job_body("trains", replicas=0, driver={"command": ["python"]}, output=OUTPUT, **wanted))
     namespace.apply(job_body("stands", **wanted))
@@ -112,7 +114,7 @@ def test_a_command_that_fails_and_requirements_that_cannot_be_installed_say_why(
 @pytest.mark.long
 def test_a_lost_head_starts_the_driver_again_and_the_loss_of_its_own_node_fails_it(namespace):
     script = "import ray, signal; ray.init(); print('connected'); signal.pause()"
-    namespace.apply(job_body(replicas=0, driver={"command": ["python", "-c", script]}))
+    namespace.apply(job_body(replicas=0, driver={"command": ["python", "-c", script]}, summaryOnly=True))
     first = namespace.driver_that_said("connected")
     namespace.kubectl("delete", "pod", *namespace.pods("head"))
     [second] = wait_for(lambda: namespace.pods("driver").keys() - {first}, namespace.evidence, 300, 0.5)

@@ -177,6 +177,11 @@ REFUSED = [
     (with_spec("collect: {}"), "spec.collect.episodes: is required"),
     (with_spec("collect: {episodes: 1, policy: my.policy}"), "must be random, or module:attribute"),
     (with_spec("output: {claimName: data}"), "output needs collect"),
+    (with_spec("summaryOnly: true"), "summaryOnly is for a job with collect"),
+    (
+        with_spec("summaryOnly: true\n  collect: {episodes: 1}\n  output: {claimName: data}"),
+        "and no output.claimName or url",
+    ),
     (with_spec("evaluate: {policies: [{name: a}]}"), "exactly one of episodes and seeds"),
     (with_spec("evaluate: {episodes: 1, policies: [{name: a}, {name: a}]}"), "the same name"),
     (with_spec("evaluate: {episodes: 1, policies: [{name: a}]}\n  collect: {episodes: 1}"), "at most one of"),

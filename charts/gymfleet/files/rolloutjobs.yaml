@@ -1776,8 +1776,8 @@ spec:
                 type: object
               output:
                 description: Where `collect` and `evaluate` write on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`.
-                  Without a claim or a bucket, the first two and a submitted `driver` get a claim of their own,
-                  which goes with the job. A local run writes to `--output`, or else to the bucket.
+                  Without a claim or a bucket, the job gets a claim of its own, which goes with it, and waits until
+                  it can have one. A local run writes to `--output`, or else to the bucket.
                 properties:
                   claimName:
                     maxLength: 253
@@ -1847,6 +1847,10 @@ spec:
                   rule: '!has(self.endpoint) || (has(self.url) && self.url.startsWith(''s3://''))'
                 - message: 'lerobot needs format: lerobot'
                   rule: '!has(self.lerobot) || self.format == ''lerobot'''
+              summaryOnly:
+                type: boolean
+                description: If true, the job gets no claim of its own, and keeps only its status and the latest
+                  fault reports. A job that has its claim already keeps it. On a cluster only.
               backoffLimit:
                 maximum: 1000
                 minimum: 0
@@ -2015,6 +2019,9 @@ spec:
               rule: self.env.type != 'external' || !has(self.collect) || !(has(self.collect.chunk) || has(self.collect.server))
             - message: output needs collect, evaluate or driver, which write to it
               rule: '!has(self.output) || has(self.collect) || has(self.evaluate) || has(self.driver)'
+            - message: summaryOnly is for a job with collect, evaluate or driver and no output.claimName or url
+              rule: '!has(self.summaryOnly) || !self.summaryOnly || ((has(self.collect) || has(self.evaluate) ||
+                has(self.driver)) && !(has(self.output) && (has(self.output.claimName) || has(self.output.url))))'
             - message: a driver writes its own files, so its output needs claimName, and has no url or format
               rule: '!has(self.output) || !has(self.driver) || (has(self.output.claimName) && self.output.format
                 == ''minari'')'

@@ -36,7 +36,7 @@ from gymfleet_operator.planning.actions import (
     SetNetworkPolicy,
 )
 from gymfleet_operator.status.events import Event
-from gymfleet_operator.status.not_ready import NotReady, name_taken, refusal
+from gymfleet_operator.status.not_ready import NotReady, name_taken, refusal, retrying
 
 _NAMES_SHOWN = 5
 _CREATES_AT_ONCE = 16
@@ -137,7 +137,9 @@ async def _create(api: Api, seen: Observed, action: Create, count: int, applied:
     for answer in answers:
         if isinstance(answer, ApiError) and answer.status != HTTPStatus.TOO_MANY_REQUESTS:
             if answer.status != HTTPStatus.CONFLICT and not applied.refusals:
-                applied.refusals.append(refusal(part, str(answer), seen.job.spec))
+                cause = str(answer)
+                why = retrying(part, cause) if answer.will_pass else refusal(part, cause, seen.job.spec)
+                applied.refusals.append(why)
         elif isinstance(answer, BaseException):
             raise answer  # no fault of the job's; the whole pass backs off
     return [answer for answer in answers if isinstance(answer, dict)]
@@ -158,6 +160,8 @@ async def _set_network_policy(api: Api, seen: Observed, peers: access.Peers) -> 
     except ApiError as error:
         if error.status not in _REFUSED:
             raise
+        if error.will_pass:
+            return [retrying("NetworkPolicy", str(error))]
         fix = "check the chart's networkPolicy"
         return [NotReady("Refused", f"the NetworkPolicy was refused: {error}; {fix}")]
     return []

@@ -15,7 +15,7 @@ from gymfleet.spec.status import Pinned, Status
 from gymfleet_operator.api import Api, ApiError
 from gymfleet_operator.manifests.storage import own_claim
 from gymfleet_operator.objects import Object, Pod, owner_of
-from gymfleet_operator.observing.state import Observed, final_report, followed_config_map
+from gymfleet_operator.observing.state import Observed, OwnClaim, final_report, followed_config_map
 
 _PODS_AT_ONCE = 64
 
@@ -35,10 +35,8 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
     if job.spec.work:
         # Before its pod, so that a Job that has ended is never seen with a pod that has not.
         seen.driver_job = await api.get("Job", namespace, names.driver_job(name))
-    if job.spec.gets_a_volume and not (
-        job.spec.results.names_a_place or seen.driver_job or previous.finished
-    ):
-        await _try_own_claim(api, seen)
+    if job.spec.has_unplaced_results and not (seen.driver_job or previous.finished):
+        seen.own_claim = await _own_claim(api, job)
     if job.spec.collect and job.spec.results.claim_name and not previous.finished:
         claim = await api.get("PersistentVolumeClaim", namespace, job.spec.results.claim_name)
         seen.shares_claim = bool(claim and "ReadWriteMany" in claim["spec"].get("accessModes", ()))
@@ -64,19 +62,22 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
     return seen
 
 
-async def _try_own_claim(api: Api, seen: Observed) -> None:
+async def _own_claim(api: Api, job: RolloutJob) -> OwnClaim:
     """A dry run shows whether there is a default StorageClass, and needs no right outside the namespace."""
+    wanted = own_claim(job)
+    # A full quota would refuse the dry run of a claim that the job already has.
+    if present := await api.get(wanted["kind"], job.metadata.namespace, wanted["metadata"]["name"]):
+        if "deletionTimestamp" in present["metadata"]:
+            return OwnClaim("not yet", "the earlier claim of that name is being deleted")
+        return OwnClaim("exists")
+    if job.spec.summary_only:
+        return OwnClaim("unwanted")
     try:
-        claim = await api.create(own_claim(seen.job), dryRun="All")
-        seen.gets_own_claim = bool(claim["spec"].get("storageClassName"))
+        claim = await api.create(wanted, dryRun="All")
     except ApiError as error:
-        if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR or error.status == HTTPStatus.TOO_MANY_REQUESTS:
-            raise
-        # A full quota also refuses the dry run of a claim that the job already has.
-        if error.status == HTTPStatus.FORBIDDEN and not seen.previous.output_claim:
-            seen.claim_refusal = str(error)
-        else:
-            seen.gets_own_claim = True  # it is there already, or creating it will show why it is refused
+        will_pass = error.will_pass or error.status == HTTPStatus.CONFLICT
+        return OwnClaim("not yet" if will_pass else "refused", str(error))
+    return OwnClaim("allowed" if claim["spec"].get("storageClassName") else "no class")
 
 
 async def ask_watcher(api: Api, seen: Observed) -> None:

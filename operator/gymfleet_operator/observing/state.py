@@ -19,6 +19,14 @@ from gymfleet_operator.objects import Object, Pod, label_of, owner_of
 _MAX_MESSAGE = 300
 
 
+@dataclass(frozen=True)
+class OwnClaim:
+    """How it stands with the claim that a job gets for its results. `cause` is why it cannot be made."""
+
+    state: Literal["exists", "allowed", "unwanted", "no class", "refused", "not yet"]
+    cause: str = ""
+
+
 @dataclass
 class Observed:
     """A job, its stored status (`previous`), its objects, and what its pods have reported."""
@@ -42,10 +50,8 @@ class Observed:
     # By the position of their policy, which is None outside an evaluation.
     server_services: dict[int | None, Object] = field(default_factory=dict)
     driver_job: Object | None = None
-    # Whether a driver that is created now is to have a claim of the job's own.
-    gets_own_claim: bool = False
-    # Why the namespace allows it none, if that is the cause.
-    claim_refusal: str = ""
+    # Asked only when a driver is to be created, and `output` names no place.
+    own_claim: OwnClaim | None = None
     # Whether workers can mount the claim that a `collect` writes to.
     shares_claim: bool = False
     worker_reports: dict[str, WorkerReport] = field(default_factory=dict)
@@ -82,6 +88,16 @@ class Observed:
         """The driver's Job, if it is this job's and is not being deleted."""
         job = self.driver_job
         return job if job and self.owns(job) and "deletionTimestamp" not in job["metadata"] else None
+
+    @property
+    def gets_own_claim(self) -> bool:
+        """Whether a driver that is created now writes to a claim of the job's own."""
+        return self.own_claim is not None and self.own_claim.state in ("exists", "allowed")
+
+    @property
+    def waits_for_claim(self) -> bool:
+        """Whether a driver that is created now would lose results that the job is to keep."""
+        return self.own_claim is not None and self.own_claim.state in ("no class", "refused", "not yet")
 
     @property
     def output_claim(self) -> str | None:

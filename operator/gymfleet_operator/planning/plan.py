@@ -7,7 +7,7 @@ from gymfleet.spec.status import Status
 from gymfleet_operator.manifests.access import Peers
 from gymfleet_operator.manifests.metadata import revision
 from gymfleet_operator.objects import Pod, label_of, true_conditions
-from gymfleet_operator.observing.state import Observed, faults_of, new_faults
+from gymfleet_operator.observing.state import Observed, OwnClaim, faults_of, new_faults
 from gymfleet_operator.planning.actions import (
     Action,
     Create,
@@ -87,6 +87,9 @@ def _parts(seen: Observed) -> list[Action]:
         # A new token is of no use to pods that hold the old one.
         driver = [] if _driver_started(seen) else _delete_driver(seen, _TOKEN_LOST)
         return _delete_fleet(seen, _TOKEN_LOST) + driver
+    if seen.waits_for_claim:
+        # Other pods would only hold their nodes. `gymfleet submit` needs this one to hand its folder over.
+        return _source(seen)
     service: list[Action] = [] if seen.service or seen.job.spec.ray.foreign else [Create("service")]
     # The workers come last, so that they cannot take all the room or quota.
     others = _gateways(seen) + _source(seen) + _head(seen) + _driver(seen) + plan_policy_pods(seen)
@@ -175,7 +178,7 @@ def _is_outdated(pod: Pod, seen: Observed) -> bool:
 def _driver(seen: Observed) -> list[Action]:
     job = seen.driver_job
     if job is None:
-        claim: list[Action] = [Create("claim")] if seen.gets_own_claim else []
+        claim: list[Action] = [Create("claim")] if seen.own_claim == OwnClaim("allowed") else []
         return [*claim, Create("driver")] if seen.job.spec.work else []
     outdated = label_of(job, names.REVISION_LABEL) != revision(seen.job, "driver", seen.image)
     unstarted = not _driver_started(seen) and true_conditions(job) <= {"Suspended"}

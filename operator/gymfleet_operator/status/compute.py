@@ -152,22 +152,14 @@ def _scaling(seen: Observed, size: DesiredSize) -> Verdicts:
 
 
 def _dataset(seen: Observed) -> Verdicts:
-    """Whether the dataset is kept is decided when the driver is created, and then stands."""
-    if not seen.job.spec.gets_a_volume or seen.job.spec.results.names_a_place or seen.driver_job:
+    """Whether results are kept is decided when a driver is created, and stands until the next one is."""
+    if seen.own_claim is None:
         return {}
-    if seen.gets_own_claim:
-        kept = (False, "OwnClaim", "the job has a claim of its own")
-        return {"DatasetNotKept": kept} if seen.previous.condition("DatasetNotKept") else {}
-    if seen.claim_refusal:
-        message = (
-            f"only the summary will be kept: the job may have no claim of its own ({seen.claim_refusal})"
-        )
-        return {"DatasetNotKept": (True, "ClaimRefused", message)}
-    message = (
-        "only the summary will be kept: the job names no claim or bucket, and found no default StorageClass "
-        "for a claim of its own. To keep the dataset, create the job again with spec.output.claimName or url"
-    )
-    return {"DatasetNotKept": (True, "NoStorageClass", message)}
+    if seen.own_claim.state == "unwanted":
+        message = "only the summary will be kept, as spec.summaryOnly asks"
+        return {"DatasetNotKept": (True, "SummaryOnly", message)}
+    kept = (False, "OwnClaim", "the job runs only with a claim of its own")
+    return {"DatasetNotKept": kept} if seen.previous.condition("DatasetNotKept") else {}
 
 
 def _halted(holding: str, reason: str, message: str) -> Verdicts:

@@ -8,7 +8,7 @@ from gymfleet.spec.status import Status, timestamp
 from gymfleet_operator.objects import Object
 from gymfleet_operator.observing.state import new_faults
 
-_WARNING_CONDITIONS = ("Degraded", "ScalingLimited", "DatasetNotKept", "Failed")
+_WARNING_CONDITIONS = ("Degraded", "ScalingLimited", "Failed")
 # In one pass. The status has the count of all.
 _FAULT_EVENTS = 3
 

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from gymfleet.spec.model import Spec
 from gymfleet_operator.manifests.metadata import settings_field
 from gymfleet_operator.objects import Object, Pod, describe_exit
-from gymfleet_operator.observing.state import Observed
+from gymfleet_operator.observing.state import Observed, OwnClaim
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _RAY_FAILURES = ("RayUnreachable", "RayTokenRefused", "RayVersionMismatch")
 # For which a name server may go on saying that a new head has no address.
 _DNS_SECONDS = 45
+# Leaves room for the fix in a condition's message.
+_MAX_CAUSE = 500
 _WAITING_FOR_POLICY = "WaitingForPolicy"
+_TEMPORARY = ("Starting", "Retrying", "Queued", "Updating", "WaitingForSource", _WAITING_FOR_POLICY)
 _STARTING = ("ContainerCreating", "PodInitializing")
 
 
@@ -27,7 +30,7 @@ class NotReady:
     @property
     def temporary(self) -> bool:
         """Whether waiting is all it takes."""
-        return self.reason in ("Starting", "Queued", "Updating", "WaitingForSource", _WAITING_FOR_POLICY)
+        return self.reason in _TEMPORARY
 
 
 def refusal(part: str, cause: str, spec: Spec) -> NotReady:
@@ -36,16 +39,37 @@ def refusal(part: str, cause: str, spec: Spec) -> NotReady:
     cause = re.sub(r'^(Error creating: )?(pods|Pod) "[^"]*" is (forbidden|invalid): ', "", cause)
     settings = settings_field(part, spec)
     if part == "claim":
-        return NotReady(
-            "QuotaExceeded" if "quota" in cause else "Refused",
-            f"the claim for the dataset was refused: {cause}; create the job again with spec.output, or with "
-            f"another {spec.work_field}.claimSize",
-        )
+        size = f", or set a smaller {spec.work_field}.claimSize in a new job" if spec.built_in_work else ""
+        fix = f"Raise the quota{size}" if "quota" in cause else "Have the namespace allow it"
+        return _without_claim("ClaimRefused", f"the claim was refused: {cause[:_MAX_CAUSE]}", fix, spec)
     if "exceeded quota" in cause or "failed quota" in cause:
         fix = f"raise the quota, or change {settings}.resources" if settings else "raise the quota"
         return NotReady("QuotaExceeded", f"the {part} was refused: {cause}; {fix}")
     fix = f"; check {settings}.podTemplate and .resources, and the chart's jobDefaults" if settings else ""
     return NotReady("Refused", f"the {part} was refused: {cause}{fix}")
+
+
+def retrying(part: str, cause: str) -> NotReady:
+    """Explains that a part of the job could not be created, for a cause that passes by itself."""
+    return NotReady("Retrying", f"the {part} cannot be created just now, and is tried again: {cause}")
+
+
+def _without_claim(reason: str, cause: str, fix: str, spec: Spec) -> NotReady:
+    places = "spec.output.claimName" if spec.driver else "spec.output.claimName or url"
+    return NotReady(
+        reason,
+        f"the job waits for a claim to keep its results on, and starts once it can have one; {cause}. {fix}. "
+        f"Or create the job again with {places}, or set spec.summaryOnly to true to keep no files",
+    )
+
+
+def _of_own_claim(claim: OwnClaim, spec: Spec) -> NotReady:
+    if claim.state == "not yet":
+        return retrying("claim", claim.cause)
+    if claim.state == "refused":
+        return refusal("claim", claim.cause, spec)
+    fix = "Annotate a class with storageclass.kubernetes.io/is-default-class=true"
+    return _without_claim("NoStorageClass", "the cluster has no default StorageClass", fix, spec)
 
 
 def name_taken(kind: str, name: str) -> NotReady:
@@ -57,6 +81,8 @@ def name_taken(kind: str, name: str) -> NotReady:
 def why_not_ready(seen: Observed, workers: int) -> Iterator[NotReady]:
     """Every cause that can be seen in the job's objects, given how many workers it should have."""
     spec, driver_job = seen.job.spec, seen.driver_job
+    if seen.own_claim and seen.waits_for_claim:
+        yield _of_own_claim(seen.own_claim, spec)
     services = (seen.service, seen.gateway_service, seen.source_service, *seen.server_services.values())
     for kind, body in (*(("Service", service) for service in services), ("Job", driver_job)):
         if body and not seen.owns(body):

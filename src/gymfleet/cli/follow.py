@@ -1,6 +1,7 @@
 """`gymfleet follow`, which is also the second half of `gymfleet submit`."""
 
 import argparse
+import contextlib
 import os
 import shlex
 import time
@@ -24,6 +25,7 @@ _NOT_FOR_PEOPLE = (b'{"', b"zlib:", b"[ray]")
 # Until then, the cause may be a passing one, or that of a pod which is being replaced.
 _PATIENCE_SECONDS = 20
 _LEAST_SECONDS_TO_FETCH = 600
+_FIRST_STATUS_SECONDS = 5
 
 
 def follow_command(arguments: argparse.Namespace, console: Console) -> int:
@@ -39,6 +41,8 @@ def check_output(output: Store | None, spec: Spec) -> None:
         raise UsageError(
             "--output needs a job with collect, evaluate or driver; a standing fleet has no results"
         )
+    if output and spec.driver and spec.summary_only:
+        raise UsageError("--output would stay empty, since spec.summaryOnly keeps none of the driver's files")
     if output and (ttl := spec.ttl_seconds_after_finished) is not None and ttl < _LEAST_SECONDS_TO_FETCH:
         raise UsageError(
             "the job could be deleted before --output has its results; raise ttlSecondsAfterFinished to "
@@ -96,6 +100,15 @@ class Follower:
             self._console.note(how_to_return(job, output))
             return INTERRUPTED
         return FAILED if failed else DONE
+
+    def show_first_status(self, job: "KubeJob") -> None:
+        """Waits a moment for the operator, so that a user who detaches hears what keeps the job waiting."""
+        wait = Wait(None)
+        with contextlib.suppress(FleetError):  # the job is submitted, whatever this look finds
+            while not job.is_up_to_date and wait.waited < _FIRST_STATUS_SECONDS:
+                time.sleep(0.2)
+                job = job.again()
+            self.show(job)
 
     def show(self, job: "KubeJob") -> None:
         """Whatever is new in its status. Raises FleetError if the job will not start as it is."""

@@ -40,7 +40,7 @@ def submit_command(arguments: argparse.Namespace, console: Console) -> int:
         stored = StoredFolder(upload, Path(archive.name)) if upload else None
         submission = Submission(kube.api_client(), _namespace(manifest, arguments), manifest, stored)
         try:
-            job = submission.apply(arguments.replace, wants_results=bool(arguments.output))
+            job = submission.apply(arguments.replace)
             if spec.work and job.status.finished:
                 console.note(f"{job.name} has already run with these files. To run it again, add --replace")
             else:
@@ -52,6 +52,7 @@ def submit_command(arguments: argparse.Namespace, console: Console) -> int:
             console.note("The job may exist without its folder. To go on, run this command again")
             raise
     if arguments.detach:
+        follower.show_first_status(job)
         console.note(how_to_return(job, arguments.output))
         return DONE
     return follower.follow(job, arguments.output)

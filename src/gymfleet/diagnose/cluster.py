@@ -193,8 +193,9 @@ def _storage(api: Any, _: str) -> Finding:
     return Finding(
         "storage",
         "warn",
-        "there is no default StorageClass, so a job keeps its results only with spec.output, and submit "
-        "sends only small folders; annotate a class with storageclass.kubernetes.io/is-default-class=true",
+        "there is no default StorageClass, so a job that ends waits unless it has spec.output or "
+        "spec.summaryOnly, and submit sends only small folders; annotate a class with "
+        "storageclass.kubernetes.io/is-default-class=true",
     )
 
 

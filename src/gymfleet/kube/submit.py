@@ -25,12 +25,12 @@ class Submission:
         self._api, self._namespace, self._manifest, self._folder = api, namespace, manifest, folder
         self._name = manifest.job.metadata.name
 
-    def apply(self, replace: bool, wants_results: bool) -> KubeJob:
+    def apply(self, replace: bool) -> KubeJob:
         """A large folder is still to be sent afterwards."""
         earlier = self._find()
         # Under another name, it is judged as the new job that it will be.
         self._try(f"trial-{secrets.token_hex(4)}" if earlier and replace else self._name)
-        self._check_storage(wants_results)
+        self._check_storage()
         if earlier and replace:
             kubectl(
                 self._namespace, "delete", f"{names.PLURAL}.{names.GROUP}", self._name, "--cascade=foreground"
@@ -68,7 +68,7 @@ class Submission:
         if self._folder:
             self._folder.try_secrets(self._api, self._namespace)
 
-    def _check_storage(self, wants_results: bool) -> None:
+    def _check_storage(self) -> None:
         spec, is_large = self._manifest.job.spec, self._folder and not self._folder.upload.parts
         in_the_file = {it.value.get("metadata", {}).get("name") for it in self._manifest.others}
         for files in spec.large_files:
@@ -78,20 +78,15 @@ class Submission:
             raise UsageError(
                 f"a folder of over {MAX_PARTS} MB goes through a pod, so submit it without suspend"
             )
-        needs_claim = wants_results and not spec.results.names_a_place
-        if needs_claim and spec.driver and not self._folder:
-            raise UsageError("--output needs spec.output.claimName, to which this job's driver can write")
         try:
-            if not (is_large or needs_claim) or default_storage_class(self._api):
+            if not is_large or default_storage_class(self._api):
                 return
         except FleetError:
             return  # the job's conditions will tell
-        need = (
-            f"a folder that packs to over {MAX_PARTS} MB is kept on a claim; leave more out with .gitignore"
-            if is_large
-            else "--output needs a volume for the results; set spec.output.claimName or url"
+        raise UsageError(
+            f"the cluster has no default StorageClass, and a folder that packs to over {MAX_PARTS} MB is "
+            "kept on a claim; leave more out with .gitignore, or have a default class set"
         )
-        raise UsageError(f"the cluster has no default StorageClass, and {need}, or have a default class set")
 
     def _check_large_files(self, claim: str, folder: str) -> None:
         command = f"`gymfleet upload {self._manifest.path}`"

@@ -89,8 +89,11 @@ class Spec(PodSettings):
     `driver`."""
     output: Output | None = None
     """Where `collect` and `evaluate` write on a cluster, and the `$GYMFLEET_OUTPUT` of `driver`. Without a
-    claim or a bucket, the first two and a submitted `driver` get a claim of their own, which goes with the
-    job. A local run writes to `--output`, or else to the bucket."""
+    claim or a bucket, the job gets a claim of its own, which goes with it, and waits until it can have one.
+    A local run writes to `--output`, or else to the bucket."""
+    summary_only: bool | None = None
+    """If true, the job gets no claim of its own, and keeps only its status and the latest fault reports. A
+    job that has its claim already keeps it. On a cluster only."""
     backoff_limit: Annotated[int, Field(ge=0, le=1000)] | None = None
     """How often the driver may fail and start again before the job fails: by default 6, or 0 with
     `driver`. Evictions do not count, nor does deleting a running driver's pod without force. On a cluster
@@ -144,6 +147,12 @@ class Spec(PodSettings):
             "output needs collect, evaluate or driver, which write to it",
             "!has(self.output) || has(self.collect) || has(self.evaluate) || has(self.driver)",
             lambda spec: spec.output is None or spec.work is not None,
+        ),
+        Rule(
+            "summaryOnly is for a job with collect, evaluate or driver and no output.claimName or url",
+            "!has(self.summaryOnly) || !self.summaryOnly || "
+            f"((has(self.collect) || has(self.evaluate) || has(self.driver)) && !{_HAS_PLACE})",
+            lambda spec: not spec.summary_only or spec.has_unplaced_results,
         ),
         Rule(
             "a driver writes its own files, so its output needs claimName, and has no url or format",
@@ -231,9 +240,9 @@ class Spec(PodSettings):
         return self.collect or self.evaluate
 
     @property
-    def gets_a_volume(self) -> bool:
-        """Whether the job has results, for which it gets a claim of its own unless `output` names a place."""
-        return bool(self.built_in_work or (self.driver and self.upload))
+    def has_unplaced_results(self) -> bool:
+        """Whether the job has results, and `output` names no claim or bucket for them."""
+        return self.work is not None and not self.results.names_a_place
 
     @property
     def results(self) -> Output:

@@ -140,14 +140,6 @@ def test_fault_reports_are_added_to_the_config_map_before_their_pods_go():
     assert stored == {f"{fault.id}.json": f"faults/{fault.id}" for fault in api.faults}
 
 
-def test_a_collect_runs_where_claims_are_forbidden_and_says_that_its_dataset_is_not_kept():
-    api = FakeApi(collect={"episodes": 5})
-    api.refused = {"PersistentVolumeClaim": 403}
-    assert "+Job" in one_pass(api) + one_pass(api)
-    [said] = [each for each in api.job["status"]["conditions"] if each["type"] == "DatasetNotKept"]
-    assert (said["status"], said["reason"]) == ("True", "ClaimRefused")
-
-
 def test_a_job_goes_on_without_its_fault_reports():
     api = FakeApi()
     one_pass(api)
