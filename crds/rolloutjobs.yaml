@@ -1110,8 +1110,12 @@ spec:
                         pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
                         type: string
                         description: '`module:attribute`, called as `adapter(observation, context, infer)` for one
-                          row. It returns that row''s action or chunk. By default the observation is sent as it
-                          is.'
+                          row. It returns that row''s action or chunk. By default the observation is sent, for vla-eval
+                          with its frames in `images`.'
+                      oneEpisodeAtATime:
+                        type: boolean
+                        description: For a server that keeps one memory for all its connections. By default, true
+                          if a vla-eval server's greeting or a few trial calls show that.
                     required:
                     - protocol
                     type: object
@@ -1472,7 +1476,11 @@ spec:
                               type: string
                               description: '`module:attribute`, called as `adapter(observation, context, infer)`
                                 for one row. It returns that row''s action or chunk. By default the observation
-                                is sent as it is.'
+                                is sent, for vla-eval with its frames in `images`.'
+                            oneEpisodeAtATime:
+                              type: boolean
+                              description: For a server that keeps one memory for all its connections. By default,
+                                true if a vla-eval server's greeting or a few trial calls show that.
                           required:
                           - protocol
                           type: object

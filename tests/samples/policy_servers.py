@@ -2,7 +2,7 @@
 
 For vla-eval it is the real server. openpi's cannot be installed alone, so that is a stand-in, which a test
 checks against openpi's own client. TROUBLE comes at an episode's second call: once if MARKER is the path of
-a file to make, or else every time.
+a file to make, or else every time. With `one-memory`, vla-eval's model has one count for all episodes.
 """
 
 import asyncio
@@ -87,6 +87,16 @@ async def vla_eval(port):
         def predict_batch(self, obs_batch, ctx_batch):
             return [answer(request, ctx.step) for request, ctx in zip(obs_batch, ctx_batch, strict=True)]
 
+    class OneMemory(PredictModelServer):
+        async def on_episode_start(self, config, ctx):
+            self.calls = -1
+
+        def predict(self, request, ctx):
+            self.calls += 1
+            return {"actions": plan(request["observation"], self.calls)}
+
+    if "one-memory" in sys.argv:
+        await serve_async(OneMemory(), HOST, port)
     await serve_async(Model(max_batch_size=8, max_wait_time=0), HOST, port)
 
 

@@ -4,7 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ray
@@ -25,6 +25,7 @@ from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.outbox import SentFile
 from gymfleet.sampling.plan import Plan, RunnerState
 from gymfleet.sampling.runner import Runner
+from gymfleet.sampling.server_turns import ServerTurns
 from gymfleet.sampling.sinks import SLICE_SECONDS
 from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.faults import Fault
@@ -97,6 +98,7 @@ class RunnerPool:
         self.working_since: float | None = None
         self.timing = Timing()
         self._reported_obstacle = ""
+        self._turns = ServerTurns()
         self.share = 0, 1
         """Its position among the pools that divide the simulators, and their number."""
         # Those that `release` has ended, and that the plan has not heard of yet.
@@ -133,6 +135,7 @@ class RunnerPool:
     def use(self, version: int, policy: PackedPolicy) -> None:
         """It becomes one object in Ray's store, which each node fetches once for all its runners."""
         self._server, self._latest = policy.server, (version, policy)
+        self._turns.server = policy.server
         with shared.unless_lost(shared.await_head()):
             self._policy = version, ray.put(self._host.use(version, policy))
 
@@ -189,7 +192,8 @@ class RunnerPool:
         for runner in self._runners:
             if not (runner.leased or runner.orders):
                 self._send(runner, Order(keep_queue=True))
-        for state, order in () if self._host.obstacle else plan.orders(self._runners):
+        allowed = self._turns.allowed(self._runners, has_rivals=self.share[1] > 1)
+        for state, order in plan.orders(allowed) if allowed and not self._host.obstacle else ():
             assert isinstance(state, _Runner)
             self._send(state, order)
 
@@ -250,6 +254,7 @@ class RunnerPool:
                     ray.wait(calls, num_returns=len(calls), timeout=seconds)
         for runner in runners:
             end_actor(runner.actor)
+        self._turns.close()
         self._host.close()
 
     def _start_over(self, generation: int) -> None:
@@ -274,13 +279,14 @@ class RunnerPool:
         simulators, each = self._workers.simulators(), self._description.envs_per_simulator
         if not self.any_leased:
             require_recipe_somewhere(self._workers.resource, self._description.recipe_hash)
+        most = 1 if self._turns.are_needed else episodes_left
         if not (self._envs or self._calls_in or self._workers.local):
-            self._workers.ask_for_simulators(episodes_left and math.ceil(episodes_left / each))
+            self._workers.ask_for_simulators(most and math.ceil(most / each))
         position, pools = self.share
         wanted = (
             math.ceil(self._envs / each) if self._envs else max(1, len(range(position, simulators, pools)))
         )
-        wanted = min(wanted, episodes_left or wanted)
+        wanted = min(wanted, most or wanted)
         spare = [r for r in self._runners if r.unfit and not any(order.sink for order in r.orders)]
         if sum(runner.leased for runner in self._runners) < wanted:
             # They stay, so that their stand-ins land elsewhere.
@@ -339,6 +345,17 @@ class RunnerPool:
             self._reported_obstacle = report.policy_obstacle
         if self.working_since is None and (answered or not report.policy_obstacle):
             self.working_since = time.monotonic() - report.seconds
+        if self._server and self._server.one_at_a_time is None and report.one_at_a_time is not None:
+            # Runners that start from now on need not find it out again.
+            version, policy = self._latest
+            server = replace(self._server, one_at_a_time=report.one_at_a_time)
+            self.use(version, replace(policy, server=server))
+            self._resize_at = 0.0
+            if server.one_at_a_time:
+                report.warnings["server"] = (
+                    f"{server.name} seems to keep one memory for all its connections, so episodes run one at "
+                    "a time; if it keeps none, set server.oneEpisodeAtATime to false"
+                )
 
     def _report_loss(self, runner: _Runner, error: Exception, held: list[int]) -> Report:
         successor, by_itself = self._replace(runner), died_by_itself(error)

@@ -30,7 +30,8 @@ def free_port():
 def server(protocol, *trouble, **more):
     adapter = {"adapter": "model_policies:adapter"} if protocol == "openpi" else {}
     command = ["python", "policy_servers.py", protocol, *trouble]
-    return {"protocol": protocol, "command": command, "port": free_port(), **adapter, **more}
+    unprobed = {"oneEpisodeAtATime": False} if trouble else {}  # the trouble is meant for an episode
+    return {"protocol": protocol, "command": command, "port": free_port(), **adapter, **unprobed, **more}
 
 
 @contextlib.contextmanager
@@ -85,6 +86,22 @@ def test_episodes_are_those_of_a_plain_loop_although_the_server_fails_once(
     assert not descendants(f"policy_servers.py {protocol} {trouble}")
 
 
+def test_a_server_with_one_memory_gets_one_episode_at_a_time(fleet):
+    settings = server("vla-eval", "one-memory", oneEpisodeAtATime=None)
+    with fleet.sampler(server=settings) as sampler, pytest.warns(UserWarning, match="run one at a time"):
+        assert_as_planned(sampler.episodes(12), 12, chunk=1)
+
+
+def test_a_server_that_keeps_episodes_apart_gets_all_envs(fleet):
+    with fleet.sampler(server=server("vla-eval")) as sampler:
+        fragments = sampler.fragments(4)
+        wait_for(
+            lambda: next(fragments) and [it.width for it in sampler._pool._runners if it.leased] == [2, 2],
+            "both",
+            period=0,
+        )
+
+
 def test_fragments_of_an_episode_that_the_server_has_forgotten_end_marked(fleet, tmp_path):
     with fleet.sampler(server=server("vla-eval", "killed", tmp_path / "failed")) as sampler:
         fragments = list(sampler.fragments(4, total=100))
@@ -100,7 +117,12 @@ def test_fragments_of_an_episode_that_the_server_has_forgotten_end_marked(fleet,
 @pytest.mark.parametrize(
     ("protocol", "trouble", "words"),
     [
-        ("openpi", "raises", r"failed 3 times.*answered with an error: RuntimeError: CUDA.*\[the key\]"),
+        pytest.param(
+            "openpi",
+            "raises",
+            r"failed \d+ times.*answered with an error: RuntimeError: CUDA.*\[the key\]",
+            marks=pytest.mark.long,
+        ),
         ("vla-eval", "shape", r"failed 5 times.*must have shape \(2,\) or \(at least 1, 2\), not \(4, 7\)"),
         pytest.param("openpi", "hangs", r"did not answer within 2 s", marks=pytest.mark.long),
         ("openpi", None, r"ended 3 times in a row.*exited with status 1: KeyError: 'other'"),

@@ -3,6 +3,7 @@ import pytest
 from gymnasium import spaces
 
 from gymfleet.episodes.batches import SpaceMismatch, unstack_chunks
+from gymfleet.errors import PolicyError
 from gymfleet.policies.served.replies import actions_in
 from tests.support.episodes import assert_identical
 
@@ -18,6 +19,8 @@ CHUNK = np.arange(6, dtype=np.float32).reshape(3, 2)
         (CHUNK, ARM, None, [CHUNK[0]]),
         (CHUNK, ARM, 2, [CHUNK[0], CHUNK[1]]),
         (np.float32(2), spaces.Discrete(3), None, [np.int64(2)]),
+        ([2, 1, 0], spaces.Discrete(3), None, [np.int64(2)]),
+        ([0, 1, 0], spaces.Discrete(3), 2, [np.int64(0), np.int64(1)]),
         ({"arm": CHUNK, "rest": ([2, 1, 0],)}, PARTS, 1, [{"arm": CHUNK[0], "rest": (np.int64(2),)}]),
     ],
 )
@@ -32,6 +35,7 @@ def test_an_answer_is_one_action_or_a_chunk(answer, space, chunk, expected):
         (None, ARM, None, "not None"),
         ([np.nan, 0], ARM, None, "holds nan"),
         (0.5, spaces.Discrete(3), None, "must hold integers"),
+        ([0.0, -1.5, 2.5], spaces.Discrete(3), None, "must hold integers"),
         (257.0, spaces.MultiBinary(1), None, "must have shape"),
         ([257.0], spaces.MultiBinary(1), None, "257"),
         ({"arm": CHUNK}, PARTS, None, "keys"),
@@ -40,6 +44,20 @@ def test_an_answer_is_one_action_or_a_chunk(answer, space, chunk, expected):
 def test_any_other_answer_is_refused(answer, space, chunk, words):
     with pytest.raises(SpaceMismatch, match=words):
         actions_in(answer, space, chunk)
+
+
+@pytest.mark.parametrize(
+    ("answer", "space"),
+    [
+        ([0, 0, 1], spaces.Discrete(3)),
+        (np.float32([0, 0.25, 0.75]), spaces.Discrete(3)),
+        ([[0, 1], [0, 1]], spaces.MultiDiscrete([2, 2])),
+        ({"arm": CHUNK[0], "rest": ([0.0, 1.0, 0.0],)}, PARTS),
+    ],
+)
+def test_a_one_hot_answer_is_not_read_as_a_chunk(answer, space):
+    with pytest.raises(PolicyError, match=r"one-hot.*argmax in server\.adapter, or set chunk"):
+        actions_in(answer, space, None)
 
 
 def test_a_batch_of_chunks_keeps_the_layout_of_its_space():

@@ -34,6 +34,10 @@ class CallFailed(Exception):
         self.details, self.timed_out = details[-_LONGEST_DETAILS:], timed_out
 
 
+class OutOfStep(CallFailed):
+    """Earlier replies may have been taken for those of other requests, so the episode must run again."""
+
+
 class Connection:
     """The base of each protocol. Raises Unreachable, or PolicyError if trying again would not help."""
 
@@ -63,6 +67,14 @@ class Connection:
     def begin(self, episode: Recording) -> None:
         """Comes before an episode's first request."""
 
+    def request_for(self, episode: Recording) -> dict[str, Any]:
+        """The request that is sent without an adapter."""
+        observation = episode.observations[-1]
+        request = dict(observation) if isinstance(observation, Mapping) else {"observation": observation}
+        if episode.instruction is not None:
+            request[self.instruction_key] = episode.instruction
+        return request
+
     def infer(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """One call. Raises CallFailed."""
         raise NotImplementedError
@@ -91,9 +103,12 @@ class Connection:
         with self._explained():
             self._websocket.send(data)
 
-    def _receive(self) -> dict[Any, Any]:
+    def _receive(self) -> bytes | str:
         with self._explained():
-            data = self._websocket.recv(self.server.timeout_seconds)
+            data: bytes | str = self._websocket.recv(self.server.timeout_seconds)
+        return data
+
+    def _unpacked(self, data: bytes | str) -> dict[Any, Any]:
         if isinstance(data, str):
             raise error_reply(data)
         try:

@@ -1,33 +1,56 @@
 """The protocol of openpi's policy server. It keeps no memory of an episode."""
 
+import contextlib
+import threading
 import time
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from gymfleet.policies.served.connection import Connection, array_from
+from gymfleet.policies.served.connection import CallFailed, Connection, OutOfStep, array_from
 
 _ARRAY, _SCALAR = b"__ndarray__", b"__npgeneric__"
 
 
 class OpenPiConnection(Connection):
-    """A request is one observation, and its reply has `actions`."""
+    """A request is one observation, and its reply has `actions`. Nothing says which request it answers."""
 
     remembers = False
     instruction_key = "prompt"
+    _last_reply: bytes | str = b""
+    _pong: threading.Event | None = None
 
     def infer(self, request: Mapping[str, Any]) -> dict[str, Any]:
         started = time.monotonic()
+        self._drop_repeats()
         self._send(request)
-        reply = self._receive()
+        data = self._receive()
+        reply = self._unpacked(data)
         match reply:
             case {"server_timing": {"infer_ms": float(milliseconds)}}:
+                # Two calls may well give the same actions, but hardly take the same nanoseconds.
+                if data == self._last_reply and milliseconds != round(milliseconds, 3):
+                    raise CallFailed("sent one reply twice")
                 self.queued_seconds += max(0, time.monotonic() - started - milliseconds / 1000)
+        self._last_reply = data
+        # The pong comes after whatever else the server has sent, and travels while the simulator steps.
+        with contextlib.suppress(CallFailed), self._explained():  # the next call finds that out
+            self._pong = self._websocket.ping(ack_on_close=True)
         return reply
 
+    def _drop_repeats(self) -> None:
+        """Reads what has come since the last reply, which would be taken for the next."""
+        with self._explained():
+            if self._pong and not self._pong.wait(self.server.timeout_seconds):
+                raise TimeoutError
+            with contextlib.suppress(TimeoutError):
+                while self._websocket.recv(0) == self._last_reply:
+                    pass
+                raise OutOfStep("sent two different replies to one request")
+
     def _greet(self) -> None:
-        self._receive()  # the server speaks first, with its metadata
+        self._unpacked(self._receive())  # the server speaks first, with its metadata
 
     def _encode(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind in "VOc":

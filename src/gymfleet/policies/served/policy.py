@@ -5,7 +5,7 @@ import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gymfleet.episodes.batches import SpaceMismatch
@@ -15,18 +15,25 @@ from gymfleet.policies.batched import policy_raised
 from gymfleet.policies.interface import AdapterContext, Deadlines, Effort, LoadedPolicy, PolicyOutput
 from gymfleet.policies.outage import Outage, PolicyUnavailable
 from gymfleet.policies.packing import Endpoint
-from gymfleet.policies.served.connection import CallFailed, Connection, Unreachable
+from gymfleet.policies.served.connection import CallFailed, Connection, OutOfStep, Unreachable
 from gymfleet.policies.served.openpi import OpenPiConnection
 from gymfleet.policies.served.replies import actions_in
 from gymfleet.policies.served.vla_eval import VlaEvalConnection
 from gymfleet.wire.snapshot import snapshot
 from gymfleet.wire.spaces import Space
+from gymfleet.wire.tensors import without_gradients, without_tensors
 
 PROTOCOLS: dict[str, type[Connection]] = {"openpi": OpenPiConnection, "vla-eval": VlaEvalConnection}
 MAX_TRIES, MAX_RERUNS = 3, 5
+# How long a server may go on failing after those. A wrong request fails for ever, so this is short.
+SPELL_SECONDS = 30
 # A Service chooses a pod for each connection, so new ones are made now and then to reach a new replica.
 _RECONNECT_SECONDS = 60
 _MOST_AT_ONCE = 256
+
+
+class _Unusable(CallFailed):
+    """The server works, and its answer is no action. Waiting would not change that."""
 
 
 @dataclass
@@ -36,9 +43,14 @@ class _Session:
     connection: Connection | None = None
     # The episode that the connection has begun.
     episode: Recording | None = None
-    # Calls that failed since one was answered, and episodes that were lost since one ended.
-    failures: int = 0
-    reruns: int = 0
+    # The times of calls that failed since one was answered, and of episodes lost since one ended.
+    failures: list[float] = field(default_factory=list)
+    reruns: list[float] = field(default_factory=list)
+
+    def has_failed_for(self, seconds: float) -> bool:
+        """Whether its tries or its reruns ran out that long ago."""
+        ran_out = self.failures[MAX_TRIES - 1 : MAX_TRIES] + self.reruns[MAX_RERUNS - 1 : MAX_RERUNS]
+        return any(time.monotonic() - then >= seconds for then in ran_out)
 
     def close(self) -> None:
         if self.connection:
@@ -61,6 +73,7 @@ class ServedPolicy(LoadedPolicy):
         self._action_space, self._chunk = action_space, chunk
         self._deadline = deadlines(server.call_seconds)
         self._sessions: dict[int, _Session] = {}
+        self._latest: Recording | None = None
         self._threads = ThreadPoolExecutor(_MOST_AT_ONCE)
         self._outage = Outage(
             server.start_seconds, "if it is only slow to start, raise server.startTimeoutSeconds"
@@ -68,6 +81,12 @@ class ServedPolicy(LoadedPolicy):
 
     def choose(self, episodes: Sequence[Recording]) -> Effort:
         started = time.monotonic()
+        if self._server.one_at_a_time is None and len(episodes) > 1:
+            self.choose(episodes[:1])  # a probe needs the server to itself
+            self._require_no_overlap(episodes)
+            return self.choose(episodes[1:])
+        self._require_no_overlap(episodes)
+        self._latest = episodes[-1]
         with self._deadline:
             outcomes = list((self._threads.map if len(episodes) > 1 else map)(self._try, episodes))
         failed = [(e, it) for e, it in zip(episodes, outcomes, strict=True) if isinstance(it, Exception)]
@@ -82,11 +101,20 @@ class ServedPolicy(LoadedPolicy):
             session = self._sessions.get(episode.slot)
             if not (session and session.connection and session.episode is episode):
                 continue
-            session.episode, session.reruns = None, 0
+            session.episode, session.reruns = None, []
             with contextlib.suppress(CallFailed):  # the next call finds that out
                 session.connection.end(episode)
             if time.monotonic() - session.connection.opened_at > _RECONNECT_SECONDS:
                 session.close()
+
+    def _require_no_overlap(self, episodes: Sequence[Recording]) -> None:
+        """The agents of a scene play together, whatever a runner would like."""
+        is_alone = len(episodes) == 1 and (episodes[0].is_new or episodes[0] is self._latest)
+        if self._server.one_at_a_time and not is_alone:
+            raise PolicyError(
+                f"{self._server.name} needs one episode at a time, and this env runs several; use a scene "
+                "with one agent, or set server.oneEpisodeAtATime to false if the server keeps no memory"
+            )
 
     def _try(self, episode: Recording) -> float | Exception:
         """Returns the seconds that it queued at the server, or what went wrong."""
@@ -103,7 +131,7 @@ class ServedPolicy(LoadedPolicy):
         except (CallFailed, Unreachable, PolicyError) as error:
             session.close()
             return error
-        session.failures = 0
+        session.failures = []
         return connection.queued_seconds
 
     def _ask(self, episode: Recording, connection: Connection) -> None:
@@ -117,11 +145,12 @@ class ServedPolicy(LoadedPolicy):
         try:
             actions = actions_in(output.actions, self._action_space, self._chunk)
         except SpaceMismatch as error:
-            raise CallFailed(
+            raise _Unusable(
                 f"gave no usable action{', through the adapter' * bool(self._adapter)}: {error}"
             ) from None
-        extras = snapshot(dict(output.extras or {}), copy.deepcopy)
-        episode.planned = [(action, extras, output.state) for action in actions]
+        extras = snapshot(without_tensors(dict(output.extras or {})), copy.deepcopy)
+        state = without_gradients(output.state)
+        episode.planned = [(action, extras, state) for action in actions]
         if context:
             episode.rng = context.rng
 
@@ -131,13 +160,14 @@ class ServedPolicy(LoadedPolicy):
             if isinstance(error, PolicyError):
                 return error
             session = self._sessions[episode.slot]
-            if self._protocol.remembers and not episode.is_new:
+            if (self._protocol.remembers or isinstance(error, OutOfStep)) and not episode.is_new:
                 forgotten.append(episode)
-                session.reruns += 1
+                session.reruns.append(time.monotonic())
             if isinstance(error, CallFailed):
-                session.failures += 1
-                if session.failures >= MAX_TRIES or session.reruns >= MAX_RERUNS:
-                    tries = max(session.failures, session.reruns)
+                session.failures.append(time.monotonic())
+                may_pass = not isinstance(error, _Unusable)
+                if session.has_failed_for(min(SPELL_SECONDS, self._server.start_seconds) if may_pass else 0):
+                    tries = max(len(session.failures), len(session.reruns))
                     return PolicyError(
                         f"{name} failed {tries} times; at last it {error}", details=error.details
                     )
@@ -171,14 +201,14 @@ def _context(episode: Recording) -> AdapterContext:
 def _through(
     adapter: Callable[..., Any], episode: Recording, context: AdapterContext, connection: Connection
 ) -> PolicyOutput:
-    failures: list[CallFailed] = []
+    failures: list[Exception] = []
 
     def infer(request: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(request, Mapping):
             raise TypeError(f"infer takes a dict, not a {type(request).__name__}")
         try:
-            return connection.infer(dict(request))
-        except CallFailed as failure:
+            return connection.infer(without_tensors(dict(request)))
+        except (CallFailed, Unreachable, PolicyError) as failure:
             failures.append(failure)
             raise
 
@@ -193,11 +223,7 @@ def _through(
 
 
 def _as_it_is(episode: Recording, connection: Connection) -> PolicyOutput:
-    observation = episode.observations[-1]
-    request = dict(observation) if isinstance(observation, Mapping) else {"observation": observation}
-    if episode.instruction is not None:
-        request[connection.instruction_key] = episode.instruction
-    reply = connection.infer(request)
+    reply = connection.infer(connection.request_for(episode))
     if "actions" not in reply:
         raise CallFailed(f"answered with the keys {list(reply)!s:.200}, and no actions; set server.adapter")
     return PolicyOutput(reply["actions"])
