@@ -78,6 +78,10 @@ class Recording:
     # The bytes of memory that this many of its steps hold.
     size: int = 0
     steps_weighed: int = 0
+    # How many of its actions have been compared with their space's bounds.
+    steps_checked: int = 0
+    # Whether its steps leave as a trainer's fragments, for which torch modules keep the mode they came in.
+    for_training: bool = False
     # What a sink remembers of the steps that it has dropped.
     kept: Any = None
     # By a leaf of the observation, where its values go instead of into `observations`; how many steps have

@@ -14,6 +14,7 @@ from gymnasium import spaces
 from gymfleet.episodes.batches import SpaceMismatch, split_rows, stack, unstack, unstack_chunks
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
+from gymfleet.policies.generators import SeededCalls
 from gymfleet.policies.interface import (
     ONE_CALL,
     Effort,
@@ -23,6 +24,7 @@ from gymfleet.policies.interface import (
     PolicyOutput,
     reset_of,
 )
+from gymfleet.policies.torch_mode import LateModules, use_evaluation_mode, use_given_modes
 from gymfleet.wire.arguments import parameters_of
 from gymfleet.wire.snapshot import snapshot
 from gymfleet.wire.spaces import Space
@@ -41,13 +43,43 @@ class BatchedPolicy(LoadedPolicy):
         action_space: Space,
         chunk: int | None,
         deadline: contextlib.AbstractContextManager[Any],
+        warnings: Mapping[str, str] = {},
     ) -> None:
         self._policy, self._chunk, self._deadline = policy, chunk, deadline
         self._observation_space, self._action_space = observation_space, action_space
         self._wants_context = wants_context(policy)
         self.copies = PolicyCopies(policy) if reset_of(policy) else None
+        self._seeded, self._warnings_of_loading = SeededCalls(), warnings
+        # What the latest call was for. None before the first.
+        self._for_training: bool | None = None
+
+    @property
+    def warnings(self) -> Mapping[str, str]:
+        return {**self._warnings_of_loading, **self._seeded.warnings}
 
     def choose(self, episodes: Sequence[Recording]) -> Effort:
+        if episodes[0].for_training is not self._for_training:
+            return self._choose_in_new_mode(episodes)
+        return self._choose(episodes)
+
+    def _choose_in_new_mode(self, episodes: Sequence[Recording]) -> Effort:
+        if episodes[0].for_training:
+            use_given_modes()
+            self._for_training = True
+            return self._choose(episodes)
+        late = LateModules()
+        with late.evaluated(has_network=use_evaluation_mode()):
+            effort = self._choose(episodes)
+        self._for_training = False
+        if late.found and all(episode.is_new for episode in episodes):
+            # Building the network drew from the generators, so no other call would give this answer.
+            self._seeded = SeededCalls()
+            for episode in episodes:
+                vars(episode).pop("rng", None)
+            return self._choose(episodes)
+        return effort
+
+    def _choose(self, episodes: Sequence[Recording]) -> Effort:
         if not self.copies:
             self._ask(episodes)
             return ONE_CALL
@@ -60,6 +92,7 @@ class BatchedPolicy(LoadedPolicy):
         arguments = [stack(self._observation_space, latest, "the observation", cast=True)]
         if self._wants_context:
             arguments.append(_context(episodes))
+        self._seeded.before(episodes)
         try:
             with self._deadline:
                 result = (self.copies.for_episode(episodes[0]) if self.copies else self._policy)(*arguments)
@@ -69,6 +102,7 @@ class BatchedPolicy(LoadedPolicy):
             may_be_factory = _FACTORY_NAME.match(getattr(self._policy, "__name__", ""))
             hint = f"; if it is a factory, {FACTORY_ADVICE}" if may_be_factory else ""
             raise policy_raised("the policy", error, hint) from None
+        self._seeded.after()
         if callable(result):
             raise PolicyError(f"the policy returned a policy, so it is a factory; {FACTORY_ADVICE}")
         try:

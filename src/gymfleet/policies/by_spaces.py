@@ -1,7 +1,7 @@
 """One policy for tasks whose spaces differ. Only rows of equal spaces can share a batch."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from gymfleet.episodes.recording import Recording
 from gymfleet.leasing.tasks import TaskSpaces
@@ -22,6 +22,10 @@ class _BySpaces(LoadedPolicy):
     def __init__(self, by_task: dict[str | None, LoadedPolicy]) -> None:
         self._by_task = by_task
         self.copies = next(iter(by_task.values())).copies
+
+    @property
+    def warnings(self) -> Mapping[str, str]:
+        return {topic: text for policy in self._by_task.values() for topic, text in policy.warnings.items()}
 
     def choose(self, episodes: Sequence[Recording]) -> Effort:
         efforts = [policy.choose(rows) for policy, rows in self._grouped(episodes).items()]

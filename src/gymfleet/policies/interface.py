@@ -141,6 +141,11 @@ class LoadedPolicy:
     copies: PolicyCopies | None = None
     """If the policy remembers its episode. It is then best given one at a time."""
 
+    @property
+    def warnings(self) -> Mapping[str, str]:
+        """By topic. Each topic begins with "policy", so that an evaluation can say which one it is about."""
+        return {}
+
     def choose(self, episodes: Sequence[Recording]) -> Effort:
         """Sets each episode's `planned` to its next action, or to a chunk of them."""
         raise NotImplementedError

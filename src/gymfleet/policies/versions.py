@@ -1,6 +1,6 @@
 """The versions of a policy that one runner has loaded."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
@@ -14,6 +14,10 @@ class PolicyVersions(LoadedPolicy):
     def __init__(self) -> None:
         self._loaded: dict[int, LoadedPolicy] = {}
         self.latest = -1
+
+    @property
+    def warnings(self) -> Mapping[str, str]:
+        return {topic: text for policy in self._loaded.values() for topic, text in policy.warnings.items()}
 
     def add(self, version: int, policy: LoadedPolicy, in_use: Collection[int]) -> None:
         """Earlier versions are dropped, except those `in_use`."""
@@ -46,6 +50,10 @@ class ErrorsAsActions(LoadedPolicy):
         """If the policy could not be loaded, every row gets that error."""
         self._policy = policy
         self.copies = None if isinstance(policy, PolicyError) else policy.copies
+
+    @property
+    def warnings(self) -> Mapping[str, str]:
+        return {} if isinstance(self._policy, PolicyError) else self._policy.warnings
 
     def choose(self, episodes: Sequence[Recording]) -> Effort:
         failure = self._policy

@@ -12,6 +12,7 @@ from gymfleet.leasing.tasks import for_task, rebuilds_for_each_task, spaces_by_t
 from gymfleet.policies.versions import PolicyVersions
 from gymfleet.sampling.instructions import instruction_of
 from gymfleet.sampling.orders import EpisodeNumbering, EpisodeSpec, Order, Report
+from gymfleet.sampling.sinks import FragmentSink
 from gymfleet.sampling.task_turns import TaskTurns
 from gymfleet.wire.messages import Chunk, Description, Render, Reset, Step
 
@@ -28,6 +29,7 @@ class Simulator:
         """Set while the policy's server must not see two episodes at once."""
         self._queue: deque[int] = deque()
         self._numbering, self._begun = EpisodeNumbering(), 0
+        self._for_training = False
 
     @property
     def width(self) -> int:
@@ -44,6 +46,7 @@ class Simulator:
 
     def accept(self, order: Order) -> None:
         self._numbering, self._begun = order.numbering, 0
+        self._for_training = isinstance(order.sink, FragmentSink)
         if order.replace_queue:
             self._queue.clear()
         self._queue += order.indices
@@ -104,6 +107,7 @@ class Simulator:
             task=spec.task,
             number=spec.number,
             success_rule=rule,
+            for_training=self._for_training,
         )
         return spec
 

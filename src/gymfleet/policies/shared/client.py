@@ -3,7 +3,7 @@
 import hmac
 import pickle
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gymfleet.episodes.recording import Recording, unpickled
 from gymfleet.leasing.holder import PortAccess
@@ -75,6 +75,11 @@ class SharedPolicy(LoadedPolicy):
 
     def __init__(self, connection: ReplicaConnection, version: int, plain_states: bool) -> None:
         self._connection, self._version, self._plain_states = connection, version, plain_states
+        self._warnings: dict[str, str] = {}
+
+    @property
+    def warnings(self) -> Mapping[str, str]:
+        return self._warnings
 
     def choose(self, episodes: Sequence[Recording]) -> Effort:
         started = time.monotonic()
@@ -83,6 +88,7 @@ class SharedPolicy(LoadedPolicy):
             raise reply.error
         if not reply.planned:
             raise PolicyUnavailable("the shared policy is being updated")
+        self._warnings |= reply.warnings
         for episode, planned in zip(episodes, reply.planned, strict=True):
             episode.planned = planned
         return Effort(reply.calls, max(0, time.monotonic() - started - reply.seconds))
@@ -99,4 +105,5 @@ def _row(episode: Recording) -> Recording:
         instruction=episode.instruction,
         state=episode.state,
         start=episode.start + len(episode.actions),
+        for_training=episode.for_training,
     )

@@ -28,3 +28,4 @@ class Reply:
     # How long the calls took that had its rows, and its share of those calls.
     seconds: float = 0
     calls: float = 0
+    warnings: dict[str, str] = field(default_factory=dict)
