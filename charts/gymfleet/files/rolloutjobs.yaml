@@ -890,7 +890,7 @@ spec:
                     description: '`random`; `module:attribute` naming a callable that maps a batch of observations
                       to actions; or the path of a Stable-Baselines3 `.zip` or an `.onnx` file.'
                     maxLength: 253
-                    pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*|[^\x00-\x1f\x7f]+\.(zip|onnx))$
+                    pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*|[^\x00-\x1f\x7f]+(\.(zip|onnx)|/|-v[0-9]+_[0-9][0-9a-f_-]*))$
                     type: string
                     default: random
                   policyKwargs:
@@ -1254,7 +1254,7 @@ spec:
                           description: '`random`; `module:attribute` naming a callable that maps a batch of observations
                             to actions; or the path of a Stable-Baselines3 `.zip` or an `.onnx` file.'
                           maxLength: 253
-                          pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*|[^\x00-\x1f\x7f]+\.(zip|onnx))$
+                          pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*|[^\x00-\x1f\x7f]+(\.(zip|onnx)|/|-v[0-9]+_[0-9][0-9a-f_-]*))$
                           type: string
                           default: random
                         policyKwargs:

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ray import cloudpickle
@@ -15,7 +15,8 @@ from gymfleet.policies.by_spaces import for_all_spaces
 from gymfleet.policies.interface import Deadlines, LoadedPolicy
 from gymfleet.policies.packing import PackedPolicy
 from gymfleet.policies.random_actions import RandomActions
-from gymfleet.policies.saved_models import load_saved
+from gymfleet.policies.saved.loading import load_saved
+from gymfleet.policies.saved.model import SavedModel
 from gymfleet.spec.patterns import is_saved_model
 from gymfleet.wire.arguments import ManifestArguments, MistypedArgument, as_expected
 from gymfleet.wire.lookup import NameNotFound, import_callable, source_path
@@ -34,19 +35,22 @@ def unpack(
     spaces: TaskSpaces,
     masked: bool = False,
     deadlines: Deadlines = contextlib.nullcontext,
+    env: Mapping[str, Any] = {},
 ) -> LoadedPolicy:
-    """Loads a policy. If `masked`, `random` keeps to `info["action_mask"]`."""
+    """Loads a policy. If `masked`, `random` keeps to `info["action_mask"]`. `env` is the job's, as data."""
     chunk, server = packed.chunk, packed.server
     if packed.policy == "random":
         return for_all_spaces(lambda _, actions: RandomActions(actions, masked, chunk), spaces)
     if server:
         from gymfleet.policies.served.policy import ServedPolicy  # most runners need no websockets
 
-        adapter = _load(packed) if packed.policy else None
+        adapter = _load(packed, env) if packed.policy else None
         return for_all_spaces(
             lambda _, actions: ServedPolicy(server, adapter, actions, chunk, deadlines), spaces
         )
-    policy, field = _load(packed), POLICY_FIELD if isinstance(packed.policy, str) else None
+    policy, field = _load(packed, env), POLICY_FIELD if isinstance(packed.policy, str) else None
+    if isinstance(policy, SavedModel):
+        return for_all_spaces(lambda *pair: _of_saved(policy, pair, chunk, deadlines), spaces)
     if isinstance(policy, type):
         raise PolicyError(
             f"{policy.__name__} is a class; a policy is a function, or an instance that can be called "
@@ -64,6 +68,18 @@ def unpack(
     return for_all_spaces(lambda *pair: BatchedPolicy(policy, pair[0], pair[1], chunk, deadlines(0)), spaces)
 
 
+def _of_saved(
+    model: SavedModel, pair: tuple[Any, ...], chunk: int | None, deadlines: Deadlines
+) -> LoadedPolicy:
+    try:
+        policy = model.policy_for(*pair)
+    except PolicyError:
+        raise
+    except Exception as error:
+        raise policy_raised("loading the policy", error) from None
+    return BatchedPolicy(policy, pair[0], pair[1], chunk, deadlines(0), model.warnings)
+
+
 def _takes_observations(policy: Callable[..., Any]) -> bool:
     try:
         inspect.signature(policy, follow_wrapped=False).bind(*[None] * (1 + wants_context(policy)))
@@ -74,12 +90,12 @@ def _takes_observations(policy: Callable[..., Any]) -> bool:
     return True
 
 
-def _load(packed: PackedPolicy) -> Any:
+def _load(packed: PackedPolicy, env: Mapping[str, Any]) -> Any:
     source = packed.policy
     try:
         kwargs = None if packed.kwargs is None else cloudpickle.loads(packed.kwargs)
         if isinstance(source, str) and is_saved_model(source):
-            return load_saved(source, kwargs or {}, packed.files)
+            return load_saved(source, kwargs or {}, packed.files, env)
         found = import_callable(source) if isinstance(source, str) else cloudpickle.loads(source)
         if kwargs is None:
             return found

@@ -10,6 +10,8 @@ from typing import Any
 from ray import cloudpickle
 
 from gymfleet.errors import PolicyError
+from gymfleet.policies.saved.sb3_observations import statistics_beside
+from gymfleet.policies.saved.zoo import final_model_in, settings_beside
 from gymfleet.runtime.file_digests import weights_beside
 from gymfleet.spec import patterns
 from gymfleet.spec.patterns import is_saved_model
@@ -66,13 +68,15 @@ class PackedPolicy:
 def pack(policy: Policy, kwargs: Mapping[str, Any] | None = None, chunk: int | None = None) -> PackedPolicy:
     """A policy that was given in Python. A saved model that is on this machine travels with it."""
     policy = os.fspath(policy) if isinstance(policy, os.PathLike) else policy
+    if isinstance(policy, str) and policy not in patterns.BUILT_IN_POLICIES and os.path.isdir(policy):
+        policy = os.path.join(policy, "")
     is_built_in = isinstance(policy, str) and policy in patterns.BUILT_IN_POLICIES
     is_name = isinstance(policy, str) and ":" in policy
     if not (is_built_in or is_name or callable(policy) or is_saved_model(policy)):
         names = ", ".join(f'"{name}"' for name in patterns.BUILT_IN_POLICIES)
         raise PolicyError(
-            f'a policy is a callable, {names} or "module:attribute", or the path of a .zip or .onnx file, '
-            f"not {policy!r:.60}"
+            f'a policy is a callable, {names} or "module:attribute", or the path of a .zip or .onnx file '
+            f"or of an RL Zoo run's folder, not {policy!r:.60}"
         )
     if kwargs is not None and (not isinstance(kwargs, Mapping) or is_built_in):
         raise PolicyError("policy_kwargs must be a dict, and the policy a factory that takes them")
@@ -81,7 +85,7 @@ def pack(policy: Policy, kwargs: Mapping[str, Any] | None = None, chunk: int | N
             "Stable-Baselines3's predict returns (actions, state), and a policy returns actions; with "
             "net = model.policy, pass lambda observations: net.predict(observations, deterministic=True)[0]"
         )
-    files = _read([policy, *(kwargs or {}).values()]) if is_saved_model(policy) else {}
+    files = _read(str(policy), kwargs or {}) if is_saved_model(policy) else {}
     source = policy if isinstance(policy, str) else _pickled(policy)
     return PackedPolicy(source, None if kwargs is None else _pickled(dict(kwargs)), chunk, files)
 
@@ -105,14 +109,21 @@ def _pickled(value: object) -> bytes:
         raise PolicyError(f"the policy cannot be pickled, so it cannot reach the workers: {error}") from error
 
 
-def _read(values: list[Any]) -> dict[str, bytes]:
-    """The files that any of the values names, and the weights that ONNX keeps beside one."""
+def _read(name: str, options: Mapping[str, Any]) -> dict[str, bytes]:
+    """The files that the name and the options point to, and those beside them that belong to the model."""
+    model = final_model_in(Path(name)) if os.path.isdir(name) else Path(name)
+    values = [model, *options.values()]
     paths = [
         Path(value) for value in values if isinstance(value, str | os.PathLike) and os.path.isfile(value)
     ]
     paths += [data for path in paths for data in weights_beside(path)]
     try:
-        return {path.name: path.read_bytes() for path in paths}
+        files = {path.name: path.read_bytes() for path in paths}
+        if model.suffix == ".zip" and model.is_file():
+            files |= {str(it.relative_to(model.parent)): it.read_bytes() for it in settings_beside(model)}
+            if "vec_normalize" not in options and (statistics := statistics_beside(model)):
+                files[statistics.name] = b""  # only its being there counts
+        return files
     except OSError as error:
         raise PolicyError(f"cannot read {error.filename}: {error.strerror}") from None
 

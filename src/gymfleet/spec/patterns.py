@@ -8,7 +8,8 @@ _FOLDER = r"\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*"
 MODULE = f"^{_DOTTED}$"
 ATTRIBUTE = f"^{_DOTTED}:{_DOTTED}$"
 BUILT_IN_POLICIES = ("random",)
-_SAVED_MODEL = r"[^\x00-\x1f\x7f]+\.(zip|onnx)"
+# A file, or a folder. That of an RL Zoo run needs no slash, since its name ends as in Pendulum-v1_1.
+_SAVED_MODEL = r"[^\x00-\x1f\x7f]+(\.(zip|onnx)|/|-v[0-9]+_[0-9][0-9a-f_-]*)"
 POLICY = f"^({'|'.join(BUILT_IN_POLICIES)}|{_DOTTED}:{_DOTTED}|{_SAVED_MODEL})$"
 JOB_NAME = r"^[a-z]([-a-z0-9]*[a-z0-9])?$"
 NAMESPACE = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
@@ -33,7 +34,7 @@ MEANING = {
     MODULE: "a module name such as panda_gym",
     ATTRIBUTE: "module:attribute, such as my_envs:make",
     POLICY: f"{', '.join(BUILT_IN_POLICIES)}, or module:attribute such as my_policies:act, "
-    "or a .zip or .onnx file",
+    "or a .zip or .onnx file, or an RL Zoo run's folder",
     WEBSOCKET_URL: "ws://host:port or wss://host, with at most a path after it (a key goes in keySecret)",
     HTTP_URL: "http://host:port or https://host",
     BUCKET_URL: "s3://bucket/folder or gs://bucket/folder, of letters, digits and _ . = + @ , : -",
@@ -52,5 +53,5 @@ MEANING = {
 
 
 def is_saved_model(policy: object) -> bool:
-    """Whether a policy is the path of a file that gymfleet can load by itself."""
+    """Whether a policy is the path of a file or a folder that gymfleet can load by itself."""
     return isinstance(policy, str) and bool(re.fullmatch(_SAVED_MODEL, policy))

@@ -1,0 +1,1 @@
+"""Policies that are files: a Stable-Baselines3 model, an RL Zoo folder, or an ONNX graph."""

@@ -1,0 +1,46 @@
+"""What the loader of each kind of file gets and gives."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gymfleet.errors import PolicyError
+from gymfleet.wire.lookup import source_path
+from gymfleet.wire.spaces import Space
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Where a model is loaded."""
+
+    # The folder of the files that came with the policy. Any other is in the job's source.
+    sent: Path
+    # The job's `spec.env`, as plain data.
+    env: Mapping[str, Any]
+
+    def locate(self, name: Any) -> Path:
+        if (sent := self.sent / Path(name).name).is_file():
+            return sent
+        found = next(filter(Path.exists, (Path(folder, name) for folder in source_path())), None)
+        if not found:
+            raise PolicyError(f"there is no file {name} where the policy loads, in {os.getcwd()}", "policy")
+        return found
+
+
+class SavedModel:
+    """A loaded file. A subclass takes the file's path, its `Surroundings`, and then its options."""
+
+    warnings: Mapping[str, str] = {}
+
+    def policy_for(self, observation_space: Space, action_space: Space) -> Callable[..., Any]:
+        """Raises PolicyError if the model was made for other spaces."""
+        raise NotImplementedError
+
+
+def require_choice(option: str, value: object, choices: tuple[object, ...]) -> None:
+    """None leaves the choice to gymfleet."""
+    if value is not None and value not in choices:
+        listed = " or ".join(str(choice).lower() for choice in choices)
+        raise PolicyError(f"{option} must be {listed}, not {value!r:.60}", "policyKwargs")
