@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from gymfleet.datasets.formats import require_storable
 from gymfleet.diagnose.files import check_files
 from gymfleet.diagnose.findings import Finding, of_fault
-from gymfleet.diagnose.policy import check_policy, policy_files
+from gymfleet.diagnose.policy import check_policy
 from gymfleet.diagnose.process_setup import as_in_a_simulator
 from gymfleet.diagnose.repeatability import SEED, check_repeatability
 from gymfleet.diagnose.simulator import Trial, TrialFailed, TrialSimulator, start_simulator
@@ -45,6 +45,7 @@ def check(manifest: Manifest) -> Iterator[Finding]:
     env = manifest.job.spec.env
     job = manifest.job.with_spec(env=env.model_copy(update={"tasks": env.tasks[:1]}))
     done: list[str] = []
+    policy_files: list[str] = []
     with as_in_a_simulator(job.spec, manifest) as source:
         try:
             started = time.monotonic()
@@ -54,7 +55,7 @@ def check(manifest: Manifest) -> Iterator[Finding]:
                     yield Finding("build", "pass", f"a gateway starts in {start_seconds:.1f} s")
                     sample = Trial(SEED, [simulator.observation_space.sample()])
                     yield _spaces(job, simulator, sample)
-                    yield from check_policy(job, simulator, sample)
+                    yield from check_policy(job, simulator, sample, policy_files)
                     return
                 first = simulator.run(SEED)
                 soak = _soak(simulator)
@@ -67,11 +68,11 @@ def check(manifest: Manifest) -> Iterator[Finding]:
                     if env.can.seeds_episodes
                     else [_NOT_REPEATABLE],
                     [_memory(job, soak), _speed(soak)],
-                    check_policy(job, simulator, first),
+                    check_policy(job, simulator, first, policy_files),
                 ):
                     done.append(finding.name)
                     yield finding
-                yield check_files(manifest, source, [*simulator.files(), *policy_files(job)])
+                yield check_files(manifest, source, [*simulator.files(), *policy_files])
         except TrialFailed as gone:
             name = gone.fault.phase if gone.fault.phase in _BASICS else "step"
             if done:

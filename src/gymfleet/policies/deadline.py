@@ -5,6 +5,7 @@ The kernel's timer and faulthandler need no GIL. The stack goes into a file, whi
 
 import contextlib
 import faulthandler
+import json
 import os
 import signal
 import sys
@@ -24,6 +25,7 @@ from gymfleet.policies.packing import Endpoint, PackedPolicy
 from gymfleet.process.children import is_alive
 from gymfleet.runtime.assignment import node_scratch
 from gymfleet.spec import names
+from gymfleet.wire.messages import Description
 
 LOADING_FACTOR = 10
 _FETCH_SECONDS = 30
@@ -31,7 +33,7 @@ _MAX_STACK = 8000
 
 
 class Deadline:
-    """Entered around each call. It works only in a process that has a `TimedLoader`."""
+    """Entered around each call. When its time is up, SIGALRM ends the process."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -59,11 +61,12 @@ class TimedLoader:
         faulthandler.register(signal.SIGALRM, self._stack, chain=True)
 
     def load(
-        self, packed: PackedPolicy, spaces: TaskSpaces, seconds: float, masked: bool = False
+        self, packed: PackedPolicy, spaces: TaskSpaces, description: Description, masked: bool = False
     ) -> LoadedPolicy:
         extend_import_path(packed, self._client_paths)
+        seconds, env = description.policy_seconds, json.loads(description.job)["spec"]["env"]
         with Deadline(seconds * LOADING_FACTOR):
-            return unpack(packed, spaces, masked, lambda more: Deadline(seconds + more))
+            return unpack(packed, spaces, masked, lambda more: Deadline(seconds + more), env)
 
 
 def location() -> tuple[str, int]:

@@ -16,7 +16,9 @@ from gymfleet.leasing.lease import (
     require_recipe,
 )
 from gymfleet.leasing.tasks import for_task
+from gymfleet.policies.action_bounds import ActionBounds
 from gymfleet.policies.deadline import TimedLoader, location
+from gymfleet.policies.generators import UNREPEATABLE
 from gymfleet.policies.input_watch import InputWatch, WatchedPaths
 from gymfleet.policies.interface import LoadedPolicy
 from gymfleet.policies.outage import PolicyUnavailable
@@ -48,6 +50,7 @@ class Runner:
         self._inputs = InputWatch(watched) if watched else None
         self._packed: PackedPolicy | None = None
         self._policy = PolicyVersions()
+        self._bounds = ActionBounds()
         self._simulator: Simulator | None = None
         self._lease: LeasedSimulator | None = None
         self._replica = ReplicaConnection()
@@ -108,7 +111,7 @@ class Runner:
         description = describe()
         require_recipe(description, self._recipe_hash)
         self._can = can = capabilities_of(description.env_type)
-        self._memory, self._policy_seconds = EpisodeMemory(description), description.policy_seconds
+        self._description, self._memory = description, EpisodeMemory(description)
         kind = GatewaySimulator if can.calls_in else EnvSimulator if can.resets_one_env else SceneSimulator
         self._simulator = kind(for_task(description, self._task) if self._task else description, self._policy)
         return self._simulator
@@ -122,7 +125,7 @@ class Runner:
                 policy = SharedPolicy(self._replica, version, plain_states=self._can.calls_in)
             else:
                 masked = self._can.masks_actions
-                policy = self._loader.load(self._packed, simulator.spaces, self._policy_seconds, masked)
+                policy = self._loader.load(self._packed, simulator.spaces, self._description, masked)
         except PolicyError as error:
             if not self._can.calls_in:
                 raise
@@ -147,7 +150,9 @@ class Runner:
                 self._fill(order.sink, simulator, lease, report)
             finally:
                 self._close(order.sink, report)
-        report.warnings |= lease.warnings
+        report.warnings |= {**lease.warnings, **self._policy.warnings, **self._bounds.warnings}
+        if not self._can.seeds_episodes:  # no policy would make these repeat
+            report.warnings.pop(UNREPEATABLE, None)
         simulator.add_to(report)
         if report.fault or not (lease.takes_episodes or simulator.running):
             lease.close()
@@ -167,6 +172,7 @@ class Runner:
             self._look(lease, report)
         except SimulatorGone as gone:
             _note_fault(gone, simulator, report)
+        self._bounds.check(simulator.running.values(), simulator.spaces)
         report.receipts += sink.take(simulator.running.values(), simulator.spaces, report.fault)
         self._memory.warn_if_endless(simulator.running.values(), report.warnings)
 
@@ -210,6 +216,7 @@ class Runner:
             ended, taken = simulator.step(episodes, room)
             if ended:
                 self._policy.finish(ended)
+                self._bounds.check(ended, simulator.spaces)
                 report.receipts += sink.take(ended, simulator.spaces)
                 finished += len(ended)
             if sink.holds_whole_episodes:

@@ -1,11 +1,17 @@
-"""The Ray actor that holds one copy of a shared policy. The policy has a thread of its own."""
+"""The Ray actor that holds one copy of a shared policy.
 
+The policy loads and runs on the main thread, as signal handlers and some GUI and GPU libraries demand. Ray
+needs that thread to begin any call, so the policy's work comes in short calls too.
+"""
+
+import contextlib
 import gc
 import os
+import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +32,8 @@ from gymfleet.policies.shared.port import ConnectedRunner, ReplicaPort
 from gymfleet.runtime.file_digests import Inputs
 from gymfleet.wire.messages import Description
 
-_TEND_SECONDS = 0.5
+# The longest that a call of `work` begins new batches, and that it waits for one.
+_SLICE_SECONDS, _IDLE_SECONDS = 0.1, 0.03
 Batch = list[tuple[ConnectedRunner, list[Recording]]]
 
 
@@ -65,67 +72,88 @@ class Replica:
         self._loaded: dict[int, LoadedPolicy | PolicyError] = {}
         self._calls = 0
         self._port = ReplicaPort(ray.util.get_node_ip_address(), self._add_request, self._remove_runner)
-        for work in (self._run_policy, self._port.run):
-            threading.Thread(target=_or_exit, args=(work,), daemon=True).start()
+        self._itself = ray.get_runtime_context().current_actor
+        # Whether a call of `work` is queued or running.
+        self._is_working = False
+        # Ray's handler would raise SystemExit inside the policy, which runners would take for its error.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        threading.Thread(target=self._listen, daemon=True).start()
 
     def location(self) -> tuple[str, int]:
         return location()
 
     def tend(self, policies: dict[int, Any]) -> ReplicaState:
-        """`policies` has Ray's reference to each version. While one is loading, this waits a moment."""
+        """`policies` has Ray's reference to each version. They load after this call, and delay the next."""
         with self._changed:
             self._wanted = policies
-            self._changed.notify_all()
-            self._changed.wait_for(lambda: policies.keys() <= self._loaded.keys(), _TEND_SECONDS)
-            versions = self._loaded.keys() & policies.keys()
+            self._queue_work()
         inputs = self._files.inputs if self._files else None
+        versions = self._loaded.keys() & policies.keys()
         return ReplicaState(self._port.access, versions, self._calls, worker_is_draining(), inputs)
+
+    def work(self) -> None:
+        """Loads and answers for a moment. The replica calls this on itself, and `tend` gets in between."""
+        with _exit_on_error():
+            if self._is_outdated():
+                self._load()
+            else:
+                until = time.monotonic() + _SLICE_SECONDS
+                while time.monotonic() < until and (batch := self._next_batch()):
+                    self._answer(batch)
+            with self._changed:
+                self._is_working = False
+                self._queue_work()
+
+    def _queue_work(self) -> None:
+        if not self._is_working and (self._batching.has_rows or self._is_outdated()):
+            self._is_working = True
+            self._itself.work.remote()
 
     def _add_request(self, runner: ConnectedRunner, request: Request) -> None:
         with self._changed:
             self._batching.add(runner, request.version, request.rows, time.monotonic())
             self._changed.notify_all()
+            self._queue_work()
 
     def _remove_runner(self, runner: ConnectedRunner) -> None:
         with self._changed:
             self._batching.remove(runner)
 
-    def _run_policy(self) -> None:
-        """Loading is in this thread too, since settings such as torch's gradient mode belong to a thread."""
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._batching.has_rows or self._is_outdated())
-                started = time.monotonic()
-                while pause := self._batching.pause(now := time.monotonic(), now - started):
-                    self._changed.wait(pause)
-                batch: Any = self._batching.take() if self._batching.has_rows else None
-            if batch:
-                self._answer(batch)
-            if self._is_outdated():
-                self._load()
+    def _listen(self) -> None:
+        with _exit_on_error():
+            self._port.run()
+
+    def _next_batch(self) -> Any:
+        """None if no runner asks for a while."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._batching.has_rows, _IDLE_SECONDS)
+            started = time.monotonic()
+            while self._batching.has_rows:
+                now = time.monotonic()
+                if not (pause := self._batching.pause(now, now - started)):
+                    return self._batching.take()
+                self._changed.wait(pause)
+        return None
 
     def _is_outdated(self) -> bool:
         return self._wanted.keys() != self._loaded.keys()
 
     def _load(self) -> None:
-        with self._changed:
-            wanted = self._wanted
-            self._loaded = {version: it for version, it in self._loaded.items() if version in wanted}
+        wanted = self._wanted
+        self._loaded = {version: it for version, it in self._loaded.items() if version in wanted}
         for version in sorted(wanted.keys() - self._loaded.keys()):
             if self._calls:
                 gc.collect()  # a model that was dropped may still hold the GPU's memory
             policy: LoadedPolicy | PolicyError
             try:
-                spaces, seconds = spaces_by_task(self._description), self._description.policy_seconds
-                policy = self._loader.load(ray.get(wanted[version]), spaces, seconds)
+                spaces = spaces_by_task(self._description)
+                policy = self._loader.load(ray.get(wanted[version]), spaces, self._description)
                 require_no_reset(bool(policy.copies))
             except PolicyError as error:
                 policy = error
             if self._files:
                 self._files.look()
-            with self._changed:
-                self._loaded[version] = policy
-                self._changed.notify_all()
+            self._loaded = self._loaded | {version: policy}  # a new dict, since the port's thread reads it
 
     def _answer(self, batch: Batch) -> None:
         started, count = time.monotonic(), sum(len(rows) for _, rows in batch)
@@ -138,6 +166,7 @@ class Replica:
                 self._batching.note_call(count, now - started)
             for runner, rows in batch:
                 reply = runner.reply
+                reply.warnings = dict(policy.warnings) if isinstance(policy, LoadedPolicy) else {}
                 reply.planned += (row.planned for row in rows)
                 reply.seconds, reply.calls = reply.seconds + now - started, reply.calls + len(rows) / count
                 if error or not policy:
@@ -180,10 +209,11 @@ def _pickle_state(row: Recording) -> None:
         row.planned = [(action, extras, packed) for action, extras, _ in row.planned]
 
 
-def _or_exit(work: Callable[[], None]) -> None:
-    """A replica that has lost a thread must not look alive."""
+@contextlib.contextmanager
+def _exit_on_error() -> Iterator[None]:
+    """A replica that no longer listens or answers must not look alive."""
     try:
-        work()
+        yield
     except BaseException:
         traceback.print_exc()
-    os._exit(1)
+        os._exit(1)
