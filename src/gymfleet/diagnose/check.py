@@ -120,6 +120,8 @@ def _spaces(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> Finding
             require_storable(job, simulator.built)
     except (SpaceMismatch, FleetError) as error:
         return Finding("spaces", "fail", str(error))
+    if job.spec.evaluate and simulator.built.unscorable:
+        return Finding("spaces", "fail", simulator.built.unscorable)
     if outside := simulator.warnings.get("out of space"):
         return Finding("spaces", "warn", f"{outside}; widen the space, or set that field")
     return Finding("spaces", "pass", "every observation was finite and in its space")

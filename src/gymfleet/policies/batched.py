@@ -28,6 +28,7 @@ from gymfleet.policies.torch_mode import LateModules, use_evaluation_mode, use_g
 from gymfleet.wire.arguments import parameters_of
 from gymfleet.wire.snapshot import snapshot
 from gymfleet.wire.spaces import Space
+from gymfleet.wire.tensors import without_tensors
 
 _FACTORY_NAME = re.compile(r"(load|make|create|build|get|from)(_(?!act)|$)")
 FACTORY_ADVICE = "set policyKwargs (in Python, policy_kwargs), to {} if it takes no arguments"
@@ -123,7 +124,9 @@ class BatchedPolicy(LoadedPolicy):
             chunks = unstack_chunks(space, output.actions, count, self._chunk, name)
         else:
             actions = unstack(space, output.actions, count, name)
-        extras = split_rows(output.extras, count, "the policy's extras") if output.extras else [{}] * count
+        extras: list[Any] = [{}] * count
+        if output.extras:
+            extras = split_rows(without_tensors(dict(output.extras)), count, "the policy's extras")
         states = (
             [None] * count if output.state is None else split_rows(output.state, count, "the policy's state")
         )

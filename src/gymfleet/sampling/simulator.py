@@ -8,11 +8,17 @@ from typing import Any
 from gymfleet.episodes.recording import Recording, add_steps
 from gymfleet.episodes.video import Video
 from gymfleet.leasing.lease import LeasedSimulator
-from gymfleet.leasing.tasks import for_task, rebuilds_for_each_task, spaces_by_task, success_rule_of
+from gymfleet.leasing.tasks import (
+    for_task,
+    rebuilds_for_each_task,
+    spaces_by_task,
+    success_rule_of,
+    video_rate,
+)
 from gymfleet.policies.versions import PolicyVersions
 from gymfleet.sampling.instructions import instruction_of
 from gymfleet.sampling.orders import EpisodeNumbering, EpisodeSpec, Order, Report
-from gymfleet.sampling.sinks import FragmentSink
+from gymfleet.sampling.sinks import FragmentSink, ScoreSink
 from gymfleet.sampling.task_turns import TaskTurns
 from gymfleet.wire.messages import Chunk, Description, Render, Reset, Step
 
@@ -29,7 +35,7 @@ class Simulator:
         """Set while the policy's server must not see two episodes at once."""
         self._queue: deque[int] = deque()
         self._numbering, self._begun = EpisodeNumbering(), 0
-        self._for_training = False
+        self._for_training = self._scored = False
 
     @property
     def width(self) -> int:
@@ -47,6 +53,7 @@ class Simulator:
     def accept(self, order: Order) -> None:
         self._numbering, self._begun = order.numbering, 0
         self._for_training = isinstance(order.sink, FragmentSink)
+        self._scored = isinstance(order.sink, ScoreSink)
         if order.replace_queue:
             self._queue.clear()
         self._queue += order.indices
@@ -158,7 +165,15 @@ class EnvSimulator(Simulator):
         indices, tasks = [spec.index for spec in specs], [spec.task for spec in specs if spec.task]
         numbers, started = [spec.number for spec in specs], time.monotonic()
         rows = self._lease.run(
-            Reset(slots, seeds, indices, tasks=tasks or None, independent=True, numbers=numbers)
+            Reset(
+                slots,
+                seeds,
+                indices,
+                tasks=tasks or None,
+                independent=True,
+                numbers=numbers,
+                scored=self._scored,
+            )
         )
         if self._turns:
             task = indices[0] % len(self._numbering.tasks)
@@ -169,7 +184,7 @@ class EnvSimulator(Simulator):
             episode = self.running[slot]
             self._note_reset(episode, observation, info)
             if spec.filmed:
-                episode.video = Video(for_task(self._description, spec.task).metadata.get("render_fps"))
+                episode.video = Video(video_rate(for_task(self._description, spec.task)))
         if self._numbering.filmed:
             self._film([self.running[slot] for slot in slots])
 
