@@ -245,8 +245,8 @@ spec:
                               maxLength: 253
                               pattern: ^[^\x00-\x1f\x7f]+$
                               type: string
-                              description: The key of `info` that is true or above 0 on success. By default `is_success`,
-                                or else `success`.
+                              description: The key of `info` that is true, or at least 1, on success. By default
+                                `is_success`, or else `success`.
                             when:
                               enum:
                               - any
@@ -302,7 +302,7 @@ spec:
                         maxLength: 253
                         pattern: ^[^\x00-\x1f\x7f]+$
                         type: string
-                        description: The key of `info` that is true or above 0 on success. By default `is_success`,
+                        description: The key of `info` that is true, or at least 1, on success. By default `is_success`,
                           or else `success`.
                       when:
                         enum:

@@ -42,7 +42,8 @@ class Success(Model):
     """What counts as success."""
 
     key: InfoKey | None = None
-    """The key of `info` that is true or above 0 on success. By default `is_success`, or else `success`."""
+    """The key of `info` that is true, or at least 1, on success. By default `is_success`, or else
+    `success`."""
     when: Literal["any", "last"] | None = None
     """Whether that must hold at any step, or at the last. By default `last` for `is_success`, and `any` for
     other keys."""
