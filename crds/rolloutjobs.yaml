@@ -1582,12 +1582,13 @@ spec:
                         maxLength: 100
                         pattern: ^[^\x00-\x1f\x7f]+$
                         type: string
-                        description: The comparison must not find the policy of this name better.
+                        description: A test of these two alone must not find the policy of this name better, and
+                          must have had the episodes to do so.
                       margin:
                         minimum: 0
                         type: number
-                        description: 'With `notWorseThan`: the interval of the difference must also rule out that
-                          it is worse by more than this, such as 0.05 of success rate.'
+                        description: 'With `notWorseThan`: the interval of the difference must instead rule out
+                          that it is worse by more than this, such as 0.05 of success rate.'
                     type: object
                     x-kubernetes-validations:
                     - message: set minSuccessRate, minMeanReturn or notWorseThan

@@ -6,12 +6,14 @@ from tests.samples.scored_envs import Aim, reaching
 
 
 def made_up(outcomes, task=None, first_seed=0, start="", **fields):
-    """An outcome is a success, or a return where the env has no verdict, or "fault"."""
+    """An outcome is a success, a return without a verdict, "fault", or "reset" for a fault there."""
     scores = []
     for number, outcome in enumerate(outcomes):
         score = Score(task, number, first_seed + number, 10, start=f"{start}{number}")
         if outcome == "fault":
             score = score._replace(fault="crash")
+        elif outcome == "reset":
+            score = score._replace(fault="exception", length=0, start=None)
         elif isinstance(outcome, float):
             score = score._replace(total_reward=outcome)
         else:

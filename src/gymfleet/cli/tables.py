@@ -127,7 +127,7 @@ def _policy_cells(it: "Figures") -> dict[str, str]:
 def _task_cell(it: "Figures | None") -> str:
     if not it:
         return "-"
-    cell = f"return {number(it.mean_return)}" if it.successes is None else f"{it.successes:,}/{it.episodes:,}"
+    cell = f"return {number(it.mean_return)}" if it.successes is None else f"{it.successes:,}/{it.judged:,}"
     return f"{cell}, {it.faulted:,} faulted" if it.faulted else cell
 
 

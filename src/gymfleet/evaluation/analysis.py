@@ -1,15 +1,17 @@
 """From scores to results."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from gymfleet.episodes.score import Score, finite
-from gymfleet.episodes.success import judged_by_others
+from gymfleet.episodes.success import judged_by_others, oddity_warning, solved_at_reset_warning
 from gymfleet.evaluation import statistics, wording
 from gymfleet.evaluation.comparing import ByTask, compare_all
 from gymfleet.evaluation.results import Figures, Metric, PolicyResult, Results
+from gymfleet.evaluation.samples import Sample
 from gymfleet.spec.figures import listed
 
 Scores = Mapping[str, Sequence[Score]]
@@ -58,6 +60,11 @@ def judged_tasks(policies: Collection[ByTask]) -> set[str | None]:
     return judged | broken if judged else set()
 
 
+def counts_for_success(score: Score, judged: Collection[str | None]) -> bool:
+    """Whether an episode enters a success rate."""
+    return score.task in judged and not score.is_unplayed
+
+
 def with_failures(scores: Scores, keys: Mapping[str | None, str | None]) -> tuple[Scores, list[str]]:
     """Applies `judged_by_others`. It also returns a warning for each key that a task never had."""
     played = [score for own in scores.values() for score in own if not score.fault]
@@ -81,31 +88,38 @@ def figures_of(
     scores: Sequence[Score], judged: Collection[str | None], metrics: Sequence[str] = ()
 ) -> Figures:
     """`judged` are the tasks that count for success."""
-    whole, counted = [s for s in scores if not s.fault], [s for s in scores if s.task in judged]
-    returns, lengths = _metric([s.total_reward for s in whole]), _metric([s.length for s in whole])
+    whole = [score for score in scores if not score.fault]
+    counted = [score for score in scores if counts_for_success(score, judged)]
+    returns = _metric(whole, [score.total_reward for score in whole])
+    lengths = _metric(whole, [score.length for score in whole], least=1)
     figures = Figures(
         episodes=len(scores),
         judged=len(counted),
         faulted=len(scores) - len(whole),
+        unplayed=sum(score.is_unplayed for score in scores),
+        solved_at_reset=sum(score.solved_at_reset for score in scores),
         mean_return=returns.mean,
         return_ci95=returns.ci95,
         mean_length=lengths.mean,
         length_ci95=lengths.ci95,
-        metrics={key: _metric([score.metrics.get(key) for score in whole]) for key in metrics},
+        metrics={key: _metric(whole, [score.metrics.get(key) for score in whole]) for key in metrics},
     )
     if counted:
-        figures.successes = sum(bool(score.success) for score in counted)
+        successes = [bool(score.success) for score in counted]
+        figures.successes = sum(successes)
         figures.success_rate = figures.successes / len(counted)
-        figures.success_ci95 = statistics.wilson(figures.successes, len(counted))
+        figures.success_ci95 = statistics.rate_interval(Sample.of(counted, successes))
         figures.success_rate_any = sum(bool(score.success_any) for score in counted) / len(counted)
         figures.success_rate_last = sum(bool(score.success_last) for score in counted) / len(counted)
     return figures
 
 
-def _metric(values: Sequence[float | None]) -> Metric:
-    given = [value for value in values if value is not None]
-    mean = finite(float(np.mean(given))) if given else None
-    return Metric(mean=mean, ci95=statistics.mean_interval(given), episodes=len(given))
+def _metric(scores: Sequence[Score], values: Sequence[float | None], least: float = -math.inf) -> Metric:
+    given = [score for score, value in zip(scores, values, strict=True) if value is not None]
+    if not given:
+        return Metric(mean=None, ci95=None, episodes=0)
+    sample = Sample.of(given, [value for value in values if value is not None])
+    return Metric(mean=finite(sample.mean), ci95=statistics.mean_interval(sample, least), episodes=len(given))
 
 
 def _warnings(
@@ -115,6 +129,18 @@ def _warnings(
         found = (task for tasks in policies.values() for task, own in tasks.items() if holds(task, own))
         return list(dict.fromkeys(found))
 
+    scores = [score for tasks in policies.values() for own in tasks.values() for score in own]
+    if oddity := next((score.oddity for score in scores if score.oddity), None):
+        yield oddity_warning(oddity)
+    # Policies play the same episodes, so the highest count stands for all.
+    solved, episodes = max(
+        ((it.solved_at_reset, it.episodes) for it in results.policies.values()), default=(0, 0)
+    )
+    if solved:
+        yield solved_at_reset_warning(solved, episodes)
+    if unplayed := max((policy.unplayed for policy in results.policies.values()), default=0):
+        names = listed(tasks_where(lambda _, own: any(score.is_unplayed for score in own)))
+        yield f"{wording.episodes(unplayed)} of {names} could not be played, and no figure counts them"
     if judged and (unjudged := tasks_where(lambda task, _: task not in judged)):
         names = listed(unjudged)
         yield f"success rates and comparisons leave out {names}, whose env reports no success"

@@ -7,9 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from gymfleet.episodes.score import Score, finite
-from gymfleet.evaluation import statistics, wording
+from gymfleet.evaluation import differences, wording
+from gymfleet.evaluation.differences import Difference
 from gymfleet.evaluation.results import Comparison
-from gymfleet.evaluation.statistics import Difference
+from gymfleet.evaluation.samples import Sample
+from gymfleet.evaluation.statistics import ALPHA
 
 ByTask = Mapping[str | None, list[Score]]
 
@@ -26,18 +28,19 @@ def compare_all(policies: Mapping[str, ByTask], judged: Collection[str | None]) 
     """By success on the tasks that are `judged`, and by return if a pair has none of those."""
     found: list[tuple[Comparison, Difference, int]] = []
     for (a, first), (b, second) in itertools.combinations(policies.items(), 2):
-        common = [task for task in first if task in second]
+        common = [task for task in first if _played(first[task]) and _played(second.get(task, []))]
         counted = [task for task in common if task in judged]
-        if common:
-            sides = _sides(first, second, counted or common)
+        sides = _sides(first, second, counted or common)
+        if sides.first:
             found.append((*_compare(a, b, sides, by_success=bool(counted)), len(counted or common)))
-    adjusted = statistics.holm([comparison.p_value for comparison, _, _ in found])
-    for (comparison, difference, tasks), p_adjusted in zip(found, adjusted, strict=True):
+    corrected = differences.holm([comparison.p_value for comparison, _, _ in found])
+    for (comparison, difference, tasks), (p_adjusted, level) in zip(found, corrected, strict=True):
         comparison.p_adjusted = p_adjusted
+        comparison.difference_ci95 = difference.interval(level)
         by_success = comparison.success_difference is not None
-        if p_adjusted < statistics.ALPHA:
+        if p_adjusted < ALPHA:
             comparison.better = comparison.a if difference.value > 0 else comparison.b
-        elif needed := statistics.episodes_to_tell(difference, len(found), by_success):
+        elif needed := differences.episodes_to_tell(difference, len(found), by_success):
             comparison.episodes_needed = _two_digits(max(needed, comparison.episodes * 1.2) / tasks)
         comparison.verdict = wording.of_comparison(comparison, has_tasks=tasks > 1)
     return [comparison for comparison, _, _ in found]
@@ -48,24 +51,30 @@ def same_start(one: Score, other: Score) -> bool:
     return one.start == other.start or None in (one.start, other.start)
 
 
+def _played(scores: Sequence[Score]) -> list[Score]:
+    return [score for score in scores if not score.is_unplayed]
+
+
 def _sides(first: ByTask, second: ByTask, tasks: Sequence[str | None]) -> _Sides:
     pairs: list[tuple[Score, Score]] = []
     for task in tasks:
         theirs = _by_seed(second[task])
         pairs += ((score, theirs[key]) for key, score in _by_seed(first[task]).items() if key in theirs)
-    fewer = {task: min(len(first[task]), len(second[task])) for task in tasks}
-    if len(pairs) < sum(fewer.values()):
+    if len(pairs) < sum(min(len(first[task]), len(second[task])) for task in tasks):
         why = "their episodes have different seeds"
     elif differing := sum(not same_start(*pair) for pair in pairs):
         why = f"their first observations differ in {differing:,} of {len(pairs):,} episodes"
     else:
+        pairs = [(one, other) for one, other in pairs if not (one.is_unplayed or other.is_unplayed)]
         return _Sides([pair[0] for pair in pairs], [pair[1] for pair in pairs], None)
-    # Both need the same mix of tasks, or an easy one would favour the side that has more of it.
-    a, b = (
-        [s for task in tasks for s in side[task][: fewer[task] if tasks[1:] else None]]
-        for side in (first, second)
-    )
-    return _Sides(a, b, why)
+    sides = _Sides([], [], why)
+    for task in tasks:
+        own, others = _played(first[task]), _played(second[task])
+        # Both need the same mix of tasks, or an easy one would favour the side that has more of it.
+        count = min(len(own), len(others)) if tasks[1:] else None
+        sides.first.extend(own[:count])
+        sides.second.extend(others[:count])
+    return sides
 
 
 def _by_seed(scores: Sequence[Score]) -> dict[tuple[int, int], Score]:
@@ -80,26 +89,26 @@ def _by_seed(scores: Sequence[Score]) -> dict[tuple[int, int], Score]:
 
 def _compare(a: str, b: str, sides: _Sides, by_success: bool) -> tuple[Comparison, Difference]:
     paired, returns = sides.why_not_paired is None, _returns(sides)
-    first, second = ([bool(score.success) for score in side] for side in sides[:2])
-    if by_success and paired:
-        counts = Counter(zip(first, second, strict=True))
-        difference = statistics.paired_rates(
-            counts[True, True], counts[True, False], counts[False, True], counts[False, False]
-        )
-    elif by_success:
-        difference = statistics.unpaired_rates(sum(first), len(first), sum(second), len(second))
+    successes = [[float(bool(score.success)) for score in side] for side in sides[:2]]
+    first, second = successes if by_success else returns
+    # The most by which two further episodes are taken to differ. One that ends at once has no return.
+    reach = 1 if by_success else max(0, *first, *second) - min(0, *first, *second)
+    if paired:
+        sample = Sample.of(sides.first, [one - other for one, other in zip(first, second, strict=True)])
+        difference = differences.paired(sample, reach, by_success)
     else:
-        difference = (statistics.paired_means if paired else statistics.unpaired_means)(*returns)
+        sample = Sample.of(sides.first, first)
+        difference = differences.unpaired(sample, Sample.of(sides.second, second), reach, by_success)
     comparison = Comparison(
         a=a,
         b=b,
         paired=paired,
         success_difference=difference.value if by_success else None,
         return_difference=finite(sum(returns[0]) / len(first) - sum(returns[1]) / len(second)),
-        difference_ci95=difference.interval,
         p_value=difference.p_value,
         test=difference.test,
         episodes=min(len(first), len(second)),
+        shared_episodes=sample.unit_count if sample.unit_count < len(sample) else None,
         faulted=[sum(bool(score.fault) for score in side) for side in sides[:2]],
         why_not_paired=sides.why_not_paired,
     )

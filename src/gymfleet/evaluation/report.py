@@ -10,7 +10,7 @@ from importlib import resources
 from markupsafe import Markup
 
 from gymfleet.episodes.score import finite
-from gymfleet.evaluation.analysis import Scores, grouped, judged_tasks
+from gymfleet.evaluation.analysis import Scores, counts_for_success, grouped, judged_tasks
 from gymfleet.evaluation.ledger import PolicyRecord
 from gymfleet.evaluation.paths import video_of
 from gymfleet.evaluation.results import Figures, Results
@@ -100,7 +100,7 @@ def _episode_list(subject: Subject, scores: Scores, order: Sequence[str]) -> dic
             row = rows.setdefault(
                 (index, score.seed), [index, tasks.index(score.task), score.seed, *[None] * len(order)]
             )
-            success = int(bool(score.success)) if score.task in judged else None
+            success = int(bool(score.success)) if counts_for_success(score, judged) else None
             row[3 + position] = [
                 success,
                 finite(float(f"{score.total_reward:.5g}")),

@@ -19,20 +19,28 @@ class Figures(BaseModel):
     """Of one policy on one task, or on all. Those about success are None without a verdict."""
 
     episodes: int = 0
-    # Those in tasks that have a verdict, which the rates are of.
+    # The played episodes of tasks that have a verdict, which the rates are of.
     judged: int = 0
     successes: int | None = None
     success_rate: float | None = None
     success_ci95: Interval | None = None
     success_rate_any: float | None = None
     success_rate_last: float | None = None
-    # On every try. They count as failures, and are left out of the means.
+    solved_at_reset: int = 0
+    # On every try. The means leave these out, and the rates count them as failures unless they are unplayed.
     faulted: int = 0
+    # The faulted episodes whose reset failed, so that the policy never acted.
+    unplayed: int = 0
     mean_return: float | None = None
     return_ci95: Interval | None = None
     mean_length: float | None = None
     length_ci95: Interval | None = None
     metrics: dict[str, Metric] = Field(default_factory=dict)
+
+    @property
+    def cut_short(self) -> int:
+        """The episodes that faulted after the policy had acted."""
+        return self.faulted - self.unplayed
 
 
 class PolicyResult(Figures):
@@ -52,13 +60,16 @@ class Comparison(BaseModel):
     paired: bool
     success_difference: float | None
     return_difference: float | None
-    difference_ci95: Interval | None
+    # At the level at which Holm's correction tested this pair, so 95% or more.
+    difference_ci95: Interval | None = None
     p_value: float
     p_adjusted: float = 1
     test: str
     # Of the side that has fewer.
     episodes: int
-    # Of a and of b, among those episodes.
+    # If the tasks share their seeds or starts, how many different ones there are.
+    shared_episodes: int | None = None
+    # Of a and of b, among the episodes.
     faulted: list[int] = [0, 0]
     better: str | None = None
     # For each policy and task, if these were too few to tell.

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 
 from gymfleet.datasets.folder import Destination, Folder
 from gymfleet.errors import FleetError, PolicyError
-from gymfleet.evaluation import wording
 from gymfleet.evaluation.analysis import Scores, analyse, with_failures
 from gymfleet.evaluation.code_check import CodeCheck
+from gymfleet.evaluation.gate import judge
 from gymfleet.evaluation.ledger import Ledger, PolicyRecord
 from gymfleet.evaluation.output import write_results
 from gymfleet.evaluation.paths import video_of
@@ -202,7 +202,7 @@ class Evaluation:
         results.faults = dict(record.faults)
         results.warnings += [*record.warnings.values(), *self._notes, *warnings]
         if self._settings.require:
-            results.requirement = wording.judge(results, self._settings.require)
+            results.requirement = judge(results, scores, self._settings.require)
         return results
 
     def _results_of(self, policy: str) -> Results:
@@ -254,6 +254,8 @@ class Evaluation:
             score = score._replace(code=self._code.number_for(policy, scored.inputs, self._description))
         if scored.fault:
             self.keep(scored.fault, always=True)
+            if score.is_unplayed:
+                self._note_warnings({"reset": f"a reset failed on every try: {scored.fault.headline}"})
         if self._folder and (earlier := self._ledger.scores[policy].get((score.task, score.number))):
             if not earlier.has_outcome_of(score):
                 warning = (

@@ -7,7 +7,7 @@ from typing import Any
 
 from gymfleet.datasets.episodes_csv import as_text
 from gymfleet.episodes.score import Score, finite
-from gymfleet.evaluation.analysis import Scores, figures_of, grouped
+from gymfleet.evaluation.analysis import Scores, counts_for_success, figures_of, grouped
 
 _COLUMNS = (
     "policy episode task task_episode seed length return success success_any success_last retries fault"
@@ -30,7 +30,7 @@ def episodes_csv(
         name = as_text(policy)
         for index, s in sorted((index_of(score, tasks), score) for score in own):
             verdicts = [
-                int(bool(it)) if s.task in judged else None
+                int(bool(it)) if counts_for_success(s, judged) else None
                 for it in (s.success, s.success_any, s.success_last)
             ]
             cells = [
@@ -55,7 +55,7 @@ def eval_info(
     videos: Mapping[str | None, list[str]],
 ) -> dict[str, Any]:
     """Of one policy. Each task is a group of its own, and `group` names that of a job without tasks."""
-    tasks = grouped(scores)
+    tasks = grouped(score for score in scores if not score.is_unplayed)
     per_task = [
         {
             "task_group": task or group,
@@ -88,6 +88,6 @@ def _aggregated(scores: Sequence[Score], judged: Collection[str | None], videos:
         "pc_success": figures.success_rate and 100 * figures.success_rate,
         "pc_success_ci95": figures.success_ci95 and [100 * bound for bound in figures.success_ci95],
         "n_success": figures.successes,
-        "n_episodes": figures.episodes,
+        "n_episodes": figures.episodes - figures.unplayed,
         "video_paths": videos,
     }

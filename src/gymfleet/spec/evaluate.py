@@ -39,10 +39,11 @@ class Require(Model):
     min_mean_return: float | None = None
     """Its mean return must be at least this."""
     not_worse_than: PolicyName | None = None
-    """The comparison must not find the policy of this name better."""
+    """A test of these two alone must not find the policy of this name better, and must have had the
+    episodes to do so."""
     margin: Annotated[float, Field(ge=0)] | None = None
-    """With `notWorseThan`: the interval of the difference must also rule out that it is worse by more than
-    this, such as 0.05 of success rate."""
+    """With `notWorseThan`: the interval of the difference must instead rule out that it is worse by more
+    than this, such as 0.05 of success rate."""
 
     rules = (
         Rule(

@@ -9,9 +9,10 @@ from gymfleet.episodes.score import Score
 from gymfleet.episodes.success import SuccessWatch
 from gymfleet.evaluation import wording
 from gymfleet.evaluation.analysis import analyse, with_failures
+from gymfleet.evaluation.gate import judge
 from gymfleet.evaluation.paths import file_name
 from gymfleet.evaluation.progress import Progress
-from gymfleet.evaluation.tables import episodes_csv
+from gymfleet.evaluation.tables import episodes_csv, eval_info
 from gymfleet.evaluation.videos import pick_episodes
 from gymfleet.spec.evaluate import MAX_POLICIES, Require
 from gymfleet.spec.reports import MAX_REPORT_BYTES, DriverReport
@@ -26,7 +27,7 @@ def test_a_clear_difference_is_said_in_words_whichever_comes_first():
     assert (it.a, it.b, it.paired, it.success_difference, it.better) == ("poor", "good", True, -0.5, "good")
     assert it.p_value == it.p_adjusted == pytest.approx(2 / 2**10)
     assert results.verdict.startswith(
-        "good is better than poor, by 50.0 points of success rate (95% interval 2"
+        "good is better than poor, by 50.0 points of success rate (95% interval 15.6 to 72.8;"
     )
     assert wording.headline(results) == "good 90.0% > poor 40.0%"
 
@@ -83,12 +84,11 @@ def test_without_a_verdict_returns_decide_and_faults_do_not_pay():
 
 @pytest.mark.parametrize("faults", [1, 20])
 def test_a_policy_whose_returns_are_unknown_does_not_pass_for_level(faults):
-    results = analyse(
-        {"old": made_up([5.0] * 20), "new": made_up(["fault"] * faults + [5.0] * (20 - faults))}
-    )
+    scores = {"old": made_up([5.0] * 20), "new": made_up(["fault"] * faults + [5.0] * (20 - faults))}
+    results = analyse(scores)
     assert f"new faulted in {faults} episode" in results.verdict
     gates = [{"policy": "new", "notWorseThan": "old"}, {"policy": "old", "notWorseThan": "new"}]
-    assert [wording.judge(results, Require.model_validate(gate)).met for gate in gates] == [False, True]
+    assert [judge(results, scores, Require.model_validate(gate)).met for gate in gates] == [False, True]
 
 
 def test_a_mean_that_leaves_faults_out_neither_leads_nor_hides_them():
@@ -104,7 +104,7 @@ def test_a_task_that_nobody_solves_never_lifts_a_rate_over_the_gate():
     """Its env reports success only once it happens."""
     scores = {"it": made_up([1] * 5, "easy") + made_up([0.0] * 5, "hard")}
     gate = Require.model_validate({"minSuccessRate": 0.9})
-    assert "hard reported no success or failure" in wording.judge(analyse(scores), gate).message
+    assert "hard reported no success or failure" in judge(analyse(scores), scores, gate).message
     judged, [warning] = with_failures(scores, {"easy": "won", "hard": "won"})
     assert analyse(judged).policies["it"].success_rate == 0.5
     assert "no info of hard" in warning
@@ -128,24 +128,21 @@ def test_an_unfinished_policy_is_not_compared_and_copies_are_pointed_out():
     assert ["copies" in results.warnings[0], "absent" in results.warnings[1]] == [True, True]
 
 
-@pytest.mark.parametrize(
-    ("fields", "met"),
-    [
-        ({"policy": "good", "minSuccessRate": 0.9}, True),
-        ({"policy": "good", "minSuccessRate": 0.91}, False),
-        ({"policy": "good", "minMeanReturn": 0.95}, False),
-        ({"policy": "close", "notWorseThan": "good"}, True),
-        ({"policy": "close", "notWorseThan": "good", "margin": 0.1}, False),
-        ({"policy": "good", "notWorseThan": "close", "margin": 0.1}, True),
-        ({"policy": "poor", "notWorseThan": "good", "minSuccessRate": 0}, False),
-        ({"policy": "good", "notWorseThan": "broken"}, False),
-        ({"policy": "unjudged", "minSuccessRate": 0}, False),
-    ],
-)
-def test_require(fields, met):
-    scores = {"good": made_up(GOOD), "close": made_up(CLOSE), "poor": made_up(POOR), "broken": []}
-    results = analyse(scores | {"unjudged": made_up([1.0], "other")}, unfinished={"broken": "why"})
-    assert wording.judge(results, Require.model_validate(fields)).met is met
+def test_an_episode_whose_reset_failed_counts_for_no_policy():
+    a, b = made_up([1] * 8 + ["reset"] * 2 + ["fault"]), made_up([0] * 7 + ["reset"] * 3 + [0])
+    results = analyse({"a": a, "b": b})
+    it, [pair] = results.policies["a"], results.comparisons
+    assert (it.episodes, it.faulted, it.unplayed, it.judged, it.successes) == (11, 3, 2, 9, 8)
+    assert (pair.paired, pair.episodes, pair.success_difference, pair.faulted) == (True, 8, 7 / 8, [1, 0])
+    assert "3 episodes of the env could not be played" in results.warnings[0]
+    rows = csv.DictReader(io.StringIO(episodes_csv({"a": a}, [None], {None}, [])))
+    assert [row["success"] for row in rows][7:] == ["1", "", "", "0"]
+    info = eval_info(a, {None}, "env", 1, {})
+    assert (info["overall"]["n_episodes"], len(info["per_task"][0]["metrics"]["successes"])) == (9, 9)
+
+
+def test_an_episode_that_was_lost_with_its_worker_still_counts_as_a_failure():
+    assert analyse({"a": [*made_up([1]), Score(None, 1, 1, fault="lost")]}).policies["a"].success_rate == 0.5
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,182 @@
+"""Tests of the difference between two policies. An interval is what its test does not reject."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
+
+from gymfleet.evaluation.samples import Sample, Spread, Values
+from gymfleet.evaluation.statistics import ALPHA
+from gymfleet.spec.status import Interval
+
+_POWER = 0.8
+# A paired test goes through every swap of sides while no more units than this differ.
+_MAX_SWAPPED = 14
+# Integrals over a distribution take these quantiles, which crowd into both tails.
+_LEVELS = special.expit(np.linspace(-16, 16, 800))
+_WEIGHTS = _LEVELS * (1 - _LEVELS) / np.sum(_LEVELS * (1 - _LEVELS))
+Tail = Callable[[float], float]
+"""The one-sided p of the claim that one side leads by no more than the given amount."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The first side less the second."""
+
+    value: float
+    test: str
+    # Of the first side's lead, and of the second's.
+    tails: tuple[Tail, Tail]
+    # No bound lies further from 0.
+    limit: float
+    # The standard error, times the root of the number of episodes.
+    deviation: float
+    # No outcome of so few episodes could give a lower p. It applies where `limit` is not a true bound.
+    least_p: float = 0
+
+    @functools.cached_property
+    def p_value(self) -> float:
+        return min(1.0, max(self.least_p, 2 * min(tail(0) for tail in self.tails)))
+
+    def interval(self, alpha: float = ALPHA) -> Interval | None:
+        """The interval excludes 0 exactly if `p_value` is below `alpha`. None if nothing bounds it."""
+        if self.least_p >= alpha:
+            return None
+        first, second = (self._least_lead(tail, alpha / 2) for tail in self.tails)
+        return [min(first, self.value), max(0 - second, self.value)]
+
+    def _least_lead(self, tail: Tail, level: float) -> float:
+        tolerance = 1e-15 * self.limit
+        low, high = (tolerance, self.limit) if tail(0) < level else (-self.limit, 0.0)
+        if tail(low) >= level:
+            return low
+        return float(optimize.brentq(lambda lead: tail(lead) - level, low, high, xtol=tolerance, maxiter=500))
+
+
+def paired(differences: Sample, reach: float, of_rates: bool) -> Difference:
+    """Compare by each episode's difference, of which `reach` is the largest that is taken to be possible."""
+    units, count = differences.unit_values, differences.unit_count
+    if not (reach and math.isfinite(np.sum(units**4))):
+        return _untested(differences.mean)
+    differing = units[np.abs(units) > 1e-12 * reach]
+    reach = float(np.max(np.abs(differing), initial=reach))
+    least_p = 0 if of_rates else 2 / 2 ** min(count, 1000)
+    if of_rates and np.all(np.abs(differing) == 1):
+        test, tail_of = "McNemar's exact test", _signs
+    elif len(differing) <= _MAX_SWAPPED:
+        test, tail_of = "an exact permutation test", functools.partial(_swaps, reach=reach)
+    else:
+        slack = of_rates / len(differences)
+        return _student("Student's paired test", [differences], differences.spread, slack, least_p)
+    # Returns that never tie leave no doubt about the share of episodes that differ.
+    ties = count - len(differing) if of_rates or len(differing) < count else None
+    first, second = (_times_share(tail_of(side), len(differing), ties) for side in (differing, -differing))
+    deviation = math.sqrt(np.mean(units**2) * len(differences) / count)
+    return Difference(differences.mean, test, (first, second), reach, deviation, least_p)
+
+
+def unpaired(first: Sample, second: Sample, reach: float, of_rates: bool) -> Difference:
+    """Compare two samples of other episodes, which have the same mix of tasks."""
+    if of_rates and not first.tasks.any():
+        tails = _fisher(first, second), _fisher(second, first)
+        deviation = math.sqrt(2 * np.var([*first.values, *second.values]))
+        return Difference(first.mean - second.mean, "Fisher's exact test", tails, 1, deviation)
+    if not (of_rates or np.ptp([*first.values, *second.values])):  # Welch's interval would have no width
+        return paired(replace(first, values=np.zeros(len(first))), reach, of_rates)
+    counts = first.unit_count, second.unit_count
+    parts = [first.spread, (-second).spread]
+    if min(counts) < 2 or not math.isfinite(sum(map(sum, parts))):
+        return _untested(first.mean - second.mean)
+    # Successes that all agree show no spread, so each side is allowed one unit that goes the other way.
+    parts += (Spread(of_rates / count**2, math.inf, 0) for count in counts)
+    slack = of_rates * (1 / len(first) + 1 / len(second)) / 2
+    least_p = float(2 / special.comb(sum(counts), counts[0]))
+    return _student("Welch's test", [first, -second], Spread.of_sum(parts), slack, least_p)
+
+
+def holm(p_values: Sequence[float]) -> list[tuple[float, float]]:
+    """Holm's correction: for each test its corrected p, and the level that its own p was held against."""
+    corrected, highest, level = [(1.0, ALPHA)] * len(p_values), 0.0, ALPHA
+    for rank, position in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        left = len(p_values) - rank
+        if highest < ALPHA:  # after one test has failed, the rest stay at its level
+            level = ALPHA / left
+        highest = max(highest, min(1.0, left * p_values[position]))
+        corrected[position] = highest, level
+    return corrected
+
+
+def episodes_to_tell(difference: Difference, comparisons: int, of_rates: bool) -> int | None:
+    """How many episodes for each side would show a difference of this size four times in five."""
+    if not (difference.value and difference.deviation):
+        return None
+    threshold, size = special.ndtri(1 - ALPHA / comparisons / 2), abs(difference.value)
+    count = ((threshold + special.ndtri(_POWER)) * difference.deviation / size) ** 2
+    # Exact tests need somewhat more than the normal approximation says.
+    return math.ceil(float(count + (2 / size if of_rates else 2 * threshold)))
+
+
+def _untested(value: float) -> Difference:
+    return Difference(value, "no test", (lambda _: 1.0,) * 2, 0, 0, least_p=1)
+
+
+def _student(test: str, sides: Sequence[Sample], spread: Spread, slack: float, least_p: float) -> Difference:
+    """Test the sum of the sides' means. `slack` is the continuity correction, which only rates have."""
+    value = sum(side.mean for side in sides)
+
+    def tail(sign: int, lead: float) -> float:
+        excess = sign * value + min(0, sign * spread.lean) - slack - lead
+        return float(special.stdtr(spread.freedom, -excess / spread.error) if spread.error else excess <= 0)
+
+    limit = 1 if slack else 2 * abs(value) + 1e5 * spread.error or 1
+    tails = functools.partial(tail, 1), functools.partial(tail, -1)
+    return Difference(value, test, tails, limit, spread.error * math.sqrt(min(map(len, sides))), least_p)
+
+
+def _signs(differing: Values) -> Callable[[Any], Any]:
+    """The sign test's tail, for the mean of differences that are all 1 or -1."""
+    wins, losses = int(np.sum(differing > 0)), int(np.sum(differing < 0))
+    return lambda leads: _beta_below(wins, losses + 1, (leads + 1) / 2)
+
+
+def _swaps(differing: Values, reach: float) -> Callable[[Any], Any]:
+    """The permutation test's tail. Swapping a subset's sides pays once the lead passes that subset's mean."""
+    subsets = (np.arange(1, 2 ** len(differing))[:, None] >> np.arange(len(differing))) & 1
+    means = subsets @ differing / subsets.sum(axis=1)
+    means[np.abs(means) < 1e-12 * reach] = 0  # rounding must not break a tie
+    means = np.sort([-reach, *means])
+    return lambda leads: np.searchsorted(means, leads, side="right") / len(means)
+
+
+def _times_share(tail: Callable[[Any], Any], differing: int, ties: int | None) -> Tail:
+    """Turn a tail for the units that differ into one for all units, as Fay and Lumbard do for McNemar's."""
+
+    def for_all(lead: float) -> float:
+        if ties is None or not lead:
+            return float(tail(lead))
+        # The share is as small as it may be for a lead, and as large for a loss.
+        shares = _beta_quantiles(differing + (lead < 0), ties + (lead > 0))
+        with np.errstate(divide="ignore"):
+            return float(tail(lead / shares) @ _WEIGHTS)
+
+    return for_all
+
+
+def _fisher(first: Sample, second: Sample) -> Tail:
+    """Meld two Clopper-Pearson bounds, which at 0 is Fisher's test (Fay, Proschan and Brittain)."""
+    own, theirs = int(first.values.sum()), int(second.values.sum())
+    rates = _beta_quantiles(theirs + 1, len(second) - theirs)
+    return lambda lead: float(_beta_below(own, len(first) - own + 1, rates + lead) @ _WEIGHTS)
+
+
+def _beta_below(a: float, b: float, x: Any) -> Any:
+    return special.betainc(a, b, np.clip(x, 0, 1)) if a else np.greater_equal(x, 0)
+
+
+@functools.lru_cache(1024)
+def _beta_quantiles(a: int, b: int) -> Values:
+    return np.asarray(special.betaincinv(a, b, _LEVELS) if a and b else np.full_like(_LEVELS, bool(a)))
