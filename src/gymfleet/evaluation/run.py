@@ -278,7 +278,9 @@ class Evaluation:
 
     def _end(self, policy: str, ended: Ended) -> None:
         if turn := self._turns.pop(policy, None):
-            self._note_warnings(turn.sampler.warnings_by_topic)
+            for topic, text in turn.sampler.warnings_by_topic.items():
+                is_own = topic.startswith("policy ")
+                self._note_warnings({f"{topic} {policy}": f"{policy}: {text}"} if is_own else {topic: text})
             if since := turn.sampler.working_since:
                 self._ledger.record.policies[policy].seconds += time.monotonic() - since
         if policy in self._trajectories:
