@@ -1,21 +1,17 @@
 """Encodes an episode's frames as they come, so that none is kept."""
 
-import numbers
 import tempfile
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-_USUAL_RATE, _FASTEST_RATE = 30, 240
-
 
 class Video:
     """H.264 in MP4, as browsers play it."""
 
-    def __init__(self, render_fps: object) -> None:
-        rate = float(render_fps) if isinstance(render_fps, numbers.Real) else 0
-        self._rate = Fraction(rate if 1 <= rate <= _FASTEST_RATE else _USUAL_RATE).limit_denominator(100)
+    def __init__(self, rate: float) -> None:
+        self._rate = Fraction(rate).limit_denominator(100)
         self._file: Any = None
         self._container: Any = None
         self._stream: Any = None

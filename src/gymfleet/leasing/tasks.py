@@ -1,5 +1,6 @@
 """Which of a job's tasks a sampler or an env gets."""
 
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ from gymfleet.wire.values import encode
 
 _SPACES = ("observation_space", "action_space")
 _NAMES_SHOWN = 8
+_USUAL_VIDEO_RATE, _FASTEST_VIDEO_RATE = 30, 240
 TaskSpaces = Mapping[str | None, tuple[Space, Space]]
 """By a task's name, or under None in a job without tasks. Tasks with equal spaces have the same tuple."""
 
@@ -85,9 +87,12 @@ def success_rule_of(description: Description, task: str | None) -> tuple[str | N
     return key, when
 
 
-def video_rate(description: Description | Built) -> object:
-    """A video has a frame for each step, so it plays in real time at the rate of steps."""
-    return description.steps_per_second or description.metadata.get("render_fps")
+def video_rate(description: Description | Built) -> float:
+    """A video has a frame for each step, so the rate of steps is real time, if a player can show it."""
+    for rate in (description.steps_per_second, description.metadata.get("render_fps")):
+        if isinstance(rate, numbers.Real) and 1 <= float(rate) <= _FASTEST_VIDEO_RATE:
+            return float(rate)
+    return _USUAL_VIDEO_RATE
 
 
 def task_at(names: Sequence[str], turn: int) -> str | None:

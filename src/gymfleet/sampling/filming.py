@@ -40,7 +40,7 @@ def film(
     scored: Score,
     actions: Sequence[Any],
     rule: SuccessRule,
-    rate: object,
+    rate: float,
     compare_start: bool = True,
 ) -> bytes:
     """Returns an MP4 file. Raises NotFilmed unless the episode goes as it did when it was scored."""

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 from gymfleet.episodes.video import Video
+from gymfleet.leasing.tasks import video_rate
 from gymfleet.simulator.rendering.camera import scaled
 from gymfleet.simulator.rendering.devices import Device, in_cuda_order
+from gymfleet.wire.messages import Built
 from tests.support.frames import decoded
 
 
@@ -16,9 +18,14 @@ def test_scaling_down_averages_and_scaling_up_repeats():
 
 
 @pytest.mark.parametrize("shape", [(9, 7), (9, 7, 1), (9, 7, 3), (9, 7, 4)])
-@pytest.mark.parametrize(("fps", "rate"), [(12.5, 12.5), (None, 30), (float("nan"), 30), (1e6, 30)])
-def test_any_image_and_any_declared_rate_give_a_video(shape, fps, rate):
-    video = Video(fps)
+@pytest.mark.parametrize(
+    ("steps", "fps", "rate"),
+    [(20, 30, 20), (0.1, 4, 4), (None, 12.5, 12.5), (None, None, 30), (None, np.nan, 30), (None, 1e6, 30)],
+)
+def test_any_image_and_any_declared_rate_give_a_video(shape, steps, fps, rate):
+    video = Video(
+        video_rate(Built([], [], None, {}, None, {"render_fps": fps}, None, {}, steps_per_second=steps))
+    )
     for level in (40, 200):
         video.add(np.full(shape, level, np.uint8))
     frames, got = decoded(video.finish())
