@@ -27,3 +27,34 @@ class Lives(gymnasium.Env):
 
     def render(self):
         return np.full((16, 16, 3), 10 * self.steps, np.uint8) + np.arange(16, dtype=np.uint8)[:, None]
+
+
+class OnTorch(Lives):
+    """Only the action that it allows succeeds."""
+
+    def action_masks(self):
+        return np.arange(2) == self.steps % 2
+
+    def step(self, action):
+        import torch
+
+        is_allowed = self.action_masks()[action]
+        observation, *outcome, _ = super().step(action)
+        info = {"is_success": torch.tensor([is_allowed])}
+        return torch.tensor(observation, dtype=torch.bfloat16), *map(torch.tensor, outcome), info
+
+
+def for_training(render_mode=None):
+    from stable_baselines3.common.atari_wrappers import ClipRewardEnv, EpisodicLifeEnv
+
+    return ClipRewardEnv(EpisodicLifeEnv(OnTorch(render_mode=render_mode)))
+
+
+def allowed(observations, context):
+    return [np.argmax(info["action_mask"]) for info in context.info]
+
+
+def endless_reward():
+    """Its fault shows only below the clipper."""
+    endless = gymnasium.wrappers.TransformReward(Lives(), lambda _: np.inf)
+    return gymnasium.wrappers.ClipReward(endless, -1, 1)
