@@ -1831,7 +1831,8 @@ spec:
                         maximum: 1000
                         minimum: 1
                         type: number
-                        description: Steps a second of simulated time. By default, the env's `metadata["render_fps"]`.
+                        description: Steps a second of simulated time. By default the env's own rate, such as 1
+                          / `dt`.
                       features:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true

@@ -23,6 +23,7 @@ class Arm(gymnasium.Env):
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 12.5}  # noqa: RUF012
+    dt = 0.05
     action_space = gymnasium.spaces.Box(-1, 1, (2,), np.float32)
     observation_space = gymnasium.spaces.Dict(
         joints=gymnasium.spaces.Box(0, 99, (2,), np.float64), top=_IMAGE, wrist=_IMAGE

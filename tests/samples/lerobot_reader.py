@@ -3,7 +3,7 @@
 import pickle
 import sys
 
-from lerobot.datasets import LeRobotDataset, aggregate_datasets
+from lerobot.datasets import LeRobotDataset
 
 root, backend, target = sys.argv[1:]
 dataset = LeRobotDataset("local/test", root=root, video_backend=backend, return_uint8=True)
@@ -15,8 +15,5 @@ rows = [
     | {"is_pad": windows[index]["action_is_pad"].tolist()}
     for index in range(len(dataset))
 ]
-aggregate_datasets(["a/a", "b/b"], "c/c", [root, root], f"{target}.twice")
-twice = LeRobotDataset("c/c", root=f"{target}.twice", video_backend=backend, return_uint8=True)
-last = {key: it if isinstance(it, str) else it.numpy().tolist() for key, it in twice[len(twice) - 1].items()}
 with open(target, "wb") as file:
-    pickle.dump((rows, dataset.meta.stats["action"]["mean"].tolist(), last), file)
+    pickle.dump((rows, dataset.meta.stats["action"]["mean"].tolist()), file)

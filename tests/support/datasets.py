@@ -4,11 +4,12 @@ import contextlib
 import itertools
 import os
 import traceback
+from dataclasses import replace
 
 import numpy as np
 from gymnasium import spaces
 
-from gymfleet import Episode
+from gymfleet import Episode, Fault
 from gymfleet.datasets.arrivals import Arrivals
 from gymfleet.datasets.dataset import Dataset
 from gymfleet.datasets.file_sink import FileSink
@@ -47,13 +48,24 @@ def episode(index=0, space=SMALL, infos=({}, {}, {})):
     )
 
 
+def cut_short(whole, kind="crash"):
+    """That episode, as if a fault had ended each of its tries."""
+    return replace(whole, terminated=False, truncated=True, retries=2, fault=Fault(kind=kind, message=""))
+
+
+def never_reset(index, description):
+    """An episode whose reset faulted on every try."""
+    nothing = [stack(space, [], "") for space in spaces_of(description)]
+    return cut_short(Episode(index, 100 + index, *nothing, np.zeros(0), False, True, []))
+
+
 class Writer:
     """Encodes each episode as a worker would, in a part of its own, and commits it."""
 
     def __init__(self, dataset, description):
         self.dataset, self.tally = dataset, dataset.tally
-        self._sink = FileSink(dataset.begin(description), dataset.selection.only_successes)
-        self._arrivals = Arrivals(self._sink, spaces_of(description), dataset)
+        self.sink = FileSink(dataset.begin(description), dataset.selection.only_successes)
+        self._arrivals = Arrivals(self.sink, spaces_of(description), dataset)
 
     def encode(self, *episodes):
         for each in episodes:

@@ -1,6 +1,7 @@
-"""Reads a LeRobot dataset by the format's rules alone, and compares it with a plain loop over `Arm`."""
+"""Episodes of `Arm` for a LeRobot dataset, a reader by the format's rules alone, and a plain loop."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -8,28 +9,71 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
+from gymfleet import Episode
+from gymfleet.episodes.batches import stack
+from gymfleet.wire.spaces import describe_space
 from tests.samples.camera_envs import Arm, follow
+from tests.support.datasets import described
+from tests.support.jobs import make_job
 
 CAMERAS = ("observation.images.top", "observation.images.wrist")
 # H.264 keeps a flat colour within this. Neighbouring steps differ by 25.
 _LOSS = 6
+ARM = replace(
+    described(Arm.observation_space),
+    action_space=describe_space(Arm.action_space),
+    metadata=Arm.metadata,
+    steps_per_second=20.0,
+)
+
+
+def job_with(**lerobot):
+    return make_job(collect={"episodes": 5}, output={"format": "lerobot", "lerobot": lerobot})
+
+
+def options(resume="never"):
+    return {"job": job_with(robotType="arm"), "description": ARM, "resume": resume}
+
+
+def played(index):
+    env = Arm()
+    observation, first = env.reset(seed=index)
+    steps, done = [], False
+    observations = [observation]
+    while not done:
+        action = follow(observations[-1])
+        observation, reward, done, _, info = env.step(action)
+        observations.append(observation)
+        steps.append((action, reward, info))
+    actions, rewards, infos = zip(*steps, strict=True)
+    observed = stack(env.observation_space, observations, "")
+    return Episode(
+        index,
+        index,
+        observed,
+        np.array(actions),
+        np.array(rewards),
+        True,
+        False,
+        [first, *infos],
+        instruction=first["words"],
+    )
 
 
 def read_info(folder, name="info"):
     return json.loads(Path(folder, f"data/meta/{name}.json").read_text())
 
 
+def read_tables(folder, name):
+    """The rows of all tables in `data` or `meta/episodes`."""
+    paths = sorted(Path(folder, "data", name).glob("*/*.parquet"))
+    return [row for path in paths for row in pq.read_table(path).to_pylist()]
+
+
 def read_rows(folder):
     """As LeRobot's reader gives them, with frames as (height, width, 3)."""
     root, info = Path(folder, "data"), read_info(folder)
-    rows, episodes = (
-        [
-            row
-            for path in sorted(root.glob(f"{tables}/*/*.parquet"))
-            for row in pq.read_table(path).to_pylist()
-        ]
-        for tables in ("data", "meta/episodes")
-    )
+    rows, episodes = read_tables(folder, "data"), read_tables(folder, "meta/episodes")
     tasks, rows, videos = pd.read_parquet(root / "meta/tasks.parquet"), rows[: info["total_frames"]], {}
     assert [row["index"] for row in rows] == list(range(info["total_frames"]))
     assert rows[-1]["episode_index"] == info["total_episodes"] - 1
@@ -65,11 +109,11 @@ def plain_rows(seeds, reach=0.5):
     return rows
 
 
-def assert_rows_as_in_a_plain_loop(rows, seeds):
+def assert_rows_as_in_a_plain_loop(rows, seeds, loss=_LOSS):
     for row, expected in zip(rows, plain_rows(seeds), strict=True):
         for key, value in expected.items():
             if key in CAMERAS:
-                assert np.abs(np.array(row[key], int) - value)[24:, 24:].max() <= _LOSS
-                assert np.array(row[key])[:8, :8].min() > 240
+                assert np.abs(np.array(row[key], int) - value)[24:, 24:].max() <= loss
+                assert np.array(row[key])[:8, :8].min() > 246 - loss
             else:
                 np.testing.assert_array_equal(row[key], value, err_msg=key)

@@ -1,7 +1,6 @@
 """The plan of a `collect`: runners make the files, and their entries come back in any order."""
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from gymfleet.datasets.entries import Entry
 from gymfleet.datasets.file_sink import FileSink
 from gymfleet.datasets.selection import Lane, Selection
 from gymfleet.episodes.recording import Recording
+from gymfleet.episodes.score import ScoreKeeper
 from gymfleet.episodes.seeds import EPISODE_LIMIT
 from gymfleet.leasing.tasks import rebuilds_for_each_task
 from gymfleet.runtime.file_digests import Inputs
@@ -89,11 +89,11 @@ class Attempts(Schedule):
 
 
 def _unmet(lane: Lane) -> int:
-    return max(0, lane.quota - lane.kept - lane.promised)
+    return max(0, lane.quota - lane.filled - lane.promised)
 
 
 class FilePlan(WholeEpisodePlan[Made]):
-    """The caller passes what it takes on to the selection. `store_empty` writes an episode in the driver."""
+    """The caller passes what it takes on to the selection."""
 
     def __init__(
         self,
@@ -101,18 +101,12 @@ class FilePlan(WholeEpisodePlan[Made]):
         description: Description,
         sink: FileSink,
         videos: int,
-        store_empty: Callable[[Recording], Entry],
     ) -> None:
         tasks = list(description.tasks)
         super().__init__(
             Attempts(selection, len(tasks) or 1, rebuilds_for_each_task(description)), sink, None
         )
-        self._selection, self._file_sink, self._videos, self._store_empty = (
-            selection,
-            sink,
-            videos,
-            store_empty,
-        )
+        self._selection, self._file_sink, self._videos = selection, sink, videos
         # Which attempts will be the first successes is not known beforehand.
         filmed = range(EPISODE_LIMIT if selection.only_successes else videos)
         self._numbering, self.next_index = EpisodeNumbering(description.seed, tasks, filmed), 0
@@ -155,7 +149,10 @@ class FilePlan(WholeEpisodePlan[Made]):
         tries = self._schedule.tries
         # If its runner is lost again, the plan must know which episode that was in.
         seconds = seconds if held.isdisjoint(tries.rerun) else SLICE_SECONDS
-        return replace(self._file_sink, seconds=seconds, last_tries=tries.on_last_try(held))
+        left_out = 0 if self._selection.only_successes else self._selection.left_out
+        return replace(
+            self._file_sink, seconds=seconds, last_tries=tries.on_last_try(held), left_out=left_out
+        )
 
     def _numbering_now(self) -> EpisodeNumbering:
         if self._selection.only_successes and self._selection.count >= self._videos:
@@ -163,4 +160,4 @@ class FilePlan(WholeEpisodePlan[Made]):
         return self._numbering
 
     def _encoded(self, episode: Recording) -> bytes:
-        return self._store_empty(episode).to_bytes()
+        return Entry(episode.index, ScoreKeeper.of(episode).score(episode, faulted=True)).to_bytes()

@@ -12,15 +12,13 @@ from gymfleet.collection.report import report_page
 from gymfleet.datasets.arrivals import Arrivals
 from gymfleet.datasets.code_versions import CodeChanged
 from gymfleet.datasets.dataset import Dataset
-from gymfleet.datasets.entries import Entry
 from gymfleet.datasets.file_sink import FileSink
 from gymfleet.datasets.folder import AS_FLAGS, Destination, Folder
 from gymfleet.datasets.selection import Selection
 from gymfleet.datasets.tally import Tally, Totals
 from gymfleet.episodes.episode import Episode
-from gymfleet.episodes.recording import Recording
 from gymfleet.episodes.seeds import EPISODE_LIMIT, episode_seed
-from gymfleet.errors import FleetError
+from gymfleet.errors import EnvError, FleetError
 from gymfleet.leasing.fault_history import OnFault
 from gymfleet.leasing.tasks import spaces_of
 from gymfleet.policies.input_watch import WatchedPaths
@@ -72,9 +70,9 @@ class Collection:
 
     @property
     def made(self) -> int:
-        """How many it has, with those that wait for an earlier one."""
+        """The episodes so far, with those that were cut short or wait for an earlier one."""
         lanes, lost = self._selection.lanes, self._selection.lost
-        return sum(max(it.kept, min(it.quota, it.kept + it.promised)) for it in lanes) - len(lost)
+        return sum(max(it.filled, min(it.quota, it.filled + it.promised)) for it in lanes) - len(lost)
 
     def run(
         self,
@@ -114,8 +112,18 @@ class Collection:
             self._dataset.commit()
         if self._selection.one_too_many is not None:
             raise too_many_failed(self._last_faults[self._selection.one_too_many], self._faults_allowed)
+        if self._selection.not_remade:
+            attempt = min(self._selection.not_remade)
+            raise EnvError.of(
+                self._last_faults[attempt],
+                f"episode {self._selection.lost[attempt]:,} has lost its file, and the simulator faulted on "
+                "every try to make it again; restore the file or mend the env, and resume: ",
+            )
         if self.remaining:
             raise FleetError(self._why_too_few())
+        if not self._selection.count and self._last_faults:
+            last = self._last_faults[max(self._last_faults)]
+            raise EnvError.of(last, "the simulator faulted on every try in every episode, so none is kept: ")
 
     def keep(self, fault: Fault, always: bool = False) -> str | None:
         """Saves a report beside the dataset, and says where it is."""
@@ -182,18 +190,11 @@ class Collection:
             self._folder.close()
 
     def _from_runners(self, sampler: Sampler, sink: FileSink) -> Iterator[Made | None]:
-        arrivals = Arrivals(sink, spaces_of(self._description), self._dataset)
-
-        def store_empty(episode: Recording) -> Entry:
-            arrivals.add_recording(episode, Fault(kind="lost", message=""))
-            return arrivals.take()[0]
-
         self._plan = plan = FilePlan(
             self._selection,
             self._description,
             replace(sink, output=self._folder.for_workers if self._folder else None),
             self._collect.videos if self._folder else 0,
-            store_empty,
         )
         try:
             yield from sampler.deliveries(
@@ -278,9 +279,9 @@ class Collection:
     def _why_too_few(self) -> str:
         selection, names = self._selection, [task.name for task in self._job.spec.env.tasks]
         short = [
-            f"{name} has {lane.kept:,} of {lane.quota:,}"
+            f"{name} has {lane.filled:,} of {lane.quota:,}"
             for name, lane in zip(names, selection.lanes, strict=False)
-            if lane.kept < lane.quota
+            if lane.filled < lane.quota
         ]
         spelling = self._output.spelling if self._output else AS_FLAGS
         cure = f"raise {spelling.max_attempts}, and pass {spelling.resume}"

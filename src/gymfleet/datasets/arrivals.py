@@ -8,7 +8,6 @@ from gymfleet.datasets.file_sink import PART_BYTES, FileSink
 from gymfleet.datasets.formats import Spaces
 from gymfleet.episodes.episode import Episode
 from gymfleet.episodes.recording import Recording
-from gymfleet.spec.faults import Fault
 
 _PART_SECONDS = 1.0
 
@@ -28,12 +27,9 @@ class Arrivals:
         )
 
     def add(self, episode: Episode) -> None:
-        self.add_recording(Recording.of(episode, *self._spaces), episode.fault, episode.retries)
-
-    def add_recording(self, episode: Recording, fault: Fault | None, retries: int = 0) -> None:
-        self._sink.add(episode, self._spaces, fault, None)
+        self._sink.add(Recording.of(episode, *self._spaces), self._spaces, episode.fault, None)
         self._since = self._since if self._retries else time.monotonic()
-        self._retries[episode.index] = retries
+        self._retries[episode.index] = episode.retries
 
     def take(self) -> list[Entry]:
         """Stores the files of those so far, and returns their entries."""

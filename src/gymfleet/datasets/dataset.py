@@ -145,6 +145,7 @@ class Dataset:
             self._folder.claim()
             self._data.delete([name for name in ours if name not in used])
             self._folder.store.delete(list(filter(_DRAFT.fullmatch, self._folder.store.sizes())))
+            self._files.finish()
 
     def take_back(self) -> None:
         """For a resume that is refused, which leaves the folder as it was."""
@@ -153,26 +154,34 @@ class Dataset:
 
     def episodes(self) -> Iterator[Entry]:
         """Those that have been committed, in order."""
-        lost = self.selection.lost
-        return (it for it in self._ledger.entries() if it.position is not None and it.position not in lost)
+        return (entry for entry in self._attempts() if entry.position is not None)
+
+    def _attempts(self) -> Iterator[Entry]:
+        """The committed attempts, without lost episodes."""
+        return (entry for entry in self._ledger.entries() if entry.attempt not in self.selection.lost)
 
     def _resume(self, stored: StoredDataset) -> None:
         selection, self._stored, self._about = self.selection, stored, stored.about
         self.tally = stored.tally_without_episodes()
+        self._files.require_unchanged(entry for entry in stored.entries() if entry.position is not None)
         for entry in stored.entries():
             selection.replay(entry)
             lost = None if entry.position is None else stored.lost_file(entry)
             if not lost:
                 self.tally.add_entry(entry, selection.only_successes)
             elif self._files.can_replace and not selection.only_successes:
-                selection.lost.add(entry.attempt)
+                assert entry.position is not None
+                selection.lost[entry.attempt] = entry.position
             else:
                 raise UsageError(
                     f"cannot resume {self._folder}: {DATA_FOLDER}/{lost} is missing or damaged, and the "
                     "episodes after it would move; restore it, or choose a new folder"
                 )
+        # A part has its episodes in the order of their attempts, and LeRobot needs that to be the dataset's.
+        # So a spare success that a later attempt has overtaken runs again.
+        latest = max(lane.next_attempt for lane in selection.lanes) - len(selection.lanes)
         for entry in list(self._waiting.read()):
-            if selection.needs(entry.attempt) and not stored.lost_file(entry):
+            if entry.attempt > latest and selection.needs(entry.attempt) and not stored.lost_file(entry):
                 self._arrive(entry)
             else:
                 self._waiting.forget([entry.attempt])
@@ -199,9 +208,9 @@ class Dataset:
             return
         description = self._description
         if self._stored:
-            if self._about["format"] < FORMAT_VERSION:
+            if not self._stored.has_ledger:
                 self._ledger.start_anew(self._stored.entries())
-                self._about["format"] = FORMAT_VERSION
+            self._about["format"] = FORMAT_VERSION
             self._files.reopen(entry for entry in self._ledger.entries() if entry.position is not None)
             if description and self._unsaved:
                 first = min((e.position for e in self._decided if e.position is not None), default=None)
@@ -235,7 +244,7 @@ class Dataset:
             if entry.video and entry.position < self._job.spec.videos:
                 self.tally.videos += not self._folder.store.exists(video_name(entry.position))
                 self._folder.store.write(video_name(entry.position), entry.video)
-        added = {entry.attempt: entry for entry in (self._files.add(kept, self.tally.warn) if kept else ())}
+        added = {entry.attempt: entry for entry in (self._files.add(kept) if kept else ())}
         self._folder.claim()
         self._ledger.add(added.get(entry.attempt, entry) for entry in batch)
         self._waiting.forget(entry.attempt for entry in batch)
@@ -243,7 +252,7 @@ class Dataset:
     def _write_table(self) -> None:
         has = {
             "task": self._job.spec.env.tasks,
-            "attempt": self.selection.only_successes,
+            "attempt": self.selection.only_successes or self.selection.left_out,
             "code": len(self.code) > 1,
         }
         extra = tuple(name for name, present in has.items() if present)
@@ -252,10 +261,10 @@ class Dataset:
         follows = [entry.position for entry in kept] == list(range(self._table_rows, count))
         self._table_rows = count
         if self._table and self._table.extra == extra and follows and not self.selection.lost:
-            self._table.add(kept)
+            self._table.add(self._decided)
         else:
             self._table = Table(extra)
-            self._table.add(self.episodes())
+            self._table.add(self._attempts())
         self._folder.store.write(TABLE_FILE, self._table.to_bytes())
 
     def _new_about(self, description: Description) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""episodes.csv: one line for each episode. It is derived from the ledger, and never read."""
+"""episodes.csv: a line for each episode and each attempt cut short. Derived from the ledger, never read."""
 
 import csv
 import io
@@ -24,6 +24,8 @@ class Table:
     def add(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
             score = entry.score
+            if entry.position is None and not score.fault:
+                continue
             more = {"task": as_text(score.task or ""), "attempt": entry.attempt, "code": score.code}
             success = None if score.success is None else int(score.success)
             usual = entry.position, score.seed, score.length, score.total_reward, success, score.retries

@@ -38,8 +38,10 @@ class FileSink(Sink):
     only_successes: bool = False
     # The run's folder, and the token in its owner's file.
     output: tuple[Store, str] | None = None
-    # Those that are to be kept as far as they got, if a fault ends them.
+    # The attempts that are scored as far as they got, if a fault ends them.
     last_tries: frozenset[int] = frozenset()
+    # Earlier attempts that have no index. Minari's index is far smaller if a part guesses positions right.
+    left_out: int = 0
     _part: Part | None = field(default=None, init=False)
     _entries: list[tuple[Entry, Fault | None, bool]] = field(default_factory=list, init=False)
     warnings: set[str] = field(default_factory=set, init=False)
@@ -70,17 +72,17 @@ class FileSink(Sink):
         return []
 
     def add(self, episode: Recording, spaces: Spaces, fault: Fault | None, video: bytes | None) -> None:
-        """An episode that has ended, or that `fault` has cut short."""
-        is_kept = not self.only_successes or (not fault and has_succeeded(episode))
-        at, payload = None, b""
+        """An episode that has ended. One that `fault` has cut short is only scored."""
+        is_kept = not fault and (not self.only_successes or has_succeeded(episode))
+        at = None
         if is_kept and self.encoder:
             with _temporary_files():
                 self._follow(episode, spaces)
                 self._part = self._part or self.encoder.new_part(episode.index, spaces)
-                at, payload = self._part.add(episode, self.warnings.add)
+                at = self._part.add(episode, episode.index - self.left_out, self.warnings.add)
         score = ScoreKeeper.of(episode).score(episode, faulted=bool(fault))
         video = video if is_kept else None
-        entry = Entry(episode.index, score, episode.instruction, at=at, payload=payload, video=video or b"")
+        entry = Entry(episode.index, score, episode.instruction, at=at, video=video or b"")
         self._entries.append((entry, fault, is_kept))
 
     def close(self) -> Closed:
@@ -93,10 +95,14 @@ class FileSink(Sink):
         """The entries so far, and their files, which the caller stores and closes."""
         part, entries, self._part, self._entries = self._part, self._entries, None, []
         with _temporary_files():
-            files = part.finish() if part else {}
+            files, payloads = part.finish() if part else ({}, {})
         share = sum(file.seek(0, 2) for file in files.values()) // max(1, sum(kept for *_, kept in entries))
-        placed = {"files": list(files), "size": share}
-        return [(entry._replace(**placed) if kept else entry, fault) for entry, fault, kept in entries], files  # type: ignore[arg-type]
+        names, placed = list(files), []
+        for entry, fault, is_kept in entries:
+            if is_kept:
+                entry = entry._replace(files=names, size=share, payload=payloads.get(entry.attempt, b""))
+            placed.append((entry, fault))
+        return placed, files
 
     def _follow_all(self, episodes: Iterable[Recording], spaces: TaskSpaces) -> None:
         with _temporary_files():

@@ -31,11 +31,12 @@ class Part(Protocol):
     @property
     def size(self) -> int: ...
 
-    def add(self, episode: Recording, warn: Warn) -> tuple[Any, bytes]:
-        """Returns the entry's `at` and `payload`. Its streams have all but its last observation."""
+    def add(self, episode: Recording, likely_position: int, warn: Warn) -> Any:
+        """Returns the entry's `at`. The episode's streams have all but its last observation."""
 
-    def finish(self) -> dict[str, IO[bytes]]:
-        """The files, by their names below the dataset's folder. The caller closes them."""
+    def finish(self) -> tuple[dict[str, IO[bytes]], dict[int, bytes]]:
+        """The files by their names below the dataset's folder, for the caller to close; and by attempt, the
+        entries' payloads."""
 
 
 class Encoder(Protocol):
@@ -91,16 +92,26 @@ class DatasetFiles:
         """As the episode's env got them."""
         raise NotImplementedError
 
+    def files_of(self, entry: Entry) -> Sequence[str]:
+        """The files without which the episode is lost."""
+        return entry.files
+
+    def require_unchanged(self, entries: Iterable[Entry]) -> None:
+        """Raises OSError if a resume would undo what another program has done to these episodes' dataset."""
+
     def reopen(self, entries: Iterable[Entry]) -> None:
         """Gets the dataset's episodes before any is added."""
         raise NotImplementedError
 
-    def add(self, entries: Sequence[Entry], warn: Warn) -> Sequence[Entry]:
+    def add(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         """Returns them as the ledger is to have them. Readers see them only after `show`."""
         raise NotImplementedError
 
     def show(self, about: dict[str, Any], episodes: int, steps: int) -> None:
         raise NotImplementedError
+
+    def finish(self) -> None:
+        """Hook for work that is too slow for every commit. It follows a run's last one."""
 
 
 def files_class(name: Format) -> type[DatasetFiles]:

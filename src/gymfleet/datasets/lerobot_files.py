@@ -1,13 +1,16 @@
 """The tables and the metadata of a LeRobot dataset, version 3.
 
 Its reader loads every table that it finds, so each is written whole, and only for episodes that have their
-index. Each commit adds one table of rows and one of episodes.
+index. Each commit adds one table of rows and one of episodes. The latter are joined at the end of a run,
+because LeRobot's merge loses track of several.
 """
 
+import bisect
 import contextlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,38 +19,35 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gymfleet.datasets import lerobot_tables as tables
 from gymfleet.datasets.entries import Entry
 from gymfleet.datasets.formats import DatasetFiles, Encoder, Warn
-from gymfleet.datasets.lerobot_layout import ACTION, OUTCOMES, layout_for, whole_if_exact
-from gymfleet.datasets.lerobot_parts import FILES_A_CHUNK, VIDEO_PATH, LerobotEncoder
+from gymfleet.datasets.lerobot_layout import layout_for, whole_if_exact
+from gymfleet.datasets.lerobot_parts import ENCODER_INFO, FILES_A_CHUNK, VIDEO_PATH, LerobotEncoder
 from gymfleet.datasets.lerobot_stats import NAMES, FeatureStats
+from gymfleet.datasets.lerobot_tables import EPISODES_FOLDER, ROWS_FOLDER, table_name
 from gymfleet.errors import UsageError
 from gymfleet.process.signals import checkpoint
 from gymfleet.spec.output import Lerobot
 from gymfleet.wire.messages import Built, Description
 from gymfleet.wire.values import decode
 
-_DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
-_EPISODES_PATH = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
-_TABLE = re.compile(r"(data|meta/episodes)/chunk-\d+/file-\d+\.parquet")
+_INFO, _STATS = "meta/info.json", "meta/stats.json"
+_ALL_EPISODES = table_name(EPISODES_FOLDER, 0)
+_TABLE = re.compile(rf"({ROWS_FOLDER}|{EPISODES_FOLDER})/chunk-\d+/file-\d+\.parquet")
 _VIDEO_COLUMNS = ("chunk_index", "file_index", "from_timestamp", "to_timestamp")
-# LeRobot reads the tasks with pandas, and expects their texts as the index.
-_TEXT_AS_INDEX = {
-    "index_columns": ["task"],
-    "column_indexes": [],
-    "columns": [
-        {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
-        for name, kind, dtype in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
-    ],
-}
+# LeRobot's own H.264 is decoded a frame early, and its merge fails if a video's lead is greater than that
+# of the one before. So a dataset of format 2, which has none, stays without.
+_DECODE_LEAD = 1
 
 
 class LerobotFiles(DatasetFiles):
     """An entry's `at` is the number of its tables."""
 
     HEAD = "gymfleet.json"
-    WORKERS_FOLDER, WORKERS_FILES = "videos", re.compile(r"videos/[^/]+/chunk-\d+/file-\d+\.mp4")
-    # Besides `about`: the policy, the features, the frame rate, and how many episodes have been shown.
+    WORKERS_FOLDER = "videos"
+    WORKERS_FILES = re.compile(r"videos/[^/]+/chunk-\d+/file-(?!000\.)\d+\.mp4")
+    # Besides `about`: the policy, the features, the videos' timing, and how many episodes have been shown.
     _head: dict[str, Any]
 
     def read(self) -> tuple[dict[str, Any], int, str]:
@@ -55,18 +55,18 @@ class LerobotFiles(DatasetFiles):
         return self._head["gymfleet"], self._head["total_episodes"], self._head["policy"]
 
     def encoder(self, description: Description | Built, warn: Warn) -> Encoder:
-        layout, features = layout_for(description, self._job.spec, warn)
+        stored = getattr(self, "_head", {})
+        layout, features = layout_for(description, self._job.spec, warn, stored.get("fps"))
         self._now = {"features": features, "fps": whole_if_exact(layout.fps)}
-        for key, value in self._now.items():
-            if getattr(self, "_head", self._now)[key] != value:
-                raise UsageError(
-                    f"cannot resume {self._folder}: the env now gives other {key} than its episodes have; "
-                    "choose a new folder"
-                )
-        return LerobotEncoder(layout)
+        if stored.get("features", features) != features:
+            raise UsageError(
+                f"cannot resume {self._folder}: the env now gives other features than its episodes have; "
+                "choose a new folder"
+            )
+        return LerobotEncoder(layout, stored.get("decode_lead", 0) if stored else _DECODE_LEAD)
 
     def create(self, about: dict[str, Any], description: Description, policy: str) -> None:
-        self._head = {"policy": policy, **self._now}
+        self._head = {"policy": policy, "decode_lead": _DECODE_LEAD, **self._now}
         self._write_head(about, 0)
         self.reopen([])
 
@@ -82,78 +82,191 @@ class LerobotFiles(DatasetFiles):
             "its own videos, or collect with collect.videos"
         )
 
+    def files_of(self, entry: Entry) -> Sequence[str]:
+        """A ledger of format 2 also names tables of episodes, which may have been joined since."""
+        return [name for name in entry.files if not name.startswith(EPISODES_FOLDER)]
+
+    def require_unchanged(self, entries: Iterable[Entry]) -> None:
+        """Each of LeRobot's tools that work in place rewrites one of two files, in a layout of its own."""
+        self._count(entries)
+        for name in filter(self._data.exists, (_INFO, _STATS)):
+            if not self._is_ours(name):
+                raise OSError(
+                    f"another program has changed data/{name}, as LeRobot's tools do, and a resume would "
+                    "undo that; collect into a new folder with another seed, and merge the two with LeRobot"
+                )
+        if sum(map(len, self._episodes(["episode_index"]))) != len(self._ends):
+            raise OSError(f"a table in data/{EPISODES_FOLDER} is missing or damaged; restore it")
+
     def reopen(self, entries: Iterable[Entry]) -> None:
         """The tables of a commit that a kill has cut short are deleted."""
-        measured = (name for name in self._head["features"] if name.startswith("observation."))
-        self._totals = {name: FeatureStats() for name in (*measured, ACTION, *OUTCOMES)}
-        self._tasks: dict[str, int] = {}
-        self._tables = self._rows = self._tasks_written = 0
-        for entry in entries:
-            self._tasks.setdefault(self._task_of(entry), len(self._tasks))
-            self._tables, self._rows = entry.at + 1, self._rows + max(1, entry.score.length)
-        names = [_names(number) for number in range(self._tables)]
-        found = {name for folder in ("data", "meta/episodes") for name in self._data.sizes(folder)}
-        self._data.delete(filter(_TABLE.fullmatch, found.difference(*names)))
-        for pair in names:
+        self._count(entries)
+        self._totals = {name: FeatureStats() for name in self._head["features"]}
+        self._tasks_written = 0
+        folders = ROWS_FOLDER, EPISODES_FOLDER
+        found = {name for folder in folders for name in self._data.sizes(folder)}
+        committed = {table_name(folder, number) for folder in folders for number in range(self._tables)}
+        self._data.delete(filter(_TABLE.fullmatch, found - committed))
+        if self._tables and "seed" in next(self._episodes()).column_names:
+            self._convert_format_2()
+        for episodes in self._episodes():
+            self._measure_episodes(episodes)
+        for number in range(self._tables):
             checkpoint()
-            self._measure(*map(self._read_table, pair))
+            for rows in tables.read_groups(self._data, table_name(ROWS_FOLDER, number)):
+                self._measure_rows(rows)
 
-    def add(self, entries: Sequence[Entry], warn: Warn) -> Sequence[Entry]:
+    def add(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         payloads = [decode(entry.payload) for entry in entries]
-        lengths = np.array([max(1, entry.score.length) for entry in entries])
-        texts = [self._task_of(entry) for entry in entries]
-        tasks = [self._tasks.setdefault(text, len(self._tasks)) for text in texts]
-        rows = self._rows_table(entries, [rows for rows, _, _ in payloads], lengths, tasks)
-        episodes = self._episodes_table(entries, payloads, lengths, texts)
+        if not self._tables:
+            entries = self._with_first_videos(entries, [places for _, _, places in payloads])
+        number, first_row = self._tables, self._rows
+        entries = [
+            it._replace(files=[*it.files, table_name(ROWS_FOLDER, number)], at=number) for it in entries
+        ]
+        for entry in entries:
+            self._enter(entry)
+        lengths = np.diff([first_row, *self._ends[-len(entries) :]])
+        rows = self._rows_table(entries, [rows for rows, _, _ in payloads], lengths, first_row)
+        episodes = self._episodes_table(entries, payloads, lengths, number)
         if len(self._tasks) > self._tasks_written:
-            table = pa.table({"task_index": range(len(self._tasks)), "task": list(self._tasks)})
-            metadata = {"pandas": json.dumps(_TEXT_AS_INDEX)}
-            self._write_table("meta/tasks.parquet", table.replace_schema_metadata(metadata))
+            tables.write_table(self._data, "meta/tasks.parquet", [tables.tasks_table(list(self._tasks))])
             self._tasks_written = len(self._tasks)
-        names, number = _names(self._tables), self._tables
-        self._write_table(names[0], rows)
-        self._write_table(names[1], episodes)
-        self._tables, self._rows = number + 1, self._rows + len(rows)
-        self._measure(rows, episodes)
-        if any(entry.score.fault for entry in entries):
-            warn(
-                "episodes that a fault cut short are in the dataset, with one row of zeros if they had no "
-                "step; train only on those whose `fault` in episodes.csv is empty"
-            )
-        return [entry._replace(files=[*entry.files, *names], at=number) for entry in entries]
+        tables.write_table(self._data, table_name(ROWS_FOLDER, number), [rows])
+        tables.write_table(self._data, table_name(EPISODES_FOLDER, number), [episodes])
+        self._measure_episodes(episodes)
+        self._measure_rows(rows)
+        return entries
 
     def show(self, about: dict[str, Any], episodes: int, steps: int) -> None:
         if episodes:
             stats = {name: self._stats_of(name, it) for name, it in self._totals.items() if it.count}
-            info = {
-                "codebase_version": "v3.0",
-                "robot_type": (self._job.spec.results.lerobot or Lerobot()).robot_type,
-                "total_episodes": episodes,
-                "total_frames": self._rows,
-                "total_tasks": len(self._tasks),
-                "chunks_size": FILES_A_CHUNK,
-                "data_files_size_in_mb": 100,
-                "video_files_size_in_mb": 200,
-                "fps": self._head["fps"],
-                "splits": {"train": f"0:{episodes}"},
-                "data_path": _DATA_PATH,
-                "video_path": VIDEO_PATH if self._cameras else None,
-                "features": self._head["features"],
-            }
-            self._data.write("meta/stats.json", json.dumps(stats).encode())
-            self._data.write("meta/info.json", json.dumps(info, indent=2).encode())
+            self._data.write(_STATS, json.dumps(stats).encode())
+            self._data.write(_INFO, self._info(episodes, ENCODER_INFO))
         self._write_head(about, episodes)
+
+    def finish(self) -> None:
+        """Joins the tables of episodes into the first. A kill can only leave some listed twice."""
+        if later := self._episode_tables()[1:]:
+            groups = (
+                tables.with_columns(it, tables.place_columns(EPISODES_FOLDER, 0, len(it)))
+                for it in self._episodes()
+            )
+            tables.write_table(self._data, _ALL_EPISODES, groups)
+            self._data.delete(later)
 
     @property
     def _cameras(self) -> list[str]:
         return [name for name, feature in self._head["features"].items() if feature["dtype"] == "video"]
 
+    @property
+    def _rows(self) -> int:
+        return self._ends[-1] if self._ends else 0
+
+    def _count(self, entries: Iterable[Entry]) -> None:
+        # The number of each task's text, and the episode in which each first appears.
+        self._tasks: dict[str, int] = {}
+        self._task_debuts: list[int] = []
+        # The row at which each episode ends.
+        self._ends = array("q")
+        # Format 2 kept episodes that were cut short, with at least one row. No statistic counts them.
+        self._cut_short: list[int] = []
+        self._tables = 0
+        for entry in entries:
+            self._enter(entry)
+
+    def _enter(self, entry: Entry) -> None:
+        if (text := self._task_of(entry)) not in self._tasks:
+            self._tasks[text] = len(self._tasks)
+            self._task_debuts.append(len(self._ends))
+        if entry.score.fault:
+            self._cut_short.append(len(self._ends))
+        self._ends.append(self._rows + max(1, entry.score.length))
+        self._tables = entry.at + 1
+
     def _task_of(self, entry: Entry) -> str:
         text = entry.instruction or entry.score.task or self._job.spec.env.label
         return text.encode(errors="backslashreplace").decode()
 
-    def _rows_table(self, entries: Sequence[Entry], rows: list[Any], lengths: Any, tasks: list[int]) -> Any:
-        columns = {name: _column(np.concatenate([own[name] for own in rows])) for name in rows[0]}
+    def _info(self, episodes: int, encoder: dict[str, Any]) -> bytes:
+        """The text of info.json when the dataset had that many episodes."""
+        features = dict(self._head["features"])
+        for name in self._cameras:
+            features[name] = features[name] | {"info": features[name]["info"] | encoder}
+        info = {
+            "codebase_version": "v3.0",
+            "robot_type": (self._job.spec.results.lerobot or Lerobot()).robot_type,
+            "total_episodes": episodes,
+            "total_frames": self._ends[episodes - 1],
+            "total_tasks": bisect.bisect_left(self._task_debuts, episodes),
+            "chunks_size": FILES_A_CHUNK,
+            "data_files_size_in_mb": 100,
+            "video_files_size_in_mb": 200,
+            "fps": self._head["fps"],
+            "splits": {"train": f"0:{episodes}"},
+            "data_path": f"{ROWS_FOLDER}/{tables.TABLE_PATH}",
+            "video_path": VIDEO_PATH if self._cameras else None,
+            "features": features,
+        }
+        return json.dumps(info, indent=2).encode()
+
+    def _is_ours(self, name: str) -> bool:
+        text = self._data.read(name)
+        try:
+            content = json.loads(text)
+            if name == _STATS:
+                return text == json.dumps(content).encode()
+            # After a kill it may be a commit behind the ledger. Format 2 has no settings of the encoder.
+            return any(text == self._info(content["total_episodes"], it) for it in (ENCODER_INFO, {}))
+        except (ValueError, LookupError, TypeError):
+            return False
+
+    def _episode_tables(self) -> list[str]:
+        found = self._data.sizes(EPISODES_FOLDER)
+        return [
+            name for number in range(self._tables) if (name := table_name(EPISODES_FOLDER, number)) in found
+        ]
+
+    def _episodes(self, columns: list[str] | None = None) -> Iterator[Any]:
+        """The committed episodes, in groups, and each once although a kill has interrupted `finish`."""
+        count = 0
+        for name in self._episode_tables():
+            for group in tables.read_groups(self._data, name, columns):
+                if group["episode_index"][0].as_py() == count:
+                    count += len(group)
+                    yield group
+
+    def _with_first_videos(self, entries: Sequence[Entry], places: list[Any]) -> list[Entry]:
+        """Gives the first episode's videos the number 0, which LeRobot needs to encode a dataset again."""
+        originals = entries[0].files
+        copies = [self._copy_as_first(name) for name in originals]
+        for entry, own in zip(entries, places, strict=True):
+            for place in own.values() if entry.files == originals else ():
+                place[:2] = 0, 0
+        return [entry._replace(files=copies) if entry.files == originals else entry for entry in entries]
+
+    def _copy_as_first(self, video: str) -> str:
+        name = VIDEO_PATH.format(video_key=video.split("/")[1], **tables.numbers_of(0))
+        with self._data.local_copy(video) as path, path.open("rb") as file:
+            self._data.require_room(path.stat().st_size)
+            self._data.copy_in(name, file)
+        return name
+
+    def _convert_format_2(self) -> None:
+        """Gives the episodes LeRobot's columns. They are joined first, since all tables must be alike."""
+        self.finish()
+        [first] = next(self._episodes()).slice(0, 1).to_pylist()
+        for name in self._cameras:
+            numbers = {key: first[f"videos/{name}/{key}"] for key in _VIDEO_COLUMNS[:2]}
+            self._copy_as_first(VIDEO_PATH.format(video_key=name, **numbers))
+        groups = (group.drop_columns(["seed", "faulted"]) for group in self._episodes())
+        converted = (tables.with_counter_stats(group, self._tasks, self._head["fps"]) for group in groups)
+        tables.write_table(self._data, _ALL_EPISODES, converted)
+
+    def _rows_table(self, entries: Sequence[Entry], rows: list[Any], lengths: Any, first_row: int) -> Any:
+        columns = {
+            name: tables.feature_column(np.concatenate([own[name] for own in rows])) for name in rows[0]
+        }
         index = np.arange(lengths.sum())
         frames = index - np.repeat(lengths.cumsum() - lengths, lengths)
         return pa.table(
@@ -162,45 +275,47 @@ class LerobotFiles(DatasetFiles):
                 "timestamp": (frames / self._head["fps"]).astype(np.float32),
                 "frame_index": frames,
                 "episode_index": np.repeat([entry.position or 0 for entry in entries], lengths),
-                "index": index + self._rows,
-                "task_index": np.repeat(tasks, lengths),
+                "index": index + first_row,
+                "task_index": np.repeat([self._tasks[self._task_of(entry)] for entry in entries], lengths),
             }
         )
 
     def _episodes_table(
-        self, entries: Sequence[Entry], payloads: list[Any], lengths: Any, texts: list[str]
+        self, entries: Sequence[Entry], payloads: list[Any], lengths: Any, number: int
     ) -> Any:
-        ends = self._rows + lengths.cumsum()
+        ends = np.array(self._ends[-len(entries) :])
         columns = {
             "episode_index": [entry.position for entry in entries],
-            "tasks": [[text] for text in texts],
+            "tasks": [[self._task_of(entry)] for entry in entries],
             "length": lengths,
             "dataset_from_index": ends - lengths,
             "dataset_to_index": ends,
-            "seed": [entry.score.seed for entry in entries],
-            "faulted": [bool(entry.score.fault) for entry in entries],
         }
-        for key, number in _numbers(self._tables).items():
-            columns[f"data/{key}"] = columns[f"meta/episodes/{key}"] = np.full(len(entries), number)
+        for key, value in tables.numbers_of(number).items():
+            columns[f"{ROWS_FOLDER}/{key}"] = columns[f"{EPISODES_FOLDER}/{key}"] = np.full(
+                len(entries), value
+            )
         for name in self._cameras:
             for at, key in enumerate(_VIDEO_COLUMNS):
-                columns[f"videos/{name}/{key}"] = [videos[name][at] for _, _, videos in payloads]
-        for name in self._totals:
+                columns[f"videos/{name}/{key}"] = [places[name][at] for _, _, places in payloads]
+        for name in filter(payloads[0][1].__contains__, self._head["features"]):
             stats = np.stack([stats[name] for _, stats, _ in payloads])
-            for at, key in enumerate(NAMES):
-                columns[f"stats/{name}/{key}"] = _lists(self._shaped(name, stats[:, at]))
-            columns[f"stats/{name}/count"] = _lists(lengths[:, None])
-        return pa.table(columns)
+            columns |= tables.stats_columns(name, self._shaped(name, stats), lengths)
+        return tables.with_counter_stats(pa.table(columns), self._tasks, self._head["fps"])
 
-    def _measure(self, rows: Any, episodes: Any) -> None:
-        """Episodes that a fault cut short do not count."""
-        whole, lengths = ~episodes["faulted"].to_numpy(), episodes["length"].to_numpy()
-        whole_rows, indices = np.repeat(whole, lengths), rows["index"].to_numpy()
+    def _has_finished(self, table: Any) -> Any:
+        return ~np.isin(table["episode_index"].to_numpy(), self._cut_short)
+
+    def _measure_episodes(self, episodes: Any) -> None:
+        whole, lengths = self._has_finished(episodes), episodes["length"].to_numpy()
         for name, totals in self._totals.items():
-            stats = np.stack([_as_array(episodes[f"stats/{name}/{key}"]) for key in NAMES], axis=1)
+            stats = np.stack([tables.as_array(episodes[f"stats/{name}/{key}"]) for key in NAMES], axis=1)
             totals.add_episodes(stats[whole], lengths[whole])
-            if name in rows.column_names:
-                totals.add_rows(_as_array(rows[name])[whole_rows], indices[whole_rows])
+
+    def _measure_rows(self, rows: Any) -> None:
+        whole, indices = self._has_finished(rows), rows["index"].to_numpy()
+        for name in rows.column_names:
+            self._totals[name].add_rows(tables.as_array(rows[name])[whole], indices[whole])
 
     def _stats_of(self, name: str, totals: FeatureStats) -> dict[str, Any]:
         figures = {key: self._shaped(name, values).tolist() for key, values in totals.by_name().items()}
@@ -213,45 +328,3 @@ class LerobotFiles(DatasetFiles):
     def _write_head(self, about: dict[str, Any], episodes: int) -> None:
         self._head |= {"total_episodes": episodes, "gymfleet": about}
         self._data.write(self.HEAD, json.dumps(self._head).encode())
-
-    def _write_table(self, name: str, table: Any) -> None:
-        buffer = pa.BufferOutputStream()
-        pq.write_table(table, buffer)
-        self._data.require_room(buffer.tell())
-        self._data.write(name, buffer.getvalue().to_pybytes())
-
-    def _read_table(self, name: str) -> Any:
-        try:
-            return pq.ParquetFile(pa.BufferReader(self._data.read(name))).read(use_threads=False)
-        except pa.ArrowException as error:
-            raise OSError(f"{name} is damaged ({error!s:.200})") from None
-
-
-def _numbers(table: int) -> dict[str, int]:
-    return {"chunk_index": table // FILES_A_CHUNK, "file_index": table % FILES_A_CHUNK}
-
-
-def _names(table: int) -> list[str]:
-    return [path.format(**_numbers(table)) for path in (_DATA_PATH, _EPISODES_PATH)]
-
-
-def _column(rows: Any) -> Any:
-    """LeRobot stores a feature of one number as that number."""
-    flat = pa.array(rows.ravel())
-    return flat if rows.shape[1] == 1 else pa.FixedSizeListArray.from_arrays(flat, rows.shape[1])
-
-
-def _lists(values: Any) -> Any:
-    """A column with one entry of nested lists for each row."""
-    column = pa.array(values.ravel())
-    for size in reversed(values.shape[1:]):
-        column = pa.ListArray.from_arrays(np.arange(0, len(column) + 1, size, dtype=np.int32), column)
-    return column
-
-
-def _as_array(column: Any) -> Any:
-    """With the numbers of each entry in a row."""
-    flat = column.combine_chunks()
-    while isinstance(flat, pa.ListArray | pa.FixedSizeListArray):
-        flat = flat.flatten()
-    return flat.to_numpy(zero_copy_only=False).reshape(len(column), -1)

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gymnasium import spaces
@@ -22,7 +22,9 @@ OUTCOMES = {"next.reward": "float32", "next.done": "bool", "next.truncated": "bo
 _COUNTERS = dict.fromkeys(("frame_index", "episode_index", "index", "task_index"), "int64")
 _NUMBERS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _FEATURES_FIELD = "spec.output.lerobot.features"
-_USUAL_FPS = 30
+_FPS_FIELD = "spec.output.lerobot.fps"
+_LEAST_FPS, _USUAL_FPS, _MOST_FPS = 1, 30, 1000
+_SAY_RATE = "if that is not its rate of steps, give the env a `dt` in seconds, or set output.lerobot.fps"
 # A smaller array is more often a grid of symbols, which a lossy video would ruin.
 _LEAST_SIDE = 32
 # A larger leaf is no robot's state, and is joined only on request.
@@ -60,7 +62,9 @@ class Layout:
     action_dtype: str
 
 
-def layout_for(description: Description | Built, spec: Spec, warn: Warn) -> tuple[Layout, dict[str, Any]]:
+def layout_for(
+    description: Description | Built, spec: Spec, warn: Warn, stored_fps: float | None = None
+) -> tuple[Layout, dict[str, Any]]:
     """Also returns the `features` of info.json. Raises UsageError for what the format cannot hold."""
     settings = spec.results.lerobot or Lerobot()
     space, actions = restore_space(description.observation_space), restore_space(description.action_space)
@@ -71,9 +75,10 @@ def layout_for(description: Description | Built, spec: Spec, warn: Warn) -> tupl
             f"LeRobot cannot store actions of {actions!s:.200}; convert them with a wrapper", "spec.env"
         )
     is_whole = all(getattr(leaf.dtype, "kind", "") in "biu" for leaf in moves.values())
-    layout = Layout(
-        settings.fps or _own_rate(description, warn), cameras, joined, "int64" if is_whole else "float32"
-    )
+    fps = settings.fps or _rate_of_steps(description, stored_fps, warn)
+    if cameras and fps % 1:
+        warn(f"LeRobot cannot append to videos of {fps:g} fps; for that, set a whole output.lerobot.fps")
+    layout = Layout(fps, cameras, joined, "int64" if is_whole else "float32")
     observed = dict(leaves(space))
     features = {name: _video_feature(camera, layout.fps) for name, camera in cameras.items()}
     features |= {
@@ -156,24 +161,39 @@ def _as_camera(keys: Keys, leaf: Space) -> Camera | None:
     return Camera(keys, 0, shape[1], shape[2], white) if len(shape) == 3 and shape[0] in (1, 3) else None
 
 
-def _own_rate(description: Description | Built, warn: Warn) -> float:
-    every = [
-        description.metadata,
-        *(task["metadata"] for task in description.tasks.values() if "metadata" in task),
-    ]
-    given = [metadata.get("render_fps") for metadata in every]
-    rates = {
-        round(float(rate), 3) if isinstance(rate, numbers.Real) and 1 <= float(rate) <= 1000 else None
-        for rate in given
-    }
+def _rate_of_steps(description: Description | Built, stored: float | None, warn: Warn) -> float:
+    """The fps of a job that sets none. A dataset that exists keeps its own."""
+    tasks = [replace(description, **own) for own in description.tasks.values()] or [description]
+    rates = {_rounded(task.steps_per_second or task.metadata.get("render_fps")) for task in tasks}
+    is_known = all(task.steps_per_second for task in tasks)
+    found = " and ".join(sorted(f"{rate:g}" if rate else "an unknown number" for rate in rates))
+    if stored:
+        if is_known and rates != {stored}:
+            warn(f"the dataset keeps its fps of {stored:g}, though the env takes {found:.100} steps a second")
+        return stored
     if len(rates) > 1:
         raise UsageError(
-            "the tasks have different frame rates, and a dataset has one; set it", "spec.output.lerobot.fps"
+            f"the tasks take {found:.100} steps a second, and a dataset has one rate; collect them apart, or "
+            "set it",
+            _FPS_FIELD,
         )
-    if rate := rates.pop():
+    rate = rates.pop()
+    if rate and _LEAST_FPS <= rate <= _MOST_FPS:
+        if not is_known:
+            warn(f"the env does not say how long a step is, so fps is its render_fps, {rate:g}; {_SAY_RATE}")
         return rate
-    warn(f"the env states no render_fps, so the dataset says {_USUAL_FPS}; see output.lerobot.fps")
+    if is_known:
+        raise UsageError(
+            f"the env takes {tasks[0].steps_per_second:g} steps a second, and a dataset's fps must be "
+            f"from {_LEAST_FPS} to {_MOST_FPS:,}; set one to label the steps with",
+            _FPS_FIELD,
+        )
+    warn(f"the env does not say how long a step is, so fps is {_USUAL_FPS}; {_SAY_RATE}")
     return _USUAL_FPS
+
+
+def _rounded(rate: object) -> float | None:
+    return round(float(rate), 3) if isinstance(rate, numbers.Real) and math.isfinite(rate) else None
 
 
 def _feature(own: dict[Keys, Space], bare: str, dtype: str) -> dict[str, Any]:

@@ -27,6 +27,15 @@ VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.m
 FILES_A_CHUNK = 1000
 # A trainer decodes single frames, so every second one is a key frame, as in LeRobot's own videos.
 _X264 = {"preset": "veryfast", "tune": "zerolatency", "crf": "18", "g": "2", "bf": "0", "threads": "1"}
+ENCODER_INFO = {
+    "video.g": int(_X264["g"]),
+    "video.crf": int(_X264["crf"]),
+    "video.preset": _X264["preset"],
+    "video.fast_decode": 0,
+    "video.video_backend": "pyav",
+    "video.extra_options": {},
+}
+"""The settings with which LeRobot encodes a video again when it trims one."""
 _STREAM_MEMORY = 2**19
 # For the statistics, pixels are counted at about this many points along each side.
 _SAMPLES_A_SIDE = 32
@@ -54,11 +63,8 @@ class Frames:
         self.count += 1
 
     def finish(self) -> None:
-        if not self.count:
-            self.add(np.zeros(self._space.shape or (), self._space.dtype))
         with self._video:
             self._video.mux(self._stream.encode())
-        self.file.seek(0)
 
     def _as_rgb(self, frame: Any) -> Any:
         camera = self._camera
@@ -71,7 +77,8 @@ class Frames:
 class _JoinedVideo:
     """The videos of several episodes, end to end. Nothing is encoded again."""
 
-    def __init__(self, fps: float) -> None:
+    def __init__(self, fps: float, decode_lead: int) -> None:
+        self._decode_lead = decode_lead
         self.file, self.frames = tempfile.TemporaryFile(), 0  # noqa: SIM115
         self._video: Any = av.open(self.file, "w", format="mp4")
         self._frame_time = 1 / Fraction(fps).limit_denominator(1000)
@@ -80,11 +87,12 @@ class _JoinedVideo:
     def add(self, frames: Frames) -> list[float]:
         """Returns when they begin and end."""
         start = self.frames
+        frames.file.seek(0)
         with frames.file, av.open(frames.file, "r", format="mp4") as video:
             source = video.streams.video[0]
             self._stream = self._stream or self._video.add_stream_from_template(source)
             for packet in (packet for packet in video.demux(source) if packet.size):
-                packet.pts = packet.dts = self.frames
+                packet.pts, packet.dts = self.frames, self.frames - self._decode_lead
                 packet.time_base, packet.duration, packet.stream = self._frame_time, 1, self._stream
                 self._video.mux(packet)
                 self.frames += 1
@@ -101,6 +109,8 @@ class LerobotEncoder:
     """An episode of T steps has T rows: its last observation is not kept."""
 
     layout: Layout
+    # How many frames before it is shown a frame is decoded.
+    decode_lead: int
 
     def streams(self, spaces: Spaces) -> dict[Keys, Frames]:
         found, fps = dict(leaves(spaces[0])), self.layout.fps
@@ -110,46 +120,49 @@ class LerobotEncoder:
         return bool(self.layout.cameras)
 
     def new_part(self, first: int, spaces: Spaces) -> "LerobotPart":
-        return LerobotPart(self.layout, first, spaces)
+        return LerobotPart(self.layout, self.decode_lead, first, spaces)
 
 
 class LerobotPart:
     """A video for each camera. An entry's payload has its rows, its statistics, and its place in those."""
 
-    def __init__(self, layout: Layout, first: int, spaces: Spaces) -> None:
+    def __init__(self, layout: Layout, decode_lead: int, first: int, spaces: Spaces) -> None:
+        self._decode_lead = decode_lead
         self._layout, self._observed, self._moves = layout, dict(leaves(spaces[0])), dict(leaves(spaces[1]))
-        self._videos = {name: _JoinedVideo(layout.fps) for name in layout.cameras}
-        # The format numbers its files, and another try of the same episode must not get the same number.
+        # The format numbers its files. Another try of the same episode must not get the same number, and
+        # the driver gives out number 0.
         self._numbers = {
             "chunk_index": first // FILES_A_CHUNK,
-            "file_index": first * _RANDOM_PART + secrets.randbelow(_RANDOM_PART),
+            "file_index": (first + 1) * _RANDOM_PART + secrets.randbelow(_RANDOM_PART),
         }
-        self._payload_bytes = 0
+        # By attempt: the rows, the statistics, and each camera's frames.
+        self._episodes: dict[int, tuple[dict[str, Any], dict[str, Any], dict[str, Frames]]] = {}
+        self.size = 0
 
-    @property
-    def size(self) -> int:
-        return self._payload_bytes + sum(video.file.tell() for video in self._videos.values())
-
-    def add(self, episode: Recording, warn: Warn) -> tuple[None, bytes]:
+    def add(self, episode: Recording, likely_position: int, warn: Warn) -> None:
         rows = self._rows(episode)
-        stats, videos = {name: of_rows(column) for name, column in rows.items()}, {}
-        for name, camera in self._layout.cameras.items():
-            frames = episode.streams[camera.keys]
+        stats = {name: of_rows(column) for name, column in rows.items()}
+        filmed = {name: episode.streams[camera.keys] for name, camera in self._layout.cameras.items()}
+        for name, frames in filmed.items():
             frames.finish()
             stats[name] = of_histograms(frames.histograms)
-            videos[name] = [*self._numbers.values(), *self._videos[name].add(frames)]
-        payload = encode([rows, stats, videos])
-        self._payload_bytes += len(payload)
-        return None, payload
+            self.size += frames.file.seek(0, 2)
+        self.size += sum(array.nbytes for array in (*rows.values(), *stats.values()))
+        self._episodes[episode.index] = rows, stats, filmed
 
-    def finish(self) -> dict[str, IO[bytes]]:
-        return {
-            VIDEO_PATH.format(video_key=name, **self._numbers): it.finish()
-            for name, it in self._videos.items()
+    def finish(self) -> tuple[dict[str, IO[bytes]], dict[int, bytes]]:
+        videos = {name: _JoinedVideo(self._layout.fps, self._decode_lead) for name in self._layout.cameras}
+        payloads = {}
+        # When LeRobot trims a video whose episodes are in another order, they get each other's frames.
+        for attempt, (rows, stats, filmed) in sorted(self._episodes.items()):
+            places = {name: [*self._numbers.values(), *videos[name].add(it)] for name, it in filmed.items()}
+            payloads[attempt] = encode([rows, stats, places])
+        files = {
+            VIDEO_PATH.format(video_key=name, **self._numbers): it.finish() for name, it in videos.items()
         }
+        return files, payloads
 
     def _rows(self, episode: Recording) -> dict[str, Any]:
-        """The format has no episode without a row, so one whose first step faulted gets a row of zeros."""
         steps = len(episode.rewards)
         observations, last = episode.observations[:steps], np.arange(steps) == steps - 1
         rows = {
@@ -167,13 +180,7 @@ class LerobotPart:
                 success_flags(itertools.islice(episode.infos, 1, None), episode.success_rule), bool
             ),
         }
-        rows |= {name: column[:, None] for name, column in outcomes.items()}
-        ends = ("next.done", "next.truncated")
-        return (
-            rows
-            if steps
-            else {name: np.full((1, it.shape[1]), name in ends, it.dtype) for name, it in rows.items()}
-        )
+        return rows | {name: column[:, None] for name, column in outcomes.items()}
 
 
 def _joined(values: list[Any], own: dict[Keys, Space], role: str, dtype: str) -> Any:

@@ -18,6 +18,14 @@ def of_rows(rows: Any) -> Any:
     )
 
 
+def of_ramps(firsts: Any, lengths: Any, step: float) -> Any:
+    """An array of statistics for each episode, of a number that begins at its first and rises by `step`."""
+    spans = (lengths - 1) * float(step)
+    mean, std = firsts + spans / 2, step * np.sqrt((lengths**2 - 1) / 12)
+    quantiles = (firsts + share * spans for share in _QUANTILES)
+    return np.stack([firsts, firsts + spans, mean, std, *quantiles], axis=1)[..., None]
+
+
 def of_histograms(histograms: Any) -> Any:
     """For one episode's frames, from each channel's counts of 0 to 255. The results are from 0 to 1."""
     levels, shares = np.arange(256) / 255, histograms / histograms.sum(1, keepdims=True)

@@ -100,7 +100,7 @@ class MinariFiles(DatasetFiles):
         for entry in entries:
             self._link(entry)
 
-    def add(self, entries: Sequence[Entry], warn: Warn) -> Sequence[Entry]:
+    def add(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         for entry in entries:
             self._link(entry)
         return entries

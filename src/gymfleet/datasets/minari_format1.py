@@ -62,13 +62,20 @@ def _entry(group: Any, env: Env) -> Entry:
         float(rewards.sum()),
         None,
         *watch.verdicts(bool(fault)),
-        start=digest_of(at_step(group["observations"], 0)) if len(rewards) or not fault else None,
+        start=_start_of(group),
         retries=int(about.get("retries", 0)),
         fault=fault,
         fault_report=about.get("fault_report"),
         code=int(about.get("code", 0)),
     )
     return Entry(index, score, about.get("instruction"), at=index, position=index)
+
+
+def _start_of(group: Any) -> str | None:
+    """None for an episode whose reset faulted, which has no observation."""
+    with contextlib.suppress(IndexError):
+        return digest_of(at_step(group["observations"], 0))
+    return None
 
 
 def _infos_in(columns: Any, keys: list[str], count: int) -> list[dict[str, Any]]:

@@ -89,14 +89,14 @@ class MinariPart:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._hdf5 = h5py.File(self._file, "w")
 
-    def add(self, episode: Recording, warn: Warn) -> tuple[int, bytes]:
+    def add(self, episode: Recording, likely_position: int, warn: Warn) -> int:
         # HDF5 can crash when a write to a full disk fails.
         require_room(tempfile.gettempdir(), episode.size + sum(it.size for it in episode.streams.values()))
         steps = len(episode.rewards)
         # Nameless until it is whole, so that an error leaves no half of an episode.
         group = self._hdf5.create_group(None)
         group.attrs.update(
-            attributes_of(episode.index, episode.seed, steps, episode.task, episode.instruction)
+            attributes_of(likely_position, episode.seed, steps, episode.task, episode.instruction)
         )
         last_step = np.arange(steps) == steps - 1
         _store_steps(group, "observations", episode.observations, self._spaces[0], episode.streams)
@@ -105,13 +105,13 @@ class MinariPart:
         _store(group, "terminations", last_step & episode.terminated)
         _store(group, "truncations", last_step & episode.truncated)
         _store(group, "infos", infos_and_extras(episode, warn))
-        self._hdf5[group_name(episode.index)] = group
+        self._hdf5[group_name(likely_position)] = group
         self.size = self._hdf5.id.get_filesize()
-        return episode.index, b""
+        return likely_position
 
-    def finish(self) -> dict[str, IO[bytes]]:
+    def finish(self) -> tuple[dict[str, IO[bytes]], dict[int, bytes]]:
         self._hdf5.close()
-        return {self._name: self._file}
+        return {self._name: self._file}, {}
 
 
 def group_name(index: int) -> str:
@@ -165,7 +165,7 @@ def _store_steps(
         for key, part in parts.items():
             own_name = key if isinstance(space, spaces.Dict) else f"_index_{key}"
             _store_steps(inner, own_name, [value[key] for value in values], part, streams, role, (*keys, key))
-    elif keys in streams and values:
+    elif keys in streams:
         streams[keys].add(values[-1])
         streams[keys].move_to(group, name)
     else:

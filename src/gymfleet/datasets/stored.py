@@ -12,7 +12,7 @@ from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.names import DATA_FOLDER
 from gymfleet.storage.store import Store
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class StoredDataset:
@@ -27,7 +27,7 @@ class StoredDataset:
             self._tally = Tally.model_validate(self.about["tally"])
         except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
             raise OSError(f"its metadata cannot be read ({error!s:.200})") from None
-        self._has_ledger = self.about["format"] > 1
+        self.has_ledger = self.about["format"] > 1
         self._is_whole = functools.cache(files.is_whole)
 
     @classmethod
@@ -47,7 +47,7 @@ class StoredDataset:
 
     def entries(self) -> Iterator[Entry]:
         """Of all attempts, in order."""
-        if not self._has_ledger:
+        if not self.has_ledger:
             from gymfleet.datasets.minari_format1 import entries_of_parts
 
             yield from entries_of_parts(self._data, self._shown, self.job.spec.env)
@@ -64,9 +64,8 @@ class StoredDataset:
 
     def lost_file(self, entry: Entry) -> str | None:
         """One of the entry's files that is missing or damaged."""
-        return next(
-            (name for name in entry.files if not (name in self._present and self._is_whole(name))), None
-        )
+        names = self._files.files_of(entry)
+        return next((name for name in names if not (name in self._present and self._is_whole(name))), None)
 
     @functools.cached_property
     def _present(self) -> set[str]:

@@ -1,47 +1,50 @@
 """The running totals of a collect. They are stored with the episodes, so a resumed run goes on from them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
 from gymfleet.datasets.entries import Entry
-from gymfleet.episodes.success import judged_by_others
+from gymfleet.episodes.success import judged_by_others, oddity_warning, solved_at_reset_warning
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.status import Summary, TaskSummary, TimeSpent
 
 _MAX_WARNINGS = 20
 _MAX_MARKS = 120
+_MAX_NAMED = 10
 
 
 class Totals(BaseModel):
-    """Of one task, or of all."""
+    """The counts of one task, or of all."""
 
+    # In the dataset, as are the steps.
     episodes: int = 0
-    # Only where some are not kept.
-    attempts: int | None = None
     steps: int = 0
+    # Only with `keep: successes`.
+    attempts: int | None = None
+    # Attempts in which the policy got to act, whether or not they were kept.
+    played: int = 0
+    finished: int = 0
     failed_episodes: int = 0
     total_reward: float = 0
     successes: int | None = None
     faults: dict[str, int] = Field(default_factory=dict)
 
     @property
-    def tried(self) -> int:
-        return self.attempts or self.episodes
-
-    @property
     def counts_for_success(self) -> bool:
         """Whether its env gives a verdict. If every episode faulted, it may, and they must not drop out."""
-        return self.successes is not None or self.tried == self.failed_episodes
+        return self.successes is not None or not self.finished
 
     @property
     def success_rate(self) -> float | None:
-        """An episode that faulted on every try is among those that did not succeed."""
-        return None if self.successes is None else self.successes / self.tried
+        """An episode that was cut short after its reset is among those that did not succeed."""
+        return self.successes / self.played if self.successes is not None and self.played else None
 
     def add(self, entry: Entry, only_successes: bool) -> None:
         score = entry.score
+        self.played += not score.is_unplayed
+        self.failed_episodes += bool(score.fault)
         if only_successes:
             self.attempts = (self.attempts or 0) + 1
         if score.success is not None or only_successes:
@@ -50,14 +53,12 @@ class Totals(BaseModel):
             return
         self.episodes += 1
         self.steps += score.length
-        if score.fault:
-            self.failed_episodes += 1
-        else:
+        if not score.fault:  # formats 1 and 2 kept episodes that were cut short
+            self.finished += 1
             self.total_reward += score.total_reward
 
     def figures(self) -> dict[str, Any]:
-        whole = self.episodes - self.failed_episodes
-        mean = self.total_reward / whole if whole else None
+        mean = self.total_reward / self.finished if self.finished else None
         return {
             "episodes": self.episodes,
             "attempts": self.attempts,
@@ -74,6 +75,10 @@ class Tally(Totals):
     """The totals of a whole run, and those of each task."""
 
     retries: int = 0
+    solved_at_reset: int = 0
+    oddity: str | None = None
+    # The first attempts that were cut short, and are not in the dataset.
+    cut_short: list[int] = Field(default_factory=list)
     videos: int = 0
     seconds: float = 0
     # Of the latest run, since a resumed one may have other settings.
@@ -87,8 +92,8 @@ class Tally(Totals):
     def success_rate(self) -> float | None:
         """Of the tasks that have a verdict."""
         judged = [task for task in list(self.tasks.values()) if task.counts_for_success]
-        episodes = sum(task.tried for task in judged) or self.tried
-        return None if self.successes is None else self.successes / episodes
+        played = sum(task.played for task in judged) or self.played
+        return self.successes / played if self.successes is not None and played else None
 
     def without_episodes(self) -> Self:
         """Only what cannot be counted again from a dataset's ledger."""
@@ -100,6 +105,10 @@ class Tally(Totals):
         for totals in self._affected_by(entry.score.task):
             totals.add(entry, only_successes)
         self.retries += entry.score.retries
+        self.solved_at_reset += entry.score.solved_at_reset
+        self.oddity = self.oddity or entry.score.oddity
+        if entry.score.fault and entry.position is None and len(self.cut_short) < _MAX_NAMED:
+            self.cut_short.append(entry.attempt)
 
     def count(self, entry: Entry, only_successes: bool) -> None:
         """An attempt that has just been decided."""
@@ -134,14 +143,34 @@ class Tally(Totals):
             tasks={name: self._task_summary(totals) for name, totals in list(self.tasks.items())},
             time=self.time,
             videos=self.videos,
-            warnings=list(self.warnings.values()),
+            warnings=[*self._findings(), *self.warnings.values()],
             dataset=dataset,
         )
 
+    def _findings(self) -> Iterator[str]:
+        """The warnings that follow from the counts, and so stay true after a resume."""
+        unfinished = self.episodes - self.finished
+        if left_out := self.failed_episodes - unfinished:
+            more = left_out - len(self.cut_short)
+            named = ", ".join(map(str, self.cut_short)) + (f" and {more:,} more" if more > 0 else "")
+            yield (
+                f"faults cut {left_out:,} of the episodes short, so the dataset leaves out attempt"
+                f"{'s' * (left_out > 1)} {named}; episodes.csv has their seeds"
+            )
+        if unfinished:
+            yield (
+                f"an earlier gymfleet kept {unfinished:,} of the episodes although a fault cut them short; "
+                "train only on those whose `fault` in episodes.csv is empty"
+            )
+        if self.oddity:
+            yield oddity_warning(self.oddity)
+        if self.solved_at_reset:
+            yield solved_at_reset_warning(self.solved_at_reset, self.played)
+
     def _task_summary(self, task: Totals) -> TaskSummary:
         figures = task.figures()
-        if self.successes is not None and task.tried and task.counts_for_success:
-            figures["success_rate"] = (task.successes or 0) / task.tried  # as it counts in the total
+        if self.successes is not None and task.played and task.counts_for_success:
+            figures["success_rate"] = (task.successes or 0) / task.played  # as it counts in the total
         return TaskSummary(**figures)
 
     def _affected_by(self, task: str | None) -> list[Totals]:

@@ -13,7 +13,7 @@ from gymfleet.wire.messages import Description
 
 
 class TaskTrajectories:
-    """One policy's dataset of one task. An episode's index there is its number in the task."""
+    """One policy's dataset of one task. An episode's attempt there is its number in the task."""
 
     def __init__(
         self,
@@ -36,6 +36,11 @@ class TaskTrajectories:
     @property
     def is_due(self) -> bool:
         return self._arrivals.is_due
+
+    @property
+    def warnings(self) -> dict[str, str]:
+        """The dataset's warnings by topic, such as that its fps is a guess."""
+        return self._dataset.tally.warnings
 
     def add(self, episode: Episode) -> None:
         if episode.index in self.missing:

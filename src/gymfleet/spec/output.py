@@ -21,7 +21,7 @@ class Lerobot(Model):
     """The names and the frame rate of a LeRobot dataset."""
 
     fps: Annotated[float, Field(ge=1, le=1000)] | None = None
-    """Steps a second of simulated time. By default, the env's `metadata["render_fps"]`."""
+    """Steps a second of simulated time. By default the env's own rate, such as 1 / `dt`."""
     features: Features | None = None
     """By a feature's name, the key of the observation that it holds, or a list of keys to join. By default
     images are `observation.images.KEY`, and other numbers are joined as `observation.state`."""

@@ -11,6 +11,8 @@ import yaml
 
 import gymfleet
 from gymfleet import Fault, episode_seed
+from gymfleet.datasets.stored import StoredDataset
+from gymfleet.storage.disk import Disk
 from tests.local.commands import Run, descendants
 from tests.samples.unruly_envs import BAD_STEP, Unruly
 from tests.support.episodes import assert_episodes_replay, assert_same_datasets, open_dataset, read_table
@@ -48,33 +50,39 @@ def faulty(tmp_path_factory):
 
 
 def report_of(folder, index):
-    [about] = open_dataset(folder / "out").storage.get_episode_metadata([index])
-    return folder / f"out/faults/{about['fault_report']}.json"
+    attempts = list(StoredDataset.at(Disk(folder / "out")).entries())
+    return folder / f"out/faults/{attempts[index].score.fault_report}.json"
 
 
-def test_episodes_that_always_fault_are_flagged_and_the_others_are_whole(faulty):
+def test_episodes_that_always_fault_are_left_out_and_the_others_are_whole(faulty):
     folder, result = faulty
     summary, dataset, table = result.summary, open_dataset(folder / "out"), read_table(folder / "out")
     assert summary["faults"] == {kind: 3 for _, _, kind in BAD.values()}
-    assert (summary["episodes"], summary["failed_episodes"]) == (20, 4)
+    assert (summary["episodes"], summary["failed_episodes"]) == (16, 4)
     assert summary["retries"] == sum(int(line["retries"]) for line in table) >= 8
     assert len(list(folder.glob("out/faults/*.json"))) == 12
-    for index, (line, episode) in enumerate(zip(table, dataset, strict=True)):
+    for index, line in enumerate(table):
         when, _, kind = BAD.get(index, (None, None, ""))
-        assert (line["fault"], len(episode)) == (kind, {"reset": 0, "step": BAD_STEP - 1, None: 6}[when])
-        if when == "step":
-            assert (episode.truncations[-1], episode.terminations[-1]) == (True, False)
-            assert Fault.read(report_of(folder, index)).seed == int(line["seed"])
-    whole = [episode.rewards.sum() for episode in dataset if episode.id not in BAD]
-    assert summary["mean_return"] == pytest.approx(sum(whole) / 16)
+        assert (line["fault"], int(line["length"])) == (
+            kind,
+            {"reset": 0, "step": BAD_STEP - 1, None: 6}[when],
+        )
+        if when:
+            assert (line["episode"], Fault.read(report_of(folder, index)).seed) == ("", int(line["seed"]))
+    assert [
+        (it["id"], it["seed"]) for it in dataset.storage.get_episode_metadata(range(len(dataset)))
+    ] == list(enumerate(episode_seed(0, index) for index in range(20) if index not in BAD))
+    assert (summary["steps"], dataset.total_steps) == (96, 96)
+    assert summary["mean_return"] == pytest.approx(sum(episode.rewards.sum() for episode in dataset) / 16)
+    assert "leaves out attempts 1, 4, 5, 9;" in summary["warnings"][0]
 
 
 def test_values_outside_the_space_bring_one_warning_and_stay(faulty):
     folder, result = faulty
-    [warning] = result.summary["warnings"]
+    _, warning = result.summary["warnings"]
     assert "observation['position'][1] is 250.0, above its bound 100.0" in warning
     assert result.stderr.count(warning) == 1
-    assert open_dataset(folder / "out")[12].observations["position"][BAD_STEP, 1] == 250
+    assert open_dataset(folder / "out")[12 - len(BAD)].observations["position"][BAD_STEP, 1] == 250
 
 
 @pytest.mark.parametrize(

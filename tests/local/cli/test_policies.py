@@ -8,7 +8,7 @@ import pytest
 import gymfleet
 from tests.local.commands import Run
 from tests.samples.unruly_envs import BAD_STEP
-from tests.support.episodes import open_dataset
+from tests.support.episodes import open_dataset, read_table
 from tests.support.jobs import unruly, write_job
 from tests.support.planned import assert_as_planned
 
@@ -51,7 +51,7 @@ def test_a_resume_is_refused_once_a_shared_policys_weights_have_changed(tmp_path
     assert "gain.txt has changed" in result.last_line
 
 
-def test_a_fault_inside_a_chunk_keeps_the_steps_before_it_and_replays(tmp_path):
+def test_a_fault_inside_a_chunk_is_scored_to_the_step_before_it_and_replays(tmp_path):
     spec = {
         "env": unruly({f"step {gymfleet.episode_seed(0, 1)}": "nan"}),
         "envsPerSimulator": 2,
@@ -59,7 +59,7 @@ def test_a_fault_inside_a_chunk_keeps_the_steps_before_it_and_replays(tmp_path):
     }
     job = write_job(tmp_path, collect={"episodes": 4, "chunk": 5}, **spec)
     assert Run(job, "--output=out", "--json", cwd=tmp_path).finish().summary["failed_episodes"] == 1
-    assert [len(episode) for episode in open_dataset(tmp_path / "out")] == [6, BAD_STEP - 1, 6, 6]
+    assert [int(line["length"]) for line in read_table(tmp_path / "out")] == [6, BAD_STEP - 1, 6, 6]
     replayed = Run(max((tmp_path / "out/faults").iterdir()), command="replay", cwd=tmp_path).finish()
     assert "nan" in replayed.stdout + replayed.stderr
 

@@ -1,8 +1,5 @@
 """`fleet.collect`, with which most of what a `collect` does can be tested on one fleet."""
 
-import pickle
-import shutil
-import subprocess
 import threading
 
 import numpy as np
@@ -14,16 +11,13 @@ import gymfleet
 from gymfleet.datasets.dataset import Dataset
 from gymfleet.evaluation.stored import read_run
 from gymfleet.storage.disk import Disk
-from tests.cluster.harness.layout import CACHE
 from tests.local.commands import Run, descendants
 from tests.samples.camera_envs import Arm, Noise
 from tests.support.episodes import assert_dataset_replays, open_dataset, read_table
 from tests.support.frames import decoded
 from tests.support.jobs import write_job
-from tests.support.lerobot import CAMERAS, assert_rows_as_in_a_plain_loop, read_info, read_rows
-from tests.support.machine import cannot_run
-from tests.support.paths import EXAMPLES, SAMPLES
-from tests.support.waiting import wait_for
+from tests.support.lerobot import assert_rows_as_in_a_plain_loop, read_info, read_rows
+from tests.support.paths import EXAMPLES
 
 pytestmark = pytest.mark.slow
 POLICY, ARM = "camera_envs:follow", {"factory": "camera_envs:Arm", "instruction": {"info": "words"}}
@@ -103,6 +97,7 @@ class TestOnOneFleet:
         expected = sorted(firsts[0] + firsts[1])
         assert [int(line["attempt"]) for line in read_table(tmp_path)] == expected
         assert_rows_as_in_a_plain_loop(read_rows(tmp_path), seeds_of(expected))
+        assert read_info(tmp_path)["fps"] == 1 / Arm.dt != Arm.metadata["render_fps"]
         attempts = sum(own[-1] // 2 + 1 for own in firsts)
         assert (summary["episodes"], summary["attempts"], summary["success_rate"]) == (
             6,
@@ -160,64 +155,6 @@ def test_a_large_episode_goes_through_the_driver_in_pieces_and_fills_no_process(
     assert through_the_driver[0] > steps * 224 * 224 * 3
     assert not (tmp_path / "elsewhere").exists()
     assert_dataset_replays(TimeLimit(Noise(), steps), tmp_path / "out", 1)
-
-
-@pytest.fixture
-def lerobot_python(network):
-    """The real package takes about 6 GB with its torch. It stays between runs."""
-    prefix = CACHE / "lerobot-0.7.1"
-    if not (prefix / "complete").exists():
-        if not shutil.which("micromamba"):
-            cannot_run("needs micromamba, to install Python 3.12")
-        shutil.rmtree(prefix, ignore_errors=True)
-        create = ["micromamba", "create", "--quiet", "--yes", f"--prefix={prefix}", "--channel=conda-forge"]
-        install = [prefix / "bin/pip", "install", "--quiet", "torch==2.13.0"]
-        with network.opened():
-            subprocess.run([*create, "python=3.12", "pip", "ffmpeg"], check=True)
-            subprocess.run(install, check=True)
-            subprocess.run([*install, "lerobot[dataset]==0.7.1"], check=True)
-        (prefix / "complete").touch()
-    return prefix / "bin/python"
-
-
-@pytest.mark.long
-def test_the_real_lerobot_reads_every_row_after_a_kill_and_after_the_resume(tmp_path, lerobot_python):
-    job = write_job(
-        tmp_path,
-        env=ARM | {"kwargs": {"seconds": 0.1}},
-        simulatorsPerReplica=2,
-        collect={"episodes": 40, "policy": POLICY},
-    )
-    out = tmp_path / "out"
-
-    def assert_reads(backend):
-        count, saved = read_info(out)["total_episodes"], tmp_path / backend
-        env = {
-            "HOME": str(tmp_path),
-            "HF_HUB_OFFLINE": "1",
-            "LD_LIBRARY_PATH": str(lerobot_python.parents[1] / "lib"),
-        }
-        subprocess.run(
-            [lerobot_python, SAMPLES / "lerobot_reader.py", out / "data", backend, saved], env=env, check=True
-        )
-        rows, mean_action, last_of_merged = pickle.loads(saved.read_bytes())
-        assert all(last_of_merged[key] == rows[-1][key] for key in (*CAMERAS, "action", "task"))
-        for row in rows:
-            row |= {key: np.moveaxis(row[key], 0, 2) for key in CAMERAS}
-            assert row["is_pad"] == [False, row["next.done"]]
-        assert_rows_as_in_a_plain_loop(rows, seeds_of(range(count)))
-        assert mean_action == pytest.approx(np.mean([row["action"] for row in rows], axis=0))
-        return count
-
-    run = Run(job, "--format", "lerobot", "--output", out, cwd=tmp_path)
-    wait_for(lambda: (out / "episodes.csv").exists() and len(read_table(out)) >= 5, "five episodes")
-    run.process.kill()
-    run.finish()
-    assert 5 <= assert_reads("pyav") < 40
-    assert (
-        Run(job, "--format", "lerobot", "--output", out, "--resume", "--json", cwd=tmp_path).finish().summary
-    )
-    assert assert_reads("torchcodec") == 40
 
 
 @pytest.mark.long

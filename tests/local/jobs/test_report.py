@@ -58,28 +58,34 @@ def test_results_are_by_task(run):
     assert by_task == [
         (MARKUP, 2, 8, 1, {}),
         ("odd 3", 2, 12, 0, {}),
-        ("broken 4", 2, None, 0, {"exception": 6}),
+        ("broken 4", 0, None, 0, {"exception": 6}),
         ("dark 5", 2, 4, 0, {}),
     ]
     assert summary["success_rate"] == 2 / 8
     names, dataset = [task["name"] for task in TASKS] * 2, open_dataset(folder)
     assert [row["task"] for row in read_table(folder)] == names
-    assert [about["task"] for about in dataset.storage.get_episode_metadata(range(8))] == names
-    assert [dataset[index].actions[0] for index in range(4)] == [1, 0, 1, 0]
+    finished = [name for name in names if name != "broken 4"]
+    assert [about["task"] for about in dataset.storage.get_episode_metadata(range(6))] == finished
+    assert [episode.actions[0] for episode in dataset] == [1, 0, 0] * 2
 
 
 def test_the_first_episodes_alone_are_filmed(run):
     folder, summary = run
     assert sorted(path.name for path in (folder / "videos").iterdir()) == [
-        f"episode-000{n}.mp4" for n in (0, 1, 2, 4)
+        f"episode-000{n}.mp4" for n in (0, 1, 3)
     ]
-    assert summary["videos"] == 4
-    assert summary["warnings"] == ["an episode has no video: render() raised RuntimeError: lens cap"]
+    assert summary["videos"] == 3
+    assert summary["warnings"] == [
+        "faults cut 2 of the episodes short, so the dataset leaves out attempts 2, 6; episodes.csv has their "
+        "seeds",
+        "2 of 8 episodes were solved at their reset, before the policy acted",
+        "an episode has no video: render() raised RuntimeError: lens cap",
+    ]
     frames, rate = decoded((folder / "videos/episode-0001.mp4").read_bytes())
     assert (rate, frames[0].shape) == (5, (34, 48, 3))
     assert [np.flatnonzero(frame[16, :, 0] > 128).mean().round() for frame in frames] == [4, 12, 20, 28, 36]
     drawn = [int(np.ptp(episode.infos["frames"])) for episode in open_dataset(folder)]
-    assert (drawn[4], drawn[5:]) == (4, [0, 0, 0])
+    assert drawn[3:] == [4, 0, 0]
 
 
 def test_the_report_stands_alone_and_users_text_stays_text(run):

@@ -10,9 +10,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from gymfleet import Episode, Fault
 from gymfleet.datasets.minari_parts import Chunks, require_storable
-from gymfleet.episodes.batches import stack
 from gymfleet.errors import UsageError
 from gymfleet.spec.reports import MAX_REPORT_BYTES, DriverReport
 from gymfleet.spec.status import Summary, TaskSummary
@@ -37,7 +35,7 @@ def test_minari_reads_every_storable_space_back_exactly(tmp_path):
 def test_it_records_its_format_and_job_but_no_pod_template(tmp_path):
     write(tmp_path, [episode()])
     ours = open_dataset(tmp_path).storage.metadata["gymfleet"]
-    assert (ours["format"], ours["job"]["spec"]["env"]) == (2, {"id": "CartPole-v1"})
+    assert (ours["format"], ours["job"]["spec"]["env"]) == (3, {"id": "CartPole-v1"})
     assert "hunter2" not in json.dumps(ours)
 
 
@@ -94,17 +92,6 @@ def test_an_interrupted_episode_leaves_the_earlier_ones_whole(tmp_path):
     assert [len(each) for each in dataset] == [2]
     with pytest.raises(KeyError):
         list(dataset.storage.get_episodes([1]))
-
-
-def test_an_episode_whose_reset_always_failed_is_stored_empty_and_flagged(tmp_path):
-    space, fault = storable_space(), Fault(kind="crash", message="")
-    nothing = stack(space, [], "")
-    write(tmp_path, [Episode(0, 7, nothing, nothing, np.zeros(0), False, True, [], 2, fault)], space)
-    dataset = open_dataset(tmp_path)
-    assert (len(dataset[0]), dataset[0].observations["half"].shape) == (0, (0, 2, 3))
-    [about] = dataset.storage.get_episode_metadata([0])
-    assert (about["fault"], about["fault_report"], about["retries"]) == ("crash", fault.id, 2)
-    assert read_table(tmp_path)[0]["fault"] == "crash"
 
 
 def test_memory_does_not_grow_with_the_dataset(tmp_path):

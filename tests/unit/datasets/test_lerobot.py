@@ -8,52 +8,23 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from gymfleet import Episode, Fault, UsageError
+from gymfleet import UsageError
 from gymfleet.datasets.lerobot_layout import layout_for
 from gymfleet.datasets.lerobot_stats import FeatureStats, of_rows
-from gymfleet.episodes.batches import stack
 from gymfleet.wire.spaces import describe_space
-from tests.samples.camera_envs import Arm, follow
-from tests.support.datasets import described, episode, until_killed, write, writing
-from tests.support.jobs import make_job
-from tests.support.lerobot import CAMERAS, assert_rows_as_in_a_plain_loop, read_info, read_rows
-
-ARM = replace(
-    described(Arm.observation_space), action_space=describe_space(Arm.action_space), metadata=Arm.metadata
+from tests.support.datasets import cut_short, described, episode, never_reset, until_killed, write, writing
+from tests.support.frames import decoded
+from tests.support.lerobot import (
+    ARM,
+    CAMERAS,
+    assert_rows_as_in_a_plain_loop,
+    job_with,
+    options,
+    played,
+    read_info,
+    read_rows,
+    read_tables,
 )
-
-
-def job_with(**lerobot):
-    return make_job(collect={"episodes": 5}, output={"format": "lerobot", "lerobot": lerobot})
-
-
-def options(resume="never"):
-    return {"job": job_with(robotType="arm"), "description": ARM, "resume": resume}
-
-
-def played(index):
-    env = Arm()
-    observation, first = env.reset(seed=index)
-    steps, done = [], False
-    observations = [observation]
-    while not done:
-        action = follow(observations[-1])
-        observation, reward, done, _, info = env.step(action)
-        observations.append(observation)
-        steps.append((action, reward, info))
-    actions, rewards, infos = zip(*steps, strict=True)
-    observed = stack(env.observation_space, observations, "")
-    return Episode(
-        index,
-        index,
-        observed,
-        np.array(actions),
-        np.array(rewards),
-        True,
-        False,
-        [first, *infos],
-        instruction=first["words"],
-    )
 
 
 def test_rows_frames_tasks_and_statistics_are_those_of_the_episodes_in_order(tmp_path):
@@ -62,7 +33,7 @@ def test_rows_frames_tasks_and_statistics_are_those_of_the_episodes_in_order(tmp
         writer.add(played(2), played(1), played(4))
     rows, info, stats = read_rows(tmp_path), read_info(tmp_path), read_info(tmp_path, "stats")
     assert_rows_as_in_a_plain_loop(rows, range(5))
-    assert (info["codebase_version"], info["fps"], info["robot_type"]) == ("v3.0", 12.5, "arm")
+    assert (info["codebase_version"], info["fps"], info["robot_type"]) == ("v3.0", 20, "arm")
     assert info["features"]["observation.state"] == {
         "dtype": "float32",
         "shape": [2],
@@ -90,29 +61,69 @@ def test_killed_at_any_point_it_is_readable_and_resumes_to_the_same_statistics(t
         with writing(path, **options("own")) as writer:
             writer.add(*map(played, filter(writer.dataset.selection.needs, range(3))))
         assert_rows_as_in_a_plain_loop(read_rows(path), range(3))
-        assert len(list(path.glob("data/data/*/*"))) == len(list(path.glob("data/meta/episodes/*/*"))) <= 2
+        assert [len(list(path.glob(f"data/{it}/*/*"))) for it in ("data", "meta/episodes")] in (
+            [1, 1],
+            [2, 1],
+        )
+        assert [it["episode_index"] for it in read_tables(path, "meta/episodes")] == [0, 1, 2]
         for key, values in read_info(path, "stats")["action"].items():
             assert values == pytest.approx(expected[key])
     assert syncs > 20
 
 
-@pytest.mark.parametrize("pattern", ["videos/*/*/*.mp4", "data/*/*.parquet"])
+@pytest.mark.parametrize("pattern", ["videos/*/*/*.mp4", "data/*/*.parquet", "meta/episodes/*/*.parquet"])
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: os.truncate(path, 200)])
 def test_a_lost_file_refuses_the_resume(tmp_path, pattern, damage):
     write(tmp_path, [played(0)], **options())
     damage(next(tmp_path.glob(f"data/{pattern}")))
-    with pytest.raises(UsageError, match="is missing or damaged"):
+    with pytest.raises(UsageError, match=r"is (missing or )?damaged"):
         write(tmp_path, [], **options("asked"))
 
 
-def test_an_episode_without_a_step_keeps_its_index_and_stays_out_of_the_statistics(tmp_path):
-    nothing = [stack(space, [], "") for space in (Arm.observation_space, Arm.action_space)]
-    empty = Episode(0, 7, *nothing, np.zeros(0), False, True, [], 2, Fault(kind="crash", message=""))
-    [warning] = write(tmp_path, [empty, played(1)], **options())
-    first, second, *_ = read_rows(tmp_path)
-    assert (first["next.truncated"], first["action"], second["episode_index"]) == (True, [0, 0], 1)
-    assert read_info(tmp_path, "stats")["action"]["count"] == [len(played(1))]
-    assert "one row of zeros" in warning
+def test_episodes_that_were_cut_short_have_no_row_and_no_frame(tmp_path):
+    with writing(tmp_path, **options()) as writer:
+        writer.add(never_reset(0, ARM), played(1), cut_short(played(2)), played(3))
+    rows = read_rows(tmp_path)
+    assert_rows_as_in_a_plain_loop(rows, [1, 3])
+    assert read_info(tmp_path, "stats")["action"]["count"] == [len(rows)]
+    [video] = tmp_path.glob(f"data/videos/{CAMERAS[0]}/*/*")
+    assert len(decoded(video.read_bytes())[0]) == len(rows)
+
+
+def fps_of(*tasks, fps=None, stored=None):
+    """Each task is its rate of steps and its render_fps. Also returns the warnings."""
+    own = {
+        str(at): {"steps_per_second": it[0], "metadata": {"render_fps": it[1]}} for at, it in enumerate(tasks)
+    }
+    warnings, spec = [], job_with(**{"fps": fps} if fps else {}).spec
+    return layout_for(replace(ARM, tasks=own), spec, warnings.append, stored)[0].fps, " ".join(warnings)
+
+
+def test_fps_is_the_rate_of_steps_unless_the_job_or_the_dataset_has_one():
+    assert fps_of((20, 30)) == fps_of((1 / 0.05, 30), (20, 50)) == (20, "")
+    assert fps_of((20, 30), (50, 30), fps=10) == (10, "")
+    assert fps_of((20, 30), stored=30) == (
+        30,
+        "the dataset keeps its fps of 30, though the env takes 20 steps a second",
+    )
+
+
+@pytest.mark.parametrize(
+    ("task", "fps", "warning"),
+    [((None, 4), 4, "fps is its render_fps, 4"), ((1 / 0.015, 67), 66.667, "LeRobot cannot append")],
+)
+def test_a_rate_that_is_not_stated_or_not_whole_brings_a_warning(task, fps, warning):
+    found, said = fps_of(task)
+    assert (found, warning in said) == (fps, True)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "expected"),
+    [([(20, 30), (50, 30)], "take 20 and 50 steps a second"), ([(1 / 900, 30)], "takes 0.00111111 steps")],
+)
+def test_rates_that_a_dataset_cannot_have_are_refused(tasks, expected):
+    with pytest.raises(UsageError, match=expected):
+        fps_of(*tasks)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +141,7 @@ def test_other_kinds_of_image_become_rgb_of_their_own_odd_size(tmp_path, space):
     rows = read_rows(tmp_path)
     assert [row["action"] for row in rows] == [1, 2]
     np.testing.assert_allclose(rows[1]["observation.images.pixels"], np.full((33, 35, 3), 127), atol=2)
-    assert "states no render_fps" in warning
+    assert "does not say how long a step is, so fps is 30" in warning
 
 
 IMAGE, THREE = spaces.Box(0, 255, (64, 64, 3), np.uint8), spaces.Box(0, 1, (3,))

@@ -25,8 +25,8 @@ def summary_of(*outcomes, keys=()):
     tally = Tally()
     for task, verdict, faulted in outcomes:
         success = False if faulted and verdict is not None else verdict
-        score = Score(task, 0, 0, success=success).as_tried(0, FAULT if faulted else None)
-        tally.count(Entry(0, score, position=0), only_successes=False)
+        score = Score(task, 0, 0, 1, success=success).as_tried(0, FAULT if faulted else None)
+        tally.count(Entry(0, score, position=None if faulted else 0), only_successes=False)
     return tally.summary(None, dict(keys))
 
 

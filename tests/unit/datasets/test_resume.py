@@ -240,16 +240,16 @@ def test_a_folder_with_only_the_reports_of_a_run_that_never_started_is_free(tmp_
     assert (len(open_dataset(tmp_path)), Fault.read(tmp_path / report).message) == (2, "no start")
 
 
-@pytest.mark.parametrize("kind", ["minari", "lerobot"])
-def test_a_dataset_of_format_2_opens_with_the_episode_that_waits_and_is_extended(tmp_path, kind):
-    folder = shutil.copytree(ROOT / f"tests/stored/dataset-2-{kind}", tmp_path / "out")
+@pytest.mark.parametrize("kind", ["2-minari", "2-lerobot", "3-minari", "3-lerobot"])
+def test_a_dataset_with_a_ledger_opens_with_the_episode_that_waits_and_is_extended(tmp_path, kind):
+    folder = shutil.copytree(ROOT / f"tests/stored/dataset-{kind}", tmp_path / "out")
     job = RolloutJob.model_validate_json((folder / "job.json").read_text())
     with writing(folder, resume="asked", job=job) as writer:
         assert list(filter(writer.dataset.selection.needs, range(4))) == [1, 3]
         writer.add(episode(1))
     actions = (
         [row["action"] for row in read_rows(folder)]
-        if kind == "lerobot"
+        if kind.endswith("lerobot")
         else [a for e in open_dataset(folder) for a in e.actions]
     )
     assert actions == [action for index in range(3) for action in episode(index).actions]

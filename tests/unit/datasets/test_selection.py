@@ -47,7 +47,7 @@ def test_if_all_are_kept_each_has_its_own_index(by_task):
 def test_a_task_that_never_succeeds_uses_only_its_share_of_attempts_and_holds_no_other_back():
     selection = Selection(9, 3, True, 60)
     decided = run(selection, 0, rates=(1, 0, 1))
-    assert ([lane.kept for lane in selection.lanes], selection.lacking, len(decided)) == ([3, 0, 3], 3, 26)
+    assert ([lane.filled for lane in selection.lanes], selection.lacking, len(decided)) == ([3, 0, 3], 3, 26)
 
 
 def test_a_run_that_is_resumed_for_more_has_the_episodes_of_one_that_asked_for_those():

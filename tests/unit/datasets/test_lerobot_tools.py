@@ -1,0 +1,160 @@
+"""What LeRobot's own tools need of a dataset. tests/local/jobs/test_lerobot.py runs the real ones."""
+
+import contextlib
+import functools
+import itertools
+import json
+import shutil
+
+import av
+import numpy as np
+import pytest
+
+from gymfleet import UsageError
+from gymfleet.datasets.dataset import Dataset
+from gymfleet.datasets.selection import Selection
+from gymfleet.evaluation.stored import read_run
+from gymfleet.storage.disk import Disk
+from tests.support.datasets import (
+    JOB,
+    SMALL,
+    Writer,
+    described,
+    episode,
+    files_in,
+    folder_at,
+    until_killed,
+    write,
+    writing,
+)
+from tests.support.episodes import read_table
+from tests.support.lerobot import (
+    CAMERAS,
+    assert_rows_as_in_a_plain_loop,
+    options,
+    played,
+    read_info,
+    read_rows,
+    read_tables,
+)
+from tests.support.paths import ROOT
+
+COUNTERS = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+STATISTICS = {"min": np.min, "max": np.max, "mean": np.mean, "std": np.std, "count": len} | {
+    f"q{percent:02}": functools.partial(np.percentile, q=percent) for percent in (1, 10, 50, 90, 99)
+}
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("original")
+    with writing(folder, **options()) as writer:
+        writer.add(played(3), played(0), played(1))
+        writer.add(played(4), played(2))
+    return folder
+
+
+def assert_laid_out_as_by_lerobot(folder):
+    features, episodes = read_info(folder)["features"], read_tables(folder, "meta/episodes")
+    files = itertools.product(
+        ("data", "meta/episodes", *(f"videos/{it}" for it in CAMERAS)), ("chunk", "file")
+    )
+    assert set(episodes[0]) == {
+        *("episode_index", "tasks", "length", "dataset_from_index", "dataset_to_index"),
+        *(f"{place}/{number}_index" for place, number in files),
+        *(f"videos/{camera}/{end}_timestamp" for camera in CAMERAS for end in ("from", "to")),
+        *(f"stats/{feature}/{name}" for feature in features for name in STATISTICS),
+    }
+    assert [it.name for it in folder.glob("data/meta/episodes/*/*")] == ["file-000.parquet"]
+    assert {it["meta/episodes/file_index"] for it in episodes} == {0}
+    assert read_info(folder, "stats").keys() == features.keys()
+    for camera in CAMERAS:
+        assert (folder / f"data/videos/{camera}/chunk-000/file-000.mp4").exists()
+        assert {"video.crf": 18, "video.g": 2}.items() <= features[camera]["info"].items()
+
+
+def test_episodes_are_in_one_table_with_lerobots_columns_and_each_camera_has_a_first_video(original):
+    assert_laid_out_as_by_lerobot(original)
+    assert_rows_as_in_a_plain_loop(read_rows(original), range(5))
+
+
+def test_the_counters_have_the_statistics_of_their_rows(original):
+    rows, whole = read_tables(original, "data"), read_info(original, "stats")
+    for counter, (name, statistic) in itertools.product(COUNTERS, STATISTICS.items()):
+        assert whole[counter][name] == pytest.approx([statistic([row[counter] for row in rows])], abs=1e-5)
+        for it in read_tables(original, "meta/episodes"):
+            own = [row[counter] for row in rows[it["dataset_from_index"] : it["dataset_to_index"]]]
+            assert it[f"stats/{counter}/{name}"] == pytest.approx([statistic(own)], abs=1e-5)
+
+
+def test_a_video_has_its_episodes_in_the_datasets_order_and_is_decoded_a_frame_early(original):
+    key, episodes = f"videos/{CAMERAS[0]}", read_tables(original, "meta/episodes")
+    for number in {it[f"{key}/file_index"] for it in episodes}:
+        starts = [it[f"{key}/from_timestamp"] for it in episodes if it[f"{key}/file_index"] == number]
+        assert starts == sorted(starts)
+    with av.open(original / f"data/{key}/chunk-000/file-000.mp4") as video:
+        assert {(it.pts - it.dts) * it.time_base * 20 for it in video.demux() if it.size} == {1}
+
+
+def test_a_spare_success_that_a_later_attempt_has_overtaken_runs_again(tmp_path):
+    def opened(folder, episodes):
+        return Dataset(folder, JOB, Selection(episodes, 2, True, 99), "random")
+
+    won = [{}, {"is_success": True}]
+    with contextlib.closing(folder_at(tmp_path)) as folder:
+        Writer(opened(folder, 2), described(SMALL)).add(
+            episode(1), *(episode(attempt, infos=won) for attempt in (0, 2, 3, 4))
+        )
+    with contextlib.closing(folder_at(tmp_path, resume="asked")) as folder:
+        assert list(filter(opened(folder, 6).selection.needs, range(6))) == [2, 5]
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "indent"),
+    [("info", {}, 4), ("stats", {}, 4), ("info", {"total_episodes": 6}, 2), ("info", {"total_tasks": 9}, 2)],
+)
+def test_a_dataset_that_another_program_has_changed_is_left_as_it_is(
+    original, tmp_path, name, change, indent
+):
+    folder = shutil.copytree(original, tmp_path / "out")
+    (folder / f"data/meta/{name}.json").write_text(
+        json.dumps(read_info(folder, name) | change, indent=indent)
+    )
+    before = files_in(folder)
+    with pytest.raises(UsageError, match=f"another program has changed data/meta/{name}.json"):
+        write(folder, [played(5)], **options("asked"))
+    assert files_in(folder) == before
+
+
+def test_a_dataset_of_format_2_keeps_its_rows_and_fps_and_gets_lerobots_layout_whenever_it_is_killed(
+    tmp_path,
+):
+    """Commit 3f8a312 wrote it, at the env's render_fps. Episode 1 has no step, and so a row of zeros."""
+    stored = ROOT / "tests/stored/dataset-2-lerobot-cut-short"
+    earlier = read_tables(stored, "data")
+    for syncs in itertools.count(0, 2):
+        folder = shutil.copytree(stored, tmp_path / str(syncs))
+        was_killed = until_killed(functools.partial(write, folder, [], **options("asked")), syncs)
+        assert len(read_rows(folder)) == len(earlier)
+        assert len({tuple(it) for it in read_tables(folder, "meta/episodes")}) == 1
+        with writing(folder, **options("asked")) as writer:
+            writer.add(played(3))
+        assert_laid_out_as_by_lerobot(folder)
+        if not was_killed:
+            break
+    rows, warnings = read_rows(folder), " ".join(writer.tally.summary(None, {}).warnings)
+    assert (read_tables(folder, "data")[: len(earlier)], read_info(folder)["fps"]) == (earlier, 12.5)
+    real = [
+        row | {"episode_index": max(0, row["episode_index"] - 1)} for row in rows if row["episode_index"] != 1
+    ]
+    assert_rows_as_in_a_plain_loop(real, [0, 2, 3])
+    assert read_info(folder, "stats")["action"]["count"] == [len(real)]
+    assert [(it["episode"], it["fault"]) for it in read_table(folder)] == [
+        ("0", ""),
+        ("1", "crash"),
+        ("2", ""),
+        ("3", ""),
+    ]
+    assert [len(own) for own in read_run(Disk(folder)).scores.values()] == [4]
+    assert "keeps its fps of 12.5" in warnings
+    assert "an earlier gymfleet kept 1 of the episodes" in warnings
