@@ -108,10 +108,10 @@ def assert_a_run_writes_and_resumes(url):
 
 @pytest.mark.timeout(60)
 def test_a_download_may_take_any_time_while_bytes_keep_coming(url, proxy, monkeypatch):
-    monkeypatch.setattr(bucket, "STALL_SECONDS", 0.7)
     store, data = store_at(url).impatient(), secrets.token_bytes(2**16)
     store.write("video", data)
-    proxy.rule = lambda exchange: exchange.trickle(1.5)
+    monkeypatch.setattr(bucket, "STALL_SECONDS", 1.5)
+    proxy.rule = lambda exchange: exchange.trickle(2)
     with store.local_copy("video") as path:
         assert path.read_bytes() == data
 

@@ -1,4 +1,4 @@
-"""The protocol of openpi's policy server. It keeps no memory of an episode."""
+"""The protocol of openpi's policy server. It knows nothing of episodes."""
 
 import contextlib
 import threading
