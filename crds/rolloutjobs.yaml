@@ -888,7 +888,8 @@ spec:
                     type: object
                   policy:
                     description: '`random`; `module:attribute` naming a callable that maps a batch of observations
-                      to actions; or the path of a Stable-Baselines3 `.zip` or an `.onnx` file.'
+                      to actions; or the path of a Stable-Baselines3 `.zip`, an RL Zoo run''s folder, or an `.onnx`
+                      file.'
                     maxLength: 253
                     pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*|[^\x00-\x1f\x7f]+(\.(zip|onnx)|/|-v[0-9]+_[0-9][0-9a-f_-]*))$
                     type: string
@@ -1252,7 +1253,8 @@ spec:
                       properties:
                         policy:
                           description: '`random`; `module:attribute` naming a callable that maps a batch of observations
-                            to actions; or the path of a Stable-Baselines3 `.zip` or an `.onnx` file.'
+                            to actions; or the path of a Stable-Baselines3 `.zip`, an RL Zoo run''s folder, or an
+                            `.onnx` file.'
                           maxLength: 253
                           pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*|[^\x00-\x1f\x7f]+(\.(zip|onnx)|/|-v[0-9]+_[0-9][0-9a-f_-]*))$
                           type: string

@@ -88,7 +88,7 @@ class PolicyFields(Model):
 
     policy: str = Field("random", pattern=patterns.POLICY, max_length=253)
     """`random`; `module:attribute` naming a callable that maps a batch of observations to actions; or the
-    path of a Stable-Baselines3 `.zip` or an `.onnx` file."""
+    path of a Stable-Baselines3 `.zip`, an RL Zoo run's folder, or an `.onnx` file."""
     policy_kwargs: FreeForm | None = None
     """If set, even to `{}`, `policy` names a factory, which is called with these for each copy. For a file,
     its options."""

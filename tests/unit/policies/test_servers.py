@@ -241,6 +241,18 @@ async def twice_and_late(client, reply):
         await client.send(data)
 
 
+@pytest.mark.parametrize("draws", [True, False])
+def test_an_adapter_that_draws_repeats_alone_and_is_warned_of_in_company(connect, draws):
+    def adapter(observation, context, infer):
+        return infer({"observation": np.random.random() if draws else 0.0})["actions"]
+
+    policy = connect(openpi_server(lambda client, reply: client.send(msgpack.packb(reply))), adapter)
+    assert step(policy, episode_of(0), 0) == step(policy, episode_of(0), 0)
+    assert not policy.warnings
+    policy.choose([episode_of(0), episode_of(0, slot=1)])
+    assert any("will not repeat" in text for text in policy.warnings.values()) == draws
+
+
 class Doubling(PredictModelServer):
     async def on_observation(self, request, ctx):
         for _ in range(2):

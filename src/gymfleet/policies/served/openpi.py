@@ -36,7 +36,8 @@ class OpenPiConnection(Connection):
         self._last_reply = data
         # The pong comes after whatever else the server has sent, and travels while the simulator steps.
         with contextlib.suppress(CallFailed), self._explained():  # the next call finds that out
-            self._pong = self._websocket.ping(ack_on_close=True)
+            # Without data of its own, a ping would draw from the generator that an adapter uses.
+            self._pong = self._websocket.ping(b"next", ack_on_close=True)
         return reply
 
     def _drop_repeats(self) -> None:

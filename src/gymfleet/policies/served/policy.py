@@ -12,6 +12,7 @@ from gymfleet.episodes.batches import SpaceMismatch
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
 from gymfleet.policies.batched import policy_raised
+from gymfleet.policies.generators import SeededCalls
 from gymfleet.policies.interface import AdapterContext, Deadlines, Effort, LoadedPolicy, PolicyOutput
 from gymfleet.policies.outage import Outage, PolicyUnavailable
 from gymfleet.policies.packing import Endpoint
@@ -74,10 +75,15 @@ class ServedPolicy(LoadedPolicy):
         self._deadline = deadlines(server.call_seconds)
         self._sessions: dict[int, _Session] = {}
         self._latest: Recording | None = None
+        self._seeded = SeededCalls()
         self._threads = ThreadPoolExecutor(_MOST_AT_ONCE)
         self._outage = Outage(
             server.start_seconds, "if it is only slow to start, raise server.startTimeoutSeconds"
         )
+
+    @property
+    def warnings(self) -> Mapping[str, str]:
+        return self._seeded.warnings
 
     def choose(self, episodes: Sequence[Recording]) -> Effort:
         started = time.monotonic()
@@ -87,8 +93,11 @@ class ServedPolicy(LoadedPolicy):
             return self.choose(episodes[1:])
         self._require_no_overlap(episodes)
         self._latest = episodes[-1]
+        if self._adapter:
+            self._seeded.before(episodes)
         with self._deadline:
             outcomes = list((self._threads.map if len(episodes) > 1 else map)(self._try, episodes))
+        self._seeded.after()
         failed = [(e, it) for e, it in zip(episodes, outcomes, strict=True) if isinstance(it, Exception)]
         if not any(isinstance(outcome, Unreachable) for outcome in outcomes):
             self._outage.end()
