@@ -80,6 +80,8 @@ class Recording:
     steps_weighed: int = 0
     # How many of its actions have been compared with their space's bounds.
     steps_checked: int = 0
+    # Whether the policy has drawn from Python's or numpy's global generator for it.
+    has_drawn: bool = False
     # Whether its steps leave as a trainer's fragments, for which torch modules keep the mode they came in.
     for_training: bool = False
     # What a sink remembers of the steps that it has dropped.

@@ -77,6 +77,7 @@ class BatchedPolicy(LoadedPolicy):
             self._seeded = SeededCalls()
             for episode in episodes:
                 vars(episode).pop("rng", None)
+                episode.has_drawn = False
             return self._choose(episodes)
         return effort
 

@@ -18,70 +18,99 @@ _WARNING = (
     "envsPerSimulator: 1, or for a shared policy with shared.maxBatch: 1"
 )
 _WORDS = struct.Struct("<3I")
+_STRETCH_STEPS = 64
 
 
 class SeededCalls:
-    """Gives each call of one policy generators that depend only on the episode's seed and step.
+    """Gives each call of one policy generators that depend only on the episode and its step.
 
-    No generator's state is kept from one call to the next. So episodes may take turns, run again, or move to
-    another replica.
+    No generator's state is saved. So episodes may take turns, run again, or move to another replica.
     """
 
     def __init__(self) -> None:
         self.warnings: dict[str, str] = {}
-        self._is_watching = False
+        self._episodes: Sequence[Recording] = ()
 
     def before(self, episodes: Sequence[Recording]) -> None:
-        self._is_watching = len(episodes) > 1 and not self.warnings
-        if self._is_watching:
-            _GENERATORS.watch(episodes[0])
+        first, is_mixed = episodes[0], len(episodes) > 1
+        step = first.start + len(first.actions)
+        if self.warnings if is_mixed else first.has_drawn:
+            self._episodes = ()
+            _GENERATORS.seed(first.seed, step)
+            return
+        self._episodes = episodes
+        if is_mixed:
+            _GENERATORS.watch_all(first.seed, step)
         else:
-            _GENERATORS.seed(episodes[0])
+            _GENERATORS.move_to(first.seed, step)
 
     def after(self) -> None:
-        if self._is_watching and _GENERATORS.have_moved():
+        if len(self._episodes) == 1:
+            self._episodes[0].has_drawn = _GENERATORS.twins_differ()
+        elif self._episodes and (_GENERATORS.twins_differ() or _GENERATORS.torch_has_moved()):
             self.warnings[UNREPEATABLE] = _WARNING
+        self._episodes = ()
 
 
 class _Generators:
-    """Reading numpy's or Python's state is slow, so each is watched through a twin that draws in step."""
+    """Python's and numpy's generators are slow to seed and to read, and quick to draw from.
+
+    So each has a twin. One number is drawn from both before a call and one after it, and a difference shows
+    that somebody else has drawn.
+    """
 
     def __init__(self) -> None:
         self._python_twin, self._numpy_twin = random.Random(), np.random.RandomState()
+        # The episode's seed and the step that need no new seeding.
+        self._next: tuple[int, int] | None = None
         self._torch: Any = None
-        self._torch_seed = 0
+        self._torch_seed = self._stretch_torch_seed = 0
         self._torch_states: list[bytes] = []
 
-    def seed(self, episode: Recording) -> tuple[int, int]:
-        """Returns Python's seed and numpy's."""
-        text = b"%d %d" % (episode.seed, episode.start + len(episode.actions))
-        # All three are Mersenne Twisters, which equal seeds would make agree.
-        for_python, for_numpy, self._torch_seed = _WORDS.unpack_from(hashlib.blake2s(text).digest())
+    def seed(self, seed: int, step: int) -> None:
+        """Seeds all three for this step alone."""
+        for_python, for_numpy, for_torch = _seeds(b"step", seed, step)
         random.seed(for_python)
         np.random.seed(for_numpy)
-        if self._torch:
-            for generator in self._torch_generators():
-                generator.manual_seed(self._torch_seed)
-        else:
-            when_torch_is_there(self._adopt)
-        return for_python, for_numpy
+        self._next = None
+        self._seed_torch(for_torch)
 
-    def watch(self, episode: Recording) -> None:
-        """Makes `have_moved` tell of the draws from now on."""
-        if self._twins_differ():
-            for_python, for_numpy = self.seed(episode)
-            self._python_twin.seed(for_python)
-            self._numpy_twin.seed(for_numpy)
+    def move_to(self, seed: int, step: int) -> None:
+        """Stands for `seed` until an episode first draws, and seeds only once in each stretch of steps."""
+        stretch, offset = divmod(step, _STRETCH_STEPS)
+        if self._next != (seed, step) or not offset or self.twins_differ():
+            for_python, for_numpy, self._stretch_torch_seed = _seeds(b"stretch", seed, stretch)
+            compared = 2 * offset + 1  # as many numbers as the steps before would have taken
+            for python, numpy in ((random, np.random), (self._python_twin, self._numpy_twin)):
+                python.seed(for_python)
+                python.getrandbits(64 * compared)
+                numpy.seed(for_numpy)
+                numpy.random(compared)
+        self._next = seed, step + 1
+        self._seed_torch(self._stretch_torch_seed + offset)
+
+    def watch_all(self, seed: int, step: int) -> None:
+        """Makes `twins_differ` and `torch_has_moved` tell of the draws from now on."""
+        self._next = None
+        if self.twins_differ():
+            self.move_to(seed, step)
+            self._next = None
         self._torch_states = self._read_torch_states()
 
-    def have_moved(self) -> bool:
-        before = self._torch_states
-        # A GPU's generator appears only when the GPU is first used.
-        return self._twins_differ() or self._read_torch_states()[: len(before)] != before
-
-    def _twins_differ(self) -> bool:
+    def twins_differ(self) -> bool:
         ours = self._python_twin.random(), self._numpy_twin.random()
         return ours != (random.random(), np.random.random())
+
+    def torch_has_moved(self) -> bool:
+        # A GPU's generator appears only when the GPU is first used.
+        return self._read_torch_states()[: len(self._torch_states)] != self._torch_states
+
+    def _seed_torch(self, seed: int) -> None:
+        self._torch_seed = seed
+        if not self._torch:
+            when_torch_is_there(self._adopt)
+        for generator in self._torch_generators():
+            generator.manual_seed(seed)
 
     def _adopt(self, torch: Any) -> None:
         self._torch = torch
@@ -94,6 +123,11 @@ class _Generators:
 
     def _read_torch_states(self) -> list[bytes]:
         return [generator.get_state().numpy().tobytes() for generator in self._torch_generators()]
+
+
+def _seeds(purpose: bytes, seed: int, number: int) -> tuple[int, ...]:
+    """Python's, numpy's and torch's. All three are Mersenne Twisters, which equal seeds would make agree."""
+    return _WORDS.unpack_from(hashlib.blake2s(b"%s %d %d" % (purpose, seed, number)).digest())
 
 
 _GENERATORS = _Generators()

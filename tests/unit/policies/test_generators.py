@@ -47,6 +47,27 @@ def test_an_episodes_draws_do_not_depend_on_what_ran_before_or_between_them(func
     assert not policy.warnings
 
 
+@DRAWING
+@pytest.mark.parametrize("quiet_steps", [1, 63, 64, 100])
+@pytest.mark.parametrize("between", ["another episode", "a batch", "another's draw"])
+def test_draws_that_begin_late_in_an_episode_repeat_too(function, quiet_steps, between):
+    policy = loaded(lambda observations: function(observations) if observations[0, 0] else observations)
+    disturb = {
+        "another episode": lambda: step(policy, episode_of(2, (0, 0))),
+        "a batch": lambda: step(policy, episode_of(2, (0, 0)), episode_of(3, (0, 0))),
+        "another's draw": lambda: function([0]),
+    }[between]
+    alone, disturbed = episode_of(1), episode_of(1)
+    for episode in (alone, disturbed):
+        for number in range(quiet_steps + 3):
+            episode.observations[-1] = (number >= quiet_steps, 0)
+            step(policy, episode)
+            if episode is disturbed:
+                disturb()
+    np.testing.assert_array_equal(disturbed.actions, alone.actions)
+    assert len({action[0] for action in alone.actions}) == 4
+
+
 def test_an_episodes_draws_go_on_when_its_steps_have_left_as_a_fragment():
     policy, whole, cut = loaded(from_numpy), episode_of(1), episode_of(1)
     for _ in range(3):

@@ -89,8 +89,8 @@ class SharedPolicy(LoadedPolicy):
         if not reply.planned:
             raise PolicyUnavailable("the shared policy is being updated")
         self._warnings |= reply.warnings
-        for episode, planned in zip(episodes, reply.planned, strict=True):
-            episode.planned = planned
+        for episode, planned, has_drawn in zip(episodes, reply.planned, reply.has_drawn, strict=True):
+            episode.planned, episode.has_drawn = planned, has_drawn
         return Effort(reply.calls, max(0, time.monotonic() - started - reply.seconds))
 
 
@@ -105,5 +105,6 @@ def _row(episode: Recording) -> Recording:
         instruction=episode.instruction,
         state=episode.state,
         start=episode.start + len(episode.actions),
+        has_drawn=episode.has_drawn,
         for_training=episode.for_training,
     )

@@ -24,6 +24,7 @@ class Reply:
     """With neither an error nor anything planned, the replica does not have that version."""
 
     planned: list[list[Choice]] = field(default_factory=list)
+    has_drawn: list[bool] = field(default_factory=list)
     error: FleetError | None = None
     # How long the calls took that had its rows, and its share of those calls.
     seconds: float = 0

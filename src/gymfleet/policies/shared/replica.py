@@ -168,6 +168,7 @@ class Replica:
                 reply = runner.reply
                 reply.warnings = dict(policy.warnings) if isinstance(policy, LoadedPolicy) else {}
                 reply.planned += (row.planned for row in rows)
+                reply.has_drawn += (row.has_drawn for row in rows)
                 reply.seconds, reply.calls = reply.seconds + now - started, reply.calls + len(rows) / count
                 if error or not policy:
                     runner.reply = Reply(error=error)
