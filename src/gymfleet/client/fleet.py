@@ -159,8 +159,8 @@ class Fleet:
 
         Args:
             policy: A callable from a batch of observations to a batch of actions, `"module:attribute"`, the
-                path of a `.zip` or `.onnx` file, or `"random"`. A callable may take a `PolicyContext` too,
-                and return a `PolicyOutput`.
+                path of a `.zip`, an RL Zoo run or an `.onnx` file, or `"random"`. A callable may take a
+                `PolicyContext` too, and return a `PolicyOutput`.
             policy_kwargs: If given, `policy` is a factory, which is called with these for each copy.
             shared: True, or a dict with `replicas` and `max_batch`, loads the policy once for each replica
                 instead of beside each simulator, and batches the rows of all simulators.
