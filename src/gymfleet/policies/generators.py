@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gymfleet.episodes.recording import Recording
-from gymfleet.policies.torch_import import when_torch_is_there
+from gymfleet.simulator.backends.backend import when_imported
 
 UNREPEATABLE = "policy draws"
 _WARNING = (
@@ -64,6 +64,7 @@ class _Generators:
         # The episode's seed and the step that need no new seeding.
         self._next: tuple[int, int] | None = None
         self._torch: Any = None
+        self._awaits_torch = False
         self._torch_seed = self._stretch_torch_seed = 0
         self._torch_states: list[bytes] = []
 
@@ -107,8 +108,9 @@ class _Generators:
 
     def _seed_torch(self, seed: int) -> None:
         self._torch_seed = seed
-        if not self._torch:
-            when_torch_is_there(self._adopt)
+        if not self._awaits_torch:
+            self._awaits_torch = True
+            when_imported("torch", self._adopt)  # a policy may import it in the middle of a call
         for generator in self._torch_generators():
             generator.manual_seed(seed)
 

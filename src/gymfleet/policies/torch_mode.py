@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gymfleet.errors import PolicyError
-from gymfleet.policies.torch_import import when_torch_is_there
+from gymfleet.simulator.backends.backend import when_imported
 
 # Every module found so far, and whether it came in training mode.
 _CAME_TRAINING: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
@@ -47,7 +47,7 @@ class LateModules:
         with contextlib.ExitStack() as self._hooks:
             # A compiled network would be traced with the hook, so a policy that has loaded one gets none.
             if not has_network:
-                when_torch_is_there(self._add_hook)
+                when_imported("torch", self._add_hook)
             try:
                 yield
             finally:
