@@ -37,7 +37,8 @@ def summary_table(summary: Summary) -> str:
         ("Retries", summary.retries and f"{summary.retries:,}"),
         (
             "Cut short",
-            summary.failed_episodes and f"{summary.failed_episodes:,}, by simulator faults on every try",
+            summary.failed_episodes
+            and f"{summary.failed_episodes:,}, by faults on every try; not in the dataset",
         ),
         ("Videos", summary.videos and f"{summary.videos:,}"),
         ("Dataset", summary.dataset),

@@ -275,6 +275,7 @@ class Evaluation:
     def _close_trajectories(self, policy: str) -> None:
         for task in self._trajectories.pop(policy, {}).values():
             task.close()
+            self._note_warnings(task.warnings)
 
     def _end(self, policy: str, ended: Ended) -> None:
         if turn := self._turns.pop(policy, None):
