@@ -63,7 +63,7 @@ def edit_a_new_dataset():
         LeRobotDataset.create("local/test", ours.fps, features, root=root("native"), rgb_encoder=h264)
     )
     merge(["out", "native", "out"], "merged")
-    trim("merged", lambda index: index % 3 == 0, "merged and trimmed")
+    trim("merged", lambda index: index > 0, "merged and trimmed")
     return "appended", "re-encoded", "trimmed", "merged", "merged and trimmed"
 
 

@@ -177,11 +177,8 @@ class Dataset:
                     f"cannot resume {self._folder}: {DATA_FOLDER}/{lost} is missing or damaged, and the "
                     "episodes after it would move; restore it, or choose a new folder"
                 )
-        # A part has its episodes in the order of their attempts, and LeRobot needs that to be the dataset's.
-        # So a spare success that a later attempt has overtaken runs again.
-        latest = max(lane.next_attempt for lane in selection.lanes) - len(selection.lanes)
         for entry in list(self._waiting.read()):
-            if entry.attempt > latest and selection.needs(entry.attempt) and not stored.lost_file(entry):
+            if selection.needs(entry.attempt) and not stored.lost_file(entry):
                 self._arrive(entry)
             else:
                 self._waiting.forget([entry.attempt])

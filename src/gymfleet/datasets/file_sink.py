@@ -94,13 +94,15 @@ class FileSink(Sink):
     def finish(self) -> tuple[list[tuple[Entry, Fault | None]], dict[str, IO[bytes]]]:
         """The entries so far, and their files, which the caller stores and closes."""
         part, entries, self._part, self._entries = self._part, self._entries, None, []
+        unkept = {entry.attempt for entry, _, is_kept in entries if not is_kept}
         with _temporary_files():
-            files, payloads = part.finish() if part else ({}, {})
-        share = sum(file.seek(0, 2) for file in files.values()) // max(1, sum(kept for *_, kept in entries))
-        names, placed = list(files), []
-        for entry, fault, is_kept in entries:
-            if is_kept:
-                entry = entry._replace(files=names, size=share, payload=payloads.get(entry.attempt, b""))
+            files, shares = part.finish(unkept) if part else ({}, {})
+        size = sum(file.seek(0, 2) for file in files.values()) // max(1, len(shares))
+        placed = []
+        for entry, fault, _ in entries:
+            if entry.attempt in shares:
+                names, payload = shares[entry.attempt]
+                entry = entry._replace(files=names, size=size, payload=payload)
             placed.append((entry, fault))
         return placed, files
 

@@ -1,7 +1,7 @@
 """What a format must do: encode episodes on the workers, and list them in the driver."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Protocol
 
@@ -17,6 +17,8 @@ from gymfleet.wire.spaces import Space
 
 Spaces = tuple[Space, Space]
 Warn = Callable[[str], None]
+Shares = dict[int, tuple[list[str], bytes]]
+"""By attempt, the `files` and the `payload` of each entry of a part."""
 
 
 class Stream(Protocol):
@@ -34,9 +36,11 @@ class Part(Protocol):
     def add(self, episode: Recording, likely_position: int, warn: Warn) -> Any:
         """Returns the entry's `at`. The episode's streams have all but its last observation."""
 
-    def finish(self) -> tuple[dict[str, IO[bytes]], dict[int, bytes]]:
-        """The files by their names below the dataset's folder, for the caller to close; and by attempt, the
-        entries' payloads."""
+    def finish(self, unkept: Collection[int]) -> tuple[dict[str, IO[bytes]], Shares]:
+        """The files by their names below the dataset's folder, for the caller to close.
+
+        `unkept` has attempts that are known to get no index.
+        """
 
 
 class Encoder(Protocol):

@@ -26,6 +26,7 @@ from gymfleet.datasets.lerobot_layout import layout_for, whole_if_exact
 from gymfleet.datasets.lerobot_parts import ENCODER_INFO, FILES_A_CHUNK, VIDEO_PATH, LerobotEncoder
 from gymfleet.datasets.lerobot_stats import NAMES, FeatureStats
 from gymfleet.datasets.lerobot_tables import EPISODES_FOLDER, ROWS_FOLDER, table_name
+from gymfleet.datasets.lerobot_video_order import VideoOrder
 from gymfleet.errors import UsageError
 from gymfleet.process.signals import checkpoint
 from gymfleet.spec.output import Lerobot
@@ -102,7 +103,7 @@ class LerobotFiles(DatasetFiles):
         """The tables of a commit that a kill has cut short are deleted."""
         self._count(entries)
         self._totals = {name: FeatureStats() for name in self._head["features"]}
-        self._tasks_written = 0
+        self._tasks_written, self._videos = 0, VideoOrder(self._data, self._cameras)
         folders = ROWS_FOLDER, EPISODES_FOLDER
         found = {name for folder in folders for name in self._data.sizes(folder)}
         committed = {table_name(folder, number) for folder in folders for number in range(self._tables)}
@@ -111,6 +112,7 @@ class LerobotFiles(DatasetFiles):
             self._convert_format_2()
         for episodes in self._episodes():
             self._measure_episodes(episodes)
+            self._videos.latest = self._video_numbers(episodes, -1) if self._cameras else None
         for number in range(self._tables):
             checkpoint()
             for rows in tables.read_groups(self._data, table_name(ROWS_FOLDER, number)):
@@ -118,11 +120,10 @@ class LerobotFiles(DatasetFiles):
 
     def add(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         payloads = [decode(entry.payload) for entry in entries]
-        if not self._tables:
-            entries = self._with_first_videos(entries, [places for _, _, places in payloads])
         number, first_row = self._tables, self._rows
         entries = [
-            it._replace(files=[*it.files, table_name(ROWS_FOLDER, number)], at=number) for it in entries
+            entry._replace(files=[*self._videos.place(places), table_name(ROWS_FOLDER, number)], at=number)
+            for entry, (_, _, places) in zip(entries, payloads, strict=True)
         ]
         for entry in entries:
             self._enter(entry)
@@ -236,29 +237,17 @@ class LerobotFiles(DatasetFiles):
                     count += len(group)
                     yield group
 
-    def _with_first_videos(self, entries: Sequence[Entry], places: list[Any]) -> list[Entry]:
-        """Gives the first episode's videos the number 0, which LeRobot needs to encode a dataset again."""
-        originals = entries[0].files
-        copies = [self._copy_as_first(name) for name in originals]
-        for entry, own in zip(entries, places, strict=True):
-            for place in own.values() if entry.files == originals else ():
-                place[:2] = 0, 0
-        return [entry._replace(files=copies) if entry.files == originals else entry for entry in entries]
-
-    def _copy_as_first(self, video: str) -> str:
-        name = VIDEO_PATH.format(video_key=video.split("/")[1], **tables.numbers_of(0))
-        with self._data.local_copy(video) as path, path.open("rb") as file:
-            self._data.require_room(path.stat().st_size)
-            self._data.copy_in(name, file)
-        return name
+    def _video_numbers(self, episodes: Any, row: int) -> tuple[int, int]:
+        chunk, file = (
+            episodes[f"videos/{self._cameras[0]}/{key}"][row].as_py() for key in _VIDEO_COLUMNS[:2]
+        )
+        return chunk, file
 
     def _convert_format_2(self) -> None:
         """Gives the episodes LeRobot's columns. They are joined first, since all tables must be alike."""
         self.finish()
-        [first] = next(self._episodes()).slice(0, 1).to_pylist()
-        for name in self._cameras:
-            numbers = {key: first[f"videos/{name}/{key}"] for key in _VIDEO_COLUMNS[:2]}
-            self._copy_as_first(VIDEO_PATH.format(video_key=name, **numbers))
+        if self._cameras:
+            self._videos.copy(self._video_numbers(next(self._episodes()), 0), (0, 0))
         groups = (group.drop_columns(["seed", "faulted"]) for group in self._episodes())
         converted = (tables.with_counter_stats(group, self._tasks, self._head["fps"]) for group in groups)
         tables.write_table(self._data, _ALL_EPISODES, converted)

@@ -6,6 +6,7 @@ It writes the videos. The rows go to the driver, since each needs its index in t
 import itertools
 import secrets
 import tempfile
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import IO, Any
@@ -13,7 +14,7 @@ from typing import IO, Any
 import av
 import numpy as np
 
-from gymfleet.datasets.formats import Spaces, Warn
+from gymfleet.datasets.formats import Shares, Spaces, Warn
 from gymfleet.datasets.lerobot_layout import ACTION, Camera, Layout
 from gymfleet.datasets.lerobot_stats import of_histograms, of_rows
 from gymfleet.episodes.batches import stack
@@ -42,6 +43,10 @@ _SAMPLES_A_SIDE = 32
 _RANDOM_PART = 10**6
 
 
+def video_path(camera: str, numbers: tuple[int, int]) -> str:
+    return VIDEO_PATH.format(video_key=camera, chunk_index=numbers[0], file_index=numbers[1])
+
+
 class Frames:
     """One camera's frames in one episode, as a video of their own."""
 
@@ -65,6 +70,7 @@ class Frames:
     def finish(self) -> None:
         with self._video:
             self._video.mux(self._stream.encode())
+        del self._video, self._stream  # an encoder holds megabytes, and a part keeps many of these
 
     def _as_rgb(self, frame: Any) -> Any:
         camera = self._camera
@@ -79,7 +85,7 @@ class _JoinedVideo:
 
     def __init__(self, fps: float, decode_lead: int) -> None:
         self._decode_lead = decode_lead
-        self.file, self.frames = tempfile.TemporaryFile(), 0  # noqa: SIM115
+        self.file, self.frames = tempfile.SpooledTemporaryFile(_STREAM_MEMORY), 0  # noqa: SIM115
         self._video: Any = av.open(self.file, "w", format="mp4")
         self._frame_time = 1 / Fraction(fps).limit_denominator(1000)
         self._stream: Any = None
@@ -120,21 +126,18 @@ class LerobotEncoder:
         return bool(self.layout.cameras)
 
     def new_part(self, first: int, spaces: Spaces) -> "LerobotPart":
-        return LerobotPart(self.layout, self.decode_lead, first, spaces)
+        return LerobotPart(self.layout, self.decode_lead, spaces)
 
 
 class LerobotPart:
-    """A video for each camera. An entry's payload has its rows, its statistics, and its place in those."""
+    """An entry's payload has its rows, its statistics, and its place in each camera's video.
 
-    def __init__(self, layout: Layout, decode_lead: int, first: int, spaces: Spaces) -> None:
+    Episodes share a video only if no other can come between them, for the reason that `VideoOrder` gives.
+    """
+
+    def __init__(self, layout: Layout, decode_lead: int, spaces: Spaces) -> None:
         self._decode_lead = decode_lead
         self._layout, self._observed, self._moves = layout, dict(leaves(spaces[0])), dict(leaves(spaces[1]))
-        # The format numbers its files. Another try of the same episode must not get the same number, and
-        # the driver gives out number 0.
-        self._numbers = {
-            "chunk_index": first // FILES_A_CHUNK,
-            "file_index": (first + 1) * _RANDOM_PART + secrets.randbelow(_RANDOM_PART),
-        }
         # By attempt: the rows, the statistics, and each camera's frames.
         self._episodes: dict[int, tuple[dict[str, Any], dict[str, Any], dict[str, Frames]]] = {}
         self.size = 0
@@ -150,17 +153,23 @@ class LerobotPart:
         self.size += sum(array.nbytes for array in (*rows.values(), *stats.values()))
         self._episodes[episode.index] = rows, stats, filmed
 
-    def finish(self) -> tuple[dict[str, IO[bytes]], dict[int, bytes]]:
-        videos = {name: _JoinedVideo(self._layout.fps, self._decode_lead) for name in self._layout.cameras}
-        payloads = {}
-        # When LeRobot trims a video whose episodes are in another order, they get each other's frames.
-        for attempt, (rows, stats, filmed) in sorted(self._episodes.items()):
-            places = {name: [*self._numbers.values(), *videos[name].add(it)] for name, it in filmed.items()}
-            payloads[attempt] = encode([rows, stats, places])
-        files = {
-            VIDEO_PATH.format(video_key=name, **self._numbers): it.finish() for name, it in videos.items()
-        }
-        return files, payloads
+    def finish(self, unkept: Collection[int]) -> tuple[dict[str, IO[bytes]], Shares]:
+        files: dict[str, IO[bytes]] = {}
+        shares: Shares = {}
+        for attempts in _unbroken_runs(self._episodes, unkept):
+            # Another try of the same attempt must not get the same number, and the driver gives out 0.
+            chunk = attempts[0] // FILES_A_CHUNK
+            number = (attempts[0] + 1) * _RANDOM_PART + secrets.randbelow(_RANDOM_PART)
+            videos = {
+                name: _JoinedVideo(self._layout.fps, self._decode_lead) for name in self._layout.cameras
+            }
+            paths = [video_path(name, (chunk, number)) for name in videos]
+            for attempt in attempts:
+                rows, stats, filmed = self._episodes[attempt]
+                places = {name: [chunk, number, *videos[name].add(it)] for name, it in filmed.items()}
+                shares[attempt] = paths, encode([rows, stats, places])
+            files |= {path: video.finish() for path, video in zip(paths, videos.values(), strict=True)}
+        return files, shares
 
     def _rows(self, episode: Recording) -> dict[str, Any]:
         steps = len(episode.rewards)
@@ -181,6 +190,17 @@ class LerobotPart:
             ),
         }
         return rows | {name: column[:, None] for name, column in outcomes.items()}
+
+
+def _unbroken_runs(attempts: Iterable[int], unkept: Collection[int]) -> list[list[int]]:
+    """The attempts in order, split wherever one that may be kept elsewhere lies between two."""
+    runs: list[list[int]] = []
+    for attempt in sorted(attempts):
+        if runs and all(between in unkept for between in range(runs[-1][-1] + 1, attempt)):
+            runs[-1].append(attempt)
+        else:
+            runs.append([attempt])
+    return runs
 
 
 def _joined(values: list[Any], own: dict[Keys, Space], role: str, dtype: str) -> Any:

@@ -3,6 +3,7 @@
 import math
 import secrets
 import tempfile
+from collections.abc import Collection
 from typing import IO, Any
 
 import h5py
@@ -10,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from isal import isal_zlib
 
-from gymfleet.datasets.formats import Spaces, Warn
+from gymfleet.datasets.formats import Shares, Spaces, Warn
 from gymfleet.datasets.minari_infos import NOT_IN_HDF5_TEXT, infos_and_extras
 from gymfleet.episodes.batches import stack
 from gymfleet.episodes.leaves import Keys, leaves, name_of, parts_of
@@ -88,6 +89,7 @@ class MinariPart:
         self._name, self._spaces, self.size = name, spaces, 0
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._hdf5 = h5py.File(self._file, "w")
+        self._shares: Shares = {}
 
     def add(self, episode: Recording, likely_position: int, warn: Warn) -> int:
         # HDF5 can crash when a write to a full disk fails.
@@ -107,11 +109,12 @@ class MinariPart:
         _store(group, "infos", infos_and_extras(episode, warn))
         self._hdf5[group_name(likely_position)] = group
         self.size = self._hdf5.id.get_filesize()
+        self._shares[episode.index] = [self._name], b""
         return likely_position
 
-    def finish(self) -> tuple[dict[str, IO[bytes]], dict[int, bytes]]:
+    def finish(self, unkept: Collection[int]) -> tuple[dict[str, IO[bytes]], Shares]:
         self._hdf5.close()
-        return {self._name: self._file}, {}
+        return {self._name: self._file}, self._shares
 
 
 def group_name(index: int) -> str:

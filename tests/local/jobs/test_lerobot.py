@@ -80,9 +80,10 @@ def test_it_reads_every_row_after_a_kill_and_after_the_resume(tmp_path, lerobot)
 
 @pytest.mark.timeout(1200)
 def test_it_appends_re_encodes_merges_trims_and_trains(tmp_path, lerobot):
-    # With three envs, episodes finish out of order. Two runs make several commits.
+    # Two simulators take turns at the episodes, which finish out of order. Two runs make two commits.
     out, arguments = tmp_path / "out", {"format": "lerobot", "resume": True}
-    with gymfleet.launch(write_job(tmp_path, env=ARM, envsPerSimulator=3)) as fleet:
+    env = ARM | {"kwargs": {"seconds": 0.05}}
+    with gymfleet.launch(write_job(tmp_path, env=env, simulatorsPerReplica=2, envsPerSimulator=2)) as fleet:
         for episodes in (6, 12):
             fleet.collect(POLICY, episodes=episodes, output=out, **arguments)
         for name in ("appended", "re-encoded", "relabelled", "measured"):
@@ -100,7 +101,7 @@ def test_it_appends_re_encodes_merges_trims_and_trains(tmp_path, lerobot):
         "re-encoded": ours,
         "trimmed": ours[1::2],
         "merged": merged,
-        "merged and trimmed": merged[::3],
+        "merged and trimmed": merged[1:],
     }
     found = pickle.loads((tmp_path / "rows").read_bytes())
     for name, seeds in expected.items():

@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import shutil
+from dataclasses import replace
 
 import av
 import numpy as np
@@ -16,11 +17,7 @@ from gymfleet.datasets.selection import Selection
 from gymfleet.evaluation.stored import read_run
 from gymfleet.storage.disk import Disk
 from tests.support.datasets import (
-    JOB,
-    SMALL,
     Writer,
-    described,
-    episode,
     files_in,
     folder_at,
     until_killed,
@@ -29,9 +26,11 @@ from tests.support.datasets import (
 )
 from tests.support.episodes import read_table
 from tests.support.lerobot import (
+    ARM,
     CAMERAS,
     assert_rows_as_in_a_plain_loop,
     options,
+    plain_rows,
     played,
     read_info,
     read_rows,
@@ -87,26 +86,36 @@ def test_the_counters_have_the_statistics_of_their_rows(original):
             assert it[f"stats/{counter}/{name}"] == pytest.approx([statistic(own)], abs=1e-5)
 
 
-def test_a_video_has_its_episodes_in_the_datasets_order_and_is_decoded_a_frame_early(original):
-    key, episodes = f"videos/{CAMERAS[0]}", read_tables(original, "meta/episodes")
-    for number in {it[f"{key}/file_index"] for it in episodes}:
-        starts = [it[f"{key}/from_timestamp"] for it in episodes if it[f"{key}/file_index"] == number]
-        assert starts == sorted(starts)
-    with av.open(original / f"data/{key}/chunk-000/file-000.mp4") as video:
+def video_places(folder):
+    names = [f"videos/{CAMERAS[0]}/{name}" for name in ("chunk_index", "file_index", "from_timestamp")]
+    return [tuple(episode[name] for name in names) for episode in read_tables(folder, "meta/episodes")]
+
+
+def test_videos_end_to_end_have_the_episodes_in_order_and_are_decoded_a_frame_early(original):
+    places = video_places(original)
+    assert places == sorted(places)
+    # Only episodes 0 and 1 are neighbours from one part, and only their video was copied.
+    assert [file // 10**6 for _, file, _ in places] == [0, 0, 3, 4, 5]
+    assert len(list(original.glob(f"data/videos/{CAMERAS[0]}/*/*"))) == 4
+    with av.open(original / f"data/videos/{CAMERAS[0]}/chunk-000/file-000.mp4") as video:
         assert {(it.pts - it.dts) * it.time_base * 20 for it in video.demux() if it.size} == {1}
 
 
-def test_a_spare_success_that_a_later_attempt_has_overtaken_runs_again(tmp_path):
-    def opened(folder, episodes):
-        return Dataset(folder, JOB, Selection(episodes, 2, True, 99), "random")
+def test_so_do_those_of_a_resume_for_more_successes_which_follow_later_attempts(tmp_path):
+    def judged(attempt):
+        whole = played(attempt)
+        return replace(whole, infos=[*whole.infos[:-1], {"is_success": attempt not in (1, 3)}])
 
-    won = [{}, {"is_success": True}]
-    with contextlib.closing(folder_at(tmp_path)) as folder:
-        Writer(opened(folder, 2), described(SMALL)).add(
-            episode(1), *(episode(attempt, infos=won) for attempt in (0, 2, 3, 4))
-        )
-    with contextlib.closing(folder_at(tmp_path, resume="asked")) as folder:
-        assert list(filter(opened(folder, 6).selection.needs, range(6))) == [2, 5]
+    for episodes, attempts, resume in ((2, range(8), "never"), (6, range(2, 10), "asked")):
+        with contextlib.closing(folder_at(tmp_path, options()["job"], resume)) as folder:
+            dataset = Dataset(folder, options()["job"], Selection(episodes, 2, True, 99), "random")
+            Writer(dataset, ARM).add(*map(judged, filter(dataset.selection.needs, attempts)))
+        if episodes == 2:
+            assert len(list(tmp_path.glob(f"data/videos/{CAMERAS[0]}/*/*"))) == 2  # the part's, and its copy
+    assert [int(line["attempt"]) for line in read_table(tmp_path)] == [0, 5, 2, 4, 7, 9]
+    assert video_places(tmp_path) == sorted(video_places(tmp_path))
+    for row, expected in zip(read_rows(tmp_path), plain_rows([0, 5, 2, 4, 7, 9]), strict=True):
+        assert np.abs(row[CAMERAS[0]].astype(int) - expected[CAMERAS[0]])[24:, 24:].max() <= 6
 
 
 @pytest.mark.parametrize(
