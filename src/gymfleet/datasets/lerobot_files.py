@@ -5,11 +5,9 @@ index. Each commit adds one table of rows and one of episodes. The latter are jo
 because LeRobot's merge loses track of several.
 """
 
-import bisect
 import contextlib
 import json
 import re
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,14 +20,14 @@ import pyarrow.parquet as pq
 from gymfleet.datasets import lerobot_tables as tables
 from gymfleet.datasets.entries import Entry
 from gymfleet.datasets.formats import DatasetFiles, Encoder, Warn
+from gymfleet.datasets.lerobot_contents import Contents
 from gymfleet.datasets.lerobot_layout import layout_for, whole_if_exact
-from gymfleet.datasets.lerobot_parts import ENCODER_INFO, FILES_A_CHUNK, VIDEO_PATH, LerobotEncoder
+from gymfleet.datasets.lerobot_parts import LerobotEncoder
 from gymfleet.datasets.lerobot_stats import NAMES, FeatureStats
 from gymfleet.datasets.lerobot_tables import EPISODES_FOLDER, ROWS_FOLDER, table_name
 from gymfleet.datasets.lerobot_video_order import VideoOrder
 from gymfleet.errors import UsageError
 from gymfleet.process.signals import checkpoint
-from gymfleet.spec.output import Lerobot
 from gymfleet.wire.messages import Built, Description
 from gymfleet.wire.values import decode
 
@@ -43,7 +41,7 @@ _DECODE_LEAD = 1
 
 
 class LerobotFiles(DatasetFiles):
-    """An entry's `at` is the number of its tables."""
+    """gymfleet.json, `meta/` and the tables of rows."""
 
     HEAD = "gymfleet.json"
     WORKERS_FOLDER = "videos"
@@ -96,7 +94,7 @@ class LerobotFiles(DatasetFiles):
                     f"another program has changed data/{name}, as LeRobot's tools do, and a resume would "
                     "undo that; collect into a new folder with another seed, and merge the two with LeRobot"
                 )
-        if sum(map(len, self._episodes(["episode_index"]))) != len(self._ends):
+        if sum(map(len, self._episodes(["episode_index"]))) != self._contents.episodes:
             raise OSError(f"a table in data/{EPISODES_FOLDER} is missing or damaged; restore it")
 
     def reopen(self, entries: Iterable[Entry]) -> None:
@@ -106,33 +104,37 @@ class LerobotFiles(DatasetFiles):
         self._tasks_written, self._videos = 0, VideoOrder(self._data, self._cameras)
         folders = ROWS_FOLDER, EPISODES_FOLDER
         found = {name for folder in folders for name in self._data.sizes(folder)}
-        committed = {table_name(folder, number) for folder in folders for number in range(self._tables)}
+        committed = {
+            table_name(folder, number) for folder in folders for number in range(self._contents.tables)
+        }
         self._data.delete(filter(_TABLE.fullmatch, found - committed))
-        if self._tables and "seed" in next(self._episodes()).column_names:
+        if self._contents.tables and "seed" in next(self._episodes()).column_names:
             self._convert_format_2()
         for episodes in self._episodes():
             self._measure_episodes(episodes)
             self._videos.latest = self._video_numbers(episodes, -1) if self._cameras else None
-        for number in range(self._tables):
+        for number in range(self._contents.tables):
             checkpoint()
             for rows in tables.read_groups(self._data, table_name(ROWS_FOLDER, number)):
                 self._measure_rows(rows)
 
     def add(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         payloads = [decode(entry.payload) for entry in entries]
-        number, first_row = self._tables, self._rows
+        number, first = self._contents.tables, self._contents.episodes
         entries = [
             entry._replace(files=[*self._videos.place(places), table_name(ROWS_FOLDER, number)], at=number)
             for entry, (_, _, places) in zip(entries, payloads, strict=True)
         ]
         for entry in entries:
-            self._enter(entry)
-        lengths = np.diff([first_row, *self._ends[-len(entries) :]])
-        rows = self._rows_table(entries, [rows for rows, _, _ in payloads], lengths, first_row)
-        episodes = self._episodes_table(entries, payloads, lengths, number)
-        if len(self._tasks) > self._tasks_written:
-            tables.write_table(self._data, "meta/tasks.parquet", [tables.tasks_table(list(self._tasks))])
-            self._tasks_written = len(self._tasks)
+            self._contents.add(entry)
+        starts = np.array(self._contents.starts[first:])
+        rows = self._rows_table(entries, [rows for rows, _, _ in payloads], starts)
+        episodes = self._episodes_table(entries, payloads, starts, number)
+        if len(self._contents.tasks) > self._tasks_written:
+            tables.write_table(
+                self._data, "meta/tasks.parquet", [tables.tasks_table(list(self._contents.tasks))]
+            )
+            self._tasks_written = len(self._contents.tasks)
         tables.write_table(self._data, table_name(ROWS_FOLDER, number), [rows])
         tables.write_table(self._data, table_name(EPISODES_FOLDER, number), [episodes])
         self._measure_episodes(episodes)
@@ -143,7 +145,7 @@ class LerobotFiles(DatasetFiles):
         if episodes:
             stats = {name: self._stats_of(name, it) for name, it in self._totals.items() if it.count}
             self._data.write(_STATS, json.dumps(stats).encode())
-            self._data.write(_INFO, self._info(episodes, ENCODER_INFO))
+            self._data.write(_INFO, self._contents.info())
         self._write_head(about, episodes)
 
     def finish(self) -> None:
@@ -156,76 +158,26 @@ class LerobotFiles(DatasetFiles):
             tables.write_table(self._data, _ALL_EPISODES, groups)
             self._data.delete(later)
 
-    @property
-    def _cameras(self) -> list[str]:
-        return [name for name, feature in self._head["features"].items() if feature["dtype"] == "video"]
-
-    @property
-    def _rows(self) -> int:
-        return self._ends[-1] if self._ends else 0
-
     def _count(self, entries: Iterable[Entry]) -> None:
-        # The number of each task's text, and the episode in which each first appears.
-        self._tasks: dict[str, int] = {}
-        self._task_debuts: list[int] = []
-        # The row at which each episode ends.
-        self._ends = array("q")
-        # Format 2 kept episodes that were cut short, with at least one row. No statistic counts them.
-        self._cut_short: list[int] = []
-        self._tables = 0
-        for entry in entries:
-            self._enter(entry)
-
-    def _enter(self, entry: Entry) -> None:
-        if (text := self._task_of(entry)) not in self._tasks:
-            self._tasks[text] = len(self._tasks)
-            self._task_debuts.append(len(self._ends))
-        if entry.score.fault:
-            self._cut_short.append(len(self._ends))
-        self._ends.append(self._rows + max(1, entry.score.length))
-        self._tables = entry.at + 1
-
-    def _task_of(self, entry: Entry) -> str:
-        text = entry.instruction or entry.score.task or self._job.spec.env.label
-        return text.encode(errors="backslashreplace").decode()
-
-    def _info(self, episodes: int, encoder: dict[str, Any]) -> bytes:
-        """The text of info.json when the dataset had that many episodes."""
-        features = dict(self._head["features"])
-        for name in self._cameras:
-            features[name] = features[name] | {"info": features[name]["info"] | encoder}
-        info = {
-            "codebase_version": "v3.0",
-            "robot_type": (self._job.spec.results.lerobot or Lerobot()).robot_type,
-            "total_episodes": episodes,
-            "total_frames": self._ends[episodes - 1],
-            "total_tasks": bisect.bisect_left(self._task_debuts, episodes),
-            "chunks_size": FILES_A_CHUNK,
-            "data_files_size_in_mb": 100,
-            "video_files_size_in_mb": 200,
-            "fps": self._head["fps"],
-            "splits": {"train": f"0:{episodes}"},
-            "data_path": f"{ROWS_FOLDER}/{tables.TABLE_PATH}",
-            "video_path": VIDEO_PATH if self._cameras else None,
-            "features": features,
-        }
-        return json.dumps(info, indent=2).encode()
+        self._contents = Contents(self._job.spec, self._head["features"], self._head["fps"], entries)
+        self._cameras = self._contents.cameras
 
     def _is_ours(self, name: str) -> bool:
         text = self._data.read(name)
-        try:
-            content = json.loads(text)
-            if name == _STATS:
-                return text == json.dumps(content).encode()
-            # After a kill it may be a commit behind the ledger. Format 2 has no settings of the encoder.
-            return any(text == self._info(content["total_episodes"], it) for it in (ENCODER_INFO, {}))
-        except (ValueError, LookupError, TypeError):
-            return False
+        with contextlib.suppress(ValueError):
+            return (
+                self._contents.has_had(text)
+                if name == _INFO
+                else text == json.dumps(json.loads(text)).encode()
+            )
+        return False
 
     def _episode_tables(self) -> list[str]:
         found = self._data.sizes(EPISODES_FOLDER)
         return [
-            name for number in range(self._tables) if (name := table_name(EPISODES_FOLDER, number)) in found
+            name
+            for number in range(self._contents.tables)
+            if (name := table_name(EPISODES_FOLDER, number)) in found
         ]
 
     def _episodes(self, columns: list[str] | None = None) -> Iterator[Any]:
@@ -238,10 +190,8 @@ class LerobotFiles(DatasetFiles):
                     yield group
 
     def _video_numbers(self, episodes: Any, row: int) -> tuple[int, int]:
-        chunk, file = (
-            episodes[f"videos/{self._cameras[0]}/{key}"][row].as_py() for key in _VIDEO_COLUMNS[:2]
-        )
-        return chunk, file
+        place = f"videos/{self._cameras[0]}"
+        return episodes[f"{place}/chunk_index"][row].as_py(), episodes[f"{place}/file_index"][row].as_py()
 
     def _convert_format_2(self) -> None:
         """Gives the episodes LeRobot's columns. They are joined first, since all tables must be alike."""
@@ -249,36 +199,37 @@ class LerobotFiles(DatasetFiles):
         if self._cameras:
             self._videos.copy(self._video_numbers(next(self._episodes()), 0), (0, 0))
         groups = (group.drop_columns(["seed", "faulted"]) for group in self._episodes())
-        converted = (tables.with_counter_stats(group, self._tasks, self._head["fps"]) for group in groups)
+        converted = (
+            tables.with_counter_stats(group, self._contents.tasks, self._head["fps"]) for group in groups
+        )
         tables.write_table(self._data, _ALL_EPISODES, converted)
 
-    def _rows_table(self, entries: Sequence[Entry], rows: list[Any], lengths: Any, first_row: int) -> Any:
+    def _rows_table(self, entries: Sequence[Entry], rows: list[Any], starts: Any) -> Any:
         columns = {
             name: tables.feature_column(np.concatenate([own[name] for own in rows])) for name in rows[0]
         }
-        index = np.arange(lengths.sum())
-        frames = index - np.repeat(lengths.cumsum() - lengths, lengths)
+        index, lengths = np.arange(starts[0], starts[-1]), np.diff(starts)
+        frames = index - np.repeat(starts[:-1], lengths)
+        tasks = [self._contents.tasks[self._contents.task_of(entry)] for entry in entries]
         return pa.table(
             columns
             | {
                 "timestamp": (frames / self._head["fps"]).astype(np.float32),
                 "frame_index": frames,
                 "episode_index": np.repeat([entry.position or 0 for entry in entries], lengths),
-                "index": index + first_row,
-                "task_index": np.repeat([self._tasks[self._task_of(entry)] for entry in entries], lengths),
+                "index": index,
+                "task_index": np.repeat(tasks, lengths),
             }
         )
 
-    def _episodes_table(
-        self, entries: Sequence[Entry], payloads: list[Any], lengths: Any, number: int
-    ) -> Any:
-        ends = np.array(self._ends[-len(entries) :])
+    def _episodes_table(self, entries: Sequence[Entry], payloads: list[Any], starts: Any, number: int) -> Any:
+        lengths = np.diff(starts)
         columns = {
             "episode_index": [entry.position for entry in entries],
-            "tasks": [[self._task_of(entry)] for entry in entries],
+            "tasks": [[self._contents.task_of(entry)] for entry in entries],
             "length": lengths,
-            "dataset_from_index": ends - lengths,
-            "dataset_to_index": ends,
+            "dataset_from_index": starts[:-1],
+            "dataset_to_index": starts[1:],
         }
         for key, value in tables.numbers_of(number).items():
             columns[f"{ROWS_FOLDER}/{key}"] = columns[f"{EPISODES_FOLDER}/{key}"] = np.full(
@@ -290,10 +241,10 @@ class LerobotFiles(DatasetFiles):
         for name in filter(payloads[0][1].__contains__, self._head["features"]):
             stats = np.stack([stats[name] for _, stats, _ in payloads])
             columns |= tables.stats_columns(name, self._shaped(name, stats), lengths)
-        return tables.with_counter_stats(pa.table(columns), self._tasks, self._head["fps"])
+        return tables.with_counter_stats(pa.table(columns), self._contents.tasks, self._head["fps"])
 
     def _has_finished(self, table: Any) -> Any:
-        return ~np.isin(table["episode_index"].to_numpy(), self._cut_short)
+        return ~np.isin(table["episode_index"].to_numpy(), self._contents.cut_short)
 
     def _measure_episodes(self, episodes: Any) -> None:
         whole, lengths = self._has_finished(episodes), episodes["length"].to_numpy()
