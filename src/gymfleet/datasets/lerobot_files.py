@@ -82,7 +82,7 @@ class LerobotFiles(DatasetFiles):
         )
 
     def files_of(self, entry: Entry) -> Sequence[str]:
-        """A ledger of format 2 also names tables of episodes, which may have been joined since."""
+        """Tables of episodes are checked together, since those that format 2 names may have been joined."""
         return [name for name in entry.files if not name.startswith(EPISODES_FOLDER)]
 
     def require_unchanged(self, entries: Iterable[Entry]) -> None:
@@ -121,8 +121,9 @@ class LerobotFiles(DatasetFiles):
     def add(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         payloads = [decode(entry.payload) for entry in entries]
         number, first = self._contents.tables, self._contents.episodes
+        shared = table_name(ROWS_FOLDER, number), _ALL_EPISODES
         entries = [
-            entry._replace(files=[*self._videos.place(places), table_name(ROWS_FOLDER, number)], at=number)
+            entry._replace(files=[*self._videos.place(places), *shared], at=number)
             for entry, (_, _, places) in zip(entries, payloads, strict=True)
         ]
         for entry in entries:
