@@ -51,7 +51,7 @@ def for_training(render_mode=None):
 
 
 def allowed(observations, context):
-    return [np.argmax(info["action_mask"]) for info in context.info]
+    return [np.argmax(info["action_masks"]) for info in context.info]
 
 
 def endless_reward():

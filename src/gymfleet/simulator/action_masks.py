@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import gymnasium
@@ -9,13 +10,19 @@ import gymnasium
 from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.validity import RESET_PARTS, STEP_PARTS, valid_parts
 
-_METHOD, _KEY = "action_masks", "action_mask"
+# The info's key has the method's name, so an env's own `action_mask` stays beside it.
+_METHOD = "action_masks"
 
 
 def with_masks_in_info(env: Env) -> Env:
-    """The env itself, unless it has `action_masks()`."""
-    has_masks = env.has_wrapper_attr(_METHOD) and callable(env.get_wrapper_attr(_METHOD))
-    return _MasksInInfo(env) if has_masks else env
+    """The env itself, unless it has an `action_masks()` that needs no argument."""
+    try:
+        inspect.signature(env.get_wrapper_attr(_METHOD)).bind()
+    except (AttributeError, TypeError):
+        return env
+    except ValueError:  # native methods have no signature
+        pass
+    return _MasksInInfo(env)
 
 
 class _MasksInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -30,4 +37,4 @@ class _MasksInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, info
 
     def _with_mask(self, info: Any) -> Any:
-        return info if _KEY in info else {**info, _KEY: self.env.get_wrapper_attr(_METHOD)()}
+        return {**info, _METHOD: self.env.get_wrapper_attr(_METHOD)()}

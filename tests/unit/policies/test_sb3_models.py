@@ -151,6 +151,8 @@ def test_a_maskable_model_keeps_to_the_masks_and_is_refused_without(tmp_path, sp
     actions = step(policy, *(episode_of(n, rows[n], {"action_mask": masks[n]}) for n in range(5)))
     np.testing.assert_array_equal(actions, model.predict(rows, action_masks=masks, deterministic=True)[0])
     assert (actions != model.predict(rows, deterministic=True)[0]).any()
+    both = [{"action_masks": mask, "action_mask": ~mask} for mask in masks]
+    np.testing.assert_array_equal(step(policy, *(episode_of(n, rows[n], both[n]) for n in range(5))), actions)
     with pytest.raises(PolicyError, match=r"trained with action masks.*action_masks\(\)"):
         step(policy, episode_of(0))
 

@@ -44,14 +44,20 @@ def infos(make, independent):
 @pytest.mark.parametrize("make", [Masked, lambda: Masker(Turns())])
 def test_a_samplers_infos_have_the_mask_of_each_observation_that_needs_an_action(make):
     *acted_on, last = infos(make, independent=True)
-    np.testing.assert_array_equal([info["action_mask"] for info in acted_on], np.eye(3))
+    np.testing.assert_array_equal([info["action_masks"] for info in acted_on], np.eye(3))
     assert last == {}
 
 
-def test_the_envs_own_key_is_kept():
-    assert infos(lambda: Masked({"action_mask": 7}), independent=True) == [{"action_mask": 7}] * 4
+def test_the_envs_own_mask_is_kept_beside_it():
+    first = infos(lambda: Masked({"action_mask": 7}), independent=True)[0]
+    assert (first["action_mask"], first["action_masks"].tolist()) == (7, [True, False, False])
 
 
-@pytest.mark.parametrize(("make", "independent"), [(Masked, False), (Turns, True)])
+class ByPlayer(Turns):
+    def action_masks(self, player):
+        raise AssertionError
+
+
+@pytest.mark.parametrize(("make", "independent"), [(Masked, False), (Turns, True), (ByPlayer, True)])
 def test_other_infos_stay_as_the_env_gave_them(make, independent):
     assert infos(make, independent) == [{}] * 4

@@ -173,13 +173,13 @@ class Sb3Model(SavedModel):
         return actions
 
     def _masks_in(self, infos: list[dict[Any, Any]]) -> Any:
-        if any(info.get("action_mask") is None for info in infos):
+        masks: list[Any] = [info.get("action_masks", info.get("action_mask")) for info in infos]
+        if any(mask is None for mask in masks):
             raise PolicyError(
                 f"{self._name} was trained with action masks, and the env gives none; give the env a method "
                 'action_masks(), or put the mask in info["action_mask"]',
                 "policy",
             )
-        masks = [info["action_mask"] for info in infos]
         # Gymnasium's mask for a MultiDiscrete has one array for each of its parts.
         return np.array(
             [np.concatenate(it) if isinstance(it, tuple) and np.ndim(it[0]) else it for it in masks], bool
