@@ -4,10 +4,12 @@ A policy has a process to itself. So every module in the process is the policy's
 """
 
 import contextlib
+import functools
 import gc
+import inspect
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from gymfleet.errors import PolicyError
@@ -29,7 +31,7 @@ def use_given_modes() -> None:
     modules = list(_CAME_TRAINING.items())
     for module, came_training in modules:
         if came_training and not module.training:
-            _switch(module.train)
+            _switch(module, True)
     for module, came_training in modules:
         module.training = came_training  # train() has also reached the parts that were frozen
 
@@ -86,15 +88,24 @@ def _note(modules: list[Any]) -> list[Any]:
 def _call_eval(modules: list[Any]) -> None:
     for module in modules:
         if module.training:
-            _switch(module.eval)
+            _switch(module, False)
 
 
-def _switch(method: Callable[[], object]) -> None:
+def _switch(module: Any, training: bool) -> None:
     try:
-        method()
+        if all(_sets_mode(type(part).train) for part in module.modules()):
+            (module.train if training else module.eval)()
+        else:
+            module.training = training  # its parts get their own turns
     except NotImplementedError:  # an exported graph has the mode in which it was exported
         pass
     except Exception as error:
         raise PolicyError(
             f"the mode of the policy's torch module cannot be changed: {error!r:.500}"
         ) from None
+
+
+@functools.cache
+def _sets_mode(train: Any) -> bool:
+    """An agent's `train` is often its learning step, which `eval()` would call."""
+    return list(inspect.signature(train).parameters)[1:2] in (["mode"], ["args"])

@@ -26,6 +26,18 @@ class Net(torch.nn.Module):
         return torch.nn.functional.dropout(torch.as_tensor(observations), training=self.training).numpy()
 
 
+class Learner(torch.nn.Module):
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+
+    def forward(self, observations):
+        return self.net(observations) * (not self.training)
+
+    def train(self, steps):
+        raise AssertionError("this is its learning step")
+
+
 class Agent:
     def __init__(self, net):
         self.parts = {"actor": [net]}
@@ -42,8 +54,9 @@ class Agent:
         lambda net: lambda observations: net(observations),
         lambda net: functools.partial(Net.act, net),
         Agent,
+        Learner,
     ],
-    ids=["itself", "method", "closure", "partial", "attribute"],
+    ids=["itself", "method", "closure", "partial", "attribute", "own train"],
 )
 def test_a_module_in_training_mode_acts_as_after_eval(policy_of):
     assert step(loaded(policy_of(Net())), episode_of(0)).tolist() == [[1, 1]]
