@@ -90,15 +90,8 @@ def _by_seed(scores: Sequence[Score]) -> dict[tuple[int, int], Score]:
 def _compare(a: str, b: str, sides: _Sides, by_success: bool) -> tuple[Comparison, Difference]:
     paired, returns = sides.why_not_paired is None, _returns(sides)
     successes = [[float(bool(score.success)) for score in side] for side in sides[:2]]
-    first, second = successes if by_success else returns
-    # The most by which two further episodes are taken to differ. One that ends at once has no return.
-    reach = 1 if by_success else max(0, *first, *second) - min(0, *first, *second)
-    if paired:
-        sample = Sample.of(sides.first, [one - other for one, other in zip(first, second, strict=True)])
-        difference = differences.paired(sample, reach, by_success)
-    else:
-        sample = Sample.of(sides.first, first)
-        difference = differences.unpaired(sample, Sample.of(sides.second, second), reach, by_success)
+    first, second = map(Sample.of, sides[:2], successes if by_success else returns)
+    difference = (differences.paired if paired else differences.unpaired)(first, second, by_success)
     comparison = Comparison(
         a=a,
         b=b,
@@ -108,7 +101,7 @@ def _compare(a: str, b: str, sides: _Sides, by_success: bool) -> tuple[Compariso
         p_value=difference.p_value,
         test=difference.test,
         episodes=min(len(first), len(second)),
-        shared_episodes=sample.unit_count if sample.unit_count < len(sample) else None,
+        shared_episodes=first.unit_count if first.unit_count < len(first) else None,
         faulted=[sum(bool(score.fault) for score in side) for side in sides[:2]],
         why_not_paired=sides.why_not_paired,
     )

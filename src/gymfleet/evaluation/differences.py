@@ -16,6 +16,8 @@ from gymfleet.spec.status import Interval
 _POWER = 0.8
 # A paired test goes through every swap of sides while no more units than this differ.
 _MAX_SWAPPED = 14
+# A difference below this share of the returns is a tie.
+_ROUNDING = 1e-12
 # Integrals over a distribution take these quantiles, which crowd into both tails.
 _LEVELS = special.expit(np.linspace(-16, 16, 800))
 _WEIGHTS = _LEVELS * (1 - _LEVELS) / np.sum(_LEVELS * (1 - _LEVELS))
@@ -57,45 +59,53 @@ class Difference:
         return float(optimize.brentq(lambda lead: tail(lead) - level, low, high, xtol=tolerance, maxiter=500))
 
 
-def paired(differences: Sample, reach: float, of_rates: bool) -> Difference:
-    """Compare by each episode's difference, of which `reach` is the largest that is taken to be possible."""
-    units, count = differences.unit_values, differences.unit_count
+def paired(first: Sample, second: Sample, of_rates: bool) -> Difference:
+    """Compare two samples of the same episodes, in the same order."""
+    differences = replace(first, values=first.values - second.values)
+    units, count, spread = differences.unit_values, differences.unit_count, differences.spread
+    reach = 1 if of_rates else _reach(first, second)
     if not (reach and math.isfinite(np.sum(units**4))):
         return _untested(differences.mean)
-    differing = units[np.abs(units) > 1e-12 * reach]
+    differing = units[np.abs(units) > _ROUNDING * reach]
     reach = float(np.max(np.abs(differing), initial=reach))
-    least_p = 0 if of_rates else 2 / 2 ** min(count, 1000)
+    least_p = 0 if of_rates else 2 * 0.5**count
     if of_rates and np.all(np.abs(differing) == 1):
         test, tail_of = "McNemar's exact test", _signs
+    elif not of_rates and spread.error <= _ROUNDING * reach:
+        return _without_spread(differences.mean, count, reach)
     elif len(differing) <= _MAX_SWAPPED:
         test, tail_of = "an exact permutation test", functools.partial(_swaps, reach=reach)
     else:
-        slack = of_rates / len(differences)
-        return _student("Student's paired test", [differences], differences.spread, slack, least_p)
+        return _student("Student's paired test", [differences], spread, of_rates / len(differences), least_p)
     # Returns that never tie leave no doubt about the share of episodes that differ.
     ties = count - len(differing) if of_rates or len(differing) < count else None
-    first, second = (_times_share(tail_of(side), len(differing), ties) for side in (differing, -differing))
+    ahead, behind = (_times_share(tail_of(side), len(differing), ties) for side in (differing, -differing))
     deviation = math.sqrt(np.mean(units**2) * len(differences) / count)
-    return Difference(differences.mean, test, (first, second), reach, deviation, least_p)
+    return Difference(differences.mean, test, (ahead, behind), reach, deviation, least_p)
 
 
-def unpaired(first: Sample, second: Sample, reach: float, of_rates: bool) -> Difference:
+def unpaired(first: Sample, second: Sample, of_rates: bool) -> Difference:
     """Compare two samples of other episodes, which have the same mix of tasks."""
+    value = first.mean - second.mean
     if of_rates and not first.tasks.any():
         tails = _fisher(first, second), _fisher(second, first)
         deviation = math.sqrt(2 * np.var([*first.values, *second.values]))
-        return Difference(first.mean - second.mean, "Fisher's exact test", tails, 1, deviation)
-    if not (of_rates or np.ptp([*first.values, *second.values])):  # Welch's interval would have no width
-        return paired(replace(first, values=np.zeros(len(first))), reach, of_rates)
+        return Difference(value, "Fisher's exact test", tails, 1, deviation)
     counts = first.unit_count, second.unit_count
-    parts = [first.spread, (-second).spread]
-    if min(counts) < 2 or not math.isfinite(sum(map(sum, parts))):
-        return _untested(first.mean - second.mean)
-    # Successes that all agree show no spread, so each side is allowed one unit that goes the other way.
-    parts += (Spread(of_rates / count**2, math.inf, 0) for count in counts)
+    own, theirs = first.spread, (-second).spread
+    reach = 1 if of_rates else _reach(first, second)
+    if min(counts) < 2 or not (reach and math.isfinite(sum(own) + sum(theirs))):
+        return _untested(value)
+    # A small sample may miss rare outcomes that a large one shows, and then the pooled variance is larger.
+    pooled = Spread.of_sum([own.times(counts[0] / counts[1]), theirs.times(counts[1] / counts[0])])
+    spread = max(Spread.of_sum([own, theirs]), pooled, key=lambda it: it.variance)
+    if of_rates:  # successes that all agree show no spread, so each side is allowed a unit that does not
+        spread = Spread.of_sum([spread, *(Spread(1 / count**2, math.inf, 0) for count in counts)])
+    elif spread.error <= _ROUNDING * reach:
+        return _without_spread(value, min(counts), reach)
     slack = of_rates * (1 / len(first) + 1 / len(second)) / 2
     least_p = float(2 / special.comb(sum(counts), counts[0]))
-    return _student("Welch's test", [first, -second], Spread.of_sum(parts), slack, least_p)
+    return _student("Welch's test", [first, -second], spread, slack, least_p)
 
 
 def holm(p_values: Sequence[float]) -> list[tuple[float, float]]:
@@ -120,6 +130,23 @@ def episodes_to_tell(difference: Difference, comparisons: int, of_rates: bool) -
     return math.ceil(float(count + (2 / size if of_rates else 2 * threshold)))
 
 
+def _reach(first: Sample, second: Sample) -> float:
+    """How much an unseen episode's return is taken to differ: as seen ones do, or else by all of it."""
+    return max(first.span, second.span) or float(np.abs([*first.values, *second.values]).max())
+
+
+def _without_spread(value: float, count: int, reach: float) -> Difference:
+    """Every unit gave `value`, so a bound is set by the share of unseen ones that could go otherwise."""
+
+    def tail(seen: float, lead: float) -> float:
+        loss = 2 * seen if seen > 0 else reach  # swapping the sides of a unit turns its lead into a loss
+        return float(np.clip(1 - (seen - lead) / loss, 0, 1) ** count)
+
+    value *= abs(value) > _ROUNDING * reach
+    tails = functools.partial(tail, value), functools.partial(tail, -value)
+    return Difference(value, "an exact permutation test", tails, abs(value) + reach, 0, 2 * 0.5**count)
+
+
 def _untested(value: float) -> Difference:
     return Difference(value, "no test", (lambda _: 1.0,) * 2, 0, 0, least_p=1)
 
@@ -130,9 +157,9 @@ def _student(test: str, sides: Sequence[Sample], spread: Spread, slack: float, l
 
     def tail(sign: int, lead: float) -> float:
         excess = sign * value + min(0, sign * spread.lean) - slack - lead
-        return float(special.stdtr(spread.freedom, -excess / spread.error) if spread.error else excess <= 0)
+        return float(special.stdtr(spread.freedom, -excess / (spread.error or slack)))
 
-    limit = 1 if slack else 2 * abs(value) + 1e5 * spread.error or 1
+    limit = 1 if slack else 2 * abs(value) + 1e5 * spread.error
     tails = functools.partial(tail, 1), functools.partial(tail, -1)
     return Difference(value, test, tails, limit, spread.error * math.sqrt(min(map(len, sides))), least_p)
 
@@ -147,7 +174,7 @@ def _swaps(differing: Values, reach: float) -> Callable[[Any], Any]:
     """The permutation test's tail. Swapping a subset's sides pays once the lead passes that subset's mean."""
     subsets = (np.arange(1, 2 ** len(differing))[:, None] >> np.arange(len(differing))) & 1
     means = subsets @ differing / subsets.sum(axis=1)
-    means[np.abs(means) < 1e-12 * reach] = 0  # rounding must not break a tie
+    means[np.abs(means) < _ROUNDING * reach] = 0
     means = np.sort([-reach, *means])
     return lambda leads: np.searchsorted(means, leads, side="right") / len(means)
 

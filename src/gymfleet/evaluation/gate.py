@@ -23,12 +23,13 @@ def judge(results: Results, scores: Scores, require: Require) -> Requirement:
 def _checks(results: Results, scores: Scores, require: Require) -> Iterator[Check]:
     name, other = require.policy or next(iter(results.policies)), require.not_worse_than
     policy = results.policies[name]
+    by_task = policy.tasks or {"the env": policy}
     if unfinished := [it for it in (name, other) if it and not results.policies[it].complete]:
         yield False, f"{wording.joined(unfinished)} did not finish"
     elif policy.faulted == policy.episodes:
         yield False, f"the simulator faulted on every try in every episode of {name}"
-    elif unplayed := [task for task, own in policy.tasks.items() if own.unplayed == own.episodes]:
-        yield False, f"no episode of {listed(unplayed)} could be played, since every reset failed"
+    elif unplayed := [task for task, own in by_task.items() if own.unplayed > own.episodes / 2]:
+        yield False, f"most episodes of {listed(unplayed)} could not be played, since their resets failed"
     else:
         if require.min_success_rate is not None:
             yield _succeeds_enough(policy, name, require.min_success_rate)
@@ -68,8 +69,10 @@ def _not_worse(pair: dict[str, ByTask], margin: float | None) -> Check:
     if not by_success and own > theirs:  # their returns are unknown
         faulted = f"{wording.episodes(own)} of {name}, and {theirs:,} of {other}"
         return False, f"the simulator faulted on every try in {faulted}"
+    too_little = f"{evidence} could not have shown {name} to be worse than {other}"
     if not comparison.difference_ci95:
-        return False, f"{evidence} could not have shown {name} to be worse than {other}; play more"
+        has_returns = any(s.total_reward for tasks in pair.values() for own in tasks.values() for s in own)
+        return False, f"{too_little}; {'play more' if has_returns else 'every return was 0'}"
     if margin is not None and by_success and margin >= 1:
         return False, f"a margin of {margin:g} would pass any success rate; for 5 points, write 0.05"
     if margin is not None:
@@ -81,6 +84,5 @@ def _not_worse(pair: dict[str, ByTask], margin: float | None) -> Check:
     if by_success and not comparison.better:
         failing = {task: [score._replace(success=False) for score in own] for task, own in pair[name].items()}
         if not compare_all(pair | {name: failing}, judged)[0].better:
-            cure = "play more, or set a margin"
-            return False, f"{evidence} could not have shown {name} to be worse than {other}; {cure}"
+            return False, f"{too_little}; play more, or set a margin"
     return True, f"{name} was not shown to be worse than {other}"

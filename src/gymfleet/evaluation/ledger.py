@@ -44,6 +44,8 @@ class Record(BaseModel):
     tasks: dict[str, dict[str, Any]] = Field(default_factory=dict)
     policies: dict[str, PolicyRecord] = Field(default_factory=dict)
     versions: dict[str, str] = Field(default_factory=dict)
+    # The training wrappers that the scores were measured below. None in a record from before that was done.
+    measured_below: str | None = None
     faults: dict[str, int] = Field(default_factory=dict)
     warnings: dict[str, str] = Field(default_factory=dict)
 

@@ -56,6 +56,15 @@ def require_same_test(
             require_equal(f"episode {number}", {"the seed": score.seed}, {"the seed": seed}, cure)
 
 
+def require_same_measure(ledger: Ledger, wrappers: str) -> None:
+    """Raise UsageError if stored returns came through training wrappers, which new ones would not."""
+    if wrappers and ledger.record.measured_below is None and any(ledger.scores.values()):
+        raise UsageError(
+            f"cannot resume: an earlier gymfleet took these returns through {wrappers}, so they are not the "
+            "game's score; evaluate again into a new folder"
+        )
+
+
 def require_no_stale_trajectories(
     ledger: Ledger, folder: Store, policies: Sequence[str], metrics: Sequence[str]
 ) -> None:

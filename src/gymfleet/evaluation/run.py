@@ -17,7 +17,11 @@ from gymfleet.evaluation.output import write_results
 from gymfleet.evaluation.paths import video_of
 from gymfleet.evaluation.progress import Progress
 from gymfleet.evaluation.results import Results
-from gymfleet.evaluation.resuming import require_no_stale_trajectories, require_same_test
+from gymfleet.evaluation.resuming import (
+    require_no_stale_trajectories,
+    require_same_measure,
+    require_same_test,
+)
 from gymfleet.evaluation.trajectories import TaskTrajectories
 from gymfleet.evaluation.turns import Ended, Turn, play
 from gymfleet.evaluation.videos import film_picks, pick_episodes
@@ -100,6 +104,10 @@ class Evaluation:
         self._description = description = workers.description(wait_timeout)
         if self._code:
             self._code.check_earlier_files(workers, description, wait_timeout)
+        by_task = (for_task(description, task).training_wrappers for task in self._tasks)
+        wrappers = next(filter(None, by_task), "")
+        require_same_measure(self._ledger, wrappers)
+        self._ledger.record.measured_below = wrappers
         self._may_write, self._ledger.record.versions = True, description.versions
         begin = functools.partial(self._begin, open_sampler, on_fault)
         to_play = [

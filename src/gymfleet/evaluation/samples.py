@@ -28,6 +28,10 @@ class Spread(NamedTuple):
         inverse = sum((part.variance / variance) ** 2 / part.freedom for part in parts) if variance else 1
         return cls(variance, 1 / inverse, sum(part.third_moment for part in parts))
 
+    def times(self, factor: float) -> "Spread":
+        """With that many times the variance, and no skew."""
+        return Spread(self.variance * factor, self.freedom, 0)
+
     @property
     def error(self) -> float:
         return math.sqrt(self.variance)
@@ -73,6 +77,11 @@ class Sample:
     def unit_values(self) -> Values:
         """One value for each unit, with the same mean as the episodes have."""
         return np.bincount(self.units, self.values) / (len(self) / self.unit_count)
+
+    @property
+    def span(self) -> float:
+        """The widest range of values within one task."""
+        return max(float(np.ptp(self.values[self.tasks == task])) for task in np.unique(self.tasks))
 
     @property
     def spread(self) -> Spread:

@@ -43,6 +43,8 @@ class StoredRun:
     index_of: Callable[[Score], int | None]
     metrics: list[str] = field(default_factory=list)
     unfinished: set[str] = field(default_factory=set)
+    # As in an evaluation's record. A collect keeps what training wrappers give.
+    measured_below: str | None = None
 
     @property
     def tasks(self) -> list[str | None]:
@@ -121,10 +123,16 @@ def _identity(path: Store) -> str:
 
 
 def _differences(one: StoredRun, other: StoredRun) -> Iterator[str]:
-    """Raises if they are of different envs."""
+    """Yield warnings. Raise UsageError if the runs' scores do not measure the same thing."""
     mine, theirs = ({task: _settings(run.job, task) for task in run.tasks} for run in (one, other))
     if mine.keys().isdisjoint(theirs):
         raise UsageError(f"{one.path} and {other.path} have no task in common, so they cannot be compared")
+    for scored, kept in (one, other), (other, one):
+        if scored.measured_below and kept.measured_below is None:
+            raise UsageError(
+                f"{scored.path} has the game's scores, and the returns of {kept.path} may have come through "
+                f"{scored.measured_below}; evaluate its policy to compare them"
+            )
     differing: set[str] = set()
     for task in mine.keys() & theirs.keys():
         if (a := mine[task]["env"]) != (b := theirs[task]["env"]):
@@ -167,6 +175,7 @@ def _read_evaluation(path: Store) -> StoredRun:
         video_of,
         lambda score: index_of(score, run.tasks),
         record.metrics,
+        measured_below=record.measured_below,
     )
     run.scores = {name: own for name in record.policies if (own := ledger.wanted(name, run.tasks))}
     run.unfinished = {name for name, own in run.scores.items() if len(own) < len(run.tasks) * record.episodes}

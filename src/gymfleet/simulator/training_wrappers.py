@@ -32,14 +32,14 @@ def scored(env: Env) -> Env:
     return _WholeGame(env, meter, next(filter(_pauses_with_each_life, marks), None))
 
 
+def training_wrapper_names(env: Env) -> str:
+    """The wrappers that keep the env's returns from being the game's score. Empty if there are none."""
+    return _names(_changing_returns(env))
+
+
 def unscored_warning(env: Env) -> str | None:
     """For episodes outside an evaluation, which keep what the env gave."""
-    layers = layers_of(env)
-    monitor = _monitor_in(_wrappers_of(env))
-    above_monitor = layers[: layers.index(monitor)] if monitor else []
-    found = [
-        it for it in layers if _is_for_training(it) or (it in above_monitor and is_a(it, "RewardWrapper"))
-    ]
+    found = _changing_returns(env)
     if not found:
         return None
     lives = any(_pauses_with_each_life(it) or _restarts_with_each_life(it) for it in found)
@@ -137,6 +137,15 @@ class _WholeGame(gymnasium.Wrapper[Any, Any, Any, Any]):
         for limit, steps in zip(self._outer_limits, elapsed, strict=True):
             limit._elapsed_steps = steps
         return last if self._meter.is_over else observation
+
+
+def _changing_returns(env: Env) -> list[Any]:
+    layers = layers_of(env)
+    monitor = _monitor_in(_wrappers_of(env))
+    above_monitor = layers[: layers.index(monitor)] if monitor else []
+    return [
+        it for it in layers if _is_for_training(it) or (it in above_monitor and is_a(it, "RewardWrapper"))
+    ]
 
 
 def _wrappers_of(env: Env) -> list[Any]:

@@ -15,7 +15,7 @@ from gymfleet.simulator.rendering.devices import loaded_drivers
 from gymfleet.simulator.rendering.proof import OwnCamera, own_cameras, prove_frames
 from gymfleet.simulator.step_rate import StepRate
 from gymfleet.simulator.time_limits import time_limit_of
-from gymfleet.simulator.training_wrappers import ScoringObstacles
+from gymfleet.simulator.training_wrappers import ScoringObstacles, training_wrapper_names
 from gymfleet.wire.messages import Built, Recipe, Reset, Step, Tried
 from gymfleet.wire.progress import RENDER, TRIAL_TASK, Progress
 from gymfleet.wire.spaces import describe_space
@@ -76,6 +76,7 @@ class Trial:
             "step_info": _as_data(info),
             "steps_per_second": steps_per_second,
             "unscorable": unscorable,
+            "training_wrappers": training_wrapper_names(env),
         }
 
     def _prove_pictures(self, slot: int, latest: list[Any], moments: Iterator[list[Any]]) -> None:

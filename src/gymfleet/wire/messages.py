@@ -155,6 +155,8 @@ class Built(Message):
     steps_per_second: float | None = None
     # Why an evaluation would give wrong scores, and the cure.
     unscorable: str | None = None
+    # The names of those that an evaluation measures below.
+    training_wrappers: str = ""
 
 
 @dataclass
@@ -232,6 +234,7 @@ class Description(Message):
     renderer: str | None = None
     steps_per_second: float | None = None
     unscorable: str | None = None
+    training_wrappers: str = ""
     # That its Ray node offers.
     gpus: int = 0
     env_type: str = "gymnasium"

@@ -4,7 +4,9 @@ import pytest
 
 import gymfleet
 from gymfleet.diagnose.replay import Replay
+from gymfleet.evaluation.stored import compare_runs, read_run
 from gymfleet.leasing.lease import SimulatorGone
+from gymfleet.storage.disk import Disk
 from gymfleet.wire.messages import Reset, Step
 from tests.local.supervised import supervised
 from tests.support.frames import decoded
@@ -25,6 +27,8 @@ def test_an_evaluation_has_the_games_score_and_a_collect_says_that_it_has_not(tm
     assert [it for it in summary["warnings"] if "not the game's score" in it and "EpisodicLifeEnv" in it]
     videos = [decoded(next((tmp_path / name).rglob("*.mp4")).read_bytes()) for name in ("out", "data")]
     assert [(len(frames), rate) for frames, rate in videos] == [(11, 8), (5, 8)]
+    with pytest.raises(gymfleet.UsageError, match=r"data may have come through .*EpisodicLifeEnv"):
+        compare_runs([read_run(Disk(tmp_path / name)) for name in ("out", "data")])
 
 
 def test_a_fault_of_an_evaluation_is_replayed_as_one(tmp_path):

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from gymfleet.evaluation.analysis import analyse
+from tests.support.scores import made_up
 from tests.support.simulated_scores import KINDS, LAYOUTS, Shares, simulate
 
 pytestmark = pytest.mark.slow
@@ -34,3 +36,15 @@ def test_verdicts_and_intervals_are_right_nineteen_times_in_twenty(kind, layout)
 def test_five_equal_policies_are_called_different_no_more_often_than_two(kind):
     assert_seldom(simulate(kind, LAYOUTS["1 task"], [0] * 5, 200).called_different, 200, kind)
     assert simulate(kind, LAYOUTS["1 task"], [0, 0.4, 0.8, 1.2, 1.6], 50).called_different > 0.8
+
+
+@pytest.mark.parametrize(("few", "crash_rate"), [(10, 0.15), (20, 0.1)])
+def test_a_few_episodes_that_miss_rare_crashes_are_not_called_better_than_many(few, crash_rate):
+    rng = np.random.default_rng(0)
+
+    def played(count, first_seed):
+        returns = 500 - rng.uniform(100, 400, count) * (rng.random(count) < crash_rate)
+        return made_up(returns.tolist(), first_seed=first_seed)
+
+    called = [analyse({"a": played(few, 0), "b": played(200, 999)}).comparisons[0].better for _ in range(300)]
+    assert np.mean([bool(better) for better in called]) <= 0.05

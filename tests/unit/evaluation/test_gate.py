@@ -76,8 +76,20 @@ def test_a_margin_in_points_is_no_gate():
     assert "for 5 points, write 0.05" in against([0] * 50, [1] * 50, margin=5).message
 
 
-def test_episodes_that_nobody_could_play_fail_no_gate_unless_they_are_a_whole_task():
+def test_episodes_that_nobody_could_play_fail_no_gate_unless_they_are_most_of_a_task():
     some = made_up([1, 1, "reset"], "a")
     assert gate({"it": some}, minSuccessRate=1, minMeanReturn=1).met
-    outcome = gate({"it": some + made_up(["reset"] * 3, "b")}, minMeanReturn=1)
-    assert (outcome.met, outcome.message.startswith("no episode of b could be played")) == (False, True)
+    outcome = gate({"it": some + made_up([1, "reset", "reset"], "b")}, minMeanReturn=1)
+    assert (outcome.met, outcome.message.startswith("most episodes of b could not")) == (False, True)
+    assert not gate({"it": made_up([1] + ["reset"] * 99)}, minSuccessRate=0.95).met
+
+
+def test_returns_without_spread_pass_no_margin_that_equal_ones_would_fail():
+    assert not against([499.0] * 6, [500.0] * 6, margin=10).met
+    sides = [made_up([500.0] * 6, "a", seed) + made_up([250.0] * 6, "b", seed + 50) for seed in (0, 1000)]
+    assert not gate(dict(zip("xy", sides, strict=True)), policy="x", notWorseThan="y", margin=10).met
+
+
+def test_an_unchanged_policy_is_judged_by_the_spread_of_its_returns_and_not_their_size():
+    returns = [-999.0, -1001.0] * 50
+    assert against(returns, returns, margin=0.1).met

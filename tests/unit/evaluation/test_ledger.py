@@ -7,6 +7,7 @@ import pytest
 
 from gymfleet import UsageError
 from gymfleet.evaluation.ledger import Ledger
+from gymfleet.evaluation.resuming import require_same_measure
 from gymfleet.evaluation.stored import compare_runs, read_run
 from gymfleet.storage.disk import Disk
 from tests.support.datasets import folder_at
@@ -42,6 +43,16 @@ def test_results_of_format_1_open_and_a_newer_format_is_refused(tmp_path):
     (tmp_path / "scores/evaluation.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(UsageError, match="a newer gymfleet"):
         read_run(Disk(tmp_path))
+
+
+def test_returns_from_under_training_wrappers_are_not_mixed_with_the_games_scores():
+    ledger, old = Ledger(Disk(STORED / "evaluation-1")), read_run(Disk(STORED / "evaluation-1"))
+    require_same_measure(ledger, "")
+    with pytest.raises(UsageError, match="took these returns through ClipReward"):
+        require_same_measure(ledger, "ClipReward")
+    assert compare_runs([old, replace(old, path=Disk(Path("new")), measured_below="")])[0].comparisons
+    with pytest.raises(UsageError, match="may have come through ClipReward"):
+        compare_runs([old, replace(old, path=Disk(Path("new")), measured_below="ClipReward")])
 
 
 def test_a_dataset_of_format_1_can_be_compared_but_not_with_another_env(tmp_path):
