@@ -95,7 +95,8 @@ def _with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> Rollou
         flags = {name: getattr(arguments, name) for name in ("episodes", "policy", "videos")}
         given = {name: value for name, value in flags.items() if value is not None}
         if is_saved_model(arguments.policy):  # as typed, it is not relative to the manifest
-            given["policy"] = os.path.abspath(arguments.policy)
+            # A final slash may be all that marks a folder.
+            given["policy"] = os.path.abspath(arguments.policy) + "/" * arguments.policy.endswith("/")
         if (most := collect.get("maxAttempts")) and given.get("episodes", 0) > most:
             raise UsageError(f"--episodes is more than collect.maxAttempts, which is {most:,}")
         changes |= {"collect": Collect.model_validate(collect | given), "driver": None, "shared": None}
