@@ -156,12 +156,9 @@ def test_a_killed_driver_and_a_deleted_one_resume_and_the_code_comes_from_a_volu
     folder = namespace.fetch("job", tmp_path / "all")
     dataset = open_dataset(folder)
     assert len(dataset.storage.metadata["gymfleet"]["resumed"]) == 2
-    assert (len(dataset), dataset.total_steps) == (300, status["collect"]["steps"])
-    for index, e in enumerate(dataset):
-        if index != 2:
-            assert_replays(
-                Unruly(), episode_seed(0, index), e.observations, e.actions, e.rewards, True, False
-            )
+    assert (len(dataset), dataset.total_steps) == (299, status["collect"]["steps"])
+    for index, e in zip((it for it in range(300) if it != 2), dataset, strict=True):
+        assert_replays(Unruly(), episode_seed(0, index), e.observations, e.actions, e.rewards, True, False)
     assert len(list(folder.glob("faults/*.json"))) == 3
 
     namespace.gymfleet("fetch", "job", tmp_path / "light", "--no-dataset")

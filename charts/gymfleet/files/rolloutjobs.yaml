@@ -2408,7 +2408,7 @@ spec:
                 description: Progress, and then the result, of `collect`.
                 properties:
                   episodes:
-                    description: Episodes collected so far.
+                    description: Episodes in the dataset so far.
                     type: integer
                   attempts:
                     type: integer
@@ -2419,11 +2419,11 @@ spec:
                     type: integer
                   meanReturn:
                     type: number
-                    description: The mean return of those that no fault cut short.
+                    description: The mean return of those episodes.
                   successRate:
                     type: number
                     description: The share of episodes that succeeded, of the tasks that report `is_success` or
-                      `success`. One that a fault cut short did not.
+                      `success`. One that a fault cut short after its reset did not.
                   stepsPerSecond:
                     description: Steps a second, from the moment the first simulator was leased.
                     type: number
@@ -2436,8 +2436,7 @@ spec:
                     description: How often an episode ran again from its seed.
                     type: integer
                   failedEpisodes:
-                    description: Episodes in which the simulator faulted on every try. They are flagged and cut
-                      short.
+                    description: Episodes in which the simulator faulted on every try. They are not in the dataset.
                     type: integer
                   tasks:
                     additionalProperties:
@@ -2454,7 +2453,7 @@ spec:
                           type: integer
                         meanReturn:
                           type: number
-                          description: The mean return of those that no fault cut short.
+                          description: The mean return of those episodes.
                         successRate:
                           type: number
                           description: The share of its episodes that succeeded.

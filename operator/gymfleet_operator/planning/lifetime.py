@@ -59,8 +59,10 @@ def driver_result(seen: Observed) -> DriverReport | None:
     if "Complete" in holding:
         lost = "the driver's pod was removed before its final summary was read"
         summary = seen.previous.collect or Summary()
-        assert seen.job.spec.collect
-        final = {"episodes": seen.job.spec.collect.episodes, "warnings": [*summary.warnings, lost]}
+        collect = seen.job.spec.collect
+        assert collect
+        left_out = summary.failed_episodes if collect.keep == "all" else 0
+        final = {"episodes": collect.episodes - left_out, "warnings": [*summary.warnings, lost]}
         return DriverReport(summary=summary.model_copy(update=final))
     return None
 

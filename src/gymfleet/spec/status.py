@@ -91,7 +91,7 @@ class TaskSummary(StatusModel):
     steps: int = 0
     """Steps in those episodes."""
     mean_return: float | None = None
-    """The mean return of those that no fault cut short."""
+    """The mean return of those episodes."""
     success_rate: float | None = None
     """The share of its episodes that succeeded."""
     faults: dict[str, int] = Field(default_factory=dict)
@@ -125,16 +125,16 @@ class Summary(StatusModel):
     """The results of a `collect`."""
 
     episodes: int = 0
-    """Episodes collected so far."""
+    """Episodes in the dataset so far."""
     attempts: int | None = None
     """With `keep: successes`, the episodes that were tried for those. The success rate is of these."""
     steps: int = 0
     """Steps in those episodes."""
     mean_return: float | None = None
-    """The mean return of those that no fault cut short."""
+    """The mean return of those episodes."""
     success_rate: float | None = None
     """The share of episodes that succeeded, of the tasks that report `is_success` or `success`. One that a
-    fault cut short did not."""
+    fault cut short after its reset did not."""
     steps_per_second: float = 0.0
     """Steps a second, from the moment the first simulator was leased."""
     faults: dict[str, int] = Field(default_factory=dict)
@@ -142,7 +142,7 @@ class Summary(StatusModel):
     retries: int = 0
     """How often an episode ran again from its seed."""
     failed_episodes: int = 0
-    """Episodes in which the simulator faulted on every try. They are flagged and cut short."""
+    """Episodes in which the simulator faulted on every try. They are not in the dataset."""
     tasks: dict[str, TaskSummary] = Field(default_factory=dict)
     """By name, the `episodes`, `steps`, `meanReturn`, `successRate`, `faults` and `failedEpisodes` of each
     of `env.tasks`."""
