@@ -55,9 +55,10 @@ def test_any_other_answer_is_refused(answer, space, chunk, words):
         ({"arm": CHUNK[0], "rest": ([0.0, 1.0, 0.0],)}, PARTS),
     ],
 )
-def test_a_one_hot_answer_is_not_read_as_a_chunk(answer, space):
+@pytest.mark.parametrize("chunk", [None, 1])
+def test_a_one_hot_answer_is_not_read_as_a_chunk(answer, space, chunk):
     with pytest.raises(PolicyError, match=r"one-hot.*argmax in server\.adapter, or set chunk"):
-        actions_in(answer, space, None)
+        actions_in(answer, space, chunk)
 
 
 def test_a_batch_of_chunks_keeps_the_layout_of_its_space():

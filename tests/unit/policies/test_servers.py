@@ -181,6 +181,15 @@ def test_a_probe_finds_a_shared_memory_and_leaves_no_trace(connect, act, first, 
     assert policy.endpoint.one_at_a_time is shared
 
 
+def test_a_probe_finds_a_shared_memory_of_states_alone(connect):
+    def mean_of_the_last_two(history):
+        return np.mean([request["state"] for request in history[-2:]])
+
+    policy = connect(Remembering(mean_of_the_last_two, shared=True))
+    step(policy, episode_of(SEEN), SEEN)
+    assert policy.endpoint.one_at_a_time is True
+
+
 def test_a_model_that_draws_is_not_taken_to_have_one_memory(connect):
     draws = itertools.count()
     policy = connect(Remembering(lambda _: next(draws), shared=False))

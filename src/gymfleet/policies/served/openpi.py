@@ -27,17 +27,20 @@ class OpenPiConnection(Connection):
         self._send(request)
         data = self._receive()
         reply = self._unpacked(data)
+        is_stamped = False
         match reply:
             case {"server_timing": {"infer_ms": float(milliseconds)}}:
                 # Two calls may well give the same actions, but hardly take the same nanoseconds.
-                if data == self._last_reply and milliseconds != round(milliseconds, 3):
-                    raise CallFailed("sent one reply twice")
+                is_stamped = milliseconds != round(milliseconds, 3)
                 self.queued_seconds += max(0, time.monotonic() - started - milliseconds / 1000)
-        self._last_reply = data
-        # The pong comes after whatever else the server has sent, and travels while the simulator steps.
-        with contextlib.suppress(CallFailed), self._explained():  # the next call finds that out
-            # Without data of its own, a ping would draw from the generator that an adapter uses.
-            self._pong = self._websocket.ping(b"next", ack_on_close=True)
+        if is_stamped and data == self._last_reply:
+            raise CallFailed("sent one reply twice")
+        self._last_reply, self._pong = data, None
+        # A pong comes after whatever else the server has sent. It costs a round trip, which a stamp saves.
+        if not is_stamped:
+            with contextlib.suppress(CallFailed), self._explained():  # the next call finds that out
+                # Without data of its own, a ping would draw from the generator that an adapter uses.
+                self._pong = self._websocket.ping(b"next", ack_on_close=True)
         return reply
 
     def _drop_repeats(self) -> None:

@@ -33,10 +33,10 @@ def _as_chunk(answer: Any, space: Space, chunk: int | None) -> Any:
         given = as_array(answer)
     except (ValueError, TypeError, RuntimeError) as error:
         raise SpaceMismatch(f"the answer is not an array: {error}") from None
-    if _is_one_hot(given, space) and not (chunk and given.shape[1:] == space.shape):
+    if _is_one_hot(given, space) and not (length > 1 and given.shape[1:] == space.shape):
         raise PolicyError(
             f"the server's answer {given.tolist()!s:.100} looks one-hot, and {space} takes an index; "
-            "take its argmax in server.adapter, or set chunk if it is a chunk of actions"
+            "take its argmax in server.adapter, or set chunk above 1 if it is a chunk of actions"
         )
     actions = given[None] if given.shape == space.shape else given
     if actions.shape[1:] != space.shape or not actions.ndim or len(actions) < length:

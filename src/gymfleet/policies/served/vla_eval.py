@@ -14,7 +14,7 @@ from gymfleet.episodes.recording import Recording
 from gymfleet.episodes.score import has_succeeded
 from gymfleet.errors import PolicyError
 from gymfleet.policies.served.connection import CallFailed, Connection, array_from, error_reply
-from gymfleet.policies.served.vla_requests import Needs, upside_down
+from gymfleet.policies.served.vla_requests import Needs, altered
 
 _VERSION = 1
 _ARRAY, _IMAGE = "__ndarray__", "__image__"
@@ -70,7 +70,7 @@ class VlaEvalConnection(Connection):
             return False
         with contextlib.closing(VlaEvalConnection(self.server)) as other:
             other._post("episode_start", self._start)
-            actions(other, upside_down(request))
+            actions(other, altered(request))
             disturbed = [actions(self)]
             restart(other)
             disturbed.append(actions(self))

@@ -63,10 +63,12 @@ class Needs:
         return any(word in name.lower() for word in _ON_THE_ARM), named
 
 
-def upside_down(value: Any) -> Any:
-    """The request with every frame turned over: another one that the model is sure to accept."""
+def altered(value: Any) -> Any:
+    """Another request that the model is sure to accept, with frames turned over and other numbers."""
     if isinstance(value, Mapping):
-        return {key: upside_down(part) for key, part in value.items()}
+        return {key: altered(part) for key, part in value.items()}
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        return value / 2 + 0.25
     return value[::-1] if _is_frame(value) else value
 
 
