@@ -37,8 +37,7 @@ def summary_table(summary: Summary) -> str:
         ("Retries", summary.retries and f"{summary.retries:,}"),
         (
             "Cut short",
-            summary.failed_episodes
-            and f"{summary.failed_episodes:,}, by faults on every try; not in the dataset",
+            summary.failed_episodes and f"{summary.failed_episodes:,}, by simulator faults on every try",
         ),
         ("Videos", summary.videos and f"{summary.videos:,}"),
         ("Dataset", summary.dataset),

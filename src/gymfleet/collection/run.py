@@ -18,7 +18,7 @@ from gymfleet.datasets.selection import Selection
 from gymfleet.datasets.tally import Tally, Totals
 from gymfleet.episodes.episode import Episode
 from gymfleet.episodes.seeds import EPISODE_LIMIT, episode_seed
-from gymfleet.errors import EnvError, FleetError
+from gymfleet.errors import EnvError, FleetError, UsageError
 from gymfleet.leasing.fault_history import OnFault
 from gymfleet.leasing.tasks import spaces_of
 from gymfleet.policies.input_watch import WatchedPaths
@@ -49,6 +49,11 @@ class Collection:
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self._close)
             self._read()
+            if not (self.remaining or self._selection.count):
+                raise UsageError(
+                    f"cannot resume {self._folder}: the simulator faulted on every try in every episode; "
+                    "mend the env, and choose a new folder"
+                )
             on_failure.pop_all()
         self._new_reports: list[str] = []
         # By attempt, of those that were cut short.

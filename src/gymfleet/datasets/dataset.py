@@ -209,6 +209,8 @@ class Dataset:
                 self._ledger.start_anew(self._stored.entries())
             self._about["format"] = FORMAT_VERSION
             self._files.reopen(entry for entry in self._ledger.entries() if entry.position is not None)
+            if self._files.flaw:
+                self.tally.warn(self._files.flaw)
             if description and self._unsaved:
                 first = min((e.position for e in self._decided if e.position is not None), default=None)
                 then = {"versions": _versions(), "source_hash": description.source_hash}

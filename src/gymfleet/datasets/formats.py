@@ -68,6 +68,8 @@ class DatasetFiles:
 
     def __init__(self, folder: Store, data: Store, job: RolloutJob) -> None:
         self._folder, self._data, self._job = folder, data, job
+        self.flaw: str | None = None
+        """What users must know of the episodes that `reopen` has found."""
 
     def read(self) -> tuple[dict[str, Any], int, str]:
         """Of a dataset that exists: `about`, how many episodes readers see, and the policy's name."""

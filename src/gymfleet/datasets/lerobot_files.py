@@ -6,6 +6,7 @@ because LeRobot's merge loses track of several.
 """
 
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -38,6 +39,10 @@ _VIDEO_COLUMNS = ("chunk_index", "file_index", "from_timestamp", "to_timestamp")
 # LeRobot's own H.264 is decoded a frame early, and its merge fails if a video's lead is greater than that
 # of the one before. So a dataset of format 2, which has none, stays without.
 _DECODE_LEAD = 1
+_OUT_OF_ORDER = (
+    "an earlier gymfleet wrote this dataset's videos out of order. It trains as it is, but LeRobot's "
+    "deleting and splitting can give an episode another's frames; collect it again before you use those"
+)
 
 
 class LerobotFiles(DatasetFiles):
@@ -113,6 +118,7 @@ class LerobotFiles(DatasetFiles):
         for episodes in self._episodes():
             self._measure_episodes(episodes)
             self._videos.latest = self._video_numbers(episodes, -1) if self._cameras else None
+        self.flaw = None if self._videos_are_in_order() else _OUT_OF_ORDER
         for number in range(self._contents.tables):
             checkpoint()
             for rows in tables.read_groups(self._data, table_name(ROWS_FOLDER, number)):
@@ -193,6 +199,13 @@ class LerobotFiles(DatasetFiles):
     def _video_numbers(self, episodes: Any, row: int) -> tuple[int, int]:
         place = f"videos/{self._cameras[0]}"
         return episodes[f"{place}/chunk_index"][row].as_py(), episodes[f"{place}/file_index"][row].as_py()
+
+    def _videos_are_in_order(self) -> bool:
+        """Only format 2 let episodes that ran at once share a video."""
+        columns = [f"videos/{camera}/{key}" for camera in self._cameras[:1] for key in _VIDEO_COLUMNS]
+        groups = (it.select(columns).to_pydict() for it in self._episodes(["episode_index", *columns]))
+        places = (place for group in groups for place in zip(*group.values(), strict=True))
+        return all(earlier <= later for earlier, later in itertools.pairwise(places))
 
     def _convert_format_2(self) -> None:
         """Gives the episodes LeRobot's columns. They are joined first, since all tables must be alike."""

@@ -6,7 +6,7 @@ from unittest import mock
 import h5py
 import pytest
 
-from gymfleet import EnvError
+from gymfleet import EnvError, UsageError
 from gymfleet.collection.plan import Made
 from gymfleet.collection.run import Collection
 from gymfleet.datasets.arrivals import Arrivals
@@ -109,6 +109,8 @@ def test_a_run_in_which_no_episode_finishes_fails(tmp_path):
     with pytest.raises(EnvError, match="in every episode, so none is kept"):
         collect(tmp_path, [cut_short(episode(0))])
     assert (len(open_dataset(tmp_path)), columns(tmp_path, "episode", "fault")) == (0, [",crash"])
+    with pytest.raises(UsageError, match="in every episode; mend the env, and choose a new folder"):
+        collect(tmp_path, [episode(0)])
 
 
 def test_a_lost_episode_gets_its_own_index_back_and_never_from_a_try_that_was_cut_short(tmp_path):

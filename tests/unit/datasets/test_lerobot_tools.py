@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import av
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from gymfleet import UsageError
@@ -167,3 +168,19 @@ def test_a_dataset_of_format_2_keeps_its_rows_and_fps_and_gets_lerobots_layout_w
     assert [len(own) for own in read_run(Disk(folder)).scores.values()] == [4]
     assert "keeps its fps of 12.5" in warnings
     assert "an earlier gymfleet kept 1 of the episodes" in warnings
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_dataset_of_format_2_with_videos_out_of_order_says_so_at_every_resume(tmp_path, shuffled):
+    folder = shutil.copytree(ROOT / "tests/stored/dataset-2-lerobot-cut-short", tmp_path / "out")
+    if shuffled:
+        path, key = (
+            folder / "data/meta/episodes/chunk-000/file-001.parquet",
+            "videos/observation.images.top/chunk_index",
+        )
+        table = pq.read_table(path)
+        pq.write_table(table.set_column(table.column_names.index(key), key, [[-1] * len(table)]), path)
+    for _ in range(2):
+        with writing(folder, **options("asked")) as writer:
+            pass
+        assert any("out of order" in it for it in writer.tally.summary(None, {}).warnings) is shuffled
