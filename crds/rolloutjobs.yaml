@@ -2550,7 +2550,7 @@ spec:
                           items:
                             type: number
                           type: array
-                          description: Wilson's 95% interval for that share.
+                          description: The 95% interval of that share.
                         faulted:
                           type: integer
                           description: Its episodes in which the simulator faulted on every try. They count as failures.

@@ -11,7 +11,7 @@ data:
     import numpy as np
     from metaworld.policies import ENV_POLICY_MAP
 
-    warnings.filterwarnings("ignore", "Constant.* may be too high")  # the env clips its actions
+    warnings.filterwarnings("ignore", "Constant.* may be too high")  # the actions are clipped below
 
 
     def load(noise):
@@ -19,7 +19,8 @@ data:
 
         def act(observations, context):
             rows = zip(observations, context.task, context.rng)
-            return np.array([experts[task].get_action(row) + rng.normal(0, noise, 4) for row, task, rng in rows])
+            actions = [experts[task].get_action(row) + rng.normal(0, noise, 4) for row, task, rng in rows]
+            return np.clip(actions, -1, 1)
 
         return act
 ---

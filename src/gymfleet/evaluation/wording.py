@@ -24,8 +24,8 @@ def of_comparison(it: Comparison, has_tasks: bool) -> str:
     else:
         how = f"{ahead} leads by {lead}" if it.difference else "they are level"
         text = f"{episodes(it.episodes)} cannot tell {it.a} from {it.b}: {how} {evidence}."
-    if it.shared_episodes:
-        text += f" The tasks share their seeds or starts, so the evidence is that of {it.shared_episodes:,}."
+    if it.shared_episodes and not it.better:
+        text += f" The tasks share their seeds or starts, of which there are {it.shared_episodes:,}."
     if it.episodes_needed:
         each = " of each task" * has_tasks
         text += f" If that lead is real, about {it.episodes_needed:,} episodes{each} would show it."

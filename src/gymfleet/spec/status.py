@@ -170,7 +170,7 @@ class PolicyStatus(StatusModel):
     success_rate: float | None = None
     """The share that succeeded, of the tasks that report success."""
     success_ci95: Interval | None = None
-    """Wilson's 95% interval for that share."""
+    """The 95% interval of that share."""
     faulted: int | None = None
     """Its episodes in which the simulator faulted on every try. They count as failures."""
     mean_return: float | None = None
