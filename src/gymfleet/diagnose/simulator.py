@@ -69,10 +69,12 @@ class TrialSimulator:
         return self.simulator.run(Reset([0], [seed], numbers=[0]))[0][0]
 
     def memory(self) -> int:
+        """Resident bytes without the journal, which would look like a leak while it fills."""
         process = self._supervisor.process
-        if process:
-            process.measure(census=True)
-        return process.memory if process else 0
+        if not process:
+            return 0
+        process.measure(census=True)
+        return process.memory - process.progress.journal_bytes
 
     def files(self) -> list[str]:
         answer = self.simulator.ask(ListFiles())

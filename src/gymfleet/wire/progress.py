@@ -116,6 +116,11 @@ class Progress:
             self._journal[: len(kept) - first] = kept[first:]
         self.header[_JOURNAL_END] = end
 
+    @property
+    def journal_bytes(self) -> int:
+        """How much of the journal has been written to, and so counts as the simulator's resident memory."""
+        return min(self.header[_JOURNAL_END], self._capacity)
+
     def requests_newest_first(self) -> Iterator[bytes]:
         end = self.header[_JOURNAL_END]
         seam = end % self._capacity
