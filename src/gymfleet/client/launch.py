@@ -46,7 +46,8 @@ def launch(
             envs = fleet.vector_env(4)
 
     A job's `collect` and `driver` are not run. The workers stop when the Fleet is closed or this process
-    ends, however it ends. Several launched fleets can be open at once.
+    ends, however it ends. Several launched fleets can be open at once, and threads may launch them. A
+    process that was forked after its parent had used a fleet cannot.
 
     Args:
         file: The path of a RolloutJob manifest, or a dict that holds a manifest or just its `spec`.
@@ -102,20 +103,20 @@ def launch_manifest(
     manifest: Manifest, *, wait_timeout: float | None, verbose: bool, env: PackedEnv | None = None
 ) -> Fleet:
     """As `launch`, for a manifest that has been read."""
-    current = shared.current()
-    if current.cluster != shared.LAUNCHED if current else ray.is_initialized():
+    if shared.was_forked_after_connecting():
         raise FleetError(
-            "this process is already connected to a Ray cluster, and a launched fleet has its own; "
-            "close the other fleet, or launch before ray.init and leave that call out"
+            "this process is a fork of one that has used a fleet, and Ray does not survive a fork; "
+            'start it with multiprocessing\'s "spawn" method, or launch in the parent'
         )
-    if current and not ray.is_initialized():
-        raise FleetError("ray.shutdown() has ended the connection of a fleet that is still open; close it")
     with ExitStack() as stack:
         opener = partial(_first_fleet, manifest, wait_timeout, verbose, env)
-        connection = stack.enter_context(shared.holding(shared.LAUNCHED, opener, wait_timeout))
-        started: Started = connection.details
+        with shared.lock:  # of two threads that launch at once, only one may start the head
+            current = _launched_connection()
+            connection = stack.enter_context(shared.holding(shared.LAUNCHED, opener, wait_timeout))
+            started: Started = connection.details
+            if current:
+                manifest = _with_unused_name(manifest, started.job_names)
         if current:
-            manifest = _with_unused_name(manifest, started.job_names)
             started = stack.enter_context(local_workers(manifest, wait_timeout, verbose, env, started))
         else:
             # Its head stays for as long as other fleets use it.
@@ -128,6 +129,19 @@ def launch_manifest(
         job = manifest.job.metadata
         workers = Workers.on_this_machine(job.namespace, job.name, started.source.folder)
         return Fleet.of(workers, stack.pop_all(), wait_timeout)
+
+
+def _launched_connection() -> shared.Connection | None:
+    """The connection of the launched fleets that are open. Raises FleetError if the process has another."""
+    current = shared.current()
+    if current.cluster != shared.LAUNCHED if current else ray.is_initialized():
+        raise FleetError(
+            "this process is already connected to a Ray cluster, and a launched fleet has its own; "
+            "close the other fleet, or launch before ray.init and leave that call out"
+        )
+    if shared.was_shut_down():
+        raise FleetError("ray.shutdown() has ended the connection of a fleet that is still open; close it")
+    return current
 
 
 @contextlib.contextmanager

@@ -72,7 +72,8 @@ class Connection:
         self._session.close()
 
     def _open(self, opener: Opener) -> None:
-        global _generation
+        global _generation, _connected_in
+        _connected_in = os.getpid()
         self.details = self._session.enter_context(opener())
         _generation += 1
         # A process that is a Ray node itself is ended by Ray when its head goes, so it needs no watch.
@@ -81,10 +82,12 @@ class Connection:
             self._session.callback(self.watch.stop)
 
 
-_lock = threading.RLock()
+lock = threading.RLock()
 _current: Connection | None = None
 _generation = 0
 _may_start_ray = True
+# The id of the process that last connected.
+_connected_in: int | None = None
 
 
 def current() -> Connection | None:
@@ -92,11 +95,16 @@ def current() -> Connection | None:
     return _current
 
 
+def was_forked_after_connecting() -> bool:
+    """Ray hangs in such a process, even if its parent had closed the connection by then."""
+    return _connected_in not in (None, os.getpid())
+
+
 @contextlib.contextmanager
 def holding(cluster: str, opener: Opener, timeout: float | None) -> Iterator[Connection]:
     """Connects, unless another fleet has. The caller has checked that it is the same cluster."""
     global _current, _may_start_ray
-    with _lock:
+    with lock:
         if not _current:
             _current = Connection(cluster, opener)
             _may_start_ray = allow_automatic_start(False)
@@ -105,7 +113,7 @@ def holding(cluster: str, opener: Opener, timeout: float | None) -> Iterator[Con
     try:
         yield connection
     finally:
-        with _lock:
+        with lock:
             connection.fleets.remove((opener, timeout))
             if not connection.fleets:
                 _current = None
@@ -116,7 +124,7 @@ def holding(cluster: str, opener: Opener, timeout: float | None) -> Iterator[Con
 def await_head() -> int:
     """Connects to the next head if this one is lost. Returns the generation."""
     if _current and _current.is_lost:
-        with _lock:
+        with lock:
             if _current and _current.is_lost:
                 _current.renew()
     return _generation

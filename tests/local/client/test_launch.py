@@ -1,6 +1,8 @@
+import multiprocessing
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
 import numpy as np
@@ -39,6 +41,30 @@ def test_every_space_crosses_both_ways_and_closing_leaves_this_process_as_it_was
     assert {name for name in os.environ.keys() - environment.keys() if name.startswith("RAY_AUTH")} == set()
     with pytest.raises(gymfleet.FleetError, match="closed"):
         fleet.sampler()
+
+
+def launch_in_a_fork():
+    def refused():
+        with pytest.raises(gymfleet.FleetError, match=r'is a fork.*"spawn"'):
+            gymfleet.launch(env="CartPole-v1")
+
+    child = multiprocessing.get_context("fork").Process(target=refused)
+    child.start()
+    child.join(60)
+    child.kill()
+    return child.exitcode
+
+
+def test_threads_that_launch_at_once_get_their_own_envs_and_a_fork_is_refused(leftovers):
+    names = ["CartPole-v1", "Pendulum-v1"]
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda name: gymfleet.launch(env=name), names)
+    with first, second:
+        for fleet, name in zip((first, second), names, strict=True):
+            assert fleet.action_space == gymnasium.make(name).action_space
+        assert launch_in_a_fork() == 0
+    assert launch_in_a_fork() == 0
+    assert not leftovers()
 
 
 @pytest.mark.long
