@@ -11,12 +11,12 @@ data:
     import numpy as np
     from metaworld.policies import ENV_POLICY_MAP
 
-    warnings.filterwarnings("ignore", "Constant.* may be too high")  # the env clips its actions
+    warnings.filterwarnings("ignore", "Constant.* may be too high")  # the actions are clipped below
 
 
     def act(observations, context):
         experts = [ENV_POLICY_MAP[f"{task}-v3"]() for task in context.task]
-        return np.array([expert.get_action(row) for expert, row in zip(experts, observations)])
+        return np.clip([expert.get_action(row) for expert, row in zip(experts, observations)], -1, 1)
 ---
 apiVersion: gymfleet.dev/v1alpha1
 kind: RolloutJob

@@ -50,6 +50,8 @@ def test_each_env_of_a_vector_moves_at_the_end_of_its_own_episode(fleet):
     with contextlib.closing(fleet.vector_env(3)) as envs:
         envs.set_attr("tag", ["a", "b", "c"])
         envs.reset(seed=0)
+        # The last episode goes on until a neighbour has moved, or all three could end together.
+        envs.set_attr("left", [3, 3, 10**9])
         old = envs.call("pid")[0]
         agent, running, apart = tell_to_stop(old), {}, False
         while is_alive(agent):
@@ -57,7 +59,9 @@ def test_each_env_of_a_vector_moves_at_the_end_of_its_own_episode(fleet):
             assert not truncated.any()
             for slot in np.flatnonzero(info.get("_pid", [])):
                 assert running.setdefault(slot, info["pid"][slot]) == info["pid"][slot]
-            apart |= len(set(running.values())) == 2
+            if not apart and len(set(running.values())) == 2:
+                apart = True
+                envs.set_attr("left", 3)
             running = {slot: pid for slot, pid in running.items() if not terminated[slot]}
         assert (envs.fault_counts, envs.get_attr("tag"), apart) == ({}, ("a", "b", "c"), True)
         assert old not in envs.call("pid")
