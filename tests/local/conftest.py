@@ -1,6 +1,4 @@
 import contextlib
-import shutil
-import subprocess
 
 import psutil
 import pytest
@@ -8,10 +6,10 @@ import pytest
 from gymfleet.process.reaper import adopt_orphans
 from gymfleet.runtime.display import start_display
 from tests.cluster.harness.cgroups import as_one_rival
-from tests.cluster.harness.layout import CACHE
 from tests.local.commands import descendants
 from tests.local.network import Network
-from tests.support.machine import cannot_run, require_packages
+from tests.support import conda
+from tests.support.machine import require_packages
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -53,17 +51,9 @@ def leftovers():
 @pytest.fixture(scope="package")
 def python_310(network):
     """Python 3.10.12 with mlagents-envs, and so with numpy 1.23. It stays between runs."""
-    prefix = CACHE / "python-3.10.12"
-    if not (prefix / "complete").exists():
-        if not shutil.which("micromamba"):
-            cannot_run("needs micromamba, to install Python 3.10")
-        shutil.rmtree(prefix, ignore_errors=True)
-        create = ["micromamba", "create", "--quiet", "--yes", f"--prefix={prefix}", "--channel=conda-forge"]
-        packages = ["mlagents-envs==1.1.0", "gymnasium==1.2.2", "msgpack"]
-        with network.opened():
-            subprocess.run([*create, "python=3.10.12", "pip"], check=True)
-            subprocess.run([prefix / "bin/pip", "install", "--quiet", *packages], check=True)
-        (prefix / "complete").touch()
+    requirements = ["mlagents-envs==1.1.0", "gymnasium==1.2.2", "msgpack"]
+    with network.opened():
+        prefix = conda.environment("python-3.10.12", ["python=3.10.12", "pip"], requirements)
     return str(prefix / "bin/python")
 
 

@@ -1,4 +1,4 @@
-"""Programs from conda-forge, which stay between runs."""
+"""Programs and Pythons from conda-forge, which stay between runs."""
 
 import fcntl
 import shutil
@@ -10,6 +10,11 @@ from tests.support.machine import cannot_run
 
 def install(name, package):
     """Returns the path of the program of that name."""
+    return environment(name, [package]) / "bin" / name
+
+
+def environment(name, packages, *pip_installs):
+    """Returns its prefix. Each of `pip_installs` is the list of requirements for one call of its pip."""
     prefix = CACHE / name
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f"installing-{name}").open("w") as lock:
@@ -26,6 +31,8 @@ def install(name, package):
                 f"--prefix={prefix}",
                 "--channel=conda-forge",
             ]
-            subprocess.run([*create, package], check=True)
+            subprocess.run([*create, *packages], check=True)
+            for requirements in pip_installs:
+                subprocess.run([prefix / "bin/pip", "install", "--quiet", *requirements], check=True)
             (prefix / "complete").touch()
-    return prefix / "bin" / name
+    return prefix

@@ -9,14 +9,13 @@ import numpy as np
 import pytest
 
 import gymfleet
-from tests.cluster.harness.layout import CACHE
 from tests.local.commands import Run
 from tests.local.jobs.test_collect import ARM, POLICY, seeds_of
+from tests.support import conda
 from tests.support.datasets import files_in, write
 from tests.support.episodes import read_table
 from tests.support.jobs import write_job
 from tests.support.lerobot import CAMERAS, assert_rows_as_in_a_plain_loop, options, played, read_info
-from tests.support.machine import cannot_run
 from tests.support.paths import ROOT, SAMPLES
 from tests.support.waiting import wait_for
 
@@ -28,19 +27,10 @@ LOSS = 12
 @pytest.fixture
 def lerobot(network, tmp_path):
     """Runs the real package's Python. It takes about 6 GB with its torch, and stays between runs."""
-    prefix = CACHE / "lerobot-training-0.7.1"
-    if not (prefix / "complete").exists():
-        if not shutil.which("micromamba"):
-            cannot_run("needs micromamba, to install Python 3.12")
-        shutil.rmtree(prefix, ignore_errors=True)
-        create = ["micromamba", "create", "--quiet", "--yes", f"--prefix={prefix}", "--channel=conda-forge"]
-        # The second command names torch too, or the newest torchvision would replace it.
-        install = [prefix / "bin/pip", "install", "--quiet", "torch==2.13.0"]
-        with network.opened():
-            subprocess.run([*create, "python=3.12", "pip", "ffmpeg"], check=True)
-            subprocess.run(install, check=True)
-            subprocess.run([*install, "lerobot[training]==0.7.1"], check=True)
-        (prefix / "complete").touch()
+    # The second install names torch too, or the newest torchvision would replace it.
+    installs = ["torch==2.13.0"], ["torch==2.13.0", "lerobot[training]==0.7.1"]
+    with network.opened():
+        prefix = conda.environment("lerobot-training-0.7.1", ["python=3.12", "pip", "ffmpeg"], *installs)
     env = {"HOME": str(tmp_path), "HF_HUB_OFFLINE": "1", "LD_LIBRARY_PATH": str(prefix / "lib")}
     return lambda *arguments: subprocess.run([prefix / "bin/python", *arguments], env=env, check=True)
 
