@@ -117,12 +117,7 @@ def test_fragments_of_an_episode_that_the_server_has_forgotten_end_marked(fleet,
 @pytest.mark.parametrize(
     ("protocol", "trouble", "words"),
     [
-        pytest.param(
-            "openpi",
-            "raises",
-            r"failed \d+ times.*answered with an error: RuntimeError: CUDA.*\[the key\]",
-            marks=pytest.mark.long,
-        ),
+        ("openpi", "raises", r"failed \d+ times.*answered with an error: RuntimeError: CUDA.*\[the key\]"),
         ("vla-eval", "shape", r"failed 5 times.*must have shape \(2,\) or \(at least 1, 2\), not \(4, 7\)"),
         pytest.param("openpi", "hangs", r"did not answer within 2 s", marks=pytest.mark.long),
         ("openpi", None, r"ended 3 times in a row.*exited with status 1: KeyError: 'other'"),
