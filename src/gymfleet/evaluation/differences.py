@@ -44,7 +44,7 @@ class Difference:
     def p_value(self) -> float:
         return min(1.0, max(self.least_p, 2 * min(tail(0) for tail in self.tails)))
 
-    def interval(self, alpha: float = ALPHA) -> Interval | None:
+    def interval(self, alpha: float) -> Interval | None:
         """The interval excludes 0 exactly if `p_value` is below `alpha`. None if nothing bounds it."""
         if self.least_p >= alpha:
             return None
