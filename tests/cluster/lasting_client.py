@@ -30,8 +30,12 @@ def main(namespace, simulators="1"):
         envs.reset(seed=0)
         for index, episode in enumerate(sampler.episodes(10**6)):
             assert (episode.index, is_true(episode)) == (index, True)
-            *_, terminated, truncated, _ = envs.step(np.zeros((envs.num_envs, 2), np.float32))
-            ends, cut = ends + int(terminated.sum()), cut + int(truncated.sum())
+            # An env that waits between two episodes has none to cut, so it steps on into the next.
+            while True:
+                *_, terminated, truncated, _ = envs.step(np.zeros((envs.num_envs, 2), np.float32))
+                ends, cut = ends + int(terminated.sum()), cut + int(truncated.sum())
+                if not terminated.any():
+                    break
             lost = sampler.fault_counts.get("lost", 0)
             print(json.dumps({"episodes": index, "ends": ends, "cut": cut, "lost": lost}), flush=True)
 
