@@ -19,7 +19,7 @@ import psutil
 from benchmarks.figure import Figure
 from benchmarks.fleets import launched
 from benchmarks.slow_parts import FRAME
-from gymfleet.datasets.folder import Folder
+from gymfleet.runs.folder import Folder
 from gymfleet.spec.output import Format
 
 _SIMULATORS, _EPISODES, _WINDOWS, _SETTLE_SECONDS = 16, 560, 3, 30

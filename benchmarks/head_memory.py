@@ -12,10 +12,10 @@ from typing import Any
 import ray
 
 from benchmarks.figure import Figure
+from gymfleet.process.assignment import NodeResources
 from gymfleet.process.scratch import scratch_folder
 from gymfleet.raycompat.connection import ray_session, token_environment
 from gymfleet.raycompat.node import RayNode
-from gymfleet.runtime.assignment import NodeResources
 from gymfleet.spec import names
 
 # The address in the benchmarks' own network. On loopback a head serves no ray://.

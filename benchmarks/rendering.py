@@ -8,7 +8,7 @@ from benchmarks.figure import Figure
 from benchmarks.fleets import manifest
 from benchmarks.pairs import Measure, interleaved, rate_of
 from benchmarks.work import PANDA
-from gymfleet.diagnose.simulator import start_simulator
+from gymfleet.cli.diagnose.simulator import start_simulator
 from gymfleet.spec.load import load
 from gymfleet.wire.messages import Render, Reset
 

@@ -16,11 +16,11 @@ import ray
 from benchmarks.figure import Figure
 from benchmarks.fleets import launched
 from benchmarks.frames import in_a_new_process, sampling
-from gymfleet.datasets.file_sink import FileSink
 from gymfleet.episodes.recording import Recording
 from gymfleet.episodes.timing import Timing
 from gymfleet.leasing.tasks import spaces_by_task
 from gymfleet.leasing.workers import Workers
+from gymfleet.runs.datasets.file_sink import FileSink
 from gymfleet.sampling import pool
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.sinks import Receipt

@@ -14,8 +14,8 @@ from benchmarks.fleets import launched, manifest
 from benchmarks.pairs import interleaved, rate_of
 from benchmarks.work import BREAKOUT, CARTPOLE, METAWORLD, PANDA, PROCESSES, Work, policy_for
 from gymfleet import Fleet, Sampler
-from gymfleet.datasets.folder import Destination
-from gymfleet.jobs.collect import JobCollection
+from gymfleet.client.job_collect import JobCollection
+from gymfleet.runs.folder import Destination
 from gymfleet.spec.load import load
 from gymfleet.storage.disk import Disk
 

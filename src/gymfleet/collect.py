@@ -8,10 +8,10 @@ import sys
 import threading
 from pathlib import Path
 
+from gymfleet.process.assignment import assigned_head
 from gymfleet.process.children import python_module
 from gymfleet.process.signals import call_on_signals
 from gymfleet.raycompat.node import is_listening, is_same_head
-from gymfleet.runtime.assignment import assigned_head
 from gymfleet.spec import names
 
 

@@ -16,7 +16,7 @@ from tests.support.waiting import wait_for
 EPISODES = 1200
 OWN_CONNECTION = """
 import sys, ray, gymfleet
-from gymfleet.kube.ray_head import reach_head
+from gymfleet.client.kube.ray_head import reach_head
 from gymfleet.raycompat.connection import ray_session
 
 with reach_head(sys.argv[1], "job", None, 300) as (address, token), ray_session(address, token):

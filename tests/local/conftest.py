@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from gymfleet.process.reaper import adopt_orphans
-from gymfleet.runtime.display import start_display
+from gymfleet.worker.display import start_display
 from tests.cluster.harness.cgroups import as_one_rival
 from tests.local.commands import descendants
 from tests.local.network import Network

@@ -8,13 +8,13 @@ import threading
 
 import numpy as np
 
-from gymfleet.agent.supervisor import Supervisor, WorkerState
 from gymfleet.client.fleet import Fleet
 from gymfleet.leasing.lease import LeasedSimulator
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.leasing.workers import Workers
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import Description, Reset, Step
+from gymfleet.worker.supervisor import Supervisor, WorkerState
 from tests.support.jobs import make_job
 from tests.support.paths import SAMPLES
 from tests.support.waiting import wait_for

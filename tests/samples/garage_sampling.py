@@ -51,7 +51,9 @@ class Policy:
         self.steps += 1
         if (self.episodes, self.steps) == (2, 5):
             me = psutil.Process().net_connections("tcp")
-            manager = next(p for p in psutil.Process().parents() if "gymfleet.local.manager" in p.cmdline())
+            manager = next(
+                p for p in psutil.Process().parents() if "gymfleet.client.local.manager" in p.cmdline()
+            )
             for process in manager.children(recursive=True):
                 if is_simulator_of(process, {connection.laddr for connection in me}):
                     os.kill(process.pid, signal.SIGKILL)

@@ -10,13 +10,13 @@ import numpy as np
 from gymnasium import spaces
 
 from gymfleet import Episode, Fault
-from gymfleet.datasets.arrivals import Arrivals
-from gymfleet.datasets.dataset import Dataset
-from gymfleet.datasets.file_sink import FileSink
-from gymfleet.datasets.folder import Destination, Folder
-from gymfleet.datasets.selection import Selection
 from gymfleet.episodes.batches import stack
 from gymfleet.leasing.tasks import spaces_of
+from gymfleet.runs.datasets.arrivals import Arrivals
+from gymfleet.runs.datasets.dataset import Dataset
+from gymfleet.runs.datasets.file_sink import FileSink
+from gymfleet.runs.datasets.selection import Selection
+from gymfleet.runs.folder import Destination, Folder
 from gymfleet.storage.places import store_at
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import describe_space

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from gymfleet.episodes.score import Score
-from gymfleet.evaluation.analysis import analyse
+from gymfleet.runs.evaluate.analysis import analyse
 
 KINDS = ("successes", "returns", "skewed returns")
 # The tasks, the episodes of each, and whether the tasks share their seeds.

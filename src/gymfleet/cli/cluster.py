@@ -13,13 +13,13 @@ from gymfleet.storage.places import store_at
 from gymfleet.storage.store import Store
 
 if TYPE_CHECKING:
-    from gymfleet.kube.api import KubeJob
-    from gymfleet.kube.worker_status import Worker
+    from gymfleet.client.kube.api import KubeJob
+    from gymfleet.client.kube.worker_status import Worker
 
 
 def status_command(arguments: argparse.Namespace, console: Console) -> int:
     """Shows a job and its workers. Returns the exit status."""
-    from gymfleet.kube.worker_status import ask_workers, save_reports
+    from gymfleet.client.kube.worker_status import ask_workers, save_reports
 
     job = find_job(arguments)
     workers = ask_workers(job)
@@ -59,7 +59,7 @@ def status_command(arguments: argparse.Namespace, console: Console) -> int:
 
 def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
     """Copies a job's results into a folder. Returns the exit status."""
-    from gymfleet.kube.fetch import fetch_url
+    from gymfleet.client.kube.fetch import fetch_url
 
     folder, with_dataset = arguments.folder, not arguments.no_dataset
     if "://" in arguments.job:
@@ -75,7 +75,7 @@ def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
 
 def bring_home(job: "KubeJob", folder: Store, console: Console, with_dataset: bool = True) -> None:
     """Copies a finished job's results, and shows them."""
-    from gymfleet.kube.fetch import fetch
+    from gymfleet.client.kube.fetch import fetch
 
     fetch(job, folder, with_dataset)
     show_results(job, console, str(folder) if names.DATA_FOLDER in folder.entries() else None)
@@ -98,7 +98,7 @@ def _contents(folder: Store) -> str:
 
 def find_job(arguments: argparse.Namespace) -> "KubeJob":
     """The one that the command line names."""
-    from gymfleet.kube import api as kube
+    from gymfleet.client.kube import api as kube
 
     return kube.KubeJob(kube.api_client(), arguments.namespace or kube.default_namespace(), arguments.job)
 

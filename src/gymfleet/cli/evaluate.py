@@ -9,11 +9,11 @@ from typing import Any
 from gymfleet.cli.console import DONE, FAILED, Console
 from gymfleet.cli.local_run import FaultNotes, Problem, launched, located, problem_of
 from gymfleet.cli.tables import results_table
-from gymfleet.datasets.folder import Destination
+from gymfleet.client.job_evaluate import JobEvaluation
 from gymfleet.errors import FleetError
-from gymfleet.evaluation.progress import Progress
-from gymfleet.evaluation.results import Results
-from gymfleet.jobs.evaluate import JobEvaluation
+from gymfleet.runs.evaluate.progress import Progress
+from gymfleet.runs.evaluate.results import Results
+from gymfleet.runs.folder import Destination
 from gymfleet.spec import names
 from gymfleet.spec.load import Manifest
 from gymfleet.spec.status import PolicyStatus

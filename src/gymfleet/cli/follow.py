@@ -16,7 +16,7 @@ from gymfleet.storage.places import require_empty
 from gymfleet.storage.store import Store
 
 if TYPE_CHECKING:
-    from gymfleet.kube.api import KubeJob
+    from gymfleet.client.kube.api import KubeJob
 
 # For these a job needs another manifest or other code. For the rest, it may only have to wait.
 _HOPELESS = ("EnvFailed", "RequirementsFailed", "InvalidSpec", "NameTaken", "Refused")
@@ -70,7 +70,7 @@ class Follower:
     """Tells what a job does, each thing once."""
 
     def __init__(self, console: Console) -> None:
-        from gymfleet.kube.driver_log import DriverLog
+        from gymfleet.client.kube.driver_log import DriverLog
 
         self._console, self._log = console, DriverLog()
         self._said: set[str] = set()

@@ -5,17 +5,17 @@ import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from gymfleet.agent.failure_streak import STRIKES_AT_FIRST
 from gymfleet.cli.console import BAD_INPUT, FAILED, INTERRUPTED, Console
 from gymfleet.errors import EnvError, FleetError, PolicyError, UsageError
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.load import Manifest
+from gymfleet.worker.failure_streak import STRIKES_AT_FIRST
 
 if TYPE_CHECKING:
     from gymfleet.client.fleet import Fleet
-    from gymfleet.datasets.folder import Resume
+    from gymfleet.runs.folder import Resume
 
 _FAULTS_SHOWN = 20
 

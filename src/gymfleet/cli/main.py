@@ -10,7 +10,7 @@ from typing import Any, get_args
 import gymfleet
 from gymfleet.cli.cluster import fetch_command, status_command
 from gymfleet.cli.console import BAD_INPUT, FAILED, INTERRUPTED, Console
-from gymfleet.cli.diagnose import check_command, doctor_command, replay_command
+from gymfleet.cli.diagnose.commands import check_command, doctor_command, replay_command
 from gymfleet.cli.follow import follow_command
 from gymfleet.cli.results import compare_command, film_command
 from gymfleet.cli.run import run_command

@@ -13,7 +13,7 @@ from gymfleet.storage.store import Store, explained
 
 def compare_command(arguments: argparse.Namespace, console: Console) -> int:
     """Prints the results of all the folders' policies together. Returns the exit status."""
-    from gymfleet.evaluation.stored import compare_runs, read_run
+    from gymfleet.runs.evaluate.stored import compare_runs, read_run
 
     _require_new(arguments.report, ".html")
     results, report = compare_runs([read_run(folder) for folder in arguments.folders])
@@ -27,8 +27,8 @@ def compare_command(arguments: argparse.Namespace, console: Console) -> int:
 
 def film_command(arguments: argparse.Namespace, console: Console) -> int:
     """Writes a video of one episode, and prints its path. Returns the exit status."""
-    from gymfleet.diagnose.film import film_episode, find_episode
-    from gymfleet.evaluation.stored import read_run
+    from gymfleet.cli.diagnose.film import film_episode, find_episode
+    from gymfleet.runs.evaluate.stored import read_run
 
     logging.disable()  # the error says all that the supervisor would log
     _require_new(arguments.output, ".mp4")

@@ -25,7 +25,7 @@ from gymfleet.storage.places import store_at
 from gymfleet.storage.store import Store
 
 if TYPE_CHECKING:
-    from gymfleet.jobs.collect import JobCollection
+    from gymfleet.client.job_collect import JobCollection
 
 
 def run_command(arguments: argparse.Namespace, console: Console) -> int:
@@ -37,14 +37,14 @@ def run_command(arguments: argparse.Namespace, console: Console) -> int:
     if manifest.job.spec.driver:
         return _train(manifest, folder, arguments, console)
     # Imported late: Ray takes a second to load, and a bad manifest should not wait for it.
-    from gymfleet.datasets.folder import Destination
+    from gymfleet.runs.folder import Destination
 
     output = Destination(folder, resume_of(arguments), manifest.path)
     if manifest.job.spec.evaluate:
         from gymfleet.cli.evaluate import evaluate
 
         return evaluate(manifest, output, arguments, console)
-    from gymfleet.jobs.collect import JobCollection
+    from gymfleet.client.job_collect import JobCollection
 
     problem = None
     with JobCollection(manifest.job, output) as collection:

@@ -27,9 +27,9 @@ def submit_command(arguments: argparse.Namespace, console: Console) -> int:
     for objection in (objection for other in manifest.others for objection in other.objections):
         raise ManifestError(f"{manifest.path}:{objection.line}: {objection}")
     check_output(arguments.output, spec)
-    from gymfleet.kube import api as kube
-    from gymfleet.kube.stored_folder import StoredFolder
-    from gymfleet.kube.submit import Submission
+    from gymfleet.client.kube import api as kube
+    from gymfleet.client.kube.stored_folder import StoredFolder
+    from gymfleet.client.kube.submit import Submission
 
     follower = Follower(console)
     with tempfile.NamedTemporaryFile() as archive:
@@ -65,9 +65,9 @@ def upload_command(arguments: argparse.Namespace, console: Console) -> int:
     if not spec.large_files or asked - {files.folder for files in spec.large_files}:
         named = ", ".join(files.folder for files in spec.large_files) or "no folder"
         raise UsageError(f"spec.largeFiles in {manifest.path} names {named}")
-    from gymfleet.kube import api as kube
-    from gymfleet.kube.folder import files_below
-    from gymfleet.kube.large_files import ensure_claim, to_bucket, to_claim
+    from gymfleet.client.kube import api as kube
+    from gymfleet.client.kube.folder import files_below
+    from gymfleet.client.kube.large_files import ensure_claim, to_bucket, to_claim
 
     found = {it.folder: files_below(manifest.path.parent / it.folder) for it in spec.large_files}
     sizes = {folder: sum(path.stat().st_size for path in paths.values()) for folder, paths in found.items()}
@@ -91,7 +91,7 @@ def upload_command(arguments: argparse.Namespace, console: Console) -> int:
 
 
 def _namespace(manifest: Manifest, arguments: argparse.Namespace) -> str:
-    from gymfleet.kube.api import default_namespace
+    from gymfleet.client.kube.api import default_namespace
 
     own = manifest.document.value["metadata"].get("namespace")
     if own and arguments.namespace not in (None, own):
@@ -100,7 +100,7 @@ def _namespace(manifest: Manifest, arguments: argparse.Namespace) -> str:
 
 
 def _pack(manifest: Manifest, arguments: argparse.Namespace, archive: IO[bytes], console: Console) -> Upload:
-    from gymfleet.kube.folder import select
+    from gymfleet.client.kube.folder import select
 
     spec, beside = manifest.job.spec, manifest.path.parent.resolve()
     # The manifest may hold a Secret, and changing `replicas` in it must not count as new code.

@@ -7,7 +7,7 @@ from gymfleet.spec.figures import number, percent, span
 from gymfleet.spec.status import EvaluationStatus, Summary, TaskSummary
 
 if TYPE_CHECKING:
-    from gymfleet.evaluation.results import Figures, Results
+    from gymfleet.runs.evaluate.results import Figures, Results
 
 
 def counts(by_kind: dict[str, int]) -> str:

@@ -5,14 +5,14 @@ import os
 from pathlib import Path
 
 from gymfleet.cli.console import DONE, FAILED, Console
+from gymfleet.client.local.workers import local_workers
 from gymfleet.errors import FleetError, UsageError
-from gymfleet.local.workers import local_workers
 from gymfleet.process.children import describe_ending
 from gymfleet.process.signals import interrupted
 from gymfleet.raycompat.node import local_driver_environment
-from gymfleet.runtime.driver_command import run_trainer
 from gymfleet.spec import names
 from gymfleet.spec.load import Manifest
+from gymfleet.worker.driver_command import run_trainer
 
 _GRACE_SECONDS = 25
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from gymfleet.client.finite_work import definition_of, free_simulators, job_of, output_at
-from gymfleet.collection.run import Collection
 from gymfleet.leasing.fault_history import OnFault
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.leasing.tasks import for_task
 from gymfleet.policies.settings import fields_of, validated
+from gymfleet.runs.collect.run import Collection
 from gymfleet.sampling.sampler import Sampler
 from gymfleet.spec.output import Output
 from gymfleet.spec.work import Collect

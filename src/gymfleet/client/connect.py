@@ -9,9 +9,9 @@ import psutil
 import ray
 
 from gymfleet.client.fleet import Fleet, Timeout
+from gymfleet.client.kube import api as kube
+from gymfleet.client.kube.ray_head import head_of, obstacle_of, reach_head
 from gymfleet.errors import FleetError
-from gymfleet.kube import api as kube
-from gymfleet.kube.ray_head import head_of, obstacle_of, reach_head
 from gymfleet.leasing.arguments import checked_timeout
 from gymfleet.leasing.workers import Workers
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS

@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 from gymfleet.client.finite_work import definition_of, free_simulators, job_of, output_at
 from gymfleet.errors import PolicyError, UsageError
-from gymfleet.evaluation.ledger import PolicyRecord
-from gymfleet.evaluation.run import Evaluation
 from gymfleet.leasing.fault_history import OnFault
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.policies.settings import fields_of, validated
+from gymfleet.runs.evaluate.ledger import PolicyRecord
+from gymfleet.runs.evaluate.run import Evaluation
 from gymfleet.sampling.sampler import Sampler
+from gymfleet.simulator.lookup import suggestion
 from gymfleet.spec.evaluate import Evaluate
-from gymfleet.wire.lookup import suggestion
 
 _POLICY_ARGUMENTS = ("policy", "policy_kwargs", "shared", "server", "chunk", "gpus")
 

@@ -6,9 +6,9 @@ import time
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from gymfleet.datasets.folder import AS_ARGUMENTS, Destination, Resume
 from gymfleet.errors import UsageError
 from gymfleet.leasing.provider import SimulatorProvider
+from gymfleet.runs.folder import AS_ARGUMENTS, Destination, Resume
 from gymfleet.sampling.sampler import Sampler
 from gymfleet.spec.model import RolloutJob
 from gymfleet.storage.places import store_at

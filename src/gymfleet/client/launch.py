@@ -14,11 +14,11 @@ import gymnasium
 import ray
 
 from gymfleet.client.fleet import Fleet
+from gymfleet.client.local.env_argument import PackedEnv, pack_env
+from gymfleet.client.local.workers import Started, local_workers
 from gymfleet.errors import EnvError, FleetError, UsageError
 from gymfleet.leasing.arguments import checked_timeout, whole_number
 from gymfleet.leasing.workers import Workers
-from gymfleet.local.env_argument import PackedEnv, pack_env
-from gymfleet.local.workers import Started, local_workers
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS
 from gymfleet.raycompat import shared
 from gymfleet.raycompat.connection import ray_session

@@ -11,20 +11,20 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gymfleet.client.fleet import Fleet
-from gymfleet.datasets.folder import Destination
+from gymfleet.client.job_collect import JobCollection
+from gymfleet.client.job_evaluate import JobEvaluation
 from gymfleet.errors import FleetError, FolderBusy, RayUnreachable, StoreUnreachable
-from gymfleet.jobs.collect import JobCollection
-from gymfleet.jobs.evaluate import JobEvaluation
 from gymfleet.leasing.workers import Workers
+from gymfleet.process.assignment import NodeResources, assigned_head, assigned_job
 from gymfleet.process.signals import checkpoint, interrupt_on_signals
 from gymfleet.raycompat.connection import node_session
-from gymfleet.runtime.assignment import NodeResources, assigned_head, assigned_job
-from gymfleet.runtime.status_server import FaultLog, serve_status
+from gymfleet.runs.folder import Destination
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.reports import DriverReport
 from gymfleet.spec.status import Summary
 from gymfleet.storage.places import store_at
+from gymfleet.worker.status_server import FaultLog, serve_status
 
 _TERMINATION_MESSAGE = Path("/dev/termination-log")
 _BUSY_SECONDS = 10

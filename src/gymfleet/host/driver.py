@@ -7,13 +7,13 @@ import threading
 from pathlib import Path
 
 from gymfleet.errors import FleetError
+from gymfleet.process.assignment import NodeResources, assigned_head, assigned_requirements
 from gymfleet.process.children import describe_ending
 from gymfleet.process.signals import stop_on_signals
 from gymfleet.raycompat.node import RayNode, is_listening, is_same_head
-from gymfleet.runtime.assignment import NodeResources, assigned_head, assigned_requirements
-from gymfleet.runtime.driver_command import run_trainer
-from gymfleet.runtime.requirements import python_with
 from gymfleet.spec import names
+from gymfleet.worker.driver_command import run_trainer
+from gymfleet.worker.requirements import python_with
 
 # Of the pod's grace period, for leaving Ray before the kubelet's SIGKILL, which would count as a failure.
 _LEAVE_SECONDS = 5

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from gymfleet.errors import FleetError
 from gymfleet.host.watcher import Watcher
+from gymfleet.process.assignment import NodeResources, assigned_requirements
 from gymfleet.process.signals import stop_on_signals
 from gymfleet.raycompat.node import RayNode
-from gymfleet.runtime.assignment import NodeResources, assigned_requirements
-from gymfleet.runtime.requirements import python_with
 from gymfleet.spec import names
+from gymfleet.worker.requirements import python_with
 
 
 def main() -> int:

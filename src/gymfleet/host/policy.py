@@ -4,15 +4,15 @@ import os
 import sys
 from pathlib import Path
 
-from gymfleet.agent.ray_membership import RayMembership
 from gymfleet.errors import FleetError
+from gymfleet.process.assignment import NodeResources, assigned_head, assigned_requirements
 from gymfleet.process.signals import stop_on_signals
 from gymfleet.process.threads import thread_counts
 from gymfleet.raycompat.node import RayNode
-from gymfleet.runtime.assignment import NodeResources, assigned_head, assigned_requirements
-from gymfleet.runtime.requirements import python_with
-from gymfleet.runtime.status_server import serve_status
 from gymfleet.spec import names
+from gymfleet.worker.ray_membership import RayMembership
+from gymfleet.worker.requirements import python_with
+from gymfleet.worker.status_server import serve_status
 
 
 def main() -> int:

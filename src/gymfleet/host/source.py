@@ -20,8 +20,8 @@ from pathlib import Path
 from typing import IO
 
 from gymfleet.process.signals import stop_on_signals
-from gymfleet.runtime.status_server import new_server
 from gymfleet.spec import names, patterns
+from gymfleet.worker.status_server import new_server
 
 _UPLOADS = Path(names.UPLOAD_MOUNT)
 

@@ -11,14 +11,14 @@ import time
 import grpc
 import ray
 
+from gymfleet.process.assignment import NodeResources, assigned_head
 from gymfleet.process.signals import stop_on_signals
 from gymfleet.raycompat.demand import STALE_SECONDS, DemandHistory, sample_demand
 from gymfleet.raycompat.error_text import version_mismatch
 from gymfleet.raycompat.gcs import Gcs
-from gymfleet.runtime.assignment import NodeResources, assigned_head
-from gymfleet.runtime.status_server import serve_status
 from gymfleet.spec import names
 from gymfleet.spec.reports import RayReport
+from gymfleet.worker.status_server import serve_status
 
 _PERIOD_SECONDS = 1
 _TOKEN_TROUBLE = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, Self
 
 from gymfleet.errors import RecipeChanged
+from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import (
-    AGENT_SOCKET_VARIABLE,
     DRAINING,
     AccessAttribute,
     AskState,
@@ -69,7 +69,7 @@ def describe() -> Description:
 
 def worker_is_draining() -> bool:
     """False in a process that is on no worker."""
-    if AGENT_SOCKET_VARIABLE not in os.environ:
+    if names.AGENT_SOCKET_VARIABLE not in os.environ:
         return False
     with contextlib.suppress(Unavailable), _asking_agent() as agent, agent:
         return getattr(agent.ask(AskState()), "reason", "") == DRAINING
@@ -244,7 +244,7 @@ def _asking_agent() -> Iterator[Channel]:
     """The connection stays open unless something is raised."""
     with contextlib.ExitStack() as on_failure:
         try:
-            path = os.environ[AGENT_SOCKET_VARIABLE]
+            path = os.environ[names.AGENT_SOCKET_VARIABLE]
             yield on_failure.enter_context(Channel.dial(path, _AGENT_TIMEOUT_SECONDS))
         except OSError as error:
             raise Unavailable(f"the worker's agent does not answer: {error}") from None

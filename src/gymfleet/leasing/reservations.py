@@ -18,8 +18,8 @@ from gymfleet.leasing.lease import LeasedSimulator, Leaving, NoRoom, Unavailable
 from gymfleet.leasing.workers import placement, require_recipe_somewhere
 from gymfleet.raycompat import shared
 from gymfleet.raycompat.actors import end_actor, own_resources
+from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
-from gymfleet.wire.messages import AGENT_SOCKET_VARIABLE
 
 log = logging.getLogger("gymfleet")
 _LEASE_SECONDS, _RECIPE_SECONDS = 60, 2
@@ -55,7 +55,7 @@ class OwnReservation:
 
     @classmethod
     def free_units(cls, resource: str) -> int:
-        if AGENT_SOCKET_VARIABLE not in os.environ:
+        if names.AGENT_SOCKET_VARIABLE not in os.environ:
             return 0
         return max(0, int(own_resources().get(resource, 0)) - cls._taken[resource])
 

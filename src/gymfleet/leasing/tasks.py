@@ -8,8 +8,8 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 
 from gymfleet.errors import UsageError
+from gymfleet.simulator.lookup import suggestion
 from gymfleet.spec.capabilities import capabilities_of
-from gymfleet.wire.lookup import suggestion
 from gymfleet.wire.messages import Built, Description
 from gymfleet.wire.spaces import Space, restore_space
 from gymfleet.wire.values import encode

@@ -25,7 +25,7 @@ from gymfleet.policies.interface import (
     reset_of,
 )
 from gymfleet.policies.torch_mode import LateModules, use_evaluation_mode, use_given_modes
-from gymfleet.wire.arguments import parameters_of
+from gymfleet.simulator.arguments import parameters_of
 from gymfleet.wire.snapshot import snapshot
 from gymfleet.wire.spaces import Space
 from gymfleet.wire.tensors import without_tensors

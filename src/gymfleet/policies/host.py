@@ -4,7 +4,7 @@ from typing import Any
 
 from gymfleet.leasing.holder import PortAccess
 from gymfleet.policies.packing import PackedPolicy
-from gymfleet.runtime.file_digests import Inputs
+from gymfleet.worker.file_digests import Inputs
 
 
 class PolicyHost:

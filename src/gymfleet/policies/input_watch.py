@@ -5,10 +5,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from gymfleet.leasing.lease import LeasedSimulator
-from gymfleet.runtime.assignment import node_scratch
-from gymfleet.runtime.file_digests import MISSING, Inputs, digests_nearby, digests_of_used
+from gymfleet.process.assignment import node_scratch
 from gymfleet.wire.files import UsedFiles
 from gymfleet.wire.messages import Files, ListFiles
+from gymfleet.worker.file_digests import MISSING, Inputs, digests_nearby, digests_of_used
 
 
 @dataclass(frozen=True)

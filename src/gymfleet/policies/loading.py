@@ -17,9 +17,9 @@ from gymfleet.policies.packing import PackedPolicy
 from gymfleet.policies.random_actions import RandomActions
 from gymfleet.policies.saved.loading import load_saved
 from gymfleet.policies.saved.model import SavedModel
+from gymfleet.simulator.arguments import ManifestArguments, MistypedArgument, as_expected
+from gymfleet.simulator.lookup import NameNotFound, import_callable, source_path
 from gymfleet.spec.patterns import is_saved_model
-from gymfleet.wire.arguments import ManifestArguments, MistypedArgument, as_expected
-from gymfleet.wire.lookup import NameNotFound, import_callable, source_path
 
 POLICY_FIELD = "policy"
 

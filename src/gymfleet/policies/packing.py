@@ -12,10 +12,10 @@ from ray import cloudpickle
 from gymfleet.errors import PolicyError
 from gymfleet.policies.saved.sb3_observations import statistics_beside
 from gymfleet.policies.saved.zoo import final_model_in, settings_beside
-from gymfleet.runtime.file_digests import weights_beside
+from gymfleet.simulator.arguments import ManifestArguments
 from gymfleet.spec import patterns
 from gymfleet.spec.patterns import is_saved_model
-from gymfleet.wire.arguments import ManifestArguments
+from gymfleet.worker.file_digests import weights_beside
 
 Policy = str | os.PathLike[str] | Callable[..., Any]
 # Stands for the policy in a runner whose sampler shares it.

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
 from collections import deque
@@ -22,6 +23,12 @@ output_log = logging.getLogger("gymfleet.output")
 _TAIL_LINES = 40
 # A process inside a stuck driver call cannot be killed, and must not hold its replacement up.
 _DEATH_SECONDS = 10
+
+
+def search_path(python: str) -> str:
+    """A PATH on which `python` is that interpreter, and which has the programs of this one too."""
+    folders = [os.path.dirname(python), sysconfig.get_path("scripts"), *os.get_exec_path()]
+    return os.pathsep.join(dict.fromkeys(folders))
 
 
 def python_module(module: str, *args: str, python: str = sys.executable) -> list[str]:

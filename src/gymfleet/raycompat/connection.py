@@ -15,11 +15,11 @@ import ray
 from ray._raylet import AuthenticationTokenLoader, Config
 
 from gymfleet.errors import RayUnreachable
+from gymfleet.process.assignment import NodeResources
 from gymfleet.process.scratch import scratch_folder
 from gymfleet.process.waiting import Wait
 from gymfleet.raycompat.error_text import is_about_the_token, version_mismatch, versions_in
 from gymfleet.raycompat.node import RayNode, is_listening
-from gymfleet.runtime.assignment import NodeResources
 from gymfleet.spec import names
 
 _CLIENT_NODE_MEMORY = 2**30

@@ -13,9 +13,8 @@ from typing import Self
 
 import psutil
 
-from gymfleet.process.children import Child, is_alive, python_module
-from gymfleet.runtime.assignment import NodeResources
-from gymfleet.runtime.requirements import search_path
+from gymfleet.process.assignment import NodeResources
+from gymfleet.process.children import Child, is_alive, python_module, search_path
 from gymfleet.spec import names
 from gymfleet.spec.names import LOOPBACK
 

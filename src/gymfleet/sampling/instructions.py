@@ -6,8 +6,8 @@ from typing import Any
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import EnvError
 from gymfleet.leasing.lease import LeasedSimulator
+from gymfleet.simulator.lookup import suggestion
 from gymfleet.wire.attributes import ERROR, METHOD
-from gymfleet.wire.lookup import suggestion
 from gymfleet.wire.messages import AccessAttribute
 
 _FIELD = "spec.env.instruction"

@@ -7,10 +7,10 @@ from gymfleet.episodes.seeds import episode_seed
 from gymfleet.episodes.timing import Timing
 from gymfleet.errors import FleetError
 from gymfleet.leasing.tasks import task_at
-from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.outbox import SentFile
 from gymfleet.sampling.sinks import Receipt, Sink
 from gymfleet.spec.faults import Fault
+from gymfleet.worker.file_digests import Inputs
 
 
 @dataclass(frozen=True)

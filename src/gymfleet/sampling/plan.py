@@ -7,11 +7,11 @@ from typing import Generic, TypeVar
 
 from gymfleet.errors import EnvError
 from gymfleet.leasing.fault_history import MAX_FAULTS_IN_A_ROW
-from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.task_turns import TaskTurns
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import Description
+from gymfleet.worker.file_digests import Inputs
 
 # The second order is already waiting when the first is done, so a runner never idles for a round trip.
 ORDERS_IN_FLIGHT = 2

@@ -19,7 +19,6 @@ from gymfleet.policies.input_watch import WatchedPaths
 from gymfleet.policies.packing import PackedPolicy
 from gymfleet.raycompat import shared
 from gymfleet.raycompat.actors import await_any, died_by_itself, end_actor
-from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.outbox import SentFile
@@ -30,6 +29,7 @@ from gymfleet.sampling.sinks import SLICE_SECONDS
 from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import Description
+from gymfleet.worker.file_digests import Inputs
 
 REPORT_SECONDS = 0.25
 # While deliveries are coming out of a plan's buffer, runners are still seen to this often.

@@ -5,9 +5,9 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.spill import Spill, Spilled, room_to_spill
 from gymfleet.spec.faults import Fault
+from gymfleet.worker.file_digests import Inputs
 
 MAX_TRIES = 3
 # Kills from outside land on any step, and are the episode's own only if they keep landing on the same one.

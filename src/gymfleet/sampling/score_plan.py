@@ -9,7 +9,6 @@ from gymfleet.episodes.recording import Recording
 from gymfleet.episodes.score import Score
 from gymfleet.errors import EnvError, UsageError
 from gymfleet.leasing.tasks import for_task, spaces_by_task
-from gymfleet.runtime.file_digests import Inputs
 from gymfleet.sampling.episode_plan import WholeEpisodePlan
 from gymfleet.sampling.orders import EvaluationNumbering
 from gymfleet.sampling.plan import RunnerState
@@ -17,6 +16,7 @@ from gymfleet.sampling.schedule import MAX_BUFFERED_BYTES, Schedule
 from gymfleet.sampling.sinks import ScoreSink, unpack_score
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import Description
+from gymfleet.worker.file_digests import Inputs
 
 
 class Scored(NamedTuple):

@@ -13,8 +13,10 @@ from gymnasium.envs.registration import load_env_creator
 
 from gymfleet.simulator import old_gym
 from gymfleet.simulator.action_masks import with_masks_in_info
+from gymfleet.simulator.arguments import MistypedArgument, as_expected, parameters_of
 from gymfleet.simulator.backends.backend import Backend
 from gymfleet.simulator.backends.engine import Env
+from gymfleet.simulator.lookup import import_callable, import_module, suggestion
 from gymfleet.simulator.problems import RecipeError, blaming
 from gymfleet.simulator.rendering.camera import Camera, ObservePixels
 from gymfleet.simulator.rendering.mujoco_viewer import NamedCameras
@@ -22,8 +24,6 @@ from gymfleet.simulator.reset_settings import reset_options
 from gymfleet.simulator.time_limits import extend_inner_limits, limited
 from gymfleet.simulator.training_wrappers import scored, unscored_warning
 from gymfleet.simulator.validity import ObservationChecker
-from gymfleet.wire.arguments import MistypedArgument, as_expected, parameters_of
-from gymfleet.wire.lookup import import_callable, import_module, suggestion
 from gymfleet.wire.messages import Recipe, Reset
 from gymfleet.wire.spaces import describe_space, restore_space
 from gymfleet.wire.values import WireError

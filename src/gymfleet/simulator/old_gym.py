@@ -6,8 +6,8 @@ import inspect
 import sys
 from typing import Any
 
+from gymfleet.simulator.lookup import NameNotFound, import_module
 from gymfleet.simulator.problems import RecipeError
-from gymfleet.wire.lookup import NameNotFound, import_module
 
 
 def registration(name: str) -> Any:

@@ -6,9 +6,9 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gymfleet.simulator.lookup import NameNotFound
 from gymfleet.simulator.validity import Invalid
 from gymfleet.wire import progress
-from gymfleet.wire.lookup import NameNotFound
 from gymfleet.wire.messages import Failure
 
 _DOING = {

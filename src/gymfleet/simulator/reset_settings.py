@@ -6,10 +6,10 @@ from typing import Any
 
 import gymnasium
 
+from gymfleet.simulator.arguments import like
 from gymfleet.simulator.backends.engine import Env
+from gymfleet.simulator.lookup import suggestion
 from gymfleet.simulator.problems import RecipeError
-from gymfleet.wire.arguments import like
-from gymfleet.wire.lookup import suggestion
 from gymfleet.wire.messages import Recipe
 from gymfleet.wire.placeholder import uses_number, with_number
 

@@ -9,10 +9,10 @@ import socket
 import sys
 from collections.abc import Callable
 
+from gymfleet.simulator.lookup import source_path
 from gymfleet.simulator.serve import Server
 from gymfleet.simulator.simulation import Simulation
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.lookup import source_path
 from gymfleet.wire.messages import STACK_SIGNAL, Recipe
 from gymfleet.wire.progress import PID, Progress
 

@@ -13,7 +13,6 @@ from gymfleet.wire.columns import pack_column, pack_rows, unpack_column, unpack_
 from gymfleet.wire.values import Buffer, WireError, decode, encode_parts
 
 PROTOCOL_VERSION = 2
-AGENT_SOCKET_VARIABLE = "GYMFLEET_AGENT_SOCKET"
 # The reason in the State of a worker that has been told to stop.
 DRAINING = "Draining"
 # Makes a simulator write its Python stack. A real-time signal, which envs and engines leave alone.

@@ -11,7 +11,7 @@ import yaml
 
 import gymfleet
 from gymfleet import Fault, episode_seed
-from gymfleet.datasets.stored import StoredDataset
+from gymfleet.runs.datasets.stored import StoredDataset
 from gymfleet.storage.disk import Disk
 from tests.local.commands import Run, descendants
 from tests.samples.unruly_envs import BAD_STEP, Unruly

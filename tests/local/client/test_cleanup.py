@@ -22,7 +22,7 @@ def start(tmp_path, variables=None, **spec):
     )
     run = Run(manifest, "--output=out", cwd=tmp_path, env=variables)
     wait_for(lambda: descendants("time.sleep(3600)"), "the env's own helper process")
-    [manager] = descendants("gymfleet.local.manager")
+    [manager] = descendants("gymfleet.client.local.manager")
     return run, manager, Path(manager.cmdline()[-1])
 
 

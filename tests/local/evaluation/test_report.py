@@ -7,11 +7,11 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 from gymfleet.episodes.video import Video
-from gymfleet.evaluation.analysis import analyse
-from gymfleet.evaluation.ledger import PolicyRecord
-from gymfleet.evaluation.paths import video_of
-from gymfleet.evaluation.report import Subject, report_page
-from gymfleet.evaluation.videos import pick_episodes
+from gymfleet.runs.evaluate.analysis import analyse
+from gymfleet.runs.evaluate.ledger import PolicyRecord
+from gymfleet.runs.evaluate.paths import video_of
+from gymfleet.runs.evaluate.report import Subject, report_page
+from gymfleet.runs.evaluate.videos import pick_episodes
 from gymfleet.storage.disk import Disk
 from tests.support.jobs import make_job
 from tests.support.machine import require_packages

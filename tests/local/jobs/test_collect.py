@@ -8,8 +8,8 @@ import pytest
 from gymnasium.wrappers import TimeLimit
 
 import gymfleet
-from gymfleet.datasets.dataset import Dataset
-from gymfleet.evaluation.stored import read_run
+from gymfleet.runs.datasets.dataset import Dataset
+from gymfleet.runs.evaluate.stored import read_run
 from gymfleet.storage.disk import Disk
 from tests.local.commands import Run, descendants
 from tests.samples.camera_envs import Arm, Noise
@@ -125,9 +125,7 @@ def test_a_large_episode_goes_through_the_driver_in_pieces_and_fills_no_process(
     tmp_path, monkeypatch, through_the_driver, steps
 ):
     # As with a volume that only the driver has.
-    monkeypatch.setattr(
-        "gymfleet.datasets.folder.Folder.for_workers", (Disk(tmp_path / "elsewhere"), "token")
-    )
+    monkeypatch.setattr("gymfleet.runs.folder.Folder.for_workers", (Disk(tmp_path / "elsewhere"), "token"))
     env, first, peak, done = (
         {"factory": "camera_envs:Noise", "maxEpisodeSteps": steps},
         {},

@@ -3,9 +3,9 @@
 import pytest
 
 import gymfleet
-from gymfleet.diagnose.replay import Replay
-from gymfleet.evaluation.stored import compare_runs, read_run
+from gymfleet.cli.diagnose.replay import Replay
 from gymfleet.leasing.lease import SimulatorGone
+from gymfleet.runs.evaluate.stored import compare_runs, read_run
 from gymfleet.storage.disk import Disk
 from gymfleet.wire.messages import Reset, Step
 from tests.local.supervised import supervised

@@ -7,13 +7,13 @@ import h5py
 import pytest
 
 from gymfleet import EnvError, UsageError
-from gymfleet.collection.plan import Made
-from gymfleet.collection.run import Collection
-from gymfleet.datasets.arrivals import Arrivals
-from gymfleet.datasets.folder import Destination
-from gymfleet.diagnose.film import find_episode
-from gymfleet.evaluation.stored import read_run
-from gymfleet.evaluation.trajectories import TaskTrajectories
+from gymfleet.cli.diagnose.film import find_episode
+from gymfleet.runs.collect.plan import Made
+from gymfleet.runs.collect.run import Collection
+from gymfleet.runs.datasets.arrivals import Arrivals
+from gymfleet.runs.evaluate.stored import read_run
+from gymfleet.runs.evaluate.trajectories import TaskTrajectories
+from gymfleet.runs.folder import Destination
 from gymfleet.storage.disk import Disk
 from tests.support.datasets import (
     SMALL,

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from gymfleet.datasets.minari_parts import Chunks, require_storable
 from gymfleet.errors import UsageError
+from gymfleet.runs.datasets.minari.parts import Chunks, require_storable
 from gymfleet.spec.reports import MAX_REPORT_BYTES, DriverReport
 from gymfleet.spec.status import Summary, TaskSummary
 from tests.samples.sample_envs import storable_space

@@ -9,8 +9,8 @@ import pytest
 from gymnasium import spaces
 
 from gymfleet import UsageError
-from gymfleet.datasets.lerobot_layout import layout_for
-from gymfleet.datasets.lerobot_stats import FeatureStats, of_rows
+from gymfleet.runs.datasets.lerobot.layout import layout_for
+from gymfleet.runs.datasets.lerobot.stats import FeatureStats, of_rows
 from gymfleet.wire.spaces import describe_space
 from tests.support.datasets import cut_short, described, episode, never_reset, until_killed, write, writing
 from tests.support.frames import decoded

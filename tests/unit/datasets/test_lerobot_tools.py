@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from gymfleet import UsageError
-from gymfleet.datasets.dataset import Dataset
-from gymfleet.datasets.selection import Selection
-from gymfleet.evaluation.stored import read_run
+from gymfleet.runs.datasets.dataset import Dataset
+from gymfleet.runs.datasets.selection import Selection
+from gymfleet.runs.evaluate.stored import read_run
 from gymfleet.storage.disk import Disk
 from tests.support.datasets import (
     Writer,

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from gymfleet import EnvError, Fault
-from gymfleet.datasets.entries import Entry
-from gymfleet.datasets.tally import Tally
 from gymfleet.episodes.memory_limit import EpisodeMemory
 from gymfleet.episodes.recording import Recording
 from gymfleet.episodes.score import Score
+from gymfleet.runs.datasets.entries import Entry
+from gymfleet.runs.datasets.tally import Tally
 from gymfleet.wire.snapshot import exact_array
 from tests.support.datasets import SMALL, described, episode, write
 from tests.support.episodes import assert_identical, open_dataset, read_table

@@ -13,15 +13,15 @@ import pytest
 from gymnasium import spaces
 
 from gymfleet import Fault
-from gymfleet.collection.run import Collection
-from gymfleet.datasets.code_versions import CodeVersions
-from gymfleet.datasets.folder import Destination
-from gymfleet.datasets.stored import StoredDataset
 from gymfleet.errors import FleetError, UsageError
-from gymfleet.runtime.file_digests import Inputs
+from gymfleet.runs.code_versions import CodeVersions
+from gymfleet.runs.collect.run import Collection
+from gymfleet.runs.datasets.stored import StoredDataset
+from gymfleet.runs.folder import Destination
 from gymfleet.spec.model import RolloutJob
 from gymfleet.storage.disk import Disk
 from gymfleet.wire.spaces import describe_space
+from gymfleet.worker.file_digests import Inputs
 from tests.samples.sharing_envs import Graded
 from tests.support.datasets import JOB, described, episode, files_in, folder_at, until_killed, write, writing
 from tests.support.episodes import assert_identical, open_dataset, read_table
@@ -61,7 +61,7 @@ def test_ctrl_c_in_the_middle_of_a_commit_counts_nothing_that_was_not_written(tm
         raise KeyboardInterrupt
 
     write(tmp_path, [episode(0)])
-    monkeypatch.setattr("gymfleet.datasets.entries.Ledger.add", interrupt)
+    monkeypatch.setattr("gymfleet.runs.datasets.entries.Ledger.add", interrupt)
     with pytest.raises(FleetError, match="broken off"), writing(tmp_path, resume="own") as writer:  # noqa: SIM117
         with contextlib.suppress(KeyboardInterrupt):
             writer.add(episode(1))

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from gymfleet.collection.plan import Attempts
-from gymfleet.datasets.entries import Entry
-from gymfleet.datasets.selection import Selection
 from gymfleet.episodes.score import Score
+from gymfleet.runs.collect.plan import Attempts
+from gymfleet.runs.datasets.entries import Entry
+from gymfleet.runs.datasets.selection import Selection
 
 RATES = (0.9, 0.2, 0.5)
 

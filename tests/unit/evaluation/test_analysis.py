@@ -7,13 +7,13 @@ import pytest
 
 from gymfleet.episodes.score import Score
 from gymfleet.episodes.success import SuccessWatch
-from gymfleet.evaluation import wording
-from gymfleet.evaluation.analysis import analyse, with_failures
-from gymfleet.evaluation.gate import judge
-from gymfleet.evaluation.paths import file_name
-from gymfleet.evaluation.progress import Progress
-from gymfleet.evaluation.tables import episodes_csv, eval_info
-from gymfleet.evaluation.videos import pick_episodes
+from gymfleet.runs.evaluate import wording
+from gymfleet.runs.evaluate.analysis import analyse, with_failures
+from gymfleet.runs.evaluate.gate import judge
+from gymfleet.runs.evaluate.paths import file_name
+from gymfleet.runs.evaluate.progress import Progress
+from gymfleet.runs.evaluate.tables import episodes_csv, eval_info
+from gymfleet.runs.evaluate.videos import pick_episodes
 from gymfleet.spec.evaluate import MAX_POLICIES, Require
 from gymfleet.spec.reports import MAX_REPORT_BYTES, DriverReport
 from tests.support.scores import made_up

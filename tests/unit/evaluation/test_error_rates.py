@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gymfleet.evaluation.analysis import analyse
+from gymfleet.runs.evaluate.analysis import analyse
 from tests.support.scores import made_up
 from tests.support.simulated_scores import KINDS, LAYOUTS, Shares, simulate
 

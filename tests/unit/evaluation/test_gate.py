@@ -1,7 +1,7 @@
 import pytest
 
-from gymfleet.evaluation.analysis import analyse
-from gymfleet.evaluation.gate import judge
+from gymfleet.runs.evaluate.analysis import analyse
+from gymfleet.runs.evaluate.gate import judge
 from gymfleet.spec.evaluate import Require
 from tests.support.scores import made_up
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from gymfleet import UsageError
-from gymfleet.evaluation.ledger import Ledger
-from gymfleet.evaluation.resuming import require_same_measure
-from gymfleet.evaluation.stored import compare_runs, read_run
+from gymfleet.runs.evaluate.ledger import Ledger
+from gymfleet.runs.evaluate.resuming import require_same_measure
+from gymfleet.runs.evaluate.stored import compare_runs, read_run
 from gymfleet.storage.disk import Disk
 from tests.support.datasets import folder_at
 from tests.support.jobs import make_job

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gymfleet.evaluation import differences, statistics
-from gymfleet.evaluation.analysis import analyse
+from gymfleet.runs.evaluate import differences, statistics
+from gymfleet.runs.evaluate.analysis import analyse
 from tests.support.scores import made_up
 
 SLEEP = (

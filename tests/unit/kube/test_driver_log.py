@@ -1,6 +1,6 @@
 from types import SimpleNamespace as Object
 
-from gymfleet.kube.driver_log import DriverLog
+from gymfleet.client.kube.driver_log import DriverLog
 
 
 class Job:

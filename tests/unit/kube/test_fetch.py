@@ -4,8 +4,8 @@ import tarfile
 
 import pytest
 
-from gymfleet.kube import fetch
-from gymfleet.kube.fetch import extract
+from gymfleet.client.kube import fetch
+from gymfleet.client.kube.fetch import extract
 from gymfleet.spec.helper_pods import helper_pod_spec
 from gymfleet.spec.status import Pinned, Status, Summary
 from tests.support.jobs import make_job

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from gymfleet import UsageError
-from gymfleet.kube.folder import files_below, select
+from gymfleet.client.kube.folder import files_below, select
 
 
 def write(folder, files):

@@ -12,7 +12,7 @@ LIVE = gymnasium.make("CartPole-v1")
 LOCK = threading.Lock()
 DIGEST = """
 import gymnasium
-from gymfleet.local.env_argument import pack_env
+from gymfleet.client.local.env_argument import pack_env
 class Mine(gymnasium.Env):
     level = {!r}
     def is_easy(self, task):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from matplotlib.axes import Axes
 
-from gymfleet.pages.charts import histogram, rate_over_time
+from gymfleet.runs.pages.charts import histogram, rate_over_time
 
 
 @pytest.fixture

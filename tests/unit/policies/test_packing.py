@@ -1,5 +1,5 @@
 from gymfleet.policies.packing import Endpoint
-from gymfleet.runtime.file_digests import digests_nearby
+from gymfleet.worker.file_digests import digests_nearby
 
 KEY = "sk-SECRET.0123456789"
 

@@ -5,10 +5,10 @@ import dataclasses
 import sys
 from unittest import mock
 
-from gymfleet.agent.recipes import recipe_for
 from gymfleet.simulator.envs import Envs
 from gymfleet.wire.messages import Step
 from gymfleet.wire.progress import Progress
+from gymfleet.worker.recipes import recipe_for
 from tests.support.jobs import make_job
 
 

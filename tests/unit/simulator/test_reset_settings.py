@@ -1,8 +1,8 @@
 import pytest
 
-from gymfleet.agent.recipes import recipe_for
 from gymfleet.simulator.problems import RecipeError
 from gymfleet.simulator.reset_settings import prepare_reset
+from gymfleet.worker.recipes import recipe_for
 from tests.samples.scored_envs import Aim
 from tests.support.jobs import make_job
 

@@ -12,7 +12,7 @@ from gymfleet.policies.saved.model import SavedModel, Surroundings
 from gymfleet.policies.saved.onnx_graph import OnnxGraph
 from gymfleet.policies.saved.sb3 import Sb3Model
 from gymfleet.policies.saved.zoo import final_model_in
-from gymfleet.wire.lookup import suggestion
+from gymfleet.simulator.lookup import suggestion
 
 
 def load_saved(

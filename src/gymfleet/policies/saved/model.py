@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gymfleet.errors import PolicyError
-from gymfleet.wire.lookup import source_path
+from gymfleet.simulator.lookup import source_path
 from gymfleet.wire.spaces import Space
 
 

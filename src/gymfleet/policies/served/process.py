@@ -9,12 +9,11 @@ from pathlib import Path
 from gymfleet.errors import FleetError, PolicyError
 from gymfleet.policies.host import PolicyHost
 from gymfleet.policies.packing import Endpoint
-from gymfleet.process.children import Child
+from gymfleet.process.children import Child, search_path
 from gymfleet.process.waiting import backoff
 from gymfleet.raycompat.node import is_listening
-from gymfleet.runtime.driver_command import require_program
-from gymfleet.runtime.requirements import search_path
 from gymfleet.spec import names
+from gymfleet.worker.driver_command import require_program
 
 _MAX_DEATHS_IN_A_ROW = 3
 _GRACE_SECONDS = 5

@@ -29,8 +29,8 @@ from gymfleet.policies.interface import LoadedPolicy, require_no_reset
 from gymfleet.policies.shared.batching import Batching
 from gymfleet.policies.shared.messages import Reply, Request
 from gymfleet.policies.shared.port import ConnectedRunner, ReplicaPort
-from gymfleet.runtime.file_digests import Inputs
 from gymfleet.wire.messages import Description
+from gymfleet.worker.file_digests import Inputs
 
 # The longest that a call of `work` begins new batches, and that it waits for one.
 _SLICE_SECONDS, _IDLE_SECONDS = 0.1, 0.03

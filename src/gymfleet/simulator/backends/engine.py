@@ -7,8 +7,8 @@ from typing import Any
 
 import gymnasium
 
+from gymfleet.simulator.lookup import NameNotFound, import_module
 from gymfleet.simulator.problems import RecipeError
-from gymfleet.wire.lookup import NameNotFound, import_module
 from gymfleet.wire.messages import Recipe
 
 Env = gymnasium.Env[Any, Any]

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium.utils import seeding
 
 from gymfleet.simulator.backends.engine import Engine, Env
+from gymfleet.simulator.lookup import suggestion
 from gymfleet.simulator.problems import RecipeError
-from gymfleet.wire.lookup import suggestion
 from gymfleet.wire.messages import Recipe
 
 _ID_PREFIX = "Meta-World/"

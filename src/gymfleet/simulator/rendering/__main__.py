@@ -14,8 +14,8 @@ from pathlib import Path
 
 from gymfleet.simulator.backends.backend import ENGINE_OF_TYPE
 from gymfleet.simulator.envs import Envs
+from gymfleet.simulator.lookup import import_module
 from gymfleet.simulator.problems import as_failure
-from gymfleet.wire.lookup import import_module
 from gymfleet.wire.messages import Recipe, Render
 from gymfleet.wire.progress import PHASE, Progress
 

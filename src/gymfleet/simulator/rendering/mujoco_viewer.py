@@ -8,9 +8,9 @@ from typing import Any
 
 import gymnasium
 
+from gymfleet.simulator.lookup import suggestion
 from gymfleet.simulator.problems import RecipeError
 from gymfleet.simulator.rendering.modes import needs_gl, needs_window
-from gymfleet.wire.lookup import suggestion
 from gymfleet.wire.messages import Recipe
 
 # A camera that looks nearly straight down has no upside.

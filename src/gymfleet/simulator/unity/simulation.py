@@ -11,6 +11,7 @@ import gymnasium
 
 from gymfleet.simulator.attributes import access_attributes
 from gymfleet.simulator.backends.backend import Backend
+from gymfleet.simulator.lookup import import_module
 from gymfleet.simulator.problems import RecipeError, blaming
 from gymfleet.simulator.process_state import versions
 from gymfleet.simulator.rendering.devices import MODE_FIELD, require_windows_on_gpu
@@ -20,7 +21,6 @@ from gymfleet.simulator.unity.lockstep import Lockstep
 from gymfleet.simulator.unity.process import FIELD
 from gymfleet.simulator.unity.scene import Event, Scene, mismatch
 from gymfleet.wire.attributes import pack_attribute
-from gymfleet.wire.lookup import import_module
 from gymfleet.wire.messages import AccessAttribute, Built, Message, Recipe, Reset, Results, Step, StepScene
 from gymfleet.wire.progress import BUILD, CALLS, CLOSE, IDLE, RENDER, STEP, STEP_NANOSECONDS, Progress
 from gymfleet.wire.spaces import describe_space

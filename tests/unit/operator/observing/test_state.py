@@ -1,5 +1,5 @@
 from gymfleet import Fault
-from gymfleet.runtime.status_server import FaultLog
+from gymfleet.worker.status_server import FaultLog
 from gymfleet_operator.status.compute import status_of
 from gymfleet_operator.status.events import status_events
 from tests.unit.operator.observations import settled

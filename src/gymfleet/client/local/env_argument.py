@@ -1,0 +1,121 @@
+"""Makes the `env` of `gymfleet.launch` ready for simulators, which are new processes."""
+
+import contextlib
+import dataclasses
+import hashlib
+import io
+import os
+import pickle
+import re
+import sys
+import sysconfig
+import types
+from typing import Any, NamedTuple
+
+import cloudpickle
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from gymfleet.errors import UsageError
+from gymfleet.spec import patterns
+
+_MODULE = "gymfleet.client.local.launched_env"
+_LIVE_ENVS = (gymnasium.Env, gymnasium.vector.VectorEnv)
+_WHY_NOT_LIVE = (
+    "A copy of a live env would share or lose its connection to the physics engine, so each simulator "
+    "builds its own"
+)
+
+
+class PackedEnv(NamedTuple):
+    """`fields` go into `spec.env`, and `content` into the file that simulators read."""
+
+    fields: dict[str, Any]
+    content: bytes
+    digest: str
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, _LIVE_ENVS):
+            raise UsageError(
+                f"env refers to an env that is already built, {value!s:.80}. {_WHY_NOT_LIVE}: "
+                "build it inside the callable"
+            )
+        return super().reducer_override(value)
+
+
+class _SameEverywhere(cloudpickle.Pickler):  # type: ignore[misc]
+    """For a digest: it leaves out what differs between processes that run the same code."""
+
+    def persistent_id(self, value: object) -> object:
+        if isinstance(value, set | frozenset):
+            return sorted(map(_digest, value))
+        if isinstance(value, types.CodeType):  # without the name of its file, or of its notebook's cell
+            return value.co_code, value.co_consts, value.co_names
+        # cloudpickle gives each class that it copies a random id.
+        is_id = type(value) is str and value in cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
+        return 0 if is_id else None
+
+
+def pack_env(env: object) -> PackedEnv:
+    """From an id or a callable. Raises UsageError for anything else."""
+    if isinstance(env, _LIVE_ENVS):
+        raise UsageError(
+            f"env is already built. {_WHY_NOT_LIVE}: pass its id, its class, or a callable such as "
+            "lambda: make_env()"
+        )
+    specs = {name: _without_main(spec) for name, spec in gymnasium.registry.items()}
+    if isinstance(env, str):
+        fields, pickled = {"id": env, "imports": [*_package_of(env), _MODULE]}, b""
+    elif callable(env):
+        name = getattr(env, "__name__", "")
+        name = name if re.fullmatch(patterns.MODULE, name) and not name.startswith("_") else "env"
+        fields, pickled = {"factory": f"{_MODULE}:{name}"}, _pickled(env)
+    else:
+        several = "; pass one callable, and their number as simulators" * isinstance(env, list | tuple)
+        raise UsageError(
+            f"env must be a Gymnasium id or a callable that builds one, not {env!r:.60}{several}"
+        )
+    # A callable may use any id, but only one that is named must be able to travel.
+    named = {name: spec for name, spec in specs.items() if name == env or name.encode() in pickled}
+    registered = {name: _pickled(spec) for name, spec in named.items()}
+    for name in specs.keys() - named.keys():
+        with contextlib.suppress(UsageError):
+            registered[name] = _pickled(specs[name])
+    paths = [os.path.abspath(path) for path in sys.path]
+    first = (
+        paths[: paths.index(sysconfig.get_path("stdlib"))] if sysconfig.get_path("stdlib") in paths else []
+    )
+    return PackedEnv(fields, pickle.dumps((first, paths, registered, pickled)), _digest((env, named)))
+
+
+def _without_main(spec: EnvSpec) -> EnvSpec:
+    """A simulator has another `__main__`, so what is named there must travel itself."""
+    module, _, name = str(spec.entry_point).partition(":")
+    found = getattr(sys.modules["__main__"], name, None) if module == "__main__" else None
+    return dataclasses.replace(spec, entry_point=found) if found else spec
+
+
+def _package_of(name: str) -> list[str]:
+    """The one that has probably registered this id. With it, a fault report replays without this process."""
+    entry = gymnasium.registry[name].entry_point if name in gymnasium.registry else None
+    package = re.split("[.:]", entry if isinstance(entry, str) else getattr(entry, "__module__", ""))[0]
+    return [package] if package in sys.modules and package not in ("__main__", "gymnasium") else []
+
+
+def _pickled(value: object) -> bytes:
+    file = io.BytesIO()
+    try:
+        _Pickler(file).dump(value)
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"env cannot be pickled, so it cannot reach the simulators: {error}") from error
+    return file.getvalue()
+
+
+def _digest(value: object) -> str:
+    file = io.BytesIO()
+    _SameEverywhere(file).dump(value)
+    return hashlib.sha256(file.getvalue()).hexdigest()[:16]

@@ -1,1 +1,0 @@
-"""The `collect` or `evaluate` of a manifest."""

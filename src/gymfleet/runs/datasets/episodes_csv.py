@@ -1,0 +1,40 @@
+"""episodes.csv: a line for each episode and each attempt cut short. Derived from the ledger, never read."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+
+from gymfleet.runs.datasets.entries import Entry
+
+TABLE_FILE = "episodes.csv"
+_COLUMNS = ("episode", "seed", "length", "return", "success", "retries", "fault")
+# What a spreadsheet would take for a formula, a number, a date or a truth value.
+_NOT_TEXT = re.compile(r"\s*[=+\-@'].*|[\s\d.,:/%-]*\d[\s\d.,:/%-]*(e[-+]?\d+)?|true|false", re.IGNORECASE)
+
+
+class Table:
+    """The text of the file. `extra` names its columns after the usual ones: `task`, `attempt`, `code`."""
+
+    def __init__(self, extra: tuple[str, ...]) -> None:
+        self.extra, self._text = extra, io.StringIO()
+        self._rows = csv.writer(self._text, lineterminator="\n")
+        self._rows.writerow(_COLUMNS + extra)
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            score = entry.score
+            if entry.position is None and not score.fault:
+                continue
+            more = {"task": as_text(score.task or ""), "attempt": entry.attempt, "code": score.code}
+            success = None if score.success is None else int(score.success)
+            usual = entry.position, score.seed, score.length, score.total_reward, success, score.retries
+            self._rows.writerow([*usual, score.fault, *map(more.get, self.extra)])
+
+    def to_bytes(self) -> bytes:
+        return self._text.getvalue().encode()
+
+
+def as_text(name: str) -> str:
+    """So that a spreadsheet shows it as it is."""
+    return f"'{name}" if _NOT_TEXT.fullmatch(name) else name

@@ -1,0 +1,137 @@
+"""What a format must do: encode episodes on the workers, and list them in the driver."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+from gymfleet.episodes.leaves import Keys
+from gymfleet.episodes.recording import Recording
+from gymfleet.runs.datasets.entries import Entry
+from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.output import Format
+from gymfleet.storage.disk import Disk
+from gymfleet.storage.store import Store
+from gymfleet.wire.messages import Built, Description
+from gymfleet.wire.spaces import Space
+
+Spaces = tuple[Space, Space]
+Warn = Callable[[str], None]
+Shares = dict[int, tuple[list[str], bytes]]
+"""By attempt, the `files` and the `payload` of each entry of a part."""
+
+
+class Stream(Protocol):
+    """Takes one large leaf of a running episode's observations, such as a camera's frames, to the disk."""
+
+    def add(self, value: Any) -> None: ...
+
+
+class Part(Protocol):
+    """Episodes that share their files, which are temporary until it is finished."""
+
+    @property
+    def size(self) -> int: ...
+
+    def add(self, episode: Recording, likely_position: int, warn: Warn) -> Any:
+        """Returns the entry's `at`. The episode's streams have all but its last observation."""
+
+    def finish(self, unkept: Collection[int]) -> tuple[dict[str, IO[bytes]], Shares]:
+        """The files by their names below the dataset's folder, for the caller to close.
+
+        `unkept` has attempts that are known to get no index.
+        """
+
+
+class Encoder(Protocol):
+    """It travels with each order, so it must be small."""
+
+    def streams(self, spaces: Spaces) -> Mapping[Keys, Stream]:
+        """For a new episode."""
+
+    def has_streams(self, spaces: Spaces) -> bool: ...
+
+    def new_part(self, first: int, spaces: Spaces) -> Part:
+        """`first` is the index of its first episode. No two parts get the same names."""
+
+
+class DatasetFiles:
+    """The files that the driver writes. `about` is gymfleet's own metadata."""
+
+    # The first file to be written, which has `about`.
+    HEAD: str
+    # The folders that workers write to, and the names of their files.
+    WORKERS_FOLDER: str
+    WORKERS_FILES: re.Pattern[str]
+    # Whether an episode can be replaced by another of any length.
+    can_replace = False
+
+    def __init__(self, folder: Store, data: Store, job: RolloutJob) -> None:
+        self._folder, self._data, self._job = folder, data, job
+        self.flaw: str | None = None
+        """What users must know of the episodes that `reopen` has found."""
+
+    def read(self) -> tuple[dict[str, Any], int, str]:
+        """Of a dataset that exists: `about`, how many episodes readers see, and the policy's name."""
+        raise NotImplementedError
+
+    def encoder(self, description: Description | Built, warn: Warn) -> Encoder:
+        """Raises UsageError if the format cannot hold these episodes, or the dataset has others."""
+        raise NotImplementedError
+
+    def create(self, about: dict[str, Any], description: Description, policy: str) -> None:
+        raise NotImplementedError
+
+    def is_whole(self, name: str) -> bool:
+        """For a file that is there. A bucket's are never cut short, and too slow to open one by one."""
+        if not isinstance(self._data, Disk):
+            return True
+        # So that a file which merely cannot be read just now does not pass for a damaged one.
+        with (self._data.path / name).open("rb") as file:
+            file.read(1)
+        return self._opens(self._data.path / name)
+
+    def _opens(self, path: Path) -> bool:
+        raise NotImplementedError
+
+    def actions_of(self, entry: Entry) -> list[Any]:
+        """As the episode's env got them."""
+        raise NotImplementedError
+
+    def files_of(self, entry: Entry) -> Sequence[str]:
+        """The files without which the episode is lost."""
+        return entry.files
+
+    def require_unchanged(self, entries: Iterable[Entry]) -> None:
+        """Raises OSError if a resume would undo what another program has done to these episodes' dataset."""
+
+    def reopen(self, entries: Iterable[Entry]) -> None:
+        """Gets the dataset's episodes before any is added."""
+        raise NotImplementedError
+
+    def add(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        """Returns them as the ledger is to have them. Readers see them only after `show`."""
+        raise NotImplementedError
+
+    def show(self, about: dict[str, Any], episodes: int, steps: int) -> None:
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Hook for work that is too slow for every commit. It follows a run's last one."""
+
+
+def files_class(name: Format) -> type[DatasetFiles]:
+    """Each loads libraries that the other does not need."""
+    if name == "lerobot":
+        from gymfleet.runs.datasets.lerobot.files import LerobotFiles
+
+        return LerobotFiles
+    from gymfleet.runs.datasets.minari.files import MinariFiles
+
+    return MinariFiles
+
+
+def require_storable(job: RolloutJob, built: Built) -> None:
+    """Raises UsageError unless the job's format can hold these envs' episodes."""
+    nowhere = Store()
+    files_class(job.spec.results.format)(nowhere, nowhere, job).encoder(built, lambda _: None)

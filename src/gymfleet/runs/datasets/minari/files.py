@@ -1,0 +1,181 @@
+"""The files through which Minari finds a dataset's episodes.
+
+HDF5 has no journal, so a file that is being changed does not survive a kill. Here none is changed: episodes
+are in parts, each written once, and the file that Minari opens holds only links and is replaced whole.
+"""
+
+import contextlib
+import json
+import os
+import re
+import secrets
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+from minari.dataset.minari_dataset import DATASET_ID_RE
+from minari.dataset.minari_storage import METADATA_FILE_NAME
+from minari.serialization import serialize_space
+
+from gymfleet.errors import UsageError
+from gymfleet.runs.datasets.entries import Entry
+from gymfleet.runs.datasets.formats import DatasetFiles, Encoder, Warn
+from gymfleet.runs.datasets.minari.parts import (
+    DAMAGE,
+    EPISODE_KEYS,
+    PARTS_FOLDER,
+    MinariEncoder,
+    at_step,
+    attributes_of,
+    group_name,
+    require_storable,
+)
+from gymfleet.storage.disk import Disk
+from gymfleet.wire.messages import Built, Description
+from gymfleet.wire.spaces import restore_space
+
+_INDEX = "main_data.hdf5"
+_SPACES = ("observation_space", "action_space")
+# The first whose layout this is. A Minari refuses a dataset that names a later one than itself.
+_MINARI_VERSION = "0.5.4"
+
+
+class MinariFiles(DatasetFiles):
+    """main_data.hdf5 and metadata.json."""
+
+    HEAD = METADATA_FILE_NAME
+    WORKERS_FOLDER, WORKERS_FILES = PARTS_FOLDER, re.compile(rf"{PARTS_FOLDER}/\d{{10}}(-\w+)?\.hdf5(\.new)?")
+    can_replace = True
+    _metadata: dict[str, Any] | None = None
+    _fixed = b""
+
+    def read(self) -> tuple[dict[str, Any], int, str]:
+        self._metadata = metadata = json.loads(self._data.read(self.HEAD))
+        return metadata["gymfleet"], metadata["total_episodes"], metadata["algorithm_name"]
+
+    def encoder(self, description: Description | Built, warn: Warn) -> Encoder:
+        require_storable(description)
+        for key in _SPACES if self._metadata else ():
+            now = restore_space(getattr(description, key))
+            if self._metadata and _comparable(serialize_space(now)) != _comparable(self._metadata[key]):
+                raise UsageError(
+                    f"cannot resume {self._folder}: the env's {key.replace('_', ' ')} is now {now!s:.200}, "
+                    "and its episodes have another; choose a new folder"
+                )
+        if (place := self._place_under_root()) and not _is_id(place):
+            warn(f"`minari list` needs a folder whose name ends in a version, such as {place}-v0")
+        return MinariEncoder()
+
+    def create(self, about: dict[str, Any], description: Description, policy: str) -> None:
+        self._metadata = {
+            "data_format": "hdf5",
+            "jpeg_encoding": False,
+            **{key: serialize_space(restore_space(getattr(description, key))) for key in _SPACES},
+            "dataset_id": f"gymfleet/{self._job.metadata.name}-v0",
+            "minari_version": _MINARI_VERSION,
+            "algorithm_name": policy,
+            **({"env_spec": description.gymnasium_spec} if description.gymnasium_spec else {}),
+        }
+        self.reopen([])
+        self._write_metadata(about, 0, 0)
+        self._write_index()
+
+    def _opens(self, path: Path) -> bool:
+        with contextlib.suppress(*DAMAGE), h5py.File(path, "r", locking=False) as file:
+            return bool(len(file))
+        return False
+
+    def actions_of(self, entry: Entry) -> list[Any]:
+        with self._data.local_copy(entry.files[0]) as path, h5py.File(path, "r", locking=False) as file:
+            actions = file[group_name(entry.at)]["actions"]
+            return [at_step(actions, step) for step in range(entry.score.length)]
+
+    def reopen(self, entries: Iterable[Entry]) -> None:
+        # In memory, because HDF5 can crash when a write to a full disk fails.
+        self._links = h5py.File(
+            secrets.token_hex(8), "w", driver="core", backing_store=False, block_size=2**20, track_order=True
+        )
+        self._bytes = 0
+        for entry in entries:
+            self._link(entry)
+
+    def add(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        for entry in entries:
+            self._link(entry)
+        return entries
+
+    def show(self, about: dict[str, Any], episodes: int, steps: int) -> None:
+        self._write_index()
+        self._write_metadata(about, episodes, steps)
+
+    def _link(self, entry: Entry) -> None:
+        """An episode of which the driver knows more than its worker did gets a group here, to say that."""
+        assert entry.position is not None
+        name, there, score, [part] = (
+            group_name(entry.position),
+            group_name(entry.at or 0),
+            entry.score,
+            entry.files,
+        )
+        self._bytes += entry.size
+        if self._links.id.links.exists(name.encode()):
+            del self._links[name]
+        if entry.at == entry.position and self._job.spec.env.can.seeds_episodes and not _was_disturbed(entry):
+            self._links.id.links.create_external(name.encode(), part.encode(), there.encode())
+            return
+        group = self._links.create_group(name)
+        known = attributes_of(entry.position, score.seed, score.length, score.task, entry.instruction)
+        late = {"retries": score.retries, "fault": score.fault, "fault_report": score.fault_report}
+        group.attrs.update(known | {"code": score.code} | {key: it for key, it in late.items() if it})
+        for key in EPISODE_KEYS:
+            group[key] = h5py.ExternalLink(part, f"{there}/{key}")
+
+    def _write_index(self) -> None:
+        self._links.flush()
+        self._data.write(_INDEX, self._links.id.get_file_image())
+
+    def _write_metadata(self, about: dict[str, Any], episodes: int, steps: int) -> None:
+        assert self._metadata
+        if _is_id(place := self._place_under_root()):
+            self._metadata["dataset_id"] = place
+        totals = {
+            "total_episodes": episodes,
+            "total_steps": steps,
+            "dataset_size": round(self._bytes / 1e6, 1),
+        }
+        # An image's space lists the bounds of every pixel, which take long to encode.
+        changing = totals | {"gymfleet": about}
+        self._fixed = (
+            self._fixed
+            or json.dumps({k: it for k, it in self._metadata.items() if k not in changing}).encode()
+        )
+        with self._data.writing(self.HEAD) as file:
+            file.writelines([memoryview(self._fixed)[:-1], b", ", json.dumps(changing).encode()[1:]])
+
+    def _place_under_root(self) -> str:
+        """Minari lists a dataset only if this is its id."""
+        root = Path(
+            os.environ.get("MINARI_DATASETS_PATH") or os.path.expanduser("~/.minari/datasets")
+        ).resolve()
+        if isinstance(self._folder, Disk) and (path := self._folder.path.resolve()).is_relative_to(root):
+            return path.relative_to(root).as_posix()
+        return ""
+
+
+def _was_disturbed(entry: Entry) -> bool:
+    return bool(entry.score.retries or entry.score.fault or entry.score.code)
+
+
+def _is_id(name: str) -> bool:
+    match = DATASET_ID_RE.fullmatch(name)
+    return bool(match and match["version"])
+
+
+def _comparable(serialized: Any) -> Any:
+    """Minari writes a Text's characters in the order of a set."""
+
+    def in_order(fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | ({"charset": sorted(fields["charset"])} if fields.get("type") == "Text" else {})
+
+    return json.loads(serialized, object_hook=in_order)

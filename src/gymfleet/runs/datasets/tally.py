@@ -1,0 +1,179 @@
+"""The running totals of a collect. They are stored with the episodes, so a resumed run goes on from them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, Field
+
+from gymfleet.episodes.success import judged_by_others, oddity_warning, solved_at_reset_warning
+from gymfleet.runs.datasets.entries import Entry
+from gymfleet.spec.faults import Fault
+from gymfleet.spec.status import Summary, TaskSummary, TimeSpent
+
+_MAX_WARNINGS = 20
+_MAX_MARKS = 120
+_MAX_NAMED = 10
+
+
+class Totals(BaseModel):
+    """The counts of one task, or of all."""
+
+    # In the dataset, as are the steps.
+    episodes: int = 0
+    steps: int = 0
+    # Only with `keep: successes`.
+    attempts: int | None = None
+    # Attempts in which the policy got to act, whether or not they were kept.
+    played: int = 0
+    finished: int = 0
+    failed_episodes: int = 0
+    total_reward: float = 0
+    successes: int | None = None
+    faults: dict[str, int] = Field(default_factory=dict)
+
+    @property
+    def counts_for_success(self) -> bool:
+        """Whether its env gives a verdict. If every episode faulted, it may, and they must not drop out."""
+        return self.successes is not None or not self.finished
+
+    @property
+    def success_rate(self) -> float | None:
+        """An episode that was cut short after its reset is among those that did not succeed."""
+        return self.successes / self.played if self.successes is not None and self.played else None
+
+    def add(self, entry: Entry, only_successes: bool) -> None:
+        score = entry.score
+        self.played += not score.is_unplayed
+        self.failed_episodes += bool(score.fault)
+        if only_successes:
+            self.attempts = (self.attempts or 0) + 1
+        if score.success is not None or only_successes:
+            self.successes = (self.successes or 0) + bool(score.success)
+        if entry.position is None:
+            return
+        self.episodes += 1
+        self.steps += score.length
+        if not score.fault:  # formats 1 and 2 kept episodes that were cut short
+            self.finished += 1
+            self.total_reward += score.total_reward
+
+    def figures(self) -> dict[str, Any]:
+        mean = self.total_reward / self.finished if self.finished else None
+        return {
+            "episodes": self.episodes,
+            "attempts": self.attempts,
+            "steps": self.steps,
+            # Finite rewards can still add up to an infinity, which JSON cannot hold.
+            "mean_return": mean if mean is not None and abs(mean) < float("inf") else None,
+            "success_rate": self.success_rate,
+            "faults": dict(self.faults),
+            "failed_episodes": self.failed_episodes,
+        }
+
+
+class Tally(Totals):
+    """The totals of a whole run, and those of each task."""
+
+    retries: int = 0
+    solved_at_reset: int = 0
+    oddity: str | None = None
+    # The first attempts that were cut short, and are not in the dataset.
+    cut_short: list[int] = Field(default_factory=list)
+    videos: int = 0
+    seconds: float = 0
+    # Of the latest run, since a resumed one may have other settings.
+    time: TimeSpent | None = None
+    warnings: dict[str, str] = Field(default_factory=dict)
+    tasks: dict[str, Totals] = Field(default_factory=dict)
+    # Seconds and steps so far, at intervals that grow with the run.
+    marks: list[tuple[float, int]] = Field(default_factory=list)
+
+    @property
+    def success_rate(self) -> float | None:
+        """Of the tasks that have a verdict."""
+        judged = [task for task in list(self.tasks.values()) if task.counts_for_success]
+        played = sum(task.played for task in judged) or self.played
+        return self.successes / played if self.successes is not None and played else None
+
+    def without_episodes(self) -> Self:
+        """Only what cannot be counted again from a dataset's ledger."""
+        tasks = {name: Totals(faults=task.faults) for name, task in self.tasks.items()}
+        kept = self.model_dump(include={"faults", "seconds", "time", "warnings", "marks"})
+        return type(self)(**kept, tasks=tasks)
+
+    def add_entry(self, entry: Entry, only_successes: bool) -> None:
+        for totals in self._affected_by(entry.score.task):
+            totals.add(entry, only_successes)
+        self.retries += entry.score.retries
+        self.solved_at_reset += entry.score.solved_at_reset
+        self.oddity = self.oddity or entry.score.oddity
+        if entry.score.fault and entry.position is None and len(self.cut_short) < _MAX_NAMED:
+            self.cut_short.append(entry.attempt)
+
+    def count(self, entry: Entry, only_successes: bool) -> None:
+        """An attempt that has just been decided."""
+        self.add_entry(entry, only_successes)
+        if self.seconds - (self.marks[-1][0] if self.marks else 0) > max(1, 2 * self.seconds / _MAX_MARKS):
+            kept = self.marks if len(self.marks) < _MAX_MARKS else self.marks[1::2]
+            self.marks = [*kept, (round(self.seconds, 2), self.steps)]
+
+    def count_fault(self, fault: Fault) -> None:
+        for totals in self._affected_by(fault.task):
+            totals.faults[fault.kind] = totals.faults.get(fault.kind, 0) + 1
+
+    def warn(self, warning: str, topic: str | None = None) -> None:
+        if len(self.warnings) < _MAX_WARNINGS:
+            self.warnings.setdefault(topic or warning, warning)
+
+    def summary(self, dataset: str | None, keys: Mapping[str | None, str | None]) -> Summary:
+        """`keys` has each task's `env.success.key`."""
+        tasks = dict(self.tasks)
+        reporting = [name for name, task in tasks.items() if task.successes is not None]
+        for name in judged_by_others(
+            [name for name, task in tasks.items() if task.episodes], reporting, keys
+        ):
+            tasks[name] = tasks[name].model_copy(update={"successes": 0})
+        return self.model_copy(update={"tasks": tasks})._summary(dataset)
+
+    def _summary(self, dataset: str | None) -> Summary:
+        return Summary(
+            **self.figures(),
+            steps_per_second=round(self.steps / self.seconds, 1) if self.seconds else 0.0,
+            retries=self.retries,
+            tasks={name: self._task_summary(totals) for name, totals in list(self.tasks.items())},
+            time=self.time,
+            videos=self.videos,
+            warnings=[*self._findings(), *self.warnings.values()],
+            dataset=dataset,
+        )
+
+    def _findings(self) -> Iterator[str]:
+        """The warnings that follow from the counts, and so stay true after a resume."""
+        unfinished = self.episodes - self.finished
+        if left_out := self.failed_episodes - unfinished:
+            more = left_out - len(self.cut_short)
+            named = ", ".join(map(str, self.cut_short)) + (f" and {more:,} more" if more > 0 else "")
+            yield (
+                f"faults cut {left_out:,} of the episodes short, so the dataset leaves out attempt"
+                f"{'s' * (left_out > 1)} {named}; episodes.csv has their seeds"
+            )
+        if unfinished:
+            yield (
+                f"an earlier gymfleet kept {unfinished:,} of the episodes although a fault cut them short; "
+                "train only on those whose `fault` in episodes.csv is empty"
+            )
+        if self.oddity:
+            yield oddity_warning(self.oddity)
+        if self.solved_at_reset:
+            yield solved_at_reset_warning(self.solved_at_reset, self.played)
+
+    def _task_summary(self, task: Totals) -> TaskSummary:
+        figures = task.figures()
+        if self.successes is not None and task.played and task.counts_for_success:
+            figures["success_rate"] = (task.successes or 0) / task.played  # as it counts in the total
+        return TaskSummary(**figures)
+
+    def _affected_by(self, task: str | None) -> list[Totals]:
+        if task is not None and task not in self.tasks:
+            self.tasks[task] = Totals()
+        return [self] if task is None else [self, self.tasks[task]]

@@ -1,0 +1,161 @@
+"""From scores to results."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from gymfleet.episodes.score import Score, finite
+from gymfleet.episodes.success import judged_by_others, oddity_warning, solved_at_reset_warning
+from gymfleet.runs.evaluate import statistics, wording
+from gymfleet.runs.evaluate.comparing import ByTask, compare_all
+from gymfleet.runs.evaluate.results import Figures, Metric, PolicyResult, Results
+from gymfleet.runs.evaluate.samples import Sample
+from gymfleet.spec.figures import listed
+
+Scores = Mapping[str, Sequence[Score]]
+"""By policy. Within a task they are in the order of their numbers."""
+_LEAST_COPIES = 3
+
+
+def analyse(
+    scores: Scores, metrics: Sequence[str] = (), unfinished: Mapping[str, str | None] = {}
+) -> Results:
+    """`unfinished` has the policies that lack episodes, each with its error if it had one."""
+    by_task = {name: grouped(own) for name, own in scores.items()}
+    judged = judged_tasks(by_task.values())
+    results = Results()
+    with np.errstate(all="ignore"):  # finite rewards can add up to an infinity
+        for name, tasks in by_task.items():
+            results.policies[name] = PolicyResult(
+                **dict(figures_of(scores[name], judged, metrics)),
+                complete=name not in unfinished,
+                error=unfinished.get(name),
+                retries=sum(score.retries for score in scores[name]),
+                tasks={
+                    task: figures_of(own, judged, metrics) for task, own in tasks.items() if task is not None
+                },
+            )
+        complete = {name: tasks for name, tasks in by_task.items() if name not in unfinished}
+        results.comparisons = compare_all(complete, judged)
+    results.verdict = wording.verdict(results)
+    results.warnings = list(_warnings(results, by_task, judged, metrics))
+    return results
+
+
+def grouped(scores: Iterable[Score]) -> ByTask:
+    """By task."""
+    tasks = defaultdict(list)
+    for score in scores:
+        tasks[score.task].append(score)
+    return dict(tasks)
+
+
+def judged_tasks(policies: Collection[ByTask]) -> set[str | None]:
+    """Those whose env gives a verdict. One that always faulted may, and must not drop out of the rates."""
+    tasks = grouped(score for policy in policies for own in policy.values() for score in own)
+    judged = {task for task, own in tasks.items() if any(score.success is not None for score in own)}
+    broken = {task for task, own in tasks.items() if all(score.fault for score in own)}
+    return judged | broken if judged else set()
+
+
+def counts_for_success(score: Score, judged: Collection[str | None]) -> bool:
+    """Whether an episode enters a success rate."""
+    return score.task in judged and not score.is_unplayed
+
+
+def with_failures(scores: Scores, keys: Mapping[str | None, str | None]) -> tuple[Scores, list[str]]:
+    """Applies `judged_by_others`. It also returns a warning for each key that a task never had."""
+    played = [score for own in scores.values() for score in own if not score.fault]
+    reporting = {score.task for score in played if score.success is not None}
+    silent = [task for task in grouped(played) if task not in reporting and keys.get(task)]
+    failed, warnings = set(judged_by_others(silent, reporting, keys)), []
+    for key in dict.fromkeys(keys[task] for task in silent):
+        tasks = listed([task for task in silent if keys[task] == key])
+        effect = "; those episodes count as failures" if key in map(keys.get, failed) else ""
+        warnings.append(
+            f"env.success.key is {key}, and no info of {tasks} had a number or a truth value there{effect}"
+        )
+    changed = {
+        name: [score._replace(success=False) if score.task in failed else score for score in own]
+        for name, own in scores.items()
+    }
+    return changed, warnings
+
+
+def figures_of(
+    scores: Sequence[Score], judged: Collection[str | None], metrics: Sequence[str] = ()
+) -> Figures:
+    """`judged` are the tasks that count for success."""
+    whole = [score for score in scores if not score.fault]
+    counted = [score for score in scores if counts_for_success(score, judged)]
+    returns = _metric(whole, [score.total_reward for score in whole])
+    lengths = _metric(whole, [score.length for score in whole], least=1)
+    figures = Figures(
+        episodes=len(scores),
+        judged=len(counted),
+        faulted=len(scores) - len(whole),
+        unplayed=sum(score.is_unplayed for score in scores),
+        solved_at_reset=sum(score.solved_at_reset for score in scores),
+        mean_return=returns.mean,
+        return_ci95=returns.ci95,
+        mean_length=lengths.mean,
+        length_ci95=lengths.ci95,
+        metrics={key: _metric(whole, [score.metrics.get(key) for score in whole]) for key in metrics},
+    )
+    if counted:
+        successes = [bool(score.success) for score in counted]
+        figures.successes = sum(successes)
+        figures.success_rate = figures.successes / len(counted)
+        figures.success_ci95 = statistics.rate_interval(Sample.of(counted, successes))
+        figures.success_rate_any = sum(bool(score.success_any) for score in counted) / len(counted)
+        figures.success_rate_last = sum(bool(score.success_last) for score in counted) / len(counted)
+    return figures
+
+
+def _metric(scores: Sequence[Score], values: Sequence[float | None], least: float = -math.inf) -> Metric:
+    given = [score for score, value in zip(scores, values, strict=True) if value is not None]
+    if not given:
+        return Metric(mean=None, ci95=None, episodes=0)
+    sample = Sample.of(given, [value for value in values if value is not None])
+    return Metric(mean=finite(sample.mean), ci95=statistics.mean_interval(sample, least), episodes=len(given))
+
+
+def _warnings(
+    results: Results, policies: Mapping[str, ByTask], judged: set[str | None], metrics: Sequence[str]
+) -> Iterator[str]:
+    def tasks_where(holds: Callable[[str | None, list[Score]], bool]) -> list[str | None]:
+        found = (task for tasks in policies.values() for task, own in tasks.items() if holds(task, own))
+        return list(dict.fromkeys(found))
+
+    scores = [score for tasks in policies.values() for own in tasks.values() for score in own]
+    if oddity := next((score.oddity for score in scores if score.oddity), None):
+        yield oddity_warning(oddity)
+    # Policies play the same episodes, so the highest count stands for all.
+    solved, episodes = max(
+        ((it.solved_at_reset, it.episodes) for it in results.policies.values()), default=(0, 0)
+    )
+    if solved:
+        yield solved_at_reset_warning(solved, episodes)
+    if unplayed := max((policy.unplayed for policy in results.policies.values()), default=0):
+        names = listed(tasks_where(lambda _, own: any(score.is_unplayed for score in own)))
+        yield f"{wording.episodes(unplayed)} of {names} could not be played, and no figure counts them"
+    if judged and (unjudged := tasks_where(lambda task, _: task not in judged)):
+        names = listed(unjudged)
+        yield f"success rates and comparisons leave out {names}, whose env reports no success"
+    if alike := tasks_where(lambda _, own: _are_copies(own)):
+        yield (
+            f"a policy's episodes of {listed(alike)} all began and ended alike; if they are copies "
+            "of one, the intervals are too narrow. Vary the start by seed, or with $episode in "
+            "env.resetOptions"
+        )
+    played = [policy for policy in results.policies.values() if policy.episodes > policy.faulted]
+    for key in metrics:
+        if played and not any(policy.metrics[key].episodes for policy in played):
+            yield f"no episode's last info had a number under {key}, which is one of the metrics"
+
+
+def _are_copies(scores: Sequence[Score]) -> bool:
+    whole = [(score.start, score.length, score.total_reward) for score in scores if not score.fault]
+    return len(whole) >= _LEAST_COPIES and len(set(whole)) == 1

@@ -1,0 +1,124 @@
+"""Compares each pair of policies, episode by episode where they played the same ones."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from gymfleet.episodes.score import Score, finite
+from gymfleet.runs.evaluate import differences, wording
+from gymfleet.runs.evaluate.differences import Difference
+from gymfleet.runs.evaluate.results import Comparison
+from gymfleet.runs.evaluate.samples import Sample
+from gymfleet.runs.evaluate.statistics import ALPHA
+
+ByTask = Mapping[str | None, list[Score]]
+
+
+class _Sides(NamedTuple):
+    """The episodes that count. If they are paired, both lists have them in the same order."""
+
+    first: list[Score]
+    second: list[Score]
+    why_not_paired: str | None
+
+
+def compare_all(policies: Mapping[str, ByTask], judged: Collection[str | None]) -> list[Comparison]:
+    """By success on the tasks that are `judged`, and by return if a pair has none of those."""
+    found: list[tuple[Comparison, Difference, int]] = []
+    for (a, first), (b, second) in itertools.combinations(policies.items(), 2):
+        common = [task for task in first if _played(first[task]) and _played(second.get(task, []))]
+        counted = [task for task in common if task in judged]
+        sides = _sides(first, second, counted or common)
+        if sides.first:
+            found.append((*_compare(a, b, sides, by_success=bool(counted)), len(counted or common)))
+    corrected = differences.holm([comparison.p_value for comparison, _, _ in found])
+    for (comparison, difference, tasks), (p_adjusted, level) in zip(found, corrected, strict=True):
+        comparison.p_adjusted = p_adjusted
+        comparison.difference_ci95 = difference.interval(level)
+        by_success = comparison.success_difference is not None
+        if p_adjusted < ALPHA:
+            comparison.better = comparison.a if difference.value > 0 else comparison.b
+        elif needed := differences.episodes_to_tell(difference, len(found), by_success):
+            comparison.episodes_needed = _two_digits(max(needed, comparison.episodes * 1.2) / tasks)
+        comparison.verdict = wording.of_comparison(comparison, has_tasks=tasks > 1)
+    return [comparison for comparison, _, _ in found]
+
+
+def same_start(one: Score, other: Score) -> bool:
+    """An episode whose reset faulted has no first observation, and tells nothing."""
+    return one.start == other.start or None in (one.start, other.start)
+
+
+def _played(scores: Sequence[Score]) -> list[Score]:
+    return [score for score in scores if not score.is_unplayed]
+
+
+def _sides(first: ByTask, second: ByTask, tasks: Sequence[str | None]) -> _Sides:
+    pairs: list[tuple[Score, Score]] = []
+    for task in tasks:
+        theirs = _by_seed(second[task])
+        pairs += ((score, theirs[key]) for key, score in _by_seed(first[task]).items() if key in theirs)
+    if len(pairs) < sum(min(len(first[task]), len(second[task])) for task in tasks):
+        why = "their episodes have different seeds"
+    elif differing := sum(not same_start(*pair) for pair in pairs):
+        why = f"their first observations differ in {differing:,} of {len(pairs):,} episodes"
+    else:
+        pairs = [(one, other) for one, other in pairs if not (one.is_unplayed or other.is_unplayed)]
+        return _Sides([pair[0] for pair in pairs], [pair[1] for pair in pairs], None)
+    sides = _Sides([], [], why)
+    for task in tasks:
+        own, others = _played(first[task]), _played(second[task])
+        # Both need the same mix of tasks, or an easy one would favour the side that has more of it.
+        count = min(len(own), len(others)) if tasks[1:] else None
+        sides.first.extend(own[:count])
+        sides.second.extend(others[:count])
+    return sides
+
+
+def _by_seed(scores: Sequence[Score]) -> dict[tuple[int, int], Score]:
+    """A seed may come several times, with numbered starts."""
+    seen: Counter[int] = Counter()
+    keyed = {}
+    for score in scores:
+        keyed[score.seed, seen[score.seed]] = score
+        seen[score.seed] += 1
+    return keyed
+
+
+def _compare(a: str, b: str, sides: _Sides, by_success: bool) -> tuple[Comparison, Difference]:
+    paired, returns = sides.why_not_paired is None, _returns(sides)
+    successes = [[float(bool(score.success)) for score in side] for side in sides[:2]]
+    first, second = map(Sample.of, sides[:2], successes if by_success else returns)
+    difference = (differences.paired if paired else differences.unpaired)(first, second, by_success)
+    comparison = Comparison(
+        a=a,
+        b=b,
+        paired=paired,
+        success_difference=difference.value if by_success else None,
+        return_difference=finite(sum(returns[0]) / len(first) - sum(returns[1]) / len(second)),
+        p_value=difference.p_value,
+        test=difference.test,
+        episodes=min(len(first), len(second)),
+        shared_episodes=first.unit_count if first.unit_count < len(first) else None,
+        faulted=[sum(bool(score.fault) for score in side) for side in sides[:2]],
+        why_not_paired=sides.why_not_paired,
+    )
+    return comparison, difference
+
+
+def _returns(sides: _Sides) -> tuple[list[float], list[float]]:
+    """An episode that faulted gets its task's lowest, so that breaking the simulator never pays."""
+    lowest: dict[str | None, float] = {}
+    for score in (score for score in (*sides.first, *sides.second) if not score.fault):
+        lowest[score.task] = min(score.total_reward, lowest.get(score.task, math.inf))
+    first, second = (
+        [lowest.get(s.task, 0) if s.fault else s.total_reward for s in side] for side in sides[:2]
+    )
+    return first, second
+
+
+def _two_digits(count: float) -> int:
+    step = 10 ** max(0, len(str(math.ceil(count))) - 2)
+    return int(math.ceil(count / step) * step)

@@ -1,0 +1,88 @@
+"""Whether results meet `require`."""
+
+from collections.abc import Iterator
+
+from gymfleet.runs.evaluate import wording
+from gymfleet.runs.evaluate.analysis import Scores, grouped, judged_tasks
+from gymfleet.runs.evaluate.comparing import ByTask, compare_all
+from gymfleet.runs.evaluate.results import PolicyResult, Requirement, Results
+from gymfleet.spec.evaluate import Require
+from gymfleet.spec.figures import listed, number, percent
+
+Check = tuple[bool, str]
+"""Whether something holds, and the words for that."""
+
+
+def judge(results: Results, scores: Scores, require: Require) -> Requirement:
+    """A requirement that cannot be checked is not met."""
+    checks = list(_checks(results, scores, require))
+    met = all(holds for holds, _ in checks)
+    return Requirement(met=met, message="; ".join(text for holds, text in checks if holds == met))
+
+
+def _checks(results: Results, scores: Scores, require: Require) -> Iterator[Check]:
+    name, other = require.policy or next(iter(results.policies)), require.not_worse_than
+    policy = results.policies[name]
+    by_task = policy.tasks or {"the env": policy}
+    if unfinished := [it for it in (name, other) if it and not results.policies[it].complete]:
+        yield False, f"{wording.joined(unfinished)} did not finish"
+    elif policy.faulted == policy.episodes:
+        yield False, f"the simulator faulted on every try in every episode of {name}"
+    elif unplayed := [task for task, own in by_task.items() if own.unplayed > own.episodes / 2]:
+        yield False, f"most episodes of {listed(unplayed)} could not be played, since their resets failed"
+    else:
+        if require.min_success_rate is not None:
+            yield _succeeds_enough(policy, name, require.min_success_rate)
+        if require.min_mean_return is not None:
+            yield from _returns_enough(policy, name, require.min_mean_return)
+        if other:
+            yield _not_worse({it: grouped(scores[it]) for it in (name, other)}, require.margin)
+
+
+def _succeeds_enough(policy: PolicyResult, name: str, least: float) -> Check:
+    if policy.success_rate is None:
+        return False, f"{name} has no success rate, since the env reports no success; see env.success"
+    if left_out := [task for task, own in policy.tasks.items() if not own.judged]:
+        # An env may report success only once it happens, and then these are the tasks that failed.
+        return False, f"{listed(left_out)} reported no success or failure; name its key in env.success"
+    rate = f"{percent(policy.success_rate)} ({policy.successes:,} of {policy.judged:,})"
+    return policy.success_rate >= least, f"{name} has a success rate of {rate}, and needs {100 * least:.6g}%"
+
+
+def _returns_enough(policy: PolicyResult, name: str, least: float) -> Iterator[Check]:
+    holds = policy.mean_return is not None and policy.mean_return >= least
+    yield holds, f"{name} has a mean return of {number(policy.mean_return)}, and needs {least:.6g}"
+    if policy.cut_short:  # the mean leaves those out
+        yield False, f"the simulator faulted on every try in {wording.episodes(policy.cut_short)} of {name}"
+
+
+def _not_worse(pair: dict[str, ByTask], margin: float | None) -> Check:
+    """Test the first policy against the second as if no other had played."""
+    name, other = pair
+    judged = judged_tasks(pair.values())
+    comparisons = compare_all(pair, judged)
+    if not comparisons:
+        return False, f"{name} and {other} played no task in common"
+    [comparison] = comparisons
+    by_success, (own, theirs) = comparison.success_difference is not None, comparison.faulted
+    evidence = wording.episodes(comparison.episodes)
+    if not by_success and own > theirs:  # their returns are unknown
+        faulted = f"{wording.episodes(own)} of {name}, and {theirs:,} of {other}"
+        return False, f"the simulator faulted on every try in {faulted}"
+    too_little = f"{evidence} could not have shown {name} to be worse than {other}"
+    if not comparison.difference_ci95:
+        has_returns = any(s.total_reward for tasks in pair.values() for own in tasks.values() for s in own)
+        return False, f"{too_little}; {'play more' if has_returns else 'every return was 0'}"
+    if margin is not None and by_success and margin >= 1:
+        return False, f"a margin of {margin:g} would pass any success rate; for 5 points, write 0.05"
+    if margin is not None:
+        most = max(0, -comparison.difference_ci95[0])
+        doubt = f"{name} may be worse than {other} by up to {most:.3g}"
+        return most <= margin, f"{doubt}, and the margin is {margin:g}"
+    if comparison.better == other:
+        return False, f"{name} is worse than {other}"
+    if by_success and not comparison.better:
+        failing = {task: [score._replace(success=False) for score in own] for task, own in pair[name].items()}
+        if not compare_all(pair | {name: failing}, judged)[0].better:
+            return False, f"{too_little}; play more, or set a margin"
+    return True, f"{name} was not shown to be worse than {other}"

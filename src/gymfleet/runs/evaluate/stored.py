@@ -1,0 +1,207 @@
+"""Reads the scores of a finished run, of `evaluate` or of `collect`, and compares several runs."""
+
+import itertools
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gymfleet.episodes.score import Score
+from gymfleet.errors import UsageError
+from gymfleet.runs.datasets.stored import StoredDataset
+from gymfleet.runs.evaluate.analysis import analyse, with_failures
+from gymfleet.runs.evaluate.ledger import Ledger, PolicyRecord
+from gymfleet.runs.evaluate.paths import video_of
+from gymfleet.runs.evaluate.report import Subject, report_page
+from gymfleet.runs.evaluate.results import Results
+from gymfleet.runs.evaluate.tables import index_of
+from gymfleet.runs.folder import video_name, what_decides_episodes
+from gymfleet.spec import names
+from gymfleet.spec.figures import listed
+from gymfleet.spec.model import RolloutJob
+from gymfleet.storage.disk import Disk
+from gymfleet.storage.store import Store, explained
+from gymfleet.wire.actions import unpack_actions
+
+
+@dataclass
+class StoredRun:
+    """A `collect` has one policy, which is named after its folder."""
+
+    path: Store
+    job: RolloutJob
+    policies: dict[str, PolicyRecord]
+    scores: dict[str, list[Score]]
+    # As it was when the run was local.
+    manifest: Path | None
+    # Each takes a policy and one of its scores.
+    actions_of: Callable[[str, Score], list[Any] | None]
+    video_name: Callable[[str, Score], str]
+    # As in episodes.csv, or None for an attempt that was not kept.
+    index_of: Callable[[Score], int | None]
+    metrics: list[str] = field(default_factory=list)
+    unfinished: set[str] = field(default_factory=set)
+    # As in an evaluation's record. A collect keeps what training wrappers give.
+    measured_below: str | None = None
+
+    @property
+    def tasks(self) -> list[str | None]:
+        return [task.name for task in self.job.spec.env.tasks] or [None]
+
+
+def read_run(path: Store) -> StoredRun:
+    """Raises UsageError for a folder that holds no results."""
+    with explained(path, UsageError, "read"):
+        entries = path.impatient().entries()
+        try:
+            if names.SCORES_FOLDER in entries:
+                return _read_evaluation(path)
+            if names.DATA_FOLDER in entries:
+                return _read_collect(path)
+        except (ValueError, KeyError) as error:
+            raise UsageError(f"{path} cannot be read ({error!s:.200})") from None
+    if names.JOB_FILE in entries:
+        hint = "; if it came from a cluster, fetch it without --no-dataset" if isinstance(path, Disk) else ""
+        raise UsageError(f"{path} has no episodes{hint}")
+    what = (
+        "is not the output folder of a collect or an evaluation" if entries else "does not exist, or is empty"
+    )
+    raise UsageError(f"{path} {what}")
+
+
+def compare_runs(runs: Sequence[StoredRun]) -> tuple[Results, Callable[[], str]]:
+    """The results of all their policies together, and a function that makes the report's text."""
+    if twice := [path for path, count in Counter(_identity(run.path) for run in runs).items() if count > 1]:
+        raise UsageError(f"{twice[0]} is given twice")
+    differences = [warning for pair in itertools.combinations(runs, 2) for warning in _differences(*pair)]
+    named = list(dict.fromkeys(task for run in runs for task in run.tasks))
+    tasks = [task for task in named if all(task in run.tasks for run in runs)]
+    if not tasks:
+        raise UsageError("no task is in all of these runs; compare fewer at a time")
+    if left_out := [task for task in named if task not in tasks]:
+        differences.append(f"the results leave out {listed(left_out)}, which not every run has")
+    taken = Counter(name for run in runs for name in run.scores)
+    scores, policies, unfinished = {}, {}, dict[str, str | None]()
+    for run in runs:
+        for name, own in run.scores.items():
+            unique = (
+                name
+                if taken[name] == 1
+                else f"{run.path}/{name}"
+                if name != _name_of(run.path)
+                else str(run.path)
+            )
+            scores[unique], policies[unique] = [it for it in own if it.task in tasks], run.policies[name]
+            unfinished |= {unique: None} if name in run.unfinished else {}
+    metrics = [key for key in runs[0].metrics if all(key in run.metrics for run in runs)]
+    judged, warnings = with_failures(scores, runs[0].job.spec.env.success_keys)
+    results = analyse(judged, metrics, unfinished)
+    results.warnings += differences + warnings
+    results.warnings += (
+        f"{run.path} has kept only successes, so its figures are of all its attempts"
+        for run in runs
+        if run.job.spec.collect and run.job.spec.collect.keep == "successes"
+    )
+    if len({policy.episodes for policy in results.policies.values() if policy.complete}) > 1:
+        results.warnings.append(
+            "the runs differ in their episodes, so a comparison may use only some of them"
+        )
+    subject = Subject(
+        ", ".join(_name_of(run.path) for run in runs), runs[0].job, policies, tasks, is_one_run=False
+    )
+    return results, lambda: report_page(subject, results, judged, [], runs[0].path)
+
+
+def _name_of(path: Store) -> str:
+    return Path(os.path.abspath(str(path))).name
+
+
+def _identity(path: Store) -> str:
+    return str(path.path.resolve() if isinstance(path, Disk) else path)
+
+
+def _differences(one: StoredRun, other: StoredRun) -> Iterator[str]:
+    """Yield warnings. Raise UsageError if the runs' scores do not measure the same thing."""
+    mine, theirs = ({task: _settings(run.job, task) for task in run.tasks} for run in (one, other))
+    if mine.keys().isdisjoint(theirs):
+        raise UsageError(f"{one.path} and {other.path} have no task in common, so they cannot be compared")
+    for scored, kept in (one, other), (other, one):
+        if scored.measured_below and kept.measured_below is None:
+            raise UsageError(
+                f"{scored.path} has the game's scores, and the returns of {kept.path} may have come through "
+                f"{scored.measured_below}; evaluate its policy to compare them"
+            )
+    differing: set[str] = set()
+    for task in mine.keys() & theirs.keys():
+        if (a := mine[task]["env"]) != (b := theirs[task]["env"]):
+            raise UsageError(
+                f"{one.path} is of {a} and {other.path} of {b}, so their scores cannot be compared"
+            )
+        differing |= {
+            key for key in mine[task] | theirs[task] if mine[task].get(key) != theirs[task].get(key)
+        }
+    if differing:
+        fields = ", ".join(sorted(differing))
+        yield f"{one.path} and {other.path} differ in {fields}, so they are not the same test"
+
+
+def _settings(job: RolloutJob, task: str | None) -> dict[str, Any]:
+    env = job.spec.env.of_task(task)
+    own = env.tasks[0].plain() if env.tasks else {}
+    fields = what_decides_episodes(job.with_spec(collect=None))
+    common = {f"spec.env.{key}": value for key, value in fields.pop("spec.env").items()}
+    del fields["spec.seed"]  # each comparison checks the seeds
+    return fields | common | {f"a task's {key}": value for key, value in own.items()} | {"env": env.label}
+
+
+def _read_evaluation(path: Store) -> StoredRun:
+    ledger = Ledger(path)
+    record = ledger.record
+
+    def actions_of(policy: str, score: Score) -> list[Any] | None:
+        key = policy, (score.task, score.number)
+        packed = ledger.actions_of({key}).get(key)
+        return unpack_actions(packed) if packed else None
+
+    run: StoredRun = StoredRun(
+        path,
+        RolloutJob.model_validate(record.job),
+        record.policies,
+        {},
+        _manifest(path, record.manifest),
+        actions_of,
+        video_of,
+        lambda score: index_of(score, run.tasks),
+        record.metrics,
+        measured_below=record.measured_below,
+    )
+    run.scores = {name: own for name in record.policies if (own := ledger.wanted(name, run.tasks))}
+    run.unfinished = {name for name, own in run.scores.items() if len(own) < len(run.tasks) * record.episodes}
+    return run
+
+
+def _read_collect(path: Store) -> StoredRun:
+    stored, name = StoredDataset.at(path), _name_of(path)
+    job, entries = stored.job, {(it.score.task, it.score.number): it for it in stored.entries()}
+    definition = job.spec.collect.what_decides_actions() if job.spec.collect else {}
+    # Those that were not kept count too, or the policy would seem never to fail.
+    scores = [it.score for it in entries.values() if it.position is None or not stored.lost_file(it)]
+    if not job.spec.env.can.seeds_episodes:
+        # They are never the same as another run's, however they begin.
+        scores = [score._replace(start=_identity(path)) for score in scores]
+    return StoredRun(
+        path,
+        job,
+        {name: PolicyRecord(label=stored.policy, definition=definition)},
+        {name: scores},
+        _manifest(path, stored.about.get("manifest")),
+        lambda _, score: stored.actions_of(entries[score.task, score.number]),
+        lambda _, score: video_name(entries[score.task, score.number].position or 0),
+        lambda score: entries[score.task, score.number].position,
+    )
+
+
+def _manifest(folder: Store, relative: str | None) -> Path | None:
+    return folder.path / relative if relative and isinstance(folder, Disk) else None

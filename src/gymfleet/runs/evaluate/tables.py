@@ -1,0 +1,93 @@
+"""The files that other programs read: episodes.csv, and LeRobot's eval_info.json."""
+
+import csv
+import io
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from gymfleet.episodes.score import Score, finite
+from gymfleet.runs.datasets.episodes_csv import as_text
+from gymfleet.runs.evaluate.analysis import Scores, counts_for_success, figures_of, grouped
+
+_COLUMNS = (
+    "policy episode task task_episode seed length return success success_any success_last retries fault"
+)
+
+
+def index_of(score: Score, tasks: Sequence[str | None]) -> int:
+    """The episode's index in its job, where tasks take turns."""
+    return score.number * len(tasks) + tasks.index(score.task)
+
+
+def episodes_csv(
+    scores: Scores, tasks: Sequence[str | None], judged: Collection[str | None], metrics: Sequence[str]
+) -> str:
+    """A row for each policy and episode."""
+    text, has_code = io.StringIO(), any(score.code for own in scores.values() for score in own)
+    table, columns = csv.writer(text, lineterminator="\n"), _COLUMNS.split() + ["code"] * has_code
+    table.writerow(columns + [as_text(f"info.{key}" if key in columns else key) for key in metrics])
+    for policy, own in scores.items():
+        name = as_text(policy)
+        for index, s in sorted((index_of(score, tasks), score) for score in own):
+            verdicts = [
+                int(bool(it)) if counts_for_success(s, judged) else None
+                for it in (s.success, s.success_any, s.success_last)
+            ]
+            cells = [
+                name,
+                index,
+                as_text(s.task or ""),
+                s.number,
+                s.seed,
+                s.length,
+                s.total_reward,
+                *verdicts,
+            ]
+            table.writerow([*cells, s.retries, s.fault, *[s.code] * has_code, *map(s.metrics.get, metrics)])
+    return text.getvalue()
+
+
+def eval_info(
+    scores: Sequence[Score],
+    judged: Collection[str | None],
+    group: str,
+    seconds: float,
+    videos: Mapping[str | None, list[str]],
+) -> dict[str, Any]:
+    """Of one policy. Each task is a group of its own, and `group` names that of a job without tasks."""
+    tasks = grouped(score for score in scores if not score.is_unplayed)
+    per_task = [
+        {
+            "task_group": task or group,
+            "task_id": 0,
+            "metrics": {
+                "sum_rewards": [finite(score.total_reward) for score in own],
+                "max_rewards": [score.max_reward for score in own],
+                "successes": [bool(score.success) if task in judged else None for score in own],
+                "video_paths": videos.get(task, []),
+            },
+        }
+        for task, own in tasks.items()
+    ]
+    overall = _aggregated(scores, judged, [path for paths in videos.values() for path in paths])
+    return {
+        "per_task": per_task,
+        "per_group": {
+            task or group: _aggregated(own, judged, videos.get(task, [])) for task, own in tasks.items()
+        },
+        "overall": overall | {"eval_s": seconds, "eval_ep_s": seconds / len(scores)},
+    }
+
+
+def _aggregated(scores: Sequence[Score], judged: Collection[str | None], videos: list[str]) -> dict[str, Any]:
+    figures = figures_of(scores, judged)
+    highest = [score.max_reward for score in scores if score.max_reward is not None and not score.fault]
+    return {
+        "avg_sum_reward": figures.mean_return,
+        "avg_max_reward": finite(sum(highest) / len(highest)) if highest else None,
+        "pc_success": figures.success_rate and 100 * figures.success_rate,
+        "pc_success_ci95": figures.success_ci95 and [100 * bound for bound in figures.success_ci95],
+        "n_success": figures.successes,
+        "n_episodes": figures.episodes - figures.unplayed,
+        "video_paths": videos,
+    }

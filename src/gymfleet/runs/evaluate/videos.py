@@ -1,0 +1,99 @@
+"""Which episodes are worth watching, and filming them."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from gymfleet.episodes.score import Score
+from gymfleet.leasing.workers import Workers
+from gymfleet.runs.evaluate.analysis import Scores, grouped, judged_tasks
+from gymfleet.runs.evaluate.comparing import same_start
+from gymfleet.runs.evaluate.ledger import Ledger
+from gymfleet.runs.evaluate.paths import video_of
+from gymfleet.runs.folder import Folder
+from gymfleet.sampling.filming import film_on_workers
+from gymfleet.spec.names import VIDEOS_FOLDER
+from gymfleet.wire.messages import Description
+
+DISAGREEMENT, FAILURE, EXAMPLE = "disagreement", "failure", "example"
+
+
+@dataclass(frozen=True)
+class Pick:
+    """One episode, as one policy played it or as two did."""
+
+    kind: str
+    plays: tuple[tuple[str, Score], ...]
+
+
+def pick_episodes(scores: Scores, ranking: Sequence[str], each_task: int) -> list[Pick]:
+    """Disagreements and failures take turns, and the highest policies come first."""
+    by_policy = {policy: grouped(score for score in scores[policy] if not score.fault) for policy in ranking}
+    judged, picks = judged_tasks(by_policy.values()), list[Pick]()
+    for task in dict.fromkeys(task for tasks in by_policy.values() for task in tasks) if each_task else ():
+        plays = {policy: {s.number: s for s in tasks.get(task, ())} for policy, tasks in by_policy.items()}
+        disagreements = [_disagreements(plays, a, b, task in judged) for a, b in _neighbours_first(ranking)]
+        failures = [_failures(policy, own, task in judged) for policy, own in plays.items()]
+        examples = (Pick(EXAMPLE, ((ranking[0], score),)) for score in plays[ranking[0]].values())
+        by_number: dict[int, Pick] = {}
+        for pick in itertools.chain(_in_turn([_in_turn(disagreements), _in_turn(failures)]), examples):
+            by_number.setdefault(pick.plays[0][1].number, pick)
+            if len(by_number) == each_task:
+                break
+        picks += by_number.values()
+    return picks
+
+
+def film_picks(
+    picks: Sequence[Pick], ledger: Ledger, folder: Folder, workers: Workers, description: Description
+) -> list[str]:
+    """Writes the videos that the folder lacks. Returns why, for each that cannot be made."""
+    there = folder.store.sizes(VIDEOS_FOLDER)
+    lacking = [play for pick in picks for play in pick.plays if video_of(*play) not in there]
+    actions = ledger.actions_of({(policy, (score.task, score.number)) for policy, score in lacking})
+    problems = []
+    by_task: defaultdict[str | None, list[tuple[str, Score, str]]] = defaultdict(list)
+    for policy, score in lacking:
+        if packed := actions.get((policy, (score.task, score.number))):
+            by_task[score.task].append((policy, score, packed))
+        else:
+            problems.append("it had too many actions to keep")
+    groups = list(by_task.values())
+    for position, filmed in film_on_workers(
+        workers, description, [[it[1:] for it in group] for group in groups]
+    ):
+        for (policy, score, _), (video, problem) in zip(groups[position], filmed, strict=True):
+            if not video:
+                problems.append(problem)
+                continue
+            folder.write(video_of(policy, score), video)
+    return problems
+
+
+def _neighbours_first(ranking: Sequence[str]) -> list[tuple[str, str]]:
+    return [pair for gap in range(1, len(ranking)) for pair in zip(ranking, ranking[gap:], strict=False)]
+
+
+def _disagreements(plays: Mapping[str, Mapping[int, Score]], a: str, b: str, judged: bool) -> Iterator[Pick]:
+    pairs = [
+        (one, plays[b][n]) for n, one in plays[a].items() if n in plays[b] and same_start(one, plays[b][n])
+    ]
+    if judged:
+        pairs = [(one, other) for one, other in pairs if bool(one.success) != bool(other.success)]
+    else:
+        pairs = [(one, other) for one, other in pairs if one.total_reward != other.total_reward]
+        pairs.sort(key=lambda pair: -abs(pair[0].total_reward - pair[1].total_reward))
+    for one, other in pairs:
+        yield Pick(DISAGREEMENT, ((a, one), (b, other)))
+
+
+def _failures(policy: str, plays: Mapping[int, Score], judged: bool) -> Iterator[Pick]:
+    """Without a verdict, the lowest returns stand for them."""
+    worst = [score for score in plays.values() if not score.success]
+    for score in worst if judged else sorted(worst, key=lambda score: score.total_reward):
+        yield Pick(FAILURE, ((policy, score),))
+
+
+def _in_turn(sources: Sequence[Iterator[Pick]]) -> Iterator[Pick]:
+    return (pick for picks in itertools.zip_longest(*sources) for pick in picks if pick)

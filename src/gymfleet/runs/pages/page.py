@@ -1,0 +1,71 @@
+"""Fills in a page that needs no other file and no network."""
+
+import base64
+import contextlib
+import json
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import yaml
+
+from gymfleet.spec.faults import Fault
+from gymfleet.spec.figures import number, percent, span
+from gymfleet.spec.names import FAULTS_FOLDER, VIDEOS_FOLDER
+from gymfleet.storage.store import Store
+
+# Beyond this a browser is slow to open the page, so further videos are linked.
+EMBEDDED_BYTES = 48 * 2**20
+_FAULTS_SHOWN, _LONGEST_INLINE = 50, 400
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A video's path from the page, and its content if it is in the page."""
+
+    file: str
+    encoded: str | None
+
+
+class Clips:
+    """Embeds the videos of one page, while there is room."""
+
+    def __init__(self, folder: Store) -> None:
+        self._folder, self._room = folder, EMBEDDED_BYTES
+        self.sizes = folder.sizes(VIDEOS_FOLDER)
+        """Of the videos that there are."""
+
+    def of(self, name: str) -> Clip:
+        fits = self.sizes[name] <= self._room
+        self._room -= self.sizes[name] * fits
+        return Clip(name, base64.b64encode(self._folder.read(name)).decode() if fits else None)
+
+
+def latest_faults(folder: Store) -> Iterator[Fault]:
+    """Of those that a run has kept."""
+    for name in sorted(folder.entries(FAULTS_FOLDER))[-_FAULTS_SHOWN:]:
+        with contextlib.suppress(OSError, ValueError):
+            yield Fault.model_validate_json(folder.read(f"{FAULTS_FOLDER}/{name}"))
+
+
+def render(template: str, **values: Any) -> str:
+    """`template` is a path inside this package."""
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("gymfleet", "runs"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"number": number, "percent": percent, "span": span, "yaml": _yaml, "inline": _inline}
+    return pages.get_template(template).render(values).encode(errors="backslashreplace").decode()
+
+
+def _inline(value: object) -> str:
+    return textwrap.shorten(json.dumps(value, ensure_ascii=False), _LONGEST_INLINE)
+
+
+def _yaml(value: object) -> str:
+    return yaml.safe_dump(value, allow_unicode=True, default_flow_style=None, sort_keys=False)

@@ -1,1 +1,0 @@
-"""What pods and local runs both set up: their settings, requirements, display and status port."""

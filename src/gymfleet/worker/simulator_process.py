@@ -1,0 +1,206 @@
+"""One simulator process, watched from outside."""
+
+import contextlib
+import os
+import secrets
+import select
+import socket
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from gymfleet.process.children import Child, kill_all
+from gymfleet.spec.capabilities import capabilities_of
+from gymfleet.spec.health import Health
+from gymfleet.wire import progress
+from gymfleet.wire.channel import Channel
+from gymfleet.wire.messages import Failure, Message, Recipe
+from gymfleet.wire.progress import Progress
+from gymfleet.wire.shared_buffer import memory_file
+from gymfleet.wire.values import WireError
+from gymfleet.worker.simulator_python import simulator_command
+
+_POLL_MILLISECONDS = 100
+# Listing descendants reads all of /proc.
+_CENSUS_SECONDS = 1.0
+_MAX_STACK_BYTES = 8000
+
+
+class Broken(Exception):
+    """The simulator can no longer be used. Without a `failure`, its process has ended."""
+
+    def __init__(self, failure: Failure | None = None) -> None:
+        self.failure = failure
+
+
+class SimulatorProcess:
+    """Starts a simulator, talks to it, and times what it does."""
+
+    def __init__(
+        self, recipe: Recipe, health: Health, env: Mapping[str, str], echo: bool, scratch: Path | None
+    ) -> None:
+        """Its temporary folder is made in `scratch`."""
+        self.recipe, self._health = recipe, health
+        # Envs write scene files under fixed names.
+        self._temporary = tempfile.TemporaryDirectory(prefix="", dir=scratch, ignore_cleanup_errors=True)
+        env = {**env, "TMPDIR": self._temporary.name}
+        shared, self._stack = memory_file("progress"), memory_file("stack")
+        self.progress = Progress(shared, recipe.envs)
+        near, far = socket.socketpair()
+        with far:
+            inherited = [far.fileno(), shared, self._stack]
+            module = capabilities_of(recipe.type).module
+            command, env = simulator_command(module, *map(str, inherited), variables=env)
+            self.child = Child(f"simulator {recipe.number}", command, echo, env, pass_fds=inherited)
+        os.close(shared)
+        near.settimeout(health.step_timeout_seconds)
+        self.control = Channel(near)
+        self.memory = self.memory_when_built = 0
+        self.verdict: Failure | None = None
+        self.helpers: list[psutil.Process] = []
+        self._main: psutil.Process | None = None
+        self._census_at = 0.0
+        self._ticks, self._ticked_at = 0, time.monotonic()
+        self._build_deadline: float | None = None
+        self._trial_task = 0
+
+    @property
+    def pid(self) -> int:
+        return self.progress.header[progress.PID]
+
+    @property
+    def phase(self) -> int:
+        return min(max(self.progress.header[progress.PHASE], 0), progress.CLOSED)
+
+    @property
+    def building(self) -> bool:
+        return self._build_deadline is not None
+
+    @property
+    def stack(self) -> str:
+        """What Python wrote when it crashed, or when it was asked."""
+        text = os.pread(self._stack, _MAX_STACK_BYTES, 0).decode(errors="replace")
+        return text.partition("\nExtension modules:")[0].strip()
+
+    def begin_build(self, recipe: Recipe) -> None:
+        # New each time, or envs that are never given a seed would repeat those of the last lease.
+        self.recipe = replace(recipe, build_seed=secrets.randbits(62))
+        self._ticked_at = time.monotonic()
+        self._build_deadline = self._ticked_at + self._health.start_timeout_seconds
+        with contextlib.suppress(OSError):
+            self.control.send(self.recipe)
+
+    def end_build(self) -> None:
+        self._build_deadline = None
+        self.measure(census=True)
+        self.memory_when_built = self.memory_when_built or self.memory
+
+    def poll(self) -> Message | None:
+        """Waits a moment for a message. Raises Broken if the simulator has failed, died or overrun."""
+        poller = select.poll()
+        poller.register(self.control.socket, select.POLLIN)
+        if poller.poll(_POLL_MILLISECONDS):
+            try:
+                message = self.control.receive()
+            except (OSError, WireError):
+                raise Broken from None
+            if isinstance(message, Failure):
+                raise Broken(message)
+            return message
+        if self.verdict or not self.child.running:
+            raise Broken(self.verdict)
+        self.measure()
+        self._check_deadlines()
+        return None
+
+    def measure(self, census: bool = False) -> None:
+        """Updates `memory`, the resident memory of the simulator and all that it started."""
+        census = census or bool(self.pid and not self._main)
+        if census or time.monotonic() > self._census_at:
+            self._census_at = time.monotonic() + _CENSUS_SECONDS
+            if family := self.child.descendants() if census else self.child.recent_descendants():
+                self._main = next((process for process in family if process.pid == self.pid), None)
+                self.helpers = [process for process in family if process.pid != self.pid]
+        if self._main and (own := _resident_bytes(self._main)):
+            helpers = sum(map(_resident_bytes, self.helpers))
+            self.progress.header[progress.HELPER_BYTES] = helpers
+            self.memory = own + helpers
+
+    def retire(self) -> None:
+        """Has it replaced once its episodes have ended."""
+        self.progress.header[progress.RETIRE] = 1
+
+    def condemn(self, verdict: Failure) -> None:
+        """From any thread. It is frozen at once, and its supervisor then kills it."""
+        self.verdict = verdict
+        for process in filter(None, (self._main, *self.helpers)):
+            with contextlib.suppress(psutil.Error):
+                process.suspend()
+
+    def close_envs(self) -> None:
+        """Asks it to close its envs and exit. Raises Broken if an env's close() overruns."""
+        self.control.close()
+        deadline = time.monotonic() + self._health.close_timeout_seconds
+        self.child.wait(self._health.close_timeout_seconds)
+        if time.monotonic() >= deadline and self.child.running and self.phase == progress.CLOSE:
+            raise Broken(self._overrun("close() did not return", "close", self._health.close_timeout_seconds))
+
+    def kill(self) -> None:
+        self.control.close()
+        self.child.stop()
+        kill_all(self.helpers)  # they outlive a reaper that was itself killed
+
+    def __enter__(self) -> "SimulatorProcess":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        os.close(self._stack)
+        self._temporary.cleanup()
+
+    def _check_deadlines(self) -> None:
+        now, health, phase = time.monotonic(), self._health, self.phase
+        if (ticks := self.progress.header[progress.TICKS]) != self._ticks:
+            self._ticks, self._ticked_at = ticks, now
+        if self._build_deadline and (task := self.progress.header[progress.TRIAL_TASK]) != self._trial_task:
+            self._trial_task, self._build_deadline = task, now + health.start_timeout_seconds
+        if self._build_deadline and now > self._build_deadline:
+            raise Broken(
+                self._overrun(
+                    "the env was not built, reset and stepped", "start", health.start_timeout_seconds
+                )
+            )
+        # An idle simulator probes itself, so silence means that it is frozen.
+        limits = {
+            progress.BUILD: ("the env was not built", "start", health.start_timeout_seconds),
+            # A first frame compiles shaders.
+            progress.RENDER: ("render() did not return", "reset", health.reset_timeout_seconds),
+            progress.RESET: ("reset() did not return", "reset", health.reset_timeout_seconds),
+            progress.STEP: ("step() did not return", "step", health.step_timeout_seconds),
+            progress.CALL: ("a called method did not return", "step", health.step_timeout_seconds),
+            progress.CLOSE: ("close() did not return", "close", health.close_timeout_seconds),
+            progress.PROBE: ("the connection check did not return", "step", health.step_timeout_seconds),
+            progress.IDLE: (
+                "the idle simulator did not respond",
+                "step",
+                health.step_timeout_seconds + health.probe_period_seconds,
+            ),
+        }
+        if phase in limits and now - self._ticked_at > limits[phase][2]:
+            raise Broken(self._overrun(*limits[phase]))
+
+    @staticmethod
+    def _overrun(what: str, setting: str, seconds: float) -> Failure:
+        advice = f"if it is only slow, raise health.{setting}TimeoutSeconds"
+        return Failure(f"{what} within {seconds:g} s; {advice}", kind="hang")
+
+
+def _resident_bytes(process: psutil.Process) -> int:
+    try:
+        return int(process.memory_info().rss)
+    except psutil.Error:
+        return 0
