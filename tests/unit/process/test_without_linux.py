@@ -11,7 +11,8 @@ RUN_REAPER = f"import runpy; runpy.run_path({reaper.__file__!r}, run_name='__mai
 
 
 def test_the_client_imports_without_linux():
-    modules = "cli.main client.connect client.kube.submit client.kube.fetch evaluation.comparing diagnose.cluster"
+    modules = "cli.main cli.diagnose.cluster client.connect client.kube.submit client.kube.fetch"
+    modules += " runs.evaluate.comparing"
     imports = "".join(f"import gymfleet.{name}\n" for name in modules.split())
     subprocess.run([sys.executable, "-c", NOT_LINUX + imports], check=True)
 
