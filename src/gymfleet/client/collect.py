@@ -52,14 +52,14 @@ def collect(
                 collection.run(description, open_sampler, on_fault=on_fault or (lambda _: None))
     summary = collection.summary()
     for warning in summary.warnings:
-        if warning not in sampler.warnings_by_topic.values():
+        if warning not in sampler.warnings:
             warnings.warn(warning, stacklevel=3)
     return summary.model_dump()
 
 
 def _as_in_a_manifest(arguments: dict[str, Any], sampler: Sampler) -> dict[str, Any]:
     """The fields by which the dataset records the policy. One that has no name gets one, and a digest."""
-    definition, packed = definition_of(arguments, sampler), sampler.packed_policy
+    definition, packed = definition_of(arguments, sampler), sampler._lazy.policy
     if isinstance(packed.policy, str) and not (packed.server or packed.files or packed.kwargs):
         return {"policy": packed.policy, "chunk": packed.chunk}
     name = re.sub(r"\W", "_", definition["policy"], flags=re.ASCII)[:200].lstrip("_0123456789") or "policy"

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from gymfleet.errors import UsageError
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.runs.folder import AS_ARGUMENTS, Destination, Resume
-from gymfleet.sampling.sampler import Sampler
+from gymfleet.sampling.sampler import LazyPlayer, Sampler
 from gymfleet.spec.model import RolloutJob
 from gymfleet.storage.places import store_at
 from gymfleet.wire.messages import Description
@@ -37,7 +37,7 @@ def job_of(description: Description, videos: int) -> RolloutJob:
 
 def definition_of(arguments: Mapping[str, Any], sampler: Sampler) -> dict[str, Any]:
     """What a resumed run knows a policy by. `arguments` are those that made the sampler."""
-    packed, policy = sampler.packed_policy, arguments.get("policy")
+    packed, policy = sampler._lazy.policy, arguments.get("policy")
     label = (
         packed.policy
         if isinstance(packed.policy, str)
@@ -62,7 +62,7 @@ def free_simulators(provider: SimulatorProvider) -> int:
     workers, deadline = provider.workers, time.monotonic() + _FREEING_SECONDS
     if not workers.free_simulators():
         for user in list(provider.users):
-            if isinstance(user, Sampler):
+            if isinstance(user, LazyPlayer):
                 user.lend_simulators()
     while not (free := workers.free_simulators()) and time.monotonic() < deadline:
         time.sleep(0.05)

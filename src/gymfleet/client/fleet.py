@@ -13,15 +13,16 @@ from typing import Any, Literal, Self
 from gymnasium.vector import AutoresetMode
 
 from gymfleet.errors import FleetError, UsageError
+from gymfleet.external.player import open_player
 from gymfleet.leasing.arguments import checked_timeout, fraction, whole_number
-from gymfleet.leasing.fault_history import OnFault
+from gymfleet.leasing.fault_history import FaultHistory, OnFault
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.leasing.tasks import for_task
 from gymfleet.leasing.workers import Workers
 from gymfleet.policies.packing import PackedPolicy, Policy, pack_server
 from gymfleet.policies.settings import endpoint_of, pack_from_manifest, server_argument, shared_argument
 from gymfleet.sampling.options import SamplerOptions
-from gymfleet.sampling.sampler import Sampler, pack_for
+from gymfleet.sampling.sampler import LazyPlayer, Sampler, pack_for
 from gymfleet.spec import names
 from gymfleet.spec.evaluate import MAX_SEEDS
 from gymfleet.spec.model import Spec
@@ -89,7 +90,7 @@ class Fleet:
         if not (external := self.description.external):
             raise UsageError(f"{self.name} has env type {self.description.env_type}, so nothing can call in")
         for user in list(self.provider.users):
-            if isinstance(user, Sampler):
+            if isinstance(user, LazyPlayer):
                 user.serve_gateways()
         return Gateways(*external)
 
@@ -348,10 +349,10 @@ class Fleet:
     def _new_sampler(
         self, policy: PackedPolicy, options: SamplerOptions, on_fault: OnFault | None
     ) -> Sampler:
-        sampler = Sampler(self.provider.workers, policy, options, on_fault)
-        self.provider.users.add(sampler)
-        sampler.serve_gateways()
-        return sampler
+        lazy = LazyPlayer(open_player, self.provider.workers, policy, options, FaultHistory(on_fault))
+        self.provider.users.add(lazy)
+        lazy.serve_gateways()
+        return Sampler(lazy)
 
     def timeout_for(self, given: Timeout) -> float | None:
         """The seconds that a `wait_timeout` argument stands for."""

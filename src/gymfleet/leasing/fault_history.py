@@ -51,11 +51,6 @@ class HasFaultHistory:
         return self._history.fault_counts
 
     @property
-    def warnings_by_topic(self) -> dict[str, str]:
-        """:meta private:"""
-        return self._history.warnings_by_topic
-
-    @property
     def warnings(self) -> list[str]:
         """What you should know about the data. Each is also given once to `warnings.warn`."""
         return list(self._history.warnings_by_topic.values())

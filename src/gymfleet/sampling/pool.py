@@ -143,8 +143,8 @@ class RunnerPool:
         """Whether every runner that has a simulator has reported on that version of the policy."""
         return all(runner.version == version for runner in self._runners if runner.leased)
 
-    def begin(self, plan: Plan[Any]) -> Plan[Any]:
-        """Starts on a plan, and returns it. Runners drop what they were doing for another."""
+    def begin(self, plan: Plan[Any]) -> None:
+        """Starts on a plan. Runners drop what they were doing for another."""
         self._resize_at = self._tend_at = 0.0
         if plan is not self._plan:
             self._plan, self._round, self._released, self._orphans = plan, self._round + 1, [], []
@@ -152,7 +152,6 @@ class RunnerPool:
                 runner.orders.clear()
                 runner.calls.clear()
             plan.begin(self._description)
-        return plan
 
     def work(
         self, plan: Plan[Any], on_report: Callable[[Report], None], seconds: float = REPORT_SECONDS

@@ -42,7 +42,8 @@ def collect(folder, episodes, count=None, **settings):
             arrivals.add(each)
             yield Made(arrivals.take()[0], each.fault, None)
 
-    sampler = mock.Mock(working_since=None, time_spent=None, warnings_by_topic={})
+    sampler = mock.Mock(time_spent=None)
+    sampler._lazy.player.working_since, sampler._history.warnings_by_topic = None, {}
     with (
         mock.patch.object(Collection, "_from_runners", deliver),
         Collection(job, Destination(Disk(folder), "asked")) as run,

@@ -21,8 +21,11 @@ from gymfleet.runs.datasets.dataset import Dataset
 from gymfleet.runs.datasets.file_sink import FileSink
 from gymfleet.runs.datasets.selection import Selection
 from gymfleet.runs.datasets.tally import Tally, Totals
+from gymfleet.runs.evaluate.turns import player_of
 from gymfleet.runs.folder import AS_FLAGS, Destination, Folder
 from gymfleet.sampling.episode_plan import EpisodePlan, too_many_failed
+from gymfleet.sampling.player import Player
+from gymfleet.sampling.pool import REPORT_SECONDS
 from gymfleet.sampling.sampler import Sampler
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.figures import listed
@@ -59,14 +62,14 @@ class Collection:
         # By attempt, of those that were cut short.
         self._last_faults: dict[int, Fault] = {}
         self._was_refused, self._look_at = False, 0.0
-        self._sampler: Sampler | None = None
+        self._player: Player | None = None
         self._plan: FilePlan | None = None
         self.has_report = False
 
     @property
     def policy_obstacle(self) -> str:
         """Why the run waits for its policy, if it does."""
-        return self._sampler.policy_obstacle if self._sampler else ""
+        return self._player.policy_obstacle if self._player else ""
 
     @property
     def remaining(self) -> int:
@@ -101,15 +104,17 @@ class Collection:
         self._was_refused = False
         sink = FileSink(encoder, self._selection.only_successes)
         try:
-            with open_sampler(note_fault) as self._sampler:
+            with open_sampler(note_fault) as sampler:
+                store_file = self._dataset.store_file if self._dataset else None
+                self._player = player_of(sampler, description, self._watched(), store_file)
                 source = self._from_gateways if self._job.spec.env.can.calls_in else self._from_runners
-                for made in source(self._sampler, sink):
+                for made in source(self._player, sink):
                     if made:
                         self._enter(made)
                         on_episode()
-                    self._note_progress(self._sampler)
+                    self._note_progress(sampler)
                 self._look_at = 0
-                self._note_progress(self._sampler)
+                self._note_progress(sampler)
         except CodeChanged:
             self._take_back()
             raise
@@ -194,7 +199,7 @@ class Collection:
         if self._folder:
             self._folder.close()
 
-    def _from_runners(self, sampler: Sampler, sink: FileSink) -> Iterator[Made | None]:
+    def _from_runners(self, player: Player, sink: FileSink) -> Iterator[Made | None]:
         self._plan = plan = FilePlan(
             self._selection,
             self._description,
@@ -202,19 +207,17 @@ class Collection:
             self._collect.videos if self._folder else 0,
         )
         try:
-            yield from sampler.deliveries(
-                plan, self._watched(), self._dataset.store_file if self._dataset else None
-            )
+            yield from player.play(plan, 2 * REPORT_SECONDS)
         except (FleetError, KeyboardInterrupt):
             while plan.ready:  # their files are written, so they need not run again
                 yield plan.take()
             raise
 
-    def _from_gateways(self, sampler: Sampler, sink: FileSink) -> Iterator[Made | None]:
+    def _from_gateways(self, player: Player, sink: FileSink) -> Iterator[Made | None]:
         """A gateway has each episode whole, and it gets its index only here."""
         arrivals = Arrivals(sink, spaces_of(self._description), self._dataset)
         attempts = Attempts(self._selection, 1, by_task=False)
-        episodes = sampler.deliveries(EpisodePlan(range(EPISODE_LIMIT), range(0), 0), None, None)
+        episodes = player.play(EpisodePlan(range(EPISODE_LIMIT), range(0), 0), 2 * REPORT_SECONDS)
         index = attempts.assign(1, set())
         try:
             while index and not self._selection.finished:
@@ -256,8 +259,8 @@ class Collection:
         dataset.add(entry)
 
     def _note_time(self) -> None:
-        if self._sampler and self._sampler.working_since:
-            self._tally.seconds = self._earlier_seconds + time.monotonic() - self._sampler.working_since
+        if self._player and self._player.working_since:
+            self._tally.seconds = self._earlier_seconds + time.monotonic() - self._player.working_since
 
     def _note_progress(self, sampler: Sampler) -> None:
         if time.monotonic() > self._look_at:
@@ -265,7 +268,7 @@ class Collection:
                 sampler.time_spent or self._tally.time,
                 time.monotonic() + _TIME_SECONDS,
             )
-            for topic, warning in sampler.warnings_by_topic.items():
+            for topic, warning in sampler._history.warnings_by_topic.items():
                 self._tally.warn(warning, topic)
             if self._dataset and self._dataset.code.warning:
                 self._tally.warn(self._dataset.code.warning, "code")

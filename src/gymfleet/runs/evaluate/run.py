@@ -25,7 +25,7 @@ from gymfleet.runs.evaluate.resuming import (
     require_same_test,
 )
 from gymfleet.runs.evaluate.trajectories import TaskTrajectories
-from gymfleet.runs.evaluate.turns import Ended, Turn, play
+from gymfleet.runs.evaluate.turns import Ended, Turn, play, player_of
 from gymfleet.runs.evaluate.videos import film_picks, pick_episodes
 from gymfleet.runs.folder import Destination, Folder
 from gymfleet.sampling.orders import EvaluationNumbering
@@ -89,7 +89,7 @@ class Evaluation:
     @property
     def policy_obstacle(self) -> str:
         """Why the run waits for a policy, if it does. Another thread may ask."""
-        obstacles = ((name, turn.sampler.policy_obstacle) for name, turn in list(self._turns.items()))
+        obstacles = ((name, turn.player.policy_obstacle) for name, turn in list(self._turns.items()))
         return "; ".join(f"{name}: {obstacle}" for name, obstacle in obstacles if obstacle)
 
     def run(
@@ -244,7 +244,8 @@ class Evaluation:
             open_sampler(policy, note_fault),
             self._code.watched_for(policy) if self._code else None,
         )
-        self._turns[policy] = Turn(policy, sampler, sampler.scores(plan, watched))
+        player = player_of(sampler, self._description, watched, None)
+        self._turns[policy] = Turn(policy, sampler, player, player.play(plan, 0))
         self.progress.begin_at(policy, self.progress.wanted - plan.episodes_left, playing=True)
         return self._turns[policy]
 
@@ -287,10 +288,10 @@ class Evaluation:
 
     def _end(self, policy: str, ended: Ended) -> None:
         if turn := self._turns.pop(policy, None):
-            for topic, text in turn.sampler.warnings_by_topic.items():
+            for topic, text in turn.sampler._history.warnings_by_topic.items():
                 is_own = topic.startswith("policy ")
                 self._note_warnings({f"{topic} {policy}": f"{policy}: {text}"} if is_own else {topic: text})
-            if since := turn.sampler.working_since:
+            if since := turn.player.working_since:
                 self._ledger.record.policies[policy].seconds += time.monotonic() - since
         if policy in self._trajectories:
             self._commit()

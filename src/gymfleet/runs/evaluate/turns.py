@@ -7,10 +7,14 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 
 from gymfleet.errors import PolicyError
+from gymfleet.external.player import open_player
+from gymfleet.policies.input_watch import WatchedPaths
 from gymfleet.raycompat.actors import await_any
-from gymfleet.sampling.pool import REPORT_SECONDS
+from gymfleet.sampling.player import Player
+from gymfleet.sampling.pool import REPORT_SECONDS, StoreFile
 from gymfleet.sampling.sampler import Sampler
 from gymfleet.sampling.score_plan import Scored
+from gymfleet.wire.messages import Description
 
 # So that one policy with many scores waiting does not keep the others' runners idle.
 _SCORES_AT_ONCE = 256
@@ -22,6 +26,7 @@ class Turn:
 
     policy: str
     sampler: Sampler
+    player: Player
     scores: Iterator[Scored | None]
 
 
@@ -30,6 +35,16 @@ class Ended:
     """A policy has played all its episodes, or has failed."""
 
     error: PolicyError | None = None
+
+
+def player_of(
+    sampler: Sampler, description: Description, watched: WatchedPaths | None, store_file: StoreFile | None
+) -> Player:
+    lazy = sampler._lazy
+    lazy.player = lazy.player or open_player(
+        lazy._workers, description, lazy.policy, lazy.options, lazy.history, watched, store_file
+    )
+    return lazy.player
 
 
 def play(
@@ -53,7 +68,7 @@ def play(
                         playing.remove(turn)
                     is_idle &= event is None
                     yield turn.policy, event
-            if is_idle and (calls := [call for turn in playing for call in turn.sampler.calls]):
+            if is_idle and (calls := [call for turn in playing for call in turn.player.calls]):
                 await_any(calls, REPORT_SECONDS)
             elif is_idle and playing:
                 time.sleep(REPORT_SECONDS)
@@ -65,7 +80,7 @@ def play(
 
 def _events(turn: Turn, position: int, sharing: int) -> Iterator[Scored | Ended | None]:
     try:
-        turn.sampler.take_share(position, sharing)
+        turn.player.share = position, sharing
         for _ in range(_SCORES_AT_ONCE):
             event = next(turn.scores, Ended())
             yield event
