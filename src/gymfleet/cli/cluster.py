@@ -2,64 +2,49 @@
 
 import argparse
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from gymfleet.cli.console import DONE, Console
 from gymfleet.cli.tables import columns, counts, evaluation_table, summary_table
+from gymfleet.client.kube.api import KubeJob, api_client, default_namespace
+from gymfleet.client.kube.fetch import fetch, fetch_url
+from gymfleet.client.kube.worker_status import Worker, ask_workers, save_reports
 from gymfleet.errors import FleetError
 from gymfleet.spec import names
-from gymfleet.spec.status import Status
 from gymfleet.storage.places import store_at
-from gymfleet.storage.store import Store
-
-if TYPE_CHECKING:
-    from gymfleet.client.kube.api import KubeJob
-    from gymfleet.client.kube.worker_status import Worker
+from gymfleet.storage.store import Store, explained
 
 
 def status_command(arguments: argparse.Namespace, console: Console) -> int:
     """Shows a job and its workers. Returns the exit status."""
-    from gymfleet.client.kube.worker_status import ask_workers, save_reports
 
     job = find_job(arguments)
     workers = ask_workers(job)
-    try:
+    with explained(arguments.save, FleetError):
         saved = save_reports(job, arguments.save) if arguments.save else []
-    except OSError as error:
-        raise FleetError(f"cannot write to {arguments.save}: {error.strerror}") from None
-    rate = round(sum(s.steps_per_second for w in workers if w.report for s in w.report.simulators), 1)
-    console.text("\n".join(_overview(job.name, job.status, workers, rate)))
+    simulators = [
+        {"pod": worker.name, "simulator": number, **simulator.model_dump()}
+        for worker in workers
+        for number, simulator in enumerate(worker.report.simulators if worker.report else ())
+    ]
+    rate = round(sum(simulator["steps_per_second"] for simulator in simulators), 1)
+    console.text("\n".join(_overview(job, workers, rate)))
     if saved:
         console.text(f"\nSaved {len(saved)} reports. To run the latest again: gymfleet replay {saved[-1]}")
     elif job.status.faults:
         console.text(
             "\nNo report is kept." if arguments.save else "\nTo save these for replay, add --save DIR."
         )
-    console.json(
-        {
-            **job.status.model_dump(
-                include={"phase", "ready", "renderer", "conditions", "collect", "evaluate"}
-            ),
-            "faults": job.status.faults.counts if job.status.faults else {},
-            "latest_faults": [brief.model_dump() for brief in job.status.faults.latest]
-            if job.status.faults
-            else [],
-            "steps_per_second": rate,
-            "simulators": [
-                {"pod": worker.name, "simulator": number, **simulator.model_dump()}
-                for worker in workers
-                for number, simulator in enumerate(worker.report.simulators if worker.report else ())
-            ],
-            "saved": list(map(str, saved)),
-            "error": None,
-        }
+    result = job.status.model_dump(
+        include={"phase", "ready", "renderer", "conditions", "collect", "evaluate"}
     )
+    result |= {"faults": job.faults.counts, "latest_faults": [it.model_dump() for it in job.faults.latest]}
+    result |= {"steps_per_second": rate, "simulators": simulators, "saved": list(map(str, saved))}
+    console.json(result | {"error": None})
     return DONE
 
 
 def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
     """Copies a job's results into a folder. Returns the exit status."""
-    from gymfleet.client.kube.fetch import fetch_url
 
     folder, with_dataset = arguments.folder, not arguments.no_dataset
     if "://" in arguments.job:
@@ -73,9 +58,8 @@ def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
     return DONE
 
 
-def bring_home(job: "KubeJob", folder: Store, console: Console, with_dataset: bool = True) -> None:
+def bring_home(job: KubeJob, folder: Store, console: Console, with_dataset: bool = True) -> None:
     """Copies a finished job's results, and shows them."""
-    from gymfleet.client.kube.fetch import fetch
 
     fetch(job, folder, with_dataset)
     show_results(job, console, str(folder) if names.DATA_FOLDER in folder.entries() else None)
@@ -84,8 +68,8 @@ def bring_home(job: "KubeJob", folder: Store, console: Console, with_dataset: bo
     console.text(_contents(folder))
 
 
-def show_results(job: "KubeJob", console: Console, dataset: str | None = None) -> None:
-    """The tables with which a local run would end."""
+def show_results(job: KubeJob, console: Console, dataset: str | None = None) -> None:
+    """Prints the tables with which a local run would end."""
     if (summary := job.status.collect) and summary.episodes:
         console.text(summary_table(summary.model_copy(update={"dataset": dataset})))
     if job.status.evaluate:
@@ -96,14 +80,14 @@ def _contents(folder: Store) -> str:
     return f"{folder} has {', '.join(sorted(folder.entries())) or 'nothing'}"
 
 
-def find_job(arguments: argparse.Namespace) -> "KubeJob":
-    """The one that the command line names."""
-    from gymfleet.client.kube import api as kube
+def find_job(arguments: argparse.Namespace) -> KubeJob:
+    """The job that the command line names."""
 
-    return kube.KubeJob(kube.api_client(), arguments.namespace or kube.default_namespace(), arguments.job)
+    return KubeJob(api_client(), arguments.namespace or default_namespace(), arguments.job)
 
 
-def _overview(name: str, status: Status, workers: Sequence["Worker"], rate: float) -> Iterator[str]:
+def _overview(job: KubeJob, workers: Sequence[Worker], rate: float) -> Iterator[str]:
+    name, status = job.name, job.status
     if status.phase is None:
         yield f"{name} has no status; is the operator running?"
         return
@@ -124,11 +108,11 @@ def _overview(name: str, status: Status, workers: Sequence["Worker"], rate: floa
     yield f"\nFaults: {counts(status.faults.counts) if status.faults else 'none'}"
     if status.faults:
         yield from columns(
-            [(f.time, f.kind, f.pod or "", " ".join(f.message.split())) for f in status.faults.latest]
+            [(f.time, f.kind, f.pod or "", " ".join(f.message.split())) for f in job.faults.latest]
         )
 
 
-def _rows(worker: "Worker") -> Iterator[Sequence[str]]:
+def _rows(worker: Worker) -> Iterator[Sequence[str]]:
     if not worker.report:
         yield worker.name, "", worker.silence
         return

@@ -55,5 +55,5 @@ class Console:
 
 
 def _inert(text: str) -> str:
-    """Text from a manifest or an env must not drive the terminal."""
+    """Escapes control characters, since text from a manifest or an env must not drive the terminal."""
     return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)

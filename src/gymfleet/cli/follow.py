@@ -5,24 +5,23 @@ import contextlib
 import os
 import shlex
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gymfleet.cli.cluster import bring_home, find_job, show_results
 from gymfleet.cli.console import DONE, FAILED, INTERRUPTED, Console
+from gymfleet.client.kube.api import KubeJob
+from gymfleet.client.kube.driver_log import DriverLog
 from gymfleet.errors import FleetError, JobGone, UsageError
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS, Wait
 from gymfleet.spec.model import Spec
 from gymfleet.storage.places import require_empty
 from gymfleet.storage.store import Store
 
-if TYPE_CHECKING:
-    from gymfleet.client.kube.api import KubeJob
-
-# For these a job needs another manifest or other code. For the rest, it may only have to wait.
+# Reasons for being degraded that only another manifest or other code can cure.
 _HOPELESS = ("EnvFailed", "RequirementsFailed", "InvalidSpec", "NameTaken", "Refused")
 # How the lines begin that gymfleet's own driver prints for programs, or passes on from Ray.
 _NOT_FOR_PEOPLE = (b'{"', b"zlib:", b"[ray]")
-# Until then, the cause may be a passing one, or that of a pod which is being replaced.
+# How long an obstacle must last to count, since it may pass, or belong to a pod that is being replaced.
 _PATIENCE_SECONDS = 20
 _LEAST_SECONDS_TO_FETCH = 600
 _FIRST_STATUS_SECONDS = 5
@@ -36,32 +35,28 @@ def follow_command(arguments: argparse.Namespace, console: Console) -> int:
 
 
 def check_output(output: Store | None, spec: Spec) -> None:
-    """Raises UsageError now, and not after hours of running."""
-    if output and not spec.work:
+    """Raises UsageError now, and not after hours of running, if `output` could not get the job's results."""
+    if not output:
+        return
+    if not spec.work:
         raise UsageError(
             "--output needs a job with collect, evaluate or driver; a standing fleet has no results"
         )
-    if output and spec.driver and spec.summary_only:
+    if spec.driver and spec.summary_only:
         raise UsageError("--output would stay empty, since spec.summaryOnly keeps none of the driver's files")
-    if output and (ttl := spec.ttl_seconds_after_finished) is not None and ttl < _LEAST_SECONDS_TO_FETCH:
+    if (ttl := spec.ttl_seconds_after_finished) is not None and ttl < _LEAST_SECONDS_TO_FETCH:
         raise UsageError(
             "the job could be deleted before --output has its results; raise ttlSecondsAfterFinished to "
             f"{_LEAST_SECONDS_TO_FETCH} or more"
         )
+    require_empty(output)
+
+
+def how_to_return(job: KubeJob, output: Store | None) -> str:
+    """Says how to follow or delete a job that goes on without this command."""
+    command = ["gymfleet", "follow", job.name, "-n", job.namespace]
     if output:
-        require_empty(output)
-
-
-def how_to_return(job: "KubeJob", output: Store | None) -> str:
-    """For a job that goes on without this command."""
-    command = [
-        "gymfleet",
-        "follow",
-        job.name,
-        "-n",
-        job.namespace,
-        *(["--output", str(output)] if output else []),
-    ]
+        command += ["--output", str(output)]
     stop = f"kubectl delete rolloutjob {job.name} -n {job.namespace}"
     return f"{job.name} stays on the cluster. To come back: {shlex.join(command)}\nTo delete it: {stop}"
 
@@ -70,22 +65,20 @@ class Follower:
     """Tells what a job does, each thing once."""
 
     def __init__(self, console: Console) -> None:
-        from gymfleet.client.kube.driver_log import DriverLog
 
-        self._console, self._log = console, DriverLog()
+        self._console = console
+        self._log = DriverLog()
         self._said: set[str] = set()
         self._earlier_faults: set[str] = set()
         self._bar: Any = None
         self._watching, self._stuck = Wait(None), Wait(None)
 
-    def skip_faults(self, job: "KubeJob") -> None:
-        """Those that it has had so far are of earlier code."""
-        self._earlier_faults = (
-            {fault.id for fault in job.status.faults.latest} if job.status.faults else set()
-        )
+    def skip_faults(self, job: KubeJob) -> None:
+        """Hides the faults that the job has had so far, which came from earlier code."""
+        self._earlier_faults = {fault.id for fault in job.faults.latest}
 
-    def follow(self, job: "KubeJob", output: Store | None) -> int:
-        """Until the job ends or, if it is a standing fleet, is ready. Returns the exit status."""
+    def follow(self, job: KubeJob, output: Store | None) -> int:
+        """Shows the job until it ends or, as a standing fleet, is ready. Returns the exit status."""
         try:
             job = self._await_outcome(job)
             if self._bar:
@@ -101,7 +94,7 @@ class Follower:
             return INTERRUPTED
         return FAILED if failed else DONE
 
-    def show_first_status(self, job: "KubeJob") -> None:
+    def show_first_status(self, job: KubeJob) -> None:
         """Waits a moment for the operator, so that a user who detaches hears what keeps the job waiting."""
         wait = Wait(None)
         with contextlib.suppress(FleetError):  # the job is submitted, whatever this look finds
@@ -110,8 +103,8 @@ class Follower:
                 job = job.again()
             self.show(job)
 
-    def show(self, job: "KubeJob") -> None:
-        """Whatever is new in its status. Raises FleetError if the job will not start as it is."""
+    def show(self, job: KubeJob) -> None:
+        """Shows what is new in the job's status. Raises FleetError if the job will not start as it is."""
         status = job.status
         if not (obstacle := _hopeless_obstacle(job)):
             self._stuck.reset()
@@ -122,16 +115,12 @@ class Follower:
         if status.phase is None and self._watching.waited > _PATIENCE_SECONDS:
             self._say_once(f"{job.name} has no status yet; `gymfleet doctor` checks the operator")
         for condition in status.conditions if job.is_up_to_date else ():
-            # Faults and the last line tell of an env that fails.
-            if (
-                condition.status == "True"
-                and condition.type not in ("Complete", "Failed")
-                and condition.reason != "EnvFailed"
-            ):
-                # While all is well, messages differ only in which pod is next.
-                is_routine = condition.reason == "Starting"
-                self._say_once("Starting pods" if is_routine else f"{condition.reason}: {condition.message}")
-        for fault in status.faults.latest if status.faults else ():
+            is_news = condition.status == "True" and condition.type not in ("Complete", "Failed")
+            if is_news and condition.reason == "Starting":  # these differ only in which pod is next
+                self._say_once("Starting pods")
+            elif is_news and condition.reason != "EnvFailed":  # the faults and the last line tell of that
+                self._say_once(f"{condition.reason}: {condition.message}")
+        for fault in job.faults.latest:
             if fault.id not in self._earlier_faults:
                 self._say_once(f"gymfleet: {fault.kind}: {fault.message}")
         if job.spec.collect and status.collect:
@@ -139,7 +128,7 @@ class Follower:
         elif status.evaluate:
             self._show_progress(status.evaluate.episodes, status.evaluate.episodes_wanted)
 
-    def _await_outcome(self, job: "KubeJob") -> "KubeJob":
+    def _await_outcome(self, job: KubeJob) -> KubeJob:
         outage = Wait(DEFAULT_WAIT_SECONDS)
         while True:
             try:
@@ -156,9 +145,9 @@ class Follower:
             outage.check(lambda: f"the cluster does not answer. {how_to_return(job, None)}")  # noqa: B023
             time.sleep(1)
 
-    def _show_outcome(self, job: "KubeJob", output: Store | None) -> None:
+    def _show_outcome(self, job: KubeJob, output: Store | None) -> None:
         fetch = f"gymfleet fetch {job.name} DIR -n {job.namespace}"
-        # Otherwise the folder would hold only the error, and be refused at the next try.
+        # Without files, the folder would hold only the error, and be refused at the next try.
         if output and _has_files(job):
             try:
                 bring_home(job, output, self._console)
@@ -172,14 +161,14 @@ class Follower:
             connect = f'gymfleet.connect("{job.name}", namespace="{job.namespace}")'
             self._console.text(f"{job.name} has {job.status.ready} workers ready. In Python: {connect}")
 
-    def _show_log(self, job: "KubeJob") -> None:
+    def _show_log(self, job: KubeJob) -> None:
         try:
             for line in self._log.new_lines(job) if job.spec.work else ():
                 if job.spec.driver:
                     os.write(self._console.passed_on, line + b"\n")
                 elif not line.startswith((*_NOT_FOR_PEOPLE, b"fault ")):
                     self._console.note(line.decode(errors="replace"))
-        except FleetError as error:  # it is asked for again, since its node may only be away
+        except FleetError as error:  # the log is asked for again, since its node may only be away
             self._say_once(f"gymfleet: {error}")
 
     def _show_progress(self, done: int, total: int) -> None:
@@ -193,12 +182,12 @@ class Follower:
             self._console.note(text)
 
 
-def _has_files(job: "KubeJob") -> bool:
+def _has_files(job: KubeJob) -> bool:
     progress = job.status.collect or job.status.evaluate
     return bool(job.spec.driver or job.status.faults or (progress and progress.episodes))
 
 
-def _has_outcome(job: "KubeJob") -> bool:
+def _has_outcome(job: KubeJob) -> bool:
     if job.spec.work or job.status.finished:
         return job.status.finished
     ready = job.status.condition("Ready")
@@ -206,13 +195,12 @@ def _has_outcome(job: "KubeJob") -> bool:
     return bool(is_ready) or job.spec.suspend
 
 
-def _hopeless_obstacle(job: "KubeJob") -> str | None:
+def _hopeless_obstacle(job: KubeJob) -> str | None:
     degraded = job.status.condition("Degraded")
     if not (job.is_up_to_date and degraded and degraded.status == "True" and degraded.reason in _HOPELESS):
         return None
     # A job that ends goes on with the workers that it has, and fails by itself if its env does.
-    goes_on = job.spec.work and (
-        degraded.reason == "EnvFailed"
-        or (job.status.ready_replicas and degraded.reason == "RequirementsFailed")
-    )
-    return None if goes_on else degraded.message
+    has_workers = degraded.reason == "RequirementsFailed" and job.status.ready_replicas
+    if job.spec.work and (has_workers or degraded.reason == "EnvFailed"):
+        return None
+    return degraded.message

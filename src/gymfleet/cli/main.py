@@ -1,6 +1,7 @@
-"""Parses the command line. Nothing heavy is imported until the manifest has been read."""
+"""Parses the command line. Only the module of the chosen command is imported, since some are slow."""
 
 import argparse
+import pkgutil
 import re
 import sys
 from collections.abc import Callable
@@ -8,13 +9,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 import gymfleet
-from gymfleet.cli.cluster import fetch_command, status_command
 from gymfleet.cli.console import BAD_INPUT, FAILED, INTERRUPTED, Console
-from gymfleet.cli.diagnose.commands import check_command, doctor_command, replay_command
-from gymfleet.cli.follow import follow_command
-from gymfleet.cli.results import compare_command, film_command
-from gymfleet.cli.run import run_command
-from gymfleet.cli.submit import submit_command, upload_command
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.process.signals import interrupt_on_signals
 from gymfleet.spec import patterns
@@ -27,6 +22,8 @@ from gymfleet.spec.work import MAX_VIDEOS
 from gymfleet.storage.disk import Disk
 from gymfleet.storage.places import store_at
 from gymfleet.storage.store import Store
+
+_SOURCE = "the folder or manifest with the env's code"
 
 
 def _count(most: int, least: int = 1) -> Callable[[str], int]:
@@ -59,21 +56,19 @@ def _folder(text: str) -> Path:
     return place.path
 
 
+def _namespace(text: str) -> str:
+    if not re.fullmatch(patterns.NAMESPACE, text):
+        raise argparse.ArgumentTypeError(f"must be {patterns.MEANING[patterns.NAMESPACE]}, not {text!r:.70}")
+    return text
+
+
 def _add_run(commands: Any) -> None:
-    run = _command(
-        commands,
-        "run",
-        "run a RolloutJob on this machine: collect a dataset, evaluate policies, or run its driver",
-        run_command,
-    )
+    purpose = "run a RolloutJob on this machine: collect a dataset, evaluate policies, or run its driver"
+    run = _command(commands, "run", "run", purpose)
     run.add_argument("file", type=Path, metavar="FILE", help="the manifest, as YAML or JSON")
     run.add_argument("--episodes", type=_count(MAX_INT32), metavar="N", help="instead of the job's episodes")
-    run.add_argument(
-        "--policy",
-        type=_policy,
-        metavar="P",
-        help="random, module:attribute or a file; instead of collect.policy",
-    )
+    policies = "random, module:attribute or a file"
+    run.add_argument("--policy", type=_policy, metavar="P", help=f"{policies}; instead of collect.policy")
     run.add_argument("--videos", type=_count(MAX_VIDEOS, 0), metavar="N", help="instead of the job's videos")
     run.add_argument("--replicas", type=_count(MAX_REPLICAS), metavar="N", help="instead of replicas")
     run.add_argument(
@@ -87,65 +82,43 @@ def _add_run(commands: Any) -> None:
     run.add_argument(
         "--resume-changed", action="store_true", help="the same, although code or assets have changed"
     )
-    run.add_argument("--json", action="store_true", help="print the summary as one JSON object")
+    _add_json(run, "the summary", no_result=Summary().model_dump())
     run.add_argument("--verbose", action="store_true", help="show the output of simulators and Ray")
-    run.set_defaults(no_result=Summary().model_dump())
 
 
 def _add_results(commands: Any) -> None:
-    compare = _command(commands, "compare", "compare the policies of finished runs", compare_command)
-    compare.add_argument(
-        "folders",
-        type=_place,
-        nargs="+",
-        metavar="DIR",
-        help="of an evaluation or a collect; may be in a bucket",
-    )
-    compare.add_argument("--json", action="store_true", help="print the results as one JSON object")
+    results = "of an evaluation or a collect; may be in a bucket"
+    compare = _command(commands, "compare", "results", "compare the policies of finished runs")
+    compare.add_argument("folders", type=_place, nargs="+", metavar="DIR", help=results)
+    _add_json(compare, "the results", no_result={"policies": {}, "comparisons": []})
     compare.add_argument("--report", type=Path, metavar="FILE", help="also write them as an HTML page")
-    compare.set_defaults(no_result={"policies": {}, "comparisons": []})
-    film = _command(commands, "film", "make a video of one episode of a finished run", film_command)
-    film.add_argument("folder", type=_place, metavar="DIR", help="of an evaluation or a collect")
+    film = _command(commands, "film", "results", "make a video of one episode of a finished run")
+    film.add_argument("folder", type=_place, metavar="DIR", help=results)
     film.add_argument("episode", type=_count(MAX_INT32, 0), metavar="EPISODE", help="as in episodes.csv")
     film.add_argument("--policy", metavar="NAME", help="whose episode, if the run has several policies")
     film.add_argument("--output", type=Path, metavar="FILE", help="default: a file in DIR/videos")
-    film.add_argument(
-        "--source", type=Path, metavar="PATH", help="the folder or manifest with the env's code"
-    )
+    film.add_argument("--source", type=Path, metavar="PATH", help=_SOURCE)
     film.add_argument("--rendering", choices=("none", "xvfb", "egl", "gpu"), help="instead of rendering.mode")
 
 
 def _add_diagnosis(commands: Any) -> None:
-    check = _command(
-        commands, "check", "test whether an env will work in a fleet, and how fast", check_command
-    )
+    module = "diagnose.commands"
+    check = _command(commands, "check", module, "test whether an env will work in a fleet, and how fast")
     check.add_argument("file", type=Path, metavar="FILE", help="the manifest, as YAML or JSON")
-    check.add_argument("--json", action="store_true", help="print the checks as one JSON object")
-    check.set_defaults(no_result={"ok": False, "checks": []})
-    replay = _command(commands, "replay", "run a fault's episode again, in the foreground", replay_command)
+    replay = _command(commands, "replay", module, "run a fault's episode again, in the foreground")
     replay.add_argument("report", type=Path, metavar="REPORT", help="a fault report")
-    replay.add_argument(
-        "--source", type=Path, metavar="PATH", help="the folder or manifest with the env's code"
-    )
+    replay.add_argument("--source", type=Path, metavar="PATH", help=_SOURCE)
     replay.add_argument("--pdb", action="store_true", help="stop in Python's debugger at the fault")
-
-
-def _namespace(text: str) -> str:
-    if not re.fullmatch(patterns.NAMESPACE, text):
-        raise argparse.ArgumentTypeError(f"must be {patterns.MEANING[patterns.NAMESPACE]}, not {text!r:.70}")
-    return text
-
-
-def _add_namespace(command: argparse.ArgumentParser, default: str = "kubectl's") -> None:
-    command.add_argument("-n", "--namespace", type=_namespace, metavar="NS", help=f"default: {default}")
+    doctor = _command(commands, "doctor", module, "check whether a cluster is ready for jobs")
+    for command in (check, doctor):
+        _add_json(command, "the checks", no_result={"ok": False, "checks": []})
+    _add_namespace(doctor)
 
 
 def _add_submit(commands: Any) -> None:
-    submit = _command(commands, "submit", "run a RolloutJob and its folder on a cluster", submit_command)
-    follow = _command(commands, "follow", "show a job on a cluster until it ends", follow_command)
-    upload = _command(
-        commands, "upload", "copy a job's largeFiles to their claims and buckets", upload_command
-    )
+    submit = _command(commands, "submit", "submit", "run a RolloutJob and its folder on a cluster")
+    follow = _command(commands, "follow", "follow", "show a job on a cluster until it ends")
+    upload = _command(commands, "upload", "submit", "copy a job's largeFiles to their claims and buckets")
     follow.add_argument("job", metavar="JOB", help="the RolloutJob's name")
     for command in (submit, upload):
         command.add_argument("file", type=Path, metavar="FILE", help="the manifest, as YAML or JSON")
@@ -153,12 +126,8 @@ def _add_submit(commands: Any) -> None:
     upload.add_argument("paths", nargs="*", metavar="PATH", help="which of spec.largeFiles; default: all")
     _add_namespace(follow)
     for command in (submit, follow):
-        command.add_argument(
-            "--output", type=_place, metavar="DIR", help="a new or empty folder for the results"
-        )
-    submit.add_argument(
-        "--detach", action="store_true", help="return once the cluster has the job and its folder"
-    )
+        command.add_argument("--output", type=_place, metavar="DIR", help="a new or empty folder for results")
+    submit.add_argument("--detach", action="store_true", help="return once the cluster has job and folder")
     submit.add_argument(
         "--replace", action="store_true", help="first delete a job of this name, with its own claim"
     )
@@ -166,33 +135,37 @@ def _add_submit(commands: Any) -> None:
 
 
 def _add_cluster(commands: Any) -> None:
-    status = _command(commands, "status", "show a job's simulators, throughput and faults", status_command)
-    fetch = _command(commands, "fetch", "bring a finished job's results to this machine", fetch_command)
+    status = _command(commands, "status", "cluster", "show a job's simulators, throughput and faults")
     status.add_argument("job", metavar="JOB", help="the RolloutJob's name")
-    fetch.add_argument(
-        "job", metavar="JOB", help="the RolloutJob's name, or the URL of its results in a bucket"
-    )
-    doctor = _command(commands, "doctor", "check whether a cluster is ready for jobs", doctor_command)
-    doctor.add_argument("--json", action="store_true", help="print the checks as one JSON object")
-    doctor.set_defaults(no_result={"ok": False, "checks": []})
-    for command in (status, fetch, doctor):
-        _add_namespace(command)
+    _add_namespace(status)
     status.add_argument("--save", type=_folder, metavar="DIR", help="save the latest fault reports there")
-    status.add_argument("--json", action="store_true", help="print one JSON object")
+    _add_json(status, "the status", no_result={})
+    fetch = _command(commands, "fetch", "cluster", "bring a finished job's results to this machine")
+    fetch.add_argument("job", metavar="JOB", help="the RolloutJob's name, or its results' URL in a bucket")
     fetch.add_argument("folder", type=_place, metavar="DIR", help="a new or empty folder; may be in a bucket")
-    fetch.add_argument(
-        "--no-dataset", action="store_true", help="only the summary, the table and fault reports"
-    )
+    _add_namespace(fetch)
+    fetch.add_argument("--no-dataset", action="store_true", help="only the summary, table and fault reports")
 
 
-def _command(commands: Any, name: str, purpose: str, run: Callable[..., int]) -> argparse.ArgumentParser:
+def _add_namespace(command: argparse.ArgumentParser, default: str = "kubectl's") -> None:
+    command.add_argument("-n", "--namespace", type=_namespace, metavar="NS", help=f"default: {default}")
+
+
+def _add_json(command: argparse.ArgumentParser, what: str, no_result: dict[str, Any]) -> None:
+    """Adds --json. A command that fails prints `no_result` with its error."""
+    command.add_argument("--json", action="store_true", help=f"print {what} as one JSON object")
+    command.set_defaults(no_result=no_result)
+
+
+def _command(commands: Any, name: str, module: str, purpose: str) -> argparse.ArgumentParser:
+    """Adds a command that the function `NAME_command` of that module in gymfleet.cli carries out."""
     command: argparse.ArgumentParser = commands.add_parser(
         name,
         help=purpose,
         description=f"{purpose[0].upper()}{purpose[1:]}.",
         epilog="Exit status: 0 done, 1 failed, 2 bad manifest or usage, 130 interrupted.",
     )
-    command.set_defaults(command=run, json=False, no_result={})
+    command.set_defaults(command=f"gymfleet.cli.{module}:{name}_command", json=False, no_result={})
     return command
 
 
@@ -211,7 +184,7 @@ def main() -> None:
     interrupt_on_signals()
     console = Console(as_json=arguments.json)
     try:
-        sys.exit(arguments.command(arguments, console))
+        sys.exit(pkgutil.resolve_name(arguments.command)(arguments, console))
     except ManifestError as error:
         status, problem, details = BAD_INPUT, str(error), ""
     except FleetError as error:

@@ -5,18 +5,22 @@ import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 from gymfleet.cli.console import DONE, Console
 from gymfleet.cli.follow import Follower, check_output, how_to_return
+from gymfleet.client.kube import api as kube
+from gymfleet.client.kube.folder import Folder, files_below, select
+from gymfleet.client.kube.large_files import ensure_claim, to_bucket, to_claim
+from gymfleet.client.kube.stored_folder import StoredFolder
+from gymfleet.client.kube.submit import Submission
 from gymfleet.errors import UsageError
 from gymfleet.spec.figures import listed
 from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import Spec
 from gymfleet.spec.names import JOB_FILE
 from gymfleet.spec.problems import ManifestError
-from gymfleet.spec.source import Upload
 from gymfleet.storage.disk import Disk
+from gymfleet.storage.store import Store
 from gymfleet.wire.placeholder import texts_in
 
 
@@ -24,20 +28,22 @@ def submit_command(arguments: argparse.Namespace, console: Console) -> int:
     """Runs a manifest and its folder on the cluster. Returns the exit status."""
     manifest = load(arguments.file)
     spec = manifest.job.spec
-    for objection in (objection for other in manifest.others for objection in other.objections):
+    if objection := next((it for other in manifest.others for it in other.objections), None):
         raise ManifestError(f"{manifest.path}:{objection.line}: {objection}")
     check_output(arguments.output, spec)
-    from gymfleet.client.kube import api as kube
-    from gymfleet.client.kube.stored_folder import StoredFolder
-    from gymfleet.client.kube.submit import Submission
 
     follower = Follower(console)
     with tempfile.NamedTemporaryFile() as archive:
         if spec.source and not spec.upload:
             console.note("The job has a spec.source of its own, so its folder is not sent")
-        upload = None if spec.source and not spec.upload else _pack(manifest, arguments, archive, console)
+            stored = None
+        else:
+            folder = _folder_of(manifest, arguments.output)
+            for note in _notes_on(spec, folder):
+                console.note(note)
+            stored = StoredFolder(folder.pack(archive), Path(archive.name))
+            archive.flush()
         kube.require_kubectl("gymfleet submit")
-        stored = StoredFolder(upload, Path(archive.name)) if upload else None
         submission = Submission(kube.api_client(), _namespace(manifest, arguments), manifest, stored)
         try:
             job = submission.apply(arguments.replace)
@@ -61,13 +67,11 @@ def submit_command(arguments: argparse.Namespace, console: Console) -> int:
 def upload_command(arguments: argparse.Namespace, console: Console) -> int:
     """Copies the manifest's `largeFiles` to where its pods will look. Returns the exit status."""
     manifest = load(arguments.file)
-    spec, asked = manifest.job.spec, {os.path.normpath(path) for path in arguments.paths}
+    spec = manifest.job.spec
+    asked = {os.path.normpath(path) for path in arguments.paths}
     if not spec.large_files or asked - {files.folder for files in spec.large_files}:
         named = ", ".join(files.folder for files in spec.large_files) or "no folder"
         raise UsageError(f"spec.largeFiles in {manifest.path} names {named}")
-    from gymfleet.client.kube import api as kube
-    from gymfleet.client.kube.folder import files_below
-    from gymfleet.client.kube.large_files import ensure_claim, to_bucket, to_claim
 
     found = {it.folder: files_below(manifest.path.parent / it.folder) for it in spec.large_files}
     sizes = {folder: sum(path.stat().st_size for path in paths.values()) for folder, paths in found.items()}
@@ -91,34 +95,25 @@ def upload_command(arguments: argparse.Namespace, console: Console) -> int:
 
 
 def _namespace(manifest: Manifest, arguments: argparse.Namespace) -> str:
-    from gymfleet.client.kube.api import default_namespace
 
     own = manifest.document.value["metadata"].get("namespace")
     if own and arguments.namespace not in (None, own):
         raise UsageError(f"{manifest.path} is for the namespace {own}, and -n names {arguments.namespace}")
-    return str(arguments.namespace or own or default_namespace())
+    return str(arguments.namespace or own or kube.default_namespace())
 
 
-def _pack(manifest: Manifest, arguments: argparse.Namespace, archive: IO[bytes], console: Console) -> Upload:
-    from gymfleet.client.kube.folder import select
-
-    spec, beside = manifest.job.spec, manifest.path.parent.resolve()
+def _folder_of(manifest: Manifest, output: Store | None) -> Folder:
+    beside = manifest.path.parent.resolve()
     # The manifest may hold a Secret, and changing `replicas` in it must not count as new code.
-    own = [manifest.path, *([arguments.output.path] if isinstance(arguments.output, Disk) else [])]
-    folder = select(beside, own + [beside / files.folder for files in spec.large_files])
-    for note in _notes_on(spec, beside, folder.entries):
-        console.note(note)
-    files = sum(not (beside / entry).is_dir() for entry in folder.entries)
-    console.note(
-        f"{beside} has {files:,} file{'s' * (files != 1)} to send, {folder.size / 1e3:,.0f} kB in all"
-    )
-    upload = folder.pack(archive)
-    archive.flush()
-    return upload
+    left_out = [manifest.path, *(beside / files.folder for files in manifest.job.spec.large_files)]
+    if isinstance(output, Disk):
+        left_out.append(output.path)
+    return select(beside, left_out)
 
 
-def _notes_on(spec: Spec, beside: Path, entries: list[Path]) -> Iterator[str]:
-    """Where the folder's `entries` are probably not what the user meant to send."""
+def _notes_on(spec: Spec, folder: Folder) -> Iterator[str]:
+    """Says where the folder is probably not what the user meant to send, and then how large it is."""
+    beside, entries = folder.path, folder.entries
     sent = {beside, *(beside / entry for entry in entries)}
     elsewhere = [beside / files.folder for files in spec.large_files]
     used = [spec.env.plain(), spec.requirements, spec.driver and spec.driver.command]
@@ -136,3 +131,5 @@ def _notes_on(spec: Spec, beside: Path, entries: list[Path]) -> Iterator[str]:
         )
     if results := [str(it.parent) for it in entries if it.name == JOB_FILE and it.parent.name]:
         yield f"The results of earlier runs count as part of the folder; list {listed(results)} in .gitignore"
+    files = sum(not (beside / entry).is_dir() for entry in entries)
+    yield f"{beside} has {files:,} file{'s' * (files != 1)} to send, {folder.size / 1e3:,.0f} kB in all"

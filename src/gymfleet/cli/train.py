@@ -12,6 +12,7 @@ from gymfleet.process.signals import interrupted
 from gymfleet.raycompat.node import local_driver_environment
 from gymfleet.spec import names
 from gymfleet.spec.load import Manifest
+from gymfleet.storage.store import explained
 from gymfleet.worker.driver_command import run_trainer
 
 _GRACE_SECONDS = 25
@@ -23,10 +24,15 @@ def train(
     """Starts the workers, and runs the job's command beside them. Returns the exit status."""
     spec = manifest.job.spec
     assert spec.driver
-    _require_usable(folder, resume)
+    with explained(folder, UsageError, "use"):
+        if resume and not folder.is_dir():
+            raise UsageError(f"--resume needs the folder of an earlier run, and {folder} is none")
+        if not resume and folder.exists() and any(folder.iterdir()):
+            raise UsageError(f"{folder} is not empty; choose a new folder, or add --resume to go on in it")
     console.note(f"Starting {spec.env.label} on {spec.replicas} worker{'s' * (spec.replicas != 1)}")
     with local_workers(manifest, wait, verbose) as started:
-        _make(folder)
+        with explained(folder, UsageError, "make"):
+            folder.mkdir(parents=True, exist_ok=True)
         console.note(f"{names.OUTPUT_VARIABLE} is {folder}")
         env = started.env | {
             names.COMMAND_VARIABLE: json.dumps(spec.driver.command),
@@ -52,20 +58,3 @@ def train(
         console.error(problem)
     console.json({"exit_status": status, "output": str(folder), "error": problem})
     return FAILED if problem else DONE
-
-
-def _require_usable(folder: Path, resume: bool) -> None:
-    try:
-        if resume and not folder.is_dir():
-            raise UsageError(f"--resume needs the folder of an earlier run, and {folder} is none")
-        if not resume and folder.exists() and any(folder.iterdir()):
-            raise UsageError(f"{folder} is not empty; choose a new folder, or add --resume to go on in it")
-    except OSError as error:
-        raise UsageError(f"cannot use {folder}: {error.strerror}") from None
-
-
-def _make(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"cannot make {folder}: {error.strerror}") from None

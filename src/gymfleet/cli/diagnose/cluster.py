@@ -3,7 +3,7 @@
 import platform
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -17,9 +17,9 @@ from gymfleet.spec import names
 from gymfleet.spec.pods import amount
 from gymfleet.spec.source import Upload
 
-_TIMEOUT = {"_request_timeout": kube.REQUEST_SECONDS}
 _INSTALL = "install it with `helm install gymfleet charts/gymfleet`, as docs/kubernetes.md shows"
 _UPGRADE = "run `helm upgrade gymfleet charts/gymfleet --reuse-values` from this version's repository"
+_OPERATOR_LABEL = "app.kubernetes.io/name=gymfleet-operator"
 _OLDEST_KUBERNETES = (1, 29)
 # What each command needs, as `verb resource`.
 _RIGHTS = {
@@ -33,7 +33,7 @@ _RIGHTS = {
     "connect": ("get secrets", "get services", "create pods/portforward"),
     "status": ("get pods/proxy",),
 }
-# Of a collect with one worker: its head, its driver and that worker.
+# What a collect with one worker takes, with its head and its driver.
 _SMALLEST_JOB = {
     "pods": "3",
     "requests.cpu": "450m",
@@ -47,7 +47,7 @@ _SMALLEST_JOB = {
 
 
 def examine(namespace: str | None) -> Iterator[Finding]:
-    """A check that the user has no right to make is a warning."""
+    """Yields a finding for each check. One that the user has no right to make is a warning."""
     yield _kubectl()
     try:
         api, namespace = kube.api_client(), namespace or kube.default_namespace()
@@ -55,7 +55,7 @@ def examine(namespace: str | None) -> Iterator[Finding]:
     except FleetError as error:
         yield Finding("cluster", "fail", f"{error.message}; see that `kubectl version` works")
         return
-    checks: dict[str, Callable[[Any, str], Finding]] = {
+    checks = {
         "namespace": _namespace,
         "crd": _crd,
         "operator": _operator,
@@ -80,7 +80,7 @@ def _kubectl() -> Finding:
 
 def _kubernetes(api: Any) -> Finding:
     with kube.explained(f"reach {api.configuration.host}"):
-        version = client.VersionApi(api).get_code(**_TIMEOUT).git_version
+        version = client.VersionApi(api).get_code().git_version
     where = f"Kubernetes {version} at {api.configuration.host}"
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_KUBERNETES:
         return Finding("cluster", "fail", f"{where}; upgrade it to 1.29 or later")
@@ -88,36 +88,31 @@ def _kubernetes(api: Any) -> Finding:
 
 
 def _namespace(api: Any, namespace: str) -> Finding:
-    # Any user of a namespace may read this, and not all may read the namespace.
-    if _exists(
-        f"read the namespace {namespace}",
-        client.CoreV1Api(api).read_namespaced_service_account,
-        "default",
-        namespace,
-    ):
-        return Finding("namespace", "pass", namespace)
-    return Finding("namespace", "fail", kube.no_such_namespace(namespace))
+    try:
+        with kube.explained(f"read the namespace {namespace}"):
+            # Any user of a namespace may read this, and not all may read the namespace.
+            client.CoreV1Api(api).read_namespaced_service_account("default", namespace)
+    except kube.NotFound:
+        return Finding("namespace", "fail", kube.no_such_namespace(namespace))
+    return Finding("namespace", "pass", namespace)
 
 
 def _crd(api: Any, namespace: str) -> Finding:
-    """A dry run shows which fields it has, and needs no right outside the namespace."""
+    """Checks the CRD by a dry run, which shows its fields and needs no right outside the namespace."""
     jobs = client.CustomObjectsApi(api)
-    if not _exists("ask for RolloutJobs", jobs.get_api_resources, names.GROUP, names.VERSION):
+    try:
+        with kube.explained("ask for RolloutJobs"):
+            jobs.get_api_resources(names.GROUP, names.VERSION)
+    except kube.NotFound:
         return Finding("crd", "fail", f"the cluster does not know RolloutJobs; {_INSTALL}")
     upload = Upload.model_validate({"digest": "0" * 64, "archiveBytes": 1, "folderBytes": 1}).plain()
     spec = {"env": {"id": "CartPole-v1"}, "source": {"upload": upload}}
-    body = {
-        "apiVersion": names.API_VERSION,
-        "kind": names.KIND,
-        "metadata": {"generateName": "doctor-"},
-        "spec": spec,
-    }
+    metadata = {"generateName": "doctor-"}
+    body = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": metadata, "spec": spec}
     with kube.explained("try a job"):
         try:
             place = names.GROUP, names.VERSION, namespace, names.PLURAL
-            jobs.create_namespaced_custom_object(
-                *place, body, dry_run="All", field_validation="Strict", **_TIMEOUT
-            )
+            jobs.create_namespaced_custom_object(*place, body, dry_run="All", field_validation="Strict")
         except client.ApiException as error:
             if error.status == 404:
                 return Finding("crd", "warn", "it is installed; checking its version needs the namespace")
@@ -136,7 +131,7 @@ def _operator(api: Any, namespace: str) -> Finding:
         return Finding("operator", "fail", f"it does not watch {namespace}; {fix}")
     name, place = found.metadata.name, found.metadata.namespace
     if not found.status.ready_replicas:
-        fix = f"see why with `kubectl describe pods -n {place} -l app.kubernetes.io/name=gymfleet-operator`"
+        fix = f"see why with `kubectl describe pods -n {place} -l {_OPERATOR_LABEL}`"
         return Finding("operator", "fail", f"{place}/{name} has no ready pod; {fix}")
     return Finding("operator", "pass", f"{place}/{name} is ready, and watches {namespace}")
 
@@ -146,38 +141,23 @@ def _versions(api: Any, namespace: str) -> Finding:
         return Finding("versions", "warn", "not checked, since no operator watches this namespace")
     theirs, ours = found.metadata.labels.get("app.kubernetes.io/version"), gymfleet.__version__
     if theirs != ours:
-        return Finding(
-            "versions",
-            "warn",
-            f"the chart is {theirs}, and this gymfleet {ours}; install that one here, or {_UPGRADE}",
-        )
+        fix = f"install that one here, or {_UPGRADE}"
+        return Finding("versions", "warn", f"the chart is {theirs}, and this gymfleet {ours}; {fix}")
     same = f"gymfleet {ours} here and in the chart, whose jobs get {', '.join(_flags(found, 'worker-image'))}"
     if not platform.python_version().startswith("3.11."):
-        fix = (
-            "connect needs the image's, by default 3.11; use that here, or build the image with another BASE"
-        )
+        fix = "connect needs the image's, by default 3.11; use that here, or build an image with another BASE"
         return Finding("versions", "warn", f"{same}. This is Python {platform.python_version()}, and {fix}")
     return Finding("versions", "pass", same)
 
 
 def _rights(api: Any, namespace: str) -> Finding:
     def is_allowed(right: str) -> bool:
-        verb, resource, subresource = (*re.split("[ /]", right), "")[:3]
-        group = names.GROUP if resource == names.PLURAL else ""
-        asked = {
-            "namespace": namespace,
-            "verb": verb,
-            "group": group,
-            "resource": resource,
-            "subresource": subresource,
-        }
+        asked = dict(zip(("verb", "resource", "subresource"), re.split("[ /]", right), strict=False))
+        asked |= {"namespace": namespace, "group": names.GROUP if asked["resource"] == names.PLURAL else ""}
         with kube.explained("ask for your rights"):
             review = {"spec": {"resourceAttributes": asked}}
-            return bool(
-                client.AuthorizationV1Api(api)
-                .create_self_subject_access_review(review, **_TIMEOUT)
-                .status.allowed
-            )
+            answer = client.AuthorizationV1Api(api).create_self_subject_access_review(review)
+        return bool(answer.status.allowed)
 
     missing = {command: [it for it in rights if not is_allowed(it)] for command, rights in _RIGHTS.items()}
     lacks = [f"{command} needs {', '.join(rights)}" for command, rights in missing.items() if rights]
@@ -187,7 +167,7 @@ def _rights(api: Any, namespace: str) -> Finding:
     return Finding("rights", "fail" if missing["submit"] else "warn", f"{'; '.join(lacks)}; {fix}")
 
 
-def _storage(api: Any, _: str) -> Finding:
+def _storage(api: Any, namespace: str) -> Finding:
     if name := kube.default_storage_class(api):
         return Finding("storage", "pass", f"jobs get claims of the default StorageClass, {name}")
     return Finding(
@@ -202,36 +182,28 @@ def _storage(api: Any, _: str) -> Finding:
 def _quota(api: Any, namespace: str) -> Finding:
     core = client.CoreV1Api(api)
     with kube.explained("list quotas"):
-        quotas = core.list_namespaced_resource_quota(namespace, **_TIMEOUT).items
-        ranges = core.list_namespaced_limit_range(namespace, **_TIMEOUT).items
+        quotas = core.list_namespaced_resource_quota(namespace).items
+        ranges = core.list_namespaced_limit_range(namespace).items
     has_default = any("cpu" in (limit.default or {}) for each in ranges for limit in each.spec.limits)
-    problems = []
+    shortages, demands = [], []
     for quota in quotas:
         for name, hard in (quota.spec.hard or {}).items():
             used = (quota.status.used or {}).get(name, "0")
-            needed = _SMALLEST_JOB.get(
-                f"requests.{name}" if name in ("cpu", "memory") else name.removeprefix("count/")
-            )
+            needed = _SMALLEST_JOB.get(name.removeprefix("count/")) or _SMALLEST_JOB.get(f"requests.{name}")
             if needed and amount(hard) - amount(used) < amount(needed):
-                problems.append(
-                    f"{quota.metadata.name} has {used} of {hard} {name} in use, "
-                    f"and the smallest job needs {needed}; raise it"
-                )
+                has = f"{quota.metadata.name} has {used} of {hard} {name} in use"
+                shortages.append(f"{has}, and the smallest job needs {needed}; raise it")
             if name == "limits.cpu" and not has_default:
-                problems.append(
-                    f"{quota.metadata.name} demands a CPU limit; "
-                    "set one in a LimitRange, the chart's jobDefaults or each job"
-                )
-    if problems:
-        return Finding(
-            "quota", "warn" if all(it.endswith("job") for it in problems) else "fail", "; ".join(problems)
-        )
+                fix = "set one in a LimitRange, the chart's jobDefaults or each job"
+                demands.append(f"{quota.metadata.name} demands a CPU limit; {fix}")
+    if shortages or demands:
+        return Finding("quota", "fail" if shortages else "warn", "; ".join(shortages + demands))
     return Finding("quota", "pass", "a small job fits" if quotas else "the namespace has none")
 
 
-def _gpus(api: Any, _: str) -> Finding:
+def _gpus(api: Any, namespace: str) -> Finding:
     with kube.explained("list nodes"):
-        nodes = client.CoreV1Api(api).list_node(**_TIMEOUT).items
+        nodes = client.CoreV1Api(api).list_node().items
     counts = [amount((node.status.allocatable or {}).get(names.GPU_RESOURCE, "0")) for node in nodes]
     if total := sum(counts, Decimal()):
         return Finding("gpus", "pass", f"{total} on {sum(map(bool, counts))} of {len(nodes)} nodes")
@@ -239,25 +211,10 @@ def _gpus(api: Any, _: str) -> Finding:
     return Finding("gpus", "warn", f"no node offers {names.GPU_RESOURCE} now; {fix}")
 
 
-def _exists(doing: str, read: Callable[..., Any], *arguments: str) -> bool:
-    with kube.explained(doing):
-        try:
-            read(*arguments, **_TIMEOUT)
-        except client.ApiException as error:
-            if error.status != 404:
-                raise
-            return False
-    return True
-
-
 def _operators(api: Any) -> list[Any]:
     with kube.explained("list Deployments in all namespaces"):
-        selector = "app.kubernetes.io/name=gymfleet-operator"
-        return list(
-            client.AppsV1Api(api)
-            .list_deployment_for_all_namespaces(label_selector=selector, **_TIMEOUT)
-            .items
-        )
+        found = client.AppsV1Api(api).list_deployment_for_all_namespaces(label_selector=_OPERATOR_LABEL)
+    return list(found.items)
 
 
 def _watches(operator: Any, namespace: str) -> bool:

@@ -1,9 +1,11 @@
-"""Finds a job through the Kubernetes API, as kubectl would."""
+"""Reaches a cluster and its jobs, through the Kubernetes API or kubectl."""
 
 import os
 import re
 import shutil
 import subprocess
+import tarfile
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,17 +21,28 @@ from gymfleet.spec import names
 from gymfleet.spec.load import from_object
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.spec.problems import explain, nearest
-from gymfleet.spec.status import Status
+from gymfleet.spec.status import Faults, Status
 
-REQUEST_SECONDS = 15
+_REQUEST_SECONDS = 15
 _NAME = re.compile(r"[a-z0-9.-]+")
 _MOST_SUGGESTED = 100
 _IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
+class NotFound(FleetError):
+    """The API server has answered 404."""
+
+
+class _ApiClient(client.ApiClient):  # type: ignore[misc]
+    """Gives every request a time limit, which the library has no setting for."""
+
+    def call_api(self, *request: Any, _request_timeout: float | None = None) -> Any:
+        return super().call_api(*request, _request_timeout=_request_timeout or _REQUEST_SECONDS)
+
+
 class KubeJob:
-    """A RolloutJob as it was when this was made."""
+    """A snapshot of a RolloutJob on the cluster. Raises JobGone if there is none of that name."""
 
     def __init__(self, api: Any, namespace: str, name: str) -> None:
         self.api, self.namespace, self.name = api, namespace, name
@@ -42,6 +55,7 @@ class KubeJob:
             raise JobGone(f"there is no RolloutJob {name} in the namespace {namespace}{hint}")
         self._body = found[0]
         self.status = Status.model_validate(self._body.get("status", {}))
+        self.faults = self.status.faults or Faults()
 
     @property
     def job(self) -> RolloutJob:
@@ -54,26 +68,24 @@ class KubeJob:
 
     @property
     def is_up_to_date(self) -> bool:
-        """Whether its status describes its spec as that is now."""
+        """Whether the job's status describes its current spec."""
         return bool(self.status.observed_generation == self._body["metadata"]["generation"])
 
     @property
     def owner_reference(self) -> dict[str, str]:
-        """For an object that is to go with this job."""
+        """The reference that has an object deleted together with this job."""
         uid = self._body["metadata"]["uid"]
         return {"apiVersion": names.API_VERSION, "kind": names.KIND, "name": self.name, "uid": uid}
 
     def again(self) -> "KubeJob":
-        """As it is now."""
+        """A new snapshot of the job."""
         return KubeJob(self.api, self.namespace, self.name)
 
     def pods(self, role: str | None = None) -> list[Any]:
-        """Its pods of that role or of all, oldest first."""
+        """The job's pods, or those of one role, oldest first."""
         selector = f"{names.JOB_LABEL}={self.name}" + (f",{names.ROLE_LABEL}={role}" if role else "")
         with explained(f"list pods in {self.namespace}"):
-            found = client.CoreV1Api(self.api).list_namespaced_pod(
-                self.namespace, label_selector=selector, _request_timeout=REQUEST_SECONDS
-            )
+            found = client.CoreV1Api(self.api).list_namespaced_pod(self.namespace, label_selector=selector)
         return sorted(found.items, key=lambda pod: pod.metadata.creation_timestamp)
 
     @property
@@ -89,9 +101,9 @@ class KubeJob:
         return self.spec.results.claim_name or self.status.output_claim
 
     def get(self, path: str, headers: dict[str, str]) -> bytes:
-        """For what the client's own calls would parse and reformat."""
+        """The raw body at an API path, which the client's own calls would parse and reformat."""
         request = self.api.param_serialize("GET", path, header_params=headers, auth_settings=["BearerToken"])
-        response = self.api.call_api(*request, _request_timeout=REQUEST_SECONDS)
+        response = self.api.call_api(*request)
         body: bytes = response.read()
         if response.status >= 300:
             raise client.ApiException(response.status, response.reason)
@@ -100,35 +112,32 @@ class KubeJob:
     def _list(self, **options: Any) -> list[Any]:
         with explained(f"list RolloutJobs in {self.namespace}", "is gymfleet installed?"):
             where = names.GROUP, names.VERSION, self.namespace, names.PLURAL
-            jobs = client.CustomObjectsApi(self.api).list_namespaced_custom_object(
-                *where, _request_timeout=REQUEST_SECONDS, **options
-            )
+            jobs = client.CustomObjectsApi(self.api).list_namespaced_custom_object(*where, **options)
         return list(jobs["items"])
 
 
 def has_kubeconfig() -> bool:
-    """Without one, the pod's service account is used."""
+    """Whether a kubeconfig exists. Without one, the pod's service account is used."""
     return any(Path(path).expanduser().is_file() for path in _kubeconfig().split(os.pathsep))
 
 
 def default_namespace() -> str:
-    """That of the current context, or else of this pod, or else "default"."""
+    """The namespace of the current context, or else of this pod, or else "default"."""
     if has_kubeconfig():
         with explained("read the kubeconfig"):
-            return str(
-                config.list_kube_config_contexts(_kubeconfig())[1]["context"].get("namespace", "default")
-            )
+            _, current = config.list_kube_config_contexts(_kubeconfig())
+        return str(current["context"].get("namespace", "default"))
     return _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else "default"
 
 
 def no_such_namespace(namespace: str) -> str:
-    """Says so, with the fix."""
+    """The message for a missing namespace, with the fix."""
     fix = f"run `kubectl create namespace {namespace}`, or name another with -n"
     return f"there is no namespace {namespace}; {fix}"
 
 
 def api_client(otherwise: str = "") -> Any:
-    """`otherwise` ends the error's advice if there is no cluster."""
+    """A client for kubectl's cluster. If there is none, the error's advice ends with `otherwise`."""
     with explained(f"find a cluster; set KUBECONFIG{otherwise}"):
         settings = client.Configuration()
         if has_kubeconfig():
@@ -136,7 +145,7 @@ def api_client(otherwise: str = "") -> Any:
         else:
             config.load_incluster_config(settings)
         settings.retries = 0
-    return client.ApiClient(settings)
+    return _ApiClient(settings)
 
 
 def require_kubectl(purpose: str) -> None:
@@ -146,7 +155,7 @@ def require_kubectl(purpose: str) -> None:
 
 
 def kubectl(namespace: str, *arguments: str, stdin: bytes | IO[bytes] = b"") -> str:
-    """Returns what it has printed, or raises a FleetError with its complaint."""
+    """Runs kubectl and returns its output, or raises a FleetError with its complaint."""
     given: dict[str, Any] = {"input": stdin} if isinstance(stdin, bytes) else {"stdin": stdin}
     result = subprocess.run(["kubectl", f"--namespace={namespace}", *arguments], capture_output=True, **given)
     if result.returncode:
@@ -155,14 +164,32 @@ def kubectl(namespace: str, *arguments: str, stdin: bytes | IO[bytes] = b"") -> 
     return str(result.stdout.decode(errors="replace"))
 
 
+@contextmanager
+def piped_kubectl(namespace: str, arguments: list[str], what: str, **pipe: Any) -> Iterator[Any]:
+    """Yields a kubectl that carries a tar archive of `what`. Raises FleetError unless all gets through."""
+    command = ["kubectl", f"--namespace={namespace}", *arguments]
+    with tempfile.TemporaryFile() as complaints, subprocess.Popen(command, stderr=complaints, **pipe) as copy:
+        damage = ""
+        try:
+            yield copy
+            copy.communicate()
+        except tarfile.TarError as error:
+            damage = str(error)
+        finally:
+            copy.kill()
+        checkpoint()
+        if damage or copy.returncode:
+            complaints.seek(0)
+            cause = complaints.read(1000).decode(errors="replace") + damage
+            raise FleetError(f"could not copy {what}: {cause.strip()}")
+
+
 def default_storage_class(api: Any) -> str | None:
-    """Its name, or None if there is none. Raises FleetError if that cannot be told."""
+    """The name of the default StorageClass, if any. Raises FleetError if that cannot be told."""
     with explained("list StorageClasses"):
-        classes = client.StorageV1Api(api).list_storage_class(_request_timeout=REQUEST_SECONDS).items
-    marked = (
-        it.metadata.name for it in classes if (it.metadata.annotations or {}).get(_IS_DEFAULT) == "true"
-    )
-    return next(marked, None)
+        classes = client.StorageV1Api(api).list_storage_class().items
+    marked = (it.metadata for it in classes if (it.metadata.annotations or {}).get(_IS_DEFAULT) == "true")
+    return next((it.name for it in marked), None)
 
 
 @contextmanager
@@ -171,8 +198,10 @@ def explained(doing: str, if_missing: str = "") -> Iterator[None]:
     try:
         yield
     except client.ApiException as error:
-        hint = {403: "; you lack that right", 404: if_missing and f"; {if_missing}"}.get(error.status, "")
-        raise FleetError(f"{error.status} {error.reason}: could not {doing}{hint}") from None
+        problem = f"{error.status} {error.reason}: could not {doing}"
+        if error.status == 404:
+            raise NotFound(f"{problem}; {if_missing}" if if_missing else problem) from None
+        raise FleetError(f"{problem}; you lack that right" if error.status == 403 else problem) from None
     except (config.ConfigException, urllib3.exceptions.HTTPError) as error:
         raise FleetError(f"could not {doing} ({error})") from None
 

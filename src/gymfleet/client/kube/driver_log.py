@@ -10,7 +10,7 @@ from gymfleet.spec.status import timestamp
 
 
 class DriverLog:
-    """Ask it now and then."""
+    """Remembers how far each driver's log has been read."""
 
     def __init__(self) -> None:
         # For each pod, the time from which to read, and the lines since then that have been given out.
@@ -19,19 +19,18 @@ class DriverLog:
         self._finished: set[str] = set()
 
     def new_lines(self, job: KubeJob) -> Iterator[bytes]:
-        """Raises FleetError if the API cannot be asked."""
+        """The lines that were printed since the last call. Raises FleetError if the API cannot be asked."""
         for pod in job.pods("driver"):
             name = pod.metadata.name
-            state = next(
-                (it.state for it in pod.status.container_statuses or () if it.name == "driver"), None
-            )
-            is_lost = (
-                pod.metadata.deletion_timestamp and not (state and state.terminated) and not _is_ready(pod)
-            )
-            if state and (state.running or state.terminated) and name not in self._finished and not is_lost:
-                yield from self._read(job, name, bool(state.terminated))
-                if state.terminated:
-                    self._finished.add(name)
+            states = {it.name: it.state for it in pod.status.container_statuses or ()}
+            if not (state := states.get("driver")) or name in self._finished:
+                continue
+            is_lost = pod.metadata.deletion_timestamp and not _is_ready(pod)
+            if state.terminated:
+                yield from self._read(job, name, has_ended=True)
+                self._finished.add(name)
+            elif state.running and not is_lost:
+                yield from self._read(job, name, has_ended=False)
 
     def _read(self, job: KubeJob, pod: str, has_ended: bool) -> Iterator[bytes]:
         path = f"/api/v1/namespaces/{job.namespace}/pods/{pod}/log?container=driver&timestamps=true"
@@ -48,10 +47,8 @@ class DriverLog:
         if lines:
             # A second earlier, since the two streams of a container can overtake each other.
             latest = datetime.fromisoformat(lines[-1].partition(b" ")[0].decode())
-            self._since[pod], self._seen[pod] = (
-                timestamp(latest.astimezone(UTC) - timedelta(seconds=1)),
-                Counter(lines),
-            )
+            self._since[pod] = timestamp(latest.astimezone(UTC) - timedelta(seconds=1))
+            self._seen[pod] = Counter(lines)
 
 
 def _is_ready(pod: Any) -> bool:

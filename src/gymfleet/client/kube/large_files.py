@@ -6,15 +6,14 @@ import math
 import secrets
 import subprocess
 import tarfile
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gymfleet.client.kube.api import KubeJob, kubectl
+from gymfleet.client.kube.api import KubeJob, kubectl, piped_kubectl
 from gymfleet.client.kube.folder import add_file
-from gymfleet.client.kube.helper_pod import CONTAINER, helper_pod
+from gymfleet.client.kube.helper_pod import helper_pod
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.process.signals import checkpoint
 from gymfleet.process.waiting import Wait
@@ -26,14 +25,14 @@ from gymfleet.storage.store import explained
 
 _UPLOADED = f"{names.GROUP}/uploaded"
 _TAKEN = "already has files, and gymfleet never overwrites data unasked; add --replace, or use another path"
-# Each gets the folder as its argument. The first lists what is there already.
-_PREPARE = 'test ! -e "$1" || ls -A "$1"'
+# Shell scripts for the helper pod, whose argument is the folder.
+_LIST = 'test ! -e "$1" || ls -A "$1"'
 _UNPACK = 'rm -rf "$1.arriving"; mkdir -p "$1.arriving"; tar --extract --directory="$1.arriving"'
 _MOVE_IN = 'mv -T "$1.arriving" "$1" 2>/dev/null || { cp -rlf "$1.arriving/." "$1"; rm -r "$1.arriving"; }'
 
 
 def to_bucket(paths: dict[str, Path], files: LargeFiles, replace: bool) -> None:
-    """With this machine's credentials. `paths` are the files by their names."""
+    """Uploads `paths`, the files by their names, with this machine's credentials."""
     target = store_at(str(files.url), files.endpoint)
     with explained(target, UsageError):
         target.impatient().require_writable()
@@ -46,13 +45,13 @@ def to_bucket(paths: dict[str, Path], files: LargeFiles, replace: bool) -> None:
 
 
 def uploaded_to(namespace: str, claim: str) -> list[str] | None:
-    """The folders that `upload` has copied there, or None if there is no such claim."""
+    """The folders that `upload` has copied to a claim, or None if there is no such claim."""
     text = kubectl(namespace, "get", "persistentvolumeclaim", claim, "--ignore-not-found", "--output=json")
     return json.loads(text)["metadata"].get("annotations", {}).get(_UPLOADED, "").split() if text else None
 
 
 def ensure_claim(namespace: str, claim: str, size: int) -> None:
-    """Makes it if there is none, with room for twice that many bytes."""
+    """Makes the claim if it is missing, with room for twice `size` bytes."""
     if uploaded_to(namespace, claim) is None:
         room = {"storage": f"{math.ceil(2 * size / 2**30) or 1}Gi"}
         spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": room}}
@@ -62,27 +61,27 @@ def ensure_claim(namespace: str, claim: str, size: int) -> None:
 def to_claim(
     api: Any, namespace: str, spec: Spec, paths: dict[str, Path], files: LargeFiles, replace: bool
 ) -> None:
-    """The files get their names only once all have arrived."""
-    place = f"/files/{files.folder}"
-    mount = {"volumeMounts": [{"name": "files", "mountPath": "/files"}]}
-    volume = {"persistentVolumeClaim": {"claimName": files.claim_name}}
-    with _suspended_job(api, namespace, spec) as job, helper_pod(job, "worker", spec, mount, volume) as pod:
-        inside = ["exec", "--stdin", pod, f"--container={CONTAINER}", "--"]
-        if kubectl(namespace, *inside, "sh", "-ec", _PREPARE, "sh", place) and not replace:
-            raise UsageError(f"{files.folder} on the claim {files.claim_name} {_TAKEN}")
-        unpack = ["sh", "-ec", _UNPACK, "sh", place]
-        _send(paths, ["kubectl", f"--namespace={namespace}", *inside, *unpack])
-        kubectl(namespace, *inside, "sh", "-ec", _MOVE_IN, "sh", place)
+    """Uploads `paths` through a helper pod. The files get their names only once all have arrived."""
     claim = str(files.claim_name)
+    volume = {"persistentVolumeClaim": {"claimName": claim}}
+    with (
+        _suspended_job(api, namespace, spec) as job,
+        helper_pod(job, "worker", spec, volume, {"mountPath": "/files"}) as pod,
+    ):
+
+        def in_pod(script: str) -> list[str]:
+            return ["exec", "--stdin", *pod, "sh", "-ec", script, "sh", f"/files/{files.folder}"]
+
+        if kubectl(namespace, *in_pod(_LIST)) and not replace:
+            raise UsageError(f"{files.folder} on the claim {claim} {_TAKEN}")
+        _send(paths, namespace, in_pod(_UNPACK))
+        kubectl(namespace, *in_pod(_MOVE_IN))
     folders = " ".join(sorted({*(uploaded_to(namespace, claim) or ()), files.folder}))
     kubectl(namespace, "annotate", "--overwrite", "persistentvolumeclaim", claim, f"{_UPLOADED}={folders}")
 
 
-def _send(paths: dict[str, Path], command: list[str]) -> None:
-    with (
-        tempfile.TemporaryFile() as complaints,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stderr=complaints, bufsize=0) as copy,
-    ):
+def _send(paths: dict[str, Path], namespace: str, arguments: list[str]) -> None:
+    with piped_kubectl(namespace, arguments, "the files", stdin=subprocess.PIPE, bufsize=0) as copy:
         try:
             with contextlib.suppress(BrokenPipeError), tarfile.open(fileobj=copy.stdin, mode="w|") as archive:
                 for name, path in paths.items():
@@ -90,19 +89,13 @@ def _send(paths: dict[str, Path], command: list[str]) -> None:
                     add_file(archive, path, name, follow_links=True)
         except OSError as error:
             raise FleetError(f"cannot read {error.filename}: {error.strerror}") from None
-        copy.communicate()
-        checkpoint()
-        if copy.returncode:
-            complaints.seek(0)
-            raise FleetError(
-                f"could not copy the files: {complaints.read(1000).decode(errors='replace').strip()}"
-            )
 
 
 @contextlib.contextmanager
 def _suspended_job(api: Any, namespace: str, spec: Spec) -> Iterator[KubeJob]:
-    """It starts no pod. Its status tells the chart's image and defaults, which a user may not read."""
-    name, image = f"upload-{secrets.token_hex(3)}", {"image": spec.image} if spec.image else {}
+    """A job without pods, whose status tells the chart's image and defaults, which a user may not read."""
+    name = f"upload-{secrets.token_hex(3)}"
+    image = {"image": spec.image} if spec.image else {}
     _create(namespace, names.API_VERSION, names.KIND, name, {"env": {"id": "none"}, "suspend": True, **image})
     try:
         wait = Wait(60)

@@ -15,7 +15,7 @@ from gymfleet.errors import FleetError, JobGone
 from gymfleet.process.children import Child
 from gymfleet.process.waiting import Wait
 from gymfleet.spec import names
-from gymfleet.spec.status import Status
+from gymfleet.spec.status import RayStatus, Status
 
 _SERVICE = re.compile(r"(?P<name>[\w-]+)(\.(?P<namespace>[\w-]+)\.svc(\.[\w.-]+)?)?:")
 
@@ -26,29 +26,29 @@ def reach_head(
 ) -> Iterator[tuple[str, str]]:
     """Yields a ray:// address that works from here, and the token."""
     with kube.api_client() as api:
-        ray = _running_status(api, namespace, name, timeout).ray
-        assert ray
-        if token is None and ray.auth == "kubernetes":
-            raise FleetError(
-                f"the Ray cluster of {name} admits service accounts; pass token= from `kubectl create token`"
-            )
-        if token is None and ray.auth:
-            token = ""
-        elif token is None:
-            own_head = ray.token_secret == names.token_secret(name)
-            remedy = "delete the head's pod, and the operator makes a new token" if own_head else ""
-            with kube.explained(f"read the Secret {ray.token_secret}", remedy):
-                secrets = client.CoreV1Api(api)
-                secret = secrets.read_namespaced_secret(
-                    ray.token_secret, namespace, _request_timeout=kube.REQUEST_SECONDS
-                )
-            token = base64.b64decode(secret.data[names.TOKEN_KEY]).decode()
+        ray = _await_head(api, namespace, name, timeout)
+        if token is None:
+            token = _read_token(api, namespace, name, ray)
     service = _SERVICE.match(ray.address)
     if service and kube.has_kubeconfig():
         with _forwarded(service["namespace"] or namespace, service["name"]) as port:
             yield f"ray://127.0.0.1:{port}", token
     else:
         yield ray.client_address, token
+
+
+def _read_token(api: Any, namespace: str, name: str, ray: RayStatus) -> str:
+    if ray.auth == "kubernetes":
+        raise FleetError(
+            f"the Ray cluster of {name} admits service accounts; pass token= from `kubectl create token`"
+        )
+    if ray.auth:
+        return ""
+    own_head = ray.token_secret == names.token_secret(name)
+    remedy = "delete the head's pod, and the operator makes a new token" if own_head else ""
+    with kube.explained(f"read the Secret {ray.token_secret}", remedy):
+        secret = client.CoreV1Api(api).read_namespaced_secret(ray.token_secret, namespace)
+    return base64.b64decode(secret.data[names.TOKEN_KEY]).decode()
 
 
 def head_of(namespace: str, name: str) -> str:
@@ -58,12 +58,9 @@ def head_of(namespace: str, name: str) -> str:
     with kube.api_client(otherwise=f", or pass address= and token={otherwise}") as api:
         job = kube.KubeJob(api, namespace, name)
         address = job.status.ray.address if job.status.ray else job.job.ray_address
-    service = _SERVICE.match(address)
-    return (
-        f"{service['name']}.{service['namespace'] or namespace}:{address[service.end() :]}"
-        if service
-        else address
-    )
+    if service := _SERVICE.match(address):
+        return f"{service['name']}.{service['namespace'] or namespace}:{address[service.end() :]}"
+    return address
 
 
 def obstacle_of(namespace: str, name: str) -> str:
@@ -85,13 +82,13 @@ def _require_unfinished(name: str, status: Status) -> None:
         raise JobGone(f"{name} has ended ({status.phase}), and its pods are gone{cause}")
 
 
-def _running_status(api: Any, namespace: str, name: str, timeout: float | None) -> Status:
+def _await_head(api: Any, namespace: str, name: str, timeout: float | None) -> RayStatus:
     wait = Wait(timeout)
     while True:
         status = kube.KubeJob(api, namespace, name).status
         _require_unfinished(name, status)
         if status.ray and status.ray.ready:
-            return status
+            return status.ray
         ready = status.condition("Ready")
         why = ready.message if ready else "it has no status; is the operator running?"
         wait.check(lambda: f"the Ray head of {name} is not ready: {why}")  # noqa: B023

@@ -10,7 +10,7 @@ from typing import Any
 
 from kubernetes import client
 
-from gymfleet.client.kube.api import REQUEST_SECONDS, KubeJob, explained, kubectl
+from gymfleet.client.kube.api import KubeJob, explained, kubectl
 from gymfleet.errors import FleetError
 from gymfleet.process.signals import checkpoint
 from gymfleet.spec import names
@@ -23,21 +23,17 @@ _PART_SECONDS = 120
 
 @dataclass(frozen=True)
 class StoredFolder:
-    """`archive` is the file that `upload` describes."""
+    """A packed folder on its way to the cluster. `archive` is the file that `upload` describes."""
 
     upload: Upload
     archive: Path
 
     def try_secrets(self, api: Any, namespace: str) -> None:
-        """Raises if none may be made."""
+        """Raises FleetError if the folder needs Secrets, and the cluster would refuse them."""
         if self.upload.parts:
+            trial = {"metadata": {"generateName": "trial-"}}
             with explained("store the folder in Secrets"):
-                client.CoreV1Api(api).create_namespaced_secret(
-                    namespace,
-                    {"metadata": {"generateName": "trial-"}},
-                    dry_run="All",
-                    _request_timeout=REQUEST_SECONDS,
-                )
+                client.CoreV1Api(api).create_namespaced_secret(namespace, trial, dry_run="All")
 
     def store_if_small(self, job: KubeJob) -> None:
         labels = {names.JOB_LABEL: job.name, names.UPLOAD_LABEL: self.upload.label}
@@ -52,8 +48,9 @@ class StoredFolder:
                     _put_secret(job, name, body)
 
     def send_if_large(self, job: KubeJob, on_wait: Callable[[KubeJob], None]) -> None:
-        """It waits until the source pod runs."""
-        receive = ["python", "-P", "-m", "gymfleet.host.source", "receive", self.upload.digest]
+        """Sends a folder that is too large for Secrets to the source pod, once that runs."""
+        program = ["python", "-P", "-m", "gymfleet.host.source"]
+        receive = ["--container=source", "--", *program, "receive", self.upload.digest]
         failures = 0
         while not self.upload.parts:
             checkpoint()
@@ -67,16 +64,7 @@ class StoredFolder:
                 continue
             try:
                 with self.archive.open("rb") as archive:
-                    kubectl(
-                        job.namespace,
-                        "exec",
-                        "--stdin",
-                        pod,
-                        "--container=source",
-                        "--",
-                        *receive,
-                        stdin=archive,
-                    )
+                    kubectl(job.namespace, "exec", "--stdin", pod, *receive, stdin=archive)
                 return
             except FleetError as error:
                 failures += 1
@@ -86,19 +74,17 @@ class StoredFolder:
 
 
 def remove_unused_secrets(job: KubeJob) -> None:
-    """Those that running pods mount stay until the next submission."""
+    """Deletes the Secrets of earlier folders. Any that a pod still mounts stays until the next submission."""
     used = {(pod.metadata.labels or {}).get(names.UPLOAD_LABEL, "none") for pod in job.pods()}
     used.add(job.spec.upload.label if job.spec.upload else "none")
     label = names.UPLOAD_LABEL
     unused = f"{names.JOB_LABEL}={job.name},{label},{label} notin ({','.join(used)})"
     with explained("delete the Secrets of earlier folders"):
-        client.CoreV1Api(job.api).delete_collection_namespaced_secret(
-            job.namespace, label_selector=unused, _request_timeout=REQUEST_SECONDS
-        )
+        client.CoreV1Api(job.api).delete_collection_namespaced_secret(job.namespace, label_selector=unused)
 
 
 def _put_secret(job: KubeJob, name: str, body: dict[str, Any]) -> None:
-    """One that is there may be of a deleted job of this name, and about to go."""
+    """Replaces or creates a Secret. An existing one may belong to a deleted job, and be about to go."""
     core = client.CoreV1Api(job.api)
     try:
         core.replace_namespaced_secret(name, job.namespace, body, _request_timeout=_PART_SECONDS)

@@ -11,30 +11,27 @@ from gymfleet.client.kube.large_files import uploaded_to
 from gymfleet.client.kube.stored_folder import StoredFolder, remove_unused_secrets
 from gymfleet.errors import FleetError, JobGone, UsageError
 from gymfleet.spec import names
+from gymfleet.spec.changes import RULES_ON_CHANGES
 from gymfleet.spec.load import Manifest
 from gymfleet.spec.source import MAX_PARTS
 
-# In the message of every rule on what a job cannot change.
-_CANNOT_CHANGE = "create a new job"
-
 
 class Submission:
-    """A job that names a source of its own has no `folder`."""
+    """One submission of a manifest. `folder` is None for a job that names a source of its own."""
 
     def __init__(self, api: Any, namespace: str, manifest: Manifest, folder: StoredFolder | None) -> None:
         self._api, self._namespace, self._manifest, self._folder = api, namespace, manifest, folder
         self._name = manifest.job.metadata.name
 
     def apply(self, replace: bool) -> KubeJob:
-        """A large folder is still to be sent afterwards."""
+        """Creates or updates the job, and stores a small folder. The caller then sends a large one."""
         earlier = self._find()
-        # Under another name, it is judged as the new job that it will be.
+        # A replacement is tried under another name, so that the cluster judges it as a new job.
         self._try(f"trial-{secrets.token_hex(4)}" if earlier and replace else self._name)
         self._check_storage()
         if earlier and replace:
-            kubectl(
-                self._namespace, "delete", f"{names.PLURAL}.{names.GROUP}", self._name, "--cascade=foreground"
-            )
+            kind = f"{names.PLURAL}.{names.GROUP}"
+            kubectl(self._namespace, "delete", kind, self._name, "--cascade=foreground")
             earlier = None
         # Secrets go with their job, so a new job must be there first.
         if earlier and self._folder:
@@ -58,7 +55,8 @@ class Submission:
         except FleetError as refusal:
             if f'namespaces "{self._namespace}" not found' in refusal.message:
                 raise UsageError(no_such_namespace(self._namespace)) from None
-            if _CANNOT_CHANGE not in refusal.message:
+            # kubectl tells which of the CRD's rules was broken only by quoting it.
+            if not any(rule.message in refusal.message for rule in RULES_ON_CHANGES):
                 raise UsageError(f"the cluster refused {self._manifest.path}: {refusal}") from None
             raise UsageError(
                 f"{name} already exists with other files or settings, and a job that ends cannot change. "
@@ -69,17 +67,19 @@ class Submission:
             self._folder.try_secrets(self._api, self._namespace)
 
     def _check_storage(self) -> None:
-        spec, is_large = self._manifest.job.spec, self._folder and not self._folder.upload.parts
+        spec = self._manifest.job.spec
         in_the_file = {it.value.get("metadata", {}).get("name") for it in self._manifest.others}
         for files in spec.large_files:
             if files.claim_name and files.claim_name not in in_the_file:
                 self._check_large_files(files.claim_name, files.folder)
-        if is_large and spec.suspend:
+        if not self._folder or self._folder.upload.parts:
+            return
+        if spec.suspend:
             raise UsageError(
                 f"a folder of over {MAX_PARTS} MB goes through a pod, so submit it without suspend"
             )
         try:
-            if not is_large or default_storage_class(self._api):
+            if default_storage_class(self._api):
                 return
         except FleetError:
             return  # the job's conditions will tell
@@ -96,10 +96,8 @@ class Submission:
             )
         # A claim that was filled in another way has no such record.
         if uploaded and folder not in uploaded:
-            warnings.warn(
-                f"{folder} was never uploaded to the claim {claim}; if it is not there, run {command}",
-                stacklevel=1,
-            )
+            advice = f"if it is not there, run {command}"
+            warnings.warn(f"{folder} was never uploaded to the claim {claim}; {advice}", stacklevel=1)
 
     def _kubectl_apply(self, name: str, *options: str) -> None:
         job = self._manifest.document.value

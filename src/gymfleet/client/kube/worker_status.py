@@ -1,5 +1,6 @@
 """What `gymfleet status` knows about a job, and saving its fault reports."""
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from kubernetes import client
 from pydantic import ValidationError
 
-from gymfleet.client.kube.api import REQUEST_SECONDS, KubeJob, explained
+from gymfleet.client.kube.api import KubeJob, NotFound, explained
 from gymfleet.errors import FleetError
 from gymfleet.spec import names
 from gymfleet.spec.config_map import files_of
@@ -28,7 +29,7 @@ class Worker:
 
 
 def ask_workers(job: KubeJob) -> list[Worker]:
-    """Through the API server's proxy, so it works from outside the cluster."""
+    """Asks each worker for its report. The API server's proxy makes that work from outside the cluster."""
 
     def ask(pod: client.V1Pod) -> Worker:
         name = pod.metadata.name
@@ -47,30 +48,21 @@ def ask_workers(job: KubeJob) -> list[Worker]:
 
 
 def save_reports(job: KubeJob, folder: Path) -> list[Path]:
-    """The job's latest reports, and beside them the ConfigMap that a replay will need."""
+    """Saves the job's latest fault reports, and beside them the ConfigMap that a replay will need."""
     paths = []
     for report in _config_map_files(job, names.fault_reports(job.name)).values():
-        try:
+        with contextlib.suppress(ValidationError):  # the operator stores whatever a pod gave it
             paths.append(Fault.model_validate_json(report).save(folder))
-        except ValidationError:
-            continue  # the operator stores what a pod gave it
     if any(folder.glob("*.json")) and (source := job.spec.source) and source.config_map:
         (folder / SOURCE_FOLDER).mkdir(exist_ok=True)
         for name, content in _config_map_files(job, source.config_map).items():
-            # One that is there may have been edited since.
-            if not (path := folder / SOURCE_FOLDER / name).exists():
+            if not (path := folder / SOURCE_FOLDER / name).exists():  # the user may have edited it
                 path.write_bytes(content)
     return sorted(paths)
 
 
 def _config_map_files(job: KubeJob, name: str) -> dict[str, bytes]:
-    with explained(f"read the ConfigMap {name}"):
-        try:
-            found = client.CoreV1Api(job.api).read_namespaced_config_map(
-                name, job.namespace, _request_timeout=REQUEST_SECONDS
-            )
-        except client.ApiException as error:
-            if error.status == 404:
-                return {}
-            raise
-    return files_of(job.api.sanitize_for_serialization(found))
+    with contextlib.suppress(NotFound), explained(f"read the ConfigMap {name}"):
+        found = client.CoreV1Api(job.api).read_namespaced_config_map(name, job.namespace)
+        return files_of(job.api.sanitize_for_serialization(found))
+    return {}
