@@ -61,7 +61,7 @@ def test_ctrl_c_in_the_middle_of_a_commit_counts_nothing_that_was_not_written(tm
         raise KeyboardInterrupt
 
     write(tmp_path, [episode(0)])
-    monkeypatch.setattr("gymfleet.runs.datasets.entries.Ledger.add", interrupt)
+    monkeypatch.setattr("gymfleet.runs.datasets.entries.DatasetLedger.add", interrupt)
     with pytest.raises(FleetError, match="broken off"), writing(tmp_path, resume="own") as writer:  # noqa: SIM117
         with contextlib.suppress(KeyboardInterrupt):
             writer.add(episode(1))

@@ -18,7 +18,7 @@ from typing import Any
 import gymfleet
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.runs.code_versions import CodeVersions
-from gymfleet.runs.datasets.entries import Entry, Ledger, WaitingFiles
+from gymfleet.runs.datasets.entries import DatasetLedger, Entry, WaitingFiles
 from gymfleet.runs.datasets.episodes_csv import TABLE_FILE, Table
 from gymfleet.runs.datasets.formats import Encoder, files_class
 from gymfleet.runs.datasets.selection import Selection
@@ -67,7 +67,7 @@ class Dataset:
         self._began, self._committed_at, self._is_open = time.monotonic(), -math.inf, False
         self._commit_cost, self.is_broken = 0.0, False
         with explained(folder, UsageError, "resume"):
-            self._ledger, self._waiting = Ledger(self._data), WaitingFiles(self._data)
+            self._ledger, self._waiting = DatasetLedger(self._data), WaitingFiles(self._data)
             if folder.has_dataset:
                 self._resume(StoredDataset(folder.store, self._files, job))
             self.code = CodeVersions(folder.store, self._about, may_change=True)
@@ -162,7 +162,7 @@ class Dataset:
 
     def _resume(self, stored: StoredDataset) -> None:
         selection, self._stored, self._about = self.selection, stored, stored.about
-        self.tally = stored.tally_without_episodes()
+        self.tally = stored.tally.without_episodes()
         self._files.require_unchanged(entry for entry in stored.entries() if entry.position is not None)
         for entry in stored.entries():
             selection.replay(entry)

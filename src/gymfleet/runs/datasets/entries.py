@@ -50,7 +50,7 @@ class Entry(NamedTuple):
         return self._replace(payload=b"", video=b"")
 
 
-class Ledger:
+class DatasetLedger:
     """A line for each attempt that has been decided, in order. A later line may replace a lost episode."""
 
     def __init__(self, data: Store) -> None:

@@ -3,9 +3,9 @@
 import functools
 import json
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
-from gymfleet.runs.datasets.entries import Entry, Ledger
+from gymfleet.runs.datasets.entries import DatasetLedger, Entry
 from gymfleet.runs.datasets.formats import DatasetFiles, files_class
 from gymfleet.runs.datasets.tally import Tally
 from gymfleet.spec.model import RolloutJob
@@ -16,15 +16,16 @@ FORMAT_VERSION = 3
 
 
 class StoredDataset:
-    """Raises OSError, with the cause, if its metadata or its ledger cannot be read."""
+    """A dataset on a disk or in a bucket. Raises OSError if its metadata or its ledger cannot be read."""
 
     def __init__(self, folder: Store, files: DatasetFiles, job: RolloutJob) -> None:
-        self._data, self._files, self.job = folder.inside(DATA_FOLDER), files, job
+        self.files, self.job = files, job
+        self._data = folder.inside(DATA_FOLDER)
         try:
             self.about, self._shown, self.policy = files.read()
             if self.about["format"] > FORMAT_VERSION:
                 raise OSError("a newer gymfleet wrote it")
-            self._tally = Tally.model_validate(self.about["tally"])
+            self.tally = Tally.model_validate(self.about["tally"])
         except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
             raise OSError(f"its metadata cannot be read ({error!s:.200})") from None
         self.has_ledger = self.about["format"] > 1
@@ -32,21 +33,15 @@ class StoredDataset:
 
     @classmethod
     def at(cls, folder: Store) -> Self:
-        """In whichever format it is. It needs only the dataset's own folder."""
+        """Open the dataset of a run's folder, in either format. Only its data folder is needed."""
         data = folder.inside(DATA_FOLDER)
         kind = files_class("minari" if data.exists(files_class("minari").HEAD) else "lerobot")
         about = json.loads(data.read(kind.HEAD))["gymfleet"]
         job = RolloutJob.model_validate(about["job"])
         return cls(folder, kind(folder, data, job), job)
 
-    def actions_of(self, entry: Entry) -> list[Any]:
-        return self._files.actions_of(entry)
-
-    def tally_without_episodes(self) -> Tally:
-        return self._tally.without_episodes()
-
     def entries(self) -> Iterator[Entry]:
-        """Of all attempts, in order."""
+        """Yield the entries of all attempts, kept or not, in order."""
         if not self.has_ledger:
             from gymfleet.runs.datasets.minari.format1 import entries_of_parts
 
@@ -54,7 +49,7 @@ class StoredDataset:
             return
         count = 0
         try:
-            for entry in Ledger(self._data).entries():
+            for entry in DatasetLedger(self._data).entries():
                 count += entry.position is not None
                 yield entry
         except (ValueError, KeyError, TypeError) as error:
@@ -64,7 +59,7 @@ class StoredDataset:
 
     def lost_file(self, entry: Entry) -> str | None:
         """One of the entry's files that is missing or damaged."""
-        names = self._files.files_of(entry)
+        names = self.files.files_of(entry)
         return next((name for name in names if not (name in self._present and self._is_whole(name))), None)
 
     @functools.cached_property

@@ -197,7 +197,7 @@ def _read_collect(path: Store) -> StoredRun:
         {name: PolicyRecord(label=stored.policy, definition=definition)},
         {name: scores},
         _manifest(path, stored.about.get("manifest")),
-        lambda _, score: stored.actions_of(entries[score.task, score.number]),
+        lambda _, score: stored.files.actions_of(entries[score.task, score.number]),
         lambda _, score: video_name(entries[score.task, score.number].position or 0),
         lambda score: entries[score.task, score.number].position,
     )
