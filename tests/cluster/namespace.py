@@ -33,16 +33,20 @@ class Namespace:
         self.cluster, self.name = cluster, name
 
     def __enter__(self):
-        self.kubectl("wait", "--for=delete", f"namespace/{self.name}", "--timeout=120s")  # of an earlier run
+        api, path = self.cluster.api, f"/api/v1/namespaces/{self.name}"
+        wait_for(lambda: api.read(path)[0] == 404, "an earlier run's namespace to go")
         self.create("Namespace", self.name, labels={"pod-security.kubernetes.io/enforce": "restricted"})
-        self.kubectl("wait", "--for=create", "serviceaccount/default", "--timeout=120s")
+        wait_for(lambda: api.read(f"{path}/serviceaccounts/default")[0] == 200, "the service account")
         return self
 
     def __exit__(self, *_):
-        self.kubectl("delete", "namespace", self.name, "--wait=false")
-        # The next test needs the room, but not the namespace's slow end.
-        wait_for(lambda: not self.get("pods")["items"], "the namespace's pods to go", period=0.5)
-        self.kubectl("delete", "persistentvolumes", f"--selector=test={self.name}", "--wait=false")
+        api = self.cluster.api
+        api.delete(f"/api/v1/namespaces/{self.name}")
+        # The next test needs the room. Kubernetes would wait 5 s before it began, and let workers drain.
+        api.delete(_POLLED["rj"].format(self.name))
+        api.delete(_POLLED["pods"].format(self.name) + "?gracePeriodSeconds=1")
+        wait_for(lambda: not self.get("pods")["items"], "the namespace's pods to go", period=0.2)
+        api.delete(f"/api/v1/persistentvolumes?labelSelector=test={self.name}")
 
     def kubectl(self, *args, **options):
         return self.cluster.kubectl(f"--namespace={self.name}", *args, **options)

@@ -6,9 +6,9 @@ import json
 import pytest
 
 from gymfleet.spec.config_map import hash_of
-from tests.cluster.harness import images
+from tests.cluster.harness import image_store, images
 from tests.cluster.harness.cluster import needs_own_cluster
-from tests.cluster.harness.own import load
+from tests.cluster.harness.layout import FIRST
 from tests.cluster.namespace import condition
 from tests.samples.callers import SPACES
 from tests.support.episodes import open_dataset
@@ -137,7 +137,8 @@ def test_a_draining_gateway_finishes_its_episodes_and_a_lost_one_is_told(namespa
 @pytest.mark.timeout(1200)
 @needs_own_cluster
 def test_eight_unity_stand_ins_play_at_once(namespace, tmp_path):
-    load(namespace.cluster, image := images.build_unity())
+    image = images.build_unity()
+    image_store.load(image, FIRST.containerd_socket)
     namespace.create("ConfigMap", "walkers", data={player.name: player.read_text() for player in PLAYERS})
     namespace.add_claim("data")
     job = example("unity/walkers.yaml")

@@ -71,6 +71,11 @@ def build_unity():
     return image
 
 
+def id_of(image):
+    command = [*_BUILDAH, "images", "--quiet", "--no-trunc", image]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
 def export(image, archive):
     archive.unlink(missing_ok=True)
     _run(*_BUILDAH, "push", "--quiet", image, f"docker-archive:{archive}:{image}")

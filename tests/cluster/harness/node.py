@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.cluster.harness import cgroups
+from tests.cluster.harness import cgroups, image_store
 from tests.cluster.harness.layout import (
     FIRST,
     KUBECONFIG,
@@ -80,6 +80,8 @@ def isolate_files():
         private = NODE.state / folder.lstrip("/")
         private.mkdir(parents=True)
         run("mount", "--bind", private, folder)
+    # Not through the mount, since a hard link cannot cross one.
+    image_store.copy_to(NODE.state / "var/lib/containerd")
     for key, value in _HOST_WIDE_SETTINGS.items():
         if (real := Path("/proc/sys", key)).exists():
             run("mount", "--bind", written(f"sysctl/{real.name}", f"{value}\n"), real)

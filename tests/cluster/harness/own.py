@@ -9,7 +9,7 @@ import sys
 
 import psutil
 
-from tests.cluster.harness import cgroups, images
+from tests.cluster.harness import cgroups, image_store, images
 from tests.cluster.harness.cluster import Cluster, image_names
 from tests.cluster.harness.layout import (
     CACHE,
@@ -52,13 +52,13 @@ def own_cluster():
     with contextlib.ExitStack() as held:
         with _turn_to_prepare():
             held.enter_context(_sole_use())
-        needed = _build()
+        _build()
         with running(FIRST) as init:
             await_boot(FIRST, init)
             cluster = Cluster(
                 KUBECONFIG, STATE, SEARCH_PATH, prefix=["nsenter", f"--target={init.pid}", "--net"]
             )
-            make_ready(cluster, FIRST, needed)
+            await_ready(cluster, FIRST)
             yield cluster
 
 
@@ -87,18 +87,9 @@ def await_boot(node, init):
     assert init.is_running(), (LOGS / f"{node.name}.log").read_text()
 
 
-def make_ready(cluster, node, needed):
-    for image in needed:
-        load(cluster, image, node)
+def await_ready(cluster, node):
     for condition in ("create", "condition=Ready"):
         cluster.kubectl("wait", f"--for={condition}", f"node/{node.name}", "--timeout=120s")
-
-
-def load(cluster, image, node=FIRST):
-    archive = node.state / "image.tar"
-    images.export(image, archive)
-    cluster.ctr("images", "import", archive, node=node)
-    archive.unlink()
 
 
 @contextlib.contextmanager
@@ -122,13 +113,12 @@ def _sole_use():
 
 
 def _build():
-    """Returns the names of the images that a node needs."""
     _install()
     for node in (SECOND, FIRST):
         _clear(node)
     shutil.rmtree(LOGS, ignore_errors=True)
     LOGS.mkdir()
-    return images.build_all(image_names())
+    image_store.fill(images.build_all(image_names()))
 
 
 def _require_machine():

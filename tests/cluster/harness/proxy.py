@@ -1,4 +1,4 @@
-"""Reads from the API through one `kubectl proxy`. Polling with a kubectl for each look takes a core."""
+"""Asks the API through one `kubectl proxy`. Polling with a kubectl for each look takes a core."""
 
 import http.client
 import socket
@@ -16,12 +16,19 @@ class Proxy:
         wait_for(self._path.exists, "kubectl proxy")
 
     def read(self, path):
-        """The status and the text."""
+        """Returns the status and the text."""
+        return self._ask("GET", path)
+
+    def delete(self, path):
+        status, text = self._ask("DELETE", path)
+        assert status in (200, 202, 404), f"{path}: {text}"
+
+    def _ask(self, method, path):
         connection = http.client.HTTPConnection("localhost")
         with socket.socket(socket.AF_UNIX) as connection.sock:
             connection.sock.settimeout(120)
             connection.sock.connect(str(self._path))
-            connection.request("GET", path)
+            connection.request(method, path)
             with connection.getresponse() as response:
                 return response.status, response.read().decode(errors="replace")
 

@@ -3,8 +3,7 @@
 import contextlib
 
 from tests.cluster.harness import own
-from tests.cluster.harness.cluster import image_names
-from tests.cluster.harness.layout import FIRST, LINK, LINK_IP, PAUSE_IMAGE, SECOND
+from tests.cluster.harness.layout import FIRST, LINK, LINK_IP, SECOND
 
 
 class SecondNode:
@@ -35,8 +34,7 @@ def second_node(cluster):
             """
             cluster.run("ip", "-batch", "-", input=link)
             own.await_boot(SECOND, init)
-            # Without the operator's image, so the operator stays on the first node.
-            own.make_ready(cluster, SECOND, [PAUSE_IMAGE, image_names()["worker"]])
+            own.await_ready(cluster, SECOND)
             yield SecondNode(cluster, init)
         finally:
             cluster.run("ip", "link", "delete", LINK, check=False)
