@@ -10,13 +10,44 @@ from tests.cluster.harness.cluster import image_names
 from tests.cluster.namespace import condition
 from tests.samples.sample_envs import Walk
 from tests.samples.unruly_envs import Unruly
-from tests.support.episodes import assert_dataset_replays, assert_replays, open_dataset
+from tests.support.episodes import (
+    assert_dataset_replays,
+    assert_dataset_walks_home,
+    assert_replays,
+    open_dataset,
+)
 from tests.support.jobs import example, job_body, unruly
 from tests.support.panda import assert_reach_dataset_replays
 from tests.support.paths import EXAMPLES, GYMFLEET, SAMPLES
 from tests.support.waiting import wait_for
 
 OUTPUT = {"claimName": "data"}
+
+
+def test_a_collect_that_loses_its_worker_and_then_its_driver_gives_a_plain_loops_episodes(
+    namespace, tmp_path
+):
+    def await_more_than(count):
+        namespace.wait_for_status("job", lambda status: status["collect"]["episodes"] > count)
+
+    # Each worker holds still after 100 steps, which end 17 episodes at most.
+    collect = {"episodes": 60, "policy": "sample_policies:home_until_held"}
+    spec = {"collect": collect, "output": OUTPUT, "drainSeconds": 0, "backoffLimit": 1}
+    namespace.add_claim("data")
+    namespace.apply(job_body(env={"factory": "sample_envs:Walk"}, source=namespace.add_samples(), **spec))
+    await_more_than(10)
+    [worker], [driver] = namespace.pods("worker"), namespace.pods("driver")
+    namespace.kubectl("delete", "pod", worker, "--wait=false")
+    await_more_than(17)
+
+    on_disk = ("exec", driver, "--", "sh", "-c", "cat /output/job-*/episodes.csv")
+    wait_for(lambda: len(namespace.kubectl(*on_disk).splitlines()) > 1, "episodes on the volume", period=0.5)
+    namespace.kill(driver, "driver", "gymfleet.collect")
+    namespace.kubectl("exec", *namespace.pods("worker"), "--", "touch", "/tmp/go")
+    assert namespace.wait_until_ended("job", "Succeeded")["collect"]["failedEpisodes"] == 0
+    folder = namespace.fetch("job", tmp_path)
+    assert len(open_dataset(folder).storage.metadata["gymfleet"]["resumed"]) == 1
+    assert_dataset_walks_home(folder, 60)
 
 
 @pytest.mark.usefixtures("default_storage_class")

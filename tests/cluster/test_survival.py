@@ -7,8 +7,7 @@ import pytest
 from gymfleet_operator.objects import Pod
 from tests.cluster.harness.cluster import needs_own_cluster
 from tests.cluster.namespace import Namespace
-from tests.samples.sample_envs import Walk
-from tests.support.episodes import assert_dataset_replays, assert_identical, open_dataset
+from tests.support.episodes import assert_dataset_walks_home
 from tests.support.jobs import job_body
 from tests.support.waiting import wait_for
 
@@ -83,11 +82,7 @@ def test_a_lost_worker_a_partition_a_killed_head_and_a_killed_operator_change_no
         namespace.kubectl("exec", name, "--", "touch", "/tmp/go")
 
     assert namespace.wait_until_ended("job", "Succeeded")["collect"]["failedEpisodes"] == 0
-    folder = namespace.fetch("job", tmp_path)
-    # Together these two leave one possible dataset: that of a plain loop.
-    assert_dataset_replays(Walk(), folder, EPISODES)
-    for episode in open_dataset(folder):
-        assert_identical(episode.actions, (-episode.observations[:-1]).clip(-1, 1))
+    assert_dataset_walks_home(namespace.fetch("job", tmp_path), EPISODES)
 
 
 def test_a_sampler_and_an_env_outlive_their_head(namespace):

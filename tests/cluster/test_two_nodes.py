@@ -8,13 +8,12 @@ from gymfleet_operator.objects import Pod
 from tests.cluster.harness.cluster import needs_own_cluster
 from tests.cluster.harness.layout import FIRST, SECOND
 from tests.cluster.harness.second_node import SPREAD, on, second_node
-from tests.samples.sample_envs import Walk
-from tests.support.episodes import assert_dataset_replays, assert_identical, open_dataset
+from tests.support.episodes import assert_dataset_walks_home
 from tests.support.jobs import job_body
 from tests.support.s3 import BUCKET, KEYS
 from tests.support.waiting import wait_for
 
-pytestmark = [pytest.mark.long, needs_own_cluster, pytest.mark.timeout(900)]
+pytestmark = [needs_own_cluster, pytest.mark.timeout(900)]
 # At the policy's slow pace, more than a test has time for.
 EPISODES = 1500
 
@@ -56,12 +55,26 @@ def assert_it_ends_as_if_undisturbed(namespace, folder):
     for name in namespace.pods("worker"):
         namespace.kubectl("exec", name, "--", "touch", "/tmp/go")
     assert namespace.wait_until_ended("job", "Succeeded")["collect"]["failedEpisodes"] == 0
-    # Together these two leave one possible dataset: that of a plain loop.
-    assert_dataset_replays(Walk(), namespace.fetch("job", folder), EPISODES)
-    for episode in open_dataset(folder):
-        assert_identical(episode.actions, (-episode.observations[:-1]).clip(-1, 1))
+    assert_dataset_walks_home(namespace.fetch("job", folder), EPISODES)
 
 
+def test_a_collect_outlives_the_node_of_its_only_worker(namespace, node, tmp_path):
+    collect = {"episodes": 40, "policy": "sample_policies:home_until_held", **on(FIRST)}
+    spec = {"collect": collect, "output": {"claimName": "data"}, "ray": {"head": on(FIRST)}, **on(SECOND)}
+    namespace.add_claim("data")
+    namespace.apply(
+        job_body(env={"factory": "sample_envs:Walk"}, source=namespace.add_samples(), backoffLimit=0, **spec)
+    )
+    namespace.wait_for_status("job", lambda status: status["collect"]["episodes"] > 0)
+    assert nodes_of(namespace, "worker") == [SECOND.name]
+    node.kill()
+    wait_for(lambda: nodes_of(namespace, "worker") == [FIRST.name], namespace.evidence, 300, period=0.5)
+    namespace.kubectl("exec", *namespace.pods("worker"), "--", "touch", "/tmp/go")
+    assert namespace.wait_until_ended("job", "Succeeded")["collect"]["failedEpisodes"] == 0
+    assert_dataset_walks_home(namespace.fetch("job", tmp_path), 40)
+
+
+@pytest.mark.long
 def test_a_node_dies_during_a_collect_and_its_worker_is_replaced_before_kubernetes_notices(
     namespace, node, tmp_path
 ):
@@ -76,6 +89,7 @@ def test_a_node_dies_during_a_collect_and_its_worker_is_replaced_before_kubernet
     assert_it_ends_as_if_undisturbed(namespace, tmp_path)
 
 
+@pytest.mark.long
 def test_the_node_of_the_head_and_the_driver_is_cut_off_and_comes_back(namespace, node, server, tmp_path):
     namespace.create("Secret", "keys", stringData=KEYS)
     output = {"url": f"s3://{BUCKET}/walk", "secretName": "keys", "endpoint": server.endpoint}
@@ -90,9 +104,10 @@ def test_the_node_of_the_head_and_the_driver_is_cut_off_and_comes_back(namespace
     assert_it_ends_as_if_undisturbed(namespace, tmp_path / "fetched")
 
 
+@pytest.mark.long
 def test_draining_the_heads_node_and_then_the_drivers_loses_no_job(namespace, node, tmp_path):
     def drain(name):
-        only_this_job = "--pod-selector=gymfleet.dev/job=job"  # the operator's image is on one node alone
+        only_this_job = "--pod-selector=gymfleet.dev/job=job"
         namespace.cluster.kubectl("drain", name, "--delete-emptydir-data", only_this_job, "--timeout=300s")
         namespace.wait_until_ready("job", 2)
         namespace.cluster.kubectl("uncordon", name)
@@ -106,6 +121,7 @@ def test_draining_the_heads_node_and_then_the_drivers_loses_no_job(namespace, no
     assert_it_ends_as_if_undisturbed(namespace, tmp_path)
 
 
+@pytest.mark.long
 def test_a_client_samples_steps_and_shares_a_policy_across_both_and_outlives_the_heads_node(namespace, node):
     env = {"factory": "sample_envs:Walk", "kwargs": {"step_seconds": 0.02}}
     spec = {"replicas": 2, "simulatorsPerReplica": 3, "shared": on(SECOND), "ray": {"head": on(SECOND)}}

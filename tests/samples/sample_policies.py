@@ -18,9 +18,9 @@ def raises(observations):
     raise KeyError("no such layer")
 
 
-def _hold():
-    """Stops after 500 steps unless its pod has /tmp/go, so that a test can catch a run in its middle."""
-    if next(_calls) > 500:
+def _hold(steps=500):
+    """Stops after those steps unless its pod has /tmp/go, so that a test can catch a run in its middle."""
+    if next(_calls) > steps:
         while not os.path.exists("/tmp/go"):
             time.sleep(0.1)
 
@@ -36,6 +36,12 @@ def still_until_held(observations):
     return np.zeros_like(observations["position"])
 
 
+def home_until_held(observations):
+    _hold(100)
+    time.sleep(0 if os.path.exists("/tmp/go") else 0.02)  # so that episodes are handed over before it stops
+    return np.clip(-observations, -1, 1)
+
+
 def constant(value, tally=None):
     """A factory. It adds a line to the file `tally` each time that it is called."""
     print("a policy that prints")
@@ -49,6 +55,16 @@ def home_slowly(observations):
     """Until its pod has /tmp/go, so that a run lasts as long as a test needs."""
     time.sleep(0 if os.path.exists("/tmp/go") else 0.1)
     return np.clip(-observations, -1, 1)
+
+
+def home_slowly_until(path):
+    """A factory. Its policy is slow until that file exists, so that a run lasts as long as a test needs."""
+
+    def act(observations):
+        time.sleep(0 if os.path.exists(path) else 0.05)
+        return np.clip(-observations, -1, 1)
+
+    return act
 
 
 def random_above_the_table(observations, context):

@@ -6,6 +6,7 @@ import minari
 import numpy as np
 
 import gymfleet
+from tests.samples.sample_envs import Walk
 
 
 def assert_identical(actual, expected):
@@ -82,6 +83,13 @@ def assert_dataset_replays(env, folder, count, job_seed=0):
         assert_replays(
             env, about["seed"], e.observations, e.actions, e.rewards, e.terminations[-1], e.truncations[-1]
         )
+
+
+def assert_dataset_walks_home(folder, count):
+    """For the env `Walk` and the policy `home`. The two checks leave one possible dataset: a plain loop's."""
+    assert_dataset_replays(Walk(), folder, count)
+    for episode in open_dataset(folder):
+        assert_identical(episode.actions, (-episode.observations[:-1]).clip(-1, 1))
 
 
 def assert_same_datasets(one, other):

@@ -35,6 +35,14 @@ def write_job(folder, **spec):
     return path
 
 
+def write_slow_walk(folder, episodes, **spec):
+    """Returns the manifest of a `collect`, and a function that lets it finish quickly."""
+    go = folder / "go"
+    policy = {"policy": "sample_policies:home_slowly_until", "policyKwargs": {"path": str(go)}}
+    spec |= {"env": {"factory": "sample_envs:Walk"}, "collect": {"episodes": episodes, **policy}}
+    return write_job(folder / "job", **spec), go.touch
+
+
 def unruly(plan, **kwargs):
     """The `env` of a job. See the class for `plan`."""
     physics = {"physics": True} if "disconnect" in plan.values() else {}

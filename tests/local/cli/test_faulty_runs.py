@@ -15,8 +15,14 @@ from gymfleet.runs.datasets.stored import StoredDataset
 from gymfleet.storage.disk import Disk
 from tests.local.commands import Run, descendants
 from tests.samples.unruly_envs import BAD_STEP, Unruly
-from tests.support.episodes import assert_episodes_replay, assert_same_datasets, open_dataset, read_table
-from tests.support.jobs import example, job_body, source_config_map, unruly, write_job
+from tests.support.episodes import (
+    assert_dataset_walks_home,
+    assert_episodes_replay,
+    assert_same_datasets,
+    open_dataset,
+    read_table,
+)
+from tests.support.jobs import example, job_body, source_config_map, unruly, write_job, write_slow_walk
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -177,6 +183,30 @@ def test_a_sampler_recycles_flags_and_stops_past_the_limit_and_when_nothing_star
         (tmp_path / "unruly_envs.py").write_text("raise OSError('the licence has expired')")
         with pytest.raises(gymfleet.EnvError, match=r"no simulator stays alive: .*the licence has expired"):
             list(sampler.episodes(100))
+
+
+def test_a_killed_simulator_runner_and_worker_change_no_episode(tmp_path):
+    job, hurry = write_slow_walk(tmp_path, 300)
+    run = Run(job, "--output=out", "--json", cwd=tmp_path)
+
+    def written():
+        assert run.process.poll() is None, run.stderr_so_far
+        return len(read_table(tmp_path / "out")) if (tmp_path / "out/episodes.csv").exists() else 0
+
+    def await_more():
+        before = written()
+        # More than can have been on their way when the last victim died.
+        wait_for(lambda: written() > before + 8, "more episodes")
+
+    for victim in ("gymfleet.simulator", "ray::Runner", "gymfleet.agent"):
+        await_more()
+        [process] = descendants(victim)
+        process.kill()
+    hurry()
+    summary = run.finish().summary
+    assert (summary["faults"].keys(), summary["failed_episodes"]) == ({"crash", "lost"}, 0)
+    assert summary["retries"] > 0
+    assert_dataset_walks_home(tmp_path / "out", 300)
 
 
 @pytest.mark.long

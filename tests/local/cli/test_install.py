@@ -8,11 +8,18 @@ import gymnasium
 import pytest
 
 from tests.local.commands import Run
+from tests.support import conda
 from tests.support.episodes import assert_dataset_replays
 from tests.support.panda import assert_reach_dataset_replays
 from tests.support.paths import EXAMPLES, ROOT
 
 pytestmark = pytest.mark.slow
+EVALUATE = """
+import gymfleet, gymnasium
+with gymfleet.launch(env=lambda: gymnasium.make("CartPole-v1")) as fleet:
+    results = fleet.evaluate({"a": lambda rows: (rows[:, 2] > 0).astype(int)}, episodes=3)
+print(results["policies"]["a"]["episodes"])
+"""
 
 
 def call(*command, **options):
@@ -35,10 +42,10 @@ def repository(tmp_path_factory):
     return copy
 
 
-def install(folder, requirement):
+def install(folder, requirement, python=sys.executable):
     # uv, because pip takes minutes over these dependencies. `make setup` and the images use pip.
     uv = [sys.executable, "-m", "uv"]
-    call(*uv, "venv", "--python", sys.executable, folder / "venv")
+    call(*uv, "venv", "--python", python, folder / "venv")
     pins = ROOT / "constraints.txt"
     call(*uv, "pip", "install", "--python", folder / "venv/bin/python", "--constraint", pins, requirement)
     return folder / "venv/bin/gymfleet"
@@ -52,6 +59,12 @@ def test_from_a_wheel(repository, tmp_path, network):
     manifest = shutil.copy(EXAMPLES / "panda-reach.yaml", tmp_path)
     summary = Run(manifest, "--episodes=4", "--json", cwd=tmp_path, program=program).finish().summary
     assert_reach_dataset_replays(tmp_path / summary["dataset"], 4)
+
+
+def test_a_callable_is_evaluated_on_the_newest_python(repository, tmp_path, network):
+    with network.opened():
+        install(tmp_path, repository, conda.environment("python-3.13", ["python=3.13"]) / "bin/python")
+    assert call(tmp_path / "venv/bin/python", "-c", EVALUATE, cwd=tmp_path).split()[-1] == "3"
 
 
 @pytest.mark.long
@@ -77,10 +90,4 @@ def test_make_demo_and_a_callable_on_a_newer_python(repository, tmp_path, networ
         call("make", "setup", f"PYTHON={tmp_path}/python/bin/python", cwd=clone)
     call("make", "demo", cwd=clone)
     assert_dataset_replays(gymnasium.make("CartPole-v1"), next(clone.glob("runs/*")), 200)
-    script = """
-import gymfleet, gymnasium
-with gymfleet.launch(env=lambda: gymnasium.make("CartPole-v1")) as fleet:
-    results = fleet.evaluate({"a": lambda rows: (rows[:, 2] > 0).astype(int)}, episodes=3)
-print(results["policies"]["a"]["episodes"])
-"""
-    assert call(clone / ".venv/bin/python", "-c", script).split()[-1] == "3"
+    assert call(clone / ".venv/bin/python", "-c", EVALUATE).split()[-1] == "3"

@@ -21,8 +21,8 @@ from gymfleet.storage.store import Unreachable
 from tests.local.commands import Run, descendants
 from tests.samples.camera_envs import Arm
 from tests.support.datasets import episode, folder_at, write, writing
-from tests.support.episodes import assert_dataset_replays, read_table
-from tests.support.jobs import write_job
+from tests.support.episodes import assert_dataset_replays, assert_dataset_walks_home, read_table
+from tests.support.jobs import write_job, write_slow_walk
 from tests.support.lerobot import assert_rows_as_in_a_plain_loop, read_rows
 from tests.support.machine import cannot_run
 from tests.support.s3 import BUCKET, S3Server, install_minio
@@ -319,13 +319,8 @@ def test_collect_evaluate_compare_and_fetch_work_on_a_bucket(url, tmp_path):
     ]
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("kind", ["minari", "lerobot"])
-def test_nothing_is_lost_or_doubled_when_a_worker_the_server_and_the_driver_are_killed(
-    url, server, tmp_path, kind
-):
-    env, output = ARM | {"kwargs": {"seconds": 0.1}}, {"url": url, "format": kind}
-    job = write_job(tmp_path, env=env, replicas=2, collect=COLLECT | {"episodes": 130}, output=output)
+def run_and_kill_a_worker_the_server_and_the_driver(job, url, server):
+    """Returns how many episodes the bucket has after that."""
 
     def committed():
         with contextlib.suppress(OSError):
@@ -336,7 +331,7 @@ def test_nothing_is_lost_or_doubled_when_a_worker_the_server_and_the_driver_are_
         before = committed()
         wait_for(lambda: committed() > before + 3, "more episodes", 120)
 
-    run = Run(job, cwd=tmp_path)
+    run = Run(job, cwd=job.parent)
     await_more()
     descendants("gymfleet.agent")[0].kill()
     await_more()
@@ -346,7 +341,38 @@ def test_nothing_is_lost_or_doubled_when_a_worker_the_server_and_the_driver_are_
     await_more()
     run.process.kill()
     run.finish()
-    assert committed() < 130
+    return committed()
+
+
+def assert_each_file_is_in_the_ledger(out, episodes):
+    lines = [line for path in out.glob("data/ledger/*") for line in path.read_text().splitlines()]
+    named = {out / "data" / name for line in lines for name in json.loads(line)["files"]}
+    assert named == {
+        path
+        for suffix in ("parts/*", "videos/*/*/*", "**/chunk-*/*.parquet")
+        for path in out.glob(f"data/{suffix}")
+    }
+    assert len(lines) == len(read_table(out)) == episodes
+
+
+def test_kills_and_an_outage_of_the_bucket_change_no_episode(url, server, tmp_path):
+    job, hurry = write_slow_walk(tmp_path, 400, output={"url": url})
+    assert run_and_kill_a_worker_the_server_and_the_driver(job, url, server) < 400
+    hurry()
+    assert Run(job, "--resume", "--json", cwd=tmp_path).finish().summary["failed_episodes"] == 0
+    out = fetched(url, tmp_path / "out")
+    assert_dataset_walks_home(out, 400)
+    assert_each_file_is_in_the_ledger(out, 400)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["minari", "lerobot"])
+def test_nothing_is_lost_or_doubled_when_a_worker_the_server_and_the_driver_are_killed(
+    url, server, tmp_path, kind
+):
+    env, output = ARM | {"kwargs": {"seconds": 0.1}}, {"url": url, "format": kind}
+    job = write_job(tmp_path, env=env, replicas=2, collect=COLLECT | {"episodes": 130}, output=output)
+    assert run_and_kill_a_worker_the_server_and_the_driver(job, url, server) < 130
     assert Run(job, "--resume", "--json", cwd=tmp_path).finish().summary["episodes"] == 130
     out = fetched(url, tmp_path / "out")
     if kind == "minari":
@@ -355,11 +381,4 @@ def test_nothing_is_lost_or_doubled_when_a_worker_the_server_and_the_driver_are_
         assert_rows_as_in_a_plain_loop(
             read_rows(out), [gymfleet.episode_seed(0, index) for index in range(130)]
         )
-    lines = [line for path in out.glob("data/ledger/*") for line in path.read_text().splitlines()]
-    named = {out / "data" / name for line in lines for name in json.loads(line)["files"]}
-    assert named == {
-        path
-        for suffix in ("parts/*", "videos/*/*/*", "**/chunk-*/*.parquet")
-        for path in out.glob(f"data/{suffix}")
-    }
-    assert len(lines) == len(read_table(out)) == 130
+    assert_each_file_is_in_the_ledger(out, 130)
