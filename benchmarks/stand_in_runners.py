@@ -23,6 +23,7 @@ from gymfleet.leasing.workers import Workers
 from gymfleet.runs.datasets.file_sink import FileSink
 from gymfleet.sampling import pool
 from gymfleet.sampling.orders import Order, Report
+from gymfleet.sampling.runner_handle import RunnerHandle
 from gymfleet.sampling.sinks import Receipt
 from gymfleet.wire.messages import Description
 
@@ -72,7 +73,7 @@ class _StandIns:
         self._wait = ray.wait
 
     def new_runner(self, *_: object) -> Any:
-        return pool._Runner(1, actor=_StandIn(self), location=None)
+        return RunnerHandle(1, actor=_StandIn(self), location=None)
 
     def wait(self, calls: list[Any], num_returns: int = 1, timeout: float = 0) -> tuple[list[Any], list[Any]]:
         if calls[0] not in self.due:

@@ -1,21 +1,25 @@
 """Simulators that call in need actions also while nobody takes episodes, so a thread works their pool."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
+import ray
+
 from gymfleet.errors import FleetError, UsageError
+from gymfleet.external.plan import GatewayPlan
+from gymfleet.external.runner import GatewayRunner
 from gymfleet.leasing.fault_history import FaultHistory
 from gymfleet.leasing.workers import Workers
 from gymfleet.policies.input_watch import WatchedPaths
 from gymfleet.policies.packing import PackedPolicy
-from gymfleet.raycompat.shared import is_connected
+from gymfleet.raycompat import shared
 from gymfleet.sampling.episode_plan import EpisodePlan
-from gymfleet.sampling.gateway_plan import GatewayPlan
 from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Report
 from gymfleet.sampling.plan import Plan
 from gymfleet.sampling.player import Player
-from gymfleet.sampling.pool import REPORT_SECONDS, StoreFile
+from gymfleet.sampling.pool import REPORT_SECONDS, RunnerPool, StoreFile
 from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.wire.messages import Description
 
@@ -34,25 +38,23 @@ def open_player(
     version: int = 0,
 ) -> Player:
     """Returns the kind of player that the job's env type needs."""
-    if capabilities_of(description.env_type).calls_in:
-        return GatewayPlayer(workers, description, policy, options, history, version)
-    return Player(workers, description, policy, options, history, watched, store_file, version)
+    if not capabilities_of(description.env_type).calls_in:
+        return Player(workers, description, policy, options, history, watched, store_file, version)
+    if options.envs:
+        raise UsageError("a sampler of env type external answers every worker's clients; leave out envs")
+    if options.chunk or options.server:
+        raise UsageError("simulators that call in ask for one action at a time, so no chunk or server")
+    return Player(workers, description, policy, options, history, version=version, pool_type=GatewayPool)
 
 
-class GatewayPlayer(Player):
+class GatewayPool(RunnerPool):
     """Answers the gateways' clients from a thread, from the moment that it is made."""
 
-    def __init__(
-        self,
-        workers: Workers,
-        description: Description,
-        policy: PackedPolicy,
-        options: SamplerOptions,
-        history: FaultHistory,
-        version: int,
-    ) -> None:
-        super().__init__(workers, description, policy, options, history, version=version)
-        self._plan = GatewayPlan(description.seed)
+    _runner_type = GatewayRunner
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._arrivals = GatewayPlan(self._description.seed)
         self._changed, self._closing = threading.Condition(), threading.Event()
         # The faults, the warnings and the first error that the user has not had yet.
         self._unseen = Report()
@@ -63,16 +65,17 @@ class GatewayPlayer(Player):
     def begin(self, plan: Plan[Any]) -> Plan[Any]:
         """Returns the plan that delivers arriving episodes under the indices of the given one."""
         if isinstance(plan, EpisodePlan):
-            self._plan.ask_for(plan.indices)
-        elif plan is not self._plan:
+            self._arrivals.ask_for(plan.indices)
+        elif plan is not self._arrivals:
             raise UsageError("env type external delivers whole episodes; use episodes()")
-        return self._plan
+        return self._arrivals
 
-    def _work(self, plan: Plan[Any], seconds: float) -> bool:
+    def work(self, plan: Plan[Any], on_report: Callable[[Report], None], seconds: float) -> bool:
         with self._changed:
             self._changed.wait_for(lambda: plan.ready or self._unseen.error or self._failure, seconds)
-            unseen, self._unseen, ready = self._unseen, Report(), plan.ready
-        self._note(unseen)
+            unseen, self._unseen = self._unseen, Report()
+            ready = plan.ready
+        on_report(unseen)
         if self._failure:
             raise self._failure
         return ready
@@ -81,22 +84,33 @@ class GatewayPlayer(Player):
         """Returns once every gateway that is being served has that version of the policy."""
         super().update(version, policy)
         with self._changed:
-            self._changed.wait_for(lambda: self._pool.all_use(version), _UPDATE_SECONDS)
+            self._changed.wait_for(
+                lambda: all(runner.version == version for runner in self._runners if runner.leased),
+                _UPDATE_SECONDS,
+            )
 
     def close(self) -> None:
-        self._closed = True
+        """First tells the gateways what has been delivered, so that the next sampler gets only the rest."""
         self._closing.set()
         self._thread.join(_CLOSE_SECONDS)
-        self._pool.close(self._plan.last_order(), _CLOSE_SECONDS)
+        if shared.is_current(self._generation) and ray.is_initialized():
+            with shared.unless_lost(self._generation):
+                order = self._arrivals.last_order()
+                if calls := [self._send(runner, order) for runner in self._runners if runner.leased]:
+                    ray.wait(calls, num_returns=len(calls), timeout=_CLOSE_SECONDS)
+        super().close()
+
+    def _ask_for_simulators(self, episodes: int | None) -> None:
+        """Asks for none, since more gateways would not bring more episodes."""
 
     def _run(self) -> None:
         try:
             # A call to Ray after its shutdown would start a new cluster.
-            while not self._closing.is_set() and is_connected():
-                self._pool.send_orders(self._plan)
-                self._pool.await_report(REPORT_SECONDS)
+            while not self._closing.is_set() and shared.is_connected():
+                self._send_orders(self._arrivals)
+                self._await_report(REPORT_SECONDS)
                 with self._changed:
-                    for report in self._pool.take_reports(self._plan):
+                    for report in self._take_reports(self._arrivals):
                         self._keep(report)
                     self._changed.notify_all()
             raise FleetError("this sampler's connection to Ray has ended")

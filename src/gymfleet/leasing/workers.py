@@ -19,7 +19,6 @@ from gymfleet.process.waiting import Wait
 from gymfleet.raycompat.actors import store_value
 from gymfleet.raycompat.shared import repeated_if_lost
 from gymfleet.spec import names
-from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.reports import MAX_WISH
 from gymfleet.wire.messages import Description
 
@@ -87,7 +86,7 @@ class Workers:
     def has_gateways(self) -> bool:
         """Whether simulators call in, as far as is known without waiting for a worker."""
         if self.known:
-            return capabilities_of(self.known.env_type).calls_in
+            return bool(self.known.external)
         return any(names.EXTERNAL_LABEL in node["Labels"] for node in _nodes(self.resource))
 
     @repeated_if_lost

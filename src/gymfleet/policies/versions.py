@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
-from gymfleet.policies.interface import ONE_CALL, Effort, LoadedPolicy
-from gymfleet.wire.values import WireError, encode
+from gymfleet.policies.interface import Effort, LoadedPolicy
+from gymfleet.wire.values import WireError
 
 
 class PolicyVersions(LoadedPolicy):
@@ -20,7 +20,7 @@ class PolicyVersions(LoadedPolicy):
         return {topic: text for policy in self._loaded.values() for topic, text in policy.warnings.items()}
 
     def add(self, version: int, policy: LoadedPolicy, in_use: Collection[int]) -> None:
-        """Earlier versions are dropped, except those `in_use`."""
+        """Makes this version the latest, and drops the earlier ones that are not `in_use`."""
         self._loaded = {old: self._loaded[old] for old in in_use} | {version: policy}
         self.latest, self.copies = version, policy.copies
 
@@ -43,36 +43,6 @@ class PolicyVersions(LoadedPolicy):
             policy.finish(episodes)
 
 
-class ErrorsAsActions(LoadedPolicy):
-    """A row on which the policy fails gets the PolicyError as its action, and the other rows go on."""
-
-    def __init__(self, policy: LoadedPolicy | PolicyError) -> None:
-        """If the policy could not be loaded, every row gets that error."""
-        self._policy = policy
-        self.copies = None if isinstance(policy, PolicyError) else policy.copies
-
-    @property
-    def warnings(self) -> Mapping[str, str]:
-        return {} if isinstance(self._policy, PolicyError) else self._policy.warnings
-
-    def choose(self, episodes: Sequence[Recording]) -> Effort:
-        failure = self._policy
-        if isinstance(failure, LoadedPolicy):
-            # A policy that remembers must not be asked twice, so it gets no batch that could fail.
-            if len(episodes) == 1 or not self.copies:
-                try:
-                    effort = failure.choose(episodes)
-                    encode([list(episode.planned[0]) for episode in episodes])
-                    return effort
-                except (PolicyError, WireError) as error:
-                    failure = error if isinstance(error, PolicyError) else not_plain_data(error)
-            if len(episodes) > 1:
-                return Effort(sum(self.choose([episode]).calls for episode in episodes))
-        for episode in episodes:
-            episode.planned = [(failure, {}, None)]
-        return ONE_CALL
-
-
 def not_plain_data(error: WireError) -> PolicyError:
-    """For a choice that cannot be sent."""
+    """The error for a policy's choice that cannot be sent."""
     return PolicyError(f"the policy's actions, extras and state must be plain data: {error}")

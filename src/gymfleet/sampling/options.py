@@ -29,7 +29,7 @@ class SamplerOptions:
     server: Server | None = None
     # Whether the manifest names the policy. The operator then runs the pods of `shared` and `server`.
     in_manifest: bool = False
-    # Among `evaluate.policies`.
+    # The policy's place in `evaluate.policies`.
     position: int | None = None
 
     def check_place(self, workers: Workers) -> None:
@@ -48,18 +48,13 @@ class SamplerOptions:
 
     def check(self, description: Description) -> dict[str, str]:
         """Raises for what is impossible, and returns warnings by topic."""
-        can = capabilities_of(description.env_type)
         if self.gpus and not description.gpus:
             raise PolicyError(
                 "the policy asks for a GPU, and the job's workers have none; "
                 f"use rendering.mode gpu, or put {names.GPU_RESOURCE} in resources.limits"
             )
-        if self.videos and not can.renders:
+        if self.videos and not capabilities_of(description.env_type).renders:
             raise UsageError(f"env type {description.env_type} has no render(), so no videos")
-        if self.envs and can.calls_in:
-            raise UsageError("a sampler of env type external answers every worker's clients; leave out envs")
-        if can.calls_in and (self.chunk or self.server):
-            raise UsageError("simulators that call in ask for one action at a time, so no chunk or server")
         each = description.simulators_per_replica
         fit = description.gpus * int(1 / self.gpus + 1e-6) if self.gpus else each
         if self.envs or fit >= each:
@@ -70,7 +65,7 @@ class SamplerOptions:
     def host(
         self, workers: Workers, description: Description, policy: PackedPolicy, watched: WatchedPaths | None
     ) -> PolicyHost:
-        """What the policy needs besides runners."""
+        """Makes what the policy needs besides runners."""
         if sharing := self.sharing(workers, description):
             return SharedReplicas(workers, description, sharing, watched, self.wait_timeout)
         if policy.server and self.server and self.server.command and workers.local:
@@ -78,7 +73,7 @@ class SamplerOptions:
         return PolicyHost()
 
     def sharing(self, workers: Workers, description: Description) -> Sharing | None:
-        """What `shared` leaves out is as in the job's `spec.shared`."""
+        """The settings of a shared policy. The job's `spec.shared` fills in what `shared` leaves out."""
         if not self.shared:
             return None
         given, of_job = self.shared.model_fields_set, description.shared

@@ -21,7 +21,7 @@ class EpisodeSpec:
     seed: int
     task: str | None
     filmed: bool
-    # Within its task.
+    # The episode's number within its task.
     number: int
 
 
@@ -60,15 +60,12 @@ class Order:
     indices: Sequence[int] = ()
     # Whether the runner keeps the episodes that it has not begun, when it loses its simulator.
     keep_queue: bool = False
-    # Whether `indices` take the place of those that it has not begun.
+    # Whether `indices` take the place of the episodes that the runner has not begun.
     replace_queue: bool = False
-    # Whether the runner only hands back those that it has not begun, since other runners have nothing to do.
+    # Whether the runner only hands back its queue, since other runners have nothing to do.
     recall: bool = False
     # Whether running episodes go on with the latest policy.
     switch_policy: bool = False
-    # For a gateway: by its name, the last episode that it may forget; and whether it may send more.
-    delivered: dict[str, int] = field(default_factory=dict)
-    has_room: bool = True
 
 
 @dataclass
@@ -76,7 +73,7 @@ class Report:
     """The answer to one order."""
 
     receipts: list[Receipt] = field(default_factory=list)
-    # Those that the receipts name, if the runner could not store them.
+    # The files that the receipts name, if the runner could not store them.
     files: list[SentFile] = field(default_factory=list)
     seconds: float = 0
     timing: Timing = field(default_factory=Timing)
@@ -85,7 +82,7 @@ class Report:
     # Why the policy could not answer, if it could not, and whether a call to it ran into its deadline.
     policy_obstacle: str = ""
     policy_timed_out: bool = False
-    # Why episodes were given up whose policy had lost its memory of them. It is no fault of a simulator.
+    # Why episodes were given up whose policy had lost its memory of them. No simulator is at fault.
     forgotten: Fault | None = None
     # Whether the policy's server must have one episode at a time. None until that is known.
     one_at_a_time: bool | None = None
@@ -95,18 +92,16 @@ class Report:
     rebuild_seconds: float = 0
     # What its episodes are made from, if that is watched. A runner sends it only when it has changed.
     inputs: Inputs | None = None
-    # The name of the gateway that the receipts come from.
-    gateway: str | None = None
     handed_back: list[int] = field(default_factory=list)
-    # The episodes that were running when `fault` ended them.
     fault: Fault | None = None
+    # The episodes that were running when `fault` ended them.
     interrupted: list[int] = field(default_factory=list)
-    # From before its lease.
+    # The simulator's faults from before this runner leased it.
     earlier_faults: list[Fault] = field(default_factory=list)
-    # Why it has no simulator, if it has none, and whether that is because they keep failing.
+    # Why the runner has no simulator, if it has none, and whether that is because simulators keep failing.
     waiting: str | None = None
     unfit: bool = False
-    # Its worker is draining, so it is to be replaced by a runner elsewhere.
+    # The runner's worker is draining, so a runner elsewhere is to replace it.
     leaving: bool = False
     warnings: dict[str, str] = field(default_factory=dict)
     # Returned rather than raised, which Ray would wrap in a class and a traceback of its own.

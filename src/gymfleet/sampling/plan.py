@@ -1,4 +1,4 @@
-"""A plan says what to run, and what to deliver next. It makes no call to Ray."""
+"""A plan says what to run, and what to deliver next, without any call to Ray."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -22,16 +22,21 @@ Delivery = TypeVar("Delivery")
 class RunnerState:
     """What a plan knows about a runner."""
 
-    # How many episodes it runs at once.
+    # How many episodes the runner runs at once.
     width: int
     leased: bool = False
-    # Those that it has not yet answered.
+    # The orders that the runner has not yet answered.
     orders: deque[Order] = field(default_factory=deque)
     episodes_per_second: float = 0
     turns: TaskTurns = field(default_factory=TaskTurns)
     inputs: Inputs | None = None
     # Whether its simulator has faulted since it last finished an episode.
     is_failing: bool = False
+
+    @property
+    def has_work(self) -> bool:
+        """Whether an unanswered order asks for steps, and not only for a simulator."""
+        return any(order.sink for order in self.orders)
 
 
 def with_room(runners: Sequence[RunnerState]) -> Iterator[RunnerState]:
@@ -41,11 +46,11 @@ def with_room(runners: Sequence[RunnerState]) -> Iterator[RunnerState]:
 
 
 class Plan(Generic[Delivery]):
-    """The base of the plans for episodes, for fragments, and for simulators that call in."""
+    """Turns runners' reports into deliveries, and decides their next orders."""
 
     # Whether runners get new orders while the user has deliveries left to take.
     works_ahead = True
-    # Where a later call goes on.
+    # The index at which a sampler's next call goes on.
     next_index: int
     _faults_in_a_row = 0
 
@@ -64,10 +69,10 @@ class Plan(Generic[Delivery]):
         return None
 
     def begin(self, description: Description) -> None:
-        """`RunnerPool.begin` calls it at first, and again if the runners have dropped its episodes since."""
+        """Hook that runs before the first order, and again if the runners have dropped their episodes."""
 
     def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
-        """For those runners that are leased. Each order is sent before the next is asked for."""
+        """Yields orders for the leased runners. Each order is sent before the next is asked for."""
         raise NotImplementedError
 
     def held_by(self, runner: RunnerState) -> list[int]:
@@ -82,7 +87,7 @@ class Plan(Generic[Delivery]):
         raise NotImplementedError
 
     def _count_fault(self, fault: Fault, awaited: str) -> None:
-        """For faults that no episode is blamed for. Set `_faults_in_a_row` to 0 on progress."""
+        """Counts a fault that no episode is blamed for. Set `_faults_in_a_row` to 0 on progress."""
         if fault.kind != "lost":
             self._faults_in_a_row += 1
         if self._faults_in_a_row >= MAX_FAULTS_IN_A_ROW:

@@ -1,6 +1,7 @@
 """One policy on its pool of runners. A sampler and a run both play their plans through it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from gymfleet.errors import EnvError, FleetError
@@ -14,6 +15,7 @@ from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Report
 from gymfleet.sampling.plan import Delivery, Plan
 from gymfleet.sampling.pool import RunnerPool, StoreFile
+from gymfleet.sampling.server_turns import ServerTurns
 from gymfleet.spec.status import TimeSpent
 from gymfleet.wire.messages import Description
 
@@ -36,16 +38,16 @@ class Player:
         watched: WatchedPaths | None = None,
         store_file: StoreFile | None = None,
         version: int = 0,
+        pool_type: type[RunnerPool] = RunnerPool,
     ) -> None:
         history.note_warnings(options.check(description))
         self._workers, self._options, self._history = workers, options, history
-        self._served = bool(policy.server)
         sharing = options.sharing(workers, description)
         self._max_batch = sharing.max_batch if sharing else None
-        host = options.host(workers, description, policy, watched)
-        self._pool = RunnerPool(workers, description, options, watched, host)
-        self._pool.store_file = store_file
-        self._pool.use(version, policy)
+        self._turns = ServerTurns(policy.server)
+        self._pool = pool_type(
+            workers, description, policy, version, options, self._turns, watched, store_file
+        )
         self._closed = False
 
     @property
@@ -75,7 +77,7 @@ class Player:
     @property
     def time_spent(self) -> TimeSpent | None:
         """Where the runners' time has gone so far. None until they have run."""
-        return self._pool.timing.spent(self._max_batch, self._served)
+        return self._pool.timing.spent(self._max_batch, served=bool(self._turns.server))
 
     def play(self, plan: Plan[Delivery], seconds: float) -> Iterator[Delivery | None]:
         """Yields the plan's deliveries, and None whenever it has waited `seconds` in vain. 0 never waits."""
@@ -89,7 +91,7 @@ class Player:
             checkpoint()
             if self._closed:
                 raise FleetError("this sampler is closed")
-            if self._work(plan, seconds):
+            if self._pool.work(plan, self._note, seconds):
                 yield plan.take()
                 wait.reset()
                 wait_for_policy.reset()
@@ -105,12 +107,11 @@ class Player:
 
     def begin(self, plan: Plan[Any]) -> Plan[Any]:
         """Returns the plan that `play` follows when given this one. Gateways have a plan of their own."""
-        self._pool.begin(plan)
-        return plan
+        return self._pool.begin(plan)
 
     def update(self, version: int, policy: PackedPolicy) -> None:
         """Replaces the policy."""
-        self._pool.use(version, policy)
+        self._pool.update(version, policy)
 
     def lend_simulators(self) -> None:
         """Gives the simulators back until the player next plays. That cuts the running episodes off."""
@@ -120,12 +121,14 @@ class Player:
         """Gives the simulators back for good."""
         self._closed = True
         self._pool.close()
-
-    def _work(self, plan: Plan[Any], seconds: float) -> bool:
-        """Waits up to `seconds` for the plan to have a delivery, and returns whether it has."""
-        return self._pool.work(plan, self._note, seconds)
+        self._turns.close()
 
     def _note(self, report: Report) -> None:
+        if self._turns.learn_from(report):
+            # Runners that start from now on need not find it out again.
+            version, policy = self._pool.latest
+            self._pool.use(version, replace(policy, server=self._turns.server))
+            self._pool.resize_soon()
         self._history.note_warnings(report.warnings)
         for fault in report.faults:
             self._history.note_fault(fault)

@@ -24,8 +24,7 @@ from gymfleet.policies.interface import LoadedPolicy
 from gymfleet.policies.outage import PolicyUnavailable
 from gymfleet.policies.packing import SHARED, PackedPolicy
 from gymfleet.policies.shared.client import ReplicaConnection, SharedPolicy
-from gymfleet.policies.versions import ErrorsAsActions, PolicyVersions, not_plain_data
-from gymfleet.sampling.gateway_simulator import GatewaySimulator
+from gymfleet.policies.versions import PolicyVersions, not_plain_data
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.outbox import Outbox
 from gymfleet.sampling.scene_simulator import SceneSimulator
@@ -33,14 +32,19 @@ from gymfleet.sampling.simulator import EnvSimulator, Simulator
 from gymfleet.sampling.sinks import Sink
 from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.faults import Fault
+from gymfleet.wire.messages import Description
 from gymfleet.wire.values import WireError
 
-# After a policy could not answer.
+# The pause after a policy could not answer.
 _PAUSE_SECONDS = 0.25
 
 
 class Runner:
-    """Carries out a plan's orders on one simulator. A sampler has one for each simulator that it uses."""
+    """Carries out a plan's orders on one simulator. A pool has one for each simulator that it uses."""
+
+    _report_type = Report
+    # Whether a shared policy's states are to come back as they are, and not pickled.
+    _needs_plain_states = False
 
     def __init__(
         self, recipe_hash: str, client_paths: list[str], task: str | None, watched: WatchedPaths | None
@@ -56,7 +60,7 @@ class Runner:
         self._replica = ReplicaConnection()
         self._outbox = Outbox()
         self._round = 0
-        # When it took its last step of the order before, in this round.
+        # When the runner took the last step of the order before, in this round.
         self._idle_since: float | None = None
         self._has_begun = self._missed_policy = False
 
@@ -64,7 +68,7 @@ class Runner:
         return location()
 
     def next_piece(self, name: str) -> bytes:
-        """Of a file in its latest report."""
+        """Returns the next piece of a file that the latest report names."""
         return self._outbox.next_piece(name)
 
     def advance(
@@ -76,17 +80,19 @@ class Runner:
         replica: PortAccess | None,
     ) -> Report:
         """Carries out an order. A new round drops earlier episodes. A policy comes with a new version."""
-        report = Report()
+        report = self._report_type()
         self._packed = policy or self._packed
         self._replica.use(replica)
         try:
             simulator = self._simulator or self._new_simulator()
             if round_number != self._round:
-                self._round, self._idle_since = round_number, None
+                self._round = round_number
+                self._idle_since = None
                 simulator.drop_episodes()
                 self._outbox.clear()
             if version != self._policy.latest:
-                self._load_policy(version, simulator, report)
+                in_use = {episode.policy_version for episode in simulator.running.values()}
+                self._policy.add(version, self._load_policy(version, simulator, report), in_use)
             server = self._packed and self._packed.server
             simulator.one_at_a_time = bool(server and server.one_at_a_time is not False)
             report.width = simulator.width
@@ -94,7 +100,7 @@ class Runner:
             if order.recall:
                 report.handed_back += simulator.drop_queue()
             self._work(simulator, order, report)
-            report.one_at_a_time = server.one_at_a_time if server else None
+            report.one_at_a_time = server.one_at_a_time if server and order.sink else None
         except Unavailable as reason:
             report.waiting, report.earlier_faults = str(reason), list(reason.earlier_faults)
             report.unfit, report.leaving = reason.unfit, isinstance(reason, Leaving)
@@ -108,32 +114,24 @@ class Runner:
         return report
 
     def _new_simulator(self) -> Simulator:
-        description = describe()
+        description = self._description = describe()
         require_recipe(description, self._recipe_hash)
-        self._can = can = capabilities_of(description.env_type)
-        self._description, self._memory = description, EpisodeMemory(description)
-        kind = GatewaySimulator if can.calls_in else EnvSimulator if can.resets_one_env else SceneSimulator
-        self._simulator = kind(for_task(description, self._task) if self._task else description, self._policy)
+        self._can = capabilities_of(description.env_type)
+        self._memory = EpisodeMemory(description)
+        self._simulator = self._simulator_for(
+            for_task(description, self._task) if self._task else description
+        )
         return self._simulator
 
-    def _load_policy(self, version: int, simulator: Simulator, report: Report) -> None:
+    def _simulator_for(self, description: Description) -> Simulator:
+        kind = EnvSimulator if self._can.resets_one_env else SceneSimulator
+        return kind(description, self._policy)
+
+    def _load_policy(self, version: int, simulator: Simulator, report: Report) -> LoadedPolicy:
         assert self._packed
-        in_use = {episode.policy_version for episode in simulator.running.values()}
-        policy: LoadedPolicy
-        try:
-            if self._packed.policy == SHARED:
-                policy = SharedPolicy(self._replica, version, plain_states=self._can.calls_in)
-            else:
-                masked = self._can.masks_actions
-                policy = self._loader.load(self._packed, simulator.spaces, self._description, masked)
-        except PolicyError as error:
-            if not self._can.calls_in:
-                raise
-            report.error = error
-            self._policy.add(version, ErrorsAsActions(error), in_use)
-        else:
-            # Callers are told of a failure, and a later policy may serve them.
-            self._policy.add(version, ErrorsAsActions(policy) if self._can.calls_in else policy, in_use)
+        if self._packed.policy == SHARED:
+            return SharedPolicy(self._replica, version, self._needs_plain_states)
+        return self._loader.load(self._packed, simulator.spaces, self._description, self._can.masks_actions)
 
     def _work(self, simulator: Simulator, order: Order, report: Report) -> None:
         if not self._lease:
@@ -156,7 +154,8 @@ class Runner:
         simulator.add_to(report)
         if report.fault or not (lease.takes_episodes or simulator.running):
             lease.close()
-            self._lease, report.leaving = None, lease.leaving
+            self._lease = None
+            report.leaving = lease.leaving
             report.waiting = report.fault.message if report.fault else "its simulator is being replaced"
 
     def _fill(self, sink: Sink, simulator: Simulator, lease: LeasedSimulator, report: Report) -> None:
@@ -188,23 +187,28 @@ class Runner:
         report.warnings |= closed.warnings
 
     def _run_timed(self, simulator: Simulator, sink: Sink, report: Report) -> None:
-        started, timing = time.monotonic(), report.timing
-        idle, self._idle_since = started - (self._idle_since or started), None
-        timing.outage, timing.idle = (idle, 0) if self._missed_policy else (0, idle)
+        started = time.monotonic()
+        idle = started - (self._idle_since or started)
+        self._idle_since = None
+        if self._missed_policy:
+            report.timing.outage = idle
+        else:
+            report.timing.idle = idle
         try:
             self._run(simulator, sink, report)
         except PolicyUnavailable as outage:
             _note_outage(outage, simulator, sink, report)
             time.sleep(_PAUSE_SECONDS)
         self._missed_policy = bool(report.policy_obstacle)
-        self._has_begun |= timing.rows > 0
+        self._has_begun |= report.timing.rows > 0
         # Waiting for a policy to start is not part of the run.
         self._idle_since = started + report.seconds if self._has_begun else None
 
     def _run(self, simulator: Simulator, sink: Sink, report: Report) -> None:
         """The one loop of all sampling."""
-        started, steps, timing = time.monotonic(), 0, report.timing
-        now, finished = started, 0
+        started = now = time.monotonic()
+        steps = finished = 0
+        timing = report.timing
         while simulator.has_work and (room := sink.room(steps, report.seconds, finished)) > 0:
             episodes = simulator.needing_actions()
             thinking = 0.0
@@ -223,7 +227,8 @@ class Runner:
                 self._memory.check(simulator.running.values())
             before, now = now, time.monotonic()
             timing.simulators += now - before - thinking
-            steps, report.seconds = steps + taken, now - started
+            steps += taken
+            report.seconds = now - started
             if finished and self._lease and self._lease.leaving:
                 break  # its worker may go before the order's time is up
 

@@ -18,23 +18,23 @@ from gymfleet.leasing.tasks import (
 from gymfleet.policies.versions import PolicyVersions
 from gymfleet.sampling.instructions import instruction_of
 from gymfleet.sampling.orders import EpisodeNumbering, EpisodeSpec, Order, Report
-from gymfleet.sampling.sinks import FragmentSink, ScoreSink
 from gymfleet.sampling.task_turns import TaskTurns
 from gymfleet.wire.messages import Chunk, Description, Render, Reset, Step
 
 
 class Simulator:
-    """It keeps a runner's queue and its running episodes, through one lease after another."""
+    """Keeps a runner's queue and its running episodes, through one lease after another."""
 
     def __init__(self, description: Description, policy: PolicyVersions) -> None:
         self._description, self._policy = description, policy
         self.spaces = spaces_by_task(description)
         self.running: dict[int, Recording] = {}
-        """By slot."""
+        """The running episodes, by slot."""
         self.one_at_a_time = False
         """Set while the policy's server must not see two episodes at once."""
         self._queue: deque[int] = deque()
-        self._numbering, self._begun = EpisodeNumbering(), 0
+        self._numbering = EpisodeNumbering()
+        self._begun = 0
         self._for_training = self._scored = False
 
     @property
@@ -51,9 +51,10 @@ class Simulator:
         self._lease = lease
 
     def accept(self, order: Order) -> None:
-        self._numbering, self._begun = order.numbering, 0
-        self._for_training = isinstance(order.sink, FragmentSink)
-        self._scored = isinstance(order.sink, ScoreSink)
+        self._numbering = order.numbering
+        self._begun = 0
+        if order.sink:
+            self._for_training, self._scored = order.sink.for_training, order.sink.is_scored
         if order.replace_queue:
             self._queue.clear()
         self._queue += order.indices
@@ -74,18 +75,19 @@ class Simulator:
         raise NotImplementedError
 
     def add_to(self, report: Report) -> None:
-        """Adds what it has to say about the present order."""
+        """Fills in the simulator's part of the report on the present order."""
         report.episodes_begun = self._begun
 
     def drop_episodes(self, keep_queue: bool = False) -> list[int]:
-        """Returns their indices."""
+        """Gives up the running episodes, and the queue unless `keep_queue`. Returns their indices."""
         indices = [episode.index for episode in self.running.values()]
         self.running.clear()
         return indices if keep_queue else indices + self.drop_queue()
 
     def drop_queue(self) -> list[int]:
-        """Returns the indices that it has not begun."""
-        indices, self._queue = list(self._queue), deque()
+        """Empties the queue, and returns the indices that were in it."""
+        indices = list(self._queue)
+        self._queue.clear()
         return indices
 
     def drop(self, episodes: Sequence[Recording]) -> list[Recording]:
@@ -105,15 +107,14 @@ class Simulator:
         self._queue.remove(index)
         self._begun += 1
         spec = self._numbering.spec(index)
-        version, rule = self._policy.latest, success_rule_of(self._description, spec.task)
         self.running[slot] = Recording(
             index,
             spec.seed,
             slot,
-            policy_version=version,
+            policy_version=self._policy.latest,
             task=spec.task,
             number=spec.number,
-            success_rule=rule,
+            success_rule=success_rule_of(self._description, spec.task),
             for_training=self._for_training,
         )
         return spec
@@ -154,29 +155,27 @@ class EnvSimulator(Simulator):
 
     def _next_index(self) -> int:
         """The first in the queue, or the first of the task that the env is to stay with."""
-        wanted, tasks = self._turns and self._turns.wanted, len(self._numbering.tasks)
+        wanted = self._turns.wanted if self._turns else None
         if wanted is None:
             return self._queue[0]
+        tasks = len(self._numbering.tasks)
         return next((index for index in self._queue if index % tasks == wanted), self._queue[0])
 
     def _reset(self, slots: list[int]) -> None:
         specs = [self._begin(slot, self._next_index()) for slot in slots]
-        seeds: list[int | None] = [spec.seed for spec in specs]
-        indices, tasks = [spec.index for spec in specs], [spec.task for spec in specs if spec.task]
-        numbers, started = [spec.number for spec in specs], time.monotonic()
-        rows = self._lease.run(
-            Reset(
-                slots,
-                seeds,
-                indices,
-                tasks=tasks or None,
-                independent=True,
-                numbers=numbers,
-                scored=self._scored,
-            )
+        reset = Reset(
+            slots,
+            [spec.seed for spec in specs],
+            [spec.index for spec in specs],
+            tasks=[spec.task for spec in specs if spec.task] or None,
+            independent=True,
+            numbers=[spec.number for spec in specs],
+            scored=self._scored,
         )
+        started = time.monotonic()
+        rows = self._lease.run(reset)
         if self._turns:
-            task = indices[0] % len(self._numbering.tasks)
+            task = specs[0].index % len(self._numbering.tasks)
             if task != (self._turns.task or 0):
                 self._turns.rebuild_seconds = time.monotonic() - started
             self._turns.note(task)

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, ClassVar, NamedTuple
 
 from gymfleet.episodes.episode import Episode, Fragment
 from gymfleet.episodes.recording import Recording
@@ -38,15 +38,18 @@ class Closed(NamedTuple):
     """What a sink has kept back until the end of its order."""
 
     receipts: Sequence[Receipt] = ()
-    # For the client to store, by name.
+    # Files for the client to store, by name.
     files: Mapping[str, IO[bytes]] = {}
     warnings: Mapping[str, str] = {}
 
 
 @dataclass(kw_only=True)
 class Sink:
-    """It travels with each order, and runs in the runner."""
+    """Turns recorded steps into receipts. A sink travels with each order, and runs in the runner."""
 
+    # Whether the policy acts for a learner, and whether the env is reset for a score.
+    for_training: ClassVar[bool] = False
+    is_scored: ClassVar[bool] = False
     # How long the order lasts once an episode has ended.
     seconds: float = SLICE_SECONDS
     # Whether a running episode keeps all its steps.
@@ -80,7 +83,7 @@ class EpisodeSink(Sink):
         return [
             Receipt(e.index, len(e.rewards), _encoded(e.as_episode(*spaces[e.task])), fault=fault)
             for e in episodes
-            if (e.index == fault.episode if fault else e.has_ended)
+            if _is_due(e, fault)
         ]
 
 
@@ -88,6 +91,7 @@ class EpisodeSink(Sink):
 class FragmentSink(Sink):
     """Sends back all that the envs did in `steps` steps, whether or not their episodes have ended."""
 
+    for_training = True
     steps: int
     holds_whole_episodes: bool = field(default=False, kw_only=True)
 
@@ -108,6 +112,7 @@ class FragmentSink(Sink):
 class ScoreSink(Sink):
     """Sends back each episode's score, and only if asked its actions or all its steps."""
 
+    is_scored = True
     metrics: Sequence[str]
     keeps_actions: bool
     # No memory limit stops an episode whose steps are dropped.
@@ -119,10 +124,9 @@ class ScoreSink(Sink):
         receipts = []
         for episode in episodes:
             steps = episode.start + len(episode.rewards)
-            if episode.index == fault.episode if fault else episode.has_ended:
-                receipts.append(
-                    Receipt(episode.index, steps, self.encoded(episode, spaces, bool(fault)), fault=fault)
-                )
+            if _is_due(episode, fault):
+                data = self.encoded(episode, spaces, bool(fault))
+                receipts.append(Receipt(episode.index, steps, data, fault=fault))
             elif steps > self.max_steps:
                 raise EnvError(
                     f"episode {episode.index} has not ended after {steps:,} steps; set a limit",
@@ -133,12 +137,11 @@ class ScoreSink(Sink):
         return receipts
 
     def encoded(self, episode: Recording, spaces: TaskSpaces, faulted: bool) -> bytes:
-        """For `unpack_score`."""
+        """The bytes of a receipt, which `unpack_score` reads."""
         whole = episode.as_episode(*spaces[episode.task]).to_bytes() if self.holds_whole_episodes else None
         keeper = ScoreKeeper.of(episode)
-        actions = (
-            pack_actions(keeper.actions) if self.keeps_actions and keeper.actions and not faulted else None
-        )
+        sends_actions = self.keeps_actions and not faulted
+        actions = pack_actions(keeper.actions) if sends_actions and keeper.actions else None
         return encode([list(keeper.score(episode, self.metrics, faulted)), actions, whole])
 
 
@@ -156,6 +159,11 @@ class _JoinedOnArrival:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return b"".join, (list(map(pickle.PickleBuffer, self.parts)),)
+
+
+def _is_due(episode: Recording, fault: Fault | None) -> bool:
+    """Whether to send the episode: after a fault only the one to blame, and otherwise any that has ended."""
+    return episode.index == fault.episode if fault else episode.has_ended
 
 
 def _encoded(steps: Episode | Fragment) -> Any:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from gymfleet.episodes.episode import Episode
@@ -10,6 +11,23 @@ from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.plan import Plan, RunnerState, with_room
 from gymfleet.sampling.schedule import MAX_BUFFERED_BYTES
 from gymfleet.sampling.sinks import EpisodeSink, Receipt
+
+
+@dataclass(frozen=True)
+class GatewayOrder(Order):
+    """Has a runner answer its gateway's clients for a while."""
+
+    # The last episode that a gateway may forget, by the gateway's name.
+    delivered: dict[str, int] = field(default_factory=dict)
+    # Whether the gateway may send more episodes.
+    has_room: bool = True
+
+
+@dataclass
+class GatewayReport(Report):
+    """A report that names the gateway which its receipts come from."""
+
+    gateway: str | None = None
 
 
 class GatewayPlan(Plan[Episode]):
@@ -43,18 +61,18 @@ class GatewayPlan(Plan[Episode]):
         for runner in with_room(runners):
             gateway = self._gateways.get(runner, "")
             delivered = {gateway: self._delivered.get(gateway, 0)}
-            yield runner, Order(EpisodeSink(), delivered=delivered, has_room=has_room)
+            yield runner, GatewayOrder(EpisodeSink(), delivered=delivered, has_room=has_room)
 
     def last_order(self) -> Order:
         """Tells a gateway what has been delivered, and takes nothing more."""
-        return Order(EpisodeSink(), delivered=self._delivered, has_room=False)
+        return GatewayOrder(EpisodeSink(), delivered=self._delivered, has_room=False)
 
     def enter(self, runner: RunnerState, report: Report) -> None:
-        if not report.gateway:
+        if not (isinstance(report, GatewayReport) and report.gateway):
             return
         self._gateways[runner] = report.gateway
         for receipt in report.receipts:
-            # After a runner is replaced, those that were not yet delivered come again.
+            # After a runner is replaced, the episodes that were not yet delivered come again.
             if receipt.index > self._arrived.get(report.gateway, 0):
                 self._arrived[report.gateway] = receipt.index
                 self._bytes_in += len(receipt.data)
@@ -64,5 +82,6 @@ class GatewayPlan(Plan[Episode]):
         gateway, receipt = self._receipts.popleft()
         self._delivered[gateway] = receipt.index
         self._bytes_out += len(receipt.data)
-        index, self.next_index = self.next_index, self.next_index + 1
+        index = self.next_index
+        self.next_index += 1
         return Episode.from_bytes(receipt.data, index=index, seed=episode_seed(self._job_seed, index))
