@@ -62,40 +62,30 @@ def connect(
             "this process is already connected to the Ray cluster of a launched fleet; close that"
         )
     own_namespace, _, own_name = os.environ.get(names.FLEET_VARIABLE, "").partition("/")
+    is_own_job = own_name and name in (None, own_name) and namespace in (None, own_namespace)
     with ExitStack() as stack:
         if address:
             _hold(stack, address, partial(_session, address, token, timeout), timeout)
             workers = Workers(*_job_here(name, namespace))
-        elif own_name and name in (None, own_name) and namespace in (None, own_namespace):
-            _hold_own_cluster(stack, timeout)
-            workers = (Workers.on_this_machine if _is_local_run() else Workers)(own_namespace, own_name)
-        elif _is_users_connection() or _is_on_own_cluster(name, namespace or own_namespace):
-            _hold_own_cluster(stack, timeout)
-            workers = Workers(*_job_here(name, namespace))
+        elif is_own_job or _is_users_connection() or _is_on_own_cluster(name, namespace or own_namespace):
+            if not _is_users_connection():  # a connection that the user has made stays theirs
+                _hold(stack, _OWN_JOB, _own_job_session, timeout)
+            if is_own_job:
+                workers = (Workers.on_this_machine if _is_local_run() else Workers)(own_namespace, own_name)
+            else:
+                workers = Workers(*_job_here(name, namespace))
+        elif name is None:
+            raise FleetError("outside a job's driver, connect needs the job's name")
         else:
-            workers = _connect_by_name(stack, name, namespace or own_namespace, token, timeout)
+            namespace = namespace or own_namespace or kube.default_namespace()
+            opener = partial(_session_by_name, namespace, name, token, timeout)
+            _hold(stack, head_of(namespace, name), opener, timeout)
+            workers = Workers(namespace, name, obstacle=partial(obstacle_of, namespace, name))
         return Fleet.of(workers, stack.pop_all(), timeout, direct)
 
 
 def _is_users_connection() -> bool:
     return ray.is_initialized() and not shared.current()
-
-
-def _connect_by_name(
-    stack: ExitStack, name: str | None, namespace: str, token: str | None, timeout: float | None
-) -> Workers:
-    if name is None:
-        raise FleetError("outside a job's driver, connect needs the job's name")
-    namespace = namespace or kube.default_namespace()
-    opener = partial(_session_by_name, namespace, name, token, timeout)
-    _hold(stack, head_of(namespace, name), opener, timeout)
-    return Workers(namespace, name, obstacle=partial(obstacle_of, namespace, name))
-
-
-def _hold_own_cluster(stack: ExitStack, timeout: float | None) -> None:
-    """A connection that the user has made stays theirs."""
-    if not _is_users_connection():
-        _hold(stack, _OWN_JOB, _own_job_session, timeout)
 
 
 def _hold(stack: ExitStack, cluster: str, opener: shared.Opener, timeout: float | None) -> None:
@@ -124,7 +114,7 @@ def _session(address: str, token: str | None, timeout: float | None) -> Abstract
 
 @contextmanager
 def _own_job_session() -> Iterator[None]:
-    """Every pod of a job runs a Ray node, and has the token in its environment."""
+    """Connects through the Ray node that every pod of a job runs, with the token in its environment."""
     with (
         ray_on_loopback() if _is_local_run() else nullcontext(),
         connection.ray_session(os.environ.get("RAY_ADDRESS", "auto"), None),
@@ -145,7 +135,7 @@ def _is_on_own_cluster(name: str | None, namespace: str) -> bool:
 
 
 def _job_here(name: str | None, namespace: str | None) -> tuple[str, str]:
-    """The namespace and the name. A head that a job owns says which job that is."""
+    """The namespace and name of the job that is meant on this Ray cluster: by default, the head's owner."""
     resources, prefix = ray.cluster_resources(), names.node_resource("head", "")
     owner = next((r.removeprefix(prefix) for r in resources if r.startswith(prefix)), "")
     owner_namespace, _, owner_name = owner.partition("/")

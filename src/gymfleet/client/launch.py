@@ -59,9 +59,8 @@ def launch(
         verbose: Pass the output of simulators and Ray to stderr.
     """
     timeout = checked_timeout(wait_timeout)
-    if not isinstance(file, str | os.PathLike | Mapping | None) or (
-        isinstance(file, str) and file in gymnasium.registry
-    ):
+    is_an_id = isinstance(file, str) and file in gymnasium.registry
+    if is_an_id or not isinstance(file, str | os.PathLike | Mapping | None):
         raise UsageError("launch takes a manifest first; pass an id or a callable as env=")
     if file is None and env is None:
         raise UsageError('launch needs an env, as in launch(env="CartPole-v1"), or a manifest')
@@ -102,7 +101,7 @@ def _changed(body: Mapping[str, Any], changes: dict[str, Any], env: PackedEnv | 
 def launch_manifest(
     manifest: Manifest, *, wait_timeout: float | None, verbose: bool, env: PackedEnv | None = None
 ) -> Fleet:
-    """As `launch`, for a manifest that has been read."""
+    """Does what `launch` does, for a manifest that has been read."""
     if shared.was_forked_after_connecting():
         raise FleetError(
             "this process is a fork of one that has used a fleet, and Ray does not survive a fork; "
@@ -119,13 +118,10 @@ def launch_manifest(
         if current:
             started = stack.enter_context(local_workers(manifest, wait_timeout, verbose, env, started))
         else:
-            # Its head stays for as long as other fleets use it.
+            # The first fleet's head stays for as long as other fleets use it.
             stack.callback(lambda: started.stop_agents() if len(connection.fleets) > 1 else None)
-        if len(connection.fleets) > 2:
-            log.warning(
-                "gymfleet: %d launched fleets are open; close() those that you no longer use",
-                len(connection.fleets),
-            )
+        if (count := len(connection.fleets)) > 2:
+            log.warning("gymfleet: %d launched fleets are open; close() those that you no longer use", count)
         job = manifest.job.metadata
         workers = Workers.on_this_machine(job.namespace, job.name, started.source.folder)
         return Fleet.of(workers, stack.pop_all(), wait_timeout)
@@ -134,7 +130,8 @@ def launch_manifest(
 def _launched_connection() -> shared.Connection | None:
     """The connection of the launched fleets that are open. Raises FleetError if the process has another."""
     current = shared.current()
-    if current.cluster != shared.LAUNCHED if current else ray.is_initialized():
+    has_another = current.cluster != shared.LAUNCHED if current else ray.is_initialized()
+    if has_another:
         raise FleetError(
             "this process is already connected to a Ray cluster, and a launched fleet has its own; "
             "close the other fleet, or launch before ray.init and leave that call out"
@@ -157,7 +154,7 @@ def _first_fleet(
 
 
 def _with_unused_name(manifest: Manifest, used: set[str]) -> Manifest:
-    """Ray tells the fleets on one head apart by their names."""
+    """Numbers the job's name if it is taken, since Ray tells the fleets on one head apart by name."""
     job, given = manifest.job, manifest.job.metadata.name
     numbered = (f"{given[: MAX_NAME_LENGTH - 6]}-{number}" for number in itertools.count(2))
     name = next(name for name in itertools.chain([given], numbered) if name not in used)

@@ -7,7 +7,7 @@ from gymfleet.storage.places import copy_files, store_at
 
 
 def main(url: str, folder: str) -> None:
-    """Raises FleetError, after which the kubelet tries again."""
+    """Copies the files. If that raises FleetError, the kubelet tries again."""
     if not copy_files(store_at(url).impatient(), store_at(folder)):
         raise FleetError(f"{url} has no files; send them with gymfleet upload")
 

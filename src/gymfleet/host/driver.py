@@ -7,27 +7,22 @@ import threading
 from pathlib import Path
 
 from gymfleet.errors import FleetError
-from gymfleet.process.assignment import NodeResources, assigned_head, assigned_requirements
+from gymfleet.host.pod import SCRATCH, exit_status_of, install_requirements
+from gymfleet.process.assignment import NodeResources, assigned_head
 from gymfleet.process.children import describe_ending
 from gymfleet.process.signals import stop_on_signals
 from gymfleet.raycompat.node import RayNode, is_listening, is_same_head
 from gymfleet.spec import names
 from gymfleet.worker.driver_command import run_trainer
-from gymfleet.worker.requirements import python_with
 
-# Of the pod's grace period, for leaving Ray before the kubelet's SIGKILL, which would count as a failure.
+# The part of the pod's grace period that is kept for leaving Ray, since a SIGKILL would count as a failure.
 _LEAVE_SECONDS = 5
-_SCRATCH = Path(names.POD_SCRATCH)
 
 
 def main() -> int:
     """Returns the exit status, which tells the Job whether to try again."""
     stopping = stop_on_signals()
-    try:
-        status = _run(stopping)
-    except FleetError as error:
-        print(error.details, error.headline, sep="\n", file=sys.stderr)
-        status = 1
+    status = exit_status_of(lambda: _run(stopping))
     # A trainer that saves and exits with 0 when it is evicted has not finished.
     if status is None or (status and stopping.is_set()):
         return names.DRIVER_INTERRUPTED
@@ -38,9 +33,13 @@ def main() -> int:
 
 
 def _run(stopping: threading.Event) -> int | None:
-    """None if it should start again."""
-    _make_output_folder()
-    python = python_with(assigned_requirements(), _SCRATCH / names.REQUIREMENTS_FOLDER, Path.cwd(), stopping)
+    """Returns the command's exit status, or None if the driver should start again."""
+    folder = Path(os.environ[names.OUTPUT_VARIABLE])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FleetError(f"cannot make {folder}: {error.strerror}", "spec.output") from None
+    python = install_requirements(stopping)
     if not (node := _join(python, stopping)):
         return None
     try:
@@ -64,28 +63,14 @@ def _run(stopping: threading.Event) -> int | None:
         node.stop()
 
 
-def _make_output_folder() -> None:
-    folder = Path(os.environ[names.OUTPUT_VARIABLE])
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FleetError(f"cannot make {folder}: {error.strerror}", "spec.output") from None
-
-
 def _join(python: str, stopping: threading.Event) -> RayNode | None:
     head, resources = assigned_head(), NodeResources.from_environment()
     print(f"joining Ray at {head}", file=sys.stderr)
     while not is_listening(head):
         if stopping.wait(0.5):
             return None
-    node = RayNode.for_trainer(
-        head,
-        _SCRATCH,
-        resources,
-        os.environ[names.FLEET_VARIABLE],
-        int(os.environ[names.GPUS_VARIABLE]),
-        python,
-    )
+    gpus = int(os.environ[names.GPUS_VARIABLE])
+    node = RayNode.for_trainer(head, SCRATCH, resources, os.environ[names.FLEET_VARIABLE], gpus, python)
     while node.child.running and not node.joined and not stopping.wait(0.1):
         pass
     if node.joined:

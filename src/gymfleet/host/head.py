@@ -3,28 +3,20 @@
 import os
 import sys
 import threading
-from pathlib import Path
 
-from gymfleet.errors import FleetError
+from gymfleet.host.pod import SCRATCH, exit_status_of, install_requirements
 from gymfleet.host.watcher import Watcher
-from gymfleet.process.assignment import NodeResources, assigned_requirements
+from gymfleet.process.assignment import NodeResources
 from gymfleet.process.signals import stop_on_signals
 from gymfleet.raycompat.node import RayNode
 from gymfleet.spec import names
-from gymfleet.worker.requirements import python_with
 
 
 def main() -> int:
     """Runs the Ray head and the watcher until told to stop. Returns the exit status."""
     stopping = stop_on_signals()
-    scratch, resources = Path(names.POD_SCRATCH), NodeResources.from_environment()
-    try:
-        python = python_with(
-            assigned_requirements(), scratch / names.REQUIREMENTS_FOLDER, Path.cwd(), stopping
-        )
-    except FleetError as error:
-        print(error.details, error.headline, sep="\n", file=sys.stderr)
-        return 1
+    resources = NodeResources.from_environment()
+    python = install_requirements(stopping)
     dashboard = {
         "include-dashboard": "true",
         "dashboard-host": "::" if ":" in resources.ip else "0.0.0.0",
@@ -32,7 +24,7 @@ def main() -> int:
     }
     more = dashboard if names.DASHBOARD_VARIABLE in os.environ else {}
     fleet = os.environ[names.FLEET_VARIABLE]
-    node = RayNode.head(scratch, resources, names.RAY_PORT, fleet, python, more)
+    node = RayNode.head(SCRATCH, resources, names.RAY_PORT, fleet, python, more)
     watcher = Watcher(f"{names.url_host(resources.ip)}:{names.RAY_PORT}", fleet)
     watcher.serve(resources.ip)
     threading.Thread(target=watcher.run, args=(stopping,), daemon=True).start()
@@ -43,4 +35,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(exit_status_of(main))

@@ -1,4 +1,4 @@
-"""Writes a bucket's folder to stdout as a tar archive, for `gymfleet fetch`. It has the job's keys."""
+"""Writes a bucket's folder to stdout as a tar archive, for `gymfleet fetch`. Its pod has the job's keys."""
 
 import sys
 import tarfile
@@ -9,7 +9,7 @@ from gymfleet.storage.store import explained
 
 
 def main(url: str, *left_out: str) -> None:
-    """`left_out` names folders."""
+    """Writes the results at `url`, less the folders `left_out`."""
     store = store_at(url).impatient()
     with explained(store, FleetError, "read"), tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as archive:
         for name in (name for name in store.sizes() if is_result(name, left_out)):

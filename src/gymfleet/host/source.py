@@ -1,7 +1,7 @@
 """Moves a submitted folder inside the cluster.
 
 `serve` and `receive DIGEST` run in the source pod. `unpack DIGEST PLACE` runs as other pods start.
-An archive is asked for by its digest, which only those know who may read the job.
+An archive is asked for by its digest, which is known only to those who may read the job.
 """
 
 import hashlib
@@ -11,55 +11,35 @@ import shutil
 import sys
 import tarfile
 import tempfile
-import threading
 import time
 import urllib.request
+from collections.abc import Callable
 from http.client import HTTPException
-from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import IO
 
 from gymfleet.process.signals import stop_on_signals
 from gymfleet.spec import names, patterns
-from gymfleet.worker.status_server import new_server
+from gymfleet.worker.status_server import Route, serve_status
 
 _UPLOADS = Path(names.UPLOAD_MOUNT)
 
 
-class _Handler(BaseHTTPRequestHandler):
-    timeout = 60
-
-    def do_GET(self) -> None:
-        route, _, digest = self.path.removeprefix("/").partition("/")
-        if route in ("ready", "status") or (route == "has" and _archive(digest)):
-            self._begin(2)
-            self.wfile.write(b"{}")
-        elif route == "archive" and (path := _archive(digest)):
-            with path.open("rb") as file:
-                self._begin(os.fstat(file.fileno()).st_size)
-                self.connection.sendfile(file)
-        else:
-            self.send_error(404)
-
-    def log_message(self, *_: object) -> None:
-        """Probes would drown the pod's log."""
-
-    def _begin(self, size: int) -> None:
-        self.send_response(200)
-        self.send_header("Content-Length", str(size))
-        self.end_headers()
+def serve() -> None:
+    """Serves the stored archive until the pod is told to stop."""
+    routes: dict[str, Route] = {
+        "ready": lambda _: (200, "{}"),
+        "status": lambda _: (200, "{}"),
+        "has": lambda digest: (200 if _archive(digest) else 404, "{}"),
+        "archive": lambda digest: (200, path) if (path := _archive(digest)) else (404, "{}"),
+    }
+    serve_status(os.environ[names.POD_IP_VARIABLE], routes)
+    stop_on_signals().wait()
 
 
 def _archive(digest: str) -> Path | None:
     path = _UPLOADS / f"{digest}.tar.gz"
     return path if re.fullmatch(patterns.SHA256, digest) and path.exists() else None
-
-
-def serve() -> None:
-    """Runs until the pod is told to stop."""
-    server = new_server(os.environ[names.POD_IP_VARIABLE], _Handler)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    stop_on_signals().wait()
 
 
 def receive(digest: str) -> None:
@@ -78,7 +58,7 @@ def receive(digest: str) -> None:
 
 
 def unpack(digest: str, place: str) -> None:
-    """`place` is a folder with the archive's parts, or the source pod's URL."""
+    """Unpacks the job's folder from `place`: a folder with the archive's parts, or the source pod's URL."""
     with tempfile.TemporaryFile(dir=names.SOURCE_MOUNT) as file:
         if place.startswith("http:"):
             _download(f"{place}/archive/{digest}", file, digest)
@@ -93,8 +73,9 @@ def unpack(digest: str, place: str) -> None:
 
 
 def _download(url: str, file: IO[bytes], digest: str) -> None:
-    """It waits, since the source pod may be starting or the upload under way."""
-    without_proxy, said = urllib.request.build_opener(urllib.request.ProxyHandler({})), ""
+    """Tries until the archive is whole, since the source pod may be starting or the upload under way."""
+    without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    said = ""
     while not _is_whole(file, digest):
         file.seek(0)
         file.truncate()
@@ -103,23 +84,17 @@ def _download(url: str, file: IO[bytes], digest: str) -> None:
                 shutil.copyfileobj(reply, file)
         except (OSError, HTTPException) as error:
             if str(error) != said:
-                print(f"waiting for the job's folder: {(said := str(error))}")
+                said = str(error)
+                print(f"waiting for the job's folder: {said}")
             time.sleep(1)
 
 
 def _is_whole(file: IO[bytes], digest: str) -> bool:
     file.seek(0)
-    found = hashlib.sha256()
-    while piece := file.read(2**20):
-        found.update(piece)
-    return found.hexdigest() == digest
+    found: str = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+    return found == digest
 
 
 if __name__ == "__main__":
-    command, *arguments = sys.argv[1:]
-    if command == "serve":
-        serve()
-    elif command == "receive":
-        receive(*arguments)
-    else:
-        unpack(*arguments)
+    commands: dict[str, Callable[..., None]] = {"serve": serve, "receive": receive, "unpack": unpack}
+    commands[sys.argv[1]](*sys.argv[2:])

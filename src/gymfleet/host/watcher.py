@@ -1,6 +1,6 @@
 """Watches a job's Ray cluster for the operator, which loads no Ray and has no token.
 
-It is a thread of the head's pod, or the main process of a pod of its own where the job has no head.
+The watcher is a thread of the head's pod or, where the job has no head, has a pod of its own.
 """
 
 import os
@@ -18,7 +18,7 @@ from gymfleet.raycompat.error_text import version_mismatch
 from gymfleet.raycompat.gcs import Gcs
 from gymfleet.spec import names
 from gymfleet.spec.reports import RayReport
-from gymfleet.worker.status_server import serve_status
+from gymfleet.worker.status_server import Route, serve_status
 
 _PERIOD_SECONDS = 1
 _TOKEN_TROUBLE = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
@@ -28,8 +28,10 @@ class Watcher:
     """Asks the Ray head every second, and serves the latest report."""
 
     def __init__(self, head: str, fleet: str) -> None:
-        self._head, self._resource = head, names.ray_resource(*fleet.split("/"))
-        self._gcs, self._history = Gcs(head), DemandHistory()
+        self._head = head
+        self._resource = names.ray_resource(*fleet.split("/"))
+        self._gcs = Gcs(head)
+        self._history = DemandHistory()
         self._trouble: RayReport | None = RayReport(reason="Starting", message=f"asking Ray at {head}")
         self._answered_at = -float("inf")
 
@@ -37,13 +39,11 @@ class Watcher:
         return self._trouble or self._history.report(time.monotonic())
 
     def serve(self, ip: str) -> None:
-        serve_status(
-            ip,
-            {
-                "status": lambda _: (200, self.report().model_dump_json()),
-                "ready": lambda _: (503 if self._trouble else 200, "{}"),
-            },
-        )
+        routes: dict[str, Route] = {
+            "status": lambda _: (200, self.report().model_dump_json()),
+            "ready": lambda _: (503 if self._trouble else 200, "{}"),
+        }
+        serve_status(ip, routes)
 
     def run(self, stopping: threading.Event) -> None:
         while not stopping.wait(_PERIOD_SECONDS):
@@ -62,9 +62,7 @@ class Watcher:
                 self._trouble = RayReport(reason="RayTokenRefused", message=message)
             # One slow answer is no outage.
             elif time.monotonic() - self._answered_at > STALE_SECONDS:
-                fix = (
-                    "check spec.ray, that the head runs, and that no NetworkPolicy shuts this job's pods out"
-                )
+                fix = "check spec.ray, that the head runs, and that no NetworkPolicy shuts the job's pods out"
                 if self._head.endswith(f":{names.RAY_CLIENT_PORT}"):
                     fix = f"that is usually the ray:// port; give that of the GCS, {names.RAY_PORT}"
                 message = f"no Ray head answers at {self._head}; {fix}"

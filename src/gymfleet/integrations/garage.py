@@ -73,10 +73,10 @@ class FleetEnv(Environment):  # type: ignore[misc]
         if self._steps is None:
             raise RuntimeError("reset() must be called before step()")
         observation, reward, terminated, truncated, info = self._env.step(action)
-        steps, limit = self._steps + 1, self._spec.max_episode_length or math.inf
+        steps = self._steps + 1
         if terminated:
             kind = StepType.TERMINAL
-        elif truncated or steps >= limit:
+        elif truncated or steps >= (self._spec.max_episode_length or math.inf):
             kind = StepType.TIMEOUT
         else:
             kind = StepType.FIRST if steps == 1 else StepType.MID
@@ -98,7 +98,7 @@ class FleetEnv(Environment):  # type: ignore[misc]
         return vars(self) | {"_env": copy.copy(self._env), "_steps": None, "_seeded": False}
 
     def _even(self, info: dict[str, Any]) -> dict[str, Any]:
-        """garage stacks infos, and so needs the same keys at every step."""
+        """Gives an info the usual keys, since garage stacks infos and needs the same ones at every step."""
         if odd := info.keys() - self._usual_info.keys() - {"fault", "recycled"}:
             warnings.warn(
                 f"garage needs the same info keys at every step, so {sorted(odd)} are left out", stacklevel=1
@@ -108,7 +108,7 @@ class FleetEnv(Environment):  # type: ignore[misc]
 
 
 def _step_episode(worker: Any, step: Any = DefaultWorker.step_episode) -> bool:
-    """garage's own steps on after a timeout that comes before its limit, as one for a fault does."""
+    """Ends an episode at a timeout before the limit, such as a fault's, where garage would step on."""
     if step(worker):
         return True
     if not worker._env_steps[-1].last:
@@ -119,7 +119,7 @@ def _step_episode(worker: Any, step: Any = DefaultWorker.step_episode) -> bool:
 
 
 def _step_fragments(worker: Any, step: Any = FragmentWorker.step_episode) -> bool:
-    """The same for the worker of off-policy algorithms, which steps several envs."""
+    """Does what `_step_episode` does, for the worker of off-policy algorithms, which has several envs."""
     completed = bool(step(worker))
     cut = [bool(each.step_types) and each.step_types[-1] == StepType.TIMEOUT for each in worker._fragments]
     for slot in np.flatnonzero(cut):
@@ -130,8 +130,8 @@ def _step_fragments(worker: Any, step: Any = FragmentWorker.step_episode) -> boo
     return completed or any(cut)
 
 
-# On the classes, because wrappers such as `normalize` pass on nothing but a step's type. A sampler's worker
-# imports this module when it unpickles its env.
+# garage's classes are patched, because wrappers such as `normalize` pass on nothing but a step's type.
+# A sampler's worker imports this module when it unpickles its env.
 DefaultWorker.step_episode = _step_episode
 FragmentWorker.step_episode = _step_fragments
 

@@ -1,4 +1,4 @@
-"""For trainers that read an info's keys at every step, also at one that a fault has cut short."""
+"""Blank infos, for trainers that read an info's keys even at a step that a fault has cut short."""
 
 from typing import Any
 

@@ -47,11 +47,12 @@ def configure(config: Any, fleet: Fleet, *, task: str | None = None, wait_timeou
         raise UsageError("a fleet's envs have one agent each; leave out multi_agent(...)")
     if config.env_config and config.env is not RunnerEnvs:
         warnings.warn("env_config is not used: the env's arguments are the job's env.kwargs", stacklevel=2)
-    require_autoreset_mode(for_lockstep(fleet.description, task), AutoresetMode.NEXT_STEP)
+    description = for_lockstep(fleet.description, task)
+    require_autoreset_mode(description, AutoresetMode.NEXT_STEP)
     recipe = {
         "namespace": fleet.namespace,
         "job": fleet.name,
-        "recipe_hash": for_lockstep(fleet.description, task).recipe_hash,
+        "recipe_hash": description.recipe_hash,
         "task": task,
         "wait_timeout": wait_timeout,
     }
@@ -70,16 +71,10 @@ class RunnerEnvs(FleetVectorEnv):
     """What an EnvRunner builds. It steps the simulators of the worker whose units the runner holds."""
 
     def __init__(self, context: Mapping[str, Any]) -> None:
-        provider = SimulatorProvider(
-            Workers(context["namespace"], context["job"]), recipe_hash=context["recipe_hash"]
-        )
-        super().__init__(
-            provider,
-            context["num_envs"],
-            AutoresetMode.NEXT_STEP,
-            context["wait_timeout"],
-            task=context["task"],
-        )
+        workers = Workers(context["namespace"], context["job"])
+        provider = SimulatorProvider(workers, recipe_hash=context["recipe_hash"])
+        count, wait_timeout = context["num_envs"], context["wait_timeout"]
+        super().__init__(provider, count, AutoresetMode.NEXT_STEP, wait_timeout, task=context["task"])
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
@@ -102,14 +97,6 @@ class FleetEnvRunner(_LeavesADrainingWorker, SingleAgentEnvRunner):  # type: ign
     """RLlib's own EnvRunner, except that it leaves a worker that is draining."""
 
 
-def _leaving(runner: type) -> type:
-    return (
-        runner
-        if issubclass(runner, _LeavesADrainingWorker)
-        else type(runner.__name__, (_LeavesADrainingWorker, runner), {})
-    )
-
-
 def _place_runners(config: Any, fleet: Fleet) -> None:
     each, in_a_pod = fleet.description.envs_per_simulator, fleet.description.simulators_per_replica
     envs = config.num_envs_per_env_runner if config.num_envs_per_env_runner > 1 else each
@@ -118,20 +105,23 @@ def _place_runners(config: Any, fleet: Fleet) -> None:
             f"num_envs_per_env_runner is {envs}, and a runner has the envs of one worker, which are "
             f"{each * in_a_pod}; lower it, or raise envsPerSimulator or simulatorsPerReplica"
         )
+    runner = config.env_runner_cls or FleetEnvRunner
+    if not issubclass(runner, _LeavesADrainingWorker):
+        runner = type(runner.__name__, (_LeavesADrainingWorker, runner), {})
     config.env_runners(
         num_env_runners=max(1, config.num_env_runners),
         num_envs_per_env_runner=envs,
         custom_resources_per_env_runner=config.custom_resources_per_env_runner | {fleet.resource: units},
         gym_env_vectorize_mode="vector_entry_point",
         create_env_on_local_worker=False,
-        env_runner_cls=_leaving(config.env_runner_cls or FleetEnvRunner),
+        env_runner_cls=runner,
     )
     if config.evaluation_interval:
         config.evaluation(evaluation_num_env_runners=max(1, config.evaluation_num_env_runners))
 
 
 def _await_room(config: Any, fleet: Fleet, wait_timeout: float | None) -> None:
-    """RLlib itself waits for its runners without a limit, and does not say why."""
+    """Waits until the runners fit, since RLlib would wait without a limit, and not say why."""
     workers, in_a_pod = fleet.provider.workers, fleet.description.simulators_per_replica
     runners = config.num_env_runners + config.evaluation_num_env_runners
     units = config.custom_resources_per_env_runner[fleet.resource]
@@ -158,7 +148,7 @@ def _await_room(config: Any, fleet: Fleet, wait_timeout: float | None) -> None:
     settling = Wait(None)
     while (free := workers.free_simulators()) < runners * units and settling.waited < _SETTLE_SECONDS:
         time.sleep(0.1)
-    # No error, since the algorithm may be built only after those have closed.
+    # This is no error, since whatever holds the simulators may close before the algorithm is built.
     if free < runners * units:
         warnings.warn(
             f"RLlib needs {runners * units} simulators of {fleet.name}, and {free} are free; it will wait "
@@ -168,7 +158,7 @@ def _await_room(config: Any, fleet: Fleet, wait_timeout: float | None) -> None:
 
 
 def _place_learner(config: Any, fleet: Fleet) -> None:
-    """Under Tune the algorithm is an actor, as remote learners are, and would go where the CPUs are."""
+    """Keeps learners, and under Tune the algorithm, on the driver or head, away from the workers' CPUs."""
     resources = ray.cluster_resources()
     places = (names.node_resource(role, f"{fleet.namespace}/{fleet.name}") for role in ("driver", "head"))
     if not (place := next((place for place in places if place in resources), None)):

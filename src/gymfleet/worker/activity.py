@@ -2,11 +2,11 @@
 
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
@@ -53,14 +53,15 @@ class Activity:
 def _state(supervisor: Supervisor) -> str:
     if supervisor.failures.unfit:
         return "failing"
-    return "leased" if supervisor.leased else "idle" if supervisor.idle else "starting"
+    if supervisor.leased:
+        return "leased"
+    return "idle" if supervisor.idle else "starting"
 
 
 def exposition(supervisors: Sequence[Supervisor], report: WorkerReport) -> str:
     """The metrics as Prometheus text. The scraper adds the pod and the job."""
-    registry = CollectorRegistry()
-    registry.register(_Worker(report, sum(supervisor.step_seconds for supervisor in supervisors)))
-    return generate_latest(registry).decode()
+    step_seconds = sum(supervisor.step_seconds for supervisor in supervisors)
+    return generate_latest(_Worker(report, step_seconds)).decode()
 
 
 class _Worker(Collector):
@@ -73,20 +74,15 @@ class _Worker(Collector):
         yield CounterMetricFamily("gymfleet_steps", "Steps of all envs.", steps)
         yield SummaryMetricFamily("gymfleet_step_seconds", "Time in envs' steps.", steps, self._step_seconds)
         yield CounterMetricFamily("gymfleet_episodes", "Episodes begun.", sum(s.episodes for s in simulators))
-        yield CounterMetricFamily(
-            "gymfleet_recycled", "Simulators replaced without a fault.", sum(s.recycled for s in simulators)
-        )
-        yield GaugeMetricFamily(
-            "gymfleet_simulator_memory_bytes",
-            "Resident memory of all simulators.",
-            sum(simulator.memory_bytes for simulator in simulators),
-        )
+        recycled = sum(simulator.recycled for simulator in simulators)
+        yield CounterMetricFamily("gymfleet_recycled", "Simulators replaced without a fault.", recycled)
+        size = sum(simulator.memory_bytes for simulator in simulators)
+        yield GaugeMetricFamily("gymfleet_simulator_memory_bytes", "Resident memory of all simulators.", size)
         faults = CounterMetricFamily("gymfleet_faults", "Faults of simulators.", labels=["kind"])
         for kind in get_args(Kind):
             faults.add_metric([kind], self._report.faults.counts.get(kind, 0))
         yield faults
         states = GaugeMetricFamily("gymfleet_simulators", "Simulators by what they do.", labels=["state"])
-        counts = Counter(simulator.state for simulator in simulators)
         for state in _STATES:
-            states.add_metric([state], counts[state])
+            states.add_metric([state], sum(simulator.state == state for simulator in simulators))
         yield states

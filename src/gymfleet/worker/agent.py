@@ -9,30 +9,23 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from gymfleet.errors import FleetError
 from gymfleet.process.assignment import NodeResources
 from gymfleet.process.memory import find_budget
 from gymfleet.process.threads import thread_counts
+from gymfleet.process.waiting import backoff
 from gymfleet.raycompat.node import RayNode
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.reports import NODE_ID_LENGTH, WorkerReport
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import (
-    DRAINING,
-    AskState,
-    Describe,
-    Description,
-    Failure,
-    Lease,
-    Refusal,
-    State,
-)
+from gymfleet.wire.messages import DRAINING, AskState, Describe, Description, Failure, Lease, Refusal, State
 from gymfleet.wire.values import WireError
 from gymfleet.worker.activity import Activity, exposition
-from gymfleet.worker.installer import Installer
 from gymfleet.worker.memory_guard import guard_memory
 from gymfleet.worker.ray_membership import RayMembership, drain
 from gymfleet.worker.recipes import recipe_hash, simulator_environment
@@ -55,11 +48,11 @@ class Agent:
     def __init__(self, job: RolloutJob, resources: NodeResources, head: str, scratch: Path) -> None:
         self._spec = spec = job.spec
         self._stopping = threading.Event()
-        self._source, self._installer = WorkerSource(spec, scratch), Installer(self._stopping)
-        self._recipe_hash, self._cache = (
-            recipe_hash(spec, self._source.hash),
-            scratch / names.REQUIREMENTS_FOLDER,
-        )
+        self._source = WorkerSource(spec, scratch)
+        self._recipe_hash = recipe_hash(spec, self._source.hash)
+        self._cache = scratch / names.REQUIREMENTS_FOLDER
+        # The worker's state while it installs requirements.
+        self._installing: State | None = None
         self._hurry = threading.Event()
         self._socket_path = scratch / names.AGENT_SOCKET_FILE
         count = spec.simulators_per_replica
@@ -80,23 +73,19 @@ class Agent:
         }
         self._supervisors = [Supervisor(number, self._shared) for number in range(count)]
         self._activity = Activity(self._supervisors)
-        self._membership = RayMembership(
+        join = partial(
+            RayNode.joining,
             head,
-            lambda python: RayNode.joining(
-                head,
-                scratch,
-                resources,
-                cpus=max(count, resources.cpus),
-                gpus=self._gpus,
-                offers={names.ray_resource(job.metadata.namespace, job.metadata.name): count},
-                env={
-                    **thread_counts(resources.cpus // count),
-                    names.AGENT_SOCKET_VARIABLE: str(self._socket_path),
-                },
-                python=python,
-                label=",".join(map("=".join, labels.items())),
-            ),
+            scratch,
+            resources,
+            cpus=max(count, resources.cpus),
+            gpus=self._gpus,
+            offers={names.ray_resource(job.metadata.namespace, job.metadata.name): count},
+            env=thread_counts(resources.cpus // count)
+            | {names.AGENT_SOCKET_VARIABLE: str(self._socket_path)},
+            label=",".join(map("=".join, labels.items())),
         )
+        self._membership = RayMembership(head, join)
 
     def stop(self, at_once: bool) -> None:
         if at_once:
@@ -109,13 +98,12 @@ class Agent:
     def state(self) -> State:
         if self._stopping.is_set():
             # Whoever hears DRAINING leaves, and until Ray knows of it would be placed here again.
-            return State(
-                False, DRAINING if self._shared.leaving.is_set() else "Stopping", "the worker is draining"
-            )
+            reason = DRAINING if self._shared.leaving.is_set() else "Stopping"
+            return State(False, reason, "the worker is draining")
         if fault := self._unfit():
             return State(False, "EnvFailed", fault.headline, fault.model_dump_json())
-        if obstacle := self._installer.obstacle:
-            return State(False, *obstacle)
+        if installing := self._installing:
+            return installing
         if not self._all_built():
             return State(False, "Starting", "building simulators")
         if not self._membership.joined:
@@ -141,12 +129,8 @@ class Agent:
         listener = socket.create_server(str(self._socket_path), family=socket.AF_UNIX)
         _essential_thread(lambda: self._accept(listener))
         _essential_thread(lambda: self._source.watch(self._stopping))
-        spec, place = self._spec, (self._cache, Path.cwd(), self._stopping)
-        if not (
-            python := self._installed(
-                names.SIMULATOR_PYTHON_VARIABLE, "env.requirements", lambda: prepare_python(spec.env, *place)
-            )
-        ):
+        install = partial(prepare_python, self._spec.env)
+        if not (python := self._installed(names.SIMULATOR_PYTHON_VARIABLE, "env.requirements", install)):
             return
         self._variables[names.SIMULATOR_PYTHON_VARIABLE] = python
         threads = [_essential_thread(supervisor.run) for supervisor in self._supervisors]
@@ -154,9 +138,8 @@ class Agent:
         _essential_thread(lambda: self._activity.run(self._shared.stopping))
         while not self._all_built() and not self._stopping.wait(0.05):
             pass
-        if python := self._installed(
-            names.PYTHON_VARIABLE, "requirements", lambda: python_with(spec.requirements, *place)
-        ):
+        install = partial(python_with, self._spec.requirements)
+        if python := self._installed(names.PYTHON_VARIABLE, "requirements", install):
             self._membership.run(python, self._stopping, self._drain)
         # Simulators stop after the Ray node, so that holders see a lost pod rather than crashes.
         self._shared.stopping.set()
@@ -172,12 +155,26 @@ class Agent:
         if holds_episodes():
             log.warning("stopping with episodes that are open, or that no sampler has delivered")
 
-    def _installed(self, variable: str, what: str, install: Callable[[], str]) -> str | None:
-        """A local run has installed them already, and names the interpreter in that variable."""
-        return os.environ.get(variable) or self._installer.run(what, install)
+    def _installed(self, variable: str, what: str, install: Callable[..., str]) -> str | None:
+        """The interpreter that `install` returns, or None if the worker is stopped first."""
+        if os.environ.get(variable):  # a local run has installed them already
+            return os.environ[variable]
+        self._installing = State(False, "Starting", f"installing {what}")
+        failures = 0
+        while not self._stopping.wait(backoff(failures)):
+            try:
+                python = install(self._cache, Path.cwd(), self._stopping)
+            except FleetError as error:  # the index may only be down
+                log.error("%s", error)
+                self._installing = State(False, "RequirementsFailed", error.headline)
+                failures += 1
+            else:
+                self._installing = None
+                return python
+        return None
 
     def _all_built(self) -> bool:
-        """At least once: a worker stays ready while it replaces a simulator."""
+        """Whether each simulator was built at least once. A worker stays ready while it replaces one."""
         return all(supervisor.built for supervisor in self._supervisors)
 
     def _unfit(self) -> Fault | None:
@@ -220,14 +217,8 @@ class Agent:
             else:
                 earlier_faults = [fault.model_dump_json() for fault in self._take_untold()]
                 message = self.state().message or "every simulator is leased or being replaced"
-                caller.send(
-                    Refusal(
-                        message,
-                        self._unfit() is not None,
-                        earlier_faults,
-                        leaving=self._shared.leaving.is_set(),
-                    )
-                )
+                is_unfit = self._unfit() is not None
+                caller.send(Refusal(message, is_unfit, earlier_faults, leaving=self._shared.leaving.is_set()))
 
     def _description(self) -> Description | Failure:
         built, spec = self._supervisors[0].built, self._spec
@@ -259,18 +250,15 @@ class Agent:
             idle = self._shared.changed.wait_for(
                 lambda: [s for s in self._supervisors if s.idle], _LEASE_WAIT_SECONDS
             )
-            if (
-                not idle
-                or self._shared.stopping.is_set()
-                or (self._shared.leaving.is_set() and request.can_move)
-            ):
+            should_move = self._shared.leaving.is_set() and request.can_move
+            if not idle or should_move or self._shared.stopping.is_set():
                 return False
             idle[0].lend(caller, self._take_untold(), brought)
             return True
 
 
 def _essential_thread(work: Callable[[], None]) -> threading.Thread:
-    """If this work raises, the agent exits: a restart is better than a worker that only looks alive."""
+    """Starts a thread whose failure ends the agent: a restart beats a worker that only looks alive."""
 
     def run() -> None:
         try:

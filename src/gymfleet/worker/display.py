@@ -24,7 +24,7 @@ def require_xvfb() -> None:
 
 
 def start_display(scratch: Path, name: str | None = None, echo: bool = True) -> tuple[Child, dict[str, str]]:
-    """Returns once the display takes clients, with the environment they need. `name` is as in DISPLAY."""
+    """Starts Xvfb, as the DISPLAY `name` if given. Returns it, ready, with its clients' variables."""
     authority = scratch / "Xauthority"
     fields = (b"", b"", b"MIT-MAGIC-COOKIE-1", secrets.token_bytes(16))
     if not authority.exists():

@@ -1,11 +1,11 @@
 """Runs the command of `spec.driver`, in a pod or on this machine."""
 
+import contextlib
 import os
 import shutil
 import subprocess
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 from gymfleet.errors import FleetError
 from gymfleet.process import reaper
@@ -20,9 +20,9 @@ def run_trainer(
     env: Mapping[str, str],
     must_stop: Callable[[], bool],
     grace: float,
-    **streams: Any,
+    stdout: int | None = None,
 ) -> int | None:
-    """Returns its exit status, or None if it had to stop: it then has `grace` seconds after SIGTERM."""
+    """Returns the command's exit status, or None if it had to stop, with `grace` seconds after SIGTERM."""
     imports = filter(None, (str(folder), env.get(EXTRA_PATH_VARIABLE), env.get("PYTHONPATH")))
     env = {
         "PYTHONUNBUFFERED": "1",
@@ -31,13 +31,14 @@ def run_trainer(
         "PYTHONPATH": os.pathsep.join(imports),
     }
     require_program(command[0], python, folder)
-    process = start_under_reaper(command, env, cwd=folder, **streams)
+    process = start_under_reaper(command, env, cwd=folder, stdout=stdout)
     try:
         while not must_stop():
-            if (status := _status(process, 0.1)) is not None:
-                return status
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return process.wait(0.1)
         process.terminate()
-        _status(process, grace)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(grace)
         return None
     finally:
         process.send_signal(reaper.KILL_ALL)
@@ -47,13 +48,7 @@ def run_trainer(
 def require_program(program: str, python: str, folder: Path) -> None:
     """Raises unless the first word of `spec.driver.command` can be run."""
     if not shutil.which(folder / program if os.sep in program else program, path=search_path(python)):
-        hint = "; give each argument as an item of the list" if " " in program else ""
-        hint = hint or ("; to run a script, use [python, SCRIPT]" if program.endswith(".py") else "")
+        hint = "; to run a script, use [python, SCRIPT]" if program.endswith(".py") else ""
+        if " " in program:
+            hint = "; give each argument as an item of the list"
         raise FleetError(f"{program!r:.100} is not a program that can be run{hint}", "spec.driver.command")
-
-
-def _status(process: subprocess.Popen[bytes], seconds: float) -> int | None:
-    try:
-        return process.wait(seconds)
-    except subprocess.TimeoutExpired:
-        return None

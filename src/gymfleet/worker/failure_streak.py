@@ -3,7 +3,7 @@
 from gymfleet.process.waiting import backoff
 from gymfleet.spec.faults import Fault
 
-# It takes more to condemn an env that has worked here, and the kubelet may wait 10 s to restart a display.
+# An env that has worked here gets more strikes, and the kubelet may wait 10 s to restart a display.
 STRIKES_AT_FIRST, _STRIKES_LATER, _STRIKES_WITHOUT_DISPLAY = 3, 5, 8
 _FIRST_PAUSE, _LONGEST_PAUSE_AFTER_AN_EPISODE = 0.25, 1.0
 STEADY_SECONDS = 30.0
@@ -17,7 +17,7 @@ class FailureStreak:
         self._failed_episodes = self._strikes = 0
         self._last: Fault | None = None
         self.failed_in_a_row = 0
-        """Unlike the other counts, only a finished episode takes it back."""
+        """Faults in episodes since the last finished one. Unlike the other counts, time does not reset it."""
         self.has_finished = False
 
     @property
@@ -31,7 +31,7 @@ class FailureStreak:
 
     @property
     def needs_trial(self) -> bool:
-        """One fault in an episode says little about the env, and its successor should step again soon."""
+        """Whether the next simulator must pass a trial. One fault in an episode says too little for that."""
         return self._strikes > 0 or self._failed_episodes > 1
 
     def started(self) -> None:
@@ -40,7 +40,7 @@ class FailureStreak:
             self._strikes = 0
 
     def proved_itself(self) -> None:
-        """It has finished an episode, or lived for STEADY_SECONDS."""
+        """Ends the streak, once the simulator has finished an episode or lived for STEADY_SECONDS."""
         self._failed_episodes = self._strikes = 0
 
     def finished_an_episode(self) -> None:

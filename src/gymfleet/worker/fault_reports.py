@@ -31,7 +31,7 @@ _LAST_LINES, _LAST_CHARACTERS = 3, 400
 
 
 def examine(process: SimulatorProcess, failure: Failure | None, job: RolloutJob, **known: Any) -> Fault:
-    """Call it before the simulator is told to close. Without a `failure`, the process has ended."""
+    """Reports on a failed simulator, before it is told to close. Without a `failure`, it has died."""
     phase, slot = process.phase, process.progress.header[progress.SLOT]
     running = process.progress.running()
     if slot not in running and len(running) == 1:
@@ -41,10 +41,9 @@ def examine(process: SimulatorProcess, failure: Failure | None, job: RolloutJob,
         if not process.building:
             known |= _actions(process.progress, slot, episode.steps)
     if 0 <= slot < process.recipe.envs:
-        # Native code may have written over it.
-        known["task"] = {n: task[0] for n, task in enumerate(process.recipe.tasks)}.get(
-            process.progress.task_in(slot)
-        )
+        task = process.progress.task_in(slot)
+        if 0 <= task < len(process.recipe.tasks):  # native code may have written over the number
+            known["task"] = process.recipe.tasks[task][0]
     process.measure()
     if failure is None:
         known |= _death(process, _DURING.get(phase, ""))
@@ -67,7 +66,7 @@ def examine(process: SimulatorProcess, failure: Failure | None, job: RolloutJob,
 
 
 def with_output(fault: Fault, output: str) -> Fault:
-    """Call it once the simulator is dead. Native code that ends a start leaves its reason only there."""
+    """Adds a dead simulator's output, the only place where native code says why it ended a start."""
     lines = [line.strip() for line in output.splitlines() if line.strip()][-_LAST_LINES:]
     dies_at_start = fault.starting and fault.kind == "crash" and not fault.traceback
     said = f"; its last output: {' | '.join(lines)[-_LAST_CHARACTERS:]}" if dies_at_start and lines else ""
@@ -110,5 +109,5 @@ def _actions(shared: Progress, slot: int, steps: int) -> dict[str, Any]:
 
 
 def _storable(value: Any) -> Any:
-    """JSON cannot hold the lone surrogates that an undecodable file name leaves in a message."""
+    """Escapes the lone surrogates that an undecodable file name leaves in a text, since JSON has none."""
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

@@ -39,8 +39,8 @@ class AgentLease:
                         channel.send_socket(end)
 
     def overdue(self) -> bool:
-        """Cuts the socket once the holder is dead, since a process that it forked may be keeping it open."""
-        # 0 is a process in another container, whose socket alone tells.
+        """Whether a cut lease should be over. Cuts a dead holder's socket, which a fork may keep open."""
+        # A holder in another container has the id 0, and only its socket shows that it has died.
         if self._cut_at is None and self._pid and not is_alive(self._pid):
             self.cut()
         return self._cut_at is not None and time.monotonic() > self._cut_at + _RETURN_SECONDS

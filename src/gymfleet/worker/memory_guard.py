@@ -32,11 +32,8 @@ def guard_memory(supervisors: Sequence[Supervisor], budget: Budget, stopping: th
 
 
 def _outgrown(growth: int, used: int, budget: Budget) -> Failure:
-    whose, more = (
-        ("worker's", "raise resources.limits.memory")
-        if budget.stat
-        else ("machine's", "run fewer simulators")
-    )
+    whose = "worker's" if budget.stat else "machine's"
+    more = "raise resources.limits.memory" if budget.stat else "run fewer simulators"
     return Failure(
         f"the simulator was killed for its memory: it grew by {growth / 2**20:,.0f} MiB, and "
         f"{used / budget.limit:.0%} of the {whose} {budget.limit / 2**20:,.0f} MiB was in use; "

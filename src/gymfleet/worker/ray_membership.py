@@ -1,7 +1,6 @@
 """Keeps a worker in its Ray cluster, and drains it before it leaves."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -21,7 +20,7 @@ _HEAD_MISSES = 3
 class RayMembership:
     """Runs the worker's Ray node, and starts it again whenever it ends."""
 
-    def __init__(self, head: str, start_node: Callable[[str], RayNode]) -> None:
+    def __init__(self, head: str, start_node: Callable[..., RayNode]) -> None:
         self._head = head
         self._start_node = start_node
         self._node: RayNode | None = None
@@ -41,11 +40,12 @@ class RayMembership:
         while address := self._await_head(stopping):
             if not self.failure:
                 self.obstacle = "joining Ray"
-            self._node = node = self._start_node(python)
+            self._node = node = self._start_node(python=python)
             ever_joined = False
             while node.child.running and not stopping.wait(_POLL_SECONDS):
                 if node.joined and not ever_joined:
-                    ever_joined, self.node_id = True, node.read_id()
+                    ever_joined = True
+                    self.node_id = node.read_id()
             if stopping.is_set():
                 # A node that is drained may take the cluster's DNS with it.
                 drain(node, [address, self._head])
@@ -63,11 +63,12 @@ class RayMembership:
             stopping.wait(backoff(failures))
 
     def _await_head(self, stopping: threading.Event) -> str | None:
-        """Its address in numbers."""
+        """Waits for the head to listen, and returns its address in numbers, or None if told to stop."""
         since = time.monotonic()
         while not stopping.is_set():
             if address := resolve_if_listening(self._head):
-                self.failure = None if self.failure == _UNREACHABLE else self.failure
+                if self.failure == _UNREACHABLE:
+                    self.failure = None
                 return address
             self.obstacle = f"waiting for the Ray head at {self._head}"
             if time.monotonic() - since > _UNREACHABLE_SECONDS:
@@ -78,7 +79,7 @@ class RayMembership:
 
 
 def _refusal(said: str) -> tuple[str, str]:
-    """The reason and the cause."""
+    """The reason and the cause, from the output of a Ray node that could not join."""
     if versions := versions_in(said):
         return "RayVersionMismatch", version_mismatch("the head", versions[0], "this worker", versions[1])
     last_line = said.strip().rpartition("\n")[2]
@@ -121,14 +122,14 @@ def drain(
             notice = None
         if time.monotonic() > ask_at:
             head = next(filter(is_listening, heads), None)
-            if (misses := 0 if head else misses + 1) >= _HEAD_MISSES:
+            misses = 0 if head else misses + 1
+            if misses >= _HEAD_MISSES:
                 log.info("the Ray head has gone, so there is no work to wait for")
                 break
             if head and not (notice or leaving.is_set() or holds_episodes()):
-                command = python_module(
-                    "gymfleet.raycompat.gcs", head, node_id, str(deadline - time.monotonic())
-                )
-                notice = Child("drain", command, echo=False, env=os.environ)
+                remaining = str(deadline - time.monotonic())
+                command = python_module("gymfleet.raycompat.gcs", head, node_id, remaining)
+                notice = Child("drain", command, echo=False)
             ask_at = time.monotonic() + _HEAD_SECONDS
         hurry.wait(_POLL_SECONDS)
     if notice:

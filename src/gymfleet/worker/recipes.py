@@ -1,4 +1,4 @@
-"""From a job's spec to what a simulator is told."""
+"""Turns a job's spec into what a simulator is told."""
 
 import hashlib
 import json
@@ -53,13 +53,13 @@ def recipe_for(spec: Spec) -> Recipe:
 
 
 def recipe_hash(spec: Spec, source_hash: str | None) -> str:
-    """Changes when episodes would, or the size of a batch."""
+    """A hash that changes when the job's episodes would, or the size of a batch."""
     parts = [spec.env.plain(), spec.rendering.what_decides_frames(), spec.seed, spec.envs_per_simulator]
     parts += [spec.source and spec.source.plain(), spec.health.out_of_space == "clip", source_hash]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _sorted(kwargs: dict[str, object]) -> dict[str, object]:
-    """The API server sorts the keys of maps, so a local run must as well."""
+    """Sorts the keys of all maps, since the API server does, and a local run must agree with it."""
     ordered: dict[str, object] = json.loads(json.dumps(kwargs, sort_keys=True))
     return ordered

@@ -22,14 +22,13 @@ from gymfleet.process.signals import checkpoint
 from gymfleet.spec.names import REQUIREMENTS_FOLDER
 
 _ASK_SECONDS = 60
-# Old enough in its syntax for any Python 3 to say that it is too old.
+# This script's syntax suits any Python 3, so that one which is too old can still say so.
 _ASK = """
 import importlib.util, json, site, sys
 folders = site.getsitepackages() + ([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])
 names = ("pip", "numpy", "gymnasium", "msgpack", "mlagents_envs")
 print("\\n" + json.dumps([sys.version_info[:3], folders, [n for n in names if importlib.util.find_spec(n)]]))
 """
-FIELD = "spec.requirements"
 _INCLUDE = re.compile(r"\s*(-[rc]|--requirement|--constraint)[\s=]*(.+?)(\s+#.*)?\s*")
 # What pip and setuptools leave in a folder that they build.
 _BUILT = re.compile(r"\..*|build|__pycache__|.*\.egg-info")
@@ -42,24 +41,19 @@ class Interpreter:
     path: str
     version: tuple[int, ...]
     package_folders: list[str]
-    # Those that it has, of the few that matter here.
+    # The modules that it has, of the few that matter here.
     modules: list[str]
 
 
 def inspect_python(name: str, field: str) -> Interpreter:
-    """`name` is a path, or a name on the PATH. `field` is blamed if it is no Python."""
+    """Asks a Python, named by a path or on the PATH, about itself. `field` is blamed if it is none."""
     if not (path := shutil.which(os.path.expanduser(name))):
         raise FleetError(f"there is no program {name}; on a cluster, it must be in the job's image", field)
     path = os.path.abspath(path)
     try:
-        result = subprocess.run(
-            [path, "-E", "-c", _ASK],
-            capture_output=True,
-            stdin=subprocess.DEVNULL,
-            timeout=_ASK_SECONDS,
-            cwd="/",
-        )
-        version, folders, modules = json.loads(result.stdout.splitlines()[-1])
+        ask = [path, "-E", "-c", _ASK]
+        said = subprocess.run(ask, capture_output=True, input=b"", timeout=_ASK_SECONDS, cwd="/").stdout
+        version, folders, modules = json.loads(said.splitlines()[-1])
         return Interpreter(path, tuple(version), folders, modules)
     except (OSError, subprocess.TimeoutExpired, ValueError, IndexError, TypeError):
         raise FleetError(f"{path} does not run as a Python 3", field) from None
@@ -73,14 +67,14 @@ def user_cache() -> Path:
 def python_with(
     requirements: Sequence[str], cache: Path, source: Path, stopping: threading.Event | None = None
 ) -> str:
-    """For Ray nodes: the interpreter that has them. Relative paths among them are in `source`."""
+    """An interpreter for Ray nodes that has the requirements. Relative paths among them are in `source`."""
     if not requirements:
         return sys.executable
     # Every node of a Ray cluster must have the same Ray.
     pins = [f"ray=={metadata.version('ray')}"]
-    return layer_over(
-        inspect_python(sys.executable, FIELD), requirements, pins, FIELD, cache, source, stopping
-    )
+    field = "spec.requirements"
+    base = inspect_python(sys.executable, field)
+    return layer_over(base, requirements, pins, field, cache, source, stopping)
 
 
 def layer_over(
@@ -92,7 +86,7 @@ def layer_over(
     source: Path,
     stopping: threading.Event | None,
 ) -> str:
-    """pip runs once for the same lines and the same local files."""
+    """Returns the layer's interpreter. pip runs only once for the same lines and the same local files."""
     try:
         named = [_digest(path) for path in _named_files(requirements, source, set())]
         # An editable install points at its source, which may be a temporary folder.
@@ -115,7 +109,7 @@ def layer_over(
 
 
 def _anchored(line: str, source: Path) -> str:
-    """pip looks for an included file beside the file that names it, which here is in the layer."""
+    """Makes an included file's path absolute, or pip would look for it in the layer."""
     if not (match := _INCLUDE.fullmatch(line)) or "://" in match[2]:
         return line
     path = source.absolute() / match[2].strip("'\"")
@@ -147,12 +141,12 @@ def _digest(path: Path) -> str:
 
 
 def _create(layer: Path, base: Interpreter, field: str) -> None:
-    """With the base's packages in view, pip installs only what is missing, and removes nothing."""
-    command = [base.path, "-I", "-m", "venv", *["--without-pip"] * ("pip" in base.modules), str(layer)]
-    if (made := subprocess.run(command, capture_output=True, text=True)).returncode:
-        raise FleetError(
-            f"{base.path} needs pip and venv to install anything", field, made.stdout + made.stderr
-        )
+    """Makes a venv that sees the base's packages, so pip adds only what is missing, and removes nothing."""
+    options = ["--without-pip"] if "pip" in base.modules else []
+    made = subprocess.run([base.path, "-I", "-m", "venv", *options, layer], capture_output=True, text=True)
+    if made.returncode:
+        said = made.stdout + made.stderr
+        raise FleetError(f"{base.path} needs pip and venv to install anything", field, said)
     link = layer / f"lib/python{base.version[0]}.{base.version[1]}/site-packages/gymfleet-base.pth"
     link.write_text("".join(f"import site; site.addsitedir({folder!a})\n" for folder in base.package_folders))
 
@@ -168,13 +162,12 @@ def _install(layer: Path, source: Path, field: str, stopping: threading.Event) -
     finally:
         pip.stop()
     if pip.process.returncode:
-        raise FleetError(
-            f"could not be installed: {_cause(pip.tail) or f'pip {pip.ending}'}", field, pip.tail
-        )
+        cause = _cause(pip.tail) or f"pip {pip.ending}"
+        raise FleetError(f"could not be installed: {cause}", field, pip.tail)
 
 
 def _cause(output: str) -> str:
-    """An index that cannot be reached shows only as a warning, and then as a package that is not found."""
+    """pip's errors in short. An unreachable index shows only in its warnings, so those are read too."""
     errors = re.findall(r"^\s*(?:ERROR|error|fatal|\w+Error): (.*)", output, re.MULTILINE)
     unreachable = re.findall(r"Retrying .* after connection broken by '(\w+)", output)
     causes = [f"{error:.250}" for error in list(dict.fromkeys(errors))[-3:]]

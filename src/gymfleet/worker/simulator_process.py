@@ -28,6 +28,17 @@ _POLL_MILLISECONDS = 100
 # Listing descendants reads all of /proc.
 _CENSUS_SECONDS = 1.0
 _MAX_STACK_BYTES = 8000
+# For each phase, what to say if it takes too long, and which of `health`'s timeouts limits it.
+_DEADLINES = {
+    progress.BUILD: ("the env was not built", "start"),
+    progress.RENDER: ("render() did not return", "reset"),  # a first frame compiles shaders
+    progress.RESET: ("reset() did not return", "reset"),
+    progress.STEP: ("step() did not return", "step"),
+    progress.CALL: ("a called method did not return", "step"),
+    progress.CLOSE: ("close() did not return", "close"),
+    progress.PROBE: ("the connection check did not return", "step"),
+    progress.IDLE: ("the idle simulator did not respond", "step"),
+}
 
 
 class Broken(Exception):
@@ -43,9 +54,8 @@ class SimulatorProcess:
     def __init__(
         self, recipe: Recipe, health: Health, env: Mapping[str, str], echo: bool, scratch: Path | None
     ) -> None:
-        """Its temporary folder is made in `scratch`."""
         self.recipe, self._health = recipe, health
-        # Envs write scene files under fixed names.
+        # Each simulator gets its own folder in `scratch`, since envs write scene files under fixed names.
         self._temporary = tempfile.TemporaryDirectory(prefix="", dir=scratch, ignore_cleanup_errors=True)
         env = {**env, "TMPDIR": self._temporary.name}
         shared, self._stack = memory_file("progress"), memory_file("stack")
@@ -87,7 +97,7 @@ class SimulatorProcess:
         return text.partition("\nExtension modules:")[0].strip()
 
     def begin_build(self, recipe: Recipe) -> None:
-        # New each time, or envs that are never given a seed would repeat those of the last lease.
+        # The seed is new each time, or envs that are never given one would repeat the last lease.
         self.recipe = replace(recipe, build_seed=secrets.randbits(62))
         self._ticked_at = time.monotonic()
         self._build_deadline = self._ticked_at + self._health.start_timeout_seconds
@@ -131,23 +141,23 @@ class SimulatorProcess:
             self.memory = own + helpers
 
     def retire(self) -> None:
-        """Has it replaced once its episodes have ended."""
+        """Has the simulator replaced once its episodes have ended."""
         self.progress.header[progress.RETIRE] = 1
 
     def condemn(self, verdict: Failure) -> None:
-        """From any thread. It is frozen at once, and its supervisor then kills it."""
+        """Freezes the simulator at once, for its supervisor to kill. Any thread may call this."""
         self.verdict = verdict
         for process in filter(None, (self._main, *self.helpers)):
             with contextlib.suppress(psutil.Error):
                 process.suspend()
 
     def close_envs(self) -> None:
-        """Asks it to close its envs and exit. Raises Broken if an env's close() overruns."""
+        """Asks the simulator to close its envs and exit. Raises Broken if an env's close() overruns."""
         self.control.close()
         deadline = time.monotonic() + self._health.close_timeout_seconds
         self.child.wait(self._health.close_timeout_seconds)
         if time.monotonic() >= deadline and self.child.running and self.phase == progress.CLOSE:
-            raise Broken(self._overrun("close() did not return", "close", self._health.close_timeout_seconds))
+            raise _overrun(*_DEADLINES[progress.CLOSE], self._health.close_timeout_seconds)
 
     def kill(self) -> None:
         self.control.close()
@@ -169,34 +179,19 @@ class SimulatorProcess:
         if self._build_deadline and (task := self.progress.header[progress.TRIAL_TASK]) != self._trial_task:
             self._trial_task, self._build_deadline = task, now + health.start_timeout_seconds
         if self._build_deadline and now > self._build_deadline:
-            raise Broken(
-                self._overrun(
-                    "the env was not built, reset and stepped", "start", health.start_timeout_seconds
-                )
-            )
-        # An idle simulator probes itself, so silence means that it is frozen.
-        limits = {
-            progress.BUILD: ("the env was not built", "start", health.start_timeout_seconds),
-            # A first frame compiles shaders.
-            progress.RENDER: ("render() did not return", "reset", health.reset_timeout_seconds),
-            progress.RESET: ("reset() did not return", "reset", health.reset_timeout_seconds),
-            progress.STEP: ("step() did not return", "step", health.step_timeout_seconds),
-            progress.CALL: ("a called method did not return", "step", health.step_timeout_seconds),
-            progress.CLOSE: ("close() did not return", "close", health.close_timeout_seconds),
-            progress.PROBE: ("the connection check did not return", "step", health.step_timeout_seconds),
-            progress.IDLE: (
-                "the idle simulator did not respond",
-                "step",
-                health.step_timeout_seconds + health.probe_period_seconds,
-            ),
-        }
-        if phase in limits and now - self._ticked_at > limits[phase][2]:
-            raise Broken(self._overrun(*limits[phase]))
+            raise _overrun("the env was not built, reset and stepped", "start", health.start_timeout_seconds)
+        if phase in _DEADLINES:
+            what, setting = _DEADLINES[phase]
+            seconds = getattr(health, f"{setting}_timeout_seconds")
+            if phase == progress.IDLE:  # an idle simulator probes itself, so silence means that it is frozen
+                seconds += health.probe_period_seconds
+            if now - self._ticked_at > seconds:
+                raise _overrun(what, setting, seconds)
 
-    @staticmethod
-    def _overrun(what: str, setting: str, seconds: float) -> Failure:
-        advice = f"if it is only slow, raise health.{setting}TimeoutSeconds"
-        return Failure(f"{what} within {seconds:g} s; {advice}", kind="hang")
+
+def _overrun(what: str, setting: str, seconds: float) -> Broken:
+    advice = f"if it is only slow, raise health.{setting}TimeoutSeconds"
+    return Broken(Failure(f"{what} within {seconds:g} s; {advice}", kind="hang"))
 
 
 def _resident_bytes(process: psutil.Process) -> int:

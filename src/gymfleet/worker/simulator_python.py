@@ -10,7 +10,7 @@ from gymfleet.errors import FleetError
 from gymfleet.process.children import python_module, search_path
 from gymfleet.spec import names
 from gymfleet.spec.env import Env
-from gymfleet.worker.requirements import Interpreter, inspect_python, layer_over
+from gymfleet.worker.requirements import Interpreter, inspect_python, layer_over, user_cache
 
 _FIELD, _REQUIREMENTS_FIELD = "spec.env.python", "spec.env.requirements"
 _NEEDED = {"numpy": "numpy", "gymnasium": "gymnasium>=1.2.2,<2", "msgpack": "msgpack"}
@@ -41,7 +41,7 @@ def prepare_python(env: Env, cache: Path, source: Path, stopping: threading.Even
     if base.version < (3, 10):
         raise FleetError(f"{base.path} is Python {_dotted(base)}, and simulators need 3.10 or later", _FIELD)
     needed = _NEEDED | (_MLAGENTS if env.unity else {})
-    # Without a version where the user has requirements, since those may name an older one.
+    # Our own needs get no version if the user has requirements, since those may name an older one.
     missing = [
         module if env.requirements and module in _NEEDED else line
         for module, line in needed.items()
@@ -53,10 +53,18 @@ def prepare_python(env: Env, cache: Path, source: Path, stopping: threading.Even
     return layer_over(base, [*env.requirements, *missing], [], field, cache, source, stopping)
 
 
+def local_variables(env: Env, source: Path) -> dict[str, str]:
+    """Prepares the Python of simulators on this machine, and returns the variables that describe it."""
+    variables = {names.SIMULATOR_PYTHON_VARIABLE: prepare_python(env, user_cache(), source)}
+    if folders := os.environ.get("PYTHONPATH"):  # simulators have another working directory
+        variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders.split(os.pathsep)))
+    return variables
+
+
 def simulator_command(
     module: str, *args: str, variables: Mapping[str, str]
 ) -> tuple[list[str], dict[str, str]]:
-    """The command and its environment, given those `variables` of a job's processes."""
+    """The command and the environment that run a module in the simulators' Python."""
     python = variables.get(names.SIMULATOR_PYTHON_VARIABLE, sys.executable)
     if python == sys.executable:
         return python_module(module, *args), dict(variables)

@@ -36,7 +36,7 @@ def _spied(pid: int, option: str) -> str:
 
 
 def _asked(process: SimulatorProcess) -> str:
-    """faulthandler answers from its signal handler, so it does not need the GIL."""
+    """Signals the simulator for its stack. faulthandler answers in the handler, without the GIL."""
     with contextlib.suppress(ProcessLookupError):
         os.kill(process.pid, STACK_SIGNAL)
     deadline, before = time.monotonic() + _SIGNAL_SECONDS, ""

@@ -1,13 +1,16 @@
 """The read-only HTTP port through which the kubelet and the operator watch a pod."""
 
 import hmac
+import io
 import os
 import secrets
+import shutil
 import socket
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from socketserver import TCPServer
 
 from gymfleet.spec import names
@@ -15,12 +18,14 @@ from gymfleet.spec.faults import Fault
 from gymfleet.spec.reports import FaultTally
 from gymfleet.spec.status import LATEST_FAULTS
 
-Route = Callable[[str], tuple[int, str]]
-_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+# A route gets the rest of the path, and returns an HTTP status and a body, which may be a file.
+Route = Callable[[str], tuple[int, str | Path]]
+_CONTENT_TYPES = {"metrics": "text/plain; version=0.0.4; charset=utf-8", "archive": "application/gzip"}
+_SEND_SECONDS = 60
 
 
 def serve_status(ip: str, routes: Mapping[str, Route], with_key: Mapping[str, Route] | None = None) -> None:
-    """A route is the first part of a path. It gets the rest, and returns an HTTP status and a body.
+    """Serves the status port in a thread. The first part of a path chooses the route.
 
     Anyone gets `routes`. A caller that brings the pod's key gets those of `with_key` instead or besides.
     """
@@ -35,22 +40,18 @@ def serve_status(ip: str, routes: Mapping[str, Route], with_key: Mapping[str, Ro
             first, _, rest = self.path.removeprefix("/").partition("/")
             brought = self.headers.get(names.STATUS_KEY_HEADER, "").encode()
             allowed = for_key_holders if key and hmac.compare_digest(brought, key) else for_anyone
-            status, text = allowed.get(first, lambda _: (404, "{}"))(rest)
-            body = text.encode()
-            self.send_response(status)
-            self.send_header("Content-Type", _METRICS_TYPE if first == "metrics" else "application/json")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
+            status, body = allowed.get(first, lambda _: (404, "{}"))(rest)
+            with body.open("rb") if isinstance(body, Path) else io.BytesIO(body.encode()) as file:
+                self.send_response(status)
+                self.send_header("Content-Type", _CONTENT_TYPES.get(first, "application/json"))
+                self.send_header("Content-Length", str(file.seek(0, os.SEEK_END)))
+                self.end_headers()
+                file.seek(0)
+                self.connection.settimeout(_SEND_SECONDS)
+                shutil.copyfileobj(file, self.wfile)
 
         def log_message(self, *_: object) -> None:
             """Probes would drown the pod's log."""
-
-    threading.Thread(target=new_server(ip, Handler).serve_forever, daemon=True).start()
-
-
-def new_server(ip: str, handler: type[BaseHTTPRequestHandler]) -> ThreadingHTTPServer:
-    """On the status port."""
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in ip else socket.AF_INET
@@ -58,7 +59,7 @@ def new_server(ip: str, handler: type[BaseHTTPRequestHandler]) -> ThreadingHTTPS
         # HTTPServer's own does a reverse DNS look-up.
         server_bind = TCPServer.server_bind
 
-    return Server((ip, names.STATUS_PORT), handler)
+    threading.Thread(target=Server((ip, names.STATUS_PORT), Handler).serve_forever, daemon=True).start()
 
 
 class FaultLog:

@@ -35,7 +35,7 @@ class WorkerState:
     stopping: threading.Event = field(default_factory=threading.Event)
     # Holders are to move to other workers.
     leaving: threading.Event = field(default_factory=threading.Event)
-    # Guards their state, so that one can wait for any of them to be idle.
+    # Guards the supervisors' state, so that one can wait for any of them to be idle.
     changed: threading.Condition = field(default_factory=threading.Condition)
     # No more episodes are to call in.
     closing: threading.Event = field(default_factory=threading.Event)
@@ -72,7 +72,7 @@ class Supervisor:
 
     @property
     def holds_episodes(self) -> bool:
-        """Whether it is a gateway with episodes that are open, or that no sampler has delivered."""
+        """Whether the simulator is a gateway with episodes that are open, or not yet delivered."""
         return bool((process := self.process) and process.progress.header[progress.HELD])
 
     @property
@@ -90,7 +90,7 @@ class Supervisor:
     def lend(
         self, holder: Channel, earlier_faults: list[Fault], brought: socket.socket | None = None
     ) -> None:
-        """Call it with `changed` held, and only if it is idle."""
+        """Lends the idle simulator to `holder`. The caller must hold `changed`."""
         assert self.process
         self.idle = False
         self._lease = AgentLease(holder, self.process.control, earlier_faults, brought)
@@ -115,7 +115,7 @@ class Supervisor:
                 self._end_lease()
 
     def _live(self, process: SimulatorProcess) -> Fault | None:
-        """From its start until it should be killed."""
+        """Runs one simulator from its start until it should be killed, and returns its fault, if any."""
         try:
             try:
                 self._serve(process)

@@ -25,9 +25,6 @@ _LEAK_BYTES = 2 * 2**20
 # The soak ends here, rather than take the machine's memory.
 _ENOUGH_GROWTH = 512 * 2**20
 _MIB = 2**20
-_NOT_REPEATABLE = Finding(
-    "seeds", "warn", "a Unity scene takes no seed for an episode, so runs do not repeat"
-)
 
 
 @dataclass
@@ -36,12 +33,12 @@ class _Soak:
     steps: int = 0
     seconds: float = 0
     any_ended: bool = False
-    # Episodes so far, and bytes.
+    # Samples of the episodes so far and the simulator's bytes.
     memory: list[tuple[int, int]] = field(default_factory=list)
 
 
 def check(manifest: Manifest) -> Iterator[Finding]:
-    """It ends at the first fault, since what follows would meet the same one."""
+    """Yields the findings, and ends at the first fault, since later checks would meet the same one."""
     env = manifest.job.spec.env
     job = manifest.job.with_spec(env=env.model_copy(update={"tasks": env.tasks[:1]}))
     done: list[str] = []
@@ -64,9 +61,7 @@ def check(manifest: Manifest) -> Iterator[Finding]:
                     [_spaces(job, simulator, first)],
                     _tasks(manifest.job),
                     _frame(job) if env.can.renders else (),
-                    check_repeatability(job, simulator, first)
-                    if env.can.seeds_episodes
-                    else [_NOT_REPEATABLE],
+                    check_repeatability(job, simulator, first),
                     [_memory(job, soak), _speed(soak)],
                     check_policy(job, simulator, first, policy_files),
                 ):
@@ -87,7 +82,7 @@ def check(manifest: Manifest) -> Iterator[Finding]:
 def _soak(simulator: TrialSimulator) -> _Soak:
     soak = _Soak()
     while soak.seconds < _SOAK_SECONDS or soak.episodes < _LEAST_EPISODES:
-        # At intervals that grow, so that slow and fast envs both give enough samples.
+        # The intervals grow, so that slow and fast envs both give enough samples.
         if not soak.memory or soak.episodes >= soak.memory[-1][0] * _SAMPLE_SPACING:
             soak.memory.append((soak.episodes, simulator.memory()))
             if soak.episodes >= _LEAST_EPISODES and soak.memory[-1][1] - soak.memory[0][1] > _ENOUGH_GROWTH:
@@ -105,12 +100,10 @@ def _soak(simulator: TrialSimulator) -> _Soak:
 def _basics(soak: _Soak, start_seconds: float, time_limit: int | None) -> Iterator[Finding]:
     yield Finding("build", "pass", f"a simulator starts in {start_seconds:.1f} s")
     yield Finding("reset", "pass", f"{soak.episodes:,} resets")
-    endless = (
-        ""
-        if soak.any_ended or time_limit
-        else "; no episode ended this early, so if none ever does, set env.maxEpisodeSteps"
-    )
-    yield Finding("step", "pass", f"{soak.steps:,} steps of random actions{endless}")
+    steps = f"{soak.steps:,} steps of random actions"
+    if not (soak.any_ended or time_limit):
+        steps += "; no episode ended this early, so if none ever does, set env.maxEpisodeSteps"
+    yield Finding("step", "pass", steps)
 
 
 def _spaces(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> Finding:
@@ -130,7 +123,7 @@ def _spaces(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> Finding
 def _frame(job: RolloutJob) -> Iterator[Finding]:
     spec = job.spec
     needed = spec.rendering.observe != "state" or spec.videos
-    # Without the wrappers, which may turn frames into anything.
+    # The wrappers are left out, since they may turn frames into anything.
     only_frames = job.with_spec(
         rendering=spec.rendering.model_copy(update={"observe": "pixels"}),
         env=spec.env.model_copy(update={"wrappers": []}),
@@ -151,9 +144,8 @@ def _frame(job: RolloutJob) -> Iterator[Finding]:
         else:
             yield Finding("frame", "warn", f"this job needs no frames; rendering one failed: {fault.message}")
         return
-    yield Finding(
-        "frame", "warn" if still else "pass", f"{size}{by}; {still or 'it changes as the env steps'}"
-    )
+    change = still or "it changes as the env steps"
+    yield Finding("frame", "warn" if still else "pass", f"{size}{by}; {change}")
 
 
 def _tasks(job: RolloutJob) -> Iterator[Finding]:
@@ -165,16 +157,15 @@ def _tasks(job: RolloutJob) -> Iterator[Finding]:
     except TrialFailed as gone:
         yield of_fault("tasks", gone.fault)
         return
-    if difference and job.spec.evaluate:
-        yield Finding("tasks", "pass", "all start, with different spaces; the other checks are of the first")
-    elif difference:
-        cost = "one dataset cannot hold both" if job.spec.collect else "trainers must ask for one with task="
-        yield Finding("tasks", "fail" if job.spec.collect else "warn", f"{difference}, so {cost}")
+    rest = "the other checks are of the first"
+    if not difference:
+        yield Finding("tasks", "pass", f"all {len(job.spec.env.tasks)} start, with equal spaces; {rest}")
+    elif job.spec.evaluate:
+        yield Finding("tasks", "pass", f"all start, with different spaces; {rest}")
+    elif job.spec.collect:
+        yield Finding("tasks", "fail", f"{difference}, so one dataset cannot hold both")
     else:
-        count = len(job.spec.env.tasks)
-        yield Finding(
-            "tasks", "pass", f"all {count} start, with equal spaces; the other checks are of the first"
-        )
+        yield Finding("tasks", "warn", f"{difference}, so trainers must ask for one with task=")
 
 
 def _memory(job: RolloutJob, soak: _Soak) -> Finding:
@@ -187,14 +178,11 @@ def _memory(job: RolloutJob, soak: _Soak) -> Finding:
     growth = f"it grew by {each / 1024:,.0f} KiB an episode, to {sizes[-1] / _MIB:,.0f} MiB"
     if job.spec.health.recycle.plain():
         return Finding("memory", "pass", f"{growth}, which health.recycle bounds")
-    suggested = 2 * soak.memory[0][1] // _MIB
-    return Finding(
-        "memory", "warn", f"{growth}; fix the leak, or set health.recycle.memory, such as {suggested}Mi"
-    )
+    fix = f"fix the leak, or set health.recycle.memory, such as {2 * soak.memory[0][1] // _MIB}Mi"
+    return Finding("memory", "warn", f"{growth}; {fix}")
 
 
 def _speed(soak: _Soak) -> Finding:
     rate = soak.steps / soak.seconds
-    return Finding(
-        "speed", "pass", f"{rate:,.{0 if rate >= 10 else 2}f} steps a second for one env, resets included"
-    )
+    digits = 0 if rate >= 10 else 2
+    return Finding("speed", "pass", f"{rate:,.{digits}f} steps a second for one env, resets included")

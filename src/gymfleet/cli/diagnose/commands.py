@@ -44,7 +44,7 @@ def replay_command(arguments: argparse.Namespace, console: Console) -> int:
     """Runs a fault's episode again. Returns the exit status."""
     from gymfleet.cli.diagnose.replay import Replay
 
-    # The kernel's own handling, which also ends a hang in native code. Under pdb, Ctrl-C is the debugger's.
+    # The kernel's own handling also ends a hang in native code. Under pdb, Ctrl-C is the debugger's.
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
     replay = Replay(arguments.report, arguments.source)
@@ -59,10 +59,8 @@ def replay_command(arguments: argparse.Namespace, console: Console) -> int:
             console.note(failure.details.rstrip())
             console.text(f"It failed again: {failure.kind}: {failure.message}")
         return FAILED
-    earlier = (
-        fault.earlier_episodes and f"the {fault.earlier_episodes:,} episodes that its simulator had run, "
-    )
-    console.text(
-        f"It did not fail this time. The fault may depend on {earlier or ''}its neighbours, or its machine."
-    )
+    causes = "its neighbours, or its machine"
+    if fault.earlier_episodes:
+        causes = f"the {fault.earlier_episodes:,} episodes that its simulator had run, {causes}"
+    console.text(f"It did not fail this time. The fault may depend on {causes}.")
     return DONE

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gymfleet.cli.diagnose.process_setup import as_in_a_simulator
+from gymfleet.cli.diagnose.process_setup import as_in_a_simulator, find_source
 from gymfleet.cli.diagnose.simulator import TrialFailed, start_simulator
 from gymfleet.episodes.score import Score
 from gymfleet.errors import EnvError, FleetError, UsageError
@@ -10,13 +10,12 @@ from gymfleet.leasing.tasks import video_rate
 from gymfleet.runs.evaluate.stored import StoredRun
 from gymfleet.sampling.filming import NotFilmed, film
 from gymfleet.simulator.lookup import suggestion
-from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.work import Collect
 
 
 def find_episode(run: StoredRun, index: int, policy: str | None) -> tuple[str, Score]:
-    """The policy may be left out if there is only one."""
+    """The policy's name and the episode's score. The policy may be left out if the run has only one."""
     names = list(run.scores)
     if policy is None and len(names) > 1:
         raise UsageError(
@@ -25,18 +24,18 @@ def find_episode(run: StoredRun, index: int, policy: str | None) -> tuple[str, S
     if policy is not None and policy not in names:
         hint = suggestion(policy, names) or f"; it has {', '.join(names):.300}"
         raise UsageError(f"{run.path} has no policy {policy!r:.100}{hint}")
-    by_index = {run.index_of(score): score for name in names[:1] for score in run.scores[policy or name]}
+    policy = policy or next(iter(names), "")
+    by_index = {run.index_of(score): score for score in run.scores.get(policy, ())}
     if index not in by_index:
         raise UsageError(f"{run.path} has no episode {index:,}; see the column `episode` of its episodes.csv")
-    return policy or names[0], by_index[index]
+    return policy, by_index[index]
 
 
 def film_episode(run: StoredRun, policy: str, score: Score, source: Path | None, mode: str | None) -> bytes:
-    """An MP4 file. Without a `mode`, it renders as the run did, and in software if that cannot be."""
-    if not run.job.spec.env.can.seeds_episodes:
-        raise UsageError(
-            f"episodes of env type {run.job.spec.env.type} cannot run again, so none can be filmed"
-        )
+    """Returns an MP4 file. Without a `mode`, it renders as the run did, or failing that in software."""
+    env = run.job.spec.env
+    if not env.can.seeds_episodes:
+        raise UsageError(f"episodes of env type {env.type} cannot run again, so none can be filmed")
     if score.fault:
         raise UsageError(
             "a fault cut this episode short; to see that again, use gymfleet replay with its report"
@@ -44,7 +43,8 @@ def film_episode(run: StoredRun, policy: str, score: Score, source: Path | None,
     actions = run.actions_of(policy, score)
     if not actions:
         raise FleetError("this episode had too many actions to keep, so it cannot be filmed")
-    stored, place = run.job.spec.rendering.mode, _source(run, source)
+    stored = run.job.spec.rendering.mode
+    place = find_source(source, run.manifest and run.manifest.resolve())
 
     def with_mode(mode: str) -> bytes:
         job = _for_filming(run.job, score.task, mode)
@@ -67,12 +67,6 @@ def film_episode(run: StoredRun, policy: str, score: Score, source: Path | None,
         raise FleetError(f"cannot film it: {error.message}{hint}", details=error.details) from None
     except NotFilmed as reason:
         raise FleetError(f"no video was written: {reason}") from None
-
-
-def _source(run: StoredRun, given: Path | None) -> Manifest | Path:
-    if given:
-        return given.absolute() if given.is_dir() else load(given.absolute())
-    return load(run.manifest.resolve()) if run.manifest and run.manifest.is_file() else Path.cwd()
 
 
 def _for_filming(job: RolloutJob, task: str | None, mode: str) -> RolloutJob:

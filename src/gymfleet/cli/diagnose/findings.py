@@ -15,7 +15,7 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Finding:
-    """One line of what they print."""
+    """The result of one check, which is printed as one line."""
 
     name: str
     status: Literal["pass", "warn", "fail"]
@@ -26,10 +26,7 @@ class Finding:
 
 def of_fault(name: str, fault: Fault) -> Finding:
     """A failed finding, with advice for that kind of fault."""
-    advice = (
-        ""
-        if fault.field or fault.phase == "render" or fault.kind not in _ADVICE
-        else f"; {_ADVICE[fault.kind]}"
-    )
+    has_advice = fault.kind in _ADVICE and not fault.field and fault.phase != "render"
+    advice = f"; {_ADVICE[fault.kind]}" if has_advice else ""
     seed = "" if fault.seed is None or fault.field else f" (seed {fault.seed})"
     return Finding(name, "fail", f"{fault.headline}{seed}{advice}", fault.details)

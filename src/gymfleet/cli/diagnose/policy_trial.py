@@ -33,7 +33,7 @@ from gymfleet.spec.model import Spec
 from gymfleet.spec.names import LOOPBACK
 from gymfleet.spec.policy import PolicyFields
 
-# A server with a url is meant to be running.
+# A server with a url should be running already, so it gets little time to start.
 _URL_SECONDS, _PAUSE_SECONDS = 5, 0.25
 
 
@@ -92,7 +92,8 @@ class PolicyTrial:
         return self.spec.health.policy_timeout_seconds + (server.timeout_seconds if server else 0)
 
     def _load_and_call(self, stack: contextlib.ExitStack) -> Outcome:
-        server, host = self.fields.server, PolicyHost()
+        server = self.fields.server
+        host = PolicyHost()
         packed = pack_from_manifest(self.spec, self.fields, LOOPBACK)
         if server and packed.server:
             if server.command:
@@ -112,7 +113,8 @@ class PolicyTrial:
                     policy.choose([self.episode])
             except PolicyUnavailable:  # it turns into a PolicyError in time
                 time.sleep(_PAUSE_SECONDS)
-        seconds, bounds = time.monotonic() - started, ActionBounds()
+        seconds = time.monotonic() - started
+        bounds = ActionBounds()
         bounds.check([replace(self.episode, actions=[it[0] for it in self.episode.planned])], self.spaces)
         module = sys.modules.get(self.fields.policy.rpartition(":")[0])
         warnings = [*policy.warnings.values(), *bounds.warnings.values()]

@@ -11,7 +11,10 @@ _EARLIER_EPISODES, _SEEDS_TRIED = 3, 12
 
 
 def check_repeatability(job: RolloutJob, used: TrialSimulator, first: Trial) -> Iterator[Finding]:
-    """`first` is the first episode that `used` ran, from SEED."""
+    """Compares other runs from SEED with `first`, the first episode that the simulator `used` ran."""
+    if not job.spec.env.can.seeds_episodes:
+        yield Finding("seeds", "warn", "a Unity scene takes no seed for an episode, so runs do not repeat")
+        return
     with start_simulator(job) as twin:
         if difference := first.first_difference(twin.run(SEED)):
             yield Finding(
@@ -31,7 +34,7 @@ def check_repeatability(job: RolloutJob, used: TrialSimulator, first: Trial) -> 
 
 
 def _seeds_matter(first: Trial, twin: TrialSimulator, other: TrialSimulator) -> Finding:
-    """Two simulators get different seeds, many times over, since an env may have only a few starts."""
+    """Gives two simulators different seeds, many times over, since an env may have only a few starts."""
     trial, varies = first, False
     for number in range(1, _SEEDS_TRIED + 1):
         if trial.first_difference(other.run(OTHER_SEED + number)):
@@ -57,11 +60,9 @@ def _history(job: RolloutJob, used: TrialSimulator, first: Trial) -> Finding:
     else:
         return Finding("history", "pass", "a used env gives the same episode as a new one")
     if _counts_episodes(job, first):
-        scenes = (
-            "recycle.afterEpisodes is 1, so every episode gets the first scene; leave that out"
-            if renews
-            else "each env starts at the first scene, also one that replaces another"
-        )
+        scenes = "each env starts at the first scene, also one that replaces another"
+        if renews:
+            scenes = "recycle.afterEpisodes is 1, so every episode gets the first scene; leave that out"
         return Finding(
             "history",
             "warn",

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gymfleet.cli.diagnose.process_setup import as_in_a_simulator
+from gymfleet.cli.diagnose.process_setup import as_in_a_simulator, find_source
 from gymfleet.errors import UsageError
 from gymfleet.process.children import start_under_reaper
 from gymfleet.process.reaper import end_as
@@ -17,16 +17,18 @@ from gymfleet.simulator.rerun import rerun
 from gymfleet.spec import names
 from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.faults import FORMAT_VERSION, SOURCE_FOLDER, Fault
-from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.wire.actions import unpack_actions
 from gymfleet.wire.messages import REPORTED_OF_RESET, Failure, Render, Rerun, Reset, Step, from_bytes
 from gymfleet.worker.recipes import recipe_for
 from gymfleet.worker.simulator_python import simulator_command
 
+# What to call it, its time limit, and the encoded request.
+_Call = tuple[str, float, bytes | None]
+
 
 class Replay:
-    """Raises UsageError at once for a report that cannot be replayed."""
+    """A fault's report, ready to run again. Raises UsageError at once for one that cannot."""
 
     def __init__(self, path: Path, source: Path | None) -> None:
         self.fault = fault = _read(path)
@@ -46,13 +48,13 @@ class Replay:
         try:
             self._spec: Spec = RolloutJob.model_validate(fault.recipe).spec
             self._actions = unpack_actions(fault.packed_actions) if fault.packed_actions else []
-            # A report may end before the later ones.
+            # A report may lack the reset's later fields.
             given: list[Any] = unpack_actions(fault.packed_reset) if fault.packed_reset else [[fault.seed]]
             parts = zip(REPORTED_OF_RESET, given, strict=False)
             self._reset = Reset([0], **dict(parts))
         except (ValueError, TypeError) as error:
             raise UsageError(f"{path} is damaged: {error!s:.300}") from None
-        self.source = _find_source(fault, path, source)
+        self.source = find_source(source, fault.manifest, path.parent.absolute() / SOURCE_FOLDER)
 
     def run(self, say: Callable[[str], None], debug: bool) -> Failure | None:
         """Returns the failure if it comes again. A crash ends this process, and a hang hangs it."""
@@ -73,11 +75,9 @@ class Replay:
             end_as(status)
         return failure
 
-    def _calls(self) -> list[tuple[str, float, bytes | None]]:
+    def _calls(self) -> list[_Call]:
         health, fault = self._spec.health, self.fault
-        calls: list[tuple[str, float, bytes | None]] = [
-            ("building the env", health.start_timeout_seconds, None)
-        ]
+        calls: list[_Call] = [("building the env", health.start_timeout_seconds, None)]
         if fault.steps is not None and not fault.starting:
             calls.append(("reset", health.reset_timeout_seconds, self._reset.to_bytes()))
             calls += [
@@ -94,17 +94,16 @@ def _is_traced() -> bool:
 
 
 def _rerun_in_a_child(plan: Rerun, temporary: str) -> tuple[int, Failure | None]:
-    """On this terminal, and under a reaper, which ends whatever the env leaves behind."""
+    """Reruns on this terminal, under a reaper that ends whatever the env leaves behind."""
     with tempfile.TemporaryFile() as file:
         file.write(plan.to_bytes())
         file.seek(0)
         variables = os.environ | {"TMPDIR": temporary}
         command, env = simulator_command("gymfleet.simulator.rerun", str(file.fileno()), variables=variables)
         child = start_under_reaper(command, env, pass_fds=[file.fileno()], start_new_session=False)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(
-                number, lambda got, _: child.send_signal(signal.SIGTERM if got == signal.SIGHUP else got)
-            )
+        signal.signal(signal.SIGINT, lambda *_: child.send_signal(signal.SIGINT))
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda *_: child.terminate())
         if status := child.wait():
             return status, None
         file.seek(0)
@@ -126,12 +125,3 @@ def _read(path: Path) -> Fault:
     if fault.format > FORMAT_VERSION:
         raise UsageError(f"{path} has format {fault.format}, which needs a newer gymfleet")
     return fault
-
-
-def _find_source(fault: Fault, report: Path, given: Path | None) -> Manifest | Path:
-    if given:
-        return given.absolute() if given.is_dir() else load(given)
-    if fault.manifest and os.path.isfile(fault.manifest):
-        return load(fault.manifest)
-    saved = report.parent.absolute() / SOURCE_FOLDER
-    return saved if saved.is_dir() else Path.cwd()

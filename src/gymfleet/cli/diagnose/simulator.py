@@ -44,8 +44,10 @@ class Trial:
 
     def first_difference(self, other: "Trial") -> str | None:
         pairs = zip(self._moments(), other._moments(), strict=False)
-        step = next((step for step, (mine, theirs) in enumerate(pairs) if mine != theirs), None)
-        return None if step is None else f"step {step}" if step else "reset"
+        for step, (mine, theirs) in enumerate(pairs):
+            if mine != theirs:
+                return f"step {step}" if step else "reset"
+        return None
 
     def _moments(self) -> list[bytes]:
         return [encode(list(pair)) for pair in zip(self.observations, [0.0, *self.rewards], strict=True)]
@@ -82,17 +84,19 @@ class TrialSimulator:
         return answer.paths
 
     def run(self, seed: int, action_seed: int = 0, with_neighbour: bool = False) -> Trial:
-        """A neighbour is another episode, in the next env."""
+        """Plays the start of an episode. A neighbour is another episode, in the simulator's next env."""
         actions = copy.deepcopy(self.action_space)
         actions.seed(action_seed)
         slots = [0, 1] if with_neighbour else [0]
-        trial, deadline = Trial(seed), time.monotonic() + _LONGEST_EPISODE_SECONDS
+        trial = Trial(seed)
+        deadline = time.monotonic() + _LONGEST_EPISODE_SECONDS
         reset = Reset(slots, [seed + slot for slot in slots], independent=True, numbers=[0] * len(slots))
         observation, trial.first_info = self.simulator.run(reset)[0]
         trial.observations.append(observation)
         while not trial.ended and len(trial.actions) < _LONGEST_EPISODE_STEPS:
             checkpoint()
-            trial.actions.append(action := actions.sample())
+            action = actions.sample()
+            trial.actions.append(action)
             rows = self.simulator.run(Step(slots, [action] * len(slots)))
             trial.observations.append(rows[0][0])
             trial.rewards.append(rows[0][1])
@@ -105,7 +109,7 @@ class TrialSimulator:
 
 @contextlib.contextmanager
 def start_simulator(job: RolloutJob) -> Iterator[TrialSimulator]:
-    """In a new process. Raises TrialFailed on any fault."""
+    """Starts a simulator in a new process. Raises TrialFailed on any fault."""
     faults: list[Fault] = []
     shared = WorkerState(
         job, "check", simulator_environment(1), lambda fault, _: faults.append(fault), echo=False

@@ -20,7 +20,7 @@ _pickled_callable = None
 if LAUNCHED_ENV_VARIABLE in os.environ:
     with open(os.environ[LAUNCHED_ENV_VARIABLE], "rb") as _file:
         _first_paths, _paths, _specs, _pickled_callable = pickle.load(_file)
-    # Its packages come last, so that `env.requirements` can replace them.
+    # The launcher's packages come last, so that `env.requirements` can replace them.
     sys.path[:] = dict.fromkeys([*_first_paths, *sys.path, *_paths])
     for _id, _spec in _specs.items():
         with contextlib.suppress(Exception):  # most are of envs that nobody will ask for

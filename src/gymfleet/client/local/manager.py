@@ -1,6 +1,6 @@
 """`python -m gymfleet.client.local.manager LAUNCHER_PID SCRATCH [without-head]`: a local run's kubelet.
 
-It runs the display, the head and the agents. It is a process of its own, in a session of its own, so that
+The manager runs the display, the head and the agents. It has a process and a session of its own, so that
 it can clear up after a launcher that was killed.
 """
 
@@ -20,7 +20,7 @@ from gymfleet.raycompat.node import RayNode
 from gymfleet.spec import names
 from gymfleet.worker.display import start_display
 
-# On top of the time that envs get to close.
+# How long an agent may take to leave, on top of the time that envs get to close.
 _LEAVE_SECONDS = 4
 STOP_AGENTS, WITHOUT_HEAD = signal.SIGUSR1, "without-head"
 
@@ -36,7 +36,7 @@ class Manager:
         self._head: list[Child] = []
         self._agents: list[Child] = []
         self.is_only_for_the_head = False
-        """Set it once its fleet has closed, while other fleets use the head."""
+        """Whether this manager's fleet has closed, while other fleets still use its head."""
 
     def start_head(self) -> None:
         spec = self._spec
@@ -44,8 +44,8 @@ class Manager:
         # The head stands in for the driver's node, so it has this machine's GPUs, and for a trainer its CPUs.
         cpus = len(os.sched_getaffinity(0)) if spec.driver else 0
         fleet, python = self._env[names.FLEET_VARIABLE], self._env[names.PYTHON_VARIABLE]
-        resources, options = NodeResources.from_environment(), {"num-cpus": cpus, "num-gpus": None}
-        head = RayNode.head(self._layout.root, resources, port, fleet, python, options)
+        options = {"num-cpus": cpus, "num-gpus": None}
+        head = RayNode.head(self._layout.root, NodeResources.from_environment(), port, fleet, python, options)
         self._head.append(head.child)
 
     def start_agents(self) -> None:
@@ -65,7 +65,7 @@ class Manager:
                 if child.running:
                     continue
                 child.stop()
-                # A killed one comes back, as a container would. One that gave up would do so again.
+                # A killed child comes back, as a container would. One that gave up would do so again.
                 if child in self._display:
                     self._display[0], _ = start_display(self._layout.root, self._env["DISPLAY"])
                 elif child in self._agents and child.process.returncode <= 0:
@@ -81,7 +81,7 @@ class Manager:
         shutil.rmtree(self._layout.root, ignore_errors=True)
 
     def _stop_agents(self) -> None:
-        # Gently, so that envs get to close. No holder is left to drain for.
+        # SIGINT lets envs close, and skips the drain, for which no holder is left.
         for agent in self._agents:
             agent.process.send_signal(signal.SIGINT)
         for agent in self._agents:

@@ -35,10 +35,10 @@ from gymfleet.wire.messages import AskState, State
 from gymfleet.worker.display import require_xvfb
 from gymfleet.worker.driver_command import require_program
 from gymfleet.worker.requirements import python_with, user_cache
-from gymfleet.worker.simulator_python import prepare_python
+from gymfleet.worker.simulator_python import local_variables
 
 _MIB = 2**20
-# Floors: an agent with its Ray node, and a simulator of a small env with its runner.
+# The least memory of an agent with its Ray node, and of a small env's simulator with its runner.
 _WORKER_BYTES, _SIMULATOR_BYTES = 300 * _MIB, 100 * _MIB
 _LEAST_NODE_MEMORY, _MOST_NODE_MEMORY, _NODE_MEMORY_A_SIMULATOR = 2048 * _MIB, 32_768 * _MIB, 1024 * _MIB
 
@@ -52,10 +52,10 @@ class Started:
     layout: Layout
     source: LocalSource
     python: str
-    # Of the job's processes.
+    # The environment of the job's processes.
     env: dict[str, str]
     manager: subprocess.Popen[bytes]
-    # Of all jobs that have been on its head.
+    # The names of all jobs that have been on this run's head.
     job_names: set[str]
 
     def stop_agents(self) -> None:
@@ -73,7 +73,7 @@ def local_workers(
     given_env: PackedEnv | None = None,
     beside: Started | None = None,
 ) -> Iterator[Started]:
-    """Yields once all are ready. They join the head of `beside`, or else get their own."""
+    """Runs the job's workers, and yields once all are ready. They join `beside`'s head, or get their own."""
     job = manifest.job
     if not job.spec.replicas:  # nothing scales it here
         job = job.model_copy(update={"spec": job.spec.model_copy(update={"replicas": 1})})
@@ -82,27 +82,23 @@ def local_workers(
     with ExitStack() as stack:
         layout = Layout(stack.enter_context(scratch_folder()))
         address = beside.address if beside else stack.enter_context(_reserved_address())
-        # Opened here, so that it can be read after the manager has removed the folder.
+        # The log is opened here, so that it can be read after the manager has removed the folder.
         log = stack.enter_context(layout.log.open("a+b"))
         source = local_source(manifest, layout.root)
         python = python_with(job.spec.requirements, user_cache(), source.folder)
         if job.spec.driver:
             require_program(job.spec.driver.command[0], python, source.folder)
         env = _environment(job, address, token) | source.variables | {names.PYTHON_VARIABLE: python}
-        env[names.SIMULATOR_PYTHON_VARIABLE] = prepare_python(job.spec.env, user_cache(), source.folder)
+        env |= local_variables(job.spec.env, source.folder)
         if job.spec.env.can.calls_in:
             env |= _gateway_variables(job.spec, stack)
         if given_env:
             (layout.root / "env").write_bytes(given_env.content)
             env[names.LAUNCHED_ENV_VARIABLE] = str(layout.root / "env")
             env[names.LAUNCHED_DIGEST_VARIABLE] = given_env.digest
+        arguments = [str(os.getpid()), str(layout.root), *([WITHOUT_HEAD] if beside else [])]
         manager = subprocess.Popen(
-            python_module(
-                "gymfleet.client.local.manager",
-                str(os.getpid()),
-                str(layout.root),
-                *[WITHOUT_HEAD] * bool(beside),
-            ),
+            python_module("gymfleet.client.local.manager", *arguments),
             cwd=source.folder,
             env=env,
             stdin=subprocess.DEVNULL,
@@ -112,15 +108,9 @@ def local_workers(
         )
         stack.callback(manager.wait)
         stack.callback(manager.terminate)
-        _await_workers(
-            job.spec.replicas,
-            layout,
-            (beside.layout if beside else layout).head_started,
-            manager,
-            log,
-            Wait(wait_timeout),
-        )
-        yield Started(address, token, layout, source, python, env, manager, {job.metadata.name})
+        started = Started(address, token, layout, source, python, env, manager, {job.metadata.name})
+        _await_workers(started, job.spec.replicas, (beside or started).layout, log, Wait(wait_timeout))
+        yield started
 
 
 def _check_machine(spec: Spec) -> None:
@@ -140,7 +130,7 @@ def _check_machine(spec: Spec) -> None:
 
 @contextmanager
 def _reserved_address(port: int = 0) -> Iterator[str]:
-    """Bound but not listening: Ray's head or a gateway can take the port, and nobody else."""
+    """Binds a port without listening, so that Ray's head or a gateway can take it, and nobody else."""
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind((LOOPBACK, port))
@@ -148,12 +138,11 @@ def _reserved_address(port: int = 0) -> Iterator[str]:
 
 
 def _gateway_variables(spec: Spec, stack: ExitStack) -> dict[str, str]:
-    """The ports are chosen here, so that a gateway that is replaced has the same one."""
+    """Chooses the gateways' ports here, so that a gateway that is replaced keeps its port."""
     first = (spec.env.external and spec.env.external.local_port) or 0
     try:
-        addresses = [
-            stack.enter_context(_reserved_address(port)) for port in (first, *[0] * (spec.replicas - 1))
-        ]
+        addresses = [stack.enter_context(_reserved_address(first))]
+        addresses += [stack.enter_context(_reserved_address()) for _ in range(1, spec.replicas)]
     except OSError as error:
         raise UsageError(
             f"port {first} cannot be used: {error.strerror}", "spec.env.external.localPort"
@@ -168,8 +157,6 @@ def _gateway_variables(spec: Spec, stack: ExitStack) -> dict[str, str]:
 def _environment(job: RolloutJob, address: str, token: str) -> dict[str, str]:
     # The user's Ray settings are for other clusters, and could lead ours there.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    if search_path := inherited.get("PYTHONPATH"):
-        inherited["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path.split(os.pathsep)))
     cpus = max(1, len(os.sched_getaffinity(0)) // job.spec.replicas)
     trainer = {"driver": {"command": job.spec.driver.command[:1]}} if job.spec.driver else {}
     return {
@@ -182,24 +169,16 @@ def _environment(job: RolloutJob, address: str, token: str) -> dict[str, str]:
     }
 
 
-def _await_workers(
-    count: int,
-    layout: Layout,
-    head_started: Path,
-    manager: subprocess.Popen[bytes],
-    log: BinaryIO,
-    wait: Wait,
-) -> None:
+def _await_workers(started: Started, count: int, head: Layout, log: BinaryIO, wait: Wait) -> None:
     while True:
-        unready = [
-            state for number in range(count) if not (state := _state(layout.agent_socket(number))).ready
-        ]
-        if not unready and head_started.exists():
+        states = [_state(started.layout.agent_socket(number)) for number in range(count)]
+        unready = [state for state in states if not state.ready]
+        if not unready and head.head_started.exists():
             return
         for state in unready:
             if state.fault:
                 raise EnvError.of(Fault.model_validate_json(state.fault))
-        if manager.poll() is not None:
+        if started.manager.poll() is not None:
             raise FleetError("the local fleet stopped while starting", details=_tail(log))
         wait.check(lambda: unready[0].message if unready else "starting the Ray head")  # noqa: B023
         time.sleep(0.1)
@@ -216,7 +195,7 @@ def _state(agent_socket: Path) -> State:
 
 
 def _node_memory(job: RolloutJob) -> int:
-    """It sizes Ray's object store, which goes to disk unless it has room for every runner's episode."""
+    """A node's memory, which sizes Ray's object store. That spills unless every runner's episode fits."""
     for_all = min(find_budget().limit, shutil.disk_usage("/dev/shm").free * names.OBJECT_STORE_SHARE // 2)
     wanted = min(_NODE_MEMORY_A_SIMULATOR * job.spec.simulators_per_replica, _MOST_NODE_MEMORY)
     return max(_LEAST_NODE_MEMORY, min(wanted, for_all // job.spec.replicas))
