@@ -88,8 +88,8 @@ def _parts(seen: Observed) -> list[Action]:
         driver = [] if _driver_started(seen) else _delete_driver(seen, _TOKEN_LOST)
         return _delete_fleet(seen, _TOKEN_LOST) + driver
     if seen.waits_for_claim:
-        # Other pods would only hold their nodes. `gymfleet submit` needs this one to hand its folder over.
-        return _source(seen)
+        # `gymfleet submit` needs the source pod to hand its folder over.
+        return _delete_idle_fleet(seen) + _source(seen)
     service: list[Action] = [] if seen.service or seen.job.spec.ray.foreign else [Create("service")]
     # The workers come last, so that they cannot take all the room or quota.
     others = _gateways(seen) + _source(seen) + _head(seen) + _driver(seen) + plan_policy_pods(seen)
@@ -128,6 +128,13 @@ def _delete_driver(seen: Observed, why: str) -> list[Action]:
 
 def _delete_fleet(seen: Observed, why: str) -> list[Action]:
     return [delete_pod(pod, why) for pod in seen.pods if pod.role != "driver"]
+
+
+def _delete_idle_fleet(seen: Observed) -> list[Action]:
+    """Frees the nodes of a job that has lost its driver and can have no claim for the next one."""
+    if seen.own_claim and seen.own_claim.state == "not yet":
+        return []
+    return [delete_pod(pod, "the job waits for a claim") for pod in seen.pods if pod.role != "source"]
 
 
 def _has_live_sidecar(driver: Pod) -> bool:

@@ -5,6 +5,7 @@ import pytest
 from gymfleet.spec.status import Status
 from gymfleet_operator.api import ApiError
 from gymfleet_operator.manifests.storage import claim_of
+from gymfleet_operator.objects import Pod
 from tests.unit.operator.controller.test_reconcile import PEERS, FakeApi, one_pass
 
 CLAIM, NAME = "PersistentVolumeClaim", "job-output-0123"
@@ -120,7 +121,7 @@ def test_a_new_driver_waits_until_a_claim_that_is_being_deleted_has_gone():
 
 
 @pytest.mark.parametrize("work", WORK)
-def test_a_job_that_was_started_without_a_claim_keeps_its_pods_and_only_its_next_driver_waits(work):
+def test_a_job_that_was_started_without_a_claim_keeps_its_pods_until_it_loses_its_driver(work):
     """An earlier operator started jobs like that without being asked to."""
     cluster = Cluster(None, summaryOnly=True, **work)
     one_pass(cluster)
@@ -129,8 +130,22 @@ def test_a_job_that_was_started_without_a_claim_keeps_its_pods_and_only_its_next
     assert set(cluster.holding()) == {"Progressing", "DatasetNotKept"}
 
     del cluster.objects["Job", "job-driver"]
-    assert one_pass(cluster) == ["status"]
+    assert one_pass(cluster) == ["-Pod", "-Pod", "-Pod", "status"]
+    assert "Pod" not in {kind for kind, _ in cluster.objects}
     assert {name: it.reason for name, it in cluster.holding().items()} == {"Degraded": "NoStorageClass"}
 
     cluster.job["status"]["phase"], cluster.default_class = "Succeeded", "standard"
     assert not [write for write in one_pass(cluster) if write.startswith("+")]
+
+
+def test_a_fleet_outlasts_an_error_that_passes_but_not_a_refusal_and_returns_with_the_claim():
+    upload = {"digest": "a" * 64, "archiveBytes": 10**8, "folderBytes": 10**8}
+    cluster = Cluster(summaryOnly=True, source={"upload": upload}, **COLLECT)
+    one_pass(cluster)
+    del cluster.job["spec"]["summaryOnly"], cluster.objects["Job", "job-driver"]
+    whole = ["head", "source", "worker", "worker"]
+    for errors, roles in (({CLAIM: UNMAPPED}, whole), ({CLAIM: QUOTA}, ["source"]), ({}, whole)):
+        cluster.errors = errors
+        one_pass(cluster)
+        assert sorted(Pod(it).role for it in cluster.objects.values() if it["kind"] == "Pod") == roles
+    assert cluster.drivers_claim() == NAME

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import itertools
 from datetime import UTC, datetime
 
 import pytest
@@ -38,6 +39,7 @@ class FakeApi:
         self.job = job_body(replicas=2, **spec) | {"metadata": metadata}
         self.objects = {("RolloutJob", "job"): self.job}
         self.refused, self.faults, self.writes = {}, [], []
+        self.numbers = itertools.count()
 
     async def get(self, kind, namespace, name):
         return copy.deepcopy(self.objects.get((kind, name)))
@@ -50,7 +52,7 @@ class FakeApi:
             raise ApiError(self.refused[body["kind"]], "refused")
         body = copy.deepcopy(body)
         metadata = body["metadata"]
-        name = metadata.setdefault("name", f"{metadata.get('generateName')}{len(self.objects)}")
+        name = metadata.setdefault("name", f"{metadata.get('generateName')}{next(self.numbers)}")
         metadata |= {"uid": name, "creationTimestamp": timestamp(datetime.now(UTC))}
         if body["kind"] == "Pod":
             containers = [{"name": Pod(body).role, "state": RUNNING}]
