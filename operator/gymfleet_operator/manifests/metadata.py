@@ -119,12 +119,12 @@ def _digest(parts: object) -> str:
 
 def settings_field(part: str, spec: Spec) -> str:
     """The path, for messages, of the field that sets that part's resources. Empty if it has no pods."""
-    driver = f"spec.{spec.work_field}"
-    policy = "spec.evaluate.policies[]" if spec.evaluate else "spec.collect"
-    fields = {"worker": "spec", "head": "spec.ray.head", "watcher": "spec.ray.head", "driver": driver}
-    fields["source"] = fields["head"]
-    fields |= {
+    work = f"spec.{spec.work_field}"
+    policy = f"{work}.policies[]" if spec.evaluate else work
+    fields = {
+        "worker": "spec",
+        "driver": work,
         "policy": f"{policy}.shared" if spec.built_in_work else "spec.shared",
         "server": f"{policy}.server",
     }
-    return fields.get(part, "")
+    return "spec.ray.head" if part in ("head", "watcher", "source") else fields.get(part, "")

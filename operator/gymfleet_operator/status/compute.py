@@ -193,14 +193,14 @@ def _ended(result: DriverReport, work: str) -> Verdicts:
     if result.error:
         reason = "RequirementNotMet" if result.unmet else f"{work.title()}Failed"
         return verdicts | {"Failed": (True, reason, result.error)}
-    if work == "evaluate":
-        verdict = result.evaluation and result.evaluation.verdict
-        return verdicts | {
-            "Complete": (True, "Evaluated", verdict or "summary.json in the output has the results")
-        }
+    reason, message = f"{work.title()}Succeeded", "summary.json in the output has the results"
     if work == "driver":
-        return verdicts | {"Complete": (True, "DriverSucceeded", "the driver's command exited with status 0")}
-    return verdicts | {"Complete": (True, "Collected", f"collected {result.summary.episodes:,} episodes")}
+        message = "the driver's command exited with status 0"
+    elif work == "collect":
+        reason, message = "Collected", f"collected {result.summary.episodes:,} episodes"
+    elif work == "evaluate":
+        reason, message = "Evaluated", (result.evaluation and result.evaluation.verdict) or message
+    return verdicts | {"Complete": (True, reason, message)}
 
 
 def _unfinished(causes: list[NotReady], counts: str) -> Verdicts:

@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from gymfleet.spec.model import Spec
 from gymfleet.spec.reports import DriverReport, WorkerReport
 from gymfleet.spec.status import Summary
 from gymfleet_operator.status.compute import status_of
@@ -113,6 +114,18 @@ def test_a_result_stays_when_the_driver_is_gone_and_the_spec_changes():
         {"Complete"},
     )
     assert status.condition("Complete").observed_generation == 2
+
+
+def test_a_new_kind_of_built_in_work_is_reported_under_its_own_name(monkeypatch):
+    seen = ended_with(DriverReport())
+    work = seen.job.spec.collect
+    seen.job = seen.job.with_spec(collect=None)
+    monkeypatch.setattr(Spec, "built_in_work", work)
+    monkeypatch.setattr(Spec, "work_field", "survey")
+    status = status_of(seen, [])
+    assert (status.phase, status.collect) == ("Succeeded", None)
+    assert status.condition("Complete").reason == "SurveySucceeded"
+    assert "check spec.survey.shared.podTemplate" in refusal("policy", "no", seen.job.spec).message
 
 
 def test_a_dead_driver_ends_the_job_only_past_the_backoff_limit_and_progress_is_kept():
