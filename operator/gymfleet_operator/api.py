@@ -55,7 +55,7 @@ OUTAGES = (ApiError, aiohttp.ClientError, OSError)
 
 
 class Api:
-    """The operator's connections. It repeats no request: a pass that fails is repeated as a whole."""
+    """The operator's connections. No request is repeated: a pass that fails is repeated as a whole."""
 
     async def open(self) -> None:
         """Connects with the pod's service account, or else with the kubeconfig."""
@@ -73,7 +73,6 @@ class Api:
         )
 
     async def close(self) -> None:
-        """Closes all connections."""
         await self.client.close()
         await self._pods.close()
 
@@ -90,7 +89,7 @@ class Api:
         return list((await self._request("GET", _path(kind, namespace), None, **selectors))["items"])
 
     async def find_in(self, kind: str, namespaces: Sequence[str], **selectors: str) -> list[Object]:
-        """Like `find`, in each of these namespaces. With none, in the whole cluster."""
+        """Lists the matching objects in these namespaces, or in the whole cluster if none is given."""
         return [body for each in namespaces or [""] for body in await self.find(kind, each, **selectors)]
 
     async def create(self, body: Object, **options: str) -> Object:
@@ -100,7 +99,7 @@ class Api:
         return await self._request("POST", path, body, fieldValidation="Strict", **options)
 
     async def replace(self, body: Object) -> None:
-        """Writes an object back. It raises if the object has changed since it was read."""
+        """Writes an object back. Raises ApiError if the object has changed since it was read."""
         await self._request("PUT", _path_of(body["kind"], body["metadata"]), body)
 
     async def delete(self, kind: str, metadata: Object, at_once: bool = False) -> None:
@@ -122,19 +121,20 @@ class Api:
         return await self._request_unless((404, 409), "PUT", path, job | {"status": status}) is not None
 
     async def ask_pod(self, pod: Object, route: str = "status") -> bytes | None:
-        """What the pod's status port answers, or None."""
+        """Returns the answer of the pod's status port, or None if it gives none that can be used."""
         # The pod runs users' code, so it gets no say in where we go or how much we read.
         url = f"http://{names.url_host(pod['status']['podIP'])}:{names.STATUS_PORT}/{route}"
         try:
             async with self._pods.get(url, headers=status_headers(pod), allow_redirects=False) as reply:
-                if reply.status == 200 and 0 < (reply.content_length or 0) <= _MAX_POD_REPLY_BYTES:
-                    return await reply.content.readexactly(reply.content_length or 0)
+                size = reply.content_length or 0
+                if reply.status == 200 and 0 < size <= _MAX_POD_REPLY_BYTES:
+                    return await reply.content.readexactly(size)
         except (aiohttp.ClientError, TimeoutError, EOFError):
             pass
         return None
 
     async def _request_unless(self, expected: tuple[int, ...], *request: Any) -> Object | None:
-        """None if the answer has one of the `expected` error codes."""
+        """Makes a request, and returns None if it fails with one of the `expected` codes."""
         try:
             return await self._request(*request)
         except ApiError as error:

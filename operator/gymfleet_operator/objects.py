@@ -18,12 +18,10 @@ class Pod:
 
     @property
     def metadata(self) -> Object:
-        """A copy of its metadata."""
         return dict(self.body["metadata"])
 
     @property
     def name(self) -> str:
-        """Its name."""
         return str(self.body["metadata"]["name"])
 
     @property
@@ -33,94 +31,86 @@ class Pod:
 
     @property
     def revision(self) -> str | None:
-        """The hash of the settings that it was made from."""
+        """The hash of the settings that the pod was made from."""
         return label_of(self.body, names.REVISION_LABEL)
 
     @property
     def created(self) -> datetime:
-        """When it was created."""
         return datetime.fromisoformat(self.body["metadata"]["creationTimestamp"])
 
     @property
     def status(self) -> Object:
-        """A copy of its status."""
         return dict(self.body.get("status", {}))
 
     @property
     def terminating(self) -> bool:
-        """Whether it is being deleted."""
         return "deletionTimestamp" in self.body["metadata"]
 
     def overdue(self, now: datetime) -> bool:
-        """Whether it was deleted and has outlived its grace period, as on a node that is lost."""
+        """Whether the pod was deleted and has outlived its grace period, as on a node that is lost."""
         return self.terminating and now > datetime.fromisoformat(self.body["metadata"]["deletionTimestamp"])
 
     def is_lost(self, now: datetime) -> bool:
-        """Whether it is so long overdue that its kubelet must be gone. Nothing else would ever end it."""
+        """Whether the pod is so long overdue that its kubelet must be gone, and it will never end."""
         return self.overdue(now - _LOST_AFTER) and not (self.ended or self.ready)
 
     @property
     def node(self) -> str | None:
-        """The name of its node, once it has one."""
         node: str | None = self.body.get("spec", {}).get("nodeName")
         return node
 
     @property
     def ended(self) -> bool:
-        """Whether it has succeeded or failed, and will not run again."""
+        """Whether the pod has succeeded or failed, and will not run again."""
         return self.status.get("phase") in ("Succeeded", "Failed")
 
     @property
     def ready(self) -> bool:
-        """Whether it is Ready and has not ended."""
         return not self.ended and self.condition("Ready").get("status") == "True"
 
     def ready_seconds(self, now: datetime) -> float:
-        """How long it has been ready, or 0 if it is not."""
         return self._unchanged_seconds(now) if self.ready else 0
 
     def unready_seconds(self, now: datetime) -> float:
-        """How long it has not been ready, or 0 if it is."""
         return 0 if self.ready else self._unchanged_seconds(now)
 
     @property
     def image(self) -> str | None:
-        """Its image as the job named it. Admission may have changed that of its containers."""
+        """The image as the job named it. Admission may have changed the containers' own."""
         image: str | None = self.body["metadata"].get("annotations", {}).get(names.IMAGE_ANNOTATION)
         return image
 
     @property
     def containers(self) -> list[Object]:
-        """Its containers' statuses, in the order in which they start."""
+        """The containers' statuses, in the order in which they start."""
         return [*self.status.get("initContainerStatuses", ()), *self.status.get("containerStatuses", ())]
 
     @property
+    def main_status(self) -> Object:
+        """The status of the main container, which is named after the pod's role."""
+        return next((container for container in self.containers if container["name"] == self.role), {})
+
+    @property
     def main_state(self) -> Object:
-        """The state of the container that is named after the pod's role."""
-        return next((dict(c.get("state", {})) for c in self.containers if c["name"] == self.role), {})
+        return dict(self.main_status.get("state", {}))
 
     @property
     def placed(self) -> bool:
-        """Whether it has a node."""
+        """Whether the scheduler has given the pod a node."""
         return self.condition("PodScheduled").get("status") == "True"
 
     @property
     def started(self) -> bool:
-        """Whether its main container runs or has exited."""
+        """Whether the main container runs or has exited."""
         return "running" in self.main_state or "terminated" in self.main_state
 
     @property
     def address(self) -> str | None:
-        """Its IP, but only while its main container runs: afterwards another pod may have it."""
+        """The pod's IP, but only while its main container runs: afterwards another pod may have it."""
         return self.status.get("podIP") if "running" in self.main_state else None
 
-    @property
-    def restarted(self) -> bool:
-        """Whether its main container has restarted."""
-        return any(c.get("restartCount") for c in self.containers if c["name"] == self.role)
-
     def condition(self, kind: str) -> Object:
-        """Its condition of that type, or an empty dict."""
+        """The pod's condition of that type, or an empty dict."""
         return next((c for c in self.status.get("conditions", ()) if c["type"] == kind), {})
 
     def _unchanged_seconds(self, now: datetime) -> float:

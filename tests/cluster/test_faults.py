@@ -80,7 +80,7 @@ def test_a_crash_a_hang_and_a_leak_cost_their_episodes_and_not_the_pod(fleet):
     assert "in segfault" in log
     assert any(kind == "Warning" and f"hang in {worker}" in text for kind, _, text in fleet.events())
     name, pod = only_worker(fleet)
-    assert (name, pod.ready, pod.restarted) == (worker, True, False)
+    assert (name, pod.ready, pod.main_status["restartCount"]) == (worker, True, 0)
 
 
 def test_simulators_are_rebuilt_when_the_display_is_killed(fleet):
@@ -92,7 +92,7 @@ def test_simulators_are_rebuilt_when_the_display_is_killed(fleet):
     wait_for_faults(fleet, lambda counts: counts.get("lost", 0) >= 2)
     wait_for(lambda: [each["state"] for each in simulators()] == ["idle", "idle"], "new simulators")
     name, pod = only_worker(fleet)
-    assert (name, pod.restarted, pod.containers[0]["restartCount"]) == (worker, False, 1)
+    assert (name, pod.main_status["restartCount"], pod.containers[0]["restartCount"]) == (worker, 0, 1)
 
 
 @pytest.mark.long

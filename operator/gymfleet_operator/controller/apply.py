@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from gymfleet.spec import names
-from gymfleet.spec.model import RolloutJob
 from gymfleet_operator.api import Api, ApiError
 from gymfleet_operator.controller.budgets import Budgets
 from gymfleet_operator.controller.workqueue import log_fields
@@ -18,9 +17,9 @@ from gymfleet_operator.manifests.driver import driver_job
 from gymfleet_operator.manifests.head import head_pod, watcher_pod
 from gymfleet_operator.manifests.merge import TemplateError
 from gymfleet_operator.manifests.metadata import with_queue_labels, with_status_key
+from gymfleet_operator.manifests.own_files import source_pod
 from gymfleet_operator.manifests.placement import away_from
 from gymfleet_operator.manifests.policy import policy_pod, server_pod
-from gymfleet_operator.manifests.source import source_pod
 from gymfleet_operator.manifests.storage import fault_reports, own_claim, source_claim
 from gymfleet_operator.manifests.worker import worker_pod
 from gymfleet_operator.objects import Object, Pod
@@ -30,7 +29,6 @@ from gymfleet_operator.planning.actions import (
     Create,
     Delete,
     Part,
-    RemoveBudget,
     SaveFaultReports,
     SetBudget,
     SetNetworkPolicy,
@@ -41,29 +39,6 @@ from gymfleet_operator.status.not_ready import NotReady, name_taken, refusal, re
 _NAMES_SHOWN = 5
 _CREATES_AT_ONCE = 16
 _REFUSED = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
-_BUILDERS: dict[Part, Callable[[Observed], Object]] = {
-    "service": lambda seen: access.head_service(seen.job),
-    "secret": lambda seen: access.token_secret(seen.job, secrets.token_hex(32)),
-    "gateway service": lambda seen: access.gateway_service(seen.job),
-    "gateway secret": lambda seen: access.gateway_secret(seen.job, secrets.token_hex(32)),
-    "head": lambda seen: head_pod(_with_head_image(seen), seen.pinned),
-    "watcher": lambda seen: watcher_pod(_with_head_image(seen), seen.pinned),
-    "source": lambda seen: source_pod(seen.job, seen.pinned),
-    "source claim": lambda seen: source_claim(seen.job),
-    "source service": lambda seen: access.source_service(seen.job),
-    "claim": lambda seen: own_claim(seen.job),
-    "driver": lambda seen: with_status_key(
-        driver_job(seen.job, seen.pinned, seen.gets_own_claim), secrets.token_hex(16)
-    ),
-    "worker": lambda seen: with_status_key(
-        worker_pod(seen.job, seen.pinned, seen.shares_claim), secrets.token_hex(16)
-    ),
-}
-_POLICY_BUILDERS: dict[Part, Callable[[Observed, int | None], Object]] = {
-    "policy": lambda seen, position: policy_pod(seen.job, seen.pinned, position),
-    "server": lambda seen, position: server_pod(seen.job, seen.pinned, position),
-    "server service": lambda seen, position: access.server_service(seen.job, position),
-}
 log = logging.getLogger(__name__)
 
 
@@ -75,20 +50,14 @@ class Applied:
     events: list[Event] = field(default_factory=list)
 
 
-async def apply(api: Api, budgets: Budgets, actions: list[Action], seen: Observed | None = None) -> Applied:
-    """Carries out the actions in order. Only the plan of a job that cannot be observed needs no `seen`.
-
-    It stops creating at the first refusal: the rest would be refused too, or be of no use without it.
-    """
+async def apply(api: Api, budgets: Budgets, actions: list[Action], seen: Observed) -> Applied:
+    """Carries out the actions in order. After a refusal, further creations would fail too or be useless."""
     applied = Applied()
     done: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
-    pending, at_once = deque(actions), 1
+    pending = deque(actions)
+    at_once = 1
     while pending:
         action = pending.popleft()
-        if isinstance(action, RemoveBudget):
-            await budgets.remove(action.namespace, action.job)
-            continue
-        assert seen
         if isinstance(action, SetBudget):
             await budgets.set(seen.job, action.min_available)
         elif isinstance(action, SaveFaultReports):
@@ -118,17 +87,35 @@ async def apply(api: Api, budgets: Budgets, actions: list[Action], seen: Observe
     return applied
 
 
-def _with_head_image(seen: Observed) -> RolloutJob:
-    return seen.job.with_spec(image=seen.head_image)
+def _manifest(seen: Observed, action: Create) -> Object:
+    """Builds the object to create. Raises TemplateError if a podTemplate cannot be merged."""
+    job, pinned, position = seen.job, seen.pinned, action.policy
+    builders: dict[Part, Callable[[], Object]] = {
+        "service": lambda: access.head_service(job),
+        "secret": lambda: access.token_secret(job, secrets.token_hex(32)),
+        "gateway service": lambda: access.gateway_service(job),
+        "gateway secret": lambda: access.gateway_secret(job, secrets.token_hex(32)),
+        "head": lambda: head_pod(job.with_spec(image=seen.head_image), pinned),
+        "watcher": lambda: watcher_pod(job.with_spec(image=seen.head_image), pinned),
+        "source": lambda: source_pod(job, pinned),
+        "source claim": lambda: source_claim(job),
+        "source service": lambda: access.source_service(job),
+        "claim": lambda: own_claim(job),
+        "driver": lambda: with_status_key(driver_job(job, pinned, seen.gets_own_claim)),
+        "worker": lambda: with_status_key(worker_pod(job, pinned, seen.shares_claim)),
+        "policy": lambda: policy_pod(job, pinned, position),
+        "server": lambda: server_pod(job, pinned, position),
+        "server service": lambda: access.server_service(job, position),
+    }
+    body = away_from(builders[action.part](), action.away_from)
+    return with_queue_labels(body, job.for_policy(position), seen.queue_labels)
 
 
 async def _create(api: Api, seen: Observed, action: Create, count: int, applied: Applied) -> list[Object]:
-    part, position = action.part, action.policy
+    """Creates `count` such objects and returns those that were stored. A refusal goes into `applied`."""
+    part = action.part
     try:
-        body = _POLICY_BUILDERS[part](seen, position) if part in _POLICY_BUILDERS else _BUILDERS[part](seen)
-        body = with_queue_labels(
-            away_from(body, action.away_from), seen.job.for_policy(position), seen.queue_labels
-        )
+        body = _manifest(seen, action)
     except TemplateError as error:
         applied.refusals.append(refusal(part, str(error), seen.job.spec))
         return []
@@ -146,7 +133,7 @@ async def _create(api: Api, seen: Observed, action: Create, count: int, applied:
 
 
 async def _set_network_policy(api: Api, seen: Observed, peers: access.Peers) -> list[NotReady]:
-    """Returns the refusal, if there is one."""
+    """Creates or updates the job's NetworkPolicy. Returns the refusal, if there is one."""
     wanted = access.network_policy(seen.job, peers)
     name = wanted["metadata"]["name"]
     try:
@@ -168,7 +155,7 @@ async def _set_network_policy(api: Api, seen: Observed, peers: access.Peers) -> 
 
 
 async def _save_fault_reports(api: Api, seen: Observed, pods: dict[str, Pod]) -> None:
-    """A job goes on without its reports, so a refusal is only logged."""
+    """Copies reports into the job's ConfigMap. A job can do without them, so a refusal is only logged."""
     replies = await asyncio.gather(*(api.ask_pod(pod.body, f"faults/{key}") for key, pod in pods.items()))
     answered = zip(pods, replies, strict=True)
     reports = {f"{key}.json": reply.decode(errors="replace") for key, reply in answered if reply}

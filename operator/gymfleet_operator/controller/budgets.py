@@ -23,10 +23,11 @@ _STOP_SECONDS = 15
 
 
 class Budgets:
-    """The disruption budgets that the operator has made. It leaves others of the same name alone."""
+    """The disruption budgets that the operator has made. Others of the same name are left alone."""
 
     def __init__(self, api: Api, settings: Settings) -> None:
-        self._api, self._settings = api, settings
+        self._api = api
+        self._settings = settings
 
     async def set(self, job: RolloutJob, min_available: int) -> None:
         """Creates, updates or, with 0, removes a job's budget. A refusal is only logged."""
@@ -39,7 +40,7 @@ class Budgets:
         except ApiError as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
-            log.warning("%s/%s: it gets no disruption budget: %s", *key, error, extra=log_fields(key))
+            log.warning("%s/%s: the job gets no disruption budget: %s", *key, error, extra=log_fields(key))
 
     async def remove(self, namespace: str, job: str) -> None:
         """Removes a job's budget, if it has one."""

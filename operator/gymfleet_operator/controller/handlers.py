@@ -16,7 +16,7 @@ _OWNED = (("", "v1", "pods"), ("", "v1", "services"), ("batch", "v1", "jobs"))
 
 
 class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
-    """kopf would copy the object of each event, for kinds of handler that we do not have."""
+    """Keeps kopf from copying each event's object, which only other kinds of handler need."""
 
     def build(self, **_: Any) -> kopf.BodyEssence:
         return {}

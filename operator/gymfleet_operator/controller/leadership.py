@@ -49,7 +49,7 @@ async def run_as_leader(api: Api, lease: str, work: Work) -> None:
 
 
 async def _hand_over(api: Api, namespace: str, name: str, identity: str) -> None:
-    """Spares the successor the wait for the Lease to run out."""
+    """Releases the Lease, so that a successor need not wait for it to run out."""
     with contextlib.suppress(*OUTAGES):
         async with asyncio.timeout(_REQUEST_SECONDS):
             lease = await api.get("Lease", namespace, name)

@@ -26,7 +26,8 @@ class Controller:
     """Gives each job a pass when it starts to lead, and another whenever the job is marked."""
 
     def __init__(self, api: Api, settings: Settings) -> None:
-        self._api, self._settings = api, settings
+        self._api = api
+        self._settings = settings
         self._budgets = Budgets(api, settings)
         self._queue: WorkQueue | None = None
         self.watch_check = WatchCheck()
@@ -67,13 +68,13 @@ class Controller:
         await asyncio.gather(*running, return_exceptions=True)
 
     async def _sweep_budgets(self) -> None:
-        """Finds those of jobs that were deleted while no operator ran."""
+        """Marks the job of each budget, which may have been deleted while no operator ran."""
         with contextlib.suppress(*OUTAGES):
             for budget in await self._budgets.existing():
                 self.mark((budget["namespace"], budget["labels"][names.JOB_LABEL]))
 
     async def _list_jobs(self) -> list[Object]:
-        """The metadata of each."""
+        """Returns every job's metadata. Tries again until the API server answers."""
         while True:
             try:
                 jobs = await self._api.find_in(names.KIND, self._settings.namespaces)
@@ -97,7 +98,7 @@ class WatchCheck:
         self._generations[metadata["uid"]] = metadata["generation"]
 
     def missed(self, listed: list[Object]) -> list[Object]:
-        """Those of the jobs, each given by its metadata, whose latest change the watch has not brought."""
+        """Takes every job's metadata, and returns the jobs whose latest change the watch has not brought."""
         uids = {job["uid"] for job in listed}
         # An event may merely be on its way, so only what the audit before also missed counts.
         self._missed_twice = [job for job in self._behind(self._missed) if job["uid"] in uids]

@@ -20,7 +20,8 @@ class Poller:
     """Polls jobs between passes, and calls `mark` for one that needs a pass."""
 
     def __init__(self, api: Api, mark: Callable[[Key], None]) -> None:
-        self._api, self._mark = api, mark
+        self._api = api
+        self._mark = mark
         self._tasks: dict[Key, list[asyncio.Task[None]]] = {}
 
     def start(self, key: Key, seen: Observed) -> None:
@@ -33,12 +34,10 @@ class Poller:
             self._tasks[key].append(asyncio.create_task(self._await_demand(key, seen)))
 
     def stop(self, key: Key) -> None:
-        """Stops polling that job."""
         for task in self._tasks.pop(key, ()):
             task.cancel()
 
     def close(self) -> None:
-        """Stops polling all jobs."""
         for key in list(self._tasks):
             self.stop(key)
 
@@ -58,7 +57,7 @@ class Poller:
         self._mark(key)
 
     async def _await_source(self, key: Key, seen: Observed) -> None:
-        """A watch would need the right to list every ConfigMap."""
+        """Polls the source's ConfigMap, since a watch would need the right to list every ConfigMap."""
         job = seen.job
         with contextlib.suppress(*OUTAGES):
             while job == seen.job:
@@ -67,7 +66,8 @@ class Poller:
         self._mark(key)
 
     async def _await_demand(self, key: Key, seen: Observed) -> None:
-        present, later = desired_size(seen), replace(seen)
+        present = desired_size(seen)
+        later = replace(seen)
         while desired_size(later) == present:
             await asyncio.sleep(_WATCHER_SECONDS)
             await ask_watcher(self._api, later)

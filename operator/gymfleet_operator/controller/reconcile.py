@@ -1,9 +1,8 @@
-"""One pass over one job: observe, plan, apply, report. It gets a key, never an event, and can be repeated."""
+"""One pass over one job: observe, plan, apply, report. A pass gets a key, never an event, and can repeat."""
 
 import logging
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 
 from pydantic import ValidationError
 
@@ -24,7 +23,7 @@ from gymfleet_operator.observing.read import observe, with_source_hash
 from gymfleet_operator.observing.state import Observed, followed_config_map
 from gymfleet_operator.planning.failing_workers import ENV_FAILED, reset_after_change
 from gymfleet_operator.planning.lifetime import has_expired, seconds_left
-from gymfleet_operator.planning.plan import plan, plan_budget, plan_unmanaged
+from gymfleet_operator.planning.plan import plan, plan_budget
 from gymfleet_operator.status.compute import invalid_status, status_of
 from gymfleet_operator.status.events import Event, event_manifest, status_events
 
@@ -34,40 +33,42 @@ _BUSY_SECONDS, _STUCK_SECONDS, _UNPLACED_SECONDS, _RESTING_SECONDS = 2.0, 5.0, 2
 
 
 class Reconciler:
-    """Runs passes. It keeps nothing from one to the next."""
+    """Runs passes, and keeps nothing from one to the next."""
 
     def __init__(self, api: Api, settings: Settings, poller: Poller, budgets: Budgets) -> None:
-        self._api, self._poller = api, poller
-        self._defaults, self._peers = settings.defaults, settings.peers
-        self._apply = partial(apply, api, budgets)
+        self._api = api
+        self._settings = settings
+        self._poller = poller
+        self._budgets = budgets
 
     async def reconcile(self, key: Key) -> float | None:
         """Runs one pass. Returns the seconds until the next, or None if only an event is to bring one."""
         self._poller.stop(key)
         body = await self._api.get(names.KIND, *key)
         if body is None or "deletionTimestamp" in body["metadata"]:
-            await self._apply(plan_unmanaged(*key))
+            await self._budgets.remove(*key)
             return None  # owner references clear the rest away
         metadata = body["metadata"]
         previous = Status.model_validate(body.get("status", {}))
         try:
             job = from_object(body)
         except ValidationError as error:
-            await self._apply(plan_unmanaged(*key))
+            await self._budgets.remove(*key)  # evicted workers are no longer replaced
             problem = "; ".join(map(str, explain(error, RolloutJob)))
             status = invalid_status(previous, problem, metadata["generation"], datetime.now(UTC))
             return None if await self._publish(body, previous, status) else 0
         job = await with_source_hash(self._api, await with_ray_cluster(self._api, job), previous)
         earlier = reset_after_change(job, previous)
         seen = await observe(self._api, job, metadata, earlier, self._pinned(previous))
-        applied = await self._apply(plan(seen, self._peers), seen)
+        applied = await apply(self._api, self._budgets, plan(seen, self._settings.peers), seen)
         if has_expired(seen):
-            return _STUCK_SECONDS  # in case it had changed, and stays
+            return _STUCK_SECONDS  # the deletion is refused if the job has changed since it was read
         await self._record(body, applied.events)
-        status, refused = status_of(seen, applied.refusals), bool(applied.refusals)
+        status = status_of(seen, applied.refusals)
+        refused = bool(applied.refusals)
         if not await self._publish(body, previous, status):
             return 0
-        await self._apply(plan_budget(seen, status, refused), seen)
+        await apply(self._api, self._budgets, plan_budget(seen, status, refused), seen)
         pause = _next_pass(seen, status, refused)
         if pause == _RESTING_SECONDS:
             self._poller.start(key, replace(seen, previous=status))
@@ -77,12 +78,12 @@ class Reconciler:
         return min((seconds for seconds in (pause, timer) if seconds is not None), default=None)
 
     def _pinned(self, previous: Status) -> Pinned:
-        """A mistake in the chart's defaults must not stick to the jobs that it has kept from starting."""
+        """The chart's defaults for this job. One that they kept from starting gets the mended ones."""
         ready = previous.condition("Ready")
         if previous.pinned and ready and ready.reason == "Refused" and not previous.env_has_started:
-            mended = self._defaults.model_dump(include={"job_defaults", "assigned_user_ids"})
+            mended = self._settings.defaults.model_dump(include={"job_defaults", "assigned_user_ids"})
             return previous.pinned.model_copy(update=mended)
-        return previous.pinned or self._defaults
+        return previous.pinned or self._settings.defaults
 
     async def _publish(self, body: Object, previous: Status, status: Status) -> bool:
         if status != previous and not await self._api.write_status(body, status.stored()):
@@ -99,7 +100,7 @@ class Reconciler:
             try:
                 await self._api.create(event_manifest(event, metadata, datetime.now(UTC)))
             except ApiError as error:
-                log.warning("%s/%s: could not record that: %s", *key, error, extra=log_fields(key))
+                log.warning("%s/%s: could not record the Event: %s", *key, error, extra=log_fields(key))
 
 
 def _next_pass(seen: Observed, status: Status, refused: bool) -> float | None:

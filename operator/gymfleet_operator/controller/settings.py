@@ -11,12 +11,12 @@ from gymfleet_operator.manifests.access import Peers
 class Settings:
     """The operator's flags."""
 
-    # For jobs that are created from now on.
+    # The defaults that new jobs get.
     defaults: Pinned
-    # None at all means every namespace.
+    # The namespaces to watch. Empty means all.
     namespaces: Sequence[str] = ()
     lease: str | None = None
-    # The name of its ClusterRole, or with `namespaces` of its Role in each.
+    # The name of the operator's ClusterRole, or with `namespaces` of its Role in each.
     role: str | None = None
-    # Without these, jobs get no NetworkPolicy.
+    # Who may reach jobs' pods. With None, jobs get no NetworkPolicy.
     peers: Peers | None = None

@@ -13,9 +13,9 @@ from gymfleet_operator.objects import Object
 class Peers(Model):
     """Who may reach a job's pods, as the `from` entries of a NetworkPolicy."""
 
-    # They may reach every port.
+    # Clients may reach every port.
     clients: list[FreeForm] = Field(default_factory=list)
-    # They may read state and metrics. The operator is one.
+    # Monitors, such as the operator, may read state and metrics.
     monitors: list[FreeForm] = Field(min_length=1)
 
 

@@ -1,9 +1,12 @@
 """The parts that gymfleet's containers have in common."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from gymfleet.spec import names
 from gymfleet_operator.objects import Object
+
+POD_IP = {"name": names.POD_IP_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
 
 
 def container(name: str, image: str, args: list[str], **fields: Any) -> Object:
@@ -31,13 +34,18 @@ def status_container(name: str) -> Object:
 
 
 def module_command(module: str, *arguments: str) -> list[str]:
-    """Runs that module. With -P, a user's file cannot shadow one that it imports."""
+    """The command that runs a module. With -P, a user's file cannot shadow one that it imports."""
     return ["python", "-P", "-u", "-m", module, *arguments]
 
 
 def as_text(value: str) -> str:
-    """The kubelet expands $(NAME) in variables and commands. Doubled, a user's $ stays text."""
+    """Doubles each $, since the kubelet expands $(NAME) in variables and commands."""
     return value.replace("$", "$$")
+
+
+def text_variables(variables: Mapping[str, object]) -> list[Object]:
+    """The `env` entries for these values."""
+    return [{"name": name, "value": as_text(str(value))} for name, value in variables.items()]
 
 
 def _probe(path: str, period: int, failures: int) -> Object:

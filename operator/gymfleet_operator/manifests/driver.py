@@ -1,11 +1,11 @@
-"""The batch Job that runs `collect`, `evaluate` or `driver`."""
+"""The batch Job that runs a job's work: gymfleet's own, or the user's `driver`."""
 
 import json
 
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
-from gymfleet.spec.work import Driver
+from gymfleet_operator.manifests.containers import text_variables
 from gymfleet_operator.manifests.merge import merge_pod_spec
 from gymfleet_operator.manifests.metadata import owned
 from gymfleet_operator.manifests.pod_template import pod_template
@@ -14,8 +14,8 @@ from gymfleet_operator.manifests.resources import gpus_of
 from gymfleet_operator.manifests.storage import output_access
 from gymfleet_operator.objects import Object
 
-# A collect or an evaluation resumes by itself. A trainer may not, and would fail the same way again.
-_BACKOFF_LIMITS = {"gymfleet.collect": 6, "gymfleet.host.driver": 0}
+# gymfleet's own work resumes by itself. A trainer may not, and would fail the same way again.
+_BUILT_IN_RETRIES, _TRAINER_RETRIES = 6, 0
 _DEFAULT_GRACE_SECONDS = 30
 
 
@@ -23,25 +23,36 @@ def driver_job(job: RolloutJob, pinned: Pinned, has_own_claim: bool = False) -> 
     """The driver's Job. With `has_own_claim`, it writes to the claim that `own_claim` describes."""
     driver, output = job.spec.driver, job.spec.results
     if driver:
-        module, variables = "gymfleet.host.driver", _trainers_variables(job, driver)
+        module, retries = "gymfleet.host.driver", _TRAINER_RETRIES
+        variables = {
+            names.COMMAND_VARIABLE: json.dumps(driver.command),
+            names.REQUIREMENTS_VARIABLE: json.dumps(job.spec.requirements),
+            names.OUTPUT_VARIABLE: f"{names.POD_SCRATCH}/output",
+        }
     else:
-        module, variables = "gymfleet.collect", {names.JOB_VARIABLE: job.for_driver()}
+        module, retries = "gymfleet.collect", _BUILT_IN_RETRIES
+        variables = {names.JOB_VARIABLE: job.for_driver()}
     own: Object = {
         "restartPolicy": "Never",
         "containers": [{"name": "driver", "env": key_variables(job.spec)}],
     }
     claim = names.output_claim(job.metadata.name, job.metadata.uid) if has_own_claim else output.claim_name
-    if place := f"{names.OUTPUT_MOUNT}/{job.output_folder}" if claim else output.url:
+    place = f"{names.OUTPUT_MOUNT}/{job.output_folder}" if claim else output.url
+    if place:
         variables[names.OUTPUT_VARIABLE] = place
     if output.endpoint:
         variables[names.ENDPOINT_VARIABLE] = output.endpoint
     own = merge_pod_spec(own, output_access(job, "driver", claim))
     template = pod_template(job, "driver", pinned, module, variables, own)
     if driver:
-        _add_grace_and_gpu_variables(template["spec"])
+        # These come from the merged pod, since the chart, `resources` and `podTemplate` can each set them.
+        pod = template["spec"]
+        grace = pod.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS)
+        merged = {names.GRACE_VARIABLE: grace, names.GPUS_VARIABLE: gpus_of(pod)}
+        pod["containers"][0]["env"] += text_variables(merged)
     body = owned(job, "driver", "batch/v1", "Job", name=names.driver_job(job.metadata.name))
     body["metadata"]["labels"] = template["metadata"]["labels"]
-    limit = _BACKOFF_LIMITS[module] if job.spec.backoff_limit is None else job.spec.backoff_limit
+    limit = retries if job.spec.backoff_limit is None else job.spec.backoff_limit
     # With a policy, a Job also waits for a pod to end before it starts the next.
     rules = [
         _on_exit(names.DRIVER_GAVE_UP, "FailJob"),
@@ -50,24 +61,6 @@ def driver_job(job: RolloutJob, pinned: Pinned, has_own_claim: bool = False) -> 
     ]
     spec = {"backoffLimit": limit, "podFailurePolicy": {"rules": rules}, "template": template}
     return body | {"spec": spec}
-
-
-def _trainers_variables(job: RolloutJob, driver: Driver) -> dict[str, str]:
-    return {
-        names.COMMAND_VARIABLE: json.dumps(driver.command),
-        names.REQUIREMENTS_VARIABLE: json.dumps(job.spec.requirements),
-        names.OUTPUT_VARIABLE: f"{names.POD_SCRATCH}/output",
-    }
-
-
-def _add_grace_and_gpu_variables(pod: Object) -> None:
-    """From the merged pod, since the chart, `resources` and `podTemplate` can each set them."""
-    main = pod["containers"][0]
-    variables = {
-        names.GRACE_VARIABLE: pod.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS),
-        names.GPUS_VARIABLE: gpus_of(pod),
-    }
-    main["env"] = main["env"] + [{"name": name, "value": str(value)} for name, value in variables.items()]
 
 
 def _on_exit(status: int, action: str) -> Object:

@@ -6,7 +6,8 @@ from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.manifests.containers import status_container
-from gymfleet_operator.manifests.pod_template import owned_pod, pod_template
+from gymfleet_operator.manifests.metadata import owned_pod
+from gymfleet_operator.manifests.pod_template import pod_template
 from gymfleet_operator.objects import Object
 
 HEAD_PORTS = {"gcs": names.RAY_PORT, "client": names.RAY_CLIENT_PORT, "dashboard": names.RAY_DASHBOARD_PORT}
@@ -17,7 +18,7 @@ def head_pod(job: RolloutJob, pinned: Pinned) -> Object:
     head = {
         "name": "head",
         "ports": [{"name": name, "containerPort": port} for name, port in HEAD_PORTS.items()],
-        # Its port opens well before it is usable.
+        # The head's port opens well before it is usable.
         "startupProbe": {
             "exec": {"command": ["test", "-f", f"{names.POD_SCRATCH}/{names.RAY_STARTED_FILE}"]},
             "periodSeconds": 1,

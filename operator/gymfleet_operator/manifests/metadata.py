@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import secrets
 
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob, Spec
@@ -22,7 +23,7 @@ def labels(job: RolloutJob, role: str) -> dict[str, str]:
 
 
 def policy_label(position: int | None) -> dict[str, str]:
-    """Tells the pods of an evaluation's policies apart."""
+    """The label that tells the pods of an evaluation's policies apart."""
     return {} if position is None else {names.POLICY_LABEL: str(position)}
 
 
@@ -45,6 +46,12 @@ def owned(job: RolloutJob, role: str, api_version: str, kind: str, **naming: str
     return {"apiVersion": api_version, "kind": kind, "metadata": naming | metadata}
 
 
+def owned_pod(job: RolloutJob, role: str, template: Object) -> Object:
+    """The pod that is made from a template's metadata and spec."""
+    pod = owned(job, role, "v1", "Pod", generateName=f"{job.metadata.name}-{role}-")
+    return pod | {"metadata": pod["metadata"] | template["metadata"], "spec": template["spec"]}
+
+
 def with_queue_labels(body: Object, job: RolloutJob, queue_labels: dict[str, str]) -> Object:
     """A pod or a Job with the queue's labels. They replace the chart's, and yield to the job's template."""
     if body["kind"] not in ("Pod", "Job"):
@@ -56,11 +63,11 @@ def with_queue_labels(body: Object, job: RolloutJob, queue_labels: dict[str, str
     return body
 
 
-def with_status_key(body: Object, key: str) -> Object:
-    """A pod or a Job whose status port gives more than counts only for that key."""
+def with_status_key(body: Object) -> Object:
+    """A pod or a Job with a new key, without which its status port gives only counts."""
     body = copy.deepcopy(body)
     main = (body["spec"]["template"] if body["kind"] == "Job" else body)["spec"]["containers"][0]
-    main["env"].append({"name": names.STATUS_KEY_VARIABLE, "value": key})
+    main["env"].append({"name": names.STATUS_KEY_VARIABLE, "value": secrets.token_hex(16)})
     return body
 
 
@@ -89,28 +96,27 @@ def revision(job: RolloutJob, role: str, image: str) -> str:
         settings.pod_template.plain(),
     ]
     if role == "head" and (job.spec.requirements or job.spec.ray.head.dashboard):
-        # Nor does it go whenever a folder is submitted.
-        source = (
-            job.spec.requirements
-            and job.spec.source
-            and (job.spec.upload is None and job.spec.source.plain())
-        )
-        parts += [job.spec.requirements, source, job.spec.ray.head.dashboard]
+        parts += [job.spec.requirements, _head_source(job.spec), job.spec.ray.head.dashboard]
     if job.spec.ray.foreign:
         parts += [job.ray_address, job.token_secret]
     if not job.spec.ray.uses_secret:
         parts += [job.spec.ray.auth, job.spec.ray.service_account_name]
-    if role == "policy" and job.spec.large_files:
-        parts += [files.plain() for files in job.spec.large_files]
     if role == "worker":
         parts.append(job.for_workers())
     if role == "policy":
-        parts += [
-            job.spec.requirements,
-            job.spec.source and job.spec.source.plain(),
-            job.metadata.source_hash,
-        ]
+        source = job.spec.source.plain() if job.spec.source else None
+        parts += [files.plain() for files in job.spec.large_files]
+        parts += [job.spec.requirements, source, job.metadata.source_hash]
     return _digest(parts)
+
+
+def _head_source(spec: Spec) -> object:
+    """The source's part in a head's revision. Running heads have hashed each of these empty values."""
+    if not spec.requirements:
+        return []
+    if spec.upload:
+        return False  # or each submit would replace the head
+    return spec.source.plain() if spec.source else None
 
 
 def _digest(parts: object) -> str:

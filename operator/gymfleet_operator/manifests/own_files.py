@@ -1,11 +1,14 @@
 """How a pod gets the user's files: `spec.source` and `spec.largeFiles`."""
 
 from gymfleet.spec import names
-from gymfleet.spec.helper_pods import bucket_variables
+from gymfleet.spec.helper_pods import bucket_variables, helper_pod_spec
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.spec.source import ARCHIVE_KEY, LargeFiles, Source, Upload
-from gymfleet_operator.manifests.containers import container, module_command
+from gymfleet.spec.status import Pinned
+from gymfleet_operator.manifests.containers import POD_IP, container, module_command, status_container
 from gymfleet_operator.manifests.merge import merge_pod_spec
+from gymfleet_operator.manifests.metadata import labels, owned_pod, revision
+from gymfleet_operator.manifests.placement import autoscaler_annotations, with_tolerations
 from gymfleet_operator.objects import Object
 
 _SOURCE_VOLUME, _UPLOAD_VOLUME = "gymfleet-source", "gymfleet-upload"
@@ -29,6 +32,26 @@ def with_own_files(pod: Object, job: RolloutJob, role: str, image: str) -> Objec
     return pod
 
 
+def source_pod(job: RolloutJob, pinned: Pinned) -> Object:
+    """The pod that hands a large submitted folder to the job's other pods. It goes where the head may go."""
+    image = job.spec.image or pinned.image
+    main = status_container("source") | {
+        "image": image,
+        "args": module_command("gymfleet.host.source", "serve"),
+        "env": [POD_IP],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [{"name": "upload", "mountPath": names.UPLOAD_MOUNT}],
+    }
+    claim = {"claimName": names.source_claim(job.metadata.name, job.metadata.uid)}
+    volumes = [{"name": "upload", "persistentVolumeClaim": claim}]
+    spec = with_tolerations(helper_pod_spec(pinned, "source", job.spec.ray.head, main, volumes))
+    metadata = {
+        "labels": labels(job, "source") | {names.REVISION_LABEL: revision(job, "source", image)},
+        "annotations": autoscaler_annotations("source"),
+    }
+    return owned_pod(job, "source", {"metadata": metadata, "spec": spec})
+
+
 def _runs_own_code(spec: Spec, role: str) -> bool:
     # A head needs the source only for requirements, since one may be a file in it.
     return bool({"watcher": False, "driver": spec.driver, "head": spec.requirements}.get(role, True))
@@ -46,10 +69,11 @@ def _source(job: RolloutJob, source: Source, role: str, image: str, volumes: lis
 
 
 def _upload(job: RolloutJob, upload: Upload, role: str, image: str) -> Object:
-    """Each pod unpacks a copy of its own, in which pip can build."""
+    """The patch with which a pod unpacks its own copy of a submitted folder, in which pip can build."""
     name, namespace = job.metadata.name, job.metadata.namespace
     mount: Object = {"name": _SOURCE_VOLUME, "mountPath": names.SOURCE_MOUNT}
-    mounts, volumes = [mount], list[Object]([{"name": _SOURCE_VOLUME, "emptyDir": {}}])
+    mounts = [mount]
+    volumes: list[Object] = [{"name": _SOURCE_VOLUME, "emptyDir": {}}]
     place = f"http://{names.source_service(name)}.{namespace}.svc:{names.STATUS_PORT}"
     if upload.parts:
         secrets = [

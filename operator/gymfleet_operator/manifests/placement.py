@@ -15,12 +15,12 @@ def autoscaler_annotations(role: str) -> dict[str, str]:
     """A worker drains, so it may be moved to save a node. A head or a driver costs too much to move."""
     if role in ("head", "driver"):
         return {"karpenter.sh/do-not-disrupt": "true", _SAFE_TO_EVICT: "false"}
-    # Its emptyDir volumes would otherwise keep the cluster autoscaler from removing its node.
+    # A pod's emptyDir volumes would otherwise keep the cluster autoscaler from removing its node.
     return {_SAFE_TO_EVICT: "true"} if role in ("worker", "watcher", "source") else {}
 
 
 def with_tolerations(pod: Object) -> Object:
-    """Call it on the finished pod spec, because a template's tolerations replace those under it."""
+    """Adds our tolerations to a finished pod spec. Added earlier, a template's would replace them."""
     given = pod.get("tolerations", [])
     if not (isinstance(given, list) and all(isinstance(each, dict) for each in given)):
         return pod  # the API server says what is wrong with it

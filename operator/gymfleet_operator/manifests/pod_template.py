@@ -8,9 +8,9 @@ from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.nulls import without_nulls
 from gymfleet.spec.pods import JobDefaults
 from gymfleet.spec.status import Pinned
-from gymfleet_operator.manifests.containers import as_text, container, module_command
+from gymfleet_operator.manifests.containers import POD_IP, container, module_command, text_variables
 from gymfleet_operator.manifests.merge import TemplateError, merge_pod_spec
-from gymfleet_operator.manifests.metadata import image_of, labels, owned, revision, settings_of
+from gymfleet_operator.manifests.metadata import image_of, labels, revision, settings_of
 from gymfleet_operator.manifests.own_files import with_own_files
 from gymfleet_operator.manifests.placement import autoscaler_annotations, with_tolerations
 from gymfleet_operator.manifests.resources import Size, default_size, with_default_size, with_overrides
@@ -27,7 +27,7 @@ def pod_template(
 ) -> Object:
     """A Ray node that runs `module`, under the role's `own` pod spec, then the chart's, then the user's.
 
-    Without a module it is no Ray node, and `own` says what it runs.
+    Without a module the pod is no Ray node, and `own` says what it runs.
     """
     settings = settings_of(job, role)
     defaults = JobDefaults.model_validate(pinned.job_defaults or {}).of(role)
@@ -36,7 +36,7 @@ def pod_template(
         role,
         image_of(job, role, image),
         module_command(module) if module else [],
-        env=_environment(job, variables) if module else _values({**_ANY_USER, **variables}),
+        env=_environment(job, variables) if module else text_variables({**_ANY_USER, **variables}),
         resources=defaults.resources.plain(),
         volumeMounts=[
             {"name": "gymfleet-tmp", "mountPath": "/tmp"},
@@ -80,12 +80,6 @@ def pod_template(
     return {"metadata": without_nulls(metadata), "spec": with_tolerations(without_nulls(spec))}
 
 
-def owned_pod(job: RolloutJob, role: str, template: Object) -> Object:
-    """The pod that is made from a `pod_template`."""
-    pod = owned(job, role, "v1", "Pod", generateName=f"{job.metadata.name}-{role}-")
-    return pod | {"metadata": pod["metadata"] | template["metadata"], "spec": template["spec"]}
-
-
 def _environment(job: RolloutJob, variables: Mapping[str, str]) -> list[Object]:
     plain = {
         **_ANY_USER,
@@ -93,18 +87,18 @@ def _environment(job: RolloutJob, variables: Mapping[str, str]) -> list[Object]:
         names.FLEET_VARIABLE: job.metadata.key,
         names.HEAD_VARIABLE: job.ray_address,
         **({} if job.spec.ray.foreign else _HEAD_NEVER_RETURNS),
-        # Another's cluster may have one.
+        # Another's cluster may have a dashboard.
         **({names.DASHBOARD_VARIABLE: "1"} if job.spec.ray.head.dashboard or job.spec.ray.foreign else {}),
         **variables,
     }
-    token = {"RAY_AUTH_TOKEN": {"secretKeyRef": {"name": job.token_secret, "key": names.TOKEN_KEY}}}
-    sourced: dict[str, Object] = {
-        **(token if job.spec.ray.uses_secret else {}),
-        names.POD_IP_VARIABLE: {"fieldRef": {"fieldPath": "status.podIP"}},
-        names.CPUS_VARIABLE: {"resourceFieldRef": {"resource": "requests.cpu"}},
-        names.MEMORY_VARIABLE: {"resourceFieldRef": {"resource": "limits.memory"}},
-    }
-    return [*_values(plain), *({"name": key, "valueFrom": source} for key, source in sourced.items())]
+    token = {"secretKeyRef": {"name": job.token_secret, "key": names.TOKEN_KEY}}
+    return [
+        *text_variables(plain),
+        *([{"name": "RAY_AUTH_TOKEN", "valueFrom": token}] if job.spec.ray.uses_secret else []),
+        POD_IP,
+        {"name": names.CPUS_VARIABLE, "valueFrom": {"resourceFieldRef": {"resource": "requests.cpu"}}},
+        {"name": names.MEMORY_VARIABLE, "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}},
+    ]
 
 
 def _auth_variables(job: RolloutJob) -> dict[str, str]:
@@ -131,10 +125,6 @@ def _service_account_token(job: RolloutJob, role: str) -> Object:
             {"name": mount["name"], "projected": {"sources": [{"serviceAccountToken": {"path": file}}]}}
         ],
     }
-
-
-def _values(variables: Mapping[str, str]) -> list[Object]:
-    return [{"name": name, "value": as_text(value)} for name, value in variables.items()]
 
 
 def _with_defaults(given: Object, size: Size) -> Object:

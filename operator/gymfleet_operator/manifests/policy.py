@@ -8,25 +8,23 @@ from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.spec.policy import HEALTH_PATHS
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.manifests.containers import as_text, status_container
-from gymfleet_operator.manifests.metadata import policy_label
-from gymfleet_operator.manifests.pod_template import owned_pod, pod_template
+from gymfleet_operator.manifests.metadata import owned_pod, policy_label
+from gymfleet_operator.manifests.pod_template import pod_template
 from gymfleet_operator.objects import Object
 
 _PERIOD_SECONDS = 2
 
 
 def policy_pod(job: RolloutJob, pinned: Pinned, position: int | None = None) -> Object:
-    """A Ray node with room for one replica of a shared policy. `position` is that in an evaluation."""
-    job, variables = (
-        job.for_policy(position),
-        {names.REQUIREMENTS_VARIABLE: json.dumps(job.spec.requirements)},
-    )
+    """A Ray node with room for one replica of a shared policy. `position` is the policy's in the spec."""
+    job = job.for_policy(position)
+    variables = {names.REQUIREMENTS_VARIABLE: json.dumps(job.spec.requirements)}
     if position is not None:
         variables[names.POLICY_POSITION_VARIABLE] = str(position)
     own = {"containers": [status_container("policy")]}
-    return _pod(
-        job, "policy", pod_template(job, "policy", pinned, "gymfleet.host.policy", variables, own), position
-    )
+    template = pod_template(job, "policy", pinned, "gymfleet.host.policy", variables, own)
+    template["metadata"]["labels"] |= policy_label(position)
+    return owned_pod(job, "policy", template)
 
 
 def server_pod(job: RolloutJob, pinned: Pinned, position: int | None = None) -> Object:
@@ -51,9 +49,9 @@ def server_pod(job: RolloutJob, pinned: Pinned, position: int | None = None) -> 
         "livenessProbe": health | {"periodSeconds": 10, "failureThreshold": 2},
     }
     variables = {"PORT": str(server.port), "PYTHONUNBUFFERED": "1"}
-    return _pod(
-        job, "server", pod_template(job, "server", pinned, None, variables, {"containers": [main]}), position
-    )
+    template = pod_template(job, "server", pinned, None, variables, {"containers": [main]})
+    template["metadata"]["labels"] |= policy_label(position)
+    return owned_pod(job, "server", template)
 
 
 def key_variables(spec: Spec) -> list[Object]:
@@ -67,8 +65,3 @@ def key_variables(spec: Spec) -> list[Object]:
         }
         for secret, variable in spec.key_variables.items()
     ]
-
-
-def _pod(job: RolloutJob, role: str, template: Object, position: int | None) -> Object:
-    template["metadata"]["labels"] |= policy_label(position)
-    return owned_pod(job, role, template)

@@ -39,7 +39,7 @@ def default_size(job: RolloutJob, role: str, container: str) -> Size:
 
 
 def _disk_mib(spec: Spec, role: str) -> int:
-    """Room for each list of requirements that the pod installs. Without any, it asks for nothing."""
+    """Room for each list of requirements that the pod installs. A pod without any asks for no disk."""
     installs = role != "server" and (role != "driver" or spec.driver)
     lists = [installs and spec.requirements, role == "worker" and spec.env.requirements]
     return sum(_REQUIREMENTS_MIB for lines in lists if lines)

@@ -25,13 +25,13 @@ def source_claim(job: RolloutJob) -> Object:
 
 
 def _claim(job: RolloutJob, role: str, name: str, size: str) -> Object:
-    """It names no StorageClass, so it gets the default one."""
+    """A claim that names no StorageClass, and so gets the default one."""
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
     return owned(job, role, "v1", "PersistentVolumeClaim", name=name) | {"spec": spec}
 
 
 def output_access(job: RolloutJob, container: str, claim: str | None) -> Object:
-    """What lets that container reach the job's bucket, or that claim, to merge over its pod's spec."""
+    """The patch of a pod spec that gives the container that claim, or else the Secret of the job's bucket."""
     output = job.spec.results
     if claim:
         mount = {"name": OUTPUT_VOLUME, "mountPath": names.OUTPUT_MOUNT}
@@ -53,7 +53,8 @@ def claim_of(driver_job: Object) -> str | None:
 
 def fault_reports(job: RolloutJob, reports_by_file: dict[str, str]) -> Object:
     """The ConfigMap with as many of the latest reports as fit. Their names sort by time."""
-    data, room = {}, _MAX_REPORT_BYTES
+    data = {}
+    room = _MAX_REPORT_BYTES
     for name in sorted(reports_by_file, reverse=True)[:LATEST_FAULTS]:
         size = len(reports_by_file[name].encode())
         if size <= room:

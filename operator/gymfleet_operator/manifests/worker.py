@@ -5,10 +5,10 @@ import math
 from gymfleet.spec import names
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.status import Pinned
-from gymfleet_operator.manifests.containers import container, status_container
+from gymfleet_operator.manifests.containers import container, status_container, text_variables
 from gymfleet_operator.manifests.merge import merge_pod_spec
-from gymfleet_operator.manifests.metadata import owned, selector
-from gymfleet_operator.manifests.pod_template import owned_pod, pod_template
+from gymfleet_operator.manifests.metadata import owned, owned_pod, selector
+from gymfleet_operator.manifests.pod_template import pod_template
 from gymfleet_operator.manifests.resources import gpus_of
 from gymfleet_operator.manifests.storage import output_access
 from gymfleet_operator.objects import Object
@@ -59,8 +59,7 @@ def worker_pod(job: RolloutJob, pinned: Pinned, shares_claim: bool = False) -> O
     pod = template["spec"]
     gpus = gpus_of(pod)
     if gpus:
-        main = pod["containers"][0]
-        main["env"] = [*main["env"], {"name": names.GPUS_VARIABLE, "value": str(gpus)}]
+        pod["containers"][0]["env"] += text_variables({names.GPUS_VARIABLE: gpus})
     return owned_pod(job, "worker", template)
 
 

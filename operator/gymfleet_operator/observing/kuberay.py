@@ -9,7 +9,7 @@ from gymfleet_operator.objects import Object
 
 
 async def with_ray_cluster(api: Api, job: RolloutJob) -> RolloutJob:
-    """Without the RayCluster, or the right to read it, KubeRay's defaults apply."""
+    """The job with its RayCluster's settings. If that is missing or forbidden, KubeRay's defaults apply."""
     if not job.spec.ray.cluster:
         return job
     try:
@@ -23,15 +23,18 @@ async def with_ray_cluster(api: Api, job: RolloutJob) -> RolloutJob:
 
 def following(job: RolloutJob, cluster: Object) -> RolloutJob:
     """The job as if it had named what the RayCluster's spec says."""
-    ray, options, head = job.spec.ray, cluster.get("authOptions", {}), cluster.get("headGroupSpec", {})
+    ray = job.spec.ray
+    options, head = cluster.get("authOptions", {}), cluster.get("headGroupSpec", {})
     groups = [*cluster.get("workerGroupSpecs", ()), head]
     accounts = (group.get("template", {}).get("spec", {}).get("serviceAccountName") for group in groups)
     service = head.get("headService", {}).get("metadata", {}).get("name")
     auth = "kubernetes" if options.get("enableK8sTokenAuth") else None
+    if options.get("mode") == "disabled":
+        auth = "none"
     found = {
         "address": service and f"{service}.{job.metadata.namespace}.svc:{names.RAY_PORT}",
         "token_secret": options.get("secretName"),
-        "auth": None if ray.token_secret else "none" if options.get("mode") == "disabled" else auth,
+        "auth": None if ray.token_secret else auth,
         "service_account_name": next(filter(None, accounts), None),
     }
     added = {name: value for name, value in found.items() if value and getattr(ray, name) is None}

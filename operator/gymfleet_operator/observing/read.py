@@ -1,9 +1,9 @@
 """Reads a job's state from the API server and its pods. A stale cache could cause a duplicate pod."""
 
 import asyncio
-import contextlib
 from datetime import UTC, datetime
 from http import HTTPStatus
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -11,17 +11,18 @@ from gymfleet.spec import names
 from gymfleet.spec.config_map import files_of, hash_of
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.reports import DriverReport, RayReport, WorkerReport
-from gymfleet.spec.status import Pinned, Status
+from gymfleet.spec.status import Pinned, Status, StatusModel
 from gymfleet_operator.api import Api, ApiError
 from gymfleet_operator.manifests.storage import own_claim
 from gymfleet_operator.objects import Object, Pod, owner_of
 from gymfleet_operator.observing.state import Observed, OwnClaim, final_report, followed_config_map
 
 _PODS_AT_ONCE = 64
+Report = TypeVar("Report", bound=StatusModel)
 
 
 async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status, pinned: Pinned) -> Observed:
-    """Reads all that a pass needs to know about a job. It changes nothing."""
+    """Reads all that a pass needs to know about a job, and changes nothing."""
     namespace, name = job.metadata.namespace, job.metadata.name
     queue = {key: value for key, value in metadata.get("labels", {}).items() if key in names.QUEUE_LABELS}
     seen = Observed(job, metadata["generation"], previous, pinned, datetime.now(UTC), queue)
@@ -42,17 +43,16 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
         seen.shares_claim = bool(claim and "ReadWriteMany" in claim["spec"].get("accessModes", ()))
     driver_uid = seen.driver_job["metadata"]["uid"] if seen.driver_job and seen.owns(seen.driver_job) else ""
     for body in await api.find("Pod", namespace, labelSelector=f"{names.JOB_LABEL}={name}"):
-        if (seen.owns(body) and not Pod(body).terminating) or owner_of(body) == driver_uid:
-            seen.pods.append(Pod(body))
-        elif seen.owns(body) and Pod(body).is_lost(seen.now):
-            seen.left_behind.append(Pod(body))
+        pod = Pod(body)
+        if (seen.owns(body) and not pod.terminating) or owner_of(body) == driver_uid:
+            seen.pods.append(pod)
+        elif seen.owns(body) and pod.is_lost(seen.now):
+            seen.left_behind.append(pod)
     if not previous.finished:
         await ask_pods(api, seen)
         for position, role, _ in seen.wanted_policy_pods:
-            service = role == "server" and await api.get(
-                "Service", namespace, names.server_service(name, position)
-            )
-            if service:
+            if role == "server":
+                service = await api.get("Service", namespace, names.server_service(name, position))
                 seen.server_services[position] = service
         for pod in seen.with_role("source"):
             if job.spec.upload and pod.address:
@@ -63,7 +63,7 @@ async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status,
 
 
 async def _own_claim(api: Api, job: RolloutJob) -> OwnClaim:
-    """A dry run shows whether there is a default StorageClass, and needs no right outside the namespace."""
+    """Finds the job's own claim, or whether it could have one."""
     wanted = own_claim(job)
     # A full quota would refuse the dry run of a claim that the job already has.
     if present := await api.get(wanted["kind"], job.metadata.namespace, wanted["metadata"]["name"]):
@@ -73,6 +73,7 @@ async def _own_claim(api: Api, job: RolloutJob) -> OwnClaim:
     if job.spec.summary_only:
         return OwnClaim("unwanted")
     try:
+        # A dry run shows whether there is a default StorageClass, and needs no right outside the namespace.
         claim = await api.create(wanted, dryRun="All")
     except ApiError as error:
         will_pass = error.will_pass or error.status == HTTPStatus.CONFLICT
@@ -80,42 +81,45 @@ async def _own_claim(api: Api, job: RolloutJob) -> OwnClaim:
     return OwnClaim("allowed" if claim["spec"].get("storageClassName") else "no class")
 
 
+async def _report_of(api: Api, pod: Pod, model: type[Report]) -> Report | None:
+    """The pod's report, or None if it gives no valid one."""
+    reply = await api.ask_pod(pod.body) if pod.address else None
+    try:
+        return model.model_validate_json(reply) if reply else None
+    except ValidationError:
+        return None
+
+
 async def ask_watcher(api: Api, seen: Observed) -> None:
     """Puts the watcher's latest report on Ray into `seen`."""
     seen.ray_report = None
     for pod in seen.with_role(seen.job.spec.ray.role):
-        reply = pod.address and await api.ask_pod(pod.body)
-        if reply:
-            with contextlib.suppress(ValidationError):
-                seen.ray_report = RayReport.model_validate_json(reply)
+        seen.ray_report = await _report_of(api, pod, RayReport) or seen.ray_report
 
 
 async def ask_pods(api: Api, seen: Observed) -> None:
     """Puts the reports and faults of the workers and of gymfleet's own driver into `seen`."""
     turns = asyncio.Semaphore(_PODS_AT_ONCE)
 
-    async def ask(pod: Pod) -> None:
+    async def ask_worker(pod: Pod) -> None:
         async with turns:
-            reply = pod.address and await api.ask_pod(pod.body)
-        if reply:
-            with contextlib.suppress(ValidationError):
-                if pod.role == "driver":
-                    seen.driver_report = report = DriverReport.model_validate_json(reply)
-                    seen.tallies[pod.name] = report.faults
-                else:
-                    seen.worker_reports[pod.name] = WorkerReport.model_validate_json(reply)
-                    seen.tallies[pod.name] = seen.worker_reports[pod.name].faults
-
-    collectors = seen.with_role("driver") if seen.job.spec.built_in_work else []
-    await asyncio.gather(*map(ask, collectors + seen.with_role("worker")))
-    for pod in collectors:
-        report = final_report(pod)
+            report = await _report_of(api, pod, WorkerReport)
         if report:
+            seen.worker_reports[pod.name] = report
             seen.tallies[pod.name] = report.faults
+
+    async def ask_driver(pod: Pod) -> None:
+        progress = await _report_of(api, pod, DriverReport)
+        seen.driver_report = progress or seen.driver_report
+        if report := final_report(pod) or progress:
+            seen.tallies[pod.name] = report.faults
+
+    drivers = seen.with_role("driver") if seen.job.spec.built_in_work else []
+    await asyncio.gather(*map(ask_driver, drivers), *map(ask_worker, seen.with_role("worker")))
 
 
 async def _read_warnings(api: Api, seen: Observed, driver_uid: str) -> None:
-    """A volume that will not mount, and a Job's refused pod, show only in Events."""
+    """Reads the Events of what is stuck: only they show a volume that will not mount, or a refused pod."""
     stuck = {pod.role: pod.metadata["uid"] for pod in reversed(seen.pods) if pod.placed and not pod.started}
     if driver_uid and all(pod.ended for pod in seen.with_role("driver")):
         stuck["driver"] = driver_uid

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, get_args
 
-from gymfleet.spec import names
 from gymfleet.spec.faults import ID_PATTERN, Kind
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.policy import Server, Shared
@@ -14,14 +13,14 @@ from gymfleet.spec.reports import DriverReport, FaultTally, RayReport, WorkerRep
 from gymfleet.spec.status import LATEST_FAULTS, EvaluationStatus, FaultBrief, Faults, Pinned, Status
 from gymfleet_operator.manifests.metadata import revision
 from gymfleet_operator.manifests.storage import claim_of
-from gymfleet_operator.objects import Object, Pod, label_of, owner_of
+from gymfleet_operator.objects import Object, Pod, owner_of
 
 _MAX_MESSAGE = 300
 
 
 @dataclass(frozen=True)
 class OwnClaim:
-    """How it stands with the claim that a job gets for its results. `cause` is why it cannot be made."""
+    """The state of the claim that a job gets for its results. `cause` is why the claim cannot be made."""
 
     state: Literal["exists", "allowed", "unwanted", "no class", "refused", "not yet"]
     cause: str = ""
@@ -38,17 +37,17 @@ class Observed:
     now: datetime
     queue_labels: dict[str, str] = field(default_factory=dict)
     resource_version: str = ""
-    # Without those that are being deleted, except the driver's, whose final report still counts.
+    # Pods that are being deleted are left out, except the driver's, whose final report still counts.
     pods: list[Pod] = field(default_factory=list)
-    # Those of the others that a lost node has left behind.
+    # Deleted pods, other than the driver's, that a lost node will never end.
     left_behind: list[Pod] = field(default_factory=list)
     service: Object | None = None
     source_service: Object | None = None
     # Whether the source pod has the folder that the spec names.
     has_upload: bool = False
     gateway_service: Object | None = None
-    # By the position of their policy, which is None outside an evaluation.
-    server_services: dict[int | None, Object] = field(default_factory=dict)
+    # The servers' Services, by their policy's position, which is None outside an evaluation.
+    server_services: dict[int | None, Object | None] = field(default_factory=dict)
     driver_job: Object | None = None
     # Asked only when a driver is to be created, and `output` names no place.
     own_claim: OwnClaim | None = None
@@ -114,7 +113,7 @@ class Observed:
 
     @property
     def evaluation(self) -> EvaluationStatus | None:
-        """The driver's latest word on it. One that is starting or does not answer changes nothing."""
+        """The evaluation's latest progress. A driver that is starting or silent leaves it as it was."""
         return (self.driver_report and self.driver_report.evaluation) or self.previous.evaluate
 
     @property
@@ -123,9 +122,8 @@ class Observed:
         spec = self.job.spec
         if not spec.evaluate:
             return [(None, *spec.policy_pods)] if spec.policy_pods else []
-        playing = (
-            {it.name for it in self.evaluation.policies if it.state == "Running"} if self.evaluation else ()
-        )
+        progress = self.evaluation or EvaluationStatus()
+        playing = {policy.name for policy in progress.policies if policy.state == "Running"}
         policies = [(at, it) for at, it in enumerate(spec.evaluate.policies) if it.name in playing]
         return [(at, *it.pods) for at, it in policies[: spec.evaluate.parallel_policies] if it.pods]
 
@@ -135,21 +133,13 @@ class Observed:
         return any(pod.ready for pod in self.with_role(self.job.spec.ray.role))
 
     def idle_seconds(self, worker: Pod) -> int | None:
-        """How long it has had no Ray work: 0 if it is busy, and None if that is not known."""
+        """How long the worker has had no Ray work: 0 if it is busy, and None if that is not known."""
         report = self.worker_reports.get(worker.name)
         return self.ray_report.idle_seconds.get(report.ray_node or "") if report and self.ray_report else None
 
-    def with_role(self, role: str) -> list[Pod]:
-        """The job's pods of that role."""
-        return [pod for pod in self.pods if pod.role == role]
-
-    def of_policy(self, position: int | None) -> list[Pod]:
-        """The pods of the policy at that position."""
-        pods, label = (
-            self.with_role("policy") + self.with_role("server"),
-            None if position is None else str(position),
-        )
-        return [pod for pod in pods if label_of(pod.body, names.POLICY_LABEL) == label]
+    def with_role(self, *roles: str) -> list[Pod]:
+        """The job's pods of these roles, in that order."""
+        return [pod for role in roles for pod in self.pods if pod.role == role]
 
     def owns(self, body: Object | None) -> bool:
         """Whether that object belongs to this job."""
@@ -184,7 +174,8 @@ def new_source(seen: Observed) -> str | None:
 def faults_of(seen: Observed) -> Faults | None:
     """All the job's faults. Pods count from their start, so only what the status lacks is added."""
     before = seen.previous.faults or Faults()
-    counts, latest = Counter(before.counts), {brief.id: brief for brief in before.latest}
+    counts = Counter(before.counts)
+    latest = {brief.id: brief for brief in before.latest}
     silent = {pod.name for pod in seen.pods} - seen.tallies.keys()
     # A pod that did not answer keeps its note, and one whose agent has restarted gets a new one.
     counted = {key: note for key, note in before.counted.items() if key.partition("/")[0] in silent}

@@ -31,7 +31,7 @@ class Create:
 
     part: Part
     then: tuple["Delete", ...] = ()
-    # For a part of one of `evaluate.policies`, its position there.
+    # The position in `evaluate.policies` of the policy that the part belongs to.
     policy: int | None = None
     # Nodes that a worker is to keep off, if others have room.
     away_from: tuple[str, ...] = ()
@@ -69,15 +69,7 @@ class SetBudget:
     min_available: int
 
 
-@dataclass(frozen=True)
-class RemoveBudget:
-    """Remove the PodDisruptionBudget of a job that is gone or cannot be read."""
-
-    namespace: str
-    job: str
-
-
-Action = Create | Delete | SaveFaultReports | SetNetworkPolicy | SetBudget | RemoveBudget
+Action = Create | Delete | SaveFaultReports | SetNetworkPolicy | SetBudget
 
 
 def delete_pod(pod: Pod, why: str) -> Delete:

@@ -1,4 +1,4 @@
-"""How many workers a job should have. It goes by Ray's demand, and never writes the spec."""
+"""How many workers a job should have. Autoscaling goes by Ray's demand, and never writes the spec."""
 
 import math
 from dataclasses import dataclass
@@ -28,7 +28,8 @@ class DesiredSize:
 
 def desired_size(seen: Observed) -> DesiredSize:
     """`spec.replicas`, or with autoscaling what Ray's demand needs. Without a fresh report it stays."""
-    spec, scaling, report = seen.job.spec, seen.job.spec.autoscaling, seen.ray_report
+    spec, scaling = seen.job.spec, seen.job.spec.autoscaling
+    report = seen.ray_report
     if not scaling:
         return DesiredSize(spec.replicas)
 
@@ -49,7 +50,7 @@ def desired_size(seen: Observed) -> DesiredSize:
     if report.calm_seconds < scaling.idle_seconds:
         return DesiredSize(present, limit)
     workers = [pod for pod in seen.with_role("worker") if not pod.ended]
-    # The updated workers are idle or starting then, and the places that went would be those of the busy ones.
+    # During an update the size is held: the idle workers are the new ones, and the busy old ones would go.
     current = seen.worker_revision
     if any(pod.revision != current and not is_spare(pod, seen) for pod in workers):
         return DesiredSize(present, limit)
@@ -67,7 +68,7 @@ def is_spare(pod: Pod, seen: Observed) -> bool:
 
 
 def _unused_seconds(pod: Pod, seen: Observed) -> float:
-    """0 if that is not known."""
+    """How long the worker has been idle or outside Ray, or 0 if that is not known."""
     report = seen.worker_reports.get(pod.name)
     if report and report.ray_node:
         return seen.idle_seconds(pod) or 0
@@ -77,7 +78,8 @@ def _unused_seconds(pod: Pod, seen: Observed) -> float:
 
 def _worker_resources(seen: Observed) -> Resources:
     """What a new worker tells Ray that it has."""
-    job, simulators = seen.job, seen.job.spec.simulators_per_replica
+    job = seen.job
+    simulators = job.spec.simulators_per_replica
     offer = {names.ray_resource(job.metadata.namespace, job.metadata.name): float(simulators)}
     try:
         pod = worker_pod(job, seen.pinned)["spec"]
@@ -87,7 +89,8 @@ def _worker_resources(seen: Observed) -> Resources:
     gpus = gpus_of(pod) or job.spec.rendering.gpus_used
     if gpus:
         offer["GPU"] = gpus
-    cpus, memory = math.ceil(amount(resources["requests"]["cpu"])), int(amount(resources["limits"]["memory"]))
+    cpus = math.ceil(amount(resources["requests"]["cpu"]))
+    memory = int(amount(resources["limits"]["memory"]))
     return offer | {"CPU": max(simulators, cpus), "memory": memory - memory // names.OBJECT_STORE_SHARE}
 
 
@@ -96,7 +99,7 @@ def _how_many_fit(demand: Demand, free: Resources) -> int:
 
 
 def _workers_for(demands: list[Demand], offer: Resources) -> int:
-    """First fit, the largest requests first. Workers that are filled alike are counted, not listed."""
+    """How many new workers hold the demands, by first fit. Workers that are filled alike form a group."""
     groups: list[tuple[int, Resources]] = []
     for demand in sorted(demands, key=lambda demand: _how_many_fit(demand, offer)):
         left, refilled = demand.count, []

@@ -76,9 +76,9 @@ def failure_of(pod: Pod, seen: Observed) -> WorkerReport | None:
     ):
         return report
     # An agent that is killed together with its simulator cannot count, or tell.
-    main = next((container for container in pod.containers if container["name"] == "worker"), {})
+    main = pod.main_status
     last = main.get("lastState", {}).get("terminated", {})
-    crash_loop = main.get("state", {}).get("waiting", {}).get("reason") == "CrashLoopBackOff"
+    crash_loop = pod.main_state.get("waiting", {}).get("reason") == "CrashLoopBackOff"
     never_ready = not (pod.ready or seen.previous.env_has_started)
     out_of_memory = last.get("reason") == "OOMKilled" and main.get("restartCount", 0) >= _OOM_RESTARTS
     if out_of_memory and (crash_loop or never_ready):
@@ -88,19 +88,17 @@ def failure_of(pod: Pod, seen: Observed) -> WorkerReport | None:
 
 
 def why_failing(pod: Pod, seen: Observed) -> str:
-    """For the Event of its replacement."""
+    """The cause that the Event of a failing worker's replacement names."""
     report = failure_of(pod, seen)
     if report and report.reason == ENV_FAILED:
         return "it cannot keep a simulator alive"
-    return (
-        "its episodes fail, and other workers' do not"
-        if report and report.ready
-        else "it cannot reach the head"
-    )
+    if report and report.ready:
+        return "its episodes fail, and other workers' do not"
+    return "it cannot reach the head"
 
 
 def _is_cut_off(pod: Pod, report: WorkerReport, seen: Observed) -> bool:
-    """The head must be known to take workers, or a new pod would fare no better."""
+    """Whether the worker cannot reach a head that takes others, so that a new pod may fare better."""
     heads = seen.with_role(seen.job.spec.ray.role)
     waited = min(pod.unready_seconds(seen.now), max((it.ready_seconds(seen.now) for it in heads), default=0))
     if report.reason != "RayUnreachable" or waited < CUT_OFF_SECONDS:
@@ -116,7 +114,7 @@ def _fails_alone(report: WorkerReport, seen: Observed) -> bool:
 
 
 def _succeeds(report: WorkerReport) -> bool:
-    """Just now: an idle simulator says nothing about the present work."""
+    """Whether the worker finishes episodes right now. An idle simulator says nothing of the present work."""
     return any(it.has_finished and it.steps_per_second and not it.failed_in_a_row for it in report.simulators)
 
 

@@ -14,11 +14,13 @@ DEADLINE_EXCEEDED = "DeadlineExceeded"
 
 
 def seconds_left(spec: Spec, status: Status, now: datetime) -> float | None:
-    """Until the deadline or, once the job has ended, its deletion. None if it has none, and 0 once due."""
+    """Seconds to the job's deadline or, once it has ended, to its deletion. None if there is no limit."""
     if status.finished:
         since, limit = status.completion_time, spec.ttl_seconds_after_finished
+    elif spec.suspend:
+        return None
     else:
-        since, limit = None if spec.suspend else status.start_time, spec.active_deadline_seconds
+        since, limit = status.start_time, spec.active_deadline_seconds
     if since is None or limit is None:
         return None
     return max(0.0, limit - (now - datetime.fromisoformat(since)).total_seconds())
@@ -52,19 +54,18 @@ def driver_result(seen: Observed) -> DriverReport | None:
         how = _how_it_ended(drivers[-1], seen) if drivers else ""
         if how and seen.job.spec.driver and not seen.job.spec.backoff_limit:
             return DriverReport(error=f"the driver {how}")
-        cause = how and f"; the last one {how}"
+        cause = f"; the last one {how}" if how else ""
         return DriverReport(error=f"the driver failed more often than spec.backoffLimit allows{cause}")
-    if "Complete" in holding and not seen.job.spec.collect:
+    if "Complete" not in holding:
+        return None
+    collect = seen.job.spec.collect
+    if not collect:
         return DriverReport()
-    if "Complete" in holding:
-        lost = "the driver's pod was removed before its final summary was read"
-        summary = seen.previous.collect or Summary()
-        collect = seen.job.spec.collect
-        assert collect
-        left_out = summary.failed_episodes if collect.keep == "all" else 0
-        final = {"episodes": collect.episodes - left_out, "warnings": [*summary.warnings, lost]}
-        return DriverReport(summary=summary.model_copy(update=final))
-    return None
+    lost = "the driver's pod was removed before its final summary was read"
+    summary = seen.previous.collect or Summary()
+    left_out = summary.failed_episodes if collect.keep == "all" else 0
+    final = {"episodes": collect.episodes - left_out, "warnings": [*summary.warnings, lost]}
+    return DriverReport(summary=summary.model_copy(update=final))
 
 
 def _how_it_ended(driver: Pod, seen: Observed) -> str:

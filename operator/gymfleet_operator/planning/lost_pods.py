@@ -12,17 +12,17 @@ _NODE_LOST = "its node is lost"
 
 
 def seconds_out_of_ray(worker: Pod, seen: Observed) -> int | None:
-    """Since Ray gave this worker up, if it has and the worker has not come back."""
+    """Seconds since Ray gave this worker up. None if it has not, or if the worker has come back."""
     seconds = seen.ray_report.lost_seconds.get(worker.address or "") if seen.ray_report else None
     if seconds is None:
         return None
-    # Otherwise it was an earlier container, or an earlier pod with the same address.
+    # What Ray gave up may be an earlier container, or an earlier pod with the same address.
     running = seen.now - datetime.fromisoformat(worker.main_state["running"]["startedAt"])
     return seconds if running.total_seconds() > seconds + 5 else None
 
 
 def silent_workers(seen: Observed) -> list[Pod]:
-    """Those that answer neither Ray nor the operator."""
+    """The workers that answer neither Ray nor the operator."""
     unheard = (pod for pod in seen.with_role("worker") if pod.name not in seen.worker_reports)
     return [pod for pod in unheard if (seconds_out_of_ray(pod, seen) or 0) >= _KUBELET_SECONDS]
 

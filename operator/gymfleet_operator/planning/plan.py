@@ -12,14 +12,13 @@ from gymfleet_operator.planning.actions import (
     Action,
     Create,
     Delete,
-    RemoveBudget,
     SaveFaultReports,
     SetBudget,
     SetNetworkPolicy,
     delete_pod,
 )
 from gymfleet_operator.planning.failing_workers import ENV_FAILED
-from gymfleet_operator.planning.keeping import keep
+from gymfleet_operator.planning.keeping import keep, plan_policy_pods
 from gymfleet_operator.planning.lifetime import (
     DEADLINE_EXCEEDED,
     driver_result,
@@ -28,7 +27,6 @@ from gymfleet_operator.planning.lifetime import (
     seconds_left,
 )
 from gymfleet_operator.planning.lost_pods import plan_lost_pods
-from gymfleet_operator.planning.policy_pods import plan_policy_pods
 from gymfleet_operator.planning.workers import plan_workers, why_it_ended
 
 _TOKEN_LOST = "the Ray token's Secret was deleted"
@@ -54,18 +52,14 @@ def plan_budget(seen: Observed, status: Status, refused: bool) -> list[Action]:
 
     The workers have a disruption budget only for as long as evicted ones are being replaced.
     """
-    workers, wanted = seen.with_role("worker"), status.desired_replicas or 0
+    workers = seen.with_role("worker")
+    wanted = status.desired_replicas or 0
     late = any(pod.unready_seconds(seen.now) > seen.job.spec.drain_seconds for pod in workers)
     # Pods that their node turns away are replaced too soon for any to be late.
     turned_away = any(pod.ended and not why_it_ended(pod, seen) for pod in workers)
     if refused or late or turned_away:
         return [SetBudget(0)]
     return [SetBudget(wanted - math.ceil(wanted * _EVICTED_AT_ONCE))]
-
-
-def plan_unmanaged(namespace: str, job: str) -> list[Action]:
-    """What to do about a job that is gone or has an invalid spec, whose workers are no longer replaced."""
-    return [RemoveBudget(namespace, job)]
 
 
 def _fault_reports(seen: Observed) -> list[Action]:
@@ -97,8 +91,9 @@ def _parts(seen: Observed) -> list[Action]:
 
 
 def _source(seen: Observed) -> list[Action]:
-    """The pod that hands out a large submitted folder. One that works is left as it is."""
-    wanted, current = int(seen.needs_source_pod), revision(seen.job, "source", seen.image)
+    """Plans the pod that hands out a large submitted folder. One that works is left as it is."""
+    wanted = int(seen.needs_source_pod)
+    current = revision(seen.job, "source", seen.image)
     actions, missing = keep(
         wanted, seen.with_role("source"), seen, lambda pod: pod.revision != current and not pod.ready
     )
@@ -118,7 +113,7 @@ def _release(seen: Observed) -> list[Action]:
 
 
 def _stop(seen: Observed, why: str) -> list[Action]:
-    """The driver goes first, since it may need the fleet to write a checkpoint."""
+    """Deletes the driver, and once it has stopped the fleet, which it may need to write a checkpoint."""
     return _delete_driver(seen, why) + ([] if seen.driver_is_running else _delete_fleet(seen, why))
 
 
@@ -154,16 +149,15 @@ def _gateways(seen: Observed) -> list[Action]:
 
 
 def _secret_is_gone(seen: Observed, name: str) -> bool:
-    """The operator may not read Secrets, so it learns this from a container that cannot start."""
+    """Whether a container cannot start for lack of that Secret. The operator may not read Secrets."""
     complaint = f'secret "{name}" not found'
     return any(complaint in pod.main_state.get("waiting", {}).get("message", "") for pod in seen.pods)
 
 
 def _head(seen: Observed) -> list[Action]:
-    """The job's head, or the watcher of another's."""
+    """Plans the job's head, or the watcher of another's."""
     role = seen.job.spec.ray.role
-    heads = seen.with_role("head") + seen.with_role("watcher")
-    actions, missing = keep(1, heads, seen, lambda pod: _is_outdated(pod, seen))
+    actions, missing = keep(1, seen.with_role("head", "watcher"), seen, lambda pod: _is_outdated(pod, seen))
     if not missing:
         return actions
     holders = tuple(delete_pod(pod, _TOKEN_LOST) for pod in seen.pods if pod.role in ("worker", "policy"))

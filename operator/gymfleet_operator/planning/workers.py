@@ -20,7 +20,8 @@ _SCALED_DOWN = "the job was scaled down"
 
 def plan_workers(seen: Observed) -> list[Action]:
     """The deletions and creations that bring the workers closer to the wanted count and revision."""
-    wanted, current = desired_size(seen).workers, seen.worker_revision
+    wanted = desired_size(seen).workers
+    current = seen.worker_revision
     replaced_for = {pod.name: "it answers neither Ray nor the operator" for pod in silent_workers(seen)}
     replaced_for |= {pod.name: why_failing(pod, seen) for pod in decide_replacements(seen).replace}
     suspects = {pod.node for pod in seen.with_role("worker") if pod.name in replaced_for}
@@ -63,7 +64,7 @@ def _is_of_no_use(pod: Pod, seen: Observed) -> bool:
 
 
 def _removal_order(pod: Pod, seen: Observed) -> tuple[object, ...]:
-    """Those that autoscaling has given up; then the unready, the idle, and those with the fewest leases."""
+    """The key that sorts workers for removal: spare ones first, then unready, idle and least leased."""
     report, idle = seen.worker_reports.get(pod.name), seen.idle_seconds(pod)
     leases = sum(simulator.state == "leased" for simulator in report.simulators) if report else 0
     return (

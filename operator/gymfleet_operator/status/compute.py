@@ -14,6 +14,7 @@ from gymfleet_operator.planning.lifetime import DEADLINE_EXCEEDED, driver_result
 from gymfleet_operator.status.not_ready import NotReady, why_not_ready
 
 _MAX_MESSAGE = 1000
+_STATE_CONDITIONS = ("Ready", "Progressing", "Degraded")
 _OLD_WORKERS_GO_ON = " of the earlier workers go on: "
 # For each type of condition: whether it holds, the reason, and the message.
 Verdicts = dict[str, tuple[bool, str, str]]
@@ -31,8 +32,10 @@ def status_of(seen: Observed, refusals: list[NotReady]) -> Status:
     verdicts: Verdicts = {}
     faults, replacements = previous.faults, previous.replacements
     if not previous.finished:
-        result, decision = driver_result(seen), decide_replacements(seen)
-        faults, replacements = faults_of(seen), decision.replacements
+        result = driver_result(seen)
+        decision = decide_replacements(seen)
+        faults = faults_of(seen)
+        replacements = decision.replacements
         summary = (result or seen.driver_report or DriverReport()).summary
         # A driver that has restarted, or does not answer, must not take the progress back.
         behind = previous.collect and previous.collect.episodes > summary.episodes
@@ -47,7 +50,8 @@ def status_of(seen: Observed, refusals: list[NotReady]) -> Status:
     started = previous.start_time if finished else previous.start_time or timestamp(seen.now)
     each = job.spec.simulators_per_replica
     current = seen.worker_revision
-    host, url = job.ray_address.rpartition(":")[0], job.external_url
+    host = job.ray_address.rpartition(":")[0]
+    url = job.external_url
     return Status(
         phase=phase,
         start_time=None if phase == "Suspended" else started,
@@ -121,7 +125,7 @@ def _renderer(seen: Observed) -> str | None:
 
 
 def _earlier_env_failure(seen: Observed, wanted: int) -> list[NotReady]:
-    """An env's failure is still reported after its fleet has scaled to zero."""
+    """The env's last failure, which is still reported after its fleet has scaled to zero."""
     before = seen.previous.condition("Degraded")
     unchanged = seen.previous.observed_generation == seen.generation
     if wanted or seen.with_role("worker") or not (unchanged and before and before.reason == ENV_FAILED):
@@ -152,7 +156,7 @@ def _scaling(seen: Observed, size: DesiredSize) -> Verdicts:
 
 
 def _dataset(seen: Observed) -> Verdicts:
-    """Whether results are kept is decided when a driver is created, and stands until the next one is."""
+    """The verdict on keeping results, which is made when a driver is created and stands until the next."""
     if seen.own_claim is None:
         return {}
     if seen.own_claim.state == "unwanted":
@@ -163,7 +167,7 @@ def _dataset(seen: Observed) -> Verdicts:
 
 
 def _halted(holding: str, reason: str, message: str) -> Verdicts:
-    over = dict.fromkeys(("Ready", "Progressing", "Degraded"), (False, reason, message))
+    over = dict.fromkeys(_STATE_CONDITIONS, (False, reason, message))
     return over | {holding: (True, reason, message)}
 
 
@@ -189,7 +193,7 @@ def invalid_status(previous: Status, problem: str, generation: int, now: datetim
 
 def _ended(result: DriverReport, work: str) -> Verdicts:
     over = (False, "Finished", "the job has ended")
-    verdicts = {"Ready": over, "Progressing": over, "Degraded": over}
+    verdicts = dict.fromkeys(_STATE_CONDITIONS, over)
     if result.error:
         reason = "RequirementNotMet" if result.unmet else f"{work.title()}Failed"
         return verdicts | {"Failed": (True, reason, result.error)}

@@ -9,7 +9,7 @@ from gymfleet_operator.objects import Object
 from gymfleet_operator.observing.state import new_faults
 
 _WARNING_CONDITIONS = ("Degraded", "ScalingLimited", "Failed")
-# In one pass. The status has the count of all.
+# The most faults that get an Event in one pass. The status counts them all.
 _FAULT_EVENTS = 3
 
 

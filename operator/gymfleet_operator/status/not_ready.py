@@ -11,7 +11,7 @@ from gymfleet_operator.observing.state import Observed, OwnClaim
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _RAY_FAILURES = ("RayUnreachable", "RayTokenRefused", "RayVersionMismatch")
-# For which a name server may go on saying that a new head has no address.
+# How long a name server may go on saying that a new head has no address.
 _DNS_SECONDS = 45
 # Leaves room for the fix in a condition's message.
 _MAX_CAUSE = 500
@@ -112,7 +112,8 @@ def why_not_ready(seen: Observed, workers: int) -> Iterator[NotReady]:
 
 
 def _of_pod(pod: Pod, seen: Observed) -> NotReady:
-    who, settings = f"pod {pod.name}", settings_field(str(pod.role), seen.job.spec)
+    who = f"pod {pod.name}"
+    settings = settings_field(str(pod.role), seen.job.spec)
     if pod.overdue(seen.now):
         return NotReady("PodStuck", f"{who} has not stopped; if its node is lost, it is about to be replaced")
     if pod.ended:
@@ -156,12 +157,10 @@ def _of_container(container: Object, who: str, settings: str) -> NotReady | None
     state = container.get("state", {})
     waiting = state.get("waiting", {})
     if waiting.get("reason") in _PULL_FAILURES:
-        return NotReady(
-            "ImagePullFailed",
-            f"{who} cannot pull {container['image']}: {waiting.get('message', '')[:500]}; "
-            "push or load the image, add a pull secret, or set "
-            + (f"{settings}.image" if container["name"] in ("policy", "server") else "spec.image"),
-        )
+        owner = settings if container["name"] in ("policy", "server") else "spec"
+        cause = f"{who} cannot pull {container['image']}: {waiting.get('message', '')[:_MAX_CAUSE]}"
+        fix = f"push or load the image, add a pull secret, or set {owner}.image"
+        return NotReady("ImagePullFailed", f"{cause}; {fix}")
     last = state.get("terminated") or (waiting and container.get("lastState", {}).get("terminated"))
     if last and (last.get("exitCode") or waiting.get("reason") == "CrashLoopBackOff"):
         return NotReady("ContainerFailed", f"{who} {describe_exit(last, settings)}")

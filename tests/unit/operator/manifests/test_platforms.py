@@ -8,8 +8,8 @@ from gymfleet.spec.load import from_object
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.manifests.driver import driver_job
 from gymfleet_operator.manifests.head import head_pod, watcher_pod
+from gymfleet_operator.manifests.own_files import source_pod
 from gymfleet_operator.manifests.policy import policy_pod
-from gymfleet_operator.manifests.source import source_pod
 from gymfleet_operator.manifests.worker import worker_pod
 from gymfleet_operator.observing.kuberay import following
 from tests.support.jobs import job_body, make_job

@@ -3,8 +3,8 @@ import pytest
 from gymfleet.spec.reports import WorkerReport
 from gymfleet.spec.status import Status
 from gymfleet_operator.manifests.access import Peers
-from gymfleet_operator.planning.actions import RemoveBudget, SaveFaultReports, SetBudget, SetNetworkPolicy
-from gymfleet_operator.planning.plan import plan, plan_budget, plan_unmanaged
+from gymfleet_operator.planning.actions import SaveFaultReports, SetBudget, SetNetworkPolicy
+from gymfleet_operator.planning.plan import plan, plan_budget
 from gymfleet_operator.status.compute import status_of
 from tests.support.jobs import make_job
 from tests.unit.operator.observations import (
@@ -206,10 +206,6 @@ def test_the_budget_is_lifted_when_a_replacement_does_not_come(age, refused, lea
     seen.pods.pop()
     add_pod(seen, "worker", age=age, **PENDING)
     assert plan_budget(seen, status_of(seen, []), refused) == [SetBudget(least)]
-
-
-def test_a_job_that_is_gone_or_invalid_loses_only_its_budget():
-    assert plan_unmanaged("team", "job") == [RemoveBudget("team", "job")]
 
 
 @pytest.mark.parametrize("ready", [True, False])
