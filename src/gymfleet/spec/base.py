@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
 from pydantic.alias_generators import to_camel
 
 from gymfleet.spec import patterns
@@ -32,12 +32,17 @@ class Rule:
     holds: Callable[[Any], bool] | None = None
 
 
-def require_small(name: str, value: object, limit: int) -> None:
-    """For a validator. `limit` is in bytes of JSON."""
+def require_small(subject: str, value: Any, limit: int) -> Any:
+    """Returns the value, or raises ValueError if its JSON has more than `limit` bytes."""
     if (size := len(json.dumps(value))) > limit:
-        raise ValueError(
-            f"{name} is {size:,} bytes as JSON, and the limit is {limit:,}; put the bulk in a file"
-        )
+        fix = "put large values in a file that your code reads"
+        raise ValueError(f"{subject} is {size:,} bytes as JSON, and the limit is {limit:,}; {fix}")
+    return value
+
+
+def at_most_bytes(limit: int) -> AfterValidator:
+    """The annotation that limits the size of a field's JSON."""
+    return AfterValidator(lambda value: require_small("the value", value, limit))
 
 
 def _add_rules(schema: dict[str, Any], model: type["Model"]) -> None:
@@ -66,5 +71,5 @@ class Model(BaseModel):
         return self
 
     def plain(self) -> dict[str, Any]:
-        """As written in a manifest. Defaults are left out, so a field added later changes no hash."""
+        """The fields as a manifest has them. Defaults are left out, so a new field changes no hash."""
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)

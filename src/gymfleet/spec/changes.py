@@ -2,6 +2,8 @@
 
 from gymfleet.spec.base import Rule
 
+_RAY_FIELDS = ("ray.address", "ray.cluster", "ray.tokenSecret", "ray.auth")
+
 
 def _fixed_if_finite(field: str, unchanged: str | None = None) -> Rule:
     unchanged = unchanged or f"self.{field} == oldSelf.{field}"
@@ -26,7 +28,7 @@ def _same_or_absent(field: str) -> str:
 
 
 def _fixed_in_policy(part: str, always_set: tuple[str, ...], optional: tuple[str, ...] = ()) -> list[Rule]:
-    """The driver has these from its start. The resources of the policy's pods may change."""
+    """The rules for `shared` or `server`, which the driver reads at its start. Resources may change."""
     path = f"collect.{part}"
     same = {name: f"self.{path}.{name} == oldSelf.{path}.{name}" for name in always_set}
     same |= {name: _same_or_absent(f"{path}.{name}") for name in optional}
@@ -53,11 +55,7 @@ RULES_ON_CHANGES = (
     _fixed_if_finite("envsPerSimulator"),
     *(
         _fixed_if_finite(field, _same_or_absent(field))
-        for field in ("source", "largeFiles", "requirements", "output", "backoffLimit")
-    ),
-    *(
-        _fixed_if_finite(field, _same_or_absent(field))
-        for field in ("ray.address", "ray.cluster", "ray.tokenSecret", "ray.auth")
+        for field in ("source", "largeFiles", "requirements", "output", "backoffLimit", *_RAY_FIELDS)
     ),
     _fixed_in("collect", "episodes"),
     _fixed_in("collect", "policy"),

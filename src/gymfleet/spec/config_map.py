@@ -21,7 +21,7 @@ class BadConfigMap(ValueError):
 
 
 def files_of(config_map: dict[str, Any]) -> dict[str, bytes]:
-    """It refuses what the API server would."""
+    """The ConfigMap's files by name. Raises BadConfigMap for what the API server would refuse."""
     files: dict[str, bytes] = {}
     for section in ("data", "binaryData"):
         entries = config_map.get(section) or {}
@@ -36,7 +36,7 @@ def files_of(config_map: dict[str, Any]) -> dict[str, bytes]:
 
 
 def hash_of(files: Iterable[tuple[str, bytes]]) -> str:
-    """Of names and contents, in any order."""
+    """A hash of the files' names and contents, which does not depend on their order."""
     each = sorted((name, hashlib.sha256(content).hexdigest()) for name, content in files)
     return hashlib.sha256(repr(each).encode()).hexdigest()[:16]
 

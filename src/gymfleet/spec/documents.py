@@ -63,7 +63,8 @@ def holds_arguments(path: FieldPath) -> bool:
 
 
 def _documents(data: bytes) -> list[Document]:
-    composer, documents = _LimitedComposer(data), []
+    composer = _LimitedComposer(data)
+    documents = []
     while composer.check_node():
         documents.append(_Reader(composer.get_node()).document)
     return [document for document in documents if document.value is not None]
@@ -80,7 +81,7 @@ def _syntax_error(error: yaml.YAMLError, data: bytes) -> DocumentError:
 
 
 def _mistake_in_braces(previous: Any, key: str) -> str | None:
-    """For a key without a value, which is what is left when an entry is cut at the wrong place."""
+    """Explains a key without a value, which is what is left when an entry is cut at the wrong place."""
     if re.fullmatch(r"[^:\s]+:\S+", key):
         name, _, value = key.partition(":")
         return f"{key:.80} is read as one word; put a space after the colon, as {name:.40}: {value:.40}"
@@ -100,11 +101,12 @@ class _LimitedComposer(Composer, BaseResolver):
         self.peek_event = parser.peek_event
         self.get_event = parser.get_event
         self._depth = self._values = 0
-        # Only of finished nodes, so that none can hold itself.
+        # The values in each node. Only finished nodes are here, so that none can hold itself.
         self._sizes: dict[Any, int] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event, before = self.peek_event(), self._values
+        event = self.peek_event()
+        before = self._values
         line = event.start_mark.line + 1
         if isinstance(parent, yaml.MappingNode) and index is None:
             if not isinstance(event, yaml.ScalarEvent):

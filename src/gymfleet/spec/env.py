@@ -1,14 +1,14 @@
 """`spec.env`"""
 
-import json
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 from pydantic.alias_generators import to_snake
 
 from gymfleet.spec import patterns
-from gymfleet.spec.base import MAX_INT32, FreeForm, Model, Rule
+from gymfleet.spec.base import MAX_INT32, FreeForm, Model, Rule, require_small
 from gymfleet.spec.capabilities import Capabilities, capabilities_of
 from gymfleet.spec.external import External
 from gymfleet.spec.instruction import Instruction
@@ -28,7 +28,7 @@ _LIKE_PLACEHOLDER = re.compile(r"\$[{(]?\s*(ep[a-z_]*|index|seed)\s*[})]?", re.I
 
 
 def _without_misspelt_placeholder(entries: dict[str, Any]) -> dict[str, Any]:
-    """As text it would give every episode the same start."""
+    """Refuses a misspelt `$episode`, which as plain text would give every episode the same start."""
     for match in (match for text in texts_in(entries) for match in _LIKE_PLACEHOLDER.finditer(text)):
         if not match[0].startswith(PLACEHOLDER) or (match[0] == match.string != PLACEHOLDER):
             raise ValueError(f"has {match[0]:.40}; write {PLACEHOLDER} for the episode's number in its task")
@@ -178,12 +178,7 @@ class Env(Model):
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
-        size = len(json.dumps(self.plain()))
-        if size > MAX_ENV_BYTES:
-            raise ValueError(
-                f"is {size:,} bytes as JSON, and the limit is {MAX_ENV_BYTES:,}; "
-                "put large arguments in a file that the env reads"
-            )
+        require_small("the env", self.plain(), MAX_ENV_BYTES)
         return self
 
     @model_validator(mode="after")
@@ -193,20 +188,21 @@ class Env(Model):
         return self
 
     @property
+    def _by_task(self) -> Mapping[str | None, "Task | Env"]:
+        """The tasks by name. Without any, the env stands in for one, under None."""
+        return {task.name: task for task in self.tasks} or {None: self}
+
+    @property
     def instructions(self) -> dict[str | None, str | dict[str, str]]:
-        """By the name of each task that has one, or under None in a job without tasks."""
-        given: dict[str | None, Instruction | None] = {t.name: t.instruction for t in self.tasks} or {
-            None: None
-        }
-        return {name: found for name, own in given.items() if (found := own or self.instruction)}
+        """Each task's instruction, if it has one. In a job without tasks the key is None."""
+        given = {name: task.instruction or self.instruction for name, task in self._by_task.items()}
+        return {name: instruction for name, instruction in given.items() if instruction}
 
     @property
     def success_rules(self) -> dict[str | None, list[str | None]]:
-        """The key and `when`, by task as in `instructions`."""
-        given: dict[str | None, Success | None] = {task.name: task.success for task in self.tasks} or {
-            None: None
-        }
-        return {name: [it.key, it.when] for name, own in given.items() if (it := own or self.success)}
+        """Each task's success key and `when`, keyed as in `instructions`."""
+        given = {name: task.success or self.success for name, task in self._by_task.items()}
+        return {name: [success.key, success.when] for name, success in given.items() if success}
 
     @property
     def success_keys(self) -> dict[str | None, str | None]:
@@ -214,26 +210,25 @@ class Env(Model):
 
     @property
     def resets(self) -> dict[str | None, list[dict[str, Any]]]:
-        """The options and the attributes, by task as in `instructions`."""
-        options, attributes = self.reset_options, self.reset_attributes
-        given: dict[str | None, list[dict[str, Any]]] = {
-            task.name: [options | task.reset_options, attributes | task.reset_attributes]
-            for task in self.tasks
+        """Each task's reset options and attributes, keyed as in `instructions`."""
+        given = {
+            name: [self.reset_options | task.reset_options, self.reset_attributes | task.reset_attributes]
+            for name, task in self._by_task.items()
         }
-        return {name: both for name, both in (given or {None: [options, attributes]}).items() if any(both)}
+        return {name: both for name, both in given.items() if any(both)}
 
     @property
     def numbers_its_starts(self) -> bool:
         """Whether two episodes of any task differ even if they have the same seed."""
-        return sum(map(uses_number, self.resets.values())) == max(1, len(self.tasks))
+        return sum(map(uses_number, self.resets.values())) == len(self._by_task)
 
     def of_task(self, name: str | None) -> Self:
-        """With that task alone."""
+        """This env with only that task."""
         return self.model_copy(update={"tasks": [task for task in self.tasks if task.name == name]})
 
     @property
     def can(self) -> Capabilities:
-        """What its simulators can do."""
+        """What the env's simulators can do."""
         return capabilities_of(self.type)
 
     @property

@@ -16,8 +16,9 @@ from gymfleet.spec.problems import nearest
 MAX_POLICIES, MAX_SEEDS, MAX_METRICS, MAX_VIDEOS_A_TASK = 32, 2048, 32, 20
 # Times the most tasks, this stays within the indices that episodes can have.
 MAX_EPISODES = 1_000_000
-# It reaches the driver in an environment variable, as the env does.
+# `evaluate` reaches the driver in an environment variable, as the env does.
 MAX_EVALUATE_BYTES = 48 * 1024
+Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
 PolicyName = Annotated[str, Field(pattern=patterns.LINE, max_length=100)]
 Rate = Annotated[float, Field(ge=0, le=1)]
 
@@ -71,10 +72,7 @@ class Evaluate(PodSettings):
     """Each has a `name`, and the fields with which `collect` describes its policy."""
     episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] | None = None
     """How many each policy plays of each task. Set this or `seeds`."""
-    seeds: (
-        Annotated[list[Annotated[int, Field(ge=0, le=2**32 - 1)]], Field(min_length=1, max_length=MAX_SEEDS)]
-        | None
-    ) = None
+    seeds: Annotated[list[Seed], Field(min_length=1, max_length=MAX_SEEDS)] | None = None
     """The env's seed for each episode of each task. Set this or `episodes`."""
     parallel_policies: int = Field(1, ge=1, le=MAX_POLICIES)
     """How many policies are loaded at once. They divide the simulators among them."""
@@ -120,12 +118,8 @@ class Evaluate(PodSettings):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        named = (
-            {"policy": self.require.policy, "notWorseThan": self.require.not_worse_than}
-            if self.require
-            else {}
-        )
-        for field, name in named.items():
+        require = self.require or Require.model_construct()
+        for field, name in (("policy", require.policy), ("notWorseThan", require.not_worse_than)):
             if name is not None and name not in self.names:
                 guess = nearest(name, self.names)
                 hint = f"did you mean {guess}?" if guess else f"there are {', '.join(self.names):.200}"
@@ -134,7 +128,7 @@ class Evaluate(PodSettings):
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
-        require_small("it", self.plain(), MAX_EVALUATE_BYTES)
+        require_small("the evaluation", self.plain(), MAX_EVALUATE_BYTES)
         return self
 
     @property

@@ -20,7 +20,7 @@ Kind = Literal["crash", "hang", "exception", "invalid", "lost"]
 
 
 def _new_id() -> str:
-    """They sort by time."""
+    """A new fault's id. Ids sort by time."""
     now = datetime.now(UTC)
     return f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 16:04x}{secrets.token_hex(3)}"
 
@@ -87,7 +87,7 @@ class Fault(BaseModel):
         return "\n".join(part.strip("\n") for part in (output, self.traceback, self.stack) if part)
 
     def brief(self) -> FaultBrief:
-        """The form in which a job's status lists it."""
+        """The form in which a job's status lists the fault."""
         return FaultBrief(
             id=self.id,
             time=self.time,
@@ -98,7 +98,7 @@ class Fault(BaseModel):
         )
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Writes it as a file for `gymfleet replay`, and returns the path."""
+        """Writes the report as a file for `gymfleet replay`, and returns the path."""
         path = Path(folder, f"{self.id}.json")
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(".new")

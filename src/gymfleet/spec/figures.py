@@ -6,21 +6,21 @@ _NAMES_SHOWN = 3
 
 
 def number(value: float | None) -> str:
-    """With four digits, or a dash for none."""
+    """A number with four significant digits, or a dash for None."""
     if value is None:
         return "-"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def percent(rate: float | None) -> str:
-    """Never 0.0% or 100.0% for a rate that is not."""
+    """A rate as a percentage, which is never rounded to 0.0% or 100.0%."""
     if rate is None:
         return "-"
     return f"{min(max(rate, 0.001), 0.999) if 1e-12 < rate < 1 - 1e-12 else abs(rate):.1%}"
 
 
 def span(interval: Sequence[float] | None, of_rate: bool = False) -> str:
-    """Such as "1.2 to 3.4"."""
+    """An interval in words, such as "1.2 to 3.4"."""
     return " to ".join(map(percent if of_rate else number, interval)) if interval else ""
 
 

@@ -35,7 +35,7 @@ def bucket_variables(place: Output | LargeFiles) -> dict[str, Any]:
 def helper_pod_spec(
     pinned: Pinned, role: str, settings: PodSettings, container: dict[str, Any], volumes: list[Any]
 ) -> dict[str, Any]:
-    """`settings` are the job's own for that role."""
+    """The spec of a pod with this one container. `settings` are the job's own for that role."""
     size = {"cpu": "50m", "memory": "256Mi"}
     defaults = {
         "resources": {"requests": size, "limits": {"memory": size["memory"]}},

@@ -43,7 +43,7 @@ class Manifest:
     job: RolloutJob
     path: Path
     document: Document
-    # Of the ConfigMap that `source` names, if that is in the same file.
+    # The files of the ConfigMap that `source` names, if that is in the same file.
     source_files: dict[str, bytes] | None = None
     # The file's other Kubernetes objects.
     others: Sequence[Document] = ()
@@ -59,7 +59,10 @@ def load(file: str | os.PathLike[str]) -> Manifest:
     path = Path(file)
     try:
         documents = parse(_read(path))
-        document = _only_job(documents)
+        if not documents:
+            raise DocumentError(None, "is empty; it should hold a RolloutJob")
+        objects = [item for document in documents for item in _objects(document)]
+        document = _only_job(objects)
         if document.objections:
             raise document.objections[0]
         body = _drop_nulls(document.value, (), document)
@@ -69,12 +72,12 @@ def load(file: str | os.PathLike[str]) -> Manifest:
         job = from_object(body)
     except ValidationError as error:
         raise ManifestError(_report(error, path, document)) from None
-    others = [item for each in documents for item in _objects(each) if item.value is not document.value]
-    return Manifest(job, path, document, _source_files(job, documents, path), others)
+    others = [item for item in objects if item is not document]
+    return Manifest(job, path, document, _source_files(job, others, path), others)
 
 
 def from_dict(given: Mapping[str, Any]) -> Manifest:
-    """A RolloutJob or just its spec, from Python. Its folder is the working directory."""
+    """Validates a RolloutJob, or just its spec, given in Python. Its folder is the working directory."""
     body = _as_json(given, ())
     if body.keys().isdisjoint({"apiVersion", "kind", "spec"}):
         body = {"spec": body}
@@ -109,12 +112,12 @@ def from_object(body: dict[str, Any]) -> RolloutJob:
     return RolloutJob.model_validate(body)
 
 
-def _source_files(job: RolloutJob, documents: list[Document], path: Path) -> dict[str, bytes] | None:
+def _source_files(job: RolloutJob, objects: list[Document], path: Path) -> dict[str, bytes] | None:
     name = job.spec.source and job.spec.source.config_map
     if not name:
         return None
     config_maps = {}
-    for item in (item for document in documents for item in _objects(document)):
+    for item in objects:
         kind, metadata = str(item.value.get("kind")), item.value.get("metadata")
         if kind == "ConfigMap" and isinstance(metadata, dict):
             config_maps[str(metadata.get("name"))] = item
@@ -153,10 +156,7 @@ def _read(path: Path) -> bytes:
     return data
 
 
-def _only_job(documents: list[Document]) -> Document:
-    if not documents:
-        raise DocumentError(None, "is empty; it should hold a RolloutJob")
-    objects = [item for document in documents for item in _objects(document)]
+def _only_job(objects: list[Document]) -> Document:
     kinds = [str(item.value.get("kind")) for item in objects]
     jobs = [item for item, kind in zip(objects, kinds, strict=True) if kind == names.KIND]
     # A misspelt or missing kind is left for validation to name.

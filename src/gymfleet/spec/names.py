@@ -13,12 +13,12 @@ ROLE_LABEL = f"{GROUP}/role"
 # The position of a pod's policy in `evaluate.policies`.
 POLICY_LABEL = f"{GROUP}/policy"
 REVISION_LABEL = f"{GROUP}/revision"
-# The same on the pods of all jobs that share a Ray cluster.
+# Has one value on the pods of all jobs that share a Ray cluster.
 RAY_CLUSTER_LABEL = f"{GROUP}/ray-cluster"
 # On the Secrets that hold a submitted folder, and the pods that are made for it: the start of its digest.
 UPLOAD_LABEL = f"{GROUP}/upload"
 IMAGE_ANNOTATION = f"{GROUP}/image"
-# On a worker's Ray node.
+# The labels of a worker's Ray node.
 RECIPE_LABEL = f"{GROUP}/recipe"
 EXTERNAL_LABEL = f"{GROUP}/external"
 WORKER_OF_LABEL = f"{GROUP}/worker-of"
@@ -48,11 +48,11 @@ LOG_FORMAT_VARIABLE = "GYMFLEET_LOG_FORMAT"
 GPUS_VARIABLE = "GYMFLEET_GPUS"
 # In a local run, the interpreter that has the requirements.
 PYTHON_VARIABLE = "GYMFLEET_PYTHON"
-# The same for simulators. The unity image names its interpreter in the second.
+# The simulators' interpreter in a local run, and the one that the unity image has for them.
 SIMULATOR_PYTHON_VARIABLE, UNITY_PYTHON_VARIABLE = "GYMFLEET_SIMULATOR_PYTHON", "GYMFLEET_UNITY_PYTHON"
 SOURCE_HASH_VARIABLE = "GYMFLEET_SOURCE_HASH"
 EXTERNAL_URL_VARIABLE, EXTERNAL_TOKEN_VARIABLE = "GYMFLEET_EXTERNAL_URL", "GYMFLEET_EXTERNAL_TOKEN"
-# In a local run, one for each worker, with commas between.
+# The gateway's port. A local run has one for each worker, with commas between.
 GATEWAY_PORT_VARIABLE = "GYMFLEET_GATEWAY_PORT"
 SERVER_KEY_VARIABLE = "GYMFLEET_SERVER_KEY"
 AGENT_SOCKET_VARIABLE = "GYMFLEET_AGENT_SOCKET"
@@ -67,7 +67,7 @@ CPUS_VARIABLE = "GYMFLEET_CPUS"
 # What a caller on the status port must bring to get more than counts, and the header in which it does.
 STATUS_KEY_VARIABLE, STATUS_KEY_HEADER = "GYMFLEET_STATUS_KEY", "X-Gymfleet-Key"
 MEMORY_VARIABLE = "GYMFLEET_MEMORY"
-# For an env that was given in Python: the file that holds it, and a digest of its code.
+# The file that holds an env which was given in Python, and a digest of its code.
 LAUNCHED_ENV_VARIABLE, LAUNCHED_DIGEST_VARIABLE = "GYMFLEET_LAUNCHED_ENV", "GYMFLEET_LAUNCHED_DIGEST"
 # Ray otherwise refuses a process whose Python differs from the head's in its patch version.
 ANY_PYTHON_PATCH = {"RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor"}
@@ -77,7 +77,7 @@ RAY_ACCOUNT_TOKEN = "/var/run/secrets/ray.io/serviceaccount/token"
 # Ray's object store gets one part in this many of a node's memory.
 OBJECT_STORE_SHARE = 4
 
-# Ray then lands in its default folder, so `ray status` works in any of the pods.
+# A pod's scratch folder. Ray's files land in their default place there, so `ray status` works in any pod.
 POD_SCRATCH = "/tmp"
 OUTPUT_MOUNT = "/output"
 SOURCE_MOUNT, IMAGE_FOLDER = "/source", "/app"
@@ -86,13 +86,13 @@ UPLOAD_MOUNT = "/upload"
 DATA_FOLDER, FAULTS_FOLDER, VIDEOS_FOLDER = "data", "faults", "videos"
 SCORES_FOLDER, TRAJECTORIES_FOLDER = "scores", "trajectories"
 JOB_FILE, SUMMARY_FILE, REPORT_FILE = "job.json", "summary.json", "report.html"
-# It is there while a run writes to the folder.
+# This file exists while a run writes to the folder.
 OWNER_FILE = ".owner"
 GPU_RESOURCE = "nvidia.com/gpu"
 REQUIREMENTS_FOLDER = "requirements"
-# In a worker's scratch folder. It is short, since envs make sockets there.
+# The simulators' folder in a worker's scratch folder. The name is short, since envs make sockets there.
 TEMPORARY_FOLDER = "sim"
-# In a driver's pod: the session of the head that it has joined.
+# The file in a driver's pod that names the session of the head which it has joined.
 JOINED_SESSION = f"{POD_SCRATCH}/joined-session"
 AGENT_SOCKET_FILE = "agent.sock"
 # Ray writes this into its folder as the last step of starting a node.
@@ -125,7 +125,7 @@ def worker_label(namespace: str, job: str) -> str:
 
 
 def node_resource(role: str, fleet: str) -> str:
-    """Offered by that role's nodes in the job `fleet`, NAMESPACE/NAME, so that work can be put there."""
+    """The Ray resource that puts work on that role's nodes. `fleet` is the job's NAMESPACE/NAME."""
     return f"gymfleet-{role}/{fleet}"
 
 
@@ -140,7 +140,7 @@ def token_secret(job: str) -> str:
 
 
 def kuberay_secret(cluster: str) -> str:
-    """KubeRay keeps the last 50 characters, and makes the first of those a letter."""
+    """A RayCluster's token Secret. KubeRay keeps a name's last 50 characters, and starts with a letter."""
     name = cluster[-50:]
     return name if name[0].isalpha() else f"r{name[1:]}"
 
@@ -181,7 +181,7 @@ def server_service(job: str, position: int | None = None) -> str:
 
 
 def key_variable(secret: str) -> str:
-    """Holds that Secret's API key, in an evaluation whose servers have several."""
+    """The variable for that Secret's API key, in an evaluation whose servers have several."""
     return f"{SERVER_KEY_VARIABLE}_{secret.upper().replace('-', '_').replace('.', '__')}"
 
 
@@ -191,7 +191,7 @@ def driver_job(job: str) -> str:
 
 
 def output_claim(job: str, uid: str) -> str:
-    """With the UID, since that of a deleted job of the same name may still be there."""
+    """The job's own claim. The UID tells it from the claim of a deleted job of the same name."""
     return f"{job}-output-{uid[:8]}"
 
 

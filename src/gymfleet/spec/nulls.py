@@ -10,7 +10,7 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def removes_a_default(path: FieldPath) -> bool:
-    """Whether a null under the map at this path means that."""
+    """Whether a null in the map at this path removes a default."""
     if "podTemplate" not in path or "env" in path[:2]:
         return False
     inside = path[path.index("podTemplate") + 1 :]

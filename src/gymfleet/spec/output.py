@@ -6,13 +6,13 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, WithJsonSchema, model_validator
 
 from gymfleet.spec import patterns
-from gymfleet.spec.base import Model, ObjectName, RelativePath, Rule, require_small
+from gymfleet.spec.base import Model, ObjectName, RelativePath, Rule, at_most_bytes
 
 Format = Literal["minari", "lerobot"]
-_MAX_FEATURES_BYTES = 8 * 1024
 _FEATURE = re.compile(r"observation(\.[A-Za-z0-9_-]+)+")
 Features = Annotated[
     dict[str, str | list[str]],
+    at_most_bytes(8 * 1024),
     WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True}),
 ]
 
@@ -30,7 +30,6 @@ class Lerobot(Model):
 
     @model_validator(mode="after")
     def _check_features(self) -> Self:
-        require_small("features", self.features, _MAX_FEATURES_BYTES)
         for name, keys in (self.features or {}).items():
             if not (_FEATURE.fullmatch(name) and keys):
                 raise ValueError(

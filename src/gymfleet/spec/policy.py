@@ -1,18 +1,18 @@
 """A policy, and where it runs: beside each simulator, shared by all, or behind a server."""
 
 import json
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from gymfleet.spec import patterns
-from gymfleet.spec.base import FreeForm, Model, ObjectName, Rule, require_small
+from gymfleet.spec.base import FreeForm, Model, ObjectName, Rule, at_most_bytes
 from gymfleet.spec.env import Attribute
 from gymfleet.spec.health import Seconds
 from gymfleet.spec.pods import Argument, Image, PodSettings
 
-# They reach the driver in an environment variable, as the env does.
-MAX_KWARGS_BYTES = MAX_SERVER_COMMAND_BYTES = 8 * 1024
+# A policy's kwargs and a server's command reach the driver in an environment variable, as the env does.
+_SMALL = at_most_bytes(8 * 1024)
 MAX_CHUNK = 1000
 HEALTH_PATHS = {"openpi": "/healthz", "vla-eval": "/health"}
 _START_SECONDS_OF_URL, _START_SECONDS_OF_COMMAND = 120, 1200
@@ -36,7 +36,7 @@ class Server(PodSettings):
     """What the server speaks."""
     url: Annotated[str, Field(pattern=patterns.WEBSOCKET_URL, max_length=512)] | None = None
     """A server that runs already, such as `ws://pi0:8000`. Set this or `command`."""
-    command: Annotated[list[Argument], Field(min_length=1, max_length=256)] | None = None
+    command: Annotated[list[Argument], Field(min_length=1, max_length=256), _SMALL] | None = None
     """The program and arguments of a server for gymfleet to run. No shell reads them. Set this or `url`."""
     image: Image | None = None
     """The image of `command`, which needs no gymfleet. By default `spec.image`. On a cluster only."""
@@ -71,16 +71,10 @@ class Server(PodSettings):
         ),
     )
 
-    @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        require_small("command", self.command, MAX_SERVER_COMMAND_BYTES)
-        return self
-
     @property
     def start_seconds(self) -> float:
-        return self.start_timeout_seconds or (
-            _START_SECONDS_OF_URL if self.url else _START_SECONDS_OF_COMMAND
-        )
+        default = _START_SECONDS_OF_URL if self.url else _START_SECONDS_OF_COMMAND
+        return self.start_timeout_seconds or default
 
 
 class PolicyFields(Model):
@@ -89,7 +83,7 @@ class PolicyFields(Model):
     policy: str = Field("random", pattern=patterns.POLICY, max_length=253)
     """`random`; `module:attribute` naming a callable that maps a batch of observations to actions; or the
     path of a Stable-Baselines3 `.zip`, an RL Zoo run's folder, or an `.onnx` file."""
-    policy_kwargs: FreeForm | None = None
+    policy_kwargs: Annotated[FreeForm, _SMALL] | None = None
     """If set, even to `{}`, `policy` names a factory, which is called with these for each copy. For a file,
     its options."""
     shared: Shared | None = None
@@ -122,29 +116,23 @@ class PolicyFields(Model):
         ),
     )
 
-    @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        require_small("policyKwargs", self.policy_kwargs, MAX_KWARGS_BYTES)
-        return self
-
     @property
     def sorted_kwargs(self) -> dict[str, Any] | None:
-        """The API server sorts the keys of maps, so a local run must as well."""
+        """`policyKwargs` with the keys of its maps sorted, as the API server stores them."""
         ordered: dict[str, Any] | None = json.loads(json.dumps(self.policy_kwargs, sort_keys=True))
         return ordered
 
     @property
     def pods(self) -> tuple[Literal["policy", "server"], Shared | Server] | None:
-        """The role and the settings of its pods, if it has any."""
+        """The role and the settings of the policy's pods, if it has any."""
         if self.shared:
             return "policy", self.shared
         return ("server", self.server) if self.server and self.server.command else None
 
     def what_decides_actions(self) -> dict[str, Any]:
-        """By the names in a manifest. Where it runs changes no action."""
-        server = self.server and self.server.model_dump(
-            include={"protocol", "url", "command", "image", "adapter"}
-        )
+        """The fields that decide actions, by their manifest names. Where a policy runs changes none."""
+        deciding = {"protocol", "url", "command", "image", "adapter"}
+        server = self.server.model_dump(include=deciding) if self.server else None
         return {
             "policy": self.policy,
             "policyKwargs": self.policy_kwargs,
@@ -154,7 +142,6 @@ class PolicyFields(Model):
 
     @property
     def policy_label(self) -> str:
-        server = self.server
-        return (
-            f"{server.protocol} server {server.url or server.image or ''}".strip() if server else self.policy
-        )
+        if not self.server:
+            return self.policy
+        return f"{self.server.protocol} server {self.server.url or self.server.image or ''}".strip()

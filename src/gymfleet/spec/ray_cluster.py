@@ -82,5 +82,5 @@ class Ray(Model):
 
     @property
     def role(self) -> Literal["head", "watcher"]:
-        """Of the pod that reports on the Ray cluster."""
+        """The role of the pod that reports on the Ray cluster."""
         return "watcher" if self.foreign else "head"

@@ -23,7 +23,7 @@ _NO_TASKS = "the results by task were too many for the status; summary.json in t
 
 
 def status_headers(pod: Mapping[str, Any]) -> dict[str, str]:
-    """The key is in the pod's spec. Whoever may read that can read the env's kwargs there too."""
+    """The headers with a pod's status key, from its spec. Whoever may read that sees the env's kwargs too."""
     variables = (v for container in pod["spec"]["containers"] for v in container.get("env") or ())
     key = next((v.get("value") for v in variables if v["name"] == names.STATUS_KEY_VARIABLE), None)
     return {names.STATUS_KEY_HEADER: key} if key else {}
@@ -32,7 +32,7 @@ def status_headers(pod: Mapping[str, Any]) -> dict[str, str]:
 class FaultTally(StatusModel):
     """The faults that one process has seen since it started."""
 
-    # Changes when the process restarts, and its counts with it.
+    # An id that changes when the process restarts, and its counts begin again.
     log: str = Field(default="", max_length=32)
     counts: dict[str, int] = Field(default_factory=dict, max_length=16)
     latest: list[FaultBrief] = Field(default_factory=list)
@@ -70,7 +70,7 @@ class WorkerReport(StatusModel):
     new_source: str | None = Field(default=None, max_length=64)
 
     def only_counts(self) -> str:
-        """As JSON, without any text that an env could have written."""
+        """The report as JSON, without any text that an env could have written."""
         return self.model_dump_json(
             include={"ready": True, "reason": True, "simulators": True, "faults": {"log", "counts"}}
         )
@@ -94,43 +94,45 @@ class RayReport(StatusModel):
     # Why the job cannot use the cluster, if it cannot.
     reason: str = ""
     message: str = ""
-    # Whether the rest is of the last few seconds.
+    # Whether the fields below are from the last few seconds.
     fresh: bool = False
     # By the start of their ids, the job's nodes that are not draining, and how long each has had no work.
     idle_seconds: dict[str, int] = Field(default_factory=dict)
     # By their addresses, the job's nodes that have lately left Ray, and how long ago.
     lost_seconds: dict[str, int] = Field(default_factory=dict, max_length=MAX_LOST)
-    # Requests that these many workers have had no room for.
+    # The number of workers, and the requests that they have had no room for.
     workers: int = Field(default=0, ge=0)
     unmet: list[Demand] = Field(default_factory=list, max_length=MAX_DEMANDS)
     # Simulators that a sampler without a size could use.
     wish: int = Field(default=0, ge=0, le=MAX_WISH)
-    # Since a wish, a gap in the watch, or a request that had to wait and that a worker could hold.
+    # Seconds since a wish, a gap in the watch, or a waiting request that a worker could hold.
     calm_seconds: int = 0
 
 
 class DriverReport(StatusModel):
-    """The progress of a `collect` or an `evaluate`, and at the end its result."""
+    """The progress of gymfleet's own work, such as a `collect`, and at the end its result."""
 
     summary: Summary = Summary()
     evaluation: EvaluationStatus | None = None
     error: str | None = None
     # Whether the error is only that `evaluate.require` is not met.
     unmet: bool = False
-    # What it waits for, while its policy cannot answer.
+    # What the driver waits for, while its policy cannot answer.
     policy_obstacle: str = ""
-    # Those that no agent saw.
+    # The faults that no agent saw.
     faults: FaultTally = FaultTally()
 
     def only_counts(self) -> str:
-        """As JSON, without any text that an env or a policy could have written."""
+        """The report as JSON, without any text that an env or a policy could have written."""
         counts = {"episodes", "steps", "steps_per_second", "faults", "retries", "failed_episodes"}
         return self.model_dump_json(include={"summary": counts, "faults": {"log", "counts"}})
 
     def fitted(self) -> str:
-        """Short enough for a termination message, which would otherwise be cut where it cannot be read."""
-        warnings, tasks = [warning[:200] for warning in self.summary.warnings], self.summary.tasks
-        faults, error = self.faults.model_copy(update={"latest": []}), self.error and self.error[:500]
+        """The report as text that fits a termination message. A longer one would be cut, and unreadable."""
+        warnings = [warning[:200] for warning in self.summary.warnings]
+        tasks = self.summary.tasks
+        faults = self.faults.model_copy(update={"latest": []})
+        error = self.error and self.error[:500]
         evaluation = self.evaluation
         while True:
             summary = self.summary.model_copy(update={"warnings": warnings, "tasks": tasks})
@@ -157,7 +159,7 @@ class DriverReport(StatusModel):
 
     @classmethod
     def from_fitted(cls, text: str) -> Self:
-        """Raises ValueError for anything else."""
+        """Reads the text that `fitted` gave. Raises ValueError for anything else."""
         if not text.startswith(_PACKED):
             return cls.model_validate_json(text)
         try:

@@ -27,12 +27,12 @@ class Upload(Model):
 
     @property
     def label(self) -> str:
-        """Stands for it in labels and in the names of Secrets."""
+        """The short form of the digest, in labels and in the names of Secrets."""
         return self.digest[:12]
 
     @property
     def parts(self) -> int:
-        """How many Secrets hold it. With 0, it is on a claim of the job's own."""
+        """How many Secrets hold the archive. With 0, it is on a claim of the job's own."""
         parts = math.ceil(self.archive_bytes / PART_BYTES)
         return parts if parts <= MAX_PARTS else 0
 

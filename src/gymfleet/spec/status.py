@@ -9,8 +9,7 @@ from gymfleet.spec.base import FreeForm, Model
 
 Phase = Literal["Pending", "Running", "Suspended", "Succeeded", "Failed"]
 LATEST_FAULTS = 10
-Interval = list[float]
-"""Its low and its high end."""
+Interval = list[float]  # the low and the high end
 
 
 def timestamp(moment: datetime) -> str:

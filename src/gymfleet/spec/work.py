@@ -1,15 +1,15 @@
 """`collect` and `driver`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from gymfleet.spec.base import MAX_INT32, Rule, require_small
+from gymfleet.spec.base import MAX_INT32, Rule, at_most_bytes
 from gymfleet.spec.health import Memory
 from gymfleet.spec.pods import Argument, Image, PodSettings
 from gymfleet.spec.policy import PolicyFields
 
-# It reaches the driver in an environment variable, as the env does.
+# The command reaches the driver in an environment variable, as the env does.
 MAX_COMMAND_BYTES = 48 * 1024
 MAX_VIDEOS = 1000
 _ATTEMPTS_FOR_EACH, _LEAST_ATTEMPTS_A_TASK = 10, 100
@@ -49,12 +49,7 @@ class Collect(PolicyFields, PodSettings):
 class Driver(PodSettings):
     """The user's own program, run beside the fleet."""
 
-    command: list[Argument] = Field(min_length=1, max_length=256)
+    command: Annotated[list[Argument], Field(min_length=1, max_length=256), at_most_bytes(MAX_COMMAND_BYTES)]
     """The program and its arguments. No shell reads them."""
     image: Image | None = None
     """Instead of `spec.image`. It must be built on the worker image. On a cluster only."""
-
-    @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        require_small("command", self.command, MAX_COMMAND_BYTES)
-        return self

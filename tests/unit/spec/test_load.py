@@ -128,6 +128,19 @@ def test_unusable_files(refusal, content, expected):
     assert expected in refusal(content)
 
 
+@pytest.mark.parametrize(
+    ("spec", "field"),
+    [
+        ("driver: {command: [BIG]}", "driver.command"),
+        ("collect: {episodes: 1, policy: 'a:b', policyKwargs: {a: BIG}}", "collect.policyKwargs"),
+        ("collect: {episodes: 1, server: {protocol: openpi, command: [BIG]}}", "collect.server.command"),
+        ("output: {format: lerobot, lerobot: {features: {observation.a: BIG}}}", "output.lerobot.features"),
+    ],
+)
+def test_a_value_that_is_too_large_for_a_pods_variable_is_refused_by_name(refusal, spec, field):
+    assert f"spec.{field}: the value is 50,0" in refusal(with_spec(spec.replace("BIG", "x" * 50_000)))
+
+
 def test_size_limits(refusal):
     bomb = "a0: &a0 [x, x, x, x]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1}, ' * 9}]\n" for i in range(1, 30))
     assert "more than 100,000 values" in refusal(bomb)
