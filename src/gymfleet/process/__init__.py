@@ -1,1 +1,1 @@
-"""Child processes, signals, memory and waiting. It knows neither Ray nor envs."""
+"""Child processes, signals, memory and waiting, with no knowledge of Ray or envs."""

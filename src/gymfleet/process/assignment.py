@@ -40,7 +40,7 @@ def assigned_job() -> RolloutJob:
 
 
 def node_scratch() -> Path:
-    """For an actor: the scratch folder of the worker or the pod that it runs in."""
+    """The scratch folder of the worker or the pod that this actor runs in."""
     agent = os.environ.get(names.AGENT_SOCKET_VARIABLE)
     return Path(agent).parent if agent else Path(names.POD_SCRATCH)
 

@@ -18,7 +18,7 @@ import psutil
 
 from gymfleet.process import reaper
 
-# Given a level, it takes the children's output, which otherwise goes straight to stderr.
+# Given a level, this logger takes the children's output, which otherwise goes straight to stderr.
 output_log = logging.getLogger("gymfleet.output")
 _TAIL_LINES = 40
 # A process inside a stuck driver call cannot be killed, and must not hold its replacement up.
@@ -38,7 +38,7 @@ def python_module(module: str, *args: str, python: str = sys.executable) -> list
 
 
 def start_under_reaper(command: list[str], env: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
-    """The process returned is the reaper, which ends as the command ends."""
+    """Starts a command, and returns its reaper's process, which ends as the command ends."""
     options.setdefault("start_new_session", True)
     return subprocess.Popen(
         [sys.executable, "-I", "-S", reaper.__file__, str(os.getpid())],
@@ -101,8 +101,9 @@ class Child:
         return []
 
     def recent_descendants(self) -> list[psutil.Process]:
-        """Up to a second old. All children share one reading of /proc, so many cost no more than one."""
-        children, family = _children_by_parent(int(time.monotonic())), []
+        """The descendants as of up to a second ago, so that all children share one reading of /proc."""
+        children = _children_by_parent(int(time.monotonic()))
+        family = []
         pids = list(children.get(self.process.pid, ()))
         for pid in pids:
             pids += (child for child in children.get(pid, ()) if child not in pids)
@@ -115,7 +116,7 @@ class Child:
             self.process.wait(seconds)
 
     def stop(self, grace: float = 0) -> None:
-        """Gives it `grace` seconds after SIGTERM, then kills it and whatever it started."""
+        """Gives the child `grace` seconds after SIGTERM, then kills it and whatever it started."""
         if grace:
             self.process.terminate()
             self.wait(grace)
@@ -159,14 +160,14 @@ def reap_orphans(keep: set[int]) -> None:
 
 
 def kill_all(processes: list[psutil.Process]) -> None:
-    """Those that have ended already are passed over."""
+    """Kills these processes, passing over any that have ended."""
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
 
 
 def is_alive(pid: int) -> bool:
-    """A zombie is not."""
+    """Whether the process exists and is no zombie."""
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

@@ -40,7 +40,6 @@ def find_budget(root: Path = Path("/")) -> Budget:
                 for group in (Path(path), *Path(path).parents):
                     folder = root / mount / group.relative_to("/")
                     with contextlib.suppress(OSError, ValueError):
-                        budgets.append(
-                            Budget(int((folder / limit_file).read_text()), folder / "memory.stat", keys)
-                        )
+                        limit = int((folder / limit_file).read_text())
+                        budgets.append(Budget(limit, folder / "memory.stat", keys))
     return min(budgets, key=lambda budget: budget.limit)

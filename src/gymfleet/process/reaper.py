@@ -1,7 +1,7 @@
 """`reaper.py PARENT_PID` runs one command, and ends as it ended, once all its descendants are dead.
 
-It adopts orphans, so a process that left its session or its parent is still found. It kills them all when
-the command ends, when its own parent dies, and on SIGUSR1. It imports nothing of ours, to stay small.
+The reaper adopts orphans, so a process that left its session or its parent is still found. It kills them all
+when the command ends, when its own parent dies, and on SIGUSR1. It imports nothing of ours, to stay small.
 Outside Linux it adopts nobody, and so ends only the command.
 """
 
@@ -11,7 +11,7 @@ import resource
 import signal
 import sys
 
-# Not an argument, so that `pgrep -f` finds the command once.
+# The command is not passed as arguments, so that `pgrep -f` finds it once.
 COMMAND_VARIABLE = "GYMFLEET_WARDEN_COMMAND"
 KILL_ALL = signal.SIGUSR1
 _PARENT_THREAD_ENDED = signal.SIGUSR2
@@ -25,14 +25,10 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def die_with_parent() -> None:
-    """Asks the kernel to kill this process when its parent ends."""
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
 def _start(command: list[bytes]) -> int:
-    if not (pid := os.fork()):
-        die_with_parent()
+    pid = os.fork()
+    if not pid:
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # the command dies with the reaper
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.execvp(command[0], command)
@@ -54,7 +50,7 @@ def _await(command: int, parent: int) -> int:
 
 
 def _kill_descendants() -> None:
-    """Each death may bring its children here, so this goes on until there is no child."""
+    """Kills children until none is left, since each death may leave new orphans here."""
     try:
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
@@ -67,7 +63,7 @@ def _kill_descendants() -> None:
 
 
 def parent_of(pid: str) -> int | None:
-    """None if the process has gone."""
+    """The id of a process's parent, or None if the process has gone."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as stat:
             return int(stat.read().rpartition(b")")[2].split()[1])

@@ -40,7 +40,7 @@ def interrupt_on_signals() -> None:
 
 
 def checkpoint() -> None:
-    """Every loop that waits or works for long calls this."""
+    """Raises KeyboardInterrupt if a signal has come. Every loop that waits or works for long calls this."""
     if _received:
         raise KeyboardInterrupt
 

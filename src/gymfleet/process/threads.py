@@ -6,5 +6,5 @@ _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", 
 
 
 def thread_counts(cpus: int) -> dict[str, str]:
-    """Libraries size their thread pools by the node's cores, not by a process's share of them."""
+    """The variables that fit thread pools to `cpus`. Libraries would size them by the node's cores."""
     return {name: os.environ.get(name, str(max(1, cpus))) for name in _THREAD_COUNTS}

@@ -13,11 +13,11 @@ log = logging.getLogger("gymfleet")
 
 
 class Wait:
-    """A wait that raises FleetTimeout after `seconds`, or never for None."""
+    """A wait that raises FleetTimeout after `seconds` (None: never). If `logged`, a long one says why."""
 
     def __init__(self, seconds: float | None, logged: bool = False) -> None:
-        """`logged`: a long wait is logged now and then, with its cause."""
-        self._seconds, self._logged = seconds, logged
+        self._seconds = seconds
+        self._logged = logged
         self.reset()
 
     @property

@@ -10,7 +10,7 @@ from ray.experimental.internal_kv import _internal_kv_put
 
 from gymfleet.raycompat import shared
 
-# For an actor that all others wait for. By default Ray lowers the priority of its processes.
+# The variables of an actor that all others wait for. By default Ray lowers its processes' priority.
 FULL_PRIORITY = {"RAY_worker_niceness": "0"}
 _NODE_DEATH = re.compile(r"node (has died|died|was terminated)", re.IGNORECASE)
 _DELETED = re.compile(r"terminated expectedly|received SIGTERM", re.IGNORECASE)
@@ -23,7 +23,7 @@ def was_told_to_stop(error: Exception) -> bool:
 
 
 def cause_of_death(error: Exception) -> str:
-    """In short. Ray's own text is a page of guesses."""
+    """Why an actor died, in a few words. Ray's own text is a page of guesses."""
     if isinstance(error, OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error)):
         return "it ran out of memory"
     if died_by_itself(error):
@@ -37,14 +37,14 @@ def died_by_itself(error: Exception) -> bool:
 
 
 def end_actor(actor: Any) -> None:
-    """A handle from a connection that has since been closed is refused, and its actor is gone anyway."""
+    """Kills an actor. Ray refuses a handle from a closed connection, whose actor is gone anyway."""
     with contextlib.suppress(RayError, ValueError, ConnectionError):
         if ray.is_initialized():
             ray.kill(actor)
 
 
 def await_any(calls: list[Any], seconds: float) -> bool:
-    """Whether one of them has an answer by then, or they have gone with their head."""
+    """Waits until a call has an answer or the head is lost. Returns False if neither happens in time."""
     with shared.unless_lost(shared.generation()):
         return bool(ray.wait(calls, timeout=seconds)[0])
     return True
@@ -57,5 +57,5 @@ def own_resources() -> dict[str, float]:
 
 
 def store_value(namespace: bytes, key: str, value: str) -> None:
-    """Into the head's key-value store, where `Gcs.value` reads it."""
+    """Puts a value into the head's key-value store, where `Gcs.value` reads it."""
     _internal_kv_put(key.encode(), value.encode(), namespace=namespace)

@@ -13,7 +13,7 @@ _SILENT_SECONDS, _PING_SECONDS, _PAUSE_SECONDS = 20, 5, 1
 
 
 class ClientWatch:
-    """Make it right after `ray.init`. Once the head is lost, calls to Ray raise instead of waiting."""
+    """Pings the head, and makes Ray's calls raise once it is lost. Create it right after `ray.init`."""
 
     def __init__(self) -> None:
         self._client: Any = ray.util.client.ray.get_context().client_worker
@@ -23,11 +23,11 @@ class ClientWatch:
 
     @property
     def is_lost(self) -> bool:
-        """The user's own `ray.shutdown()` is no loss."""
+        """Whether the head is lost. The user's own `ray.shutdown()` is no loss."""
         return self._gave_up or self._client.data_client._last_exception is not None
 
     def turns_out_lost(self) -> bool:
-        """For when a call has failed. It waits until the head has answered, or is given up."""
+        """Whether a lost head explains a failed call. Waits until the head answers or is given up."""
         while not (self.is_lost or self._client.closed or self._answers()):
             time.sleep(_PAUSE_SECONDS / 4)
         return self.is_lost
@@ -58,6 +58,7 @@ class ClientWatch:
 
 
 def allow_automatic_start(allowed: bool) -> bool:
-    """Without a connection, any call to Ray would start a cluster here. Returns the earlier setting."""
-    earlier, auto_init_hook.enable_auto_connect = auto_init_hook.enable_auto_connect, allowed
+    """Sets whether a call to Ray without a connection starts a cluster here. Returns the old setting."""
+    earlier = auto_init_hook.enable_auto_connect
+    auto_init_hook.enable_auto_connect = allowed
     return bool(earlier)

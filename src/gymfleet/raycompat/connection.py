@@ -26,7 +26,7 @@ _CLIENT_NODE_MEMORY = 2**30
 
 
 def leave_to_parent() -> None:
-    """In a forked child, whose exit would otherwise end its parent's connection."""
+    """Keeps a forked child's exit from ending its parent's connection."""
     atexit.unregister(ray.shutdown)
 
 
@@ -37,7 +37,7 @@ def token_environment(token: str) -> dict[str, str]:
 
 @contextmanager
 def ray_session(address: str, token: str | None, **options: Any) -> Iterator[None]:
-    """Without a token, Ray uses its own environment variables. They are as they were afterwards."""
+    """Connects to Ray for the block. Without a token, Ray reads its own environment variables."""
     with _ray_environment(names.ANY_PYTHON_PATCH | ({} if token is None else token_environment(token))):
         try:
             try:
@@ -93,7 +93,7 @@ def _refused(what: str, said: str, token: str | None) -> RayUnreachable:
 
 @contextmanager
 def _own_sigterm_handler_kept() -> Iterator[None]:
-    """`ray.init` replaces the program's handler with one that dumps the native stack and exits."""
+    """Restores the program's handler, which `ray.init` replaces with one that dumps the stack and exits."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield
@@ -126,6 +126,6 @@ def _ray_environment(settings: dict[str, str]) -> Iterator[None]:
 
 
 def _reread_environment() -> None:
-    """Ray reads its token once in a process, and the next cluster has another."""
+    """Makes Ray read its token again. It would keep the first, and the next cluster has another."""
     Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()

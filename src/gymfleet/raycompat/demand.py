@@ -36,13 +36,13 @@ class DemandSample:
     units: float
     # Whether a request waits that one more such worker could hold.
     crowded: bool
-    # `COUNT NONCE`. Its writer repeats it with a new nonce for as long as it holds.
+    # A sampler's wish, as `COUNT NONCE`. The sampler repeats it with a new nonce for as long as it holds.
     wish: bytes
     addresses: frozenset[str] = frozenset()
 
 
 def sample_demand(state: Any, resource: str, wish: bytes, time: float) -> DemandSample:
-    """`state` is Ray's ClusterResourceState."""
+    """Takes one job's sample from `state`, which is Ray's ClusterResourceState."""
     nodes = [
         node
         for node in state.node_states

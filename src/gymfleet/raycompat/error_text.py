@@ -2,12 +2,11 @@
 
 import re
 
-Versions = tuple[str, str]
-"""Of Ray and of Python."""
+Versions = tuple[str, str]  # Ray's and Python's
 
 
 def versions_in(said: str) -> tuple[Versions, Versions] | None:
-    """The head's and this process's, if they do not match."""
+    """The head's versions and this process's, if Ray's message says that they do not match."""
     found = re.findall(r"Ray: (\S+)\s+Python: (\S+)", said) if "Version mismatch" in said else []
     return (found[-2], found[-1]) if len(found) > 1 else None
 

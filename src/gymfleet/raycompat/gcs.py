@@ -25,7 +25,7 @@ _OPTIONS = (
 
 
 class Gcs:
-    """Its calls raise grpc.RpcError."""
+    """A client of one head's GCS. A call that fails raises grpc.RpcError."""
 
     def __init__(self, address: str) -> None:
         channel = grpc.insecure_channel(address, _OPTIONS)
@@ -37,17 +37,17 @@ class Gcs:
         # The kubelet renews a service account's token, so it is read for each call.
         by_account = "RAY_ENABLE_K8S_TOKEN_AUTH" in os.environ
         token = Path(names.RAY_ACCOUNT_TOKEN).read_text() if by_account else os.environ.get("RAY_AUTH_TOKEN")
-        # As Ray does, it overlooks the newline that a token from a file ends with.
+        # A token from a file ends with a newline, which Ray ignores too.
         metadata = [("authorization", f"Bearer {token.strip()}")] if token else []
         return {"timeout": _CALL_SECONDS, "metadata": metadata}
 
     def value(self, namespace: bytes, key: str) -> bytes:
-        """Empty if there is none."""
+        """The key's value in the head's store, or empty bytes if it has none."""
         request = gcs_service_pb2.InternalKVGetRequest(namespace=namespace, key=key.encode())
         return bytes(self._store.InternalKVGet(request, **self._options).value)
 
     def versions(self) -> tuple[str, str] | None:
-        """Of the head's Ray and Python. None while it is starting."""
+        """The head's Ray and Python versions, or None while it is starting."""
         metadata = json.loads(self.value(b"cluster", "CLUSTER_METADATA") or b"{}")
         return (metadata["ray_version"], metadata["python_version"]) if metadata else None
 
@@ -56,7 +56,7 @@ class Gcs:
         return self._autoscaler.GetClusterResourceState(request, **self._options).cluster_resource_state
 
     def drain(self, node_id: str, seconds: float) -> None:
-        """The node gets no more work, and ends by itself once it has none."""
+        """Marks a node as draining: it gets no more work, and ends by itself once it has none."""
         request = autoscaler_pb2.DrainNodeRequest(
             node_id=bytes.fromhex(node_id),
             # The only reason that a busy node accepts.

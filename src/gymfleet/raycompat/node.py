@@ -16,7 +16,6 @@ import psutil
 from gymfleet.process.assignment import NodeResources
 from gymfleet.process.children import Child, is_alive, python_module, search_path
 from gymfleet.spec import names
-from gymfleet.spec.names import LOOPBACK
 
 _SMALLEST_OBJECT_STORE = 80 * 2**20
 # Units of a resource that only marks a node.
@@ -38,9 +37,9 @@ _HEALTH_CHECKS = {
 }
 
 # Runners and holders are few and last long, so spare processes would only take time and memory.
-# Otherwise Ray frees them once a second, and a large file that passes in pieces touches much of the store.
-_PROMPT_FREEING = {"RAY_free_objects_period_milliseconds": "0"}
 _NO_SPARES = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+# By default Ray frees objects once a second, so a large file that passes in pieces touches much of the store.
+_PROMPT_FREEING = {"RAY_free_objects_period_milliseconds": "0"}
 
 # The ray:// server forks for each client, and now and then gRPC's fork handlers abort the child.
 _NO_FORK_HANDLERS = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
@@ -87,7 +86,7 @@ class RayNode:
             "log-color": "false",
             **options,
         }
-        if resources.ip == LOOPBACK:
+        if resources.ip == names.LOOPBACK:
             # Nodes share a network here, so the kernel picks the ports.
             options |= {"min-worker-port": 0, "max-worker-port": 0, "dashboard-agent-listen-port": 0}
         flags = [
@@ -96,12 +95,8 @@ class RayNode:
             if value is not None
         ]
         command = python_module("gymfleet.raycompat.start", "start", "--block", *flags, python=python)
-        self.child = Child(
-            "ray",
-            command,
-            echo,
-            {**os.environ, **_QUIET, **_NO_SPARES, **_PROMPT_FREEING, "PATH": search_path(python), **env},
-        )
+        env = {**os.environ, **_QUIET, **_NO_SPARES, **_PROMPT_FREEING, "PATH": search_path(python), **env}
+        self.child = Child("ray", command, echo, env)
 
     @classmethod
     def head(
@@ -113,7 +108,7 @@ class RayNode:
         python: str,
         more: Mapping[str, object],
     ) -> Self:
-        """`more` has options of `ray start`. One that is None is left to Ray."""
+        """Starts a head. `more` has options of `ray start`, and one that is None is left to Ray."""
         home = scratch / "head-home"
         home.mkdir(parents=True, exist_ok=True)
         # Without this file a head asks cloud metadata addresses where it runs, even with usage stats off.
@@ -146,7 +141,7 @@ class RayNode:
         python: str = sys.executable,
         label: str | None = None,
     ) -> Self:
-        """`label` is KEY=VALUE, or several with commas between."""
+        """Starts a node that joins `head`. `label` is KEY=VALUE, or several with commas between."""
         options = {
             "address": head,
             "num-cpus": cpus,
@@ -171,7 +166,7 @@ class RayNode:
 
     @property
     def session(self) -> str:
-        """Ray's name for the life of the head that it has joined."""
+        """Ray's name for the life of the head that this node has joined."""
         return (self.folder / "session_latest").resolve().name
 
     def stop(self) -> None:
@@ -194,15 +189,16 @@ class RayNode:
 
     def read_id(self) -> str | None:
         with contextlib.suppress(psutil.NoSuchProcess):
-            for argument in raylet.cmdline() if (raylet := self.raylet()) else ():
+            raylet = self.raylet()
+            for argument in raylet.cmdline() if raylet else ():
                 if argument.startswith("--node_id="):
                     return argument.partition("=")[2]
         return None
 
 
 def local_driver_environment(head: str, scratch: Path) -> dict[str, str]:
-    """With these, a command's own `ray.init()` finds a local run's head."""
-    # Without the second, it would look for the head at the machine's outside address.
+    """The variables with which a command's own `ray.init()` finds a local run's head."""
+    # Without the second, Ray would look for the head at the machine's outside address.
     own = {"RAY_ADDRESS": head, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_TMPDIR": str(scratch)}
     return own | names.ANY_PYTHON_PATCH
 

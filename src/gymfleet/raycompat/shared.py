@@ -29,32 +29,26 @@ Opener = Callable[[], AbstractContextManager[Any]]
 
 
 class Connection:
-    """`cluster` tells it from connections to other Ray clusters. `opener` connects, and yields `details`."""
+    """This process's connection to the Ray cluster `cluster`. `opener` connects, and yields `details`."""
 
     def __init__(self, cluster: str, opener: Opener) -> None:
         self.cluster = cluster
         # For each open fleet, how it would connect and how long it would wait.
         self.fleets: list[tuple[Opener, float | None]] = []
         self.watch: ClientWatch | None = None
-        self._session, self._pid = ExitStack(), os.getpid()
+        self._session = ExitStack()
         self._open(opener)
 
     @property
     def is_lost(self) -> bool:
-        return bool(self.watch and self.watch.is_lost and not self.is_inherited)
-
-    @property
-    def is_inherited(self) -> bool:
-        """Whether this process is a fork of the one that connected."""
-        return self._pid != os.getpid()
+        return bool(self.watch and self.watch.is_lost and not was_forked_after_connecting())
 
     def renew(self) -> None:
         log.warning("gymfleet: the Ray head at %s is lost; waiting for the next one", self.cluster)
         self.close()
         openers = [opener for opener, _ in self.fleets]
-        wait = Wait(
-            max((it for _, it in self.fleets), key=lambda it: math.inf if it is None else it), logged=True
-        )
+        timeouts = [timeout for _, timeout in self.fleets]
+        wait = Wait(max(timeouts, key=lambda seconds: math.inf if seconds is None else seconds), logged=True)
         while True:
             try:
                 self._open(openers[0])
@@ -96,7 +90,7 @@ def current() -> Connection | None:
 
 
 def was_forked_after_connecting() -> bool:
-    """Ray hangs in such a process, even if its parent had closed the connection by then."""
+    """Whether this process is a fork of one that had connected. Ray hangs here, even after a close."""
     return _connected_in not in (None, os.getpid())
 
 
@@ -131,12 +125,12 @@ def await_head() -> int:
 
 
 def generation() -> int:
-    """It never waits, so its head may be lost."""
+    """The present connection's generation. Unlike `await_head` this never waits, so the head may be lost."""
     return _generation
 
 
 def is_current(earlier: int) -> bool:
-    """Whether what was made in that generation still exists. It never waits."""
+    """Whether what was made in that generation still exists. Never waits."""
     return earlier == _generation and not (_current and _current.is_lost)
 
 
@@ -154,7 +148,7 @@ def unless_lost(earlier: int) -> Iterator[None]:
 
 
 def repeated_if_lost(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For a function that can start over with the next head."""
+    """Decorates a function so that it starts over with the next head if this one is lost."""
 
     @functools.wraps(function)
     def repeating(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
@@ -166,10 +160,10 @@ def repeated_if_lost(function: Callable[Arguments, Result]) -> Callable[Argument
 
 
 def is_connected() -> bool:
-    """Also true between a lost head and the next."""
+    """Whether this process uses Ray. That includes the time between a lost head and the next."""
     return bool(_current and _current.is_lost) or ray.is_initialized()
 
 
 def was_shut_down() -> bool:
     """Whether the user's `ray.shutdown()` has ended a connection that this process's fleets hold."""
-    return bool(_current and not _current.is_inherited) and not is_connected()
+    return _current is not None and not was_forked_after_connecting() and not is_connected()

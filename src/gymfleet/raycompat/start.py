@@ -18,17 +18,14 @@ from ray.scripts import scripts
 
 from gymfleet.raycompat.loopback import ray_on_loopback
 from gymfleet.spec import names
-from gymfleet.spec.names import LOOPBACK
 
 # A raylet must have an agent, and closes its input when it is to end.
 _IDLE_AGENT = [sys.executable, "-I", "-S", "-c", "input()"]
 
 
 def _leave_out_the_dashboard() -> None:
-    interpreter, start_raylet = (
-        services._build_python_executable_command_memory_profileable,
-        Node.start_raylet,
-    )
+    interpreter = services._build_python_executable_command_memory_profileable
+    start_raylet = Node.start_raylet
 
     def idle_agent(component: str, *more: Any) -> list[str]:
         is_agent = component == ray_constants.PROCESS_TYPE_DASHBOARD_AGENT
@@ -49,7 +46,7 @@ def _leave_out_the_dashboard() -> None:
 
 def main() -> None:
     """Runs Ray's command line with this process's arguments."""
-    local = f"--node-ip-address={LOOPBACK}" in sys.argv
+    local = f"--node-ip-address={names.LOOPBACK}" in sys.argv
     if local or names.DASHBOARD_VARIABLE not in os.environ:
         _leave_out_the_dashboard()
     if local:
