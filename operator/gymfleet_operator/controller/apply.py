@@ -10,7 +10,6 @@ from http import HTTPStatus
 
 from gymfleet.spec import names
 from gymfleet_operator.api import Api, ApiError
-from gymfleet_operator.controller.budgets import Budgets
 from gymfleet_operator.controller.workqueue import log_fields
 from gymfleet_operator.manifests import access
 from gymfleet_operator.manifests.driver import driver_job
@@ -30,7 +29,6 @@ from gymfleet_operator.planning.actions import (
     Delete,
     Part,
     SaveFaultReports,
-    SetBudget,
     SetNetworkPolicy,
 )
 from gymfleet_operator.status.events import Event
@@ -50,7 +48,7 @@ class Applied:
     events: list[Event] = field(default_factory=list)
 
 
-async def apply(api: Api, budgets: Budgets, actions: list[Action], seen: Observed) -> Applied:
+async def apply(api: Api, seen: Observed, actions: list[Action]) -> Applied:
     """Carries out the actions in order. After a refusal, further creations would fail too or be useless."""
     applied = Applied()
     done: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
@@ -58,9 +56,7 @@ async def apply(api: Api, budgets: Budgets, actions: list[Action], seen: Observe
     at_once = 1
     while pending:
         action = pending.popleft()
-        if isinstance(action, SetBudget):
-            await budgets.set(seen.job, action.min_available)
-        elif isinstance(action, SaveFaultReports):
+        if isinstance(action, SaveFaultReports):
             await _save_fault_reports(api, seen, action.pods)
         elif isinstance(action, SetNetworkPolicy):
             applied.refusals += await _set_network_policy(api, seen, action.peers)

@@ -23,7 +23,7 @@ from gymfleet_operator.observing.read import observe, with_source_hash
 from gymfleet_operator.observing.state import Observed, followed_config_map
 from gymfleet_operator.planning.failing_workers import ENV_FAILED, reset_after_change
 from gymfleet_operator.planning.lifetime import has_expired, seconds_left
-from gymfleet_operator.planning.plan import plan, plan_budget
+from gymfleet_operator.planning.plan import budget_minimum, plan
 from gymfleet_operator.status.compute import invalid_status, status_of
 from gymfleet_operator.status.events import Event, event_manifest, status_events
 
@@ -60,7 +60,7 @@ class Reconciler:
         job = await with_source_hash(self._api, await with_ray_cluster(self._api, job), previous)
         earlier = reset_after_change(job, previous)
         seen = await observe(self._api, job, metadata, earlier, self._pinned(previous))
-        applied = await apply(self._api, self._budgets, plan(seen, self._settings.peers), seen)
+        applied = await apply(self._api, seen, plan(seen, self._settings.peers))
         if has_expired(seen):
             return _STUCK_SECONDS  # the deletion is refused if the job has changed since it was read
         await self._record(body, applied.events)
@@ -68,7 +68,7 @@ class Reconciler:
         refused = bool(applied.refusals)
         if not await self._publish(body, previous, status):
             return 0
-        await apply(self._api, self._budgets, plan_budget(seen, status, refused), seen)
+        await self._budgets.set(job, budget_minimum(seen, status, refused))
         pause = _next_pass(seen, status, refused)
         if pause == _RESTING_SECONDS:
             self._poller.start(key, replace(seen, previous=status))

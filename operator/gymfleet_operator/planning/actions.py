@@ -62,14 +62,7 @@ class SetNetworkPolicy:
     peers: Peers
 
 
-@dataclass(frozen=True)
-class SetBudget:
-    """Create or update the workers' PodDisruptionBudget, or with 0 remove it."""
-
-    min_available: int
-
-
-Action = Create | Delete | SaveFaultReports | SetNetworkPolicy | SetBudget
+Action = Create | Delete | SaveFaultReports | SetNetworkPolicy
 
 
 def delete_pod(pod: Pod, why: str) -> Delete:

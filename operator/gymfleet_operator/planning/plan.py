@@ -13,7 +13,6 @@ from gymfleet_operator.planning.actions import (
     Create,
     Delete,
     SaveFaultReports,
-    SetBudget,
     SetNetworkPolicy,
     delete_pod,
 )
@@ -47,8 +46,8 @@ def plan(seen: Observed, peers: Peers | None = None) -> list[Action]:
     return actions + plan_lost_pods(seen) + _parts(seen)
 
 
-def plan_budget(seen: Observed, status: Status, refused: bool) -> list[Action]:
-    """What to do after `plan`, given the new status and whether a part was refused.
+def budget_minimum(seen: Observed, status: Status, refused: bool) -> int:
+    """How many workers evictions must leave, given the new status and whether a part was refused.
 
     The workers have a disruption budget only for as long as evicted ones are being replaced.
     """
@@ -58,8 +57,8 @@ def plan_budget(seen: Observed, status: Status, refused: bool) -> list[Action]:
     # Pods that their node turns away are replaced too soon for any to be late.
     turned_away = any(pod.ended and not why_it_ended(pod, seen) for pod in workers)
     if refused or late or turned_away:
-        return [SetBudget(0)]
-    return [SetBudget(wanted - math.ceil(wanted * _EVICTED_AT_ONCE))]
+        return 0
+    return wanted - math.ceil(wanted * _EVICTED_AT_ONCE)
 
 
 def _fault_reports(seen: Observed) -> list[Action]:

@@ -3,8 +3,8 @@ import pytest
 from gymfleet.spec.reports import WorkerReport
 from gymfleet.spec.status import Status
 from gymfleet_operator.manifests.access import Peers
-from gymfleet_operator.planning.actions import SaveFaultReports, SetBudget, SetNetworkPolicy
-from gymfleet_operator.planning.plan import plan, plan_budget
+from gymfleet_operator.planning.actions import SaveFaultReports, SetNetworkPolicy
+from gymfleet_operator.planning.plan import budget_minimum, plan
 from gymfleet_operator.status.compute import status_of
 from tests.support.jobs import make_job
 from tests.unit.operator.observations import (
@@ -191,13 +191,13 @@ def test_a_pod_that_has_stopped_is_not_asked_for_a_report():
 
 def test_the_budget_is_lifted_while_a_node_turns_replacements_away():
     seen = replace_pod(settled(replicas=4), "worker", phase="Failed", age=1)
-    assert plan_budget(seen, status_of(seen, []), refused=False) == [SetBudget(0)]
+    assert budget_minimum(seen, status_of(seen, []), refused=False) == 0
 
 
 @pytest.mark.parametrize(("replicas", "least"), [(0, 0), (1, 0), (2, 1), (4, 3), (100, 75)])
 def test_the_budget_lets_a_quarter_go(replicas, least):
     seen = settled(replicas=replicas)
-    assert plan_budget(seen, status_of(seen, []), refused=False) == [SetBudget(least)]
+    assert budget_minimum(seen, status_of(seen, []), refused=False) == least
 
 
 @pytest.mark.parametrize(("age", "refused", "least"), [(60, False, 3), (61, False, 0), (1, True, 0)])
@@ -205,7 +205,7 @@ def test_the_budget_is_lifted_when_a_replacement_does_not_come(age, refused, lea
     seen = settled(replicas=4)
     seen.pods.pop()
     add_pod(seen, "worker", age=age, **PENDING)
-    assert plan_budget(seen, status_of(seen, []), refused) == [SetBudget(least)]
+    assert budget_minimum(seen, status_of(seen, []), refused) == least
 
 
 @pytest.mark.parametrize("ready", [True, False])
