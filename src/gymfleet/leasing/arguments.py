@@ -9,7 +9,8 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
     """Returns the value as an int, if it is one within the bounds."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an int, not {value!r:.60}")
-    if (number := operator.index(value)) < least or (most is not None and number > most):
+    number = operator.index(value)
+    if number < least or (most is not None and number > most):
         bounds = f"at least {least}" if most is None else f"from {least} to {most:,}"
         raise ValueError(f"{name} must be {bounds}, not {number}")
     return number

@@ -64,19 +64,20 @@ def start_broker(source_for: Callable[[SelectJob], Source]) -> str:
 def _serve(caller: Channel, source_for: Callable[[SelectJob], Source]) -> None:
     with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError, WireError):
         cleanup.enter_context(caller)
-        if not _is_same_user(caller) or not isinstance(job := caller.receive(), SelectJob):
+        job = caller.receive() if _is_same_user(caller) else None
+        if not isinstance(job, SelectJob):
             return
-        source, reservation = source_for(job), None
+        source = source_for(job)
+        reservation = None
         while True:
             request = caller.receive()
             try:
                 if isinstance(request, Describe):
                     caller.send(source.description(_DESCRIBE_SECONDS))
-                else:
-                    reservation = reservation or cleanup.enter_context(
-                        contextlib.closing(source.new_reservation())
-                    )
-                    _lend(caller, reservation, source)
+                    continue
+                if not reservation:
+                    reservation = cleanup.enter_context(contextlib.closing(source.new_reservation()))
+                _lend(caller, reservation, source)
             except FleetError as error:
                 caller.send(Failure(error.message, error.field, error.details, type(error).__name__))
 
@@ -86,9 +87,8 @@ def _lend(caller: Channel, reservation: Reservation, source: Source) -> None:
         simulator = reservation.lease()
     except Unavailable as refusal:
         earlier_faults = [fault.model_dump_json() for fault in refusal.earlier_faults]
-        caller.send(
-            Refusal(str(refusal) or source.shortage(""), False, earlier_faults, isinstance(refusal, NoRoom))
-        )
+        reason = str(refusal) or source.shortage("")
+        caller.send(Refusal(reason, False, earlier_faults, isinstance(refusal, NoRoom)))
         return
     with contextlib.closing(simulator):
         caller.send(Attach([fault.model_dump_json() for fault in simulator.earlier_faults]))

@@ -122,7 +122,8 @@ class LeasedSimulator:
         earlier_faults: Sequence[Fault],
         is_relayed: bool = False,
     ) -> None:
-        self._may_share, self._has_large_answers = not is_relayed, False
+        self._may_share = not is_relayed
+        self._has_large_answers = False
         self._offered: OfferedBuffer | None = None
         self.channel = Channel(connection)
         self.source = source
@@ -210,14 +211,15 @@ class LeasedSimulator:
 
 
 def granted(answer: Message) -> list[Fault]:
-    """The earlier faults in an answer to a request for a lease. Raises Unavailable for a refusal."""
+    """Returns the earlier faults that come with a lease. Raises Unavailable if the lease was refused."""
     earlier_faults = [Fault.model_validate_json(report) for report in getattr(answer, "faults", ())]
-    if not isinstance(answer, Attach):
-        if not isinstance(answer, Refusal):
-            raise Unavailable(getattr(answer, "message", ""), earlier_faults=earlier_faults)
-        kind = Leaving if answer.leaving else NoRoom if answer.no_room else Unavailable
-        raise kind(answer.message, answer.unfit, earlier_faults)
-    return earlier_faults
+    if isinstance(answer, Attach):
+        return earlier_faults
+    if not isinstance(answer, Refusal):
+        raise Unavailable(getattr(answer, "message", ""), earlier_faults=earlier_faults)
+    if answer.leaving:
+        raise Leaving(answer.message, answer.unfit, earlier_faults)
+    raise (NoRoom if answer.no_room else Unavailable)(answer.message, answer.unfit, earlier_faults)
 
 
 def fault_in(message: Message) -> Fault | None:

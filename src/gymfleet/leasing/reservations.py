@@ -95,7 +95,8 @@ class HolderReservation:
     @shared.repeated_if_lost
     def lease(self) -> LeasedSimulator:
         if self._generation != shared.await_head():
-            self._generation, self._port_calls, self._unfit = shared.await_head(), {}, set()
+            self._generation = shared.await_head()
+            self._port_calls, self._unfit = {}, set()
         # A call to Ray would start a new cluster.
         if not ray.is_initialized():
             raise FleetError("the fleet that this env came from is closed")
@@ -137,7 +138,8 @@ class HolderReservation:
         access = ray.get(call)
         hopeful = self._direct and time.monotonic() > HolderReservation._relay_until
         with contextlib.ExitStack() as on_failure:
-            if connection := holder_connection.dial(access) if hopeful else None:
+            connection = holder_connection.dial(access) if hopeful else None
+            if connection:
                 on_failure.enter_context(connection)
             answer = ray.get(holder.lease.remote(bool(connection)), timeout=_LEASE_SECONDS)
             # Only now is it known that the pod was there to be reached.

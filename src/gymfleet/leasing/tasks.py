@@ -69,16 +69,13 @@ def spaces_by_task(description: Description) -> TaskSpaces:
     """For a description whose tasks may differ in their spaces."""
     restored: dict[bytes, tuple[Space, Space]] = {}
     by_task = {}
-    for task in tasks_of(description):
+    for task in description.tasks or (None,):
         own = for_task(description, task)
         key = encode([own.observation_space, own.action_space])
-        by_task[task] = restored[key] = restored.get(key) or spaces_of(own)
+        if key not in restored:
+            restored[key] = spaces_of(own)
+        by_task[task] = restored[key]
     return by_task
-
-
-def tasks_of(description: Description) -> list[str | None]:
-    """Their names, or just None in a job without tasks."""
-    return [*description.tasks] or [None]
 
 
 def success_rule_of(description: Description, task: str | None) -> tuple[str | None, str | None]:
@@ -120,6 +117,5 @@ def _for_all(description: Description) -> Description:
     limits: list[Any] = [
         own.get("max_episode_steps", description.max_episode_steps) for own in description.tasks.values()
     ]
-    return replace(
-        description, gymnasium_spec=None, max_episode_steps=None if None in limits else max(limits)
-    )
+    longest = None if None in limits else max(limits)
+    return replace(description, gymnasium_spec=None, max_episode_steps=longest)

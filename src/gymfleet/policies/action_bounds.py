@@ -10,8 +10,6 @@ from gymfleet.episodes.recording import Recording
 from gymfleet.leasing.tasks import TaskSpaces
 from gymfleet.wire.spaces import Space
 
-_TOPIC = "policy bounds"
-
 
 class ActionBounds:
     """Looks at many steps at once, so that a single step costs next to nothing."""
@@ -21,11 +19,13 @@ class ActionBounds:
 
     def check(self, episodes: Iterable[Recording], task_spaces: TaskSpaces) -> None:
         """Call it before a sink takes the episodes, since a sink may drop their steps."""
-        for episode in () if self.warnings else episodes:
+        if self.warnings:
+            return
+        for episode in episodes:
             actions = episode.actions[max(0, episode.steps_checked - episode.start) :]
             episode.steps_checked = episode.start + len(episode.actions)
             if actions and (finding := _outside(task_spaces[episode.task][1], actions, "action")):
-                self.warnings[_TOPIC] = (
+                self.warnings["policy bounds"] = (
                     f"the policy's actions lie outside their space: {finding}. The env gets them unchanged; "
                     "if it does not clip them itself, clip or scale them in the policy"
                 )
@@ -43,7 +43,8 @@ def _outside(space: Space, actions: Sequence[Any], name: str) -> str | None:
         if not outside.any():
             return None
         step, *index = np.argwhere(outside)[0]
-        at, place = tuple(index), "".join(f"[{number}]" for number in index)
+        at = tuple(index)
+        place = "".join(f"[{number}]" for number in index)
         return f"{name}{place} was {values[step][at]!s}, beyond {space.low[at]!s} to {space.high[at]!s}"
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, inner in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):

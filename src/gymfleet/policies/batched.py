@@ -50,7 +50,8 @@ class BatchedPolicy(LoadedPolicy):
         self._observation_space, self._action_space = observation_space, action_space
         self._wants_context = wants_context(policy)
         self.copies = PolicyCopies(policy) if reset_of(policy) else None
-        self._seeded, self._warnings_of_loading = SeededCalls(), warnings
+        self._seeded = SeededCalls()
+        self._warnings_of_loading = warnings
         # What the latest call was for. None before the first.
         self._for_training: bool | None = None
 
@@ -59,11 +60,8 @@ class BatchedPolicy(LoadedPolicy):
         return {**self._warnings_of_loading, **self._seeded.warnings}
 
     def choose(self, episodes: Sequence[Recording]) -> Effort:
-        if episodes[0].for_training is not self._for_training:
-            return self._choose_in_new_mode(episodes)
-        return self._choose(episodes)
-
-    def _choose_in_new_mode(self, episodes: Sequence[Recording]) -> Effort:
+        if episodes[0].for_training is self._for_training:
+            return self._choose(episodes)
         if episodes[0].for_training:
             use_given_modes()
             self._for_training = True
@@ -128,9 +126,9 @@ class BatchedPolicy(LoadedPolicy):
         extras: list[Any] = [{}] * count
         if output.extras:
             extras = split_rows(without_tensors(dict(output.extras)), count, "the policy's extras")
-        states = (
-            [None] * count if output.state is None else split_rows(output.state, count, "the policy's state")
-        )
+        states: list[Any] = [None] * count
+        if output.state is not None:
+            states = split_rows(output.state, count, "the policy's state")
         if self._chunk:
             for episode, chunk, extra, state in zip(episodes, chunks, extras, states, strict=True):
                 episode.planned = [(action, extra, state) for action in chunk]

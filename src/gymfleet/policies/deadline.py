@@ -64,7 +64,8 @@ class TimedLoader:
         self, packed: PackedPolicy, spaces: TaskSpaces, description: Description, masked: bool = False
     ) -> LoadedPolicy:
         extend_import_path(packed, self._client_paths)
-        seconds, env = description.policy_seconds, json.loads(description.job)["spec"]["env"]
+        seconds = description.policy_seconds
+        env = json.loads(description.job)["spec"]["env"]
         with Deadline(seconds * LOADING_FACTOR):
             return unpack(packed, spaces, masked, lambda more: Deadline(seconds + more), env)
 

@@ -32,9 +32,11 @@ class SeededCalls:
         self._episodes: Sequence[Recording] = ()
 
     def before(self, episodes: Sequence[Recording]) -> None:
-        first, is_mixed = episodes[0], len(episodes) > 1
+        first = episodes[0]
         step = first.start + len(first.actions)
-        if self.warnings if is_mixed else first.has_drawn:
+        is_mixed = len(episodes) > 1
+        is_known_to_draw = self.warnings if is_mixed else first.has_drawn
+        if is_known_to_draw:
             self._episodes = ()
             _GENERATORS.seed(first.seed, step)
             return

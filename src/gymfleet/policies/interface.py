@@ -12,6 +12,7 @@ import numpy as np
 
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
+from gymfleet.simulator.arguments import needs_no_argument
 
 
 @dataclass(frozen=True)
@@ -76,14 +77,8 @@ def reset_of(policy: Any) -> Callable[[], object] | None:
     """Its `reset`, or that of the object whose method it is, if that can be called with no argument."""
     while isinstance(policy, functools.partial):
         policy = policy.func
-    reset: Any = getattr(policy.__self__ if inspect.ismethod(policy) else policy, "reset", None)
-    try:
-        inspect.signature(reset).bind()
-    except TypeError:
-        return None
-    except ValueError:  # native callables have no signature
-        pass
-    return reset  # type: ignore[no-any-return]
+    reset = getattr(policy.__self__ if inspect.ismethod(policy) else policy, "reset", None)
+    return reset if needs_no_argument(reset) else None
 
 
 def require_no_reset(has_reset: bool) -> None:

@@ -53,10 +53,10 @@ def endpoint_of(
     if key and not (key.isascii() and key.isprintable()):
         raise UsageError("the server's key must be one line of ASCII")
     url = server.url or f"ws://{host}:{server.port}"
+    alone = server.one_episode_at_a_time
     # openpi's protocol has no episodes, so nothing could show a memory of one.
-    alone = (
-        bool(server.one_episode_at_a_time) if server.protocol == "openpi" else server.one_episode_at_a_time
-    )
+    if server.protocol == "openpi":
+        alone = bool(alone)
     return Endpoint(server.protocol, url, server.timeout_seconds, server.start_seconds, key, alone)
 
 

@@ -12,9 +12,9 @@ from gymfleet.wire.messages import Recipe
 from gymfleet.wire.progress import Progress
 
 
-def _new_stage(recipe: Recipe, progress: Progress) -> Simulation:
+def _new_simulation(recipe: Recipe, progress: Progress) -> Simulation:
     return UnitySimulation(progress) if recipe.type == "unity" else Envs(progress)
 
 
 if __name__ == "__main__":
-    sys.exit(main(_new_stage, *map(int, sys.argv[1:])))
+    sys.exit(main(_new_simulation, *map(int, sys.argv[1:])))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 import gymnasium
 
+from gymfleet.simulator.arguments import needs_no_argument
 from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.validity import RESET_PARTS, STEP_PARTS, valid_parts
 
@@ -15,14 +15,12 @@ _METHOD = "action_masks"
 
 
 def with_masks_in_info(env: Env) -> Env:
-    """The env itself, unless it has an `action_masks()` that needs no argument."""
+    """Wraps an env whose `action_masks()` needs no argument, and returns any other env as it is."""
     try:
-        inspect.signature(env.get_wrapper_attr(_METHOD)).bind()
-    except (AttributeError, TypeError):
+        method = env.get_wrapper_attr(_METHOD)
+    except AttributeError:
         return env
-    except ValueError:  # native methods have no signature
-        pass
-    return _MasksInInfo(env)
+    return _MasksInInfo(env) if needs_no_argument(method) else env
 
 
 class _MasksInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):

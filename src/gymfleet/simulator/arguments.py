@@ -37,6 +37,17 @@ def parameters_of(function: Any) -> list[inspect.Parameter]:
         return []
 
 
+def needs_no_argument(function: Any) -> bool:
+    """Whether `function()` is a valid call. False for anything that is not callable."""
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return False
+    except ValueError:  # native callables have no signature
+        pass
+    return True
+
+
 def as_expected(
     kwargs: Mapping[str, Any], function: Any, registered: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
@@ -89,8 +100,9 @@ def _converted(value: Any, annotation: Any, *usual: Any) -> Any:
     examples = [each.tolist() if isinstance(each, np.ndarray) else each for each in usual]
     kinds = [kind for kind, _ in choices if isinstance(kind, type) and kind not in (Any, object, type(None))]
     is_annotated = bool(kinds)
-    # An infinite default stands for "no limit", also of a count.
-    kinds = kinds or [type(e) for e in examples if e is not None and not _is_infinite(e)][:1]
+    if not is_annotated:
+        # An infinite default stands for "no limit", also of a count.
+        kinds = [type(e) for e in examples if e is not None and not _is_infinite(e)][:1]
     only_floats = _any_is(kinds, float, np.floating) and not _any_is(kinds, int, np.integer)
     if type(value) is int and only_floats and float(value) == value:
         return float(value)

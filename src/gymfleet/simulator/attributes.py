@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import traceback
 import types
 import zlib
 from collections import deque
@@ -15,6 +14,8 @@ import gymnasium
 import numpy as np
 
 from gymfleet.simulator.backends.engine import Env
+from gymfleet.simulator.layers import wrappers_of
+from gymfleet.simulator.problems import traceback_of
 from gymfleet.wire.attributes import ERROR, pack_attribute, unpack_attribute
 from gymfleet.wire.files import files_written
 
@@ -28,13 +29,25 @@ _MOST_VALUES, _MOST_ARRAY_BYTES = 2000, 2**16
 
 
 def access_attributes(env: Env, verb: str, argument: Any) -> list[Any]:
-    """The packed result or error, and whether the env was changed."""
+    """Returns the packed result or error, and whether the env was changed."""
+    result: Any = None
     changed = False
     try:
-        if verb == "call":
-            result, changed = _call(env, *argument)
-        else:
-            result, changed = _VERBS[verb](env, argument), verb == "set"
+        match verb:
+            case "has":
+                result = bool(env.has_wrapper_attr(argument))
+            case "get":
+                result = env.get_wrapper_attr(argument)
+            case "set":
+                env.set_wrapper_attr(argument[0], unpack_attribute(argument[1]))
+                changed = True
+            case "call":
+                result, changed = _call(env, *argument)
+            case "wrappers":
+                classes = [kind for wrapper in wrappers_of(env) for kind in type(wrapper).__mro__]
+                result = [f"{kind.__module__}.{kind.__qualname__}" for kind in classes]
+            case _:
+                raise KeyError(verb)
         return [*pack_attribute(result), changed]
     except Exception as error:
         return [*_described(error), changed]
@@ -44,7 +57,7 @@ def repeat(env: Env, verb: str, argument: list[Any]) -> list[Any] | None:
     """Makes a change that another env has had. Returns the packed error, if it cannot."""
     try:
         if verb == "set":
-            _set(env, argument)
+            env.set_wrapper_attr(argument[0], unpack_attribute(argument[1]))
         elif env.has_wrapper_attr(argument[0]):  # it may be another task's
             name, args, kwargs = argument
             env.get_wrapper_attr(name)(*args, **kwargs)
@@ -54,43 +67,14 @@ def repeat(env: Env, verb: str, argument: list[Any]) -> list[Any] | None:
 
 
 def _described(error: Exception) -> list[Any]:
-    details = "".join(traceback.format_exception(error, limit=-20))[-8000:]
-    return [ERROR, [type(error).__name__, f"{error!s:.500}", details]]
-
-
-def _has(env: Env, name: str) -> bool:
-    return bool(env.has_wrapper_attr(name))
-
-
-def _get(env: Env, name: str) -> Any:
-    return env.get_wrapper_attr(name)
+    return [ERROR, [type(error).__name__, f"{error!s:.500}", traceback_of(error)]]
 
 
 def _call(env: Env, name: str, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, bool]:
-    found = env.get_wrapper_attr(name)
-    return call_and_judge(env, name, found, args, kwargs) if callable(found) else (found, False)
-
-
-def _set(env: Env, argument: list[Any]) -> None:
-    name, packed = argument
-    env.set_wrapper_attr(name, unpack_attribute(packed))
-
-
-def _wrappers(env: Env, _: None) -> list[str]:
-    classes: list[type] = []
-    while isinstance(env, gymnasium.Wrapper):
-        classes += type(env).__mro__
-        env = env.env
-    return [f"{kind.__module__}.{kind.__qualname__}" for kind in classes]
-
-
-_VERBS: dict[str, Any] = {"has": _has, "get": _get, "set": _set, "wrappers": _wrappers}
-
-
-def call_and_judge(
-    env: gymnasium.Env[Any, Any], name: str, method: Any, args: Any, kwargs: Any
-) -> tuple[Any, bool]:
-    """Its result, and whether it counts as a change. An engine's own state cannot be seen from here."""
+    """Returns the result, and a guess whether the call changed the env: an engine's state is out of sight."""
+    method = env.get_wrapper_attr(name)
+    if not callable(method):
+        return method, False
     if _OUTPUT.match(name):
         return method(*args, **kwargs), False
     if _SETTER.match(name):
@@ -107,10 +91,7 @@ def call_and_judge(
 
 def _visible_state(env: Any) -> list[Any]:
     """Of all its wrappers, nearest attributes first."""
-    waiting = deque([env])
-    while isinstance(env, gymnasium.Wrapper):
-        env = env.env
-        waiting.append(env)
+    waiting = deque([env, *(wrapper.env for wrapper in wrappers_of(env))])
     state: list[Any] = []
     seen: set[int] = set()
     while waiting and len(state) < _MOST_VALUES:

@@ -16,10 +16,10 @@ from gymfleet.simulator.action_masks import with_masks_in_info
 from gymfleet.simulator.arguments import MistypedArgument, as_expected, parameters_of
 from gymfleet.simulator.backends.backend import Backend
 from gymfleet.simulator.backends.engine import Env
+from gymfleet.simulator.backends.mujoco import NamedCameras
 from gymfleet.simulator.lookup import import_callable, import_module, suggestion
 from gymfleet.simulator.problems import RecipeError, blaming
 from gymfleet.simulator.rendering.camera import Camera, ObservePixels
-from gymfleet.simulator.rendering.mujoco_viewer import NamedCameras
 from gymfleet.simulator.reset_settings import reset_options
 from gymfleet.simulator.time_limits import extend_inner_limits, limited
 from gymfleet.simulator.training_wrappers import scored, unscored_warning
@@ -54,7 +54,8 @@ class Instance:
 
     def prepare_for(self, request: Reset) -> str | None:
         """Sets `played`, and returns any warning about it. All of a lease's resets are of one kind."""
-        if (purpose := (request.independent, request.scored)) == self._purpose:
+        purpose = request.independent, request.scored
+        if purpose == self._purpose:
             return None
         self._purpose = purpose
         self.played = scored(self.env) if request.scored else self.env
@@ -70,7 +71,7 @@ def build_instance(recipe: Recipe, task: int, backend: Backend) -> Instance:
     """
     made, env = _bare_env(recipe, task, backend)
     named = NamedCameras(env, recipe.cameras) if recipe.cameras else None
-    camera = Camera(env, recipe, backend.rendering) if recipe.has_camera else None
+    camera = Camera(env, recipe, backend.engines) if recipe.has_camera else None
     if camera and recipe.observe != "state":
         if task not in recipe.frame_shapes:
             options = reset_options(recipe, task, 0)
@@ -90,7 +91,8 @@ def build_instance(recipe: Recipe, task: int, backend: Backend) -> Instance:
         describe_space(env.action_space)
     except WireError as error:
         raise RecipeError("spec.env", f"{error}; convert it with a wrapper") from None
-    inspector = ObservationChecker(observations, recipe.out_of_space, quiet=backend.has_wrong_bounds(env))
+    quiet = any(engine.has_wrong_bounds(env) for engine in backend.engines)
+    inspector = ObservationChecker(observations, recipe.out_of_space, quiet)
     return Instance(env, task, camera, _gymnasium_spec(made, recipe), inspector)
 
 
@@ -100,12 +102,17 @@ def _bare_env(recipe: Recipe, task: int, backend: Backend) -> tuple[Env, Env]:
         with blaming(f"spec.env.imports[{index}]"):
             import_module(module)
     with _as_task(recipe, task) as recipe:
-        made = (
-            _from_factory(recipe.factory, recipe, backend)
-            if recipe.factory
-            else _from_id(str(recipe.id), recipe, backend)
-        )
-        return made, backend.adopt(made, recipe)
+        if recipe.factory:
+            with blaming("spec.env.factory"):
+                factory = import_callable(recipe.factory)
+            made = _from_callable(factory, recipe, backend, {})
+        else:
+            with blaming("spec.env.id"):
+                made = _from_id(str(recipe.id), recipe, backend)
+        env = made
+        for engine in backend.engines:
+            env = engine.adopt(env, recipe)
+        return made, env
 
 
 @contextlib.contextmanager
@@ -136,52 +143,43 @@ def _from_id(name: str, recipe: Recipe, backend: Backend) -> Env:
     if name.startswith("pettingzoo"):
         raise RecipeError("spec.env.id", f"names a PettingZoo env. {_ONE_AGENT}")
     module, _, name = name.rpartition(":")
-    with blaming("spec.env.id"):
-        if module:
-            import_module(module)
-        if name not in gymnasium.registry and (old := old_gym.registration(name)):
-            # gym.make would add wrappers that assume the API of its own version.
-            factory = (
-                import_callable(old.entry_point) if isinstance(old.entry_point, str) else old.entry_point
-            )
-            kwargs = getattr(old, "kwargs", None) or getattr(old, "_kwargs", {})
-            limit = recipe.max_episode_steps or old.max_episode_steps
-            return _from_callable(factory, replace(recipe, max_episode_steps=limit), backend, kwargs)
-        if name not in gymnasium.registry:
-            hint = (
-                suggestion(name, gymnasium.registry) or "; list the module that registers it in env.imports"
-            )
-            raise RecipeError("spec.env.id", f"no env is registered as {name}{hint}")
-        creator: Any = gymnasium.registry[name].entry_point
-        if creator is None:
-            raise RecipeError("spec.env.id", f"{name} is only a vector env; list its envs in env.tasks")
-        try:
-            if isinstance(creator, str):
-                import_module(creator.partition(":")[0])
-                creator = load_env_creator(creator)
-            backend.begin_build()
-            kwargs = backend.arguments(name, _kwargs_for(creator, recipe, gymnasium.registry[name].kwargs))
-            if recipe.max_episode_steps:
-                kwargs["max_episode_steps"] = recipe.max_episode_steps
-            env: Env = _call(gymnasium.make, creator, (name,), kwargs, "spec.env")
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise RecipeError("spec.env.id", str(error)) from None
+    if module:
+        import_module(module)
+    if name not in gymnasium.registry:
+        if old := old_gym.registration(name):
+            return _from_old_gym(old, recipe, backend)
+        hint = suggestion(name, gymnasium.registry) or "; list the module that registers it in env.imports"
+        raise RecipeError("spec.env.id", f"no env is registered as {name}{hint}")
+    creator: Any = gymnasium.registry[name].entry_point
+    if creator is None:
+        raise RecipeError("spec.env.id", f"{name} is only a vector env; list its envs in env.tasks")
+    try:
+        if isinstance(creator, str):
+            import_module(creator.partition(":")[0])
+            creator = load_env_creator(creator)
+        kwargs = backend.begin_build(name, _kwargs_for(creator, recipe, gymnasium.registry[name].kwargs))
+        if recipe.max_episode_steps:
+            kwargs["max_episode_steps"] = recipe.max_episode_steps
+        env: Env = _call(gymnasium.make, creator, (name,), kwargs, "spec.env")
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise RecipeError("spec.env.id", str(error)) from None
     if recipe.max_episode_steps:
         extend_inner_limits(env, recipe.max_episode_steps)
     return env
 
 
-def _from_factory(reference: str, recipe: Recipe, backend: Backend) -> Env:
-    with blaming("spec.env.factory"):
-        factory = import_callable(reference)
-    return _from_callable(factory, recipe, backend, {})
+def _from_old_gym(spec: Any, recipe: Recipe, backend: Backend) -> Env:
+    """Calls the entry point itself: `gym.make` would add wrappers that assume its own version's API."""
+    factory = import_callable(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    kwargs = getattr(spec, "kwargs", None) or getattr(spec, "_kwargs", {})
+    limit = recipe.max_episode_steps or spec.max_episode_steps
+    return _from_callable(factory, replace(recipe, max_episode_steps=limit), backend, kwargs)
 
 
 def _from_callable(
     factory: Callable[..., Any], recipe: Recipe, backend: Backend, registered: dict[str, Any]
 ) -> Env:
-    backend.begin_build()
-    kwargs = backend.arguments(None, registered | _kwargs_for(factory, recipe, registered))
+    kwargs = backend.begin_build(None, registered | _kwargs_for(factory, recipe, registered))
     env = _require_env(old_gym.converted(_call(factory, factory, (), kwargs, "spec.env")), "spec.env.factory")
     return limited(env, recipe.max_episode_steps) if recipe.max_episode_steps else env
 

@@ -9,13 +9,13 @@ from typing import Any
 from gymfleet.simulator.attributes import repeat
 from gymfleet.simulator.backends.backend import Backend
 from gymfleet.simulator.backends.engine import Env
+from gymfleet.simulator.backends.mujoco import free_contexts
 from gymfleet.simulator.build import Instance, build_instance
 from gymfleet.simulator.process_state import resident_bytes, seed_global_generators
-from gymfleet.simulator.rendering.mujoco_viewer import free_contexts
 from gymfleet.simulator.reset_settings import prepare_reset
 from gymfleet.wire.attributes import Changes, pack_attribute
 from gymfleet.wire.messages import Recipe
-from gymfleet.wire.progress import BUILD, CALL, CLOSE, RESET, Progress
+from gymfleet.wire.progress import BUILD, CALL, CLOSE, NO_SLOT, RESET, Progress
 from gymfleet.wire.values import decode
 
 # Envs that are built once the simulator has grown by this much are closed when their slot moves on.
@@ -40,12 +40,8 @@ class EnvSlots:
         """Only if envs may share a process: even an idle one can hold a GL context or an engine."""
         recipe = self._recipe
         shares = recipe.envs > 1 and recipe.recycle_episodes != 1
-        return bool(recipe.tasks) and recipe.tried and shares and self._backend.allows_idle_envs
-
-    def fill(self) -> None:
-        """Every slot gets the first task."""
-        for slot in range(self._recipe.envs):
-            self.use(slot, 0)
+        allowed = all(engine.allows_idle_envs for engine in self._backend.engines)
+        return bool(recipe.tasks) and recipe.tried and shares and allowed
 
     def use(self, slot: int, task: int, seed: int | None = None) -> Instance:
         """`seed` is that of the episode for which the slot needs that task."""
@@ -62,15 +58,11 @@ class EnvSlots:
         self.slots[slot] = instance
         for change in self._changes[slot].encoded():
             if error := self._repeat(slot, change):
-                raise RuntimeError(
-                    f"the next task's env refused a change that was made before:\n{error[1][2]}"
-                )
+                raise RuntimeError(f"the next task's env refused an earlier change:\n{error[1][2]}")
         return instance
 
-    def reset_arguments(
-        self, slot: int, number: int | None, given: dict[Any, Any] | None = None
-    ) -> dict[str, Any]:
-        """Prepares its env as the job says. The options that a caller has `given` replace the job's."""
+    def reset_arguments(self, slot: int, number: int | None, given: dict[Any, Any] | None) -> dict[str, Any]:
+        """Sets `resetAttributes`, and returns the kwargs for `reset`. `given` options replace the job's."""
         instance = self.slots[slot]
         own = prepare_reset(instance.env, self._recipe, instance.task, number) if self._recipe.resets else {}
         options = own | (given or {}) if own else given
@@ -99,7 +91,7 @@ class EnvSlots:
         instances = [*self.slots.values(), *self._idle]
         self.slots, self._idle, self._keepers = {}, [], set()
         for instance in instances:
-            self._close(instance.env)
+            self._close(instance.env, NO_SLOT)
 
     def _repeat(self, slot: int, change: bytes) -> list[Any] | None:
         instance = self.slots[slot]
@@ -108,7 +100,7 @@ class EnvSlots:
         if error and not instance.has_played:  # it may work only in an episode
             self._progress.enter(RESET, slot)
             instance.has_played = True
-            instance.env.reset(**self.reset_arguments(slot, 0))
+            instance.env.reset(**self.reset_arguments(slot, 0, None))
             return self._repeat(slot, change)
         return error
 
@@ -146,10 +138,11 @@ class EnvSlots:
         del instance
         self._backend.clear_away()
 
-    def _close(self, env: Env, *slot: int) -> None:
-        self._progress.enter(CLOSE, *slot)
+    def _close(self, env: Env, slot: int) -> None:
+        self._progress.enter(CLOSE, slot)
         try:
             env.close()
         except Exception:
             traceback.print_exc()
-        self._backend.note_closed(env)
+        for engine in self._backend.engines:
+            engine.note_closed(env)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import math
 import time
 import traceback
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -37,7 +35,6 @@ from gymfleet.wire.progress import (
     BUILD,
     CALL,
     CALLS,
-    CLOSED,
     EPISODES,
     IDLE,
     RENDER,
@@ -50,8 +47,6 @@ from gymfleet.wire.progress import (
 from gymfleet.wire.snapshot import snapshot
 from gymfleet.wire.spaces import describe_space
 from gymfleet.wire.values import WireError, copied, encode
-
-_OUT_OF_SPACE = "out of space"
 
 
 class Envs(Simulation):
@@ -78,28 +73,34 @@ class Envs(Simulation):
         return self._env_slots
 
     def build(self, recipe: Recipe) -> Tried | Fresh:
-        """Envs that were built before are closed first."""
-        if not recipe.tried:
-            return self.try_out(recipe)
-        with self._building(recipe):
-            self.env_slots.fill()
-        first, *others = (instance.env.observation_space for instance in self.env_slots.slots.values())
-        self._same_spaces = not recipe.tasks and all(
-            encode(describe_space(s)) == encode(describe_space(first)) for s in others
-        )
+        """Closes any earlier envs, and builds new ones: for the trial, or after it for a lease."""
+        self.close()
+        self._progress.enter(BUILD)
+        self._backend = self._backend or Backend(recipe)
+        self._env_slots = EnvSlots(recipe, self._backend, self._progress)
+        self._tasks = [name for name, *_ in recipe.tasks]
+        self._warnings = dict(recipe.warnings)
+        self._same_spaces = False
+        try:
+            if not recipe.tried:
+                return Trial(self, recipe, self._progress).run()
+            spaces = [self.env_slots.use(slot, 0).env.observation_space for slot in range(recipe.envs)]
+        except WireError as error:
+            raise RecipeError("spec.env", f"{error}; convert it with a wrapper") from None
+        except Exception as error:
+            blame_mode(error, recipe.rendering_mode)
+            raise
+        self._same_spaces = not recipe.tasks and len({encode(describe_space(space)) for space in spaces}) == 1
         self.probe()
         return Fresh()
-
-    def try_out(self, recipe: Recipe) -> Tried:
-        with self._building(recipe):
-            return Trial(self, recipe, self._progress).run()
 
     def warnings(self) -> dict[str, str]:
         return dict(self._warnings)
 
     def run(self, request: Reset | Step) -> list[list[Any]]:
-        started, header = time.perf_counter_ns(), self._progress.header
+        started = time.perf_counter_ns()
         rows = self.advance(request)
+        header = self._progress.header
         if isinstance(request, Reset):
             header[EPISODES] += len(rows)
         else:
@@ -117,7 +118,8 @@ class Envs(Simulation):
         return rows
 
     def access_attributes(self, request: AccessAttribute) -> list[list[Any]]:
-        self._progress.header[CALLS] += request.verb in ("call", "set", "restore") or bool(request.tasks)
+        if request.verb in ("call", "set", "restore") or request.tasks:
+            self._progress.header[CALLS] += 1
         rows = []
         for at, (slot, argument) in enumerate(zip(request.slots, request.arguments, strict=True)):
             if request.tasks:
@@ -134,11 +136,9 @@ class Envs(Simulation):
         return rows
 
     def answer(self, request: Message) -> Message:
-        return (
-            Results(self.render(request), self.warnings())
-            if isinstance(request, Render)
-            else super().answer(request)
-        )
+        if isinstance(request, Render):
+            return Results(self.render(request), self.warnings())
+        return super().answer(request)
 
     def render(self, request: Render) -> list[list[Any]]:
         """An episode is worth more than its video, so a `render` that raises is no fault."""
@@ -187,32 +187,18 @@ class Envs(Simulation):
         if env_slots:
             env_slots.close()
             self.backend.clear_away()
-        self._progress.enter(CLOSED)
-
-    @contextlib.contextmanager
-    def _building(self, recipe: Recipe) -> Iterator[None]:
-        """Begins with no envs."""
-        self.close()
-        self._progress.enter(BUILD)
-        self._backend = self._backend or Backend(recipe)
-        self._tasks, self._warnings = [name for name, *_ in recipe.tasks], dict(recipe.warnings)
-        self._env_slots, self._same_spaces = EnvSlots(recipe, self._backend, self._progress), False
-        try:
-            yield
-        except WireError as error:
-            raise RecipeError("spec.env", f"{error}; convert it with a wrapper") from None
-        except Exception as error:
-            blame_mode(error, recipe.rendering_mode)
-            raise
+        super().close()
 
     def _upright(self, slot: int) -> Any:
         """A frame for a video. What a policy observes stays as the env draws it."""
-        frame, camera = self.frame(slot), self.env_slots.slots[slot].camera
-        is_turned = camera and isinstance(frame, np.ndarray) and self.backend.is_upside_down(camera.env)
-        return frame[::-1, ::-1] if is_turned else frame
+        frame = self.frame(slot)
+        camera = self.env_slots.slots[slot].camera
+        is_turned = camera and any(engine.is_upside_down(camera.env) for engine in self.backend.engines)
+        return frame[::-1, ::-1] if is_turned and isinstance(frame, np.ndarray) else frame
 
     def _reset(self, request: Reset) -> list[list[Any]]:
-        rows, alarms = [], self.backend.alarms
+        rows = []
+        engines, alarms = self.backend.engines, self.backend.alarms
         for at, (slot, seed) in enumerate(zip(request.slots, request.seeds, strict=True)):
             self._progress.begin_episode(slot, request.episodes[at] if request.episodes else None, seed)
             if request.tasks:
@@ -221,20 +207,21 @@ class Envs(Simulation):
             instance = self.env_slots.slots[slot]
             self._seeds[slot] = -1 if seed is None else seed
             if request.independent and instance.has_played:
-                self.backend.forget_episodes(instance.env)
+                for engine in engines:
+                    engine.forget_episodes(instance.env)
             instance.has_played = True
             if seed is not None:
                 seed_global_generators(seed)
             elif request.generators and (state := request.generators[at]):
                 instance.env.unwrapped.np_random = restore_generator(state)
             number = request.numbers[at] if request.numbers else None
-            given = self.env_slots.reset_arguments(
-                slot, number, request.options[at] if request.options else None
-            )
+            options = request.options[at] if request.options else None
+            given = self.env_slots.reset_arguments(slot, number, options)
             if warning := instance.prepare_for(request):
                 self._warnings["training wrappers"] = warning
             observation, info = valid_parts(instance.played.reset(seed=seed, **given), RESET_PARTS)
-            self.backend.note_reset(instance.env)
+            for engine in engines:
+                engine.note_reset(instance.env)
             if alarms:
                 raise Invalid(alarms[0])
             if slot != request.slots[-1]:
@@ -247,8 +234,10 @@ class Envs(Simulation):
         return rows
 
     def _step(self, request: Step) -> list[list[Any]]:
-        rows, instances, begin_step = [], self.env_slots.slots, self._progress.begin_step
-        alarms, last = self.backend.alarms, request.slots[-1:]
+        rows = []
+        # Looked up once, since the loop is the per-step path.
+        instances, alarms, begin_step = self.env_slots.slots, self.backend.alarms, self._progress.begin_step
+        last = request.slots[-1:]
         for slot, action in zip(request.slots, request.actions, strict=True):
             begin_step(slot)
             result = instances[slot].played.step(action)
@@ -268,14 +257,15 @@ class Envs(Simulation):
         return rows
 
     def _inspect(self, slots: list[int], rows: list[list[Any]], phase: int) -> None:
-        instances, alike = self.env_slots.slots, len(rows) > 1 and self._same_spaces
+        instances = self.env_slots.slots
+        alike = len(rows) > 1 and self._same_spaces
         if alike and instances[slots[0]].inspector.all_pass([row[0] for row in rows]):
             return
         for slot, row in zip(slots, rows, strict=True):
             self._progress.enter(phase, slot)
             row[0] = instances[slot].inspector.inspect(row[0])
             if warning := instances[slot].inspector.warning:
-                self._warnings.setdefault(_OUT_OF_SPACE, warning)
+                self._warnings.setdefault("out of space", warning)
 
     def _as_data(self, part_of_info: Any) -> Any:
         return copied(part_of_info, self._stand_in)

@@ -4,8 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import gymnasium
+
 # Where wrappers and adapters keep what they wrap. The last is shimmy's, for envs of the old gym.
 _INNER = ("env", "_env", "gym_env")
+
+
+def wrappers_of(env: Any) -> list[Any]:
+    """The env's Gymnasium wrappers, outermost first."""
+    return [env, *wrappers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else []
 
 
 def layers_of(env: Any) -> list[Any]:

@@ -62,10 +62,14 @@ def as_failure(error: BaseException, phase: int) -> Failure:
         return Failure(str(error), kind="lost")
     if isinstance(error, Invalid):
         return Failure(f"after {doing}, {error}", kind="invalid")
-    details = "".join(traceback.format_exception(error, limit=-20))[-8000:]
+    details = traceback_of(error)
     if isinstance(error, SystemExit):
         return Failure(f"{doing} called sys.exit({error.code!r:.500})", None, details, "crash")
-    summary = (
-        "".join(traceback.format_exception_only(error)).strip().removeprefix(f"{type(error).__module__}.")
-    )
+    summary = "".join(traceback.format_exception_only(error)).strip()
+    summary = summary.removeprefix(f"{type(error).__module__}.")
     return Failure(f"{doing} raised {summary:.500}", None, details)
+
+
+def traceback_of(error: BaseException) -> str:
+    """The end of the error's traceback, short enough for a report."""
+    return "".join(traceback.format_exception(error, limit=-20))[-8000:]

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import gymnasium
-
 from gymfleet.simulator.arguments import like
 from gymfleet.simulator.backends.engine import Env
+from gymfleet.simulator.layers import wrappers_of
 from gymfleet.simulator.lookup import suggestion
 from gymfleet.simulator.problems import RecipeError
 from gymfleet.wire.messages import Recipe
@@ -42,7 +41,8 @@ def _filled_in(entries: dict[str, Any], number: int | None) -> dict[str, Any]:
 def _set(env: Env, name: str, value: Any) -> None:
     field = f"spec.env.resetAttributes.{name}"
     if not env.has_wrapper_attr(name):  # setting it would succeed, and change nothing
-        raise RecipeError(field, f"the env has no such attribute{suggestion(name, _attribute_names(env))}")
+        known = [each for layer in (*wrappers_of(env), env.unwrapped) for each in dir(layer)]
+        raise RecipeError(field, f"the env has no such attribute{suggestion(name, known)}")
     present = env.get_wrapper_attr(name)
     if callable(present):
         raise RecipeError(field, "is a method; call it in the reset of a wrapper, and use resetOptions")
@@ -50,7 +50,3 @@ def _set(env: Env, name: str, value: Any) -> None:
         env.set_wrapper_attr(name, like(value, present))
     except (AttributeError, ValueError) as error:
         raise RecipeError(field, f"cannot be set: {error}") from None
-
-
-def _attribute_names(env: Env) -> list[str]:
-    return dir(env) + (_attribute_names(env.env) if isinstance(env, gymnasium.Wrapper) else [])

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from gymfleet.simulator.backends.engine import Env
-from gymfleet.simulator.layers import is_a, layers_of
+from gymfleet.simulator.layers import is_a, layers_of, wrappers_of
 from gymfleet.simulator.time_limits import time_limits_of
 from gymfleet.simulator.validity import STEP_PARTS, valid_parts, valid_reward
 from gymfleet.wire.values import encode
@@ -21,7 +20,7 @@ _HUGE_REWARDS = (-2e9, -1e9, 1e9, 2e9)
 
 def scored(env: Env) -> Env:
     """The env with whole games as episodes, and their own rewards. This changes its wrappers for good."""
-    wrappers = _wrappers_of(env)
+    wrappers = wrappers_of(env)
     # A Monitor is where the user has said that the score is, whatever is wrapped around it.
     marks = [it for it in wrappers if _is_for_training(it) or it is _monitor_in(wrappers)]
     if not marks:
@@ -33,7 +32,7 @@ def scored(env: Env) -> Env:
 
 
 def training_wrapper_names(env: Env) -> str:
-    """The wrappers that keep the env's returns from being the game's score. Empty if there are none."""
+    """Names the wrappers that keep the env's returns from being the game's score. Empty if none does."""
     return _names(_changing_returns(env))
 
 
@@ -53,7 +52,7 @@ class ScoringObstacles:
     """Made between a reset and a step of the trial, which shows whether any statistics are running."""
 
     def __init__(self, env: Env) -> None:
-        self._layers, self._reachable = layers_of(env), _wrappers_of(env)
+        self._layers, self._reachable = layers_of(env), wrappers_of(env)
         self._before = list(map(_statistics_of, self._layers))
 
     def after_one_step(self) -> str | None:
@@ -141,15 +140,11 @@ class _WholeGame(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 def _changing_returns(env: Env) -> list[Any]:
     layers = layers_of(env)
-    monitor = _monitor_in(_wrappers_of(env))
+    monitor = _monitor_in(wrappers_of(env))
     above_monitor = layers[: layers.index(monitor)] if monitor else []
     return [
         it for it in layers if _is_for_training(it) or (it in above_monitor and is_a(it, "RewardWrapper"))
     ]
-
-
-def _wrappers_of(env: Env) -> list[Any]:
-    return list(itertools.takewhile(lambda layer: isinstance(layer, gymnasium.Wrapper), layers_of(env)))
 
 
 def _monitor_in(wrappers: list[Any]) -> Any:

@@ -59,9 +59,11 @@ class Trial:
             instance = self._envs.env_slots.slots[slot]
             moments = self._play(slot)
             next(moments)
-            rate, obstacles = StepRate(instance.env), ScoringObstacles(instance.env)
-            info = (latest := next(moments))[-1]
-            steps_per_second, unscorable = rate.after_one_step(), obstacles.after_one_step()
+            rate = StepRate(instance.env)
+            obstacles = ScoringObstacles(instance.env)
+            latest = next(moments)
+            steps_per_second = rate.after_one_step()
+            unscorable = obstacles.after_one_step()
             self._prove_pictures(slot, latest, moments)
             self._envs.end_episode(slot)
         self._envs.backend.check_trial()
@@ -73,7 +75,7 @@ class Trial:
             "render_mode": env.render_mode,
             "metadata": _as_data(env.metadata),
             "max_episode_steps": time_limit_of(env),
-            "step_info": _as_data(info),
+            "step_info": _as_data(latest[-1]),
             "steps_per_second": steps_per_second,
             "unscorable": unscorable,
             "training_wrappers": training_wrapper_names(env),
@@ -90,7 +92,8 @@ class Trial:
             self._warn("still frames", prove_frames(pictures, recipe, camera.name))
 
     def _cameras(self, env: Env) -> list[OwnCamera]:
-        if self._recipe.observe == "pixels" or self._envs.backend.draws_in_software(env):
+        in_software = any(engine.draws_in_software(env) for engine in self._envs.backend.engines)
+        if self._recipe.observe == "pixels" or in_software:
             return []
         return list(own_cameras(env.observation_space))
 

@@ -63,32 +63,30 @@ class ObservationChecker:
     def _lets_outside_pass(self) -> bool:
         return self._out_of_space == "warn" and (self._quiet or bool(self.warning))
 
-    def _compile(self, space: Space, name: str) -> _Check:
+    def _compile(self, space: Space, name: str, stacked: bool = False) -> _Check:
+        """Makes the check of one value, or if `stacked`, of several along a first axis."""
         if isinstance(space, spaces.Dict):
-            return _mapping({key: self._compile(s, f"{name}[{key!r}]") for key, s in space.items()}, name)
+            parts = {key: self._compile(part, f"{name}[{key!r}]", stacked) for key, part in space.items()}
+            return _mapping(parts, name)
         if isinstance(space, spaces.Tuple):
-            return _tuple([self._compile(s, f"{name}[{i}]") for i, s in enumerate(space)], name)
+            return _tuple([self._compile(s, f"{name}[{i}]", stacked) for i, s in enumerate(space)], name)
+        if limits := bounds(space):
+            return self._array(*limits, name, stacked)
+        if stacked:
+            return _each(self._compile(space, f"an item of {name}"), name)
         if isinstance(space, ONE_OF):
             return _one_of([self._compile(s, f"{name}[1]") for s in space.spaces], name)
         if isinstance(space, spaces.Sequence):
             if space.stack:
-                return self._stacked(space.feature_space, name)
+                return self._compile(space.feature_space, name, stacked=True)
             return _each(self._compile(space.feature_space, f"an item of {name}"), name)
         if isinstance(space, spaces.Graph):
-            edges = space.edge_space is not None and self._stacked(space.edge_space, f"{name}.edges")
-            return _graph(self._stacked(space.node_space, f"{name}.nodes"), edges or None, name)
-        if isinstance(space, spaces.Text):
-            return self._text(space, name)
-        return self._array(space, name, stacked=False)
-
-    def _stacked(self, space: Space, name: str) -> _Check:
-        if isinstance(space, spaces.Dict):
-            return _mapping({key: self._stacked(s, f"{name}[{key!r}]") for key, s in space.items()}, name)
-        if isinstance(space, spaces.Tuple):
-            return _tuple([self._stacked(s, f"{name}[{i}]") for i, s in enumerate(space)], name)
-        if bounds(space):
-            return self._array(space, name, stacked=True)
-        return _each(self._compile(space, f"an item of {name}"), name)
+            nodes = self._compile(space.node_space, f"{name}.nodes", stacked=True)
+            if space.edge_space is None:
+                return _graph(nodes, None, name)
+            return _graph(nodes, self._compile(space.edge_space, f"{name}.edges", stacked=True), name)
+        assert isinstance(space, spaces.Text)
+        return self._text(space, name)
 
     def _text(self, space: spaces.Text, name: str) -> _Check:
         def check(value: Any) -> Any:
@@ -99,10 +97,7 @@ class ObservationChecker:
 
         return check
 
-    def _array(self, space: Space, name: str, stacked: bool) -> _Check:
-        limits = bounds(space)
-        assert limits
-        low, high = limits
+    def _array(self, low: Any, high: Any, name: str, stacked: bool) -> _Check:
         shape, dtype = low.shape, low.dtype
         whole_range = dtype.kind in "iu" and bool(
             (low == np.iinfo(dtype).min).all() and (high == np.iinfo(dtype).max).all()
@@ -153,9 +148,8 @@ class ObservationChecker:
         if self._out_of_space == "fault":
             raise Invalid(f"{finding}, and health.outOfSpace is fault")
         outcome = "clipped" if clipped else "delivered unchanged"
-        self.warning = (
-            self.warning or f"{finding}; values outside the space are {outcome} (health.outOfSpace)"
-        )
+        if not self.warning:
+            self.warning = f"{finding}; values outside the space are {outcome} (health.outOfSpace)"
 
 
 def _all_pass(space: Space, values: Sequence[Any], may_be_outside: bool) -> bool:
@@ -165,12 +159,10 @@ def _all_pass(space: Space, values: Sequence[Any], may_be_outside: bool) -> bool
             _all_pass(inner, [value[key] for value in values], may_be_outside)
             for key, inner in space.spaces.items()
         )
-    # Large ones would lose more by being stacked than they gain.
-    if (
-        type(space) is not spaces.Box
-        or space.low.size > _SMALL_ARRAY
-        or set(map(type, values)) != {np.ndarray}
-    ):
+    # Stacking large arrays would cost more than it saves.
+    if type(space) is not spaces.Box or space.low.size > _SMALL_ARRAY:
+        return False
+    if set(map(type, values)) != {np.ndarray}:
         return False
     try:
         batch = np.array(values)
@@ -178,9 +170,8 @@ def _all_pass(space: Space, values: Sequence[Any], may_be_outside: bool) -> bool
         return False
     if batch.shape[1:] != space.shape or batch.dtype.kind not in "biuf":
         return False
-    return bool(
-        (np.isfinite(batch) if may_be_outside else (batch >= space.low) & (batch <= space.high)).all()
-    )
+    valid = np.isfinite(batch) if may_be_outside else (batch >= space.low) & (batch <= space.high)
+    return bool(valid.all())
 
 
 def _mapping(parts: dict[str, _Check], name: str) -> _Check:

@@ -9,11 +9,10 @@ import numpy as np
 from gymfleet.episodes.batches import stack, unstack
 from gymfleet.leasing.fault_history import FaultHistory, HasFaultHistory
 from gymfleet.leasing.provider import SimulatorProvider
-from gymfleet.leasing.tasks import for_lockstep
+from gymfleet.leasing.tasks import for_lockstep, spaces_of
 from gymfleet.vector import attributes
 from gymfleet.vector.slots import Slots, checked_start
 from gymfleet.wire.attributes import Changes
-from gymfleet.wire.spaces import restore_space
 
 
 class FleetEnv(gymnasium.Env[Any, Any], HasFaultHistory):
@@ -24,8 +23,7 @@ class FleetEnv(gymnasium.Env[Any, Any], HasFaultHistory):
     ) -> None:
         self._provider, self._wait_timeout, self._task = provider, wait_timeout, task
         description = for_lockstep(provider.description(wait_timeout), task)
-        self.observation_space = restore_space(description.observation_space)
-        self.action_space = restore_space(description.action_space)
+        self.observation_space, self.action_space = spaces_of(description)
         self.metadata = dict(description.metadata)
         self.render_mode = description.render_mode
         self._start_afresh()
@@ -50,9 +48,8 @@ class FleetEnv(gymnasium.Env[Any, Any], HasFaultHistory):
         return copy.deepcopy(observation), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        [checked] = unstack(
-            self.action_space, stack(self.action_space, [action], "the action"), 1, "the action"
-        )
+        batch = stack(self.action_space, [action], "the action")
+        [checked] = unstack(self.action_space, batch, 1, "the action")
         observation, reward, terminated, truncated, info = self._slots.advance({0: checked}, {})[0]
         return copy.deepcopy(observation), reward, terminated, truncated, info
 

@@ -52,22 +52,18 @@ class Simulators:
         return bool((place := self._places.get(number)) and place.simulator and place.simulator.spent)
 
     def must_move(self, number: int) -> bool:
-        """Whether its worker is draining. A process that holds the worker's units has to go itself."""
+        """Whether the simulator's worker is draining. A process that holds units there must move itself."""
         place = self._places.get(number)
-        return bool(
-            place
-            and place.simulator
-            and place.simulator.leaving
-            and not isinstance(place.reservation, OwnReservation)
-        )
+        if not (place and place.simulator):
+            return False
+        return place.simulator.leaving and not isinstance(place.reservation, OwnReservation)
 
     def set_aside(self, number: int) -> int:
         """Gives that simulator another number, the same modulo the count, and reserves one in its place."""
         aside = next(n for n in itertools.count(number, self._count) if n not in self._places)
-        self._places[aside], self._places[number] = (
-            self._places[number],
-            _Place(self._provider.new_reservation()),
-        )
+        successor = _Place(self._provider.new_reservation())
+        self._places[aside] = self._places[number]
+        self._places[number] = successor
         return aside
 
     def give_up(self, number: int) -> None:

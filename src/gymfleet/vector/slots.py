@@ -5,9 +5,9 @@ import math
 import operator
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from gymnasium.error import ResetNeeded
@@ -25,7 +25,6 @@ from gymfleet.wire.values import encode
 Row = list[Any]
 Start = tuple[int | None, dict[Any, Any] | None]
 """The seed and the options of a reset."""
-_T = TypeVar("_T")
 
 # Faults in a row before a reset or a call is given up.
 _MAX_TRIES = 5
@@ -90,11 +89,10 @@ class Slots:
     def prepare(self, slots: Iterable[int]) -> None:
         """Waits for the simulators of these slots. If that times out, nothing has changed."""
         self._part_from_parent()
-        slots, tries = list(slots), Counter[int]()
+        slots = list(slots)
+        tries = Counter[int]()
         while True:
-            for number in self._simulators_of(slots):
-                if not self._simulators.is_leased(number):
-                    self._forget(number, {"fault": "lost"})
+            self._forget_lost(slots)
             if missing := [n for n in self._simulators_of(slots) if not self._simulators.is_leased(n)]:
                 self._simulators.lease(missing)
             if not (bare := [i for i in slots if not self._slots[i].restored]):
@@ -112,12 +110,13 @@ class Slots:
     def advance(self, actions: Mapping[int, Any], starts: Mapping[int, Start]) -> dict[int, Row]:
         """Steps some slots and resets others. Rows are what Gymnasium's step and reset return."""
         self._part_from_parent()
-        for number in self._simulators_of(actions):
-            if not self._simulators.is_leased(number):
-                self._forget(number, {"fault": "lost"})
+        self._forget_lost(actions)
         if any(not (self._slots[slot].begun or self._slots[slot].cut) for slot in actions):
             raise ResetNeeded("call reset() before step()")
-        steps = self._requests({i: a for i, a in actions.items() if not self._slots[i].cut}, Step)
+        steps: dict[int, Message] = {
+            number: Step(positions, [actions[i] for i in slots])
+            for number, positions, slots in self._by_simulator([i for i in actions if not self._slots[i].cut])
+        }
         for slot, (seed, _) in starts.items():
             self._take_turn(slot, seed)
         # A simulator that has both steps first, so that a fault there costs no episode that has just begun.
@@ -126,7 +125,8 @@ class Slots:
             stepping = {number % self._count for number in steps}
             now = {slot: start for slot, start in waiting.items() if slot // self._each not in stepping}
             rows |= self._exchange(steps | self._resets(now), tries)
-            steps, waiting = {}, {slot: start for slot, start in waiting.items() if slot not in rows}
+            steps = {}
+            waiting = {slot: start for slot, start in waiting.items() if slot not in rows}
         return rows | {slot: self._truncation(slot) for slot in actions if slot not in rows}
 
     def access_attributes(self, verb: str, arguments: Mapping[int, Any]) -> dict[int, Row]:
@@ -136,7 +136,9 @@ class Slots:
             rows |= self._exchange(self._attribute_requests(verb, waiting), tries)
         for slot, argument in arguments.items():
             if rows[slot][-1]:
-                self._note_change(self._slots[slot], verb, argument)
+                self._slots[slot].changes.add(verb, argument)
+                if argument[0] in _GENERATOR:
+                    self._slots[slot].needs_seeds = False
         return rows
 
     def changes(self, slot: int) -> Changes:
@@ -144,7 +146,8 @@ class Slots:
 
     def inherit(self, slot: int, changes: Changes) -> None:
         """For a copy. It must not draw what the original draws."""
-        self._slots[slot].changes, self._slots[slot].needs_seeds = copy.deepcopy(changes), True
+        self._slots[slot].changes = copy.deepcopy(changes)
+        self._slots[slot].needs_seeds = True
 
     def close(self) -> None:
         self._simulators.close()
@@ -160,11 +163,6 @@ class Slots:
                 for i, slot in enumerate(self._slots)
             ]
 
-    def _note_change(self, slot: _Slot, verb: str, argument: list[Any]) -> None:
-        slot.changes.add(verb, argument)
-        if argument[0] in _GENERATOR:
-            slot.needs_seeds = False
-
     def _resets(self, starts: Mapping[int, Start]) -> dict[int, Message]:
         if not starts:
             return {}
@@ -175,21 +173,19 @@ class Slots:
                 self._recycle(number, starts)
         self.prepare(starts)
         seeds = {slot: self._seed(self._slots[slot], seed) for slot, (seed, _) in starts.items()}
-        return self._requests(
-            {slot: slot for slot in starts},
-            lambda at, slots: Reset(
-                at,
-                [seeds[i] for i in slots],
-                options=[starts[i][1] for i in slots],
-                tasks=self._tasks_of(slots),
-            ),
-        )
+        requests: dict[int, Message] = {}
+        for number, positions, slots in self._by_simulator(starts):
+            options = [starts[i][1] for i in slots]
+            requests[number] = Reset(
+                positions, [seeds[i] for i in slots], options=options, tasks=self._tasks_of(slots)
+            )
+        return requests
 
     def _attribute_requests(self, verb: str, arguments: Mapping[int, Any]) -> dict[int, Message]:
-        return self._requests(
-            {slot: slot for slot in arguments},
-            lambda at, slots: AccessAttribute(at, verb, [arguments[i] for i in slots], self._tasks_of(slots)),
-        )
+        return {
+            number: AccessAttribute(positions, verb, [arguments[i] for i in slots], self._tasks_of(slots))
+            for number, positions, slots in self._by_simulator(arguments)
+        }
 
     def _take_turn(self, index: int, seed: int | None) -> None:
         """The row moves through the tasks by its own length, so each gets its share. A seed says where."""
@@ -239,16 +235,12 @@ class Slots:
         same_env = slot.begun and task_at(self._tasks, slot.turn) == task_at(self._tasks, slot.turn_here)
         return None if same_env or not slot.needs_seeds else int(slot.seeds.integers(2**31))
 
-    def _requests(
-        self, values: Mapping[int, _T], make: Callable[[list[int], list[_T]], Message]
-    ) -> dict[int, Message]:
-        by_simulator: defaultdict[int, list[int]] = defaultdict(list)
-        for slot in values:
-            by_simulator[self._slots[slot].simulator].append(slot)
-        return {
-            number: make([slot % self._each for slot in slots], [values[slot] for slot in slots])
-            for number, slots in by_simulator.items()
-        }
+    def _by_simulator(self, slots: Iterable[int]) -> list[tuple[int, list[int], list[int]]]:
+        """Groups the slots. A group has its simulator's number, the positions there, and the slots."""
+        groups: defaultdict[int, list[int]] = defaultdict(list)
+        for slot in slots:
+            groups[self._slots[slot].simulator].append(slot)
+        return [(number, [slot % self._each for slot in own], own) for number, own in groups.items()]
 
     def _exchange(self, requests: Mapping[int, Any], tries: Counter[int]) -> dict[int, Row]:
         """By slot, without those whose simulator has failed."""
@@ -265,17 +257,18 @@ class Slots:
                 elif answer.kind != "lost":
                     self._faults_in_a_row[number] += 1
                     if self._faults_in_a_row[number] >= MAX_FAULTS_IN_A_ROW:
-                        hopeless = (
-                            answer,
-                            f"{self._faults_in_a_row.pop(number)} faults in a row came before any step: ",
-                        )
+                        count = self._faults_in_a_row.pop(number)
+                        hopeless = answer, f"{count} faults in a row came before any step: "
                 continue
             if self._faults_in_a_row and isinstance(request, Step):
                 del self._faults_in_a_row[number]
-            first, is_reset = number % self._count * self._each, isinstance(request, Reset)
+            first = number % self._count * self._each
             own = {first + at: row for at, row in zip(request.slots, answer, strict=True)}
             rows |= own
-            for index, row in () if isinstance(request, AccessAttribute) else own.items():
+            if isinstance(request, AccessAttribute):
+                continue
+            is_reset = isinstance(request, Reset)
+            for index, row in own.items():
                 slot = self._slots[index]
                 slot.observation, slot.begun, slot.cut, slot.turn_here = row[0], True, None, slot.turn
                 slot.needs_seeds |= is_reset
@@ -283,6 +276,11 @@ class Slots:
         if hopeless:
             raise EnvError.of(*hopeless)
         return rows
+
+    def _forget_lost(self, slots: Iterable[int]) -> None:
+        for number in self._simulators_of(slots):
+            if not self._simulators.is_leased(number):
+                self._forget(number, {"fault": "lost"})
 
     def _forget(self, number: int, why: dict[str, Any] | None) -> None:
         """Its simulator has gone. Without a reason, nobody is to be told."""
@@ -295,7 +293,8 @@ class Slots:
 
     def _truncation(self, number: int) -> Row:
         slot = self._slots[number]
-        info, slot.cut = slot.cut or {"fault": "lost"}, None
+        info = slot.cut or {"fault": "lost"}
+        slot.cut = None
         if task := task_at(self._tasks, slot.turn):
             info["task"] = task
         return Truncation([copy.deepcopy(slot.observation), 0.0, False, True, info])

@@ -1,5 +1,6 @@
 """`fleet.vector_env`"""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -12,11 +13,10 @@ from gymfleet.episodes.batches import stack, unstack
 from gymfleet.leasing.arguments import whole_number
 from gymfleet.leasing.fault_history import FaultHistory, HasFaultHistory, OnFault
 from gymfleet.leasing.provider import SimulatorProvider
-from gymfleet.leasing.tasks import for_lockstep, require_autoreset_mode
+from gymfleet.leasing.tasks import for_lockstep, require_autoreset_mode, spaces_of
 from gymfleet.vector import attributes
 from gymfleet.vector.infos import batch_alike, make_room
 from gymfleet.vector.slots import Row, Slots, Start, Truncation, checked_start
-from gymfleet.wire.spaces import restore_space
 
 _UNSEEDED: Start = None, None
 _NO_OUTCOME = [0.0, False, False]
@@ -40,8 +40,7 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
         self.autoreset_mode = _mode(autoreset_mode)
         description = for_lockstep(provider.description(wait_timeout), task)
         require_autoreset_mode(description, self.autoreset_mode)
-        self.single_observation_space = restore_space(description.observation_space)
-        self.single_action_space = restore_space(description.action_space)
+        self.single_observation_space, self.single_action_space = spaces_of(description)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.metadata = description.metadata | {"autoreset_mode": self.autoreset_mode}
@@ -112,9 +111,8 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
             raise ResetNeeded(
                 f"the episodes of the envs {self._ended} have ended; reset them with a reset_mask"
             )
-        by_slot = dict(
-            enumerate(unstack(self.single_action_space, actions, self.num_envs, "the action batch"))
-        )
+        each = unstack(self.single_action_space, actions, self.num_envs, "the action batch")
+        by_slot = dict(enumerate(each))
         if self._ended:
             slots.prepare(self._ended)
             for slot in self._ended:
@@ -124,7 +122,8 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
         self._ended = [slot for slot in by_slot if rows[slot][2] or rows[slot][3]]
         restarts = {}
         if self._ended and self.autoreset_mode is AutoresetMode.SAME_STEP:
-            restarts, self._ended = self._advance({}, dict.fromkeys(self._ended, _UNSEEDED)), []
+            restarts = self._advance({}, dict.fromkeys(self._ended, _UNSEEDED))
+            self._ended = []
         self._in_step = True
         return rows, restarts
 
@@ -206,8 +205,7 @@ def _why(truncation: dict[str, Any]) -> dict[str, Any]:
 
 
 def _mode(given: AutoresetMode | str) -> AutoresetMode:
-    for mode in AutoresetMode:
-        if given in (mode, mode.value):
-            return mode
+    with contextlib.suppress(ValueError):
+        return AutoresetMode(given)
     choices = ", ".join(repr(mode.value) for mode in AutoresetMode)
     raise ValueError(f"autoreset_mode must be an AutoresetMode or one of {choices}, not {given!r:.60}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import binascii
 import zlib
 from typing import Any
 
@@ -22,7 +21,7 @@ def unpack_actions(packed: str) -> list[Any]:
     """The reverse of `pack_actions`."""
     try:
         actions = decode(zlib.decompress(base64.b64decode(packed)))
-    except (binascii.Error, zlib.error, ValueError) as error:
+    except (zlib.error, ValueError) as error:
         raise WireError(str(error)) from None
     if not isinstance(actions, list):
         raise WireError("not a list of actions")

@@ -67,7 +67,8 @@ class Changes:
 
     def add(self, verb: str, argument: list[Any]) -> None:
         """The argument begins with the attribute's name."""
-        key, self._next = (verb, argument[0]), self._next + 1
+        key = verb, argument[0]
+        self._next += 1
         numbers = self._by_name[key]
         if verb == "call":
             self._last_call = self._next

@@ -53,7 +53,8 @@ class Channel:
 
     def send_bytes(self, *parts: Buffer) -> None:
         """As one message."""
-        _check_size(length := sum(map(len, parts)))
+        length = sum(map(len, parts))
+        _check_size(length)
         if length < _WORTH_A_CALL_BYTES:
             self._write(b"".join((_LENGTH.pack(length), *parts)))
         else:

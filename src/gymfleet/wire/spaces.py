@@ -34,10 +34,8 @@ def describe_space(space: Space) -> list[Any]:
     if isinstance(space, spaces.Dict):
         return ["Dict", [[key, describe_space(inner)] for key, inner in space.spaces.items()]]
     if isinstance(space, (spaces.Tuple, ONE_OF)):
-        return [
-            "Tuple" if isinstance(space, spaces.Tuple) else "OneOf",
-            [describe_space(s) for s in space.spaces],
-        ]
+        kind = "Tuple" if isinstance(space, spaces.Tuple) else "OneOf"
+        return [kind, [describe_space(inner) for inner in space.spaces]]
     if isinstance(space, spaces.Sequence):
         return ["Sequence", describe_space(space.feature_space), space.stack]
     if isinstance(space, spaces.Graph):

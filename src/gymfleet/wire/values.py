@@ -130,9 +130,8 @@ def _tagged(value: Any) -> tuple[int, Any] | None:
         if array.dtype.hasobject:
             return _OBJECT_ARRAY, [list(array.shape), list(array.flat)]
         dtype = array.dtype.str if array.dtype.names is None else dtype_to_descr(array.dtype)
-        data = (
-            Bulk([array]) if array.nbytes >= BULK_BYTES and array.dtype.kind in NUMBERS else array.tobytes()
-        )
+        is_bulk = array.nbytes >= BULK_BYTES and array.dtype.kind in NUMBERS
+        data = Bulk([array]) if is_bulk else array.tobytes()
         return _ARRAY if isinstance(value, np.ndarray) else _SCALAR, [dtype, list(array.shape), data]
     if isinstance(value, tuple):
         return _GRAPH if isinstance(value, GraphInstance) else _TUPLE, list(value)

@@ -19,16 +19,13 @@ def load_saved(
     name: str, options: Mapping[str, Any], sent: Mapping[str, bytes], env: Mapping[str, Any]
 ) -> SavedModel:
     """`sent` has the files that came with the policy, and `env` is the job's `spec.env`."""
-    kind, module, package = (
-        (OnnxGraph, "onnxruntime", "onnxruntime")
-        if name.endswith(".onnx")
-        else (Sb3Model, "stable_baselines3", "stable-baselines3")
-    )
+    kind = OnnxGraph if name.endswith(".onnx") else Sb3Model
     known = list(inspect.signature(kind).parameters)[2:]
     for option in options.keys() - known:
         hint = suggestion(option, known) or f"; it takes {', '.join(known)}"
         raise PolicyError(f"{name} takes no option {option}{hint}", "policyKwargs")
-    if not importlib.util.find_spec(module):
+    package = "onnxruntime" if kind is OnnxGraph else "stable-baselines3"
+    if not importlib.util.find_spec(package.replace("-", "_")):
         raise PolicyError(f"{name} needs {package}; add it to the job's requirements or image", "policy")
     with tempfile.TemporaryDirectory() as folder:
         for file, content in sent.items():

@@ -88,7 +88,8 @@ class OnnxGraph(SavedModel):
         """A batch of a fixed size is filled with copies of the row."""
         sizes = {name: [n if isinstance(n, int) else 1 for n in axes] for name, axes in batch_axes.items()}
         feed = {name: np.array(np.broadcast_to(it, (*sizes[name], *it.shape))) for name, it in row.items()}
-        result, shape = self._session.run([self._output], feed)[0], action_space.shape or ()
+        result = self._session.run([self._output], feed)[0]
+        shape = action_space.shape or ()
         has_batch_axis = result.ndim > len(shape) and (any(sizes.values()) or result.shape == (1, *shape))
         return result[0] if has_batch_axis else result
 

@@ -94,7 +94,7 @@ class Sb3Model(SavedModel):
             return None
         if given is not None:
             raise PolicyError(f"vec_normalize cannot be {given!r:.60}; {_NORMALISING_CURE}", "policyKwargs")
-        if zoo and not (zoo.statistics and not zoo.statistics.is_file()):
+        if zoo and (zoo.statistics is None or zoo.statistics.is_file()):
             return zoo.statistics
         verdict = True if zoo else was_normalised(self._saved)
         if verdict:

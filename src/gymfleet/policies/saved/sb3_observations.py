@@ -31,11 +31,10 @@ class FrameStack:
         if isinstance(observation, dict):
             return {key: self.push(stacked and stacked[key], part, key) for key, part in observation.items()}
         axis = 0 if self._is_channels_first[key] else -1
-        older = (
-            [np.zeros_like(observation)] * (self._count - 1)
-            if stacked is None
-            else np.split(stacked, self._count, axis)[1:]
-        )
+        if stacked is None:
+            older = [np.zeros_like(observation)] * (self._count - 1)
+        else:
+            older = np.split(stacked, self._count, axis)[1:]
         return np.concatenate([*older, observation], axis)
 
 
@@ -89,7 +88,9 @@ def was_normalised(saved: Mapping[str, Any]) -> bool | None:
         _part_was_normalised(space, seen[key], original[key])
         for key, space in parts_of(saved["observation_space"]).items()
     }
-    return True if True in verdicts else None if None in verdicts else False
+    if True in verdicts:
+        return True
+    return None if None in verdicts else False
 
 
 def _part_was_normalised(space: Space, seen: Any, original: Any) -> bool | None:

@@ -92,8 +92,10 @@ def _settings_in(run: Path) -> Path | None:
 
 def _wrappers(given: Any) -> list[dict[str, Any]]:
     """The Zoo has one or a list. Each is a dotted name, or a dict of that name and the arguments."""
+    if not given:
+        return []
     wrappers = []
-    for entry in given if isinstance(given, list) else [given] if given else []:
+    for entry in given if isinstance(given, list) else [given]:
         name, kwargs = next(iter(entry.items())) if isinstance(entry, dict) else (entry, {})
         wrappers.append({"factory": ":".join(name.rsplit(".", 1))} | ({"kwargs": kwargs} if kwargs else {}))
     return wrappers

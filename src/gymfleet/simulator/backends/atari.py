@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from gymfleet.simulator.backends.engine import TYPE_FIELD, Engine, Env, import_engine
 from gymfleet.simulator.problems import RecipeError
 from gymfleet.simulator.rendering.modes import needs_window
@@ -13,11 +11,10 @@ from gymfleet.wire.messages import Recipe
 class Atari(Engine):
     """Quiets ALE, and checks that games and wrappers fit together."""
 
-    def __init__(self, module: Any, recipe: Recipe, alarms: list[str]) -> None:
-        super().__init__(module, recipe, alarms)
-        module.ALEInterface.setLoggerMode(module.LoggerMode.Warning)
+    def __post_init__(self) -> None:
+        self.module.ALEInterface.setLoggerMode(self.module.LoggerMode.Warning)
 
-    def arguments(self, name: str | None, kwargs: dict[str, object]) -> dict[str, object]:
+    def begin_build(self, name: str | None, kwargs: dict[str, object]) -> dict[str, object]:
         if kwargs.get("render_mode") == "human" and self.recipe.rendering_mode in ("none", "egl"):
             raise needs_window("an emulator window")
         return kwargs

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import gc
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from gymfleet.simulator.backends.atari import Atari
-from gymfleet.simulator.backends.engine import Engine, Env, import_engine
+from gymfleet.simulator.backends.engine import Engine, import_engine
 from gymfleet.simulator.backends.metaworld import MetaWorld
 from gymfleet.simulator.backends.mujoco import Mujoco
 from gymfleet.simulator.backends.pybullet import Pybullet
@@ -35,12 +34,12 @@ _ID_PREFIXES = {"Meta-World/": ("metaworld", "metaworld"), "ALE/": ("ale_py", "a
 
 
 class Backend:
-    """Its methods pass each call on to the engines that have been imported. `Engine` says when they run."""
+    """The engines that this process has imported so far, with its display and its renderer."""
 
     def __init__(self, recipe: Recipe) -> None:
-        """Runs before any of the env's modules is imported."""
+        """Must run before any of the env's modules is imported."""
         self._recipe = recipe
-        self._engines: list[Engine] = []
+        self.engines: list[Engine] = []
         self.alarms: list[str] = []
         mode = recipe.rendering_mode
         has_display = mode == "xvfb" or (mode == "gpu" and "DISPLAY" in os.environ)
@@ -55,76 +54,35 @@ class Backend:
             if any(name.startswith(prefix) for name in ids):
                 import_engine(module, extra, "spec.env.id")
 
-    @property
-    def allows_idle_envs(self) -> bool:
-        return all(engine.allows_idle_envs for engine in self._engines)
-
-    def begin_build(self) -> None:
-        for engine in self._engines:
-            engine.begin_build()
-
-    def arguments(self, name: str | None, kwargs: dict[str, Any]) -> dict[str, Any]:
-        for engine in self._engines:
-            kwargs = engine.arguments(name, kwargs)
+    def begin_build(self, name: str | None, kwargs: dict[str, Any]) -> dict[str, Any]:
+        for engine in self.engines:
+            kwargs = engine.begin_build(name, kwargs)
         return kwargs
-
-    def adopt(self, env: Env, recipe: Recipe) -> Env:
-        for engine in self._engines:
-            env = engine.adopt(env, recipe)
-        return env
-
-    def has_wrong_bounds(self, env: Env) -> bool:
-        return any(engine.has_wrong_bounds(env) for engine in self._engines)
-
-    def draws_in_software(self, env: Env) -> bool:
-        return any(engine.draws_in_software(env) for engine in self._engines)
-
-    def is_upside_down(self, env: Env) -> bool:
-        return any(engine.is_upside_down(env) for engine in self._engines)
-
-    def note_closed(self, env: Env) -> None:
-        for engine in self._engines:
-            engine.note_closed(env)
 
     def clear_away(self) -> None:
         # An env may hold its memory, or even its engine, until it is collected, and it is full of cycles.
         gc.collect()
-        for engine in self._engines:
+        for engine in self.engines:
             engine.clear_away()
-
-    def note_reset(self, env: Env) -> None:
-        for engine in self._engines:
-            engine.note_reset(env)
-
-    def forget_episodes(self, env: Env) -> None:
-        for engine in self._engines:
-            engine.forget_episodes(env)
-
-    @contextlib.contextmanager
-    def rendering(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            for engine in self._engines:
-                stack.enter_context(engine.rendering())
-            yield
 
     def check_trial(self) -> None:
         if self._recipe.rendering_mode == "gpu":
             devices.require_no_software_renderer()
-        for engine in self._engines:
+        for engine in self.engines:
             engine.check_trial()
 
     def check(self) -> None:
         if self._display:
             self._display.check()
-        for engine in self._engines:
+        for engine in self.engines:
             engine.check()
 
     def _start(self, engine: type[Engine], module: Any) -> None:
-        self._engines.append(engine(module, self._recipe, self.alarms))
+        self.engines.append(engine(module, self._recipe, self.alarms))
 
 
 def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
-    """At once if it has been. Otherwise before the import statement that brings it returns."""
+    """Calls back with the module: now if it is imported, or else before its import statement returns."""
     if name in sys.modules:
         callback(sys.modules[name])
     else:
@@ -133,7 +91,8 @@ def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
 
 class _Finder:
     def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
-        self._name, self._callback = name, callback
+        self._name = name
+        self._callback = callback
         self._searching = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
@@ -15,22 +16,24 @@ Env = gymnasium.Env[Any, Any]
 TYPE_FIELD = "spec.env.type"
 
 
+@dataclass
 class Engine:
-    """Made as soon as the engine's module has been imported, by whoever imports it."""
+    """Hooks for one engine. An instance is made as soon as anyone has imported the engine's module."""
 
-    def __init__(self, module: Any, recipe: Recipe, alarms: list[str]) -> None:
-        """A text that is added to `alarms` makes the present reset or step a fault."""
-        self.module, self.recipe, self.alarms = module, recipe, alarms
+    module: Any
+    recipe: Recipe
+    # A text that is added here makes the present reset or step a fault.
+    alarms: list[str]
+
+    def __post_init__(self) -> None:
+        """Sets the engine up."""
 
     @property
     def allows_idle_envs(self) -> bool:
         """Whether an env may stay built while another task has its slot."""
         return True
 
-    def begin_build(self) -> None:
-        """Runs before each env is built, once its module is imported."""
-
-    def arguments(self, name: str | None, kwargs: dict[str, Any]) -> dict[str, Any]:
+    def begin_build(self, name: str | None, kwargs: dict[str, Any]) -> dict[str, Any]:
         """Runs just before an env is made, from the id `name` or from a factory. Returns its kwargs."""
         return kwargs
 
@@ -73,10 +76,10 @@ class Engine:
         """Raises unless the engine is there. It runs between steps, and changes nothing."""
 
 
-def import_engine(module: str, extra: str, field: str = TYPE_FIELD) -> Any:
-    """Imports it, or raises an error that names the extra to install."""
+def import_engine(module: str, extra: str, field: str = TYPE_FIELD) -> None:
+    """Imports an engine's module, or raises an error that names the extra to install."""
     try:
-        return import_module(module)
+        import_module(module)
     except NameNotFound as error:
         missing = str(error).partition(";")[0]
         cure = f"install gymfleet's extra {extra} (for an image, add it to EXTRAS)"

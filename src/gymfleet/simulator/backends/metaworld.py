@@ -23,13 +23,12 @@ _DRAWS_GOALS = "sample_tasks_on_reset"
 class MetaWorld(Engine):
     """Makes goals follow the job's seed and the episode's."""
 
-    def __init__(self, module: Any, recipe: Recipe, alarms: list[str]) -> None:
-        super().__init__(module, recipe, alarms)
-        self._seed = recipe.seed % 2**32
+    def __post_init__(self) -> None:
+        self._seed = self.recipe.seed % 2**32
         self._base = sys.modules["metaworld.sawyer_xyz_env"].SawyerXYZEnv
-        _take_over_goals(module, self._base, self._seed)
+        _take_over_goals(self.module, self._base, self._seed)
 
-    def arguments(self, name: str | None, kwargs: dict[str, Any]) -> dict[str, Any]:
+    def begin_build(self, name: str | None, kwargs: dict[str, Any]) -> dict[str, Any]:
         if name and name.startswith(_ID_PREFIX) and "env_name" in kwargs:
             known = self.module.ALL_V3_ENVIRONMENTS
             if (task := str(kwargs["env_name"]).partition("-goal-")[0]) not in known:
@@ -43,7 +42,9 @@ class MetaWorld(Engine):
             return env
         if str(recipe.id).rpartition(":")[2] in _ONE_GOAL and "seed" not in recipe.kwargs:
             # The seed was ours, and would give all envs the same goals until a reset brings one.
-            bare._freeze_rand_vec, bare.seeded_rand_vec, bare._np_random = False, True, None
+            bare._freeze_rand_vec = False
+            bare.seeded_rand_vec = True
+            bare._np_random = None
         env = _Seeded(env)
         space = env.observation_space
         if recipe.out_of_space != "warn" and isinstance(space, gymnasium.spaces.Box) and space.low.ndim == 1:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import importlib.util
 import os
@@ -15,7 +14,7 @@ from typing import Any
 from gymfleet.simulator.backends.engine import TYPE_FIELD, Engine, Env
 from gymfleet.simulator.backends.pybullet_contacts import Contacts
 from gymfleet.simulator.problems import Disconnected, RecipeError
-from gymfleet.simulator.rendering.devices import MODE_FIELD, require_windows_on_gpu
+from gymfleet.simulator.rendering.devices import MODE_FIELD, can_load, require_windows_on_gpu
 from gymfleet.simulator.rendering.modes import needs_window
 from gymfleet.wire.messages import Recipe
 
@@ -32,13 +31,12 @@ _ONE_ENV = "set it to 1 and raise simulatorsPerReplica"
 class Pybullet(Engine):
     """Wraps pybullet's functions for connecting, loading and drawing."""
 
-    def __init__(self, module: Any, recipe: Recipe, alarms: list[str]) -> None:
-        super().__init__(module, recipe, alarms)
-        self._pybullet = pybullet = module
+    def __post_init__(self) -> None:
+        self._pybullet = pybullet = self.module
         self._modes: dict[int, int] = {}
         self._expected = 0
         self._in_frame = False
-        self._wants_gl = recipe.rendering_mode in ("egl", "gpu")
+        self._wants_gl = self.recipe.rendering_mode in ("egl", "gpu")
         self._egl_client: int | None = None
         self._contacts: dict[int, Contacts] = {}
         # The clients that the present build or reset has connected, and the env of each earlier one.
@@ -46,12 +44,12 @@ class Pybullet(Engine):
         self._owners: dict[int, weakref.ref[Env]] = {}
         self._left_over: set[int] = set()
         for name in _LOADERS:
-            setattr(
-                pybullet, name, _AsBuiltin(functools.partial(self._watched_load, getattr(pybullet, name)))
-            )
-        self._connect, self._camera_image = pybullet.connect, pybullet.getCameraImage
+            watched = functools.partial(self._watched_load, getattr(pybullet, name))
+            setattr(pybullet, name, _AsBuiltin(watched))
+        self._connect = pybullet.connect
+        self._camera_image = pybullet.getCameraImage
         pybullet.connect = self._watched_connect
-        if self._wants_gl or recipe.fast:
+        if self._wants_gl or self.recipe.fast:
             pybullet.getCameraImage = _AsBuiltin(self._watched_camera_image)
 
     @property
@@ -59,9 +57,10 @@ class Pybullet(Engine):
         """A process has one window and one EGL renderer, and building an env is quick."""
         return not self._modes
 
-    def begin_build(self) -> None:
+    def begin_build(self, name: str | None, kwargs: dict[str, Any]) -> dict[str, Any]:
         self._expected = 0
         self._new_clients.clear()
+        return kwargs
 
     def adopt(self, env: Env, recipe: Recipe) -> Env:
         # Where panda-gym and pybullet's own envs keep their size.
@@ -74,15 +73,15 @@ class Pybullet(Engine):
 
     def note_reset(self, env: Env) -> None:
         self._note_owner(env)  # some envs connect only there
-        for contacts in self._contacts_of(env):
-            contacts.note_set_up()
+        for client in self._clients_of(env):
+            self._contacts[client].note_set_up()
 
     def forget_episodes(self, env: Env) -> None:
-        for contacts in self._contacts_of(env):
-            contacts.forget()
+        for client in self._clients_of(env):
+            self._contacts[client].forget()
 
     def note_closed(self, env: Env) -> None:
-        self._left_over |= {client for client, owner in self._owners.items() if owner() is env.unwrapped}
+        self._left_over.update(self._clients_of(env))
 
     def clear_away(self) -> None:
         """An env that names no client uses the first, which would otherwise be that of an earlier env."""
@@ -94,10 +93,11 @@ class Pybullet(Engine):
         while self._new_clients:
             self._owners[self._new_clients.pop()] = weakref.ref(env.unwrapped)
 
-    def _contacts_of(self, env: Env) -> list[Contacts]:
+    def _clients_of(self, env: Env) -> list[int]:
+        """The connected physics clients that the env has opened."""
         bare = env.unwrapped
         owned = [client for client, owner in self._owners.items() if owner() is bare]
-        return [self._contacts[client] for client in owned if self._pybullet.isConnected(client)]
+        return list(filter(self._pybullet.isConnected, owned))
 
     @contextlib.contextmanager
     def rendering(self) -> Iterator[None]:
@@ -157,7 +157,8 @@ class Pybullet(Engine):
         self._egl_client = client
 
     def _watched_camera_image(self, *args: Any, **kwargs: Any) -> Any:
-        given, pybullet = dict(zip(_CAMERA_PARAMETERS, args, strict=False)) | kwargs, self._pybullet
+        pybullet = self._pybullet
+        given = dict(zip(_CAMERA_PARAMETERS, args, strict=False)) | kwargs
         client = given.get("physicsClientId", 0)
         if self._wants_gl:
             if self._modes.get(client) == pybullet.DIRECT and client != self._egl_client:
@@ -174,12 +175,10 @@ class Pybullet(Engine):
             raise needs_window("a pybullet window")
         if self.recipe.envs > 1 and self._pybullet.GUI in self._live().values():
             raise RecipeError("spec.envsPerSimulator", f"pybullet allows one window in a process; {_ONE_ENV}")
-        try:
-            ctypes.CDLL("libGL.so.1")
-        except OSError:
+        if not can_load("libGL.so.1"):
             raise RecipeError(
                 MODE_FIELD, "a pybullet window needs OpenGL; install libgl1 and libgl1-mesa-dri"
-            ) from None
+            )
         if self.recipe.rendering_mode == "gpu":
             require_windows_on_gpu()
 

@@ -46,10 +46,8 @@ class Contacts:
         self._drop_removed()
         places = {body: self._at_first.get(body) or self._place(body) for body in self._as_loaded}
         for number, (body, place) in enumerate(places.items(), 1):
-            pose, is_fixed = (
-                client.getBasePositionAndOrientation(body),
-                not client.getDynamicsInfo(body, -1)[0],
-            )
+            pose = client.getBasePositionAndOrientation(body)
+            is_fixed = not client.getDynamicsInfo(body, -1)[0]
             if is_fixed and not np.allclose(np.hstack(pose), np.hstack(place.pose), 0, _ROUNDING):
                 places[body] = place._replace(pose=pose)
             client.resetBasePositionAndOrientation(body, (_FAR * number, 0, _FAR), (0, 0, 0, 1))

@@ -16,7 +16,7 @@ from gymfleet.simulator.backends.backend import ENGINE_OF_TYPE
 from gymfleet.simulator.envs import Envs
 from gymfleet.simulator.lookup import import_module
 from gymfleet.simulator.problems import as_failure
-from gymfleet.wire.messages import Recipe, Render
+from gymfleet.wire.messages import Recipe, Render, Tried
 from gymfleet.wire.progress import PHASE, Progress
 
 _TIMED_SECONDS = 2
@@ -53,16 +53,23 @@ def main() -> int:
     progress = Progress.unwatched()
     envs = Envs(progress)
     try:
-        tried = envs.try_out(recipe)
-        renderer = tried.built.renderer
-        started, frames = time.monotonic(), 0
+        tried = envs.build(recipe)
+        assert isinstance(tried, Tried)
+        started = time.monotonic()
+        frames = 0
         while (seconds := time.monotonic() - started) < _TIMED_SECONDS:
             [[frame]] = envs.render(Render([0]))
             frames += 1
         if given.save:
             import_module("imageio.v3").imwrite(given.save, frame)
-        rate, warnings = round(frames / seconds, 1), list((tried.warnings | envs.warnings()).values())
-        result = {"ok": True, "renderer": renderer, "frames_per_second": rate, "warnings": warnings}
+        rate = round(frames / seconds, 1)
+        warnings = list((tried.warnings | envs.warnings()).values())
+        result = {
+            "ok": True,
+            "renderer": tried.built.renderer,
+            "frames_per_second": rate,
+            "warnings": warnings,
+        }
     except Exception as error:
         failure = as_failure(error, progress.header[PHASE])
         print(failure.details, end="", file=sys.stderr)

@@ -4,35 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from gymfleet.simulator.backends.engine import Engine, Env
+from gymfleet.simulator.backends.mujoco import NamedCameras
 from gymfleet.simulator.problems import RecipeError
-from gymfleet.simulator.rendering.mujoco_viewer import NamedCameras
 from gymfleet.wire.messages import Recipe
 from gymfleet.wire.tensors import from_tensor
 
 
 class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """`rendering` is entered around each frame. One that the engine cannot draw at the size is scaled."""
+    """Renders at the job's size, and scales a frame that the engine cannot draw at that size."""
 
-    def __init__(
-        self,
-        env: gymnasium.Env[Any, Any],
-        recipe: Recipe,
-        rendering: Callable[[], contextlib.AbstractContextManager[Any]],
-    ) -> None:
+    def __init__(self, env: Env, recipe: Recipe, engines: list[Engine]) -> None:
         super().__init__(env)
-        self._size, self._rendering = (recipe.height, recipe.width), rendering
+        self._size = recipe.height, recipe.width
+        self._engines = engines
         self._field = recipe.videos_field if recipe.observe == "state" else "spec.rendering.observe"
         self._required = recipe.needs_frames
 
     def render(self) -> Any:
         try:
-            with self._rendering():
+            with contextlib.ExitStack() as stack:
+                for engine in self._engines:
+                    stack.enter_context(engine.rendering())
                 frame = from_tensor(self.env.render())
         except NotImplementedError:
             if not self._required:

@@ -82,11 +82,8 @@ def require_windows_on_gpu() -> None:
     """Raises unless NVIDIA's GLX would draw a window."""
     devices, trouble = ask("glx")
     if not any(device.is_nvidia for device in devices):
-        instead = (
-            f"would be drawn by {devices[0].renderer}"
-            if devices
-            else f"get no GL ({trouble or 'no context'})"
-        )
+        no_gl = f"get no GL ({trouble or 'no context'})"
+        instead = f"would be drawn by {devices[0].renderer}" if devices else no_gl
         raise RecipeError(
             MODE_FIELD,
             f"is gpu, but windows {instead}; they need NVIDIA's libGLX_nvidia.so.0 to work on the display. "
@@ -119,14 +116,14 @@ def _fallback() -> str:
 
 
 def _missing_piece(trouble: str) -> str:
-    if not _loads("libEGL.so.1"):
+    if not can_load("libEGL.so.1"):
         return "libEGL.so.1 is missing; install libegl1 and libopengl0"
     if not os.path.exists("/dev/nvidiactl"):
         return (
             "there is no NVIDIA device (/dev/nvidiactl). In a pod, check the device plugin and "
             "rendering.runtimeClassName; without a GPU, use mode egl"
         )
-    if not _loads("libEGL_nvidia.so.0"):
+    if not can_load("libEGL_nvidia.so.0"):
         return (
             "NVIDIA's libEGL_nvidia.so.0 is missing. The node's driver must have its graphics libraries, and "
             "NVIDIA_DRIVER_CAPABILITIES must hold graphics"
@@ -137,7 +134,8 @@ def _missing_piece(trouble: str) -> str:
     )
 
 
-def _loads(library: str) -> bool:
+def can_load(library: str) -> bool:
+    """Whether the shared library is installed."""
     try:
         ctypes.CDLL(library)
     except OSError:

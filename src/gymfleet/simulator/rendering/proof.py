@@ -25,8 +25,7 @@ _CAMERA = re.compile(r"cam|rgb|image|img|pixel|frame|gr[ae]y|screen|view", re.IG
 _NO_CAMERA = re.compile(r"mask|seg|depth|label|occupancy|map|grid|tactile|touch|empty", re.IGNORECASE)
 
 
-def is_flat(frame: Any) -> bool:
-    """Whether the frame has only one colour."""
+def _is_flat(frame: Any) -> bool:
     return bool((frame == frame[0, 0]).all())
 
 
@@ -36,9 +35,10 @@ def prove_frames(frames: Iterator[Any], recipe: Recipe, key: str | None = None) 
     `key` names the part of the observation that they are, unless they are those of `render()`.
     """
     first = np.array(next(frames))  # the env may draw the next into the same array
-    has_picture, changes = recipe.allow_flat_frames or not is_flat(first), False
+    has_picture = recipe.allow_flat_frames or not _is_flat(first)
+    changes = False
     for frame in itertools.islice(frames, MOST_FRAMES - 1):
-        has_picture = has_picture or not is_flat(frame)
+        has_picture = has_picture or not _is_flat(frame)
         changes = changes or not np.array_equal(frame, first)
         if has_picture and changes:
             return None
@@ -83,7 +83,8 @@ def own_cameras(space: Space, path: tuple[Any, ...] = ()) -> Iterator[OwnCamera]
     keys = " ".join(map(str, path))
     if not _holds_brightness(space) or _NO_CAMERA.search(keys):
         return
-    shape, is_named = space.shape or (), bool(_CAMERA.search(keys))
+    shape = space.shape or ()
+    is_named = bool(_CAMERA.search(keys))
     for channels, sides in ((-1, shape[-3:-1]), (-3, shape[-2:])):
         is_picture = len(shape) in (3, 4) and min(sides) >= _LEAST_SIDE
         if is_picture and (shape[channels] in _COLOURS or (is_named and shape[channels] == 1)):

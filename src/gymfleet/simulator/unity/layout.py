@@ -30,11 +30,8 @@ class Layout:
         if len(set(names) - {"", "."}) < len(names):
             names = [f"{name or 'sensor'}_{number}" for number, name in enumerate(names)]
         self._names, self._is_image = names, compressed
-        self.cameras = [
-            n
-            for n, s in zip(names, sensors, strict=True)
-            if len(s.shape) == 3 and not _NOT_A_CAMERA.search(n)
-        ]
+        pictures = [name for name, sensor in zip(names, sensors, strict=True) if len(sensor.shape) == 3]
+        self.cameras = [name for name in pictures if not _NOT_A_CAMERA.search(name)]
         boxes = [_box(sensor.shape, image) for sensor, image in zip(sensors, compressed, strict=True)]
         self.observation_space: Space = (
             boxes[0] if len(boxes) == 1 else spaces.Dict(list(zip(names, boxes, strict=True)))

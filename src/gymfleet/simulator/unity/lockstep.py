@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,14 +38,12 @@ class _Env:
 class Lockstep:
     """Answers Reset and Step for a scene."""
 
-    def __init__(
-        self, scene: Scene, count: int, events: list[Event], check_deadline: Callable[[], None]
-    ) -> None:
-        """`events` are those of a scene that has just restarted."""
-        self._scene, self._check_deadline = scene, check_deadline
+    def __init__(self, scene: Scene, count: int) -> None:
+        """Restarts the scene."""
+        self._scene = scene
         self._envs = [_Env() for _ in range(count)]
         self.warnings: dict[str, str] = {}
-        self._note(events)
+        self._note(scene.restart())
 
     def reset(self, slots: list[int]) -> list[list[Any]]:
         """One agent cannot be reset. If all that are playing are to be, the scene is."""
@@ -82,12 +79,13 @@ class Lockstep:
         assert env.asking
         if env.skipped:
             self.warnings["skipped decisions"] = _SKIPPED
-        env.playing, env.last_observation = True, env.asking.observation
+        env.playing = True
+        env.last_observation = env.asking.observation
         return [env.last_observation, env.asking.info | {"skipped_decisions": env.skipped}]
 
     def _advance(self) -> set[int]:
         """Answers all that ask, and returns the slots that then had news."""
-        self._check_deadline()
+        self._scene.player.require_time_left()
         events = self._scene.advance({slot: env.action for slot, env in enumerate(self._envs)})
         for env in self._envs:
             env.asking = None
@@ -100,7 +98,8 @@ class Lockstep:
             if env.goes_on:
                 env.result = event._replace(reward=event.reward + (env.result.reward if env.result else 0))
                 env.decisions += 1
-            env.asking, env.skipped = None if event.ends else event, 0 if event.first else env.skipped + 1
+            env.asking = None if event.ends else event
+            env.skipped = 0 if event.first else env.skipped + 1
             if event.ends:
                 env.action = None
 
@@ -110,10 +109,7 @@ class Lockstep:
         if env.decisions > 1:
             self.warnings["repeated actions"] = _REPEATED
         info = result.info | {"decisions": env.decisions}
-        env.playing, env.result, env.decisions, env.last_observation = (
-            not result.ends,
-            None,
-            0,
-            result.observation,
-        )
+        env.playing = not result.ends
+        env.last_observation = result.observation
+        env.result, env.decisions = None, 0
         return [result.observation, result.reward, result.terminated, result.truncated, info]

@@ -55,7 +55,8 @@ class _Connection(RpcCommunicator):  # type: ignore[misc]
         self.is_open = True
 
     def allow(self, seconds: float, setting: str) -> None:
-        self.seconds, self.setting = seconds * _SHARE_OF_DEADLINE, setting
+        self.setting = setting
+        self.seconds = seconds * _SHARE_OF_DEADLINE
         self.deadline = time.monotonic() + self.seconds
 
     def poll_for_timeout(self, poll_callback: Any = None) -> None:
@@ -74,7 +75,8 @@ class _Connection(RpcCommunicator):  # type: ignore[misc]
         """The original waits for the second message without a limit."""
         pipe = self.unity_to_external.parent_conn
         self.poll_for_timeout()
-        greeting, self.process.moment = pipe.recv().unity_output, "handshake"
+        greeting = pipe.recv().unity_output
+        self.process.moment = "handshake"
         pipe.send(UnityMessageProto(header={"status": _OK}, unity_input=inputs))
         self.poll_for_timeout()
         pipe.recv()
@@ -129,10 +131,13 @@ class Player:
         """Each is known once one of its agents has asked for a decision."""
         return dict(self._unity.behavior_specs)
 
-    def steps(self, behavior: str) -> tuple[Any, Any]:
-        """The agents that ask for a decision, and those whose episode has ended."""
-        decisions, endings = self._unity.get_steps(behavior)
-        return decisions, endings
+    def steps(self, behavior: str) -> Any:
+        """Returns the agents that ask for a decision, and those whose episode has ended."""
+        return self._unity.get_steps(behavior)
+
+    def require_time_left(self) -> None:
+        """Bounds a wait for an agent's decision, during which the player's other messages keep coming."""
+        self.line.require_time_left("had an agent that asked for no decision")
 
     def compressed_sensors(self, behavior: str) -> list[bool]:
         [agent, *_] = self.line.last_output.rl_output.agentInfos[behavior].value
@@ -143,7 +148,10 @@ class Player:
 
     def advance(self, restart: bool = False) -> None:
         try:
-            self._unity.reset() if restart else self._unity.step()
+            if restart:
+                self._unity.reset()
+            else:
+                self._unity.step()
         except UnityObservationException as error:
             cure = "build it with com.unity.ml-agents 3 or later, whose cameras are channels-first"
             raise RecipeError(f"{FIELD}.executable", f"{error!s:.300}; {cure}") from None

@@ -60,15 +60,8 @@ class PlayerProcess:
             raise RecipeError(f"{FIELD}.args", f"{taken} is set for you; leave it out")
         program = _find(settings["executable"])
         graphics = ["-nographics", "-batchmode"] if recipe.rendering_mode == "none" else []
-        command = [
-            program,
-            *graphics,
-            "--mlagents-port",
-            str(port),
-            "-logFile",
-            "/dev/stdout",
-            *settings["args"],
-        ]
+        port_and_log = ["--mlagents-port", str(port), "-logFile", "/dev/stdout"]
+        command = [program, *graphics, *port_and_log, *settings["args"]]
         self.moment = "connect"
         self._log: deque[str] = deque(maxlen=_LOG_LINES)
         try:
@@ -108,7 +101,8 @@ class PlayerProcess:
         assert self._process.stdout
         with self._process.stdout as output:
             while line := output.readline(4096):
-                self._log.append(text := line.decode(errors="replace").rstrip())
+                text = line.decode(errors="replace").rstrip()
+                self._log.append(text)
                 print(f"player: {text}", file=sys.stderr)
 
 

@@ -44,7 +44,7 @@ class Scene:
 
     def __init__(self, player: Player, behavior: str, progress: Progress) -> None:
         """Call it while the player's last message holds an agent of that behaviour."""
-        self._player, self._behavior, self._progress = player, behavior, progress
+        self.player, self._behavior, self._progress = player, behavior, progress
         self.layout = Layout(behavior, player.behaviors[behavior], player.compressed_sensors(behavior))
         self.seats: list[_AgentSlot] = []
         # None while the agents are still being counted.
@@ -54,7 +54,7 @@ class Scene:
 
     def restart(self) -> list[Event]:
         self._progress.enter(self.phase)
-        self._player.advance(restart=True)
+        self.player.advance(restart=True)
         self.seats = []
         self._progress.forget_episodes()
         return self.read()
@@ -64,15 +64,14 @@ class Scene:
         self._progress.enter(self.phase)
         if self._asking:
             chosen = [actions.get(event.slot) for event in self._asking]
-            self._player.act(
-                self._behavior, *self.layout.batch(chosen, [event.info for event in self._asking])
-            )
-        self._player.advance()
+            infos = [event.info for event in self._asking]
+            self.player.act(self._behavior, *self.layout.batch(chosen, infos))
+        self.player.advance()
         return self.read()
 
     def read(self) -> list[Event]:
         """The player's last message. An agent can end an episode and begin the next in the same one."""
-        decisions, endings = self._player.steps(self._behavior)
+        decisions, endings = self.player.steps(self._behavior)
         if decisions.group_id is not None and any(decisions.group_id):
             raise RecipeError(
                 FIELD, f"{self._behavior} uses a multi-agent group, whose shared reward is not supported"
@@ -94,17 +93,21 @@ class Scene:
         free = [slot for slot, seat in enumerate(self.seats) if not seat.live]
         own = [slot for slot in free if self.seats[slot].agent == agent]
         if own or (free and len(self.seats) >= (self.capacity or 0)):
-            self.seats[(own or free)[0]].agent = agent
-            return (own or free)[0]
+            slot = (own or free)[0]
+            self.seats[slot].agent = agent
+            return slot
         if len(self.seats) == self.capacity:
             raise mismatch(self._behavior, f"at least {self.capacity + 1}", self.capacity)
         self.seats.append(_AgentSlot(agent))
         return len(self.seats) - 1
 
     def _event(self, slot: int, steps: Any, row: int, ended: bool) -> Event:
-        seat, reward = self.seats[slot], float(steps.reward[row])
-        first, seat.live = not seat.live, not ended
-        reward, seat.carried = (0.0, reward) if first else (reward + seat.carried, 0.0)
+        seat = self.seats[slot]
+        first = not seat.live
+        seat.live = not ended
+        given = float(steps.reward[row])
+        reward = 0.0 if first else given + seat.carried
+        seat.carried = given if first else 0.0
         if self.capacity:
             # At their end, or a restart alone would use up health.recycle.afterEpisodes.
             self._progress.header[EPISODES] += ended

@@ -62,19 +62,15 @@ class UnitySimulation(Simulation):
             )
         info = self._try_out(scene, behavior) | {"decisions": 1}
         scene.capacity = recipe.envs
-        self._lockstep = Lockstep(scene, recipe.envs, scene.restart(), self._require_time_left)
+        self._lockstep = Lockstep(scene, recipe.envs)
         scene.phase = STEP
         self._stand_in = gymnasium.Env[Any, Any]()
         self._stand_in.observation_space = scene.layout.observation_space
         self._stand_in.action_space = scene.layout.action_space
         self._progress.forget_episodes()
         self.probe()
-        observations, actions = map(
-            describe_space, (scene.layout.observation_space, scene.layout.action_space)
-        )
-        return Built(
-            observations, actions, None, versions(), None, {}, None, info, renderer=self._backend.renderer
-        )
+        spaces = describe_space(scene.layout.observation_space), describe_space(scene.layout.action_space)
+        return Built(*spaces, None, versions(), None, {}, None, info, renderer=self._backend.renderer)
 
     def run(self, request: Reset | Step) -> list[list[Any]]:
         started = self._begin_request()
@@ -88,16 +84,15 @@ class UnitySimulation(Simulation):
     def answer(self, request: Message) -> Message:
         if not isinstance(request, StepScene):
             return super().answer(request)
-        started, scene = self._begin_request(), self._scene
-        events = (
-            scene.restart()
-            if request.restart
-            else scene.advance(dict(zip(request.slots, request.actions, strict=True)))
-        )
+        started = self._begin_request()
+        if request.restart:
+            events = self._scene.restart()
+        else:
+            events = self._scene.advance(dict(zip(request.slots, request.actions, strict=True)))
         # Messages about other behaviours alone are of no use to the holder.
         while not events:
-            self._require_time_left()
-            events = scene.advance({})
+            self._scene.player.require_time_left()
+            events = self._scene.advance({})
         self._end_request(started)
         return Results([list(event) for event in events], dict(self._warnings))
 
@@ -113,9 +108,8 @@ class UnitySimulation(Simulation):
 
     def check(self) -> None:
         assert self._backend
-        assert self._player
         self._backend.check()
-        self._player.line.process.require_running()
+        self._scene.player.line.process.require_running()
 
     def close(self) -> None:
         player, self._player = self._player, None
@@ -125,18 +119,13 @@ class UnitySimulation(Simulation):
         super().close()
 
     def _begin_request(self) -> int:
-        assert self._player
         self._progress.header[CALLS] += 1  # so that the next lease gets a new player
-        self._player.line.allow(self._recipe.step_seconds, "step")
+        self._scene.player.line.allow(self._recipe.step_seconds, "step")
         return time.perf_counter_ns()
 
     def _end_request(self, started: int) -> None:
         self._progress.header[STEP_NANOSECONDS] += time.perf_counter_ns() - started
         self._progress.enter(IDLE)
-
-    def _require_time_left(self) -> None:
-        assert self._player
-        self._player.line.require_time_left("had an agent that asked for no decision")
 
     def _find_behavior(self, player: Player) -> str:
         """It stops at a message that holds one of the behaviour's agents."""
@@ -155,8 +144,8 @@ class UnitySimulation(Simulation):
 
     def _try_out(self, scene: Scene, behavior: str) -> dict[str, Any]:
         """Counts the agents, and looks through the cameras. Returns an info."""
-        assert self._player
-        recipe, events = self._recipe, self._play(scene)
+        recipe = self._recipe
+        events = self._play(scene)
         first = next(events)
         for camera in scene.layout.cameras:
             own = (event for event in itertools.chain([first], events) if event.slot == first.slot)
@@ -168,7 +157,7 @@ class UnitySimulation(Simulation):
             scene.advance({})
         if len(scene.seats) != recipe.envs:
             raise mismatch(behavior, len(scene.seats), recipe.envs)
-        if others := sorted(self._player.behaviors.keys() - {behavior}):
+        if others := sorted(scene.player.behaviors.keys() - {behavior}):
             if not recipe.settings["behavior"]:
                 raise _choose_one([behavior, *others])
             self._warnings["other behaviours"] = f"the agents of {', '.join(others)} get zeros as actions"
@@ -178,10 +167,9 @@ class UnitySimulation(Simulation):
         yield from scene.read()
         scene.layout.action_space.seed(0)
         while True:
-            self._require_time_left()
-            yield from scene.advance(
-                {slot: scene.layout.action_space.sample() for slot in range(len(scene.seats))}
-            )
+            scene.player.require_time_left()
+            actions = {slot: scene.layout.action_space.sample() for slot in range(len(scene.seats))}
+            yield from scene.advance(actions)
 
     def _pictures(self, events: Iterator[Event], camera: str) -> Iterator[Any]:
         for event in events:
