@@ -1,7 +1,5 @@
 """`python -m gymfleet.simulator`, which the agent starts."""
 
-from __future__ import annotations
-
 import sys
 
 from gymfleet.simulator.envs import Envs

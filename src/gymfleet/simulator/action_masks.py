@@ -1,7 +1,5 @@
 """Carries sb3-contrib's action masks to a sampler's policy, which cannot call the env."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium

@@ -1,7 +1,5 @@
 """A manifest's arguments as their callable expects them. Kubernetes has no tuples, and turns 10.0 into 10."""
 
-from __future__ import annotations
-
 import collections.abc
 import contextlib
 import inspect

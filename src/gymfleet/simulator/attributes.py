@@ -1,7 +1,5 @@
 """Reads, sets and calls an env's attributes for a lease's holder. An error here is the caller's."""
 
-from __future__ import annotations
-
 import os
 import re
 import types

@@ -1,7 +1,5 @@
 """Turns a recipe into an env."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Callable, Iterator

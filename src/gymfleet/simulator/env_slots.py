@@ -1,7 +1,5 @@
 """The env in each slot, and those of other tasks that are kept for their next episode."""
 
-from __future__ import annotations
-
 import traceback
 from collections import defaultdict
 from typing import Any

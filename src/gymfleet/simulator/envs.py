@@ -1,7 +1,5 @@
 """A simulator's envs: builds them, and runs batches of resets and steps."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import time

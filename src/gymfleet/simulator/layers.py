@@ -1,7 +1,5 @@
 """The chain of wrappers around an env, and the envs of other APIs inside it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium

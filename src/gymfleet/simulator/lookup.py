@@ -1,7 +1,5 @@
 """Resolves the `module:attribute` names that recipes and policies travel as."""
 
-from __future__ import annotations
-
 import difflib
 import importlib
 import os

@@ -1,7 +1,5 @@
 """Envs that were written for `gym`, through shimmy. It is used only if the job's code has imported gym."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from typing import Any

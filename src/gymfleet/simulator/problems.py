@@ -1,7 +1,5 @@
 """How a simulator explains what went wrong."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager

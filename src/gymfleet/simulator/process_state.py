@@ -1,7 +1,5 @@
 """What all the envs of a process share."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import mmap

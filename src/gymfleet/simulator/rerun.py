@@ -3,8 +3,6 @@
 As a module, it reads a Rerun from the file whose descriptor it is given, and leaves any Failure there.
 """
 
-from __future__ import annotations
-
 import bdb
 import contextlib
 import faulthandler

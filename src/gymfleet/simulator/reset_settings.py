@@ -1,7 +1,5 @@
 """Applies `env.resetOptions` and `env.resetAttributes`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from gymfleet.simulator.arguments import like

@@ -1,7 +1,5 @@
 """What a simulator's process serves: Gymnasium envs, a Unity scene, or a gateway."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from gymfleet.wire.messages import AccessAttribute, Built, Failure, Fresh, Message, Recipe, Reset, Step, Tried

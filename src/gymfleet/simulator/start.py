@@ -1,7 +1,5 @@
 """Started by the agent, with the numbers of three inherited files: its socket, its progress and its stack."""
 
-from __future__ import annotations
-
 import contextlib
 import faulthandler
 import os

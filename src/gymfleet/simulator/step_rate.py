@@ -1,7 +1,5 @@
 """Finds how many steps an env takes in a second of simulated time."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 import math

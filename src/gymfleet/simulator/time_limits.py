@@ -1,7 +1,5 @@
 """Makes `env.maxEpisodeSteps` replace the time limits that an env was built with."""
 
-from __future__ import annotations
-
 import math
 import sys
 from typing import Any

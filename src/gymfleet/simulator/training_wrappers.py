@@ -1,7 +1,5 @@
 """Scores an env that is wrapped for training as SB3's `evaluate_policy` does, or says why it cannot."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Judges observations and rewards before they leave the simulator."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

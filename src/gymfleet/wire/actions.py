@@ -1,7 +1,5 @@
 """An episode's actions as text for a fault report, with every bit and dtype intact."""
 
-from __future__ import annotations
-
 import base64
 import zlib
 from typing import Any

@@ -1,7 +1,5 @@
 """An env's attributes and what its methods return, as data; and the changes that a trainer has made."""
 
-from __future__ import annotations
-
 from collections import Counter, OrderedDict, defaultdict, deque
 from typing import Any
 

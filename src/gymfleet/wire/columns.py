@@ -1,7 +1,5 @@
 """Many like values as one block, which `values` then encodes at the price of one. They come back the same."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """`$episode`, which in `resetOptions` and `resetAttributes` stands for an episode's number in its task."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Exact copies of values. Envs and policies reuse their arrays, and numpy rounds large integers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

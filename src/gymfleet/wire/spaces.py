@@ -1,7 +1,5 @@
 """Gymnasium spaces as plain data, which `values` can then send."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import string

@@ -1,7 +1,5 @@
 """Turns the arrays of torch, JAX and their like into numpy's, without importing those libraries."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

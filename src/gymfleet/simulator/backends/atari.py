@@ -1,7 +1,5 @@
 """ale-py: says how the standard preprocessing wants its games made."""
 
-from __future__ import annotations
-
 from gymfleet.simulator.backends.engine import TYPE_FIELD, Engine, Env, import_engine
 from gymfleet.simulator.problems import RecipeError
 from gymfleet.simulator.rendering.modes import needs_window

@@ -1,7 +1,5 @@
 """Sets a simulator's process up, and gives its envs the checks of every engine that they use."""
 
-from __future__ import annotations
-
 import functools
 import gc
 import importlib.util

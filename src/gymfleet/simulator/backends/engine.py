@@ -1,7 +1,5 @@
 """The points at which knowledge of one engine acts on a simulator."""
 
-from __future__ import annotations
-
 import contextlib
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Meta-World. Its constructor's seed fixes its goals, and reset() ignores one."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -1,7 +1,5 @@
 """MuJoCo: makes a fault of a simulation that diverges, and fits Gymnasium's renderer to the job."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from typing import Any

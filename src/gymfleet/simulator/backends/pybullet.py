@@ -1,7 +1,5 @@
 """pybullet: watches the env's physics connections, and gives each the renderer that the mode calls for."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib.util

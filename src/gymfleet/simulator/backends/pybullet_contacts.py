@@ -4,8 +4,6 @@ The order of contacts, and with it the solver's result, also depends on where ea
 been. So every link enters the collision world again, at the place where it was loaded.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import Any, NamedTuple
 

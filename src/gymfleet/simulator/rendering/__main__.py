@@ -3,8 +3,6 @@
 It needs only numpy, gymnasium, msgpack and the engine. Exit status: 0 real frames, 1 not.
 """
 
-from __future__ import annotations
-
 import argparse
 import ctypes
 import json

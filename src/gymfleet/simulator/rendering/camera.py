@@ -1,7 +1,5 @@
 """Takes an env's frames at the job's size, and for `rendering.observe` puts them into the observation."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 from typing import Any

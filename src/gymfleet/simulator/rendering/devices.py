@@ -1,7 +1,5 @@
 """Which device draws in each mode, and what is missing when there is none."""
 
-from __future__ import annotations
-
 import ctypes
 import json
 import os

@@ -1,7 +1,5 @@
 """A connection to the X display. It breaks when the display restarts, as the env's own will have."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 

@@ -1,7 +1,5 @@
 """Tells every engine, through the environment, how to draw in a mode."""
 
-from __future__ import annotations
-
 import os
 import sys
 import traceback

@@ -3,8 +3,6 @@
 A script of its own, because a driver stays loaded once it has been asked, and a broken one can crash.
 """
 
-from __future__ import annotations
-
 import ctypes
 import json
 import sys

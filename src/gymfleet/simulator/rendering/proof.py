@@ -1,7 +1,5 @@
 """A renderer that fails mostly raises nothing, and gives frames of one colour. So frames are looked at."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Iterator

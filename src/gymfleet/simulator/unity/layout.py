@@ -1,7 +1,5 @@
 """Between a behaviour's sensors and actuators, and Gymnasium's spaces."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

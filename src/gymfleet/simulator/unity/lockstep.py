@@ -1,7 +1,5 @@
 """A scene as envs that all step together. Its agents cannot wait for each other, so this fills the gaps."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

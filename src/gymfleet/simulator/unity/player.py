@@ -1,7 +1,5 @@
 """mlagents-envs, with a port on loopback and a deadline on every wait."""
 
-from __future__ import annotations
-
 import logging
 import time
 from concurrent.futures import ThreadPoolExecutor

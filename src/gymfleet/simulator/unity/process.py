@@ -1,7 +1,5 @@
 """A player's process and its log, and what that log says about a failure."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
