@@ -1,6 +1,6 @@
 """Gets simulators for this process's subprocesses, which have no connection to Ray, or a forked one.
 
-Each connection to it is a reservation. It passes the simulator's socket on, so no step comes through here.
+Each connection to the broker is a reservation. The simulator's socket is passed on, so no step comes here.
 """
 
 import contextlib
@@ -47,7 +47,7 @@ class Source(Protocol):
 
 
 def start_broker(source_for: Callable[[SelectJob], Source]) -> str:
-    """Returns its address, which is in no file system and so leaves nothing behind."""
+    """Starts a broker, and returns its address, which is in no file system and so leaves nothing behind."""
     address = f"\0gymfleet-{secrets.token_hex(16)}"
     listener = socket.create_server(address, family=socket.AF_UNIX)
     os.register_at_fork(after_in_child=listener.close)
@@ -113,7 +113,7 @@ def _is_same_user(other: Channel) -> bool:
 
 
 class BrokerReservation:
-    """A subprocess's end. Raises OSError if the broker is not there."""
+    """A subprocess's reservation, through its parent's broker. Raises OSError if the broker is not there."""
 
     def __init__(self, address: str, job: SelectJob) -> None:
         self._broker = Channel.dial(address, timeout=None)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from gymfleet.spec.faults import Fault
 
 OnFault = Callable[[Fault], object]
-# In a row with no step between them, before an env is taken to be unable to make one.
+# After this many faults with no step between them, an env is taken to be unable to step.
 MAX_FAULTS_IN_A_ROW = 20
 
 

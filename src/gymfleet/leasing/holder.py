@@ -1,7 +1,7 @@
 """The Ray actor that backs one lock-step lease with a unit of its worker's resource.
 
-It lets its client in, and hands the client's connection to the simulator. Steps then pass through neither
-Ray nor this process, unless the client cannot reach the pod.
+A holder lets its client in, and hands the client's connection to the simulator. Steps then pass through
+neither Ray nor this process, unless the client cannot reach the pod.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from gymfleet.spec.faults import Fault
 from gymfleet.wire.channel import Channel
 
 _SECRET_BYTES = 32
-# The client has connected and sent its secret before the door is looked at.
+# The client has connected and sent its secret before the holder accepts.
 _ADMIT_SECONDS, _SECRET_SECONDS = 5, 0.5
 
 
@@ -64,11 +64,11 @@ class OneTimePort:
 
 
 class NotAdmitted(Unavailable):
-    """The client reached something at the pod's address, and it was not the door."""
+    """The client reached something at the pod's address, and it was not the holder's port."""
 
 
 class Holder:
-    """Errors are returned rather than raised, which Ray would wrap in a class of its own."""
+    """The actor. Its methods return errors, since Ray would wrap a raised one in a class of its own."""
 
     def __init__(self, recipe_hash: str) -> None:
         self._recipe_hash = recipe_hash
@@ -84,7 +84,7 @@ class Holder:
         return self._port.access
 
     def lease(self, direct: bool) -> list[Fault] | Unavailable | RecipeChanged:
-        """Returns the earlier faults that came with the lease."""
+        """Leases a simulator to the client. Returns the earlier faults that came with the lease."""
         assert self._port
         if direct:
             connection = self._port.admit()
@@ -111,7 +111,7 @@ class Holder:
             return None
 
     def cause(self) -> Fault | None:
-        """Returns when the lease has ended."""
+        """Waits until the lease has ended, and returns the fault that ended it, if any."""
         assert self._agent_connection
         if self._relayed:
             self._relayed.close()

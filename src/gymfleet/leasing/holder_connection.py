@@ -15,7 +15,7 @@ from gymfleet.spec.faults import Fault
 from gymfleet.wire.channel import Channel
 
 _DIAL_SECONDS = 2
-# A pod's kernel answers these however slow its simulator is, so silence means that the pod has gone.
+# A pod's kernel answers these probes however slow its simulator is, so silence means that the pod has gone.
 _KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 5, "TCP_USER_TIMEOUT": 15_000}
 # The agent sends its report as it closes the connection.
 _CAUSE_SECONDS = 10
@@ -23,7 +23,7 @@ _WATCH_SECONDS = 1
 
 
 def dial(access: PortAccess) -> socket.socket | None:
-    """None if the pod cannot be reached from here."""
+    """Connects to a pod's port and sends the secret. Returns None if the pod cannot be reached from here."""
     with contextlib.ExitStack() as on_failure, contextlib.suppress(OSError):
         address = access.host, access.port
         connection = on_failure.enter_context(socket.create_connection(address, _DIAL_SECONDS))
@@ -46,7 +46,7 @@ def leased_through(
         simulator = LeasedSimulator(connection, source, earlier_faults)
         simulator.channel.call_while_waiting(source.require_holder, _WATCH_SECONDS)
         return simulator
-    # A thread for each, so that the simulators of a vector env step at the same time.
+    # Each relay has a thread, so that the simulators of a vector env step at the same time.
     near, far = socket.socketpair()
     threading.Thread(target=_relay, args=(Channel(far), holder, source.generation), daemon=True).start()
     return LeasedSimulator(near, source, earlier_faults, is_relayed=True)
@@ -61,7 +61,7 @@ class HolderConnection:
         self.generation = shared.generation()
 
     def require_holder(self) -> None:
-        """A frozen pod keeps its connections open, and only Ray notices."""
+        """Raises if Ray has lost the holder. A frozen pod keeps its connections open, so only Ray notices."""
         if self._ended(0):
             raise ConnectionResetError("the lease has ended")
 
@@ -73,7 +73,7 @@ class HolderConnection:
         return None
 
     def close(self) -> None:
-        """The holder is its reservation's, and outlives the lease."""
+        """Does nothing: the holder belongs to the reservation, and outlives the lease."""
 
     def _ended(self, seconds: float) -> bool:
         with shared.unless_lost(self.generation):

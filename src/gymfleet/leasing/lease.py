@@ -36,7 +36,7 @@ _AGENT_TIMEOUT_SECONDS = 30
 
 
 class Unavailable(Exception):
-    """The agent cannot help just now. `unfit`: because its simulators keep failing."""
+    """The agent cannot lend a simulator just now. `unfit` means that its simulators keep failing."""
 
     def __init__(self, message: str, unfit: bool = False, earlier_faults: Sequence[Fault] = ()) -> None:
         super().__init__(message)
@@ -52,7 +52,7 @@ class Leaving(Unavailable):
 
 
 class SimulatorGone(Exception):
-    """`fault` is the agent's account of it, or None if the agent is gone too."""
+    """The simulator has gone. `fault` is the agent's report, or None if the agent has gone too."""
 
     def __init__(self, fault: Fault | None) -> None:
         self.fault = fault
@@ -68,7 +68,7 @@ def describe() -> Description:
 
 
 def worker_is_draining() -> bool:
-    """False in a process that is on no worker."""
+    """Whether this process's worker is draining. False in a process that is on no worker."""
     if names.AGENT_SOCKET_VARIABLE not in os.environ:
         return False
     with contextlib.suppress(Unavailable), _asking_agent() as agent, agent:
@@ -132,11 +132,11 @@ class LeasedSimulator:
         self.warnings: dict[str, str] = {}
         self.spent = self.leaving = False
         self.meanwhile: Callable[[], None] | None = None
-        """Work of the holder's to do after each request, while the simulator is at it."""
+        """Called after each request is sent, so that the holder works while the simulator does."""
 
     @classmethod
     def accept(cls, agent: Channel, answer: Message) -> Self:
-        """`answer` is the agent's to a request for a lease."""
+        """Takes the simulator that the agent has granted in `answer`."""
         source = AgentConnection(agent, answer)
         return cls(agent.receive_socket(), source, source.earlier_faults)
 
@@ -163,7 +163,7 @@ class LeasedSimulator:
             try:
                 self.meanwhile()
             except BaseException:
-                self.hang_up()  # its answer would be taken for that of a later request
+                self.hang_up()  # the simulator's answer would be taken for that of a later request
                 raise
 
     def results(self) -> list[list[Any]]:
@@ -180,7 +180,7 @@ class LeasedSimulator:
         return self._receive()
 
     def hang_up(self) -> None:
-        """Closing would not do: a process that this one has forked would keep the socket open."""
+        """Shuts the socket down. Closing would not do, since a forked child would keep it open."""
         with contextlib.suppress(OSError):
             self.channel.socket.shutdown(socket.SHUT_RDWR)
 
@@ -193,7 +193,7 @@ class LeasedSimulator:
             self.channel.shared = self._offered = None
 
     def _share_memory(self) -> None:
-        """A simulator that cannot open it goes on through the socket."""
+        """Offers memory for large answers. A simulator that cannot open it keeps to the socket."""
         self._may_share = False
         with contextlib.suppress(OSError, AttributeError):
             self.channel.shared = self._offered = OfferedBuffer()
@@ -223,7 +223,7 @@ def granted(answer: Message) -> list[Fault]:
 
 
 def fault_in(message: Message) -> Fault | None:
-    """The report, if the message carries one."""
+    """The fault that the message reports, if any."""
     return Fault.model_validate_json(message.report) if isinstance(message, Faulted) else None
 
 
@@ -243,7 +243,7 @@ def recipe_changed() -> RecipeChanged:
 
 @contextlib.contextmanager
 def _asking_agent() -> Iterator[Channel]:
-    """The connection stays open unless something is raised."""
+    """Connects to this worker's agent. The connection stays open unless the block raises."""
     with contextlib.ExitStack() as on_failure:
         try:
             path = os.environ[names.AGENT_SOCKET_VARIABLE]

@@ -23,27 +23,27 @@ from gymfleet.spec.faults import Fault
 
 log = logging.getLogger("gymfleet")
 _LEASE_SECONDS, _RECIPE_SECONDS = 60, 2
-# Where no pod has ever been reached, the next ones are not waited for either.
+# A process that has never reached a pod relays for this long, and does not wait for each pod in turn.
 _RELAY_SECONDS = 30
 
 
 class Reservation(Protocol):
-    """It gives one lease after another."""
+    """Gives one lease after another."""
 
     def lease(self) -> LeasedSimulator:
-        """Raises Unavailable rather than wait long."""
+        """Leases a simulator. Raises Unavailable rather than wait long."""
 
     def close(self) -> None: ...
 
 
 @shared.repeated_if_lost
 def new_reservation(resource: str, recipe_hash: str, direct: bool) -> Reservation:
-    """On a unit that this process holds, if one is free, and otherwise through a holder."""
+    """Reserves a free unit that this process holds, or else one through a Holder."""
     return OwnReservation.if_held(resource, recipe_hash) or HolderReservation(resource, recipe_hash, direct)
 
 
 class OwnReservation:
-    """Backed by a unit that this process holds as a Ray actor or task, and so on this worker."""
+    """A reservation of a unit that this process holds as a Ray actor or task, and so on this worker."""
 
     _taken: Counter[str] = Counter()  # noqa: RUF012
     _lock = threading.RLock()
@@ -76,7 +76,7 @@ class OwnReservation:
 
 
 class HolderReservation:
-    """Backed by a Holder, which dies with this process."""
+    """A reservation that is backed by a Holder, which dies with this process."""
 
     _relay_until = 0.0
     _has_reached_a_pod = False
@@ -85,7 +85,7 @@ class HolderReservation:
         self._holders = ray.remote(**placement(resource, recipe_hash))(Holder)
         self._resource, self._recipe_hash, self._direct = resource, recipe_hash, direct
         self._check_recipe_at = time.monotonic() + _RECIPE_SECONDS
-        # More than one while a worker is unfit: that holder stays, so that its stand-in lands elsewhere.
+        # Each holder's pending `open_port`. An unfit worker's holder stays, so that the next lands elsewhere.
         self._port_calls: dict[Any, Any] = {}
         self._unfit: set[Any] = set()
         self._reason = ""

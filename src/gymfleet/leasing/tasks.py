@@ -18,11 +18,11 @@ _SPACES = ("observation_space", "action_space")
 _NAMES_SHOWN = 8
 _USUAL_VIDEO_RATE, _FASTEST_VIDEO_RATE = 30, 240
 TaskSpaces = Mapping[str | None, tuple[Space, Space]]
-"""By a task's name, or under None in a job without tasks. Tasks with equal spaces have the same tuple."""
+"""Spaces by task name, or under None in a job without tasks. Tasks with equal spaces share one tuple."""
 
 
 def for_task(description: Description, task: str | None) -> Description:
-    """What is true of that task alone, or with None of all the tasks, which must then have equal spaces."""
+    """The description of one task, or for None, of all the tasks, which must then have equal spaces."""
     if task is None:
         return _for_all(description) if len(description.tasks) > 1 else description
     if not isinstance(task, str):
@@ -45,7 +45,7 @@ def for_lockstep(description: Description, task: str | None) -> Description:
 
 
 def require_autoreset_mode(description: Description, mode: AutoresetMode) -> None:
-    """An agent in a scene begins its next episode at once, and needs an action when the others get theirs."""
+    """Refuses next-step autoreset for a scene, whose agents begin their next episode at once."""
     resets_one_env = capabilities_of(description.env_type).resets_one_env
     if mode is mode.NEXT_STEP and description.envs_per_simulator > 1 and not resets_one_env:
         raise UsageError(
@@ -56,7 +56,7 @@ def require_autoreset_mode(description: Description, mode: AutoresetMode) -> Non
 
 
 def rebuilds_for_each_task(description: Description) -> bool:
-    """A simulator with one env keeps no other."""
+    """Whether each change of task builds an env, as in a simulator that has room for only one."""
     return len(description.tasks) > 1 and description.envs_per_simulator == 1
 
 
@@ -66,7 +66,7 @@ def spaces_of(description: Description) -> tuple[Space, Space]:
 
 
 def spaces_by_task(description: Description) -> TaskSpaces:
-    """For a description whose tasks may differ in their spaces."""
+    """Each task's observation space and action space, for a job whose tasks may differ in them."""
     restored: dict[bytes, tuple[Space, Space]] = {}
     by_task = {}
     for task in description.tasks or (None,):
@@ -85,7 +85,7 @@ def success_rule_of(description: Description, task: str | None) -> tuple[str | N
 
 
 def video_rate(description: Description | Built) -> float:
-    """A video has a frame for each step, so the rate of steps is real time, if a player can show it."""
+    """A video's frames per second: the rate of steps, which is real time, if a player can show that."""
     for rate in (description.steps_per_second, description.metadata.get("render_fps")):
         if isinstance(rate, numbers.Real) and 1 <= float(rate) <= _FASTEST_VIDEO_RATE:
             return float(rate)
@@ -98,7 +98,7 @@ def task_at(names: Sequence[str], turn: int) -> str | None:
 
 
 def different_spaces(tasks: dict[str, dict[str, Any]], of_first: object) -> str | None:
-    """Says so, if a task's spaces are not the first one's."""
+    """Describes the first space that differs from the first task's, or returns None if all are equal."""
     for name, own in tasks.items():
         for key in filter(own.__contains__, _SPACES):
             first, other = (f"{restore_space(space)!s:.150}" for space in (getattr(of_first, key), own[key]))

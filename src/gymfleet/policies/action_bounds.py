@@ -12,13 +12,13 @@ from gymfleet.wire.spaces import Space
 
 
 class ActionBounds:
-    """Looks at many steps at once, so that a single step costs next to nothing."""
+    """Warns once of actions out of bounds. Checks many steps at once, so that a step costs little."""
 
     def __init__(self) -> None:
         self.warnings: dict[str, str] = {}
 
     def check(self, episodes: Iterable[Recording], task_spaces: TaskSpaces) -> None:
-        """Call it before a sink takes the episodes, since a sink may drop their steps."""
+        """Checks the new steps. Must run before a sink takes the episodes, since a sink may drop steps."""
         if self.warnings:
             return
         for episode in episodes:
@@ -33,7 +33,7 @@ class ActionBounds:
 
 
 def _outside(space: Space, actions: Sequence[Any], name: str) -> str | None:
-    """Whole numbers outside their space never get here, since they are refused."""
+    """Describes the first value outside a Box. Discrete actions outside their space were refused earlier."""
     if isinstance(space, spaces.Box):
         values = np.array(actions)
         if space.dtype.kind == "f":  # type: ignore[union-attr]

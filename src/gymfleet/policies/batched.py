@@ -52,7 +52,7 @@ class BatchedPolicy(LoadedPolicy):
         self.copies = PolicyCopies(policy) if reset_of(policy) else None
         self._seeded = SeededCalls()
         self._warnings_of_loading = warnings
-        # What the latest call was for. None before the first.
+        # Whether the latest call was for training. None before the first call.
         self._for_training: bool | None = None
 
     @property
@@ -150,7 +150,7 @@ def _context(episodes: Sequence[Recording]) -> PolicyContext:
 
 
 def wants_context(policy: Callable[..., Any]) -> bool:
-    """An optional second parameter, such as `deterministic=False`, is not a place for the context."""
+    """Whether the second parameter takes the context. An optional `deterministic=False` does not."""
     # A torch module's own signature is (*args, **kwargs).
     if hasattr(policy, "forward") and type(policy).__call__.__module__.startswith("torch."):
         policy = policy.forward

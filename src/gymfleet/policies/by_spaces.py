@@ -10,7 +10,7 @@ from gymfleet.wire.spaces import Space
 
 
 def for_all_spaces(make: Callable[[Space, Space], LoadedPolicy], spaces: TaskSpaces) -> LoadedPolicy:
-    """`make` is called once for each pair of spaces."""
+    """Makes one policy for all tasks, calling `make` once for each distinct pair of spaces."""
     distinct = {id(pair): pair for pair in spaces.values()}
     made = {key: make(*pair) for key, pair in distinct.items()}
     if len(made) == 1:

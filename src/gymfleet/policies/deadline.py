@@ -33,7 +33,7 @@ _MAX_STACK = 8000
 
 
 class Deadline:
-    """Entered around each call. When its time is up, SIGALRM ends the process."""
+    """A context for one call of a policy. When the time is up, SIGALRM ends the process."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -76,7 +76,7 @@ def location() -> tuple[str, int]:
 
 
 def hang_of(location: Any, seconds: float, server: Endpoint | None = None) -> PolicyError | None:
-    """Whether an actor that has died ran into its deadline. `location` is its answer to that call."""
+    """The error for a dead actor, if it ran into its deadline. `location` refers to its `location()`."""
     try:
         node, pid = ray.get(location, timeout=0)
         strategy = NodeAffinitySchedulingStrategy(node, soft=False)

@@ -55,10 +55,11 @@ class SeededCalls:
 
 
 class _Generators:
-    """Python's and numpy's generators are slow to seed and to read, and quick to draw from.
+    """Seeds the global generators, and detects draws from them.
 
-    So each has a twin. One number is drawn from both before a call and one after it, and a difference shows
-    that somebody else has drawn.
+    Python's and numpy's generators are slow to seed and to read, and quick to draw from. So each has a twin.
+    One number is drawn from both before a call and one after it, and a difference shows that somebody else
+    has drawn.
     """
 
     def __init__(self) -> None:
@@ -71,7 +72,7 @@ class _Generators:
         self._torch_states: list[bytes] = []
 
     def seed(self, seed: int, step: int) -> None:
-        """Seeds all three for this step alone."""
+        """Seeds Python's, numpy's and torch's generators for this step alone."""
         for_python, for_numpy, for_torch = _seeds(b"step", seed, step)
         random.seed(for_python)
         np.random.seed(for_numpy)
@@ -79,7 +80,7 @@ class _Generators:
         self._seed_torch(for_torch)
 
     def move_to(self, seed: int, step: int) -> None:
-        """Stands for `seed` until an episode first draws, and seeds only once in each stretch of steps."""
+        """A cheaper `seed` for an episode that has not drawn yet, which seeds once in a stretch of steps."""
         stretch, offset = divmod(step, _STRETCH_STEPS)
         if self._next != (seed, step) or not offset or self.twins_differ():
             for_python, for_numpy, self._stretch_torch_seed = _seeds(b"stretch", seed, stretch)
@@ -130,7 +131,7 @@ class _Generators:
 
 
 def _seeds(purpose: bytes, seed: int, number: int) -> tuple[int, ...]:
-    """Python's, numpy's and torch's. All three are Mersenne Twisters, which equal seeds would make agree."""
+    """Seeds for Python, numpy and torch. All three are Mersenne Twisters, so equal seeds would agree."""
     return _WORDS.unpack_from(hashlib.blake2s(b"%s %d %d" % (purpose, seed, number)).digest())
 
 

@@ -61,9 +61,9 @@ class AdapterContext:
 
 
 class Effort(NamedTuple):
-    """What an answer took."""
+    """The calls and the queueing that an answer took."""
 
-    # Of the policy. One that other runners share counts in part, and a server's are not known.
+    # Calls of the policy. A call that other runners share counts in part, and a server's calls are unknown.
     calls: float = 1
     queued_seconds: float = 0
 
@@ -74,7 +74,7 @@ Deadlines = Callable[[float], contextlib.AbstractContextManager[Any]]
 
 
 def reset_of(policy: Any) -> Callable[[], object] | None:
-    """Its `reset`, or that of the object whose method it is, if that can be called with no argument."""
+    """The policy's `reset`, or for a method its object's, if that can be called with no argument."""
     while isinstance(policy, functools.partial):
         policy = policy.func
     reset = getattr(policy.__self__ if inspect.ismethod(policy) else policy, "reset", None)
@@ -82,7 +82,7 @@ def reset_of(policy: Any) -> Callable[[], object] | None:
 
 
 def require_no_reset(has_reset: bool) -> None:
-    """For a policy that is to be shared."""
+    """Refuses to share a policy that has `reset`."""
     if has_reset:
         raise PolicyError(
             "the policy has reset(), so it keeps an episode's memory in itself, and cannot be shared; keep "
@@ -91,12 +91,12 @@ def require_no_reset(has_reset: bool) -> None:
 
 
 class PolicyCopies:
-    """One for each slot whose episodes overlap another's, so that none sees two episodes at once."""
+    """Gives each running episode its own copy of a policy that remembers, and resets it in between."""
 
     def __init__(self, policy: Callable[..., Any]) -> None:
         self._policy = policy
         self._free = [policy]
-        # The copy, and the index of the episode that it has in mind.
+        # The copy, and the index of the episode that it remembers.
         self._by_slot: dict[int, tuple[Callable[..., Any], int | None]] = {}
 
     @property
@@ -134,11 +134,11 @@ class LoadedPolicy:
     """A policy in a runner, ready to be asked."""
 
     copies: PolicyCopies | None = None
-    """If the policy remembers its episode. It is then best given one at a time."""
+    """Set if the policy remembers its episode. Such a policy is best given one episode at a time."""
 
     @property
     def warnings(self) -> Mapping[str, str]:
-        """By topic. Each topic begins with "policy", so that an evaluation can say which one it is about."""
+        """Warnings by topic. Topics begin with "policy", so that an evaluation can add the policy's name."""
         return {}
 
     def choose(self, episodes: Sequence[Recording]) -> Effort:
@@ -146,4 +146,4 @@ class LoadedPolicy:
         raise NotImplementedError
 
     def finish(self, episodes: Sequence[Recording]) -> None:
-        """These have ended."""
+        """Hook that is called with the episodes that have ended."""

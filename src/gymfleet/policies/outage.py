@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
 
-# After a longer pause between two tries, nobody was waiting.
+# A longer pause between two tries means that nobody was waiting, so the outage is timed anew.
 _LONGEST_PAUSE_SECONDS = 15
 
 
 class PolicyUnavailable(Exception):
-    """The runner reports this, and asks again in its next order. Episodes stay as they are meanwhile.
+    """A policy in another process cannot answer now. The runner keeps its episodes, and asks again later.
 
-    Those that are `forgotten` cannot go on, since the policy has lost its memory of them.
+    The `forgotten` episodes cannot go on, since the policy has lost its memory of them.
     """
 
     def __init__(self, cause: str, forgotten: Sequence[Recording] = (), timed_out: bool = False) -> None:
@@ -32,7 +32,7 @@ class Outage:
         self._since = self._last_failure = -float("inf")
 
     def failure(self, cause: str, tried_since: float) -> Exception:
-        """What to raise for a try that began at that `time.monotonic()`."""
+        """The exception to raise for a failed try that began at that `time.monotonic()`."""
         if tried_since - self._last_failure > _LONGEST_PAUSE_SECONDS:
             self._since = tried_since
         self._last_failure = time.monotonic()

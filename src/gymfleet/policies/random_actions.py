@@ -41,7 +41,7 @@ class RandomActions(LoadedPolicy):
 
 
 def _laid_out(mask: Any, space: Space) -> Any:
-    """All branches' masks in one array, as `sample` wants them."""
+    """Splits one array of all branches' masks into the form that `sample` wants."""
     if isinstance(space, spaces.Dict):
         return {key: _laid_out(mask, inner) for key, inner in space.items()}
     if isinstance(space, spaces.MultiDiscrete):

@@ -19,14 +19,14 @@ _M = TypeVar("_M", bound=Model)
 
 
 def shared_argument(given: object) -> Shared | None:
-    """The `shared` of `Fleet.sampler`."""
+    """Validates the argument `shared` of `Fleet.sampler`."""
     if given is None or isinstance(given, bool):
         return Shared.model_validate({}) if given else None
     return validated(Shared, "shared", fields_of("shared", given, "True or a dict"))
 
 
 def server_argument(given: object) -> tuple[Server, str | Callable[..., Any] | None, str | None]:
-    """The `server` of `Fleet.sampler`: its settings, its adapter, and its key if that was given."""
+    """Validates the argument `server` of `Fleet.sampler`. Returns the settings, the adapter and any key."""
     fields = fields_of("server", given, "a dict")
     key = fields.pop("key", None)
     if not (key is None or isinstance(key, str)):
@@ -41,7 +41,7 @@ def server_argument(given: object) -> tuple[Server, str | Callable[..., Any] | N
 def endpoint_of(
     server: Server, host: str, key: str | None = None, variable: str = names.SERVER_KEY_VARIABLE
 ) -> Endpoint:
-    """`host` is where the server is if gymfleet runs it, and `variable` has the key of its Secret."""
+    """How to reach a server. `host` is where gymfleet runs it, and `variable` holds its Secret's key."""
     if key is None and server.key_secret:
         key = os.environ.get(variable, "")
         if not key.strip():
@@ -61,7 +61,7 @@ def endpoint_of(
 
 
 def pack_from_manifest(spec: Spec, policy: PolicyFields, host: str) -> PackedPolicy:
-    """One of `spec.policies`. `host` is as for `endpoint_of`."""
+    """Packs one of `spec.policies`. `host` is where its server is, if gymfleet runs one."""
     server = policy.server
     if not server:
         return pack_named(policy.policy, policy.sorted_kwargs, policy.chunk)
@@ -70,14 +70,14 @@ def pack_from_manifest(spec: Spec, policy: PolicyFields, host: str) -> PackedPol
 
 
 def fields_of(name: str, given: object, expected: str) -> dict[str, Any]:
-    """A manifest's names, or the same in Python's style."""
+    """Returns a dict argument with its keys in a manifest's camelCase, whichever style was given."""
     if not isinstance(given, Mapping):
         raise TypeError(f"{name} must be {expected}, not a {type(given).__name__}")
     return {to_camel(str(key)): value for key, value in given.items()}
 
 
 def validated(model: type[_M], name: str, fields: dict[str, Any]) -> _M:
-    """Raises UsageError, which names the argument."""
+    """Builds the model from the fields, or raises a UsageError that names the argument."""
     try:
         return model.model_validate(fields)
     except ValidationError as error:

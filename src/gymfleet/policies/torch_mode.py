@@ -20,7 +20,7 @@ _CAME_TRAINING: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary
 
 
 def use_evaluation_mode() -> bool:
-    """As if `eval()` had been called on every module. Returns whether any is new."""
+    """Calls `eval()` on every torch module in the process. Returns whether any module is new."""
     new = _find_new_modules()
     _call_eval(list(_CAME_TRAINING))
     return bool(new)
@@ -79,7 +79,7 @@ def _find_new_modules() -> list[Any]:
 
 
 def _note(modules: list[Any]) -> list[Any]:
-    """Returns those that are new. A frozen TorchScript module has no mode."""
+    """Records the modules' modes, and returns the new modules. A frozen TorchScript module has no mode."""
     new = [module for module in modules if hasattr(module, "training") and module not in _CAME_TRAINING]
     _CAME_TRAINING.update((module, module.training) for module in new)
     return new
@@ -107,5 +107,5 @@ def _switch(module: Any, training: bool) -> None:
 
 @functools.cache
 def _sets_mode(train: Any) -> bool:
-    """An agent's `train` is often its learning step, which `eval()` would call."""
+    """Whether `train` is torch's switch. An agent's is often its learning step, which `eval()` would call."""
     return list(inspect.signature(train).parameters)[1:2] in (["mode"], ["args"])

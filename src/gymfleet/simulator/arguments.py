@@ -1,4 +1,4 @@
-"""A manifest's arguments as their callable expects them. Kubernetes has no tuples, and turns 10.0 into 10."""
+"""Converts a manifest's arguments to the expected types: Kubernetes has no tuples, and turns 10.0 into 10."""
 
 import collections.abc
 import contextlib
@@ -28,7 +28,7 @@ class MistypedArgument(ValueError):
 
 
 def parameters_of(function: Any) -> list[inspect.Parameter]:
-    """Empty for a callable that has no signature."""
+    """The callable's parameters, or none if it has no signature."""
     try:
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # native callables have no signature
@@ -49,7 +49,7 @@ def needs_no_argument(function: Any) -> bool:
 def as_expected(
     kwargs: Mapping[str, Any], function: Any, registered: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """A copy with floats and tuples where the annotation, the registered value or the default has them."""
+    """Copies the kwargs, with floats and tuples where an annotation, registration or default has them."""
     declared: dict[str, tuple[Any, Any]] = {}
     for receiver in _receivers(function):
         for parameter in parameters_of(receiver):
@@ -65,12 +65,12 @@ def as_expected(
 
 
 def like(value: Any, example: Any) -> Any:
-    """A copy with floats and tuples where the example has them. Raises ValueError for mistyped numbers."""
+    """Copies a value, with floats and tuples where the example has them. Bad numbers raise ValueError."""
     return _converted(value, Any, example)
 
 
 def _receivers(function: Any) -> Iterator[Any]:
-    """It, and the base classes to which it can pass `**kwargs` on."""
+    """Yields the callable, and the base classes to which it can pass `**kwargs` on."""
     for receiver in function.__mro__ if isinstance(function, type) else [function]:
         yield receiver
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters_of(receiver)):
@@ -78,7 +78,7 @@ def _receivers(function: Any) -> Iterator[Any]:
 
 
 def _annotation(parameter: inspect.Parameter, receiver: Any) -> Any:
-    """Each on its own, since another parameter's may name a type that only a type checker imports."""
+    """Resolves one parameter's annotation alone: another may name a type that only type checkers import."""
     owner = receiver.__init__ if inspect.isclass(receiver) else getattr(receiver, "func", receiver)
     holder = types.SimpleNamespace(__annotations__={"it": parameter.annotation})
     names = vars(typing) | getattr(inspect.unwrap(owner), "__globals__", {})
@@ -89,7 +89,7 @@ def _annotation(parameter: inspect.Parameter, receiver: Any) -> Any:
 
 
 def _converted(value: Any, annotation: Any, *usual: Any) -> Any:
-    """The annotation decides where it says anything, and otherwise the first of the `usual` values."""
+    """Converts to the annotated type, or without an annotation, to that of the first `usual` value."""
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     choices = [
         (typing.get_origin(each) or each, typing.get_args(each))

@@ -17,12 +17,12 @@ from gymfleet.simulator.problems import traceback_of
 from gymfleet.wire.attributes import ERROR, pack_attribute, unpack_attribute
 from gymfleet.wire.files import files_written
 
-# Called again on a new env, these could overwrite a file, also from native code where that is not seen.
+# Methods that are never repeated on a new env: they could overwrite a file, even unseen from native code.
 _OUTPUT = re.compile(r"(render|save|dump|write|export|flush)(_|[A-Z]|$)")
 _SETTER = re.compile(r"(set|update|change|configure|load|enable|disable|seed)(_|[A-Z]|$)")
 _SCALARS = (type(None), bool, int, float, str, bytes, np.generic)
 _NOT_STATE = (gymnasium.Space, type, types.ModuleType, types.FunctionType, types.MethodType)
-# The look is bounded, since some trainers call a method at every step.
+# The fingerprint is bounded, since some trainers call a method at every step.
 _MOST_VALUES, _MOST_ARRAY_BYTES = 2000, 2**16
 
 
@@ -52,11 +52,11 @@ def access_attributes(env: Env, verb: str, argument: Any) -> list[Any]:
 
 
 def repeat(env: Env, verb: str, argument: list[Any]) -> list[Any] | None:
-    """Makes a change that another env has had. Returns the packed error, if it cannot."""
+    """Repeats a change that was made to another env. Returns the packed error if that fails."""
     try:
         if verb == "set":
             env.set_wrapper_attr(argument[0], unpack_attribute(argument[1]))
-        elif env.has_wrapper_attr(argument[0]):  # it may be another task's
+        elif env.has_wrapper_attr(argument[0]):  # only another task's env may have the method
             name, args, kwargs = argument
             env.get_wrapper_attr(name)(*args, **kwargs)
     except Exception as error:
@@ -83,12 +83,12 @@ def _call(env: Env, name: str, args: list[Any], kwargs: dict[str, Any]) -> tuple
     outputs = [path for path in written if not path.endswith(".pyc") and "__pycache__" not in path]
     named = [os.path.abspath(each) for each in (*args, *kwargs.values()) if isinstance(each, str) and each]
     if any(Path(path).is_relative_to(place) for path in outputs for place in named):
-        return result, False  # it was told where to write
+        return result, False  # the call was told where to write, so it is an output
     return result, (result is None and not outputs) or _visible_state(env) != before
 
 
 def _visible_state(env: Any) -> list[Any]:
-    """Of all its wrappers, nearest attributes first."""
+    """A fingerprint of the env's and its wrappers' attributes, the least nested first."""
     waiting = deque([env, *(wrapper.env for wrapper in wrappers_of(env))])
     state: list[Any] = []
     seen: set[int] = set()

@@ -38,7 +38,7 @@ class Instance:
 
     env: Env
     task: int
-    # Below the job's wrappers, which may turn frames into anything.
+    # The camera sits below the job's wrappers, which may turn frames into anything.
     camera: Camera | None
     # What `gymnasium.make` needs to build this env again, if it can.
     gymnasium_spec: str | None
@@ -51,7 +51,7 @@ class Instance:
         self._purpose = False, False
 
     def prepare_for(self, request: Reset) -> str | None:
-        """Sets `played`, and returns any warning about it. All of a lease's resets are of one kind."""
+        """Wraps `played` as the request needs, and returns any warning. A lease has one kind of reset."""
         purpose = request.independent, request.scored
         if purpose == self._purpose:
             return None
@@ -63,9 +63,9 @@ class Instance:
 
 
 def build_instance(recipe: Recipe, task: int, backend: Backend) -> Instance:
-    """`task` is a position among the recipe's, and 0 if it has none.
+    """Builds one env. `task` is a position in the recipe's tasks, or 0 if there are none.
 
-    If pixels are observed and `recipe.frame_shapes` lacks the task, this resets the env and adds the shape.
+    If pixels are observed and `recipe.frame_shapes` lacks the task, the env is reset to add its shape.
     """
     made, env = _bare_env(recipe, task, backend)
     named = NamedCameras(env, recipe.cameras) if recipe.cameras else None
@@ -95,7 +95,7 @@ def build_instance(recipe: Recipe, task: int, backend: Backend) -> Instance:
 
 
 def _bare_env(recipe: Recipe, task: int, backend: Backend) -> tuple[Env, Env]:
-    """The env as it was made, and as the engines have adopted it."""
+    """Returns the env twice: as it was made, and as the engines have adopted it."""
     for index, module in enumerate(recipe.imports):
         with blaming(f"spec.env.imports[{index}]"):
             import_module(module)
@@ -115,7 +115,7 @@ def _bare_env(recipe: Recipe, task: int, backend: Backend) -> tuple[Env, Env]:
 
 @contextlib.contextmanager
 def _as_task(recipe: Recipe, task: int) -> Iterator[Recipe]:
-    """Yields the recipe as that task changes it. A field that the task has set is blamed there."""
+    """Yields the recipe with the task's id and kwargs. An error in one of those is blamed on the task."""
     if not recipe.tasks:
         yield recipe
         return

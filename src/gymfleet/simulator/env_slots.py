@@ -1,4 +1,4 @@
-"""The env in each slot, and those of other tasks that are kept for their next episode."""
+"""The env in each slot, and idle envs of other tasks, which are kept for their next episode."""
 
 import traceback
 from collections import defaultdict
@@ -35,14 +35,14 @@ class EnvSlots:
 
     @property
     def _keeps_idle_envs(self) -> bool:
-        """Only if envs may share a process: even an idle one can hold a GL context or an engine."""
+        """True only if envs may share a process: even an idle env can hold a GL context or an engine."""
         recipe = self._recipe
         shares = recipe.envs > 1 and recipe.recycle_episodes != 1
         allowed = all(engine.allows_idle_envs for engine in self._backend.engines)
         return bool(recipe.tasks) and recipe.tried and shares and allowed
 
     def use(self, slot: int, task: int, seed: int | None = None) -> Instance:
-        """`seed` is that of the episode for which the slot needs that task."""
+        """Returns the slot's env, after switching it to the task. `seed` is that of the coming episode."""
         if slot in self.slots:
             if self.slots[slot].task == task:
                 return self.slots[slot]
@@ -67,14 +67,14 @@ class EnvSlots:
         return {} if options is None else {"options": options}
 
     def remember(self, slot: int, verb: str, argument: list[Any]) -> None:
-        """A change that its env has had, for the envs of other tasks that will follow in this slot."""
+        """Notes a change to the slot's env, to repeat it on the envs of later tasks in this slot."""
         if self._recipe.tasks:
             self._changes[slot].add(verb, argument)
 
     def restore(self, slot: int, changes: list[bytes]) -> list[Any]:
-        """Gives its env the changes that one in another simulator has had.
+        """Repeats on the slot's env the changes that its forerunner in another simulator had.
 
-        Returns a row of Results, whose value has the error of each that the env refused, by name.
+        Returns a row of Results, which maps the name of each refused change to its error.
         """
         refused = {}
         for change in changes:
@@ -95,7 +95,7 @@ class EnvSlots:
         instance = self.slots[slot]
         self._progress.enter(CALL, slot)
         error = repeat(instance.env, *decode(change))
-        if error and not instance.has_played:  # it may work only in an episode
+        if error and not instance.has_played:  # the change may work only during an episode
             self._progress.enter(RESET, slot)
             instance.has_played = True
             instance.env.reset(**self.reset_arguments(slot, 0, None))
@@ -108,13 +108,13 @@ class EnvSlots:
             self._close(build_instance(self._recipe, task, self._backend).env, slot)
             self._backend.clear_away()
             self._progress.enter(BUILD, slot)
-        # Different for each env: one that draws a seed here would otherwise repeat another's episodes.
+        # Each env gets another seed, or envs that draw their own seed here would play the same episodes.
         seed_global_generators(self._recipe.build_seed + self._builds if seed is None else seed + 2**32)
         self._builds += 1
         instance = build_instance(self._recipe, task, self._backend)
         if self._keeps_idle_envs:
             if self._builds <= self._recipe.envs:
-                # Kept envs must not pass for a leak.
+                # Idle envs must stay well below the recycling limit, or they would pass for a leak.
                 room = ((self._recipe.recycle_bytes or 2**62) - resident_bytes()) // 2
                 self._full_at = resident_bytes() + min(KEPT_BYTES, room)
             if self._full_at and resident_bytes() < self._full_at:

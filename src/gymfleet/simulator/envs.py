@@ -48,7 +48,7 @@ from gymfleet.wire.values import WireError, copied, encode
 
 
 class Envs(Simulation):
-    """Envs may share arrays, so each one's result is copied before the next env is called."""
+    """Gymnasium envs. They may share arrays, so each result is copied before the next env is called."""
 
     def __init__(self, progress: Progress) -> None:
         super().__init__(progress)
@@ -57,7 +57,7 @@ class Envs(Simulation):
         self._tasks: list[str] = []
         self._warnings: dict[str, str] = {}
         self._same_spaces = False
-        # Of the episodes in progress, by slot.
+        # The seeds of the episodes in progress, by slot.
         self._seeds: dict[int, int] = {}
 
     @property
@@ -108,7 +108,7 @@ class Envs(Simulation):
         return rows
 
     def advance(self, request: Reset | Step) -> list[list[Any]]:
-        """As `run`, without counting."""
+        """Resets or steps as `run` does, without adding to the worker's counters."""
         rows = self._reset(request) if isinstance(request, Reset) else self._step(request)
         if self._tasks:
             for slot, row in zip(request.slots, rows, strict=True):
@@ -139,10 +139,10 @@ class Envs(Simulation):
         return super().answer(request)
 
     def render(self, request: Render) -> list[list[Any]]:
-        """An episode is worth more than its video, so a `render` that raises is no fault."""
+        """Renders each slot. An episode is worth more than its video, so an error here is no fault."""
         rows = []
         for slot in request.slots:
-            self._progress.reopen_episode(slot)  # its last frame comes after its end
+            self._progress.reopen_episode(slot)  # an episode's last frame is drawn after its end
             try:
                 rows.append([snapshot(self._upright(slot), copied)])
             except Exception as error:
@@ -227,7 +227,7 @@ class Envs(Simulation):
             rows.append([observation, snapshot(info, self._as_data)])
         self._inspect(request.slots, rows, RESET)
         if len(self._seeds) > 1 and any(seed is not None for seed in request.seeds):
-            # Neighbours draw from this stream too. It must not be one that a retry elsewhere would repeat.
+            # The other envs draw from this stream too, so a retry elsewhere must not repeat it.
             seed_global_generators(hash((*self._seeds.values(), self._progress.header[STEPS])) % 2**63)
         return rows
 
@@ -247,7 +247,7 @@ class Envs(Simulation):
             observation, reward, terminated, truncated, info = result
             if not (type(reward) is float and math.isfinite(reward)):
                 reward = valid_reward(reward)
-            if slot not in last:  # the last one is sent before any env runs again
+            if slot not in last:  # the last observation is sent before any env runs again
                 observation = snapshot(observation, copied)
             info = snapshot(info, self._as_data) if info else {}
             rows.append([observation, reward, bool(terminated), bool(truncated), info])

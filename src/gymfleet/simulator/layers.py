@@ -25,5 +25,5 @@ def layers_of(env: Any) -> list[Any]:
 
 
 def is_a(layer: object, *names: str) -> bool:
-    """Whether its class or a base has one of these names. Libraries copy each other's wrappers."""
+    """Whether the layer's class or a base has one of these names. Libraries copy each other's wrappers."""
     return any(kind.__name__ in names for kind in type(layer).__mro__)

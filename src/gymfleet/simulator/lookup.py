@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
-# In a local run whose source is a ConfigMap, the manifest's folder.
+# Holds the manifest's folder, in a local run whose source is a ConfigMap.
 EXTRA_PATH_VARIABLE = "GYMFLEET_EXTRA_PATH"
 
 
@@ -18,7 +18,7 @@ class NameNotFound(Exception):
 
 
 def source_path() -> list[str]:
-    """Where a job's own code is."""
+    """The folders that hold a job's own code."""
     extra = os.environ.get(EXTRA_PATH_VARIABLE)
     return [os.getcwd(), extra] if extra else [os.getcwd()]
 
@@ -31,7 +31,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def import_module(name: str) -> ModuleType:
-    """Raises NameNotFound if it, or a module that it needs, is missing."""
+    """Imports a module. Raises NameNotFound if the module, or one that it imports, is missing."""
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -46,13 +46,14 @@ def import_module(name: str) -> ModuleType:
 
 
 def import_callable(reference: str) -> Callable[..., Any]:
-    """What `module:attribute` names. Raises NameNotFound."""
+    """Imports the callable that `module:attribute` names. Raises NameNotFound."""
     owner, _, path = reference.partition(":")
     found: Any = import_module(owner)
     for name in path.split("."):
         if not hasattr(found, name):
             raise NameNotFound(f"{owner} has no attribute {name}{suggestion(name, dir(found))}")
-        found, owner = getattr(found, name), f"{owner}.{name}"
+        found = getattr(found, name)
+        owner = f"{owner}.{name}"
     if not callable(found):
         raise NameNotFound(f"{reference} is a {type(found).__name__}, which cannot be called")
     return found  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""Envs that were written for `gym`, through shimmy. It is used only if the job's code has imported gym."""
+"""Runs envs that were written for `gym` through shimmy, if the job's code has imported gym."""
 
 import inspect
 import sys
@@ -15,7 +15,7 @@ def registration(name: str) -> Any:
 
 
 def converted(env: Any) -> Any:
-    """Anything but a gym env is returned as it is."""
+    """Wraps a gym env as a Gymnasium env. Anything else is returned as it is."""
     gym_env: Any = getattr(sys.modules.get("gym"), "Env", ())
     if not isinstance(env, gym_env):
         return env
@@ -29,14 +29,14 @@ def converted(env: Any) -> Any:
         if not hasattr(env, "seed"):
             env.seed = lambda seed=None: None
         result = shimmy.GymV21CompatibilityV0(env=env)
-        # Told of a mode, shimmy would draw at every step.
+        # Given a render mode, shimmy would draw at every step.
         result.render = lambda: env.render(mode="rgb_array")
-    result.spec = None  # gym's, which Gymnasium's wrappers cannot read
+    result.spec = None  # Gymnasium's wrappers cannot read gym's spec
     return result
 
 
 def _has_the_last_api(env: Any) -> bool:
-    """That of gym 0.26, whose reset() takes a seed and returns an info too."""
+    """Whether the env has gym 0.26's API, whose reset() takes a seed and also returns an info."""
     version = tuple(int(part) for part in sys.modules["gym"].__version__.split(".")[:2])
     parameters = inspect.signature(env.unwrapped.reset).parameters
     takes_seed = "seed" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

@@ -25,7 +25,7 @@ class Disconnected(Exception):
 
 
 class EngineFault(Exception):
-    """An engine in another process has failed. `details` is its own account."""
+    """An engine in another process has failed. `details` holds the engine's own log."""
 
     def __init__(self, kind: str, message: str, details: str) -> None:
         super().__init__(message)
@@ -50,7 +50,7 @@ def blaming(field: str) -> Iterator[None]:
 
 
 def as_failure(error: BaseException, phase: int) -> Failure:
-    """What the agent is told about an exception in that phase."""
+    """The Failure that tells the agent of an exception raised in that phase."""
     doing = _DOING.get(phase, "sending the results")
     if isinstance(error, RecipeError):
         return Failure(str(error), error.field)

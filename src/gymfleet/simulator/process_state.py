@@ -14,10 +14,10 @@ _APART = 0x9E3779B9
 
 
 def seed_global_generators(seed: int) -> None:
-    """For envs that draw from a global generator and not from their own."""
+    """Seeds `random` and `np.random`, for envs that draw from those and not from their own generator."""
     random.seed(seed)
-    # Both are Mersenne Twisters: the constant keeps this stream from that one, and from RandomState(seed).
-    # One word is much the quicker, and this runs for each episode.
+    # Both are Mersenne Twisters: the constant keeps numpy's stream from Python's and RandomState(seed)'s.
+    # Seeding with one word is much quicker, and this runs for each episode.
     np.random.seed(seed ^ _APART if seed < 2**32 else [seed % 2**32, seed // 2**32 % 2**32, _APART])
 
 
@@ -29,7 +29,7 @@ def resident_bytes() -> int:
 
 @functools.cache
 def versions() -> dict[str, str]:
-    """Of the installed packages that the env has imported and that go by their modules' names."""
+    """The versions of Python and of the imported packages that are named like their modules."""
     found = {"python": platform.python_version()}
     for name in sorted({name.partition(".")[0] for name in list(sys.modules)} - sys.stdlib_module_names):
         with contextlib.suppress(metadata.PackageNotFoundError, ValueError):

@@ -1,6 +1,6 @@
-"""Runs a fault's episode again with no deadline, so that a debugger can have it.
+"""Runs a fault's episode again with no deadline, so that a debugger can follow it.
 
-As a module, it reads a Rerun from the file whose descriptor it is given, and leaves any Failure there.
+Run as a module, it reads a Rerun from the given file descriptor, and leaves any Failure in that file.
 """
 
 import bdb
@@ -43,7 +43,7 @@ def rerun(plan: Rerun, say: Callable[[str], None]) -> Failure | None:
             envs.probe()
     except bdb.BdbQuit:
         raise KeyboardInterrupt from None
-    except BaseException as error:  # Ctrl-C ends the process directly, so any is the env's
+    except BaseException as error:  # Ctrl-C ends the process directly, so every exception is the env's
         failure = as_failure(error, progress.header[PHASE])
         if plan.debug:
             say(failure.message)

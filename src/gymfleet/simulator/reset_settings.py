@@ -19,7 +19,7 @@ def prepare_reset(env: Env, recipe: Recipe, task: int, number: int | None) -> di
 
 
 def reset_options(recipe: Recipe, task: int, number: int | None) -> dict[str, Any]:
-    """Only the options."""
+    """Returns the options as `prepare_reset` does, and sets no attribute."""
     return _filled_in(_of_task(recipe, task)[0], number)
 
 
@@ -28,7 +28,7 @@ def _of_task(recipe: Recipe, task: int) -> list[dict[str, Any]]:
 
 
 def _filled_in(entries: dict[str, Any], number: int | None) -> dict[str, Any]:
-    """Episodes in lock-step have no number, so the env chooses those entries itself."""
+    """Fills in `$episode`. Lock-step episodes have no number, so entries that need one are left out."""
     return {
         key: with_number(value, number or 0)
         for key, value in entries.items()

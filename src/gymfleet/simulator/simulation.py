@@ -7,13 +7,13 @@ from gymfleet.wire.progress import CLOSED, IDLE, PROBE, Progress
 
 
 class Simulation:
-    """The base of each kind, with what the server calls."""
+    """What the server calls. Each kind of simulation overrides its part."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
 
     def build(self, recipe: Recipe) -> Built | Tried | Fresh:
-        """Runs again after each lease that has used it."""
+        """Builds the envs: at the start, and again after each lease that has used them."""
         raise NotImplementedError
 
     def run(self, request: Reset | Step) -> list[list[Any]]:
@@ -23,22 +23,22 @@ class Simulation:
         raise NotImplementedError
 
     def answer(self, request: Message) -> Message:
-        """For the requests that only some simulations know."""
+        """Hook for the requests that only some simulations know."""
         return Failure(f"this simulator does not answer {type(request).__name__}")
 
     def warnings(self) -> dict[str, str]:
-        """By topic."""
+        """The warnings so far, by topic."""
         return {}
 
     def with_generators(self, request: Reset) -> Reset:
-        """The request as it must be kept, if resets without a seed are to be repeated."""
+        """The request with the generators' states, so that a reset without a seed can be repeated."""
         return request
 
     def end_episode(self, slot: int) -> None:
-        """Only once its last step is sent: until then a fault is still the episode's."""
+        """Called once the last step has been sent: until then a fault still belongs to the episode."""
 
     def check(self) -> None:
-        """Raises unless the engine is there. It runs between steps, and changes nothing."""
+        """Raises if the engine has gone. Runs between steps, and must change nothing."""
 
     def probe(self) -> None:
         self._progress.enter(PROBE)

@@ -1,4 +1,4 @@
-"""Started by the agent, with the numbers of three inherited files: its socket, its progress and its stack."""
+"""The start of a simulator's process, which inherits three files: its socket, its progress and its stack."""
 
 import contextlib
 import faulthandler

@@ -9,15 +9,15 @@ from typing import Any
 from gymfleet.simulator.layers import is_a, layers_of
 
 _ATARI_FRAMES_PER_SECOND = 60
-# These come before `dt`, which beside them is the physics' own shorter step, as in PushT.
+# Rates win over durations: in an env that has both, such as PushT, `dt` is the physics' shorter step.
 _RATES = ("control_freq", "control_hz")
 _DURATIONS = ("step_dt", "control_timestep", "dt")
 
 
 class StepRate:
-    """Counts the calls that reach the layer which states a rate, so any wrapper that skips frames is seen.
+    """Counts the steps that reach the layer which states a rate, to see any wrapper that skips frames.
 
-    The counter stays in the env, which must be a trial's.
+    The counter stays in the env, so use this class only in a trial.
     """
 
     def __init__(self, env: Any) -> None:
@@ -31,7 +31,7 @@ class StepRate:
                     return
 
     def after_one_step(self) -> float | None:
-        """None if the env does not say how long a step is."""
+        """The steps per second, or None if the env does not say how long a step is."""
         return round(self._stated / self._calls, 6) if self._stated and self._calls else None
 
     def _count_steps(self, layer: Any) -> None:
@@ -61,7 +61,7 @@ def _stated_rate(layer: Any) -> float | None:
 
 
 def _positive(owner: Any, name: str) -> float | None:
-    """An attribute or a method's result, but not one that a wrapper only passes on from its env."""
+    """The owner's own positive attribute or method result. What a wrapper only passes on is ignored."""
     if inspect.getattr_static(owner, name, None) is None:
         return None
     value = getattr(owner, name)

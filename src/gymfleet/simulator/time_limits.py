@@ -16,23 +16,23 @@ def time_limits_of(env: Any) -> list[Any]:
 
 
 def time_limit_of(env: Env) -> int | None:
-    """The lowest of them."""
+    """The lowest of the env's time limits, if it has any."""
     return min(filter(None, (limit._max_episode_steps for limit in time_limits_of(env))), default=None)
 
 
 def limited(env: Env, steps: int) -> Env:
-    """For a factory's env. Its own limits may count frames where the job counts steps."""
+    """Gives a factory's env the job's limit. The env's own limits may count frames, not steps."""
     return _OnlyLimit(env, steps) if time_limits_of(env) else TimeLimit(env, steps)
 
 
 def extend_inner_limits(env: Env, steps: int) -> None:
-    """For an id's env. `gymnasium.make` has added the job's limit, but the entry point may have its own."""
+    """Raises the limits that an id's entry point has added to the job's, which `gymnasium.make` adds."""
     for limit in time_limits_of(env):
         limit._max_episode_steps = max(limit._max_episode_steps or steps, steps)
 
 
 class _OnlyLimit(TimeLimit):  # type: ignore[type-arg]
-    """Holds the inner limits back until its last step. They fire then, so a Monitor between sees the end."""
+    """Holds the inner limits back until the last step, where they fire so that a Monitor sees the end."""
 
     def __init__(self, env: Env, max_episode_steps: int) -> None:
         super().__init__(env, max_episode_steps)

@@ -17,9 +17,9 @@ _HUGE_REWARDS = (-2e9, -1e9, 1e9, 2e9)
 
 
 def scored(env: Env) -> Env:
-    """The env with whole games as episodes, and their own rewards. This changes its wrappers for good."""
+    """Wraps the env to play whole games with their own rewards. Its wrappers are changed for good."""
     wrappers = wrappers_of(env)
-    # A Monitor is where the user has said that the score is, whatever is wrapped around it.
+    # A Monitor marks where the user measures the score, whatever is wrapped around it.
     marks = [it for it in wrappers if _is_for_training(it) or it is _monitor_in(wrappers)]
     if not marks:
         return env
@@ -35,7 +35,7 @@ def training_wrapper_names(env: Env) -> str:
 
 
 def unscored_warning(env: Env) -> str | None:
-    """For episodes outside an evaluation, which keep what the env gave."""
+    """The warning, if one is due, that returns outside an evaluation are not the game's score."""
     found = _changing_returns(env)
     if not found:
         return None
@@ -47,14 +47,14 @@ def unscored_warning(env: Env) -> str | None:
 
 
 class ScoringObstacles:
-    """Made between a reset and a step of the trial, which shows whether any statistics are running."""
+    """Finds what would make scores wrong. Made before a trial's step, to see if statistics change."""
 
     def __init__(self, env: Env) -> None:
         self._layers, self._reachable = layers_of(env), wrappers_of(env)
         self._before = list(map(_statistics_of, self._layers))
 
     def after_one_step(self) -> str | None:
-        """Why an evaluation must refuse the env, and the cure."""
+        """Why an evaluation must refuse the env, and the cure. None if the env can be scored."""
         for layer, before in zip(self._layers, self._before, strict=True):
             name = _names([layer])
             if _is_for_training(layer):
@@ -101,7 +101,7 @@ class _Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class _WholeGame(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Sits above all wrappers. The policy sees what it saw in training, also after a lost life."""
+    """Sits above all wrappers, and plays on after a lost life. The policy sees what it saw in training."""
 
     def __init__(self, env: Env, meter: _Meter, lives: Any) -> None:
         """`lives` is the EpisodicLifeEnv, if there is one."""
@@ -111,7 +111,7 @@ class _WholeGame(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, **kwargs: Any) -> Any:
         if self._lives:
-            self._lives.was_real_done = True  # or it would go on with a game that was cut off
+            self._lives.was_real_done = True  # or the wrapper would go on with a game that was cut off
         self._meter.has_begun = False
         result = self.env.reset(**kwargs)
         self._meter.has_begun = True
@@ -155,7 +155,7 @@ def _is_for_training(layer: Any) -> bool:
 
 
 def _clips(wrapper: Any) -> bool:
-    """As `np.sign` and `np.clip` do. Any other transform may be part of the task."""
+    """Whether the wrapper clips as `np.sign` and `np.clip` do. Other transforms may be part of the task."""
     with contextlib.suppress(Exception):
         lowest, low, high, highest = map(wrapper.reward, _HUGE_REWARDS)
         return bool(lowest == low < 0 < high == highest)
@@ -163,7 +163,7 @@ def _clips(wrapper: Any) -> bool:
 
 
 def _pauses_with_each_life(layer: Any) -> bool:
-    """EpisodicLifeEnv, of which SB3, CleanRL and RLlib each have a copy."""
+    """Whether the layer is an EpisodicLifeEnv, of which SB3, CleanRL and RLlib each have a copy."""
     return is_a(layer, "Wrapper") and {"was_real_done", "lives"} <= vars(layer).keys()
 
 

@@ -24,7 +24,7 @@ from gymfleet.wire.values import WireError, copied, encode
 if TYPE_CHECKING:
     from gymfleet.simulator.envs import Envs
 
-# Enough to show whether they can share a process. Envs that draw are all tried.
+# Two envs are enough to show whether envs can share a process. Envs that draw are all tried.
 _ENVS_TRIED = 2
 
 
@@ -82,7 +82,8 @@ class Trial:
         }
 
     def _prove_pictures(self, slot: int, latest: list[Any], moments: Iterator[list[Any]]) -> None:
-        recipe, instance = self._recipe, self._envs.env_slots.slots[slot]
+        recipe = self._recipe
+        instance = self._envs.env_slots.slots[slot]
         # For videos alone, one env of each task is proof enough, and GL contexts are slow to make.
         if recipe.observe != "state" or (slot == 0 and instance.task < recipe.videos):
             frames = (self._envs.frame(slot) for _ in itertools.chain([latest], moments))
@@ -103,7 +104,7 @@ class Trial:
             yield camera.picture(row[0])
 
     def _play(self, slot: int) -> Iterator[list[Any]]:
-        """Episodes of random actions. Yields the row of each reset and step."""
+        """Plays episodes of random actions without end, and yields the row of each reset and step."""
         actions = copy.deepcopy(self._envs.env_slots.slots[slot].env.action_space)
         actions.seed(self._recipe.trial_seed)
         for seed in itertools.count(self._recipe.trial_seed):

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymfleet.wire.spaces import ANY_TEXT, ONE_OF, Space, bounds
 from gymfleet.wire.tensors import as_array, from_tensor
 
-# Returns the value, clipped if that was asked for.
+# A check returns the value, clipped if that was asked for.
 _Check = Callable[[Any], Any]
 _SMALL_ARRAY = 1024
 RESET_PARTS = ("observation", "info")
@@ -22,7 +22,7 @@ class Invalid(Exception):
 
 
 def valid_parts(result: Any, parts: tuple[str, ...]) -> Any:
-    """Returns what `reset` or `step` gave, if it has these parts."""
+    """Returns the result of `reset` or `step`. Raises Invalid unless it has these parts."""
     if not isinstance(result, (tuple, list)) or len(result) != len(parts):
         got = f"{len(result)} values" if isinstance(result, (tuple, list)) else f"a {type(result).__name__}"
         raise Invalid(f"the result is {got}, and Gymnasium's API has ({', '.join(parts)})")
@@ -44,17 +44,17 @@ def valid_reward(reward: Any) -> float:
 
 
 class ObservationChecker:
-    """`out_of_space` is `warn`, `clip` or `fault`. `warning` describes the first value that was outside."""
+    """Checks observations against their space. `warning` describes the first value that was outside."""
 
     def __init__(self, space: Space, out_of_space: str, quiet: bool = False) -> None:
-        """`quiet`: the bounds are known to be wrong, so `warn` has nothing to say."""
+        """`out_of_space` is warn, clip or fault. `quiet` silences warn, for bounds known to be wrong."""
         self._out_of_space, self._quiet = out_of_space, quiet
         self.warning: str | None = None
         self.inspect = self._compile(space, "observation")
         self._space = space
 
     def all_pass(self, observations: Sequence[Any]) -> bool:
-        """A quick look at many. If it holds, `inspect` would change none, and have nothing new to say."""
+        """Checks a batch quickly. True means that `inspect` would change nothing and warn of nothing new."""
         return _all_pass(self._space, observations, self._lets_outside_pass)
 
     @property

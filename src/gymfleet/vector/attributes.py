@@ -1,4 +1,4 @@
-"""The attributes of the envs in some slots."""
+"""Reads, sets and calls the attributes of the envs in some slots."""
 
 import builtins
 import functools
@@ -9,9 +9,9 @@ from gymfleet.errors import EnvError
 from gymfleet.vector.slots import Slots
 from gymfleet.wire.attributes import ERROR, METHOD, pack_attribute, unpack_attribute
 
-# Called by name, they would change episodes behind the back of the fault handling.
+# Called by name, these methods would change episodes behind the back of the fault handling.
 _NOT_BY_NAME = ("reset", "step", "close")
-# Raised as themselves, since callers test for them.
+# These errors keep their class, since callers test for them.
 _PASSED_ON = ("AttributeError", "NotImplementedError", "TypeError", "ValueError", "KeyError")
 
 
@@ -31,19 +31,19 @@ def has(slots: Slots, which: Iterable[int], name: str) -> bool:
 
 
 def get(slots: Slots, which: Iterable[int], name: str) -> list[Any]:
-    """A method comes as a function that calls it."""
+    """Reads the attribute of each env. A method comes as a function that calls it."""
     return _access(slots, "get", name, [(slot, name) for slot in which])
 
 
 def put(slots: Slots, name: str, values: Mapping[int, Any]) -> None:
-    """They are set again in each simulator that takes over."""
+    """Sets the attribute of each env, and again in each simulator that takes over."""
     if any(map(callable, values.values())):
         raise TypeError(f"{name} cannot be set to a function: only data reaches a simulator")
     _access(slots, "set", name, [(slot, [name, pack_attribute(value)]) for slot, value in values.items()])
 
 
 def is_wrapped(slots: Slots, which: Iterable[int], wrapper: type) -> list[bool]:
-    """For each env, whether one of its wrappers is of that class."""
+    """Says for each env whether one of its wrappers is of that class."""
     name = f"{wrapper.__module__}.{wrapper.__qualname__}"
     return [name in names for names in _access(slots, "wrappers", name, [(slot, None) for slot in which])]
 

@@ -16,7 +16,7 @@ from gymfleet.wire.attributes import Changes
 
 
 class FleetEnv(gymnasium.Env[Any, Any], HasFaultHistory):
-    """It takes a simulator when it is first used. So does each copy, which starts with no episode."""
+    """One env, which takes a simulator when first used. A copy takes its own, and has no episode."""
 
     def __init__(
         self, provider: SimulatorProvider, wait_timeout: float | None, task: str | None = None

@@ -10,7 +10,7 @@ from gymfleet.wire.snapshot import exact_array
 
 
 def batch_alike(infos: Sequence[dict[Any, Any]]) -> dict[str, Any] | None:
-    """What `VectorEnv._add_info` would make of them, or None unless they are like numbers by like keys."""
+    """Batches infos as `VectorEnv._add_info` would. Returns None unless all have like keys and numbers."""
     keys = list(infos[0])
     if list(map(list, infos)).count(keys) != len(infos):
         return None
@@ -37,7 +37,7 @@ def _column(values: Sequence[Any]) -> Any:
 
 
 def make_room(batch: dict[Any, Any], key: Any, value: Any, count: int) -> None:
-    """Gymnasium gives `batch[key]` the first env's type. This widens it, if `value` would not fit."""
+    """Widens `batch[key]` if `value` would not fit, since Gymnasium gives it the first env's type."""
     if key not in batch:
         if type(value) is int and not -(2**63) <= value < 2**63:
             batch[key] = np.zeros(count, np.array(value).dtype)

@@ -72,7 +72,7 @@ class Simulators:
             place.reservation.close()
 
     def lease(self, numbers: Iterable[int]) -> None:
-        """Waits until each of these has a new simulator. The first time, that is all of them."""
+        """Waits until each of these numbers has a new simulator. The first call leases all of them."""
         wait = Wait(self._wait_timeout, logged=True)
         if self._places:
             self._await([self._places[number] for number in numbers], wait)
@@ -81,7 +81,7 @@ class Simulators:
             time.sleep(random.SystemRandom().random())
 
     def exchange(self, requests: Mapping[int, Message]) -> dict[int, list[list[Any]] | Fault]:
-        """The rows from each simulator, or the fault that has ended it."""
+        """Sends all requests at once. Returns each simulator's rows, or the fault that has ended it."""
         bodies = {number: request.to_bytes() for number, request in requests.items()}
         for number, body in bodies.items():
             place = self._places[number]
@@ -144,7 +144,7 @@ class Simulators:
             time.sleep(_POLL_SECONDS)
 
     def _try(self, place: _Place) -> Unavailable | None:
-        """Why it has no simulator yet."""
+        """Tries to lease a simulator for the place. Returns the reason if there is none yet."""
         try:
             place.simulator = place.reservation.lease()
             earlier_faults, reason = place.simulator.earlier_faults, None
@@ -160,7 +160,7 @@ class Simulators:
         self._history.note_fault(fault)
 
     def _disown(self) -> None:
-        """In a forked process. Closing the copy of a descriptor tells the other side nothing."""
+        """Lets go of the parent's leases in a forked child. Closing a copied socket ends no lease."""
         places, self._places = list(self._places.values()), {}
         _inherited.extend(places)
         for place in places:

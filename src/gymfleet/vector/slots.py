@@ -50,7 +50,7 @@ class _Slot:
     has_had_a_turn: bool = False
     # The turn at which its env was last reset.
     turn_here: int = 0
-    # Whether its env there has had the changes.
+    # Whether `changes` have been repeated on its env in the present simulator.
     restored: bool = False
     observation: Any = None
     # Whether it has been reset on the present simulator, and whether that episode goes on.
@@ -58,7 +58,7 @@ class _Slot:
     running: bool = False
     # The info of the truncation that its next step is to give.
     cut: dict[str, Any] | None = None
-    # For an env that takes another's place, and might otherwise repeat its episodes.
+    # Seeds an env that takes another's place, which might otherwise repeat the other's episodes.
     seeds: np.random.Generator = field(default_factory=np.random.default_rng)
     # False until its first reset, and after the trainer has set its generator: that is then left alone.
     needs_seeds: bool = False
@@ -119,7 +119,7 @@ class Slots:
         }
         for slot, (seed, _) in starts.items():
             self._take_turn(slot, seed)
-        # A simulator that has both steps first, so that a fault there costs no episode that has just begun.
+        # In one simulator, steps go before resets, so that a step's fault costs no episode that just began.
         waiting, rows, tries = dict(starts), dict[int, Row](), Counter[int]()
         while steps or waiting:
             stepping = {number % self._count for number in steps}
@@ -145,7 +145,7 @@ class Slots:
         return self._slots[slot].changes
 
     def inherit(self, slot: int, changes: Changes) -> None:
-        """For a copy. It must not draw what the original draws."""
+        """Gives a copy's slot the original's changes, and new seeds so that it plays other episodes."""
         self._slots[slot].changes = copy.deepcopy(changes)
         self._slots[slot].needs_seeds = True
 
@@ -188,7 +188,10 @@ class Slots:
         }
 
     def _take_turn(self, index: int, seed: int | None) -> None:
-        """The row moves through the tasks by its own length, so each gets its share. A seed says where."""
+        """Picks the slot's next task. Slots advance by their count, so each task gets its share.
+
+        A seed sets the turn anew, so that the same seed gives the same task.
+        """
         slot, count = self._slots[index], len(self._slots)
         if seed is not None:
             each_has_its_own = self._tasks and count % len(self._tasks) == 0
@@ -243,7 +246,7 @@ class Slots:
         return [(number, [slot % self._each for slot in own], own) for number, own in groups.items()]
 
     def _exchange(self, requests: Mapping[int, Any], tries: Counter[int]) -> dict[int, Row]:
-        """By slot, without those whose simulator has failed."""
+        """Sends the requests, and returns the rows by slot. The slots of a failed simulator have none."""
         rows: dict[int, Row] = {}
         hopeless: tuple[Fault, str] | None = None
         for number, answer in self._simulators.exchange(requests).items():
@@ -283,7 +286,7 @@ class Slots:
                 self._forget(number, {"fault": "lost"})
 
     def _forget(self, number: int, why: dict[str, Any] | None) -> None:
-        """Its simulator has gone. Without a reason, nobody is to be told."""
+        """Frees the slots of a simulator that has gone. With `why` as the info, episodes are truncated."""
         for i in self._of(number):
             if self._slots[i].running or why is None:
                 self._slots[i].cut = why and dict(why)
@@ -309,7 +312,7 @@ class Slots:
 
 
 def checked_start(seed: Any, options: Any) -> Start:
-    """What a simulator would choke on is the caller's error, and must restart nothing."""
+    """Validates a reset's seed and options here, so that a caller's mistake restarts no simulator."""
     if seed is not None and (isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0):
         raise ValueError(f"a seed must be None or a whole number from 0, not {seed!r:.60}")
     if options is not None:

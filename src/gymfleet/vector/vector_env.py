@@ -23,9 +23,9 @@ _NO_OUTCOME = [0.0, False, False]
 
 
 class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
-    """Steps as Gymnasium's SyncVectorEnv does. It holds its simulators until it is closed."""
+    """Steps as Gymnasium's SyncVectorEnv does, and holds its simulators until it is closed."""
 
-    closed = True  # until it has been made whole
+    closed = True  # until __init__ has succeeded
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
         return self.batched_observations(), infos
 
     def reset_each(self, starts: dict[int, Start]) -> dict[int, Row]:
-        """Each env's own result, for adapters."""
+        """Resets these envs, and returns each one's own result, for adapters."""
         if len(starts) < self.num_envs and not self._in_step:
             raise ResetNeeded("reset all envs before resetting only some")
         self.slots.prepare(starts)
@@ -103,7 +103,7 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
         return self.batched_observations(), rewards, terminations, truncations, self._infos(rows, restarts)
 
     def step_each(self, actions: Any) -> tuple[dict[int, Row], dict[int, Row]]:
-        """Each env's own result, and those of the resets that followed in the same step, for adapters."""
+        """Steps for adapters. Returns each env's own result, and those of the resets in the same step."""
         slots = self.slots
         if not self._in_step:
             raise ResetNeeded("call reset() before step(), and again after a call that was interrupted")
@@ -200,7 +200,7 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
 
 
 def _why(truncation: dict[str, Any]) -> dict[str, Any]:
-    """For the next episode's info, which names its own task."""
+    """A truncation's info without its task, since the next episode's info names its own."""
     return {key: value for key, value in truncation.items() if key != "task"}
 
 

@@ -10,7 +10,7 @@ MAX_PACKED_BYTES = 256 * 1024
 
 
 def pack_actions(actions: list[Any]) -> str | None:
-    """None if they are too many."""
+    """Returns the actions as text, or None if that would be too long for a report."""
     packed = base64.b64encode(zlib.compress(encode(actions))).decode()
     return packed if len(packed) <= MAX_PACKED_BYTES else None
 

@@ -11,12 +11,12 @@ from gymfleet.wire.spaces import describe_space, restore_space
 from gymfleet.wire.values import WireError, copied, encode
 
 METHOD, ERROR = "method", "error"
-# For one method or attribute. A schedule that is set at every step would otherwise fill memory.
+# The most that is kept for one name. A schedule that is set at every step would otherwise fill memory.
 MAX_CALL_BYTES = 2**20
 
 
 def pack_attribute(value: Any) -> list[Any]:
-    """Its kind and its content. Spaces, generators and specs have a form of their own."""
+    """Packs a value as its kind and its content. Spaces, generators and specs have their own forms."""
     if isinstance(value, gymnasium.Space):
         return ["space", describe_space(value)]
     if isinstance(value, np.random.Generator):
@@ -50,7 +50,7 @@ def restore_generator(state: dict[str, Any]) -> np.random.Generator:
 
 
 class Changes:
-    """Each is a verb of `AccessAttribute`, `set` or `call`, and its argument."""
+    """The `set` and `call` requests that have changed an env, in order, to be repeated on a new env."""
 
     def __init__(self) -> None:
         self._in_order: OrderedDict[int, bytes] = OrderedDict()
@@ -64,7 +64,7 @@ class Changes:
         return bool(self._in_order)
 
     def add(self, verb: str, argument: list[Any]) -> None:
-        """The argument begins with the attribute's name."""
+        """Adds a change. `argument` begins with the attribute's name."""
         key = verb, argument[0]
         self._next += 1
         numbers = self._by_name[key]

@@ -21,7 +21,7 @@ _UNREACHABLE = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EH
 
 
 class Channel:
-    """Raises ConnectionError once the other side is gone, and TimeoutError past `socket`'s timeout."""
+    """A socket for messages. Raises ConnectionError once the peer is gone, and TimeoutError on a timeout."""
 
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
@@ -52,7 +52,7 @@ class Channel:
         self.send_bytes(*message.to_parts())
 
     def send_bytes(self, *parts: Buffer) -> None:
-        """As one message."""
+        """Sends the parts as one message."""
         length = sum(map(len, parts))
         _check_size(length)
         if length < _WORTH_A_CALL_BYTES:
@@ -62,7 +62,7 @@ class Channel:
                 self._write(part)
 
     def send_shared(self, *parts: Buffer) -> None:
-        """As `send_bytes`, for a message that the other side reads before it says anything more."""
+        """Sends through shared memory if that pays. The peer must read the message before it sends again."""
         length = sum(map(len, parts)) if self.shared else 0
         if self.shared and WORTH_SHARING <= length <= CAPACITY:
             self.shared.write(parts)
@@ -85,7 +85,7 @@ class Channel:
         return from_bytes(self.receive_bytes())
 
     def receive_bytes(self) -> Buffer:
-        """One that came through shared memory lasts only until the next message is sent."""
+        """Receives a message. Bytes in shared memory stay valid only until the next message is sent."""
         (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
         if self.shared and length & _IS_SHARED:
             return self.shared.read(length ^ _IS_SHARED)

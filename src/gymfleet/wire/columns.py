@@ -1,4 +1,4 @@
-"""Many like values as one block, which `values` then encodes at the price of one. They come back the same."""
+"""Packs many like values as one block, which encodes at the price of one value and unpacks unchanged."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -35,13 +35,13 @@ def pack_column(values: Sequence[Any], depth: int = 0) -> list[Any]:
 
 
 def _all(trait: Callable[[Any], Any], values: Sequence[Any]) -> bool:
-    """Whether they agree in it."""
+    """Whether all the values have the same trait."""
     traits = list(map(trait, values))
     return traits.count(traits[0]) == len(traits)
 
 
 def unpack_column(packed: list[Any]) -> list[Any]:
-    """Raises ValueError or TypeError for anything that `pack_column` did not make."""
+    """The reverse of `pack_column`. Raises ValueError or TypeError for anything else."""
     kind = packed[0] if packed else None
     if kind == _ARRAYS:
         _, dtype, shape, data = packed
@@ -59,7 +59,7 @@ def unpack_column(packed: list[Any]) -> list[Any]:
 
 
 def pack_rows(rows: Sequence[Sequence[Any]]) -> list[list[Any]]:
-    """They are all of one length."""
+    """Packs rows of equal length, column by column."""
     return list(map(pack_column, zip(*rows, strict=True)))
 
 

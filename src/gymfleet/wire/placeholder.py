@@ -7,7 +7,7 @@ PLACEHOLDER = "$episode"
 
 
 def with_number(value: Any, number: int) -> Any:
-    """A copy in which that value is the number. Inside longer text it becomes the number's digits."""
+    """Copies a value with the number for `$episode`, or inside longer text, with the number's digits."""
     if isinstance(value, str):
         return number if value == PLACEHOLDER else value.replace(PLACEHOLDER, str(number))
     if isinstance(value, dict):
@@ -16,7 +16,7 @@ def with_number(value: Any, number: int) -> Any:
 
 
 def uses_number(value: Any) -> bool:
-    """Whether it differs from one episode to the next."""
+    """Whether the value holds `$episode`, and so differs from one episode to the next."""
     return any(PLACEHOLDER in text for text in texts_in(value))
 
 

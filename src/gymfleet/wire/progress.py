@@ -36,7 +36,7 @@ class Running:
 
 
 class Progress:
-    """One side's view of that memory."""
+    """The simulator's or the agent's view of the shared memory."""
 
     def __init__(self, descriptor: int, envs: int) -> None:
         self._envs = envs
@@ -50,12 +50,12 @@ class Progress:
 
     @classmethod
     def unwatched(cls) -> Progress:
-        """For one env with no agent. Some builds of Python have no memfd_create."""
+        """A Progress for one env with no agent, in a plain file: some Pythons have no memfd_create."""
         with tempfile.TemporaryFile() as file:
             return cls(file.fileno(), 1)
 
     def enter(self, phase: int, slot: int = NO_SLOT) -> None:
-        """Restarts the deadline."""
+        """Notes the new phase, which restarts the agent's deadline."""
         header = self.header
         header[TICKS] += 1
         header[PHASE] = phase
@@ -73,11 +73,11 @@ class Progress:
         self._slots[slot * _WIDTH + _TASK] = task
 
     def task_in(self, slot: int) -> int:
-        """Its position among the recipe's."""
+        """The position of the slot's task in the recipe's tasks."""
         return self._slots[slot * _WIDTH + _TASK]
 
     def begin_step(self, slot: int) -> None:
-        """As `enter`, without the call."""
+        """Counts a step and enters STEP. `enter` is written out, to save a call at each step."""
         self._slots[slot * _WIDTH + _STEPS] += 1
         header = self.header
         header[TICKS] += 1
@@ -96,7 +96,7 @@ class Progress:
         self.header[_JOURNAL_END] = 0
 
     def running(self) -> dict[int, Running]:
-        """By slot."""
+        """The episodes in progress, by slot."""
         rows = [self._slots[slot * _WIDTH : (slot + 1) * _WIDTH] for slot in range(self._envs)]
         return {
             slot: Running(_if_set(row[_INDEX]), _if_set(row[_SEED]), row[_STEPS])

@@ -11,15 +11,15 @@ from collections.abc import Sequence
 
 from gymfleet.wire.values import Buffer
 
-# Only the pages that are used take memory.
 _CLOSE_ON_EXEC = 1
+# Only the pages that are used take memory.
 CAPACITY = 64 * 2**20
 # A smaller answer crosses a socket as quickly.
 WORTH_SHARING = 2**16
 
 
 def memory_file(name: str) -> int:
-    """A descriptor, as from `os.memfd_create`, which conda's builds of Python lack."""
+    """Does what `os.memfd_create` does, which conda's builds of Python lack."""
     descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _CLOSE_ON_EXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -27,14 +27,14 @@ def memory_file(name: str) -> int:
 
 
 class SharedBuffer:
-    """It holds one message. The holder makes it, and has read each message before it asks for the next."""
+    """Memory for one message at a time. The holder reads each message before it asks for the next."""
 
     def __init__(self, descriptor: int) -> None:
         self._memory = memoryview(mmap.mmap(descriptor, CAPACITY))
 
     @classmethod
     def open(cls, path: str, name: str) -> SharedBuffer | None:
-        """None in another machine or container, where that path is not the holder's file."""
+        """Opens the holder's buffer. Returns None on another machine or container, where it is not found."""
         with contextlib.suppress(OSError, ValueError):
             if os.readlink(path) == f"/memfd:{name} (deleted)":
                 with open(path, "r+b") as file:
@@ -48,7 +48,7 @@ class SharedBuffer:
             self._memory[start:end] = part
 
     def read(self, length: int) -> memoryview:
-        """It is no copy."""
+        """Returns a view of the message, not a copy."""
         return self._memory[:length]
 
 

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymfleet.wire.values import WireError
 
 Space = spaces.Space[Any]
-# An env may pin Gymnasium 0.29, which has none.
+# An env may pin Gymnasium 0.29, which has no OneOf.
 ONE_OF: Any = getattr(spaces, "OneOf", ())
 # Stands for an env's own space of strings, such as MiniGrid's MissionSpace.
 ANY_TEXT = spaces.Text(4096, min_length=0, charset=string.printable)
@@ -40,7 +40,7 @@ def describe_space(space: Space) -> list[Any]:
         edges = None if space.edge_space is None else describe_space(space.edge_space)
         return ["Graph", describe_space(space.node_space), edges]
     with contextlib.suppress(NotImplementedError, TypeError):
-        # A copy, so that the env's own draws nothing.
+        # A copy is sampled, so that the env's own space draws nothing.
         if isinstance(copy.deepcopy(space).sample(), str):
             return describe_space(ANY_TEXT)
     raise WireError(f"{type(space).__module__}.{type(space).__qualname__} is not one of Gymnasium's spaces")

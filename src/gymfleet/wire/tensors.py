@@ -25,7 +25,7 @@ def without_tensors(value: Any) -> Any:
 
 
 def without_gradients(value: Any) -> Any:
-    """A snapshot whose tensors stay tensors. With its gradient, one cannot be copied and keeps its graph."""
+    """A snapshot with detached tensors. A tensor with a gradient cannot be copied, and keeps its graph."""
     return snapshot(value, lambda part: part.detach() if _is_torchs(part) else part)
 
 

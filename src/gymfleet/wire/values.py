@@ -34,7 +34,7 @@ class WireError(ValueError):
 
 
 class Bulk:
-    """The bytes of these arrays of numbers, end to end. It is decoded as a memoryview."""
+    """The bytes of several numeric arrays, end to end, which are decoded as one memoryview."""
 
     def __init__(self, arrays: Iterable[Any]) -> None:
         self.parts = [np.ascontiguousarray(array).reshape(-1).view(np.uint8).data for array in arrays]
@@ -45,12 +45,12 @@ def _refuse(value: object) -> Any:
 
 
 def encode(value: Any, substitute: Callable[[object], Any] | None = None) -> bytes:
-    """`substitute` is asked for a stand-in for each value that is not plain data."""
+    """Encodes a value. `substitute` is asked for a stand-in for each part that is not plain data."""
     return b"".join(encode_parts(value, substitute))
 
 
 def encode_parts(value: Any, substitute: Callable[[object], Any] | None = None) -> list[Buffer]:
-    """What `encode` would join. Large arrays are not copied, so use it before they change."""
+    """The parts that `encode` would join. Large arrays are not copied, so send them before they change."""
     encoder = _Encoder(substitute or _refuse)
     try:
         packed = encoder.pack(value)
@@ -112,7 +112,7 @@ def decode(data: Buffer) -> Any:
         _, packed_bytes, bulk_bytes = _LENGTHS.unpack_from(data)
         rest = memoryview(data)[_LENGTHS.size :]
         if len(rest) != packed_bytes + bulk_bytes:
-            raise ValueError("it is not as long as it says")
+            raise ValueError("its length differs from the one in its header")
         return _unpack(rest[:packed_bytes], 0, rest[packed_bytes:])
     except (ValueError, TypeError, IndexError, OverflowError, SyntaxError, struct.error) as error:
         raise WireError(f"not a valid message: {error}") from None
@@ -139,7 +139,7 @@ def _tagged(value: Any) -> tuple[int, Any] | None:
         return _SET if isinstance(value, set) else _FROZENSET, list(value)
     if isinstance(value, complex):
         return _COMPLEX, [value.real, value.imag]
-    if type(value) is int:  # msgpack asks only about those beyond 64 bits
+    if type(value) is int:  # msgpack asks only about integers beyond 64 bits
         return _BIG_INT, hex(value)
     return None
 

@@ -18,7 +18,7 @@ from gymfleet.simulator.lookup import suggestion
 def load_saved(
     name: str, options: Mapping[str, Any], sent: Mapping[str, bytes], env: Mapping[str, Any]
 ) -> SavedModel:
-    """`sent` has the files that came with the policy, and `env` is the job's `spec.env`."""
+    """Loads a model. `sent` has the files that came with the policy, and `env` is the job's `spec.env`."""
     kind = OnnxGraph if name.endswith(".onnx") else Sb3Model
     known = list(inspect.signature(kind).parameters)[2:]
     for option in options.keys() - known:

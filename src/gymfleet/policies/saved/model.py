@@ -15,7 +15,7 @@ from gymfleet.wire.spaces import Space
 class Surroundings:
     """Where a model is loaded."""
 
-    # The folder of the files that came with the policy. Any other is in the job's source.
+    # The folder of the files that came with the policy. Other files are in the job's source.
     sent: Path
     # The job's `spec.env`, as plain data.
     env: Mapping[str, Any]
@@ -35,12 +35,12 @@ class SavedModel:
     warnings: Mapping[str, str] = {}
 
     def policy_for(self, observation_space: Space, action_space: Space) -> Callable[..., Any]:
-        """Raises PolicyError if the model was made for other spaces."""
+        """Returns the policy as a function. Raises PolicyError if the model was made for other spaces."""
         raise NotImplementedError
 
 
 def require_choice(option: str, value: object, choices: tuple[object, ...]) -> None:
-    """None leaves the choice to gymfleet."""
+    """Raises PolicyError unless the option is one of the choices, or None for the default."""
     if value is not None and value not in choices:
         listed = " or ".join(str(choice).lower() for choice in choices)
         raise PolicyError(f"{option} must be {listed}, not {value!r:.60}", "policyKwargs")

@@ -13,14 +13,14 @@ from gymfleet.policies.saved.model import SavedModel, Surroundings, require_choi
 from gymfleet.wire.spaces import Space
 
 _TYPES = {"float": "float32", "double": "float64"}
-# These hand their first input's numbers on without making any larger.
+# These operators hand their first input's numbers on without making any larger.
 _PASSING = {b"Identity", b"Reshape", b"Squeeze", b"Unsqueeze", b"Flatten", b"Cast", b"Clip"}
 # The numbers of fields in onnx.proto.
 _GRAPH, _NODE, _INPUT, _OUTPUT, _OPERATOR = 7, 1, 1, 2, 4
 
 
 class OnnxGraph(SavedModel):
-    """An export leaves out what its library does after the network: clipping, or scaling to the bounds."""
+    """Runs a graph, and adds what an export leaves out: clipping or scaling actions to their bounds."""
 
     def __init__(
         self, path: Path, _: Surroundings, output: str | None = None, bounds: str | None = None
@@ -62,7 +62,7 @@ class OnnxGraph(SavedModel):
         return act
 
     def _batch_axes(self, space: Space) -> dict[str, list[Any]]:
-        """For each input, its batch axis if it has one: a size, or else a name or None."""
+        """Maps each input to its batch axis, if it has one: a size, or else a name or None."""
         parts: Any = space.spaces if isinstance(space, spaces.Dict) else {next(iter(self._inputs)): space}
         if self._inputs.keys() - parts.keys():
             given = f"the keys {', '.join(parts)}" if isinstance(space, spaces.Dict) else "no keys"
@@ -85,7 +85,7 @@ class OnnxGraph(SavedModel):
         return axes
 
     def _run_row(self, row: dict[str, Any], batch_axes: dict[str, list[Any]], action_space: Space) -> Any:
-        """A batch of a fixed size is filled with copies of the row."""
+        """Runs one row. A batch of a fixed size is filled with copies of the row."""
         sizes = {name: [n if isinstance(n, int) else 1 for n in axes] for name, axes in batch_axes.items()}
         feed = {name: np.array(np.broadcast_to(it, (*sizes[name], *it.shape))) for name, it in row.items()}
         result = self._session.run([self._output], feed)[0]

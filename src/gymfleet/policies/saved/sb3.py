@@ -37,7 +37,7 @@ _NORMALISING_CURE = (
 
 
 class Sb3Model(SavedModel):
-    """Only the network is built: the file does not name its algorithm, whose `load` would fill a buffer."""
+    """Builds only the network: the file does not name its algorithm, whose `load` would fill a buffer."""
 
     def __init__(
         self,
@@ -148,7 +148,7 @@ class Sb3Model(SavedModel):
         return PolicyOutput(actions, state=states if any(states) else None)
 
     def _act_with_noise(self, row: Any, state: dict[str, Any], rng: np.random.Generator) -> Any:
-        """A loaded gSDE model draws one noise matrix and keeps it. Here each episode has its own."""
+        """Acts with the episode's own gSDE noise. A loaded model would keep one noise matrix for all."""
         import torch
 
         if "noise" not in state:

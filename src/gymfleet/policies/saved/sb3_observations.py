@@ -44,7 +44,7 @@ def parts_of(value: Any) -> dict[Any, Any]:
 
 
 def normalised_space(space: Space, statistics: Any) -> Space:
-    """VecNormalize leaves a space as it is, except that it turns images into floats."""
+    """The space behind VecNormalize, which changes only images, into floats."""
     from stable_baselines3.common.preprocessing import is_image_space
 
     saved = parts_of(statistics.observation_space)
@@ -53,7 +53,7 @@ def normalised_space(space: Space, statistics: Any) -> Space:
 
 
 def channels_first(space: Space) -> Space:
-    """A model keeps its images' spaces that way round, and its `predict` turns the images."""
+    """The space with its images channels-first, as a model stores it. `predict` turns the images itself."""
     from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 
     if isinstance(space, spaces.Dict):
@@ -64,7 +64,7 @@ def channels_first(space: Space) -> Space:
 
 
 def are_alike(one: Any, other: Any, bounds: bool = True) -> bool:
-    """Whether spaces are equal but for a Box's dtype, and without `bounds` also for those."""
+    """Whether two spaces are equal, ignoring a Box's dtype, and unless `bounds` is set, its bounds."""
     if isinstance(one, spaces.Dict) and isinstance(other, spaces.Dict):
         return set(one) == set(other) and all(are_alike(one[key], other[key], bounds) for key in one)
     if not (isinstance(one, spaces.Box) and isinstance(other, spaces.Box)):
@@ -106,7 +106,7 @@ def _part_was_normalised(space: Space, seen: Any, original: Any) -> bool | None:
 
 
 def statistics_beside(model: Path) -> Path | None:
-    """A file of VecNormalize's in the model's folder. One that was only named to the workers is empty."""
+    """Finds VecNormalize's file in the model's folder. A file of which only the name was sent is empty."""
     for path in sorted(model.parent.glob("*.pkl")):
         with contextlib.suppress(OSError), path.open("rb") as file:
             start = file.read(256)

@@ -29,14 +29,14 @@ class ZooRun:
     statistics: Path | None
     frame_stack: int
     deterministic: bool
-    # Each as an entry of `env.wrappers`.
+    # Each wrapper is an entry of `env.wrappers`.
     wrappers: list[dict[str, Any]]
     vector_wrappers: list[dict[str, Any]]
     env_kwargs: dict[str, Any]
 
     @classmethod
     def of(cls, model: Path) -> Self | None:
-        """None if the model is not in such a folder."""
+        """Reads the run around a model, or returns None if the model is not in a Zoo folder."""
         if not (folder := _settings_in(model.parent)):
             return None
         config, arguments = _read(folder / _CONFIG), _read(folder / _ARGUMENTS)
@@ -91,7 +91,7 @@ def _settings_in(run: Path) -> Path | None:
 
 
 def _wrappers(given: Any) -> list[dict[str, Any]]:
-    """The Zoo has one or a list. Each is a dotted name, or a dict of that name and the arguments."""
+    """Converts the Zoo's wrapper or list of them. Each is a dotted name, or a dict of name and kwargs."""
     if not given:
         return []
     wrappers = []
@@ -102,7 +102,7 @@ def _wrappers(given: Any) -> list[dict[str, Any]]:
 
 
 def _is_same(wrapper: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
-    """By the class's name alone, since many are found in two modules."""
+    """Compares wrappers by class name and kwargs, but not by module: many are found in two modules."""
     names = {each["factory"].rpartition(":")[2] for each in (wrapper, other)}
     return len(names) == 1 and _includes(other.get("kwargs", {}), wrapper.get("kwargs", {}))
 

@@ -1,4 +1,4 @@
-"""ale-py: says how the standard preprocessing wants its games made."""
+"""Atari games, through ale-py."""
 
 from gymfleet.simulator.backends.engine import TYPE_FIELD, Engine, Env, import_engine
 from gymfleet.simulator.problems import RecipeError

@@ -36,7 +36,7 @@ class Engine:
         return kwargs
 
     def adopt(self, env: Env, recipe: Recipe) -> Env:
-        """Gets each new env, before any wrapper of the job's. `recipe` is that of its task."""
+        """Adjusts or wraps each new env, before the job's wrappers. `recipe` is that of the env's task."""
         return env
 
     def has_wrong_bounds(self, env: Env) -> bool:
@@ -61,17 +61,17 @@ class Engine:
         """Runs before an episode that must not depend on the env's earlier ones."""
 
     def clear_away(self) -> None:
-        """Runs once envs have been closed and collected, for what they have left in the engine."""
+        """Removes what envs have left in the engine, once they have been closed and collected."""
 
     def rendering(self) -> contextlib.AbstractContextManager[Any]:
-        """Entered around each frame."""
+        """A context that is entered around the drawing of each frame."""
         return contextlib.nullcontext()
 
     def check_trial(self) -> None:
         """Runs once envs have been built and stepped."""
 
     def check(self) -> None:
-        """Raises unless the engine is there. It runs between steps, and changes nothing."""
+        """Raises if the engine has gone. Runs between steps, and must change nothing."""
 
 
 def import_engine(module: str, extra: str, field: str = TYPE_FIELD) -> None:

@@ -1,4 +1,4 @@
-"""Meta-World. Its constructor's seed fixes its goals, and reset() ignores one."""
+"""Meta-World, where the constructor's seed fixes the goals, and reset() ignores its seed."""
 
 import sys
 from typing import Any
@@ -46,7 +46,7 @@ class MetaWorld(Engine):
         env = _Seeded(env)
         space = env.observation_space
         if recipe.out_of_space != "warn" and isinstance(space, gymnasium.spaces.Box) and space.low.ndim == 1:
-            # It declares a goal of [0, 0, 0], to which clipping would set it.
+            # The space bounds the goal to [0, 0, 0], so clipping would erase it.
             low, high = space.low.copy(), space.high.copy()
             if not (low[_GOAL].any() or high[_GOAL].any()):
                 low[_GOAL], high[_GOAL] = -np.inf, np.inf
@@ -54,12 +54,12 @@ class MetaWorld(Engine):
         return env
 
     def has_wrong_bounds(self, env: Env) -> bool:
-        """Besides the goal's, those of the hand are too tight."""
+        """Meta-World declares wrong bounds for the goal, and too tight ones for the hand."""
         return isinstance(env.unwrapped, self._base)
 
 
 class _Seeded(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """The goal is drawn from the env's generator, so that is seeded first. The option `goal` picks one."""
+    """Seeds the env's generator before a reset draws the goal from it. The option `goal` picks a goal."""
 
     def reset(self, **kwargs: Any) -> Any:
         if (seed := kwargs.get("seed")) is not None:
@@ -96,7 +96,7 @@ def _take_over_goals(metaworld: Any, base: Any, job_seed: int) -> None:
     def goals(classes: Any, args_kwargs: Any, kwargs_override: Any, seed: int | None = None) -> list[Any]:
         given = (classes, args_kwargs, kwargs_override, job_seed if seed is None else seed)
         if (key := repr((given, metaworld._N_GOALS))) not in drawn:
-            # It resets an env for each goal. The hand's settling takes most of that time, and changes none.
+            # Each goal costs a reset, mostly for the hand to settle, which changes no goal.
             settle = base._reset_hand
             base._reset_hand = lambda env, steps=0: settle(env, 1)
             try:

@@ -56,7 +56,7 @@ class Mujoco(Engine):
 
 
 class NamedCameras:
-    """`rendering.cameras`. Between observations the env looks through the first."""
+    """Renders each of `rendering.cameras`. Between observations the env looks through the first."""
 
     def __init__(self, env: Env, names: list[str]) -> None:
         field = "spec.rendering.cameras"
@@ -89,7 +89,7 @@ class NamedCameras:
 
 
 def free_contexts(env: Env) -> None:
-    """Gymnasium's close() ends GLFW for the whole process, and frees textures in a neighbour's context."""
+    """Frees the env's GL contexts. Gymnasium's close() would end GLFW and free a neighbour's textures."""
     renderer = getattr(env.unwrapped, "mujoco_renderer", None)
     viewers = getattr(renderer, "_viewers", {})
     for mode in [mode for mode in viewers if mode != "human"]:

@@ -82,7 +82,7 @@ class Pybullet(Engine):
         self._left_over.update(self._clients_of(env))
 
     def clear_away(self) -> None:
-        """An env that names no client uses the first, which would otherwise be that of an earlier env."""
+        """Disconnects closed envs' clients, or an env that names no client would use one of those."""
         for client in self._left_over & self._live().keys():
             self._pybullet.disconnect(client)
         self._left_over.clear()
@@ -114,7 +114,7 @@ class Pybullet(Engine):
             raise Disconnected(_DISCONNECTED)
 
     def check(self) -> None:
-        # By count, because an env may connect anew at each reset.
+        # Connections are counted and not named, because an env may connect anew at each reset.
         live = len(self._live())
         if live < self._expected:
             raise Disconnected(_DISCONNECTED)
@@ -146,7 +146,7 @@ class Pybullet(Engine):
         return loaded
 
     def _load_egl_renderer(self, client: int) -> None:
-        """It draws only the bodies that are loaded after it."""
+        """Must run right after connecting: the renderer draws only bodies that are loaded after it."""
         plugin = importlib.util.find_spec("eglRenderer")
         if not plugin or self._pybullet.loadPlugin(plugin.origin, "_eglRendererPlugin", client) < 0:
             raise RecipeError(
@@ -168,7 +168,7 @@ class Pybullet(Engine):
         return self._camera_image(**given)
 
     def _check_window_is_possible(self) -> None:
-        """Without these, pybullet ends the process with no exception."""
+        """Raises a clear error where pybullet would end the process with no exception."""
         if "DISPLAY" not in os.environ:
             raise needs_window("a pybullet window")
         if self.recipe.envs > 1 and self._pybullet.GUI in self._live().values():
@@ -185,7 +185,7 @@ class Pybullet(Engine):
 
 
 def _one_egl_client(recipe: Recipe) -> RecipeError:
-    """Two would share one GL context, and draw each other's bodies."""
+    """The error for a second client: two would share one GL context, and draw each other's bodies."""
     limit = "pybullet's EGL renderer serves one physics client in a process"
     if recipe.envs > 1:
         return RecipeError("spec.envsPerSimulator", f"{limit}; {_ONE_ENV}, or use mode none")
@@ -193,7 +193,7 @@ def _one_egl_client(recipe: Recipe) -> RecipeError:
 
 
 class _AsBuiltin:
-    """BulletClient passes its id only to functions that are built in. Others would all get client 0."""
+    """Makes a function pass for a built-in, since BulletClient gives its client id only to those."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function

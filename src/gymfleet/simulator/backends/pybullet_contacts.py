@@ -19,16 +19,16 @@ class _Place(NamedTuple):
 
 
 class Contacts:
-    """Of one physics client."""
+    """Makes one physics client forget its contacts."""
 
     def __init__(self, pybullet: Any, client: int) -> None:
         self._client = _Client(pybullet, client)
         self._as_loaded: dict[int, _Place] = {}
-        # After the first reset that each has been through, since an env may place a body only once.
+        # Each body's place after its first reset, since an env may place a body only once.
         self._at_first: dict[int, _Place] = {}
 
     def note_loaded(self, body: int) -> None:
-        self._as_loaded.pop(body, None)  # it has the id of one that is gone, and comes last
+        self._as_loaded.pop(body, None)  # a body that reuses a removed one's id must come last
         self._at_first.pop(body, None)
         self._as_loaded[body] = self._place(body)
 
@@ -39,7 +39,7 @@ class Contacts:
                 self._at_first[body] = self._place(body)
 
     def forget(self) -> None:
-        """What physics moves goes back to where it first was. A fixed base stays where the env has put it."""
+        """Puts what physics moves back where it first was. A fixed base stays where the env has put it."""
         client = self._client
         self._drop_removed()
         places = {body: self._at_first.get(body) or self._place(body) for body in self._as_loaded}
@@ -74,7 +74,7 @@ class Contacts:
         return _Place(client.getBasePositionAndOrientation(body), client.getBaseVelocity(body), states)
 
     def _put(self, body: int, wanted: _Place) -> None:
-        """Only what differs, since setting a pose can round it."""
+        """Moves the body to that place. Only what differs is set, since setting a pose can round it."""
         now = self._place(body)
         if (wanted.pose, wanted.velocity) != (now.pose, now.velocity):
             self._client.resetBasePositionAndOrientation(body, *wanted.pose)
@@ -86,7 +86,7 @@ class Contacts:
 
 
 class _Client:
-    """pybullet's functions for one connection. Its own BulletClient would open another."""
+    """pybullet's functions, bound to one connection. pybullet's BulletClient would open another."""
 
     def __init__(self, pybullet: Any, client: int) -> None:
         self._pybullet, self._client = pybullet, client

@@ -50,7 +50,7 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class ObservePixels(gymnasium.ObservationWrapper[Any, Any, Any]):
-    """Unlike Gymnasium's AddRenderObservation, it keeps a Dict observation whole under `state`."""
+    """Observes frames. Unlike Gymnasium's AddRenderObservation, keeps a Dict whole under `state`."""
 
     def __init__(
         self, camera: Camera, keep_state: bool, frame_shape: tuple[int, ...], named: NamedCameras | None
@@ -69,7 +69,7 @@ class ObservePixels(gymnasium.ObservationWrapper[Any, Any, Any]):
 
 
 def scaled(frame: Any, height: int | None, width: int | None) -> Any:
-    """Each pixel is the mean of those that it covers, so thin lines fade but do not vanish."""
+    """Resizes a frame by averaging the covered pixels, so thin lines fade but do not vanish."""
     size = height or frame.shape[0], width or frame.shape[1]
     if size == frame.shape[:2]:
         return frame

@@ -20,11 +20,11 @@ _DRIVER = re.compile(r"(?:swrast_dri|libgallium|libOSMesa|libvk_swiftshader|libn
 
 @dataclass(frozen=True)
 class Device:
-    """One that GL can draw with."""
+    """A device that GL can draw with."""
 
     vendor: str
     renderer: str
-    # EGL and CUDA number them differently. One that CUDA_VISIBLE_DEVICES hides has no CUDA number.
+    # EGL and CUDA number devices differently. A device that CUDA_VISIBLE_DEVICES hides has no CUDA number.
     index: int
     cuda: int | None
 
@@ -38,7 +38,7 @@ class Device:
 
 
 def ask(interface: str, environment: Mapping[str, str] = os.environ) -> tuple[list[Device], str]:
-    """The devices of `egl` or `glx`, and the reason if it could not be asked."""
+    """Returns the devices of `egl` or `glx`, and the reason if that interface could not be asked."""
     command = [sys.executable, "-I", "-S", probe.__file__, interface]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
     try:
@@ -49,7 +49,7 @@ def ask(interface: str, environment: Mapping[str, str] = os.environ) -> tuple[li
 
 
 def software_device() -> Device:
-    """Also on a machine that has a GPU, so that its frames are those of a pod."""
+    """Mesa's software renderer. A machine with a GPU uses it too, so that its frames equal a pod's."""
     devices, trouble = ask("egl")
     if device := next((device for device in devices if device.is_software), None):
         return device
@@ -71,7 +71,7 @@ def gpu_device(gpus: int, simulator: int) -> Device:
 
 
 def in_cuda_order(devices: Sequence[Device]) -> list[Device]:
-    """NVIDIA's, as policies number them. Where CUDA knows none, as EGL does."""
+    """NVIDIA's devices in CUDA's order, which policies use, or in EGL's order if CUDA knows none."""
     nvidia = [device for device in devices if device.is_nvidia]
     return sorted((d for d in nvidia if d.cuda is not None), key=lambda d: d.cuda or 0) or nvidia
 
@@ -96,7 +96,7 @@ def loaded_drivers() -> set[str]:
 
 
 def require_no_software_renderer() -> None:
-    """An env may set up a GL of its own. NVIDIA's driver can bring Mesa's along without using it."""
+    """Raises if the env has set up a software GL. NVIDIA's driver can load Mesa's without using it."""
     drivers = loaded_drivers()
     if drivers and not any("nvidia" in name for name in drivers):
         raise RecipeError(

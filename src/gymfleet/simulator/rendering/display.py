@@ -1,4 +1,4 @@
-"""A connection to the X display. It breaks when the display restarts, as the env's own will have."""
+"""A connection to the X display, which breaks along with the env's own when the display restarts."""
 
 import ctypes
 import os
@@ -7,7 +7,7 @@ from gymfleet.simulator.problems import Disconnected
 
 
 class DisplayConnection:
-    """Through XCB, which reports a broken connection where Xlib would end the process."""
+    """Uses XCB, which reports a broken connection where Xlib would end the process."""
 
     def __init__(self) -> None:
         self._xcb = xcb = ctypes.CDLL("libxcb.so.1")
@@ -20,7 +20,7 @@ class DisplayConnection:
             raise Disconnected(f"the X display {self._name} takes no connection")
 
     def check(self) -> None:
-        """One round trip that changes nothing."""
+        """Raises Disconnected unless the display answers a request that changes nothing."""
         request = ctypes.c_uint(self._xcb.xcb_get_input_focus(self._connection))
         reply = self._xcb.xcb_get_input_focus_reply(self._connection, request, None)
         if not reply:

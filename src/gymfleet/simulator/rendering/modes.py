@@ -10,7 +10,7 @@ from gymfleet.simulator.rendering.devices import MODE_FIELD
 from gymfleet.wire.messages import Recipe
 
 _NVIDIA_VENDOR_FILE = os.path.join(os.path.dirname(__file__), "10_nvidia.json")
-# A laptop's own would make a job work there and fail in a pod.
+# A laptop's values of these variables would make a job work there and fail in a pod.
 _INHERITED = ("WAYLAND_DISPLAY", "PYOPENGL_PLATFORM", "PYGLET_HEADLESS", "EGL_PLATFORM")
 _VARIABLES = {
     # Not SDL's driver "dummy", with which some envs, such as highway-env, draw nothing.
@@ -31,7 +31,7 @@ _VARIABLES = {
         "__NV_PRIME_RENDER_OFFLOAD": "1",
     },
 }
-# For MuJoCo, pybullet, pyrender, pyglet and SDL.
+# These pick the device for MuJoCo, pybullet, pyrender, pyglet and SDL.
 _DEVICE_VARIABLES = (
     "MUJOCO_EGL_DEVICE_ID",
     "EGL_VISIBLE_DEVICES",
@@ -51,7 +51,7 @@ _WINDOWS = ("glfw", "mujoco.viewer", "pyglet.window", "pyglet.display", "pyglet.
 
 
 def set_up(recipe: Recipe) -> str | None:
-    """Call it before any engine is imported. Returns the name of the GL renderer, if there is one."""
+    """Sets the mode's variables, before any engine is imported. Returns the GL renderer's name, if any."""
     mode = recipe.rendering_mode
     for name in (*_INHERITED, *(("DISPLAY",) if mode in ("none", "egl") else ())):
         os.environ.pop(name, None)
@@ -80,7 +80,7 @@ def needs_gl(engine: str) -> RecipeError:
 
 
 def blame_mode(error: Exception, mode: str) -> None:
-    """Raises a better error, if this one comes from a library that the mode gives nothing to draw on."""
+    """Raises a RecipeError if the error came from a library that has nothing to draw on in this mode."""
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
     if mode in ("none", "egl") and any(module.startswith(_WINDOWS) for module in modules):
         raise needs_window("a window") from error

@@ -38,7 +38,7 @@ class _Library:
         return function(*arguments)
 
     def names(self) -> dict[str, str]:
-        """Of the context that is current."""
+        """The vendor and the renderer of the current context."""
         return {
             key: (self(c_char_p, "glGetString", which) or b"").decode(errors="replace")
             for key, which in (("vendor", _GL_VENDOR), ("renderer", _GL_RENDERER))
@@ -50,7 +50,7 @@ def _ints(*values: int) -> Any:
 
 
 def egl_devices() -> list[dict[str, Any]]:
-    """Those that give a context. A container lists all its node's GPUs, and can open only its own."""
+    """The devices that give a context. A container lists all its node's GPUs, and can open only its own."""
     egl = _Library("libEGL.so.1", "eglGetProcAddress")
     handles, count = (c_void_p * _MAX_DEVICES)(), c_int()
     egl(c_uint, "eglQueryDevicesEXT", _MAX_DEVICES, handles, byref(count))
@@ -75,7 +75,7 @@ def egl_devices() -> list[dict[str, Any]]:
 
 
 def glx_devices() -> list[dict[str, Any]]:
-    """The one that draws windows on DISPLAY."""
+    """The device that draws windows on DISPLAY, if there is one."""
     x11, glx = _Library("libX11.so.6"), _Library("libGL.so.1")
     if not (display := c_void_p(x11(c_void_p, "XOpenDisplay", None))):
         raise OSError("the X display takes no connection")

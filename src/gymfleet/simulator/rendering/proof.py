@@ -1,4 +1,4 @@
-"""A renderer that fails mostly raises nothing, and gives frames of one colour. So frames are looked at."""
+"""Checks that frames show something. A renderer that fails mostly raises nothing, and draws one colour."""
 
 import itertools
 import re
@@ -28,9 +28,9 @@ def _is_flat(frame: Any) -> bool:
 
 
 def prove_frames(frames: Iterator[Any], recipe: Recipe, key: str | None = None) -> str | None:
-    """Takes as few as it needs. Returns a warning if none differs, and raises if all are flat.
+    """Raises if all frames are flat, and returns a warning if none differs. Takes as few as it needs.
 
-    `key` names the part of the observation that they are, unless they are those of `render()`.
+    `key` names the part of the observation that holds the frames, unless they come from `render()`.
     """
     first = np.array(next(frames))  # the env may draw the next into the same array
     has_picture = recipe.allow_flat_frames or not _is_flat(first)
@@ -64,7 +64,7 @@ class OwnCamera:
         return "observation" + "".join(f"[{key!r}]" for key in self.path)
 
     def picture(self, observation: Any) -> Any:
-        """With its channels last. Of a stack of pictures, the latest."""
+        """The picture in an observation, with its channels last. From a stack, the latest is taken."""
         for key in self.path:
             observation = observation[key]
         array = np.asarray(observation)
@@ -73,7 +73,7 @@ class OwnCamera:
 
 
 def own_cameras(space: Space, path: tuple[Any, ...] = ()) -> Iterator[OwnCamera]:
-    """A picture in colour is a camera's unless its key says otherwise, and a grey one if its key says so."""
+    """Finds cameras in a space: colour pictures unless their key says otherwise, grey ones if it says so."""
     if isinstance(space, (spaces.Dict, spaces.Tuple)):
         for key, inner in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
             yield from own_cameras(inner, (*path, key))

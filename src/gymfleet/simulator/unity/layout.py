@@ -1,4 +1,4 @@
-"""Between a behaviour's sensors and actuators, and Gymnasium's spaces."""
+"""Maps a behaviour's sensors and actuators to Gymnasium's spaces."""
 
 import re
 from typing import Any
@@ -44,12 +44,12 @@ class Layout:
         return parts[0] if len(parts) == 1 else dict(zip(self._names, parts, strict=True))
 
     def picture(self, observation: Any, camera: str) -> Any:
-        """With its channels last."""
+        """The camera's picture in an observation, with its channels last."""
         frame = observation[camera] if isinstance(observation, dict) else observation
         return frame if frame.dtype == np.uint8 else np.moveaxis(frame, 0, -1)
 
     def info(self, steps: Any, row: int) -> dict[str, Any]:
-        """Unity marks the actions that are forbidden, and Gymnasium those that are allowed."""
+        """An info with the action mask. Unity marks forbidden actions, and Gymnasium allowed ones."""
         if not self._branches:
             return {}
         if (forbidden := getattr(steps, "action_mask", None)) is None:
@@ -57,7 +57,7 @@ class Layout:
         return {"action_mask": np.concatenate([~branch[row] for branch in forbidden]).astype(np.int8)}
 
     def batch(self, actions: list[Any], infos: list[dict[str, Any]]) -> tuple[Any, Any]:
-        """An action that is None becomes zeros, or in a branch the first that is allowed."""
+        """Unity's continuous and discrete actions. None becomes zeros, or a branch's first allowed action."""
         continuous = np.zeros((len(actions), self._continuous), np.float32)
         discrete = np.zeros((len(actions), len(self._branches)), np.int32)
         for row, (action, info) in enumerate(zip(actions, infos, strict=True)):
@@ -87,5 +87,5 @@ def _box(shape: tuple[int, ...], is_image: bool) -> Space:
 
 
 def _as_image(channels_first: Any) -> Any:
-    """It came as PNG, so the bytes are the original."""
+    """Turns floats back into bytes, which is exact because the picture came as a PNG."""
     return np.rint(np.moveaxis(channels_first, 0, -1) * 255).astype(np.uint8)

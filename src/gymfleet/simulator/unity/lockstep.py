@@ -44,7 +44,7 @@ class Lockstep:
         self._note(scene.restart())
 
     def reset(self, slots: list[int]) -> list[list[Any]]:
-        """One agent cannot be reset. If all that are playing are to be, the scene is."""
+        """Awaits each slot's next decision. The scene restarts only if all playing agents are reset."""
         playing = {slot for slot, env in enumerate(self._envs) if env.playing}
         if playing and playing <= set(slots):
             self._envs = [_Env() for _ in self._envs]
@@ -54,14 +54,14 @@ class Lockstep:
             env.playing, env.action, env.result, env.decisions = False, None, None, 0
         rows: dict[int, list[Any]] = {}
         while True:
-            # One by one, since they may never all ask at the same moment.
+            # Agents begin one by one, since they may never all ask at the same moment.
             rows |= {at: self._begin(env) for at, env in enumerate(envs) if env.asking and at not in rows}
             if len(rows) == len(envs):
                 return [rows[at] for at in range(len(envs))]
             self._advance()
 
     def step(self, slots: list[int], actions: list[Any]) -> list[list[Any]]:
-        """Until each has been given its action and has reported on it, or has ended."""
+        """Advances until each agent has been given its action and has reported on it, or has ended."""
         waiting, given = set(), set()
         for slot, action in zip(slots, actions, strict=True):
             if self._envs[slot].goes_on:
@@ -82,7 +82,7 @@ class Lockstep:
         return [env.last_observation, env.asking.info | {"skipped_decisions": env.skipped}]
 
     def _advance(self) -> set[int]:
-        """Answers all that ask, and returns the slots that then had news."""
+        """Answers every agent that asks, and returns the slots that then had an event."""
         self._scene.player.require_time_left()
         events = self._scene.advance({slot: env.action for slot, env in enumerate(self._envs)})
         for env in self._envs:

@@ -25,7 +25,7 @@ from gymfleet.wire.messages import Recipe
 
 _OK = 200
 _POLL_SECONDS = 0.1
-# Of the agent's deadline. After the agent's own, the report could not name a cause.
+# Waits end before the agent's deadline does, since the agent's report could not name a cause.
 _SHARE_OF_DEADLINE = 0.8
 _SMALL_WINDOW = 84
 
@@ -43,7 +43,7 @@ class _Connection(RpcCommunicator):  # type: ignore[misc]
             raise
 
     def create_server(self) -> None:
-        """The original listens on every interface, on a port that follows from `worker_id`."""
+        """Listens on a free loopback port. mlagents-envs would use every interface and a fixed port."""
         options = (("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", -1))
         self.server = grpc.server(ThreadPoolExecutor(2), options=options)
         self.unity_to_external = UnityToExternalServicerImplementation()
@@ -70,7 +70,7 @@ class _Connection(RpcCommunicator):  # type: ignore[misc]
             raise self.process.fault("hang", f"{what} within {self.seconds:.3g} s ({advice})")
 
     def initialize(self, inputs: Any, poll_callback: Any = None) -> Any:
-        """The original waits for the second message without a limit."""
+        """Does the handshake. mlagents-envs would wait for the second message without a limit."""
         pipe = self.unity_to_external.parent_conn
         self.poll_for_timeout()
         greeting = pipe.recv().unity_output
@@ -102,7 +102,7 @@ class Player:
     def connect(self) -> None:
         recipe, line = self._recipe, self.line
         engine, parameters = EngineConfigurationChannel(), EnvironmentParametersChannel()
-        # As mlagents-learn sets them. A camera sensor has its own size.
+        # These are mlagents-learn's settings. A camera sensor has its own size.
         engine.set_configuration_parameters(
             recipe.width or _SMALL_WINDOW,
             recipe.height or _SMALL_WINDOW,
@@ -126,7 +126,7 @@ class Player:
 
     @property
     def behaviors(self) -> dict[str, Any]:
-        """Each is known once one of its agents has asked for a decision."""
+        """The behaviours' specs. A behaviour is known once one of its agents has asked for a decision."""
         return dict(self._unity.behavior_specs)
 
     def steps(self, behavior: str) -> Any:

@@ -50,7 +50,7 @@ _BY_MOMENT = {
 
 
 class PlayerProcess:
-    """mlagents-envs would discard its output, and start it in a session of its own."""
+    """Starts the player. mlagents-envs would discard its output, and give it a session of its own."""
 
     def __init__(self, recipe: Recipe, port: int) -> None:
         settings = recipe.settings
@@ -80,7 +80,7 @@ class PlayerProcess:
             raise self.fault("crash", f"{how} {_WHEN[self.moment]}")
 
     def fault(self, kind: str, what: str) -> EngineFault:
-        """It is killed first, so that its log is whole."""
+        """Kills the player, so that its log is whole, and returns the fault with its likely cause."""
         status = self._process.poll()
         self.stop(0)
         log = "\n".join(self._log.copy())
@@ -113,7 +113,7 @@ def _find(executable: str) -> str:
 
 
 def likely_cause(log: str, moment: str, status: int | None) -> str:
-    """`status` is None while it runs."""
+    """Guesses from the log why the player failed. `status` is None if the player was still running."""
     if status == -9:
         return "it was killed, perhaps for lack of memory"
     for pattern, cause in _AT_ANY_TIME if moment == "play" else (*_AT_THE_START, *_AT_ANY_TIME):

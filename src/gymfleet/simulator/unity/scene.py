@@ -43,7 +43,7 @@ class Scene:
     """Turns the player's messages into events, and actions into its requests."""
 
     def __init__(self, player: Player, behavior: str, progress: Progress) -> None:
-        """Call it while the player's last message holds an agent of that behaviour."""
+        """The player's last message must hold an agent of that behaviour."""
         self.player, self._behavior, self._progress = player, behavior, progress
         self.layout = Layout(behavior, player.behaviors[behavior], player.compressed_sensors(behavior))
         self.seats: list[_AgentSlot] = []
@@ -60,7 +60,7 @@ class Scene:
         return self.read()
 
     def advance(self, actions: Mapping[int, Any]) -> list[Event]:
-        """An agent that has asked, and has no action here, gets a neutral one."""
+        """Sends the actions, and returns the next events. An agent without an action gets a neutral one."""
         self._progress.enter(self.phase)
         if self._asking:
             chosen = [actions.get(event.slot) for event in self._asking]
@@ -70,7 +70,7 @@ class Scene:
         return self.read()
 
     def read(self) -> list[Event]:
-        """The player's last message. An agent can end an episode and begin the next in the same one."""
+        """The events in the player's last message, where an agent can end an episode and begin the next."""
         decisions, endings = self.player.steps(self._behavior)
         if decisions.group_id is not None and any(decisions.group_id):
             raise RecipeError(
@@ -89,7 +89,7 @@ class Scene:
         return events + self._asking
 
     def _seat(self, agent: int) -> int:
-        """Its earlier slot if that is free. A scene may destroy an agent and make another with a new id."""
+        """Picks an agent's slot, its earlier one if free. A scene may replace an agent under a new id."""
         free = [slot for slot, seat in enumerate(self.seats) if not seat.live]
         own = [slot for slot in free if self.seats[slot].agent == agent]
         if own or (free and len(self.seats) >= (self.capacity or 0)):

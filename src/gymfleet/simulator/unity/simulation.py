@@ -29,7 +29,7 @@ from gymfleet.wire.values import decode
 if TYPE_CHECKING:
     from gymfleet.simulator.unity.player import Player
 
-# Messages for which a scene is watched at its start, and for which a missing agent or behaviour is awaited.
+# A new scene is watched for the least messages, and a missing agent or behaviour is awaited for the most.
 _LEAST_MESSAGES, _MOST_MESSAGES = 20, 500
 
 
@@ -128,7 +128,7 @@ class UnitySimulation(Simulation):
         self._progress.enter(IDLE)
 
     def _find_behavior(self, player: Player) -> str:
-        """It stops at a message that holds one of the behaviour's agents."""
+        """Advances until a message holds an agent of the wanted behaviour, and returns its name."""
         wanted = self._recipe.settings["behavior"]
         for number in range(_MOST_MESSAGES):
             self._progress.enter(BUILD)
@@ -143,7 +143,7 @@ class UnitySimulation(Simulation):
         )
 
     def _try_out(self, scene: Scene, behavior: str) -> dict[str, Any]:
-        """Counts the agents, and looks through the cameras. Returns an info."""
+        """Counts the agents, and checks the cameras' pictures. Returns the first event's info."""
         recipe = self._recipe
         events = self._play(scene)
         first = next(events)
