@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from gymfleet.episodes.leaves import CONTAINER_SPACES, parts_of
 from gymfleet.wire.snapshot import exact_array, snapshot
 from gymfleet.wire.spaces import Space, bounds
 from gymfleet.wire.tensors import as_array, without_gradients
 
 _WHOLE_NUMBERS = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_ARRAYS = (spaces.Box, *_WHOLE_NUMBERS)
+ARRAY_SPACES = (spaces.Box, *_WHOLE_NUMBERS)
 _MAPPINGS = (dict, Mapping)  # the first is much the quicker to check
 
 
@@ -22,7 +23,7 @@ class SpaceMismatch(ValueError):
 
 def stack(space: Space, values: Sequence[Any], name: str, *, cast: bool = False) -> Any:
     """Batches as Gymnasium does, but keeps the values' own dtype unless `cast` is set."""
-    if isinstance(space, _ARRAYS):
+    if isinstance(space, ARRAY_SPACES):
         if not len(values):
             return np.empty((0, *(space.shape or ())), space.dtype)
         try:
@@ -34,35 +35,27 @@ def stack(space: Space, values: Sequence[Any], name: str, *, cast: bool = False)
         if batch.dtype.kind not in "biuf":
             raise SpaceMismatch(f"{name} must hold numbers for {space}, not {batch.dtype}")
         return _cast(batch, space, name) if cast and batch.dtype != space.dtype else batch
-    if isinstance(space, spaces.Dict):
+    if isinstance(space, CONTAINER_SPACES):
         for value in values:
             _check_parts(space, value, name)
-        return {
+        parts = {
             key: stack(inner, [value[key] for value in values], f"{name}[{key!r}]", cast=cast)
-            for key, inner in space.spaces.items()
+            for key, inner in parts_of(space).items()
         }
-    if isinstance(space, spaces.Tuple):
-        for value in values:
-            _check_parts(space, value, name)
-        return tuple(
-            stack(inner, [value[i] for value in values], f"{name}[{i}]", cast=cast)
-            for i, inner in enumerate(space.spaces)
-        )
+        return parts if isinstance(space, spaces.Dict) else tuple(parts.values())
     return tuple(snapshot(value, copy.deepcopy) for value in values)
 
 
 def unstack(space: Space, batch: Any, count: int, name: str) -> Sequence[Any]:
     """The `count` rows of a batch. They are copies, since a policy may reuse its output."""
-    if isinstance(space, _ARRAYS):
+    if isinstance(space, ARRAY_SPACES):
         return list(_checked_array(space, batch, count, name))
-    if isinstance(space, spaces.Dict):
+    if isinstance(space, CONTAINER_SPACES):
         _check_parts(space, batch, name)
-        by_key = {key: unstack(s, batch[key], count, f"{name}[{key!r}]") for key, s in space.spaces.items()}
-        return [{key: rows[row] for key, rows in by_key.items()} for row in range(count)]
-    if isinstance(space, spaces.Tuple):
-        _check_parts(space, batch, name)
-        columns = [unstack(s, batch[i], count, f"{name}[{i}]") for i, s in enumerate(space.spaces)]
-        return [tuple(rows[row] for rows in columns) for row in range(count)]
+        by_key = {
+            key: unstack(s, batch[key], count, f"{name}[{key!r}]") for key, s in parts_of(space).items()
+        }
+        return _zipped(by_key, count, as_dicts=isinstance(space, spaces.Dict))
     if not isinstance(batch, list | tuple) or len(batch) != count:
         raise SpaceMismatch(f"{name} must be a sequence of {count}, one for each observation")
     if isinstance(space, spaces.Text) and not all(isinstance(row, str) for row in batch):
@@ -71,26 +64,19 @@ def unstack(space: Space, batch: Any, count: int, name: str) -> Sequence[Any]:
 
 
 def unstack_chunks(space: Space, batch: Any, count: int, length: int, name: str) -> list[Sequence[Any]]:
-    """For each of `count` rows, the first `length` actions of its chunk."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
+    """Split a batch of chunks into `count` rows, each with the first `length` actions of its chunk."""
+    if isinstance(space, CONTAINER_SPACES):
         _check_parts(space, batch, name)
-        parts = dict(space.spaces if isinstance(space, spaces.Dict) else enumerate(space.spaces))
         by_key = {
-            key: unstack_chunks(s, batch[key], count, length, f"{name}[{key!r}]") for key, s in parts.items()
+            key: unstack_chunks(inner, batch[key], count, length, f"{name}[{key!r}]")
+            for key, inner in parts_of(space).items()
         }
-        join: Any = (
-            (lambda values: dict(zip(parts, values, strict=True)))
-            if isinstance(space, spaces.Dict)
-            else tuple
-        )
-        return [list(map(join, zip(*chunks, strict=True))) for chunks in zip(*by_key.values(), strict=True)]
-    if isinstance(space, _ARRAYS):
-        batch, each = _any_array(batch, name), space.shape or ()
-        if (
-            batch.ndim != 2 + len(each)
-            or (len(batch), batch.shape[2:]) != (count, each)
-            or batch.shape[1] < length
-        ):
+        rows = _zipped(by_key, count, as_dicts=True)
+        return [_zipped(chunks, length, as_dicts=isinstance(space, spaces.Dict)) for chunks in rows]
+    if isinstance(space, ARRAY_SPACES):
+        batch = _any_array(batch, name)
+        each = space.shape or ()
+        if batch.ndim < 2 or (len(batch), batch.shape[2:]) != (count, each) or batch.shape[1] < length:
             wanted = ", ".join([str(count), f"at least {length}", *map(str, each)])
             raise SpaceMismatch(f"with chunk {length}, {name} must have shape ({wanted}), not {batch.shape}")
     elif not (
@@ -103,7 +89,7 @@ def unstack_chunks(space: Space, batch: Any, count: int, length: int, name: str)
 
 
 def part_of(space: Space, batch: Any, rows: slice | int) -> Any:
-    """Those rows of a batch, in the same layout."""
+    """The given rows of a batch, in the same layout."""
     if isinstance(space, spaces.Dict):
         return {key: part_of(inner, batch[key], rows) for key, inner in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
@@ -111,13 +97,15 @@ def part_of(space: Space, batch: Any, rows: slice | int) -> Any:
     return batch[rows]
 
 
-def rows_of(space: Space, batch: Any, count: int) -> list[Any]:
-    """The rows of a batch that `stack` has made. They are no copies."""
-    return [part_of(space, batch, row) for row in range(count)]
+def _zipped(by_key: Mapping[Any, Sequence[Any]], count: int, as_dicts: bool) -> list[Any]:
+    """Turn a sequence for each key into `count` dicts or tuples."""
+    if as_dicts:
+        return [{key: rows[row] for key, rows in by_key.items()} for row in range(count)]
+    return [tuple(rows[row] for rows in by_key.values()) for row in range(count)]
 
 
 def _cast(batch: Any, space: Space, name: str) -> Any:
-    """Floats may round to the space's precision. Anything else must keep its value."""
+    """Cast a batch to its space's dtype. Floats may round, and anything else must keep its value."""
     with np.errstate(invalid="ignore"):
         result = batch.astype(space.dtype)
     if result.dtype.kind != "f" and (changed := result != batch).any():
@@ -159,7 +147,7 @@ def _all_choices(space: Any, actions: list[int]) -> bool:
 
 
 def _require_within(space: Space, array: Any, where: Any, name: str) -> None:
-    """A finite number beyond a Box's bounds is let through, since envs clip those."""
+    """Check the bounds of the numbers that `where` selects. A Box's finite ones pass, as envs clip them."""
     limits = bounds(space)
     assert limits
     if (outside := where & ~((array >= limits[0]) & (array <= limits[1]))).any():
@@ -176,18 +164,16 @@ def _check_parts(space: spaces.Dict | spaces.Tuple, value: Any, name: str) -> No
 
 
 def split_rows(batch: Any, count: int, name: str) -> list[Any]:
-    """Dicts and tuples are structure. Inside them, an array or a list has one entry for each row.
+    """Split a value that has no space into rows. Its dicts and tuples hold arrays or lists of `count` rows.
 
     A list's entries keep their types, since a state may be any object, and may have to stay the same one.
     """
-    if isinstance(batch, Mapping):
-        by_key = {key: split_rows(inner, count, f"{name}[{key!r}]") for key, inner in batch.items()}
-        return [{key: rows[row] for key, rows in by_key.items()} for row in range(count)]
-    if isinstance(batch, tuple):
-        columns = [split_rows(inner, count, f"{name}[{i}]") for i, inner in enumerate(batch)]
-        return [tuple(rows[row] for rows in columns) for row in range(count)]
+    if isinstance(batch, Mapping | tuple):
+        parts = batch.items() if isinstance(batch, Mapping) else enumerate(batch)
+        by_key = {key: split_rows(inner, count, f"{name}[{key!r}]") for key, inner in parts}
+        return _zipped(by_key, count, as_dicts=isinstance(batch, Mapping))
     try:
-        # Copied, since a policy may reuse its output.
+        # Rows are copies, since a policy may reuse its output.
         rows = without_gradients(batch) if isinstance(batch, list) else list(as_array(batch).copy())
     except (ValueError, TypeError, RuntimeError) as error:
         raise SpaceMismatch(
@@ -214,11 +200,13 @@ def join_steps(steps: Sequence[Any], name: str) -> Any:
 
 
 def without_steps(joined: Any) -> Any:
-    """The same parts, each with no row."""
+    """The result of `join_steps` with the same parts, each with no row."""
     if isinstance(joined, dict):
         return {key: without_steps(part) for key, part in joined.items()}
     return tuple(map(without_steps, joined)) if isinstance(joined, tuple) else joined[:0]
 
 
 def _layout(value: Any) -> object:
-    return value.keys() if isinstance(value, dict) else len(value) if isinstance(value, tuple) else None
+    if isinstance(value, dict):
+        return value.keys()
+    return len(value) if isinstance(value, tuple) else None

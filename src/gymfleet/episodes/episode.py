@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gymfleet.episodes.success import USUAL_RULE, SuccessRule, success_in
+from gymfleet.episodes.success import USUAL_RULE, SuccessRule, SuccessWatch
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.columns import pack_column, unpack_column
 from gymfleet.wire.values import Buffer, decode, encode_parts
@@ -93,4 +93,4 @@ class Episode(_Steps):
 
         The job's `env.success` can name another key or moment. An episode with `fault` is no success.
         """
-        return success_in(self.infos, self.fault is not None, self.success_rule)
+        return SuccessWatch(self.success_rule, self.infos).verdicts(self.fault is not None)[0]

@@ -8,33 +8,33 @@ from gymnasium import spaces
 from gymfleet.wire.spaces import Space
 
 Keys = tuple[Any, ...]
+CONTAINER_SPACES = (spaces.Dict, spaces.Tuple)
 
 
-def parts_of(space: Space) -> dict[Any, Space] | None:
-    """By key or position. None for a leaf."""
+def parts_of(space: Space) -> dict[Any, Space]:
+    """A Dict's parts by key, or a Tuple's by position. A leaf has none."""
     if isinstance(space, spaces.Dict):
-        return dict(space.spaces)
-    return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
+        return space.spaces
+    return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else {}
 
 
 def leaves(space: Space, keys: Keys = ()) -> Iterator[tuple[Keys, Space]]:
-    """In the space's order."""
-    parts = parts_of(space)
-    if parts is None:
+    """Yield each leaf with its keys, in the space's order."""
+    if not isinstance(space, CONTAINER_SPACES):
         yield keys, space
-    for key, inner in (parts or {}).items():
+    for key, inner in parts_of(space).items():
         yield from leaves(inner, (*keys, key))
 
 
 def leaf_at(value: Any, keys: Keys) -> Any:
-    """That part of one observation or action."""
+    """The part of one observation or action that the keys lead to."""
     for key in keys:
         value = value[key]
     return value
 
 
 def without_leaves(value: Any, dropped: Collection[Keys]) -> Any:
-    """A copy that has None in their place. Tuples become dicts by position, which `leaf_at` reads alike."""
+    """A copy with None for the dropped leaves. Tuples become dicts, which `leaf_at` reads alike."""
     if () in dropped:
         return None
     if not dropped:
@@ -44,5 +44,5 @@ def without_leaves(value: Any, dropped: Collection[Keys]) -> Any:
 
 
 def name_of(role: str, keys: Keys) -> str:
-    """For a message, such as "the observation['arm']"."""
+    """A leaf's name in a message, such as "the observation['arm']"."""
     return f"the {role}" + "".join(f"[{key!r}]" for key in keys)

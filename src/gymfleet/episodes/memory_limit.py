@@ -32,7 +32,7 @@ class EpisodeMemory:
         self._streamed = float("inf") if all(limits) else description.max_episode_bytes or _STREAMED_BYTES
 
     def check(self, episodes: Collection[Recording]) -> None:
-        """Call it after each step. The steps since its last look count as being of the latest one's size."""
+        """Raise EnvError if episodes are too large. Steps since the last look count as the latest's size."""
         if time.monotonic() < self._look_at or not episodes:
             return
         self._look_at = time.monotonic() + _LOOK_SECONDS

@@ -9,15 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gymfleet.episodes.batches import (
-    SpaceMismatch,
-    join_steps,
-    part_of,
-    rows_of,
-    split_rows,
-    stack,
-    without_steps,
-)
+from gymfleet.episodes.batches import SpaceMismatch, join_steps, part_of, split_rows, stack, without_steps
 from gymfleet.episodes.episode import Episode, Fragment
 from gymfleet.episodes.success import USUAL_RULE, SuccessRule
 from gymfleet.episodes.video import Video
@@ -30,7 +22,7 @@ Choice = tuple[Any, dict[str, Any], Any]
 
 
 def unpickled(data: Buffer, what: str) -> Any:
-    """What a shared policy's replica has pickled, perhaps in another image."""
+    """Load what a shared policy's replica has pickled, perhaps in another image."""
     try:
         return pickle.loads(data)
     except Exception as error:
@@ -64,7 +56,7 @@ class Recording:
     truncated: bool = False
     policy_version: int = 0
     task: str | None = None
-    # Within its task.
+    # The episode's number within its task.
     number: int = 0
     instruction: str | None = None
     success_rule: SuccessRule = USUAL_RULE
@@ -86,9 +78,9 @@ class Recording:
     for_training: bool = False
     # What a sink remembers of the steps that it has dropped.
     kept: Any = None
-    # By a leaf of the observation, where its values go instead of into `observations`; how many steps have
-    # gone there, and their bytes.
+    # The streams that take large leaves out of `observations`, by each leaf's keys.
     streams: dict[Any, Any] = field(default_factory=dict)
+    # The steps that have gone into the streams, and their bytes.
     streamed: int = 0
     streamed_bytes: int = 0
 
@@ -99,8 +91,8 @@ class Recording:
             episode.index,
             episode.seed,
             0,
-            rows_of(observation_space, episode.observations, len(episode.infos)),
-            rows_of(action_space, episode.actions, len(episode)),
+            [part_of(observation_space, episode.observations, row) for row in range(len(episode.infos))],
+            [part_of(action_space, episode.actions, row) for row in range(len(episode))],
             episode.rewards.tolist(),
             episode.infos,
             split_rows(episode.extras, len(episode), "extras"),
@@ -136,7 +128,7 @@ class Recording:
         )
 
     def take_fragment(self, observation_space: Space, action_space: Space) -> Fragment:
-        """The steps since the last one was taken."""
+        """Take out the steps since the last fragment."""
         steps = self._steps(observation_space, action_space)
         state = self.state.load()[0] if isinstance(self.state, PickledState) else copy.deepcopy(self.state)
         fragment = Fragment(**steps, start=self.start, state=self.state_at_start, next_state=state)
@@ -145,7 +137,7 @@ class Recording:
         return fragment
 
     def drop_steps(self) -> None:
-        """Keeps only what the next step needs."""
+        """Drop all but what the next step needs."""
         self.start += len(self.rewards)
         self.observations, self.infos = self.observations[-1:], self.infos[-1:]
         self.actions, self.rewards, self.extras = [], [], []
@@ -174,7 +166,7 @@ class Recording:
 
 
 def closing_fragment(last: Fragment, observation_space: Space, action_space: Space) -> Fragment:
-    """One of no steps, which says that the episode was cut off after `last`."""
+    """A fragment of no steps, which says that the episode was cut off after `last`."""
     return replace(
         last,
         observations=part_of(observation_space, last.observations, slice(-1, None)),
@@ -189,10 +181,7 @@ def closing_fragment(last: Fragment, observation_space: Space, action_space: Spa
 
 
 def add_steps(episodes: Sequence[Recording], rows: Sequence[Sequence[Any]]) -> list[Recording]:
-    """Records each one's first planned action, with a row as Gymnasium's step returns it.
-
-    Returns those that have ended.
-    """
+    """Record each episode's first planned action and its row from `step`. Return the episodes that ended."""
     ended = []
     for episode, row in zip(episodes, rows, strict=True):
         action, extra, state = episode.planned.pop(0)

@@ -20,7 +20,7 @@ class Score(NamedTuple):
     """One episode's outcome. Ledgers store it by these names, and older ones lack the last fields."""
 
     task: str | None
-    # Within its task.
+    # The episode's number within its task.
     number: int
     seed: int
     length: int = 0
@@ -29,7 +29,7 @@ class Score(NamedTuple):
     success: bool | None = None
     success_any: bool | None = None
     success_last: bool | None = None
-    # None for a key that the last step's info lacks.
+    # The values of `evaluate.metrics`, with None for a key that the last step's info lacks.
     metrics: Mapping[str, float | None] = {}
     # The digest of its first observation, if it had one.
     start: str | None = None
@@ -39,7 +39,7 @@ class Score(NamedTuple):
     fault_report: str | None = None
     code: int = 0
     solved_at_reset: bool = False
-    # As `SuccessWatch.oddity`.
+    # See `SuccessWatch.oddity`.
     oddity: str | None = None
 
     @property
@@ -49,7 +49,7 @@ class Score(NamedTuple):
         return self.fault not in (None, "lost") and self.start is None and not self.length
 
     def as_tried(self, retries: int, fault: Fault | None) -> "Score":
-        """`fault` is the one that ended its last try."""
+        """The score with its retries, and with the fault that ended its last try."""
         kind, report = (fault.kind, fault.id) if fault else (None, None)
         return self._replace(retries=retries, fault=kind, fault_report=report)
 
@@ -64,13 +64,13 @@ class ScoreKeeper:
 
     def __init__(self, episode: Recording) -> None:
         self._start = digest_of(episode.observations[0]) if episode.observations else None
-        self._watch = SuccessWatch(episode.success_rule, episode.infos[0] if episode.infos else {})
+        self._watch = SuccessWatch(episode.success_rule, episode.infos[:1])
         self._rewards: list[float] = []
         self.actions: list[Any] | None = []
 
     @classmethod
     def of(cls, episode: Recording) -> "ScoreKeeper":
-        """Once it has taken all the episode's steps so far."""
+        """The episode's keeper, after it has taken all the steps so far."""
         keeper: ScoreKeeper = episode.kept or cls(episode)
         keeper._watch.add(episode.infos[1:])
         keeper._rewards += episode.rewards
@@ -100,19 +100,19 @@ class ScoreKeeper:
 
 
 def has_succeeded(episode: Recording) -> bool:
-    """Also by the steps that a ScoreKeeper has taken."""
+    """Whether a running episode counts as a success, also by the steps that its keeper has taken."""
     watch = copy.deepcopy((episode.kept or ScoreKeeper(episode))._watch)
     watch.add(episode.infos[1:])
     return bool(watch.verdicts(faulted=False)[0])
 
 
 def finite(value: float | None) -> float | None:
-    """None for what JSON cannot hold."""
+    """The value as a float, or None if JSON cannot hold it."""
     return float(value) if value is not None and abs(value) < 1e308 else None
 
 
 def digest_of(observation: Any) -> str:
-    """The same whether it comes from a simulator or from a dataset."""
+    """An observation's digest, which is the same whether it comes from a simulator or from a dataset."""
     digest = hashlib.blake2b(digest_size=8)
     for part in _leaves(observation):
         digest.update(part)

@@ -1,7 +1,7 @@
 """Whether an episode succeeded, from its infos and the job's `env.success`."""
 
 import reprlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,17 +16,17 @@ Task = TypeVar("Task", bound=str | None)
 class SuccessWatch:
     """Takes an episode's infos as they come, and keeps only what the verdict needs."""
 
-    def __init__(self, rule: SuccessRule, first_info: Mapping[Any, Any]) -> None:
-        key, self._when = rule
-        self._keys = (key,) if key else USUAL_KEYS
+    def __init__(self, rule: SuccessRule, infos: Sequence[Mapping[Any, Any]]) -> None:
+        """`infos` are the episode's so far, from that of its reset."""
+        self._keys, self._when = _keys_of(rule), rule[1]
         # By key: whether it was ever true after a step, for those that were there after any.
         self._ever: dict[str, bool] = {}
-        self._last = first_info
+        self._last = infos[0] if infos else {}
         self.oddity: str | None = None
         """The first value of a success key that was neither a truth value nor a count, in words."""
-        flags = (_flag(first_info, key) for key in self._keys)
-        self.at_reset = next((flag for flag in flags if flag is not None), None)
+        self.at_reset = _first_flag(self._last, self._keys)
         """Whether the episode was a success before its first step, or None if the env did not say."""
+        self.add(infos[1:])
 
     def add(self, infos: Iterable[Mapping[Any, Any]]) -> None:
         """Take the infos of further steps."""
@@ -40,10 +40,10 @@ class SuccessWatch:
         """Success by the rule, at any step, and at the last. All are None if the env reported none."""
         if faulted:
             return (False,) * 3 if self._ever or self.at_reset is not None else (None,) * 3
-        # A key that the last step has comes before one that only earlier steps had.
-        at_last = [key for key in self._keys if key in self._ever and _flag(self._last, key) is not None]
         if not self._ever:
             return None, None, None
+        # A key that the last step has comes before one that only earlier steps had.
+        at_last = [key for key in self._keys if key in self._ever and _flag(self._last, key) is not None]
         key = at_last[0] if at_last else next(key for key in reversed(self._keys) if key in self._ever)
         ever, last = self._ever[key], bool(_flag(self._last, key))
         when = self._when or ("last" if key == "is_success" else "any")
@@ -57,19 +57,12 @@ class SuccessWatch:
             self.oddity = f"{key} was {reprlib.repr(value)}"
 
 
-def success_in(infos: list[dict[Any, Any]], faulted: bool, rule: SuccessRule = USUAL_RULE) -> bool | None:
-    """See `Episode.success`."""
-    watch = SuccessWatch(rule, infos[0] if infos else {})
-    watch.add(infos[1:])
-    return watch.verdicts(faulted)[0]
-
-
 def judged_by_others(
     tasks: Iterable[Task], reporting: Collection[Task], keys: Mapping[str | None, str | None]
 ) -> list[Task]:
-    """An env may report its key only on success. So a key that one task reports judges all that have it.
+    """The tasks that never reported their key, and have failed since another task reports the same one.
 
-    Returns the tasks that have failed by that rule. `keys` has each task's `env.success.key`.
+    An env may report its key only on success. `keys` has each task's `env.success.key`.
     """
     reported = {keys.get(task) for task in reporting} - {None}
     return [task for task in tasks if task not in reporting and keys.get(task) in reported]
@@ -77,9 +70,8 @@ def judged_by_others(
 
 def success_flags(infos: Iterable[Mapping[Any, Any]], rule: SuccessRule) -> list[bool]:
     """Whether each of these steps reports success."""
-    keys = (rule[0],) if rule[0] else USUAL_KEYS
-    flags = ([_flag(info, key) for key in keys] for info in infos)
-    return [next((flag for flag in of_step if flag is not None), False) for of_step in flags]
+    keys = _keys_of(rule)
+    return [bool(_first_flag(info, keys)) for info in infos]
 
 
 def oddity_warning(oddity: str) -> str:
@@ -102,7 +94,7 @@ def number_in(info: Mapping[Any, Any], key: str) -> float | None:
 
 
 def _value_in(info: Mapping[Any, Any], key: str) -> Any:
-    """A dot in the key may lead into a dict. An array of one element gives that element."""
+    """The value under a key, whose dots may lead into dicts. An array of one element gives that element."""
     value = info.get(key)
     if value is None and "." in key:
         outer, _, rest = key.partition(".")
@@ -111,10 +103,18 @@ def _value_in(info: Mapping[Any, Any], key: str) -> Any:
     return value.item() if isinstance(value, np.ndarray | np.generic) and value.size == 1 else value
 
 
+def _keys_of(rule: SuccessRule) -> tuple[str, ...]:
+    return (rule[0],) if rule[0] else USUAL_KEYS
+
+
+def _first_flag(info: Mapping[Any, Any], keys: Iterable[str]) -> bool | None:
+    return next((flag for key in keys if (flag := _flag(info, key)) is not None), None)
+
+
 def _flag(info: Mapping[Any, Any], key: str) -> bool | None:
     return _as_flag(_value_in(info, key))
 
 
 def _as_flag(value: Any) -> bool | None:
-    """A fraction is progress toward success. NaN, text and collections give no verdict."""
+    """Whether a value means success. A fraction is only progress, and NaN or text gives no verdict."""
     return value >= 1 if isinstance(value, int | float) and value == value else None

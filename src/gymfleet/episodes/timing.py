@@ -17,14 +17,14 @@ class Timing:
 
     simulators: float = 0
     policy: float = 0
-    # For a policy that worked on other runners' rows.
+    # Waiting for a policy that worked on other runners' rows.
     queued: float = 0
-    # For an order, since the episodes were not being taken.
+    # Waiting for an order, since the episodes were not being taken.
     idle: float = 0
-    # For a policy that was being replaced. No setting helps with that.
+    # Waiting for a policy that was being replaced. No setting helps with that.
     outage: float = 0
     rows: int = 0
-    # Of the policy. One that is shared with other runners counts in part.
+    # Calls of the policy. A call that is shared with other runners counts in part.
     calls: float = 0
 
     def note_answer(self, rows: int, calls: float, seconds: float, queued: float) -> None:
@@ -38,7 +38,7 @@ class Timing:
             setattr(self, field.name, getattr(self, field.name) + getattr(other, field.name))
 
     def spent(self, max_batch: int | None, served: bool) -> TimeSpent | None:
-        """`max_batch` is that of a shared policy. None until anything has run."""
+        """The shares of the time, or None until anything has run. `max_batch` is a shared policy's."""
         total = self.simulators + self.policy + self.queued + self.idle + self.outage
         if not (total and self.rows):
             return None

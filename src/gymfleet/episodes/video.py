@@ -24,7 +24,7 @@ class Video:
         # The format halves each side for colour.
         frame = np.pad(frame[..., :3], ((0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)), "edge")
         if not self._container:
-            # Named, because moving the index to the front opens it a second time.
+            # The file needs a name, because moving the index to the front opens it a second time.
             self._file = tempfile.NamedTemporaryFile(prefix="gymfleet-", suffix=".mp4")  # noqa: SIM115
             self._container = av.open(self._file.name, "w", options={"movflags": "faststart"})
             options = {"preset": "veryfast", "threads": "1"}
@@ -34,7 +34,7 @@ class Video:
         self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
 
     def finish(self) -> bytes | None:
-        """None if it has no frame."""
+        """Return the MP4 file, or None if no frame was added."""
         if not self._container:
             return None
         with self._file:

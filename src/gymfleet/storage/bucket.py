@@ -49,7 +49,7 @@ class _Stalled(Unreachable):
 
 @dataclass(frozen=True)
 class Bucket(Store):
-    """`url` is `s3://bucket/folder` or `gs://bucket/folder`, with no slash at its end."""
+    """The folder at `url`: `s3://bucket/folder` or `gs://bucket/folder`, with no slash at its end."""
 
     url: str
     endpoint: str | None = None
@@ -100,16 +100,13 @@ class Bucket(Store):
 
     @contextlib.contextmanager
     def local_copy(self, name: str) -> Iterator[Path]:
-        with tempfile.NamedTemporaryFile(prefix="gymfleet-") as file:
-            self.download(name, Path(file.name))
-            yield Path(file.name)
-
-    def download(self, name: str, path: Path) -> None:
-        def get(client: Any) -> None:
-            with path.open("wb") as file:
+        def download(client: Any) -> None:
+            with open(copy.name, "wb") as file:  # each try starts anew
                 file.writelines(client.get(self._key(name)).stream())
 
-        self._call_on(name, get)
+        with tempfile.NamedTemporaryFile(prefix="gymfleet-") as copy:
+            self._call_on(name, download)
+            yield Path(copy.name)
 
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[IO[bytes]]:
@@ -148,7 +145,7 @@ class Bucket(Store):
         return {path.rpartition("/")[2] for path in paths if path != self._key(folder)}
 
     def _create_alone(self, name: str, data: bytes) -> bool:
-        """Writes the file unless it exists. Returns whether the server keeps rivals from replacing it."""
+        """Write the file unless it exists. Return whether the server keeps rivals from replacing it."""
         try:
             for _ in range(2):  # some servers ignore the condition, which the second write shows
                 self._call(lambda client: client.put(self._key(name), data, mode="create"))
@@ -162,7 +159,7 @@ class Bucket(Store):
         return False
 
     def _call_on(self, name: str, request: Callable[[Any], Result]) -> Result:
-        """For a file that may be missing. With keys for one folder, Ceph and S3 answer 403 for that."""
+        """Make a request for a file that may be missing. With keys for one folder, that gives a 403."""
         try:
             return self._call(request)
         except PermissionError:
@@ -173,7 +170,8 @@ class Bucket(Store):
 
     def _call(self, request: Callable[[Any], Result]) -> Result:
         scheme, _, bucket = self.url.split("/")[:3]
-        wait, failures, stalls = Wait(None, logged=True), 0, 0
+        wait = Wait(None, logged=True)
+        failures = stalls = 0
         while True:
             seconds = STALL_SECONDS * 2 ** min(stalls, _MOST_DOUBLINGS)
             try:
@@ -195,7 +193,7 @@ class Bucket(Store):
 
 @functools.cache
 def _client(scheme: str, bucket: str, endpoint: str | None, stall_seconds: float, pid: int) -> Any:
-    """One for each process, since its connections do not survive a fork."""
+    """The client of this process. `pid` is in the cache's key, since connections do not survive a fork."""
     # `timeout` covers a whole body, and cannot be turned off.
     options: Any = {
         "timeout": timedelta(days=30),

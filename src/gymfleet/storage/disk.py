@@ -27,7 +27,7 @@ def require_room(folder: Path | str, size: int) -> None:
 
 @dataclass(frozen=True)
 class Disk(Store):
-    """The folder is made when the first file is written."""
+    """The folder at `path`, which is made when the first file is written."""
 
     path: Path
 

@@ -36,7 +36,7 @@ def _federated(path: str) -> Callable[[], Any]:
     from obstore.auth.google import GoogleCredentialProvider
 
     try:
-        # With scopes it would also look the project up, which takes a right that buckets do not need.
+        # Given scopes, this call would look the project up, which takes a right that buckets do not need.
         credentials, _ = google.auth.default()
     except (GoogleAuthError, ValueError, TypeError) as error:
         raise OSError(f"the credentials in {path} cannot be used: {error}") from None

@@ -10,7 +10,7 @@ _FILE_BYTES = 2**19
 
 
 class Log:
-    """Its files are `NAME.jsonl`, `NAME-1.jsonl` and so on. A run never changes those of an earlier one."""
+    """A log in `NAME.jsonl`, `NAME-1.jsonl` and so on. A run never changes an earlier run's files."""
 
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._name = store, name
@@ -24,7 +24,7 @@ class Log:
             yield from self._store.read(self._file(number)).splitlines()
 
     def add(self, lines: bytes) -> None:
-        """All of them, or none. Each ends with a newline."""
+        """Add all the lines, or none. Each ends with a newline."""
         if not lines:
             return
         if self._latest:

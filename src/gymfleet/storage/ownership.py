@@ -21,7 +21,8 @@ class Ownership:
     """The folder's OWNER_FILE names the run that may write. Every commit checks it first."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self.token = store, secrets.token_hex(8)
+        self._store = store
+        self.token = secrets.token_hex(8)
         self.was_taken = False
         self._lock: IO[bytes] | None = None
         self._state, self._renewals = "closed", 0
@@ -29,7 +30,7 @@ class Ownership:
         self._renewer: threading.Thread | None = None
 
     def take_new(self, job: bytes) -> None:
-        """For a folder that was empty when the run began."""
+        """Take a folder that was empty when the run began, and write `job` into it."""
         taken = FleetError(f"another run has taken {self._store}; choose a new folder")
         try:
             self._store.create(OWNER_FILE, self._text())
@@ -41,7 +42,7 @@ class Ownership:
         self._hold(job)
 
     def take_over(self, job: bytes, keep_job: Callable[[], bool]) -> None:
-        """Raises FolderBusy if its earlier run is still there. `job` is written unless `keep_job()`."""
+        """Take an earlier run's folder, or raise FolderBusy. `job` is written unless `keep_job()`."""
         busy = FolderBusy(f"another run is writing to {self._store}")
         try:
             self._lock = self._store.lock(JOB_FILE)
@@ -58,13 +59,10 @@ class Ownership:
         self._hold(None if keep_job() else job)
 
     def require(self) -> None:
-        if not self.is_ours():
+        if not self._owns(self._store):
             raise FleetError(
                 f"{self._store} is no longer this run's: it was removed, or another has taken it"
             )
-
-    def is_ours(self) -> bool:
-        return self.was_taken and _read(self._store).startswith(self.token.encode())
 
     def open_to_workers(self) -> None:
         if self._state != _OPEN:
@@ -76,7 +74,7 @@ class Ownership:
         if self._renewer:
             self._renewer.join(RENEW_SECONDS)
         with contextlib.suppress(OSError):
-            if self.was_taken and _read(self._store.impatient()).startswith(self.token.encode()):
+            if self._owns(self._store.impatient()):
                 self._store.impatient().delete([OWNER_FILE])
         if self._lock:
             self._lock.close()
@@ -85,8 +83,8 @@ class Ownership:
         self.was_taken = True
         if job is not None:
             self._store.write(JOB_FILE, job)
-            with self._lock or contextlib.nullcontext():  # it is on the file that was replaced
-                self._lock = None
+            if self._lock:  # the lock is on the file that was replaced
+                self._lock.close()
             self._lock = self._store.lock(JOB_FILE)
         if not self._lock:
             self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
@@ -100,15 +98,18 @@ class Ownership:
     def _renew(self, store: Store) -> None:
         with self._writing:
             self._renewals += 1
-            if _read(store).startswith(self.token.encode()) and not self._closing.is_set():
+            if self._owns(store) and not self._closing.is_set():
                 store.write(OWNER_FILE, self._text())
+
+    def _owns(self, store: Store) -> bool:
+        return self.was_taken and _read(store).startswith(self.token.encode())
 
     def _text(self) -> bytes:
         return f"{self.token} {self._state} {self._renewals}\n".encode()
 
 
 def is_open_to(store: Store, token: str) -> bool:
-    """For a worker: whether it sees the very folder of the run with that token, and may write there."""
+    """Whether a worker sees the very folder of the run with that token, and may write there."""
     return _read(store).startswith(f"{token} {_OPEN}".encode())
 
 

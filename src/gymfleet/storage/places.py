@@ -19,7 +19,7 @@ _URL_AS_PATH = re.compile(r"^(s3|gs):/(?!/)")
 
 
 def store_at(place: str | os.PathLike[str], endpoint: str | None = None) -> Store:
-    """A path, or a bucket's URL. `endpoint` counts only if the environment names none."""
+    """The store at a path or a bucket's URL. `endpoint` counts only if the environment names none."""
     text = _URL_AS_PATH.sub(r"\1://", os.fspath(place))
     if not _URL.match(text):
         return Disk(Path(os.path.expanduser(text)))
@@ -40,7 +40,7 @@ def is_result(name: str, left_out: Collection[str] = ()) -> bool:
 
 
 def copy_results(source: Store, target: Store, left_out: Collection[str] = ()) -> None:
-    """Raises FleetError. The lists of episodes come first, so a copy of a running job has all of those."""
+    """Copy a run's files, or raise FleetError. Lists go first, so a running job's copy has all they name."""
     copied: set[str] = set()
     with explained(source, FleetError, "read"):
         for ending in _COPYING_ORDER:

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Protocol, Self
 
 from gymfleet.errors import FleetError, StoreUnreachable
 
@@ -18,12 +18,11 @@ class Unreachable(OSError):
     """The server does not answer, or says that it cannot for now."""
 
 
-class Store:
-    """Names are relative paths with `/`. Every failure is an OSError. It can be sent to another process."""
+class Store(Protocol):
+    """A folder that can be sent to another process. Names are paths with `/`, and failures are OSErrors."""
 
     def inside(self, name: str) -> Self:
         """The folder of that name."""
-        raise NotImplementedError
 
     def absolute(self) -> Self:
         """The same folder, for a process with another working directory."""
@@ -34,38 +33,32 @@ class Store:
         return self
 
     def checking(self, check: Callable[[], None]) -> Self:
-        """The same folder, which calls that after an outage, before it tries again."""
+        """The same folder, which calls `check` after an outage, before it tries again."""
         return self
 
     def require_writable(self) -> None:
-        """It leaves nothing behind."""
-        raise NotImplementedError
+        """Raise unless files can be written here. The check leaves nothing behind."""
 
     def require_room(self, size: int) -> None:
-        """Raises as a full disk would, unless that many bytes leave a reserve free."""
+        """Raise as a full disk would, unless `size` bytes leave a reserve free. A bucket is never full."""
+        return
 
     def entries(self, folder: str = "") -> set[str]:
-        """The names of the files and folders directly in that one, without drafts."""
-        raise NotImplementedError
+        """The names of the files and folders directly in `folder`, without drafts."""
 
     def sizes(self, folder: str = "") -> dict[str, int]:
-        """Of all files below that folder, drafts too, by their whole names."""
-        raise NotImplementedError
+        """The size of each file below `folder`, drafts too, by its whole name."""
 
     def exists(self, name: str) -> bool:
         """Whether there is such a file."""
-        raise NotImplementedError
 
-    def read(self, name: str) -> bytes:
-        raise NotImplementedError
+    def read(self, name: str) -> bytes: ...
 
     def local_copy(self, name: str) -> AbstractContextManager[Path]:
-        """Yields a path at which the file can be read."""
-        raise NotImplementedError
+        """Yield a path at which the file can be read."""
 
     def writing(self, name: str) -> AbstractContextManager[IO[bytes]]:
-        """Yields a file to write from start to end. It appears, or replaces the old one, at the end."""
-        raise NotImplementedError
+        """Yield a file to write from start to end. It appears, or replaces the old one, at the end."""
 
     def write(self, name: str, data: bytes) -> None:
         with self.writing(name) as file:
@@ -78,15 +71,13 @@ class Store:
             shutil.copyfileobj(source, file, 2**20)
 
     def create(self, name: str, data: bytes) -> None:
-        """Raises FileExistsError if another has been quicker."""
-        raise NotImplementedError
+        """Write a new file, or raise FileExistsError if another process has been quicker."""
 
     def delete(self, names: Iterable[str]) -> None:
-        """They need not exist."""
-        raise NotImplementedError
+        """Delete those of the files that exist."""
 
     def lock(self, name: str) -> IO[bytes] | None:
-        """Holds the file until the result is closed, or raises BlockingIOError. None if it has no locks."""
+        """Lock the file until the result is closed, or raise BlockingIOError. None if there are no locks."""
         return None
 
 

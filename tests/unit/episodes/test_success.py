@@ -5,7 +5,7 @@ from gymfleet.episodes.success import USUAL_RULE, SuccessWatch, success_flags
 
 
 def watched(*infos, rule=USUAL_RULE):
-    watch = SuccessWatch(rule, infos[0])
+    watch = SuccessWatch(rule, infos[:1])
     watch.add(infos[1:])
     return watch
 

@@ -157,7 +157,7 @@ def test_an_episode_that_was_lost_with_its_worker_still_counts_as_a_failure():
     ],
 )
 def test_success_by_the_rule_at_any_step_and_at_the_last(rule, infos, verdicts):
-    watch = SuccessWatch(rule, {"success": 1, "won": 1})
+    watch = SuccessWatch(rule, [{"success": 1, "won": 1}])
     for info in infos:
         watch.add([info])
     assert watch.verdicts(faulted=False) == verdicts

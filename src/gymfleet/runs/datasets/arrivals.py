@@ -1,5 +1,6 @@
-"""Encodes episodes in the driver, for those that come to it whole."""
+"""Encodes the episodes that reach the driver whole: a gateway's, and an evaluation's trajectories."""
 
+import functools
 import time
 
 from gymfleet.episodes.episode import Episode
@@ -13,7 +14,7 @@ _PART_SECONDS = 1.0
 
 
 class Arrivals:
-    """Gathers them into parts. `dataset` is None for a run that keeps nothing."""
+    """Gathers episodes into parts. `dataset` is None for a run that keeps nothing."""
 
     def __init__(self, sink: FileSink, spaces: Spaces, dataset: Dataset | None) -> None:
         self._sink, self._spaces, self._dataset = sink, spaces, dataset
@@ -28,18 +29,19 @@ class Arrivals:
 
     def add(self, episode: Episode) -> None:
         self._sink.add(Recording.of(episode, *self._spaces), self._spaces, episode.fault, None)
-        self._since = self._since if self._retries else time.monotonic()
+        if not self._retries:
+            self._since = time.monotonic()
         self._retries[episode.index] = episode.retries
 
     def take(self) -> list[Entry]:
-        """Stores the files of those so far, and returns their entries."""
+        """Store the files of the episodes so far, and return their entries."""
         entries, files = self._sink.finish()
         for name, file in files.items():
             assert self._dataset
             with file:
                 size = file.seek(0, 2)
                 file.seek(0)
-                self._dataset.store_file(name, size, iter(lambda: file.read(2**20), b""))  # noqa: B023
+                self._dataset.store_file(name, size, iter(functools.partial(file.read, 2**20), b""))
         if self._dataset:
             for warning in sorted(self._sink.warnings):
                 self._dataset.tally.warn(warning)

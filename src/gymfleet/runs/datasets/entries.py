@@ -3,7 +3,6 @@
 import contextlib
 import json
 import secrets
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -17,20 +16,20 @@ _LEDGER, _WAITING = "ledger", "waiting"
 
 
 class Entry(NamedTuple):
-    """A worker makes it once the episode's files are written. The ledger stores it by these names."""
+    """One attempt, as a worker reports it once its files are written. The ledger stores these names."""
 
-    # The index that it ran under, which decided its seed and its task.
+    # The index that the episode ran under, which decided its seed and its task.
     attempt: int
     score: Score
     instruction: str | None = None
-    # Below the dataset's folder, and its share of their bytes. One that is not to be kept has none.
+    # The episode's files below the dataset's folder, and its share of their bytes. A dropped one has none.
     files: Sequence[str] = ()
     size: int = 0
-    # Where it is in them, in the format's own terms.
+    # Where the episode is in those files, in the format's own terms.
     at: Any = None
-    # Its index in the dataset, once it has one.
+    # The episode's index in the dataset, once it has one.
     position: int | None = None
-    # Only on their way into the dataset: what the format adds to its own files, and a video to watch.
+    # What the format adds to its own files, and a video to watch. The ledger stores neither.
     payload: bytes = b""
     video: bytes = b""
 
@@ -43,10 +42,11 @@ class Entry(NamedTuple):
         return cls(attempt, Score(*score), *rest)
 
     def as_tried(self, retries: int, fault: Fault | None) -> Self:
-        """With what only the plan knows."""
+        """The entry with its retries and its last fault, which only the plan knows."""
         return self._replace(score=self.score.as_tried(retries, fault))
 
     def light(self) -> Self:
+        """The entry without its payload and video, for keeping in memory."""
         return self._replace(payload=b"", video=b"")
 
 
@@ -60,16 +60,21 @@ class DatasetLedger:
         """Raises ValueError if a line is damaged or missing."""
         count, replacements = 0, {}
         for entry in self._lines():
-            if entry.position is not None and entry.position > count:
+            if entry.position is None:
+                continue
+            if entry.position > count:
                 raise ValueError(f"{_LEDGER}/ lacks episode {count:,}")
-            if entry.position is not None and entry.position < count:
+            if entry.position < count:
                 replacements[entry.position] = entry
-            count += entry.position == count
+            else:
+                count += 1
         count = 0
         for entry in self._lines():
-            if entry.position in (None, count):
-                yield entry if entry.position is None else replacements.get(count, entry)
-                count += entry.position == count
+            if entry.position is None:
+                yield entry
+            elif entry.position == count:
+                yield replacements.get(count, entry)
+                count += 1
 
     def add(self, entries: Iterable[Entry]) -> None:
         self._log.add("".join(map(_line, entries)).encode())
@@ -95,29 +100,29 @@ class WaitingFiles:
 
     def __init__(self, data: Store) -> None:
         self._store = data.inside(_WAITING)
+        self._files: set[str] = set()
+        # The file of each attempt that still waits.
         self._file_of: dict[int, str] = {}
-        # How many entries of each file still wait.
-        self._left: Counter[str] = Counter()
 
     def read(self) -> Iterator[Entry]:
-        """Those of earlier runs. The attempts of a damaged file run again."""
-        for name in sorted(self._store.entries()):
-            self._left[name] = 0
+        """Yield the entries that earlier runs have left waiting. The attempts of a damaged file run again."""
+        self._files |= self._store.entries()
+        for name in sorted(self._files):
             with contextlib.suppress(ValueError, TypeError):
                 for entry in self._entries_in(name):
                     if entry.attempt not in self._file_of:
-                        self._note(entry, name)
+                        self._file_of[entry.attempt] = name
                         yield entry.light()
 
     def save(self, entries: Sequence[Entry]) -> None:
         if entries:
             name = f"{secrets.token_hex(6)}.msgpack"
             self._store.write(name, encode([entry.to_bytes() for entry in entries]))
-            for entry in entries:
-                self._note(entry, name)
+            self._files.add(name)
+            self._file_of |= {entry.attempt: name for entry in entries}
 
     def whole(self, entries: Sequence[Entry]) -> list[Entry]:
-        """With their payloads and videos."""
+        """The entries with their payloads and videos read back."""
         wanted = {entry.attempt: self._file_of.get(entry.attempt) for entry in entries}
         saved = {
             entry.attempt: entry
@@ -129,17 +134,13 @@ class WaitingFiles:
 
     def forget(self, attempts: Iterable[int]) -> None:
         for attempt in attempts:
-            if name := self._file_of.pop(attempt, None):
-                self._left[name] -= 1
+            self._file_of.pop(attempt, None)
 
     def delete_spent(self) -> None:
-        for name in [name for name, left in self._left.items() if not left]:
-            self._store.delete([name])
-            del self._left[name]
-
-    def _note(self, entry: Entry, name: str) -> None:
-        self._file_of[entry.attempt] = name
-        self._left[name] += 1
+        """Delete the files in which no entry waits any more."""
+        spent = self._files.difference(self._file_of.values())
+        self._store.delete(spent)
+        self._files -= spent
 
     def _entries_in(self, name: str) -> Iterator[Entry]:
         return map(Entry.from_bytes, decode(self._store.read(name)))

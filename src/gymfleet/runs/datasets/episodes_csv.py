@@ -14,10 +14,11 @@ _NOT_TEXT = re.compile(r"\s*[=+\-@'].*|[\s\d.,:/%-]*\d[\s\d.,:/%-]*(e[-+]?\d+)?|
 
 
 class Table:
-    """The text of the file. `extra` names its columns after the usual ones: `task`, `attempt`, `code`."""
+    """The text of episodes.csv. `extra` names the columns after the usual ones: task, attempt, code."""
 
     def __init__(self, extra: tuple[str, ...]) -> None:
-        self.extra, self._text = extra, io.StringIO()
+        self.extra = extra
+        self._text = io.StringIO()
         self._rows = csv.writer(self._text, lineterminator="\n")
         self._rows.writerow(_COLUMNS + extra)
 
@@ -36,5 +37,5 @@ class Table:
 
 
 def as_text(name: str) -> str:
-    """So that a spreadsheet shows it as it is."""
+    """Mark a name as text if a spreadsheet would convert it."""
     return f"'{name}" if _NOT_TEXT.fullmatch(name) else name

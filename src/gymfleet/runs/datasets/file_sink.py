@@ -22,9 +22,9 @@ from gymfleet.spec.names import DATA_FOLDER
 from gymfleet.storage.ownership import is_open_to
 from gymfleet.storage.store import Store, explained
 
-# So that a part mostly fits into the report, if it must go through the driver.
+# A part of this size mostly fits into one report, if it must go through the driver.
 PART_BYTES = PIECE_BYTES // 2
-# After a failure. One for lack of credentials takes long to show, and the simulator waits meanwhile.
+# A worker pauses its writes after one has failed: a lack of credentials is slow to show, and stalls the env.
 _RETRY_SECONDS, _TIMES_A_FAILURE = 60, 50
 # By the token of a run, when this process may next try its output.
 _closed_until: dict[str, float] = {}
@@ -32,7 +32,7 @@ _closed_until: dict[str, float] = {}
 
 @dataclass
 class FileSink(Sink):
-    """The episodes of one order become one part. Without an encoder it only scores them."""
+    """Makes one part of each order's episodes. Without an encoder, it only scores them."""
 
     encoder: Encoder | None
     only_successes: bool = False
@@ -43,7 +43,7 @@ class FileSink(Sink):
     # Earlier attempts that have no index. Minari's index is far smaller if a part guesses positions right.
     left_out: int = 0
     _part: Part | None = field(default=None, init=False)
-    _entries: list[tuple[Entry, Fault | None, bool]] = field(default_factory=list, init=False)
+    _entries: list[tuple[Entry, Fault | None]] = field(default_factory=list, init=False)
     warnings: set[str] = field(default_factory=set, init=False)
 
     @property
@@ -54,9 +54,9 @@ class FileSink(Sink):
         return 0 if self.size >= PART_BYTES else super().room(steps, seconds, ended)
 
     def follower(self, episodes: Iterable[Recording], spaces: TaskSpaces) -> Callable[[], None] | None:
-        if self.encoder and any(
-            map(self.encoder.has_streams, {id(it): it for it in spaces.values()}.values())
-        ):
+        # Tasks mostly share one object, and this runs for every order.
+        distinct = {id(space): space for space, _ in spaces.values()}.values()
+        if self.encoder and any(map(self.encoder.stream_makers, distinct)):
             return functools.partial(self._follow_all, episodes, spaces)
         return None
 
@@ -64,15 +64,14 @@ class FileSink(Sink):
         self, episodes: Iterable[Recording], spaces: TaskSpaces, fault: Fault | None = None
     ) -> list[Receipt]:
         for episode in episodes:
-            is_done = episode.index in self.last_tries & {fault.episode} if fault else episode.has_ended
-            if is_done:
-                self.add(
-                    episode, spaces[episode.task], fault, episode.video.finish() if episode.video else None
-                )
+            is_cut_short = fault and episode.index == fault.episode and episode.index in self.last_tries
+            if is_cut_short or (episode.has_ended and not fault):
+                video = episode.video.finish() if episode.video else None
+                self.add(episode, spaces[episode.task], fault, video)
         return []
 
     def add(self, episode: Recording, spaces: Spaces, fault: Fault | None, video: bytes | None) -> None:
-        """An episode that has ended. One that `fault` has cut short is only scored."""
+        """Add an episode that has ended. If `fault` has cut it short, it is only scored."""
         is_kept = not fault and (not self.only_successes or has_succeeded(episode))
         at = None
         if is_kept and self.encoder:
@@ -83,23 +82,23 @@ class FileSink(Sink):
         score = ScoreKeeper.of(episode).score(episode, faulted=bool(fault))
         video = video if is_kept else None
         entry = Entry(episode.index, score, episode.instruction, at=at, video=video or b"")
-        self._entries.append((entry, fault, is_kept))
+        self._entries.append((entry, fault))
 
     def close(self) -> Closed:
         entries, files = self.finish()
         receipts = [Receipt(e.attempt, e.score.length, e.to_bytes(), fault=fault) for e, fault in entries]
-        unstored = {} if files and self._has_stored(files) else files
+        unstored = {} if files and self._try_storing(files) else files
         return Closed(receipts, unstored, {text: text for text in sorted(self.warnings)})
 
     def finish(self) -> tuple[list[tuple[Entry, Fault | None]], dict[str, IO[bytes]]]:
-        """The entries so far, and their files, which the caller stores and closes."""
-        part, entries, self._part, self._entries = self._part, self._entries, None, []
-        unkept = {entry.attempt for entry, _, is_kept in entries if not is_kept}
+        """Return the entries so far, and their files, which the caller stores and closes."""
+        part, self._part = self._part, None
+        entries, self._entries = self._entries, []
         with _temporary_files():
-            files, shares = part.finish(unkept) if part else ({}, {})
+            files, shares = part.finish({entry.attempt for entry, _ in entries}) if part else ({}, {})
         size = sum(file.seek(0, 2) for file in files.values()) // max(1, len(shares))
         placed = []
-        for entry, fault, _ in entries:
+        for entry, fault in entries:
             if entry.attempt in shares:
                 names, payload = shares[entry.attempt]
                 entry = entry._replace(files=names, size=size, payload=payload)
@@ -113,22 +112,25 @@ class FileSink(Sink):
                     self._follow(episode, spaces[episode.task])
 
     def _follow(self, episode: Recording, spaces: Spaces) -> None:
-        """Moves the large leaves out of every observation that the policy is done with."""
+        """Move the large leaves out of every observation that the policy is done with."""
         assert self.encoder
         if not episode.kept:
-            episode.kept, episode.streams = ScoreKeeper(episode), dict(self.encoder.streams(spaces))
+            episode.kept = ScoreKeeper(episode)
+            episode.streams = {keys: make() for keys, make in self.encoder.stream_makers(spaces[0]).items()}
         for step in range(episode.streamed, len(episode.actions)) if episode.streams else ():
             for keys, stream in episode.streams.items():
-                stream.add(value := leaf_at(episode.observations[step], keys))
+                value = leaf_at(episode.observations[step], keys)
+                stream.add(value)
                 episode.streamed_bytes += getattr(value, "nbytes", 0)
             episode.observations[step] = without_leaves(episode.observations[step], episode.streams.keys())
             episode.streamed = step + 1
 
-    def _has_stored(self, files: dict[str, IO[bytes]]) -> bool:
-        """If not, they go to the driver, which waits an outage out or says what is wrong."""
-        if not self.output or time.monotonic() < _closed_until.get(self.output[1], 0):
+    def _try_storing(self, files: dict[str, IO[bytes]]) -> bool:
+        """Return whether the files were stored. If not, they go to the driver, which can wait or explain."""
+        started = time.monotonic()
+        if not self.output or started < _closed_until.get(self.output[1], 0):
             return False
-        (store, token), started = self.output, time.monotonic()
+        store, token = self.output
         try:
             if not is_open_to(store, token):
                 return False

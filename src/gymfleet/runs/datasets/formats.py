@@ -1,5 +1,6 @@
 """What a format must do: encode episodes on the workers, and list them in the driver."""
 
+import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -28,31 +29,29 @@ class Stream(Protocol):
 
 
 class Part(Protocol):
-    """Episodes that share their files, which are temporary until it is finished."""
+    """Episodes that share their files. The files are temporary until the part is finished."""
 
     @property
     def size(self) -> int: ...
 
     def add(self, episode: Recording, likely_position: int, warn: Warn) -> Any:
-        """Returns the entry's `at`. The episode's streams have all but its last observation."""
+        """Return the entry's `at`. The episode's streams have all but its last observation."""
 
-    def finish(self, unkept: Collection[int]) -> tuple[dict[str, IO[bytes]], Shares]:
-        """The files by their names below the dataset's folder, for the caller to close.
+    def finish(self, ended: Collection[int]) -> tuple[dict[str, IO[bytes]], Shares]:
+        """Return the files by their names below the dataset's folder, for the caller to close.
 
-        `unkept` has attempts that are known to get no index.
+        `ended` has the part's attempts and those that were dropped meanwhile, which no other part can have.
         """
 
 
 class Encoder(Protocol):
-    """It travels with each order, so it must be small."""
+    """Makes a format's streams and parts. An encoder travels with each order, so it must be small."""
 
-    def streams(self, spaces: Spaces) -> Mapping[Keys, Stream]:
-        """For a new episode."""
-
-    def has_streams(self, spaces: Spaces) -> bool: ...
+    def stream_makers(self, observation_space: Space) -> Mapping[Keys, Callable[[], Stream]]:
+        """By the keys of each large leaf, a function that makes its stream for one episode."""
 
     def new_part(self, first: int, spaces: Spaces) -> Part:
-        """`first` is the index of its first episode. No two parts get the same names."""
+        """Begin a part whose first episode has the index `first`. No two parts get the same names."""
 
 
 class DatasetFiles:
@@ -60,7 +59,7 @@ class DatasetFiles:
 
     # The first file to be written, which has `about`.
     HEAD: str
-    # The folders that workers write to, and the names of their files.
+    # The folder that workers write to, and the names of their files.
     WORKERS_FOLDER: str
     WORKERS_FILES: re.Pattern[str]
     # Whether an episode can be replaced by another of any length.
@@ -72,7 +71,7 @@ class DatasetFiles:
         """What users must know of the episodes that `reopen` has found."""
 
     def read(self) -> tuple[dict[str, Any], int, str]:
-        """Of a dataset that exists: `about`, how many episodes readers see, and the policy's name."""
+        """Return a stored dataset's `about`, how many episodes its readers see, and its policy's name."""
         raise NotImplementedError
 
     def encoder(self, description: Description | Built, warn: Warn) -> Encoder:
@@ -83,10 +82,10 @@ class DatasetFiles:
         raise NotImplementedError
 
     def is_whole(self, name: str) -> bool:
-        """For a file that is there. A bucket's are never cut short, and too slow to open one by one."""
+        """Whether an existing file is undamaged. A bucket's are never cut short, and too slow to open."""
         if not isinstance(self._data, Disk):
             return True
-        # So that a file which merely cannot be read just now does not pass for a damaged one.
+        # A file that merely cannot be read just now raises here, and does not pass for a damaged one.
         with (self._data.path / name).open("rb") as file:
             file.read(1)
         return self._opens(self._data.path / name)
@@ -95,7 +94,7 @@ class DatasetFiles:
         raise NotImplementedError
 
     def actions_of(self, entry: Entry) -> list[Any]:
-        """As the episode's env got them."""
+        """The episode's actions, as its env got them."""
         raise NotImplementedError
 
     def files_of(self, entry: Entry) -> Sequence[str]:
@@ -106,11 +105,11 @@ class DatasetFiles:
         """Raises OSError if a resume would undo what another program has done to these episodes' dataset."""
 
     def reopen(self, entries: Iterable[Entry]) -> None:
-        """Gets the dataset's episodes before any is added."""
+        """Take in the stored episodes. This comes before any `add`."""
         raise NotImplementedError
 
     def add(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        """Returns them as the ledger is to have them. Readers see them only after `show`."""
+        """Add episodes, and return their entries for the ledger. Readers see them only after `show`."""
         raise NotImplementedError
 
     def show(self, about: dict[str, Any], episodes: int, steps: int) -> None:
@@ -121,7 +120,7 @@ class DatasetFiles:
 
 
 def files_class(name: Format) -> type[DatasetFiles]:
-    """Each loads libraries that the other does not need."""
+    """Import only the format that is needed, since each loads libraries of its own."""
     if name == "lerobot":
         from gymfleet.runs.datasets.lerobot.files import LerobotFiles
 
@@ -133,5 +132,5 @@ def files_class(name: Format) -> type[DatasetFiles]:
 
 def require_storable(job: RolloutJob, built: Built) -> None:
     """Raises UsageError unless the job's format can hold these envs' episodes."""
-    nowhere = Store()
+    nowhere = Disk(Path(os.devnull))
     files_class(job.spec.results.format)(nowhere, nowhere, job).encoder(built, lambda _: None)

@@ -11,7 +11,7 @@ from gymfleet.runs.datasets.entries import Entry
 class Lane:
     """The attempts of one task, or of all tasks unless only successes are kept."""
 
-    # The first that is not decided.
+    # The first attempt that is not decided.
     next_attempt: int
     quota: int
     # Decided attempts that count toward the quota.
@@ -62,7 +62,7 @@ class Selection:
         return len(self.lost) == len(self.not_remade) and self._next_lane() is None
 
     def needs(self, attempt: int) -> bool:
-        """Whether it has yet to hear of that one."""
+        """Whether the attempt's entry has yet to arrive."""
         lane = self.lane_of(attempt)
         return attempt in self.lost or (attempt >= lane.next_attempt and attempt not in self.waiting)
 
@@ -70,7 +70,7 @@ class Selection:
         return self.lanes[attempt % len(self.lanes)]
 
     def replay(self, entry: Entry) -> None:
-        """Takes in a line of the ledger."""
+        """Count a decided attempt, such as a line of the ledger."""
         lane = self.lane_of(entry.attempt)
         lane.next_attempt = entry.attempt + len(self.lanes)
         self._faults_left -= bool(entry.score.fault)
@@ -79,7 +79,7 @@ class Selection:
         self.left_out += entry.position is None
 
     def arrive(self, entry: Entry) -> Iterator[Entry]:
-        """Yields those that are now decided, the kept ones with their `position`."""
+        """Take an attempt's entry, and yield the entries that are now decided. Kept ones have `position`."""
         if entry.attempt in self.lost:
             if entry.score.fault:
                 self.not_remade.add(entry.attempt)

@@ -18,10 +18,10 @@ _MAX_NAMED = 10
 class Totals(BaseModel):
     """The counts of one task, or of all."""
 
-    # In the dataset, as are the steps.
+    # The episodes and steps that are in the dataset.
     episodes: int = 0
     steps: int = 0
-    # Only with `keep: successes`.
+    # Attempts are counted only with `keep: successes`.
     attempts: int | None = None
     # Attempts in which the policy got to act, whether or not they were kept.
     played: int = 0
@@ -30,16 +30,6 @@ class Totals(BaseModel):
     total_reward: float = 0
     successes: int | None = None
     faults: dict[str, int] = Field(default_factory=dict)
-
-    @property
-    def counts_for_success(self) -> bool:
-        """Whether its env gives a verdict. If every episode faulted, it may, and they must not drop out."""
-        return self.successes is not None or not self.finished
-
-    @property
-    def success_rate(self) -> float | None:
-        """An episode that was cut short after its reset is among those that did not succeed."""
-        return self.successes / self.played if self.successes is not None and self.played else None
 
     def add(self, entry: Entry, only_successes: bool) -> None:
         score = entry.score
@@ -57,7 +47,8 @@ class Totals(BaseModel):
             self.finished += 1
             self.total_reward += score.total_reward
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self, judged: int) -> dict[str, Any]:
+        """The fields that all summaries have. `judged` counts the episodes that the success rate is of."""
         mean = self.total_reward / self.finished if self.finished else None
         return {
             "episodes": self.episodes,
@@ -65,7 +56,7 @@ class Totals(BaseModel):
             "steps": self.steps,
             # Finite rewards can still add up to an infinity, which JSON cannot hold.
             "mean_return": mean if mean is not None and abs(mean) < float("inf") else None,
-            "success_rate": self.success_rate,
+            "success_rate": (self.successes or 0) / judged if judged else None,
             "faults": dict(self.faults),
             "failed_episodes": self.failed_episodes,
         }
@@ -81,22 +72,15 @@ class Tally(Totals):
     cut_short: list[int] = Field(default_factory=list)
     videos: int = 0
     seconds: float = 0
-    # Of the latest run, since a resumed one may have other settings.
+    # Only the latest run's time, since a resumed run may have other settings.
     time: TimeSpent | None = None
     warnings: dict[str, str] = Field(default_factory=dict)
     tasks: dict[str, Totals] = Field(default_factory=dict)
     # Seconds and steps so far, at intervals that grow with the run.
     marks: list[tuple[float, int]] = Field(default_factory=list)
 
-    @property
-    def success_rate(self) -> float | None:
-        """Of the tasks that have a verdict."""
-        judged = [task for task in list(self.tasks.values()) if task.counts_for_success]
-        played = sum(task.played for task in judged) or self.played
-        return self.successes / played if self.successes is not None and played else None
-
     def without_episodes(self) -> Self:
-        """Only what cannot be counted again from a dataset's ledger."""
+        """A copy with only what cannot be counted again from a dataset's ledger."""
         tasks = {name: Totals(faults=task.faults) for name, task in self.tasks.items()}
         kept = self.model_dump(include={"faults", "seconds", "time", "warnings", "marks"})
         return type(self)(**kept, tasks=tasks)
@@ -111,7 +95,7 @@ class Tally(Totals):
             self.cut_short.append(entry.attempt)
 
     def count(self, entry: Entry, only_successes: bool) -> None:
-        """An attempt that has just been decided."""
+        """Add an attempt that has just been decided, and mark the progress if a mark is due."""
         self.add_entry(entry, only_successes)
         if self.seconds - (self.marks[-1][0] if self.marks else 0) > max(1, 2 * self.seconds / _MAX_MARKS):
             kept = self.marks if len(self.marks) < _MAX_MARKS else self.marks[1::2]
@@ -126,21 +110,15 @@ class Tally(Totals):
             self.warnings.setdefault(topic or warning, warning)
 
     def summary(self, dataset: str | None, keys: Mapping[str | None, str | None]) -> Summary:
-        """`keys` has each task's `env.success.key`."""
-        tasks = dict(self.tasks)
-        reporting = [name for name, task in tasks.items() if task.successes is not None]
-        for name in judged_by_others(
-            [name for name, task in tasks.items() if task.episodes], reporting, keys
-        ):
-            tasks[name] = tasks[name].model_copy(update={"successes": 0})
-        return self.model_copy(update={"tasks": tasks})._summary(dataset)
-
-    def _summary(self, dataset: str | None) -> Summary:
+        """The run's summary so far. `keys` has each task's `env.success.key`."""
+        tasks = dict(self.tasks)  # another thread may be adding to them
+        judged = {} if self.successes is None else _judged_episodes(tasks, keys)
+        all_judged = 0 if self.successes is None else sum(judged.values()) or self.played
         return Summary(
-            **self.figures(),
+            **self.figures(all_judged),
             steps_per_second=round(self.steps / self.seconds, 1) if self.seconds else 0.0,
             retries=self.retries,
-            tasks={name: self._task_summary(totals) for name, totals in list(self.tasks.items())},
+            tasks={name: TaskSummary(**task.figures(judged.get(name, 0))) for name, task in tasks.items()},
             time=self.time,
             videos=self.videos,
             warnings=[*self._findings(), *self.warnings.values()],
@@ -167,13 +145,16 @@ class Tally(Totals):
         if self.solved_at_reset:
             yield solved_at_reset_warning(self.solved_at_reset, self.played)
 
-    def _task_summary(self, task: Totals) -> TaskSummary:
-        figures = task.figures()
-        if self.successes is not None and task.played and task.counts_for_success:
-            figures["success_rate"] = (task.successes or 0) / task.played  # as it counts in the total
-        return TaskSummary(**figures)
-
     def _affected_by(self, task: str | None) -> list[Totals]:
         if task is not None and task not in self.tasks:
             self.tasks[task] = Totals()
         return [self] if task is None else [self, self.tasks[task]]
+
+
+def _judged_episodes(tasks: Mapping[str, Totals], keys: Mapping[str | None, str | None]) -> dict[str, int]:
+    """By task, the episodes that enter success rates. An episode cut short after its reset is a failure."""
+    reporting = [name for name, task in tasks.items() if task.successes is not None]
+    failed = judged_by_others([name for name, task in tasks.items() if task.episodes], reporting, keys)
+    # The env of a task that always faulted may have a verdict, so the task must not drop out.
+    broken = [name for name, task in tasks.items() if not task.finished]
+    return {name: tasks[name].played for name in (*reporting, *failed, *broken)}

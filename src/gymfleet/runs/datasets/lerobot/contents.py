@@ -17,7 +17,7 @@ class Contents:
     """Counts rows, tasks and tables. An entry's `at` is the number of its tables."""
 
     def __init__(self, spec: Spec, features: dict[str, Any], fps: float, entries: Iterable[Entry]) -> None:
-        self._spec, self._features, self.fps = spec, features, fps
+        self._spec, self._features, self._fps = spec, features, fps
         self.cameras = [name for name, feature in features.items() if feature["dtype"] == "video"]
         self.tables = 0
         self.tasks: dict[str, int] = {}
@@ -35,7 +35,8 @@ class Contents:
         return len(self.starts) - 1
 
     def add(self, entry: Entry) -> None:
-        if (text := self.task_of(entry)) not in self.tasks:
+        text = self.task_of(entry)
+        if text not in self.tasks:
             self.tasks[text] = len(self.tasks)
             self._first_episodes_of_tasks.append(self.episodes)
         if entry.score.fault:
@@ -72,7 +73,7 @@ class Contents:
             "chunks_size": FILES_A_CHUNK,
             "data_files_size_in_mb": 100,
             "video_files_size_in_mb": 200,
-            "fps": self.fps,
+            "fps": self._fps,
             "splits": {"train": f"0:{episodes}"},
             "data_path": f"{ROWS_FOLDER}/{TABLE_PATH}",
             "video_path": VIDEO_PATH if self.cameras else None,

@@ -1,6 +1,6 @@
 """The tables and the metadata of a LeRobot dataset, version 3.
 
-Its reader loads every table that it finds, so each is written whole, and only for episodes that have their
+LeRobot loads every table that it finds, so each is written whole, and only for episodes that have their
 index. Each commit adds one table of rows and one of episodes. The latter are joined at the end of a run,
 because LeRobot's merge loses track of several.
 """
@@ -87,11 +87,11 @@ class LerobotFiles(DatasetFiles):
         )
 
     def files_of(self, entry: Entry) -> Sequence[str]:
-        """Tables of episodes are checked together, since those that format 2 names may have been joined."""
+        """The entry's files but the table of episodes, which may have been joined and is checked apart."""
         return [name for name in entry.files if not name.startswith(EPISODES_FOLDER)]
 
     def require_unchanged(self, entries: Iterable[Entry]) -> None:
-        """Each of LeRobot's tools that work in place rewrites one of two files, in a layout of its own."""
+        """Check info.json and stats.json: each LeRobot tool that works in place rewrites one of them."""
         self._count(entries)
         for name in filter(self._data.exists, (_INFO, _STATS)):
             if not self._is_ours(name):
@@ -103,15 +103,14 @@ class LerobotFiles(DatasetFiles):
             raise OSError(f"a table in data/{EPISODES_FOLDER} is missing or damaged; restore it")
 
     def reopen(self, entries: Iterable[Entry]) -> None:
-        """The tables of a commit that a kill has cut short are deleted."""
+        """Measure the stored episodes, and delete the tables of a commit that a kill has cut short."""
         self._count(entries)
         self._totals = {name: FeatureStats() for name in self._head["features"]}
-        self._tasks_written, self._videos = 0, VideoOrder(self._data, self._cameras)
+        self._tasks_written = 0
+        self._videos = VideoOrder(self._data, self._cameras)
         folders = ROWS_FOLDER, EPISODES_FOLDER
         found = {name for folder in folders for name in self._data.sizes(folder)}
-        committed = {
-            table_name(folder, number) for folder in folders for number in range(self._contents.tables)
-        }
+        committed = {name for folder in folders for name in self._table_names(folder)}
         self._data.delete(filter(_TABLE.fullmatch, found - committed))
         if self._contents.tables and "seed" in next(self._episodes()).column_names:
             self._convert_format_2()
@@ -119,9 +118,9 @@ class LerobotFiles(DatasetFiles):
             self._measure_episodes(episodes)
             self._videos.latest = self._video_numbers(episodes, -1) if self._cameras else None
         self.flaw = None if self._videos_are_in_order() else _OUT_OF_ORDER
-        for number in range(self._contents.tables):
+        for name in self._table_names(ROWS_FOLDER):
             checkpoint()
-            for rows in tables.read_groups(self._data, table_name(ROWS_FOLDER, number)):
+            for rows in tables.read_groups(self._data, name):
                 self._measure_rows(rows)
 
     def add(self, entries: Sequence[Entry]) -> Sequence[Entry]:
@@ -137,11 +136,10 @@ class LerobotFiles(DatasetFiles):
         starts = np.array(self._contents.starts[first:])
         rows = self._rows_table(entries, [rows for rows, _, _ in payloads], starts)
         episodes = self._episodes_table(entries, payloads, starts, number)
-        if len(self._contents.tasks) > self._tasks_written:
-            tables.write_table(
-                self._data, "meta/tasks.parquet", [tables.tasks_table(list(self._contents.tasks))]
-            )
-            self._tasks_written = len(self._contents.tasks)
+        texts = list(self._contents.tasks)
+        if len(texts) > self._tasks_written:
+            tables.write_table(self._data, "meta/tasks.parquet", [tables.tasks_table(texts)])
+            self._tasks_written = len(texts)
         tables.write_table(self._data, table_name(ROWS_FOLDER, number), [rows])
         tables.write_table(self._data, table_name(EPISODES_FOLDER, number), [episodes])
         self._measure_episodes(episodes)
@@ -156,12 +154,9 @@ class LerobotFiles(DatasetFiles):
         self._write_head(about, episodes)
 
     def finish(self) -> None:
-        """Joins the tables of episodes into the first. A kill can only leave some listed twice."""
+        """Join the tables of episodes into the first. A kill can only leave some episodes listed twice."""
         if later := self._episode_tables()[1:]:
-            groups = (
-                tables.with_columns(it, tables.place_columns(EPISODES_FOLDER, 0, len(it)))
-                for it in self._episodes()
-            )
+            groups = (tables.placed(group, EPISODES_FOLDER, 0) for group in self._episodes())
             tables.write_table(self._data, _ALL_EPISODES, groups)
             self._data.delete(later)
 
@@ -171,21 +166,18 @@ class LerobotFiles(DatasetFiles):
 
     def _is_ours(self, name: str) -> bool:
         text = self._data.read(name)
+        if name == _INFO:
+            return self._contents.has_had(text)
         with contextlib.suppress(ValueError):
-            return (
-                self._contents.has_had(text)
-                if name == _INFO
-                else text == json.dumps(json.loads(text)).encode()
-            )
+            return text == json.dumps(json.loads(text)).encode()
         return False
+
+    def _table_names(self, folder: str) -> list[str]:
+        return [table_name(folder, number) for number in range(self._contents.tables)]
 
     def _episode_tables(self) -> list[str]:
         found = self._data.sizes(EPISODES_FOLDER)
-        return [
-            name
-            for number in range(self._contents.tables)
-            if (name := table_name(EPISODES_FOLDER, number)) in found
-        ]
+        return [name for name in self._table_names(EPISODES_FOLDER) if name in found]
 
     def _episodes(self, columns: list[str] | None = None) -> Iterator[Any]:
         """The committed episodes, in groups, and each once although a kill has interrupted `finish`."""
@@ -201,22 +193,22 @@ class LerobotFiles(DatasetFiles):
         return episodes[f"{place}/chunk_index"][row].as_py(), episodes[f"{place}/file_index"][row].as_py()
 
     def _videos_are_in_order(self) -> bool:
-        """Only format 2 let episodes that ran at once share a video."""
+        """Whether the videos follow the episodes. Only format 2 let episodes that ran at once share one."""
         columns = [f"videos/{camera}/{key}" for camera in self._cameras[:1] for key in _VIDEO_COLUMNS]
         groups = (it.select(columns).to_pydict() for it in self._episodes(["episode_index", *columns]))
         places = (place for group in groups for place in zip(*group.values(), strict=True))
         return all(earlier <= later for earlier, later in itertools.pairwise(places))
 
     def _convert_format_2(self) -> None:
-        """Gives the episodes LeRobot's columns. They are joined first, since all tables must be alike."""
+        """Give the episodes LeRobot's columns. Their tables are joined first, since all must be alike."""
         self.finish()
         if self._cameras:
             self._videos.copy(self._video_numbers(next(self._episodes()), 0), (0, 0))
         groups = (group.drop_columns(["seed", "faulted"]) for group in self._episodes())
-        converted = (
-            tables.with_counter_stats(group, self._contents.tasks, self._head["fps"]) for group in groups
-        )
-        tables.write_table(self._data, _ALL_EPISODES, converted)
+        tables.write_table(self._data, _ALL_EPISODES, map(self._with_counter_stats, groups))
+
+    def _with_counter_stats(self, episodes: Any) -> Any:
+        return tables.with_counter_stats(episodes, self._contents.tasks, self._head["fps"])
 
     def _rows_table(self, entries: Sequence[Entry], rows: list[Any], starts: Any) -> Any:
         columns = {
@@ -225,16 +217,14 @@ class LerobotFiles(DatasetFiles):
         index, lengths = np.arange(starts[0], starts[-1]), np.diff(starts)
         frames = index - np.repeat(starts[:-1], lengths)
         tasks = [self._contents.tasks[self._contents.task_of(entry)] for entry in entries]
-        return pa.table(
-            columns
-            | {
-                "timestamp": (frames / self._head["fps"]).astype(np.float32),
-                "frame_index": frames,
-                "episode_index": np.repeat([entry.position or 0 for entry in entries], lengths),
-                "index": index,
-                "task_index": np.repeat(tasks, lengths),
-            }
-        )
+        counters = {
+            "timestamp": (frames / self._head["fps"]).astype(np.float32),
+            "frame_index": frames,
+            "episode_index": np.repeat([entry.position or 0 for entry in entries], lengths),
+            "index": index,
+            "task_index": np.repeat(tasks, lengths),
+        }
+        return pa.table(columns | counters)
 
     def _episodes_table(self, entries: Sequence[Entry], payloads: list[Any], starts: Any, number: int) -> Any:
         lengths = np.diff(starts)
@@ -246,28 +236,28 @@ class LerobotFiles(DatasetFiles):
             "dataset_to_index": starts[1:],
         }
         for key, value in tables.numbers_of(number).items():
-            columns[f"{ROWS_FOLDER}/{key}"] = columns[f"{EPISODES_FOLDER}/{key}"] = np.full(
-                len(entries), value
-            )
+            for folder in ROWS_FOLDER, EPISODES_FOLDER:
+                columns[f"{folder}/{key}"] = np.full(len(entries), value)
         for name in self._cameras:
             for at, key in enumerate(_VIDEO_COLUMNS):
                 columns[f"videos/{name}/{key}"] = [places[name][at] for _, _, places in payloads]
         for name in filter(payloads[0][1].__contains__, self._head["features"]):
             stats = np.stack([stats[name] for _, stats, _ in payloads])
             columns |= tables.stats_columns(name, self._shaped(name, stats), lengths)
-        return tables.with_counter_stats(pa.table(columns), self._contents.tasks, self._head["fps"])
+        return self._with_counter_stats(pa.table(columns))
 
-    def _has_finished(self, table: Any) -> Any:
+    def _is_uncut(self, table: Any) -> Any:
+        """For each row, whether its episode came to its end. Statistics leave the others out."""
         return ~np.isin(table["episode_index"].to_numpy(), self._contents.cut_short)
 
     def _measure_episodes(self, episodes: Any) -> None:
-        whole, lengths = self._has_finished(episodes), episodes["length"].to_numpy()
+        whole, lengths = self._is_uncut(episodes), episodes["length"].to_numpy()
         for name, totals in self._totals.items():
             stats = np.stack([tables.as_array(episodes[f"stats/{name}/{key}"]) for key in NAMES], axis=1)
             totals.add_episodes(stats[whole], lengths[whole])
 
     def _measure_rows(self, rows: Any) -> None:
-        whole, indices = self._has_finished(rows), rows["index"].to_numpy()
+        whole, indices = self._is_uncut(rows), rows["index"].to_numpy()
         for name in rows.column_names:
             self._totals[name].add_rows(tables.as_array(rows[name])[whole], indices[whole])
 
@@ -276,7 +266,7 @@ class LerobotFiles(DatasetFiles):
         return figures | {"count": [totals.count]}
 
     def _shaped(self, name: str, values: Any) -> Any:
-        """An image's statistics are shaped to broadcast over its height and width."""
+        """Shape an image's statistics to broadcast over its height and width."""
         return values[..., None, None] if name in self._cameras else values
 
     def _write_head(self, about: dict[str, Any], episodes: int) -> None:

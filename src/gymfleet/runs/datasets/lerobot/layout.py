@@ -2,11 +2,13 @@
 
 import math
 import numbers
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gymnasium import spaces
 
+from gymfleet.episodes.batches import ARRAY_SPACES
 from gymfleet.episodes.leaves import Keys, leaves
 from gymfleet.errors import UsageError
 from gymfleet.runs.datasets.formats import Warn
@@ -20,7 +22,6 @@ from gymfleet.wire.spaces import Space, restore_space
 STATE, ACTION, _IMAGES = "observation.state", "action", "observation.images."
 OUTCOMES = {"next.reward": "float32", "next.done": "bool", "next.truncated": "bool", "next.success": "bool"}
 _COUNTERS = dict.fromkeys(("frame_index", "episode_index", "index", "task_index"), "int64")
-_NUMBERS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _FEATURES_FIELD = "spec.output.lerobot.features"
 _FPS_FIELD = "spec.output.lerobot.fps"
 _LEAST_FPS, _USUAL_FPS, _MOST_FPS = 1, 30, 1000
@@ -39,7 +40,7 @@ class Camera:
     channels: int | None
     height: int
     width: int
-    # What white is in its values.
+    # The value that stands for white.
     white: float
 
     @property
@@ -48,13 +49,13 @@ class Camera:
 
     @property
     def pixel_format(self) -> str:
-        """The usual one halves each side for colour, so it needs even sides."""
+        """The video's format. The usual yuv420p halves each side for colour, so it needs even sides."""
         return "yuv444p" if self.height % 2 or self.width % 2 else "yuv420p"
 
 
 @dataclass(frozen=True)
 class Layout:
-    """By a feature's name: its camera, or the leaves that it joins."""
+    """The source of each feature, by its name: a camera, or the leaves that the feature joins."""
 
     fps: float
     cameras: dict[str, Camera]
@@ -65,12 +66,12 @@ class Layout:
 def layout_for(
     description: Description | Built, spec: Spec, warn: Warn, stored_fps: float | None = None
 ) -> tuple[Layout, dict[str, Any]]:
-    """Also returns the `features` of info.json. Raises UsageError for what the format cannot hold."""
+    """Return the layout and the `features` of info.json. Raise UsageError for what LeRobot cannot hold."""
     settings = spec.results.lerobot or Lerobot()
     space, actions = restore_space(description.observation_space), restore_space(description.action_space)
     cameras, joined = _assign(space, settings.features or {}, spec.rendering.observe, warn)
     moves = dict(leaves(actions))
-    if not all(isinstance(leaf, _NUMBERS) for leaf in moves.values()):
+    if not all(isinstance(leaf, ARRAY_SPACES) for leaf in moves.values()):
         raise UsageError(
             f"LeRobot cannot store actions of {actions!s:.200}; convert them with a wrapper", "spec.env"
         )
@@ -86,9 +87,8 @@ def layout_for(
     }
     features[ACTION] = _feature(moves, ACTION, layout.action_dtype)
     scalars = OUTCOMES | {"timestamp": "float32"} | _COUNTERS
-    return layout, features | {
-        name: {"dtype": it, "shape": [1], "names": None} for name, it in scalars.items()
-    }
+    features |= {name: {"dtype": it, "shape": [1], "names": None} for name, it in scalars.items()}
+    return layout, features
 
 
 def _assign(
@@ -99,12 +99,11 @@ def _assign(
     labels = {keys: _label(keys, "pixels" if keys in pictures else "state") for keys in found}
     cameras, joined, named = dict[str, Camera](), dict[str, list[Keys]](), set[Keys]()
     for name, wanted in given.items():
-        own = [
-            keys for key in ([wanted] if isinstance(wanted, str) else wanted) for keys in _under(key, labels)
-        ]
+        wanted = [wanted] if isinstance(wanted, str) else wanted
+        own = [keys for key in wanted for keys in _under(key, labels)]
         named.update(own)
         if not name.startswith("observation.image"):
-            if others := [labels[keys] for keys in own if not isinstance(found[keys], _NUMBERS)]:
+            if others := [labels[keys] for keys in own if not isinstance(found[keys], ARRAY_SPACES)]:
                 raise UsageError(f"{name} needs numbers, and {others[0]} holds none", _FEATURES_FIELD)
             if images := [labels[keys] for keys in own if keys in pictures and pictures[keys].is_large]:
                 warn(f"{name} holds the image {images[0]} as numbers; for a video, call it {_IMAGES}NAME")
@@ -116,7 +115,8 @@ def _assign(
             raise UsageError(
                 f"{name} needs one image, of 1 or 3 channels, and gets {shapes:.300}", _FEATURES_FIELD
             )
-    seen, left_out = {camera.path for camera in own_cameras(space)} | {()}, []
+    seen = {camera.path for camera in own_cameras(space)} | {()}
+    left_out = []
     for keys in (keys for keys in found if keys not in named):
         is_rendered = observe == "pixels" or (observe == "both" and keys[:1] == ("pixels",))
         camera = pictures.get(keys)
@@ -124,7 +124,7 @@ def _assign(
             name = _IMAGES + _file_name(labels[keys].removeprefix("pixels."))
             if cameras.setdefault(name, camera) is not camera:
                 raise UsageError(f"two images would be {name}; name {labels[keys]} here", _FEATURES_FIELD)
-        elif STATE in given or not isinstance(found[keys], _NUMBERS):
+        elif STATE in given or not isinstance(found[keys], ARRAY_SPACES):
             left_out.append(labels[keys])
         elif _count(found[keys]) > _MOST_NUMBERS:
             raise UsageError(
@@ -221,7 +221,7 @@ def _video_feature(camera: Camera, fps: float) -> dict[str, Any]:
 
 
 def whole_if_exact(rate: float) -> float:
-    """LeRobot's tools expect a whole rate to be an integer."""
+    """A whole rate as an integer, which LeRobot's tools expect."""
     return int(rate) if rate == int(rate) else rate
 
 
@@ -234,5 +234,5 @@ def _label(keys: Keys, bare: str) -> str:
 
 
 def _file_name(label: str) -> str:
-    """A feature's name is also that of a folder."""
-    return "".join(it if it.isascii() and (it.isalnum() or it in "_-.") else "_" for it in label)[:100]
+    """The label in characters that are safe in a path, since a video's feature names its folder."""
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", label)[:100]

@@ -1,12 +1,12 @@
 """Episodes for a LeRobot dataset, as a worker encodes them.
 
-It writes the videos. The rows go to the driver, since each needs its index in the whole dataset.
+The worker writes the videos. The rows go to the driver, since each needs its index in the whole dataset.
 """
 
-import itertools
+import functools
 import secrets
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import IO, Any
@@ -51,7 +51,8 @@ class Frames:
     """One camera's frames in one episode, as a video of their own."""
 
     def __init__(self, camera: Camera, space: Space, fps: float) -> None:
-        self._camera, self._space, self.count = camera, space, 0
+        self._camera, self._space = camera, space
+        self.count = 0
         self.file = tempfile.SpooledTemporaryFile(_STREAM_MEMORY)  # noqa: SIM115
         self._video: Any = av.open(self.file, "w", format="mp4")
         self._stream = self._video.add_stream("libx264", Fraction(fps).limit_denominator(1000), _X264)
@@ -85,13 +86,14 @@ class _JoinedVideo:
 
     def __init__(self, fps: float, decode_lead: int) -> None:
         self._decode_lead = decode_lead
-        self.file, self.frames = tempfile.SpooledTemporaryFile(_STREAM_MEMORY), 0  # noqa: SIM115
+        self.frames = 0
+        self.file = tempfile.SpooledTemporaryFile(_STREAM_MEMORY)  # noqa: SIM115
         self._video: Any = av.open(self.file, "w", format="mp4")
         self._frame_time = 1 / Fraction(fps).limit_denominator(1000)
         self._stream: Any = None
 
     def add(self, frames: Frames) -> list[float]:
-        """Returns when they begin and end."""
+        """Append an episode's frames, and return the seconds at which they begin and end."""
         start = self.frames
         frames.file.seek(0)
         with frames.file, av.open(frames.file, "r", format="mp4") as video:
@@ -112,32 +114,31 @@ class _JoinedVideo:
 
 @dataclass(frozen=True)
 class LerobotEncoder:
-    """An episode of T steps has T rows: its last observation is not kept."""
+    """Encodes an episode of T steps as T rows, so its last observation is not kept."""
 
     layout: Layout
     # How many frames before it is shown a frame is decoded.
     decode_lead: int
 
-    def streams(self, spaces: Spaces) -> dict[Keys, Frames]:
-        found, fps = dict(leaves(spaces[0])), self.layout.fps
-        return {it.keys: Frames(it, found[it.keys], fps) for it in self.layout.cameras.values()}
-
-    def has_streams(self, spaces: Spaces) -> bool:
-        return bool(self.layout.cameras)
+    def stream_makers(self, observation_space: Space) -> dict[Keys, Callable[[], Frames]]:
+        found, fps = dict(leaves(observation_space)), self.layout.fps
+        return {
+            it.keys: functools.partial(Frames, it, found[it.keys], fps) for it in self.layout.cameras.values()
+        }
 
     def new_part(self, first: int, spaces: Spaces) -> "LerobotPart":
         return LerobotPart(self.layout, self.decode_lead, spaces)
 
 
 class LerobotPart:
-    """An entry's payload has its rows, its statistics, and its place in each camera's video.
+    """Episodes for LeRobot. An entry's payload has its rows, its statistics, and its places in the videos.
 
     Episodes share a video only if no other can come between them, for the reason that `VideoOrder` gives.
     """
 
     def __init__(self, layout: Layout, decode_lead: int, spaces: Spaces) -> None:
-        self._decode_lead = decode_lead
-        self._layout, self._observed, self._moves = layout, dict(leaves(spaces[0])), dict(leaves(spaces[1]))
+        self._layout, self._decode_lead = layout, decode_lead
+        self._observed, self._moves = (dict(leaves(space)) for space in spaces)
         # By attempt: the rows, the statistics, and each camera's frames.
         self._episodes: dict[int, tuple[dict[str, Any], dict[str, Any], dict[str, Frames]]] = {}
         self.size = 0
@@ -153,10 +154,10 @@ class LerobotPart:
         self.size += sum(array.nbytes for array in (*rows.values(), *stats.values()))
         self._episodes[episode.index] = rows, stats, filmed
 
-    def finish(self, unkept: Collection[int]) -> tuple[dict[str, IO[bytes]], Shares]:
+    def finish(self, ended: Collection[int]) -> tuple[dict[str, IO[bytes]], Shares]:
         files: dict[str, IO[bytes]] = {}
         shares: Shares = {}
-        for attempts in _unbroken_runs(self._episodes, unkept):
+        for attempts in _unbroken_runs(self._episodes, ended):
             # Another try of the same attempt must not get the same number, and the driver gives out 0.
             chunk = attempts[0] // FILES_A_CHUNK
             number = (attempts[0] + 1) * _RANDOM_PART + secrets.randbelow(_RANDOM_PART)
@@ -173,30 +174,26 @@ class LerobotPart:
 
     def _rows(self, episode: Recording) -> dict[str, Any]:
         steps = len(episode.rewards)
-        observations, last = episode.observations[:steps], np.arange(steps) == steps - 1
-        rows = {
-            name: _joined(
-                observations, {keys: self._observed[keys] for keys in own}, "observation", "float32"
-            )
-            for name, own in self._layout.joined.items()
-        }
+        last = np.arange(steps) == steps - 1
+        rows = {}
+        for name, joined in self._layout.joined.items():
+            own = {keys: self._observed[keys] for keys in joined}
+            rows[name] = _joined(episode.observations[:steps], own, "observation", "float32")
         rows[ACTION] = _joined(episode.actions, self._moves, "action", self._layout.action_dtype)
         outcomes = {
             "next.reward": np.array(episode.rewards, np.float32),
             "next.done": last,
             "next.truncated": last & episode.truncated,
-            "next.success": np.array(
-                success_flags(itertools.islice(episode.infos, 1, None), episode.success_rule), bool
-            ),
+            "next.success": np.array(success_flags(episode.infos[1:], episode.success_rule), bool),
         }
         return rows | {name: column[:, None] for name, column in outcomes.items()}
 
 
-def _unbroken_runs(attempts: Iterable[int], unkept: Collection[int]) -> list[list[int]]:
-    """The attempts in order, split wherever one that may be kept elsewhere lies between two."""
+def _unbroken_runs(attempts: Iterable[int], ended: Collection[int]) -> list[list[int]]:
+    """The attempts in order, split wherever one that has not ended here lies between two."""
     runs: list[list[int]] = []
     for attempt in sorted(attempts):
-        if runs and all(between in unkept for between in range(runs[-1][-1] + 1, attempt)):
+        if runs and all(between in ended for between in range(runs[-1][-1] + 1, attempt)):
             runs[-1].append(attempt)
         else:
             runs.append([attempt])

@@ -11,7 +11,7 @@ _MOST_ROWS, _MOST_NUMBERS = 2**15, 2**22
 
 
 def of_rows(rows: Any) -> Any:
-    """For one episode."""
+    """The array of statistics of one episode's rows."""
     rows = rows.astype(np.float64)
     return np.vstack(
         [rows.min(0), rows.max(0), rows.mean(0), rows.std(0), np.quantile(rows, _QUANTILES, axis=0)]
@@ -27,7 +27,7 @@ def of_ramps(firsts: Any, lengths: Any, step: float) -> Any:
 
 
 def of_histograms(histograms: Any) -> Any:
-    """For one episode's frames, from each channel's counts of 0 to 255. The results are from 0 to 1."""
+    """The array of statistics, from 0 to 1, of one episode's frames, from each channel's 256 counts."""
     levels, shares = np.arange(256) / 255, histograms / histograms.sum(1, keepdims=True)
     mean, below = shares @ levels, shares.cumsum(1)
     std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(1))
@@ -47,10 +47,11 @@ class FeatureStats:
         self._stats: Any = None
         self._sample: Any = None
         # A row is in the sample if its draw is below the limit.
-        self._draws, self._limit = np.zeros(0, np.uint64), 2**32
+        self._draws = np.zeros(0, np.uint64)
+        self._limit = 2**32
 
     def add_episodes(self, stats: Any, counts: Any) -> None:
-        """`stats` has an array of statistics for each."""
+        """Merge in episodes, each with its array of statistics and its number of rows."""
         if self.count:
             stats, counts = np.concatenate([[self._stats], stats]), np.append(self.count, counts)
         if not len(counts):
@@ -63,14 +64,14 @@ class FeatureStats:
         self.count = int(counts.sum())
 
     def add_rows(self, rows: Any, indices: Any) -> None:
-        """The sample depends only on the rows' indices in the dataset, so a resumed run gets the same."""
+        """Sample rows by their indices in the dataset alone, so that a resumed run gets the same sample."""
         # Multiples of the golden ratio spread evenly, whatever the length of episodes.
-        draws = np.append(
-            self._draws, indices.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
-        )
+        scattered = indices.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
+        draws = np.append(self._draws, scattered)
         rows = rows if self._sample is None else np.concatenate([self._sample, rows])
-        while (chosen := draws < self._limit).sum() > min(_MOST_ROWS, _MOST_NUMBERS // rows.shape[1] + 1):
+        while (draws < self._limit).sum() > min(_MOST_ROWS, _MOST_NUMBERS // rows.shape[1] + 1):
             self._limit //= 2
+        chosen = draws < self._limit
         self._sample, self._draws = rows[chosen], draws[chosen]
 
     def by_name(self) -> dict[str, Any]:
@@ -79,7 +80,6 @@ class FeatureStats:
             # Sorting is several times quicker than np.quantile, and this runs at every commit.
             columns = np.sort(self._sample.T.astype(np.float32, order="C"))
             ranks = np.arange(len(self._sample), dtype=float)
-            stats[4:] = np.transpose(
-                [np.interp(np.multiply(_QUANTILES, ranks[-1]), ranks, it) for it in columns]
-            )
+            wanted = np.multiply(_QUANTILES, ranks[-1])
+            stats[4:] = np.transpose([np.interp(wanted, ranks, column) for column in columns])
         return dict(zip(NAMES, stats, strict=True))

@@ -40,14 +40,15 @@ def tasks_table(texts: Sequence[str]) -> Any:
     return table.replace_schema_metadata({"pandas": json.dumps(_TEXT_AS_INDEX)})
 
 
-def with_columns(table: Any, columns: Mapping[str, Any]) -> Any:
+def _with_columns(table: Any, columns: Mapping[str, Any]) -> Any:
     """The table with those columns added or replaced."""
     return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | dict(columns))
 
 
-def place_columns(folder: str, table: int, count: int) -> dict[str, Any]:
-    """The columns which say that `count` episodes are in that table of the folder."""
-    return {f"{folder}/{key}": np.full(count, number) for key, number in numbers_of(table).items()}
+def placed(episodes: Any, folder: str, table: int) -> Any:
+    """The episodes with the columns which say that they are in that table of the folder."""
+    place = {f"{folder}/{key}": np.full(len(episodes), number) for key, number in numbers_of(table).items()}
+    return _with_columns(episodes, place)
 
 
 def stats_columns(name: str, stats: Any, lengths: Any) -> dict[str, Any]:
@@ -57,7 +58,7 @@ def stats_columns(name: str, stats: Any, lengths: Any) -> dict[str, Any]:
 
 
 def with_counter_stats(episodes: Any, tasks: Mapping[str, int], fps: float) -> Any:
-    """Adds the statistics of the features that LeRobot itself gives every row."""
+    """The episodes with the statistics of the features that LeRobot itself gives every row."""
     lengths = episodes["length"].to_numpy()
     ramps = {
         "timestamp": (np.zeros(len(lengths)), 1 / fps),
@@ -69,11 +70,11 @@ def with_counter_stats(episodes: Any, tasks: Mapping[str, int], fps: float) -> A
     columns: dict[str, Any] = {}
     for name, (firsts, step) in ramps.items():
         columns |= stats_columns(name, of_ramps(firsts, lengths, step), lengths)
-    return with_columns(episodes, columns)
+    return _with_columns(episodes, columns)
 
 
 def feature_column(rows: Any) -> Any:
-    """LeRobot stores a feature of one number as that number."""
+    """A feature's rows as a column. LeRobot stores a feature of one number as that number."""
     flat = pa.array(rows.ravel())
     return flat if rows.shape[1] == 1 else pa.FixedSizeListArray.from_arrays(flat, rows.shape[1])
 
@@ -97,7 +98,7 @@ def read_groups(store: Store, name: str, columns: list[str] | None = None) -> It
 
 
 def write_table(store: Store, name: str, groups: Iterable[Any]) -> None:
-    """The groups may come from the file that they replace."""
+    """Write a table by row groups, which may come from the file that they replace."""
     groups = iter(groups)
     first = next(groups)
     with store.writing(name) as file, pq.ParquetWriter(file, first.schema) as writer:

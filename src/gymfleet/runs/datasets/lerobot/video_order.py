@@ -26,7 +26,7 @@ class VideoOrder:
         self._end = 0.0
 
     def place(self, places: Mapping[str, list[Any]]) -> list[str]:
-        """Corrects the numbers in the next episode's places, and returns the names of its videos."""
+        """Correct the numbers in the next episode's places, and return the names of its videos."""
         if not places:
             return []
         chunk, file, start, end = places[self._cameras[0]]

@@ -37,7 +37,7 @@ from gymfleet.wire.spaces import restore_space
 
 _INDEX = "main_data.hdf5"
 _SPACES = ("observation_space", "action_space")
-# The first whose layout this is. A Minari refuses a dataset that names a later one than itself.
+# The first Minari with this layout. Minari refuses a dataset that names a later version than its own.
 _MINARI_VERSION = "0.5.4"
 
 
@@ -56,14 +56,15 @@ class MinariFiles(DatasetFiles):
 
     def encoder(self, description: Description | Built, warn: Warn) -> Encoder:
         require_storable(description)
-        for key in _SPACES if self._metadata else ():
+        for key in _SPACES:
             now = restore_space(getattr(description, key))
             if self._metadata and _comparable(serialize_space(now)) != _comparable(self._metadata[key]):
                 raise UsageError(
                     f"cannot resume {self._folder}: the env's {key.replace('_', ' ')} is now {now!s:.200}, "
-                    "and its episodes have another; choose a new folder"
+                    "which differs from that of the stored episodes; choose a new folder"
                 )
-        if (place := self._place_under_root()) and not _is_id(place):
+        place = self._place_under_root()
+        if place and not _is_id(place):
             warn(f"`minari list` needs a folder whose name ends in a version, such as {place}-v0")
         return MinariEncoder()
 
@@ -92,7 +93,7 @@ class MinariFiles(DatasetFiles):
             return [at_step(actions, step) for step in range(entry.score.length)]
 
     def reopen(self, entries: Iterable[Entry]) -> None:
-        # In memory, because HDF5 can crash when a write to a full disk fails.
+        # The index is built in memory, because HDF5 can crash when a write to a full disk fails.
         self._links = h5py.File(
             secrets.token_hex(8), "w", driver="core", backing_store=False, block_size=2**20, track_order=True
         )
@@ -110,18 +111,16 @@ class MinariFiles(DatasetFiles):
         self._write_metadata(about, episodes, steps)
 
     def _link(self, entry: Entry) -> None:
-        """An episode of which the driver knows more than its worker did gets a group here, to say that."""
+        """Link an episode into the index. If its part's attributes are out of date, it gets a group here."""
         assert entry.position is not None
-        name, there, score, [part] = (
-            group_name(entry.position),
-            group_name(entry.at or 0),
-            entry.score,
-            entry.files,
-        )
+        name, there = group_name(entry.position), group_name(entry.at or 0)
+        score = entry.score
+        [part] = entry.files
         self._bytes += entry.size
         if self._links.id.links.exists(name.encode()):
             del self._links[name]
-        if entry.at == entry.position and self._job.spec.env.can.seeds_episodes and not _was_disturbed(entry):
+        was_disturbed = score.retries or score.fault or score.code
+        if entry.at == entry.position and self._job.spec.env.can.seeds_episodes and not was_disturbed:
             self._links.id.links.create_external(name.encode(), part.encode(), there.encode())
             return
         group = self._links.create_group(name)
@@ -137,34 +136,25 @@ class MinariFiles(DatasetFiles):
 
     def _write_metadata(self, about: dict[str, Any], episodes: int, steps: int) -> None:
         assert self._metadata
-        if _is_id(place := self._place_under_root()):
+        place = self._place_under_root()
+        if _is_id(place):
             self._metadata["dataset_id"] = place
-        totals = {
-            "total_episodes": episodes,
-            "total_steps": steps,
-            "dataset_size": round(self._bytes / 1e6, 1),
-        }
-        # An image's space lists the bounds of every pixel, which take long to encode.
-        changing = totals | {"gymfleet": about}
-        self._fixed = (
-            self._fixed
-            or json.dumps({k: it for k, it in self._metadata.items() if k not in changing}).encode()
-        )
+        size = round(self._bytes / 1e6, 1)
+        changing = {"total_episodes": episodes, "total_steps": steps, "dataset_size": size, "gymfleet": about}
+        if not self._fixed:  # an image's space lists the bounds of every pixel, which take long to encode
+            self._fixed = json.dumps(
+                {k: it for k, it in self._metadata.items() if k not in changing}
+            ).encode()
         with self._data.writing(self.HEAD) as file:
             file.writelines([memoryview(self._fixed)[:-1], b", ", json.dumps(changing).encode()[1:]])
 
     def _place_under_root(self) -> str:
-        """Minari lists a dataset only if this is its id."""
-        root = Path(
-            os.environ.get("MINARI_DATASETS_PATH") or os.path.expanduser("~/.minari/datasets")
-        ).resolve()
+        """The folder's path below Minari's root, or "". Minari lists a dataset only if that is its id."""
+        setting = os.environ.get("MINARI_DATASETS_PATH") or os.path.expanduser("~/.minari/datasets")
+        root = Path(setting).resolve()
         if isinstance(self._folder, Disk) and (path := self._folder.path.resolve()).is_relative_to(root):
             return path.relative_to(root).as_posix()
         return ""
-
-
-def _was_disturbed(entry: Entry) -> bool:
-    return bool(entry.score.retries or entry.score.fault or entry.score.code)
 
 
 def _is_id(name: str) -> bool:
@@ -173,7 +163,7 @@ def _is_id(name: str) -> bool:
 
 
 def _comparable(serialized: Any) -> Any:
-    """Minari writes a Text's characters in the order of a set."""
+    """A serialized space with each Text's characters sorted, since Minari writes them in a set's order."""
 
     def in_order(fields: dict[str, Any]) -> dict[str, Any]:
         return fields | ({"charset": sorted(fields["charset"])} if fields.get("type") == "Text" else {})

@@ -17,10 +17,10 @@ from gymfleet.storage.store import Store
 
 
 def entries_of_parts(data: Store, count: int, env: Env) -> Iterator[Entry]:
-    """One for each of `count` episodes. That of a lost episode names a file that is not there."""
+    """Yield an entry for each of `count` episodes. A lost episode's entry names a file that is not there."""
     position = 0
     names = filter(re.compile(r"\d{10}\.hdf5").fullmatch, data.entries(PARTS_FOLDER))
-    # One that begins at `count` was written just before a kill, and never counted.
+    # A part that begins at `count` was written just before a kill, and never counted.
     for name in sorted(name for name in names if int(name[:10]) < count):
         checkpoint()
         for entry in _entries_in(data, f"{PARTS_FOLDER}/{name}", env) if int(name[:10]) >= position else ():
@@ -48,12 +48,11 @@ def _entries_in(data: Store, name: str, env: Env) -> list[Entry]:
 
 
 def _entry(group: Any, env: Env) -> Entry:
-    about, rewards = group.attrs, group["rewards"][()]
+    about = group.attrs
+    rewards = group["rewards"][()]
     index, task, fault = int(about["id"]), about.get("task"), about.get("fault")
     key, when = env.success_rules.get(task, (None, None))
     infos = _infos_in(group["infos"], [key] if key else list(USUAL_KEYS), len(rewards) + 1)
-    watch = SuccessWatch((key, when), infos[0])
-    watch.add(infos[1:])
     score = Score(
         task,
         index // (len(env.tasks) or 1),
@@ -61,7 +60,7 @@ def _entry(group: Any, env: Env) -> Entry:
         len(rewards),
         float(rewards.sum()),
         None,
-        *watch.verdicts(bool(fault)),
+        *SuccessWatch((key, when), infos).verdicts(bool(fault)),
         start=_start_of(group),
         retries=int(about.get("retries", 0)),
         fault=fault,
@@ -72,7 +71,7 @@ def _entry(group: Any, env: Env) -> Entry:
 
 
 def _start_of(group: Any) -> str | None:
-    """None for an episode whose reset faulted, which has no observation."""
+    """The digest of the first observation, or None if the episode's reset faulted."""
     with contextlib.suppress(IndexError):
         return digest_of(at_step(group["observations"], 0))
     return None

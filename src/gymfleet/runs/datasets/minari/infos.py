@@ -16,7 +16,7 @@ NOT_IN_HDF5_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
 
 def infos_and_extras(episode: Recording, warn: Warn) -> dict[str, Any]:
-    """Minari reads nothing else, so the policy's extras go among the infos. An env's own key moves aside."""
+    """The infos' columns. Minari reads nothing else, so extras go there, and an env's `extras` move aside."""
     columns, joined = tabulate(episode.infos, warn), episode.joined_extras()
     if not joined:
         return columns
@@ -26,14 +26,14 @@ def infos_and_extras(episode: Recording, warn: Warn) -> dict[str, Any]:
 
 
 def _with_names(extras: Any) -> Any:
-    """The parts of a tuple are named as Minari names them in a space."""
+    """The extras with each tuple as a dict, whose keys are those that Minari gives a Tuple's parts."""
     if isinstance(extras, tuple):
         extras = {f"_index_{position}": part for position, part in enumerate(extras)}
     return {key: _with_names(part) for key, part in extras.items()} if isinstance(extras, dict) else extras
 
 
 def tabulate(infos: Sequence[dict[Any, Any]], warn: Warn, parent: str = "info") -> dict[str, Any]:
-    """A key that is missing or None at some steps gets a mask under `_key`, as in Gymnasium's vector envs."""
+    """Make a column of each key. One that some steps lack gets a mask, `_key`, as in Gymnasium."""
     names = {key: _name(key) for info in infos for key in info}
     taken = set(names.values())
     table: dict[str, Any] = {}
@@ -49,7 +49,7 @@ def tabulate(infos: Sequence[dict[Any, Any]], warn: Warn, parent: str = "info") 
 
 
 def _name(key: Any) -> str:
-    """In HDF5 a name cannot hold "/" or NUL, or be "." or empty."""
+    """The key as an HDF5 name, which cannot hold "/" or NUL, or be "." or empty."""
     name = str(key).encode(errors="backslashreplace").decode().replace("/", "%2F").replace("\0", "%00")
     return {"": "%", ".": "%2E"}.get(name, name)
 

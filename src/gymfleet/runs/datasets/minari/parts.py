@@ -1,9 +1,10 @@
 """Episodes in Minari's HDF5 layout, as a worker encodes them."""
 
+import functools
 import math
 import secrets
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import IO, Any
 
 import h5py
@@ -11,8 +12,8 @@ import numpy as np
 from gymnasium import spaces
 from isal import isal_zlib
 
-from gymfleet.episodes.batches import stack
-from gymfleet.episodes.leaves import Keys, leaves, name_of, parts_of
+from gymfleet.episodes.batches import ARRAY_SPACES, stack
+from gymfleet.episodes.leaves import CONTAINER_SPACES, Keys, leaves, name_of, parts_of
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import UsageError
 from gymfleet.runs.datasets.formats import Shares, Spaces, Warn
@@ -25,10 +26,11 @@ PARTS_FOLDER = "parts"
 EPISODE_KEYS = ("observations", "actions", "rewards", "terminations", "truncations", "infos")
 # What h5py raises for a damaged file.
 DAMAGE = (OSError, KeyError, ValueError, RuntimeError)
-# Of one step's value, and of a whole episode's.
+# A leaf is streamed from this size of one step's value, and else compressed from that size of an episode's.
 _STREAM_FROM_BYTES, _COMPRESS_FROM_BYTES = 4 * 1024, 64 * 1024
 _STREAM_MEMORY = 2**19
-_STORABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text)
+_GZIP = {"compression": "gzip", "compression_opts": 1}
+_STORABLE = (*ARRAY_SPACES, *CONTAINER_SPACES, spaces.Text)
 
 
 class Chunks:
@@ -50,33 +52,24 @@ class Chunks:
     def move_to(self, group: Any, name: str) -> None:
         shape = self._space.shape or ()
         dtype = np.result_type(*{dtype for _, dtype in self._chunks})
-        stored = group.create_dataset(
-            name,
-            (len(self._chunks), *shape),
-            dtype,
-            chunks=(1, *shape),
-            compression="gzip",
-            compression_opts=1,
-        )
+        steps = len(self._chunks)
+        stored = group.create_dataset(name, (steps, *shape), dtype, chunks=(1, *shape), **_GZIP)
         with self._file as file:
             file.seek(0)
             for step, (size, own_dtype) in enumerate(self._chunks):
                 if own_dtype == dtype:
                     stored.id.write_direct_chunk((step, *[0] * len(shape)), file.read(size))
                 else:
-                    stored[step] = np.frombuffer(isal_zlib.decompress(file.read(size)), own_dtype).reshape(
-                        shape
-                    )
+                    raw = isal_zlib.decompress(file.read(size))
+                    stored[step] = np.frombuffer(raw, own_dtype).reshape(shape)
 
 
 class MinariEncoder:
-    """Nothing is lossy, and arrays keep the dtype that they were given."""
+    """Encodes without loss. Arrays keep the dtype that they were given."""
 
-    def streams(self, spaces: Spaces) -> dict[Keys, Chunks]:
-        return {keys: Chunks(keys, leaf) for keys, leaf in leaves(spaces[0]) if _is_large(leaf)}
-
-    def has_streams(self, spaces: Spaces) -> bool:
-        return any(_is_large(leaf) for _, leaf in leaves(spaces[0]))
+    def stream_makers(self, observation_space: Space) -> dict[Keys, Callable[[], Chunks]]:
+        large = {keys: leaf for keys, leaf in leaves(observation_space) if _is_large(leaf)}
+        return {keys: functools.partial(Chunks, keys, leaf) for keys, leaf in large.items()}
 
     def new_part(self, first: int, spaces: Spaces) -> "MinariPart":
         return MinariPart(f"{PARTS_FOLDER}/{first:010}-{secrets.token_hex(4)}.hdf5", spaces)
@@ -86,7 +79,8 @@ class MinariPart:
     """One HDF5 file. An entry's `at` is the number of its group."""
 
     def __init__(self, name: str, spaces: Spaces) -> None:
-        self._name, self._spaces, self.size = name, spaces, 0
+        self._name, self._spaces = name, spaces
+        self.size = 0
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._hdf5 = h5py.File(self._file, "w")
         self._shares: Shares = {}
@@ -95,14 +89,15 @@ class MinariPart:
         # HDF5 can crash when a write to a full disk fails.
         require_room(tempfile.gettempdir(), episode.size + sum(it.size for it in episode.streams.values()))
         steps = len(episode.rewards)
-        # Nameless until it is whole, so that an error leaves no half of an episode.
+        # The group has no name until it is whole, so that an error leaves no half of an episode.
         group = self._hdf5.create_group(None)
         group.attrs.update(
             attributes_of(likely_position, episode.seed, steps, episode.task, episode.instruction)
         )
         last_step = np.arange(steps) == steps - 1
-        _store_steps(group, "observations", episode.observations, self._spaces[0], episode.streams)
-        _store_steps(group, "actions", episode.actions, self._spaces[1], {}, "action")
+        observations = _stacked(self._spaces[0], episode.observations, "observation", episode.streams)
+        _store(group, "observations", observations)
+        _store(group, "actions", _stacked(self._spaces[1], episode.actions, "action", {}))
         _store(group, "rewards", np.array(episode.rewards, np.float64))
         _store(group, "terminations", last_step & episode.terminated)
         _store(group, "truncations", last_step & episode.truncated)
@@ -112,7 +107,7 @@ class MinariPart:
         self._shares[episode.index] = [self._name], b""
         return likely_position
 
-    def finish(self, unkept: Collection[int]) -> tuple[dict[str, IO[bytes]], Shares]:
+    def finish(self, ended: Collection[int]) -> tuple[dict[str, IO[bytes]], Shares]:
         self._hdf5.close()
         return {self._name: self._file}, self._shares
 
@@ -145,7 +140,7 @@ def at_step(stored: Any, step: int) -> Any:
 
 
 def require_storable(description: Description | Built) -> None:
-    """Raises unless Minari can hold both spaces."""
+    """Raise UsageError unless Minari can hold both spaces."""
     _require_storable(restore_space(description.observation_space), "observation")
     _require_storable(restore_space(description.action_space), "action")
 
@@ -154,26 +149,19 @@ def _is_large(leaf: Space) -> bool:
     return isinstance(leaf, spaces.Box) and math.prod(leaf.shape) * leaf.low.itemsize >= _STREAM_FROM_BYTES
 
 
-def _store_steps(
-    group: Any,
-    name: str,
-    values: list[Any],
-    space: Space,
-    streams: dict[Keys, Chunks],
-    role: str = "observation",
-    keys: Keys = (),
-) -> None:
-    if (parts := parts_of(space)) is not None:
-        inner = group.create_group(name)
-        for key, part in parts.items():
-            own_name = key if isinstance(space, spaces.Dict) else f"_index_{key}"
-            _store_steps(inner, own_name, [value[key] for value in values], part, streams, role, (*keys, key))
-    elif keys in streams:
+def _stacked(space: Space, values: list[Any], role: str, streams: dict[Keys, Chunks], keys: Keys = ()) -> Any:
+    """All steps' values in nested dicts, by Minari's names. Each leaf is an array, or its finished stream."""
+    if isinstance(space, CONTAINER_SPACES):
+        prefix = "_index_" if isinstance(space, spaces.Tuple) else ""
+        return {
+            f"{prefix}{key}": _stacked(part, [value[key] for value in values], role, streams, (*keys, key))
+            for key, part in parts_of(space).items()
+        }
+    if keys in streams:
         streams[keys].add(values[-1])
-        streams[keys].move_to(group, name)
-    else:
-        batch = stack(space, values, name_of(role, keys))
-        _store(group, name, np.array(batch, object) if isinstance(space, spaces.Text) else batch)
+        return streams[keys]
+    batch = stack(space, values, name_of(role, keys))
+    return np.array(batch, object) if isinstance(space, spaces.Text) else batch
 
 
 def _store(group: Any, name: str, value: Any) -> None:
@@ -181,27 +169,23 @@ def _store(group: Any, name: str, value: Any) -> None:
         inner = group.create_group(name)
         for key, item in value.items():
             _store(inner, key, item)
+    elif isinstance(value, Chunks):
+        value.move_to(group, name)
     elif value.dtype == object:
         group.create_dataset(name, data=value, dtype=h5py.string_dtype())
     elif value.dtype == np.uint8 and value.nbytes >= _COMPRESS_FROM_BYTES:
-        group.create_dataset(name, data=value, compression="gzip", compression_opts=1)
+        group.create_dataset(name, data=value, **_GZIP)
     else:
         group.create_dataset(name, data=value)
 
 
 def _require_storable(space: Space, role: str) -> None:
-    if isinstance(space, spaces.Dict):
-        for key, inner in space.spaces.items():
-            if not isinstance(key, str) or "/" in key or key in ("", "."):
-                raise UsageError(
-                    f"Minari cannot store the {role} key {key!r}; rename it with a wrapper", "spec.env"
-                )
-            _require_storable(inner, role)
-    elif isinstance(space, spaces.Tuple):
-        for inner in space.spaces:
-            _require_storable(inner, role)
-    elif not isinstance(space, _STORABLE):
-        raise UsageError(
-            f"Minari cannot store a {type(space).__name__} {role}; convert it with a wrapper",
-            "spec.env",
-        )
+    if not isinstance(space, _STORABLE):
+        kind = type(space).__name__
+        raise UsageError(f"Minari cannot store a {kind} {role}; convert it with a wrapper", "spec.env")
+    for key, inner in parts_of(space).items():
+        if isinstance(space, spaces.Dict) and (not isinstance(key, str) or "/" in key or key in ("", ".")):
+            raise UsageError(
+                f"Minari cannot store the {role} key {key!r}; rename it with a wrapper", "spec.env"
+            )
+        _require_storable(inner, role)
