@@ -1,4 +1,4 @@
-"""From scores to results."""
+"""Turns scores into results: each policy's figures, the comparisons, and warnings."""
 
 import math
 from collections import defaultdict
@@ -8,34 +8,33 @@ import numpy as np
 
 from gymfleet.episodes.score import Score, finite
 from gymfleet.episodes.success import judged_by_others, oddity_warning, solved_at_reset_warning
-from gymfleet.runs.evaluate import statistics, wording
+from gymfleet.runs.evaluate import wording
 from gymfleet.runs.evaluate.comparing import ByTask, compare_all
 from gymfleet.runs.evaluate.results import Figures, Metric, PolicyResult, Results
-from gymfleet.runs.evaluate.samples import Sample
+from gymfleet.runs.evaluate.statistics import Sample, mean_interval, rate_interval
 from gymfleet.spec.figures import listed
 
 Scores = Mapping[str, Sequence[Score]]
-"""By policy. Within a task they are in the order of their numbers."""
+"""Scores by policy. Within a task they are in the order of their numbers."""
 _LEAST_COPIES = 3
 
 
 def analyse(
     scores: Scores, metrics: Sequence[str] = (), unfinished: Mapping[str, str | None] = {}
 ) -> Results:
-    """`unfinished` has the policies that lack episodes, each with its error if it had one."""
+    """The results of these scores. `unfinished` has the policies that lack episodes, with any error."""
     by_task = {name: grouped(own) for name, own in scores.items()}
     judged = judged_tasks(by_task.values())
     results = Results()
     with np.errstate(all="ignore"):  # finite rewards can add up to an infinity
         for name, tasks in by_task.items():
+            named = {task: own for task, own in tasks.items() if task is not None}
             results.policies[name] = PolicyResult(
                 **dict(figures_of(scores[name], judged, metrics)),
                 complete=name not in unfinished,
                 error=unfinished.get(name),
                 retries=sum(score.retries for score in scores[name]),
-                tasks={
-                    task: figures_of(own, judged, metrics) for task, own in tasks.items() if task is not None
-                },
+                tasks={task: figures_of(own, judged, metrics) for task, own in named.items()},
             )
         complete = {name: tasks for name, tasks in by_task.items() if name not in unfinished}
         results.comparisons = compare_all(complete, judged)
@@ -45,7 +44,7 @@ def analyse(
 
 
 def grouped(scores: Iterable[Score]) -> ByTask:
-    """By task."""
+    """Group scores by their task."""
     tasks = defaultdict(list)
     for score in scores:
         tasks[score.task].append(score)
@@ -53,7 +52,7 @@ def grouped(scores: Iterable[Score]) -> ByTask:
 
 
 def judged_tasks(policies: Collection[ByTask]) -> set[str | None]:
-    """Those whose env gives a verdict. One that always faulted may, and must not drop out of the rates."""
+    """The tasks whose env gives a verdict. One that always faulted may, so it stays in the rates."""
     tasks = grouped(score for policy in policies for own in policy.values() for score in own)
     judged = {task for task, own in tasks.items() if any(score.success is not None for score in own)}
     broken = {task for task, own in tasks.items() if all(score.fault for score in own)}
@@ -66,11 +65,12 @@ def counts_for_success(score: Score, judged: Collection[str | None]) -> bool:
 
 
 def with_failures(scores: Scores, keys: Mapping[str | None, str | None]) -> tuple[Scores, list[str]]:
-    """Applies `judged_by_others`. It also returns a warning for each key that a task never had."""
+    """Mark the tasks that `judged_by_others` names as failed, and warn of each key that never came."""
     played = [score for own in scores.values() for score in own if not score.fault]
     reporting = {score.task for score in played if score.success is not None}
     silent = [task for task in grouped(played) if task not in reporting and keys.get(task)]
-    failed, warnings = set(judged_by_others(silent, reporting, keys)), []
+    failed = judged_by_others(silent, reporting, keys)
+    warnings = []
     for key in dict.fromkeys(keys[task] for task in silent):
         tasks = listed([task for task in silent if keys[task] == key])
         effect = "; those episodes count as failures" if key in map(keys.get, failed) else ""
@@ -87,7 +87,7 @@ def with_failures(scores: Scores, keys: Mapping[str | None, str | None]) -> tupl
 def figures_of(
     scores: Sequence[Score], judged: Collection[str | None], metrics: Sequence[str] = ()
 ) -> Figures:
-    """`judged` are the tasks that count for success."""
+    """The figures of these scores. `judged` has the tasks that count for success."""
     whole = [score for score in scores if not score.fault]
     counted = [score for score in scores if counts_for_success(score, judged)]
     returns = _metric(whole, [score.total_reward for score in whole])
@@ -108,7 +108,7 @@ def figures_of(
         successes = [bool(score.success) for score in counted]
         figures.successes = sum(successes)
         figures.success_rate = figures.successes / len(counted)
-        figures.success_ci95 = statistics.rate_interval(Sample.of(counted, successes))
+        figures.success_ci95 = rate_interval(Sample.of(counted, successes))
         figures.success_rate_any = sum(bool(score.success_any) for score in counted) / len(counted)
         figures.success_rate_last = sum(bool(score.success_last) for score in counted) / len(counted)
     return figures
@@ -119,7 +119,7 @@ def _metric(scores: Sequence[Score], values: Sequence[float | None], least: floa
     if not given:
         return Metric(mean=None, ci95=None, episodes=0)
     sample = Sample.of(given, [value for value in values if value is not None])
-    return Metric(mean=finite(sample.mean), ci95=statistics.mean_interval(sample, least), episodes=len(given))
+    return Metric(mean=finite(sample.mean), ci95=mean_interval(sample, least), episodes=len(given))
 
 
 def _warnings(
@@ -141,9 +141,9 @@ def _warnings(
     if unplayed := max((policy.unplayed for policy in results.policies.values()), default=0):
         names = listed(tasks_where(lambda _, own: any(score.is_unplayed for score in own)))
         yield f"{wording.episodes(unplayed)} of {names} could not be played, and no figure counts them"
-    if judged and (unjudged := tasks_where(lambda task, _: task not in judged)):
-        names = listed(unjudged)
-        yield f"success rates and comparisons leave out {names}, whose env reports no success"
+    unjudged = tasks_where(lambda task, _: task not in judged)
+    if judged and unjudged:
+        yield f"success rates and comparisons leave out {listed(unjudged)}, whose env reports no success"
     if alike := tasks_where(lambda _, own: _are_copies(own)):
         yield (
             f"a policy's episodes of {listed(alike)} all began and ended alike; if they are copies "

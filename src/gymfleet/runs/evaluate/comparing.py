@@ -10,14 +10,13 @@ from gymfleet.episodes.score import Score, finite
 from gymfleet.runs.evaluate import differences, wording
 from gymfleet.runs.evaluate.differences import Difference
 from gymfleet.runs.evaluate.results import Comparison
-from gymfleet.runs.evaluate.samples import Sample
-from gymfleet.runs.evaluate.statistics import ALPHA
+from gymfleet.runs.evaluate.statistics import ALPHA, Sample
 
 ByTask = Mapping[str | None, list[Score]]
 
 
 class _Sides(NamedTuple):
-    """The episodes that count. If they are paired, both lists have them in the same order."""
+    """The two policies' episodes that count. If they are paired, both lists have the same order."""
 
     first: list[Score]
     second: list[Score]
@@ -25,7 +24,7 @@ class _Sides(NamedTuple):
 
 
 def compare_all(policies: Mapping[str, ByTask], judged: Collection[str | None]) -> list[Comparison]:
-    """By success on the tasks that are `judged`, and by return if a pair has none of those."""
+    """Compare each pair by success on the `judged` tasks, or by return if the pair has none of those."""
     found: list[tuple[Comparison, Difference, int]] = []
     for (a, first), (b, second) in itertools.combinations(policies.items(), 2):
         common = [task for task in first if _played(first[task]) and _played(second.get(task, []))]
@@ -47,7 +46,7 @@ def compare_all(policies: Mapping[str, ByTask], judged: Collection[str | None]) 
 
 
 def same_start(one: Score, other: Score) -> bool:
-    """An episode whose reset faulted has no first observation, and tells nothing."""
+    """Whether two episodes may have begun alike. One whose reset faulted has no start to differ in."""
     return one.start == other.start or None in (one.start, other.start)
 
 
@@ -78,7 +77,7 @@ def _sides(first: ByTask, second: ByTask, tasks: Sequence[str | None]) -> _Sides
 
 
 def _by_seed(scores: Sequence[Score]) -> dict[tuple[int, int], Score]:
-    """A seed may come several times, with numbered starts."""
+    """Scores by their seed and its repetition, since a seed may come several times with numbered starts."""
     seen: Counter[int] = Counter()
     keyed = {}
     for score in scores:
@@ -88,7 +87,8 @@ def _by_seed(scores: Sequence[Score]) -> dict[tuple[int, int], Score]:
 
 
 def _compare(a: str, b: str, sides: _Sides, by_success: bool) -> tuple[Comparison, Difference]:
-    paired, returns = sides.why_not_paired is None, _returns(sides)
+    paired = sides.why_not_paired is None
+    returns = _returns(sides)
     successes = [[float(bool(score.success)) for score in side] for side in sides[:2]]
     first, second = map(Sample.of, sides[:2], successes if by_success else returns)
     difference = (differences.paired if paired else differences.unpaired)(first, second, by_success)
@@ -108,15 +108,12 @@ def _compare(a: str, b: str, sides: _Sides, by_success: bool) -> tuple[Compariso
     return comparison, difference
 
 
-def _returns(sides: _Sides) -> tuple[list[float], list[float]]:
-    """An episode that faulted gets its task's lowest, so that breaking the simulator never pays."""
+def _returns(sides: _Sides) -> list[list[float]]:
+    """Each side's returns. A faulted episode gets its task's lowest, so breaking the simulator never pays."""
     lowest: dict[str | None, float] = {}
     for score in (score for score in (*sides.first, *sides.second) if not score.fault):
         lowest[score.task] = min(score.total_reward, lowest.get(score.task, math.inf))
-    first, second = (
-        [lowest.get(s.task, 0) if s.fault else s.total_reward for s in side] for side in sides[:2]
-    )
-    return first, second
+    return [[lowest.get(s.task, 0) if s.fault else s.total_reward for s in side] for side in sides[:2]]
 
 
 def _two_digits(count: float) -> int:

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-from gymfleet.runs.evaluate.samples import Sample, Spread, Values
-from gymfleet.runs.evaluate.statistics import ALPHA
+from gymfleet.runs.evaluate.statistics import ALPHA, Sample, Spread, Values
 from gymfleet.spec.status import Interval
 
 _POWER = 0.8
@@ -31,7 +30,7 @@ class Difference:
 
     value: float
     test: str
-    # Of the first side's lead, and of the second's.
+    # The tail of the first side's lead, and that of the second's.
     tails: tuple[Tail, Tail]
     # No bound lies further from 0.
     limit: float
@@ -45,7 +44,7 @@ class Difference:
         return min(1.0, max(self.least_p, 2 * min(tail(0) for tail in self.tails)))
 
     def interval(self, alpha: float) -> Interval | None:
-        """The interval excludes 0 exactly if `p_value` is below `alpha`. None if nothing bounds it."""
+        """The interval, which excludes 0 exactly if `p_value` is below `alpha`. None if nothing bounds it."""
         if self.least_p >= alpha:
             return None
         first, second = (self._least_lead(tail, alpha / 2) for tail in self.tails)
@@ -110,7 +109,8 @@ def unpaired(first: Sample, second: Sample, of_rates: bool) -> Difference:
 
 def holm(p_values: Sequence[float]) -> list[tuple[float, float]]:
     """Holm's correction: for each test its corrected p, and the level that its own p was held against."""
-    corrected, highest, level = [(1.0, ALPHA)] * len(p_values), 0.0, ALPHA
+    corrected = [(1.0, ALPHA)] * len(p_values)
+    highest, level = 0.0, ALPHA
     for rank, position in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         left = len(p_values) - rank
         if highest < ALPHA:  # after one test has failed, the rest stay at its level
@@ -124,7 +124,8 @@ def episodes_to_tell(difference: Difference, comparisons: int, of_rates: bool) -
     """How many episodes for each side would show a difference of this size four times in five."""
     if not (difference.value and difference.deviation):
         return None
-    threshold, size = special.ndtri(1 - ALPHA / comparisons / 2), abs(difference.value)
+    threshold = special.ndtri(1 - ALPHA / comparisons / 2)
+    size = abs(difference.value)
     count = ((threshold + special.ndtri(_POWER)) * difference.deviation / size) ** 2
     # Exact tests need somewhat more than the normal approximation says.
     return math.ceil(float(count + (2 / size if of_rates else 2 * threshold)))
@@ -136,7 +137,7 @@ def _reach(first: Sample, second: Sample) -> float:
 
 
 def _without_spread(value: float, count: int, reach: float) -> Difference:
-    """Every unit gave `value`, so a bound is set by the share of unseen ones that could go otherwise."""
+    """Test units that all gave `value`. The share of unseen ones that could differ sets the bounds."""
 
     def tail(seen: float, lead: float) -> float:
         loss = 2 * seen if seen > 0 else reach  # swapping the sides of a unit turns its lead into a loss

@@ -14,7 +14,7 @@ Check = tuple[bool, str]
 
 
 def judge(results: Results, scores: Scores, require: Require) -> Requirement:
-    """A requirement that cannot be checked is not met."""
+    """Check the results against `require`. A requirement that cannot be checked is not met."""
     checks = list(_checks(results, scores, require))
     met = all(holds for holds, _ in checks)
     return Requirement(met=met, message="; ".join(text for holds, text in checks if holds == met))
@@ -64,12 +64,14 @@ def _not_worse(pair: dict[str, ByTask], margin: float | None) -> Check:
     if not comparisons:
         return False, f"{name} and {other} played no task in common"
     [comparison] = comparisons
-    by_success, (own, theirs) = comparison.success_difference is not None, comparison.faulted
-    evidence = wording.episodes(comparison.episodes)
+    by_success = comparison.success_difference is not None
+    own, theirs = comparison.faulted
     if not by_success and own > theirs:  # their returns are unknown
         faulted = f"{wording.episodes(own)} of {name}, and {theirs:,} of {other}"
         return False, f"the simulator faulted on every try in {faulted}"
-    too_little = f"{evidence} could not have shown {name} to be worse than {other}"
+    too_little = (
+        f"{wording.episodes(comparison.episodes)} could not have shown {name} to be worse than {other}"
+    )
     if not comparison.difference_ci95:
         has_returns = any(s.total_reward for tasks in pair.values() for own in tasks.values() for s in own)
         return False, f"{too_little}; {'play more' if has_returns else 'every return was 0'}"

@@ -8,18 +8,18 @@ from gymfleet.spec.names import TRAJECTORIES_FOLDER, VIDEOS_FOLDER
 
 
 def video_of(policy: str, score: Score) -> str:
-    """By the episode's number in its task, which stays when tasks are added."""
+    """An episode's video, named by its number in its task, which stays the same when tasks are added."""
     task = "episode" if score.task is None else file_name(score.task)
     return f"{VIDEOS_FOLDER}/{file_name(policy)}/{task}-{score.number:04}.mp4"
 
 
 def trajectories_of(policy: str, task: str | None) -> str:
-    """The folder that has their dataset."""
+    """The folder of one policy's dataset of one task."""
     return f"{TRAJECTORIES_FOLDER}/{file_name(policy)}" + ("" if task is None else f"/{file_name(task)}")
 
 
 def eval_info_of(policy: str) -> str:
-    """The file in LeRobot's format."""
+    """A policy's results in LeRobot's format."""
     return f"policies/{file_name(policy)}/eval_info.json"
 
 

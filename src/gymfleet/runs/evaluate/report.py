@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
@@ -21,7 +22,7 @@ from gymfleet.runs.pages.page import Clips, latest_faults, render
 from gymfleet.spec.model import RolloutJob
 from gymfleet.storage.store import Store
 
-# Of all policies together. episodes.csv has the rest.
+# The most episodes that the page lists, of all policies together. episodes.csv has the rest.
 _PLAYS_LISTED = 100_000
 
 
@@ -35,7 +36,7 @@ class Subject:
     tasks: Sequence[str | None]
     seeds: Sequence[int] | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
-    # Otherwise it is a comparison of several, and `job` is that of the first.
+    # False for a comparison of several runs, whose `job` is that of the first.
     is_one_run: bool = True
 
 
@@ -44,18 +45,19 @@ def report_page(
 ) -> str:
     """The text of report.html. All `picks` have their videos in `folder`."""
     order = [*results.ranking, *(name for name in results.policies if name not in results.ranking)]
-    policies, clips = {name: results.policies[name] for name in order}, Clips(folder)
+    policies = {name: results.policies[name] for name in order}
+    clips = Clips(folder)
     script = resources.files(__package__).joinpath("report.js").read_text()
-    estimates = [_estimate(policy, results.by_success) for policy in policies.values()]
-    across = f"{'success rate' if results.by_success else 'mean return'}, with its 95% interval"
+    tasks = results.task_names
+    by_task = {name: [it.tasks.get(task, Figures()) for task in tasks] for name, it in policies.items()}
     return render(
         "evaluate/report.html",
         title=subject.title,
         subject=subject,
         results=results,
         policies=policies,
-        overall=charts.intervals(order, {"": estimates}, across, results.by_success),
-        by_task=_task_chart(results, order, across),
+        overall=_chart(results, order, {"": list(policies.values())}),
+        by_task=_chart(results, tasks, by_task) if len(tasks) > 1 else None,
         picks=[
             (
                 pick.kind,
@@ -72,40 +74,27 @@ def report_page(
     )
 
 
-def _estimate(figures: Figures | None, by_success: bool) -> charts.Estimate:
-    figures = figures or Figures()
-    return (
-        (figures.success_rate, figures.success_ci95)
-        if by_success
-        else (figures.mean_return, figures.return_ci95)
-    )
-
-
-def _task_chart(results: Results, order: Sequence[str], across: str) -> Markup | None:
-    tasks, by_success = results.task_names, results.by_success
-    series = {
-        name: [_estimate(results.policies[name].tasks.get(task), by_success) for task in tasks]
-        for name in order
-    }
-    return charts.intervals(tasks, series, across, by_success) if len(tasks) > 1 else None
+def _chart(results: Results, rows: Sequence[str], series: Mapping[str, Sequence[Figures]]) -> Markup:
+    """Chart the figure that policies are ranked by. Each series has its figures for each row."""
+    if results.by_success:
+        what, estimate = "success rate", operator.attrgetter("success_rate", "success_ci95")
+    else:
+        what, estimate = "mean return", operator.attrgetter("mean_return", "return_ci95")
+    estimates = {name: list(map(estimate, figures)) for name, figures in series.items()}
+    return charts.intervals(rows, estimates, f"{what}, with its 95% interval", results.by_success)
 
 
 def _episode_list(subject: Subject, scores: Scores, order: Sequence[str]) -> dict[str, object]:
-    """For report.js. A row has an episode's index, task and seed, and then each policy's play or null."""
-    judged, tasks = judged_tasks([grouped(own) for own in scores.values()]), subject.tasks
+    """The data of report.js. A row has an episode's index, task and seed, then each policy's play or null."""
+    tasks = subject.tasks
+    judged = judged_tasks([grouped(own) for own in scores.values()])
     rows: dict[tuple[int, int], list[object]] = {}
-    for position, policy in enumerate(order):
+    for column, policy in enumerate(order, start=3):
         for score in scores[policy]:
             index = index_of(score, tasks)
-            row = rows.setdefault(
-                (index, score.seed), [index, tasks.index(score.task), score.seed, *[None] * len(order)]
-            )
+            blank: list[object] = [index, tasks.index(score.task), score.seed, *[None] * len(order)]
+            row = rows.setdefault((index, score.seed), blank)
             success = int(bool(score.success)) if counts_for_success(score, judged) else None
-            row[3 + position] = [
-                success,
-                finite(float(f"{score.total_reward:.5g}")),
-                score.length,
-                score.fault,
-            ]
+            row[column] = [success, finite(float(f"{score.total_reward:.5g}")), score.length, score.fault]
     listed = [rows[key] for key in sorted(rows)[: _PLAYS_LISTED // len(order)]]
     return {"tasks": tasks, "policies": order, "rows": listed, "all": len(rows)}

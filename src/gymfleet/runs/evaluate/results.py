@@ -16,7 +16,7 @@ class Metric(BaseModel):
 
 
 class Figures(BaseModel):
-    """Of one policy on one task, or on all. Those about success are None without a verdict."""
+    """One policy's figures on one task, or on all. Success figures are None if the env has no verdict."""
 
     episodes: int = 0
     # The played episodes of tasks that have a verdict, which the rates are of.
@@ -27,7 +27,7 @@ class Figures(BaseModel):
     success_rate_any: float | None = None
     success_rate_last: float | None = None
     solved_at_reset: int = 0
-    # On every try. The means leave these out, and the rates count them as failures unless they are unplayed.
+    # Episodes that faulted on every try. Means leave them out, and rates count the played ones as failures.
     faulted: int = 0
     # The faulted episodes whose reset failed, so that the policy never acted.
     unplayed: int = 0
@@ -44,7 +44,7 @@ class Figures(BaseModel):
 
 
 class PolicyResult(Figures):
-    """Only one that is `complete` is compared."""
+    """One policy's figures, overall and by task. Only a `complete` policy is compared."""
 
     complete: bool = True
     error: str | None = None
@@ -53,26 +53,26 @@ class PolicyResult(Figures):
 
 
 class Comparison(BaseModel):
-    """Differences are `a` less `b`. The interval and the test are of success, or without that of return."""
+    """Policy `a` less policy `b`. The interval and the test are of success, or without that of return."""
 
     a: str
     b: str
     paired: bool
     success_difference: float | None
     return_difference: float | None
-    # At the level at which Holm's correction tested this pair, so 95% or more.
+    # The interval has the level at which Holm's correction tested this pair, so 95% or more.
     difference_ci95: Interval | None = None
     p_value: float
     p_adjusted: float = 1
     test: str
-    # Of the side that has fewer.
+    # The episodes of the side that has fewer.
     episodes: int
     # If the tasks share their seeds or starts, how many different ones there are.
     shared_episodes: int | None = None
-    # Of a and of b, among the episodes.
+    # How many of those episodes faulted, for a and for b.
     faulted: list[int] = [0, 0]
     better: str | None = None
-    # For each policy and task, if these were too few to tell.
+    # The episodes that each policy would need of each task, if these were too few to tell.
     episodes_needed: int | None = None
     why_not_paired: str | None = None
     verdict: str = ""
@@ -90,7 +90,7 @@ class Requirement(BaseModel):
 
 
 class Results(BaseModel):
-    """All of it."""
+    """An evaluation's whole outcome."""
 
     format: int = FORMAT_VERSION
     verdict: str = ""
@@ -116,7 +116,7 @@ class Results(BaseModel):
         return sorted((name for name, it in self.policies.items() if it.complete), key=rank)
 
     def figure_of(self, name: str) -> float:
-        """The one that policies are ranked by."""
+        """The figure that a policy is ranked by."""
         policy = self.policies[name]
         value = policy.success_rate if self.by_success else policy.mean_return
         return float("-inf") if value is None else value

@@ -22,28 +22,19 @@ def index_of(score: Score, tasks: Sequence[str | None]) -> int:
 def episodes_csv(
     scores: Scores, tasks: Sequence[str | None], judged: Collection[str | None], metrics: Sequence[str]
 ) -> str:
-    """A row for each policy and episode."""
-    text, has_code = io.StringIO(), any(score.code for own in scores.values() for score in own)
-    table, columns = csv.writer(text, lineterminator="\n"), _COLUMNS.split() + ["code"] * has_code
+    """The text of episodes.csv, with a row for each policy and episode."""
+    has_code = any(score.code for own in scores.values() for score in own)
+    columns = _COLUMNS.split() + ["code"] * has_code
+    text = io.StringIO()
+    table = csv.writer(text, lineterminator="\n")
     table.writerow(columns + [as_text(f"info.{key}" if key in columns else key) for key in metrics])
     for policy, own in scores.items():
-        name = as_text(policy)
         for index, s in sorted((index_of(score, tasks), score) for score in own):
-            verdicts = [
-                int(bool(it)) if counts_for_success(s, judged) else None
-                for it in (s.success, s.success_any, s.success_last)
-            ]
-            cells = [
-                name,
-                index,
-                as_text(s.task or ""),
-                s.number,
-                s.seed,
-                s.length,
-                s.total_reward,
-                *verdicts,
-            ]
-            table.writerow([*cells, s.retries, s.fault, *[s.code] * has_code, *map(s.metrics.get, metrics)])
+            which = [as_text(policy), index, as_text(s.task or ""), s.number, s.seed]
+            flags = s.success, s.success_any, s.success_last
+            verdicts = [int(bool(it)) if counts_for_success(s, judged) else None for it in flags]
+            outcome = [s.length, s.total_reward, *verdicts, s.retries, s.fault]
+            table.writerow([*which, *outcome, *[s.code] * has_code, *map(s.metrics.get, metrics)])
     return text.getvalue()
 
 
@@ -54,7 +45,7 @@ def eval_info(
     seconds: float,
     videos: Mapping[str | None, list[str]],
 ) -> dict[str, Any]:
-    """Of one policy. Each task is a group of its own, and `group` names that of a job without tasks."""
+    """One policy's eval_info.json. Each task is a group, and `group` names that of a job without tasks."""
     tasks = grouped(score for score in scores if not score.is_unplayed)
     per_task = [
         {

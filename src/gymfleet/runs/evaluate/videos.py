@@ -28,9 +28,10 @@ class Pick:
 
 
 def pick_episodes(scores: Scores, ranking: Sequence[str], each_task: int) -> list[Pick]:
-    """Disagreements and failures take turns, and the highest policies come first."""
+    """Pick episodes to film. Disagreements and failures take turns, and the best policies come first."""
     by_policy = {policy: grouped(score for score in scores[policy] if not score.fault) for policy in ranking}
-    judged, picks = judged_tasks(by_policy.values()), list[Pick]()
+    judged = judged_tasks(by_policy.values())
+    picks: list[Pick] = []
     for task in dict.fromkeys(task for tasks in by_policy.values() for task in tasks) if each_task else ():
         plays = {policy: {s.number: s for s in tasks.get(task, ())} for policy, tasks in by_policy.items()}
         disagreements = [_disagreements(plays, a, b, task in judged) for a, b in _neighbours_first(ranking)]
@@ -48,7 +49,7 @@ def pick_episodes(scores: Scores, ranking: Sequence[str], each_task: int) -> lis
 def film_picks(
     picks: Sequence[Pick], ledger: Ledger, folder: Folder, workers: Workers, description: Description
 ) -> list[str]:
-    """Writes the videos that the folder lacks. Returns why, for each that cannot be made."""
+    """Write the videos that the folder lacks, and return a reason for each that cannot be made."""
     there = folder.store.sizes(VIDEOS_FOLDER)
     lacking = [play for pick in picks for play in pick.plays if video_of(*play) not in there]
     actions = ledger.actions_of({(policy, (score.task, score.number)) for policy, score in lacking})
@@ -60,14 +61,13 @@ def film_picks(
         else:
             problems.append("it had too many actions to keep")
     groups = list(by_task.values())
-    for position, filmed in film_on_workers(
-        workers, description, [[it[1:] for it in group] for group in groups]
-    ):
+    plays = [[(score, packed) for _, score, packed in group] for group in groups]
+    for position, filmed in film_on_workers(workers, description, plays):
         for (policy, score, _), (video, problem) in zip(groups[position], filmed, strict=True):
-            if not video:
+            if video:
+                folder.write(video_of(policy, score), video)
+            else:
                 problems.append(problem)
-                continue
-            folder.write(video_of(policy, score), video)
     return problems
 
 
@@ -89,7 +89,7 @@ def _disagreements(plays: Mapping[str, Mapping[int, Score]], a: str, b: str, jud
 
 
 def _failures(policy: str, plays: Mapping[int, Score], judged: bool) -> Iterator[Pick]:
-    """Without a verdict, the lowest returns stand for them."""
+    """Yield a policy's failures. Without a verdict, the lowest returns stand for them."""
     worst = [score for score in plays.values() if not score.success]
     for score in worst if judged else sorted(worst, key=lambda score: score.total_reward):
         yield Pick(FAILURE, ((policy, score),))

@@ -8,7 +8,7 @@ _SHORT_NAME = 20
 
 
 def of_comparison(it: Comparison, has_tasks: bool) -> str:
-    """Which is better, or that these episodes cannot tell."""
+    """Say which policy is better, or that these episodes cannot tell."""
     ahead, behind, sign = (it.a, it.b, 1) if it.difference >= 0 else (it.b, it.a, -1)
     by_success = it.success_difference is not None
 
@@ -30,7 +30,8 @@ def of_comparison(it: Comparison, has_tasks: bool) -> str:
         each = " of each task" * has_tasks
         text += f" If that lead is real, about {it.episodes_needed:,} episodes{each} would show it."
     for name, count in () if by_success else zip((it.a, it.b), it.faulted, strict=True):
-        text += f" {name} faulted in {episodes(count)}, counted with the lowest return." * bool(count)
+        if count:
+            text += f" {name} faulted in {episodes(count)}, counted with the lowest return."
     return text + (f" This is not paired, since {it.why_not_paired}." if it.why_not_paired else "")
 
 
@@ -59,7 +60,7 @@ def verdict(results: Results) -> str:
 
 
 def headline(results: Results) -> str:
-    """The first two, for `kubectl get`. Between them is `>` if one is better, and otherwise `~`."""
+    """The two best policies, for `kubectl get`. Between them is `>` if one is better, and otherwise `~`."""
 
     def entry(name: str) -> str:
         policy = results.policies[name]
@@ -68,7 +69,9 @@ def headline(results: Results) -> str:
 
     top = results.ranking[:2]
     comparison = results.between(*top) if len(top) == 2 else None
-    sign = "~" if not (comparison and comparison.better) else ">" if comparison.better == top[0] else "<"
+    sign = "~"
+    if comparison and comparison.better:
+        sign = ">" if comparison.better == top[0] else "<"
     return f" {sign} ".join(map(entry, top))
 
 
@@ -85,17 +88,17 @@ def _standing(policy: PolicyResult) -> str:
 
 
 def _p_value(value: float) -> str:
-    """Rounding must not put it on the other side of the threshold."""
+    """Write a p-value so that rounding never puts it on the other side of the threshold."""
     if value < 0.001:
         return "p < 0.001"
     return f"p < {ALPHA}" if value < ALPHA <= float(f"{value:.2g}") else f"p = {value:.2g}"
 
 
 def episodes(count: int) -> str:
-    """Such as "1 episode" or "2,000 episodes"."""
+    """A count in words, such as "1 episode" or "2,000 episodes"."""
     return f"{count:,} episode{'s' * (count != 1)}"
 
 
 def joined(names: list[str]) -> str:
-    """Such as "a, b and c"."""
+    """All the names in words, such as "a, b and c"."""
     return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]

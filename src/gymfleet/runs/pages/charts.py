@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-# Okabe and Ito's, which people with any kind of colour vision can tell apart.
+# Okabe and Ito's colours, which people with any kind of colour vision can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999")
 _MARKERS = "osD^v"
-# Stands for the page's text colour, which depends on the reader's theme.
+# This colour stands for the page's text colour, which depends on the reader's theme.
 _INK = "#010203"
 _STYLE = {
     "svg.fonttype": "none",
@@ -35,7 +35,7 @@ Estimate = tuple[float | None, Sequence[float] | None]
 
 
 def histogram(values: Sequence[float], across: str, upwards: str) -> Markup | None:
-    """None if no value is finite."""
+    """Chart how the finite values are spread. None if there are none."""
     finite = [value for value in values if abs(value) < _LARGEST]
     if not finite:
         return None
@@ -48,7 +48,7 @@ def histogram(values: Sequence[float], across: str, upwards: str) -> Markup | No
 
 
 def rate_over_time(marks: Sequence[tuple[float, int]], upwards: str) -> Markup | None:
-    """`marks` are seconds and counts so far. None if nothing was counted."""
+    """Chart a rate from `marks`, which are seconds and counts so far. None if nothing was counted."""
     pairs = [(a, b) for a, b in itertools.pairwise([(0.0, 0), *marks]) if b[0] > a[0]]
     rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairs]
     if not any(rates):

@@ -5,8 +5,7 @@ import contextlib
 import json
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import yaml
@@ -21,8 +20,7 @@ EMBEDDED_BYTES = 48 * 2**20
 _FAULTS_SHOWN, _LONGEST_INLINE = 50, 400
 
 
-@dataclass(frozen=True)
-class Clip:
+class Clip(NamedTuple):
     """A video's path from the page, and its content if it is in the page."""
 
     file: str
@@ -33,25 +31,27 @@ class Clips:
     """Embeds the videos of one page, while there is room."""
 
     def __init__(self, folder: Store) -> None:
-        self._folder, self._room = folder, EMBEDDED_BYTES
+        self._folder = folder
+        self._room = EMBEDDED_BYTES
         self.sizes = folder.sizes(VIDEOS_FOLDER)
-        """Of the videos that there are."""
+        """The size of each video in the folder, by its name."""
 
     def of(self, name: str) -> Clip:
-        fits = self.sizes[name] <= self._room
-        self._room -= self.sizes[name] * fits
-        return Clip(name, base64.b64encode(self._folder.read(name)).decode() if fits else None)
+        if self.sizes[name] > self._room:
+            return Clip(name, None)
+        self._room -= self.sizes[name]
+        return Clip(name, base64.b64encode(self._folder.read(name)).decode())
 
 
 def latest_faults(folder: Store) -> Iterator[Fault]:
-    """Of those that a run has kept."""
+    """Yield the latest of the fault reports in a run's folder."""
     for name in sorted(folder.entries(FAULTS_FOLDER))[-_FAULTS_SHOWN:]:
         with contextlib.suppress(OSError, ValueError):
             yield Fault.model_validate_json(folder.read(f"{FAULTS_FOLDER}/{name}"))
 
 
 def render(template: str, **values: Any) -> str:
-    """`template` is a path inside this package."""
+    """Fill in a template, which is named by its path below `gymfleet/runs`."""
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("gymfleet", "runs"),
         autoescape=True,
