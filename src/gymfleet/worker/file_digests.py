@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gymfleet.spec import names
-from gymfleet.worker.code_hash import code_in
+from gymfleet.worker.source_watch import CodeFolder
 
 MISSING = "missing"
 _SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr")
@@ -65,7 +65,7 @@ def digests_nearby(of_env: Sequence[str], of_policy: Sequence[str], known: Seque
     """Of the source's code and assets, of what is at paths that texts name, and of the `known` files."""
     source, policy_places = Path.cwd(), _places(of_policy)
     found = itertools.chain(
-        code_in(source),
+        CodeFolder(source)._code(),
         *(_checkpoints_at(place) for place in policy_places if place != source),
         *(_files_at(place, _ASSET) for place in (source, *_places(of_env), *policy_places)),
     )

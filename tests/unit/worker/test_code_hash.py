@@ -4,7 +4,7 @@ import pytest
 
 from gymfleet import ManifestError
 from gymfleet.spec.load import load
-from gymfleet.worker.code_hash import CodeFolder
+from gymfleet.worker.source_watch import CodeFolder
 from tests.support.manifest_cases import with_spec
 from tests.support.paths import EXAMPLES
 

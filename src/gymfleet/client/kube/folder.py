@@ -1,12 +1,12 @@
 """Which files of a manifest's folder `gymfleet submit` sends, and their archive."""
 
+import functools
 import gzip
 import hashlib
 import os
-import re
 import tarfile
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -14,11 +14,10 @@ from typing import IO
 from gymfleet.client.kube.ignoring import Rule, is_ignored, rules_above, rules_in
 from gymfleet.errors import UsageError
 from gymfleet.process.signals import checkpoint
+from gymfleet.process.user_files import user_files
 from gymfleet.spec.source import MAX_FOLDER_BYTES, Upload
 
 MAX_FILES = 50_000
-# No .gitignore can bring these back.
-_NEVER_SENT = re.compile(r"\.git|\.env(\..*|rc)?|__pycache__|\.ipynb_checkpoints|\.DS_Store", re.IGNORECASE)
 # The same for every file, so that equal folders have one digest. A wheel cannot hold a time before 1980.
 _FILE_TIME = 10**9
 
@@ -67,11 +66,25 @@ def add_file(archive: tarfile.TarFile, path: Path, name: str, follow_links: bool
 
 
 def select(folder: Path, left_out: Collection[Path] = ()) -> Folder:
-    """Raises UsageError as soon as it is known to be too large."""
-    folder, entries, sizes, total = folder.resolve(), [], Counter[str](), 0
+    """Choose what to send. Raise UsageError as soon as it is known to be too large."""
+    folder = folder.resolve()
+    unwanted = {Path(path).resolve() for path in left_out}
+
+    @functools.cache
+    def rules(place: Path) -> list[Rule]:
+        return (rules_above(folder) if place == folder else rules(place.parent)) + rules_in(place)
+
+    def is_sent(path: Path) -> bool:
+        is_folder = path.is_dir() and not path.is_symlink()
+        if is_ignored(path, is_folder, rules(path.parent)) or Path(os.path.realpath(path)) in unwanted:
+            return False
+        return is_folder or path.is_symlink() or path.is_file()
+
+    entries, sizes, total = [], Counter[str](), 0
     try:
-        for path in _walk(folder, rules_above(folder), {Path(path).resolve() for path in left_out}):
-            entries.append(entry := path.relative_to(folder))
+        for path in user_files(folder, is_sent):
+            entry = path.relative_to(folder)
+            entries.append(entry)
             if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(folder):
                 raise UsageError(
                     f"{path} is a link that leads out of the folder; copy its files in, list it in "
@@ -84,39 +97,18 @@ def select(folder: Path, left_out: Collection[Path] = ()) -> Folder:
                 raise _too_large(folder, sizes, entries)
     except OSError as error:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
-    return Folder(folder, entries, total)
+    return Folder(folder, sorted(entries), total)
 
 
 def files_below(folder: Path) -> dict[str, Path]:
     """For `largeFiles`, which are usually ignored and often links: each file, by its name in the folder."""
     found = {}
-    for place, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not _NEVER_SENT.fullmatch(name)]
-        for path in (Path(place, name) for name in files if not _NEVER_SENT.fullmatch(name)):
-            if not path.is_file():
-                raise UsageError(f"{path} is no file, or a link to nothing")
+    for path in user_files(folder, follow_links=True) if folder.is_dir() else ():
+        if path.is_file():
             found[path.relative_to(folder).as_posix()] = path
+        elif not path.is_dir():
+            raise UsageError(f"{path} is no file, or a link to nothing")
     return found
-
-
-def _walk(folder: Path, rules: list[Rule], left_out: set[Path]) -> Iterator[Path]:
-    checkpoint()
-    rules = rules + rules_in(folder)
-    for path in sorted(folder.iterdir()):
-        is_folder = path.is_dir() and not path.is_symlink()
-        if _NEVER_SENT.fullmatch(path.name) or is_ignored(path, is_folder, rules):
-            continue
-        # A virtual environment works only where it was made.
-        if (
-            Path(os.path.realpath(path)) in left_out
-            or (path / "pyvenv.cfg").exists()
-            or (path / "conda-meta").exists()
-        ):
-            continue
-        if is_folder or path.is_symlink() or path.is_file():
-            yield path
-        if is_folder:
-            yield from _walk(path, rules, left_out)
 
 
 def _too_large(folder: Path, sizes: Counter[str], entries: list[Path]) -> UsageError:

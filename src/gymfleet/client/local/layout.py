@@ -7,7 +7,7 @@ from gymfleet.simulator.lookup import EXTRA_PATH_VARIABLE
 from gymfleet.spec import names
 from gymfleet.spec.config_map import hash_of
 from gymfleet.spec.load import Manifest
-from gymfleet.worker.code_hash import CodeFolder
+from gymfleet.worker.source_watch import CodeFolder
 
 
 @dataclass(frozen=True)
