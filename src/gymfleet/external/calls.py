@@ -36,7 +36,7 @@ class Calls:
         self._starts: dict[str, tuple[bytes, Body]] = {}
 
     def start(self, raw: bytes, key: str | None) -> int:
-        """Returns the episode's number."""
+        """Starts an episode, once for each key, and returns its number."""
         if key is not None and len(key) < _SHORTEST_START_KEY:
             clash = "or two clients could get one episode"
             raise bad_request(
@@ -150,8 +150,9 @@ def _flag(body: Body, name: str, default: bool) -> bool:
 
 
 def _depth(value: Any) -> int:
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
-    return 0 if inner is None else 1 + max(map(_depth, inner), default=0)
+    if isinstance(value, dict):
+        value = list(value.values())
+    return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
 
 
 def _digest(call: str, raw: bytes) -> bytes:

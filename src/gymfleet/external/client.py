@@ -1,4 +1,4 @@
-"""For a simulator that owns its loop. The calls are those that RLlib's PolicyClient had."""
+"""The client of a simulator that owns its loop. Its calls are those that RLlib's PolicyClient had."""
 
 import functools
 import json
@@ -20,7 +20,7 @@ _WORTH_ANOTHER_TRY = (502, 503, 504)
 
 
 class ExternalError(FleetError):
-    """It has the API's `status` and `code`; or None and `no_answer`, if there was none."""
+    """A failed call, with the API's `status` and `code`. Without an answer they are None and `no_answer`."""
 
     status: int | None = None
     code = "no_answer"
@@ -92,7 +92,7 @@ class PolicyClient:
         self._ids_by_name.pop(episode_id, None)
 
     def close(self) -> None:
-        """Episodes that are still open expire."""
+        """Closes the connections. Episodes that are still open expire."""
         self._connections.clear()
 
     def __enter__(self) -> Self:
@@ -139,10 +139,8 @@ def _refusal(status: int, body: bytes) -> ExternalError:
         said = json.loads(body)
         message, code = said["error"], said["code"]
     except (ValueError, KeyError, TypeError):
-        message, code = (
-            f"status {status} from something that is not a gateway: {body!r:.200}",
-            "not_a_gateway",
-        )
+        message = f"status {status} from something that is not a gateway: {body!r:.200}"
+        code = "not_a_gateway"
     error = ExternalError(message)
     error.status, error.code = status, code
     return error

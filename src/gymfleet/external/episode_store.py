@@ -17,7 +17,7 @@ from gymfleet.wire.values import encode
 # What a step takes besides its data.
 _OVERHEAD_BYTES = 100
 MAX_EPISODE_BYTES = 64 * 2**20
-# Of open and undelivered episodes. From half of it no training episode starts, so that open ones can end.
+# The limit on open and undelivered episodes. Past half, no training episode starts, so open ones can end.
 MAX_HELD_BYTES = 512 * 2**20
 _REMEMBERED_ENDS = 20_000
 _MAX_QUESTIONS, _MAX_SENT_BYTES = 256, 16 * 2**20
@@ -36,11 +36,11 @@ class _Step:
 
 @dataclass(eq=False)
 class OpenEpisode:
-    """An episode that a client has started and not ended. It shares nothing with another."""
+    """An episode that a client has started and not ended."""
 
     number: int
     training: bool
-    # Its calls take turns.
+    # The episode's calls take turns.
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     used_at: float = field(default_factory=time.monotonic)
     steps: int = 0
@@ -48,7 +48,7 @@ class OpenEpisode:
     state: Any = None
     # By idempotency key: a digest of the call, and its answer.
     answers: dict[str, tuple[bytes, dict[str, Any]]] = field(default_factory=dict)
-    # Before the first action, it gathers what is logged for that one.
+    # Before the first action, this step gathers what is logged for that one.
     latest: _Step = field(default_factory=lambda: _Step(None, None, None, {}, 0.0, {}))
     _earlier: list[bytes] = field(default_factory=list)
 
@@ -77,7 +77,7 @@ class EpisodeStore:
         self.gateway = secrets.token_hex(4)
         self.warnings: dict[str, str] = {}
         self.open: dict[int, OpenEpisode] = {}
-        # How each ended, and the answers that a retry of its last call would want.
+        # How each closed episode ended, and the answers that a retry of its last call would want.
         self.closed: OrderedDict[int, tuple[str, dict[str, Any]]] = OrderedDict()
         self._episode_numbers, self._question_numbers = itertools.count(1), itertools.count(1)
         self._questions: dict[int, tuple[list[Any], asyncio.Future[Any]]] = {}
@@ -88,7 +88,8 @@ class EpisodeStore:
     def start(self, training: bool) -> OpenEpisode:
         if self._header[CLOSING]:
             raise Refused(503, "draining", "this worker is stopping; call again, to reach another")
-        if len(self.open) >= (most := self._settings["max_open_episodes"]):
+        most = self._settings["max_open_episodes"]
+        if len(self.open) >= most:
             cure = "end some, or raise env.external.maxOpenEpisodes"
             raise Refused(429, "too_many_episodes", f"this worker has {most:,} open episodes; {cure}")
         if training:
@@ -115,13 +116,14 @@ class EpisodeStore:
         self._header[STEPS] += 1
 
     async def ask_policy(self, episode: OpenEpisode, observation: Any) -> list[Any]:
-        """The action, the extras, the state and the policy's version."""
+        """Waits for the action, the extras, the state and the policy's version."""
         number, answer = next(self._question_numbers), asyncio.get_running_loop().create_future()
         question = [number, episode.number, observation, episode.latest.info, episode.state, episode.steps]
         self._questions[number] = question, answer
         self._news.set()
+        seconds = self._settings["action_timeout_seconds"]
         try:
-            result = await asyncio.wait_for(answer, seconds := self._settings["action_timeout_seconds"])
+            result = await asyncio.wait_for(answer, seconds)
         except TimeoutError:
             cause = "is a sampler or a collect running for this job?"
             raise Refused(
@@ -134,7 +136,7 @@ class EpisodeStore:
         return list(result)
 
     def end(self, episode: OpenEpisode, observation: Any, truncated: bool) -> bool:
-        """Returns whether it goes to the sampler."""
+        """Closes the episode, and returns whether it goes to the sampler."""
         self._close(episode, "ended")
         if not (episode.training and episode.steps):
             self._count_held()
@@ -159,7 +161,7 @@ class EpisodeStore:
         self._count_held()
 
     async def serve(self, request: AnswerClients) -> GatewayActivity:
-        """A question is sent until it is answered, so none is lost with a runner."""
+        """Takes a runner's answers. A question is sent until answered, so none is lost with a runner."""
         for number, result in request.answers.items():
             if number in self._questions and not self._questions[number][1].done():
                 self._questions[number][1].set_result(result)
@@ -176,7 +178,7 @@ class EpisodeStore:
         return GatewayActivity(self.gateway, questions, finished, dict(self.warnings), drained, closed)
 
     def _count_held(self) -> None:
-        """For the agent, which lets a worker that is told to stop stay for them."""
+        """Tells the agent how many episodes are here, since a worker that is told to stop stays for them."""
         self._header[HELD] = len(self.open) + len(self._finished)
 
     def _unanswered(self) -> list[list[Any]]:

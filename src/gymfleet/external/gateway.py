@@ -37,7 +37,7 @@ class Gateway(Simulation):
         self._built: Built | None = None
 
     def build(self, recipe: Recipe) -> Built:
-        """Only once: episodes outlast a sampler."""
+        """Starts the server on the first call only, since episodes outlast a sampler."""
         if not self._built:
             observations, actions = _spaces(recipe)
             threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -57,7 +57,7 @@ class Gateway(Simulation):
         return traffic
 
     def check(self) -> None:
-        """If the loop is stuck, so is this, and the agent replaces the gateway."""
+        """Hangs if the event loop is stuck, so that the agent replaces the gateway."""
         self._await(asyncio.sleep(0))
 
     def _await(self, work: Coroutine[Any, Any, _T]) -> _T:

@@ -2,7 +2,7 @@
 
 
 class Refused(Exception):
-    """It becomes an HTTP answer with that status and code."""
+    """A refused call, which the server answers with that status and code."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
@@ -10,5 +10,5 @@ class Refused(Exception):
 
 
 def bad_request(message: str) -> Refused:
-    """For a body that the API cannot use."""
+    """The refusal of a body that the API cannot use."""
     return Refused(400, "bad_request", message)

@@ -107,7 +107,7 @@ class Server:
     async def _forward(
         self, home: GatewayAddress, path: str, body: bytes, key: str | None
     ) -> web.Response | None:
-        """None if nothing, or something else, is at that address."""
+        """Passes a call on to its episode's gateway. Returns None if that gateway is not at its address."""
         headers = {_FORWARDED: self._ids.signature(f"forward {path}")} | ({_KEY: key} if key else {})
         try:
             async with self._others.post(

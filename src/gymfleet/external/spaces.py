@@ -14,7 +14,7 @@ _MAX_ELEMENTS = 2**24
 
 
 def declared_space(declaration: Any, name: str) -> Space:
-    """Raises ValueError."""
+    """Builds the space that a manifest declares. Raises ValueError if the declaration is wrong."""
     if not (isinstance(declaration, dict) and len(declaration) == 1 and set(declaration) <= set(_KINDS)):
         raise ValueError(
             f"{name} must have exactly one of the keys {', '.join(_KINDS)}, such as {{discrete: 2}}"
@@ -42,7 +42,7 @@ def declared_space(declaration: Any, name: str) -> Space:
 
 
 def declaration_of(space: Space) -> dict[str, Any]:
-    """Raises ValueError for a space that JSON has no form for."""
+    """Declares a space as a manifest would. Raises ValueError if JSON has no form for it."""
     if isinstance(space, spaces.Box):
         limits = {"low": _limit(space.low), "high": _limit(space.high)}
         given = {key: value for key, value in limits.items() if value is not None}
@@ -63,7 +63,7 @@ def declaration_of(space: Space) -> dict[str, Any]:
 
 
 def from_json(space: Space, value: Any, name: str) -> Any:
-    """Raises ValueError unless it has the space's layout. Only a Box may be exceeded."""
+    """Converts JSON to a value of the space, or raises ValueError. Only a Box's limits may be exceeded."""
     if isinstance(space, spaces.Dict):
         if not isinstance(value, dict) or value.keys() != space.spaces.keys():
             raise ValueError(
@@ -121,18 +121,19 @@ def _box(given: dict[str, Any], name: str) -> Space:
         )
     try:
         dtype = np.dtype(given.get("dtype", "float32"))
-        widest = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1) if dtype.kind == "b" else _range_of(dtype)
         low, high = (
             np.broadcast_to(np.array(_filled(given.get(key), default), dtype), shape)
-            for key, default in zip(("low", "high"), widest, strict=True)
+            for key, default in zip(("low", "high"), _range_of(dtype), strict=True)
         )
         return spaces.Box(low.copy(), high.copy(), dtype=dtype.type)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} is not a Box: {error!s:.200}") from None
 
 
-def _range_of(dtype: Any) -> tuple[int, int]:
-    return np.iinfo(dtype).min, np.iinfo(dtype).max
+def _range_of(dtype: Any) -> tuple[float, float]:
+    if dtype.kind == "f":
+        return -np.inf, np.inf
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def _filled(limit: Any, default: float) -> Any:

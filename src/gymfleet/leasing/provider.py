@@ -19,13 +19,13 @@ from gymfleet.wire.messages import Description, SelectJob
 
 
 class Closable(Protocol):
-    """An env or a sampler, which closes with its fleet."""
+    """An env or a player, which closes with its fleet."""
 
     def close(self) -> None: ...
 
 
 class SimulatorProvider:
-    """It can be pickled, and holds no token: a copy uses its process's Ray connection, or its parent's."""
+    """Reserves simulators. A pickled copy has no token, and uses its process's or its parent's connection."""
 
     def __init__(self, workers: Workers, direct: bool = True, recipe_hash: str | None = None) -> None:
         self.workers = workers
@@ -68,7 +68,7 @@ class SimulatorProvider:
             user.close()
 
     def branch(self) -> "SimulatorProvider":
-        """One that can be closed by itself."""
+        """Returns a provider that closes with this one, and can also be closed alone."""
         branch = SimulatorProvider(self.workers, self.direct, self._recipe_hash)
         self.users.add(branch)
         return branch
@@ -129,7 +129,7 @@ class _Process:
         return not self._forked_with_ray and shared.is_connected()
 
     def broker(self) -> str | None:
-        """The address to give a copy."""
+        """The broker's address to give a copy. Starts this process's broker if need be."""
         if not (self.has_ray() and sys.platform == "linux"):
             return self.other_brokers[-1] if self.other_brokers else None
         with self._lock:
@@ -151,7 +151,7 @@ class _Process:
 
 
 class _BrokersProvider(SimulatorProvider):
-    """It must not turn to a broker itself, which once its fleet has closed could be this process's own."""
+    """A broker's provider. It never turns to a broker, which after its fleet has closed could be itself."""
 
     def __init__(self, job: SelectJob) -> None:
         super().__init__(Workers(job.namespace, job.job), job.direct, job.recipe_hash)

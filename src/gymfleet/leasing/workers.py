@@ -22,9 +22,9 @@ from gymfleet.spec import names
 from gymfleet.spec.reports import MAX_WISH
 from gymfleet.wire.messages import Description
 
-# Before another worker is asked too. Each must start a process for it.
+# How long a worker gets to describe itself before another is asked too. Each must start a process for that.
 _ANSWER_SECONDS = 5
-# No actor could use that process afterwards, so it is to end.
+# The options of a task whose process is to end with it, since no actor could use that process afterwards.
 ONCE = {"num_cpus": 0, "max_retries": 0, "max_calls": 1}
 
 
@@ -74,7 +74,7 @@ class Workers:
 
     @classmethod
     def on_this_machine(cls, namespace: str, job: str, source_folder: Path = Path()) -> Self:
-        """Their runners can import whatever this process can."""
+        """Returns the workers of a local run, whose runners can import whatever this process can."""
         workers = cls(namespace, job, [os.path.abspath(path) for path in sys.path], local=True)
         workers.source_folder = source_folder.absolute()
         return workers
@@ -95,7 +95,7 @@ class Workers:
 
     @repeated_if_lost
     def ask_for_simulators(self, simulators: int | None) -> None:
-        """Repeated every second, it grows a fleet that autoscales. Unlike an actor, it queues for nothing."""
+        """Grows a fleet that autoscales, if repeated every second. Unlike an actor, it joins no queue."""
         value = f"{simulators or MAX_WISH} {secrets.token_hex(4)}"
         store_value(names.WISH_NAMESPACE, self.resource, value)
 
@@ -109,7 +109,7 @@ class Workers:
             ray.util.remove_placement_group(group)
 
     def description(self, timeout: float | None) -> Description:
-        """What the first worker to answer runs. It is kept, so that a later change cannot go unnoticed."""
+        """What the first worker to reply runs. The answer is kept, so that a later change is noticed."""
         if self.known is None:
             try:
                 self.known = self._ask_any_worker(Wait(timeout, logged=not self.local))

@@ -20,11 +20,11 @@ _REPORTS_A_SECOND, _MOST_QUEUED = 500, 5000
 
 
 def too_many_failed(fault: Fault, allowed: int) -> EnvError:
-    """`fault` has ended the last try of one episode more than that."""
+    """The error for one failed episode more than `allowed`. `fault` ended its last try."""
     return EnvError.of(
         fault,
-        f"health.maxFailedEpisodes allowed the simulator to fault on every try in {allowed:,} of these "
-        "episodes, and it did in one more: ",
+        f"too many episodes failed: health.maxFailedEpisodes allows {allowed:,} in which the simulator "
+        "faults on every try. The last fault: ",
     )
 
 
@@ -34,9 +34,10 @@ class WholeEpisodePlan(Plan[Delivery]):
     _numbering: EpisodeNumbering
 
     def __init__(self, schedule: Schedule, sink: Sink, max_failed: int | None) -> None:
-        self._schedule, self._sink, self._max_failed, self._failed = schedule, sink, max_failed, 0
+        self._schedule, self._sink, self._max_failed = schedule, sink, max_failed
+        self._failed = 0
         self._held: dict[RunnerState, set[int]] = {}
-        # Of all runners so far.
+        # The totals of all runners so far.
         self._episodes, self._runner_seconds = 0, 0.0
 
     @property
@@ -52,14 +53,13 @@ class WholeEpisodePlan(Plan[Delivery]):
         return self._schedule.undelivered
 
     def begin(self, description: Description) -> None:
-        self._description, self._can = description, capabilities_of(description.env_type)
+        self._description = description
+        self._can = capabilities_of(description.env_type)
 
     def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
         schedule = self._schedule
-        fair_share, seconds = (
-            math.ceil(schedule.unassigned / max(1, len(runners))),
-            self._seconds(len(runners)),
-        )
+        fair_share = math.ceil(schedule.unassigned / max(1, len(runners)))
+        seconds = self._seconds(len(runners))
         # While every task has a runner, none needs to change its task.
         covered = len({runner.turns.task for runner in runners if runner.leased} - {None}) == schedule.tasks
         any_idle = not fair_share and any(runner.leased and runner not in self._held for runner in runners)
@@ -86,7 +86,9 @@ class WholeEpisodePlan(Plan[Delivery]):
         return sorted(self._held.get(runner, ()))
 
     def enter(self, runner: RunnerState, report: Report) -> None:
-        schedule, held, again = self._schedule, self._held.get(runner, set()), set(report.handed_back)
+        schedule = self._schedule
+        held = self._held.get(runner, set())
+        again = set(report.handed_back)
         held -= again
         self._episodes += len(report.receipts)
         self._runner_seconds += report.seconds
@@ -97,7 +99,8 @@ class WholeEpisodePlan(Plan[Delivery]):
             else:
                 schedule.finish(receipt.index, receipt.data, inputs=runner.inputs)
                 held.discard(receipt.index)
-                self._faults_in_a_row, runner.is_failing = 0, False
+                self._faults_in_a_row = 0
+                runner.is_failing = False
         runner.is_failing |= bool(report.fault)
         if not held:
             self._held.pop(runner, None)
@@ -132,7 +135,7 @@ class WholeEpisodePlan(Plan[Delivery]):
         return self._numbering
 
     def _task_for(self, runner: RunnerState, covered: bool) -> int | None:
-        """The position of the task whose episodes it should get."""
+        """The position of the task whose episodes the runner should get."""
         return runner.turns.task if covered else runner.turns.wanted
 
     def _take_finished(self) -> Finished:
@@ -151,12 +154,12 @@ class WholeEpisodePlan(Plan[Delivery]):
         )
 
     def _encoded(self, episode: Recording) -> bytes:
-        """As the sink would send one that a fault has cut short."""
+        """Encodes an episode that a fault has cut short, as the sink would."""
         raise NotImplementedError
 
 
 class EpisodePlan(WholeEpisodePlan[Episode]):
-    """`max_failed` episodes may fault on every try; None leaves that to the job."""
+    """Delivers episodes in order. `max_failed` may fault on every try; None leaves that to the job."""
 
     def __init__(self, indices: range, filmed: range, max_failed: int | None) -> None:
         self._in_order = InOrder(indices.start, len(indices))

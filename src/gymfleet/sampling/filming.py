@@ -25,7 +25,7 @@ _PAUSE_SECONDS = 0.25
 
 
 class NotFilmed(Exception):
-    """Its text says why an episode has no video."""
+    """An episode has no video, for the reason in the text."""
 
 
 class Filmed(NamedTuple):
@@ -49,7 +49,8 @@ def film(
     [[observation, info]] = simulator.run(
         Reset([0], [scored.seed], tasks=tasks, independent=True, numbers=[scored.number], scored=True)
     )
-    episode.observations, episode.infos, video = [observation], [info], Video(rate)
+    episode.observations, episode.infos = [observation], [info]
+    video = Video(rate)
     keeper = ScoreKeeper.of(episode)
     if compare_start and keeper.score(episode).start != scored.start:
         raise NotFilmed("it began with another observation when it ran again")
@@ -85,7 +86,7 @@ def _outcome(score: Score) -> str:
 def film_on_workers(
     workers: Workers, description: Description, groups: Sequence[Sequence[tuple[Score, str]]]
 ) -> Iterator[tuple[int, list[Filmed]]]:
-    """Each group has scores with their packed actions, and gets one simulator. Yields them by position."""
+    """Films each group of scores and packed actions on one simulator. Yields its position and videos."""
     left = dict(enumerate(groups))
     while left:
         with shared.unless_lost(shared.await_head()):
@@ -138,7 +139,7 @@ def _film_group(group: Sequence[tuple[Score, str]]) -> list[Filmed]:
 
 
 def _lease() -> LeasedSimulator:
-    """The simulator may still be building new envs after its last lease."""
+    """Waits for the simulator, which may still be building new envs after its last lease."""
     wait = Wait(DEFAULT_WAIT_SECONDS)
     while True:
         try:

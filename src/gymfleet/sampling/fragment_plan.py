@@ -18,10 +18,12 @@ from gymfleet.wire.messages import Description
 
 @dataclass
 class _Held:
+    """What one runner has been given."""
+
     unused_indices: int = 0
     # The position of the task that the runner stays with.
     task: int | None = None
-    # By its index, the latest fragment of each episode that goes on.
+    # The latest fragment of each episode that goes on, by index.
     latest: dict[int, bytes] = field(default_factory=dict)
 
 
@@ -99,8 +101,9 @@ class FragmentPlan(Plan[Fragment]):
             if receipt.ends_episode:
                 del held.latest[receipt.index]
         cause = report.fault or report.forgotten
-        for index in sorted(held.latest) if cause else ():  # those that were cut off between two fragments
-            if report.fault or index in report.handed_back:
+        # An episode that was cut off between two fragments gets an empty one that ends it.
+        for index in sorted(held.latest):
+            if report.fault or (cause and index in report.handed_back):
                 closing = closing_fragment(Fragment.from_bytes(held.latest.pop(index)), *self._spaces)
                 self._receipts.append(Receipt(index, 0, closing.to_bytes(), fault=cause))
         if report.receipts:
@@ -118,7 +121,7 @@ class FragmentPlan(Plan[Fragment]):
         return self._held.setdefault(runner, _Held())
 
     def _top_up(self, held: _Held, wanted: int) -> list[int]:
-        """New indices of the runner's task or of all, so that it has that many unused ones."""
+        """New indices of the runner's task or of all, so that the runner has `wanted` unused ones."""
         first, tasks = self.next_index, self._tasks_to_share
         stride, offset = (1, 0) if held.task is None else (tasks, (held.task - first) % tasks)
         count = max(0, wanted - held.unused_indices)

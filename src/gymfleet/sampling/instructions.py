@@ -16,7 +16,7 @@ _FIELD = "spec.env.instruction"
 def instruction_of(
     episode: Recording, instructions: Mapping[str | None, Any], simulator: LeasedSimulator
 ) -> str | None:
-    """`instructions` are the job's, by task."""
+    """Returns the episode's instruction, as the job's `instructions` give it for its task."""
     given = instructions.get(episode.task)
     if not isinstance(given, dict):
         return given

@@ -8,7 +8,7 @@ PIECE_BYTES = 16 * 2**20
 
 
 class SentFile(NamedTuple):
-    """The client asks for whatever follows `start`."""
+    """A file's first piece. The client asks for whatever follows `start`."""
 
     name: str
     size: int
@@ -16,7 +16,7 @@ class SentFile(NamedTuple):
 
 
 class Outbox:
-    """It closes each file after its last piece."""
+    """Hands files out in pieces, and closes each after its last piece."""
 
     def __init__(self) -> None:
         self._files: dict[str, tuple[IO[bytes], int]] = {}
@@ -27,9 +27,10 @@ class Outbox:
     def send(self, files: Mapping[str, IO[bytes]]) -> list[SentFile]:
         sent = []
         for name, file in files.items():
-            self._files[name] = file, file.seek(0, os.SEEK_END)
+            size = file.seek(0, os.SEEK_END)
+            self._files[name] = file, size
             file.seek(0)
-            sent.append(SentFile(name, self._files[name][1], self.next_piece(name)))
+            sent.append(SentFile(name, size, self.next_piece(name)))
         return sent
 
     def next_piece(self, name: str) -> bytes:

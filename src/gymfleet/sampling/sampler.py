@@ -43,7 +43,7 @@ class LazyPlayer:
         self.closed = False
 
     def open(self) -> Player:
-        """Waits for a worker's description, the first time."""
+        """Returns the player. The first call waits for a worker's description."""
         if not self.player:
             description = for_task(self._workers.description(self.options.wait_timeout), self.options.task)
             self.player = self._open_player(
@@ -82,8 +82,8 @@ class Sampler(HasFaultHistory):
             for episode in sampler.episodes(10):
                 print(episode.index, episode.total_reward)
 
-    It holds its simulators from its first use until it is closed. Only its latest call of `episodes` or
-    `fragments` can be iterated.
+    A sampler holds its simulators from its first use until it is closed. Only its latest call of
+    `episodes` or `fragments` can be iterated.
     """
 
     def __init__(self, lazy: LazyPlayer) -> None:
@@ -102,9 +102,9 @@ class Sampler(HasFaultHistory):
 
     @property
     def time_spent(self) -> TimeSpent | None:
-        """Where its time has gone so far, and which setting would help. None until it has run.
+        """Where the sampler's time has gone so far, and which setting would help. None until it has run.
 
-        It has the shares `simulators`, `policy` and `waiting`, and `mean_batch_size` and `advice`.
+        The result has the shares `simulators`, `policy` and `waiting`, and `mean_batch_size` and `advice`.
         """
         return self._lazy.player.time_spent if self._lazy.player else None
 
@@ -172,7 +172,7 @@ class Sampler(HasFaultHistory):
         return self.policy_version
 
     def close(self) -> None:
-        """Gives its simulators back."""
+        """Gives the sampler's simulators back."""
         self._lazy.close()
 
     def __enter__(self) -> Self:
@@ -213,7 +213,7 @@ class Sampler(HasFaultHistory):
 
 
 def pack_for(options: SamplerOptions, policy: Policy, kwargs: Mapping[str, Any] | None) -> PackedPolicy:
-    """A policy that was given in Python, for a sampler with these options."""
+    """Packs a policy that was given in Python, and checks it against the sampler's options."""
     if options.shared and kwargs is None:
         require_no_reset(bool(reset_of(policy)))
     return pack(policy, kwargs, options.chunk)

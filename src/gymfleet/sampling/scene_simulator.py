@@ -36,7 +36,8 @@ class SceneSimulator(Simulator):
 
     def needing_actions(self) -> list[Recording]:
         if self._must_restart or (self._unwanted and not self.running):
-            self._must_restart, self._unwanted, self._asking = True, {}, []
+            self._must_restart = True
+            self._unwanted, self._asking = {}, []
         for episode in self._unwanted.values():
             episode.policy_version = self._policy.latest
         return self._asking
@@ -46,13 +47,16 @@ class SceneSimulator(Simulator):
         request = StepScene(
             [e.slot for e in episodes], [e.planned[0][0] for e in episodes], self._must_restart
         )
-        self._must_restart, self._asking, ended = False, [], []
+        self._must_restart = False
+        self._asking, ended = [], []
         for slot, first, *row in self._lease.run(request):
             observation, _, terminated, truncated, info = row
             if first:
-                self._note_reset(episode := self._new_episode(slot), observation, info)
+                episode = self._new_episode(slot)
+                self._note_reset(episode, observation, info)
             elif slot in self.running:
-                add_steps([episode := self.running[slot]], [row])
+                episode = self.running[slot]
+                add_steps([episode], [row])
             else:
                 episode = self._unwanted[slot]
                 episode.observations, episode.infos = [observation], [info]

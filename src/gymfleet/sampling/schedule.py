@@ -13,7 +13,7 @@ MAX_TRIES = 3
 # Kills from outside land on any step, and are the episode's own only if they keep landing on the same one.
 _SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM")
 MAX_KILLS = 10
-# Of finished episodes in memory.
+# The limit on finished episodes that wait in memory.
 MAX_BUFFERED_BYTES = 128 * 2**20
 
 
@@ -25,11 +25,11 @@ class Tries:
         self._retries: Counter[int] = Counter()
         self._losses: Counter[int] = Counter()
         self.suspects: set[int] = set()
-        """Those that shared a simulator which failed with none to blame. Each runs alone next."""
+        """Episodes that shared a simulator which failed with none to blame. Each runs alone next."""
 
     @property
     def rerun(self) -> Collection[int]:
-        """Those that a fault has interrupted, and that have not finished since."""
+        """The episodes that a fault has interrupted, and that have not finished since."""
         return self._retries.keys()
 
     def has_failed(self, index: int) -> bool:
@@ -37,7 +37,7 @@ class Tries:
         return index in self._own
 
     def on_last_try(self, held: set[int]) -> frozenset[int]:
-        """Those of them that their next fault may cut short for good."""
+        """The episodes in `held` that their next fault may cut short for good."""
         return frozenset(index for index in held & self._own.keys() if _is_spent(self._own[index], ahead=1))
 
     def blame(self, fault: Fault, interrupted: list[int]) -> int | None:
@@ -53,7 +53,7 @@ class Tries:
         return spent if spent in interrupted else None
 
     def note_reruns(self, episodes: Iterable[int]) -> None:
-        """These run again, and it counts against none of them."""
+        """Notes that these episodes run again through no fault of their own."""
         self._retries.update(episodes)
 
     def settle(self, index: int) -> int:
@@ -93,7 +93,7 @@ class Schedule:
     """Hands out indices, takes back those that failed, and gives each out once, as they finish."""
 
     tasks = 1
-    """How many tasks it tells apart. A runner then gets several episodes of one task in a row."""
+    """How many tasks the schedule tells apart. A runner then gets several episodes of one task in a row."""
 
     def __init__(self, count: int) -> None:
         self.undelivered = self._never_assigned = count
@@ -125,7 +125,7 @@ class Schedule:
         return indices + new
 
     def assign_untried(self, most: int, held: set[int], task: int | None = None) -> list[int]:
-        """As `assign`, but it leaves the episodes that have failed to other runners."""
+        """Like `assign`, but leaves the episodes that have failed to other runners."""
         failed = [index for index in self._again if self.tries.has_failed(index)]
         self._again = sorted(set(self._again).difference(failed))
         try:
@@ -162,13 +162,15 @@ class InOrder(Schedule):
     def __init__(self, start: int, count: int) -> None:
         super().__init__(count)
         self._next_out, self._stop = start, start + count
-        # For each task, or for all of them together.
+        # The next unassigned index of each task, or of all tasks together.
         self._next_new = [start]
-        self._spill, self._spilled, self._spilled_bytes = Spill(), dict[int, Spilled](), 0
+        self._spill = Spill()
+        self._spilled: dict[int, Spilled] = {}
+        self._spilled_bytes = 0
         self._disk_room = room_to_spill()
 
     def keep_tasks_together(self, tasks: int) -> None:
-        """Call it before any is assigned."""
+        """Lets a runner stay with one task. Call this before any episode is assigned."""
         self.tasks = tasks
         self._next_new = [self._next_out + (task - self._next_out) % tasks for task in range(tasks)]
 
@@ -181,11 +183,13 @@ class InOrder(Schedule):
     ) -> None:
         if self._buffered >= MAX_BUFFERED_BYTES and not self.deliverable and index != self._next_out:
             self._spilled[index] = self._spill.put(episode)
-            self._spilled_bytes, episode = self._spilled_bytes + len(episode), b""
+            self._spilled_bytes += len(episode)
+            episode = b""
         super().finish(index, episode, fault, inputs)
 
     def deliver(self) -> Finished:
-        spilled, finished = self._spilled.pop(self._next_out, None), super().deliver()
+        spilled = self._spilled.pop(self._next_out, None)
+        finished = super().deliver()
         self._next_out += 1
         self._spilled_bytes -= len(spilled or ())
         return replace(finished, episode=spilled.read()) if spilled else finished

@@ -23,7 +23,7 @@ class Scored(NamedTuple):
     """What comes of one episode."""
 
     score: Score
-    # As `pack_actions` gives them, if the sink keeps them and they are not too many.
+    # The actions as `pack_actions` gives them, if the sink keeps them and they are not too many.
     actions: str | None
     episode: Episode | None
     fault: Fault | None

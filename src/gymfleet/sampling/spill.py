@@ -17,16 +17,17 @@ def room_to_spill() -> int:
 
 
 class _File:
-    """It has no name, so it goes with its last episode, or with this process."""
+    """A file without a name, which goes with its last episode, or with this process."""
 
     def __init__(self) -> None:
-        self.file, self.size = tempfile.TemporaryFile(), 0  # noqa: SIM115
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        self.size = 0
         weakref.finalize(self, self.file.close)
 
 
 @dataclass(frozen=True)
 class Spilled:
-    """One episode's bytes."""
+    """Where one episode's bytes are."""
 
     _in: _File
     _start: int
