@@ -14,8 +14,9 @@ from benchmarks.fleets import launched, manifest
 from benchmarks.pairs import interleaved, rate_of
 from benchmarks.work import BREAKOUT, CARTPOLE, METAWORLD, PANDA, PROCESSES, Work, policy_for
 from gymfleet import Fleet, Sampler
-from gymfleet.client.job_collect import JobCollection
 from gymfleet.runs.folder import Destination
+from gymfleet.runs.policy import policies_of
+from gymfleet.runs.run import Run
 from gymfleet.spec.load import load
 from gymfleet.storage.disk import Disk
 
@@ -63,14 +64,21 @@ def collect() -> Iterator[Figure]:
 
 def collect_rate(spec: dict[str, Any], fleet: Fleet, sampler: Sampler, episodes: int) -> float:
     """Until the dataset, its summary and its report are on the disk. The runners have started already."""
+    player = sampler._lazy.open()
+
+    def warm_player(*arguments: Any) -> Any:
+        player._pool._store_file = arguments[-1]
+        return player
+
     with (
         manifest(**spec, collect={"episodes": episodes}) as path,
-        mock.patch.object(fleet, "sampler_for", return_value=contextlib.nullcontext(sampler)),
+        mock.patch("gymfleet.runs.run.open_player", warm_player),
+        mock.patch.object(player, "close"),
     ):
         job, started = load(path).job, time.perf_counter()
-        with JobCollection(job, Destination(Disk(path.parent / "out"), "never")) as collection:
-            collection.run_on(fleet)
-        return collection.summary().steps / (time.perf_counter() - started)
+        with Run(job, policies_of(job.spec, None), Destination(Disk(path.parent / "out"), "never")) as run:
+            run.play(fleet.provider.workers)
+        return float(run.outcome.result["steps"] / (time.perf_counter() - started))
 
 
 def _episode_rate(sampler: Sampler, episodes: int) -> float:

@@ -782,15 +782,15 @@ spec:
                     type: string
                     default: warn
                   maxFailedEpisodes:
-                    description: 'Episodes in which the simulator may fault on every try before the run fails: a
-                      count, or a percentage of the episodes asked for. A percentage above 0 allows at least one.
-                      An evaluation scores such episodes as failures, and has a limit only if this is not the default.'
                     maxLength: 32
                     maximum: 2147483647
                     minimum: 0
                     pattern: ^(100|[0-9]{1,2}(\.[0-9]{1,6})?)%$
                     x-kubernetes-int-or-string: true
-                    default: 1%
+                    description: 'Episodes in which the simulator may fault on every try before the run fails: a
+                      count, or a percentage of the episodes asked for. A percentage above 0 allows at least one.
+                      Without this, `collect` and samplers allow 1%, and an evaluation, which scores such episodes
+                      as failures, has no limit.'
                   maxEpisodeMemory:
                     maxLength: 32
                     minimum: 0
@@ -2073,8 +2073,9 @@ spec:
                 == oldSelf.health.outOfSpace)'
             - message: health.maxFailedEpisodes cannot change in a job with collect, evaluate or driver; create
                 a new job
-              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (self.health.maxFailedEpisodes
-                == oldSelf.health.maxFailedEpisodes)'
+              rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (has(self.health.maxFailedEpisodes)
+                ? has(oldSelf.health.maxFailedEpisodes) && self.health.maxFailedEpisodes == oldSelf.health.maxFailedEpisodes
+                : !has(oldSelf.health.maxFailedEpisodes))'
             - message: envsPerSimulator cannot change in a job with collect, evaluate or driver; create a new job
               rule: '!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || (self.envsPerSimulator
                 == oldSelf.envsPerSimulator)'

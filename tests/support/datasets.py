@@ -12,11 +12,14 @@ from gymnasium import spaces
 from gymfleet import Episode, Fault
 from gymfleet.episodes.batches import stack
 from gymfleet.leasing.tasks import spaces_of
+from gymfleet.leasing.workers import Workers
 from gymfleet.runs.datasets.arrivals import Arrivals
 from gymfleet.runs.datasets.dataset import Dataset
 from gymfleet.runs.datasets.file_sink import FileSink
 from gymfleet.runs.datasets.selection import Selection
 from gymfleet.runs.folder import Destination, Folder
+from gymfleet.runs.policy import policies_of
+from gymfleet.runs.run import Run
 from gymfleet.storage.places import store_at
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import describe_space
@@ -76,6 +79,17 @@ class Writer:
         for entry in self.encode(*episodes):
             self.dataset.add(entry)
         self.dataset.commit()
+
+
+def run_at(path, job=JOB, resume="never"):
+    return Run(job, policies_of(job.spec, None), Destination(store_at(path), resume))
+
+
+def workers_of(description):
+    """Stands for a fleet, where no episode is to be played."""
+    workers = Workers("team", "job", local=True)
+    workers.known = description
+    return workers
 
 
 def folder_at(path, job=JOB, resume="never", contents="data"):

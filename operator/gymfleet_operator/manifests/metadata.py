@@ -102,7 +102,7 @@ def revision(job: RolloutJob, role: str, image: str) -> str:
     if not job.spec.ray.uses_secret:
         parts += [job.spec.ray.auth, job.spec.ray.service_account_name]
     if role == "worker":
-        parts.append(job.for_workers())
+        parts.append(job.for_revision())
     if role == "policy":
         source = job.spec.source.plain() if job.spec.source else None
         parts += [files.plain() for files in job.spec.large_files]

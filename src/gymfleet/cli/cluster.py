@@ -4,11 +4,13 @@ import argparse
 from collections.abc import Iterator, Sequence
 
 from gymfleet.cli.console import DONE, Console
-from gymfleet.cli.tables import columns, counts, evaluation_table, summary_table
 from gymfleet.client.kube.api import KubeJob, api_client, default_namespace
 from gymfleet.client.kube.fetch import fetch, fetch_url
 from gymfleet.client.kube.worker_status import Worker, ask_workers, save_reports
 from gymfleet.errors import FleetError
+from gymfleet.runs.collect.terminal import summary_table
+from gymfleet.runs.evaluate.terminal import evaluation_table
+from gymfleet.runs.terminal import columns, counts
 from gymfleet.spec import names
 from gymfleet.storage.places import store_at
 from gymfleet.storage.store import Store, explained

@@ -1,99 +1,113 @@
-"""What `gymfleet run` does alike for `collect` and `evaluate`."""
+"""Builds the Run of `gymfleet run` on a fleet of its own, and shows it in the terminal."""
 
 import argparse
-import contextlib
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+import os
+import sys
+from typing import Any
 
-from gymfleet.cli.console import BAD_INPUT, FAILED, INTERRUPTED, Console
-from gymfleet.errors import EnvError, FleetError, PolicyError, UsageError
-from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS
+from gymfleet.cli.console import BAD_INPUT, DONE, FAILED, INTERRUPTED, Console
+from gymfleet.cli.overrides import located
+from gymfleet.client.launch import launch_manifest
+from gymfleet.errors import FleetError, UsageError
+from gymfleet.runs.folder import Destination, Resume
+from gymfleet.runs.policy import policies_of
+from gymfleet.runs.run import Run
+from gymfleet.runs.work import Progress, work_class
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.load import Manifest
-from gymfleet.worker.failure_streak import STRIKES_AT_FIRST
-
-if TYPE_CHECKING:
-    from gymfleet.client.fleet import Fleet
-    from gymfleet.runs.folder import Resume
+from gymfleet.storage.store import Store
 
 _FAULTS_SHOWN = 20
 
 
-class Problem(NamedTuple):
-    """Why a run has failed, and the exit status for that."""
+class LocalRun:
+    """A manifest's finite job on this machine."""
 
-    status: int
-    message: str
-    details: str = ""
+    def __init__(
+        self, manifest: Manifest, folder: Store, arguments: argparse.Namespace, console: Console
+    ) -> None:
+        self._manifest, self._folder, self._arguments, self._console = manifest, folder, arguments, console
+        self._bars: dict[str, Any] = {}
+        self._faults_shown: set[str] = set()
 
+    def play(self, start_seconds: float) -> int:
+        """Returns the exit status. The workers have `start_seconds` to get ready."""
+        job, arguments = self._manifest.job, self._arguments
+        arguments.no_result = dict(work_class(job).NO_RESULT)
+        resume: Resume = "changed" if arguments.resume_changed else "asked" if arguments.resume else "never"
+        run = Run(
+            job, policies_of(job.spec, start_seconds), Destination(self._folder, resume, self._manifest.path)
+        )
+        run.on_fault, run.on_progress = self._show_fault, self._show_progress
+        if run.episodes:
+            wanted = sum(progress.wanted for progress in run.progress.values())
+            self._console.note(f"{self._folder} has {run.episodes:,} of the {wanted:,} episodes")
+        try:
+            with run:
+                if run.needs_workers:
+                    self._play_on_a_fleet(run, start_seconds)
+        except (FleetError, KeyboardInterrupt) as error:
+            return self._show_outcome(run, error)
+        return self._show_outcome(run, None)
 
-class FaultNotes:
-    """Tells of each fault that is unlike the earlier ones."""
+    def _play_on_a_fleet(self, run: Run, start_seconds: float) -> None:
+        spec, note = self._manifest.job.spec, self._console.note
+        sys.path.append(os.getcwd())  # for --policy
+        note(f"Starting {spec.env.label} on {spec.replicas} worker{'s' * (spec.replicas != 1)}")
+        with launch_manifest(
+            self._manifest, wait_timeout=start_seconds, verbose=self._arguments.verbose
+        ) as fleet:
+            if fleet.description.external:
+                note(f"Simulators can call in at {fleet.external.url}")
+                if not os.environ.get(names.EXTERNAL_TOKEN_VARIABLE):
+                    note(f"with the token {fleet.external.token}; or set {names.EXTERNAL_TOKEN_VARIABLE}")
+            run.play(fleet.provider.workers, start_seconds, spec.simulators)
 
-    def __init__(self, folder: object, console: Console) -> None:
-        self._folder, self._console, self._shown = folder, console, set[str]()
+    def _show_progress(self, progress: Progress) -> None:
+        """Each policy has a bar while it plays."""
+        name = progress.policy
+        if name not in self._bars:
+            self._bars[name] = self._console.progress(progress.wanted, progress.done, name)
+        self._bars[name].update(progress.done - self._bars[name].n)
+        if not progress.is_playing:
+            self._bars.pop(name).close()
 
-    def show(self, fault: Fault) -> None:
-        if fault.message in self._shown or len(self._shown) >= _FAULTS_SHOWN:
+    def _show_fault(self, fault: Fault) -> None:
+        """Tells of each fault that is unlike the earlier ones."""
+        if fault.message in self._faults_shown or len(self._faults_shown) >= _FAULTS_SHOWN:
             return
-        self._shown.add(fault.message)
+        self._faults_shown.add(fault.message)
         self._console.note(f"gymfleet: {fault.kind}: {fault.headline}")
         report = f"{self._folder}/{names.FAULTS_FOLDER}/{fault.id}"
         self._console.note(f"  report: {report}.json; repeats go only to that folder")
 
-
-def resume_of(arguments: argparse.Namespace) -> "Resume":
-    """What the flags allow."""
-    return "changed" if arguments.resume_changed else "asked" if arguments.resume else "never"
-
-
-def start_seconds(manifest: Manifest) -> float:
-    """How long the workers may take to be ready."""
-    return DEFAULT_WAIT_SECONDS + STRIKES_AT_FIRST * manifest.job.spec.health.start_timeout_seconds
-
-
-def launched(manifest: Manifest, arguments: argparse.Namespace, console: Console) -> "Fleet":
-    """The manifest's fleet, once it is ready."""
-    from gymfleet.client.launch import launch_manifest
-
-    spec = manifest.job.spec
-    console.note(f"Starting {spec.env.label} on {spec.replicas} worker{'s' * (spec.replicas != 1)}")
-    return launch_manifest(manifest, wait_timeout=start_seconds(manifest), verbose=arguments.verbose)
-
-
-def problem_of(
-    error: BaseException,
-    manifest: Manifest,
-    arguments: argparse.Namespace,
-    keep: Callable[[Fault, bool], str | None],
-) -> Problem:
-    """For a FleetError or Ctrl-C. `keep` saves the report of a fault that has ended the run."""
-    if not isinstance(error, FleetError):
-        return Problem(INTERRUPTED, "interrupted")
-    details = error.details
-    if (
-        isinstance(error, EnvError)
-        and error.fault
-        and not error.field
-        and manifest.job.spec.env.can.seeds_episodes
-    ):
-        with contextlib.suppress(FleetError):
-            report = str(keep(error.fault, True))
+    def _show_outcome(self, run: Run, error: FleetError | KeyboardInterrupt | None) -> int:
+        """Returns the exit status. What went wrong comes last, where the eye is."""
+        console, outcome = self._console, run.outcome
+        status, message, details = FAILED if outcome.failure else DONE, outcome.failure, ""
+        if isinstance(error, FleetError):
+            status = BAD_INPUT if error.field or isinstance(error, UsageError) else FAILED
+            message, details = located(error, self._manifest, self._arguments), error.details
+        elif error:
+            status, message = INTERRUPTED, "interrupted"
+        for name, failure in run.policy_errors.items():
+            console.error(f"{name}: {located(failure, self._manifest, self._arguments)}", failure.details)
+        if outcome.table and outcome.has_report:
+            console.note(f"The report is {self._folder}/{names.REPORT_FILE}")
+        if report := outcome.fault_report:
             hint = (
                 "Its report, for gymfleet replay, is"
                 if "://" in report
                 else "To run it again: gymfleet replay"
             )
             details += f"\n{hint} {report}"
-    status = BAD_INPUT if error.field or isinstance(error, UsageError) else FAILED
-    return Problem(status, located(error, manifest, arguments), details)
-
-
-def located(error: FleetError, manifest: Manifest, arguments: argparse.Namespace) -> str:
-    """The error's headline, after the flag or the manifest's line that is to blame."""
-    if error.field and isinstance(error, PolicyError) and arguments.policy:
-        return f"--policy: {error.message}"
-    if error.field == "spec.replicas" and arguments.replicas:
-        return f"--replicas: {error.message}"
-    return f"{manifest.locate(error.field)}: {error.headline}" if error.field else error.message
+        if outcome.table and (error or run.policy_errors):
+            flag = "--resume, or --resume-changed once you have changed code"
+            details += f"\nTo go on from here, add: --output {self._folder} {flag}"
+        console.json(outcome.result | {"error": message})
+        if outcome.table:
+            console.text(outcome.table)
+        if message:
+            console.error(message, details)
+        return status

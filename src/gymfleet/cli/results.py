@@ -5,8 +5,8 @@ import logging
 from pathlib import Path
 
 from gymfleet.cli.console import DONE, Console
-from gymfleet.cli.tables import results_table
 from gymfleet.errors import UsageError
+from gymfleet.runs.evaluate.terminal import results_table
 from gymfleet.storage.disk import Disk
 from gymfleet.storage.store import Store, explained
 

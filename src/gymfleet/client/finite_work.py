@@ -1,43 +1,143 @@
-"""What `Fleet.collect` and `Fleet.evaluate` do alike with their arguments."""
+"""`Fleet.collect` and `Fleet.evaluate`: each builds a Run from its arguments, and returns the result."""
 
 import hashlib
 import os
+import re
 import time
+import warnings
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from gymfleet.errors import UsageError
+from gymfleet.client.policy_arguments import packed_with_options
+from gymfleet.errors import PolicyError, UsageError
+from gymfleet.leasing.fault_history import FaultHistory, OnFault
 from gymfleet.leasing.provider import SimulatorProvider
+from gymfleet.policies.packing import PackedPolicy
+from gymfleet.policies.settings import fields_of, validated
 from gymfleet.runs.folder import AS_ARGUMENTS, Destination, Resume
-from gymfleet.sampling.sampler import LazyPlayer, Sampler
+from gymfleet.runs.policy import SOLE, RunPolicy
+from gymfleet.runs.run import Run
+from gymfleet.sampling.sampler import LazyPlayer
+from gymfleet.simulator.lookup import suggestion
+from gymfleet.spec.evaluate import Evaluate
 from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.output import Output
+from gymfleet.spec.work import Collect
 from gymfleet.storage.places import store_at
-from gymfleet.wire.messages import Description
 
 _RESUME: dict[bool | str, Resume] = {False: "never", True: "asked", "changed": "changed"}
+_POLICY_ARGUMENTS = ("policy", "policy_kwargs", "shared", "server", "chunk", "gpus")
 # Ray takes a moment to count a simulator that has been given back.
 _FREEING_SECONDS = 5
 
 
-def output_at(place: str | os.PathLike[str], resume: bool | Literal["changed"]) -> Destination:
-    """From the arguments `output` and `resume`."""
-    if resume not in _RESUME:
-        raise UsageError(f'resume must be True, False or "changed", not {resume!r:.40}')
-    return Destination(store_at(place), _RESUME[resume], spelling=AS_ARGUMENTS)
+class Call(NamedTuple):
+    """What a call of `collect` and one of `evaluate` have in common."""
+
+    provider: SimulatorProvider
+    output: str | os.PathLike[str] | None
+    resume: bool | Literal["changed"]
+    timeout: float | None
+    on_fault: OnFault | None
 
 
-def job_of(description: Description, videos: int) -> RolloutJob:
+def collect(
+    call: Call, arguments: dict[str, Any], fields: dict[str, Any], files: dict[str, Any]
+) -> dict[str, Any]:
+    """`arguments` describe the policy. `fields` are those of `spec.collect`, and `files` of `spec.output`."""
+    if call.output is None:
+        raise UsageError("collect needs output, the folder for the dataset")
+    if files["lerobot"] is not None:
+        files["lerobot"] = fields_of("lerobot", files["lerobot"], "a dict")
+    settings = validated(Collect, "collect", fields)
+    job = _job_of(call, settings.videos).with_spec(output=validated(Output, "output", files))
+    policy, described = _policy(call, arguments | {"videos": settings.videos})
+    run = _play(call, job.with_spec(collect=settings.model_copy(update=described)), {SOLE: policy})
+    for warning in run.outcome.result["warnings"]:
+        if warning not in run.warnings_given:
+            warnings.warn(warning, stacklevel=3)
+    return run.outcome.result
+
+
+def evaluate(call: Call, given: Mapping[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """`given` has the policies by name, and `fields` the other fields of `spec.evaluate`."""
+    if not (isinstance(given, Mapping) and all(isinstance(name, str) for name in given)):
+        raise TypeError(
+            f'policies must be a dict of names and policies, such as {{"mine": policy}}, not {given!r:.60}'
+        )
+    if fields["require"] is not None:
+        fields["require"] = fields_of("require", fields["require"], "a dict")
+    settings = validated(Evaluate, "evaluate", fields | {"policies": [{"name": name} for name in given]})
+    if call.output is None and (call.resume or settings.videos or settings.trajectories):
+        raise UsageError("videos, trajectories and resume need output, the folder for the results")
+    job = _job_of(call, settings.videos)
+    if problem := job.spec.why_not_to_evaluate(settings):
+        raise UsageError(problem)
+    policies, named = {}, []
+    for entry in settings.policies:
+        policies[entry.name], described = _policy(call, _arguments(entry.name, given[entry.name]))
+        named.append(entry.model_copy(update={"policy": described["policy"]}))
+    run = _play(call, job.with_spec(evaluate=settings.model_copy(update={"policies": named})), policies)
+    errors, outcome = run.policy_errors, run.outcome
+    if len(errors) == len(policies):
+        raise next(iter(errors.values()))
+    for name, error in errors.items():
+        warnings.warn(f"the policy {name} has no result: {error.headline}", stacklevel=3)
+    if outcome.failure and not (errors or outcome.is_unmet):
+        warnings.warn(outcome.failure, stacklevel=3)
+    return outcome.result
+
+
+def _play(call: Call, job: RolloutJob, policies: Mapping[str, RunPolicy]) -> Run:
+    if call.resume not in _RESUME:
+        raise UsageError(f'resume must be True, False or "changed", not {call.resume!r:.40}')
+    on_fault = FaultHistory(call.on_fault).note_fault  # which checks the argument
+    output = None
+    if call.output is not None:
+        output = Destination(store_at(call.output), _RESUME[call.resume], spelling=AS_ARGUMENTS)
+    with Run(job, policies, output) as run:
+        run.on_fault = on_fault
+        if run.needs_workers:
+            simulators = None if job.spec.env.can.calls_in else _free_simulators(call.provider)
+            run.play(call.provider.workers, call.timeout, simulators)
+    return run
+
+
+def _job_of(call: Call, videos: int) -> RolloutJob:
     """The fleet's job, without work of its own. Raises UsageError if it cannot make those videos."""
-    job = RolloutJob.model_validate_json(description.job).with_spec(collect=None, evaluate=None)
+    description = call.provider.description(call.timeout)
+    job = RolloutJob.model_validate_json(description.job).with_spec(collect=None, evaluate=None, shared=None)
     camera = job.spec.rendering
     if videos and not (description.render_mode or camera.width or camera.height or camera.observe != "state"):
         raise UsageError("videos need envs that can draw; set rendering.width in the job")
     return job
 
 
-def definition_of(arguments: Mapping[str, Any], sampler: Sampler) -> dict[str, Any]:
-    """What a resumed run knows a policy by. `arguments` are those that made the sampler."""
-    packed, policy = sampler._lazy.policy, arguments.get("policy")
+def _arguments(name: str, given: Any) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        return {"policy": given}
+    for key in given.keys() - set(_POLICY_ARGUMENTS):
+        hint = suggestion(str(key), _POLICY_ARGUMENTS) or f"; it may have {', '.join(_POLICY_ARGUMENTS)}"
+        raise PolicyError(f"the dict of the policy {name} has the unknown key {key!r:.40}{hint}")
+    return dict(given)
+
+
+def _policy(call: Call, arguments: dict[str, Any]) -> tuple[RunPolicy, dict[str, Any]]:
+    """Returns the policy, and the fields by which the stored job describes it."""
+    packed, options = packed_with_options(call.provider, call.timeout, **arguments)
+    definition = _definition(arguments, packed)
+    label = definition["policy"]
+    described: dict[str, Any] = {"policy": packed.policy, "chunk": packed.chunk}
+    if not isinstance(packed.policy, str) or packed.server or packed.files or packed.kwargs:
+        # No manifest could name this policy, so it gets a name, and a digest.
+        name = re.sub(r"\W", "_", label, flags=re.ASCII)[:200].lstrip("_0123456789") or "policy"
+        described |= {"policy": f"python:{name}", "policy_kwargs": definition}
+    return RunPolicy(label, definition, options, lambda _: packed), described
+
+
+def _definition(arguments: Mapping[str, Any], packed: PackedPolicy) -> dict[str, Any]:
+    """What a resumed run knows a policy by."""
+    policy = arguments.get("policy")
     label = (
         packed.policy
         if isinstance(packed.policy, str)
@@ -57,8 +157,8 @@ def definition_of(arguments: Mapping[str, Any], sampler: Sampler) -> dict[str, A
     }
 
 
-def free_simulators(provider: SimulatorProvider) -> int:
-    """If there is none, this Fleet's samplers lend theirs. At least 1, which a cluster may yet bring."""
+def _free_simulators(provider: SimulatorProvider) -> int:
+    """How many simulators a run can have. If none is free, this Fleet's samplers lend theirs."""
     workers, deadline = provider.workers, time.monotonic() + _FREEING_SECONDS
     if not workers.free_simulators():
         for user in list(provider.users):
@@ -71,4 +171,4 @@ def free_simulators(provider: SimulatorProvider) -> int:
             f"other users hold all {workers.simulators()} simulators, and an env cannot lend its own; "
             "leave one free, with fewer envs or a higher simulatorsPerReplica"
         )
-    return max(1, free)
+    return max(1, free)  # a cluster may yet bring one

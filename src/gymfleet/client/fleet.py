@@ -12,21 +12,18 @@ from typing import Any, Literal, Self
 
 from gymnasium.vector import AutoresetMode
 
+from gymfleet.client.finite_work import Call, collect, evaluate
+from gymfleet.client.policy_arguments import packed_with_options
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.external.player import open_player
-from gymfleet.leasing.arguments import checked_timeout, fraction, whole_number
+from gymfleet.leasing.arguments import checked_timeout, whole_number
 from gymfleet.leasing.fault_history import FaultHistory, OnFault
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.leasing.tasks import for_task
 from gymfleet.leasing.workers import Workers
-from gymfleet.policies.packing import PackedPolicy, Policy, pack_server
-from gymfleet.policies.settings import endpoint_of, pack_from_manifest, server_argument, shared_argument
-from gymfleet.sampling.options import SamplerOptions
-from gymfleet.sampling.sampler import LazyPlayer, Sampler, pack_for
-from gymfleet.spec import names
+from gymfleet.policies.packing import Policy
+from gymfleet.sampling.sampler import LazyPlayer, Sampler
 from gymfleet.spec.evaluate import MAX_SEEDS
-from gymfleet.spec.model import Spec
-from gymfleet.spec.policy import MAX_CHUNK
 from gymfleet.vector.env import FleetEnv
 from gymfleet.vector.vector_env import FleetVectorEnv
 from gymfleet.wire.messages import Description
@@ -176,31 +173,18 @@ class Fleet:
             on_fault: Called with each `Fault`, while the sampler is being iterated.
         """
         self._require_open()
-        if not self.provider.has_ray():
-            raise FleetError("a sampler needs this process's own connection; call gymfleet.connect in it")
         envs = None if envs is None else whole_number("envs", envs, 1)
         timeout = self.timeout_for(wait_timeout)
-        options = SamplerOptions(
-            envs,
-            task,
-            fraction("gpus", gpus),
-            whole_number("videos", videos, 0),
-            timeout,
-            None if chunk is None else whole_number("chunk", chunk, 1, MAX_CHUNK),
-            shared_argument(shared),
+        packed, options = packed_with_options(
+            self.provider, timeout, policy, policy_kwargs, shared, server, chunk, gpus, videos
         )
-        if server is None:
-            packed = pack_for(options, policy, policy_kwargs)
-        elif policy != "random" or policy_kwargs is not None or options.shared:
-            raise UsageError("server takes the place of policy, policy_kwargs and shared; leave those out")
-        else:
-            settings, adapter, key = server_argument(server)
-            options = replace(options, server=settings)
-            packed = pack_server(endpoint_of(settings, names.LOOPBACK, key), adapter, options.chunk)
-        options.check_place(self.provider.workers)
         if task is not None:
             for_task(self.provider.description(timeout), task)
-        return self._new_sampler(packed, options, on_fault)
+        options = replace(options, envs=envs, task=task)
+        lazy = LazyPlayer(open_player, self.provider.workers, packed, options, FaultHistory(on_fault))
+        self.provider.users.add(lazy)
+        lazy.serve_gateways()
+        return Sampler(lazy)
 
     def collect(
         self,
@@ -241,8 +225,6 @@ class Fleet:
             videos: The first this many episodes are also written as MP4 files.
             resume: Add to the dataset in `output`. `"changed"` does so even if code or files have changed.
         """
-        from gymfleet.client.collect import collect  # late, since it loads the formats' libraries
-
         self._require_open()
         arguments = {
             "policy": policy,
@@ -258,10 +240,8 @@ class Fleet:
             "maxAttempts": None if max_attempts is None else whole_number("max_attempts", max_attempts, 1),
             "videos": whole_number("videos", videos, 0),
         }
-        files, timeout = {"format": format, "lerobot": lerobot}, self.timeout_for(wait_timeout)
-        return collect(
-            self.provider, self.sampler, arguments, fields, files, output, resume, timeout, on_fault
-        )
+        call = Call(self.provider, output, resume, self.timeout_for(wait_timeout), on_fault)
+        return collect(call, arguments, fields, {"format": format, "lerobot": lerobot})
 
     def evaluate(
         self,
@@ -307,8 +287,6 @@ class Fleet:
             wait_timeout: Seconds that it may be without any simulator. By default, the fleet's.
             on_fault: Called with each `Fault`.
         """
-        from gymfleet.client.evaluate import evaluate  # late, since it loads scipy and h5py
-
         self._require_open()
         fields = {
             "episodes": None if episodes is None else whole_number("episodes", episodes, 1),
@@ -321,38 +299,8 @@ class Fleet:
             "videos": videos,
             "trajectories": trajectories,
         }
-        timeout = self.timeout_for(wait_timeout)
-        return evaluate(self.provider, self.sampler, policies, fields, output, resume, timeout, on_fault)
-
-    def sampler_for(self, spec: Spec, position: int | None, videos: int, on_fault: OnFault) -> Sampler:
-        """The sampler of the job's `collect`, or of the policy at that position in its `evaluate`.
-
-        :meta private:
-        """
-        policy = spec.policies[position or 0]
-        options = SamplerOptions(
-            None,
-            None,
-            fraction("gpus", policy.policy_gpus),
-            videos,
-            self.wait_timeout,
-            policy.chunk,
-            policy.shared,
-            policy.server,
-            in_manifest=True,
-            position=position,
-        )
-        service = f"{names.server_service(self.name, position)}.{self.namespace}.svc"
-        host = names.LOOPBACK if self.provider.workers.local else service
-        return self._new_sampler(pack_from_manifest(spec, policy, host), options, on_fault)
-
-    def _new_sampler(
-        self, policy: PackedPolicy, options: SamplerOptions, on_fault: OnFault | None
-    ) -> Sampler:
-        lazy = LazyPlayer(open_player, self.provider.workers, policy, options, FaultHistory(on_fault))
-        self.provider.users.add(lazy)
-        lazy.serve_gateways()
-        return Sampler(lazy)
+        call = Call(self.provider, output, resume, self.timeout_for(wait_timeout), on_fault)
+        return evaluate(call, policies, fields)
 
     def timeout_for(self, given: Timeout) -> float | None:
         """The seconds that a `wait_timeout` argument stands for."""

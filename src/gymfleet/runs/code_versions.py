@@ -26,10 +26,8 @@ class CodeChanged(UsageError):
 class CodeVersions:
     """The versions in a dataset's code.json, and the one that is in use."""
 
-    def __init__(
-        self, folder: Store, about: dict[str, Any], may_change: bool, inside: str = DATA_FOLDER
-    ) -> None:
-        """`about` is a dataset's metadata. `may_change`: whether other code may make the first episode."""
+    def __init__(self, folder: Store, may_change: bool, inside: str = DATA_FOLDER) -> None:
+        """`may_change`: whether other code may make the first episode."""
         self._folder, self._name = folder, f"{inside}/{CODE_FILE}"
         self.may_change, self.may_change_later = may_change, True
         self.spelling = AS_FLAGS
@@ -41,9 +39,12 @@ class CodeVersions:
         try:
             self._versions = json.loads(folder.read(self._name))
         except FileNotFoundError:
-            self._versions = [_from_metadata(about)] if about else []
+            pass
         except (OSError, ValueError) as error:
             raise UsageError(f"cannot resume {folder}: {CODE_FILE} cannot be read ({error!s:.200})") from None
+
+    def assume_if_unknown(self, about: dict[str, Any]) -> None:
+        self._versions = self._versions or [_from_metadata(about)]
 
     def __len__(self) -> int:
         return len(self._versions)

@@ -7,7 +7,14 @@ from typing import Any, Literal, NamedTuple, Self
 from gymfleet.errors import FleetError, FolderBusy, UsageError
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
-from gymfleet.spec.names import DATA_FOLDER, FAULTS_FOLDER, JOB_FILE, OWNER_FILE, SCORES_FOLDER, VIDEOS_FOLDER
+from gymfleet.spec.names import (
+    DATA_FOLDER,
+    FAULTS_FOLDER,
+    JOB_FILE,
+    OWNER_FILE,
+    VIDEOS_FOLDER,
+    WORK_OF_FOLDER,
+)
 from gymfleet.storage.ownership import Ownership
 from gymfleet.storage.store import Store, explained
 
@@ -17,7 +24,6 @@ Resume = Literal["never", "own", "asked", "changed"]
 
 MAX_REPORTS = 1000
 _IGNORED = {"lost+found"}
-_WORK_OF = {DATA_FOLDER: "a collect", SCORES_FOLDER: "an evaluation"}
 
 
 class Spelling(NamedTuple):
@@ -42,18 +48,20 @@ class Destination(NamedTuple):
 
 
 class Folder:
-    """Nothing is written until there is an episode or a fault to keep. Raises UsageError if it is taken."""
+    """A run's output, untouched until there is something to keep. Raises UsageError if it is taken."""
 
     def __init__(
         self, output: Destination, job: RolloutJob, contents: str = DATA_FOLDER, within: Self | None = None
     ) -> None:
         """`contents` names the folder inside that has the episodes or scores. `within` has the same owner."""
-        self._output, self._job, self._contents = output, job, contents
-        self._within, self._reports = within, 0
+        self.output, self._job, self._contents = output, job, contents
+        self._within = within
+        self._earlier_reports, self._new_reports = 0, list[str]()
         self._owner: Ownership = within._owner if within else Ownership(output.store)
         # Another run may have taken the folder while this one could not reach it.
         self.store = output.store.checking(self._require_unless_free)
-        self._has_job = self.has_dataset = False
+        self._has_job = False
+        self.has_dataset = False
         """Whether an earlier run has left episodes or scores."""
         with explained(self, UsageError):
             if not within:
@@ -68,11 +76,11 @@ class Folder:
 
     @property
     def for_workers(self) -> tuple[Store, str]:
-        """Where it is, and the token by which a worker knows that it sees this very folder."""
+        """The folder's place, and the token by which a worker knows that it sees this very folder."""
         return self.store.absolute().impatient(), self._owner.token
 
     def claim(self) -> None:
-        """Call it before anything is written. Raises if another run has the folder, or has had it since."""
+        """Precedes every write. Raises if another run has the folder, or has had it since."""
         with explained(self, FleetError):
             if self._within:
                 self._within.claim()
@@ -90,11 +98,16 @@ class Folder:
 
     def keep(self, fault: Fault, always: bool = False) -> str | None:
         """Saves the report and returns its name, unless there are very many already."""
-        if self._reports >= MAX_REPORTS and not always:
+        if self._earlier_reports + len(self._new_reports) >= MAX_REPORTS and not always:
             return None
-        self._reports += 1
-        self.write(name := f"{FAULTS_FOLDER}/{fault.id}.json", fault.model_dump_json(indent=1))
+        name = f"{FAULTS_FOLDER}/{fault.id}.json"
+        self.write(name, fault.model_dump_json(indent=1))
+        self._new_reports.append(name)
         return name
+
+    def take_reports_back(self) -> None:
+        """Deletes the reports that this run has saved."""
+        self.store.delete(self._new_reports)
 
     def write(self, name: str, content: str | bytes) -> None:
         self.claim()
@@ -114,10 +127,10 @@ class Folder:
         held = self._held()
         for other in held:
             if other != self._contents:
-                results = (
-                    f"cannot resume {self}: it holds the results of {_WORK_OF[other]}; choose a new folder"
+                results = f"cannot resume {self}: it holds the results of {WORK_OF_FOLDER[other]}"
+                raise UsageError(
+                    taken if self.output.resume == "never" else f"{results}; choose a new folder"
                 )
-                raise UsageError(taken if self._output.resume == "never" else results)
         try:
             # With only that file, a run was killed just as it took the folder.
             if entries != {OWNER_FILE}:
@@ -132,15 +145,15 @@ class Folder:
                 self.close()
                 raise FolderBusy(f"another run has just written to {self}")
         self._has_job = self.has_dataset = bool(held)
-        self._reports = len(self.store.entries(FAULTS_FOLDER))
+        self._earlier_reports = len(self.store.entries(FAULTS_FOLDER))
 
     def _held(self) -> list[str]:
-        return [name for name in _WORK_OF if self.store.entries(name)]
+        return [name for name in WORK_OF_FOLDER if self.store.entries(name)]
 
     def _require_resumable(self, earlier: RolloutJob, taken: str) -> None:
-        if self._output.resume == "never":
-            raise UsageError(f"{taken}, or pass {self._output.spelling.resume} to continue its run")
-        if self._output.resume == "own" and earlier.metadata.uid != self._job.metadata.uid:
+        if self.output.resume == "never":
+            raise UsageError(f"{taken}, or pass {self.output.spelling.resume} to continue its run")
+        if self.output.resume == "own" and earlier.metadata.uid != self._job.metadata.uid:
             raise UsageError(taken)
         then, now = what_decides_episodes(earlier), what_decides_episodes(self._job)
         if self._contents == DATA_FOLDER:
@@ -153,7 +166,7 @@ class Folder:
 
 
 def what_decides_episodes(job: RolloutJob) -> dict[str, Any]:
-    """By field. An evaluation may gain tasks and policies, and checks each of those itself."""
+    """The fields that a resumed run must leave alone. An evaluation checks its tasks and policies itself."""
     spec = job.spec
     policy = spec.collect.what_decides_actions() if spec.collect else {}
     return {

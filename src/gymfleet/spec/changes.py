@@ -51,7 +51,7 @@ RULES_ON_CHANGES = (
     _fixed_if_finite("rendering"),
     _fixed_if_finite("seed"),
     _fixed_if_finite("health.outOfSpace"),
-    _fixed_if_finite("health.maxFailedEpisodes"),
+    _fixed_if_finite("health.maxFailedEpisodes", _same_or_absent("health.maxFailedEpisodes")),
     _fixed_if_finite("envsPerSimulator"),
     *(
         _fixed_if_finite(field, _same_or_absent(field))

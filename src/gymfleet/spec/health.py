@@ -12,6 +12,7 @@ from gymfleet.spec.base import MAX_INT32, Model, Rule
 from gymfleet.spec.pods import amount
 
 _LEAST_MEMORY = "1Mi"
+USUAL_FAILURE_LIMIT = "1%"
 
 
 def _count_or_percentage(value: object) -> int | str:
@@ -93,10 +94,10 @@ class Health(Model):
     """How often a simulator's connections to its engine and its display are checked."""
     out_of_space: Literal["warn", "clip", "fault"] = "warn"
     """What to do about a finite observation outside its space. `warn` says so once, and changes nothing."""
-    max_failed_episodes: CountOrPercentage = "1%"
+    max_failed_episodes: CountOrPercentage | None = None
     """Episodes in which the simulator may fault on every try before the run fails: a count, or a percentage
-    of the episodes asked for. A percentage above 0 allows at least one. An evaluation scores such episodes
-    as failures, and has a limit only if this is not the default."""
+    of the episodes asked for. A percentage above 0 allows at least one. Without this, `collect` and samplers
+    allow 1%, and an evaluation, which scores such episodes as failures, has no limit."""
     max_episode_memory: Memory | None = None
     """A run stops at an episode that holds more than this, such as `4Gi`. By default 1Gi, or less where a
     worker's episodes would together take over half of its memory."""
@@ -104,6 +105,11 @@ class Health(Model):
     """Replace simulators between episodes. This is not a fault."""
 
     rules = (_at_least_a_mebibyte("maxEpisodeMemory"),)
+
+    @property
+    def failure_limit(self) -> int | str:
+        """`maxFailedEpisodes` as `collect` and samplers apply it."""
+        return USUAL_FAILURE_LIMIT if self.max_failed_episodes is None else self.max_failed_episodes
 
     @property
     def max_episode_bytes(self) -> int | None:

@@ -11,7 +11,7 @@ from gymfleet.spec.base import MAX_INT32, Model, Rule
 from gymfleet.spec.changes import RULES_ON_CHANGES
 from gymfleet.spec.env import Env, Requirement
 from gymfleet.spec.evaluate import Evaluate
-from gymfleet.spec.health import Health
+from gymfleet.spec.health import USUAL_FAILURE_LIMIT, Health
 from gymfleet.spec.output import Output
 from gymfleet.spec.pods import Image, PodSettings
 from gymfleet.spec.policy import PolicyFields, Server, Shared
@@ -348,6 +348,14 @@ class RolloutJob(Model):
         shared = {"shared": _without_pod_settings(self.spec.shared.plain())} if self.spec.shared else {}
         body["spec"] = own | filmed | shared | more
         return json.dumps(body, sort_keys=True)
+
+    def for_revision(self) -> str:
+        """`for_workers`, as the workers' revision hashes it."""
+        health = self.spec.health
+        # The API server has filled this value in for stored jobs, whose workers must not be replaced for it.
+        if health.max_failed_episodes == USUAL_FAILURE_LIMIT:
+            health = health.model_copy(update={"max_failed_episodes": None})
+        return self.with_spec(health=health).for_workers()
 
     def for_driver(self) -> str:
         """As JSON, with the fields that decide the episodes. Pod templates may hold secrets, and stay out."""

@@ -230,7 +230,7 @@ class Agent:
             spec.seed,
             spec.envs_per_simulator,
             spec.simulators_per_replica,
-            spec.health.max_failed_episodes,
+            spec.health.failure_limit,
             **vars(replace(built, tasks={task.name: tried[task.name] for task in spec.env.tasks})),
             gpus=self._gpus,
             env_type=spec.env.type,

@@ -9,11 +9,9 @@ import pytest
 from gymfleet import EnvError, UsageError
 from gymfleet.cli.diagnose.film import find_episode
 from gymfleet.runs.collect.plan import Made
-from gymfleet.runs.collect.run import Collection
 from gymfleet.runs.datasets.arrivals import Arrivals
 from gymfleet.runs.evaluate.stored import read_run
 from gymfleet.runs.evaluate.trajectories import TaskTrajectories
-from gymfleet.runs.folder import Destination
 from gymfleet.storage.disk import Disk
 from tests.support.datasets import (
     SMALL,
@@ -22,6 +20,8 @@ from tests.support.datasets import (
     episode,
     folder_at,
     never_reset,
+    run_at,
+    workers_of,
     write,
     writing,
 )
@@ -33,23 +33,22 @@ WON, LOST = [{}, {}, {"is_success": True}], [{}, {}, {"is_success": False}]
 
 
 def collect(folder, episodes, count=None, **settings):
-    """Runs a real Collection on these episodes in place of a fleet's, and returns its summary."""
+    """Runs a real collect on these episodes in place of a fleet's, and returns its summary."""
     job = make_job(collect={"episodes": count or len(episodes), **settings}, health={"maxFailedEpisodes": 99})
 
-    def deliver(run, sampler, sink):
-        arrivals = Arrivals(sink, (SMALL, SMALL), run._dataset)
+    def deliver(plan, seconds):
+        arrivals = Arrivals(run._work._sink, (SMALL, SMALL), run._work._dataset)
         for each in episodes:
             arrivals.add(each)
             yield Made(arrivals.take()[0], each.fault, None)
 
-    sampler = mock.Mock(time_spent=None)
-    sampler._lazy.player.working_since, sampler._history.warnings_by_topic = None, {}
+    player = mock.Mock(working_since=None, time_spent=None, play=deliver)
     with (
-        mock.patch.object(Collection, "_from_runners", deliver),
-        Collection(job, Destination(Disk(folder), "asked")) as run,
+        mock.patch("gymfleet.runs.run.open_player", return_value=player),
+        run_at(folder, job, "asked") as run,
     ):
-        run.run(DESCRIBED, lambda _: contextlib.nullcontext(sampler))
-    return run.summary()
+        run.play(workers_of(DESCRIBED))
+    return run.status().summary
 
 
 def columns(folder, *names):

@@ -15,21 +15,37 @@ from gymnasium import spaces
 from gymfleet import Fault
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.runs.code_versions import CodeVersions
-from gymfleet.runs.collect.run import Collection
+from gymfleet.runs.datasets.dataset import Dataset
 from gymfleet.runs.datasets.stored import StoredDataset
-from gymfleet.runs.folder import Destination
 from gymfleet.spec.model import RolloutJob
 from gymfleet.storage.disk import Disk
 from gymfleet.wire.spaces import describe_space
 from gymfleet.worker.file_digests import Inputs
 from tests.samples.sharing_envs import Graded
-from tests.support.datasets import JOB, described, episode, files_in, folder_at, until_killed, write, writing
+from tests.support.datasets import (
+    JOB,
+    described,
+    episode,
+    files_in,
+    folder_at,
+    run_at,
+    until_killed,
+    workers_of,
+    write,
+    writing,
+)
 from tests.support.episodes import assert_identical, open_dataset, read_table
 from tests.support.jobs import make_job
 from tests.support.lerobot import read_rows
 from tests.support.paths import ROOT
 
 COLLECT = {"episodes": 5}
+
+
+def code_of(folder, about):
+    code = CodeVersions(Disk(folder), False)
+    code.assume_if_unknown(about)
+    return code
 
 
 def test_killed_at_any_point_the_dataset_is_readable_and_resumes(tmp_path):
@@ -171,12 +187,12 @@ def test_a_table_that_is_removed_during_a_run_comes_back_whole(tmp_path):
 
 
 def test_a_run_that_another_was_quicker_than_writes_nothing(tmp_path):
-    with Collection(JOB, Destination(Disk(tmp_path), "never")) as slower:
+    with run_at(tmp_path) as slower:
         write(tmp_path, [episode()])
         before = files_in(tmp_path)
         with pytest.raises(FleetError, match="another run has taken"):
-            slower.keep(Fault(kind="crash", message=""))
-    assert (files_in(tmp_path), slower.summary().episodes) == (before, 0)
+            slower._note_fault(Fault(kind="crash", message=""))
+    assert (files_in(tmp_path), slower.episodes) == (before, 0)
 
 
 def test_a_run_whose_folder_was_replaced_writes_nothing_into_the_new_one(tmp_path):
@@ -205,9 +221,9 @@ def test_a_dataset_of_format_1_opens_and_is_extended(tmp_path, lost):
         source_hash=ours["source_hash"],
         tasks={"graded": {}, "walk": {}},
     )
-    assert CodeVersions(Disk(folder), ours, False).number_for(Inputs(), description) == 0
+    assert code_of(folder, ours).number_for(Inputs(), description) == 0
     with pytest.raises(UsageError, match="the source's code has changed"):
-        CodeVersions(Disk(folder), ours, False).number_for(Inputs(), replace(description, source_hash="x"))
+        code_of(folder, ours).number_for(Inputs(), replace(description, source_hash="x"))
     job = RolloutJob.model_validate_json((folder / "job.json").read_text())
     for indices in ([*lost, 4], [5]):
         with writing(folder, resume="asked", job=job, description=description) as writer:
@@ -225,7 +241,7 @@ def test_a_dataset_of_format_1_opens_and_is_extended(tmp_path, lost):
 
 
 def test_code_that_changes_during_a_run_is_told_apart_and_an_unused_file_is_not(tmp_path):
-    code, description = CodeVersions(Disk(tmp_path), {}, False), described(spaces.Discrete(2))
+    code, description = CodeVersions(Disk(tmp_path), False), described(spaces.Discrete(2))
     made_from = [("1", "a"), ("1", "b"), ("2", "b"), ("1", "b")]
     inputs = [Inputs({"env.py": used}, {"plot.py": unused}) for used, unused in made_from]
     assert [code.number_for(each, description) for each in inputs] == [0, 0, 1, 0]
@@ -260,9 +276,9 @@ def test_a_resume_with_other_spaces_changes_no_file(tmp_path):
     before = files_in(tmp_path)
     with (
         pytest.raises(UsageError, match="space is now"),
-        Collection(JOB, Destination(Disk(tmp_path), "asked")) as run,
+        run_at(tmp_path, resume="asked") as run,
     ):
-        run.run(described(spaces.Discrete(4)), None)
+        run.play(workers_of(described(spaces.Discrete(4))))
     assert files_in(tmp_path) == before
 
 
@@ -275,6 +291,6 @@ def test_a_run_that_loses_its_folder_in_the_middle_of_a_commit_goes_no_further(t
 
     with pytest.raises(FleetError, match="no longer this run's"), writing(tmp_path) as writer:  # noqa: PT012
         writer.add(episode(0))
-        monkeypatch.setattr(CodeVersions, "save", stall_while_another_takes_over)
+        monkeypatch.setattr(Dataset, "_open", stall_while_another_takes_over)
         writer.add(episode(1))
     assert len(open_dataset(tmp_path)) == len(list(StoredDataset.at(Disk(tmp_path)).entries())) == 6

@@ -4,6 +4,7 @@ import io
 import json
 
 import pytest
+from gymfleet.runs.evaluate.progress import Progress
 
 from gymfleet.episodes.score import Score
 from gymfleet.episodes.success import SuccessWatch
@@ -11,7 +12,6 @@ from gymfleet.runs.evaluate import wording
 from gymfleet.runs.evaluate.analysis import analyse, with_failures
 from gymfleet.runs.evaluate.gate import judge
 from gymfleet.runs.evaluate.paths import file_name
-from gymfleet.runs.evaluate.progress import Progress
 from gymfleet.runs.evaluate.tables import episodes_csv, eval_info
 from gymfleet.runs.evaluate.videos import pick_episodes
 from gymfleet.spec.evaluate import MAX_POLICIES, Require

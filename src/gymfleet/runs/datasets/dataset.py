@@ -12,12 +12,10 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import gymfleet
 from gymfleet.errors import FleetError, UsageError
-from gymfleet.runs.code_versions import CodeVersions
 from gymfleet.runs.datasets.entries import DatasetLedger, Entry, WaitingFiles
 from gymfleet.runs.datasets.episodes_csv import TABLE_FILE, Table
 from gymfleet.runs.datasets.formats import Encoder, files_class
@@ -25,6 +23,7 @@ from gymfleet.runs.datasets.selection import Selection
 from gymfleet.runs.datasets.stored import FORMAT_VERSION, StoredDataset
 from gymfleet.runs.datasets.tally import Tally
 from gymfleet.runs.folder import Folder, video_name
+from gymfleet.runs.provenance import Provenance
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.names import DATA_FOLDER, VIDEOS_FOLDER
 from gymfleet.storage.disk import Disk
@@ -48,10 +47,15 @@ class Dataset:
     """
 
     def __init__(
-        self, folder: Folder, job: RolloutJob, selection: Selection, policy: str, manifest: Path | None = None
+        self,
+        folder: Folder,
+        job: RolloutJob,
+        selection: Selection,
+        policy: str,
+        provenance: Provenance | None = None,
     ) -> None:
-        """`policy` names what plays its episodes, and `manifest` is that of a local run."""
-        self._folder, self._job, self._policy, self._manifest = folder, job, policy, manifest
+        """`policy` names what plays the episodes. Each commit also saves `provenance`."""
+        self._folder, self._job, self._policy, self._provenance = folder, job, policy, provenance
         self._data, self.selection, self.tally = folder.store.inside(DATA_FOLDER), selection, Tally()
         self._files = files_class(job.spec.results.format)(folder.store, self._data, job)
         self._about: dict[str, Any] = {}
@@ -70,7 +74,8 @@ class Dataset:
             self._ledger, self._waiting = DatasetLedger(self._data), WaitingFiles(self._data)
             if folder.has_dataset:
                 self._resume(StoredDataset(folder.store, self._files, job))
-            self.code = CodeVersions(folder.store, self._about, may_change=True)
+        if provenance and self._about:
+            provenance.assume_if_unknown(self._about)
 
     def begin(self, description: Description) -> Encoder:
         """Raises UsageError if episodes of this env cannot go into it."""
@@ -115,7 +120,8 @@ class Dataset:
         cpu = time.thread_time()
         with self._changing():
             self._open()
-            self.code.save()
+            if self._provenance:
+                self._provenance.save()
             for batch in self._batches():
                 self._write(batch)
             # One that was cut short runs again after a restart, since what broke it may have been mended.
@@ -252,7 +258,7 @@ class Dataset:
         has = {
             "task": self._job.spec.env.tasks,
             "attempt": self.selection.only_successes or self.selection.left_out,
-            "code": len(self.code) > 1,
+            "code": self._provenance and self._provenance.is_mixed,
         }
         extra = tuple(name for name, present in has.items() if present)
         kept = [entry for entry in self._decided if entry.position is not None]
@@ -267,7 +273,7 @@ class Dataset:
         self._folder.store.write(TABLE_FILE, self._table.to_bytes())
 
     def _new_about(self, description: Description) -> dict[str, Any]:
-        store, manifest = self._folder.store, self._manifest
+        store, manifest = self._folder.store, self._folder.output.manifest
         return {
             "format": FORMAT_VERSION,
             "job": json.loads(self._job.for_driver()),

@@ -1,73 +1,14 @@
-"""Results as text for the terminal."""
+"""An evaluation's results as text for the terminal."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
+from gymfleet.runs.evaluate.results import Figures, Results
+from gymfleet.runs.terminal import columns, counts
 from gymfleet.spec.figures import number, percent, span
-from gymfleet.spec.status import EvaluationStatus, Summary, TaskSummary
-
-if TYPE_CHECKING:
-    from gymfleet.runs.evaluate.results import Figures, Results
+from gymfleet.spec.status import EvaluationStatus
 
 
-def counts(by_kind: dict[str, int]) -> str:
-    """Such as "2 crash, 1 hang"."""
-    return ", ".join(f"{count:,} {kind}" for kind, count in sorted(by_kind.items()))
-
-
-def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """A row's last cell may be as long as it likes."""
-    count = max(map(len, rows), default=0)
-    widths = [max((len(row[i]) for row in rows if i < len(row) - 1), default=0) for i in range(count)]
-    for row in rows:
-        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip()
-
-
-def summary_table(summary: Summary) -> str:
-    """The lines with which a run ends."""
-    rows = [
-        ("Episodes", f"{summary.episodes:,}"),
-        ("Attempts", summary.attempts and f"{summary.attempts:,}, of which only successes were kept"),
-        ("Steps", f"{summary.steps:,} ({summary.steps_per_second:,.0f} a second)"),
-        ("Time", summary.time and summary.time.in_words),
-        ("To speed up", summary.time and summary.time.advice),
-        ("Mean return", _return(summary)),
-        ("Success", _success(summary)),
-        ("Faults", counts(summary.faults) or "none"),
-        ("Retries", summary.retries and f"{summary.retries:,}"),
-        (
-            "Cut short",
-            summary.failed_episodes and f"{summary.failed_episodes:,}, by simulator faults on every try",
-        ),
-        ("Videos", summary.videos and f"{summary.videos:,}"),
-        ("Dataset", summary.dataset),
-        *(("Warning", warning) for warning in summary.warnings),
-    ]
-    lines = [f"{label:<13}{value}" for label, value in rows if value]
-    if summary.tasks:
-        by_task = [
-            (
-                name,
-                f"{task.episodes:,}" + (f" of {task.attempts:,}" if task.attempts else ""),
-                _return(task) or "-",
-                _success(task) or "-",
-                counts(task.faults) or "none",
-            )
-            for name, task in summary.tasks.items()
-        ]
-        lines[:0] = [*columns([("TASK", "EPISODES", "MEAN RETURN", "SUCCESS", "FAULTS"), *by_task]), ""]
-    return "\n".join(lines)
-
-
-def _return(of: Summary | TaskSummary) -> str | None:
-    return None if of.mean_return is None else f"{of.mean_return:.6g}"
-
-
-def _success(of: Summary | TaskSummary) -> str | None:
-    return None if of.success_rate is None else f"{of.success_rate:.1%}"
-
-
-def results_table(results: "Results") -> str:
+def results_table(results: Results) -> str:
     """The lines with which an evaluation ends. The verdict comes last, where the eye is."""
     names, lines = list(results.policies), []
     if tasks := results.task_names:
@@ -111,7 +52,7 @@ def evaluation_table(status: EvaluationStatus) -> str:
     return "\n".join([*columns([heading, *rows]), *(["", status.verdict] if status.verdict else [])])
 
 
-def _policy_cells(it: "Figures") -> dict[str, str]:
+def _policy_cells(it: Figures) -> dict[str, str]:
     return {
         "EPISODES": f"{it.episodes:,}",
         "SUCCESS (95%)": _estimate(it.success_rate, it.success_ci95, of_rate=True),
@@ -124,7 +65,7 @@ def _policy_cells(it: "Figures") -> dict[str, str]:
     }
 
 
-def _task_cell(it: "Figures | None") -> str:
+def _task_cell(it: Figures | None) -> str:
     if not it:
         return "-"
     cell = f"return {number(it.mean_return)}" if it.successes is None else f"{it.successes:,}/{it.judged:,}"

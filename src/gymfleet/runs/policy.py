@@ -1,0 +1,71 @@
+"""A policy as a run takes it, from a manifest or from a Python call."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gymfleet.errors import PolicyError, UsageError
+from gymfleet.leasing.arguments import fraction
+from gymfleet.leasing.workers import Workers
+from gymfleet.policies.packing import PackedPolicy
+from gymfleet.policies.settings import pack_from_manifest
+from gymfleet.sampling.options import SamplerOptions
+from gymfleet.spec import names
+from gymfleet.spec.evaluate import NamedPolicy
+from gymfleet.spec.model import Spec
+from gymfleet.spec.policy import PolicyFields
+
+# The name of the policy of a job that has just one, and gives it no name.
+SOLE = ""
+
+
+@dataclass(frozen=True)
+class RunPolicy:
+    """What a run records of a policy, and what it needs to play it."""
+
+    label: str
+    # What decides its actions, by field. A resumed run knows the policy by this.
+    definition: dict[str, Any]
+    options: SamplerOptions
+    pack: Callable[[Workers], PackedPolicy]
+    # The manifest's field that describes it, if a manifest does.
+    field: str | None = None
+
+    def locate(self, error: PolicyError) -> PolicyError:
+        """Returns the error with the whole path of the field that it blames."""
+        if not (self.field and error.field):
+            return error
+        return PolicyError(error.message, f"{self.field}.{error.field}", error.details)
+
+
+def policies_of(spec: Spec, wait_timeout: float | None) -> dict[str, RunPolicy]:
+    """The policies that a manifest names, by their names."""
+    policies = {}
+    for index, policy in enumerate(spec.policies):
+        name, position, field = SOLE, None, f"spec.{spec.work_field}"
+        if isinstance(policy, NamedPolicy):
+            name, position, field = policy.name, index, f"{field}.policies[{index}]"
+        options = SamplerOptions(
+            envs=None,
+            task=None,
+            gpus=fraction("gpus", policy.policy_gpus),
+            videos=spec.collect.videos if spec.collect else 0,
+            wait_timeout=wait_timeout,
+            chunk=policy.chunk,
+            shared=policy.shared,
+            server=policy.server,
+            in_manifest=True,
+            position=position,
+        )
+        pack = functools.partial(_pack, spec, policy, position)
+        policies[name] = RunPolicy(policy.policy_label, policy.what_decides_actions(), options, pack, field)
+    return policies
+
+
+def _pack(spec: Spec, policy: PolicyFields, position: int | None, workers: Workers) -> PackedPolicy:
+    service = f"{names.server_service(workers.job, position)}.{workers.namespace}.svc"
+    try:
+        return pack_from_manifest(spec, policy, names.LOOPBACK if workers.local else service)
+    except UsageError as error:  # a missing key stops only the policy that needs it
+        raise PolicyError(error.message, "server.keySecret") from None

@@ -1,0 +1,232 @@
+"""One run of a finite job. The command, the driver's pod and `Fleet` all build one, and show its outcome."""
+
+import contextlib
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+from gymfleet.errors import EnvError, FleetError, PolicyError, UsageError
+from gymfleet.external.player import open_player
+from gymfleet.leasing.fault_history import FaultHistory, OnFault
+from gymfleet.leasing.workers import Workers
+from gymfleet.raycompat.actors import await_any
+from gymfleet.runs.folder import Destination, Folder
+from gymfleet.runs.policy import SOLE, RunPolicy
+from gymfleet.runs.provenance import Provenance
+from gymfleet.runs.work import Outcome, Progress, Turn, work_class
+from gymfleet.sampling.plan import Plan
+from gymfleet.sampling.player import Player
+from gymfleet.sampling.pool import REPORT_SECONDS
+from gymfleet.spec.faults import Fault
+from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.reports import DriverReport
+
+# A policy with many deliveries waiting must not keep the others' runners idle.
+_DELIVERIES_AT_ONCE = 256
+_ENDED = object()
+
+
+class Run:
+    """Owns the folder, resuming, what was played, faults, progress and the outcome.
+
+    Example::
+
+        with Run(job, policies, output) as run:
+            run.play(workers)
+        print(run.outcome.table)
+
+    Raises UsageError at once if the output cannot be used. Without an output, nothing is kept.
+    """
+
+    def __init__(
+        self, job: RolloutJob, policies: Mapping[str, RunPolicy], output: Destination | None
+    ) -> None:
+        kind = work_class(job)
+        self._job, self._policies = job, policies
+        self._folder = self._provenance = None
+        with contextlib.ExitStack() as cleanup:
+            if output:
+                self._folder = cleanup.enter_context(contextlib.closing(Folder(output, job, kind.CONTENTS)))
+                self._provenance = Provenance(output, kind.CONTENTS, job, policies, kind.MAY_MIX_CODE)
+            self._work = kind(job, policies, self._folder, self._provenance)
+            self._cleanup = cleanup.pop_all()
+        self._turns: dict[Turn, Iterator[Any]] = {}
+        self._has_entered = False
+        self.progress = self._work.progress
+        self.on_fault: OnFault = lambda _: None
+        self.on_progress: Callable[[Progress], object] = lambda _: None
+        """Called when a policy begins, delivers an episode, or ends."""
+        self.warnings_given: set[str] = set()
+        self.outcome = Outcome(dict(kind.NO_RESULT))
+        """Complete once the `with` block has ended."""
+
+    @property
+    def needs_workers(self) -> bool:
+        return not self._work.is_complete
+
+    @property
+    def episodes(self) -> int:
+        """How many all policies have so far, with those of earlier runs."""
+        return sum(progress.done for progress in self.progress.values())
+
+    @property
+    def policy_errors(self) -> dict[str, PolicyError]:
+        """The errors of the named policies that have failed. The others play on."""
+        return {name: progress.error for name, progress in self.progress.items() if progress.error}
+
+    def status(self) -> DriverReport:
+        """What the RolloutJob's status is to show. Another thread may ask."""
+        obstacles = [
+            f"{turn.policy}: {obstacle}" if turn.policy != SOLE else obstacle
+            for turn in list(self._turns)
+            if (obstacle := turn.player.policy_obstacle)
+        ]
+        return self._work.status().model_copy(update={"policy_obstacle": "; ".join(obstacles)})
+
+    def play(self, workers: Workers, timeout: float | None = None, simulators: int | None = None) -> None:
+        """Plays every round. No more policies play at once than there are `simulators`, if that is known."""
+        self._workers, self._description = workers, workers.description(timeout)
+        if self._provenance:
+            self._provenance.check_earlier_files(workers, self._description, timeout)
+        self._work.begin(self._description)
+        at_once = min(self._work.policies_at_once, simulators or self._work.policies_at_once)
+        try:
+            for policies in self._work.rounds():
+                self._play_round(policies, at_once)
+        finally:
+            self._end_all()
+        self._work.conclude(workers)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        with self._cleanup:
+            # A request that is refused before its first episode leaves the folder as it was.
+            if isinstance(error, UsageError) and not self._has_entered:
+                self._take_back()
+            else:
+                fault_report = self._keep_last_fault(error)
+                self.outcome = self._work.finish()
+                self.outcome.fault_report = fault_report
+        if error:  # which is then the reason, rather than what follows from it
+            self.outcome.failure, self.outcome.is_unmet = None, False
+
+    def _play_round(self, policies: Sequence[str], at_once: int) -> None:
+        waiting = deque(policies)
+        # One player waits for its own runners. Several are waited for together.
+        seconds = 2 * REPORT_SECONDS if at_once == 1 else 0
+        while waiting or self._turns:
+            while waiting and len(self._turns) < at_once:
+                self._begin(self.progress[waiting.popleft()], seconds)
+            turns, is_idle = list(self._turns), True
+            for position, turn in enumerate(turns):
+                turn.player.share = position, len(turns)
+                is_idle &= not self._advance(turn)
+            if is_idle and turns and not seconds:
+                _await_any_of(turns)
+
+    def _begin(self, progress: Progress, seconds: float) -> None:
+        policy, history = self._policies[progress.policy], FaultHistory(self._note_fault)
+        watched = self._provenance.watched_for(progress.policy) if self._provenance else None
+        try:
+            packed = policy.pack(self._workers)
+            plan = self._work.plan_for(progress.policy)
+            player = open_player(
+                self._workers,
+                self._description,
+                packed,
+                policy.options,
+                history,
+                watched,
+                self._work.store_file,
+            )
+        except PolicyError as error:
+            self._fail(progress, error)
+            self._work.end(progress, None)
+            return
+        self._turns[Turn(progress, player, history)] = _deliveries(player, plan, seconds)
+        progress.is_playing = True
+        self.on_progress(progress)
+
+    def _advance(self, turn: Turn) -> bool:
+        """Passes the turn's deliveries on to the work, and returns whether anything has happened."""
+        for count in range(_DELIVERIES_AT_ONCE):
+            try:
+                delivery = next(self._turns[turn], _ENDED) if self._work.wants_more(turn) else _ENDED
+            except PolicyError as error:
+                self._fail(turn.progress, error)
+                delivery = _ENDED
+            if delivery is _ENDED:
+                self._end(turn)
+                break
+            if delivery is not None:
+                self._work.enter(turn, delivery)
+                self._has_entered = True
+                self.on_progress(turn.progress)
+            self._work.tend(turn)
+            if delivery is None:
+                return count > 0
+        return True
+
+    def _fail(self, progress: Progress, error: PolicyError) -> None:
+        error = self._policies[progress.policy].locate(error)
+        if progress.policy == SOLE:
+            raise error from None
+        progress.error = error
+
+    def _end(self, turn: Turn) -> None:
+        del self._turns[turn]
+        turn.player.close()
+        turn.progress.is_playing = False
+        self.warnings_given.update(turn.history.warnings_by_topic.values())
+        self._work.end(turn.progress, turn)
+        self.on_progress(turn.progress)
+
+    def _end_all(self) -> None:
+        """Ends the turns that an error has interrupted. A further error must not hide that one."""
+        for turn in list(self._turns):
+            with contextlib.suppress(FleetError):
+                self._end(turn)
+
+    def _note_fault(self, fault: Fault) -> None:
+        self._work.count_fault(fault)
+        if self._folder:
+            self._folder.keep(fault)
+        self.on_fault(fault)
+
+    def _keep_last_fault(self, error: BaseException | None) -> str | None:
+        """Saves the report of a fault that ended the run and can be replayed. Returns its place."""
+        if not (isinstance(error, EnvError) and error.fault and self._folder):
+            return None
+        if error.field or not self._job.spec.env.can.seeds_episodes:
+            return None
+        with contextlib.suppress(FleetError):
+            return f"{self._folder}/{self._folder.keep(error.fault, always=True)}"
+        return None
+
+    def _take_back(self) -> None:
+        if self._folder:
+            with contextlib.suppress(OSError):
+                self._work.take_back()
+                self._folder.take_reports_back()
+
+
+def _await_any_of(turns: Sequence[Turn]) -> None:
+    if calls := [call for turn in turns for call in turn.player.calls]:
+        await_any(calls, REPORT_SECONDS)
+    else:
+        time.sleep(REPORT_SECONDS)
+
+
+def _deliveries(player: Player, plan: Plan[Any], seconds: float) -> Iterator[Any]:
+    """Yields what the player delivers. After an error, the episodes that had finished still come first."""
+    try:
+        yield from player.play(plan, seconds)
+    except (FleetError, KeyboardInterrupt):
+        with contextlib.suppress(FleetError):
+            while plan.ready:
+                yield plan.take()
+        raise
