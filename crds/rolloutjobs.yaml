@@ -886,6 +886,13 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
+                  claimSize:
+                    maxLength: 32
+                    minimum: 0
+                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                    description: The size of the claim that a job without `output` gets, such as `200Gi`. By default
+                      10Gi. On a cluster only.
                   policy:
                     description: '`random`; `module:attribute` naming a callable that maps a batch of observations
                       to actions; or the path of a Stable-Baselines3 `.zip`, an RL Zoo run''s folder, or an `.onnx`
@@ -1163,13 +1170,6 @@ spec:
                     minimum: 0
                     type: integer
                     default: 0
-                  claimSize:
-                    maxLength: 32
-                    minimum: 0
-                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
-                    x-kubernetes-int-or-string: true
-                    description: Of the claim that a job without `output` gets, such as `200Gi`. By default 10Gi.
-                      On a cluster only.
                 required:
                 - episodes
                 type: object
@@ -1246,6 +1246,13 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
+                  claimSize:
+                    maxLength: 32
+                    minimum: 0
+                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                    description: The size of the claim that a job without `output` gets, such as `200Gi`. By default
+                      10Gi. On a cluster only.
                   policies:
                     description: Each has a `name`, and the fields with which `collect` describes its policy.
                     items:
@@ -1604,12 +1611,6 @@ spec:
                       only.
                     type: boolean
                     default: false
-                  claimSize:
-                    maxLength: 32
-                    minimum: 0
-                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
-                    x-kubernetes-int-or-string: true
-                    description: Of the claim that a job without `output` gets. By default 10Gi. On a cluster only.
                 required:
                 - policies
                 type: object

@@ -39,7 +39,9 @@ def with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> Rollout
             raise UsageError(f"--episodes is more than collect.maxAttempts, which is {most:,}")
         changes |= {"collect": Collect.model_validate(collect | given), "driver": None, "shared": None}
     elif flag := next((name for name in ("policy", "videos", "format") if getattr(arguments, name)), None):
-        raise UsageError(f"this job runs spec.driver; to collect with --{flag} instead, add --episodes N")
+        raise UsageError(
+            f"this job runs spec.{spec.work_field}; to collect with --{flag} instead, add --episodes N"
+        )
     if arguments.format and arguments.format != spec.results.format:
         changes["output"] = spec.results.model_copy(update={"format": arguments.format, "lerobot": None})
     return manifest.job.with_spec(**changes)

@@ -1,7 +1,9 @@
 """The fields that cannot change once a job that ends has been created. Only the API server checks them."""
 
 from gymfleet.spec.base import Rule
+from gymfleet.spec.names import WORK_FIELDS
 
+_HAD_WORK = " || ".join(f"has(oldSelf.{field})" for field in WORK_FIELDS)
 _RAY_FIELDS = ("ray.address", "ray.cluster", "ray.tokenSecret", "ray.auth")
 
 
@@ -9,7 +11,7 @@ def _fixed_if_finite(field: str, unchanged: str | None = None) -> Rule:
     unchanged = unchanged or f"self.{field} == oldSelf.{field}"
     return Rule(
         f"{field} cannot change in a job with collect, evaluate or driver; create a new job",
-        f"!(has(oldSelf.collect) || has(oldSelf.evaluate) || has(oldSelf.driver)) || ({unchanged})",
+        f"!({_HAD_WORK}) || ({unchanged})",
     )
 
 
@@ -45,7 +47,7 @@ RULES_ON_CHANGES = (
             f"{work} cannot be added or removed; create a new job",
             f"has(self.{work}) == has(oldSelf.{work})",
         )
-        for work in ("collect", "evaluate", "driver")
+        for work in WORK_FIELDS
     ),
     _fixed_if_finite("env"),
     _fixed_if_finite("rendering"),

@@ -8,10 +8,9 @@ from pydantic import Field, model_validator
 from gymfleet.spec import patterns
 from gymfleet.spec.base import Model, Rule, require_small
 from gymfleet.spec.env import InfoKey
-from gymfleet.spec.health import Memory
-from gymfleet.spec.pods import PodSettings
 from gymfleet.spec.policy import PolicyFields
 from gymfleet.spec.problems import nearest
+from gymfleet.spec.work import BuiltInWork
 
 MAX_POLICIES, MAX_SEEDS, MAX_METRICS, MAX_VIDEOS_A_TASK = 32, 2048, 32, 20
 # Times the most tasks, this stays within the indices that episodes can have.
@@ -65,7 +64,7 @@ class Require(Model):
     )
 
 
-class Evaluate(PodSettings):
+class Evaluate(BuiltInWork):
     """Policies to score on the same episodes, and to compare."""
 
     policies: list[NamedPolicy] = Field(min_length=1, max_length=MAX_POLICIES)
@@ -86,8 +85,6 @@ class Evaluate(PodSettings):
     """Unless this holds, the job fails. Its results are kept."""
     resume: bool = False
     """Add to the evaluation that another job has left in `output.path`. On a cluster only."""
-    claim_size: Memory | None = None
-    """Of the claim that a job without `output` gets. By default 10Gi. On a cluster only."""
 
     rules = (
         Rule(

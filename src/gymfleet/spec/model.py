@@ -19,7 +19,7 @@ from gymfleet.spec.ray_cluster import Ray
 from gymfleet.spec.rendering import Rendering
 from gymfleet.spec.scaling import MAX_REPLICAS, Autoscaling, Update
 from gymfleet.spec.source import LargeFiles, Source, Upload
-from gymfleet.spec.work import Collect, Driver
+from gymfleet.spec.work import BuiltInWork, Collect, Driver
 
 MAX_NAME_LENGTH = 40
 MAX_SIMULATORS_PER_REPLICA, MAX_ENVS_PER_SIMULATOR = 256, 1024
@@ -27,6 +27,8 @@ _NO_EVALUATE = (
     "the env types unity and external cannot repeat an episode, so no evaluate; collect with each policy, "
     "and use gymfleet compare"
 )
+_GIVEN_WORK = [f"has(self.{field})" for field in names.WORK_FIELDS]
+_HAS_WORK = " || ".join(_GIVEN_WORK)
 _HAS_PLACE = "(has(self.output) && (has(self.output.claimName) || has(self.output.url)))"
 _WORKER_FIELDS = (
     "env",
@@ -114,8 +116,8 @@ class Spec(PodSettings):
     rules = (
         Rule(
             "set at most one of collect, evaluate and driver",
-            "[has(self.collect), has(self.evaluate), has(self.driver)].filter(given, given).size() <= 1",
-            lambda spec: [spec.collect, spec.evaluate, spec.driver].count(None) >= 2,
+            f"[{', '.join(_GIVEN_WORK)}].filter(given, given).size() <= 1",
+            lambda spec: sum(getattr(spec, field) is not None for field in names.WORK_FIELDS) <= 1,
         ),
         Rule(
             "shared is for samplers; in a job with evaluate, give it to each policy that is to be shared",
@@ -145,13 +147,12 @@ class Spec(PodSettings):
         ),
         Rule(
             "output needs collect, evaluate or driver, which write to it",
-            "!has(self.output) || has(self.collect) || has(self.evaluate) || has(self.driver)",
+            f"!has(self.output) || {_HAS_WORK}",
             lambda spec: spec.output is None or spec.work is not None,
         ),
         Rule(
             "summaryOnly is for a job with collect, evaluate or driver and no output.claimName or url",
-            "!has(self.summaryOnly) || !self.summaryOnly || "
-            f"((has(self.collect) || has(self.evaluate) || has(self.driver)) && !{_HAS_PLACE})",
+            f"!has(self.summaryOnly) || !self.summaryOnly || (({_HAS_WORK}) && !{_HAS_PLACE})",
             lambda spec: not spec.summary_only or spec.has_unplaced_results,
         ),
         Rule(
@@ -191,7 +192,7 @@ class Spec(PodSettings):
         ),
         Rule(
             "backoffLimit needs collect, evaluate or driver, whose pod it applies to",
-            "!has(self.backoffLimit) || has(self.collect) || has(self.evaluate) || has(self.driver)",
+            f"!has(self.backoffLimit) || {_HAS_WORK}",
             lambda spec: spec.backoff_limit is None or spec.work is not None,
         ),
         Rule(
@@ -222,7 +223,7 @@ class Spec(PodSettings):
         return self
 
     def why_not_to_evaluate(self, evaluate: Evaluate) -> str | None:
-        """If this env cannot be evaluated like that."""
+        """Why this env cannot be evaluated with those settings, if it cannot."""
         if not self.env.can.seeds_episodes:
             return _NO_EVALUATE
         if evaluate.repeated_seed is not None and not self.env.numbers_its_starts:
@@ -230,14 +231,15 @@ class Spec(PodSettings):
         return None
 
     @property
-    def work(self) -> Collect | Evaluate | Driver | None:
+    def work(self) -> BuiltInWork | Driver | None:
         """What runs in the driver's pod. None in a standing fleet."""
-        return self.built_in_work or self.driver
+        work: BuiltInWork | Driver | None = getattr(self, self.work_field)
+        return work
 
     @property
-    def built_in_work(self) -> Collect | Evaluate | None:
-        """The same, if it is gymfleet's own program."""
-        return self.collect or self.evaluate
+    def built_in_work(self) -> BuiltInWork | None:
+        """`work`, if it is gymfleet's own program."""
+        return self.work if isinstance(self.work, BuiltInWork) else None
 
     @property
     def has_unplaced_results(self) -> bool:
@@ -257,12 +259,14 @@ class Spec(PodSettings):
     @property
     def work_field(self) -> str:
         """The name of the field that has `work`."""
-        return "driver" if self.driver else "evaluate" if self.evaluate else "collect"
+        return next((field for field in names.WORK_FIELDS if getattr(self, field)), "collect")
 
     @property
     def policies(self) -> list[PolicyFields]:
-        """Those of `collect` or `evaluate`."""
-        return [self.collect] if self.collect else list(self.evaluate.policies) if self.evaluate else []
+        """The policies that the job's work plays."""
+        return (
+            [self.work] if isinstance(self.work, PolicyFields) else list(getattr(self.work, "policies", []))
+        )
 
     @property
     def key_variables(self) -> dict[str, str]:
@@ -274,16 +278,18 @@ class Spec(PodSettings):
 
     @property
     def server(self) -> Server | None:
-        return self.collect.server if self.collect else None
+        return self.work.server if isinstance(self.work, PolicyFields) else None
 
     @property
     def policy_pods(self) -> tuple[Literal["policy", "server"], Shared | Server] | None:
         """The role and the settings of the pods that the job's one policy has, if it has any."""
-        return self.collect.pods if self.collect else ("policy", self.shared) if self.shared else None
+        if isinstance(self.work, PolicyFields):
+            return self.work.pods
+        return ("policy", self.shared) if self.shared else None
 
     @property
     def videos(self) -> int:
-        return self.built_in_work.videos if self.built_in_work else 0
+        return getattr(self.work, "videos", 0)
 
     @property
     def simulators(self) -> int:
@@ -315,7 +321,7 @@ class RolloutJob(Model):
 
     @property
     def output_folder(self) -> str:
-        """On the output volume."""
+        """The job's folder on the output volume."""
         return self.spec.results.path or f"{self.metadata.name}-{self.metadata.uid[:8]}"
 
     @property
@@ -337,10 +343,11 @@ class RolloutJob(Model):
         return f"http://{host}:{names.GATEWAY_PORT}" if self.spec.env.can.calls_in else None
 
     def for_workers(self, **more: object) -> str:
-        """As JSON, with only the fields that a worker needs, and `more`."""
+        """The job as JSON, with only the fields that a worker needs, and `more`."""
         body = self.plain()
         # A worker must prove its frames if any episode is to be filmed.
-        videos, any_policy = self.spec.videos, {"policies": [{"name": "any"}]} if self.spec.evaluate else {}
+        videos = self.spec.videos
+        any_policy = {"policies": [{"name": "any"}]} if self.spec.evaluate else {}
         filmed = (
             {self.spec.work_field: {"episodes": videos, "videos": videos, **any_policy}} if videos else {}
         )
@@ -358,18 +365,16 @@ class RolloutJob(Model):
         return self.with_spec(health=health).for_workers()
 
     def for_driver(self) -> str:
-        """As JSON, with the fields that decide the episodes. Pod templates may hold secrets, and stay out."""
-        collect, evaluate = self.spec.collect, self.spec.evaluate
+        """The job as JSON, with what decides its episodes. Pod templates may hold secrets, and stay out."""
+        if not (work := self.spec.built_in_work):
+            return self.for_workers()
+        fields = _without_pod_settings(work.plain())
+        if isinstance(work, PolicyFields):
+            fields["policy"] = work.policy
+        else:
+            fields["policies"] = [_without_pod_settings(policy) for policy in fields["policies"]]
         files = self.spec.results.what_decides_files()
-        output = {"output": files} if files else {}
-        if evaluate:
-            policies = [_without_pod_settings(policy.plain()) for policy in evaluate.policies]
-            fields = _without_pod_settings(evaluate.plain()) | {"policies": policies}
-            return self.for_workers(evaluate=fields, **output)
-        if collect:
-            fields = _without_pod_settings(collect.plain()) | {"policy": collect.policy}
-            return self.for_workers(collect=fields, **output)
-        return self.for_workers()
+        return self.for_workers(**{self.spec.work_field: fields}, **({"output": files} if files else {}))
 
     def for_policy(self, position: int | None) -> Self:
         """The job as that policy's pods are made from it: as if it were the policy of a `collect`."""

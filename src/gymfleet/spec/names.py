@@ -85,6 +85,8 @@ SOURCE_MOUNT, IMAGE_FOLDER = "/source", "/app"
 UPLOAD_MOUNT = "/upload"
 DATA_FOLDER, FAULTS_FOLDER, VIDEOS_FOLDER = "data", "faults", "videos"
 SCORES_FOLDER, TRAJECTORIES_FOLDER = "scores", "trajectories"
+# The fields of the spec that make a job finite. Each but `driver` has a folder of its name in `runs/`.
+WORK_FIELDS = ("collect", "evaluate", "driver")
 # By the folder that holds its results, what messages call each kind of work.
 WORK_OF_FOLDER = {DATA_FOLDER: "a collect", SCORES_FOLDER: "an evaluation"}
 JOB_FILE, SUMMARY_FILE, REPORT_FILE = "job.json", "summary.json", "report.html"

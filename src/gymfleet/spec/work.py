@@ -15,7 +15,15 @@ MAX_VIDEOS = 1000
 _ATTEMPTS_FOR_EACH, _LEAST_ATTEMPTS_A_TASK = 10, 100
 
 
-class Collect(PolicyFields, PodSettings):
+class BuiltInWork(PodSettings):
+    """The settings of any work that gymfleet's own program does in the driver's pod."""
+
+    claim_size: Memory | None = None
+    """The size of the claim that a job without `output` gets, such as `200Gi`. By default 10Gi. On a cluster
+    only."""
+
+
+class Collect(PolicyFields, BuiltInWork):
     """Episodes to collect into a dataset."""
 
     episodes: int = Field(ge=1, le=MAX_INT32)
@@ -27,8 +35,6 @@ class Collect(PolicyFields, PodSettings):
     `episodes`, and at least 100 for each task."""
     videos: int = Field(0, ge=0, le=MAX_VIDEOS)
     """Write the first this many episodes as MP4 files too."""
-    claim_size: Memory | None = None
-    """Of the claim that a job without `output` gets, such as `200Gi`. By default 10Gi. On a cluster only."""
 
     rules = (
         *PolicyFields.rules,

@@ -120,7 +120,7 @@ def test_a_new_kind_of_built_in_work_is_reported_under_its_own_name(monkeypatch)
     seen = ended_with(DriverReport())
     work = seen.job.spec.collect
     seen.job = seen.job.with_spec(collect=None)
-    monkeypatch.setattr(Spec, "built_in_work", work)
+    monkeypatch.setattr(Spec, "work", work)
     monkeypatch.setattr(Spec, "work_field", "survey")
     status = status_of(seen, [])
     assert (status.phase, status.collect) == ("Succeeded", None)
