@@ -48,9 +48,9 @@ class TestOnOneFleet:
         """Episode 40 ends only once 70 others have. A test that needs fewer is not slowed."""
         kwargs = {"gate": str(gate), "slow_seed": SLOW_SEED, "others": OTHERS}
         env = ARM | {"kwargs": kwargs, "tasks": [{"name": "near"}, {"name": "far", "kwargs": {"reach": 0.3}}]}
-        job = write_job(
-            tmp_path_factory.mktemp("job"), env=env, simulatorsPerReplica=2, rendering={"width": 48}
-        )
+        # A stored job cannot have both `shared` and `collect`, and must still be read for a resume.
+        spec = {"simulatorsPerReplica": 2, "rendering": {"width": 48}, "shared": {}}
+        job = write_job(tmp_path_factory.mktemp("job"), env=env, **spec)
         with gymfleet.launch(job) as fleet:
             yield fleet
 

@@ -294,3 +294,10 @@ def test_a_buckets_secret_reaches_the_driver_and_the_workers_beside_a_templates_
     assert (variables["GYMFLEET_OUTPUT"], variables["AWS_ENDPOINT_URL"]) == ("s3://a/b", "http://minio:9000")
     assert worker["envFrom"] == [*driver["envFrom"], {"configMapRef": {"name": "own"}}]
     assert driver["envFrom"] == [{"secretRef": {"name": "keys"}}]
+
+
+def test_the_limit_that_the_api_server_once_filled_in_replaces_no_worker():
+    def revision_with(**health):
+        return revision(make_job(health=health), "worker", "image")
+
+    assert revision_with() == revision_with(maxFailedEpisodes="1%") != revision_with(maxFailedEpisodes="2%")
