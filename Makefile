@@ -13,8 +13,9 @@ REQUIRE_3_11 := -c 'import sys; sys.version_info[:2] == (3, 11) or sys.exit("The
 # Where pybullet has no wheel it compiles for over ten minutes, so the demo then does without it.
 HAS_PYBULLET_WHEEL := $(BIN)/python -c 'import platform, sys; sys.exit((sys.version_info[:2], platform.machine()) != ((3, 11), "x86_64"))'
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
-# The cluster tier often waits for images and pods, so the other two run beside it.
-SIDE_BY_SIDE := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --max-worker-restart=0 --durations=10
+SIDE_BY_SIDE := $(BIN)/pytest --dist=loadgroup --no-loadscope-reorder --max-worker-restart=0 --durations=10
+# The cluster tier is the longest group, so it starts first. The short groups of the unit tier fill the end.
+TIERS := tests/cluster tests/local tests/unit
 IMAGES := $(REGISTRY)/gymfleet-operator:$(TAG) $(REGISTRY)/gymfleet-worker:$(TAG)
 
 .PHONY: demo setup images unity-image push kind-load bench docs lint test test-long test-fast test-unit test-local test-cluster test-images generate constraints
@@ -65,14 +66,15 @@ push:
 kind-load:
 	kind load docker-image --name '$(KIND)' $(IMAGES)
 
+# Tests often wait, so it takes three processes to keep two cores busy.
 test: lint
-	$(SIDE_BY_SIDE) -m 'not long'
+	$(SIDE_BY_SIDE) --numprocesses=3 $(TIERS) -m 'not long'
 
 test-long: .venv/.installed-dev
-	$(SIDE_BY_SIDE) -m long
+	$(SIDE_BY_SIDE) --numprocesses=2 $(TIERS) -m long
 
 test-fast: lint
-	$(BIN)/pytest tests/unit tests/local -m 'not slow'
+	$(SIDE_BY_SIDE) --numprocesses=2 tests/local tests/unit -m 'not slow'
 
 test-unit test-local test-cluster: .venv/.installed-dev
 	$(BIN)/pytest tests/$(@:test-%=%)
