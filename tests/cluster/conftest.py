@@ -28,7 +28,8 @@ def cluster(tmp_path_factory):
         if cluster.kubectl("get", "crd", "rolloutjobs.gymfleet.dev", "--ignore-not-found"):
             pytest.fail("this cluster already has gymfleet; give the tests one that has not", pytrace=False)
         stack.enter_context(Namespace(cluster, "gymfleet-system"))
-        stack.callback(cluster.uninstall_chart)
+        if kubeconfig:
+            stack.callback(cluster.uninstall_chart)
         cluster.install_chart()
         yield cluster
         cluster.assert_operator_logged_no_traceback()

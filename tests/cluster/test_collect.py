@@ -49,6 +49,9 @@ def test_a_collect_that_loses_its_worker_and_then_its_driver_gives_a_plain_loops
     assert len(open_dataset(folder).storage.metadata["gymfleet"]["resumed"]) == 1
     assert_dataset_walks_home(folder, 60)
 
+    namespace.kubectl("delete", "rj/job", "--cascade=foreground")
+    assert "deletionTimestamp" not in namespace.get("persistentvolumeclaim/data")["metadata"]
+
 
 @pytest.mark.usefixtures("default_storage_class")
 @pytest.mark.long

@@ -55,7 +55,7 @@ def test_gated_pods_carry_the_queues_label_and_wait_until_the_deadline(namespace
         labels = part["metadata"]["labels"]
         assert (labels.get(QUEUE), labels.get("other")) == ("night", None)
 
-    namespace.patch("job", activeDeadlineSeconds=10)
+    namespace.patch("job", activeDeadlineSeconds=5)
     assert condition(namespace.wait_until_ended("job", "Failed"), "Failed")["reason"] == "DeadlineExceeded"
     wait_for(lambda: not namespace.get("pods,jobs")["items"], namespace.evidence, period=0.5)
     deletions = [message for _, reason, message in namespace.events() if reason == "Deleted"]

@@ -1,5 +1,6 @@
 """The operator as a platform team runs it: two replicas, with rights in one namespace."""
 
+import itertools
 import subprocess
 
 import pytest
@@ -135,7 +136,7 @@ def test_it_rides_out_an_api_server_that_answers_429(watched, system):
         f"--raw=/api/v1/namespaces/{watched.name}/pods",
         "-f-",
     ]
-    holders = []
+    holders, deadlines = [], itertools.count(10**6)
 
     def refused():
         if not holders or holders[-1].poll() is not None:
@@ -144,6 +145,7 @@ def test_it_rides_out_an_api_server_that_answers_429(watched, system):
                     [*system.cluster.prefix, *endless], env=system.cluster.env, stdin=subprocess.PIPE
                 )
             )
+        watched.patch("job", activeDeadlineSeconds=next(deadlines))  # for a pass now, and not in a minute
         return "Too many requests" in system.log_of(pod)
 
     try:

@@ -13,6 +13,9 @@ from tests.support.waiting import wait_for
 
 # At the policy's slow pace, more than the test has time for.
 EPISODES = 1200
+TRAINER = (
+    "import time, gymfleet; fleet = gymfleet.connect(); print('connected', flush=True); time.sleep(3600)"
+)
 OWN_CONNECTION = """
 import sys, ray, gymfleet
 from gymfleet.client.kube.ray_head import reach_head
@@ -85,15 +88,28 @@ def test_a_lost_worker_a_partition_a_killed_head_and_a_killed_operator_change_no
     assert_dataset_walks_home(namespace.fetch("job", tmp_path), EPISODES)
 
 
-def test_a_sampler_and_an_env_outlive_their_head(namespace):
+def asking_often(container):
+    """A Ray node asks only once a minute whether its head still knows it. The `long` tests wait that out."""
+    variable = {"name": "RAY_raylet_liveness_self_check_interval_ms", "value": "2000"}
+    return {"podTemplate": {"spec": {"containers": [{"name": container, "env": [variable]}]}}}
+
+
+def test_a_sampler_and_an_env_outlive_their_head_and_a_driver_starts_again(namespace):
+    def connected_drivers():
+        return {pod for pod in namespace.pods("driver") if "connected\n" in namespace.log_of(pod)}
+
     env = {"factory": "sample_envs:Walk", "kwargs": {"step_seconds": 0.02}}
-    namespace.apply(job_body(env=env, source=namespace.add_samples(), simulatorsPerReplica=2))
+    driver = {"command": ["python", "-c", TRAINER], **asking_often("driver")}
+    spec = {"simulatorsPerReplica": 2, "driver": driver, "summaryOnly": True, **asking_often("worker")}
+    namespace.apply(job_body(env=env, source=namespace.add_samples(), **spec))
     with namespace.lasting_client() as until:
         until(lambda seen: seen["ends"])
+        first = wait_for(connected_drivers, namespace.evidence, 300, period=0.5)
         namespace.kubectl("delete", "pod", *namespace.pods("head"))
         before = until(lambda seen: seen["cut"] and seen["lost"])
         # More than can have been waiting in the client.
         until(lambda seen: seen["ends"] > before["ends"] + 3 and seen["episodes"] > before["episodes"] + 40)
+    wait_for(lambda: connected_drivers() - first, namespace.evidence, 300, period=0.5)
 
 
 @pytest.mark.long

@@ -28,6 +28,12 @@ def nodes_of(namespace, role):
     return sorted(Pod(body).node for body in namespace.pods(role).values() if Pod(body).ready)
 
 
+def add_bucket(namespace, server):
+    """Returns the `output` of a job that writes there."""
+    namespace.create("Secret", "keys", stringData=KEYS)
+    return {"url": f"s3://{BUCKET}/walk", "secretName": "keys", "endpoint": server.endpoint}
+
+
 def start_collect(namespace, output, head, driver):
     """With a worker on each node."""
     collect = {"episodes": EPISODES, "policy": "sample_policies:home_slowly", **on(driver)}
@@ -58,10 +64,10 @@ def assert_it_ends_as_if_undisturbed(namespace, folder):
     assert_dataset_walks_home(namespace.fetch("job", folder), EPISODES)
 
 
-def test_a_collect_outlives_the_node_of_its_only_worker(namespace, node, tmp_path):
+def test_a_collect_into_a_bucket_outlives_the_node_of_its_only_worker(namespace, node, server, tmp_path):
+    output = add_bucket(namespace, server)
     collect = {"episodes": 40, "policy": "sample_policies:home_until_held", **on(FIRST)}
-    spec = {"collect": collect, "output": {"claimName": "data"}, "ray": {"head": on(FIRST)}, **on(SECOND)}
-    namespace.add_claim("data")
+    spec = {"collect": collect, "output": output, "ray": {"head": on(FIRST)}, **on(SECOND)}
     namespace.apply(
         job_body(env={"factory": "sample_envs:Walk"}, source=namespace.add_samples(), backoffLimit=0, **spec)
     )
@@ -91,9 +97,7 @@ def test_a_node_dies_during_a_collect_and_its_worker_is_replaced_before_kubernet
 
 @pytest.mark.long
 def test_the_node_of_the_head_and_the_driver_is_cut_off_and_comes_back(namespace, node, server, tmp_path):
-    namespace.create("Secret", "keys", stringData=KEYS)
-    output = {"url": f"s3://{BUCKET}/walk", "secretName": "keys", "endpoint": server.endpoint}
-    start_collect(namespace, output, head=SECOND, driver=SECOND)
+    start_collect(namespace, add_bucket(namespace, server), head=SECOND, driver=SECOND)
     # That node has a whole job, which goes on making episodes and waits for the bucket.
     with node.cut_off():
         wait_for(lambda: nodes_of(namespace, "driver") == [FIRST.name], namespace.evidence, 300, period=1)
