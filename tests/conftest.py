@@ -1,10 +1,13 @@
 import collections
+import os
 
 import psutil
 import pytest
 
 from tests.support.paths import ROOT
 
+# Idle threads of numpy and torch would spin, on a core that another test needs.
+os.environ |= {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "PASSIVE"}
 _seconds = collections.Counter()
 
 

@@ -43,8 +43,8 @@ class Namespace:
         api = self.cluster.api
         api.delete(f"/api/v1/namespaces/{self.name}")
         # The next test needs the room. Kubernetes would wait 5 s before it began, and let workers drain.
-        api.delete(_POLLED["rj"].format(self.name))
         api.delete(_POLLED["pods"].format(self.name) + "?gracePeriodSeconds=1")
+        api.delete(_POLLED["rj"].format(self.name))
         wait_for(lambda: not self.get("pods")["items"], "the namespace's pods to go", period=0.2)
         api.delete(f"/api/v1/persistentvolumes?labelSelector=test={self.name}")
 

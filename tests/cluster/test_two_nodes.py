@@ -77,7 +77,7 @@ def test_a_collect_into_a_bucket_outlives_the_node_of_its_only_worker(namespace,
     wait_for(lambda: nodes_of(namespace, "worker") == [FIRST.name], namespace.evidence, 300, period=0.5)
     namespace.kubectl("exec", *namespace.pods("worker"), "--", "touch", "/tmp/go")
     assert namespace.wait_until_ended("job", "Succeeded")["collect"]["failedEpisodes"] == 0
-    assert_dataset_walks_home(namespace.fetch("job", tmp_path), 40)
+    assert_dataset_walks_home(namespace.fetch("job", tmp_path / "fetched"), 40)
 
 
 @pytest.mark.long

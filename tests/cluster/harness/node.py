@@ -162,6 +162,7 @@ def start_control_plane():
         {
             "kubeconfig": STATE / "controller-manager.conf",
             "flex-volume-plugin-dir": STATE / "volume-plugins",
+            "horizontal-pod-autoscaler-sync-period": "1s",
             "root-ca-file": pki / "ca.crt",
             "service-account-private-key-file": pki / "sa.key",
             "use-service-account-credentials": "true",
