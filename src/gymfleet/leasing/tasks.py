@@ -36,7 +36,7 @@ def for_task(description: Description, task: str | None) -> Description:
 
 
 def for_lockstep(description: Description, task: str | None) -> Description:
-    """As `for_task`, and raises if these envs cannot be stepped from outside."""
+    """The task's description, as from `for_task`. Raises if its envs cannot be stepped from outside."""
     if capabilities_of(description.env_type).calls_in:
         raise UsageError(
             "simulators of env type external step themselves, so nothing can step them; use a sampler"

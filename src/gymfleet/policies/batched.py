@@ -95,7 +95,8 @@ class BatchedPolicy(LoadedPolicy):
         self._seeded.before(episodes)
         try:
             with self._deadline:
-                result = (self.copies.for_episode(episodes[0]) if self.copies else self._policy)(*arguments)
+                policy = self.copies.for_episode(episodes[0]) if self.copies else self._policy
+                result = policy(*arguments)
         except PolicyError:
             raise
         except (Exception, SystemExit) as error:

@@ -16,7 +16,7 @@ _PASSED_ON = ("AttributeError", "NotImplementedError", "TypeError", "ValueError"
 
 
 def call(slots: Slots, which: Iterable[int], name: str, args: Any, kwargs: Any) -> list[Any]:
-    """As in Gymnasium's vector envs, an attribute that cannot be called is returned.
+    """Calls each env's method. As in Gymnasium, an attribute that cannot be called is returned.
 
     A call that changes the env is made again in each simulator that takes over.
     """

@@ -73,7 +73,7 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """As Gymnasium's. One seed becomes consecutive ones, and `options` may hold a `reset_mask`."""
+        """Resets the envs. One seed becomes consecutive ones, and `options` may hold a `reset_mask`."""
         options = checked_start(None, options)[1]
         which = self._masked(options.pop("reset_mask")) if options and "reset_mask" in options else self._all
         seeds = self._seeds(seed)
@@ -95,7 +95,7 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
         return rows
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        """As Gymnasium's. A fault truncates the envs of its simulator, with `fault` in their info."""
+        """Steps the envs. A fault truncates those of its simulator, with `fault` in their info."""
         rows, restarts = self.step_each(actions)
         # An env that was only reset has no reward, and has not ended.
         outcomes = [rows[slot][1:-1] or _NO_OUTCOME for slot in self._all]

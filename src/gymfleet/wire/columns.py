@@ -14,7 +14,7 @@ _DTYPE, _SHAPE = operator.attrgetter("dtype"), operator.attrgetter("shape")
 
 
 def pack_column(values: Sequence[Any], depth: int = 0) -> list[Any]:
-    """One block for like values, and a plain list for others."""
+    """Packs like values as one block, and others as a plain list."""
     first: Any = values[0] if values else None
     kind = type(first)
     if kind is np.ndarray:

@@ -30,7 +30,7 @@ def snapshot(value: Any, otherwise: Callable[[Any], Any]) -> Any:
 
 
 def exact_array(values: Any) -> Any:
-    """As `np.array`. Numbers that no dtype holds exactly come as an array of objects."""
+    """Converts as `np.array` does, but to an array of objects if no dtype holds the numbers exactly."""
     array = np.array(values)
     if array.dtype.kind not in "fc" or not (np.abs(array) >= _EXACT_BELOW).any():
         return array

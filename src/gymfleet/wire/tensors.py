@@ -11,7 +11,7 @@ _ADDED_TYPE = 2
 
 
 def as_array(value: Any) -> Any:
-    """As `np.asarray`, also for tensors with gradients, on a GPU or of bfloat16, and for lists of them."""
+    """Converts as `np.asarray` does, also tensors with gradients, on a GPU, of bfloat16 or in lists."""
     try:
         array = np.asarray(value)
     except (TypeError, RuntimeError):

@@ -30,7 +30,7 @@ class Pybullet(Engine):
     """Wraps pybullet's functions for connecting, loading and drawing."""
 
     def __post_init__(self) -> None:
-        self._pybullet = pybullet = self.module
+        pybullet = self.module
         self._modes: dict[int, int] = {}
         self._expected = 0
         self._in_frame = False
@@ -84,7 +84,7 @@ class Pybullet(Engine):
     def clear_away(self) -> None:
         """Disconnects closed envs' clients, or an env that names no client would use one of those."""
         for client in self._left_over & self._live().keys():
-            self._pybullet.disconnect(client)
+            self.module.disconnect(client)
         self._left_over.clear()
 
     def _note_owner(self, env: Env) -> None:
@@ -95,7 +95,7 @@ class Pybullet(Engine):
         """The connected physics clients that the env has opened."""
         bare = env.unwrapped
         owned = [client for client, owner in self._owners.items() if owner() is bare]
-        return list(filter(self._pybullet.isConnected, owned))
+        return list(filter(self.module.isConnected, owned))
 
     @contextlib.contextmanager
     def rendering(self) -> Iterator[None]:
@@ -121,7 +121,7 @@ class Pybullet(Engine):
         self._expected = min(live, self.recipe.envs)
 
     def _watched_connect(self, method: int, *args: Any, **kwargs: Any) -> int:
-        if method == self._pybullet.GUI:
+        if method == self.module.GUI:
             self._check_window_is_possible()
         if self._wants_gl and self.recipe.needs_frames and self.recipe.envs > 1:
             raise _one_egl_client(self.recipe)
@@ -132,15 +132,15 @@ class Pybullet(Engine):
             self._modes[client] = method
             self._new_clients.add(client)
             self._owners.pop(client, None)
-            self._contacts[client] = Contacts(self._pybullet, client)
-            if self._wants_gl and method == self._pybullet.DIRECT and self._egl_client is None:
+            self._contacts[client] = Contacts(self.module, client)
+            if self._wants_gl and method == self.module.DIRECT and self._egl_client is None:
                 self._load_egl_renderer(client)
         return client
 
     def _watched_load(self, load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         loaded = load(*args, **kwargs)
         if contacts := self._contacts.get(kwargs.get("physicsClientId", 0)):
-            with contextlib.suppress(self._pybullet.error):  # the client was given by position
+            with contextlib.suppress(self.module.error):  # the client was given by position
                 for body in loaded if isinstance(loaded, tuple) else [loaded]:
                     contacts.note_loaded(body)
         return loaded
@@ -148,14 +148,14 @@ class Pybullet(Engine):
     def _load_egl_renderer(self, client: int) -> None:
         """Must run right after connecting: the renderer draws only bodies that are loaded after it."""
         plugin = importlib.util.find_spec("eglRenderer")
-        if not plugin or self._pybullet.loadPlugin(plugin.origin, "_eglRendererPlugin", client) < 0:
+        if not plugin or self.module.loadPlugin(plugin.origin, "_eglRendererPlugin", client) < 0:
             raise RecipeError(
                 MODE_FIELD, "this pybullet has no EGL renderer that loads; use mode none or xvfb"
             )
         self._egl_client = client
 
     def _watched_camera_image(self, *args: Any, **kwargs: Any) -> Any:
-        pybullet = self._pybullet
+        pybullet = self.module
         given = dict(zip(_CAMERA_PARAMETERS, args, strict=False)) | kwargs
         client = given.get("physicsClientId", 0)
         if self._wants_gl:
@@ -171,7 +171,7 @@ class Pybullet(Engine):
         """Raises a clear error where pybullet would end the process with no exception."""
         if "DISPLAY" not in os.environ:
             raise needs_window("a pybullet window")
-        if self.recipe.envs > 1 and self._pybullet.GUI in self._live().values():
+        if self.recipe.envs > 1 and self.module.GUI in self._live().values():
             raise RecipeError("spec.envsPerSimulator", f"pybullet allows one window in a process; {_ONE_ENV}")
         if not can_load("libGL.so.1"):
             raise RecipeError(
@@ -181,7 +181,7 @@ class Pybullet(Engine):
             require_windows_on_gpu()
 
     def _live(self) -> dict[int, int]:
-        return {client: mode for client, mode in self._modes.items() if self._pybullet.isConnected(client)}
+        return {client: mode for client, mode in self._modes.items() if self.module.isConnected(client)}
 
 
 def _one_egl_client(recipe: Recipe) -> RecipeError:
