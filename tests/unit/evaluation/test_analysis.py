@@ -4,7 +4,6 @@ import io
 import json
 
 import pytest
-from gymfleet.runs.evaluate.progress import Progress
 
 from gymfleet.episodes.score import Score
 from gymfleet.episodes.success import SuccessWatch
@@ -12,8 +11,10 @@ from gymfleet.runs.evaluate import wording
 from gymfleet.runs.evaluate.analysis import analyse, with_failures
 from gymfleet.runs.evaluate.gate import judge
 from gymfleet.runs.evaluate.paths import file_name
+from gymfleet.runs.evaluate.status import evaluation_status
 from gymfleet.runs.evaluate.tables import episodes_csv, eval_info
 from gymfleet.runs.evaluate.videos import pick_episodes
+from gymfleet.runs.work import Progress
 from gymfleet.spec.evaluate import MAX_POLICIES, Require
 from gymfleet.spec.reports import MAX_REPORT_BYTES, DriverReport
 from tests.support.scores import made_up
@@ -193,11 +194,10 @@ def test_names_stay_text_in_the_table_and_inside_the_folder():
 
 def test_the_last_report_of_the_most_policies_fits_a_termination_message():
     names = [hashlib.sha512(bytes([n])).hexdigest()[:100] for n in range(MAX_POLICIES)]
-    progress = Progress(names, 20)
-    progress.finish(
-        analyse({name: made_up([1] * (n % 20) + [0] * (20 - n % 20)) for n, name in enumerate(names)})
-    )
-    text = DriverReport(evaluation=progress.status(), error="e" * 600, unmet=True).fitted()
+    results = analyse({name: made_up([1] * (n % 20) + [0] * (20 - n % 20)) for n, name in enumerate(names)})
+    progress = [Progress(name, done=20, wanted=20) for name in names]
+    status = evaluation_status(progress, dict.fromkeys(names, results), results, is_filming=False)
+    text = DriverReport(evaluation=status, error="e" * 600, unmet=True).fitted()
     read = DriverReport.from_fitted(text)
     assert len(text) <= MAX_REPORT_BYTES
-    assert (read.unmet, read.evaluation.headline) == (True, progress.status().headline)
+    assert (read.unmet, read.evaluation.headline) == (True, status.headline)
