@@ -49,7 +49,8 @@ def test_rows_frames_tasks_and_statistics_are_those_of_the_episodes_in_order(tmp
     np.testing.assert_allclose(stats[CAMERAS[1]]["mean"], frames.mean((0, 1, 2))[:, None, None], atol=0.02)
 
 
-def test_killed_at_any_point_it_is_readable_and_resumes_to_the_same_statistics(tmp_path):
+def test_killed_at_any_point_it_is_readable_and_resumes_to_the_same_statistics(tmp_path, monkeypatch):
+    monkeypatch.setattr("gymfleet.storage.ownership.EXPIRY_SECONDS", 0)  # a killed run renews nothing
     write(tmp_path / "whole", map(played, range(3)), **options())
     expected = read_info(tmp_path / "whole", "stats")["action"]
     for syncs in itertools.count(0, 2):

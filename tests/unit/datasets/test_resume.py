@@ -48,7 +48,8 @@ def code_of(folder, about):
     return code
 
 
-def test_killed_at_any_point_the_dataset_is_readable_and_resumes(tmp_path):
+def test_killed_at_any_point_the_dataset_is_readable_and_resumes(tmp_path, monkeypatch):
+    monkeypatch.setattr("gymfleet.storage.ownership.EXPIRY_SECONDS", 0)  # a killed run renews nothing
     counts = set()
     for syncs in itertools.count():
         path = tmp_path / str(syncs)
