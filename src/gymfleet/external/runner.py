@@ -12,7 +12,7 @@ from gymfleet.external.plan import GatewayOrder, GatewayReport
 from gymfleet.leasing.lease import LeasedSimulator
 from gymfleet.leasing.tasks import success_rule_of
 from gymfleet.policies.interface import ONE_CALL, Effort, LoadedPolicy
-from gymfleet.policies.versions import not_plain_data
+from gymfleet.policies.routing import not_plain_data
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.runner import Runner
 from gymfleet.sampling.simulator import Simulator

@@ -11,10 +11,10 @@ from ray import cloudpickle
 from gymfleet.errors import PolicyError
 from gymfleet.leasing.tasks import TaskSpaces
 from gymfleet.policies.batched import FACTORY_ADVICE, BatchedPolicy, policy_raised, wants_context
-from gymfleet.policies.by_spaces import for_all_spaces
 from gymfleet.policies.interface import Deadlines, LoadedPolicy
 from gymfleet.policies.packing import PackedPolicy
 from gymfleet.policies.random_actions import RandomActions
+from gymfleet.policies.routing import for_all_spaces
 from gymfleet.policies.saved.loading import load_saved
 from gymfleet.policies.saved.model import SavedModel
 from gymfleet.simulator.arguments import ManifestArguments, MistypedArgument, as_expected

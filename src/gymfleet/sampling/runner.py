@@ -23,8 +23,8 @@ from gymfleet.policies.input_watch import InputWatch, WatchedPaths
 from gymfleet.policies.interface import LoadedPolicy
 from gymfleet.policies.outage import PolicyUnavailable
 from gymfleet.policies.packing import SHARED, PackedPolicy
+from gymfleet.policies.routing import PolicyVersions, not_plain_data
 from gymfleet.policies.shared.client import ReplicaConnection, SharedPolicy
-from gymfleet.policies.versions import PolicyVersions, not_plain_data
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.outbox import Outbox
 from gymfleet.sampling.scene_simulator import SceneSimulator

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Sequence
 
 from gymfleet.episodes.recording import Recording, add_steps
-from gymfleet.policies.versions import PolicyVersions
+from gymfleet.policies.routing import PolicyVersions
 from gymfleet.sampling.simulator import Simulator
 from gymfleet.wire.messages import Description, StepScene
 

@@ -15,7 +15,7 @@ from gymfleet.leasing.tasks import (
     success_rule_of,
     video_rate,
 )
-from gymfleet.policies.versions import PolicyVersions
+from gymfleet.policies.routing import PolicyVersions
 from gymfleet.sampling.instructions import instruction_of
 from gymfleet.sampling.orders import EpisodeNumbering, EpisodeSpec, Order, Report
 from gymfleet.sampling.task_turns import TaskTurns

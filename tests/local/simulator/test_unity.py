@@ -13,7 +13,7 @@ import gymfleet
 from gymfleet.leasing.lease import SimulatorGone
 from gymfleet.policies.loading import unpack
 from gymfleet.policies.packing import pack
-from gymfleet.policies.versions import PolicyVersions
+from gymfleet.policies.routing import PolicyVersions
 from gymfleet.sampling.orders import Order
 from gymfleet.sampling.scene_simulator import SceneSimulator
 from gymfleet.spec.names import SIMULATOR_PYTHON_VARIABLE, UNITY_PYTHON_VARIABLE
