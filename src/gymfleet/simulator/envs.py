@@ -50,32 +50,27 @@ from gymfleet.wire.values import WireError, copied, encode
 class Envs(Simulation):
     """Gymnasium envs. They may share arrays, so each result is copied before the next env is called."""
 
+    # Set by `build`.
+    backend: Backend
+    env_slots: EnvSlots
+
     def __init__(self, progress: Progress) -> None:
         super().__init__(progress)
-        self._backend: Backend | None = None
-        self._env_slots: EnvSlots | None = None
+        self._has_built = False
         self._tasks: list[str] = []
         self._warnings: dict[str, str] = {}
         self._same_spaces = False
         # The seeds of the episodes in progress, by slot.
         self._seeds: dict[int, int] = {}
 
-    @property
-    def backend(self) -> Backend:
-        assert self._backend
-        return self._backend
-
-    @property
-    def env_slots(self) -> EnvSlots:
-        assert self._env_slots
-        return self._env_slots
-
     def build(self, recipe: Recipe) -> Tried | Fresh:
         """Closes any earlier envs, and builds new ones: for the trial, or after it for a lease."""
         self.close()
         self._progress.enter(BUILD)
-        self._backend = self._backend or Backend(recipe)
-        self._env_slots = EnvSlots(recipe, self._backend, self._progress)
+        if not self._has_built:
+            self.backend = Backend(recipe)
+        self.env_slots = EnvSlots(recipe, self.backend, self._progress)
+        self._has_built = True
         self._tasks = [name for name, *_ in recipe.tasks]
         self._warnings = dict(recipe.warnings)
         self._same_spaces = False
@@ -179,11 +174,10 @@ class Envs(Simulation):
         self.backend.check()
 
     def close(self) -> None:
-        env_slots, self._env_slots = self._env_slots, None
         self._seeds.clear()
         self._progress.forget_episodes()
-        if env_slots:
-            env_slots.close()
+        if self._has_built:
+            self.env_slots.close()
             self.backend.clear_away()
         super().close()
 

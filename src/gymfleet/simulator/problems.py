@@ -20,14 +20,10 @@ _DOING = {
 }
 
 
-class Disconnected(Exception):
-    """The simulator has lost its engine or its display."""
-
-
 class EngineFault(Exception):
-    """An engine in another process has failed. `details` holds the engine's own log."""
+    """An engine or the display has failed, or is lost. `details` holds the engine's own log, if any."""
 
-    def __init__(self, kind: str, message: str, details: str) -> None:
+    def __init__(self, kind: str, message: str, details: str = "") -> None:
         super().__init__(message)
         self.kind, self.details = kind, details
 
@@ -56,8 +52,6 @@ def as_failure(error: BaseException, phase: int) -> Failure:
         return Failure(str(error), error.field)
     if isinstance(error, EngineFault):
         return Failure(str(error), None, error.details, error.kind)
-    if isinstance(error, Disconnected):
-        return Failure(str(error), kind="lost")
     if isinstance(error, Invalid):
         return Failure(f"after {doing}, {error}", kind="invalid")
     details = traceback_of(error)

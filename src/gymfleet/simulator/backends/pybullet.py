@@ -11,7 +11,7 @@ from typing import Any
 
 from gymfleet.simulator.backends.engine import TYPE_FIELD, Engine, Env
 from gymfleet.simulator.backends.pybullet_contacts import Contacts
-from gymfleet.simulator.problems import Disconnected, RecipeError
+from gymfleet.simulator.problems import EngineFault, RecipeError
 from gymfleet.simulator.rendering.devices import MODE_FIELD, can_load, require_windows_on_gpu
 from gymfleet.simulator.rendering.modes import needs_window
 from gymfleet.wire.messages import Recipe
@@ -111,13 +111,13 @@ class Pybullet(Engine):
         if not self._modes:
             raise RecipeError(TYPE_FIELD, "is pybullet, but the env never connected to it; use gymnasium")
         if not self._live():
-            raise Disconnected(_DISCONNECTED)
+            raise EngineFault("lost", _DISCONNECTED)
 
     def check(self) -> None:
         # Connections are counted and not named, because an env may connect anew at each reset.
         live = len(self._live())
         if live < self._expected:
-            raise Disconnected(_DISCONNECTED)
+            raise EngineFault("lost", _DISCONNECTED)
         self._expected = min(live, self.recipe.envs)
 
     def _watched_connect(self, method: int, *args: Any, **kwargs: Any) -> int:

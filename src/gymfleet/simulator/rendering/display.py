@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-from gymfleet.simulator.problems import Disconnected
+from gymfleet.simulator.problems import EngineFault
 
 
 class DisplayConnection:
@@ -17,12 +17,12 @@ class DisplayConnection:
         self._name = os.environ.get("DISPLAY")
         self._connection = ctypes.c_void_p(xcb.xcb_connect(None, None))
         if xcb.xcb_connection_has_error(self._connection):
-            raise Disconnected(f"the X display {self._name} takes no connection")
+            raise EngineFault("lost", f"the X display {self._name} takes no connection")
 
     def check(self) -> None:
-        """Raises Disconnected unless the display answers a request that changes nothing."""
+        """Raises EngineFault unless the display answers a request that changes nothing."""
         request = ctypes.c_uint(self._xcb.xcb_get_input_focus(self._connection))
         reply = self._xcb.xcb_get_input_focus_reply(self._connection, request, None)
         if not reply:
-            raise Disconnected(f"the X display {self._name} has stopped or restarted")
+            raise EngineFault("lost", f"the X display {self._name} has stopped or restarted")
         self._free(ctypes.c_void_p(reply))
