@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import inspect
 import itertools
+import math
+import numbers
 import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from gymfleet.simulator.backends.engine import Env
+from gymfleet.simulator.layers import is_a, layers_of
 from gymfleet.simulator.process_state import versions
 from gymfleet.simulator.rendering.devices import loaded_drivers
 from gymfleet.simulator.rendering.proof import OwnCamera, own_cameras, prove_frames
-from gymfleet.simulator.step_rate import StepRate
 from gymfleet.simulator.time_limits import time_limit_of
 from gymfleet.simulator.training_wrappers import ScoringObstacles, training_wrapper_names
 from gymfleet.wire.messages import Built, Recipe, Reset, Step, Tried
@@ -26,6 +29,10 @@ if TYPE_CHECKING:
 
 # Two envs are enough to show whether envs can share a process. Envs that draw are all tried.
 _ENVS_TRIED = 2
+_ATARI_FRAMES_PER_SECOND = 60
+# Rates win over durations: in an env that has both, such as PushT, `dt` is the physics' shorter step.
+_RATES = ("control_freq", "control_hz")
+_DURATIONS = ("step_dt", "control_timestep", "dt")
 
 
 class Trial:
@@ -59,7 +66,7 @@ class Trial:
             instance = self._envs.env_slots.slots[slot]
             moments = self._play(slot)
             next(moments)
-            rate = StepRate(instance.env)
+            rate = _StepRate(instance.env)
             obstacles = ScoringObstacles(instance.env)
             latest = next(moments)
             steps_per_second = rate.after_one_step()
@@ -134,3 +141,59 @@ def _as_data(mapping: Any) -> dict[Any, Any]:
     with contextlib.suppress(WireError, TypeError, ValueError):
         return dict(copied(mapping, repr))
     return {}
+
+
+class _StepRate:
+    """Finds how many steps an env takes in a second of simulated time.
+
+    A counter on the layer that states a rate shows any wrapper that skips frames. It stays in the env.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self._stated: float | None = None
+        self._calls = 0
+        for layer in layers_of(env):
+            with contextlib.suppress(Exception):  # a property may raise, and a rate is not worth a fault
+                self._stated = _stated_rate(layer)
+                if self._stated:
+                    self._count_steps(layer)
+                    return
+
+    def after_one_step(self) -> float | None:
+        """The steps per second, or None if the env does not say how long a step is."""
+        return round(self._stated / self._calls, 6) if self._stated and self._calls else None
+
+    def _count_steps(self, layer: Any) -> None:
+        step = layer.step
+
+        def counted(*args: Any, **kwargs: Any) -> Any:
+            self._calls += 1
+            return step(*args, **kwargs)
+
+        layer.step = counted
+
+
+def _stated_rate(layer: Any) -> float | None:
+    if is_a(layer, "AtariEnv"):
+        frames = _positive(layer, "_frameskip")
+        return frames and _ATARI_FRAMES_PER_SECOND / frames
+    if type(layer).__module__.startswith("gymnasium.envs.box2d."):
+        return float(layer.metadata["render_fps"])
+    rates = [_positive(layer, name) for name in _RATES]
+    durations = [_positive(layer, name) for name in _DURATIONS]
+    if is_a(layer, "CartPoleEnv"):  # elsewhere `tau` may be a torque
+        durations.append(_positive(layer, "tau"))
+    if is_a(layer, "RobotTaskEnv"):  # panda-gym's
+        durations.append(_positive(layer.sim, "dt"))
+    rates += [1 / seconds for seconds in durations if seconds]
+    return next(filter(None, rates), None)
+
+
+def _positive(owner: Any, name: str) -> float | None:
+    """The owner's own positive attribute or method result. What a wrapper only passes on is ignored."""
+    if inspect.getattr_static(owner, name, None) is None:
+        return None
+    value = getattr(owner, name)
+    if inspect.ismethod(value):
+        value = value()
+    return float(value) if isinstance(value, numbers.Real) and 0 < float(value) < math.inf else None
