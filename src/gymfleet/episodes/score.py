@@ -42,6 +42,10 @@ class Score(NamedTuple):
     # See `SuccessWatch.oddity`.
     oddity: str | None = None
 
+    def index_among(self, tasks: Sequence[str | None]) -> int:
+        """The episode's index in its job, where tasks take turns."""
+        return self.number * len(tasks) + tasks.index(self.task)
+
     @property
     def is_unplayed(self) -> bool:
         """Whether its reset failed on every try, which says nothing about the policy."""

@@ -59,7 +59,7 @@ class Folder:
         self._earlier_reports, self._new_reports = 0, list[str]()
         self._owner: Ownership = within._owner if within else Ownership(output.store)
         # Another run may have taken the folder while this one could not reach it.
-        self.store = output.store.checking(self._require_unless_free)
+        self.store = output.store.checking(self._owner.require)
         self._has_job = False
         self.has_dataset = False
         """Whether an earlier run has left episodes or scores."""
@@ -117,10 +117,6 @@ class Folder:
     def close(self) -> None:
         if not self._within:
             self._owner.close()
-
-    def _require_unless_free(self) -> None:
-        if self._owner.was_taken:
-            self._owner.require()
 
     def _take_over(self, entries: set[str]) -> None:
         taken = f"{self} is not empty, and gymfleet never overwrites data; choose a new folder"

@@ -59,7 +59,8 @@ class Ownership:
         self._hold(None if keep_job() else job)
 
     def require(self) -> None:
-        if not self._owns(self._store):
+        """Raise FleetError if this run has had the folder, and lost it."""
+        if self.was_taken and not self._owns(self._store):
             raise FleetError(
                 f"{self._store} is no longer this run's: it was removed, or another has taken it"
             )

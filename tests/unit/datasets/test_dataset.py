@@ -15,7 +15,7 @@ from gymfleet.runs.datasets.minari.parts import Chunks, require_storable
 from gymfleet.spec.reports import MAX_REPORT_BYTES, DriverReport
 from gymfleet.spec.status import Summary, TaskSummary
 from tests.samples.sample_envs import storable_space
-from tests.support.datasets import SMALL, described, episode, folder_at, write, writing
+from tests.support.datasets import SMALL, episode, folder_at, write, writing
 from tests.support.episodes import assert_identical, open_dataset, read_table
 
 
@@ -178,7 +178,7 @@ def test_only_a_new_or_empty_folder_is_free(tmp_path):
 )
 def test_what_minari_cannot_hold_is_refused(space, expected):
     with pytest.raises(UsageError, match=expected):
-        require_storable(described(space))
+        require_storable(space, "observation")
 
 
 def test_a_report_fits_a_termination_message():

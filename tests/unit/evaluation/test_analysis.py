@@ -10,9 +10,9 @@ from gymfleet.episodes.success import SuccessWatch
 from gymfleet.runs.evaluate import wording
 from gymfleet.runs.evaluate.analysis import analyse, with_failures
 from gymfleet.runs.evaluate.gate import judge
+from gymfleet.runs.evaluate.output import episodes_csv, eval_info
 from gymfleet.runs.evaluate.paths import file_name
 from gymfleet.runs.evaluate.status import evaluation_status
-from gymfleet.runs.evaluate.tables import episodes_csv, eval_info
 from gymfleet.runs.evaluate.videos import pick_episodes
 from gymfleet.runs.work import Progress
 from gymfleet.spec.evaluate import MAX_POLICIES, Require

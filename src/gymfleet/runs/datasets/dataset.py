@@ -57,7 +57,7 @@ class Dataset:
         """`policy` names what plays the episodes. Each commit also saves `provenance`."""
         self._folder, self._job, self._policy, self._provenance = folder, job, policy, provenance
         self._data, self.selection, self.tally = folder.store.inside(DATA_FOLDER), selection, Tally()
-        self._files = files_class(job.spec.results.format)(folder.store, self._data, job)
+        self._files = files_class(job.spec.results.format)(folder.store, job)
         self._about: dict[str, Any] = {}
         self._stored: StoredDataset | None = None
         self._description: Description | None = None
@@ -73,7 +73,7 @@ class Dataset:
         with explained(folder, UsageError, "resume"):
             self._ledger, self._waiting = DatasetLedger(self._data), WaitingFiles(self._data)
             if folder.has_dataset:
-                self._resume(StoredDataset(folder.store, self._files, job))
+                self._resume(StoredDataset(self._files))
         if provenance and self._about:
             provenance.assume_if_unknown(self._about)
 

@@ -10,6 +10,7 @@ from gymfleet.episodes.leaves import Keys
 from gymfleet.episodes.recording import Recording
 from gymfleet.runs.datasets.entries import Entry
 from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.names import DATA_FOLDER
 from gymfleet.spec.output import Format
 from gymfleet.storage.disk import Disk
 from gymfleet.storage.store import Store
@@ -57,22 +58,21 @@ class Encoder(Protocol):
 class DatasetFiles:
     """The files that the driver writes. `about` is gymfleet's own metadata."""
 
-    # The first file to be written, which has `about`.
+    # The first file to be written, which has `about`, and the key of the policy's name in that file.
     HEAD: str
+    POLICY_KEY: str
     # The folder that workers write to, and the names of their files.
     WORKERS_FOLDER: str
     WORKERS_FILES: re.Pattern[str]
     # Whether an episode can be replaced by another of any length.
     can_replace = False
 
-    def __init__(self, folder: Store, data: Store, job: RolloutJob) -> None:
-        self._folder, self._data, self._job = folder, data, job
+    def __init__(self, folder: Store, job: RolloutJob) -> None:
+        self._folder, self.data, self.job = folder, folder.inside(DATA_FOLDER), job
+        self.head: dict[str, Any] = {}
+        """The fields of HEAD. `StoredDataset` reads them, and a new dataset has none."""
         self.flaw: str | None = None
         """What users must know of the episodes that `reopen` has found."""
-
-    def read(self) -> tuple[dict[str, Any], int, str]:
-        """Return a stored dataset's `about`, how many episodes its readers see, and its policy's name."""
-        raise NotImplementedError
 
     def encoder(self, description: Description | Built, warn: Warn) -> Encoder:
         """Raises UsageError if the format cannot hold these episodes, or the dataset has others."""
@@ -83,12 +83,12 @@ class DatasetFiles:
 
     def is_whole(self, name: str) -> bool:
         """Whether an existing file is undamaged. A bucket's are never cut short, and too slow to open."""
-        if not isinstance(self._data, Disk):
+        if not isinstance(self.data, Disk):
             return True
         # A file that merely cannot be read just now raises here, and does not pass for a damaged one.
-        with (self._data.path / name).open("rb") as file:
+        with (self.data.path / name).open("rb") as file:
             file.read(1)
-        return self._opens(self._data.path / name)
+        return self._opens(self.data.path / name)
 
     def _opens(self, path: Path) -> bool:
         raise NotImplementedError
@@ -132,5 +132,4 @@ def files_class(name: Format) -> type[DatasetFiles]:
 
 def require_storable(job: RolloutJob, built: Built) -> None:
     """Raises UsageError unless the job's format can hold these envs' episodes."""
-    nowhere = Disk(Path(os.devnull))
-    files_class(job.spec.results.format)(nowhere, nowhere, job).encoder(built, lambda _: None)
+    files_class(job.spec.results.format)(Disk(Path(os.devnull)), job).encoder(built, lambda _: None)

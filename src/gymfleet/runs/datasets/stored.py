@@ -18,11 +18,12 @@ FORMAT_VERSION = 3
 class StoredDataset:
     """A dataset on a disk or in a bucket. Raises OSError if its metadata or its ledger cannot be read."""
 
-    def __init__(self, folder: Store, files: DatasetFiles, job: RolloutJob) -> None:
-        self.files, self.job = files, job
-        self._data = folder.inside(DATA_FOLDER)
+    def __init__(self, files: DatasetFiles) -> None:
+        self.files = files
         try:
-            self.about, self._shown, self.policy = files.read()
+            files.head = head = json.loads(files.data.read(files.HEAD))
+            self.about, self.policy = head["gymfleet"], head[files.POLICY_KEY]
+            self._shown = head["total_episodes"]
             if self.about["format"] > FORMAT_VERSION:
                 raise OSError("a newer gymfleet wrote it")
             self.tally = Tally.model_validate(self.about["tally"])
@@ -37,19 +38,18 @@ class StoredDataset:
         data = folder.inside(DATA_FOLDER)
         kind = files_class("minari" if data.exists(files_class("minari").HEAD) else "lerobot")
         about = json.loads(data.read(kind.HEAD))["gymfleet"]
-        job = RolloutJob.model_validate(about["job"])
-        return cls(folder, kind(folder, data, job), job)
+        return cls(kind(folder, RolloutJob.model_validate(about["job"])))
 
     def entries(self) -> Iterator[Entry]:
         """Yield the entries of all attempts, kept or not, in order."""
         if not self.has_ledger:
             from gymfleet.runs.datasets.minari.format1 import entries_of_parts
 
-            yield from entries_of_parts(self._data, self._shown, self.job.spec.env)
+            yield from entries_of_parts(self.files.data, self._shown, self.files.job.spec.env)
             return
         count = 0
         try:
-            for entry in DatasetLedger(self._data).entries():
+            for entry in DatasetLedger(self.files.data).entries():
                 count += entry.position is not None
                 yield entry
         except (ValueError, KeyError, TypeError) as error:
@@ -64,4 +64,4 @@ class StoredDataset:
 
     @functools.cached_property
     def _present(self) -> set[str]:
-        return set(self._data.sizes())
+        return set(self.files.data.sizes())

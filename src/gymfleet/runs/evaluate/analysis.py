@@ -24,7 +24,7 @@ def analyse(
 ) -> Results:
     """The results of these scores. `unfinished` has the policies that lack episodes, with any error."""
     by_task = {name: grouped(own) for name, own in scores.items()}
-    judged = judged_tasks(by_task.values())
+    judged = judged_tasks(scores)
     results = Results()
     with np.errstate(all="ignore"):  # finite rewards can add up to an infinity
         for name, tasks in by_task.items():
@@ -51,9 +51,9 @@ def grouped(scores: Iterable[Score]) -> ByTask:
     return dict(tasks)
 
 
-def judged_tasks(policies: Collection[ByTask]) -> set[str | None]:
+def judged_tasks(scores: Scores) -> set[str | None]:
     """The tasks whose env gives a verdict. One that always faulted may, so it stays in the rates."""
-    tasks = grouped(score for policy in policies for own in policy.values() for score in own)
+    tasks = grouped(score for own in scores.values() for score in own)
     judged = {task for task, own in tasks.items() if any(score.success is not None for score in own)}
     broken = {task for task, own in tasks.items() if all(score.fault for score in own)}
     return judged | broken if judged else set()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gymfleet.runs.evaluate import wording
 from gymfleet.runs.evaluate.analysis import Scores, grouped, judged_tasks
-from gymfleet.runs.evaluate.comparing import ByTask, compare_all
+from gymfleet.runs.evaluate.comparing import compare_all
 from gymfleet.runs.evaluate.results import PolicyResult, Requirement, Results
 from gymfleet.spec.evaluate import Require
 from gymfleet.spec.figures import listed, number, percent
@@ -36,7 +36,7 @@ def _checks(results: Results, scores: Scores, require: Require) -> Iterator[Chec
         if require.min_mean_return is not None:
             yield from _returns_enough(policy, name, require.min_mean_return)
         if other:
-            yield _not_worse({it: grouped(scores[it]) for it in (name, other)}, require.margin)
+            yield _not_worse({it: scores[it] for it in (name, other)}, require.margin)
 
 
 def _succeeds_enough(policy: PolicyResult, name: str, least: float) -> Check:
@@ -56,10 +56,11 @@ def _returns_enough(policy: PolicyResult, name: str, least: float) -> Iterator[C
         yield False, f"the simulator faulted on every try in {wording.episodes(policy.cut_short)} of {name}"
 
 
-def _not_worse(pair: dict[str, ByTask], margin: float | None) -> Check:
+def _not_worse(scores: Scores, margin: float | None) -> Check:
     """Test the first policy against the second as if no other had played."""
-    name, other = pair
-    judged = judged_tasks(pair.values())
+    name, other = scores
+    pair = {it: grouped(own) for it, own in scores.items()}
+    judged = judged_tasks(scores)
     comparisons = compare_all(pair, judged)
     if not comparisons:
         return False, f"{name} and {other} played no task in common"
@@ -73,7 +74,7 @@ def _not_worse(pair: dict[str, ByTask], margin: float | None) -> Check:
         f"{wording.episodes(comparison.episodes)} could not have shown {name} to be worse than {other}"
     )
     if not comparison.difference_ci95:
-        has_returns = any(s.total_reward for tasks in pair.values() for own in tasks.values() for s in own)
+        has_returns = any(score.total_reward for own in scores.values() for score in own)
         return False, f"{too_little}; {'play more' if has_returns else 'every return was 0'}"
     if margin is not None and by_success and margin >= 1:
         return False, f"a margin of {margin:g} would pass any success rate; for 5 points, write 0.05"
@@ -84,7 +85,7 @@ def _not_worse(pair: dict[str, ByTask], margin: float | None) -> Check:
     if comparison.better == other:
         return False, f"{name} is worse than {other}"
     if by_success and not comparison.better:
-        failing = {task: [score._replace(success=False) for score in own] for task, own in pair[name].items()}
+        failing = grouped(score._replace(success=False) for score in scores[name])
         if not compare_all(pair | {name: failing}, judged)[0].better:
             return False, f"{too_little}; play more, or set a margin"
     return True, f"{name} was not shown to be worse than {other}"

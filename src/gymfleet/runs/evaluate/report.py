@@ -11,11 +11,10 @@ from importlib import resources
 from markupsafe import Markup
 
 from gymfleet.episodes.score import finite
-from gymfleet.runs.evaluate.analysis import Scores, counts_for_success, grouped, judged_tasks
+from gymfleet.runs.evaluate.analysis import Scores, counts_for_success, judged_tasks
 from gymfleet.runs.evaluate.ledger import PolicyRecord
 from gymfleet.runs.evaluate.paths import video_of
 from gymfleet.runs.evaluate.results import Figures, Results
-from gymfleet.runs.evaluate.tables import index_of
 from gymfleet.runs.evaluate.videos import Pick
 from gymfleet.runs.pages import charts
 from gymfleet.runs.pages.page import Clips, latest_faults, render
@@ -61,7 +60,7 @@ def report_page(
         picks=[
             (
                 pick.kind,
-                index_of(pick.plays[0][1], subject.tasks),
+                pick.plays[0][1].index_among(subject.tasks),
                 [(policy, score, clips.of(video_of(policy, score))) for policy, score in pick.plays],
             )
             for pick in picks
@@ -87,11 +86,11 @@ def _chart(results: Results, rows: Sequence[str], series: Mapping[str, Sequence[
 def _episode_list(subject: Subject, scores: Scores, order: Sequence[str]) -> dict[str, object]:
     """The data of report.js. A row has an episode's index, task and seed, then each policy's play or null."""
     tasks = subject.tasks
-    judged = judged_tasks([grouped(own) for own in scores.values()])
+    judged = judged_tasks(scores)
     rows: dict[tuple[int, int], list[object]] = {}
     for column, policy in enumerate(order, start=3):
         for score in scores[policy]:
-            index = index_of(score, tasks)
+            index = score.index_among(tasks)
             blank: list[object] = [index, tasks.index(score.task), score.seed, *[None] * len(order)]
             row = rows.setdefault((index, score.seed), blank)
             success = int(bool(score.success)) if counts_for_success(score, judged) else None

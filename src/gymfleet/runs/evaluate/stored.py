@@ -16,7 +16,6 @@ from gymfleet.runs.evaluate.ledger import Ledger, PolicyRecord
 from gymfleet.runs.evaluate.paths import video_of
 from gymfleet.runs.evaluate.report import Subject, report_page
 from gymfleet.runs.evaluate.results import Results
-from gymfleet.runs.evaluate.tables import index_of
 from gymfleet.runs.folder import video_name, what_decides_episodes
 from gymfleet.spec import names
 from gymfleet.spec.figures import listed
@@ -173,7 +172,7 @@ def _read_evaluation(path: Store) -> StoredRun:
         _manifest(path, record.manifest),
         actions_of,
         video_of,
-        lambda score: index_of(score, run.tasks),
+        lambda score: score.index_among(run.tasks),
         record.metrics,
         measured_below=record.measured_below,
     )
@@ -184,7 +183,7 @@ def _read_evaluation(path: Store) -> StoredRun:
 
 def _read_collect(path: Store) -> StoredRun:
     stored, name = StoredDataset.at(path), _name_of(path)
-    job, entries = stored.job, {(it.score.task, it.score.number): it for it in stored.entries()}
+    job, entries = stored.files.job, {(it.score.task, it.score.number): it for it in stored.entries()}
     definition = job.spec.collect.what_decides_actions() if job.spec.collect else {}
     # Those that were not kept count too, or the policy would seem never to fail.
     scores = [it.score for it in entries.values() if it.position is None or not stored.lost_file(it)]

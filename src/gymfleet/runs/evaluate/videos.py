@@ -29,8 +29,9 @@ class Pick:
 
 def pick_episodes(scores: Scores, ranking: Sequence[str], each_task: int) -> list[Pick]:
     """Pick episodes to film. Disagreements and failures take turns, and the best policies come first."""
-    by_policy = {policy: grouped(score for score in scores[policy] if not score.fault) for policy in ranking}
-    judged = judged_tasks(by_policy.values())
+    whole = {policy: [score for score in scores[policy] if not score.fault] for policy in ranking}
+    by_policy = {policy: grouped(own) for policy, own in whole.items()}
+    judged = judged_tasks(whole)
     picks: list[Pick] = []
     for task in dict.fromkeys(task for tasks in by_policy.values() for task in tasks) if each_task else ():
         plays = {policy: {s.number: s for s in tasks.get(task, ())} for policy, tasks in by_policy.items()}

@@ -48,29 +48,24 @@ _OUT_OF_ORDER = (
 class LerobotFiles(DatasetFiles):
     """gymfleet.json, `meta/` and the tables of rows."""
 
-    HEAD = "gymfleet.json"
+    # Besides `about`, it has the policy, the features, the videos' timing and the count of shown episodes.
+    HEAD, POLICY_KEY = "gymfleet.json", "policy"
     WORKERS_FOLDER = "videos"
     WORKERS_FILES = re.compile(r"videos/[^/]+/chunk-\d+/file-(?!000\.)\d+\.mp4")
-    # Besides `about`: the policy, the features, the videos' timing, and how many episodes have been shown.
-    _head: dict[str, Any]
-
-    def read(self) -> tuple[dict[str, Any], int, str]:
-        self._head = json.loads(self._data.read(self.HEAD))
-        return self._head["gymfleet"], self._head["total_episodes"], self._head["policy"]
 
     def encoder(self, description: Description | Built, warn: Warn) -> Encoder:
-        stored = getattr(self, "_head", {})
-        layout, features = layout_for(description, self._job.spec, warn, stored.get("fps"))
-        self._now = {"features": features, "fps": whole_if_exact(layout.fps)}
-        if stored.get("features", features) != features:
+        layout, features = layout_for(description, self.job.spec, warn, self.head.get("fps"))
+        if not self.head:
+            self.head = {"decode_lead": _DECODE_LEAD, "features": features, "fps": whole_if_exact(layout.fps)}
+        if self.head["features"] != features:
             raise UsageError(
                 f"cannot resume {self._folder}: the env now gives other features than its episodes have; "
                 "choose a new folder"
             )
-        return LerobotEncoder(layout, stored.get("decode_lead", 0) if stored else _DECODE_LEAD)
+        return LerobotEncoder(layout, self.head.get("decode_lead", 0))
 
     def create(self, about: dict[str, Any], description: Description, policy: str) -> None:
-        self._head = {"policy": policy, "decode_lead": _DECODE_LEAD, **self._now}
+        self.head = {self.POLICY_KEY: policy, **self.head}
         self._write_head(about, 0)
         self.reopen([])
 
@@ -93,7 +88,7 @@ class LerobotFiles(DatasetFiles):
     def require_unchanged(self, entries: Iterable[Entry]) -> None:
         """Check info.json and stats.json: each LeRobot tool that works in place rewrites one of them."""
         self._count(entries)
-        for name in filter(self._data.exists, (_INFO, _STATS)):
+        for name in filter(self.data.exists, (_INFO, _STATS)):
             if not self._is_ours(name):
                 raise OSError(
                     f"another program has changed data/{name}, as LeRobot's tools do, and a resume would "
@@ -105,13 +100,13 @@ class LerobotFiles(DatasetFiles):
     def reopen(self, entries: Iterable[Entry]) -> None:
         """Measure the stored episodes, and delete the tables of a commit that a kill has cut short."""
         self._count(entries)
-        self._totals = {name: FeatureStats() for name in self._head["features"]}
+        self._totals = {name: FeatureStats() for name in self.head["features"]}
         self._tasks_written = 0
-        self._videos = VideoOrder(self._data, self._cameras)
+        self._videos = VideoOrder(self.data, self._cameras)
         folders = ROWS_FOLDER, EPISODES_FOLDER
-        found = {name for folder in folders for name in self._data.sizes(folder)}
+        found = {name for folder in folders for name in self.data.sizes(folder)}
         committed = {name for folder in folders for name in self._table_names(folder)}
-        self._data.delete(filter(_TABLE.fullmatch, found - committed))
+        self.data.delete(filter(_TABLE.fullmatch, found - committed))
         if self._contents.tables and "seed" in next(self._episodes()).column_names:
             self._convert_format_2()
         for episodes in self._episodes():
@@ -120,7 +115,7 @@ class LerobotFiles(DatasetFiles):
         self.flaw = None if self._videos_are_in_order() else _OUT_OF_ORDER
         for name in self._table_names(ROWS_FOLDER):
             checkpoint()
-            for rows in tables.read_groups(self._data, name):
+            for rows in tables.read_groups(self.data, name):
                 self._measure_rows(rows)
 
     def add(self, entries: Sequence[Entry]) -> Sequence[Entry]:
@@ -138,10 +133,10 @@ class LerobotFiles(DatasetFiles):
         episodes = self._episodes_table(entries, payloads, starts, number)
         texts = list(self._contents.tasks)
         if len(texts) > self._tasks_written:
-            tables.write_table(self._data, "meta/tasks.parquet", [tables.tasks_table(texts)])
+            tables.write_table(self.data, "meta/tasks.parquet", [tables.tasks_table(texts)])
             self._tasks_written = len(texts)
-        tables.write_table(self._data, table_name(ROWS_FOLDER, number), [rows])
-        tables.write_table(self._data, table_name(EPISODES_FOLDER, number), [episodes])
+        tables.write_table(self.data, table_name(ROWS_FOLDER, number), [rows])
+        tables.write_table(self.data, table_name(EPISODES_FOLDER, number), [episodes])
         self._measure_episodes(episodes)
         self._measure_rows(rows)
         return entries
@@ -149,23 +144,23 @@ class LerobotFiles(DatasetFiles):
     def show(self, about: dict[str, Any], episodes: int, steps: int) -> None:
         if episodes:
             stats = {name: self._stats_of(name, it) for name, it in self._totals.items() if it.count}
-            self._data.write(_STATS, json.dumps(stats).encode())
-            self._data.write(_INFO, self._contents.info())
+            self.data.write(_STATS, json.dumps(stats).encode())
+            self.data.write(_INFO, self._contents.info())
         self._write_head(about, episodes)
 
     def finish(self) -> None:
         """Join the tables of episodes into the first. A kill can only leave some episodes listed twice."""
         if later := self._episode_tables()[1:]:
             groups = (tables.placed(group, EPISODES_FOLDER, 0) for group in self._episodes())
-            tables.write_table(self._data, _ALL_EPISODES, groups)
-            self._data.delete(later)
+            tables.write_table(self.data, _ALL_EPISODES, groups)
+            self.data.delete(later)
 
     def _count(self, entries: Iterable[Entry]) -> None:
-        self._contents = Contents(self._job.spec, self._head["features"], self._head["fps"], entries)
+        self._contents = Contents(self.job.spec, self.head["features"], self.head["fps"], entries)
         self._cameras = self._contents.cameras
 
     def _is_ours(self, name: str) -> bool:
-        text = self._data.read(name)
+        text = self.data.read(name)
         if name == _INFO:
             return self._contents.has_had(text)
         with contextlib.suppress(ValueError):
@@ -176,14 +171,14 @@ class LerobotFiles(DatasetFiles):
         return [table_name(folder, number) for number in range(self._contents.tables)]
 
     def _episode_tables(self) -> list[str]:
-        found = self._data.sizes(EPISODES_FOLDER)
+        found = self.data.sizes(EPISODES_FOLDER)
         return [name for name in self._table_names(EPISODES_FOLDER) if name in found]
 
     def _episodes(self, columns: list[str] | None = None) -> Iterator[Any]:
         """The committed episodes, in groups, and each once although a kill has interrupted `finish`."""
         count = 0
         for name in self._episode_tables():
-            for group in tables.read_groups(self._data, name, columns):
+            for group in tables.read_groups(self.data, name, columns):
                 if group["episode_index"][0].as_py() == count:
                     count += len(group)
                     yield group
@@ -205,10 +200,10 @@ class LerobotFiles(DatasetFiles):
         if self._cameras:
             self._videos.copy(self._video_numbers(next(self._episodes()), 0), (0, 0))
         groups = (group.drop_columns(["seed", "faulted"]) for group in self._episodes())
-        tables.write_table(self._data, _ALL_EPISODES, map(self._with_counter_stats, groups))
+        tables.write_table(self.data, _ALL_EPISODES, map(self._with_counter_stats, groups))
 
     def _with_counter_stats(self, episodes: Any) -> Any:
-        return tables.with_counter_stats(episodes, self._contents.tasks, self._head["fps"])
+        return tables.with_counter_stats(episodes, self._contents.tasks, self.head["fps"])
 
     def _rows_table(self, entries: Sequence[Entry], rows: list[Any], starts: Any) -> Any:
         columns = {
@@ -218,7 +213,7 @@ class LerobotFiles(DatasetFiles):
         frames = index - np.repeat(starts[:-1], lengths)
         tasks = [self._contents.tasks[self._contents.task_of(entry)] for entry in entries]
         counters = {
-            "timestamp": (frames / self._head["fps"]).astype(np.float32),
+            "timestamp": (frames / self.head["fps"]).astype(np.float32),
             "frame_index": frames,
             "episode_index": np.repeat([entry.position or 0 for entry in entries], lengths),
             "index": index,
@@ -241,7 +236,7 @@ class LerobotFiles(DatasetFiles):
         for name in self._cameras:
             for at, key in enumerate(_VIDEO_COLUMNS):
                 columns[f"videos/{name}/{key}"] = [places[name][at] for _, _, places in payloads]
-        for name in filter(payloads[0][1].__contains__, self._head["features"]):
+        for name in filter(payloads[0][1].__contains__, self.head["features"]):
             stats = np.stack([stats[name] for _, stats, _ in payloads])
             columns |= tables.stats_columns(name, self._shaped(name, stats), lengths)
         return self._with_counter_stats(pa.table(columns))
@@ -270,5 +265,5 @@ class LerobotFiles(DatasetFiles):
         return values[..., None, None] if name in self._cameras else values
 
     def _write_head(self, about: dict[str, Any], episodes: int) -> None:
-        self._head |= {"total_episodes": episodes, "gymfleet": about}
-        self._data.write(self.HEAD, json.dumps(self._head).encode())
+        self.head |= {"total_episodes": episodes, "gymfleet": about}
+        self.data.write(self.HEAD, json.dumps(self.head).encode())

@@ -44,21 +44,16 @@ _MINARI_VERSION = "0.5.4"
 class MinariFiles(DatasetFiles):
     """main_data.hdf5 and metadata.json."""
 
-    HEAD = METADATA_FILE_NAME
+    HEAD, POLICY_KEY = METADATA_FILE_NAME, "algorithm_name"
     WORKERS_FOLDER, WORKERS_FILES = PARTS_FOLDER, re.compile(rf"{PARTS_FOLDER}/\d{{10}}(-\w+)?\.hdf5(\.new)?")
     can_replace = True
-    _metadata: dict[str, Any] | None = None
     _fixed = b""
 
-    def read(self) -> tuple[dict[str, Any], int, str]:
-        self._metadata = metadata = json.loads(self._data.read(self.HEAD))
-        return metadata["gymfleet"], metadata["total_episodes"], metadata["algorithm_name"]
-
     def encoder(self, description: Description | Built, warn: Warn) -> Encoder:
-        require_storable(description)
         for key in _SPACES:
             now = restore_space(getattr(description, key))
-            if self._metadata and _comparable(serialize_space(now)) != _comparable(self._metadata[key]):
+            require_storable(now, key.removesuffix("_space"))
+            if self.head and _comparable(serialize_space(now)) != _comparable(self.head[key]):
                 raise UsageError(
                     f"cannot resume {self._folder}: the env's {key.replace('_', ' ')} is now {now!s:.200}, "
                     "which differs from that of the stored episodes; choose a new folder"
@@ -69,13 +64,13 @@ class MinariFiles(DatasetFiles):
         return MinariEncoder()
 
     def create(self, about: dict[str, Any], description: Description, policy: str) -> None:
-        self._metadata = {
+        self.head = {
             "data_format": "hdf5",
             "jpeg_encoding": False,
             **{key: serialize_space(restore_space(getattr(description, key))) for key in _SPACES},
-            "dataset_id": f"gymfleet/{self._job.metadata.name}-v0",
+            "dataset_id": f"gymfleet/{self.job.metadata.name}-v0",
             "minari_version": _MINARI_VERSION,
-            "algorithm_name": policy,
+            self.POLICY_KEY: policy,
             **({"env_spec": description.gymnasium_spec} if description.gymnasium_spec else {}),
         }
         self.reopen([])
@@ -88,7 +83,7 @@ class MinariFiles(DatasetFiles):
         return False
 
     def actions_of(self, entry: Entry) -> list[Any]:
-        with self._data.local_copy(entry.files[0]) as path, h5py.File(path, "r", locking=False) as file:
+        with self.data.local_copy(entry.files[0]) as path, h5py.File(path, "r", locking=False) as file:
             actions = file[group_name(entry.at)]["actions"]
             return [at_step(actions, step) for step in range(entry.score.length)]
 
@@ -120,7 +115,7 @@ class MinariFiles(DatasetFiles):
         if self._links.id.links.exists(name.encode()):
             del self._links[name]
         was_disturbed = score.retries or score.fault or score.code
-        if entry.at == entry.position and self._job.spec.env.can.seeds_episodes and not was_disturbed:
+        if entry.at == entry.position and self.job.spec.env.can.seeds_episodes and not was_disturbed:
             self._links.id.links.create_external(name.encode(), part.encode(), there.encode())
             return
         group = self._links.create_group(name)
@@ -132,20 +127,17 @@ class MinariFiles(DatasetFiles):
 
     def _write_index(self) -> None:
         self._links.flush()
-        self._data.write(_INDEX, self._links.id.get_file_image())
+        self.data.write(_INDEX, self._links.id.get_file_image())
 
     def _write_metadata(self, about: dict[str, Any], episodes: int, steps: int) -> None:
-        assert self._metadata
         place = self._place_under_root()
         if _is_id(place):
-            self._metadata["dataset_id"] = place
+            self.head["dataset_id"] = place
         size = round(self._bytes / 1e6, 1)
         changing = {"total_episodes": episodes, "total_steps": steps, "dataset_size": size, "gymfleet": about}
         if not self._fixed:  # an image's space lists the bounds of every pixel, which take long to encode
-            self._fixed = json.dumps(
-                {k: it for k, it in self._metadata.items() if k not in changing}
-            ).encode()
-        with self._data.writing(self.HEAD) as file:
+            self._fixed = json.dumps({k: it for k, it in self.head.items() if k not in changing}).encode()
+        with self.data.writing(self.HEAD) as file:
             file.writelines([memoryview(self._fixed)[:-1], b", ", json.dumps(changing).encode()[1:]])
 
     def _place_under_root(self) -> str:

@@ -19,8 +19,7 @@ from gymfleet.errors import UsageError
 from gymfleet.runs.datasets.formats import Shares, Spaces, Warn
 from gymfleet.runs.datasets.minari.infos import NOT_IN_HDF5_TEXT, infos_and_extras
 from gymfleet.storage.disk import require_room
-from gymfleet.wire.messages import Built, Description
-from gymfleet.wire.spaces import Space, restore_space
+from gymfleet.wire.spaces import Space
 
 PARTS_FOLDER = "parts"
 EPISODE_KEYS = ("observations", "actions", "rewards", "terminations", "truncations", "infos")
@@ -139,12 +138,6 @@ def at_step(stored: Any, step: int) -> Any:
     return {key: at_step(inner, step) for key, inner in stored.items()}
 
 
-def require_storable(description: Description | Built) -> None:
-    """Raise UsageError unless Minari can hold both spaces."""
-    _require_storable(restore_space(description.observation_space), "observation")
-    _require_storable(restore_space(description.action_space), "action")
-
-
 def _is_large(leaf: Space) -> bool:
     return isinstance(leaf, spaces.Box) and math.prod(leaf.shape) * leaf.low.itemsize >= _STREAM_FROM_BYTES
 
@@ -179,7 +172,8 @@ def _store(group: Any, name: str, value: Any) -> None:
         group.create_dataset(name, data=value)
 
 
-def _require_storable(space: Space, role: str) -> None:
+def require_storable(space: Space, role: str) -> None:
+    """Raise UsageError unless Minari can hold the space. `role` is "observation" or "action"."""
     if not isinstance(space, _STORABLE):
         kind = type(space).__name__
         raise UsageError(f"Minari cannot store a {kind} {role}; convert it with a wrapper", "spec.env")
@@ -188,4 +182,4 @@ def _require_storable(space: Space, role: str) -> None:
             raise UsageError(
                 f"Minari cannot store the {role} key {key!r}; rename it with a wrapper", "spec.env"
             )
-        _require_storable(inner, role)
+        require_storable(inner, role)
