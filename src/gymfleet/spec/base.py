@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
-from pydantic.alias_generators import to_camel
+from pydantic.alias_generators import to_camel, to_snake
 
 from gymfleet.spec import patterns
 
@@ -30,6 +30,29 @@ class Rule:
     message: str
     cel: str
     holds: Callable[[Any], bool] | None = None
+
+
+def _given(model: Any, *fields: str) -> int:
+    return sum(getattr(model, to_snake(field)) is not None for field in fields)
+
+
+def needs(field: str, *others: str, more: str = "") -> Rule:
+    """The rule that a field is given only with one of the others. `more` ends the message."""
+    listed = " or ".join(", ".join(others).rsplit(", ", 1))
+    cel = " || ".join([f"!has(self.{field})", *(f"has(self.{other})" for other in others)])
+    return Rule(f"{field} needs {listed}{more}", cel, lambda it: _given(it, field) <= _given(it, *others))
+
+
+def exactly_one(a: str, b: str) -> Rule:
+    """The rule that one of two fields is given, and not both."""
+    cel = f"has(self.{a}) != has(self.{b})"
+    return Rule(f"set exactly one of {a} and {b}", cel, lambda it: _given(it, a, b) == 1)
+
+
+def at_most_one(a: str, b: str) -> Rule:
+    """The rule that two fields are not both given."""
+    cel = f"!(has(self.{a}) && has(self.{b}))"
+    return Rule(f"set at most one of {a} and {b}", cel, lambda it: _given(it, a, b) <= 1)
 
 
 def require_small(subject: str, value: Any, limit: int) -> Any:

@@ -12,26 +12,18 @@ from gymfleet.spec.problems import Problem
 _FILE_NAME = re.compile(r"(?!\.$|\.\.)[-._a-zA-Z0-9]{1,253}")
 
 
-class BadConfigMap(ValueError):
-    """A ConfigMap that the cluster would refuse. `path` is the field to blame."""
-
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(str(problem))
-        self.path = problem.path
-
-
 def files_of(config_map: dict[str, Any]) -> dict[str, bytes]:
-    """The ConfigMap's files by name. Raises BadConfigMap for what the API server would refuse."""
+    """The ConfigMap's files by name. Raises Problem for what the API server would refuse."""
     files: dict[str, bytes] = {}
     for section in ("data", "binaryData"):
         entries = config_map.get(section) or {}
         if not isinstance(entries, dict):
-            raise BadConfigMap(Problem((section,), "must be a map of file names to their text"))
+            raise Problem((section,), "must be a map of file names to their text")
         for name, text in entries.items():
             try:
                 files[name] = _content(name, text, section == "binaryData", name in files)
             except ValueError as error:
-                raise BadConfigMap(Problem((section, name), str(error))) from None
+                raise Problem((section, name), str(error)) from None
     return files
 
 

@@ -1,5 +1,6 @@
 """Generates the CustomResourceDefinition from the model: `python -m gymfleet.spec.crd`."""
 
+import json
 from typing import Any
 
 import yaml
@@ -113,14 +114,10 @@ def definition() -> Schema:
     }
 
 
-class _NoAliases(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
 def render() -> str:
     """The text of crds/rolloutjobs.yaml."""
-    body = yaml.dump(definition(), Dumper=_NoAliases, sort_keys=False, width=110)
+    # Through JSON, since YAML would write a part that occurs twice as an alias.
+    body = yaml.safe_dump(json.loads(json.dumps(definition())), sort_keys=False, width=110)
     return f"# Generated from src/gymfleet/spec by `make generate`.\n{body}"
 
 

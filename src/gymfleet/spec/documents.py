@@ -1,6 +1,7 @@
 """Parses YAML or JSON into the values that kubectl would send, and remembers each value's line."""
 
 import json
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,6 @@ from yaml.composer import Composer
 from yaml.resolver import BaseResolver
 
 from gymfleet.spec.problems import FieldPath
-from gymfleet.spec.scalars import mistyped_number, read_scalar
 
 MAX_DEPTH = 64
 MAX_VALUES = 100_000
@@ -19,6 +19,22 @@ MAX_VALUES = 100_000
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _STORABLE_TAGS = {_STANDARD_TAG + name for name in ("str", "int", "float", "bool", "map", "seq")}
+_WORDS: dict[str, bool | None] = {
+    spelling: value
+    for words, value in (("true yes on", True), ("false no off", False), ("null", None))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+} | {"": None, "~": None}
+_PREFIXED_INTEGER = re.compile(r"[-+]?0([xX][0-9a-fA-F]+|[oO][0-7]+|[bB][01]+)")
+_OCTAL = re.compile(r"[-+]?0[0-7]+")
+_DECIMAL = re.compile(r"[-+]?[0-9]+")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_INT64 = range(-(2**63), 2**63)
+_MISTYPED = (
+    (re.compile(r"[-+]?\d+(,\d+)+"), "write a number with a decimal point, as 1.6, and a list as [1, 6]"),
+    (re.compile(r"\(\s*[-+.\d][-+.\deE,\s]*\)?"), "YAML has no tuples; write a list, as [64, 64]"),
+)
 
 
 class DocumentError(ValueError):
@@ -86,7 +102,7 @@ def _mistake_in_braces(previous: Any, key: str) -> str | None:
         name, _, value = key.partition(":")
         return f"{key:.80} is read as one word; put a space after the colon, as {name:.40}: {value:.40}"
     if isinstance(previous, int) and key.isdigit():
-        return mistyped_number(f"{previous},{key}")
+        return _mistyped_number(f"{previous},{key}")
     return None
 
 
@@ -151,7 +167,7 @@ class _Reader:
             value = [self._value(item, (*path, index)) for index, item in enumerate(node.value)]
         else:
             value = self._scalar(node)
-            mistake = not (node.style or node.tag) and holds_arguments(path) and mistyped_number(node.value)
+            mistake = not (node.style or node.tag) and holds_arguments(path) and _mistyped_number(node.value)
             if mistake:
                 self._object_to(node, f"{mistake}. For text, put it in quotes")
         if node.tag and not node.tag.startswith(_STANDARD_TAG):
@@ -196,10 +212,47 @@ class _Reader:
         if node.tag == f"{_STANDARD_TAG}str" or (node.style and not node.tag):
             return node.value
         try:
-            return read_scalar(node.value)
+            return _read_scalar(node.value)
         except ValueError as error:
             self._object_to(node, str(error))
             return node.value
 
     def _object_to(self, node: Any, message: str) -> None:
         self.document.objections.append(DocumentError(node.start_mark.line + 1, message))
+
+
+def _mistyped_number(text: str) -> str | None:
+    """Says what is wrong, if this unquoted value was probably meant as a number or a tuple of numbers."""
+    cure = next((cure for pattern, cure in _MISTYPED if pattern.fullmatch(text)), None)
+    return cure and f"{text:.40} is no number to YAML; {cure}"
+
+
+def _read_scalar(text: str) -> str | int | float | bool | None:
+    """Unquoted text as kubectl reads it, unlike PyYAML. Raises ValueError if it would not be kept."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if text in ("y", "Y", "n", "N"):
+        meaning = "true" if text in "yY" else "false"
+        raise ValueError(f'kubectl reads {text} as {meaning}; write "{text}" in quotes, or {meaning}')
+    if _NOT_FINITE.fullmatch(text):
+        raise ValueError(f"Kubernetes cannot store {text}; use a large number, or a factory")
+    digits = text.replace("_", "")
+    if text[0] == "_" or not (_FLOAT.fullmatch(digits) or _PREFIXED_INTEGER.fullmatch(digits)):
+        return text
+    if _PREFIXED_INTEGER.fullmatch(digits):
+        return _int64(int(digits, 0), text)
+    if _OCTAL.fullmatch(digits):
+        return _int64(int(digits, 8), text)
+    number = float(digits)
+    if not math.isfinite(number):
+        return text
+    if _DECIMAL.fullmatch(digits):
+        return _int64(int(digits), text)
+    # JSON, which kubectl sends, writes 10.0 as 10.
+    return int(number) if number.is_integer() and int(number) in _INT64 else number
+
+
+def _int64(number: int, text: str) -> int:
+    if number not in _INT64:
+        raise ValueError(f"Kubernetes would round {text:.40}, which does not fit 64 bits; put it in quotes")
+    return number

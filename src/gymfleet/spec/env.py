@@ -10,9 +10,8 @@ from pydantic.alias_generators import to_snake
 from gymfleet.spec import patterns
 from gymfleet.spec.base import MAX_INT32, FreeForm, Model, Rule, require_small
 from gymfleet.spec.capabilities import Capabilities, capabilities_of
-from gymfleet.spec.external import External
+from gymfleet.spec.health import Seconds
 from gymfleet.spec.instruction import Instruction
-from gymfleet.spec.unity import Line, Unity
 from gymfleet.wire.placeholder import PLACEHOLDER, texts_in, uses_number
 
 # The env reaches pods in an environment variable: Linux caps one at 128 KiB, and escaping can double it.
@@ -24,6 +23,7 @@ Attribute = Annotated[str, Field(pattern=patterns.ATTRIBUTE, max_length=253)]
 Requirement = Annotated[str, Field(pattern=patterns.REQUIREMENT, max_length=512)]
 Id = Annotated[str, Field(min_length=1, max_length=253)]
 InfoKey = Annotated[str, Field(pattern=patterns.LINE, max_length=253)]
+Line = Annotated[str, Field(pattern=patterns.LINE, max_length=512)]
 _LIKE_PLACEHOLDER = re.compile(r"\$[{(]?\s*(ep[a-z_]*|index|seed)\s*[})]?", re.IGNORECASE)
 
 
@@ -75,6 +75,49 @@ class Task(Model):
     """Added to `env.resetOptions`, whose keys they replace."""
     reset_attributes: ResetEntries = Field(default_factory=dict)
     """Added to `env.resetAttributes`, whose keys they replace."""
+
+
+class Unity(Model):
+    """The Unity player to start."""
+
+    executable: Line
+    """The Linux player: a path in `source`, or an absolute one. `.x86_64` may be left out."""
+    args: list[Line] = Field(default_factory=list, max_length=64)
+    """More arguments for it. The port, the log and whether it has graphics are set for you."""
+    behavior: Line | None = None
+    """The behaviour whose agents are the envs, if the scene has several. Others get zeros as actions."""
+    time_scale: float = Field(default=20, ge=1, le=100)
+    """How much faster than real time the scene runs."""
+    environment_parameters: dict[str, float] = Field(default_factory=dict, max_length=256)
+    """Numbers that the scene reads from `Academy.Instance.EnvironmentParameters`."""
+
+
+class External(Model):
+    """The gateway to which simulators call in."""
+
+    observation_space: FreeForm | None = None
+    """Such as `{box: {shape: [4], low: -1, high: 1}}`. Without it, the spaces are those of `env.id` or
+    `env.factory`."""
+    action_space: FreeForm | None = None
+    """Such as `{discrete: 2}`."""
+    idle_seconds: Seconds = 300
+    """An episode that gets no call for this long is dropped."""
+    action_timeout_seconds: Seconds = 30
+    """How long `get_action` waits for a sampler's policy."""
+    max_open_episodes: int = Field(default=1000, ge=1, le=100_000)
+    """In each worker."""
+    max_body_bytes: int = Field(default=4 * 2**20, ge=1024, le=32 * 2**20)
+    """Of one call."""
+    local_port: Annotated[int, Field(ge=1, le=65_535)] | None = None
+    """The port of the API in a local run, on 127.0.0.1. By default, any free one."""
+
+    rules = (
+        Rule(
+            "set both observationSpace and actionSpace, or neither",
+            "has(self.observationSpace) == has(self.actionSpace)",
+            lambda it: (it.observation_space is None) == (it.action_space is None),
+        ),
+    )
 
 
 def _not_with(kind: str, fields: str) -> Rule:

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from gymfleet.spec import patterns
-from gymfleet.spec.base import Model, Rule, require_small
+from gymfleet.spec.base import Model, Rule, exactly_one, needs, require_small
 from gymfleet.spec.env import InfoKey
 from gymfleet.spec.policy import PolicyFields
 from gymfleet.spec.problems import nearest
@@ -51,11 +51,7 @@ class Require(Model):
             "has(self.minSuccessRate) || has(self.minMeanReturn) || has(self.notWorseThan)",
             lambda it: (it.min_success_rate, it.min_mean_return, it.not_worse_than) != (None, None, None),
         ),
-        Rule(
-            "margin needs notWorseThan",
-            "!has(self.margin) || has(self.notWorseThan)",
-            lambda it: it.margin is None or it.not_worse_than is not None,
-        ),
+        needs("margin", "notWorseThan"),
         Rule(
             "notWorseThan needs policy, and must name another one",
             "!has(self.notWorseThan) || (has(self.policy) && self.policy != self.notWorseThan)",
@@ -87,11 +83,7 @@ class Evaluate(BuiltInWork):
     """Add to the evaluation that another job has left in `output.path`. On a cluster only."""
 
     rules = (
-        Rule(
-            "set exactly one of episodes and seeds",
-            "has(self.episodes) != has(self.seeds)",
-            lambda it: (it.episodes is None) != (it.seeds is None),
-        ),
+        exactly_one("episodes", "seeds"),
         Rule(
             "two policies have the same name",
             "self.policies.all(a, self.policies.exists_one(b, a.name == b.name))",

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from gymfleet.spec import names
-from gymfleet.spec.config_map import BadConfigMap, files_of
+from gymfleet.spec.config_map import files_of
 from gymfleet.spec.documents import MAX_DEPTH, Document, DocumentError, holds_arguments, parse
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.nulls import removes_a_default, with_applied_nulls
@@ -65,15 +65,13 @@ def load(file: str | os.PathLike[str]) -> Manifest:
         document = _only_job(objects)
         if document.objections:
             raise document.objections[0]
-        body = _drop_nulls(document.value, (), document)
+        job = from_object(_drop_nulls(document.value, (), document))
+        others = [item for item in objects if item is not document]
+        return Manifest(job, path, document, _source_files(job, others, path), others)
     except DocumentError as error:
         raise ManifestError(f"{_place(path, error.line)}: {error}") from None
-    try:
-        job = from_object(body)
     except ValidationError as error:
         raise ManifestError(_report(error, path, document)) from None
-    others = [item for item in objects if item is not document]
-    return Manifest(job, path, document, _source_files(job, others, path), others)
 
 
 def from_dict(given: Mapping[str, Any]) -> Manifest:
@@ -122,9 +120,7 @@ def _source_files(job: RolloutJob, objects: list[Document], path: Path) -> dict[
         if kind == "ConfigMap" and isinstance(metadata, dict):
             config_maps[str(metadata.get("name"))] = item
         elif kind != "ConfigMap" and kind.lower().strip(" .s") == "configmap":
-            raise ManifestError(
-                f"{_place(path, item.line_of(('kind',)))}: kind: must be ConfigMap, not {kind}"
-            )
+            raise DocumentError(item.line_of(("kind",)), f"kind: must be ConfigMap, not {kind}")
     if name not in config_maps:
         if config_maps:
             warnings.warn(
@@ -135,11 +131,11 @@ def _source_files(job: RolloutJob, objects: list[Document], path: Path) -> dict[
         return None
     item = config_maps[name]
     if item.objections:
-        raise ManifestError(f"{_place(path, item.objections[0].line)}: {item.objections[0]}")
+        raise item.objections[0]
     try:
         return files_of(item.value)
-    except BadConfigMap as error:
-        raise ManifestError(f"{_place(path, item.line_of(error.path))}: {error}") from None
+    except Problem as problem:
+        raise DocumentError(item.line_of(problem.path), str(problem)) from None
 
 
 def _read(path: Path) -> bytes:

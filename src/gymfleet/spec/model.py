@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from gymfleet.spec import names, patterns
-from gymfleet.spec.base import MAX_INT32, Model, Rule
+from gymfleet.spec.base import MAX_INT32, Model, Rule, needs
 from gymfleet.spec.changes import RULES_ON_CHANGES
 from gymfleet.spec.env import Env, Requirement
 from gymfleet.spec.evaluate import Evaluate
@@ -145,11 +145,7 @@ class Spec(PodSettings):
             "!(has(self.collect.chunk) || has(self.collect.server))",
             lambda it: not (it.env.can.calls_in and it.collect and (it.collect.chunk or it.collect.server)),
         ),
-        Rule(
-            "output needs collect, evaluate or driver, which write to it",
-            f"!has(self.output) || {_HAS_WORK}",
-            lambda spec: spec.output is None or spec.work is not None,
-        ),
+        needs("output", *names.WORK_FIELDS, more=", which write to it"),
         Rule(
             "summaryOnly is for a job with collect, evaluate or driver and no output.claimName or url",
             f"!has(self.summaryOnly) || !self.summaryOnly || (({_HAS_WORK}) && !{_HAS_PLACE})",
@@ -190,11 +186,7 @@ class Spec(PodSettings):
                 == (1, 1, "none")
             ),
         ),
-        Rule(
-            "backoffLimit needs collect, evaluate or driver, whose pod it applies to",
-            f"!has(self.backoffLimit) || {_HAS_WORK}",
-            lambda spec: spec.backoff_limit is None or spec.work is not None,
-        ),
+        needs("backoffLimit", *names.WORK_FIELDS, more=", whose pod it applies to"),
         Rule(
             "replicas is the least that autoscaling keeps, and cannot be above autoscaling.maxReplicas",
             "!has(self.autoscaling) || self.replicas <= self.autoscaling.maxReplicas",

@@ -6,7 +6,15 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, WithJsonSchema, model_validator
 
 from gymfleet.spec import patterns
-from gymfleet.spec.base import Model, ObjectName, RelativePath, Rule, at_most_bytes
+from gymfleet.spec.base import (
+    Model,
+    ObjectName,
+    RelativePath,
+    Rule,
+    at_most_bytes,
+    at_most_one,
+    needs,
+)
 
 Format = Literal["minari", "lerobot"]
 _FEATURE = re.compile(r"observation(\.[A-Za-z0-9_-]+)+")
@@ -60,21 +68,9 @@ class Output(Model):
     """Settings of the format `lerobot`."""
 
     rules = (
-        Rule(
-            "set at most one of claimName and url",
-            "!(has(self.claimName) && has(self.url))",
-            lambda it: not (it.claim_name and it.url),
-        ),
-        Rule(
-            "path needs claimName; a bucket's folder goes in url",
-            "!has(self.path) || has(self.claimName)",
-            lambda it: bool(it.claim_name or not it.path),
-        ),
-        Rule(
-            "secretName needs url",
-            "!has(self.secretName) || has(self.url)",
-            lambda it: bool(it.url or not it.secret_name),
-        ),
+        at_most_one("claimName", "url"),
+        needs("path", "claimName", more="; a bucket's folder goes in url"),
+        needs("secretName", "url"),
         Rule(
             "endpoint needs a url that starts with s3://",
             "!has(self.endpoint) || (has(self.url) && self.url.startsWith('s3://'))",

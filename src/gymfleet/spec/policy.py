@@ -6,7 +6,14 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from gymfleet.spec import patterns
-from gymfleet.spec.base import FreeForm, Model, ObjectName, Rule, at_most_bytes
+from gymfleet.spec.base import (
+    FreeForm,
+    Model,
+    ObjectName,
+    Rule,
+    at_most_bytes,
+    exactly_one,
+)
 from gymfleet.spec.env import Attribute
 from gymfleet.spec.health import Seconds
 from gymfleet.spec.pods import Argument, Image, PodSettings
@@ -59,11 +66,7 @@ class Server(PodSettings):
     greeting or a few trial calls show that."""
 
     rules = (
-        Rule(
-            "set exactly one of url and command",
-            "has(self.url) != has(self.command)",
-            lambda server: (server.url is None) != (server.command is None),
-        ),
+        exactly_one("url", "command"),
         Rule(
             "image, port and replicas are for a server with command; a url has its port in it",
             "has(self.command) || (!has(self.image) && self.port == 8000 && self.replicas == 1)",

@@ -29,8 +29,8 @@ class ManifestError(ValueError):
     """A manifest cannot be used. The message names the file, and the line or field."""
 
 
-@dataclass(frozen=True)
-class Problem:
+@dataclass
+class Problem(ValueError):
     """What is wrong with one field."""
 
     path: FieldPath

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gymfleet.spec import patterns
-from gymfleet.spec.base import Model, ObjectName, Rule
+from gymfleet.spec.base import Model, ObjectName, Rule, at_most_one, needs
 from gymfleet.spec.pods import PodSettings
 
 
@@ -37,32 +37,20 @@ class Ray(Model):
     that watches that head, whose container is named `watcher`."""
 
     rules = (
-        Rule(
-            "set at most one of address and cluster",
-            "!(has(self.address) && has(self.cluster))",
-            lambda ray: not (ray.address and ray.cluster),
-        ),
+        at_most_one("address", "cluster"),
         Rule(
             "address needs tokenSecret",
             "!has(self.address) || has(self.tokenSecret) || (has(self.auth) && self.auth != 'token')",
             lambda ray: not ray.address or bool(ray.token_secret) or not ray.uses_secret,
         ),
-        Rule(
-            "auth needs address or cluster; a job's own head always has a token",
-            "!has(self.auth) || has(self.address) || has(self.cluster)",
-            lambda ray: not ray.auth or ray.foreign,
-        ),
+        needs("auth", "address", "cluster", more="; a job's own head always has a token"),
         Rule(
             "auth: kubernetes and serviceAccountName need cluster",
             "has(self.cluster) || "
             "!(has(self.serviceAccountName) || (has(self.auth) && self.auth == 'kubernetes'))",
             lambda ray: bool(ray.cluster) or not (ray.service_account_name or ray.auth == "kubernetes"),
         ),
-        Rule(
-            "tokenSecret needs address or cluster; a job's own head gets a generated token",
-            "!has(self.tokenSecret) || has(self.address) || has(self.cluster)",
-            lambda ray: not ray.token_secret or ray.foreign,
-        ),
+        needs("tokenSecret", "address", "cluster", more="; a job's own head gets a generated token"),
         Rule(
             "head.dashboard is for a job's own head; leave it out with address or cluster",
             "!self.head.dashboard || !(has(self.address) || has(self.cluster))",

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gymfleet.spec import patterns
-from gymfleet.spec.base import Model, ObjectName, RelativePath, Rule
+from gymfleet.spec.base import Model, ObjectName, RelativePath, Rule, exactly_one, needs
 
 MAX_FOLDER_BYTES = 200 * 10**6
 # Secrets hold 1 MiB each, and take room in etcd, which the whole cluster depends on.
@@ -55,11 +55,7 @@ class Source(Model):
             "[has(self.configMap), has(self.claimName), has(self.upload)].exists_one(given, given)",
             lambda source: [source.config_map, source.claim_name, source.upload].count(None) == 2,
         ),
-        Rule(
-            "path needs claimName",
-            "!has(self.path) || has(self.claimName)",
-            lambda source: source.path is None or source.claim_name is not None,
-        ),
+        needs("path", "claimName"),
     )
 
 
@@ -81,11 +77,7 @@ class LargeFiles(Model):
     code."""
 
     rules = (
-        Rule(
-            "set exactly one of claimName and url",
-            "has(self.claimName) != has(self.url)",
-            lambda files: (files.claim_name is None) != (files.url is None),
-        ),
+        exactly_one("claimName", "url"),
         Rule(
             "secretName and endpoint need url",
             "has(self.url) || !(has(self.secretName) || has(self.endpoint))",

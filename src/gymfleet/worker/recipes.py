@@ -5,7 +5,7 @@ import json
 import os
 
 from gymfleet.process.threads import thread_counts
-from gymfleet.spec.external import External
+from gymfleet.spec.env import External
 from gymfleet.spec.model import Spec
 from gymfleet.wire.messages import Recipe
 
