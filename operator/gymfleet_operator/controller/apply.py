@@ -104,7 +104,7 @@ def _manifest(seen: Observed, action: Create) -> Object:
         "server service": lambda: access.server_service(job, position),
     }
     body = away_from(builders[action.part](), action.away_from)
-    return with_queue_labels(body, job.for_policy(position), seen.queue_labels)
+    return with_queue_labels(body, job.for_policy(position), seen.metadata.get("labels", {}))
 
 
 async def _create(api: Api, seen: Observed, action: Create, count: int, applied: Applied) -> list[Object]:

@@ -18,8 +18,7 @@ from gymfleet_operator.controller.polling import Poller
 from gymfleet_operator.controller.settings import Settings
 from gymfleet_operator.controller.workqueue import Key, log_fields
 from gymfleet_operator.objects import Object
-from gymfleet_operator.observing.kuberay import with_ray_cluster
-from gymfleet_operator.observing.read import observe, with_source_hash
+from gymfleet_operator.observing.read import observe, with_ray_cluster, with_source_hash
 from gymfleet_operator.observing.state import Observed, followed_config_map
 from gymfleet_operator.planning.failing_workers import ENV_FAILED, reset_after_change
 from gymfleet_operator.planning.lifetime import has_expired, seconds_left

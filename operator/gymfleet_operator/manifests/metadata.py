@@ -52,14 +52,15 @@ def owned_pod(job: RolloutJob, role: str, template: Object) -> Object:
     return pod | {"metadata": pod["metadata"] | template["metadata"], "spec": template["spec"]}
 
 
-def with_queue_labels(body: Object, job: RolloutJob, queue_labels: dict[str, str]) -> Object:
+def with_queue_labels(body: Object, job: RolloutJob, jobs_labels: dict[str, str]) -> Object:
     """A pod or a Job with the queue's labels. They replace the chart's, and yield to the job's template."""
     if body["kind"] not in ("Pod", "Job"):
         return body
     own = settings_of(job, body["metadata"]["labels"][names.ROLE_LABEL]).pod_template.metadata.labels
+    queue = {key: value for key, value in jobs_labels.items() if key in names.QUEUE_LABELS and key not in own}
     body = copy.deepcopy(body)
     for part in (body, body["spec"]["template"]) if body["kind"] == "Job" else (body,):
-        part["metadata"]["labels"] |= {key: value for key, value in queue_labels.items() if key not in own}
+        part["metadata"]["labels"] |= queue
     return body
 
 

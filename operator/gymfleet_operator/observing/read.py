@@ -24,9 +24,7 @@ Report = TypeVar("Report", bound=StatusModel)
 async def observe(api: Api, job: RolloutJob, metadata: Object, previous: Status, pinned: Pinned) -> Observed:
     """Reads all that a pass needs to know about a job, and changes nothing."""
     namespace, name = job.metadata.namespace, job.metadata.name
-    queue = {key: value for key, value in metadata.get("labels", {}).items() if key in names.QUEUE_LABELS}
-    seen = Observed(job, metadata["generation"], previous, pinned, datetime.now(UTC), queue)
-    seen.resource_version = metadata["resourceVersion"]
+    seen = Observed(job, metadata, previous, pinned, datetime.now(UTC))
     if not job.spec.ray.foreign:
         seen.service = await api.get("Service", namespace, names.head_service(name))
     if job.external_url:
@@ -139,3 +137,36 @@ async def with_source_hash(api: Api, job: RolloutJob, previous: Status) -> Rollo
     if body:
         known = hash_of(files_of(body).items())
     return job.model_copy(update={"metadata": job.metadata.model_copy(update={"source_hash": known})})
+
+
+async def with_ray_cluster(api: Api, job: RolloutJob) -> RolloutJob:
+    """The job with its RayCluster's settings. If that is missing or forbidden, KubeRay's defaults apply."""
+    if not job.spec.ray.cluster:
+        return job
+    try:
+        body = await api.get("RayCluster", job.metadata.namespace, job.spec.ray.cluster)
+    except ApiError as error:
+        if error.status != HTTPStatus.FORBIDDEN:
+            raise
+        return job
+    return following(job, body.get("spec", {})) if body else job
+
+
+def following(job: RolloutJob, cluster: Object) -> RolloutJob:
+    """The job as if it had named what the RayCluster's spec says."""
+    ray = job.spec.ray
+    options, head = cluster.get("authOptions", {}), cluster.get("headGroupSpec", {})
+    groups = [*cluster.get("workerGroupSpecs", ()), head]
+    accounts = (group.get("template", {}).get("spec", {}).get("serviceAccountName") for group in groups)
+    service = head.get("headService", {}).get("metadata", {}).get("name")
+    auth = "kubernetes" if options.get("enableK8sTokenAuth") else None
+    if options.get("mode") == "disabled":
+        auth = "none"
+    found = {
+        "address": service and f"{service}.{job.metadata.namespace}.svc:{names.RAY_PORT}",
+        "token_secret": options.get("secretName"),
+        "auth": None if ray.token_secret else auth,
+        "service_account_name": next(filter(None, accounts), None),
+    }
+    added = {name: value for name, value in found.items() if value and getattr(ray, name) is None}
+    return job.with_spec(ray=ray.model_copy(update=added))

@@ -31,12 +31,11 @@ class Observed:
     """A job, its stored status (`previous`), its objects, and what its pods have reported."""
 
     job: RolloutJob
-    generation: int
+    # The job's metadata as it is stored, of which `job` has only a part.
+    metadata: Object
     previous: Status
     pinned: Pinned
     now: datetime
-    queue_labels: dict[str, str] = field(default_factory=dict)
-    resource_version: str = ""
     # Pods that are being deleted are left out, except the driver's, whose final report still counts.
     pods: list[Pod] = field(default_factory=list)
     # Deleted pods, other than the driver's, that a lost node will never end.

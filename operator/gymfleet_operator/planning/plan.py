@@ -17,7 +17,6 @@ from gymfleet_operator.planning.actions import (
     delete_pod,
 )
 from gymfleet_operator.planning.failing_workers import ENV_FAILED
-from gymfleet_operator.planning.keeping import keep, plan_policy_pods
 from gymfleet_operator.planning.lifetime import (
     DEADLINE_EXCEEDED,
     driver_result,
@@ -26,7 +25,7 @@ from gymfleet_operator.planning.lifetime import (
     seconds_left,
 )
 from gymfleet_operator.planning.lost_pods import plan_lost_pods
-from gymfleet_operator.planning.workers import plan_workers, why_it_ended
+from gymfleet_operator.planning.workers import SPEC_CHANGED, plan_workers, why_it_ended
 
 _TOKEN_LOST = "the Ray token's Secret was deleted"
 _EVICTED_AT_ONCE = 0.25
@@ -35,10 +34,7 @@ _EVICTED_AT_ONCE = 0.25
 def plan(seen: Observed, peers: Peers | None = None) -> list[Action]:
     """What to do about a job, in order. Without `peers` it gets no NetworkPolicy."""
     if has_expired(seen):
-        job = seen.job.metadata
-        metadata = {"namespace": job.namespace, "name": job.name, "uid": job.uid}
-        metadata["resourceVersion"] = seen.resource_version
-        return [Delete(names.KIND, metadata, "ttlSecondsAfterFinished asks")]
+        return [Delete(names.KIND, seen.metadata, "ttlSecondsAfterFinished asks")]
     # Reports are saved before any pod is deleted, and the policy is there before any is created.
     actions = _fault_reports(seen)
     if peers and not seen.previous.finished:
@@ -85,7 +81,7 @@ def _parts(seen: Observed) -> list[Action]:
         return _delete_idle_fleet(seen) + _source(seen)
     service: list[Action] = [] if seen.service or seen.job.spec.ray.foreign else [Create("service")]
     # The workers come last, so that they cannot take all the room or quota.
-    others = _gateways(seen) + _source(seen) + _head(seen) + _driver(seen) + plan_policy_pods(seen)
+    others = _gateways(seen) + _source(seen) + _head(seen) + _driver(seen) + _policy_pods(seen)
     return service + others + plan_workers(seen)
 
 
@@ -93,9 +89,9 @@ def _source(seen: Observed) -> list[Action]:
     """Plans the pod that hands out a large submitted folder. One that works is left as it is."""
     wanted = int(seen.needs_source_pod)
     current = revision(seen.job, "source", seen.image)
-    actions, missing = keep(
-        wanted, seen.with_role("source"), seen, lambda pod: pod.revision != current and not pod.ready
-    )
+    pods = seen.with_role("source")
+    outdated = [pod for pod in pods if pod.revision != current and not pod.ready]
+    actions, missing = _keep(wanted, pods, outdated, seen)
     if wanted and not seen.source_service:
         actions.append(Create("source service"))
     return actions + [Create("source claim"), Create("source")] * missing
@@ -156,7 +152,8 @@ def _secret_is_gone(seen: Observed, name: str) -> bool:
 def _head(seen: Observed) -> list[Action]:
     """Plans the job's head, or the watcher of another's."""
     role = seen.job.spec.ray.role
-    actions, missing = keep(1, seen.with_role("head", "watcher"), seen, lambda pod: _is_outdated(pod, seen))
+    pods = seen.with_role("head", "watcher")
+    actions, missing = _keep(1, pods, [pod for pod in pods if _is_outdated(pod, seen)], seen)
     if not missing:
         return actions
     holders = tuple(delete_pod(pod, _TOKEN_LOST) for pod in seen.pods if pod.role in ("worker", "policy"))
@@ -195,3 +192,37 @@ def _driver(seen: Observed) -> list[Action]:
 
 def _driver_started(seen: Observed) -> bool:
     return any(pod.started for pod in seen.with_role("driver"))
+
+
+def _keep(wanted: int, pods: list[Pod], outdated: list[Pod], seen: Observed) -> tuple[list[Action], int]:
+    """Keeps `wanted` pods, ready and old ones first. Returns the rest's deletions, and the number missing."""
+    deletions: list[Action] = []
+    missing = wanted
+    for pod in sorted(pods, key=lambda pod: (not pod.ready, pod.created)):
+        if why := why_it_ended(pod, seen):
+            deletions.append(delete_pod(pod, why))
+        elif pod in outdated:
+            deletions.append(delete_pod(pod, SPEC_CHANGED))
+        elif not missing:
+            deletions.append(delete_pod(pod, "fewer are wanted"))
+        else:
+            missing -= 1
+    return deletions, missing
+
+
+def _policy_pods(seen: Observed) -> list[Action]:
+    """Plans shared policies and servers. A pod goes before its successor is ready, which may need its GPU."""
+    actions: list[Action] = []
+    others = seen.with_role("policy", "server")
+    for position, role, settings in seen.wanted_policy_pods:
+        if role == "server" and not seen.server_services.get(position):
+            actions.append(Create("server service", policy=position))
+        label = None if position is None else str(position)
+        pods = [pod for pod in others if label_of(pod.body, names.POLICY_LABEL) == label]
+        others = [pod for pod in others if pod not in pods]
+        current = role, revision(seen.job.for_policy(position), role, seen.image)
+        outdated = [pod for pod in pods if (pod.role, pod.revision) != current]
+        deletions, missing = _keep(settings.replicas, pods, outdated, seen)
+        actions += deletions + [Create(role, policy=position)] * missing
+    why = "its policy is not being scored now" if seen.job.spec.evaluate else SPEC_CHANGED
+    return [*(delete_pod(pod, why) for pod in others), *actions]

@@ -56,7 +56,7 @@ def status_of(seen: Observed, refusals: list[NotReady]) -> Status:
         phase=phase,
         start_time=None if phase == "Suspended" else started,
         completion_time=(previous.completion_time or timestamp(seen.now)) if finished else None,
-        observed_generation=seen.generation,
+        observed_generation=seen.metadata["generation"],
         env=job.spec.env.label,
         renderer=_renderer(seen),
         image=seen.image,
@@ -84,7 +84,7 @@ def status_of(seen: Observed, refusals: list[NotReady]) -> Status:
         output_claim=seen.output_claim,
         collect=summary,
         evaluate=evaluation,
-        conditions=_conditions(previous, verdicts, seen.generation, seen.now),
+        conditions=_conditions(previous, verdicts, seen.metadata["generation"], seen.now),
     )
 
 
@@ -127,7 +127,7 @@ def _renderer(seen: Observed) -> str | None:
 def _earlier_env_failure(seen: Observed, wanted: int) -> list[NotReady]:
     """The env's last failure, which is still reported after its fleet has scaled to zero."""
     before = seen.previous.condition("Degraded")
-    unchanged = seen.previous.observed_generation == seen.generation
+    unchanged = seen.previous.observed_generation == seen.metadata["generation"]
     if wanted or seen.with_role("worker") or not (unchanged and before and before.reason == ENV_FAILED):
         return []
     return [NotReady(ENV_FAILED, before.message.split(_OLD_WORKERS_GO_ON, 1)[-1])]

@@ -26,9 +26,9 @@ _FIXED_IN = {
 def _unchanged(field: str) -> str:
     path = field.removesuffix("?")
     same = f"self.{path} == oldSelf.{path}"
-    return (
-        same if path == field else f"has(self.{path}) ? has(oldSelf.{path}) && {same} : !has(oldSelf.{path})"
-    )
+    if not field.endswith("?"):
+        return same
+    return f"has(self.{path}) ? has(oldSelf.{path}) && {same} : !has(oldSelf.{path})"
 
 
 def _fixed_in_work(field: str, unchanged: str) -> Rule:

@@ -19,6 +19,7 @@ MAX_VALUES = 100_000
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _STORABLE_TAGS = {_STANDARD_TAG + name for name in ("str", "int", "float", "bool", "map", "seq")}
+# kubectl reads unquoted values by other rules than PyYAML's.
 _WORDS: dict[str, bool | None] = {
     spelling: value
     for words, value in (("true yes on", True), ("false no off", False), ("null", None))
@@ -228,7 +229,7 @@ def _mistyped_number(text: str) -> str | None:
 
 
 def _read_scalar(text: str) -> str | int | float | bool | None:
-    """Unquoted text as kubectl reads it, unlike PyYAML. Raises ValueError if it would not be kept."""
+    """Reads unquoted text as kubectl does. Raises ValueError if the cluster would refuse or change it."""
     if text in _WORDS:
         return _WORDS[text]
     if text in ("y", "Y", "n", "N"):

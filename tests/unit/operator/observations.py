@@ -15,13 +15,14 @@ from gymfleet_operator.planning.plan import plan
 from tests.support.jobs import make_job
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
+METADATA = {"namespace": "team", "name": "job", "uid": "0123456789", "generation": 1, "resourceVersion": "7"}
 RUNNING = {"running": {"startedAt": "then"}}
 _numbers = itertools.count()
 
 
 def observed(**spec):
     """A job for which nothing exists yet."""
-    return Observed(make_job(**spec), 1, Status(), Pinned(image="worker:1"), NOW)
+    return Observed(make_job(**spec), METADATA.copy(), Status(), Pinned(image="worker:1"), NOW)
 
 
 def settled(**spec):

@@ -219,11 +219,12 @@ def test_a_jobs_queue_replaces_the_charts_and_yields_to_its_own_template():
     job = make_job(ray={"head": own}, collect={"episodes": 1})
     pinned = Pinned(image="w", job_defaults=dict.fromkeys(ROLES, charts))
     worker, head, driver = (
-        with_queue_labels(make(job, pinned), job, {queue: "job"})
+        with_queue_labels(make(job, pinned), job, {queue: "job", "other": "label"})
         for make in (worker_pod, head_pod, driver_job)
     )
     parts = (worker, head, driver, driver["spec"]["template"])
     assert [part["metadata"]["labels"][queue] for part in parts] == ["job", "own", "job", "job"]
+    assert not any("other" in part["metadata"]["labels"] for part in parts)
 
 
 def test_a_worker_has_time_to_drain_and_to_close_its_envs():

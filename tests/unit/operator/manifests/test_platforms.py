@@ -11,7 +11,7 @@ from gymfleet_operator.manifests.head import head_pod, watcher_pod
 from gymfleet_operator.manifests.own_files import source_pod
 from gymfleet_operator.manifests.policy import policy_pod
 from gymfleet_operator.manifests.worker import worker_pod
-from gymfleet_operator.observing.kuberay import following
+from gymfleet_operator.observing.read import following
 from tests.support.jobs import job_body, make_job
 
 PINNED = Pinned(image="worker:1")

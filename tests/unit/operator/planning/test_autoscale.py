@@ -141,7 +141,7 @@ def test_an_env_that_failed_is_still_told_at_zero_until_the_spec_changes():
             {"Degraded"},
             "no such env",
         )
-    seen.generation += 1
+    seen.metadata["generation"] += 1
     assert holding(status_of(seen, [])) == {"Ready"}
 
 

@@ -126,12 +126,12 @@ def test_the_time_to_live_runs_from_the_end():
 
 def test_an_expired_job_is_deleted_as_it_was_read_once_its_driver_has_stopped():
     seen = settled(driver=DRIVER, ttlSecondsAfterFinished=60)
-    seen.previous, seen.resource_version = Status(phase="Failed", completion_time=timestamp(NOW)), "7"
+    seen.previous = Status(phase="Failed", completion_time=timestamp(NOW))
     seen.now += timedelta(seconds=60)
     assert "-job" not in steps(seen)
     [action] = plan(replace_pod(seen, "driver", state=DONE))
     identity = {"namespace": "team", "name": "job", "uid": "0123456789", "resourceVersion": "7"}
-    assert (action.kind, action.metadata) == ("RolloutJob", identity)
+    assert (action.kind, action.metadata) == ("RolloutJob", identity | {"generation": 1})
     seen.now -= timedelta(seconds=1)
     assert "-job" not in steps(seen)
 

@@ -105,7 +105,7 @@ def test_a_refusal_reads_the_same_whatever_name_was_generated():
 def test_a_result_stays_when_the_driver_is_gone_and_the_spec_changes():
     seen = ended_with(DriverReport(summary=Summary(episodes=5, steps=50)))
     seen.previous = status_of(seen, [])
-    seen.pods, seen.driver_job, seen.generation = [], None, 2
+    seen.pods, seen.driver_job, seen.metadata["generation"] = [], None, 2
     status = status_of(seen, [])
     assert (status.phase, status.collect.steps, status.ready, holding(status)) == (
         "Succeeded",
