@@ -15,6 +15,7 @@ from gymfleet.wire.spaces import Space
 from gymfleet.wire.values import WireError, encode
 
 Body = dict[str, Any]
+Answers = dict[str, tuple[bytes, Body]]
 # The fields that each call needs, and those that it may have.
 FIELDS = {
     "get_action": (("observation",), ()),
@@ -27,50 +28,69 @@ _SHORTEST_START_KEY = 16
 _MAX_INFO_BYTES, _MAX_INFO_DEPTH = 2**20, 16
 
 
+class Call:
+    """One call as it has arrived. A retry has the same idempotency `key`, and gets the same answer."""
+
+    def __init__(self, name: str, raw: bytes, key: str | None) -> None:
+        self.name, self.raw, self.key = name, raw, key
+        self._digest = hashlib.blake2b(raw, digest_size=12, person=name.encode()).digest()
+
+    def earlier_answer(self, answers: Answers) -> Body | None:
+        if self.key not in answers:
+            return None
+        digest, answer = answers[self.key]
+        if digest != self._digest:
+            raise Refused(409, "key_reused", "this Idempotency-Key was used for another call")
+        return answer
+
+    def remember(self, answer: Body, answers: Answers, most: int) -> None:
+        if self.key is not None:
+            answers[self.key] = self._digest, answer
+            if len(answers) > most:
+                del answers[next(iter(answers))]
+
+
 class Calls:
     """Checks each call's body, and applies it to its episode."""
 
     def __init__(self, store: EpisodeStore, observations: Space, actions: Space, out_of_space: str) -> None:
         self._store, self._observations, self._actions = store, observations, actions
         self._inspector = ObservationChecker(observations, out_of_space)
-        self._starts: dict[str, tuple[bytes, Body]] = {}
+        self._starts: Answers = {}
 
-    def start(self, raw: bytes, key: str | None) -> int:
+    def start(self, call: Call) -> int:
         """Starts an episode, once for each key, and returns its number."""
-        if key is not None and len(key) < _SHORTEST_START_KEY:
+        if call.key is not None and len(call.key) < _SHORTEST_START_KEY:
             clash = "or two clients could get one episode"
             raise bad_request(
                 f"a start's Idempotency-Key must be {_SHORTEST_START_KEY} or more random characters, {clash}"
             )
-        training = _flag(_parsed(raw, (), ("training_enabled",)), "training_enabled", True)
-        if not (answer := _earlier_answer(self._starts, key, _digest("start", raw))):
+        training = _flag(_parsed(call.raw, (), ("training_enabled",)), "training_enabled", True)
+        if not (answer := call.earlier_answer(self._starts)):
             answer = {"number": self._store.start(training).number}
-            _remember(self._starts, key, _digest("start", raw), answer, _REMEMBERED_STARTS)
+            call.remember(answer, self._starts, _REMEMBERED_STARTS)
         return int(answer["number"])
 
-    async def on_episode(self, number: int, call: str, raw: bytes, key: str | None) -> Body:
-        digest = _digest(call, raw)
+    async def on_episode(self, number: int, call: Call) -> Body:
         if episode := self._store.open.get(number):
             # A retry waits here for the call that it repeats.
             async with episode.turn:
                 if number in self._store.open:
-                    return await self._in_turn(episode, call, raw, key, digest)
+                    return await self._in_turn(episode, call)
         how, answers = self._store.closed.get(number, ("ended", {}))
-        if (answer := _earlier_answer(answers, key, digest)) is not None:
+        if (answer := call.earlier_answer(answers)) is not None:
             return answer
         if how == "expired":
             cause = "it had no call for env.external.idleSeconds"
             raise Refused(410, "episode_expired", f"this episode has expired, since {cause}; start another")
         raise Refused(409, "episode_ended", "this episode has ended; start another")
 
-    async def _in_turn(
-        self, episode: OpenEpisode, call: str, raw: bytes, key: str | None, digest: bytes
-    ) -> Body:
+    async def _in_turn(self, episode: OpenEpisode, call: Call) -> Body:
         try:
-            if (answer := _earlier_answer(episode.answers, key, digest)) is None:
-                act: Callable[[OpenEpisode, Body], Awaitable[Body]] = getattr(self, f"_{call}")
-                answer = await act(episode, _parsed(raw, *FIELDS[call]))
-                _remember(episode.answers, key, digest, answer, _REMEMBERED_CALLS)
+            if (answer := call.earlier_answer(episode.answers)) is None:
+                act: Callable[[OpenEpisode, Body], Awaitable[Body]] = getattr(self, f"_{call.name}")
+                answer = await act(episode, _parsed(call.raw, *FIELDS[call.name]))
+                call.remember(answer, episode.answers, _REMEMBERED_CALLS)
             return answer
         finally:
             episode.used_at = time.monotonic()
@@ -153,24 +173,3 @@ def _depth(value: Any) -> int:
     if isinstance(value, dict):
         value = list(value.values())
     return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
-
-
-def _digest(call: str, raw: bytes) -> bytes:
-    return hashlib.blake2b(raw, digest_size=12, person=call.encode()).digest()
-
-
-def _earlier_answer(answers: dict[str, tuple[bytes, Body]], key: str | None, digest: bytes) -> Body | None:
-    if key is None or key not in answers:
-        return None
-    if answers[key][0] != digest:
-        raise Refused(409, "key_reused", "this Idempotency-Key was used for another call")
-    return answers[key][1]
-
-
-def _remember(
-    answers: dict[str, tuple[bytes, Body]], key: str | None, digest: bytes, answer: Body, most: int
-) -> None:
-    if key is not None:
-        answers[key] = digest, answer
-        if len(answers) > most:
-            del answers[next(iter(answers))]

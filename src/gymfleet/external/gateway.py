@@ -1,17 +1,12 @@
 """A worker's gateway. To its agent it is a simulator, and a sampler's runner leases it as one."""
 
 import asyncio
-import os
-import secrets
 import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from aiohttp import web
-
 from gymfleet.external.calls import Calls
 from gymfleet.external.episode_store import EpisodeStore
-from gymfleet.external.ids import GatewayAddress, Ids
 from gymfleet.external.server import Server
 from gymfleet.external.spaces import declaration_of, declared_space
 from gymfleet.simulator.backends.backend import Backend
@@ -19,7 +14,6 @@ from gymfleet.simulator.build import build_instance
 from gymfleet.simulator.problems import RecipeError
 from gymfleet.simulator.process_state import versions
 from gymfleet.simulator.simulation import Simulation
-from gymfleet.spec import names
 from gymfleet.wire.messages import AnswerClients, Built, Message, Recipe
 from gymfleet.wire.progress import IDLE, PROBE, Progress
 from gymfleet.wire.spaces import Space, describe_space
@@ -71,24 +65,9 @@ class Gateway(Simulation):
             }
         except ValueError as error:
             raise RecipeError("spec.env", str(error)) from None
-        # `gymfleet check` sets none of these.
-        ip = os.environ.get(names.POD_IP_VARIABLE, names.LOOPBACK)
-        port = int(os.environ.get(names.GATEWAY_PORT_VARIABLE, 0))
-        token = os.environ.get(names.EXTERNAL_TOKEN_VARIABLE) or secrets.token_hex(32)
-        # Every worker has Ray's token, and no simulator that calls in does.
-        ids = Ids(f"{token} {os.environ.get('RAY_AUTH_TOKEN')}".encode())
         self._store = EpisodeStore(recipe.settings, self._progress)
-        home = GatewayAddress(
-            os.environ.get(names.WORKER_VARIABLE, "worker"),
-            f"{names.url_host(ip)}:{port}",
-            self._store.gateway,
-        )
         calls = Calls(self._store, observations, actions, recipe.out_of_space)
-        runner = web.AppRunner(Server(calls, ids, home, token, spaces, recipe.settings).app, access_log=None)
-        await runner.setup()
-        # kubectl port-forward arrives on loopback.
-        for host in {ip, names.LOOPBACK}:
-            await web.TCPSite(runner, host, port, reuse_address=True, backlog=1024).start()
+        await Server(calls, self._store.gateway, spaces, recipe.settings).listen()
         self._sweep()
 
     def _sweep(self) -> None:

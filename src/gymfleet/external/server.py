@@ -1,15 +1,18 @@
 """The HTTP side of a gateway: who may call, and which gateway has the episode."""
 
-from collections.abc import AsyncIterator
+import base64
+import hmac
+import os
+import secrets
 from typing import Any
 
 import aiohttp
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from gymfleet.external.calls import FIELDS, Calls
-from gymfleet.external.ids import GatewayAddress, Ids, is_same
+from gymfleet.external.calls import FIELDS, Call, Calls
 from gymfleet.external.refusal import Refused, bad_request
+from gymfleet.spec import names
 
 _KEY, _FORWARDED = "Idempotency-Key", "Gymfleet-Forwarded"
 _CONNECT_SECONDS = 5
@@ -17,37 +20,37 @@ _MAX_KEY_LENGTH = 128
 
 
 class Server:
-    """Checks the token, and answers a call or passes it to the gateway that has its episode."""
+    """Checks the token, and answers a call or passes it to the gateway that has its episode.
 
-    def __init__(
-        self,
-        calls: Calls,
-        ids: Ids,
-        home: GatewayAddress,
-        token: str,
-        spaces: dict[str, Any],
-        settings: dict[str, Any],
-    ) -> None:
-        self._calls, self._ids, self._home = calls, ids, home
-        self._token, self._spaces, self._settings = token, spaces, settings
-        self.app = web.Application(client_max_size=settings["max_body_bytes"], middlewares=[self._guard])
-        self.app.cleanup_ctx.append(self._with_session)
-        self.app.add_routes(
-            [
-                web.get("/v1/spaces", self._describe),
-                web.post("/v1/episodes", self._start),
-                web.post(f"/v1/episodes/{{id}}/{{call:{'|'.join(FIELDS)}}}", self._on_episode),
-            ]
-        )
+    An episode's id says which gateway has it. Ids are signed, so that no gateway can be sent elsewhere.
+    """
 
-    async def _with_session(self, _: web.Application) -> AsyncIterator[None]:
-        timeout = aiohttp.ClientTimeout(
-            self._settings["action_timeout_seconds"] + 2 * _CONNECT_SECONDS, sock_connect=_CONNECT_SECONDS
-        )
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), timeout=timeout
-        ) as self._others:
-            yield
+    def __init__(self, calls: Calls, gateway: str, spaces: dict[str, Any], settings: dict[str, Any]) -> None:
+        """`gateway` tells this process from another that may come to have the same address."""
+        self._calls, self._gateway, self._spaces, self._settings = calls, gateway, spaces, settings
+        # `gymfleet check` sets none of these.
+        self._worker = os.environ.get(names.WORKER_VARIABLE, "worker").replace(" ", "-")
+        self._ip = os.environ.get(names.POD_IP_VARIABLE, names.LOOPBACK)
+        self._port = int(os.environ.get(names.GATEWAY_PORT_VARIABLE, 0))
+        self._token = os.environ.get(names.EXTERNAL_TOKEN_VARIABLE) or secrets.token_hex(32)
+        self._address = f"{names.url_host(self._ip)}:{self._port}"
+        # Every worker has Ray's token, and no simulator that calls in does.
+        self._signing_key = f"{self._token} {os.environ.get('RAY_AUTH_TOKEN')}".encode()
+        seconds = settings["action_timeout_seconds"] + 2 * _CONNECT_SECONDS
+        timeout = aiohttp.ClientTimeout(seconds, sock_connect=_CONNECT_SECONDS)
+        self._others = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout)
+
+    async def listen(self) -> None:
+        """Starts serving, which goes on until the process ends."""
+        app = web.Application(client_max_size=self._settings["max_body_bytes"], middlewares=[self._guard])
+        app.router.add_get("/v1/spaces", self._describe)
+        app.router.add_post("/v1/episodes", self._start)
+        app.router.add_post(f"/v1/episodes/{{id}}/{{call:{'|'.join(FIELDS)}}}", self._on_episode)
+        runner = web.AppRunner(app, access_log=None)
+        await runner.setup()
+        # kubectl port-forward arrives on loopback.
+        for host in {self._ip, names.LOOPBACK}:
+            await web.TCPSite(runner, host, self._port, reuse_address=True, backlog=1024).start()
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -75,43 +78,43 @@ class Server:
         """Between gateways the token stays behind, since a lost pod's address may be anyone's by now."""
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if _FORWARDED in request.headers:
-            if not is_same(request.headers[_FORWARDED], self._ids.signature(f"forward {request.path}")):
+            if not _is_same(request.headers[_FORWARDED], self._signature(f"forward {request.path}")):
                 raise Refused(401, "unauthorized", "this gateway is not of the same job")
-        elif scheme.lower() != "bearer" or not is_same(token.strip(), self._token):
+        elif scheme.lower() != "bearer" or not _is_same(token.strip(), self._token):
             raise Refused(401, "unauthorized", "send the job's token as `Authorization: Bearer TOKEN`")
 
     async def _describe(self, _: web.Request) -> web.Response:
         return web.json_response(self._spaces)
 
     async def _start(self, request: web.Request) -> web.Response:
-        number = self._calls.start(await request.read(), request.headers.get(_KEY))
-        return web.json_response({"episode_id": self._ids.make(self._home, number)}, status=201)
+        number = self._calls.start(Call("start", await request.read(), request.headers.get(_KEY)))
+        place = base64.urlsafe_b64encode(f"{self._address} {self._gateway}".encode()).decode().rstrip("=")
+        signed = f"{self._worker}.{number}.{place}"
+        return web.json_response({"episode_id": f"{signed}.{self._signature(signed)}"}, status=201)
 
     async def _on_episode(self, request: web.Request) -> web.Response:
-        home, number = self._ids.read(request.match_info["id"])
-        body, key = await request.read(), request.headers.get(_KEY)
-        if home.gateway == self._home.gateway:
-            return web.json_response(
-                await self._calls.on_episode(number, request.match_info["call"], body, key)
-            )
-        if home.address != self._home.address and _FORWARDED not in request.headers:
-            response = await self._forward(home, request.path, body, key)
+        episode_id = request.match_info["id"]
+        signed, _, signature = episode_id.rpartition(".")
+        if not _is_same(signature, self._signature(signed)):
+            raise Refused(404, "unknown_episode", f"this job has started no episode {episode_id!r:.120}")
+        worker, number, place = signed.rsplit(".", 2)
+        address, gateway = base64.urlsafe_b64decode(place + "==").decode().split()
+        call = Call(request.match_info["call"], await request.read(), request.headers.get(_KEY))
+        if gateway == self._gateway:
+            return web.json_response(await self._calls.on_episode(int(number), call))
+        if address != self._address and _FORWARDED not in request.headers:
+            response = await self._forward(worker, address, request.path, call)
             if response is not None:
                 return response
-        raise Refused(
-            410,
-            "worker_lost",
-            f"{home.worker}, which had this episode, is gone or has restarted; start another",
-        )
+        message = f"{worker}, which had this episode, is gone or has restarted; start another"
+        raise Refused(410, "worker_lost", message)
 
-    async def _forward(
-        self, home: GatewayAddress, path: str, body: bytes, key: str | None
-    ) -> web.Response | None:
+    async def _forward(self, worker: str, address: str, path: str, call: Call) -> web.Response | None:
         """Passes a call on to its episode's gateway. Returns None if that gateway is not at its address."""
-        headers = {_FORWARDED: self._ids.signature(f"forward {path}")} | ({_KEY: key} if key else {})
+        headers = {_FORWARDED: self._signature(f"forward {path}")} | ({_KEY: call.key} if call.key else {})
         try:
             async with self._others.post(
-                f"http://{home.address}{path}", data=body, headers=headers, allow_redirects=False
+                f"http://{address}{path}", data=call.raw, headers=headers, allow_redirects=False
             ) as reply:
                 if reply.status == 401 or reply.content_type != "application/json":
                     return None
@@ -121,7 +124,15 @@ class Server:
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
             return None
         except (aiohttp.ClientError, TimeoutError):
-            again = f"call again with the same {_KEY}"
-            raise Refused(
-                503, "worker_silent", f"{home.worker}, which has this episode, did not answer; {again}"
-            ) from None
+            message = f"{worker}, which has this episode, did not answer; call again with the same {_KEY}"
+            raise Refused(503, "worker_silent", message) from None
+
+    def _signature(self, text: str) -> str:
+        return hmac.new(self._signing_key, text.encode(errors="backslashreplace"), "sha256").hexdigest()[:24]
+
+
+def _is_same(given: str, expected: str) -> bool:
+    """Compares secrets in constant time."""
+    return hmac.compare_digest(
+        given.encode(errors="backslashreplace"), expected.encode(errors="backslashreplace")
+    )
