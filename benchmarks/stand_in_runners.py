@@ -16,7 +16,6 @@ import ray
 from benchmarks.figure import Figure
 from benchmarks.fleets import launched
 from benchmarks.frames import in_a_new_process, sampling
-from gymfleet.episodes.recording import Recording
 from gymfleet.episodes.timing import Timing
 from gymfleet.leasing.tasks import spaces_by_task
 from gymfleet.leasing.workers import Workers
@@ -102,8 +101,8 @@ class Reporter:
         )
 
     def _receipt(self, order: Order, index: int) -> Receipt:
-        spec, (observed, actions) = order.numbering.spec(index), self._spaces[None]
-        episode = Recording(index, spec.seed, 0, number=index, truncated=True)
+        episode, (observed, actions) = order.numbering.episode(index), self._spaces[None]
+        episode.truncated = True
         assert order.sink
         if not (self._made and isinstance(order.sink, FileSink)):
             episode.observations, episode.infos = [observed.low] * (_STEPS + 1), [{}] * (_STEPS + 1)  # type: ignore[attr-defined]
@@ -112,7 +111,7 @@ class Reporter:
             if not isinstance(order.sink, FileSink):
                 return receipts[0]
             [(self._made, _)], _ = order.sink.finish()
-        score = self._made.score._replace(number=index, seed=spec.seed)
+        score = self._made.score._replace(number=index, seed=episode.seed)
         return Receipt(index, _STEPS, self._made._replace(attempt=index, score=score, at=index).to_bytes())
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from gymfleet.episodes.episode import Episode
 from gymfleet.episodes.recording import Recording
@@ -69,7 +70,7 @@ class WholeEpisodePlan(Plan[Delivery]):
             wanted = runner.width * (1 if self._can.resets_one_env else 2)
             held = self._held.get(runner, set())
             if any_idle and len(held) > wanted and not any(order.recall for order in runner.orders):
-                yield runner, Order(None, self._numbering_now(), recall=True)
+                yield runner, Order(recall=True)
                 continue
             wanted += self._ahead(runner, seconds, fair_share)
             # A broken worker asks for episodes most often, and would use up all their tries.
@@ -80,7 +81,7 @@ class WholeEpisodePlan(Plan[Delivery]):
                 held.update(indices)
                 runner.turns.note(indices[-1] % schedule.tasks)
             if held:
-                yield runner, Order(self._sink_for(held, seconds), self._numbering_now(), indices)
+                yield runner, self._order(indices, held, seconds)
 
     def held_by(self, runner: RunnerState) -> list[int]:
         return sorted(self._held.get(runner, ()))
@@ -113,7 +114,9 @@ class WholeEpisodePlan(Plan[Delivery]):
             given_up = schedule.tries.blame(report.fault, report.interrupted)
             if given_up is not None:
                 again.remove(given_up)
-                schedule.finish(given_up, cut_short or self._empty(given_up), report.fault, runner.inputs)
+                # Its steps may have been lost with its runner.
+                data = cut_short or self._encoded(replace(self._numbering.episode(given_up), truncated=True))
+                schedule.finish(given_up, data, report.fault, runner.inputs)
         schedule.hand_back(again)
 
     def _seconds(self, runners: int) -> float:
@@ -127,12 +130,10 @@ class WholeEpisodePlan(Plan[Delivery]):
         rate = self._episodes / self._runner_seconds if self._runner_seconds else 0
         return min(int(rate * seconds * (ORDERS_IN_FLIGHT + 0.5)) + 1, fair_share // 2, _MOST_QUEUED)
 
-    def _sink_for(self, held: set[int], seconds: float) -> Sink:
+    def _order(self, indices: list[int], held: set[int], seconds: float) -> Order:
+        """The order that gives a runner `indices`, so that it holds `held`."""
         self._sink.seconds = seconds
-        return self._sink
-
-    def _numbering_now(self) -> EpisodeNumbering:
-        return self._numbering
+        return Order(self._sink, self._numbering, indices)
 
     def _task_for(self, runner: RunnerState, covered: bool) -> int | None:
         """The position of the task whose episodes the runner should get."""
@@ -145,13 +146,6 @@ class WholeEpisodePlan(Plan[Delivery]):
         if done.fault and self._max_failed is not None and self._failed > self._max_failed:
             raise too_many_failed(done.fault, self._max_failed)
         return done
-
-    def _empty(self, index: int) -> bytes:
-        """An episode whose steps were lost with its runner."""
-        spec = self._numbering.spec(index)
-        return self._encoded(
-            Recording(index, spec.seed, slot=0, truncated=True, task=spec.task, number=spec.number)
-        )
 
     def _encoded(self, episode: Recording) -> bytes:
         """Encodes an episode that a fault has cut short, as the sink would."""

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import ray
 from ray.exceptions import RayError
@@ -22,17 +22,12 @@ from gymfleet.wire.actions import unpack_actions
 from gymfleet.wire.messages import Description, Render, Reset, Step
 
 _PAUSE_SECONDS = 0.25
+Filmed = bytes | str
+"""A video, or why there is none."""
 
 
 class NotFilmed(Exception):
     """An episode has no video, for the reason in the text."""
-
-
-class Filmed(NamedTuple):
-    """A video, or why there is none."""
-
-    video: bytes | None
-    problem: str = ""
 
 
 def film(
@@ -90,16 +85,15 @@ def film_on_workers(
     left = dict(enumerate(groups))
     while left:
         with shared.unless_lost(shared.await_head()):
-            for position, filmed in _film_on_one_head(workers, description, dict(left)):
-                del left[position]
-                yield position, filmed
+            yield from _film_on_one_head(workers, description, left)
 
 
 def _film_on_one_head(
-    workers: Workers, description: Description, groups: dict[int, Sequence[tuple[Score, str]]]
+    workers: Workers, description: Description, left: dict[int, Sequence[tuple[Score, str]]]
 ) -> Iterator[tuple[int, list[Filmed]]]:
+    """Takes each group out of `left` as it yields that group's videos."""
     task = ray.remote(**placement(workers.resource, description.recipe_hash))(_film_group)
-    calls = {task.remote(group): position for position, group in groups.items()}
+    calls = {task.remote(group): position for position, group in left.items()}
     without_workers = Wait(DEFAULT_WAIT_SECONDS)
     try:
         while calls:
@@ -108,8 +102,8 @@ def _film_on_one_head(
                 try:
                     filmed = ray.get(call)
                 except RayError as error:
-                    filmed = [Filmed(None, f"filming failed: {str(error).strip().splitlines()[-1]}")]
-                    filmed *= len(groups[position])
+                    filmed = [f"filming failed: {str(error).strip().splitlines()[-1]}"] * len(left[position])
+                del left[position]
                 yield position, filmed
             if workers.simulators():
                 without_workers.reset()
@@ -127,11 +121,11 @@ def _film_group(group: Sequence[tuple[Score, str]]) -> list[Filmed]:
                 rate = video_rate(for_task(description, score.task))
                 rule = success_rule_of(description, score.task)
                 try:
-                    filmed.append(Filmed(film(simulator, score, unpack_actions(actions), rule, rate)))
+                    filmed.append(film(simulator, score, unpack_actions(actions), rule, rate))
                 except NotFilmed as reason:
-                    filmed.append(Filmed(None, str(reason)))
+                    filmed.append(str(reason))
                 except SimulatorGone as gone:
-                    filmed.append(Filmed(None, gone.fault.message if gone.fault else "its worker has gone"))
+                    filmed.append(gone.fault.message if gone.fault else "its worker has gone")
                     break
                 if simulator.spent:
                     break

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from gymfleet.episodes.recording import Recording
 from gymfleet.episodes.seeds import episode_seed
 from gymfleet.episodes.timing import Timing
 from gymfleet.errors import FleetError
@@ -14,28 +15,17 @@ from gymfleet.worker.file_digests import Inputs
 
 
 @dataclass(frozen=True)
-class EpisodeSpec:
-    """One episode to run."""
-
-    index: int
-    seed: int
-    task: str | None
-    filmed: bool
-    # The episode's number within its task.
-    number: int
-
-
-@dataclass(frozen=True)
 class EpisodeNumbering:
-    """Turns indices into specs. Orders carry indices, since fragments reserve many more than they use."""
+    """Turns indices into episodes. Orders carry indices, since fragments reserve many more than they use."""
 
     job_seed: int = 0
     tasks: Sequence[str] = ()
     filmed: range = range(0)
 
-    def spec(self, index: int) -> EpisodeSpec:
+    def episode(self, index: int, slot: int = 0) -> Recording:
+        """The episode of that index, before its first step."""
         task, number = task_at(self.tasks, index), index // (len(self.tasks) or 1)
-        return EpisodeSpec(index, self.seed(index, task, number), task, index in self.filmed, number)
+        return Recording(index, self.seed(index, task, number), slot, task=task, number=number)
 
     def seed(self, index: int, task: str | None, number: int) -> int:
         return episode_seed(self.job_seed, index)

@@ -51,7 +51,7 @@ class Plan(Generic[Delivery]):
     # Whether runners get new orders while the user has deliveries left to take.
     works_ahead = True
     # The index at which a sampler's next call goes on.
-    next_index: int
+    next_index = 0
     _faults_in_a_row = 0
 
     @property

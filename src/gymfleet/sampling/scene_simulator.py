@@ -69,7 +69,6 @@ class SceneSimulator(Simulator):
 
     def _new_episode(self, slot: int) -> Recording:
         if self._queue and self._lease.takes_episodes:
-            self._begin(slot, self._queue[0])
-            return self.running[slot]
+            return self._begin(slot, self._queue[0])
         self._unwanted[slot] = Recording(_NO_INDEX, secrets.randbits(31), slot)
         return self._unwanted[slot]

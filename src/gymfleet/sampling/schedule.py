@@ -5,7 +5,7 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-from gymfleet.sampling.spill import Spill, Spilled, room_to_spill
+from gymfleet.sampling.spill import Spill, room_to_spill
 from gymfleet.spec.faults import Fault
 from gymfleet.worker.file_digests import Inputs
 
@@ -83,6 +83,7 @@ def _is_spent(faults: Counter[int | None], ahead: int = 0) -> bool:
 class Finished:
     """An encoded episode that waits for its turn to come out."""
 
+    # Empty while the episode waits on the disk.
     episode: bytes
     retries: int
     fault: Fault | None
@@ -144,16 +145,13 @@ class Schedule:
         self._buffered += len(episode)
 
     def deliver(self) -> Finished:
-        finished = self._take_finished()
+        _, finished = self._finished.popitem(last=False)
         self._buffered -= len(finished.episode)
         self.undelivered -= 1
         return finished
 
     def _take_new(self, most: int, task: int | None) -> list[int]:
         raise NotImplementedError
-
-    def _take_finished(self) -> Finished:
-        return self._finished.popitem(last=False)[1]
 
 
 class InOrder(Schedule):
@@ -165,8 +163,6 @@ class InOrder(Schedule):
         # The next unassigned index of each task, or of all tasks together.
         self._next_new = [start]
         self._spill = Spill()
-        self._spilled: dict[int, Spilled] = {}
-        self._spilled_bytes = 0
         self._disk_room = room_to_spill()
 
     def keep_tasks_together(self, tasks: int) -> None:
@@ -182,20 +178,19 @@ class InOrder(Schedule):
         self, index: int, episode: bytes, fault: Fault | None = None, inputs: Inputs | None = None
     ) -> None:
         if self._buffered >= MAX_BUFFERED_BYTES and not self.deliverable and index != self._next_out:
-            self._spilled[index] = self._spill.put(episode)
-            self._spilled_bytes += len(episode)
+            self._spill.put(index, episode)
             episode = b""
         super().finish(index, episode, fault, inputs)
 
     def deliver(self) -> Finished:
-        spilled = self._spilled.pop(self._next_out, None)
-        finished = super().deliver()
+        index = self._next_out
         self._next_out += 1
-        self._spilled_bytes -= len(spilled or ())
-        return replace(finished, episode=spilled.read()) if spilled else finished
+        self._finished.move_to_end(index, last=False)
+        finished = super().deliver()
+        return finished if finished.episode else replace(finished, episode=self._spill.pop(index))
 
     def _take_new(self, most: int, task: int | None) -> list[int]:
-        first, waiting = min(self._next_new), self._buffered + self._spilled_bytes
+        first, waiting = min(self._next_new), self._buffered + self._spill.size
         # If the next one is there, it is the caller who holds them up, and running ahead gains nothing.
         room = MAX_BUFFERED_BYTES + (0 if self.deliverable else self._disk_room)
         # Running ahead in one task leaves room for the others, which must come out between its episodes.
@@ -206,6 +201,3 @@ class InOrder(Schedule):
         indices = list(range(first, self._stop, self.tasks)[:most])
         self._next_new[first % self.tasks] += len(indices) * self.tasks
         return indices
-
-    def _take_finished(self) -> Finished:
-        return self._finished.pop(self._next_out)

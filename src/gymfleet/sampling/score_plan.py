@@ -61,7 +61,7 @@ class ScorePlan(WholeEpisodePlan[Scored]):
     ) -> None:
         """Any number of episodes may fault on every try if `max_failed` is None."""
         super().__init__(_ByTask(list(numbers.values())), sink, max_failed)
-        self._numbering, self._score_sink, self.next_index = numbering, sink, 0
+        self._numbering, self._score_sink = numbering, sink
         self._tasks = [task for task, own in numbers.items() if own]
 
     def begin(self, description: Description) -> None:

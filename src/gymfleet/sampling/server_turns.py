@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 from weakref import WeakValueDictionary
 
 from gymfleet.policies.packing import Endpoint
 from gymfleet.sampling.orders import Report
 from gymfleet.sampling.plan import RunnerState
-
-_R = TypeVar("_R", bound=RunnerState)
 
 
 class ServerTurns:
@@ -25,7 +23,7 @@ class ServerTurns:
     def are_needed(self) -> bool:
         return bool(self.server and self.server.one_at_a_time is not False)
 
-    def allowed(self, runners: Sequence[_R], has_rivals: bool) -> Sequence[_R]:
+    def allowed(self, runners: Sequence[RunnerState], has_rivals: bool) -> Sequence[RunnerState]:
         """The runners that may get orders. `has_rivals` if other policies of an evaluation play too."""
         if not (self.server and self.are_needed):
             self.close()

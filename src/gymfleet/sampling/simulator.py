@@ -17,7 +17,7 @@ from gymfleet.leasing.tasks import (
 )
 from gymfleet.policies.routing import PolicyVersions
 from gymfleet.sampling.instructions import instruction_of
-from gymfleet.sampling.orders import EpisodeNumbering, EpisodeSpec, Order, Report
+from gymfleet.sampling.orders import EpisodeNumbering, Order, Report
 from gymfleet.sampling.task_turns import TaskTurns
 from gymfleet.wire.messages import Chunk, Description, Render, Reset, Step
 
@@ -103,21 +103,14 @@ class Simulator:
         if self._description.instructions:
             episode.instruction = instruction_of(episode, self._description.instructions, self._lease)
 
-    def _begin(self, slot: int, index: int) -> EpisodeSpec:
+    def _begin(self, slot: int, index: int) -> Recording:
         self._queue.remove(index)
         self._begun += 1
-        spec = self._numbering.spec(index)
-        self.running[slot] = Recording(
-            index,
-            spec.seed,
-            slot,
-            policy_version=self._policy.latest,
-            task=spec.task,
-            number=spec.number,
-            success_rule=success_rule_of(self._description, spec.task),
-            for_training=self._for_training,
-        )
-        return spec
+        episode = self.running[slot] = self._numbering.episode(index, slot)
+        episode.policy_version = self._policy.latest
+        episode.success_rule = success_rule_of(self._description, episode.task)
+        episode.for_training = self._for_training
+        return episode
 
 
 class EnvSimulator(Simulator):
@@ -162,30 +155,28 @@ class EnvSimulator(Simulator):
         return next((index for index in self._queue if index % tasks == wanted), self._queue[0])
 
     def _reset(self, slots: list[int]) -> None:
-        specs = [self._begin(slot, self._next_index()) for slot in slots]
+        episodes = [self._begin(slot, self._next_index()) for slot in slots]
         reset = Reset(
             slots,
-            [spec.seed for spec in specs],
-            [spec.index for spec in specs],
-            tasks=[spec.task for spec in specs if spec.task] or None,
+            [episode.seed for episode in episodes],
+            [episode.index for episode in episodes],
+            tasks=[episode.task for episode in episodes if episode.task] or None,
             independent=True,
-            numbers=[spec.number for spec in specs],
+            numbers=[episode.number for episode in episodes],
             scored=self._scored,
         )
         started = time.monotonic()
         rows = self._lease.run(reset)
         if self._turns:
-            task = specs[0].index % len(self._numbering.tasks)
+            task = episodes[0].index % len(self._numbering.tasks)
             if task != (self._turns.task or 0):
                 self._turns.rebuild_seconds = time.monotonic() - started
             self._turns.note(task)
-        for slot, spec, (observation, info) in zip(slots, specs, rows, strict=True):
-            episode = self.running[slot]
+        for episode, (observation, info) in zip(episodes, rows, strict=True):
             self._note_reset(episode, observation, info)
-            if spec.filmed:
-                episode.video = Video(video_rate(for_task(self._description, spec.task)))
-        if self._numbering.filmed:
-            self._film([self.running[slot] for slot in slots])
+            if episode.index in self._numbering.filmed:
+                episode.video = Video(video_rate(for_task(self._description, episode.task)))
+        self._film(episodes)
 
     def _run_chunk(self, chunk: Chunk) -> tuple[list[Recording], int]:
         ended: list[int] = []

@@ -3,7 +3,6 @@
 import shutil
 import tempfile
 import weakref
-from dataclasses import dataclass
 
 from gymfleet.errors import FleetError
 from gymfleet.storage.store import explained
@@ -25,35 +24,27 @@ class _File:
         weakref.finalize(self, self.file.close)
 
 
-@dataclass(frozen=True)
-class Spilled:
-    """Where one episode's bytes are."""
-
-    _in: _File
-    _start: int
-    _size: int
-
-    def __len__(self) -> int:
-        return self._size
-
-    def read(self) -> bytes:
-        self._in.file.seek(self._start)
-        return self._in.file.read(self._size)
-
-
 class Spill:
-    """Writes episodes one after another."""
+    """Writes episodes one after another, and gives each back once."""
 
     def __init__(self) -> None:
-        self._latest: weakref.ref[_File] | None = None
+        self.size = 0
+        # By index, each episode's file, start and size.
+        self._places: dict[int, tuple[_File, int, int]] = {}
 
-    def put(self, data: bytes) -> Spilled:
-        target = self._latest() if self._latest else None
+    def put(self, index: int, data: bytes) -> None:
+        target = next((file for file, _, _ in reversed(self._places.values())), None)
         with explained(tempfile.gettempdir(), FleetError, "keep waiting episodes in"):
             if not target or target.size >= _FILE_BYTES:
                 target = _File()
-                self._latest = weakref.ref(target)
             start = target.file.seek(target.size)
             target.size += target.file.write(data)
             target.file.flush()
-        return Spilled(target, start, len(data))
+        self._places[index] = target, start, len(data)
+        self.size += len(data)
+
+    def pop(self, index: int) -> bytes:
+        source, start, size = self._places.pop(index)
+        self.size -= size
+        source.file.seek(start)
+        return source.file.read(size)

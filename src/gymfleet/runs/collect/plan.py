@@ -13,10 +13,10 @@ from gymfleet.runs.datasets.entries import Entry
 from gymfleet.runs.datasets.file_sink import FileSink
 from gymfleet.runs.datasets.selection import Lane, Selection
 from gymfleet.sampling.episode_plan import WholeEpisodePlan
-from gymfleet.sampling.orders import EpisodeNumbering
+from gymfleet.sampling.orders import EpisodeNumbering, Order
 from gymfleet.sampling.plan import RunnerState
 from gymfleet.sampling.schedule import Schedule
-from gymfleet.sampling.sinks import SLICE_SECONDS, Sink
+from gymfleet.sampling.sinks import SLICE_SECONDS
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import Description
 from gymfleet.worker.file_digests import Inputs
@@ -35,21 +35,21 @@ class Made(NamedTuple):
 
 
 class Attempts(Schedule):
-    """Hands out those that a selection may still need. With `by_task`, a runner can stay with one task."""
+    """Hands out the attempts that a selection may still need. `by_task` lets a runner stay with one task."""
 
     def __init__(self, selection: Selection, tasks: int, by_task: bool) -> None:
         super().__init__(selection.lacking - sum(attempt < selection.limit for attempt in selection.waiting))
         self._selection, self._lost = selection, deque(sorted(selection.lost))
         self._stride = tasks if by_task or selection.only_successes else 1
         self.tasks = tasks if by_task else 1
-        # For each task, or for all together, the first that has not been handed out.
+        # For each task, or for all together, the first attempt that has not been handed out.
         self._next = [self._first(task) for task in range(self._stride)]
         if selection.only_successes:
             self._queue_gaps()
 
     @property
     def unassigned(self) -> int:
-        """If only successes are kept, it counts the least that are needed."""
+        """The attempts left to hand out, or if only successes are kept, the fewest that could be enough."""
         if not self._selection.only_successes:
             return super().unassigned
         lanes = self._selection.lanes
@@ -93,23 +93,16 @@ def _unmet(lane: Lane) -> int:
 
 
 class FilePlan(WholeEpisodePlan[Made]):
-    """The caller passes what it takes on to the selection."""
+    """Runs the attempts that a selection needs. The caller passes each delivery on to that selection."""
 
-    def __init__(
-        self,
-        selection: Selection,
-        description: Description,
-        sink: FileSink,
-        videos: int,
-    ) -> None:
+    def __init__(self, selection: Selection, description: Description, sink: FileSink, videos: int) -> None:
         tasks = list(description.tasks)
-        super().__init__(
-            Attempts(selection, len(tasks) or 1, rebuilds_for_each_task(description)), sink, None
-        )
+        attempts = Attempts(selection, len(tasks) or 1, rebuilds_for_each_task(description))
+        super().__init__(attempts, sink, None)
         self._selection, self._file_sink, self._videos = selection, sink, videos
         # Which attempts will be the first successes is not known beforehand.
         filmed = range(EPISODE_LIMIT if selection.only_successes else videos)
-        self._numbering, self.next_index = EpisodeNumbering(description.seed, tasks, filmed), 0
+        self._numbering = EpisodeNumbering(description.seed, tasks, filmed)
         self.order_seconds, self._runners = _SHORTEST_SECONDS, 1
 
     @property
@@ -125,9 +118,8 @@ class FilePlan(WholeEpisodePlan[Made]):
 
     def take(self) -> Made:
         done = self._take_finished()
-        return Made(
-            Entry.from_bytes(done.episode).as_tried(done.retries, done.fault), done.fault, done.inputs
-        )
+        entry = Entry.from_bytes(done.episode).as_tried(done.retries, done.fault)
+        return Made(entry, done.fault, done.inputs)
 
     def _seconds(self, runners: int) -> float:
         """Orders get shorter towards the end, so that idle runners need not wait long for others' queues."""
@@ -145,19 +137,17 @@ class FilePlan(WholeEpisodePlan[Made]):
         """A runner reports when its queue is empty, so the first parts are small even of quick episodes."""
         return min(super()._ahead(runner, seconds, fair_share), 2 + self._episodes // (4 * self._runners))
 
-    def _sink_for(self, held: set[int], seconds: float) -> Sink:
-        tries = self._schedule.tries
+    def _order(self, indices: list[int], held: set[int], seconds: float) -> Order:
+        tries, selection, numbering = self._schedule.tries, self._selection, self._numbering
         # If its runner is lost again, the plan must know which episode that was in.
         seconds = seconds if held.isdisjoint(tries.rerun) else SLICE_SECONDS
-        left_out = 0 if self._selection.only_successes else self._selection.left_out
-        return replace(
+        left_out = 0 if selection.only_successes else selection.left_out
+        sink = replace(
             self._file_sink, seconds=seconds, last_tries=tries.on_last_try(held), left_out=left_out
         )
-
-    def _numbering_now(self) -> EpisodeNumbering:
-        if self._selection.only_successes and self._selection.count >= self._videos:
-            return replace(self._numbering, filmed=range(0))
-        return self._numbering
+        if selection.only_successes and selection.count >= self._videos:
+            numbering = replace(numbering, filmed=range(0))
+        return Order(sink, numbering, indices)
 
     def _encoded(self, episode: Recording) -> bytes:
         return Entry(episode.index, ScoreKeeper.of(episode).score(episode, faulted=True)).to_bytes()

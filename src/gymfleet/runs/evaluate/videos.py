@@ -64,11 +64,11 @@ def film_picks(
     groups = list(by_task.values())
     plays = [[(score, packed) for _, score, packed in group] for group in groups]
     for position, filmed in film_on_workers(workers, description, plays):
-        for (policy, score, _), (video, problem) in zip(groups[position], filmed, strict=True):
-            if video:
+        for (policy, score, _), video in zip(groups[position], filmed, strict=True):
+            if isinstance(video, bytes):
                 folder.write(video_of(policy, score), video)
             else:
-                problems.append(problem)
+                problems.append(video)
     return problems
 
 
