@@ -41,8 +41,7 @@ def check(manifest: Manifest) -> Iterator[Finding]:
     """Yields the findings, and ends at the first fault, since later checks would meet the same one."""
     env = manifest.job.spec.env
     job = manifest.job.with_spec(env=env.model_copy(update={"tasks": env.tasks[:1]}))
-    done: list[str] = []
-    policy_files: list[str] = []
+    done: list[Finding] = []
     with as_in_a_simulator(job.spec, manifest) as source:
         try:
             started = time.monotonic()
@@ -52,7 +51,7 @@ def check(manifest: Manifest) -> Iterator[Finding]:
                     yield Finding("build", "pass", f"a gateway starts in {start_seconds:.1f} s")
                     sample = Trial(SEED, [simulator.observation_space.sample()])
                     yield _spaces(job, simulator, sample)
-                    yield from check_policy(job, simulator, sample, policy_files)
+                    yield from check_policy(job, simulator, sample)
                     return
                 first = simulator.run(SEED)
                 soak = _soak(simulator)
@@ -63,10 +62,11 @@ def check(manifest: Manifest) -> Iterator[Finding]:
                     _frame(job) if env.can.renders else (),
                     check_repeatability(job, simulator, first),
                     [_memory(job, soak), _speed(soak)],
-                    check_policy(job, simulator, first, policy_files),
+                    check_policy(job, simulator, first),
                 ):
-                    done.append(finding.name)
+                    done.append(finding)
                     yield finding
+                policy_files = [finding.file for finding in done if finding.file]
                 yield check_files(manifest, source, [*simulator.files(), *policy_files])
         except TrialFailed as gone:
             name = gone.fault.phase if gone.fault.phase in _BASICS else "step"

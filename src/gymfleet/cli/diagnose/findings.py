@@ -22,6 +22,8 @@ class Finding:
     detail: str
     # A traceback or the like, to show beside it.
     evidence: str = ""
+    # A file of the user's that the check has loaded, and that a cluster would therefore need.
+    file: str | None = None
 
 
 def of_fault(name: str, fault: Fault) -> Finding:

@@ -1,26 +1,47 @@
 """Whether a job's instruction can be read, and whether its policies load and return an action in time."""
 
+import contextlib
+import faulthandler
+import logging
+import os
+import pickle
+import signal
+import sys
+import time
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from gymfleet.cli.diagnose.findings import Finding
-from gymfleet.cli.diagnose.policy_trial import PolicyTrial
 from gymfleet.cli.diagnose.simulator import Trial, TrialSimulator
+from gymfleet.episodes.batches import SpaceMismatch
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import FleetError
+from gymfleet.leasing.tasks import TaskSpaces
+from gymfleet.policies.action_bounds import ActionBounds
+from gymfleet.policies.deadline import LOADING_FACTOR, Deadline, overrun
+from gymfleet.policies.host import PolicyHost
+from gymfleet.policies.interface import require_no_reset
+from gymfleet.policies.loading import unpack
+from gymfleet.policies.outage import PolicyUnavailable
+from gymfleet.policies.served.process import ServerProcess
+from gymfleet.policies.settings import pack_from_manifest
+from gymfleet.process.children import Child, python_module
+from gymfleet.process.scratch import scratch_folder
+from gymfleet.process.signals import checkpoint
 from gymfleet.sampling.instructions import instruction_of
 from gymfleet.spec.evaluate import NamedPolicy
-from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.model import RolloutJob, Spec
+from gymfleet.spec.names import LOOPBACK
+from gymfleet.spec.policy import PolicyFields
 from gymfleet.wire.messages import Reset
 
+# A server with a url should be running already, so it gets little time to start.
+_URL_SECONDS, _PAUSE_SECONDS = 5, 0.25
 
-def check_policy(
-    job: RolloutJob, simulator: TrialSimulator, trial: Trial, files: list[str]
-) -> Iterator[Finding]:
-    """Loads each of the job's policies, or calls its server, and asks about the trial's first observation.
 
-    The files of the policies' modules are added to `files`.
-    """
+def check_policy(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> Iterator[Finding]:
+    """Loads each of the job's policies, or calls its server, and asks about the trial's first observation."""
     episode = Recording(
         0, trial.seed, 0, trial.observations[:1], task=next(iter(simulator.built.tasks), None)
     )
@@ -34,29 +55,9 @@ def check_policy(
     spaces = {episode.task: (simulator.observation_space, simulator.action_space)}
     for policy in job.spec.policies:
         if policy.policy != "random" or policy.server:
-            finding = _check(PolicyTrial(job.spec, policy, spaces, episode), files)
+            finding = PolicyTrial(job.spec, policy, spaces, episode).run()
             name = f"{policy.name}: " if isinstance(policy, NamedPolicy) else ""
             yield replace(finding, detail=name + finding.detail)
-
-
-def _check(trial: PolicyTrial, files: list[str]) -> Finding:
-    policy, server = trial.fields, trial.fields.server
-    if server and server.image:
-        return Finding("policy", "warn", f"its server is in the image {server.image}, so it was not tried")
-    try:
-        outcome = trial.run()
-    except FleetError as error:
-        if policy.shared and policy.shared.image:
-            note = f"it may work only in the image {policy.shared.image}; here, {error.headline}"
-            return Finding("policy", "warn", note, error.details)
-        return Finding("policy", "fail", error.headline, error.details)
-    files += filter(None, [outcome.file])
-    if outcome.warnings:
-        return Finding("policy", "warn", "; ".join(outcome.warnings))
-    what = f"a chunk of {policy.chunk} actions" if policy.chunk else "an action"
-    start = "its server answers" if server else "it loads"
-    took = f"the first call took {outcome.seconds * 1000:,.0f} ms"
-    return Finding("policy", "pass", f"{start}, and returns {what}; {took}")
 
 
 def _instruction(job: RolloutJob, simulator: TrialSimulator, episode: Recording) -> Finding:
@@ -67,3 +68,111 @@ def _instruction(job: RolloutJob, simulator: TrialSimulator, episode: Recording)
         episode.observations, episode.infos = [observation], [info]
     episode.instruction = instruction_of(episode, job.spec.env.instructions, simulator.simulator)
     return Finding("instruction", "pass", f"{episode.instruction!r:.200}")
+
+
+@dataclass(frozen=True)
+class PolicyTrial:
+    """Loads one policy and asks it about one episode, in a process of its own.
+
+    As in a runner, the policy has the main thread, and the kernel's timer ends it if it hangs.
+    """
+
+    spec: Spec
+    fields: PolicyFields
+    spaces: TaskSpaces
+    episode: Recording
+
+    def run(self) -> Finding:
+        server, shared = self.fields.server, self.fields.shared
+        if server and server.image:
+            return Finding(
+                "policy", "warn", f"its server is in the image {server.image}, so it was not tried"
+            )
+        finding = self._run_in_a_child()
+        if finding.status == "fail" and shared and shared.image:
+            note = f"it may work only in the image {shared.image}; here, {finding.detail}"
+            return replace(finding, status="warn", detail=note)
+        return finding
+
+    def run_here(self) -> Finding:
+        try:
+            with contextlib.ExitStack() as stack:
+                return self._load_and_call(stack)
+        except FleetError as error:
+            return Finding("policy", "fail", error.headline, error.details)
+        except SpaceMismatch as error:
+            return Finding("policy", "fail", str(error))
+
+    def _run_in_a_child(self) -> Finding:
+        with scratch_folder() as folder:
+            (folder / "trial").write_bytes(pickle.dumps((sys.path, self)))
+            child = Child("policy", python_module(__name__, str(folder)))
+            try:
+                while child.running:
+                    checkpoint()
+                    child.wait(0.1)
+            finally:
+                child.stop()
+            if (folder / "finding").exists():
+                finding: Finding = pickle.loads((folder / "finding").read_bytes())
+                return finding
+            stack = (folder / "stack").read_text() if (folder / "stack").exists() else ""
+        if child.process.returncode == -signal.SIGALRM:
+            error = overrun(self._seconds, stack)
+            return Finding("policy", "fail", error.headline, error.details)
+        return Finding("policy", "fail", f"the policy's process {child.ending}", stack)
+
+    @property
+    def _seconds(self) -> float:
+        server = self.fields.server
+        return self.spec.health.policy_timeout_seconds + (server.timeout_seconds if server else 0)
+
+    def _load_and_call(self, stack: contextlib.ExitStack) -> Finding:
+        server = self.fields.server
+        host = PolicyHost()
+        packed = pack_from_manifest(self.spec, self.fields, LOOPBACK)
+        if server and packed.server:
+            if server.command:
+                host = ServerProcess(packed.server, server.command, server.port, Path.cwd())
+                stack.callback(host.close)
+            else:
+                soon = min(packed.server.start_seconds, _URL_SECONDS)
+                packed = replace(packed, server=replace(packed.server, start_seconds=soon))
+        with Deadline(self._seconds * LOADING_FACTOR):
+            policy = unpack(packed, self.spaces, env=self.spec.env.plain())
+        require_no_reset(bool(self.fields.shared and policy.copies))
+        while not self.episode.planned:
+            host.tend({0})
+            started = time.monotonic()
+            try:
+                with Deadline(self._seconds):
+                    policy.choose([self.episode])
+            except PolicyUnavailable:  # it turns into a PolicyError in time
+                time.sleep(_PAUSE_SECONDS)
+        seconds = time.monotonic() - started
+        bounds = ActionBounds()
+        bounds.check([replace(self.episode, actions=[it[0] for it in self.episode.planned])], self.spaces)
+        module = sys.modules.get(self.fields.policy.rpartition(":")[0])
+        file = getattr(module, "__file__", None)
+        if warnings := [*policy.warnings.values(), *bounds.warnings.values()]:
+            return Finding("policy", "warn", "; ".join(warnings), file=file)
+        what = f"a chunk of {self.fields.chunk} actions" if self.fields.chunk else "an action"
+        start = "its server answers" if server else "it loads"
+        took = f"the first call took {seconds * 1000:,.0f} ms"
+        return Finding("policy", "pass", f"{start}, and returns {what}; {took}", file=file)
+
+
+def _main() -> None:
+    folder = Path(sys.argv.pop())  # a policy may parse the arguments
+    sys.path[:], trial = pickle.loads((folder / "trial").read_bytes())
+    logging.disable()
+    with (folder / "stack").open("w") as stack:
+        faulthandler.enable(stack)
+        faulthandler.register(signal.SIGALRM, stack, chain=True)
+        finding = trial.run_here()
+    (folder / "finding").write_bytes(pickle.dumps(finding))
+    os._exit(0)  # the policy may have left threads running
+
+
+if __name__ == "__main__":
+    _main()
