@@ -2,25 +2,44 @@
 
 import argparse
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
 
 from gymfleet.cli.console import DONE, Console
-from gymfleet.client.kube.api import KubeJob, api_client, default_namespace
-from gymfleet.client.kube.fetch import fetch, fetch_url
-from gymfleet.client.kube.worker_status import Worker, ask_workers, save_reports
+from gymfleet.client.kube import api as kube
+from gymfleet.client.kube.api import KubeJob
+from gymfleet.client.kube.fetch import fetch, fetch_url, save_reports
 from gymfleet.errors import FleetError
 from gymfleet.runs.collect.terminal import summary_table
 from gymfleet.runs.evaluate.terminal import evaluation_table
 from gymfleet.runs.terminal import columns, counts
 from gymfleet.spec import names
+from gymfleet.spec.reports import WorkerReport, status_headers
 from gymfleet.storage.places import store_at
 from gymfleet.storage.store import Store, explained
+
+_PODS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Worker:
+    """One worker's pod, with its agent's report."""
+
+    name: str
+    report: WorkerReport | None = None
+    # Why there is no report.
+    silence: str = ""
 
 
 def status_command(arguments: argparse.Namespace, console: Console) -> int:
     """Shows a job and its workers. Returns the exit status."""
-
     job = find_job(arguments)
-    workers = ask_workers(job)
+    with ThreadPoolExecutor(_PODS_AT_ONCE) as pool:
+        workers = list(pool.map(partial(_ask, job), job.pods("worker")))
     with explained(arguments.save, FleetError):
         saved = save_reports(job, arguments.save) if arguments.save else []
     simulators = [
@@ -47,7 +66,6 @@ def status_command(arguments: argparse.Namespace, console: Console) -> int:
 
 def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
     """Copies a job's results into a folder. Returns the exit status."""
-
     folder, with_dataset = arguments.folder, not arguments.no_dataset
     if "://" in arguments.job:
         fetch_url(store_at(arguments.job), folder, with_dataset)
@@ -62,7 +80,6 @@ def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
 
 def bring_home(job: KubeJob, folder: Store, console: Console, with_dataset: bool = True) -> None:
     """Copies a finished job's results, and shows them."""
-
     fetch(job, folder, with_dataset)
     show_results(job, console, str(folder) if names.DATA_FOLDER in folder.entries() else None)
     if job.spec.work and not job.has_output:
@@ -84,8 +101,21 @@ def _contents(folder: Store) -> str:
 
 def find_job(arguments: argparse.Namespace) -> KubeJob:
     """The job that the command line names."""
+    return KubeJob(kube.api_client(), arguments.namespace or kube.default_namespace(), arguments.job)
 
-    return KubeJob(api_client(), arguments.namespace or default_namespace(), arguments.job)
+
+def _ask(job: KubeJob, pod: Any) -> Worker:
+    """Asks a worker for its report. The API server's proxy makes that work from outside the cluster."""
+    name = pod.metadata.name
+    if pod.metadata.deletion_timestamp or pod.status.phase != "Running":
+        return Worker(name, silence="stopping" if pod.metadata.deletion_timestamp else pod.status.phase)
+    try:
+        with kube.explained("get pods/proxy"):
+            path = f"/api/v1/namespaces/{job.namespace}/pods/{name}:{names.STATUS_PORT}/proxy/status"
+            reply = job.get(path, status_headers(job.api.sanitize_for_serialization(pod)))
+        return Worker(name, WorkerReport.model_validate_json(reply))
+    except (FleetError, ValidationError) as error:
+        return Worker(name, silence=f"no answer ({error!s:.100})")
 
 
 def _overview(job: KubeJob, workers: Sequence[Worker], rate: float) -> Iterator[str]:

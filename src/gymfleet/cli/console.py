@@ -18,6 +18,7 @@ class Console:
 
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
+        self._bars: dict[str, Any] = {}
         # Ray passes on what policies print. With stdout set aside, none of it can land in the result.
         self._results = os.fdopen(os.dup(1), "w", errors="backslashreplace")
         os.dup2(2, 1)
@@ -31,14 +32,18 @@ class Console:
     def note(self, text: str) -> None:
         tqdm.write(_inert(text), file=sys.stderr)
 
-    def progress(self, total: int, done: int, label: str = "") -> Any:
-        return tqdm(
-            desc=_inert(label),
-            total=total,
-            initial=done,
-            unit=" episodes",
-            mininterval=0.1 if sys.stderr.isatty() else 10,
-        )
+    def show_progress(self, done: int, total: int, label: str = "") -> None:
+        """Moves the bar with that label, which appears at the first call."""
+        if label not in self._bars:
+            interval = 0.1 if sys.stderr.isatty() else 10
+            self._bars[label] = tqdm(
+                desc=_inert(label), total=total, initial=done, unit=" episodes", mininterval=interval
+            )
+        self._bars[label].update(done - self._bars[label].n)
+
+    def end_progress(self, label: str = "") -> None:
+        if label in self._bars:
+            self._bars.pop(label).close()
 
     def text(self, result: str) -> None:
         if not self._as_json:

@@ -5,7 +5,6 @@ import contextlib
 import os
 import shlex
 import time
-from typing import Any
 
 from gymfleet.cli.cluster import bring_home, find_job, show_results
 from gymfleet.cli.console import DONE, FAILED, INTERRUPTED, Console
@@ -65,12 +64,10 @@ class Follower:
     """Tells what a job does, each thing once."""
 
     def __init__(self, console: Console) -> None:
-
         self._console = console
         self._log = DriverLog()
         self._said: set[str] = set()
         self._earlier_faults: set[str] = set()
-        self._bar: Any = None
         self._watching, self._stuck = Wait(None), Wait(None)
 
     def skip_faults(self, job: KubeJob) -> None:
@@ -80,9 +77,8 @@ class Follower:
     def follow(self, job: KubeJob, output: Store | None) -> int:
         """Shows the job until it ends or, as a standing fleet, is ready. Returns the exit status."""
         try:
-            job = self._await_outcome(job)
-            if self._bar:
-                self._bar.close()
+            self._await_outcome(job)
+            self._console.end_progress()
             failed = job.status.condition("Failed")
             try:
                 self._show_outcome(job, output)
@@ -100,7 +96,7 @@ class Follower:
         with contextlib.suppress(FleetError):  # the job is submitted, whatever this look finds
             while not job.is_up_to_date and wait.waited < _FIRST_STATUS_SECONDS:
                 time.sleep(0.2)
-                job = job.again()
+                job.refresh()
             self.show(job)
 
     def show(self, job: KubeJob) -> None:
@@ -123,16 +119,16 @@ class Follower:
         for fault in job.faults.latest:
             if fault.id not in self._earlier_faults:
                 self._say_once(f"gymfleet: {fault.kind}: {fault.message}")
-        if job.spec.collect and status.collect:
-            self._show_progress(status.collect.episodes, job.spec.collect.episodes)
-        elif status.evaluate:
-            self._show_progress(status.evaluate.episodes, status.evaluate.episodes_wanted)
+        if job.spec.collect and status.collect and status.collect.episodes:
+            self._console.show_progress(status.collect.episodes, job.spec.collect.episodes)
+        elif status.evaluate and status.evaluate.episodes:
+            self._console.show_progress(status.evaluate.episodes, status.evaluate.episodes_wanted)
 
-    def _await_outcome(self, job: KubeJob) -> KubeJob:
+    def _await_outcome(self, job: KubeJob) -> None:
         outage = Wait(DEFAULT_WAIT_SECONDS)
         while True:
             try:
-                job = job.again()
+                job.refresh()
                 outage.reset()
             except JobGone:
                 raise FleetError(f"{job.name} has been deleted") from None
@@ -141,8 +137,8 @@ class Follower:
             self._show_log(job)
             self.show(job)
             if job.is_up_to_date and _has_outcome(job):
-                return job
-            outage.check(lambda: f"the cluster does not answer. {how_to_return(job, None)}")  # noqa: B023
+                return
+            outage.check(lambda: f"the cluster does not answer. {how_to_return(job, None)}")
             time.sleep(1)
 
     def _show_outcome(self, job: KubeJob, output: Store | None) -> None:
@@ -170,11 +166,6 @@ class Follower:
                     self._console.note(line.decode(errors="replace"))
         except FleetError as error:  # the log is asked for again, since its node may only be away
             self._say_once(f"gymfleet: {error}")
-
-    def _show_progress(self, done: int, total: int) -> None:
-        if done:
-            self._bar = self._bar or self._console.progress(total, done)
-            self._bar.update(done - self._bar.n)
 
     def _say_once(self, text: str) -> None:
         if text not in self._said:

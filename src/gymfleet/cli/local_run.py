@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-from typing import Any
 
 from gymfleet.cli.console import BAD_INPUT, DONE, FAILED, INTERRUPTED, Console
 from gymfleet.cli.overrides import located
@@ -28,7 +27,6 @@ class LocalRun:
         self, manifest: Manifest, folder: Store, arguments: argparse.Namespace, console: Console
     ) -> None:
         self._manifest, self._folder, self._arguments, self._console = manifest, folder, arguments, console
-        self._bars: dict[str, Any] = {}
         self._faults_shown: set[str] = set()
 
     def play(self, start_seconds: float) -> int:
@@ -36,9 +34,8 @@ class LocalRun:
         job, arguments = self._manifest.job, self._arguments
         arguments.no_result = dict(work_class(job).NO_RESULT)
         resume: Resume = "changed" if arguments.resume_changed else "asked" if arguments.resume else "never"
-        run = Run(
-            job, policies_of(job.spec, start_seconds), Destination(self._folder, resume, self._manifest.path)
-        )
+        output = Destination(self._folder, resume, self._manifest.path)
+        run = Run(job, policies_of(job.spec, start_seconds), output)
         run.on_fault, run.on_progress = self._show_fault, self._show_progress
         if run.episodes:
             wanted = sum(progress.wanted for progress in run.progress.values())
@@ -55,9 +52,7 @@ class LocalRun:
         spec, note = self._manifest.job.spec, self._console.note
         sys.path.append(os.getcwd())  # for --policy
         note(f"Starting {spec.env.label} on {spec.replicas} worker{'s' * (spec.replicas != 1)}")
-        with launch_manifest(
-            self._manifest, wait_timeout=start_seconds, verbose=self._arguments.verbose
-        ) as fleet:
+        with launch_manifest(self._manifest, start_seconds, self._arguments.verbose) as fleet:
             if fleet.description.external:
                 note(f"Simulators can call in at {fleet.external.url}")
                 if not os.environ.get(names.EXTERNAL_TOKEN_VARIABLE):
@@ -66,12 +61,9 @@ class LocalRun:
 
     def _show_progress(self, progress: Progress) -> None:
         """Each policy has a bar while it plays."""
-        name = progress.policy
-        if name not in self._bars:
-            self._bars[name] = self._console.progress(progress.wanted, progress.done, name)
-        self._bars[name].update(progress.done - self._bars[name].n)
+        self._console.show_progress(progress.done, progress.wanted, progress.policy)
         if not progress.is_playing:
-            self._bars.pop(name).close()
+            self._console.end_progress(progress.policy)
 
     def _show_fault(self, fault: Fault) -> None:
         """Tells of each fault that is unlike the earlier ones."""

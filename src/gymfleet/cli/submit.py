@@ -11,8 +11,7 @@ from gymfleet.cli.follow import Follower, check_output, how_to_return
 from gymfleet.client.kube import api as kube
 from gymfleet.client.kube.folder import Folder, files_below, select
 from gymfleet.client.kube.large_files import ensure_claim, to_bucket, to_claim
-from gymfleet.client.kube.stored_folder import StoredFolder
-from gymfleet.client.kube.submit import Submission
+from gymfleet.client.kube.submit import PackedFolder, Submission, send_if_large
 from gymfleet.errors import UsageError
 from gymfleet.spec.figures import listed
 from gymfleet.spec.load import Manifest, load
@@ -36,15 +35,15 @@ def submit_command(arguments: argparse.Namespace, console: Console) -> int:
     with tempfile.NamedTemporaryFile() as archive:
         if spec.source and not spec.upload:
             console.note("The job has a spec.source of its own, so its folder is not sent")
-            stored = None
+            packed = None
         else:
             folder = _folder_of(manifest, arguments.output)
             for note in _notes_on(spec, folder):
                 console.note(note)
-            stored = StoredFolder(folder.pack(archive), Path(archive.name))
+            packed = PackedFolder(folder.pack(archive), Path(archive.name))
             archive.flush()
         kube.require_kubectl("gymfleet submit")
-        submission = Submission(kube.api_client(), _namespace(manifest, arguments), manifest, stored)
+        submission = Submission(kube.api_client(), _namespace(manifest, arguments), manifest, packed)
         try:
             job = submission.apply(arguments.replace)
             if spec.work and job.status.finished:
@@ -52,8 +51,8 @@ def submit_command(arguments: argparse.Namespace, console: Console) -> int:
             else:
                 console.note(f"Submitted {job.name} to the namespace {job.namespace}")
                 follower.skip_faults(job)
-            if stored:
-                stored.send_if_large(job, follower.show)
+            if packed:
+                send_if_large(packed, job, follower.show)
         except KeyboardInterrupt:
             console.note("The job may exist without its folder. To go on, run this command again")
             raise
@@ -95,7 +94,6 @@ def upload_command(arguments: argparse.Namespace, console: Console) -> int:
 
 
 def _namespace(manifest: Manifest, arguments: argparse.Namespace) -> str:
-
     own = manifest.document.value["metadata"].get("namespace")
     if own and arguments.namespace not in (None, own):
         raise UsageError(f"{manifest.path} is for the namespace {own}, and -n names {arguments.namespace}")

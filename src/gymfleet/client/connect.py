@@ -13,6 +13,7 @@ from gymfleet.client.kube import api as kube
 from gymfleet.client.kube.ray_head import head_of, obstacle_of, reach_head
 from gymfleet.errors import FleetError
 from gymfleet.leasing.arguments import checked_timeout
+from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.leasing.workers import Workers
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS
 from gymfleet.raycompat import connection, shared
@@ -81,7 +82,7 @@ def connect(
             opener = partial(_session_by_name, namespace, name, token, timeout)
             _hold(stack, head_of(namespace, name), opener, timeout)
             workers = Workers(namespace, name, obstacle=partial(obstacle_of, namespace, name))
-        return Fleet.of(workers, stack.pop_all(), timeout, direct)
+        return Fleet(SimulatorProvider(workers, direct), stack.pop_all(), timeout)
 
 
 def _is_users_connection() -> bool:

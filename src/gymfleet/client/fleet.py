@@ -20,7 +20,6 @@ from gymfleet.leasing.arguments import checked_timeout, whole_number
 from gymfleet.leasing.fault_history import FaultHistory, OnFault
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.leasing.tasks import for_task
-from gymfleet.leasing.workers import Workers
 from gymfleet.policies.packing import Policy
 from gymfleet.sampling.sampler import LazyPlayer, Sampler
 from gymfleet.spec.evaluate import MAX_SEEDS
@@ -58,12 +57,6 @@ class Fleet:
         self._pid = os.getpid()
         # Also keeps an unnamed fleet, as in `launch(file).sampler(policy)`, from being collected.
         atexit.register(self.close)
-
-    @classmethod
-    def of(
-        cls, workers: Workers, cleanup: ExitStack, wait_timeout: float | None, direct: bool = True
-    ) -> Self:
-        return cls(SimulatorProvider(workers, direct), cleanup, wait_timeout)
 
     @property
     def resource(self) -> str:

@@ -18,6 +18,7 @@ from gymfleet.client.local.env_argument import PackedEnv, pack_env
 from gymfleet.client.local.workers import Started, local_workers
 from gymfleet.errors import EnvError, FleetError, UsageError
 from gymfleet.leasing.arguments import checked_timeout, whole_number
+from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.leasing.workers import Workers
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS
 from gymfleet.raycompat import shared
@@ -79,7 +80,7 @@ def launch(
     else:
         manifest = _changed(file or {}, changes, packed)
     try:
-        return launch_manifest(manifest, wait_timeout=timeout, verbose=verbose, env=packed)
+        return launch_manifest(manifest, timeout, verbose, packed)
     except EnvError as error:
         if packed and error.field in ("spec.env.id", "spec.env.factory", "spec.env.kwargs"):
             error.field = "env"  # the user wrote none of those
@@ -99,7 +100,7 @@ def _changed(body: Mapping[str, Any], changes: dict[str, Any], env: PackedEnv | 
 
 
 def launch_manifest(
-    manifest: Manifest, *, wait_timeout: float | None, verbose: bool, env: PackedEnv | None = None
+    manifest: Manifest, wait_timeout: float | None, verbose: bool, env: PackedEnv | None = None
 ) -> Fleet:
     """Does what `launch` does, for a manifest that has been read."""
     if shared.was_forked_after_connecting():
@@ -124,7 +125,7 @@ def launch_manifest(
             log.warning("gymfleet: %d launched fleets are open; close() those that you no longer use", count)
         job = manifest.job.metadata
         workers = Workers.on_this_machine(job.namespace, job.name, started.source.folder)
-        return Fleet.of(workers, stack.pop_all(), wait_timeout)
+        return Fleet(SimulatorProvider(workers), stack.pop_all(), wait_timeout)
 
 
 def _launched_connection() -> shared.Connection | None:

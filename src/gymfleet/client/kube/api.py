@@ -42,17 +42,23 @@ class _ApiClient(client.ApiClient):  # type: ignore[misc]
 
 
 class KubeJob:
-    """A snapshot of a RolloutJob on the cluster. Raises JobGone if there is none of that name."""
+    """A RolloutJob on the cluster, as it was last read. Raises JobGone if there is none of that name."""
 
     def __init__(self, api: Any, namespace: str, name: str) -> None:
         self.api, self.namespace, self.name = api, namespace, name
+        self.core = client.CoreV1Api(api)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Reads the job again. After an error, it stays as it was."""
+        name = self.name
         # A selector and not `get`, so that the right to list is the only one that it needs.
         found = self._list(field_selector=f"metadata.name={name}") if _NAME.fullmatch(name) else []
         if not found:
             jobs = [job["metadata"]["name"] for job in self._list(limit=_MOST_SUGGESTED)]
             guess = nearest(name, jobs)
             hint = f"; did you mean {guess}?" if guess else f"; it has {', '.join(jobs[:10]) or 'none'}"
-            raise JobGone(f"there is no RolloutJob {name} in the namespace {namespace}{hint}")
+            raise JobGone(f"there is no RolloutJob {name} in the namespace {self.namespace}{hint}")
         self._body = found[0]
         self.status = Status.model_validate(self._body.get("status", {}))
         self.faults = self.status.faults or Faults()
@@ -77,15 +83,11 @@ class KubeJob:
         uid = self._body["metadata"]["uid"]
         return {"apiVersion": names.API_VERSION, "kind": names.KIND, "name": self.name, "uid": uid}
 
-    def again(self) -> "KubeJob":
-        """A new snapshot of the job."""
-        return KubeJob(self.api, self.namespace, self.name)
-
     def pods(self, role: str | None = None) -> list[Any]:
         """The job's pods, or those of one role, oldest first."""
         selector = f"{names.JOB_LABEL}={self.name}" + (f",{names.ROLE_LABEL}={role}" if role else "")
         with explained(f"list pods in {self.namespace}"):
-            found = client.CoreV1Api(self.api).list_namespaced_pod(self.namespace, label_selector=selector)
+            found = self.core.list_namespaced_pod(self.namespace, label_selector=selector)
         return sorted(found.items, key=lambda pod: pod.metadata.creation_timestamp)
 
     @property

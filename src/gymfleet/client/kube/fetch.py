@@ -1,4 +1,4 @@
-"""Brings a finished job's results to this machine."""
+"""Brings a job's results and fault reports to this machine."""
 
 import contextlib
 import json
@@ -11,12 +11,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gymfleet.client.kube.api import KubeJob, piped_kubectl, require_kubectl
+from pydantic import ValidationError
+
+from gymfleet.client.kube.api import KubeJob, NotFound, explained, piped_kubectl, require_kubectl
 from gymfleet.client.kube.helper_pod import helper_pod
-from gymfleet.client.kube.worker_status import save_reports
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.process.signals import checkpoint
 from gymfleet.spec import names
+from gymfleet.spec.config_map import files_of
+from gymfleet.spec.faults import SOURCE_FOLDER, Fault
 from gymfleet.spec.helper_pods import bucket_variables
 from gymfleet.spec.status import EvaluationStatus, Status, Summary
 from gymfleet.storage.disk import Disk
@@ -58,6 +61,27 @@ def fetch_url(source: Store, folder: Store, with_dataset: bool) -> None:
         log.warning("%s is being written, or its run was killed, so the copy may be incomplete", source)
     with _filling(folder) as draft:
         copy_results(source, Disk(draft), [] if with_dataset else _DATASET)
+
+
+def save_reports(job: KubeJob, folder: Path) -> list[Path]:
+    """Saves the job's latest fault reports, and beside them the ConfigMap that a replay will need."""
+    paths = []
+    for report in _config_map_files(job, names.fault_reports(job.name)).values():
+        with contextlib.suppress(ValidationError):  # the operator stores whatever a pod gave it
+            paths.append(Fault.model_validate_json(report).save(folder))
+    if any(folder.glob("*.json")) and (source := job.spec.source) and source.config_map:
+        (folder / SOURCE_FOLDER).mkdir(exist_ok=True)
+        for name, content in _config_map_files(job, source.config_map).items():
+            if not (path := folder / SOURCE_FOLDER / name).exists():  # the user may have edited it
+                path.write_bytes(content)
+    return sorted(paths)
+
+
+def _config_map_files(job: KubeJob, name: str) -> dict[str, bytes]:
+    with contextlib.suppress(NotFound), explained(f"read the ConfigMap {name}"):
+        found = job.core.read_namespaced_config_map(name, job.namespace)
+        return files_of(job.api.sanitize_for_serialization(found))
+    return {}
 
 
 @contextlib.contextmanager

@@ -5,8 +5,6 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from kubernetes import client
-
 from gymfleet.client.kube.api import KubeJob, explained
 from gymfleet.errors import FleetError
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS, Wait
@@ -36,14 +34,13 @@ def helper_pod(
     spec["restartPolicy"] = "Never"
     metadata = {"generateName": f"{job.name}-{_NAME}-", "ownerReferences": [job.owner_reference]}
     body = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-    core = client.CoreV1Api(job.api)
     with explained("start a pod to copy the files through"):
-        name = core.create_namespaced_pod(job.namespace, body).metadata.name
+        name = job.core.create_namespaced_pod(job.namespace, body).metadata.name
     try:
         wait = Wait(DEFAULT_WAIT_SECONDS)
         while True:
             with explained(f"read the pod {name}"):
-                status = core.read_namespaced_pod(name, job.namespace).status
+                status = job.core.read_namespaced_pod(name, job.namespace).status
             if status.phase == "Running":
                 break
             cause = status.message or next((c.message for c in status.conditions or () if c.message), "")
@@ -54,4 +51,4 @@ def helper_pod(
         yield [name, f"--container={_NAME}", "--"]
     finally:
         with contextlib.suppress(FleetError), explained("delete it"):
-            core.delete_namespaced_pod(name, job.namespace, grace_period_seconds=1)
+            job.core.delete_namespaced_pod(name, job.namespace, grace_period_seconds=1)

@@ -6,16 +6,13 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
-
-from kubernetes import client
 
 from gymfleet.client.kube import api as kube
 from gymfleet.errors import FleetError, JobGone
 from gymfleet.process.children import Child
 from gymfleet.process.waiting import Wait
 from gymfleet.spec import names
-from gymfleet.spec.status import RayStatus, Status
+from gymfleet.spec.status import RayStatus
 
 _SERVICE = re.compile(r"(?P<name>[\w-]+)(\.(?P<namespace>[\w-]+)\.svc(\.[\w.-]+)?)?:")
 
@@ -26,9 +23,10 @@ def reach_head(
 ) -> Iterator[tuple[str, str]]:
     """Yields a ray:// address that works from here, and the token."""
     with kube.api_client() as api:
-        ray = _await_head(api, namespace, name, timeout)
+        job = kube.KubeJob(api, namespace, name)
+        ray = _await_head(job, timeout)
         if token is None:
-            token = _read_token(api, namespace, name, ray)
+            token = _read_token(job, ray)
     service = _SERVICE.match(ray.address)
     if service and kube.has_kubeconfig():
         with _forwarded(service["namespace"] or namespace, service["name"]) as port:
@@ -37,17 +35,17 @@ def reach_head(
         yield ray.client_address, token
 
 
-def _read_token(api: Any, namespace: str, name: str, ray: RayStatus) -> str:
+def _read_token(job: kube.KubeJob, ray: RayStatus) -> str:
     if ray.auth == "kubernetes":
         raise FleetError(
-            f"the Ray cluster of {name} admits service accounts; pass token= from `kubectl create token`"
+            f"the Ray cluster of {job.name} admits service accounts; pass token= from `kubectl create token`"
         )
     if ray.auth:
         return ""
-    own_head = ray.token_secret == names.token_secret(name)
+    own_head = ray.token_secret == names.token_secret(job.name)
     remedy = "delete the head's pod, and the operator makes a new token" if own_head else ""
     with kube.explained(f"read the Secret {ray.token_secret}", remedy):
-        secret = client.CoreV1Api(api).read_namespaced_secret(ray.token_secret, namespace)
+        secret = job.core.read_namespaced_secret(ray.token_secret, job.namespace)
     return base64.b64decode(secret.data[names.TOKEN_KEY]).decode()
 
 
@@ -67,32 +65,32 @@ def obstacle_of(namespace: str, name: str) -> str:
     """Why the job is not ready, if its status says so and can be read. Raises if the job has ended."""
     try:
         with kube.api_client() as api:
-            status = kube.KubeJob(api, namespace, name).status
+            job = kube.KubeJob(api, namespace, name)
     except FleetError:
         return ""
-    _require_unfinished(name, status)
-    ready = status.condition("Ready")
+    _require_unfinished(job)
+    ready = job.status.condition("Ready")
     return ready.message if ready and ready.status == "False" else ""
 
 
-def _require_unfinished(name: str, status: Status) -> None:
-    if status.finished:
-        failed = status.condition("Failed")
+def _require_unfinished(job: kube.KubeJob) -> None:
+    if job.status.finished:
+        failed = job.status.condition("Failed")
         cause = f": {failed.message}" if failed else ""
-        raise JobGone(f"{name} has ended ({status.phase}), and its pods are gone{cause}")
+        raise JobGone(f"{job.name} has ended ({job.status.phase}), and its pods are gone{cause}")
 
 
-def _await_head(api: Any, namespace: str, name: str, timeout: float | None) -> RayStatus:
+def _await_head(job: kube.KubeJob, timeout: float | None) -> RayStatus:
     wait = Wait(timeout)
     while True:
-        status = kube.KubeJob(api, namespace, name).status
-        _require_unfinished(name, status)
-        if status.ray and status.ray.ready:
-            return status.ray
-        ready = status.condition("Ready")
+        _require_unfinished(job)
+        if job.status.ray and job.status.ray.ready:
+            return job.status.ray
+        ready = job.status.condition("Ready")
         why = ready.message if ready else "it has no status; is the operator running?"
-        wait.check(lambda: f"the Ray head of {name} is not ready: {why}")  # noqa: B023
+        wait.check(lambda: f"the Ray head of {job.name} is not ready: {why}")  # noqa: B023
         time.sleep(1)
+        job.refresh()
 
 
 @contextmanager

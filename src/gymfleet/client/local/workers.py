@@ -74,9 +74,7 @@ def local_workers(
     beside: Started | None = None,
 ) -> Iterator[Started]:
     """Runs the job's workers, and yields once all are ready. They join `beside`'s head, or get their own."""
-    job = manifest.job
-    if not job.spec.replicas:  # nothing scales it here
-        job = job.model_copy(update={"spec": job.spec.model_copy(update={"replicas": 1})})
+    job = manifest.job.with_spec(replicas=manifest.job.spec.replicas or 1)  # nothing scales it here
     _check_machine(job.spec)
     token = beside.token if beside else secrets.token_hex(32)
     with ExitStack() as stack:
