@@ -32,7 +32,7 @@ def main(scratch: str = names.POD_SCRATCH) -> None:
         routes: dict[str, Route] = {
             "status": lambda _: (200, agent.report().only_counts()),
             "ready": lambda _: (200 if agent.state().ready else 503, "{}"),
-            "metrics": lambda _: (200, agent.metrics()),
+            "metrics": lambda _: (200, agent.activity.metrics()),
         }
         with_key: dict[str, Route] = {
             "status": lambda _: (200, agent.report().model_dump_json()),

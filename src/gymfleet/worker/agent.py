@@ -25,7 +25,7 @@ from gymfleet.spec.reports import NODE_ID_LENGTH, WorkerReport
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import DRAINING, AskState, Describe, Description, Failure, Lease, Refusal, State
 from gymfleet.wire.values import WireError
-from gymfleet.worker.activity import Activity, exposition
+from gymfleet.worker.activity import Activity
 from gymfleet.worker.memory_guard import guard_memory
 from gymfleet.worker.ray_membership import RayMembership, drain
 from gymfleet.worker.recipes import recipe_hash, simulator_environment
@@ -72,7 +72,7 @@ class Agent:
             **({names.EXTERNAL_LABEL: "true"} if spec.env.can.calls_in else {}),
         }
         self._supervisors = [Supervisor(number, self._shared) for number in range(count)]
-        self._activity = Activity(self._supervisors)
+        self.activity = Activity(self._supervisors, self.fault_log)
         join = partial(
             RayNode.joining,
             head,
@@ -91,9 +91,6 @@ class Agent:
         if at_once:
             self._hurry.set()
         self._stopping.set()
-
-    def metrics(self) -> str:
-        return exposition(self._supervisors, self.report())
 
     def state(self) -> State:
         if self._stopping.is_set():
@@ -117,7 +114,7 @@ class Agent:
             reason=state.reason,
             message=state.message,
             mistake=bool(unfit and unfit.field),
-            simulators=self._activity.reports(),
+            simulators=self.activity.reports(),
             faults=self.fault_log.tally(),
             ray_node=(self._membership.node_id or "")[:NODE_ID_LENGTH] or None,
             renderer=next((s.built.renderer for s in self._supervisors if s.built), None),
@@ -135,7 +132,7 @@ class Agent:
         self._variables[names.SIMULATOR_PYTHON_VARIABLE] = python
         threads = [_essential_thread(supervisor.run) for supervisor in self._supervisors]
         _essential_thread(lambda: guard_memory(self._supervisors, find_budget(), self._shared.stopping))
-        _essential_thread(lambda: self._activity.run(self._shared.stopping))
+        _essential_thread(lambda: self.activity.run(self._shared.stopping))
         while not self._all_built() and not self._stopping.wait(0.05):
             pass
         install = partial(python_with, self._spec.requirements)

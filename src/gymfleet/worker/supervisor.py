@@ -67,25 +67,23 @@ class Supervisor:
         self.usual_memory = 0
 
     @property
-    def leased(self) -> bool:
-        return self._lease is not None
+    def state(self) -> str:
+        if self.failures.unfit:
+            return "failing"
+        if self._lease:
+            return "leased"
+        return "idle" if self.idle else "starting"
 
     @property
     def holds_episodes(self) -> bool:
         """Whether the simulator is a gateway with episodes that are open, or not yet delivered."""
         return bool((process := self.process) and process.progress.header[progress.HELD])
 
-    @property
-    def steps(self) -> int:
-        return self._total(progress.STEPS)
-
-    @property
-    def step_seconds(self) -> float:
-        return self._total(progress.STEP_NANOSECONDS) / 1e9
-
-    @property
-    def episodes(self) -> int:
-        return self._total(progress.EPISODES)
+    def total(self, position: int) -> int:
+        """The sum of one of `Progress`'s counters, over the present simulator and all before it."""
+        with self._counting:
+            process = self.process
+            return self._earlier[position] + (process.progress.header[position] if process else 0)
 
     def lend(
         self, holder: Channel, earlier_faults: list[Fault], brought: socket.socket | None = None
@@ -102,7 +100,7 @@ class Supervisor:
             with SimulatorProcess(self._recipe, health, shared.env, shared.echo, shared.scratch) as process:
                 self.process = process
                 fault = self._live(process)
-            totals = {position: self._total(position) for position in self._earlier}
+            totals = {position: self.total(position) for position in self._earlier}
             with self._counting:
                 self.process, self._earlier = None, totals
             if fault:
@@ -209,15 +207,10 @@ class Supervisor:
         if fault.starting and fault.seed is not None:
             # One bad seed must not pass for an env that cannot start.
             self._recipe = replace(self._recipe, trial_seed=self._recipe.trial_seed + 1)
-        self._shared.on_fault(fault, self.leased)
+        self._shared.on_fault(fault, self._lease is not None)
         self._end_lease(fault)
 
     def _end_lease(self, fault: Fault | None = None) -> None:
         lease, self._lease = self._lease, None
         if lease:
             lease.end(fault)
-
-    def _total(self, position: int) -> int:
-        with self._counting:
-            process = self.process
-            return self._earlier[position] + (process.progress.header[position] if process else 0)
