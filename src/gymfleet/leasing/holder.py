@@ -21,6 +21,9 @@ from gymfleet.wire.channel import Channel
 _SECRET_BYTES = 32
 # The client has connected and sent its secret before the holder accepts.
 _ADMIT_SECONDS, _SECRET_SECONDS = 5, 0.5
+_DIAL_SECONDS = 2
+# A pod's kernel answers these probes however slow its simulator is, so silence means that the pod has gone.
+_KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 5, "TCP_USER_TIMEOUT": 15_000}
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,20 @@ class PortAccess:
     host: str
     port: int
     secret: bytes
+
+    def dial(self) -> socket.socket | None:
+        """Connects to the port and sends the secret. Returns None if its pod cannot be reached from here."""
+        with contextlib.ExitStack() as on_failure, contextlib.suppress(OSError):
+            address = self.host, self.port
+            connection = on_failure.enter_context(socket.create_connection(address, _DIAL_SECONDS))
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for name in _KEEPALIVE.keys() & vars(socket):
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEPALIVE[name])
+            connection.sendall(self.secret)
+            on_failure.pop_all()
+            return connection
+        return None
 
 
 class OneTimePort:

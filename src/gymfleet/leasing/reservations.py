@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import socket
 import threading
 import time
 from collections import Counter
@@ -12,7 +13,6 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from gymfleet.errors import FleetError
-from gymfleet.leasing import holder_connection
 from gymfleet.leasing.holder import Holder, NotAdmitted
 from gymfleet.leasing.lease import LeasedSimulator, Leaving, NoRoom, Unavailable, describe, require_recipe
 from gymfleet.leasing.workers import placement, require_recipe_somewhere
@@ -20,11 +20,15 @@ from gymfleet.raycompat import shared
 from gymfleet.raycompat.actors import end_actor, own_resources
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
+from gymfleet.wire.channel import Channel
 
 log = logging.getLogger("gymfleet")
 _LEASE_SECONDS, _RECIPE_SECONDS = 60, 2
 # A process that has never reached a pod relays for this long, and does not wait for each pod in turn.
 _RELAY_SECONDS = 30
+# The agent sends its report as it closes the connection.
+_CAUSE_SECONDS = 10
+_WATCH_SECONDS = 1
 
 
 class Reservation(Protocol):
@@ -138,7 +142,7 @@ class HolderReservation:
         access = ray.get(call)
         hopeful = self._direct and time.monotonic() > HolderReservation._relay_until
         with contextlib.ExitStack() as on_failure:
-            connection = holder_connection.dial(access) if hopeful else None
+            connection = access.dial() if hopeful else None
             if connection:
                 on_failure.enter_context(connection)
             answer = ray.get(holder.lease.remote(bool(connection)), timeout=_LEASE_SECONDS)
@@ -150,7 +154,7 @@ class HolderReservation:
             if isinstance(answer, Exception):
                 raise answer
             on_failure.pop_all()
-        return holder_connection.leased_through(holder, connection, answer)
+        return _HolderConnection(holder).simulator(connection, answer)
 
     @classmethod
     def _note_unreachable(cls, host: str) -> None:
@@ -175,3 +179,52 @@ class HolderReservation:
         self._unfit.discard(holder)
         if shared.is_current(self._generation):
             end_actor(holder)
+
+
+class _HolderConnection:
+    """A client's end of a lease that a holder backs. Asks the holder whether the lease has ended, and why."""
+
+    def __init__(self, holder: Any) -> None:
+        self._holder = holder
+        self._ending: Any = None
+        self._generation = shared.generation()
+
+    def simulator(self, connection: socket.socket | None, earlier_faults: list[Fault]) -> LeasedSimulator:
+        """The simulator at the end of `connection`, or without one, relayed by the holder."""
+        if connection:
+            simulator = LeasedSimulator(connection, self, earlier_faults)
+            simulator.channel.call_while_waiting(self._require_holder, _WATCH_SECONDS)
+            return simulator
+        # Each relay has a thread, so that the simulators of a vector env step at the same time.
+        near, far = socket.socketpair()
+        threading.Thread(target=self._relay, args=(Channel(far),), daemon=True).start()
+        return LeasedSimulator(near, self, earlier_faults, is_relayed=True)
+
+    def cause(self) -> Fault | None:
+        with contextlib.suppress(RayError, ConnectionError), shared.unless_lost(self._generation):
+            if self._ended(_CAUSE_SECONDS):
+                fault: Fault | None = ray.get(self._ending)
+                return fault
+        return None
+
+    def close(self) -> None:
+        """Does nothing: the holder belongs to the reservation, and outlives the lease."""
+
+    def _require_holder(self) -> None:
+        """Raises if Ray has lost the holder. A frozen pod keeps its connections open, so only Ray notices."""
+        if self._ended(0):
+            raise ConnectionResetError("the lease has ended")
+
+    def _ended(self, seconds: float) -> bool:
+        with shared.unless_lost(self._generation):
+            if shared.is_current(self._generation) and ray.is_initialized():
+                self._ending = self._ending or self._holder.cause.remote()
+                return bool(ray.wait([self._ending], timeout=seconds)[0])
+        raise ConnectionResetError("the connection to Ray has ended")
+
+    def _relay(self, client: Channel) -> None:
+        with client, contextlib.suppress(OSError, RayError), shared.unless_lost(self._generation):
+            while (request := client.receive_bytes()) and ray.is_initialized():
+                if (answer := ray.get(self._holder.relay.remote(bytes(request)))) is None:
+                    return
+                client.send_bytes(answer)

@@ -5,7 +5,7 @@ import os
 import secrets
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -55,18 +55,13 @@ class Workers:
     """Counts a job's simulators, asks what they run, and says why none can be had."""
 
     def __init__(
-        self,
-        namespace: str,
-        job: str,
-        client_paths: Sequence[str] = (),
-        local: bool = False,
-        obstacle: Callable[[], str] = str,
+        self, namespace: str, job: str, local: bool = False, obstacle: Callable[[], str] = str
     ) -> None:
         """`obstacle` asks Kubernetes why the job is not ready, and raises if it has ended."""
         self._obstacle = obstacle
         self.namespace, self.job = namespace, job
         self.resource = names.ray_resource(namespace, job)
-        self.client_paths = list(client_paths)
+        self.client_paths: list[str] = []
         self.local = local
         self.source_folder = Path()
         """In a local run, the working directory of the job's processes."""
@@ -75,7 +70,8 @@ class Workers:
     @classmethod
     def on_this_machine(cls, namespace: str, job: str, source_folder: Path = Path()) -> Self:
         """Returns the workers of a local run, whose runners can import whatever this process can."""
-        workers = cls(namespace, job, [os.path.abspath(path) for path in sys.path], local=True)
+        workers = cls(namespace, job, local=True)
+        workers.client_paths = [os.path.abspath(path) for path in sys.path]
         workers.source_folder = source_folder.absolute()
         return workers
 

@@ -12,8 +12,8 @@ import ray
 from gymnasium.vector import SyncVectorEnv
 
 import gymfleet
-from gymfleet.leasing import holder_connection, reservations
-from gymfleet.leasing.holder import OneTimePort
+from gymfleet.leasing import reservations
+from gymfleet.leasing.holder import OneTimePort, PortAccess
 from tests.local.commands import descendants
 from tests.samples.sample_envs import Walk
 from tests.support.vectors import assert_same
@@ -60,7 +60,7 @@ def test_steps_go_straight_to_the_simulators(fleet):
 
 
 def test_where_pods_cannot_be_reached_steps_go_through_ray(fleet, monkeypatch, caplog):
-    monkeypatch.setattr(holder_connection, "dial", lambda access: None)
+    monkeypatch.setattr(PortAccess, "dial", lambda access: None)
     monkeypatch.setattr(reservations.HolderReservation, "_relay_until", 0.0)
     with contextlib.closing(fleet.vector_env(4)) as envs:
         assert_walks(envs)
@@ -77,7 +77,7 @@ def test_only_the_connection_with_the_secret_is_admitted():
     address = door.access.host, door.access.port
     with socket.create_connection(address) as silent, socket.create_connection(address) as guessing:
         guessing.sendall(bytes(32))
-        with holder_connection.dial(door.access) as invited, door.admit() as admitted:
+        with door.access.dial() as invited, door.admit() as admitted:
             assert admitted.getpeername() == invited.getsockname()
         assert silent.recv(1) == guessing.recv(1) == b""
     with pytest.raises(ConnectionRefusedError):

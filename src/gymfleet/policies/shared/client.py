@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 
 from gymfleet.episodes.recording import Recording, unpickled
 from gymfleet.leasing.holder import PortAccess
-from gymfleet.leasing.holder_connection import dial
 from gymfleet.policies.interface import Effort, LoadedPolicy
 from gymfleet.policies.outage import Outage, PolicyUnavailable
 from gymfleet.policies.shared.messages import HALF_SECRET_BYTES, Reply, Request
@@ -49,7 +48,7 @@ class ReplicaConnection:
         if not replica:
             raise PolicyUnavailable("the shared policy has no replica")
         ours, theirs = replica.secret[:HALF_SECRET_BYTES], replica.secret[HALF_SECRET_BYTES:]
-        if connection := dial(PortAccess(replica.host, replica.port, ours)):
+        if connection := PortAccess(replica.host, replica.port, ours).dial():
             try:
                 connection.settimeout(_GREETING_SECONDS)
                 if hmac.compare_digest(connection.recv(len(theirs)), theirs):
