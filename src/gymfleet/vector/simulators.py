@@ -33,6 +33,11 @@ class _Place:
     # An answer is due. If that is still so at the next request, the caller was interrupted.
     asked: bool = False
 
+    def end_lease(self) -> None:
+        simulator, self.simulator, self.asked = self.simulator, None, False
+        if simulator:
+            simulator.close()
+
 
 class Simulators:
     """A row of leases, each known by its number."""
@@ -68,7 +73,7 @@ class Simulators:
 
     def give_up(self, number: int) -> None:
         if place := self._places.pop(number, None):
-            _end_lease(place)
+            place.end_lease()
             place.reservation.close()
 
     def lease(self, numbers: Iterable[int]) -> None:
@@ -106,7 +111,7 @@ class Simulators:
         try:
             rows = place.simulator.results()
         except SimulatorGone as gone:
-            _end_lease(place)
+            place.end_lease()
             return gone.fault or Fault(
                 kind="lost", message="the simulator's worker, or the way to it, has gone"
             )
@@ -128,7 +133,7 @@ class Simulators:
 
     def _await(self, places: list[_Place], wait: Wait, may_stall: bool = False) -> bool:
         for place in places:
-            _end_lease(place)
+            place.end_lease()
         progress = Wait(None)
         while True:
             reasons = [reason for place in places if (reason := self._try(place))]
@@ -159,24 +164,15 @@ class Simulators:
         log.warning("gymfleet: a simulator is being replaced (%s): %s", fault.kind, fault.headline)
         self._history.note_fault(fault)
 
-    def _disown(self) -> None:
-        """Lets go of the parent's leases in a forked child. Closing a copied socket ends no lease."""
-        places, self._places = list(self._places.values()), {}
-        _inherited.extend(places)
-        for place in places:
-            if place.simulator:
-                place.simulator.channel.close()
-
-
-def _end_lease(place: _Place) -> None:
-    simulator, place.simulator, place.asked = place.simulator, None, False
-    if simulator:
-        simulator.close()
-
 
 def _disown_all() -> None:
+    """Lets go of the parent's leases in a forked child. Closing a copied socket ends no lease."""
     for simulators in _everyone:
-        simulators._disown()
+        while simulators._places:
+            _, place = simulators._places.popitem()
+            _inherited.append(place)
+            if place.simulator:
+                place.simulator.channel.close()
 
 
 _everyone: weakref.WeakSet[Simulators] = weakref.WeakSet()

@@ -141,6 +141,10 @@ class Slots:
                     self._slots[slot].needs_seeds = False
         return rows
 
+    def observations(self) -> list[Any]:
+        """Each slot's latest observation, which is not copied."""
+        return [slot.observation for slot in self._slots]
+
     def changes(self, slot: int) -> Changes:
         return self._slots[slot].changes
 
@@ -159,7 +163,9 @@ class Slots:
         if self._pid != os.getpid():
             self._pid = os.getpid()
             self._slots = [
-                _Slot(i // self._each, i, needs_seeds=True, changes=slot.changes)
+                _Slot(
+                    i // self._each, i, observation=slot.observation, needs_seeds=True, changes=slot.changes
+                )
                 for i, slot in enumerate(self._slots)
             ]
 

@@ -48,7 +48,6 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
         self._history = FaultHistory(on_fault)
         self._slots = Slots(provider, description, self.num_envs, wait_timeout, self._history)
         self._all = range(self.num_envs)
-        self._observations: list[Any] = [None] * self.num_envs
         self._ended: list[int] = []
         # False while a call is under way: if that is interrupted, some envs have moved and some have not.
         self._in_step = False
@@ -89,7 +88,7 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
             raise ResetNeeded("reset all envs before resetting only some")
         self.slots.prepare(starts)
         self._in_step = False
-        rows = self._advance({}, starts)
+        rows = self._slots.advance({}, starts)
         self._ended = [slot for slot in self._ended if slot not in starts]
         self._in_step = True
         return rows
@@ -118,17 +117,17 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
             for slot in self._ended:
                 del by_slot[slot]
         self._in_step = False
-        rows = self._advance(by_slot, dict.fromkeys(self._ended, _UNSEEDED))
+        rows = self._slots.advance(by_slot, dict.fromkeys(self._ended, _UNSEEDED))
         self._ended = [slot for slot in by_slot if rows[slot][2] or rows[slot][3]]
         restarts = {}
         if self._ended and self.autoreset_mode is AutoresetMode.SAME_STEP:
-            restarts = self._advance({}, dict.fromkeys(self._ended, _UNSEEDED))
+            restarts = self._slots.advance({}, dict.fromkeys(self._ended, _UNSEEDED))
             self._ended = []
         self._in_step = True
         return rows, restarts
 
     def batched_observations(self) -> Any:
-        return stack(self.single_observation_space, self._observations, "the observation", cast=True)
+        return stack(self.single_observation_space, self._slots.observations(), "the observation", cast=True)
 
     def render(self) -> tuple[Any, ...]:
         return self.call("render")
@@ -174,12 +173,6 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
             if info:
                 self._add_info(infos, info, slot)
         return infos
-
-    def _advance(self, actions: dict[int, Any], starts: dict[int, Start]) -> dict[int, Row]:
-        rows = self._slots.advance(actions, starts)
-        for slot, row in rows.items():
-            self._observations[slot] = row[0]
-        return rows
 
     def _seeds(self, seed: Any) -> list[int | None]:
         if isinstance(seed, list | tuple) or np.ndim(seed) == 1:
