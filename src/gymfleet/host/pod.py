@@ -1,12 +1,13 @@
 """What the pods that run a Ray node do alike."""
 
+import json
+import os
 import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from gymfleet.errors import FleetError
-from gymfleet.process.assignment import assigned_requirements
 from gymfleet.spec import names
 from gymfleet.worker.requirements import python_with
 
@@ -15,7 +16,8 @@ SCRATCH = Path(names.POD_SCRATCH)
 
 def install_requirements(stopping: threading.Event) -> str:
     """Installs the job's `requirements`, and returns the interpreter that has them."""
-    return python_with(assigned_requirements(), SCRATCH / names.REQUIREMENTS_FOLDER, Path.cwd(), stopping)
+    requirements = json.loads(os.environ.get(names.REQUIREMENTS_VARIABLE, "[]"))
+    return python_with(requirements, SCRATCH / names.REQUIREMENTS_FOLDER, Path.cwd(), stopping)
 
 
 def exit_status_of(work: Callable[[], int | None]) -> int | None:

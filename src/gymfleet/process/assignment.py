@@ -1,6 +1,5 @@
 """What a head, worker or driver is told through its environment, by the operator or by a local run."""
 
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,8 +47,3 @@ def node_scratch() -> Path:
 def assigned_head() -> str:
     """The Ray head, as `host:port`."""
     return os.environ[names.HEAD_VARIABLE]
-
-
-def assigned_requirements() -> list[str]:
-    """The job's `requirements`, for a process that is not given the job."""
-    return list(json.loads(os.environ.get(names.REQUIREMENTS_VARIABLE, "[]")))

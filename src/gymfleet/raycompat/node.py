@@ -80,7 +80,6 @@ class RayNode:
             "temp-dir": self.folder,
             "num-cpus": 0,
             "num-gpus": 0,
-            "resources": _resources({}),
             "memory": max(resources.memory - store, 1),
             "object-store-memory": store,
             "log-color": "false",

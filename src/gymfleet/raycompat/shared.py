@@ -14,11 +14,13 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, ParamSpec, TypeVar
 
+import grpc
 import ray
+from ray._private import auto_init_hook
+from ray.core.generated import ray_client_pb2
 
 from gymfleet.errors import FleetError, JobGone, RayUnreachable
 from gymfleet.process.waiting import Wait
-from gymfleet.raycompat.client_watch import ClientWatch, allow_automatic_start
 
 log = logging.getLogger("gymfleet")
 Arguments = ParamSpec("Arguments")
@@ -26,6 +28,55 @@ Result = TypeVar("Result")
 # The `cluster` of fleets on this machine.
 LAUNCHED = "launched"
 Opener = Callable[[], AbstractContextManager[Any]]
+_SILENT_SECONDS, _PING_SECONDS, _PAUSE_SECONDS = 20, 5, 1
+
+
+class ClientWatch:
+    """Pings a `ray://` head, and makes Ray's calls raise once it is lost. Ray's client may take ten minutes.
+
+    Create it right after `ray.init`.
+    """
+
+    def __init__(self) -> None:
+        self._client: Any = ray.util.client.ray.get_context().client_worker
+        self._gave_up = False
+        self._stopping = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the head is lost. The user's own `ray.shutdown()` is no loss."""
+        return self._gave_up or self._client.data_client._last_exception is not None
+
+    def turns_out_lost(self) -> bool:
+        """Whether a lost head explains a failed call. Waits until the head answers or is given up."""
+        while not (self.is_lost or self._client.closed or self._answers()):
+            time.sleep(_PAUSE_SECONDS / 4)
+        return self.is_lost
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _watch(self) -> None:
+        heard = time.monotonic()
+        while not self._stopping.wait(_PAUSE_SECONDS) and not self._client.closed:
+            if self._answers():
+                heard = time.monotonic()
+            elif self.is_lost or time.monotonic() - heard > _SILENT_SECONDS:
+                self._gave_up = self._client._in_shutdown = True
+                if channel := self._client.channel:
+                    channel.close()
+                return
+
+    def _answers(self) -> bool:
+        ping = ray_client_pb2.ClusterInfoRequest(type=ray_client_pb2.ClusterInfoType.PING)
+        try:
+            server = self._client.server
+            return bool(
+                server and server.ClusterInfo(ping, timeout=_PING_SECONDS, metadata=self._client.metadata)
+            )
+        except (grpc.RpcError, ValueError):  # the second is for a channel that is being replaced
+            return False
 
 
 class Connection:
@@ -101,7 +152,9 @@ def holding(cluster: str, opener: Opener, timeout: float | None) -> Iterator[Con
     with lock:
         if not _current:
             _current = Connection(cluster, opener)
-            _may_start_ray = allow_automatic_start(False)
+            # Otherwise a call to Ray between two heads would start a cluster here.
+            _may_start_ray = auto_init_hook.enable_auto_connect
+            auto_init_hook.enable_auto_connect = False
         connection = _current
         connection.fleets.append((opener, timeout))
     try:
@@ -111,7 +164,7 @@ def holding(cluster: str, opener: Opener, timeout: float | None) -> Iterator[Con
             connection.fleets.remove((opener, timeout))
             if not connection.fleets:
                 _current = None
-                allow_automatic_start(_may_start_ray)
+                auto_init_hook.enable_auto_connect = _may_start_ray
                 connection.close()
 
 

@@ -3,7 +3,11 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
+import subprocess
+import sysconfig
+import time
 from typing import Any
 
 from gymfleet.spec import names
@@ -11,11 +15,10 @@ from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire import progress
 from gymfleet.wire.actions import pack_actions
-from gymfleet.wire.messages import REPORTED_OF_RESET, Failure, Reset, Step, from_bytes
+from gymfleet.wire.messages import REPORTED_OF_RESET, STACK_SIGNAL, Failure, Reset, Step, from_bytes
 from gymfleet.wire.progress import Progress
 from gymfleet.wire.values import WireError
-from gymfleet.worker.simulator_process import SimulatorProcess
-from gymfleet.worker.stacks import stack_of
+from gymfleet.worker.simulator_process import MAX_STACK, SimulatorProcess
 
 _ACTIONS_SHOWN = 10
 _DURING = {
@@ -27,6 +30,8 @@ _DURING = {
     progress.CLOSE: " in close()",
 }
 _EXIT_SECONDS = 2
+_SPY_SECONDS = 5
+_SIGNAL_SECONDS = 1
 _LAST_LINES, _LAST_CHARACTERS = 3, 400
 
 
@@ -49,7 +54,7 @@ def examine(process: SimulatorProcess, failure: Failure | None, job: RolloutJob,
         known |= _death(process, _DURING.get(phase, ""))
     else:
         known |= {"kind": failure.kind, "message": failure.message, "field": failure.field}
-        known |= {"traceback": failure.details, "stack": stack_of(process) if failure.kind == "hang" else ""}
+        known |= {"traceback": failure.details, "stack": _stack(process) if failure.kind == "hang" else ""}
     return Fault(
         phase=progress.PHASES[phase],
         starting=process.building,
@@ -86,6 +91,39 @@ def _death(process: SimulatorProcess, during: str) -> dict[str, Any]:
         "stack": process.stack,
         **({"signal": name} if status < 0 else {"exit_status": status}),
     }
+
+
+def _stack(process: SimulatorProcess) -> str:
+    """Where the simulator hangs, or an empty text if none can be had."""
+    if not process.pid:
+        return ""
+    # py-spy sees native frames and needs no help from the process, but it needs the right to trace.
+    return _spied(process.pid, "--native") or _asked(process) or _spied(process.pid, "--nonblocking")
+
+
+def _spied(pid: int, option: str) -> str:
+    program = shutil.which("py-spy", path=sysconfig.get_path("scripts")) or "py-spy"
+    try:
+        dump = subprocess.check_output(
+            [program, "dump", option, f"--pid={pid}"], stderr=subprocess.DEVNULL, timeout=_SPY_SECONDS
+        )
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    threads = dump.decode(errors="replace").partition("\n\n")[2].strip()
+    return f"Stack (most recent call first):\n{threads}"[:MAX_STACK] if ".py:" in threads else ""
+
+
+def _asked(process: SimulatorProcess) -> str:
+    """Signals the simulator for its stack. faulthandler answers in the handler, without the GIL."""
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(process.pid, STACK_SIGNAL)
+    deadline, before = time.monotonic() + _SIGNAL_SECONDS, ""
+    while time.monotonic() < deadline:
+        time.sleep(0.05)
+        if before and process.stack == before:
+            break
+        before = process.stack
+    return before
 
 
 def _actions(shared: Progress, slot: int, steps: int) -> dict[str, Any]:

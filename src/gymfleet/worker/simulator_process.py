@@ -27,7 +27,7 @@ from gymfleet.worker.simulator_python import simulator_command
 _POLL_MILLISECONDS = 100
 # Listing descendants reads all of /proc.
 _CENSUS_SECONDS = 1.0
-_MAX_STACK_BYTES = 8000
+MAX_STACK = 8000
 # For each phase, what to say if it takes too long, and which of `health`'s timeouts limits it.
 _DEADLINES = {
     progress.BUILD: ("the env was not built", "start"),
@@ -93,7 +93,7 @@ class SimulatorProcess:
     @property
     def stack(self) -> str:
         """What Python wrote when it crashed, or when it was asked."""
-        text = os.pread(self._stack, _MAX_STACK_BYTES, 0).decode(errors="replace")
+        text = os.pread(self._stack, MAX_STACK, 0).decode(errors="replace")
         return text.partition("\nExtension modules:")[0].strip()
 
     def begin_build(self, recipe: Recipe) -> None:
@@ -159,16 +159,13 @@ class SimulatorProcess:
         if time.monotonic() >= deadline and self.child.running and self.phase == progress.CLOSE:
             raise _overrun(*_DEADLINES[progress.CLOSE], self._health.close_timeout_seconds)
 
-    def kill(self) -> None:
-        self.control.close()
-        self.child.stop()
-        kill_all(self.helpers)  # they outlive a reaper that was itself killed
-
     def __enter__(self) -> "SimulatorProcess":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.kill()
+        self.control.close()
+        self.child.stop()
+        kill_all(self.helpers)  # they outlive a reaper that was itself killed
         os.close(self._stack)
         self._temporary.cleanup()
 

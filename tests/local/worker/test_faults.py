@@ -96,7 +96,7 @@ def test_a_value_outside_its_space_is_named(mode, value, outcome):
 
 
 def test_the_stack_of_a_hang_comes_from_python_itself_where_tracing_is_forbidden(monkeypatch):
-    monkeypatch.setattr("gymfleet.worker.stacks._spied", lambda *_: "")
+    monkeypatch.setattr("gymfleet.worker.fault_reports._spied", lambda *_: "")
     with supervised(env=unruly({"reset *": "hang_in_python"}), health={"resetTimeoutSeconds": 0.5}) as worker:
         assert "in hang_in_python" in worker.next_fault().stack
 
