@@ -66,7 +66,7 @@ class LerobotFiles(DatasetFiles):
 
     def create(self, about: dict[str, Any], description: Description, policy: str) -> None:
         self.head = {self.POLICY_KEY: policy, **self.head}
-        self._write_head(about, 0)
+        self.show(about, 0, 0)
         self.reopen([])
 
     def _opens(self, path: Path) -> bool:
@@ -146,7 +146,8 @@ class LerobotFiles(DatasetFiles):
             stats = {name: self._stats_of(name, it) for name, it in self._totals.items() if it.count}
             self.data.write(_STATS, json.dumps(stats).encode())
             self.data.write(_INFO, self._contents.info())
-        self._write_head(about, episodes)
+        self.head |= {"total_episodes": episodes, "gymfleet": about}
+        self.data.write(self.HEAD, json.dumps(self.head).encode())
 
     def finish(self) -> None:
         """Join the tables of episodes into the first. A kill can only leave some episodes listed twice."""
@@ -200,10 +201,8 @@ class LerobotFiles(DatasetFiles):
         if self._cameras:
             self._videos.copy(self._video_numbers(next(self._episodes()), 0), (0, 0))
         groups = (group.drop_columns(["seed", "faulted"]) for group in self._episodes())
-        tables.write_table(self.data, _ALL_EPISODES, map(self._with_counter_stats, groups))
-
-    def _with_counter_stats(self, episodes: Any) -> Any:
-        return tables.with_counter_stats(episodes, self._contents.tasks, self.head["fps"])
+        groups = (tables.with_counter_stats(it, self._contents.tasks, self.head["fps"]) for it in groups)
+        tables.write_table(self.data, _ALL_EPISODES, groups)
 
     def _rows_table(self, entries: Sequence[Entry], rows: list[Any], starts: Any) -> Any:
         columns = {
@@ -239,7 +238,7 @@ class LerobotFiles(DatasetFiles):
         for name in filter(payloads[0][1].__contains__, self.head["features"]):
             stats = np.stack([stats[name] for _, stats, _ in payloads])
             columns |= tables.stats_columns(name, self._shaped(name, stats), lengths)
-        return self._with_counter_stats(pa.table(columns))
+        return tables.with_counter_stats(pa.table(columns), self._contents.tasks, self.head["fps"])
 
     def _is_uncut(self, table: Any) -> Any:
         """For each row, whether its episode came to its end. Statistics leave the others out."""
@@ -263,7 +262,3 @@ class LerobotFiles(DatasetFiles):
     def _shaped(self, name: str, values: Any) -> Any:
         """Shape an image's statistics to broadcast over its height and width."""
         return values[..., None, None] if name in self._cameras else values
-
-    def _write_head(self, about: dict[str, Any], episodes: int) -> None:
-        self.head |= {"total_episodes": episodes, "gymfleet": about}
-        self.data.write(self.HEAD, json.dumps(self.head).encode())
