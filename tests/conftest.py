@@ -1,4 +1,5 @@
 import collections
+import gc
 import os
 
 import psutil
@@ -21,6 +22,11 @@ def _group(path):
 def pytest_collection_modifyitems(items):
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_group(item.path)))
+
+
+def pytest_collection_finish():
+    # Simulators and policies walk the heap, which by now has torch and every other library of the tests.
+    gc.freeze()
 
 
 def pytest_sessionstart():
