@@ -109,7 +109,7 @@ def _load(packed: PackedPolicy, env: Mapping[str, Any]) -> Any:
     except ModuleNotFoundError as error:
         raise PolicyError(
             f"the policy needs the module {error.name}, which the workers lack; add it to the job's "
-            "requirements, source or image, or send it along with ray.cloudpickle.register_pickle_by_value"
+            "requirements, source or image"
         ) from None
     except (Exception, SystemExit) as error:
         raise policy_raised("loading the policy", error) from None

@@ -12,6 +12,7 @@ from ray import cloudpickle
 from gymfleet.errors import PolicyError
 from gymfleet.policies.saved.sb3_observations import statistics_beside
 from gymfleet.policies.saved.zoo import final_model_in, settings_beside
+from gymfleet.process.pickling import ByValue
 from gymfleet.simulator.arguments import ManifestArguments
 from gymfleet.spec import patterns
 from gymfleet.spec.patterns import is_saved_model
@@ -21,6 +22,12 @@ Policy = str | os.PathLike[str] | Callable[..., Any]
 # Stands for the policy in a runner whose sampler shares it.
 SHARED = "shared"
 _TELLING_LENGTH = 5
+
+
+class PolicyPickler(ByValue, cloudpickle.Pickler):  # type: ignore[misc]
+    """Ray's own pickler, which also knows actors and references."""
+
+    library = cloudpickle
 
 
 @dataclass
@@ -104,7 +111,7 @@ def pack_server(
 
 def _pickled(value: object) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(value))
+        return PolicyPickler.dumps(value)
     except Exception as error:
         raise PolicyError(f"the policy cannot be pickled, so it cannot reach the workers: {error}") from error
 

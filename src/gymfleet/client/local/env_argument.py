@@ -2,14 +2,13 @@
 
 import contextlib
 import dataclasses
-import hashlib
-import io
+import json
 import os
 import pickle
+import pkgutil
 import re
 import sys
 import sysconfig
-import types
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -17,6 +16,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from gymfleet.errors import UsageError
+from gymfleet.process.pickling import ByValue, is_own_module
 from gymfleet.spec import patterns
 
 _MODULE = "gymfleet.client.local.launched_env"
@@ -32,10 +32,13 @@ class PackedEnv(NamedTuple):
 
     fields: dict[str, Any]
     content: bytes
+    # As JSON, for `Description.launched`.
     digest: str
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(ByValue, cloudpickle.Pickler):  # type: ignore[misc]
+    library = cloudpickle
+
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, _LIVE_ENVS):
             raise UsageError(
@@ -45,19 +48,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-class _SameEverywhere(cloudpickle.Pickler):  # type: ignore[misc]
-    """For a digest: it leaves out what differs between processes that run the same code."""
-
-    def persistent_id(self, value: object) -> object:
-        if isinstance(value, set | frozenset):
-            return sorted(map(_digest, value))
-        if isinstance(value, types.CodeType):  # without the name of its file, or of its notebook's cell
-            return value.co_code, value.co_consts, value.co_names
-        # cloudpickle gives each class that it copies a random id.
-        is_id = type(value) is str and value in cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
-        return 0 if is_id else None
-
-
 def pack_env(env: object) -> PackedEnv:
     """From an id or a callable. Raises UsageError for anything else."""
     if isinstance(env, _LIVE_ENVS):
@@ -65,7 +55,6 @@ def pack_env(env: object) -> PackedEnv:
             f"env is already built. {_WHY_NOT_LIVE}: pass its id, its class, or a callable such as "
             "lambda: make_env()"
         )
-    specs = {name: _without_main(spec) for name, spec in gymnasium.registry.items()}
     if isinstance(env, str):
         fields, pickled = {"id": env, "imports": [*_package_of(env), _MODULE]}, b""
     elif callable(env):
@@ -78,16 +67,31 @@ def pack_env(env: object) -> PackedEnv:
             f"env must be a Gymnasium id or a callable that builds one, not {env!r:.60}{several}"
         )
     # A callable may use any id, but only one that is named must be able to travel.
+    specs = dict(gymnasium.registry)
     named = {name: spec for name, spec in specs.items() if name == env or name.encode() in pickled}
-    registered = {name: _pickled(spec) for name, spec in named.items()}
+    travelling = {name: _with_own_code(spec) for name, spec in named.items()}
+    registered = {name: _pickled(spec) for name, spec in travelling.items()}
     for name in specs.keys() - named.keys():
-        with contextlib.suppress(UsageError):
-            registered[name] = _pickled(specs[name])
+        with contextlib.suppress(Exception):
+            registered[name] = cloudpickle.dumps(_without_main(specs[name]))
     paths = [os.path.abspath(path) for path in sys.path]
     first = (
         paths[: paths.index(sysconfig.get_path("stdlib"))] if sysconfig.get_path("stdlib") in paths else []
     )
-    return PackedEnv(fields, pickle.dumps((first, paths, registered, pickled)), _digest((env, named)))
+    # Earlier results have only the first part, which leaves out the state of modules.
+    as_names = {name: _without_main(spec) for name, spec in named.items()}
+    by_name = _Pickler.fingerprint((env, as_names), by_value=False)
+    whole = _Pickler.fingerprint((env, travelling))
+    digest = json.dumps([f"{by_name.digest}:{whole.digest}", *whole.files])
+    return PackedEnv(fields, pickle.dumps((first, paths, registered, pickled)), digest)
+
+
+def _with_own_code(spec: EnvSpec) -> EnvSpec:
+    """An entry point in one of the user's modules travels itself, and so has that module's state."""
+    if isinstance(spec.entry_point, str) and is_own_module(spec.entry_point.partition(":")[0]):
+        with contextlib.suppress(AttributeError):  # the simulator reports that
+            return dataclasses.replace(spec, entry_point=pkgutil.resolve_name(spec.entry_point))
+    return _without_main(spec)
 
 
 def _without_main(spec: EnvSpec) -> EnvSpec:
@@ -105,17 +109,9 @@ def _package_of(name: str) -> list[str]:
 
 
 def _pickled(value: object) -> bytes:
-    file = io.BytesIO()
     try:
-        _Pickler(file).dump(value)
+        return _Pickler.dumps(value)
     except UsageError:
         raise
     except Exception as error:
         raise UsageError(f"env cannot be pickled, so it cannot reach the simulators: {error}") from error
-    return file.getvalue()
-
-
-def _digest(value: object) -> str:
-    file = io.BytesIO()
-    _SameEverywhere(file).dump(value)
-    return hashlib.sha256(file.getvalue()).hexdigest()[:16]
