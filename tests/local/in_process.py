@@ -81,7 +81,6 @@ def workers_in_process(**spec):
         )
         patches = {
             "runs.run.open_player": functools.partial(Player, pool_type=Pool),
-            "runs.provenance.Provenance.check_earlier_files": mock.Mock(),
             "sampling.runner.describe": lambda: workers.known,
             "sampling.runner.TimedLoader": Loader,
             "sampling.runner.LeasedSimulator.from_agent": worker.lease,

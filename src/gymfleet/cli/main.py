@@ -91,6 +91,7 @@ def _add_results(commands: Any) -> None:
     compare = _command(commands, "compare", "results", "compare the policies of finished runs")
     compare.add_argument("folders", type=_place, nargs="+", metavar="DIR", help=results)
     _add_json(compare, "the results", no_result={"policies": {}, "comparisons": []})
+    compare.add_argument("--changed", action="store_true", help="even if the env's files or packages differ")
     compare.add_argument("--report", type=Path, metavar="FILE", help="also write them as an HTML page")
     film = _command(commands, "film", "results", "make a video of one episode of a finished run")
     film.add_argument("folder", type=_place, metavar="DIR", help=results)

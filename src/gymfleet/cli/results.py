@@ -16,7 +16,7 @@ def compare_command(arguments: argparse.Namespace, console: Console) -> int:
     from gymfleet.runs.evaluate.stored import compare_runs, read_run
 
     _require_new(arguments.report, ".html")
-    results, report = compare_runs([read_run(folder) for folder in arguments.folders])
+    results, report = compare_runs([read_run(folder) for folder in arguments.folders], arguments.changed)
     if path := arguments.report:
         _write(Disk(path.parent), path.name, report().encode())
         console.note(f"The report is {path}")

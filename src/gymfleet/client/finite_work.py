@@ -8,11 +8,13 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+from ray import cloudpickle
+
 from gymfleet.client.policy_arguments import packed_with_options
 from gymfleet.errors import PolicyError, UsageError
 from gymfleet.leasing.fault_history import FaultHistory, OnFault
 from gymfleet.leasing.provider import SimulatorProvider
-from gymfleet.policies.packing import PackedPolicy
+from gymfleet.policies.packing import PackedPolicy, PolicyPickler
 from gymfleet.policies.settings import fields_of, validated
 from gymfleet.runs.folder import AS_ARGUMENTS, Destination, Resume
 from gymfleet.runs.policy import SOLE, RunPolicy
@@ -24,6 +26,7 @@ from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.output import Output
 from gymfleet.spec.work import Collect
 from gymfleet.storage.places import store_at
+from gymfleet.wire.placeholder import texts_in
 
 _RESUME: dict[bool | str, Resume] = {False: "never", True: "asked", "changed": "changed"}
 _POLICY_ARGUMENTS = ("policy", "policy_kwargs", "shared", "server", "chunk", "gpus")
@@ -132,7 +135,20 @@ def _policy(call: Call, arguments: dict[str, Any]) -> tuple[RunPolicy, dict[str,
         # No manifest could name this policy, so it gets a name, and a digest.
         name = re.sub(r"\W", "_", label, flags=re.ASCII)[:200].lstrip("_0123456789") or "policy"
         described |= {"policy": f"python:{name}", "policy_kwargs": definition}
-    return RunPolicy(label, definition, options, lambda _: packed), described
+    state, texts = _state_and_texts(arguments, packed) if call.output is not None else (None, [])
+    return RunPolicy(label, definition, options, lambda _: packed, None, state, texts), described
+
+
+def _state_and_texts(arguments: Mapping[str, Any], packed: PackedPolicy) -> tuple[str | None, list[str]]:
+    """What the record of a run is to know of a policy. Only the files among the texts are stored."""
+    server, kwargs = arguments.get("server") or {}, dict(arguments.get("policy_kwargs") or {})
+    policy = server.get("adapter") or arguments.get("policy")
+    given = [*kwargs.values(), *(server.get("command") or ())]
+    texts = [*texts_in([os.fspath(it) if isinstance(it, os.PathLike) else it for it in (policy, *given)])]
+    if isinstance(packed.policy, str):
+        return None, texts
+    state = PolicyPickler.fingerprint((policy, kwargs))
+    return state.digest, texts + state.files
 
 
 def _definition(arguments: Mapping[str, Any], packed: PackedPolicy) -> dict[str, Any]:
@@ -144,7 +160,11 @@ def _definition(arguments: Mapping[str, Any], packed: PackedPolicy) -> dict[str,
         else getattr(policy, "__name__", type(policy).__name__)
     )
     digest = hashlib.sha256()
-    for part in (packed.policy, packed.kwargs, *packed.files.values()):
+    # The state of modules is left to the record, since it pickles differently in each process.
+    given = (arguments.get("server") or {}).get("adapter", policy)
+    source = cloudpickle.dumps(given) if isinstance(packed.policy, bytes) else b""
+    kwargs = packed.kwargs and cloudpickle.dumps(dict(arguments["policy_kwargs"]))
+    for part in (source, kwargs, *packed.files.values()):
         digest.update(part if isinstance(part, bytes) else b"")
     # Other texts may be secrets, and the report shows the definition.
     values = (arguments.get("policy_kwargs") or {}).values()

@@ -1,76 +1,131 @@
-"""Keeps track, in a runner or a replica, of the files that episodes are made from."""
+"""Notes, in a runner or a replica, what its env and its policy have loaded."""
 
 import os
-from contextlib import AbstractContextManager
+import sys
+import time
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from gymfleet.leasing.lease import LeasedSimulator
-from gymfleet.process.assignment import node_scratch
-from gymfleet.wire.files import UsedFiles
-from gymfleet.wire.messages import Files, ListFiles
-from gymfleet.worker.file_digests import MISSING, Inputs, digests_nearby, digests_of_used
+from gymfleet.policies.packing import Endpoint
+from gymfleet.process.user_files import is_installed
+from gymfleet.simulator.process_state import versions_of
+from gymfleet.wire.files import OwnFiles
+from gymfleet.wire.messages import AskLoaded, Loaded
+from gymfleet.worker.file_digests import Inputs, Seen, Source, image_digest
 
 
 @dataclass(frozen=True)
 class WatchedPaths:
-    """Texts of the manifest that may be paths, and the files that earlier episodes were made from."""
+    """What a run has found before any policy was loaded, so that no runner reads a large file again."""
 
-    of_env: list[str]
-    of_policy: list[str]
-    known: list[str]
-
-    def digests(self) -> dict[str, str]:
-        return digests_nearby(self.of_env, self.of_policy, self.known)
+    policy: str
+    files: dict[str, Seen]
+    taken_at: float
+    # The files that the job names.
+    of_env: set[str]
+    of_policy: set[str]
+    # The policy's texts that may be paths, for a pod that has other files than the workers.
+    texts: list[str]
+    # The files that the env may have loaded without that showing.
+    nearby: set[str]
+    # Folders that each pod downloads, so that their files differ in time.
+    downloaded: tuple[str, ...]
+    in_pods: bool
 
 
 class InputWatch:
-    """Keeps digests of the files that a runner's env and policy use. Make it before the policy loads."""
+    """Keeps the digests of what one process has loaded. Make it before the policy loads."""
 
-    def __init__(self, watched: WatchedPaths) -> None:
-        self._nearby = watched.digests()
-        self._policy_files = UsedFiles()
-        self._simulator: LeasedSimulator | None = None
-        self._of_policy: dict[str, str] = {}
-        self._of_simulator: dict[str, str] = {}
+    def __init__(self, watched: WatchedPaths, has_own_pod: bool = False) -> None:
+        self._watched = watched
+        self._pod = f" in the pod of {watched.policy}" if has_own_pod else ""
+        self._source = Source(Path.cwd())
+        self._made_at = time.time()
+        self._own_files = OwnFiles()
+        self._modules = set(sys.modules)
+        self._written: set[str] = set()
+        self._of_env: dict[str, Seen] = {}
+        self._of_policy: dict[str, Seen] = {}
+        self._packages: dict[str, str] = {}
+        self._image = {"the image": image_digest()} if watched.in_pods else {}
+        self._latest: Inputs | None = None
+        self._started_at = 0.0
+        named = self._source.used_by(watched.texts) if has_own_pod else watched.of_policy
+        self._add(self._of_policy, named, self._made_at)
 
-    def look(self, simulator: LeasedSimulator) -> Inputs | None:
-        """None if nothing is new."""
-        answer = simulator.ask(ListFiles())
-        assert isinstance(answer, Files)
-        is_new, self._simulator = simulator is not self._simulator, simulator
-        of_simulator = digests_of_used(answer.paths, node_scratch())
-        of_policy = _newly_used(self._policy_files)
-        self._nearby = _without(self._nearby, {*answer.written, *self._policy_files.take_written()})
-        if not (is_new or of_simulator or of_policy):
-            return None
-        self._of_simulator = ({} if is_new else self._of_simulator) | of_simulator
-        self._of_policy |= of_policy
-        return Inputs(self._of_policy | self._of_simulator, self._nearby)
+    def accepts(self, simulator: LeasedSimulator) -> bool:
+        """Take on a simulator, or tell it to retire if it is older than a file that it may have loaded."""
+        self._of_env = {}
+        self.ask(simulator)
+        self._add(self._of_env, self._watched.of_env, self._started_at)
+        files = [self._source.stamp(name) for name in self._of_env.keys() - self._written]
+        files += (self._watched.files[name] for name in self._watched.nearby - self._written)
+        latest = max((seen.changed_at for seen in files if seen), default=0)
+        # A file system's clock may be ahead.
+        if self._started_at >= min(latest, self._made_at):
+            return True
+        simulator.ask(AskLoaded(retire=True))
+        return False
 
-    def paused(self) -> AbstractContextManager[None]:
-        """What the runner opens meanwhile is not the policy's."""
-        return self._policy_files.paused()
+    def ask(self, simulator: LeasedSimulator) -> None:
+        loaded = simulator.ask(AskLoaded())
+        assert isinstance(loaded, Loaded)
+        self._started_at = loaded.started_at
+        self._note(self._of_env, loaded.modules, loaded.written, loaded.started_at)
+
+    def look(self, server: Endpoint | None = None) -> Inputs | None:
+        """All that is known by now, or None if nothing is new."""
+        modules, written = self._own_files.take_new()
+        self._note(self._of_policy, modules, written, self._made_at)
+        if modules:
+            self._packages |= versions_of(sys.modules.keys() - self._modules)
+            self._modules = set(sys.modules)
+        of_policy = _digests(self._of_policy)
+        if self._pod:
+            of_policy = {name + self._pod: it for name, it in (of_policy | self._image).items()}
+        of_policy |= {
+            f"the package {name} of {self._watched.policy}": it for name, it in self._packages.items()
+        }
+        inputs = Inputs(
+            _digests(self._of_env) | self._image,
+            of_policy,
+            dict(server.greeting) if server else {},
+            frozenset(self._written | {name + self._pod for name in self._written}),
+        )
+        is_new = inputs != self._latest
+        self._latest = inputs
+        return inputs if is_new else None
+
+    def _note(self, used: dict[str, Seen], modules: list[str], written: list[str], since: float) -> None:
+        source, files = self._source, self._watched.files
+        if own := {source.name_of(path) for path in modules if not is_installed(path)}:
+            words = source.mentioned_in(own)
+            # Code often puts a path together from parts.
+            last_parts = set(map(os.path.basename, words))
+            mentioned = source.files_among(words) | {it for it in files if os.path.basename(it) in last_parts}
+            self._add(used, own | {it for it in mentioned if it in files or not self._is_new(it)}, since)
+        self._written.update(name for name in map(source.name_of, written) if name in files or name in used)
+
+    def _add(self, used: dict[str, Seen], names: Iterable[str], since: float) -> None:
+        """Add files that a process has loaded, which began to load at `since`."""
+        for name in set(names) - used.keys() - self._written:
+            seen, now = self._watched.files.get(name), self._source.stamp(name)
+            if not now:
+                continue
+            is_same = seen and (now.stamp == seen.stamp or name.startswith(self._watched.downloaded))
+            # A later change may not have been loaded, or may be the process's own doing.
+            if not (is_same or (seen and now.changed_at > since)):
+                seen = self._source.read(name)
+            if seen:
+                used[name] = seen
+
+    def _is_new(self, name: str) -> bool:
+        """Whether the run itself may have made this file."""
+        now = self._source.stamp(name)
+        return not now or now.changed_at > self._watched.taken_at
 
 
-class PolicyFiles:
-    """The same for a shared policy's replica, which may have files that workers lack."""
-
-    def __init__(self, watched: WatchedPaths) -> None:
-        nearby = watched.digests()
-        self.inputs = Inputs({}, {path: digest for path, digest in nearby.items() if digest != MISSING})
-        self._files = UsedFiles()
-
-    def look(self) -> None:
-        nearby = _without(self.inputs.nearby, set(self._files.take_written()))
-        self.inputs = Inputs(self.inputs.used | _newly_used(self._files), nearby)
-
-
-def _without(digests: dict[str, str], written: set[str]) -> dict[str, str]:
-    """What a run generates is no input."""
-    return {p: it for p, it in digests.items() if os.path.abspath(p) not in written} if written else digests
-
-
-def _newly_used(files: UsedFiles) -> dict[str, str]:
-    digests = digests_of_used(files.take_new(), node_scratch())
-    files.skip_new()  # those that were just read for their digests
-    return digests
+def _digests(files: dict[str, Seen]) -> dict[str, str]:
+    return {name: seen.digest for name, seen in files.items()}

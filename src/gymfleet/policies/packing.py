@@ -41,6 +41,8 @@ class Endpoint:
     key: str | None = field(default=None, repr=False)
     # Whether it has one memory for all connections. None until the first call has found that out.
     one_at_a_time: bool | None = False
+    # A digest of each field of its latest greeting.
+    greeting: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def name(self) -> str:

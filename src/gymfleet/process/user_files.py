@@ -10,7 +10,7 @@ from gymfleet.process.signals import checkpoint
 
 # No .gitignore can bring these back.
 _NEVER = re.compile(r"\.git|\.env(\..*|rc)?|__pycache__|\.ipynb_checkpoints|\.DS_Store", re.IGNORECASE)
-_SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr")
+_SYSTEM = ("/bin/", "/dev/", "/etc/", "/lib/", "/lib64/", "/proc/", "/run/", "/sbin/", "/sys/", "/usr/")
 _PACKAGES = re.compile(r"/(site-packages|dist-packages|lib/python3[.\d]*)/")
 _GYMFLEET = f"{Path(__file__).parents[1]}/"
 
@@ -42,5 +42,4 @@ def is_installed(path: str) -> bool:
     """Whether a file belongs to the system or to a package, rather than to the user."""
     if _PACKAGES.search(path) or path.startswith(_GYMFLEET):
         return True
-    in_source = os.getcwd() != "/" and Path(path).is_relative_to(os.getcwd())
-    return not in_source and any(map(Path(path).is_relative_to, _SYSTEM))
+    return path.startswith(_SYSTEM) and not path.startswith(f"{os.getcwd()}/")

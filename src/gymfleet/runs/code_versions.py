@@ -1,110 +1,77 @@
-"""Which code and assets made a dataset's episodes. Each episode has the number of one version."""
+"""The stored record of what was played, code.json: a list of versions. Each episode has the number of one."""
 
 import json
+import re
+from collections.abc import Iterable
 from typing import Any
 
 from gymfleet.errors import UsageError
-from gymfleet.runs.folder import AS_FLAGS
-from gymfleet.spec.figures import listed
-from gymfleet.spec.names import DATA_FOLDER
 from gymfleet.storage.store import Store
-from gymfleet.wire.messages import Description
-from gymfleet.worker.file_digests import Inputs
 
 CODE_FILE = "code.json"
+Version = dict[str, Any]
+"""By name: the digest of each file, the version of each package, and whatever else decides an episode."""
+
+# Raise this when a correction changes the scores or the episodes of an unchanged job.
+SCORING, THIS_SCORING = "gymfleet's scoring", 2
 # Stands for all the source's files, where the single ones are not known.
-_SOURCE = "the source's code"
-
-Version = dict[str, str]
-"""The digest of each file, and the version of each package."""
-
-
-class CodeChanged(UsageError):
-    """A resume is refused, since other code would make its episodes."""
+SOURCE = "the source's code"
+# The names that the env and each policy are known to have used. The other files only lay in the folder.
+USED_BY, THE_ENV = "used by", "the env"
+# In place of the digest of a file that the env or the policy writes.
+WRITTEN = "written"
+_DIGEST = re.compile(r"[0-9a-f]{16}(:\d+)?|unread:.*")
 
 
-class CodeVersions:
-    """The versions in a dataset's code.json, and the one that is in use."""
-
-    def __init__(self, folder: Store, may_change: bool, inside: str = DATA_FOLDER) -> None:
-        """`may_change`: whether other code may make the first episode."""
-        self._folder, self._name = folder, f"{inside}/{CODE_FILE}"
-        self.may_change, self.may_change_later = may_change, True
-        self.spelling = AS_FLAGS
-        self._versions: list[Version] = []
-        self._saved = ""
-        self._current: int | None = None
-        self._inputs: Inputs | None = None
-        self.warning: str | None = None
-        try:
-            self._versions = json.loads(folder.read(self._name))
-        except FileNotFoundError:
-            pass
-        except (OSError, ValueError) as error:
-            raise UsageError(f"cannot resume {folder}: {CODE_FILE} cannot be read ({error!s:.200})") from None
-
-    def assume_if_unknown(self, about: dict[str, Any]) -> None:
-        self._versions = self._versions or [_from_metadata(about)]
-
-    def __len__(self) -> int:
-        return len(self._versions)
-
-    @property
-    def files(self) -> list[str]:
-        names = {name for version in self._versions for name in version}
-        return sorted(name for name in names if name != _SOURCE and not name.startswith(_package("")))
-
-    def number_for(self, inputs: Inputs | None, description: Description) -> int:
-        """Of the version that made an episode, which is a new one if none agrees with its inputs."""
-        if self._current is not None and inputs in (None, self._inputs):
-            return self._current
-        whole = _packages(description.versions) | (inputs.nearby | inputs.used if inputs else {})
-        source = {_SOURCE: description.source_hash or ""}
-        # Within a run, a file that nothing has used may change as it likes.
-        telling = whole | source if self._current is None or not inputs else inputs.used
-        order = sorted(range(len(self)), key=lambda number: (number != self._current, -number))
-        number = next((n for n in order if not _differences(self._versions[n], telling)), None)
-        if number is None:
-            if order:
-                self._note_change(_differences(self._versions[order[0]], telling))
-            number = len(self)
-            self._versions.append({} if inputs else source)
-        self._versions[number] = whole | self._versions[number]
-        self._current, self._inputs = number, inputs
-        return number
-
-    def save(self) -> None:
-        if (text := json.dumps(self._versions, indent=1, sort_keys=True)) != self._saved:
-            self._folder.write(self._name, text.encode())
-            self._saved = text
-
-    def _note_change(self, names: list[str]) -> None:
-        what = f"{listed(names)} {'has' if len(names) == 1 else 'have'} changed"
-        if self._current is None and not self.may_change:
-            raise CodeChanged(
-                f"cannot resume {self._folder}: {what} since its episodes were made. To go on all the same, "
-                f"use {self.spelling.changed}; each episode then says which code made it"
-            )
-        if not (self.may_change or self.may_change_later):
-            raise CodeChanged(
-                f"{what} during the run, and results of different code are not mixed. Undo that and use "
-                f"{self.spelling.resume}, or go on all the same with {self.spelling.changed}"
-            )
-        self.warning = f"{what}, so different code made these episodes; the column `code` says which"
+def read_versions(folder: Store, inside: str) -> list[Version]:
+    """The versions of the dataset or the scores in `inside`. Empty if there is no record."""
+    try:
+        versions: list[Version] = json.loads(folder.read(f"{inside}/{CODE_FILE}"))
+        return [dict(version) for version in versions]
+    except FileNotFoundError:
+        return []
+    except (OSError, ValueError, TypeError) as error:
+        raise UsageError(f"{folder}/{inside}/{CODE_FILE} cannot be read ({error!s:.200})") from None
 
 
-def _differences(version: Version, now: Version) -> list[str]:
-    return sorted(name for name in version.keys() & now.keys() if version[name] != now[name])
+def differences(one: Version, other: Version) -> list[str]:
+    """The names that both have, with different values. A new file or a new policy is no difference."""
+    shared = (one.keys() & other.keys()) - {SCORING, USED_BY}
+    return sorted(name for name in shared if not _agree(one[name], other[name]))
 
 
-def _from_metadata(ours: dict[str, Any]) -> Version:
-    latest = (ours["resumed"] or [ours])[-1]
-    return _packages(ours["simulator_versions"]) | {_SOURCE: latest.get("source_hash") or ""}
+def files_in(version: Version) -> dict[str, str]:
+    """The entries that are digests of files."""
+    digests = {name: it for name, it in version.items() if isinstance(it, str) and _DIGEST.fullmatch(it)}
+    return {name: it for name, it in digests.items() if not name.startswith("the ")}
 
 
-def _packages(versions: dict[str, str]) -> Version:
-    return {_package(name): it for name, it in versions.items() if name not in ("python", "gymfleet")}
+def used_by(version: Version, users: Iterable[str]) -> set[str]:
+    return {name for user in users for name in version.get(USED_BY, {}).get(user, ())}
 
 
-def _package(name: str) -> str:
-    return f"the package {name}"
+def changes_of_env(one: Version, other: Version) -> list[str]:
+    """The differences between two runs, apart from those that only their policies have used."""
+    users = {user for version in (one, other) for user in version.get(USED_BY, ())} - {THE_ENV}
+    of_policies = used_by(one, users) | used_by(other, users)
+    of_env = used_by(one, [THE_ENV]) | used_by(other, [THE_ENV])
+    return [name for name in differences(one, other) if name in of_env or name not in of_policies]
+
+
+def other_scoring(results: str) -> str:
+    """The warning for results that another version of gymfleet's scoring has made."""
+    return (
+        f'an earlier gymfleet made {results}, and its scoring has been corrected since; see "Results that '
+        'change" in the changelog, or run again into a new folder'
+    )
+
+
+def packages(versions: dict[str, str]) -> Version:
+    return {f"the package {name}": it for name, it in versions.items() if name not in ("python", "gymfleet")}
+
+
+def _agree(one: str, other: str) -> bool:
+    """Earlier records have only the part of a digest before its colon, and also list files that had gone."""
+    if {one, other} & {WRITTEN, "missing"}:
+        return True
+    return one == other or one == other.partition(":")[0] or other == one.partition(":")[0]

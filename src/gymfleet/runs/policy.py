@@ -1,7 +1,7 @@
 """A policy as a run takes it, from a manifest or from a Python call."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,9 @@ class RunPolicy:
     pack: Callable[[Workers], PackedPolicy]
     # The manifest's field that describes it, if a manifest does.
     field: str | None = None
+    # For a policy that was given in Python: a digest of its pickle, and its texts that may name files.
+    state: str | None = None
+    texts: Sequence[str] = ()
 
     def locate(self, error: PolicyError) -> PolicyError:
         """Returns the error with the whole path of the field that it blames."""

@@ -1,50 +1,56 @@
-"""Keeps a run from mixing the episodes of different code."""
+"""The record of what a run plays.
 
-import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+Every file that the job or its code names or imports counts, and so does every other file of the source, apart
+from scripts, notes, logs and other checkpoints. A file that the env or the policy writes does not count. If a
+file that counts has changed, or a package, the image or a server's greeting, the run is refused and names it.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import ray
-
-from gymfleet.leasing.workers import ONCE, Workers
+from gymfleet.errors import PolicyError, UsageError
+from gymfleet.leasing.workers import Workers
 from gymfleet.policies.input_watch import WatchedPaths
-from gymfleet.process.waiting import Wait
-from gymfleet.raycompat.shared import repeated_if_lost
-from gymfleet.runs.code_versions import CodeVersions
-from gymfleet.runs.folder import Destination
+from gymfleet.runs import code_versions as record
+from gymfleet.runs.code_versions import SCORING, THE_ENV, USED_BY, WRITTEN, Version
+from gymfleet.runs.folder import Folder
 from gymfleet.runs.policy import RunPolicy
-from gymfleet.spec import names
+from gymfleet.runs.survey import Question, survey
+from gymfleet.spec.figures import listed
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire.messages import Description
 from gymfleet.wire.placeholder import texts_in
-from gymfleet.worker.file_digests import MISSING, Inputs, digests_of_known
+from gymfleet.worker.file_digests import Inputs
+
+# These kinds count only where something names them, since users change them all day.
+_PROSE = re.compile(
+    r"(?i)\.(py|sh|ipynb|md|rst|html|pdf)$|(^|/)((notes|todo|readme)(\.txt)?$|(logs?|wandb)/)"
+)
+_CHECKPOINT = re.compile(r"\.(pt|pth|ckpt|zip)$")
 
 
 class Provenance:
-    """A policy's own files count only once it has played, so one that could not load can be mended."""
+    """Gives each episode the number of the version that made it, and refuses to mix versions unasked.
+
+    A policy's own files count only once it has played, so one that could not load can be mended.
+    """
 
     def __init__(
-        self,
-        output: Destination,
-        inside: str,
-        job: RolloutJob,
-        policies: Mapping[str, RunPolicy],
-        may_mix: bool,
+        self, folder: Folder, inside: str, job: RolloutJob, policies: Mapping[str, RunPolicy], may_mix: bool
     ) -> None:
-        self._of_env = list(texts_in(job.spec.env.plain()))
-        self._of_policies = {name: list(texts_in(policy.definition)) for name, policy in policies.items()}
+        """With `may_mix`, only a resume that a user asks for is refused, and only at its first episode."""
+        self._folder, self._inside, self._job, self._policies = folder, inside, job, policies
         self._may_mix = may_mix
-        # Nobody is there to ask when a job's own driver starts again.
-        may_change = output.resume != "asked" if may_mix else output.resume == "changed"
-        self._versions = CodeVersions(output.store, may_change, inside)
-        self._versions.may_change_later, self._versions.spelling = may_mix, output.spelling
-        # By the identity of inputs, which a runner replaces only when they change.
-        self._numbers: dict[int, tuple[Inputs | None, int]] = {}
-
-    @property
-    def warning(self) -> str | None:
-        return self._versions.warning
+        self._versions = record.read_versions(folder.store, inside)
+        self._saved = ""
+        self._current: int | None = None
+        # By policy, the few different inputs that its runners have reported, each with its version's number.
+        self._numbers: dict[str, list[tuple[Inputs | None, int]]] = {}
+        self._written = {name for it in self._versions for name in it if it[name] == WRITTEN}
+        self.warnings: list[str] = []
 
     @property
     def is_mixed(self) -> bool:
@@ -52,53 +58,186 @@ class Provenance:
 
     def assume_if_unknown(self, about: dict[str, Any]) -> None:
         """A dataset of format 1 has no record, only this metadata."""
-        self._versions.assume_if_unknown(about)
+        latest = (about["resumed"] or [about])[-1]
+        source = {record.SOURCE: latest.get("source_hash") or ""}
+        self._versions = self._versions or [record.packages(about["simulator_versions"]) | source]
+
+    def take(self, workers: Workers, description: Description, timeout: float | None) -> None:
+        """Read the files. Refuse a resume now, unless it is sure to play an episode that says more."""
+        self._in_pods = not workers.local
+        self._question = self._question_for(workers, description)
+        self._survey = found = survey(self._question, workers, timeout)
+        # Only a record that has no single files, or a gateway's, goes by the hash of the whole source.
+        self._common = record.packages(description.versions) | {SCORING: record.THIS_SCORING}
+        calls_in = self._job.spec.env.can.calls_in
+        if calls_in or any(record.SOURCE in it and SCORING not in it for it in self._versions[-1:]):
+            self._common[record.SOURCE] = description.source_hash or ""
+        if description.launched:
+            self._common["the env that launch was given"] = description.launched[0]
+        if found.image:
+            self._common["the image"] = found.image
+        self._common |= self._earlier_files_now()
+        if self._versions and (calls_in or not self._may_mix):
+            known = {name: it for policy in self._policies for name, it in self._facts_of(policy, {}).items()}
+            self._enter(self._common | {name: it for name, it in known.items() if name in self._versions[-1]})
 
     def watched_for(self, policy: str) -> WatchedPaths:
-        known = self._versions.files if self._may_mix else []
-        return WatchedPaths(list(self._of_env), list(self._of_policies[policy]), known)
+        found = self._survey
+        return WatchedPaths(
+            _label(policy),
+            found.files,
+            found.taken_at,
+            found.of_env,
+            found.of_policies[policy],
+            self._question.of_policies[policy],
+            self._nearby(),
+            self._question.downloaded,
+            self._in_pods,
+        )
 
-    @repeated_if_lost
-    def check_earlier_files(self, workers: Workers, description: Description, timeout: float | None) -> None:
-        """Raises CodeChanged before any policy is loaded, and also if none has anything left to play."""
-        if self._may_mix or not len(self._versions):
-            return
-        on_a_worker = {names.WORKER_OF_LABEL: names.worker_label(workers.namespace, workers.job)}
-        task = ray.remote(**ONCE | {"max_retries": 5}, label_selector=on_a_worker)(digests_of_known)
-        call, wait = task.remote(self._versions.files), Wait(timeout)
-        while not ray.wait([call], timeout=0.25)[0]:
-            workers.ask_for_simulators(1)
-            wait.check(lambda: workers.shortage(""))
-        self._versions.number_for(Inputs({}, _present(ray.get(call))), description)
+    def number_for(self, policy: str, inputs: Inputs | None) -> int:
+        """The number of the version that made an episode. Raises UsageError if that may not be mixed in."""
+        known = self._numbers.setdefault(policy, [])
+        for earlier, number in known:
+            if earlier is inputs or earlier == inputs:
+                return number
+        number = self._number_of(policy, inputs or Inputs())
+        known.insert(0, (inputs, number))
+        return number
 
-    def number_for(self, policy: str, inputs: Inputs | None, description: Description) -> int:
-        """Of the code that made an episode. Raises CodeChanged if that is other code than before."""
-        if self._may_mix:
-            return self._versions.number_for(inputs, description)
-        if id(inputs) not in self._numbers:
-            own = inputs and Inputs(_present(inputs.used), self._without_others(policy, inputs.nearby))
-            self._numbers[id(inputs)] = inputs, self._versions.number_for(own, description)
-        return self._numbers[id(inputs)][1]
+    def outdated(self, policy: str | None, numbers: Iterable[int]) -> list[str]:
+        """What the env, or that policy, uses that has changed since the versions with these numbers."""
+        if self._current is None:
+            return []
+        now, users = self._versions[self._current], [THE_ENV, *([_label(policy)] if policy else [])]
+        changed = {name for it in set(numbers) for name in record.differences(self._versions[it], now)}
+        return sorted(changed & record.used_by(now, users) if USED_BY in now else changed)
 
     def save(self) -> None:
-        self._versions.save()
+        if (text := json.dumps(self._versions, indent=1, sort_keys=True)) != self._saved:
+            self._folder.store.write(f"{self._inside}/{record.CODE_FILE}", text.encode())
+            self._saved = text
 
-    def _without_others(self, policy: str, nearby: Mapping[str, str]) -> dict[str, str]:
-        own = _paths([*self._of_env, *self._of_policies[policy]])
-        others = _paths([text for texts in self._of_policies.values() for text in texts]) - own
-        return {
-            path: digest
-            for path, digest in _present(nearby).items()
-            if others.isdisjoint(map(str, (Path(path), *Path(path).parents)))
-        }
+    def _question_for(self, workers: Workers, description: Description) -> Question:
+        spec, servers = self._job.spec, {}
+        for name, policy in self._policies.items():
+            if policy.options.server and policy.options.server.url:
+                with contextlib.suppress(PolicyError):  # its turn reports that
+                    servers[name] = policy.pack(workers).server
+        return Question(
+            [*texts_in(spec.env.plain()), *description.launched[1:]],
+            {name: [*texts_in(it.definition), *it.texts] for name, it in self._policies.items()},
+            {name: server for name, server in servers.items() if server},
+            tuple(f"{files.folder}/" for files in spec.large_files if files.url and self._in_pods),
+            {pair for version in self._versions for pair in record.files_in(version).items()},
+        )
+
+    def _earlier_files_now(self) -> Version:
+        """The present digests of the recorded files. The record itself is brought into the same form."""
+        found, now = self._survey, {}
+        for version in self._versions:
+            for name, digest in record.files_in(version).items():
+                if name in found.files:
+                    now[name] = found.files[name].digest
+                    if (name, digest) in found.unchanged:
+                        version[name] = now[name]
+                # An old checkpoint may have been deleted, and another machine has other paths.
+                elif name in record.used_by(version, [THE_ENV]) and not name.startswith("/"):
+                    now[name] = "deleted"
+        return now
+
+    def _number_of(self, policy: str, inputs: Inputs) -> int:
+        found = self._survey
+        self._written |= inputs.written
+        of_env = self._digests(found.of_env) | inputs.of_env
+        of_policy = self._digests(found.of_policies[policy] | self._unnamed_code_and_weights(policy))
+        of_policy |= self._facts_of(policy, inputs.greeting) | inputs.of_policy
+        number = self._enter(self._common | self._digests(self._nearby()) | of_env | of_policy)
+        version = self._versions[number]
+        of_env |= {name: it for name, it in self._common.items() if name.startswith("the ")}
+        for user, used in (THE_ENV, of_env), (_label(policy), of_policy):
+            names = sorted(record.used_by(version, [user]).union(used))
+            version[USED_BY] = version.get(USED_BY, {}) | {user: names}
+        return number
+
+    def _enter(self, now: Version) -> int:
+        """Find the version that agrees with `now`, or make one, and add what it did not know."""
+        versions = self._versions
+        now = now | dict.fromkeys(self._written & now.keys(), WRITTEN)
+        order = sorted(range(len(versions)), key=lambda number: (number != self._current, -number))
+        changed = record.differences(versions[order[0]], now) if order else []
+        # An older version must know what has changed, or it would agree only for lack of knowledge.
+        knowing = (number for number in order if versions[number].keys() >= set(changed))
+        agreeing = [number for number in knowing if not record.differences(versions[number], now)]
+        if changed and not agreeing:
+            self._note_change(changed)
+        if agreeing and versions[agreeing[0]].get(SCORING) == record.THIS_SCORING:
+            self._current = agreeing[0]
+        else:
+            self._current = len(versions)
+            earlier = versions[(agreeing or order)[0]] if order else {}
+            versions.append(dict(earlier))
+        versions[self._current] |= now
+        if any(version.get(SCORING) != record.THIS_SCORING for version in versions):
+            self._warn(record.other_scoring("some or all of these results"))
+        return self._current
+
+    def _note_change(self, names: list[str]) -> None:
+        what = f"{listed(names)} {'has' if len(names) == 1 else 'have'} changed"
+        output = self._folder.output
+        spelling, is_asked = output.spelling, output.resume == "changed"
+        # Nobody is there to ask when a job's own driver starts again.
+        if self._current is None and not (is_asked or (self._may_mix and output.resume != "asked")):
+            raise UsageError(
+                f"cannot resume {self._folder}: {what} since its episodes were made. To go on all the same, "
+                f"use {spelling.changed}; each episode then says which code made it"
+            )
+        if not (is_asked or self._may_mix):
+            raise UsageError(
+                f"{what} during the run, and results of different code are not mixed. Undo that and use "
+                f"{spelling.resume}, or go on all the same with {spelling.changed}"
+            )
+        self._warn(f"{what}, so different code made these episodes; the column `code` says which")
+
+    def _facts_of(self, policy: str, greeting: dict[str, str]) -> Version:
+        """A policy's state, and its server's latest greeting without the fields that differ each time."""
+        if (steady := self._survey.greetings.get(policy)) is not None:
+            greeting = {key: greeting.get(key, digest) for key, digest in steady.items()}
+        facts = {f"the {key} in the greeting of {_label(policy)}": it for key, it in greeting.items()}
+        if state := self._policies[policy].state:
+            facts[f"the state of {_label(policy)}"] = state
+        return facts
+
+    def _nearby(self) -> set[str]:
+        """The files that nothing names, and that the env may have used."""
+        return {name for name in self._unnamed() if not (_PROSE.search(name) or _CHECKPOINT.search(name))}
+
+    def _unnamed_code_and_weights(self, policy: str) -> set[str]:
+        """The files that a policy may load without that showing."""
+        played, own = self._policies[policy], self._survey.of_policies[policy]
+        server = played.options.server
+        is_program = bool(server and server.command)
+        # A callable has brought its weights along, and so has a policy that names them.
+        finds_weights = is_program or (not server and not played.state and ":" in played.label)
+        finds_weights &= not any(map(_CHECKPOINT.search, own))
+        unnamed = self._unnamed()
+        code = {name for name in unnamed if is_program and name.endswith((".py", ".sh"))}
+        return code | {name for name in unnamed if finds_weights and _CHECKPOINT.search(name)}
+
+    def _unnamed(self) -> set[str]:
+        """The files that no policy has named, in this run or an earlier one."""
+        found = self._survey
+        users = {user for version in self._versions for user in version.get(USED_BY, ())}
+        earlier = (record.used_by(version, users) for version in self._versions)
+        return set(found.files).difference(*found.of_policies.values(), *earlier)
+
+    def _digests(self, names: Iterable[str]) -> Version:
+        return {name: self._survey.files[name].digest for name in names if name in self._survey.files}
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
 
-def _present(digests: Mapping[str, str]) -> dict[str, str]:
-    """An old checkpoint may have been deleted, or be in another policy's pod."""
-    return {path: digest for path, digest in digests.items() if digest != MISSING}
-
-
-def _paths(texts: Sequence[str]) -> set[str]:
-    """Each may be a path, or `module:attribute`."""
-    modules = (text.partition(":")[0].replace(".", "/") + ".py" for text in texts if ":" in text)
-    return {*map(os.path.normpath, texts), *modules} - {".", "/"}
+def _label(policy: str) -> str:
+    return f"the policy {policy}".strip()

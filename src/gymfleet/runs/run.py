@@ -49,7 +49,7 @@ class Run:
         with contextlib.ExitStack() as cleanup:
             if output:
                 self._folder = cleanup.enter_context(contextlib.closing(Folder(output, job, kind.CONTENTS)))
-                self._provenance = Provenance(output, kind.CONTENTS, job, policies, kind.MAY_MIX_CODE)
+                self._provenance = Provenance(self._folder, kind.CONTENTS, job, policies, kind.MAY_MIX_CODE)
             self._work = kind(job, policies, self._folder, self._provenance)
             self._cleanup = cleanup.pop_all()
         self._turns: dict[Turn, Iterator[Any]] = {}
@@ -89,7 +89,7 @@ class Run:
         """Plays every round. No more policies play at once than there are `simulators`, if that is known."""
         self._workers, self._description = workers, workers.description(timeout)
         if self._provenance:
-            self._provenance.check_earlier_files(workers, self._description, timeout)
+            self._provenance.take(workers, self._description, timeout)
         self._work.begin(self._description)
         at_once = min(self._work.policies_at_once, simulators or self._work.policies_at_once)
         try:

@@ -137,6 +137,7 @@ class Runner:
         if not self._lease:
             self._lease = LeasedSimulator.from_agent()
             report.earlier_faults += self._lease.earlier_faults
+            self._require_up_to_date(self._lease, report)
             simulator.attach(self._lease)
             if self._idle_since:  # its simulator was being replaced
                 report.timing.simulators += time.monotonic() - self._idle_since
@@ -158,6 +159,16 @@ class Runner:
             report.leaving = lease.leaving
             report.waiting = report.fault.message if report.fault else "its simulator is being replaced"
 
+    def _require_up_to_date(self, lease: LeasedSimulator, report: Report) -> None:
+        try:
+            if not self._inputs or self._inputs.accepts(lease):
+                return
+        except SimulatorGone as gone:
+            report.earlier_faults += filter(None, [gone.fault])
+        lease.close()
+        self._lease = None
+        raise Unavailable("its simulator is being replaced", earlier_faults=report.earlier_faults)
+
     def _fill(self, sink: Sink, simulator: Simulator, lease: LeasedSimulator, report: Report) -> None:
         lease.meanwhile = sink.follower(simulator.running.values(), simulator.spaces)
         try:
@@ -166,22 +177,24 @@ class Runner:
             except PolicyError:
                 # The episodes that ended before it are kept, so their inputs count.
                 with contextlib.suppress(SimulatorGone):
-                    self._look(lease, report)
+                    self._ask_loaded(lease)
                 raise
-            self._look(lease, report)
+            self._ask_loaded(lease)
         except SimulatorGone as gone:
             _note_fault(gone, simulator, report)
         self._bounds.check(simulator.running.values(), simulator.spaces)
         report.receipts += sink.take(simulator.running.values(), simulator.spaces, report.fault)
         self._memory.warn_if_endless(simulator.running.values(), report.warnings)
 
-    def _look(self, lease: LeasedSimulator, report: Report) -> None:
+    def _ask_loaded(self, lease: LeasedSimulator) -> None:
         lease.meanwhile = None
-        report.inputs = self._inputs.look(lease) if self._inputs else None
+        if self._inputs:
+            self._inputs.ask(lease)
 
     def _close(self, sink: Sink, report: Report) -> None:
-        with self._inputs.paused() if self._inputs else contextlib.nullcontext():
-            closed = sink.close()
+        if self._inputs and self._packed:
+            report.inputs = self._inputs.look(self._packed.server)
+        closed = sink.close()
         report.receipts += closed.receipts
         report.files = self._outbox.send(closed.files)
         report.warnings |= closed.warnings

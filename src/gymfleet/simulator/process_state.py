@@ -6,6 +6,7 @@ import mmap
 import platform
 import random
 import sys
+from collections.abc import Iterable
 from importlib import metadata
 
 import numpy as np
@@ -30,8 +31,13 @@ def resident_bytes() -> int:
 @functools.cache
 def versions() -> dict[str, str]:
     """The versions of Python and of the imported packages that are named like their modules."""
-    found = {"python": platform.python_version()}
-    for name in sorted({name.partition(".")[0] for name in list(sys.modules)} - sys.stdlib_module_names):
+    return {"python": platform.python_version()} | versions_of(list(sys.modules))
+
+
+def versions_of(modules: Iterable[str]) -> dict[str, str]:
+    """The versions of the packages that these modules belong to, where a package is named like its module."""
+    found = {}
+    for name in sorted({name.partition(".")[0] for name in modules} - sys.stdlib_module_names):
         with contextlib.suppress(metadata.PackageNotFoundError, ValueError):
             found[name] = metadata.version(name)
     return found

@@ -9,14 +9,14 @@ from gymfleet.simulator.problems import as_failure
 from gymfleet.simulator.process_state import resident_bytes
 from gymfleet.simulator.simulation import Simulation
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.files import UsedFiles
+from gymfleet.wire.files import OwnFiles
 from gymfleet.wire.messages import (
     AccessAttribute,
+    AskLoaded,
     Attach,
     Chunk,
     Failure,
-    Files,
-    ListFiles,
+    Loaded,
     Message,
     Recipe,
     Released,
@@ -42,7 +42,8 @@ class Server:
         self._agent, self._recipe, self._progress = agent, recipe, progress
         self._simulation = simulation
         self._probe_at = 0.0
-        self._files = UsedFiles()
+        self._files = OwnFiles()
+        self._started_at = time.time()
 
     def run(self) -> int:
         """Returns the exit status. An env that has failed is never used again."""
@@ -97,8 +98,10 @@ class Server:
                 _send(holder, Results(self._simulation.access_attributes(request), {}).to_bytes())
             elif isinstance(request, ShareMemory):
                 holder.shared = SharedBuffer.open(request.path, request.name)
-            elif isinstance(request, ListFiles):
-                _send(holder, Files(self._files.take_new(), self._files.take_written()).to_bytes())
+            elif isinstance(request, AskLoaded):
+                if request.retire:
+                    self._progress.header[RETIRE] = 1
+                _send(holder, Loaded(*self._files.take_new(), self._started_at).to_bytes())
             else:
                 self._answer_other(holder, request)
 

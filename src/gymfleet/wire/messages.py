@@ -238,6 +238,8 @@ class Description(Message):
     gpus: int = 0
     env_type: str = "gymnasium"
     source_hash: str | None = None
+    # The digest of the env that `launch` was given, and then the files that this env names.
+    launched: list[str] = dataclasses.field(default_factory=list)
     policy_seconds: float = 120
     max_episode_bytes: int | None = None
     # As `Env.instructions` gives them.
@@ -444,16 +446,19 @@ class ShareMemory(Message):
 
 
 @dataclass
-class ListFiles(Message):
-    """Answered with Files."""
+class AskLoaded(Message):
+    """Answered with Loaded. With `retire`, the simulator is replaced once this lease ends."""
+
+    retire: bool = False
 
 
 @dataclass
-class Files(Message):
-    """Those that the simulator has imported or read, or written, since it was last asked in this lease."""
+class Loaded(Message):
+    """The files that the simulator has imported and written, since it was last asked in this lease."""
 
-    paths: list[str]
+    modules: list[str]
     written: list[str]
+    started_at: float
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Puts a worker together: its simulators, its Ray node, and the socket that lends one to the other."""
 
 import contextlib
+import json
 import logging
 import os
 import shutil
@@ -232,6 +233,7 @@ class Agent:
             gpus=self._gpus,
             env_type=spec.env.type,
             source_hash=self._source.hash,
+            launched=json.loads(os.environ.get(names.LAUNCHED_DIGEST_VARIABLE, "[]")),
             policy_seconds=spec.health.policy_timeout_seconds,
             max_episode_bytes=spec.health.max_episode_bytes,
             instructions=spec.env.instructions,

@@ -1,128 +1,190 @@
-"""The code, assets and settings that a worker's episodes are made from, each as a digest of its file."""
+"""Digests of the user's files, by path. A path is relative if it is inside the job's source."""
 
-import functools
-import glob
+import contextlib
 import hashlib
 import itertools
+import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import sysconfig
+import tempfile
+import time
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
+from gymfleet.process.signals import checkpoint
+from gymfleet.process.user_files import is_installed, is_visible, user_files
 from gymfleet.spec import names
-from gymfleet.worker.source_watch import CodeFolder
 
-MISSING = "missing"
-_SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr")
-_PACKAGES = re.compile(r"/(site-packages|dist-packages|lib/python3[.\d]*)/")
-# Engines open these in native code, where Python does not see it.
-_ASSET = re.compile(
-    r"\.(xml|mjcf|urdf|xacro|sdf|world|usd[acz]?|obj|mtl|stl|dae|ply|msh|glb|gltf|fbx|vtk|png|jpe?g"
-    r"|ttt|wad|cfg|bin|h5|hdf5|onnx|onnx[._]data|safetensors)$",
-    re.IGNORECASE,
-)
-# So do frameworks, with these. They count only where a policy names them, since training makes many.
-_CHECKPOINT = re.compile(
-    r"(\.(pt[2hl]?|ckpt|ts|jit|engine|plan|trt|tflite|pb|index|keras|gguf|msgpack|ocdbt)|^_CHECKPOINT_METADATA)$",
-    re.IGNORECASE,
-)
-_LOG = re.compile(r"\.(log|out|txt|csv|jsonl?)$", re.IGNORECASE)
-_MAX_FILES, _MAX_FOLDERS = 5000, 5000
-# Of a larger file, such as a checkpoint, only that many blocks are read, evenly spread.
-_BLOCKS, _BLOCK_BYTES = 1024, 2**16
+log = logging.getLogger("gymfleet")
+_LOG = re.compile(r"\.(log|out|err|pyc)$|tfevents|MUJOCO_LOG")
+# A source may be a home folder. Files that nothing names are read up to this size in all, small ones first.
+_MOST_BYTES, _MOST_FILES = 2**29, 10_000
+_TEXT_BYTES, _BLOCK_BYTES = 2**20, 2**22
+_PROGRESS_SECONDS = 2
+_PATH = r"(?<![\w~./-])[\w~./-]+\.\w+"
+
+
+class Seen(NamedTuple):
+    """A file at one moment. The digest of a file that was not read is its stamp."""
+
+    size: int
+    stamp: str
+    digest: str
+    # Unlike the time in the stamp, no program can set this one.
+    changed_at: float
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """By path, relative to the job's source if it is inside."""
+    """What has made an episode, as the processes that loaded it report."""
 
-    used: dict[str, str] = field(default_factory=dict)
-    """What the env and the policy have imported or read."""
-    nearby: dict[str, str] = field(default_factory=dict)
-    """What they may use without that showing."""
+    of_env: dict[str, str] = field(default_factory=dict)
+    of_policy: dict[str, str] = field(default_factory=dict)
+    greeting: dict[str, str] = field(default_factory=dict)
+    # The files that the env or the policy writes.
+    written: frozenset[str] = frozenset()
 
-    def joined(self, other: "Inputs") -> "Inputs":
-        return Inputs(self.used | other.used, self.nearby | other.nearby)
-
-
-def is_installed(path: str) -> bool:
-    """Whether it belongs to the system or to a package, rather than to the user."""
-    if _PACKAGES.search(path) or Path(path).is_relative_to(Path(__file__).parents[1]):
-        return True
-    in_source = os.getcwd() != "/" and Path(path).is_relative_to(os.getcwd())
-    return not in_source and any(map(Path(path).is_relative_to, _SYSTEM))
+    def joined(self, replica: "Inputs") -> "Inputs":
+        of_policy = self.of_policy | replica.of_policy
+        return Inputs(self.of_env, of_policy, self.greeting, self.written | replica.written)
 
 
-def digests_of_used(paths: Iterable[str], scratch: Path) -> dict[str, str]:
-    """Without what is installed, and the temporary files in a worker's `scratch`."""
-    launched = os.environ.get(names.LAUNCHED_ENV_VARIABLE)  # `digests_nearby` has that
-    own = (Path(path) for path in paths if not is_installed(path) and path != launched)
-    return _digests(p for p in own if p.is_relative_to(Path.cwd()) or not p.is_relative_to(scratch))
+class Source:
+    """Finds and reads files from a job's working folder."""
 
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self._speak_at = time.monotonic() + _PROGRESS_SECONDS
 
-def digests_nearby(of_env: Sequence[str], of_policy: Sequence[str], known: Sequence[str]) -> dict[str, str]:
-    """Of the source's code and assets, of what is at paths that texts name, and of the `known` files."""
-    source, policy_places = Path.cwd(), _places(of_policy)
-    found = itertools.chain(
-        CodeFolder(source)._code(),
-        *(_checkpoints_at(place) for place in policy_places if place != source),
-        *(_files_at(place, _ASSET) for place in (source, *_places(of_env), *policy_places)),
-    )
-    launched = os.environ.get(names.LAUNCHED_DIGEST_VARIABLE)
-    given = {"the env that launch was given": launched} if launched else {}
-    return _digests(itertools.islice(found, _MAX_FILES)) | digests_of_known(known) | given
+    def name_of(self, path: str | Path) -> str:
+        whole = os.path.normpath(self.folder / path)
+        return whole.removeprefix(f"{self.folder}/")
 
+    def used_by(self, texts: Collection[str], folders: bool = True) -> set[str]:
+        """The files that a job's texts name, and those that the named modules and settings name."""
+        modules = (text.partition(":")[0].replace(".", "/") for text in texts if ":" in text)
+        code = [f"{module}{end}" for module in modules for end in (".py", "/__init__.py")]
+        words = self.mentioned_in(self.files_among([*texts, *code]))
+        return (self._named_by(texts) if folders else self.files_among(texts)) | self.files_among(words)
 
-def digests_of_known(paths: Sequence[str]) -> dict[str, str]:
-    """Of files that earlier episodes were made from, by the same paths."""
-    return {path: _digest(Path(path)) for path in paths}
+    def _named_by(self, texts: Iterable[str]) -> set[str]:
+        """The files at whichever of these texts are paths, as `model.pt` and `--weights=model.pt` are."""
+        found: list[Path] = []
+        for name in {part for text in texts for part in (text, text.partition("=")[2]) if part}:
+            place = self.folder / os.path.expanduser(name)
+            if os.path.isfile(place):
+                found += [place, *weights_beside(place)]
+            elif os.path.isdir(place) and not self._is_too_wide(place):
+                found += self._files_in(place)
+        return {self.name_of(path) for path in found if not _LOG.search(path.name)}
+
+    def mentioned_in(self, files: Iterable[str]) -> set[str]:
+        """Whatever looks like a file's path in these modules and settings. In code, it must end a text."""
+        words: set[str] = set()
+        for name in files:
+            pattern = f"{_PATH}(?=['\"])" if name.endswith(".py") else _PATH
+            words.update(re.findall(pattern, self._text_of(name)))
+        return {word for word in words if not is_installed(word)}
+
+    def files_among(self, words: Iterable[str]) -> set[str]:
+        files = (word for word in words if os.path.isfile(self.folder / os.path.expanduser(word)))
+        return self._named_by(files)
+
+    def survey(self, whole: Collection[str], others: Collection[str]) -> dict[str, Seen]:
+        """Look at these files and those of the folder. The `whole` ones are read, however large."""
+        # Statistics and settings beside a saved model belong to it.
+        beside = {(self.folder / name).parent for name in whole if name.endswith(".zip")}
+        places = {self.folder} | {place for place in beside if not self._is_too_wide(place)}
+        nearby = {self.name_of(path) for place in places for path in self._files_in(place)}
+        stamped = {name: seen for name in {*whole, *others, *nearby} if (seen := self.stamp(name))}
+        files, room = {}, _MOST_BYTES
+        for name in sorted(stamped, key=lambda name: (stamped[name].size, name)):
+            size = stamped[name].size
+            room -= 0 if name in whole else size
+            if name not in whole and room < 0:
+                files[name] = stamped[name]
+            # An empty file is most often where a shell will put this run's output.
+            elif name in whole or name in others or (size and not self._is_manifest(name)):
+                files[name] = self.read(name) or stamped[name]
+        return files
+
+    def stamp(self, name: str) -> Seen | None:
+        """The file by its time and size, or None if it has gone."""
+        try:
+            facts = os.stat(self.folder / name)
+        except (OSError, ValueError):
+            return None
+        stamp = f"unread:{facts.st_mtime_ns}:{facts.st_size}"
+        return Seen(facts.st_size, stamp, stamp, facts.st_ctime)
+
+    def read(self, name: str) -> Seen | None:
+        """The whole file, or None if it cannot be read."""
+        with contextlib.suppress(OSError), (self.folder / name).open("rb") as file:
+            seen = self.stamp(name)
+            size = os.fstat(file.fileno()).st_size
+            digest = hashlib.sha256(str(size).encode())
+            for start in range(0, size, _BLOCK_BYTES):
+                checkpoint()
+                digest.update(file.read(_BLOCK_BYTES))
+                if start and time.monotonic() > self._speak_at:
+                    log.warning("gymfleet is reading %s: %d of %d MB", name, start / 1e6, size / 1e6)
+                    self._speak_at = time.monotonic() + _PROGRESS_SECONDS
+            return seen and seen._replace(digest=f"{digest.hexdigest()[:16]}:{size}")
+        return None
+
+    def sampled(self, name: str) -> str:
+        """The digest that earlier results have: of at most 1,024 blocks of 64 KiB, evenly spread."""
+        with (self.folder / name).open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            digest = hashlib.sha256(str(size).encode())
+            for start in range(0, size, max(2**16, size // 1024)):
+                digest.update(os.pread(file.fileno(), 2**16, start))
+        return digest.hexdigest()[:16]
+
+    def _files_in(self, place: Path) -> Iterator[Path]:
+        paths = user_files(place, lambda path: is_visible(path) and not _is_output(path), follow_links=True)
+        with contextlib.suppress(OSError):  # a folder that went just now
+            for path in itertools.islice(paths, _MOST_FILES):
+                if os.path.isfile(path) and not _LOG.search(path.name):
+                    yield path
+
+    def _is_too_wide(self, place: Path) -> bool:
+        """Whether a folder, such as `.` or `/tmp`, says nothing about which files are meant."""
+        place = place.resolve()
+        return self.folder.is_relative_to(place) or str(place) in ("/tmp", tempfile.gettempdir())
+
+    def _is_manifest(self, name: str) -> bool:
+        """A manifest's fields are compared one by one, and many may change."""
+        return name.endswith((".yaml", ".yml", ".json")) and "gymfleet.dev/" in self._text_of(name)
+
+    def _text_of(self, name: str) -> str:
+        """Empty for a file that is large, or no text."""
+        with contextlib.suppress(OSError, UnicodeDecodeError):
+            if os.path.getsize(self.folder / name) <= _TEXT_BYTES:
+                return (self.folder / name).read_bytes().decode()
+        return ""
 
 
 def weights_beside(path: Path) -> list[Path]:
     """The files in which ONNX keeps the weights of a large graph."""
-    return sorted(path.parent.glob(f"{glob.escape(path.name)}[._]data"))
+    return [data for end in (".data", "_data") if os.path.isfile(data := Path(f"{path}{end}"))]
 
 
-def _places(texts: Sequence[str]) -> list[Path]:
-    return [Path(text).absolute() for text in texts if text.strip("/") and os.path.exists(text)]
-
-
-def _checkpoints_at(place: Path) -> Iterable[Path]:
-    """A file that is named itself counts whatever its format."""
-    return [place] if place.is_file() and not _LOG.search(place.name) else _files_at(place, _CHECKPOINT)
-
-
-def _files_at(place: Path, kind: re.Pattern[str]) -> Iterator[Path]:
-    if place.is_file() and kind.search(place.name):
-        yield from (place, *weights_beside(place))
-    for folder, inner, files in itertools.islice(os.walk(place), _MAX_FOLDERS):
-        # A run's output, or a virtual environment.
-        is_foreign = names.JOB_FILE in files or "pyvenv.cfg" in files or "conda-meta" in inner
-        if is_foreign and folder != str(place):
-            inner.clear()
-            continue
-        inner[:] = sorted(name for name in inner if not name.startswith("."))
-        yield from (Path(folder, name) for name in sorted(files) if kind.search(name))
-
-
-def _digests(paths: Iterable[Path]) -> dict[str, str]:
-    source = Path.cwd()
-    return {str(p.relative_to(source) if p.is_relative_to(source) else p): _digest(p) for p in paths}
-
-
-def _digest(path: Path) -> str:
-    try:
-        facts = path.stat()
-        return _digest_of_version(path, facts.st_size, facts.st_ctime_ns) if path.is_file() else MISSING
-    except OSError:
-        return MISSING
-
-
-@functools.lru_cache(maxsize=4 * _MAX_FILES)
-def _digest_of_version(path: Path, size: int, _changed_at: int) -> str:
-    digest = hashlib.sha256(str(size).encode())
-    with path.open("rb") as file:
-        for start in range(0, size, max(_BLOCK_BYTES, size // _BLOCKS)):
-            digest.update(os.pread(file.fileno(), _BLOCK_BYTES, start))
+def image_digest() -> str:
+    """A digest of all that is installed. A pod is not told its image's own, and a tag can move."""
+    digest = hashlib.sha256()
+    packages = sorted(Path(sysconfig.get_path("purelib")).glob("*.dist-info/RECORD"))
+    for listing in (Path("/var/lib/dpkg/status"), *packages):
+        with contextlib.suppress(OSError):
+            digest.update(listing.read_bytes())
     return digest.hexdigest()[:16]
+
+
+def _is_output(path: Path) -> bool:
+    has_results = (
+        os.path.isdir(path / name) for name in (names.DATA_FOLDER, names.SCORES_FOLDER, names.FAULTS_FOLDER)
+    )
+    return os.path.exists(path / names.JOB_FILE) and any(has_results)

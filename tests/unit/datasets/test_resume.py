@@ -14,9 +14,9 @@ from gymnasium import spaces
 
 from gymfleet import Fault
 from gymfleet.errors import FleetError, UsageError
-from gymfleet.runs.code_versions import CodeVersions
 from gymfleet.runs.datasets.dataset import Dataset
 from gymfleet.runs.datasets.stored import StoredDataset
+from gymfleet.runs.policy import SOLE
 from gymfleet.spec.model import RolloutJob
 from gymfleet.storage.disk import Disk
 from gymfleet.wire.spaces import describe_space
@@ -38,14 +38,9 @@ from tests.support.episodes import assert_identical, open_dataset, read_table
 from tests.support.jobs import make_job
 from tests.support.lerobot import read_rows
 from tests.support.paths import ROOT
+from tests.unit.runs.records import recording
 
 COLLECT = {"episodes": 5}
-
-
-def code_of(folder, about):
-    code = CodeVersions(Disk(folder), False)
-    code.assume_if_unknown(about)
-    return code
 
 
 def test_killed_at_any_point_the_dataset_is_readable_and_resumes(tmp_path, monkeypatch):
@@ -222,10 +217,15 @@ def test_a_dataset_of_format_1_opens_and_is_extended(tmp_path, lost):
         source_hash=ours["source_hash"],
         tasks={"graded": {}, "walk": {}},
     )
-    assert code_of(folder, ours).number_for(Inputs(), description) == 0
-    with pytest.raises(UsageError, match="the source's code has changed"):
-        code_of(folder, ours).number_for(Inputs(), replace(description, source_hash="x"))
     job = RolloutJob.model_validate_json((folder / "job.json").read_text())
+    with recording(tmp_path, folder, job, description, about=ours) as provenance:
+        assert provenance.number_for(SOLE, Inputs()) == 1
+        assert [warning[:24] for warning in provenance.warnings] == ["an earlier gymfleet made"]
+    with (
+        recording(tmp_path, folder, job, replace(description, source_hash="x"), about=ours) as provenance,
+        pytest.raises(UsageError, match="the source's code has changed"),
+    ):
+        provenance.number_for(SOLE, Inputs())
     for indices in ([*lost, 4], [5]):
         with writing(folder, resume="asked", job=job, description=description) as writer:
             assert list(filter(writer.dataset.selection.needs, range(indices[-1] + 1))) == indices
@@ -239,14 +239,6 @@ def test_a_dataset_of_format_1_opens_and_is_extended(tmp_path, lost):
     for index, now in enumerate(dataset.storage.get_episode_metadata(range(kept))):
         assert about[index].items() <= now.items()
         assert_identical(vars(dataset[index]), vars(earlier[index]))
-
-
-def test_code_that_changes_during_a_run_is_told_apart_and_an_unused_file_is_not(tmp_path):
-    code, description = CodeVersions(Disk(tmp_path), False), described(spaces.Discrete(2))
-    made_from = [("1", "a"), ("1", "b"), ("2", "b"), ("1", "b")]
-    inputs = [Inputs({"env.py": used}, {"plot.py": unused}) for used, unused in made_from]
-    assert [code.number_for(each, description) for each in inputs] == [0, 0, 1, 0]
-    assert code.warning.startswith("env.py has changed")
 
 
 def test_a_folder_with_only_the_reports_of_a_run_that_never_started_is_free(tmp_path):

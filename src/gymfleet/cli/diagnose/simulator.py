@@ -14,7 +14,7 @@ from gymfleet.process.signals import checkpoint
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import Built, Files, ListFiles, Reset, Step
+from gymfleet.wire.messages import AskLoaded, Built, Loaded, Reset, Step
 from gymfleet.wire.spaces import restore_space
 from gymfleet.wire.values import encode
 from gymfleet.worker.recipes import simulator_environment
@@ -79,9 +79,10 @@ class TrialSimulator:
         return process.memory - process.progress.journal_bytes
 
     def files(self) -> list[str]:
-        answer = self.simulator.ask(ListFiles())
-        assert isinstance(answer, Files)
-        return answer.paths
+        """The files of the modules that the env has imported."""
+        loaded = self.simulator.ask(AskLoaded())
+        assert isinstance(loaded, Loaded)
+        return loaded.modules
 
     def run(self, seed: int, action_seed: int = 0, with_neighbour: bool = False) -> Trial:
         """Plays the start of an episode. A neighbour is another episode, in the simulator's next env."""

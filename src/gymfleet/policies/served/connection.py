@@ -1,6 +1,8 @@
 """One websocket to a policy server: what both protocols have in common."""
 
 import contextlib
+import hashlib
+import re
 import socket
 import time
 from collections.abc import Iterator, Mapping
@@ -20,6 +22,8 @@ from gymfleet.spec import names
 
 _DIAL_SECONDS, _CLOSE_SECONDS = 5, 0.5
 _LONGEST_DETAILS = 8000
+# The fields of a greeting that differ between two replicas of one server, or after its restart.
+_NOT_OF_THE_MODEL = re.compile(r"(server_)?(pid|host(name)?|pod|port|device|time(stamp)?|uptime.*|started.*)")
 
 
 class Unreachable(Exception):
@@ -87,6 +91,9 @@ class Connection:
 
     def _greet(self) -> None:
         raise NotImplementedError
+
+    def _note_greeting(self, greeting: Mapping[Any, Any]) -> None:
+        self.server.greeting = dict(_digests_of_fields(greeting))
 
     def _encode(self, value: Any) -> Any:
         """The protocol's form of a value that msgpack does not know. Raises TypeError if it has none."""
@@ -167,3 +174,12 @@ def error_reply(text: str) -> CallFailed:
 def array_from(data: bytes, dtype: str, shape: list[int]) -> Any:
     """An array that its receiver may change."""
     return np.frombuffer(data, dtype).reshape(shape).copy()
+
+
+def _digests_of_fields(fields: Mapping[Any, Any], above: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in fields.items():
+        if isinstance(value, Mapping):
+            yield from _digests_of_fields(value, f"{above}{key}.")
+        elif not _NOT_OF_THE_MODEL.fullmatch(str(key)):
+            content = value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode()
+            yield f"{above}{key}", hashlib.sha256(content).hexdigest()[:16]

@@ -54,7 +54,7 @@ class OpenPiConnection(Connection):
                 raise OutOfStep("sent two different replies to one request")
 
     def _greet(self) -> None:
-        self._unpacked(self._receive())  # the server speaks first, with its metadata
+        self._note_greeting(self._unpacked(self._receive()))  # the server speaks first, with its metadata
 
     def _encode(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind in "VOc":

@@ -5,7 +5,7 @@ import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gymfleet.episodes.batches import SpaceMismatch
@@ -31,6 +31,7 @@ SPELL_SECONDS = 30
 # A Service chooses a pod for each connection, so new ones are made now and then to reach a new replica.
 _RECONNECT_SECONDS = 60
 _MOST_AT_ONCE = 256
+_GREETING_SECONDS = 10
 
 
 class _Unusable(CallFailed):
@@ -192,6 +193,19 @@ class ServedPolicy(LoadedPolicy):
             return PolicyError(hide(error.message), error.field, hide(error.details))
         error.args = (hide(str(error)),)
         return error
+
+
+def steady_greeting(server: Endpoint) -> dict[str, str] | None:
+    """The fields that two greetings in a row agree on, or None if the server does not answer just now."""
+    server = replace(server, timeout_seconds=min(server.timeout_seconds, _GREETING_SECONDS))
+    greetings = []
+    try:
+        for _ in range(2):
+            PROTOCOLS[server.protocol](server).close()
+            greetings.append(server.greeting.items())
+    except (Unreachable, PolicyError):
+        return None
+    return dict(greetings[0] & greetings[1])
 
 
 def _context(episode: Recording) -> AdapterContext:

@@ -95,6 +95,7 @@ class VlaEvalConnection(Connection):
                     f"{self.server.name} speaks version {version!r:.20}, and gymfleet {_VERSION}"
                 )
             case {"type": "hello", "payload": dict(greeting)}:
+                self._note_greeting(greeting)
                 self._needs, self._names_one_memory = Needs.of(greeting), _names_one_memory(greeting)
             case _:
                 raise PolicyError(

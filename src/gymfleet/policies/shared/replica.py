@@ -24,7 +24,7 @@ from gymfleet.leasing.holder import PortAccess
 from gymfleet.leasing.lease import worker_is_draining
 from gymfleet.leasing.tasks import spaces_by_task
 from gymfleet.policies.deadline import TimedLoader, location
-from gymfleet.policies.input_watch import PolicyFiles, WatchedPaths
+from gymfleet.policies.input_watch import InputWatch, WatchedPaths
 from gymfleet.policies.interface import LoadedPolicy, require_no_reset
 from gymfleet.policies.shared.batching import Batching
 from gymfleet.policies.shared.messages import Reply, Request
@@ -45,6 +45,7 @@ class ReplicaSettings:
     max_batch: int
     client_paths: list[str]
     watched: WatchedPaths | None
+    has_own_pod: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class Replica:
     def __init__(self, settings: ReplicaSettings) -> None:
         self._description = settings.description
         self._loader = TimedLoader(settings.client_paths)
-        self._files = PolicyFiles(settings.watched) if settings.watched else None
+        self._watch = settings.watched and InputWatch(settings.watched, settings.has_own_pod)
+        self._inputs: Inputs | None = None
         self._changed = threading.Condition()
         self._batching = Batching(settings.max_batch)
         self._wanted: dict[int, Any] = {}
@@ -87,9 +89,8 @@ class Replica:
         with self._changed:
             self._wanted = policies
             self._queue_work()
-        inputs = self._files.inputs if self._files else None
         versions = self._loaded.keys() & policies.keys()
-        return ReplicaState(self._port.access, versions, self._calls, worker_is_draining(), inputs)
+        return ReplicaState(self._port.access, versions, self._calls, worker_is_draining(), self._inputs)
 
     def work(self) -> None:
         """Loads and answers for a moment. The replica calls this on itself, and `tend` gets in between."""
@@ -151,8 +152,7 @@ class Replica:
                 require_no_reset(bool(policy.copies))
             except PolicyError as error:
                 policy = error
-            if self._files:
-                self._files.look()
+            self._look()
             self._loaded = self._loaded | {version: policy}  # a new dict, since the port's thread reads it
 
     def _answer(self, batch: Batch) -> None:
@@ -177,8 +177,12 @@ class Replica:
                     self._batching.note_answer(runner, now)
                     answered.append(runner)
         self._port.send_replies(answered)
-        if self._files and self._calls & (self._calls - 1) == 0:  # ever more rarely
-            self._files.look()
+        if self._calls & (self._calls - 1) == 0:  # ever more rarely
+            self._look()
+
+    def _look(self) -> None:
+        if self._watch:
+            self._inputs = self._watch.look() or self._inputs
 
 
 def _call(policy: LoadedPolicy, batch: Batch) -> FleetError | None:

@@ -77,7 +77,9 @@ class SharedReplicas(PolicyHost):
         threads = thread_counts(len(os.sched_getaffinity(0)) // sharing.replicas) if workers.local else {}
         where["runtime_env"] = {"env_vars": FULL_PRIORITY | threads}
         self._actors = ray.remote(num_cpus=0, scheduling_strategy="SPREAD", **where)(Replica)
-        self._settings = ReplicaSettings(description, sharing.max_batch, workers.client_paths, watched)
+        self._settings = ReplicaSettings(
+            description, sharing.max_batch, workers.client_paths, watched, sharing.in_pods
+        )
         self._replicas: list[_Replica] = []
         self._policies: dict[int, Any] = {}
         self._needed: set[int] = set()

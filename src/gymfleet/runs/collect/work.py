@@ -161,7 +161,7 @@ class Collection(Work[Any]):
         if self._dataset and self.folder and self.provenance:
             if made.fault:
                 self.folder.keep(made.fault, always=True)
-            if code := self.provenance.number_for(SOLE, made.inputs, self._description):
+            if code := self.provenance.number_for(SOLE, made.inputs):
                 entry = entry._replace(score=entry.score._replace(code=code))
             self._dataset.add(entry)
         else:
@@ -180,8 +180,9 @@ class Collection(Work[Any]):
         self._tally.time = turn.player.time_spent or self._tally.time
         for topic, warning in turn.history.warnings_by_topic.items():
             self._tally.warn(warning, topic)
-        if self.provenance and self.provenance.warning:
-            self._tally.warn(self.provenance.warning, "code")
+        if self.provenance:
+            for warning in self.provenance.warnings:
+                self._tally.warn(warning, warning)
 
     def _summary(self) -> Summary:
         place = str(self.folder) if self.folder and self._tally.episodes else None

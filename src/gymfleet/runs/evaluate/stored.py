@@ -3,13 +3,21 @@
 import itertools
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gymfleet.episodes.score import Score
 from gymfleet.errors import UsageError
+from gymfleet.runs.code_versions import (
+    SCORING,
+    THIS_SCORING,
+    Version,
+    changes_of_env,
+    other_scoring,
+    read_versions,
+)
 from gymfleet.runs.datasets.stored import StoredDataset
 from gymfleet.runs.evaluate.analysis import analyse, with_failures
 from gymfleet.runs.evaluate.ledger import Ledger, PolicyRecord
@@ -44,6 +52,8 @@ class StoredRun:
     unfinished: set[str] = field(default_factory=set)
     # As in an evaluation's record. A collect keeps what training wrappers give.
     measured_below: str | None = None
+    # The versions of the record that made its scores.
+    versions: list[Version] = field(default_factory=list)
 
     @property
     def tasks(self) -> list[str | None]:
@@ -70,11 +80,15 @@ def read_run(path: Store) -> StoredRun:
     raise UsageError(f"{path} {what}")
 
 
-def compare_runs(runs: Sequence[StoredRun]) -> tuple[Results, Callable[[], str]]:
-    """The results of all their policies together, and a function that makes the report's text."""
+def compare_runs(runs: Sequence[StoredRun], changed: bool = False) -> tuple[Results, Callable[[], str]]:
+    """The results of all their policies together, and a function that makes the report's text.
+
+    Runs whose envs had different files are refused, unless `changed` allows that.
+    """
     if twice := [path for path, count in Counter(_identity(run.path) for run in runs).items() if count > 1]:
         raise UsageError(f"{twice[0]} is given twice")
     differences = [warning for pair in itertools.combinations(runs, 2) for warning in _differences(*pair)]
+    differences += _changes(runs, changed)
     named = list(dict.fromkeys(task for run in runs for task in run.tasks))
     tasks = [task for task in named if all(task in run.tasks for run in runs)]
     if not tasks:
@@ -146,6 +160,30 @@ def _differences(one: StoredRun, other: StoredRun) -> Iterator[str]:
         yield f"{one.path} and {other.path} differ in {fields}, so they are not the same test"
 
 
+def _changes(runs: Sequence[StoredRun], allowed: bool) -> Iterator[str]:
+    """Yield warnings of what the runs' records show. Raise UsageError if two runs played different envs."""
+    for run in runs:
+        if any(version.get(SCORING) != THIS_SCORING for version in run.versions):
+            yield other_scoring(f"scores in {run.path}")
+    for one, other in itertools.combinations_with_replacement(runs, 2):
+        pairs = list(itertools.product(one.versions, other.versions))
+        if not (changed := sorted({name for pair in pairs for name in changes_of_env(*pair)})):
+            continue
+        if one is other:
+            yield f"{one.path} mixes scores from before and after a change of {listed(changed)}"
+            continue
+        what = f"{one.path} and {other.path} differ in {listed(changed)}, so they may not be the same test"
+        if not allowed:
+            raise UsageError(f"{what}; to compare them all the same, add --changed")
+        yield what
+
+
+def _versions_of(path: Store, inside: str, scores: Iterable[Score]) -> list[Version]:
+    """A dataset of format 1 has no record, which reads as one that knows nothing."""
+    numbers = {score.code for score in scores}
+    return [it for number, it in enumerate(read_versions(path, inside)) if number in numbers] or [{}]
+
+
 def _settings(job: RolloutJob, task: str | None) -> dict[str, Any]:
     env = job.spec.env.of_task(task)
     own = env.tasks[0].plain() if env.tasks else {}
@@ -178,6 +216,7 @@ def _read_evaluation(path: Store) -> StoredRun:
     )
     run.scores = {name: own for name in record.policies if (own := ledger.wanted(name, run.tasks))}
     run.unfinished = {name for name, own in run.scores.items() if len(own) < len(run.tasks) * record.episodes}
+    run.versions = _versions_of(path, names.SCORES_FOLDER, itertools.chain(*run.scores.values()))
     return run
 
 
@@ -199,6 +238,7 @@ def _read_collect(path: Store) -> StoredRun:
         lambda _, score: stored.files.actions_of(entries[score.task, score.number]),
         lambda _, score: video_name(entries[score.task, score.number].position or 0),
         lambda score: entries[score.task, score.number].position,
+        versions=_versions_of(path, names.DATA_FOLDER, scores),
     )
 
 

@@ -14,7 +14,7 @@ from gymfleet.runs.evaluate.gate import judge
 from gymfleet.runs.evaluate.ledger import Ledger, PolicyRecord
 from gymfleet.runs.evaluate.output import write_results
 from gymfleet.runs.evaluate.paths import video_of
-from gymfleet.runs.evaluate.results import Results
+from gymfleet.runs.evaluate.results import Requirement, Results
 from gymfleet.runs.evaluate.resuming import (
     require_no_stale_trajectories,
     require_same_measure,
@@ -31,6 +31,7 @@ from gymfleet.runs.work import Outcome, Progress, Turn, Work
 from gymfleet.sampling.orders import EvaluationNumbering
 from gymfleet.sampling.score_plan import Scored, ScorePlan
 from gymfleet.sampling.sinks import ScoreSink
+from gymfleet.spec.evaluate import Require
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.figures import listed
 from gymfleet.spec.health import failures_allowed
@@ -123,9 +124,7 @@ class Evaluation(Work[Scored]):
     def enter(self, turn: Turn, delivery: Scored) -> None:
         policy, score, fault = turn.policy, delivery.score, delivery.fault
         if self.provenance:
-            score = score._replace(
-                code=self.provenance.number_for(policy, delivery.inputs, self._description)
-            )
+            score = score._replace(code=self.provenance.number_for(policy, delivery.inputs))
         if fault and score.is_unplayed:
             self._warn("reset", f"a reset failed on every try: {fault.headline}")
         if fault and self.folder:
@@ -257,8 +256,18 @@ class Evaluation(Work[Scored]):
         results.faults = dict(record.faults)
         results.warnings += [*record.warnings.values(), *self._notes, *warnings]
         if self._settings.require:
-            results.requirement = judge(results, judged, self._settings.require)
+            results.requirement = self._judge(results, judged, self._settings.require)
         return judged, results
+
+    def _judge(self, results: Results, scores: Scores, require: Require) -> Requirement:
+        """A gate is about the policy and the env as they are now. A baseline may be an earlier policy."""
+        name = require.policy or next(iter(self.policies))  # the results begin with earlier runs' policies
+        for policy, own in (name, name), (require.not_worse_than, None):
+            numbers = [score.code for score in scores.get(policy or "", ())]
+            if self.provenance and (changed := self.provenance.outdated(own, numbers)):
+                stale = f"{policy} has scores from before {listed(changed)} changed; use a new folder"
+                return Requirement(met=False, message=stale)
+        return judge(results, scores, require.model_copy(update={"policy": name}))
 
     def _errors(self) -> dict[str, str]:
         return {name: progress.error.headline for name, progress in self.progress.items() if progress.error}
@@ -281,8 +290,8 @@ class Evaluation(Work[Scored]):
         """Nothing is written before the first score, so a run that never starts leaves the folder free."""
         started = time.monotonic()
         if self.folder and self.provenance and self._may_write and any(self._ledger.scores.values()):
-            if self.provenance.warning:
-                self._warn("code", self.provenance.warning)
+            for warning in self.provenance.warnings:
+                self._warn(warning, warning)
             self._ledger.commit(self.folder, self.provenance.save)
             for datasets in self._trajectories.values():
                 for dataset in datasets.values():
