@@ -67,12 +67,12 @@ def collect_rate(spec: dict[str, Any], fleet: Fleet, sampler: Sampler, episodes:
     player = sampler._lazy.open()
 
     def warm_player(*arguments: Any) -> Any:
-        player._pool._store_file = arguments[-1]
+        player._store_file = arguments[-1]
         return player
 
     with (
         manifest(**spec, collect={"episodes": episodes}) as path,
-        mock.patch("gymfleet.runs.run.open_player", warm_player),
+        mock.patch("gymfleet.runs.run.player_class", return_value=warm_player),
         mock.patch.object(player, "close"),
     ):
         job, started = load(path).job, time.perf_counter()

@@ -1,12 +1,10 @@
 """A Run whose runners are objects in the test's own process. The simulator is real, and there is no Ray."""
 
 import contextlib
-import functools
 import json
 import sys
 from unittest import mock
 
-from gymfleet.episodes.timing import Timing
 from gymfleet.leasing.workers import Workers
 from gymfleet.policies.loading import unpack
 from gymfleet.sampling.orders import Order
@@ -19,42 +17,31 @@ from tests.support.paths import SAMPLES
 from tests.support.waiting import wait_for
 
 
-class Pool:
+class InProcessPlayer(Player):
     """Takes the place of `RunnerPool`. Its one runner carries out each order as it is sent."""
 
-    policy_obstacle = waiting = ""
-    working_since, stranded, calls, share = None, 0, (), (0, 1)
+    def _start(self):
+        super()._start()
+        self._runner = Runner(self._description.recipe_hash, [], None, self._watched)
+        self._runners.append(RunnerHandle(self._description.envs_per_simulator, actor=None, location=None))
 
-    def __init__(self, workers, description, policy, version, options, turns, watched, store_file):
-        self._description, self._policy, self._store_file = description, policy, store_file
-        self._runner = Runner(description.recipe_hash, [], None, watched)
-        self._handle = RunnerHandle(description.envs_per_simulator, actor=None, location=None)
-        self.timing = Timing()
-
-    @property
-    def any_leased(self):
-        return self._handle.leased
-
-    def begin(self, plan):
-        plan.begin(self._description)
-        return plan
-
-    def work(self, plan, on_report, seconds):
+    def _next(self, plan, seconds):
         if plan.ready:
-            return True
-        handle = self._handle
+            return plan.take()
+        [handle] = self._runners
         _, order = next(plan.orders([handle]), (handle, Order(keep_queue=True)))
         handle.orders.append(order)
         handle.calls.append((None, 0))
-        report = self._runner.advance(order, 1, 0, self._policy, None)
+        report = self._runner.advance(order, 1, 0, self._latest[1], None)
         for file in report.files:
             self._store_file(file.name, file.size, [file.start])
-        handle.note(report, None)
+        self._note(handle, report)
         plan.enter(handle, report)
-        on_report(report)
-        return plan.ready
+        self._tell_user(report)
+        return plan.take() if plan.ready else None
 
     def close(self):
+        super().close()
         if self._runner._lease:
             self._runner._lease.close()
 
@@ -80,7 +67,7 @@ def workers_in_process(**spec):
             "", 0, job.spec.envs_per_simulator, 1, 0, **vars(built), job=job.for_workers()
         )
         patches = {
-            "runs.run.open_player": functools.partial(Player, pool_type=Pool),
+            "runs.run.player_class": lambda _: InProcessPlayer,
             "sampling.runner.describe": lambda: workers.known,
             "sampling.runner.TimedLoader": Loader,
             "sampling.runner.LeasedSimulator.from_agent": worker.lease,

@@ -15,7 +15,7 @@ from gymnasium.vector import AutoresetMode
 from gymfleet.client.finite_work import Call, collect, evaluate
 from gymfleet.client.policy_arguments import packed_with_options
 from gymfleet.errors import FleetError, UsageError
-from gymfleet.external.player import open_player
+from gymfleet.external.player import player_class
 from gymfleet.leasing.arguments import checked_timeout, whole_number
 from gymfleet.leasing.fault_history import FaultHistory, OnFault
 from gymfleet.leasing.provider import SimulatorProvider
@@ -174,7 +174,7 @@ class Fleet:
         if task is not None:
             for_task(self.provider.description(timeout), task)
         options = replace(options, envs=envs, task=task)
-        lazy = LazyPlayer(open_player, self.provider.workers, packed, options, FaultHistory(on_fault))
+        lazy = LazyPlayer(player_class, self.provider.workers, packed, options, FaultHistory(on_fault))
         self.provider.users.add(lazy)
         lazy.serve_gateways()
         return Sampler(lazy)

@@ -1,12 +1,10 @@
-"""The plan for simulators that call in. Episodes are numbered as they come, so an open one holds none up."""
+"""The plan for simulators that call in. Episodes come out as they end, so an open one holds none up."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
-from gymfleet.episodes.episode import Episode
-from gymfleet.episodes.seeds import episode_seed
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.plan import Plan, RunnerState, with_room
 from gymfleet.sampling.schedule import MAX_BUFFERED_BYTES
@@ -30,11 +28,10 @@ class GatewayReport(Report):
     gateway: str | None = None
 
 
-class GatewayPlan(Plan[Episode]):
+class GatewayPlan(Plan[bytes]):
     """A gateway keeps an episode until it is delivered, so one that a sampler leaves goes to the next."""
 
-    def __init__(self, job_seed: int) -> None:
-        self._job_seed = job_seed
+    def __init__(self) -> None:
         self._receipts: deque[tuple[str, Receipt]] = deque()
         self._gateways: WeakKeyDictionary[RunnerState, str] = WeakKeyDictionary()
         # By gateway, the last number that has come, and the last that has been delivered.
@@ -42,19 +39,10 @@ class GatewayPlan(Plan[Episode]):
         self._delivered: dict[str, int] = {}
         # Two counters, since `enter` and `take` run in different threads.
         self._bytes_in = self._bytes_out = 0
-        self.ask_for(range(0))
-
-    @property
-    def finished(self) -> bool:
-        return self.next_index == self._stop
 
     @property
     def ready(self) -> bool:
         return bool(self._receipts)
-
-    def ask_for(self, indices: range) -> None:
-        """Begins a call, whose episodes get these indices."""
-        self.next_index, self._stop = indices.start, indices.stop
 
     def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
         has_room = self._bytes_in - self._bytes_out < MAX_BUFFERED_BYTES
@@ -78,10 +66,8 @@ class GatewayPlan(Plan[Episode]):
                 self._bytes_in += len(receipt.data)
                 self._receipts.append((report.gateway, receipt))
 
-    def take(self) -> Episode:
+    def take(self) -> bytes:
         gateway, receipt = self._receipts.popleft()
         self._delivered[gateway] = receipt.index
         self._bytes_out += len(receipt.data)
-        index = self.next_index
-        self.next_index += 1
-        return Episode.from_bytes(receipt.data, index=index, seed=episode_seed(self._job_seed, index))
+        return receipt.data

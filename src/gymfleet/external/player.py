@@ -1,25 +1,21 @@
 """Simulators that call in need actions also while nobody takes episodes, so a thread works their pool."""
 
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import ray
 
+from gymfleet.episodes.episode import Episode
+from gymfleet.episodes.seeds import episode_seed
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.external.plan import GatewayPlan
 from gymfleet.external.runner import GatewayRunner
-from gymfleet.leasing.fault_history import FaultHistory
-from gymfleet.leasing.workers import Workers
-from gymfleet.policies.input_watch import WatchedPaths
 from gymfleet.policies.packing import PackedPolicy
 from gymfleet.raycompat import shared
 from gymfleet.sampling.episode_plan import EpisodePlan
-from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Report
 from gymfleet.sampling.plan import Plan
-from gymfleet.sampling.player import Player
-from gymfleet.sampling.pool import REPORT_SECONDS, RunnerPool, StoreFile
+from gymfleet.sampling.pool import REPORT_SECONDS, RunnerPool
 from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.wire.messages import Description
 
@@ -27,24 +23,9 @@ _UPDATE_SECONDS, _CLOSE_SECONDS = 60.0, 5.0
 _MAX_FAULTS_KEPT = 100
 
 
-def open_player(
-    workers: Workers,
-    description: Description,
-    policy: PackedPolicy,
-    options: SamplerOptions,
-    history: FaultHistory,
-    watched: WatchedPaths | None = None,
-    store_file: StoreFile | None = None,
-    version: int = 0,
-) -> Player:
-    """Returns the kind of player that the job's env type needs."""
-    if not capabilities_of(description.env_type).calls_in:
-        return Player(workers, description, policy, options, history, watched, store_file, version)
-    if options.envs:
-        raise UsageError("a sampler of env type external answers every worker's clients; leave out envs")
-    if options.chunk or options.server:
-        raise UsageError("simulators that call in ask for one action at a time, so no chunk or server")
-    return Player(workers, description, policy, options, history, version=version, pool_type=GatewayPool)
+def player_class(description: Description) -> type[RunnerPool]:
+    """The kind of player that the job's env type needs."""
+    return GatewayPool if capabilities_of(description.env_type).calls_in else RunnerPool
 
 
 class GatewayPool(RunnerPool):
@@ -52,9 +33,14 @@ class GatewayPool(RunnerPool):
 
     _runner_type = GatewayRunner
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._arrivals = GatewayPlan(self._description.seed)
+    def _start(self) -> None:
+        if self._options.envs:
+            raise UsageError("a sampler of env type external answers every worker's clients; leave out envs")
+        if self._options.chunk or self._options.server:
+            raise UsageError("simulators that call in ask for one action at a time, so no chunk or server")
+        self._watched = None  # a gateway's runners report no inputs
+        super()._start()
+        self._arrivals = GatewayPlan()
         self._changed, self._closing = threading.Condition(), threading.Event()
         # The faults, the warnings and the first error that the user has not had yet.
         self._unseen = Report()
@@ -62,23 +48,27 @@ class GatewayPool(RunnerPool):
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def begin(self, plan: Plan[Any]) -> Plan[Any]:
-        """Returns the plan that delivers arriving episodes under the indices of the given one."""
-        if isinstance(plan, EpisodePlan):
-            self._arrivals.ask_for(plan.indices)
-        elif plan is not self._arrivals:
+    def _begin(self, plan: Plan[Any]) -> None:
+        if not isinstance(plan, EpisodePlan):
             raise UsageError("env type external delivers whole episodes; use episodes()")
-        return self._arrivals
 
-    def work(self, plan: Plan[Any], on_report: Callable[[Report], None], seconds: float) -> bool:
+    def _next(self, plan: Plan[Any], seconds: float) -> Any:
+        """Returns the next episode that has arrived. `plan` only supplies its index."""
         with self._changed:
-            self._changed.wait_for(lambda: plan.ready or self._unseen.error or self._failure, seconds)
+            self._changed.wait_for(
+                lambda: self._arrivals.ready or self._unseen.error or self._failure, seconds
+            )
             unseen, self._unseen = self._unseen, Report()
-            ready = plan.ready
-        on_report(unseen)
+            ready = self._arrivals.ready
+        self._tell_user(unseen)
         if self._failure:
             raise self._failure
-        return ready
+        if not ready:
+            return None
+        index = plan.next_index
+        plan.next_index += 1
+        seed = episode_seed(self._description.seed, index)
+        return Episode.from_bytes(self._arrivals.take(), index=index, seed=seed)
 
     def update(self, version: int, policy: PackedPolicy) -> None:
         """Returns once every gateway that is being served has that version of the policy."""

@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from gymfleet.errors import EnvError, FleetError, PolicyError, UsageError
-from gymfleet.external.player import open_player
+from gymfleet.external.player import player_class
 from gymfleet.leasing.fault_history import FaultHistory, OnFault
 from gymfleet.leasing.workers import Workers
 from gymfleet.raycompat.actors import await_any
@@ -134,7 +134,7 @@ class Run:
         try:
             packed = policy.pack(self._workers)
             plan = self._work.plan_for(progress.policy)
-            player = open_player(
+            player = player_class(self._description)(
                 self._workers,
                 self._description,
                 packed,

@@ -14,8 +14,7 @@ from gymfleet.runs.folder import Folder
 from gymfleet.runs.policy import RunPolicy
 from gymfleet.runs.provenance import Provenance
 from gymfleet.sampling.plan import Delivery, Plan
-from gymfleet.sampling.player import Player
-from gymfleet.sampling.pool import StoreFile
+from gymfleet.sampling.player import Player, StoreFile
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.reports import DriverReport

@@ -160,6 +160,10 @@ class EpisodePlan(WholeEpisodePlan[Episode]):
         super().__init__(self._in_order, EpisodeSink(), max_failed)
         self.indices, self.next_index, self._filmed = indices, indices.start, filmed
 
+    @property
+    def finished(self) -> bool:
+        return self.next_index == self.indices.stop
+
     def begin(self, description: Description) -> None:
         super().begin(description)
         self._numbering = EpisodeNumbering(description.seed, list(description.tasks), self._filmed)

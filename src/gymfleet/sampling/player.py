@@ -1,9 +1,10 @@
-"""One policy on its pool of runners. A sampler and a run both play their plans through it."""
+"""One policy on its runners. A sampler and a run both play their plans through a player."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from gymfleet.episodes.timing import Timing
 from gymfleet.errors import EnvError, FleetError
 from gymfleet.leasing.fault_history import FaultHistory
 from gymfleet.leasing.workers import Workers
@@ -14,8 +15,7 @@ from gymfleet.process.waiting import Wait
 from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Report
 from gymfleet.sampling.plan import Delivery, Plan
-from gymfleet.sampling.pool import RunnerPool, StoreFile
-from gymfleet.sampling.server_turns import ServerTurns
+from gymfleet.sampling.runner_handle import RunnerHandle
 from gymfleet.spec.status import TimeSpent
 from gymfleet.wire.messages import Description
 
@@ -23,10 +23,15 @@ from gymfleet.wire.messages import Description
 _UNFIT_SECONDS = 10
 # The same while another simulator is left to try. On a busy machine a runner takes long to start there.
 _STAND_IN_SECONDS = 120
+StoreFile = Callable[[str, int, Iterator[bytes]], None]
+"""Stores a file that a runner could not store by itself, given its name, its size and its pieces."""
 
 
 class Player:
-    """Plays plans with one policy, and notes faults and warnings in `history`. `open_player` makes one."""
+    """Plays plans with one policy, and notes faults and warnings in `history`.
+
+    This class knows what runners have reported, and how long to wait for them. `RunnerPool` runs them on Ray.
+    """
 
     def __init__(
         self,
@@ -38,52 +43,43 @@ class Player:
         watched: WatchedPaths | None = None,
         store_file: StoreFile | None = None,
         version: int = 0,
-        pool_type: type[RunnerPool] = RunnerPool,
     ) -> None:
         history.note_warnings(options.check(description))
-        self._workers, self._options, self._history = workers, options, history
-        sharing = options.sharing(workers, description)
-        self._max_batch = sharing.max_batch if sharing else None
-        self._turns = ServerTurns(policy.server)
-        self._pool = pool_type(
-            workers, description, policy, version, options, self._turns, watched, store_file
-        )
+        self._workers, self._description, self._options = workers, description, options
+        self._history, self._watched, self._store_file = history, watched, store_file
+        self._latest = version, policy
+        self._runners: list[RunnerHandle] = []
+        self._timing = Timing()
+        # Why the runner that reported last has no simulator, and why the policy last did not answer.
+        self._waiting = self._reported_obstacle = ""
         self._closed = False
+        self.share = 0, 1
+        """This player's position among the players that divide the simulators, and their number."""
+        self.working_since: float | None = None
+        """`time.monotonic()` when the player first had a simulator and a policy that was ready."""
+        self._start()
 
     @property
     def calls(self) -> list[Any]:
         """Ray's references to wait for, after `play(plan, 0)` has yielded None."""
-        return self._pool.calls
-
-    @property
-    def share(self) -> tuple[int, int]:
-        """This player's position among the players that divide the simulators, and their number."""
-        return self._pool.share
-
-    @share.setter
-    def share(self, share: tuple[int, int]) -> None:
-        self._pool.share = share
+        return []
 
     @property
     def policy_obstacle(self) -> str:
         """Why the policy cannot answer, if it cannot. Any thread may ask."""
-        return self._pool.policy_obstacle
-
-    @property
-    def working_since(self) -> float | None:
-        """`time.monotonic()` when the player first had a simulator and a policy that was ready."""
-        return self._pool.working_since
+        return self._host.obstacle or self._reported_obstacle
 
     @property
     def time_spent(self) -> TimeSpent | None:
         """Where the runners' time has gone so far. None until they have run."""
-        return self._pool.timing.spent(self._max_batch, served=bool(self._turns.server))
+        sharing = self._options.sharing(self._workers, self._description)
+        return self._timing.spent(sharing.max_batch if sharing else None, served=bool(self._latest[1].server))
 
     def play(self, plan: Plan[Delivery], seconds: float) -> Iterator[Delivery | None]:
         """Yields the plan's deliveries, and None whenever it has waited `seconds` in vain. 0 never waits."""
         if plan.finished:
             return
-        plan = self.begin(plan)
+        self._begin(plan)
         wait = Wait(self._options.wait_timeout, logged=True)
         # Loading and connecting have deadlines of their own.
         wait_for_policy = Wait(None, logged=True)
@@ -91,12 +87,13 @@ class Player:
             checkpoint()
             if self._closed:
                 raise FleetError("this sampler is closed")
-            if self._pool.work(plan, self._note, seconds):
-                yield plan.take()
+            delivery = self._next(plan, seconds)
+            if delivery is not None:
+                yield delivery
                 wait.reset()
                 wait_for_policy.reset()
                 continue
-            if self._pool.any_leased:
+            if any(runner.leased for runner in self._runners):
                 wait.reset()
                 if not self.policy_obstacle:
                     wait_for_policy.reset()
@@ -105,30 +102,35 @@ class Player:
                 self._check_wait_for_simulators(wait)
             yield None
 
-    def begin(self, plan: Plan[Any]) -> Plan[Any]:
-        """Returns the plan that `play` follows when given this one. Gateways have a plan of their own."""
-        return self._pool.begin(plan)
-
-    def update(self, version: int, policy: PackedPolicy) -> None:
-        """Replaces the policy."""
-        self._pool.update(version, policy)
-
-    def lend_simulators(self) -> None:
-        """Gives the simulators back until the player next plays. That cuts the running episodes off."""
-        self._pool.release()
-
     def close(self) -> None:
-        """Gives the simulators back for good."""
+        """Gives the simulators back for good, and ends whatever else runs for the policy."""
         self._closed = True
-        self._pool.close()
-        self._turns.close()
+        self._host.close()
 
-    def _note(self, report: Report) -> None:
-        if self._turns.learn_from(report):
-            # Runners that start from now on need not find it out again.
-            version, policy = self._pool.latest
-            self._pool.use(version, replace(policy, server=self._turns.server))
-            self._pool.resize_soon()
+    def _start(self) -> None:
+        """The constructor's last step, which subclasses extend."""
+        self._host = self._options.host(self._workers, self._description, self._latest[1], self._watched)
+
+    def _begin(self, plan: Plan[Any]) -> None:
+        plan.begin(self._description)
+
+    def _next(self, plan: Plan[Delivery], seconds: float) -> Delivery | None:
+        """Has the runners work, and returns the plan's next delivery, or None after up to `seconds`."""
+        raise NotImplementedError
+
+    def _note(self, runner: RunnerHandle, report: Report) -> None:
+        """Takes in a runner's answer to its oldest order."""
+        if runner.orders[0].sink:
+            answered = report.timing.rows > 0
+            self._host.note(answered, bool(report.policy_obstacle), report.policy_timed_out)
+            if answered or report.policy_obstacle:
+                self._reported_obstacle = report.policy_obstacle
+            if self.working_since is None and (answered or not report.policy_obstacle):
+                self.working_since = time.monotonic() - report.seconds
+        self._timing.add(report.timing)
+        runner.note(report, self._host.inputs)
+
+    def _tell_user(self, report: Report) -> None:
         self._history.note_warnings(report.warnings)
         for fault in report.faults:
             self._history.note_fault(fault)
@@ -136,9 +138,10 @@ class Player:
             raise report.error
 
     def _check_wait_for_simulators(self, wait: Wait) -> None:
-        faults, stranded = self._history.faults, self._pool.stranded
-        if self._workers.local and faults and stranded:
-            untried = stranded < self._workers.simulators()
+        faults = self._history.faults
+        placed = [runner for runner in self._runners if runner.version is not None]
+        if self._workers.local and faults and placed and all(runner.unfit for runner in placed):
+            untried = len(placed) < self._workers.simulators()
             if wait.waited > (_STAND_IN_SECONDS if untried else _UNFIT_SECONDS):
                 raise EnvError.of(faults[-1], "no simulator stays alive: ")
-        wait.check(lambda: self._workers.shortage(self._pool.waiting))
+        wait.check(lambda: self._workers.shortage(self._waiting))

@@ -2,28 +2,26 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from gymfleet.episodes.timing import Timing
 from gymfleet.errors import PolicyError
-from gymfleet.leasing.workers import Workers, placement, require_recipe_somewhere
+from gymfleet.leasing.workers import placement, require_recipe_somewhere
 from gymfleet.policies.deadline import hang_of
-from gymfleet.policies.input_watch import WatchedPaths
 from gymfleet.policies.packing import PackedPolicy
 from gymfleet.raycompat import shared
 from gymfleet.raycompat.actors import await_any, died_by_itself, end_actor
-from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Order, Report
-from gymfleet.sampling.plan import Plan
+from gymfleet.sampling.plan import Delivery, Plan
+from gymfleet.sampling.player import Player
 from gymfleet.sampling.runner import Runner
 from gymfleet.sampling.runner_handle import RunnerHandle
 from gymfleet.sampling.server_turns import ServerTurns
 from gymfleet.spec.faults import Fault
-from gymfleet.wire.messages import Description
 
 REPORT_SECONDS = 0.25
 # While a plan has deliveries waiting, its runners still get orders this often.
@@ -37,87 +35,68 @@ _MAX_LOSSES_IN_A_ROW = 20
 _LOST = "a runner was lost, with its worker or by itself"
 _HEAD_LOST = "the Ray head was lost"
 _RELEASED = "its simulator was lent to an evaluation"
-StoreFile = Callable[[str, int, Iterator[bytes]], None]
-"""Stores a file that a runner could not store by itself, given its name, its size and its pieces."""
 
 
-class RunnerPool:
-    """Keeps one runner for each simulator that the player uses.
+class RunnerPool(Player):
+    """A player that keeps one Ray actor as the runner of each simulator that it uses.
 
-    One thread sends orders and takes reports. Another may call `use`, and read the pool's state.
+    One thread sends orders and takes reports. Another may call `update`, and read the pool's state.
     """
 
     _runner_type = Runner
-
-    def __init__(
-        self,
-        workers: Workers,
-        description: Description,
-        policy: PackedPolicy,
-        version: int,
-        options: SamplerOptions,
-        turns: ServerTurns,
-        watched: WatchedPaths | None,
-        store_file: StoreFile | None,
-    ) -> None:
-        self._workers, self._description, self._envs = workers, description, options.envs
-        self._turns, self._store_file = turns, store_file
-        self._host = options.host(workers, description, policy, watched)
-        where = placement(workers.resource, description.recipe_hash)
-        self._actors = ray.remote(**where, num_gpus=options.gpus)(self._runner_type)
-        self._arguments = description.recipe_hash, workers.client_paths, options.task, watched
-        self._runners: list[RunnerHandle] = []
-        # The plan that the runners work for, unless an error has left them in an unknown state.
-        self._plan: Plan[Any] | None = None
-        self._round = 0
-        self._resize_at = self._tend_at = 0.0
-        self.waiting = ""
-        """Why the runner that reported last has no simulator, if it has none."""
-        self.working_since: float | None = None
-        self.timing = Timing()
-        self._reported_obstacle = ""
-        self.share = 0, 1
-        # Runners that were ended by `release`, or went with a head, and whose loss the plan has yet to hear.
-        self._released: list[RunnerHandle] = []
-        self._orphans: list[RunnerHandle] = []
-        self._reporting: RunnerHandle | None = None
-        self._generation = shared.await_head()
-        self.use(version, policy)
-
-    @property
-    def policy_obstacle(self) -> str:
-        """Why the policy cannot answer, if it cannot."""
-        return self._host.obstacle or self._reported_obstacle
-
-    @property
-    def any_leased(self) -> bool:
-        return any(runner.leased for runner in self._runners)
+    _generation: int
 
     @property
     def calls(self) -> list[Any]:
-        """Ray's references to the answers that the pool waits for."""
         if self._is_resting() or not shared.is_current(self._generation):
             return []
         return [runner.calls[0][0] for runner in self._runners if runner.calls] + self._host.calls
 
-    @property
-    def stranded(self) -> int:
-        """How many runners have started, if all of those are on unfit workers."""
-        placed = [runner for runner in self._runners if runner.version is not None]
-        return len(placed) if all(runner.unfit for runner in placed) else 0
+    def update(self, version: int, policy: PackedPolicy) -> None:
+        """Replaces the policy, so that every later order has the new one."""
+        self._use(version, policy)
 
-    def use(self, version: int, policy: PackedPolicy) -> None:
+    def lend_simulators(self) -> None:
+        """Gives the simulators back until the pool next plays. That cuts the running episodes off."""
+        runners, self._runners = self._runners, []
+        self._released += runners
+        if shared.is_current(self._generation):
+            for runner in runners:
+                end_actor(runner.actor)
+        self._resize_at = 0.0
+
+    def close(self) -> None:
+        self.lend_simulators()
+        self._released.clear()
+        if not shared.is_current(self._generation):
+            self._host.forget()
+        super().close()
+        self._turns.close()
+
+    def _start(self) -> None:
+        super()._start()
+        self._turns = ServerTurns(self._latest[1].server)
+        where = placement(self._workers.resource, self._description.recipe_hash)
+        self._actors = ray.remote(**where, num_gpus=self._options.gpus)(self._runner_type)
+        # The plan that the runners work for, unless an error has left them in an unknown state.
+        self._plan: Plan[Any] | None = None
+        self._round = 0
+        self._resize_at = self._tend_at = 0.0
+        # Runners that were ended to lend their simulators, or went with a head. The plan has yet to hear it.
+        self._released: list[RunnerHandle] = []
+        self._orphans: list[RunnerHandle] = []
+        self._reporting: RunnerHandle | None = None
+        self._generation = shared.await_head()
+        self._use(*self._latest)
+
+    def _use(self, version: int, policy: PackedPolicy) -> None:
         """Puts the policy in Ray's store, from where each node fetches it once for all its runners."""
-        self.latest = version, policy
+        self._latest = version, policy
         with shared.unless_lost(shared.await_head()):
             self._policy = version, ray.put(self._host.use(version, policy))
 
-    def update(self, version: int, policy: PackedPolicy) -> None:
-        """Replaces the policy, so that every later order has the new one."""
-        self.use(version, policy)
-
-    def begin(self, plan: Plan[Any]) -> Plan[Any]:
-        """Returns the plan to pass to `work`. Runners drop what they were doing for another plan."""
+    def _begin(self, plan: Plan[Any]) -> None:
+        """Has the runners drop what they were doing for another plan."""
         self._resize_at = self._tend_at = 0.0
         if plan is not self._plan:
             self._plan = plan
@@ -126,69 +105,49 @@ class RunnerPool:
             for runner in self._runners:
                 runner.orders.clear()
                 runner.calls.clear()
-            plan.begin(self._description)
-        return plan
+            super()._begin(plan)
 
-    def work(self, plan: Plan[Any], on_report: Callable[[Report], None], seconds: float) -> bool:
-        """Sends orders, waits up to `seconds` for reports, and returns whether the plan has a delivery."""
+    def _next(self, plan: Plan[Delivery], seconds: float) -> Delivery | None:
         while self._released:
             runner = self._released.pop()
             fault = Fault(kind="lost", message=_RELEASED)
             plan.enter(runner, Report(handed_back=plan.held_by(runner), fault=fault))
         if plan.ready and (not plan.works_ahead or time.monotonic() < self._tend_at):
-            return True
+            return plan.take()
         if self._is_resting():
             time.sleep(max(0, min(seconds, self._tend_at - time.monotonic())))
-            return False
+            return None
         self._plan = None
         self._send_orders(plan)
         if self._await_report(0 if plan.ready else seconds):
             for report in self._take_reports(plan):
-                on_report(report)
+                if self._turns.learn_from(report):
+                    # Runners that start from now on need not find it out again.
+                    version, policy = self._latest
+                    self._use(version, replace(policy, server=self._turns.server))
+                    self._resize_at = 0.0
+                self._tell_user(report)
             self._send_orders(plan)
         self._plan = plan
         self._tend_at = time.monotonic() + max(_TEND_SECONDS, len(self._runners) * _TEND_SECONDS_EACH)
-        return plan.ready
-
-    def resize_soon(self) -> None:
-        self._resize_at = 0.0
-
-    def release(self) -> None:
-        """Gives the simulators back until the pool works again. That cuts the running episodes off."""
-        runners, self._runners = self._runners, []
-        self._released += runners
-        if shared.is_current(self._generation):
-            for runner in runners:
-                end_actor(runner.actor)
-        self.resize_soon()
-
-    def close(self) -> None:
-        """Ends the runners, and whatever else runs for the policy."""
-        self.release()
-        self._released.clear()
-        if not shared.is_current(self._generation):
-            self._host.forget()
-        self._host.close()
+        return plan.take() if plan.ready else None
 
     def _send_orders(self, plan: Plan[Any]) -> None:
         while self._generation != (generation := shared.await_head()):
             self._start_over(generation)
         with shared.unless_lost(self._generation):
-            self._send_on_this_head(plan)
-
-    def _send_on_this_head(self, plan: Plan[Any]) -> None:
-        self._host.tend(self._versions_in_use())  # first, since a model takes longer to start than runners
-        if time.monotonic() >= self._resize_at:
-            self._resize(1 if self._turns.are_needed else plan.episodes_left)
-            self._resize_at = time.monotonic() + _RESIZE_SECONDS
-        for runner in self._runners:
-            if not (runner.leased or runner.orders):
-                self._send(runner, Order(keep_queue=True))
-        allowed = self._turns.allowed(self._runners, has_rivals=self.share[1] > 1)
-        if allowed and not self._host.obstacle:
-            for state, order in plan.orders(allowed):
-                assert isinstance(state, RunnerHandle)
-                self._send(state, order)
+            self._host.tend(self._versions_in_use())  # first, since a model starts more slowly than runners
+            if time.monotonic() >= self._resize_at:
+                self._resize(1 if self._turns.are_needed else plan.episodes_left)
+                self._resize_at = time.monotonic() + _RESIZE_SECONDS
+            for runner in self._runners:
+                if not (runner.leased or runner.orders):
+                    self._send(runner, Order(keep_queue=True))
+            allowed = self._turns.allowed(self._runners, has_rivals=self.share[1] > 1)
+            if allowed and not self._host.obstacle:
+                for state, order in plan.orders(allowed):
+                    assert isinstance(state, RunnerHandle)
+                    self._send(state, order)
 
     def _await_report(self, seconds: float) -> bool:
         """Returns whether a report may have arrived."""
@@ -223,7 +182,9 @@ class RunnerPool:
                 report = self._report_loss(runner, error, plan.held_by(runner))
             else:
                 self._note(runner, report)
-            self.waiting = report.waiting or ""
+                if report.leaving and not runner.calls:
+                    self._replace(runner)
+            self._waiting = report.waiting or ""
             plan.enter(runner, report)
             self._reporting = None
             yield report
@@ -236,9 +197,9 @@ class RunnerPool:
             runner.calls.clear()
         self._runners, self._reporting = [], None
         self._generation = generation
-        self.resize_soon()
+        self._resize_at = 0.0
         self._host.forget()
-        self.use(*self.latest)
+        self._use(*self._latest)
 
     def _is_resting(self) -> bool:
         return len(self._runners) * _TEND_SECONDS_EACH > _TEND_SECONDS and time.monotonic() < self._tend_at
@@ -250,17 +211,18 @@ class RunnerPool:
     def _resize(self, most: int | None) -> None:
         """Starts runners, or ends idle ones, to have at most `most`, and stand-ins for unfit ones."""
         simulators = self._workers.simulators()
-        if not self.any_leased:
+        leased = sum(runner.leased for runner in self._runners)
+        if not leased:
             require_recipe_somewhere(self._workers.resource, self._description.recipe_hash)
-        if self._envs:
-            wanted = math.ceil(self._envs / self._description.envs_per_simulator)
+        if self._options.envs:
+            wanted = math.ceil(self._options.envs / self._description.envs_per_simulator)
         else:
             self._ask_for_simulators(most)
             position, pools = self.share
             wanted = max(1, len(range(position, simulators, pools)))
         wanted = min(wanted, most or wanted)
         spare = [runner for runner in self._runners if runner.unfit and not runner.has_work]
-        if sum(runner.leased for runner in self._runners) < wanted:
+        if leased < wanted:
             # Unfit runners stay, so that their stand-ins land elsewhere.
             wanted = max(wanted, min(wanted + len(spare), simulators))
             spare = []
@@ -279,10 +241,9 @@ class RunnerPool:
             self._workers.ask_for_simulators(math.ceil(episodes / each) if episodes else None)
 
     def _new_runner(self) -> RunnerHandle:
-        actor = self._actors.remote(*self._arguments)
-        return RunnerHandle(
-            self._description.envs_per_simulator, actor=actor, location=actor.location.remote()
-        )
+        description, paths = self._description, self._workers.client_paths
+        actor = self._actors.remote(description.recipe_hash, paths, self._options.task, self._watched)
+        return RunnerHandle(description.envs_per_simulator, actor=actor, location=actor.location.remote())
 
     def _replace(self, runner: RunnerHandle) -> RunnerHandle:
         end_actor(runner.actor)  # if it is only unreachable, it must not keep its simulator
@@ -300,29 +261,13 @@ class RunnerPool:
         runner.sent_version = version
         return call
 
-    def _note(self, runner: RunnerHandle, report: Report) -> None:
-        if runner.orders[0].sink:
-            self._note_policy(report)
-        self.timing.add(report.timing)
-        runner.note(report, self._host.inputs)
-        if report.leaving and not runner.calls:
-            self._replace(runner)
-
-    def _note_policy(self, report: Report) -> None:
-        answered = report.timing.rows > 0
-        self._host.note(answered, bool(report.policy_obstacle), report.policy_timed_out)
-        if answered or report.policy_obstacle:
-            self._reported_obstacle = report.policy_obstacle
-        if self.working_since is None and (answered or not report.policy_obstacle):
-            self.working_since = time.monotonic() - report.seconds
-
     def _report_loss(self, runner: RunnerHandle, error: Exception, held: list[int]) -> Report:
         successor = self._replace(runner)
         successor.losses, successor.deaths = runner.losses + 1, runner.deaths
         report = runner.loss_report(held, _LOST, str(error))
         if died_by_itself(error):
             successor.deaths += 1
-            report.error = hang_of(runner.location, self._description.policy_seconds, self.latest[1].server)
+            report.error = hang_of(runner.location, self._description.policy_seconds, self._latest[1].server)
         if successor.deaths >= _MAX_DEATHS_IN_A_ROW or successor.losses >= _MAX_LOSSES_IN_A_ROW:
             report.error = report.error or PolicyError(
                 f"a runner died {successor.losses} times in a row without delivering anything; "

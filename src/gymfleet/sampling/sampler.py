@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
 from gymfleet.episodes.episode import Episode, Fragment
@@ -18,36 +19,32 @@ from gymfleet.sampling.episode_plan import EpisodePlan
 from gymfleet.sampling.fragment_plan import FragmentPlan
 from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.plan import Delivery, Plan
-from gymfleet.sampling.player import Player
-from gymfleet.sampling.pool import REPORT_SECONDS
+from gymfleet.sampling.pool import REPORT_SECONDS, RunnerPool
 from gymfleet.spec.status import TimeSpent
+from gymfleet.wire.messages import Description
 
 _MAX_FRAGMENT_STEPS = 100_000
 
 
+@dataclass(eq=False)
 class LazyPlayer:
     """A sampler's player, opened when first needed. The fleet knows it as one of `provider.users`."""
 
-    def __init__(
-        self,
-        open_player: Callable[..., Player],
-        workers: Workers,
-        policy: PackedPolicy,
-        options: SamplerOptions,
-        history: FaultHistory,
-    ) -> None:
-        self._open_player, self._workers = open_player, workers
-        self.policy, self.options, self.history = policy, options, history
-        self.version = 0
-        self.player: Player | None = None
-        self.closed = False
+    player_class: Callable[[Description], type[RunnerPool]]
+    workers: Workers
+    policy: PackedPolicy
+    options: SamplerOptions
+    history: FaultHistory
+    version: int = 0
+    player: RunnerPool | None = None
+    closed: bool = False
 
-    def open(self) -> Player:
+    def open(self) -> RunnerPool:
         """Returns the player. The first call waits for a worker's description."""
         if not self.player:
-            description = for_task(self._workers.description(self.options.wait_timeout), self.options.task)
-            self.player = self._open_player(
-                self._workers, description, self.policy, self.options, self.history, version=self.version
+            description = for_task(self.workers.description(self.options.wait_timeout), self.options.task)
+            self.player = self.player_class(description)(
+                self.workers, description, self.policy, self.options, self.history, version=self.version
             )
         return self.player
 
@@ -59,7 +56,7 @@ class LazyPlayer:
 
     def serve_gateways(self) -> None:
         """Opens at once if simulators call in, since they need actions before anybody takes episodes."""
-        if not self.closed and self._workers.has_gateways():
+        if not self.closed and self.workers.has_gateways():
             self.open()
 
     def lend_simulators(self) -> None:
@@ -89,7 +86,7 @@ class Sampler(HasFaultHistory):
     def __init__(self, lazy: LazyPlayer) -> None:
         self._lazy = lazy
         self._options, self._history = lazy.options, lazy.history
-        self._plan: Plan[Any] = EpisodePlan(range(0), range(0), None)
+        self._plan: Plan[Any] = Plan()
         self._calls = 0
         self._filmed = range(lazy.options.videos)
         self.retries = 0
@@ -129,7 +126,7 @@ class Sampler(HasFaultHistory):
             raise ValueError(
                 f"count={count} from start={start} leaves the indices 0 to {EPISODE_LIMIT - 1:,}"
             )
-        return self._counting_retries(self._start(EpisodePlan(range(start, stop), self._filmed, max_failed)))
+        return self._start(EpisodePlan(range(start, stop), self._filmed, max_failed))
 
     def fragments(
         self, steps: int, *, total: int | None = None, start: int | None = None
@@ -192,18 +189,13 @@ class Sampler(HasFaultHistory):
         if plan.finished:
             return
         self._require_current(call)
-        player = self._lazy.open()
-        plan = self._plan = player.begin(plan)
-        for delivery in player.play(plan, REPORT_SECONDS):
+        for delivery in self._lazy.open().play(plan, REPORT_SECONDS):
+            if isinstance(delivery, Episode):
+                self.retries += delivery.retries
             if delivery is not None:
                 yield delivery
             if not plan.finished:
                 self._require_current(call)
-
-    def _counting_retries(self, deliveries: Iterator[Episode]) -> Iterator[Episode]:
-        for episode in deliveries:
-            self.retries += episode.retries
-            yield episode
 
     def _require_current(self, call: int) -> None:
         if self._lazy.closed:

@@ -97,8 +97,7 @@ def test_a_server_that_keeps_episodes_apart_gets_all_envs(fleet):
         fragments = sampler.fragments(4)
         wait_for(
             lambda: (
-                next(fragments)
-                and [it.width for it in sampler._lazy.player._pool._runners if it.leased] == [2, 2]
+                next(fragments) and [it.width for it in sampler._lazy.player._runners if it.leased] == [2, 2]
             ),
             "both",
             period=0,

@@ -101,7 +101,7 @@ def test_a_policy_that_always_dies_or_hangs_is_an_error_and_no_fault(fleet, poli
 def test_a_replica_answers_nobody_without_its_secret(fleet):
     with fleet.sampler(REMEMBERING, policy_kwargs={"chunked": False}, shared=True) as sampler:
         next(sampler.episodes(1))
-        replica = sampler._lazy.player._pool._host.replica_for(0)
+        replica = sampler._lazy.player._host.replica_for(0)
         with socket.create_connection((replica.host, replica.port), 30) as stranger:
             stranger.sendall(bytes(32))
             assert stranger.recv(1) == b""

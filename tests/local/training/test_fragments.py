@@ -121,7 +121,7 @@ def test_a_version_is_one_object_that_each_worker_fetches_and_each_runner_loads_
             assert set(fragment.actions.flat) == {0.5}
             if len(pids := pids | {fragment.infos[-1]["pid"]}) == 2 and count > 200:
                 break
-        _, stored = sampler._lazy.player._pool._policy
+        _, stored = sampler._lazy.player._policy
         assert len(ray.experimental.get_object_locations([stored])[stored]["node_ids"]) == 3
     runners = tally.read_text().split()
     assert len(runners) == len(set(runners)) == 2
@@ -137,7 +137,7 @@ def test_a_consumer_that_stops_holds_the_runners_back(fleet, tmp_path):
         stream = sampler.fragments(10)
         next(stream)
         # A call that is queued behind all the runner's work.
-        [runner] = sampler._lazy.player._pool._runners
+        [runner] = sampler._lazy.player._runners
         ray.get(runner.actor.__ray_ready__.remote(), timeout=60)
         assert len((tmp_path / "calls").read_text()) == 20
 

@@ -44,7 +44,7 @@ def collect(folder, episodes, count=None, **settings):
 
     player = mock.Mock(working_since=None, time_spent=None, play=deliver)
     with (
-        mock.patch("gymfleet.runs.run.open_player", return_value=player),
+        mock.patch("gymfleet.runs.run.player_class", return_value=lambda *_: player),
         run_at(folder, job, "asked") as run,
     ):
         run.play(workers_of(DESCRIBED))
