@@ -30,8 +30,9 @@ SMALL = spaces.Discrete(3)
 
 
 def described(space):
+    both = describe_space(space)
     return Description(
-        "hash", 0, 1, 1, "1%", *[describe_space(space)] * 2, None, {"engine": "1"}, None, {}, None, {}
+        "hash", 0, 1, 1, "1%", observation_space=both, action_space=both, versions={"engine": "1"}
     )
 
 

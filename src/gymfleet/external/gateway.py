@@ -37,7 +37,9 @@ class Gateway(Simulation):
             threading.Thread(target=self._loop.run_forever, daemon=True).start()
             self._await(self._listen(recipe, observations, actions))
             self._built = Built(
-                describe_space(observations), describe_space(actions), None, versions(), None, {}, None, {}
+                observation_space=describe_space(observations),
+                action_space=describe_space(actions),
+                versions=versions(),
             )
         self.probe()
         return self._built

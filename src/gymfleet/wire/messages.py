@@ -33,12 +33,12 @@ class Message:
     def to_bytes(self) -> bytes:
         return b"".join(self.to_parts())
 
-    def to_parts(self, substitute: Callable[[object], Any] | None = None) -> list[Buffer]:
+    def to_parts(self) -> list[Buffer]:
         """As `encode_parts`."""
         fields = dict(vars(self))
         for name, (pack, _) in self.blocks.items():
             fields[name] = pack(fields[name])
-        return encode_parts([PROTOCOL_VERSION, type(self).__name__, fields], substitute)
+        return encode_parts([PROTOCOL_VERSION, type(self).__name__, fields])
 
 
 def from_bytes(data: Buffer) -> Message:
@@ -134,19 +134,19 @@ class Recipe(Message):
         return self.needs_frames or bool(self.width or self.height)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Built(Message):
     """What the envs are like. As the answer to a Recipe, they are ready for a lease."""
 
     observation_space: list[Any]
     action_space: list[Any]
-    gymnasium_spec: str | None
     versions: dict[str, str]
-    render_mode: str | None
-    metadata: dict[str, Any]
-    max_episode_steps: int | None
+    gymnasium_spec: str | None = None
+    render_mode: str | None = None
+    metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
+    max_episode_steps: int | None = None
     # Of the step that tried the env out.
-    step_info: dict[Any, Any]
+    step_info: dict[Any, Any] = dataclasses.field(default_factory=dict)
     # All of the above is of the first task. By name, the fields in which each task that was tried differs.
     tasks: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     renderer: str | None = None
@@ -213,27 +213,14 @@ class Describe(Message):
 
 
 @dataclass
-class Description(Message):
-    """What a worker runs: the job's settings, and what `Built` says of its envs."""
+class Description(Built):
+    """What a worker runs: what its envs are like, and the job's settings."""
 
     recipe_hash: str
     seed: int
     envs_per_simulator: int
     simulators_per_replica: int
     max_failed_episodes: int | str
-    observation_space: list[Any]
-    action_space: list[Any]
-    gymnasium_spec: str | None
-    versions: dict[str, str]
-    render_mode: str | None
-    metadata: dict[str, Any]
-    max_episode_steps: int | None
-    step_info: dict[Any, Any]
-    tasks: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
-    renderer: str | None = None
-    steps_per_second: float | None = None
-    unscorable: str | None = None
-    training_wrappers: str = ""
     # That its Ray node offers.
     gpus: int = 0
     env_type: str = "gymnasium"

@@ -23,9 +23,14 @@ def test_scaling_down_averages_and_scaling_up_repeats():
     [(20, 30, 20), (0.1, 4, 4), (None, 12.5, 12.5), (None, None, 30), (None, np.nan, 30), (None, 1e6, 30)],
 )
 def test_any_image_and_any_declared_rate_give_a_video(shape, steps, fps, rate):
-    video = Video(
-        video_rate(Built([], [], None, {}, None, {"render_fps": fps}, None, {}, steps_per_second=steps))
+    built = Built(
+        observation_space=[],
+        action_space=[],
+        versions={},
+        metadata={"render_fps": fps},
+        steps_per_second=steps,
     )
+    video = Video(video_rate(built))
     for level in (40, 200):
         video.add(np.full(shape, level, np.uint8))
     frames, got = decoded(video.finish())

@@ -69,8 +69,13 @@ class UnitySimulation(Simulation):
         self._stand_in.action_space = scene.layout.action_space
         self._progress.forget_episodes()
         self.probe()
-        spaces = describe_space(scene.layout.observation_space), describe_space(scene.layout.action_space)
-        return Built(*spaces, None, versions(), None, {}, None, info, renderer=self._backend.renderer)
+        return Built(
+            observation_space=describe_space(scene.layout.observation_space),
+            action_space=describe_space(scene.layout.action_space),
+            versions=versions(),
+            step_info=info,
+            renderer=self._backend.renderer,
+        )
 
     def run(self, request: Reset | Step) -> list[list[Any]]:
         started = self._begin_request()
