@@ -54,7 +54,7 @@ class Loader:
 
     def load(self, packed, spaces, description, masked):
         env = json.loads(description.job)["spec"]["env"]
-        return unpack(packed, spaces, masked, lambda _: contextlib.nullcontext(), env)
+        return unpack(packed, spaces, masked, env=env)
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import sys
 
 from gymfleet.external.gateway import Gateway
-from gymfleet.simulator.start import main
+from gymfleet.simulator.serve import main
 
 if __name__ == "__main__":
     sys.exit(main(lambda _, progress: Gateway(progress), *map(int, sys.argv[1:])))

@@ -40,14 +40,13 @@ class BatchedPolicy(LoadedPolicy):
     def __init__(
         self,
         policy: Callable[..., Any],
-        observation_space: Space,
-        action_space: Space,
+        task_spaces: tuple[Space, Space],
         chunk: int | None,
         deadline: contextlib.AbstractContextManager[Any],
         warnings: Mapping[str, str] = {},
     ) -> None:
         self._policy, self._chunk, self._deadline = policy, chunk, deadline
-        self._observation_space, self._action_space = observation_space, action_space
+        self._observation_space, self._action_space = task_spaces
         self._wants_context = wants_context(policy)
         self.copies = PolicyCopies(policy) if reset_of(policy) else None
         self._seeded = SeededCalls()

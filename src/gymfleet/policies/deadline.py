@@ -66,8 +66,9 @@ class TimedLoader:
         extend_import_path(packed, self._client_paths)
         seconds = description.policy_seconds
         env = json.loads(description.job)["spec"]["env"]
+        for_server = packed.server.call_seconds if packed.server else 0
         with Deadline(seconds * LOADING_FACTOR):
-            return unpack(packed, spaces, masked, lambda more: Deadline(seconds + more), env)
+            return unpack(packed, spaces, masked, Deadline(seconds + for_server), env)
 
 
 def location() -> tuple[str, int]:

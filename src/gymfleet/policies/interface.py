@@ -1,6 +1,5 @@
 """What a policy gets and returns, and what the runner's loop asks of every kind of policy."""
 
-import contextlib
 import copy
 import functools
 import inspect
@@ -12,7 +11,7 @@ import numpy as np
 
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
-from gymfleet.simulator.arguments import needs_no_argument
+from gymfleet.simulator.arguments import accepts
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,6 @@ class Effort(NamedTuple):
 
 
 ONE_CALL = Effort()
-Deadlines = Callable[[float], contextlib.AbstractContextManager[Any]]
-"""Makes what is entered around each call of a policy, given the seconds that it may take beyond the usual."""
 
 
 def reset_of(policy: Any) -> Callable[[], object] | None:
@@ -78,7 +75,7 @@ def reset_of(policy: Any) -> Callable[[], object] | None:
     while isinstance(policy, functools.partial):
         policy = policy.func
     reset = getattr(policy.__self__ if inspect.ismethod(policy) else policy, "reset", None)
-    return reset if needs_no_argument(reset) else None
+    return reset if accepts(reset, 0) else None
 
 
 def require_no_reset(has_reset: bool) -> None:

@@ -1,9 +1,12 @@
 """Loads a packed policy where it is to run."""
 
 import contextlib
+import importlib.util
 import inspect
 import sys
+import tempfile
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from ray import cloudpickle
@@ -11,17 +14,21 @@ from ray import cloudpickle
 from gymfleet.errors import PolicyError
 from gymfleet.leasing.tasks import TaskSpaces
 from gymfleet.policies.batched import FACTORY_ADVICE, BatchedPolicy, policy_raised, wants_context
-from gymfleet.policies.interface import Deadlines, LoadedPolicy
+from gymfleet.policies.interface import LoadedPolicy
 from gymfleet.policies.packing import PackedPolicy
 from gymfleet.policies.random_actions import RandomActions
 from gymfleet.policies.routing import for_all_spaces
-from gymfleet.policies.saved.loading import load_saved
-from gymfleet.policies.saved.model import SavedModel
-from gymfleet.simulator.arguments import ManifestArguments, MistypedArgument, as_expected
-from gymfleet.simulator.lookup import NameNotFound, import_callable, source_path
+from gymfleet.policies.saved.model import SavedModel, Surroundings
+from gymfleet.policies.saved.onnx_graph import OnnxGraph
+from gymfleet.policies.saved.sb3 import Sb3Model
+from gymfleet.policies.saved.zoo import final_model_in
+from gymfleet.simulator.arguments import ManifestArguments, MistypedArgument, accepts, as_expected
+from gymfleet.simulator.lookup import NameNotFound, import_callable, source_path, suggestion
 from gymfleet.spec.patterns import is_saved_model
+from gymfleet.wire.spaces import Space
 
 POLICY_FIELD = "policy"
+_NO_DEADLINE = contextlib.nullcontext()
 
 
 def extend_import_path(packed: PackedPolicy, client_paths: list[str]) -> None:
@@ -34,23 +41,23 @@ def unpack(
     packed: PackedPolicy,
     spaces: TaskSpaces,
     masked: bool = False,
-    deadlines: Deadlines = contextlib.nullcontext,
+    deadline: contextlib.AbstractContextManager[Any] = _NO_DEADLINE,
     env: Mapping[str, Any] = {},
 ) -> LoadedPolicy:
     """Loads a policy. If `masked`, `random` keeps to `info["action_mask"]`. `env` is the job's, as data."""
     chunk, server = packed.chunk, packed.server
     if packed.policy == "random":
-        return for_all_spaces(lambda _, actions: RandomActions(actions, masked, chunk), spaces)
+        return for_all_spaces(lambda pair: RandomActions(pair[1], masked, chunk), spaces)
     if server:
         from gymfleet.policies.served.policy import ServedPolicy  # most runners need no websockets
 
         adapter = _load(packed, env) if packed.policy else None
-        return for_all_spaces(
-            lambda _, actions: ServedPolicy(server, adapter, actions, chunk, deadlines), spaces
-        )
+        return for_all_spaces(lambda pair: ServedPolicy(server, adapter, pair[1], chunk, deadline), spaces)
     policy, field = _load(packed, env), POLICY_FIELD if isinstance(packed.policy, str) else None
     if isinstance(policy, SavedModel):
-        return for_all_spaces(lambda *pair: _of_saved(policy, pair, chunk, deadlines), spaces)
+        return for_all_spaces(
+            lambda pair: BatchedPolicy(_fitted(policy, pair), pair, chunk, deadline, policy.warnings), spaces
+        )
     if isinstance(policy, type):
         raise PolicyError(
             f"{policy.__name__} is a class; a policy is a function, or an instance that can be called "
@@ -61,33 +68,20 @@ def unpack(
         raise PolicyError(
             f"the policy's factory returned a {type(policy).__name__}, which cannot be called", field
         )
-    if packed.kwargs is None and not _takes_observations(policy):
+    if packed.kwargs is None and not accepts(policy, 1 + wants_context(policy), follow_wrapped=False):
         raise PolicyError(
             f"the policy cannot be called with observations; if it is a factory, {FACTORY_ADVICE}", field
         )
-    return for_all_spaces(lambda *pair: BatchedPolicy(policy, pair[0], pair[1], chunk, deadlines(0)), spaces)
+    return for_all_spaces(lambda pair: BatchedPolicy(policy, pair, chunk, deadline), spaces)
 
 
-def _of_saved(
-    model: SavedModel, pair: tuple[Any, ...], chunk: int | None, deadlines: Deadlines
-) -> LoadedPolicy:
+def _fitted(model: SavedModel, spaces: tuple[Space, Space]) -> Callable[..., Any]:
     try:
-        policy = model.policy_for(*pair)
+        return model.policy_for(*spaces)
     except PolicyError:
         raise
     except Exception as error:
         raise policy_raised("loading the policy", error) from None
-    return BatchedPolicy(policy, pair[0], pair[1], chunk, deadlines(0), model.warnings)
-
-
-def _takes_observations(policy: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(policy, follow_wrapped=False).bind(*[None] * (1 + wants_context(policy)))
-    except TypeError:
-        return False
-    except ValueError:  # native callables have no signature
-        pass
-    return True
 
 
 def _load(packed: PackedPolicy, env: Mapping[str, Any]) -> Any:
@@ -95,7 +89,7 @@ def _load(packed: PackedPolicy, env: Mapping[str, Any]) -> Any:
     try:
         kwargs = None if packed.kwargs is None else cloudpickle.loads(packed.kwargs)
         if isinstance(source, str) and is_saved_model(source):
-            return load_saved(source, kwargs or {}, packed.files, env)
+            return _load_saved(source, kwargs or {}, packed.files, env)
         found = import_callable(source) if isinstance(source, str) else cloudpickle.loads(source)
         if kwargs is None:
             return found
@@ -113,3 +107,28 @@ def _load(packed: PackedPolicy, env: Mapping[str, Any]) -> Any:
         ) from None
     except (Exception, SystemExit) as error:
         raise policy_raised("loading the policy", error) from None
+
+
+def _load_saved(
+    name: str, options: Mapping[str, Any], sent: Mapping[str, bytes], env: Mapping[str, Any]
+) -> SavedModel:
+    """Loads a model. `sent` has the files that came with the policy, and `env` is the job's `spec.env`."""
+    kind = OnnxGraph if name.endswith(".onnx") else Sb3Model
+    known = list(inspect.signature(kind).parameters)[2:]
+    for option in options.keys() - known:
+        hint = suggestion(option, known) or f"; it takes {', '.join(known)}"
+        raise PolicyError(f"{name} takes no option {option}{hint}", "policyKwargs")
+    package = "onnxruntime" if kind is OnnxGraph else "stable-baselines3"
+    if not importlib.util.find_spec(package.replace("-", "_")):
+        raise PolicyError(f"{name} needs {package}; add it to the job's requirements or image", "policy")
+    with tempfile.TemporaryDirectory() as folder:
+        for file, content in sent.items():
+            Path(folder, file).parent.mkdir(exist_ok=True)
+            Path(folder, file).write_bytes(content)
+        around = Surroundings(Path(folder), env)
+        if name.endswith((".zip", ".onnx")):
+            path = around.locate(name)
+        else:
+            was_sent = any(file.endswith(".zip") for file in sent)
+            path = final_model_in(around.sent if was_sent else around.locate(name))
+        return kind(path, around, **options)

@@ -53,10 +53,10 @@ class PolicyVersions(_Router):
         self.latest, self.copies = version, policy.copies
 
 
-def for_all_spaces(make: Callable[[Space, Space], LoadedPolicy], spaces: TaskSpaces) -> LoadedPolicy:
+def for_all_spaces(make: Callable[[tuple[Space, Space]], LoadedPolicy], spaces: TaskSpaces) -> LoadedPolicy:
     """Makes one policy for all tasks. Only equal spaces can share a batch, so `make` gets each pair once."""
     distinct = {id(pair): pair for pair in spaces.values()}
-    made = {key: make(*pair) for key, pair in distinct.items()}
+    made = {key: make(pair) for key, pair in distinct.items()}
     if len(made) == 1:
         return next(iter(made.values()))
     return _Router("task", {task: made[id(pair)] for task, pair in spaces.items()})

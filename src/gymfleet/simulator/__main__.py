@@ -3,8 +3,8 @@
 import sys
 
 from gymfleet.simulator.envs import Envs
+from gymfleet.simulator.serve import main
 from gymfleet.simulator.simulation import Simulation
-from gymfleet.simulator.start import main
 from gymfleet.simulator.unity.simulation import UnitySimulation
 from gymfleet.wire.messages import Recipe
 from gymfleet.wire.progress import Progress

@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium
 
-from gymfleet.simulator.arguments import needs_no_argument
+from gymfleet.simulator.arguments import accepts
 from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.validity import RESET_PARTS, STEP_PARTS, valid_parts
 
@@ -18,7 +18,7 @@ def with_masks_in_info(env: Env) -> Env:
         method = env.get_wrapper_attr(_METHOD)
     except AttributeError:
         return env
-    return _MasksInInfo(env) if needs_no_argument(method) else env
+    return _MasksInInfo(env) if accepts(method, 0) else env
 
 
 class _MasksInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -35,10 +35,10 @@ def parameters_of(function: Any) -> list[inspect.Parameter]:
         return []
 
 
-def needs_no_argument(function: Any) -> bool:
-    """Whether `function()` is a valid call. False for anything that is not callable."""
+def accepts(function: Any, count: int, follow_wrapped: bool = True) -> bool:
+    """Whether the function can be called with that many arguments. False for what is not callable."""
     try:
-        inspect.signature(function).bind()
+        inspect.signature(function, follow_wrapped=follow_wrapped).bind(*[None] * count)
     except TypeError:
         return False
     except ValueError:  # native callables have no signature

@@ -1,16 +1,23 @@
-"""A simulator's life: build, then serve one lease after another until something goes wrong."""
+"""A simulator's life: start, build, then serve one lease after another until something goes wrong."""
 
 from __future__ import annotations
 
 import contextlib
+import faulthandler
+import os
+import socket
+import sys
 import time
+from collections.abc import Callable
 
+from gymfleet.simulator.lookup import source_path
 from gymfleet.simulator.problems import as_failure
 from gymfleet.simulator.process_state import resident_bytes
 from gymfleet.simulator.simulation import Simulation
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.files import OwnFiles
 from gymfleet.wire.messages import (
+    STACK_SIGNAL,
     AccessAttribute,
     AskLoaded,
     Attach,
@@ -26,9 +33,32 @@ from gymfleet.wire.messages import (
     Step,
     from_bytes,
 )
-from gymfleet.wire.progress import EPISODES, HELPER_BYTES, IDLE, LEAVING, PHASE, RETIRE, Progress
+from gymfleet.wire.progress import EPISODES, HELPER_BYTES, IDLE, LEAVING, PHASE, PID, RETIRE, Progress
 from gymfleet.wire.shared_buffer import SharedBuffer
 from gymfleet.wire.values import Buffer, WireError, encode
+
+
+def main(
+    new_simulation: Callable[[Recipe, Progress], Simulation], control: int, shared: int, stack: int
+) -> int:
+    """Runs a simulator, which inherits its socket, its progress and its stack. Returns the exit status."""
+    for descriptor in (shared, stack):
+        os.set_inheritable(descriptor, False)
+    faulthandler.enable(stack)
+    faulthandler.register(STACK_SIGNAL, stack)
+    # If the kernel must kill for memory, it should take this process and not the agent or Ray.
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")
+    del sys.argv[1:]  # an env may parse them
+    agent = Channel(socket.socket(fileno=control))
+    recipe = agent.receive()
+    assert isinstance(recipe, Recipe)
+    progress = Progress(shared, recipe.envs)
+    progress.header[PID] = os.getpid()
+    simulation = new_simulation(recipe, progress)
+    # Only now, so that a user's file cannot shadow a module that we import.
+    sys.path[:0] = source_path()
+    return Server(agent, recipe, progress, simulation).run()
 
 
 class _Gone(Exception):

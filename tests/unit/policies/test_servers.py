@@ -50,7 +50,7 @@ def connect():
         stack.callback(task.cancel)
         fields = {"protocol": protocol, "url": f"ws://127.0.0.1:{port}", "timeout_seconds": 20} | settings
         endpoint = endpoint_of(server_argument(fields)[0], "")
-        policy = ServedPolicy(endpoint, adapter, SPACE, None, contextlib.nullcontext)
+        policy = ServedPolicy(endpoint, adapter, SPACE, None, contextlib.nullcontext())
         stack.callback(lambda: [session.close() for session in policy._sessions.values()])
         policy.endpoint = endpoint
         return policy

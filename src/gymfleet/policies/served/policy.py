@@ -13,7 +13,7 @@ from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
 from gymfleet.policies.batched import policy_raised
 from gymfleet.policies.generators import SeededCalls
-from gymfleet.policies.interface import AdapterContext, Deadlines, Effort, LoadedPolicy, PolicyOutput
+from gymfleet.policies.interface import AdapterContext, Effort, LoadedPolicy, PolicyOutput
 from gymfleet.policies.outage import Outage, PolicyUnavailable
 from gymfleet.policies.packing import Endpoint
 from gymfleet.policies.served.connection import CallFailed, Connection, OutOfStep, Unreachable
@@ -69,11 +69,11 @@ class ServedPolicy(LoadedPolicy):
         adapter: Callable[..., Any] | None,
         action_space: Space,
         chunk: int | None,
-        deadlines: Deadlines,
+        deadline: contextlib.AbstractContextManager[Any],
     ) -> None:
         self._server, self._protocol, self._adapter = server, PROTOCOLS[server.protocol], adapter
         self._action_space, self._chunk = action_space, chunk
-        self._deadline = deadlines(server.call_seconds)
+        self._deadline = deadline
         self._sessions: dict[int, _Session] = {}
         self._latest: Recording | None = None
         self._seeded = SeededCalls()
