@@ -42,6 +42,11 @@ class Score(NamedTuple):
     # See `SuccessWatch.oddity`.
     oddity: str | None = None
 
+    @property
+    def key(self) -> tuple[str | None, int]:
+        """What tells the episode from the others that its policy plays."""
+        return self.task, self.number
+
     def index_among(self, tasks: Sequence[str | None]) -> int:
         """The episode's index in its job, where tasks take turns."""
         return self.number * len(tasks) + tasks.index(self.task)

@@ -1,6 +1,8 @@
 """The folder that one run owns: whether it may be used, and the fault reports beside its dataset."""
 
 import json
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -15,6 +17,7 @@ from gymfleet.spec.names import (
     VIDEOS_FOLDER,
     WORK_OF_FOLDER,
 )
+from gymfleet.storage.disk import Disk
 from gymfleet.storage.ownership import Ownership
 from gymfleet.storage.store import Store, explained
 
@@ -45,6 +48,13 @@ class Destination(NamedTuple):
     resume: Resume
     manifest: Path | None = None
     spelling: Spelling = AS_FLAGS
+
+    @property
+    def relative_manifest(self) -> str | None:
+        """The manifest's path from a folder on a disk, which stays right when both are moved together."""
+        if self.manifest and isinstance(self.store, Disk):
+            return os.path.relpath(self.manifest, self.store.path)
+        return None
 
 
 class Folder:
@@ -154,11 +164,15 @@ class Folder:
         then, now = what_decides_episodes(earlier), what_decides_episodes(self._job)
         if self._contents == DATA_FOLDER:
             then, now = (it | _what_decides_dataset(job) for it, job in ((then, earlier), (now, self._job)))
-        if changed := next((field for field in now if now[field] != then.get(field)), None):
-            was, wanted = (f"{json.dumps(values.get(changed)):.200}" for values in (then, now))
-            raise UsageError(
-                f"cannot resume {self}: its episodes were made with {changed} {was}, not {wanted}"
-            )
+        require_unchanged(then, now, f"cannot resume {self}: its episodes were made")
+
+
+def require_unchanged(then: Mapping[str, Any], now: Mapping[str, Any], context: str, cure: str = "") -> None:
+    """Raise UsageError, with both values, for the first field that differs."""
+    for field in {**now, **then}:
+        if then.get(field) != now.get(field):
+            was, wanted = (f"{json.dumps(values.get(field)):.200}" for values in (then, now))
+            raise UsageError(f"{context} with {field} {was}, not {wanted}" + (cure and f"; {cure}"))
 
 
 def what_decides_episodes(job: RolloutJob) -> dict[str, Any]:

@@ -67,6 +67,7 @@ class Outcome:
     fault_report: str | None = None
 
 
+@dataclass(eq=False)
 class Work(ABC, Generic[Delivery]):
     """A kind of finite job. The Run calls its methods in the order in which they stand here."""
 
@@ -77,21 +78,18 @@ class Work(ABC, Generic[Delivery]):
     NO_RESULT: ClassVar[Mapping[str, Any]] = {}
     """What `--json` prints for a run that is refused."""
     policies_at_once = 1
+
+    job: RolloutJob
+    policies: Mapping[str, RunPolicy]
+    # Both are None for a run that keeps nothing.
+    folder: Folder | None
+    provenance: Provenance | None
     store_file: StoreFile | None = None
     """Takes each file that a runner could not store by itself."""
 
-    def __init__(
-        self,
-        job: RolloutJob,
-        policies: Mapping[str, RunPolicy],
-        folder: Folder | None,
-        provenance: Provenance | None,
-    ) -> None:
+    def __post_init__(self) -> None:
         """A subclass reads what the folder has, fills `progress` in, and raises UsageError to refuse."""
-        self.job, self.policies = job, policies
-        # Both are None for a run that keeps nothing.
-        self.folder, self.provenance = folder, provenance
-        self.progress = {name: Progress(name) for name in policies}
+        self.progress = {name: Progress(name) for name in self.policies}
 
     @property
     def is_complete(self) -> bool:

@@ -7,7 +7,6 @@ import pytest
 
 from gymfleet import UsageError
 from gymfleet.runs.evaluate.ledger import Ledger
-from gymfleet.runs.evaluate.resuming import require_same_measure
 from gymfleet.runs.evaluate.stored import compare_runs, read_run
 from gymfleet.storage.disk import Disk
 from tests.support.datasets import folder_at
@@ -47,9 +46,9 @@ def test_results_of_format_1_open_and_a_newer_format_is_refused(tmp_path):
 
 def test_returns_from_under_training_wrappers_are_not_mixed_with_the_games_scores():
     ledger, old = Ledger(Disk(STORED / "evaluation-1")), read_run(Disk(STORED / "evaluation-1"))
-    require_same_measure(ledger, "")
+    ledger.require_same_measure("")
     with pytest.raises(UsageError, match="took these returns through ClipReward"):
-        require_same_measure(ledger, "ClipReward")
+        ledger.require_same_measure("ClipReward")
     assert compare_runs([old, replace(old, path=Disk(Path("new")), measured_below="")])[0].comparisons
     with pytest.raises(UsageError, match="may have come through ClipReward"):
         compare_runs([old, replace(old, path=Disk(Path("new")), measured_below="ClipReward")])

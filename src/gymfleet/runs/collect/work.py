@@ -3,7 +3,6 @@
 import contextlib
 import json
 import time
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -20,9 +19,8 @@ from gymfleet.runs.datasets.dataset import Dataset
 from gymfleet.runs.datasets.file_sink import FileSink
 from gymfleet.runs.datasets.selection import Selection
 from gymfleet.runs.datasets.tally import Tally, Totals
-from gymfleet.runs.folder import AS_FLAGS, Folder
-from gymfleet.runs.policy import SOLE, RunPolicy
-from gymfleet.runs.provenance import Provenance
+from gymfleet.runs.folder import AS_FLAGS
+from gymfleet.runs.policy import SOLE
 from gymfleet.runs.work import Outcome, Progress, Turn, Work
 from gymfleet.sampling.episode_plan import EpisodePlan, too_many_failed
 from gymfleet.sampling.plan import Plan
@@ -48,17 +46,11 @@ class Collection(Work[Any]):
 
     CONTENTS, MAY_MIX_CODE, NO_RESULT = DATA_FOLDER, True, Summary().model_dump()
 
-    def __init__(
-        self,
-        job: RolloutJob,
-        policies: Mapping[str, RunPolicy],
-        folder: Folder | None,
-        provenance: Provenance | None,
-    ) -> None:
-        super().__init__(job, policies, folder, provenance)
-        assert job.spec.collect
-        self._collect = job.spec.collect
-        self._faults_allowed = failures_allowed(job.spec.health.failure_limit, self._collect.episodes)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        assert self.job.spec.collect
+        self._collect = self.job.spec.collect
+        self._faults_allowed = failures_allowed(self.job.spec.health.failure_limit, self._collect.episodes)
         # By attempt, the fault that ended the last try of each one that was cut short.
         self._last_faults: dict[int, Fault] = {}
         self._plan: FilePlan | None = None
@@ -66,7 +58,7 @@ class Collection(Work[Any]):
         self._read_folder()
         if self.is_complete and not self._selection.count:
             raise UsageError(
-                f"cannot resume {folder}: the simulator faulted on every try in every episode; "
+                f"cannot resume {self.folder}: the simulator faulted on every try in every episode; "
                 "mend the env, and choose a new folder"
             )
         self._count_progress()

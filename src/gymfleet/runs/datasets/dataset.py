@@ -7,7 +7,6 @@ ledger names it, so one from a worker that was given up for lost is never read.
 import contextlib
 import json
 import math
-import os
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -26,7 +25,6 @@ from gymfleet.runs.folder import Folder, video_name
 from gymfleet.runs.provenance import Provenance
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.names import DATA_FOLDER, VIDEOS_FOLDER
-from gymfleet.storage.disk import Disk
 from gymfleet.storage.store import DRAFT_SUFFIX, explained
 from gymfleet.wire.messages import Description
 
@@ -83,7 +81,7 @@ class Dataset:
         return self._files.encoder(description, self.tally.warn)
 
     def store_file(self, name: str, size: int, pieces: Iterable[bytes]) -> None:
-        """One that a worker has made."""
+        """Store a file that a worker has made, and could not store itself."""
         if not self._about:
             with self._changing():
                 self._open()
@@ -92,10 +90,11 @@ class Dataset:
             self._data.require_room(size)
             with self._data.writing(name) as file:
                 file.writelines(pieces)
-        self._received += [] if self._is_open else [name]
+        if not self._is_open:
+            self._received.append(name)
 
     def add(self, entry: Entry) -> None:
-        """Its files have been stored. It is safe after the next commit."""
+        """Add an entry whose files have been stored. The next commit makes it safe."""
         if not self.selection.needs(entry.attempt):
             return
         was_broken, self.is_broken = self.is_broken, True  # Ctrl-C may come at any line
@@ -154,12 +153,12 @@ class Dataset:
             self._files.finish()
 
     def take_back(self) -> None:
-        """For a resume that is refused, which leaves the folder as it was."""
+        """Delete the files that a refused resume has stored, to leave the folder as it was."""
         with contextlib.suppress(OSError):
             self._data.delete(self._received)
 
     def episodes(self) -> Iterator[Entry]:
-        """Those that have been committed, in order."""
+        """The committed episodes, in order."""
         return (entry for entry in self._attempts() if entry.position is not None)
 
     def _attempts(self) -> Iterator[Entry]:
@@ -273,13 +272,10 @@ class Dataset:
         self._folder.store.write(TABLE_FILE, self._table.to_bytes())
 
     def _new_about(self, description: Description) -> dict[str, Any]:
-        store, manifest = self._folder.store, self._folder.output.manifest
         return {
             "format": FORMAT_VERSION,
             "job": json.loads(self._job.for_driver()),
-            "manifest": os.path.relpath(manifest, store.path)
-            if manifest and isinstance(store, Disk)
-            else None,
+            "manifest": self._folder.output.relative_manifest,
             "versions": _versions(),
             "simulator_versions": description.versions,
             "renderer": description.renderer,

@@ -1,24 +1,26 @@
-"""What an evaluation has scored so far, and the `scores` folder that keeps it."""
+"""What an evaluation has scored so far, the `scores` folder that keeps it, and who may add to it."""
 
 import contextlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from gymfleet.episodes.score import Score
 from gymfleet.errors import FleetError, UsageError
-from gymfleet.runs.folder import Folder
+from gymfleet.runs.evaluate.paths import trajectories_of
+from gymfleet.runs.folder import Folder, require_unchanged
+from gymfleet.sampling.orders import EvaluationNumbering
+from gymfleet.spec.env import Env
 from gymfleet.spec.names import SCORES_FOLDER
 from gymfleet.storage.log import Log
 from gymfleet.storage.store import Store, explained
 
 FORMAT_VERSION = 1
 _RECORD, _LINES = "evaluation.json", "episodes"
-Key = tuple[str | None, int]
-"""A task, and an episode's number in it."""
+_RENAME = "give it another name, or choose a new folder"
 
 
 class PolicyRecord(BaseModel):
@@ -55,9 +57,10 @@ class Ledger:
 
     def __init__(self, folder: Store | None) -> None:
         """Reads what that output folder holds. Without one, the scores stay in memory."""
+        self._folder = folder
         self._store = folder and folder.inside(SCORES_FOLDER)
         self.record = Record()
-        self.scores: defaultdict[str, dict[Key, Score]] = defaultdict(dict)
+        self.scores: defaultdict[str, dict[tuple[str | None, int], Score]] = defaultdict(dict)
         self._unwritten: list[bytes] = []
         self._written, self.is_stored = b"", False
         with explained(folder, UsageError, "read"):
@@ -65,16 +68,16 @@ class Ledger:
             if self._store and self._store.entries():
                 self.record, self.is_stored = _read_record(self._store, folder), True
                 for policy, score, _ in self._lines():
-                    self.scores[policy][score.task, score.number] = score
+                    self.scores[policy][score.key] = score
 
     def wanted(self, policy: str, tasks: Collection[str | None]) -> list[Score]:
-        """The scores that it has of the latest run's episodes, task by task."""
+        """The policy's scores of the latest run's episodes, task by task."""
         own, numbers = self.scores[policy], range(self.record.episodes)
         return [own[task, number] for task in tasks for number in numbers if (task, number) in own]
 
     def add(self, policy: str, score: Score, actions: str | None) -> None:
-        """It reaches the disk with the next `commit`."""
-        self.scores[policy][score.task, score.number] = score
+        """Add a score, which is stored by the next `commit`."""
+        self.scores[policy][score.key] = score
         if self._store:
             line = json.dumps(
                 {"policy": policy, **score._asdict(), "actions": actions}, separators=(",", ":")
@@ -97,10 +100,58 @@ class Ledger:
             self._log.add(lines)
         self._unwritten, self._written, self.is_stored = [], record, True
 
-    def actions_of(self, episodes: Collection[tuple[str, Key]]) -> dict[tuple[str, Key], str | None]:
-        """The packed actions of these committed episodes, each of which is a policy and a key."""
-        keyed = (((policy, (score.task, score.number)), actions) for policy, score, actions in self._lines())
-        return {key: actions for key, actions in keyed if key in episodes}
+    def actions_of(self, plays: Sequence[tuple[str, Score]]) -> list[str | None]:
+        """The packed actions of each policy's committed episode, or None where they were too many."""
+        keys = [(policy, score.key) for policy, score in plays]
+        wanted = set(keys)
+        found = {(name, it.key): packed for name, it, packed in self._lines() if (name, it.key) in wanted}
+        return list(map(found.get, keys))
+
+    def require_same_test(self, env: Env, numbering: EvaluationNumbering, episodes: int) -> None:
+        """Raise UsageError if a task or a seed with scores has changed. `Folder` checks what tasks share."""
+        scored = {key: score for own in self.scores.values() for key, score in own.items()}
+        played = {task for task, _ in scored}
+        for task in env.tasks:
+            if task.name in played:
+                self._require_equal(f"the task {task.name}", self.record.tasks[task.name], task.plain())
+        for (task_name, number), score in scored.items():
+            if number < episodes and (seed := numbering.seed(0, task_name, number)) != score.seed:
+                cure = "add seeds only at the end, or choose a new folder"
+                self._require_equal(f"episode {number}", {"the seed": score.seed}, {"the seed": seed}, cure)
+
+    def require_same_policy(self, name: str, definition: dict[str, Any]) -> None:
+        """Raise UsageError if the policy, which has scores, had another definition then."""
+        then = self.record.policies[name].definition
+        if then != definition and then | {"digest": definition.get("digest")} == definition:
+            raise UsageError(
+                f"cannot resume {self._folder}: the policy {name} was scored with other weights or "
+                'arguments, or is an object that pickles differently each time, unlike a "module:attribute". '
+                f"Leave it out to keep its scores, or {_RENAME}"
+            )
+        self._require_equal(f"the policy {name}", then, definition)
+
+    def require_no_stale_trajectories(self, name: str, metrics: Sequence[str]) -> None:
+        """A new metric has episodes played again, and those may go otherwise than the ones that were kept."""
+        assert self._folder
+        kept = self._folder.inside(trajectories_of(name, None))
+        new = [key for key in metrics if any(key not in it.metrics for it in self.scores[name].values())]
+        if new and kept.entries():
+            raise UsageError(
+                f"cannot resume {self._folder}: the new metric {new[0]} has {name} play again, so its "
+                f"trajectories would no longer be the scored ones; move {kept} away, or choose a new folder"
+            )
+
+    def require_same_measure(self, wrappers: str) -> None:
+        """Raise UsageError if stored returns came through training wrappers, which new ones would not."""
+        if wrappers and self.record.measured_below is None and any(self.scores.values()):
+            raise UsageError(
+                f"cannot resume: an earlier gymfleet took these returns through {wrappers}, so they are not "
+                "the game's score; evaluate again into a new folder"
+            )
+
+    def _require_equal(self, what: str, then: Mapping[str, Any], now: object, cure: str = _RENAME) -> None:
+        as_stored = json.loads(json.dumps(now))
+        require_unchanged(then, as_stored, f"cannot resume {self._folder}: {what} was scored", cure)
 
     def _lines(self) -> Iterator[tuple[str, Score, str | None]]:
         """A damaged line is passed over, so its episode runs again."""

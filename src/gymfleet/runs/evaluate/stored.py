@@ -198,8 +198,7 @@ def _read_evaluation(path: Store) -> StoredRun:
     record = ledger.record
 
     def actions_of(policy: str, score: Score) -> list[Any] | None:
-        key = policy, (score.task, score.number)
-        packed = ledger.actions_of({key}).get(key)
+        [packed] = ledger.actions_of([(policy, score)])
         return unpack_actions(packed) if packed else None
 
     run: StoredRun = StoredRun(
@@ -222,7 +221,7 @@ def _read_evaluation(path: Store) -> StoredRun:
 
 def _read_collect(path: Store) -> StoredRun:
     stored, name = StoredDataset.at(path), _name_of(path)
-    job, entries = stored.files.job, {(it.score.task, it.score.number): it for it in stored.entries()}
+    job, entries = stored.files.job, {it.score.key: it for it in stored.entries()}
     definition = job.spec.collect.what_decides_actions() if job.spec.collect else {}
     # Those that were not kept count too, or the policy would seem never to fail.
     scores = [it.score for it in entries.values() if it.position is None or not stored.lost_file(it)]
@@ -235,9 +234,9 @@ def _read_collect(path: Store) -> StoredRun:
         {name: PolicyRecord(label=stored.policy, definition=definition)},
         {name: scores},
         _manifest(path, stored.about.get("manifest")),
-        lambda _, score: stored.files.actions_of(entries[score.task, score.number]),
-        lambda _, score: video_name(entries[score.task, score.number].position or 0),
-        lambda score: entries[score.task, score.number].position,
+        lambda _, score: stored.files.actions_of(entries[score.key]),
+        lambda _, score: video_name(entries[score.key].position or 0),
+        lambda score: entries[score.key].position,
         versions=_versions_of(path, names.DATA_FOLDER, scores),
     )
 

@@ -37,11 +37,6 @@ class TaskTrajectories:
     def is_due(self) -> bool:
         return self._arrivals.is_due
 
-    @property
-    def warnings(self) -> dict[str, str]:
-        """The dataset's warnings by topic, such as that its fps is a guess."""
-        return self._dataset.tally.warnings
-
     def add(self, episode: Episode) -> None:
         if episode.index in self.missing:
             self.missing.remove(episode.index)
@@ -53,6 +48,8 @@ class TaskTrajectories:
             self._dataset.add(entry)
         self._dataset.commit_if_due()
 
-    def close(self) -> None:
+    def close(self) -> dict[str, str]:
+        """Finish the dataset, and return its warnings by topic, such as that its fps is a guess."""
         self.commit()
         self._dataset.finish()
+        return self._dataset.tally.warnings

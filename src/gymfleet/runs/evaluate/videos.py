@@ -53,11 +53,10 @@ def film_picks(
     """Write the videos that the folder lacks, and return a reason for each that cannot be made."""
     there = folder.store.sizes(VIDEOS_FOLDER)
     lacking = [play for pick in picks for play in pick.plays if video_of(*play) not in there]
-    actions = ledger.actions_of({(policy, (score.task, score.number)) for policy, score in lacking})
     problems = []
     by_task: defaultdict[str | None, list[tuple[str, Score, str]]] = defaultdict(list)
-    for policy, score in lacking:
-        if packed := actions.get((policy, (score.task, score.number))):
+    for (policy, score), packed in zip(lacking, ledger.actions_of(lacking), strict=True):
+        if packed:
             by_task[score.task].append((policy, score, packed))
         else:
             problems.append("it had too many actions to keep")

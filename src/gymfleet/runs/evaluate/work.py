@@ -2,9 +2,8 @@
 
 import contextlib
 import json
-import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from gymfleet.errors import FleetError
 from gymfleet.leasing.tasks import for_task
@@ -15,18 +14,10 @@ from gymfleet.runs.evaluate.ledger import Ledger, PolicyRecord
 from gymfleet.runs.evaluate.output import write_results
 from gymfleet.runs.evaluate.paths import video_of
 from gymfleet.runs.evaluate.results import Requirement, Results
-from gymfleet.runs.evaluate.resuming import (
-    require_no_stale_trajectories,
-    require_same_measure,
-    require_same_test,
-)
 from gymfleet.runs.evaluate.status import evaluation_status
 from gymfleet.runs.evaluate.terminal import results_table
 from gymfleet.runs.evaluate.trajectories import TaskTrajectories
 from gymfleet.runs.evaluate.videos import film_picks, pick_episodes
-from gymfleet.runs.folder import Folder
-from gymfleet.runs.policy import RunPolicy
-from gymfleet.runs.provenance import Provenance
 from gymfleet.runs.work import Outcome, Progress, Turn, Work
 from gymfleet.sampling.orders import EvaluationNumbering
 from gymfleet.sampling.score_plan import Scored, ScorePlan
@@ -38,7 +29,6 @@ from gymfleet.spec.health import failures_allowed
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.names import SCORES_FOLDER
 from gymfleet.spec.reports import DriverReport
-from gymfleet.storage.disk import Disk
 from gymfleet.storage.store import explained
 from gymfleet.wire.messages import Description
 
@@ -57,14 +47,9 @@ class Evaluation(Work[Scored]):
 
     CONTENTS, NO_RESULT = SCORES_FOLDER, Results().model_dump()
 
-    def __init__(
-        self,
-        job: RolloutJob,
-        policies: Mapping[str, RunPolicy],
-        folder: Folder | None,
-        provenance: Provenance | None,
-    ) -> None:
-        super().__init__(job, policies, folder, provenance)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        job = self.job
         assert job.spec.evaluate
         self._settings = settings = job.spec.evaluate
         self.policies_at_once = settings.parallel_policies
@@ -72,7 +57,7 @@ class Evaluation(Work[Scored]):
         self._tasks: list[str | None] = [*task_names] or [None]
         self._numbering = EvaluationNumbering(job.spec.seed, task_names, seeds=settings.seeds)
         self._wanted = len(self._tasks) * settings.episodes_a_task
-        self._ledger = Ledger(folder.output.store if folder else None)
+        self._ledger = Ledger(self.folder.output.store if self.folder else None)
         self._take_over_record()
         self._trajectories: dict[str, dict[str | None, TaskTrajectories]] = {}
         self._notes: list[str] = []
@@ -90,7 +75,7 @@ class Evaluation(Work[Scored]):
         self._description, record = description, self._ledger.record
         by_task = (for_task(description, task).training_wrappers for task in self._tasks)
         wrappers = next(filter(None, by_task), "")
-        require_same_measure(self._ledger, wrappers)
+        self._ledger.require_same_measure(wrappers)
         record.measured_below, record.versions = wrappers, description.versions
         self._may_write = True
 
@@ -129,7 +114,7 @@ class Evaluation(Work[Scored]):
             self._warn("reset", f"a reset failed on every try: {fault.headline}")
         if fault and self.folder:
             self.folder.keep(fault, always=True)
-        if self.folder and (earlier := self._ledger.scores[policy].get((score.task, score.number))):
+        if self.folder and (earlier := self._ledger.scores[policy].get(score.key)):
             if not earlier.has_outcome_of(score):
                 warning = f"episodes of {policy} went otherwise when they were played again"
                 self._warn(f"again {policy}", f"{warning}; the later ones count")
@@ -163,8 +148,7 @@ class Evaluation(Work[Scored]):
         if policy in self._trajectories:
             self._commit()
             for dataset in self._trajectories.pop(policy).values():
-                dataset.close()
-                for topic, warning in dataset.warnings.items():
+                for topic, warning in dataset.close().items():
                     self._warn(topic, warning)
 
     def conclude(self, workers: Workers) -> None:
@@ -200,21 +184,20 @@ class Evaluation(Work[Scored]):
 
     def _take_over_record(self) -> None:
         """Brings the stored record up to date. Raises UsageError if its scores are of another test."""
-        record, settings, env = self._ledger.record, self._settings, self.job.spec.env
-        policies = {
-            name: PolicyRecord(label=policy.label, definition=policy.definition)
-            for name, policy in self.policies.items()
-        }
+        ledger, record = self._ledger, self._ledger.record
+        settings, env = self._settings, self.job.spec.env
+        ledger.require_same_test(env, self._numbering, settings.episodes_a_task)
+        for name, policy in self.policies.items():
+            if ledger.scores[name]:
+                ledger.require_same_policy(name, policy.definition)
+                ledger.require_no_stale_trajectories(name, settings.metrics)
+            else:
+                record.policies[name] = PolicyRecord(label=policy.label, definition=policy.definition)
         if self.folder:
-            store, manifest = self.folder.output.store, self.folder.output.manifest
-            require_same_test(self._ledger, store, env, policies, self._numbering, settings.episodes_a_task)
-            require_no_stale_trajectories(self._ledger, store, list(policies), settings.metrics)
-            if manifest and isinstance(store, Disk):
-                record.manifest = os.path.relpath(manifest, store.path)
+            record.manifest = self.folder.output.relative_manifest or record.manifest
         record.job = json.loads(self.job.with_spec(evaluate=None).for_workers())
         record.episodes, record.metrics = settings.episodes_a_task, settings.metrics
         record.tasks |= {task.name: task.plain() for task in env.tasks}
-        record.policies |= {name: it for name, it in policies.items() if not self._ledger.scores.get(name)}
 
     def _unscored(self, policy: str) -> dict[str | None, list[int]]:
         """By task, the episodes that the policy lacks. A score without one of the metrics is made again."""
