@@ -11,6 +11,8 @@ from gymfleet.spec.patterns import is_saved_model
 from gymfleet.spec.problems import ManifestError
 from gymfleet.spec.work import Collect
 
+_OF_COLLECT = ("policy", "videos", "format", "episodes")
+
 
 def with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> RolloutJob:
     """The manifest's job, with what the flags of `gymfleet run` change."""
@@ -23,7 +25,7 @@ def with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> Rollout
     changes: dict[str, object] = {"replicas": arguments.replicas or spec.replicas or 1}
     if spec.evaluate:
         changes["evaluate"] = _evaluate_with(spec.evaluate, arguments)
-    elif spec.collect or arguments.episodes:
+    elif spec.collect or (arguments.episodes and not spec.built_in_work):
         collect = spec.collect.plain() if spec.collect else {}
         if spec.shared:
             collect["shared"] = spec.shared.plain()
@@ -38,10 +40,9 @@ def with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> Rollout
         if (most := collect.get("maxAttempts")) and given.get("episodes", 0) > most:
             raise UsageError(f"--episodes is more than collect.maxAttempts, which is {most:,}")
         changes |= {"collect": Collect.model_validate(collect | given), "driver": None, "shared": None}
-    elif flag := next((name for name in ("policy", "videos", "format") if getattr(arguments, name)), None):
-        raise UsageError(
-            f"this job runs spec.{spec.work_field}; to collect with --{flag} instead, add --episodes N"
-        )
+    elif flag := next((name for name in _OF_COLLECT if getattr(arguments, name)), None):
+        cure = f"to collect with --{flag} instead, add --episodes N" if spec.driver else f"leave --{flag} out"
+        raise UsageError(f"this job runs spec.{spec.work_field}; {cure}")
     if arguments.format and arguments.format != spec.results.format:
         changes["output"] = spec.results.model_copy(update={"format": arguments.format, "lerobot": None})
     return manifest.job.with_spec(**changes)

@@ -100,6 +100,7 @@ def _play(call: Call, job: RolloutJob, policies: Mapping[str, RunPolicy]) -> Run
         output = Destination(store_at(call.output), _RESUME[call.resume], spelling=AS_ARGUMENTS)
     with Run(job, policies, output) as run:
         run.on_fault = on_fault
+        call.provider.users.add(run)
         if run.needs_workers:
             simulators = None if job.spec.env.can.calls_in else _free_simulators(call.provider)
             run.play(call.provider.workers, call.timeout, simulators)

@@ -19,7 +19,7 @@ from gymfleet.wire.messages import Description, SelectJob
 
 
 class Closable(Protocol):
-    """An env or a player, which closes with its fleet."""
+    """An env, a player or a run, which closes with its fleet."""
 
     def close(self) -> None: ...
 

@@ -17,6 +17,7 @@ from gymfleet.spec.names import (
     VIDEOS_FOLDER,
     WORK_OF_FOLDER,
 )
+from gymfleet.spec.policy import PolicyFields
 from gymfleet.storage.disk import Disk
 from gymfleet.storage.ownership import Ownership
 from gymfleet.storage.store import Store, explained
@@ -176,14 +177,14 @@ def require_unchanged(then: Mapping[str, Any], now: Mapping[str, Any], context: 
 
 
 def what_decides_episodes(job: RolloutJob) -> dict[str, Any]:
-    """The fields that a resumed run must leave alone. An evaluation checks its tasks and policies itself."""
+    """The fields that a resumed run must leave alone. Work with named policies checks those and its tasks."""
     spec = job.spec
-    policy = spec.collect.what_decides_actions() if spec.collect else {}
+    policy: dict[str, Any] = spec.work.what_decides_actions() if isinstance(spec.work, PolicyFields) else {}
     return {
-        "spec.env": {key: it for key, it in spec.env.plain().items() if spec.collect or key != "tasks"},
+        "spec.env": {key: it for key, it in spec.env.plain().items() if policy or key != "tasks"},
         "spec.rendering": spec.rendering.what_decides_frames(),
         "spec.seed": spec.seed,
-        **{f"spec.collect.{field}": value for field, value in policy.items()},
+        **{f"spec.{spec.work_field}.{field}": value for field, value in policy.items()},
         "clipping (spec.health.outOfSpace)": spec.health.out_of_space == "clip",
     }
 

@@ -16,9 +16,9 @@ from gymfleet.leasing.workers import Workers
 from gymfleet.policies.input_watch import WatchedPaths
 from gymfleet.runs import code_versions as record
 from gymfleet.runs.code_versions import SCORING, THE_ENV, USED_BY, WRITTEN, Version
+from gymfleet.runs.first_look import Question, survey
 from gymfleet.runs.folder import Folder
 from gymfleet.runs.policy import RunPolicy
-from gymfleet.runs.survey import Question, survey
 from gymfleet.spec.figures import listed
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire.messages import Description

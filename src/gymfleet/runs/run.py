@@ -53,7 +53,7 @@ class Run:
             self._work = kind(job, policies, self._folder, self._provenance)
             self._cleanup = cleanup.pop_all()
         self._turns: dict[Turn, Iterator[Any]] = {}
-        self._has_entered = False
+        self._has_entered = self._is_closed = False
         self.progress = self._work.progress
         self.on_fault: OnFault = lambda _: None
         self.on_progress: Callable[[Progress], object] = lambda _: None
@@ -96,8 +96,18 @@ class Run:
             for policies in self._work.rounds():
                 self._play_round(policies, at_once)
         finally:
-            self._end_all()
+            with contextlib.ExitStack() as interrupted:
+                for turn in list(self._turns):
+                    # A further FleetError must not hide the one that has ended the run.
+                    interrupted.enter_context(contextlib.suppress(FleetError))
+                    interrupted.callback(self._end, turn)
         self._work.conclude(workers)
+
+    def close(self) -> None:
+        """Ends the runners, for a fleet that another thread closes. `play` then raises FleetError."""
+        self._is_closed = True
+        for turn in list(self._turns):
+            turn.player.close()
 
     def __enter__(self) -> Self:
         return self
@@ -129,6 +139,8 @@ class Run:
                 _await_any_of(turns)
 
     def _begin(self, progress: Progress, seconds: float) -> None:
+        if self._is_closed:
+            raise FleetError("this fleet is closed")
         policy, history = self._policies[progress.policy], FaultHistory(self._note_fault)
         watched = self._provenance.watched_for(progress.policy) if self._provenance else None
         try:
@@ -163,13 +175,18 @@ class Run:
                 self._end(turn)
                 break
             if delivery is not None:
-                self._work.enter(turn, delivery)
-                self._has_entered = True
-                self.on_progress(turn.progress)
+                self._enter(turn, delivery)
             self._work.tend(turn)
             if delivery is None:
                 return count > 0
         return True
+
+    def _enter(self, turn: Turn, delivery: Any) -> None:
+        if self._provenance:
+            turn.code = self._provenance.number_for(turn.policy, getattr(delivery, "inputs", None))
+        self._work.enter(turn, delivery)
+        self._has_entered = True
+        self.on_progress(turn.progress)
 
     def _fail(self, progress: Progress, error: PolicyError) -> None:
         error = self._policies[progress.policy].locate(error)
@@ -179,17 +196,13 @@ class Run:
 
     def _end(self, turn: Turn) -> None:
         del self._turns[turn]
-        turn.player.close()
         turn.progress.is_playing = False
         self.warnings_given.update(turn.history.warnings_by_topic.values())
-        self._work.end(turn.progress, turn)
-        self.on_progress(turn.progress)
-
-    def _end_all(self) -> None:
-        """Ends the turns that an error has interrupted. A further error must not hide that one."""
-        for turn in list(self._turns):
-            with contextlib.suppress(FleetError):
-                self._end(turn)
+        try:
+            turn.player.close()
+        finally:
+            self._work.end(turn.progress, turn)
+            self.on_progress(turn.progress)
 
     def _note_fault(self, fault: Fault) -> None:
         self._work.count_fault(fault)

@@ -39,6 +39,8 @@ class Turn:
     progress: Progress
     player: Player
     history: FaultHistory
+    # The number, in the record of what was played, of the version that made the latest delivery.
+    code: int = 0
 
     @property
     def policy(self) -> str:
@@ -59,6 +61,7 @@ class Outcome:
     result: dict[str, Any] = field(default_factory=dict)
     # The same for the terminal. Empty if there is no episode to show.
     table: str = ""
+    # Whether the folder has a report.html.
     has_report: bool = False
     # Why the run has failed although it came to its end, and whether that is only an unmet requirement.
     failure: str | None = None

@@ -10,6 +10,7 @@ import yaml
 from yaml.composer import Composer
 from yaml.resolver import BaseResolver
 
+from gymfleet.spec.names import WORK_FIELDS
 from gymfleet.spec.problems import FieldPath
 
 MAX_DEPTH = 64
@@ -76,7 +77,7 @@ def holds_arguments(path: FieldPath) -> bool:
     """Whether the value at this path is passed to an env, a wrapper or a policy."""
     if path[:2] == ("spec", "env"):
         return not {"kwargs", "resetOptions", "resetAttributes"}.isdisjoint(path)
-    return path[:2] in (("spec", "collect"), ("spec", "evaluate")) and "policyKwargs" in path
+    return path[:2] in [("spec", work) for work in WORK_FIELDS] and "policyKwargs" in path
 
 
 def _documents(data: bytes) -> list[Document]:

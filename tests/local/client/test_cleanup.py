@@ -2,10 +2,12 @@
 
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+import gymfleet
 from gymfleet import Fault
 from tests.local.commands import Run, descendants
 from tests.samples.sample_envs import Walk
@@ -99,3 +101,13 @@ def test_a_run_whose_ray_head_dies_fails_and_keeps_its_episodes(tmp_path, leftov
     assert run.finish().status == 1
     wait_for(lambda: not leftovers(), lambda: f"the end of {leftovers()}", timeout=60)
     assert_dataset_replays(Walk(), tmp_path / "out", len(open_dataset(tmp_path / "out")))
+
+
+def test_closing_a_fleet_ends_its_collect_with_an_error_and_keeps_the_dataset(tmp_path):
+    with ThreadPoolExecutor(1) as threads:
+        with gymfleet.launch(env="CartPole-v1") as fleet:
+            collecting = threads.submit(fleet.collect, episodes=10**6, output=tmp_path)
+            wait_for(lambda: (tmp_path / "episodes.csv").exists(), "a commit")
+        with pytest.raises(gymfleet.FleetError, match="is closed"):
+            collecting.result(60)
+    assert [(tmp_path / name).exists() for name in ("summary.json", ".owner")] == [True, False]

@@ -6,7 +6,7 @@ import pytest
 
 import gymfleet
 from gymfleet.runs.evaluate.work import Evaluation
-from tests.local.in_process import workers_in_process
+from tests.local.in_process import InProcessPlayer, workers_in_process
 from tests.samples.scored_envs import Aim
 from tests.support.datasets import files_in, run_at
 from tests.support.episodes import read_table
@@ -131,3 +131,21 @@ def test_an_evaluation_has_a_limit_on_faults_whenever_one_is_set_even_to_1_perce
         run.play(workers)
     assert run.outcome.fault_report == f"{tmp_path}/usual/faults/{raised.value.fault.id}.json"
     assert gymfleet.Fault.read(run.outcome.fault_report).message.endswith("the arm has broken")
+
+
+def test_every_player_is_closed_even_if_closing_another_fails(workers, tmp_path, monkeypatch):
+    def interrupt(progress):
+        if progress.policy == "b" and progress.is_playing:
+            raise KeyboardInterrupt
+
+    def close_and_fail(player):
+        close(player)
+        closed.append(player)
+        raise OSError("cannot close")
+
+    close, closed = InProcessPlayer.close, []
+    monkeypatch.setattr(InProcessPlayer, "close", close_and_fail)
+    settings = evaluation(policy("a", 0.5), policy("b", 0.5), parallelPolicies=2)
+    with pytest.raises(OSError, match="cannot close"):
+        play(workers, tmp_path, on_progress=interrupt, evaluate=settings)
+    assert len(closed) == 2

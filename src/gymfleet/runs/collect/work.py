@@ -150,11 +150,11 @@ class Collection(Work[Any]):
         self._tally.seconds = self._earlier_seconds + turn.seconds
         if made.fault:
             self._last_faults[entry.attempt] = made.fault
-        if self._dataset and self.folder and self.provenance:
+        if self._dataset and self.folder:
             if made.fault:
                 self.folder.keep(made.fault, always=True)
-            if code := self.provenance.number_for(SOLE, made.inputs):
-                entry = entry._replace(score=entry.score._replace(code=code))
+            if turn.code:
+                entry = entry._replace(score=entry.score._replace(code=turn.code))
             self._dataset.add(entry)
         else:
             for decided in self._selection.arrive(entry):

@@ -107,9 +107,7 @@ class Evaluation(Work[Scored]):
         return plan
 
     def enter(self, turn: Turn, delivery: Scored) -> None:
-        policy, score, fault = turn.policy, delivery.score, delivery.fault
-        if self.provenance:
-            score = score._replace(code=self.provenance.number_for(policy, delivery.inputs))
+        policy, score, fault = turn.policy, delivery.score._replace(code=turn.code), delivery.fault
         if fault and score.is_unplayed:
             self._warn("reset", f"a reset failed on every try: {fault.headline}")
         if fault and self.folder:
