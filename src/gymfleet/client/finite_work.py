@@ -153,7 +153,7 @@ def _state_and_texts(arguments: Mapping[str, Any], packed: PackedPolicy) -> tupl
 
 
 def _definition(arguments: Mapping[str, Any], packed: PackedPolicy) -> dict[str, Any]:
-    """What a resumed run knows a policy by."""
+    """What a resumed run knows a policy by. Arguments may be secrets, so only their digest is stored."""
     policy = arguments.get("policy")
     label = (
         packed.policy
@@ -167,14 +167,10 @@ def _definition(arguments: Mapping[str, Any], packed: PackedPolicy) -> dict[str,
     kwargs = packed.kwargs and cloudpickle.dumps(dict(arguments["policy_kwargs"]))
     for part in (source, kwargs, *packed.files.values()):
         digest.update(part if isinstance(part, bytes) else b"")
-    # Other texts may be secrets, and the report shows the definition.
-    values = (arguments.get("policy_kwargs") or {}).values()
-    paths = [os.fspath(it) for it in values if isinstance(it, str | os.PathLike) and os.path.exists(it)]
     return {
         "policy": packed.server.name if packed.server else label,
         "chunk": packed.chunk,
         "digest": digest.hexdigest()[:16],
-        "files": paths or None,
     }
 
 

@@ -176,10 +176,17 @@ def require_unchanged(then: Mapping[str, Any], now: Mapping[str, Any], context: 
             raise UsageError(f"{context} with {field} {was}, not {wanted}" + (cure and f"; {cure}"))
 
 
+def without_files(definition: Mapping[str, Any]) -> dict[str, Any]:
+    """A policy's definition from Python. Older results also list which of its arguments were files then."""
+    return {field: value for field, value in definition.items() if field != "files"}
+
+
 def what_decides_episodes(job: RolloutJob) -> dict[str, Any]:
     """The fields that a resumed run must leave alone. Work with named policies checks those and its tasks."""
     spec = job.spec
     policy: dict[str, Any] = spec.work.what_decides_actions() if isinstance(spec.work, PolicyFields) else {}
+    if policy.get("policy", "").startswith("python:"):
+        policy["policyKwargs"] = without_files(policy["policyKwargs"] or {})
     return {
         "spec.env": {key: it for key, it in spec.env.plain().items() if policy or key != "tasks"},
         "spec.rendering": spec.rendering.what_decides_frames(),

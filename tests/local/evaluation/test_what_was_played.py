@@ -119,6 +119,16 @@ def test_a_mapped_checkpoint_passes_no_gate_on_its_old_scores_and_a_log_is_no_ch
         fleet.evaluate({"p": policy}, resume=True, **gate)
 
 
+def test_a_log_that_the_first_run_makes_blocks_no_resume_of_an_older_result(fleet, tmp_path):
+    policy = {"policy": "mapped:load", "policy_kwargs": {"log": tmp_path / "loads.dat"}}
+    assert rate(fleet, policy, tmp_path / "scores") == 1
+    assert fleet.collect(**policy, episodes=1, output=tmp_path / "data")["episodes"] == 1
+    for record in (tmp_path / "scores/scores/evaluation.json", tmp_path / "data/job.json"):
+        record.write_text(record.read_text().replace('"digest":', '"files": null, "digest":'))
+    assert rate(fleet, policy, tmp_path / "scores", resume=True) == 1
+    assert fleet.collect(**policy, episodes=2, output=tmp_path / "data", resume=True)["episodes"] == 2
+
+
 def test_an_imported_policy_plays_and_resumes_with_the_callers_state(fleet, tmp_path):
     text = "import numpy as np\nclass Net:\n    side = 1\ndef act(rows): return np.full(len(rows), Net.side)"
     with imported("trained", text, tmp_path) as model:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from gymfleet.episodes.score import Score
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.runs.evaluate.paths import trajectories_of
-from gymfleet.runs.folder import Folder, require_unchanged
+from gymfleet.runs.folder import Folder, require_unchanged, without_files
 from gymfleet.sampling.orders import EvaluationNumbering
 from gymfleet.spec.env import Env
 from gymfleet.spec.names import SCORES_FOLDER
@@ -121,7 +121,7 @@ class Ledger:
 
     def require_same_policy(self, name: str, definition: dict[str, Any]) -> None:
         """Raise UsageError if the policy, which has scores, had another definition then."""
-        then = self.record.policies[name].definition
+        then = without_files(self.record.policies[name].definition)
         if then != definition and then | {"digest": definition.get("digest")} == definition:
             raise UsageError(
                 f"cannot resume {self._folder}: the policy {name} was scored with other weights or "
