@@ -411,7 +411,7 @@ spec:
                         type: integer
                         default: 1000
                       maxBodyBytes:
-                        description: Of one call.
+                        description: The largest body that one call may have, in bytes.
                         maximum: 33554432
                         minimum: 1024
                         type: integer
@@ -677,12 +677,12 @@ spec:
                     maximum: 8192
                     minimum: 2
                     type: integer
-                    description: Of a frame, in pixels. By default, the env's own.
+                    description: A frame's width, in pixels. By default, the env's own.
                   height:
                     maximum: 8192
                     minimum: 2
                     type: integer
-                    description: Of a frame, in pixels. By default, the env's own.
+                    description: A frame's height, in pixels. By default, the env's own.
                   quality:
                     description: '`fast` drops shadows, reflections and anti-aliasing, where the engine has them.'
                     enum:
@@ -1122,7 +1122,7 @@ spec:
                           with its frames in `images`.'
                       oneEpisodeAtATime:
                         type: boolean
-                        description: For a server that keeps one memory for all its connections. By default, true
+                        description: Whether the server keeps one memory for all its connections. By default, true
                           if a vla-eval server's greeting or a few trial calls show that.
                     required:
                     - protocol
@@ -1488,7 +1488,7 @@ spec:
                                 is sent, for vla-eval with its frames in `images`.'
                             oneEpisodeAtATime:
                               type: boolean
-                              description: For a server that keeps one memory for all its connections. By default,
+                              description: Whether the server keeps one memory for all its connections. By default,
                                 true if a vla-eval server's greeting or a few trial calls show that.
                           required:
                           - protocol
@@ -1578,15 +1578,15 @@ spec:
                         maxLength: 100
                         pattern: ^[^\x00-\x1f\x7f]+$
                         type: string
-                        description: Its name. Leave it out if there is only one.
+                        description: The policy's name. Leave it out if there is only one.
                       minSuccessRate:
                         maximum: 1
                         minimum: 0
                         type: number
-                        description: Its success rate must be at least this, from 0 to 1.
+                        description: The policy's success rate must be at least this, from 0 to 1.
                       minMeanReturn:
                         type: number
-                        description: Its mean return must be at least this.
+                        description: The policy's mean return must be at least this.
                       notWorseThan:
                         maxLength: 100
                         pattern: ^[^\x00-\x1f\x7f]+$
@@ -1821,7 +1821,7 @@ spec:
                     type: string
                     description: An S3 server other than Amazon's, such as `http://minio.storage:9000`.
                   format:
-                    description: Of the dataset of a `collect`, and of an evaluation's trajectories.
+                    description: The format of a `collect`'s dataset, and of an evaluation's trajectories.
                     enum:
                     - minari
                     - lerobot
@@ -2333,8 +2333,8 @@ spec:
                 type: object
               sourceHash:
                 type: string
-                description: Of the `source` that a standing fleet's workers are to have. For a claim, only once
-                  it has changed.
+                description: The hash of the `source` that a standing fleet's workers are to have. A claim has one
+                  only once it has changed.
               envHasStarted:
                 type: boolean
                 description: Whether any worker has ever been ready.
@@ -2445,7 +2445,7 @@ spec:
                       description: The results of one task.
                       properties:
                         episodes:
-                          description: Its episodes so far.
+                          description: The task's episodes so far.
                           type: integer
                         attempts:
                           type: integer
@@ -2465,7 +2465,7 @@ spec:
                           description: Faults by kind that this task's env is to blame for.
                           type: object
                         failedEpisodes:
-                          description: Its episodes in which the simulator faulted on every try.
+                          description: The task's episodes in which the simulator faulted on every try.
                           type: integer
                       type: object
                     description: By name, the `episodes`, `steps`, `meanReturn`, `successRate`, `faults` and `failedEpisodes`
@@ -2529,7 +2529,7 @@ spec:
                       description: One policy of an evaluation. It has figures once it has finished.
                       properties:
                         name:
-                          description: As in the spec.
+                          description: The policy's name in the spec.
                           type: string
                         state:
                           description: Only a policy that is `Running` has pods.
@@ -2540,7 +2540,7 @@ spec:
                           - Failed
                           type: string
                         episodes:
-                          description: Its episodes so far.
+                          description: The policy's episodes so far.
                           type: integer
                         successes:
                           type: integer
@@ -2555,7 +2555,8 @@ spec:
                           description: The 95% interval of that share.
                         faulted:
                           type: integer
-                          description: Its episodes in which the simulator faulted on every try. They count as failures.
+                          description: The policy's episodes in which the simulator faulted on every try. They count
+                            as failures.
                         meanReturn:
                           type: number
                           description: The mean return of the others.

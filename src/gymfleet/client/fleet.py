@@ -85,7 +85,7 @@ class Fleet:
         return Gateways(*external)
 
     def description_for(self, task: str | None) -> Description:
-        """Of one task, or of all, whose spaces must then be equal."""
+        """The description of one task, or of all, whose spaces must then be equal."""
         return for_task(self.description, task)
 
     @functools.cached_property
@@ -328,7 +328,7 @@ class Fleet:
 
 
 def require_fleet(given: object) -> None:
-    """For the integrations, whose first argument is easily something else."""
+    """Checks an integration's first argument, which is easily something else."""
     if not isinstance(given, Fleet):
         raise TypeError(f"fleet must be what gymfleet.connect or gymfleet.launch returns, not {given!r:.60}")
 

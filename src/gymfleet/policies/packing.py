@@ -49,7 +49,7 @@ class Endpoint:
         return f"the {self.protocol} server at {self.url}"
 
     def without_key(self, text: str) -> str:
-        """For whatever a server or an adapter says. A text that was shortened may have just one end of it."""
+        """Hides the key in what a server or an adapter says, also where only one end of it is left."""
         if not (key := self.key):
             return text
         ends = (end for size in range(len(key), _TELLING_LENGTH - 1, -1) for end in (key[:size], key[-size:]))
@@ -68,7 +68,7 @@ class PackedPolicy:
     policy: str | bytes
     kwargs: bytes | None = None
     chunk: int | None = None
-    # Those of a saved model, by their names, if they were read where it was packed.
+    # A saved model's files, by their names, if they were read where it was packed.
     files: dict[str, bytes] = field(default_factory=dict, repr=False)
     # With this, `policy` is the adapter, or empty.
     server: Endpoint | None = None

@@ -29,5 +29,5 @@ _BY_TYPE = {
 
 
 def capabilities_of(env_type: str) -> Capabilities:
-    """For a value of `env.type`."""
+    """What envs of that `env.type` can do."""
     return _BY_TYPE.get(env_type, Capabilities())

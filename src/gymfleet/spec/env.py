@@ -107,7 +107,7 @@ class External(Model):
     max_open_episodes: int = Field(default=1000, ge=1, le=100_000)
     """In each worker."""
     max_body_bytes: int = Field(default=4 * 2**20, ge=1024, le=32 * 2**20)
-    """Of one call."""
+    """The largest body that one call may have, in bytes."""
     local_port: Annotated[int, Field(ge=1, le=65_535)] | None = None
     """The port of the API in a local run, on 127.0.0.1. By default, any free one."""
 

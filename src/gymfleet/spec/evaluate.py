@@ -33,11 +33,11 @@ class Require(Model):
     """What one policy must achieve."""
 
     policy: PolicyName | None = None
-    """Its name. Leave it out if there is only one."""
+    """The policy's name. Leave it out if there is only one."""
     min_success_rate: Rate | None = None
-    """Its success rate must be at least this, from 0 to 1."""
+    """The policy's success rate must be at least this, from 0 to 1."""
     min_mean_return: float | None = None
-    """Its mean return must be at least this."""
+    """The policy's mean return must be at least this."""
     not_worse_than: PolicyName | None = None
     """A test of these two alone must not find the policy of this name better, and must have had the
     episodes to do so."""

@@ -63,7 +63,7 @@ class Output(Model):
     endpoint: Annotated[str, Field(pattern=patterns.HTTP_URL, max_length=512)] | None = None
     """An S3 server other than Amazon's, such as `http://minio.storage:9000`."""
     format: Format = "minari"
-    """Of the dataset of a `collect`, and of an evaluation's trajectories."""
+    """The format of a `collect`'s dataset, and of an evaluation's trajectories."""
     lerobot: Lerobot | None = None
     """Settings of the format `lerobot`."""
 

@@ -62,7 +62,7 @@ class Server(PodSettings):
     """`module:attribute`, called as `adapter(observation, context, infer)` for one row. It returns that
     row's action or chunk. By default the observation is sent, for vla-eval with its frames in `images`."""
     one_episode_at_a_time: bool | None = None
-    """For a server that keeps one memory for all its connections. By default, true if a vla-eval server's
+    """Whether the server keeps one memory for all its connections. By default, true if a vla-eval server's
     greeting or a few trial calls show that."""
 
     rules = (

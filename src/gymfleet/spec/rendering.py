@@ -25,9 +25,9 @@ class Rendering(Model):
     """Names of cameras in the env's MuJoCo model. `pixels` is then a dict with these keys, and videos show
     the first."""
     width: Pixels | None = None
-    """Of a frame, in pixels. By default, the env's own."""
+    """A frame's width, in pixels. By default, the env's own."""
     height: Pixels | None = None
-    """Of a frame, in pixels. By default, the env's own."""
+    """A frame's height, in pixels. By default, the env's own."""
     quality: Literal["default", "fast"] = "default"
     """`fast` drops shadows, reflections and anti-aliasing, where the engine has them."""
     allow_flat_frames: bool = False

@@ -84,7 +84,7 @@ class TaskSummary(StatusModel):
     """The results of one task."""
 
     episodes: int = 0
-    """Its episodes so far."""
+    """The task's episodes so far."""
     attempts: int | None = None
     """With `keep: successes`, the episodes that were tried for those."""
     steps: int = 0
@@ -96,7 +96,7 @@ class TaskSummary(StatusModel):
     faults: dict[str, int] = Field(default_factory=dict)
     """Faults by kind that this task's env is to blame for."""
     failed_episodes: int = 0
-    """Its episodes in which the simulator faulted on every try."""
+    """The task's episodes in which the simulator faulted on every try."""
 
 
 class TimeSpent(StatusModel):
@@ -159,11 +159,11 @@ class PolicyStatus(StatusModel):
     """One policy of an evaluation. It has figures once it has finished."""
 
     name: str
-    """As in the spec."""
+    """The policy's name in the spec."""
     state: Literal["Waiting", "Running", "Finished", "Failed"] = "Waiting"
     """Only a policy that is `Running` has pods."""
     episodes: int = 0
-    """Its episodes so far."""
+    """The policy's episodes so far."""
     successes: int | None = None
     """How many of them succeeded."""
     success_rate: float | None = None
@@ -171,7 +171,7 @@ class PolicyStatus(StatusModel):
     success_ci95: Interval | None = None
     """The 95% interval of that share."""
     faulted: int | None = None
-    """Its episodes in which the simulator faulted on every try. They count as failures."""
+    """The policy's episodes in which the simulator faulted on every try. They count as failures."""
     mean_return: float | None = None
     """The mean return of the others."""
     error: str | None = None
@@ -289,7 +289,8 @@ class Status(StatusModel):
     external: ExternalStatus | None = None
     """Where simulators of `env.type: external` call in."""
     source_hash: str | None = None
-    """Of the `source` that a standing fleet's workers are to have. For a claim, only once it has changed."""
+    """The hash of the `source` that a standing fleet's workers are to have. A claim has one only once it has
+    changed."""
     env_has_started: bool | None = None
     """Whether any worker has ever been ready."""
     faults: Faults | None = None

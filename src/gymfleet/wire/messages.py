@@ -34,7 +34,7 @@ class Message:
         return b"".join(self.to_parts())
 
     def to_parts(self) -> list[Buffer]:
-        """As `encode_parts`."""
+        """The message's bytes, in the parts that `encode_parts` makes."""
         fields = dict(vars(self))
         for name, (pack, _) in self.blocks.items():
             fields[name] = pack(fields[name])
@@ -92,7 +92,7 @@ class Recipe(Message):
     probe_seconds: float = 5
     recycle_episodes: int | None = None
     recycle_bytes: int | None = None
-    # Of the global generators while envs are built, and of the reset that tries them out.
+    # Seeds the global generators while envs are built, and the reset that tries them out.
     build_seed: int = 0
     trial_seed: int = 0
     # The job's.
@@ -109,10 +109,10 @@ class Recipe(Message):
     videos: int = 0
     # The manifest's field that asks for them.
     videos_field: str = "spec.collect.videos"
-    # As `Env.resets` gives them.
+    # Each task's reset options and attributes, from `Env.resets`.
     resets: dict[str | None, list[dict[str, Any]]] = dataclasses.field(default_factory=dict)
     gpus: int = 1
-    # Its position in its worker.
+    # The simulator's position in its worker.
     number: int = 0
     # `env.unity` or `env.external`, with the model's own names.
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -145,7 +145,7 @@ class Built(Message):
     render_mode: str | None = None
     metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
     max_episode_steps: int | None = None
-    # Of the step that tried the env out.
+    # The info of the step that tried the env out.
     step_info: dict[Any, Any] = dataclasses.field(default_factory=dict)
     # All of the above is of the first task. By name, the fields in which each task that was tried differs.
     tasks: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
@@ -229,11 +229,11 @@ class Description(Built):
     launched: list[str] = dataclasses.field(default_factory=list)
     policy_seconds: float = 120
     max_episode_bytes: int | None = None
-    # As `Env.instructions` gives them.
+    # Each task's instruction, from `Env.instructions`.
     instructions: dict[str | None, Any] = dataclasses.field(default_factory=dict)
-    # As `Env.success_rules` gives them.
+    # Each task's rule for success, from `Env.success_rules`.
     success_rules: dict[str | None, Any] = dataclasses.field(default_factory=dict)
-    # As `RolloutJob.for_workers` gives it.
+    # The job as JSON, from `RolloutJob.for_workers`.
     job: str = dataclasses.field(default="", repr=False)
     # The replicas and maxBatch of `spec.shared`.
     shared: list[int] | None = None
@@ -346,7 +346,7 @@ class Chunk(Message):
 
 @dataclass
 class AccessAttribute(Message):
-    """For attributes. Answered with Results whose rows are as `attributes` packs them.
+    """Gets, sets or calls an attribute. Answered with Results whose rows are as `attributes` packs them.
 
     For each slot, `call` takes [name, args, kwargs], `set` [name, packed value], `get` and `has` a name,
     `restore` what `Changes` has encoded, and `wrappers` nothing. A row ends with whether it changed the env.
@@ -360,7 +360,7 @@ class AccessAttribute(Message):
 
 @dataclass
 class StepScene(Message):
-    """For a scene, whose agents begin, end and ask for actions when they will. It gives one to each that
+    """Steps a scene, whose agents begin, end and ask for actions when they will. It gives one to each that
     has asked, or with `restart` resets them all.
 
     Answered with Results whose rows are [slot, first, observation, reward, terminated, truncated, info].
@@ -373,7 +373,7 @@ class StepScene(Message):
 
 @dataclass
 class AnswerClients(Message):
-    """For a gateway. Answered with GatewayActivity, as soon as there is any or after `seconds`."""
+    """Brings a gateway actions. Answered with GatewayActivity, once there is any or after `seconds`."""
 
     # By a question's number, the action, extras, state and policy version; or an error's text.
     answers: dict[int, Any]
@@ -397,9 +397,9 @@ class GatewayActivity(Message):
     # Each has its number, its encoded steps, the last observation, and whether it was truncated.
     finished: list[list[Any]]
     warnings: dict[str, str]
-    # Its worker is draining, and it has nothing left.
+    # Whether the worker is draining, and the gateway has nothing left.
     drained: bool
-    # Those of `watched`.
+    # The episodes among `watched` that have closed.
     closed: list[int]
 
 
@@ -420,7 +420,7 @@ class Results(Message):
     warnings: dict[str, str]
     # The simulator is to be recycled: finish its episodes, begin no more, and end the lease.
     spent: bool = False
-    # Its worker is draining: do the same, and take the next simulator elsewhere.
+    # The simulator's worker is draining: do the same, and take the next simulator elsewhere.
     leaving: bool = False
 
 

@@ -101,7 +101,7 @@ def select(folder: Path, left_out: Collection[Path] = ()) -> Folder:
 
 
 def files_below(folder: Path) -> dict[str, Path]:
-    """For `largeFiles`, which are usually ignored and often links: each file, by its name in the folder."""
+    """Each file of a folder of `largeFiles` by its name there, even if it is ignored or a link."""
     found = {}
     for path in user_files(folder, follow_links=True) if folder.is_dir() else ():
         if path.is_file():

@@ -32,12 +32,12 @@ def is_ignored(path: Path, is_folder: bool, rules: list[Rule]) -> bool:
 
 
 def rules_in(folder: Path) -> list[Rule]:
-    """Of its own `.gitignore`."""
+    """The rules of the folder's own `.gitignore`."""
     return _read(folder / ".gitignore", folder)
 
 
 def rules_above(folder: Path) -> list[Rule]:
-    """Of the repository that it is in, from the top down to its parent."""
+    """The rules of the repository that the folder is in, from the top down to its parent."""
     top = next((place for place in (folder, *folder.parents) if (place / ".git").exists()), folder)
     git = top / ".git"
     if git.is_file():  # a worktree or a submodule

@@ -166,7 +166,7 @@ class Connection:
 
 
 def error_reply(text: str) -> CallFailed:
-    """For an error that the server sent, which may be a whole traceback."""
+    """Makes a CallFailed of an error that the server sent, which may be a whole traceback."""
     earlier, _, last_line = text.strip().rpartition("\n")
     return CallFailed(f"answered with an error: {last_line:.500}", text if earlier else "")
 

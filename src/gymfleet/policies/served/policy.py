@@ -209,7 +209,7 @@ def steady_greeting(server: Endpoint) -> dict[str, str] | None:
 
 
 def _context(episode: Recording) -> AdapterContext:
-    """Of copies, since the adapter may change them before its call fails."""
+    """The context holds copies, since the adapter may change them before its call fails."""
     return AdapterContext(
         episode=episode.index,
         state=copy.deepcopy(episode.state),

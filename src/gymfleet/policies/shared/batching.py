@@ -1,4 +1,7 @@
-"""Decides which rows a shared policy gets next, and whether to wait a moment for more."""
+"""Decides which rows a shared policy gets next, and whether to wait a moment for more.
+
+Without that wait, runners fall into two groups that take turns, which halves every batch.
+"""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -12,7 +15,7 @@ class Caller:
     """A runner. It has one request at a time, and steps its simulator between them."""
 
     version: int = 0
-    # Those of its request that the policy has not had yet, and how many the request has.
+    # The request's rows that the policy has not had yet, and how many the request has.
     rows: deque[Any] = field(default_factory=deque)
     size: int = 0
     answered_at: float | None = None

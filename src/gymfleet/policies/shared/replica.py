@@ -61,7 +61,7 @@ class ReplicaState:
 
 
 class Replica:
-    """Its sampler tells it which versions of the policy to hold, and gives its address to runners."""
+    """The actor that holds one copy of a shared policy, in the versions that its player names."""
 
     def __init__(self, settings: ReplicaSettings) -> None:
         self._description = settings.description

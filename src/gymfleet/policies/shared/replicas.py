@@ -50,7 +50,7 @@ class _Replica:
     # The versions that it was last told to hold, and when.
     told: set[int] = field(default_factory=set)
     told_at: float = 0
-    # Of the replicas that it has replaced.
+    # How many of this replica's predecessors have died in a row.
     deaths_in_a_row: int = 0
     early_deaths: int = 0
 

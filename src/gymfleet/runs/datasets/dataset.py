@@ -32,7 +32,7 @@ from gymfleet.wire.messages import Description
 _SHORTEST_SECONDS, _LONGEST_SECONDS, SHARE_OF_RUN = 2.0, 60.0, 0.05
 # Costly ones come after so many times their own CPU time, but at most after that share of the run.
 _TIMES_A_COMMIT, _LARGEST_SHARE = 1000, 0.25
-# Of payloads and videos in memory.
+# Payloads and videos in memory are committed once they reach this size.
 _BATCH_BYTES = 32 * 2**20
 _BATCH_STEPS = 100_000
 _DRAFT = re.compile(rf"(.*/)?\.[0-9a-f]{{8}}{DRAFT_SUFFIX}")

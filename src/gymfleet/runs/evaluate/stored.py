@@ -41,16 +41,16 @@ class StoredRun:
     job: RolloutJob
     policies: dict[str, PolicyRecord]
     scores: dict[str, list[Score]]
-    # As it was when the run was local.
+    # Where the manifest was, if the run was local.
     manifest: Path | None
     # Each takes a policy and one of its scores.
     actions_of: Callable[[str, Score], list[Any] | None]
     video_name: Callable[[str, Score], str]
-    # As in episodes.csv, or None for an attempt that was not kept.
+    # A score's index in episodes.csv, or None for an attempt that was not kept.
     index_of: Callable[[Score], int | None]
     metrics: list[str] = field(default_factory=list)
     unfinished: set[str] = field(default_factory=set)
-    # As in an evaluation's record. A collect keeps what training wrappers give.
+    # The training wrappers that scores were measured below. A collect keeps what they give.
     measured_below: str | None = None
     # The versions of the record that made its scores.
     versions: list[Version] = field(default_factory=list)
