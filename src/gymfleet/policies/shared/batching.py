@@ -1,7 +1,4 @@
-"""Decides which rows a shared policy gets next, and whether to wait a moment for more.
-
-Without that wait, runners fall into two groups that take turns, which halves every batch.
-"""
+"""Decides which rows a shared policy gets next, and whether to wait a moment for more."""
 
 from collections import deque
 from dataclasses import dataclass, field
