@@ -9,11 +9,13 @@ from pathlib import Path
 
 from gymfleet.leasing.lease import LeasedSimulator
 from gymfleet.policies.packing import Endpoint
+from gymfleet.process.assignment import node_scratch
 from gymfleet.process.user_files import is_installed
 from gymfleet.simulator.process_state import versions_of
+from gymfleet.spec import names
 from gymfleet.wire.files import OwnFiles
 from gymfleet.wire.messages import AskLoaded, Loaded
-from gymfleet.worker.file_digests import Inputs, Seen, Source, image_digest
+from gymfleet.worker.file_digests import Inputs, Seen, Source, image_digest, is_log
 
 
 @dataclass(frozen=True)
@@ -73,13 +75,13 @@ class InputWatch:
         loaded = simulator.ask(AskLoaded())
         assert isinstance(loaded, Loaded)
         self._started_at = loaded.started_at
-        self._note(self._of_env, loaded.modules, loaded.written, loaded.started_at)
+        self._note(self._of_env, loaded.files, loaded.written, loaded.started_at)
 
     def look(self, server: Endpoint | None = None) -> Inputs | None:
         """All that is known by now, or None if nothing is new."""
-        modules, written = self._own_files.take_new()
-        self._note(self._of_policy, modules, written, self._made_at)
-        if modules:
+        loaded, written = self._own_files.take_new()
+        self._note(self._of_policy, loaded, written, self._made_at)
+        if loaded:
             self._packages |= versions_of(sys.modules.keys() - self._modules)
             self._modules = set(sys.modules)
         of_policy = _digests(self._of_policy)
@@ -98,19 +100,25 @@ class InputWatch:
         self._latest = inputs
         return inputs if is_new else None
 
-    def _note(self, used: dict[str, Seen], modules: list[str], written: list[str], since: float) -> None:
+    def skip_own(self) -> None:
+        """Leaves out what this process has opened since `look`, which was not for the policy."""
+        self._own_files.take_new()
+
+    def _note(self, used: dict[str, Seen], loaded: list[str], written: list[str], since: float) -> None:
         source, files = self._source, self._watched.files
-        if own := {source.name_of(path) for path in modules if not is_installed(path)}:
-            words = source.mentioned_in(own)
-            # Code often puts a path together from parts.
-            last_parts = set(map(os.path.basename, words))
-            mentioned = source.files_among(words) | {it for it in files if os.path.basename(it) in last_parts}
-            self._add(used, own | {it for it in mentioned if it in files or not self._is_new(it)}, since)
+        self._add(used, (source.name_of(path) for path in loaded if self._is_the_users(path)), since)
         self._written.update(name for name in map(source.name_of, written) if name in files or name in used)
 
-    def _add(self, used: dict[str, Seen], names: Iterable[str], since: float) -> None:
+    def _is_the_users(self, path: str) -> bool:
+        if is_installed(path) or is_log(path) or path == os.environ.get(names.LAUNCHED_ENV_VARIABLE):
+            return False
+        if not (path.endswith("/") or os.path.isfile(path)):  # reading a pipe would never end
+            return False
+        return Path(path).is_relative_to(self._source.folder) or not Path(path).is_relative_to(node_scratch())
+
+    def _add(self, used: dict[str, Seen], files: Iterable[str], since: float) -> None:
         """Add files that a process has loaded, which began to load at `since`."""
-        for name in set(names) - used.keys() - self._written:
+        for name in set(files) - used.keys() - self._written:
             seen, now = self._watched.files.get(name), self._source.stamp(name)
             if not now:
                 continue
@@ -120,11 +128,6 @@ class InputWatch:
                 seen = self._source.read(name)
             if seen:
                 used[name] = seen
-
-    def _is_new(self, name: str) -> bool:
-        """Whether the run itself may have made this file."""
-        now = self._source.stamp(name)
-        return not now or now.changed_at > self._watched.taken_at
 
 
 def _digests(files: dict[str, Seen]) -> dict[str, str]:

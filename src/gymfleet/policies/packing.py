@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -95,8 +96,9 @@ def pack(policy: Policy, kwargs: Mapping[str, Any] | None = None, chunk: int | N
             "net = model.policy, pass lambda observations: net.predict(observations, deterministic=True)[0]"
         )
     files = _read(str(policy), kwargs or {}) if is_saved_model(policy) else {}
-    source = policy if isinstance(policy, str) else _pickled(policy)
-    return PackedPolicy(source, None if kwargs is None else _pickled(dict(kwargs)), chunk, files)
+    edition = secrets.token_hex(8)
+    source = policy if isinstance(policy, str) else _pickled(policy, edition)
+    return PackedPolicy(source, None if kwargs is None else _pickled(dict(kwargs), edition), chunk, files)
 
 
 def pack_named(policy: str, kwargs: dict[str, Any] | None, chunk: int | None) -> PackedPolicy:
@@ -111,9 +113,9 @@ def pack_server(
     return PackedPolicy(_pickled(adapter) if callable(adapter) else adapter or "", chunk=chunk, server=server)
 
 
-def _pickled(value: object) -> bytes:
+def _pickled(value: object, edition: str = "") -> bytes:
     try:
-        return PolicyPickler.dumps(value)
+        return PolicyPickler.dumps(value, edition)
     except Exception as error:
         raise PolicyError(f"the policy cannot be pickled, so it cannot reach the workers: {error}") from error
 

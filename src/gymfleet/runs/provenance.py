@@ -1,8 +1,8 @@
 """The record of what a run plays.
 
-Every file that the job or its code names or imports counts, and so does every other file of the source, apart
-from scripts, notes, logs and other checkpoints. A file that the env or the policy writes does not count. If a
-file that counts has changed, or a package, the image or a server's greeting, the run is refused and names it.
+Every file that the job names, or that its code imports or opens in Python, counts. So does every other file
+of the source that native code might read. A file that the env or the policy writes does not count. If a file
+that counts has changed, or a package, the image or a server's greeting, the run is refused and names it.
 """
 
 import contextlib
@@ -25,9 +25,9 @@ from gymfleet.wire.messages import Description
 from gymfleet.wire.placeholder import texts_in
 from gymfleet.worker.file_digests import Inputs
 
-# These kinds count only where something names them, since users change them all day.
-_PROSE = re.compile(
-    r"(?i)\.(py|sh|ipynb|md|rst|html|pdf)$|(^|/)((notes|todo|readme)(\.txt)?$|(logs?|wandb)/)"
+# Users change these kinds all day, and Python opens them, so they count only where they are seen to be used.
+_OPENED_BY_PYTHON = re.compile(
+    r"(?i)\.(py|sh|ipynb|md|rst|html|pdf|txt|csv|jsonl?|ya?ml|npz)$|(^|/)((notes|todo|readme)$|(logs?|wandb)/)"
 )
 _CHECKPOINT = re.compile(r"\.(pt|pth|ckpt|zip)$")
 
@@ -150,7 +150,7 @@ class Provenance:
         found = self._survey
         self._written |= inputs.written
         of_env = self._digests(found.of_env) | inputs.of_env
-        of_policy = self._digests(found.of_policies[policy] | self._unnamed_code_and_weights(policy))
+        of_policy = self._digests(found.of_policies[policy] | self._unnamed_code_and_weights(policy, inputs))
         of_policy |= self._facts_of(policy, inputs.greeting) | inputs.of_policy
         number = self._enter(self._common | self._digests(self._nearby()) | of_env | of_policy)
         version = self._versions[number]
@@ -210,14 +210,18 @@ class Provenance:
 
     def _nearby(self) -> set[str]:
         """The files that nothing names, and that the env may have used."""
-        return {name for name in self._unnamed() if not (_PROSE.search(name) or _CHECKPOINT.search(name))}
+        return {
+            name
+            for name in self._unnamed()
+            if not (_OPENED_BY_PYTHON.search(name) or _CHECKPOINT.search(name))
+        }
 
-    def _unnamed_code_and_weights(self, policy: str) -> set[str]:
+    def _unnamed_code_and_weights(self, policy: str, inputs: Inputs) -> set[str]:
         """The files that a policy may load without that showing."""
-        played, own = self._policies[policy], self._survey.of_policies[policy]
+        played, own = self._policies[policy], {*self._survey.of_policies[policy], *inputs.of_policy}
         server = played.options.server
         is_program = bool(server and server.command)
-        # A callable has brought its weights along, and so has a policy that names them.
+        # A callable has brought its weights along, and so has a policy that names or opens them.
         finds_weights = is_program or (not server and not played.state and ":" in played.label)
         finds_weights &= not any(map(_CHECKPOINT.search, own))
         unnamed = self._unnamed()

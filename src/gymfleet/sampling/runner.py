@@ -195,6 +195,8 @@ class Runner:
         if self._inputs and self._packed:
             report.inputs = self._inputs.look(self._packed.server)
         closed = sink.close()
+        if self._inputs:
+            self._inputs.skip_own()
         report.receipts += closed.receipts
         report.files = self._outbox.send(closed.files)
         report.warnings |= closed.warnings

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 from pydantic.alias_generators import to_snake
 
 from gymfleet.spec import patterns
@@ -12,6 +12,7 @@ from gymfleet.spec.base import MAX_INT32, FreeForm, Model, Rule, require_small
 from gymfleet.spec.capabilities import Capabilities, capabilities_of
 from gymfleet.spec.health import Seconds
 from gymfleet.spec.instruction import Instruction
+from gymfleet.spec.names import LAUNCHED_MODULE
 from gymfleet.wire.placeholder import PLACEHOLDER, texts_in, uses_number
 
 # The env reaches pods in an environment variable: Linux caps one at 128 KiB, and escaping can double it.
@@ -218,6 +219,14 @@ class Env(Model):
             lambda env: len({task.name for task in env.tasks}) == len(env.tasks),
         ),
     )
+
+    @field_validator("factory", "imports")
+    @classmethod
+    def _rename_launched(cls, given: Any) -> Any:
+        """Stored results name the module of `launch(env=...)` by the place that it had then."""
+        if isinstance(given, list):
+            return [cls._rename_launched(name) for name in given]
+        return given and given.replace("gymfleet.local.launched_env", LAUNCHED_MODULE)
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:

@@ -1,12 +1,11 @@
-"""Which modules a process has imported, and which files it has written in Python."""
-
-from __future__ import annotations
+"""Which files a process has loaded and written, as far as Python sees."""
 
 import contextlib
 import functools
 import os
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 # An env may make a file with a new name for each episode.
@@ -15,55 +14,74 @@ _MOST_FILES = 50_000
 _WRITES = os.O_APPEND | os.O_TRUNC | os.O_EXCL
 
 
-def module_files() -> set[str]:
-    """The files of the modules that this process has imported."""
-    paths = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-    return {os.path.abspath(path) for path in paths if isinstance(path, str)}
+@dataclass
+class _Accesses:
+    read: set[str] = field(default_factory=set)
+    written: set[str] = field(default_factory=set)
+    listed: set[str] = field(default_factory=set)
 
 
 @contextlib.contextmanager
 def files_written() -> Iterator[set[str]]:
     """Yield a set that gets the path of each file that is made, replaced or added to inside the block."""
-    _listening().append(set())
+    _listening().append(_Accesses())
     try:
-        yield _listening()[-1]
+        yield _listening()[-1].written
     finally:
         _listening().pop()
 
 
 @functools.cache
-def _listening() -> list[set[str]]:
-    """The sets that are being filled. They share one audit hook, since none can be removed."""
-    listening: list[set[str]] = []
+def _listening() -> list[_Accesses]:
+    """The accesses that are being noted. They share one audit hook, since none can be removed."""
+    listening: list[_Accesses] = []
+    kinds = {"open": "read", "os.rename": "written", "os.listdir": "listed", "os.scandir": "listed"}
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "os.rename" or (event == "open" and arguments[2] & _WRITES):
-            with contextlib.suppress(TypeError, OSError):  # a descriptor; a working directory that has gone
-                path = os.path.abspath(os.fsdecode(arguments[event == "os.rename"]))
-                for paths in listening:
-                    if len(paths) < _MOST_FILES:
-                        paths.add(path)
+        if event not in kinds:
+            return
+        kind = "written" if event == "open" and arguments[2] & _WRITES else kinds[event]
+        with contextlib.suppress(TypeError, OSError):  # a descriptor; a working directory that has gone
+            path = os.path.abspath(os.fsdecode(arguments[event == "os.rename"]))
+            for accesses in listening:
+                if len(paths := getattr(accesses, kind)) < _MOST_FILES:
+                    paths.add(path)
 
     sys.addaudithook(hook)
     return listening
 
 
 class OwnFiles:
-    """Tells of each module and each written file once. It listens for the rest of the process's life."""
+    """Tells of each loaded and each written file once. It listens for the rest of the process's life."""
 
     def __init__(self) -> None:
-        self._written: set[str] = set()
-        _listening().append(self._written)
+        self._accesses = _Accesses()
+        _listening().append(self._accesses)
         self.begin_again()
 
     def begin_again(self) -> None:
-        self._told: tuple[set[str], set[str]] = set(), set()
-        self._module_count = 0
+        self._told_loaded: set[str] = set()
+        self._told_written: set[str] = set()
+        self._counts = [0]
 
     def take_new(self) -> tuple[list[str], list[str]]:
-        """The modules' files, and the written ones."""
-        modules, written = self._told
-        now = modules if len(sys.modules) == self._module_count else module_files()
-        self._module_count = len(sys.modules)
-        self._told = now, set(self._written)
-        return list(now - modules), list(self._told[1] - written)
+        """The files that were imported or read, and those that were written."""
+        counts = [len(sys.modules), *map(len, vars(self._accesses).values())]
+        if counts == self._counts:
+            return [], []
+        self._counts = counts
+        written = set(self._accesses.written)
+        loaded = self._loaded() - written
+        new = list(loaded - self._told_loaded), list(written - self._told_written)
+        self._told_loaded, self._told_written = loaded, written
+        return new
+
+    def _loaded(self) -> set[str]:
+        """A folder that was listed and then read from counts too, as when the newest checkpoint is loaded."""
+        modules = (getattr(it, "__dict__", {}).get("__file__") for it in list(sys.modules.values()))
+        read = {path for path in set(self._accesses.read) if not path.endswith((".py", ".pyc"))}
+        places = {os.path.dirname(path) for path in read}
+        places |= {os.path.dirname(place) for place in places}
+        folders = (places & self._accesses.listed) - set(map(os.path.abspath, sys.path))
+        imported = {os.path.abspath(path) for path in modules if isinstance(path, str)}
+        return imported | read | {f"{folder}/" for folder in folders}

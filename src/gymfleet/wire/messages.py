@@ -441,9 +441,9 @@ class AskLoaded(Message):
 
 @dataclass
 class Loaded(Message):
-    """The files that the simulator has imported and written, since it was last asked in this lease."""
+    """The files that the simulator has loaded and written, since it was last asked in this lease."""
 
-    modules: list[str]
+    files: list[str]
     written: list[str]
     started_at: float
 

@@ -9,22 +9,22 @@ import re
 import sysconfig
 import tempfile
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from gymfleet.process.signals import checkpoint
-from gymfleet.process.user_files import is_installed, is_visible, user_files
+from gymfleet.process.user_files import is_visible, user_files
 from gymfleet.spec import names
 
 log = logging.getLogger("gymfleet")
 _LOG = re.compile(r"\.(log|out|err|pyc)$|tfevents|MUJOCO_LOG")
+_LOG_OR_CODE = re.compile(rf"{_LOG.pattern}|\.py$|^[._]")
 # A source may be a home folder. Files that nothing names are read up to this size in all, small ones first.
 _MOST_BYTES, _MOST_FILES = 2**29, 10_000
-_TEXT_BYTES, _BLOCK_BYTES = 2**20, 2**22
+_BLOCK_BYTES = 2**22
 _PROGRESS_SECONDS = 2
-_PATH = r"(?<![\w~./-])[\w~./-]+\.\w+"
 
 
 class Seen(NamedTuple):
@@ -64,34 +64,18 @@ class Source:
         return whole.removeprefix(f"{self.folder}/")
 
     def used_by(self, texts: Collection[str], folders: bool = True) -> set[str]:
-        """The files that a job's texts name, and those that the named modules and settings name."""
+        """The files that a job's texts name, as paths or as `module:attribute`."""
         modules = (text.partition(":")[0].replace(".", "/") for text in texts if ":" in text)
-        code = [f"{module}{end}" for module in modules for end in (".py", "/__init__.py")]
-        words = self.mentioned_in(self.files_among([*texts, *code]))
-        return (self._named_by(texts) if folders else self.files_among(texts)) | self.files_among(words)
-
-    def _named_by(self, texts: Iterable[str]) -> set[str]:
-        """The files at whichever of these texts are paths, as `model.pt` and `--weights=model.pt` are."""
+        texts = [*texts, *(f"{module}{end}" for module in modules for end in (".py", "/__init__.py"))]
         found: list[Path] = []
+        # A path may also follow an option, as in `--weights=model.pt`.
         for name in {part for text in texts for part in (text, text.partition("=")[2]) if part}:
             place = self.folder / os.path.expanduser(name)
             if os.path.isfile(place):
                 found += [place, *weights_beside(place)]
-            elif os.path.isdir(place) and not self._is_too_wide(place):
+            elif folders and os.path.isdir(place) and not self._is_too_wide(place):
                 found += self._files_in(place)
-        return {self.name_of(path) for path in found if not _LOG.search(path.name)}
-
-    def mentioned_in(self, files: Iterable[str]) -> set[str]:
-        """Whatever looks like a file's path in these modules and settings. In code, it must end a text."""
-        words: set[str] = set()
-        for name in files:
-            pattern = f"{_PATH}(?=['\"])" if name.endswith(".py") else _PATH
-            words.update(re.findall(pattern, self._text_of(name)))
-        return {word for word in words if not is_installed(word)}
-
-    def files_among(self, words: Iterable[str]) -> set[str]:
-        files = (word for word in words if os.path.isfile(self.folder / os.path.expanduser(word)))
-        return self._named_by(files)
+        return {self.name_of(path) for path in found if not is_log(path.name)}
 
     def survey(self, whole: Collection[str], others: Collection[str]) -> dict[str, Seen]:
         """Look at these files and those of the folder. The `whole` ones are read, however large."""
@@ -107,7 +91,7 @@ class Source:
             if name not in whole and room < 0:
                 files[name] = stamped[name]
             # An empty file is most often where a shell will put this run's output.
-            elif name in whole or name in others or (size and not self._is_manifest(name)):
+            elif name in whole or name in others or size:
                 files[name] = self.read(name) or stamped[name]
         return files
 
@@ -121,7 +105,13 @@ class Source:
         return Seen(facts.st_size, stamp, stamp, facts.st_ctime)
 
     def read(self, name: str) -> Seen | None:
-        """The whole file, or None if it cannot be read."""
+        """The whole file, or the names in a folder. None if it cannot be read."""
+        with contextlib.suppress(OSError):  # as for anything but a folder
+            entries = sorted(it for it in os.listdir(self.folder / name) if not _LOG_OR_CODE.search(it))
+            seen = self.stamp(name)
+            return seen and seen._replace(
+                digest=f"{hashlib.sha256(repr(entries).encode()).hexdigest()[:16]}:0"
+            )
         with contextlib.suppress(OSError), (self.folder / name).open("rb") as file:
             seen = self.stamp(name)
             size = os.fstat(file.fileno()).st_size
@@ -148,7 +138,7 @@ class Source:
         paths = user_files(place, lambda path: is_visible(path) and not _is_output(path), follow_links=True)
         with contextlib.suppress(OSError):  # a folder that went just now
             for path in itertools.islice(paths, _MOST_FILES):
-                if os.path.isfile(path) and not _LOG.search(path.name):
+                if os.path.isfile(path) and not is_log(path.name):
                     yield path
 
     def _is_too_wide(self, place: Path) -> bool:
@@ -156,16 +146,9 @@ class Source:
         place = place.resolve()
         return self.folder.is_relative_to(place) or str(place) in ("/tmp", tempfile.gettempdir())
 
-    def _is_manifest(self, name: str) -> bool:
-        """A manifest's fields are compared one by one, and many may change."""
-        return name.endswith((".yaml", ".yml", ".json")) and "gymfleet.dev/" in self._text_of(name)
 
-    def _text_of(self, name: str) -> str:
-        """Empty for a file that is large, or no text."""
-        with contextlib.suppress(OSError, UnicodeDecodeError):
-            if os.path.getsize(self.folder / name) <= _TEXT_BYTES:
-                return (self.folder / name).read_bytes().decode()
-        return ""
+def is_log(name: str) -> bool:
+    return bool(_LOG.search(name))
 
 
 def weights_beside(path: Path) -> list[Path]:

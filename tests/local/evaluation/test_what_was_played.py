@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 import sys
 import threading
 from pathlib import Path
@@ -127,6 +128,27 @@ def test_a_log_that_the_first_run_makes_blocks_no_resume_of_an_older_result(flee
         record.write_text(record.read_text().replace('"digest":', '"files": null, "digest":'))
     assert rate(fleet, policy, tmp_path / "scores", resume=True) == 1
     assert fleet.collect(**policy, episodes=2, output=tmp_path / "data", resume=True)["episodes"] == 2
+
+
+def test_a_file_counts_once_it_is_opened_and_so_does_a_folder_that_is_searched(fleet, tmp_path):
+    def newest(place):
+        with open(os.path.join(place[::-1], max(os.listdir(place[::-1])))) as file:
+            side = int(file.read())
+        return lambda rows: np.full(len(rows), side)
+
+    (saved := tmp_path / "saved").mkdir()
+    (saved / "1.pt").write_text("1")
+    # Backwards, so that no argument names the folder.
+    policy = {"policy": newest, "policy_kwargs": {"place": str(saved)[::-1]}}
+    Path("progress.csv").write_text("of a trainer")
+    assert rate(fleet, policy, tmp_path / "out") == 1
+    Path("progress.csv").write_text("of a trainer that goes on")
+    assert rate(fleet, policy, tmp_path / "out", resume=True) == 1
+    with edited(saved / "1.pt", "0"), pytest.raises(gymfleet.UsageError, match=r"1\.pt has changed"):
+        rate(fleet, policy, tmp_path / "out", resume=True)
+    (saved / "2.pt").write_text("0")
+    with pytest.raises(gymfleet.UsageError, match="saved has changed"):
+        rate(fleet, policy, tmp_path / "out", resume=True)
 
 
 def test_an_imported_policy_plays_and_resumes_with_the_callers_state(fleet, tmp_path):

@@ -7,6 +7,8 @@ import pytest
 
 import gymfleet
 from gymfleet import ManifestError, UsageError
+from gymfleet.client.local.env_argument import pack_env
+from tests.support.jobs import make_job
 
 LIVE = gymnasium.make("CartPole-v1")
 LOCK = threading.Lock()
@@ -57,3 +59,14 @@ def test_the_same_code_has_one_digest_in_every_process_and_other_code_another():
         subprocess.check_output([sys.executable, "-c", DIGEST.format(n * 32)]) for n in "aab"
     )
     assert first == again != other
+
+
+@pytest.mark.parametrize(
+    ("env", "stored"),
+    [
+        ("CartPole-v1", {"id": "CartPole-v1", "imports": ["gymfleet.local.launched_env"]}),
+        (dict, {"factory": "gymfleet.local.launched_env:dict"}),
+    ],
+)
+def test_the_env_of_a_result_that_the_release_stored_is_the_same_env(env, stored):
+    assert make_job(env=stored).spec.env == make_job(env=pack_env(env).fields).spec.env

@@ -56,7 +56,7 @@ def test_only_what_cannot_be_pickled_is_imported_afresh_and_that_is_said(tmp_pat
     """
     write(tmp_path, model=model)
     result, said = sent(tmp_path, "model.GAIN = 7")
-    assert (result, said.count("cannot be pickled")) == ("7", 1)
+    assert (result, said.count("cannot travel")) == ("7", 1)
     assert "model:TABLE cannot be pickled" in said
 
 
@@ -80,3 +80,41 @@ def test_a_torch_model_has_one_digest_in_every_process_and_folder_until_it_is_tr
     untrained, trained = digests(tmp_path / "here")
     assert [untrained, trained] == digests(tmp_path / "there")
     assert untrained != trained
+
+
+@pytest.mark.parametrize(
+    ("act", "named"),
+    [
+        ("@functools.cache\ndef net(): return [1]\ndef act(): return net()[0]", "the cache of net"),
+        ("def act():\n    from other import SIDE\n    return SIDE", "other"),
+    ],
+)
+def test_state_that_stays_behind_is_named(tmp_path, act, named):
+    write(tmp_path, model=f"import functools\n{act}", other="SIDE = 1")
+    assert f"{named} cannot travel" in sent(tmp_path, "model.act()")[1]
+
+
+def test_copies_of_a_global_generator_draw_their_own_numbers(tmp_path):
+    write(tmp_path, model="import numpy\nRNG = numpy.random.default_rng()\ndef act(): return RNG.random()")
+    sender = python("import model" + DUMP.format("PolicyPickler.dumps(model.act)"), tmp_path)
+    first, second = (python(RUN, tmp_path, sender.stdout).stdout for _ in range(2))
+    assert (first != second, sender.stderr) == (True, b"")
+
+
+def test_a_later_policy_leaves_the_class_of_an_earlier_one_alone(tmp_path):
+    write(tmp_path, model="SIDE = 1\nclass Net:\n    def __call__(self): return SIDE")
+    packing = "import pickle, model\nfrom gymfleet.policies.packing import pack\nfirst = pack(model.Net())"
+    both = "pickle.dumps([first.policy, pack(model.Net()).policy])"
+    sender = python(f"{packing}\nmodel.SIDE = 2" + DUMP.format(both), tmp_path)
+    load = "import pickle, sys; print([it() for it in [*map(pickle.loads, pickle.load(sys.stdin.buffer))]])"
+    assert python(load, tmp_path, sender.stdout).stdout.strip() == b"[1, 2]"
+
+
+def test_a_fingerprint_does_not_depend_on_where_the_project_is(tmp_path):
+    digests = set()
+    for folder in tmp_path / "here", tmp_path / "there":
+        folder.mkdir()
+        write(folder, model="import pathlib\nROOT = pathlib.Path(__file__).parent\ndef act(): return ROOT")
+        fingerprint = "PolicyPickler.fingerprint(model.act).digest.encode()"
+        digests.add(python("import model" + DUMP.format(fingerprint), folder).stdout)
+    assert len(digests) == 1

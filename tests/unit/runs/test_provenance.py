@@ -54,6 +54,10 @@ def play(inputs=None, resume="asked", **policies):
         return provenance
 
 
+def opened_by_the_env(name):
+    return Inputs({name: Source(Path()).read(name).digest})
+
+
 def write_large(name):
     with open(name, "wb") as file:
         file.truncate(LARGE)
@@ -79,14 +83,13 @@ def change_one_byte(name):
         ("../saved/vecnormalize.pkl", {"policy": "../saved/model.zip"}),
         ("../policy.rknn", {"policy": "mine:load", "policyKwargs": {"path": "../policy.rknn"}}),
         ("../orbax/manifest.ocdbt", {"policy": "mine:load", "policyKwargs": {"path": "../orbax"}}),
-        ("../fixed.npy", {"policy": "mine:act"}),
         ("net.py", {"server": {"protocol": "openpi", "command": ["python", "-m", "serve"]}}),
         ("../c.pt", {"server": {"protocol": "openpi", "command": ["serve", "--weights=../c.pt"]}}),
     ],
 )
 def test_a_changed_file_is_named(name, policy):
     write(name, "../b.onnx", "../saved/model.zip")
-    write("mine.py", text="WEIGHTS = '../fixed.npy'")
+    write("mine.py")
     play(p=policy)
     write(name, text="other")
     with pytest.raises(UsageError, match=f"{Path(name).name} has changed since"):
@@ -94,7 +97,17 @@ def test_a_changed_file_is_named(name, policy):
 
 
 def test_what_users_change_all_day_refuses_nothing():
-    others = ["train.py", "plots.ipynb", "notes.txt", "README.md", "run.log", "logs/a.npz", "runs/last.pt"]
+    others = [
+        "train.py",
+        "progress.csv",
+        "stdout.txt",
+        "plots.ipynb",
+        "notes.txt",
+        "README.md",
+        "run.log",
+        "logs/a.npz",
+        "runs/last.pt",
+    ]
     others += [".cache/a", "venv/a", "earlier/scores/episodes.jsonl"]
     write(*others, "runs/100.pt", "runs/50.pt", "venv/pyvenv.cfg", "earlier/job.json")
     write("job.yaml", text="apiVersion: gymfleet.dev/v1alpha1")
@@ -117,9 +130,8 @@ def test_the_files_of_a_policy_that_has_not_played_may_be_mended():
 
 
 def test_a_file_that_the_env_used_may_not_go():
-    write("arm.py", text="open('override.yaml')")
     write("override.yaml")
-    play()
+    play(opened_by_the_env("override.yaml"))
     os.unlink("override.yaml")
     with pytest.raises(UsageError, match=r"override\.yaml has changed"):
         play()
@@ -158,7 +170,7 @@ def test_a_file_that_the_run_writes_is_no_input():
 
 def test_a_line_that_someone_else_adds_is_a_change():
     write("goals.csv")
-    play()
+    play(opened_by_the_env("goals.csv"))
     append("goals.csv")
     with pytest.raises(UsageError, match=r"goals\.csv has changed"):
         play()

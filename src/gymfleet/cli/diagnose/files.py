@@ -12,7 +12,6 @@ from gymfleet.process.user_files import is_installed
 from gymfleet.spec import names
 from gymfleet.spec.load import Manifest
 from gymfleet.wire.placeholder import texts_in
-from gymfleet.worker.file_digests import Source
 
 _SHOWN = 5
 
@@ -26,10 +25,7 @@ def check_files(manifest: Manifest, source: LocalSource, used: Iterable[str]) ->
         # Its own folder, and that of the Python under it.
         installed += [str(place.parents[1]) for place in (Path(python), Path(python).resolve())]
     paths = {Path(path) for path in (*used, *named) if not is_installed(path)}
-    paths = {path for path in paths if path.is_file() and not any(map(path.is_relative_to, installed))}
-    here = Source(Path.cwd())
-    mentioned = here.files_among(here.mentioned_in(map(str, paths)))
-    own = sorted(paths | {here.folder / name for name in mentioned})
+    own = sorted(path for path in paths if path.is_file() and not any(map(path.is_relative_to, installed)))
     in_source = [path for path in own if path.is_relative_to(source.folder)]
     if spec.source and spec.source.config_map:
         in_source = [path for path in in_source if path.parent == source.folder]  # a ConfigMap has no folders

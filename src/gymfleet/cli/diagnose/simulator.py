@@ -79,10 +79,10 @@ class TrialSimulator:
         return process.memory - process.progress.journal_bytes
 
     def files(self) -> list[str]:
-        """The files of the modules that the env has imported."""
+        """The files that the env has imported or read."""
         loaded = self.simulator.ask(AskLoaded())
         assert isinstance(loaded, Loaded)
-        return loaded.modules
+        return loaded.files
 
     def run(self, seed: int, action_seed: int = 0, with_neighbour: bool = False) -> Trial:
         """Plays the start of an episode. A neighbour is another episode, in the simulator's next env."""

@@ -18,8 +18,8 @@ from gymnasium.envs.registration import EnvSpec
 from gymfleet.errors import UsageError
 from gymfleet.process.pickling import ByValue, is_own_module
 from gymfleet.spec import patterns
+from gymfleet.spec.names import LAUNCHED_MODULE
 
-_MODULE = "gymfleet.client.local.launched_env"
 _LIVE_ENVS = (gymnasium.Env, gymnasium.vector.VectorEnv)
 _WHY_NOT_LIVE = (
     "A copy of a live env would share or lose its connection to the physics engine, so each simulator "
@@ -56,11 +56,11 @@ def pack_env(env: object) -> PackedEnv:
             "lambda: make_env()"
         )
     if isinstance(env, str):
-        fields, pickled = {"id": env, "imports": [*_package_of(env), _MODULE]}, b""
+        fields, pickled = {"id": env, "imports": [*_package_of(env), LAUNCHED_MODULE]}, b""
     elif callable(env):
         name = getattr(env, "__name__", "")
         name = name if re.fullmatch(patterns.MODULE, name) and not name.startswith("_") else "env"
-        fields, pickled = {"factory": f"{_MODULE}:{name}"}, _pickled(env)
+        fields, pickled = {"factory": f"{LAUNCHED_MODULE}:{name}"}, _pickled(env)
     else:
         several = "; pass one callable, and their number as simulators" * isinstance(env, list | tuple)
         raise UsageError(
