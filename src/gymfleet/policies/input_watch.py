@@ -24,7 +24,6 @@ class WatchedPaths:
 
     policy: str
     files: dict[str, Seen]
-    taken_at: float
     # The files that the job names.
     of_env: set[str]
     of_policy: set[str]

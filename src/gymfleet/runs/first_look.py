@@ -1,6 +1,5 @@
 """Looks, once for a run, at the files and servers that its workers have."""
 
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,7 +30,6 @@ class Question:
 class Survey:
     """What there is before any policy has been loaded."""
 
-    taken_at: float
     files: dict[str, Seen]
     # The files that the job names.
     of_env: set[str]
@@ -61,7 +59,7 @@ def survey(question: Question, workers: Workers, timeout: float | None) -> Surve
 
 
 def _survey(question: Question, local_folder: Path | None) -> Survey:
-    source, started = Source(local_folder or Path.cwd()), time.time()
+    source = Source(local_folder or Path.cwd())
     of_env = source.used_by(question.of_env)
     of_policies = {policy: source.used_by(texts) for policy, texts in question.of_policies.items()}
     # A folder that the env names may be a whole data set.
@@ -71,7 +69,7 @@ def _survey(question: Question, local_folder: Path | None) -> Survey:
         *of_policies.values(),
     )
     files = source.survey(whole, of_env | {name for name, _ in question.earlier})
-    found = Survey(started, files, of_env, of_policies, image=None if local_folder else image_digest())
+    found = Survey(files, of_env, of_policies, image=None if local_folder else image_digest())
     for name, digest in question.earlier:
         if name not in files or digest == files[name].digest:
             continue

@@ -29,6 +29,8 @@ from gymfleet.worker.file_digests import Inputs
 _OPENED_BY_PYTHON = re.compile(
     r"(?i)\.(py|sh|ipynb|md|rst|html|pdf|txt|csv|jsonl?|ya?ml|npz)$|(^|/)((notes|todo|readme)$|(logs?|wandb)/)"
 )
+# An env that opens another scene for each episode reports new inputs all the time.
+_INPUTS_KEPT = 64
 _CHECKPOINT = re.compile(r"\.(pt|pth|ckpt|zip)$")
 
 
@@ -86,7 +88,6 @@ class Provenance:
         return WatchedPaths(
             _label(policy),
             found.files,
-            found.taken_at,
             found.of_env,
             found.of_policies[policy],
             self._question.of_policies[policy],
@@ -103,6 +104,7 @@ class Provenance:
                 return number
         number = self._number_of(policy, inputs or Inputs())
         known.insert(0, (inputs, number))
+        del known[_INPUTS_KEPT:]
         return number
 
     def outdated(self, policy: str | None, numbers: Iterable[int]) -> list[str]:
