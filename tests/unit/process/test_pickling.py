@@ -57,7 +57,7 @@ def test_only_what_cannot_be_pickled_is_imported_afresh_and_that_is_said(tmp_pat
     write(tmp_path, model=model)
     result, said = sent(tmp_path, "model.GAIN = 7")
     assert (result, said.count("cannot travel")) == ("7", 1)
-    assert "model:TABLE cannot be pickled" in said
+    assert "model:TABLE cannot travel" in said
 
 
 def test_what_importing_a_module_does_is_still_done(tmp_path):
