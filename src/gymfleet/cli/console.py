@@ -9,8 +9,15 @@ from typing import Any
 
 from tqdm import tqdm
 
+from gymfleet.errors import FleetError, UsageError
+
 DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def exit_status(error: FleetError) -> int:
+    """BAD_INPUT if the manifest or the request is to blame."""
+    return BAD_INPUT if error.field or isinstance(error, UsageError) else FAILED
 
 
 class Console:

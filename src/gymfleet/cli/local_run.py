@@ -4,10 +4,10 @@ import argparse
 import os
 import sys
 
-from gymfleet.cli.console import BAD_INPUT, DONE, FAILED, INTERRUPTED, Console
+from gymfleet.cli.console import DONE, FAILED, INTERRUPTED, Console, exit_status
 from gymfleet.cli.overrides import located
 from gymfleet.client.launch import launch_manifest
-from gymfleet.errors import FleetError, UsageError
+from gymfleet.errors import FleetError
 from gymfleet.runs.folder import Destination, Resume
 from gymfleet.runs.policy import policies_of
 from gymfleet.runs.run import Run
@@ -79,7 +79,7 @@ class LocalRun:
         console, outcome = self._console, run.outcome
         status, message, details = FAILED if outcome.failure else DONE, outcome.failure, ""
         if isinstance(error, FleetError):
-            status = BAD_INPUT if error.field or isinstance(error, UsageError) else FAILED
+            status = exit_status(error)
             message, details = located(error, self._manifest, self._arguments), error.details
         elif error:
             status, message = INTERRUPTED, "interrupted"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 import gymfleet
-from gymfleet.cli.console import BAD_INPUT, FAILED, INTERRUPTED, Console
+from gymfleet.cli.console import BAD_INPUT, INTERRUPTED, Console, exit_status
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.process.signals import interrupt_on_signals
 from gymfleet.spec import patterns
@@ -189,7 +189,7 @@ def main() -> None:
     except ManifestError as error:
         status, problem, details = BAD_INPUT, str(error), ""
     except FleetError as error:
-        status = BAD_INPUT if error.field or isinstance(error, UsageError) else FAILED
+        status = exit_status(error)
         problem, details = error.headline, error.details
     except KeyboardInterrupt:
         status, problem, details = INTERRUPTED, "interrupted", ""

@@ -84,7 +84,7 @@ def success_rule_of(description: Description, task: str | None) -> tuple[str | N
     return key, when
 
 
-def video_rate(description: Description | Built) -> float:
+def video_rate(description: Built) -> float:
     """A video's frames per second: the rate of steps, which is real time, if a player can show that."""
     for rate in (description.steps_per_second, description.metadata.get("render_fps")):
         if isinstance(rate, numbers.Real) and 1 <= float(rate) <= _FASTEST_VIDEO_RATE:

@@ -110,10 +110,9 @@ class ByValue:
             make, (*arguments, known_as, extra), *rest = self.library.cloudpickle._dynamic_class_reduce(value)
             # Under the same id, a later copy would change the class of the policies that are still playing.
             return make, (*arguments, known_as + self._edition, extra), *rest
-        if isinstance(value, functools._lru_cache_wrapper) and is_own_module(value.__module__):
-            self._left_behind += [f"the cache of {value.__wrapped__.__name__}"] * bool(
-                value.cache_info().currsize
-            )
+        is_own_cache = isinstance(value, functools._lru_cache_wrapper) and is_own_module(value.__module__)
+        if is_own_cache and value.cache_info().currsize:
+            self._left_behind.append(f"the cache of {value.__wrapped__.__name__}")
         return super().reducer_override(value)  # type: ignore[misc]
 
     def _copy_of(self, name: Any) -> _Call | None:

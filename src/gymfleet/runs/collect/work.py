@@ -86,7 +86,20 @@ class Collection(Work[Any]):
         return self._plan
 
     def enter(self, turn: Turn, delivery: Any) -> None:
-        self._add(turn, delivery)
+        entry, fault = delivery.entry, delivery.fault
+        self._tally.seconds = self._earlier_seconds + turn.seconds
+        if fault:
+            self._last_faults[entry.attempt] = fault
+        if self._dataset and self.folder:
+            if fault:
+                self.folder.keep(fault, always=True)
+            if turn.code:
+                entry = entry._replace(score=entry.score._replace(code=turn.code))
+            self._dataset.add(entry)
+        else:
+            for decided in self._selection.arrive(entry):
+                self._tally.count(decided, self._selection.only_successes)
+        self._count_progress()
 
     def count_fault(self, fault: Fault) -> None:
         self._tally.count_fault(fault)
@@ -145,22 +158,6 @@ class Collection(Work[Any]):
         self._selection = selection
         self._tally = self._dataset.tally if self._dataset else Tally()
 
-    def _add(self, turn: Turn, made: Made) -> None:
-        entry = made.entry
-        self._tally.seconds = self._earlier_seconds + turn.seconds
-        if made.fault:
-            self._last_faults[entry.attempt] = made.fault
-        if self._dataset and self.folder:
-            if made.fault:
-                self.folder.keep(made.fault, always=True)
-            if turn.code:
-                entry = entry._replace(score=entry.score._replace(code=turn.code))
-            self._dataset.add(entry)
-        else:
-            for decided in self._selection.arrive(entry):
-                self._tally.count(decided, self._selection.only_successes)
-        self._count_progress()
-
     def _count_progress(self) -> None:
         """Episodes that were cut short, or that wait for an earlier one, count too."""
         lanes, progress = self._selection.lanes, self.progress[SOLE]
@@ -174,7 +171,7 @@ class Collection(Work[Any]):
             self._tally.warn(warning, topic)
         if self.provenance:
             for warning in self.provenance.warnings:
-                self._tally.warn(warning, warning)
+                self._tally.warn(warning)
 
     def _summary(self) -> Summary:
         place = str(self.folder) if self.folder and self._tally.episodes else None
@@ -247,4 +244,4 @@ class GatewayCollection(Collection):
 
     def _add_arrivals(self, turn: Turn, is_due: bool) -> None:
         for entry in self._arrivals.take() if is_due else ():
-            self._add(turn, Made(entry, None, None))
+            super().enter(turn, Made(entry, None, None))

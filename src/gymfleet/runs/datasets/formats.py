@@ -74,7 +74,7 @@ class DatasetFiles:
         self.flaw: str | None = None
         """What users must know of the episodes that `reopen` has found."""
 
-    def encoder(self, description: Description | Built, warn: Warn) -> Encoder:
+    def encoder(self, description: Built, warn: Warn) -> Encoder:
         """Raises UsageError if the format cannot hold these episodes, or the dataset has others."""
         raise NotImplementedError
 

@@ -80,8 +80,8 @@ class Evaluation(Work[Scored]):
         self._may_write = True
 
     def rounds(self) -> Iterator[Sequence[str]]:
-        for progress in self.progress.values():
-            if not self._settings.trajectories:  # which a policy with all its scores may still lack
+        if not self._settings.trajectories:  # which a policy with all its scores may still lack
+            for progress in self.progress.values():
                 self._note_if_finished(progress)
         yield [name for name in self.policies if name not in self._finished]
 

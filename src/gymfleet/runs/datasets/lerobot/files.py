@@ -53,7 +53,7 @@ class LerobotFiles(DatasetFiles):
     WORKERS_FOLDER = "videos"
     WORKERS_FILES = re.compile(r"videos/[^/]+/chunk-\d+/file-(?!000\.)\d+\.mp4")
 
-    def encoder(self, description: Description | Built, warn: Warn) -> Encoder:
+    def encoder(self, description: Built, warn: Warn) -> Encoder:
         layout, features = layout_for(description, self.job.spec, warn, self.head.get("fps"))
         if not self.head:
             self.head = {"decode_lead": _DECODE_LEAD, "features": features, "fps": whole_if_exact(layout.fps)}

@@ -16,7 +16,7 @@ from gymfleet.simulator.lookup import suggestion
 from gymfleet.simulator.rendering.proof import own_cameras
 from gymfleet.spec.model import Spec
 from gymfleet.spec.output import Lerobot
-from gymfleet.wire.messages import Built, Description
+from gymfleet.wire.messages import Built
 from gymfleet.wire.spaces import Space, restore_space
 
 STATE, ACTION, _IMAGES = "observation.state", "action", "observation.images."
@@ -64,7 +64,7 @@ class Layout:
 
 
 def layout_for(
-    description: Description | Built, spec: Spec, warn: Warn, stored_fps: float | None = None
+    description: Built, spec: Spec, warn: Warn, stored_fps: float | None = None
 ) -> tuple[Layout, dict[str, Any]]:
     """Return the layout and the `features` of info.json. Raise UsageError for what LeRobot cannot hold."""
     settings = spec.results.lerobot or Lerobot()
@@ -161,7 +161,7 @@ def _as_camera(keys: Keys, leaf: Space) -> Camera | None:
     return Camera(keys, 0, shape[1], shape[2], white) if len(shape) == 3 and shape[0] in (1, 3) else None
 
 
-def _rate_of_steps(description: Description | Built, stored: float | None, warn: Warn) -> float:
+def _rate_of_steps(description: Built, stored: float | None, warn: Warn) -> float:
     """The fps of a job that sets none. A dataset that exists keeps its own."""
     tasks = [replace(description, **own) for own in description.tasks.values()] or [description]
     rates = {_rounded(task.steps_per_second or task.metadata.get("render_fps")) for task in tasks}

@@ -49,7 +49,7 @@ class MinariFiles(DatasetFiles):
     can_replace = True
     _fixed = b""
 
-    def encoder(self, description: Description | Built, warn: Warn) -> Encoder:
+    def encoder(self, description: Built, warn: Warn) -> Encoder:
         for key in _SPACES:
             now = restore_space(getattr(description, key))
             require_storable(now, key.removesuffix("_space"))
