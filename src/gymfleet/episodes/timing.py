@@ -15,6 +15,7 @@ _MORE_SIMULATORS = "raise replicas or simulatorsPerReplica, with more CPUs"
 class Timing:
     """Sums over runners. All but `rows` and `calls` are seconds."""
 
+    # All of a runner's working time that is not the policy's. What is not `env` is gymfleet's own cost.
     simulators: float = 0
     policy: float = 0
     # Waiting for a policy that worked on other runners' rows.
@@ -23,6 +24,10 @@ class Timing:
     idle: float = 0
     # Waiting for a policy that was being replaced. No setting helps with that.
     outage: float = 0
+    # The part of `simulators` inside calls of envs.
+    env: float = 0
+    # The part of `env` that went into drawing.
+    drawing: float = 0
     rows: int = 0
     # Calls of the policy. A call that is shared with other runners counts in part.
     calls: float = 0

@@ -36,6 +36,7 @@ class Simulator:
         self._numbering = EpisodeNumbering()
         self._begun = 0
         self._for_training = self._scored = False
+        self._keeps_observations = True
 
     @property
     def width(self) -> int:
@@ -55,6 +56,7 @@ class Simulator:
         self._begun = 0
         if order.sink:
             self._for_training, self._scored = order.sink.for_training, order.sink.is_scored
+            self._keeps_observations = order.sink.keeps_observations
         if order.replace_queue:
             self._queue.clear()
         self._queue += order.indices
@@ -136,7 +138,11 @@ class EnvSimulator(Simulator):
         slots, planned = [episode.slot for episode in episodes], [episode.planned for episode in episodes]
         if most > 1 and max(map(len, planned), default=0) > 1:
             actions = [[action for action, _, _ in chunk[:most]] for chunk in planned]
-            return self._run_chunk(Chunk(slots, actions, [e.slot for e in episodes if e.video]))
+            # The policy reads only the step after its last planned action, even if `most` cuts the chunk.
+            unread = {
+                e.slot: len(e.planned) - 1 for e in episodes if not (self._keeps_observations or e.video)
+            }
+            return self._run_chunk(Chunk(slots, actions, [e.slot for e in episodes if e.video], unread))
         ended = add_steps(episodes, self._lease.run(Step(slots, [chunk[0][0] for chunk in planned])))
         if self._numbering.filmed:
             self._film(episodes)

@@ -55,6 +55,11 @@ class Sink:
     # Whether a running episode keeps all its steps.
     holds_whole_episodes: bool = True
 
+    @property
+    def keeps_observations(self) -> bool:
+        """Whether the sink reads observations that the policy does not."""
+        return True
+
     def room(self, steps: int, seconds: float, ended: int) -> int:
         """How many more steps the simulator may take after so many. At 0 the runner reports."""
         return 0 if seconds >= max(self.seconds, 0 if ended else _LONGEST_SLICE_SECONDS) else MAX_CHUNK
@@ -117,6 +122,10 @@ class ScoreSink(Sink):
     keeps_actions: bool
     # No memory limit stops an episode whose steps are dropped.
     max_steps: int
+
+    @property
+    def keeps_observations(self) -> bool:
+        return self.holds_whole_episodes
 
     def take(
         self, episodes: Iterable[Recording], spaces: TaskSpaces, fault: Fault | None = None

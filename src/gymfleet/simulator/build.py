@@ -21,7 +21,7 @@ from gymfleet.simulator.rendering.camera import Camera, ObservePixels
 from gymfleet.simulator.reset_settings import reset_options
 from gymfleet.simulator.time_limits import extend_inner_limits, limited
 from gymfleet.simulator.training_wrappers import scored, unscored_warning
-from gymfleet.simulator.validity import ObservationChecker
+from gymfleet.simulator.validity import STEP_PARTS, ObservationChecker, valid_parts, valid_reward
 from gymfleet.wire.messages import Recipe, Reset
 from gymfleet.wire.spaces import describe_space, restore_space
 from gymfleet.wire.values import WireError
@@ -60,6 +60,13 @@ class Instance:
         if request.independent:
             self.played = with_masks_in_info(self.played)
         return unscored_warning(self.env) if request.independent and not request.scored else None
+
+    def step_unread(self, action: Any) -> tuple[None, Any, Any, Any, Any]:
+        """Takes a step whose observation nobody reads. The observation is checked here, and dropped."""
+        observation, reward, terminated, truncated, info = valid_parts(self.played.step(action), STEP_PARTS)
+        reward = valid_reward(reward)
+        self.inspector.inspect(observation)
+        return None, reward, terminated, truncated, info
 
 
 def build_instance(recipe: Recipe, task: int, backend: Backend) -> Instance:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import time
 import traceback
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -229,10 +230,11 @@ class Envs(Simulation):
         rows = []
         # Looked up once, since the loop is the per-step path.
         instances, alarms, begin_step = self.env_slots.slots, self.backend.alarms, self._progress.begin_step
-        last = request.slots[-1:]
+        last, unread = request.slots[-1:], request.unread or ()
         for slot, action in zip(request.slots, request.actions, strict=True):
             begin_step(slot)
-            result = instances[slot].played.step(action)
+            instance = instances[slot]
+            result = instance.step_unread(action) if slot in unread else instance.played.step(action)
             if alarms:
                 raise Invalid(alarms[0])
             # The usual case is spelt out, since a call costs a tenth of a light env's step.
@@ -245,17 +247,20 @@ class Envs(Simulation):
                 observation = snapshot(observation, copied)
             info = snapshot(info, self._as_data) if info else {}
             rows.append([observation, reward, bool(terminated), bool(truncated), info])
-        self._inspect(request.slots, rows, STEP)
+        self._inspect(request.slots, rows, STEP, unread)
         return rows
 
-    def _inspect(self, slots: list[int], rows: list[list[Any]], phase: int) -> None:
+    def _inspect(
+        self, slots: list[int], rows: list[list[Any]], phase: int, unread: Container[int] = ()
+    ) -> None:
         instances = self.env_slots.slots
         alike = len(rows) > 1 and self._same_spaces
         if alike and instances[slots[0]].inspector.all_pass([row[0] for row in rows]):
             return
         for slot, row in zip(slots, rows, strict=True):
             self._progress.enter(phase, slot)
-            row[0] = instances[slot].inspector.inspect(row[0])
+            if slot not in unread:  # `step_unread` has checked the others
+                row[0] = instances[slot].inspector.inspect(row[0])
             if warning := instances[slot].inspector.warning:
                 self._warnings.setdefault("out of space", warning)
 

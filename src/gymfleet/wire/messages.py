@@ -319,6 +319,8 @@ class Step(Message):
     blocks: ClassVar = {"actions": (pack_column, unpack_column)}
     slots: list[int]
     actions: list[Any]
+    # The slots whose observation nobody reads. They get None for it, and need not draw.
+    unread: list[int] | None = None
 
 
 @dataclass
@@ -331,6 +333,8 @@ class Chunk(Message):
     slots: list[int]
     actions: list[list[Any]]
     filmed: list[int]
+    # By slot, how many of its first steps are unread.
+    unread: dict[int, int] = dataclasses.field(default_factory=dict)
 
     def steps(self, ended: Container[int]) -> Iterator[tuple[Step, Render]]:
         """The caller adds a slot to `ended` when its episode ends, and its other actions are dropped."""
@@ -341,7 +345,9 @@ class Chunk(Message):
             }
             if not due:
                 return
-            yield Step(list(due), list(due.values())), Render([slot for slot in self.filmed if slot in due])
+            unread = [slot for slot in due if turn < self.unread.get(slot, 0)]
+            filmed = [slot for slot in self.filmed if slot in due]
+            yield Step(list(due), list(due.values()), unread), Render(filmed)
 
 
 @dataclass

@@ -10,6 +10,7 @@ import numpy as np
 from gymfleet.simulator.backends.engine import Engine, Env
 from gymfleet.simulator.backends.mujoco import NamedCameras
 from gymfleet.simulator.problems import RecipeError
+from gymfleet.simulator.rendering.clock import DRAWING
 from gymfleet.wire.messages import Recipe
 from gymfleet.wire.tensors import from_tensor
 
@@ -25,6 +26,10 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._required = recipe.needs_frames
 
     def render(self) -> Any:
+        with DRAWING:
+            return self._frame()
+
+    def _frame(self) -> Any:
         try:
             with contextlib.ExitStack() as stack:
                 for engine in self._engines:

@@ -1,0 +1,24 @@
+"""Counts the time that this process spends on drawing frames."""
+
+import time
+
+
+class DrawingClock:
+    """Entered around whatever draws. Nested uses count once."""
+
+    def __init__(self) -> None:
+        self.nanoseconds = 0
+        self._depth = self._started = 0
+
+    def __enter__(self) -> None:
+        if not self._depth:
+            self._started = time.perf_counter_ns()
+        self._depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self.nanoseconds += time.perf_counter_ns() - self._started
+
+
+DRAWING = DrawingClock()
