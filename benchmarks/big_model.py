@@ -16,7 +16,8 @@ import psutil
 import gymfleet
 from benchmarks.figure import Figure
 from benchmarks.fleets import launched
-from benchmarks.pairs import PAIRS, interleaved
+from benchmarks.options import OPTIONS
+from benchmarks.pairs import interleaved
 from gymfleet.raycompat.node import is_listening
 
 _SETTLE_SECONDS, _SECONDS, _PORT, _RATE = 2, 5, 8765, "steps/s"
@@ -41,7 +42,7 @@ def shared() -> Iterator[Figure]:
             ):
                 ours, theirs = interleaved(one_copy, each)
             with _with_model(fleet, 32, shared=True) as measure:
-                busy = [measure().busy_percent for _ in range(PAIRS)]
+                busy = [measure().busy_percent for _ in range(OPTIONS.pairs)]
         work = f"Shared, 16 simulators{_with(cameras)}"
         yield Figure(work, "A copy for each", _RATE, _rates(ours), _rates(theirs))
         yield Figure(f"The model is busy, 32 simulators{_with(cameras)}", "", "%", busy)
@@ -120,7 +121,7 @@ def _busy_while_evaluating(fleet: gymfleet.Fleet, simulators: int) -> list[float
         policy = {"policy": _MODEL, "policy_kwargs": {"folder": folder}, "shared": True}
         fleet.evaluate({"model": policy}, episodes=8 * simulators)
         end = time.monotonic() - 3 * _SECONDS
-        starts = (end - _SECONDS * (number + 1) for number in range(PAIRS))
+        starts = (end - _SECONDS * (number + 1) for number in range(OPTIONS.pairs))
         return [_window(folder, start).busy_percent for start in starts]
 
 

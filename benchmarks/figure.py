@@ -3,6 +3,7 @@
 import statistics
 from dataclasses import dataclass, field
 
+RATE = "steps/s"
 HEADING = "| Work | Against | Ours / theirs | Median (range) |\n|---|---|---|---|"
 
 
@@ -28,7 +29,7 @@ class Figure:
         return statistics.median(self.values)
 
     def row(self) -> str:
-        """Of a Markdown table."""
+        """Returns a row of a Markdown table."""
         result = f"**{self._written(self.median)}**"
         if len(self.values) > 1:
             result += f" ({self._written(min(self.values))} to {self._written(max(self.values))})"

@@ -1,45 +1,46 @@
 """What users run today. Each gets a new process, from which it may fork as it usually would."""
 
 import contextlib
+import math
 import multiprocessing
+import os
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
 import gymnasium
-import numpy as np
 
-from benchmarks.pairs import Stepper
-from benchmarks.work import PROCESSES, Work, policy_for
+from benchmarks.pairs import PROCESSES, Stepper
+from benchmarks.work import Work, policy_for
 
 VECTOR_ENVS = 16
-_ROLLOUT_STEPS = 200
+# What each of two EnvRunners samples at a time for PPO's default batch.
+_ROLLOUT_STEPS = 2000
 Peer = Callable[[Work], contextlib.AbstractContextManager[Stepper]]
 
 
 @contextlib.contextmanager
-def bare_loop(work: Work) -> Iterator[Stepper]:
-    """It batches the policy, and neither seeds, checks nor keeps anything."""
-    envs = [work.make() for _ in range(work.envs)]
-    policy = policy_for(envs[0].observation_space, envs[0].action_space)
-    latest = [env.reset(seed=seed)[0] for seed, env in enumerate(envs)]
+def plain_loop(work: Work) -> Iterator[Stepper]:
+    """What a user would write for one env. It neither seeds its episodes, checks nor keeps anything."""
+    env = work.make()
+    policy = policy_for(env.observation_space, env.action_space)
+    observation = env.reset(seed=os.getpid())[0]
+    is_dict = isinstance(observation, dict)
 
     def step(steps: int) -> int:
-        for _ in range(rounds := max(1, steps // len(envs))):
-            if isinstance(latest[0], dict):
-                actions = policy({key: np.array([each[key] for each in latest]) for key in latest[0]})
-            else:
-                actions = policy(np.array(latest))
-            for at, (env, action) in enumerate(zip(envs, actions, strict=True)):
-                observation, _, terminated, truncated, _ = env.step(action)
-                latest[at] = env.reset()[0] if terminated or truncated else observation
-        return rounds * len(envs)
+        nonlocal observation
+        for _ in range(steps):
+            batch = {key: value[None] for key, value in observation.items()} if is_dict else observation[None]
+            observation, _, terminated, truncated, _ = env.step(policy(batch)[0])
+            if terminated or truncated:
+                observation = env.reset()[0]
+        return steps
 
     yield step
 
 
 def stepper_of(envs: Any, observations: Any, policy: Callable[[Any], Any]) -> Stepper:
-    """For any vector env that resets in the same step, so that each step counted is a real one."""
+    """Steps any vector env that resets in the same step, so that each step counted is a real one."""
 
     def step(steps: int) -> int:
         nonlocal observations
@@ -48,10 +49,6 @@ def stepper_of(envs: Any, observations: Any, policy: Callable[[Any], Any]) -> St
         return int(rounds * envs.num_envs)
 
     return step
-
-
-def stepper_of_sampler(sampler: Any) -> Stepper:
-    return lambda steps: sum(map(len, sampler.fragments(_ROLLOUT_STEPS, total=steps)))
 
 
 @contextlib.contextmanager
@@ -87,7 +84,7 @@ def subproc_vec_env(work: Work) -> Iterator[Stepper]:
 
 @contextlib.contextmanager
 def envpool_env(work: Work) -> Iterator[Stepper]:
-    """Its envs are C++, in threads. Breakout is set up as Gymnasium's is, with whole frames in colour."""
+    """EnvPool's envs are C++, in threads. Breakout gives whole colour frames, as Gymnasium's does."""
     import envpool
 
     name, settings = work.env["id"].removeprefix("ALE/"), {}
@@ -99,7 +96,7 @@ def envpool_env(work: Work) -> Iterator[Stepper]:
 
 @contextlib.contextmanager
 def env_runners(work: Work) -> Iterator[Stepper]:
-    """In the Ray cluster that this process is connected to, with the policy that the others get."""
+    """Two EnvRunners with one env each, in the Ray cluster that this process is connected to."""
     from ray.rllib.algorithms.ppo import PPOConfig
     from ray.rllib.core.rl_module.rl_module import RLModuleSpec
     from ray.rllib.env.env_runner_group import EnvRunnerGroup
@@ -109,14 +106,12 @@ def env_runners(work: Work) -> Iterator[Stepper]:
 
     register_env("work", lambda _: gymnasium.wrappers.FlattenObservation(work.make()))
     config = PPOConfig().environment("work", disable_env_checking=True, normalize_actions=False)
-    config.env_runners(
-        num_env_runners=PROCESSES, num_envs_per_env_runner=work.envs, create_env_on_local_worker=False
-    )
+    config.env_runners(num_env_runners=PROCESSES, create_env_on_local_worker=False)
     config.rl_module(rl_module_spec=RLModuleSpec(MlpModule))
     group = EnvRunnerGroup(config=config, local_env_runner=False)
 
     def step(steps: int) -> int:
-        each, taken = min(max(work.envs, steps // PROCESSES), _ROLLOUT_STEPS * work.envs), 0
+        each, taken = math.ceil(steps / PROCESSES / math.ceil(steps / PROCESSES / _ROLLOUT_STEPS)), 0
         while taken < steps:
             samples = group.foreach_env_runner(
                 lambda runner: runner.sample(num_timesteps=each), local_env_runner=False
@@ -132,7 +127,7 @@ def env_runners(work: Work) -> Iterator[Stepper]:
 
 @contextlib.contextmanager
 def apart(peer: Peer, work: Work, processes: int = 1) -> Iterator[Stepper]:
-    """They share the steps."""
+    """Runs a peer in new processes, which share the steps equally."""
     context, pipes = multiprocessing.get_context("spawn"), []
     with contextlib.ExitStack() as stack:
         for _ in range(processes):

@@ -12,6 +12,7 @@ from gymfleet.cli.diagnose.simulator import start_simulator
 from gymfleet.spec.load import load
 from gymfleet.wire.messages import Render, Reset
 
+_SECONDS = 1.5
 _CHEETAH = {"type": "mujoco", "id": "HalfCheetah-v5"}
 
 
@@ -29,9 +30,9 @@ def _frames(env: dict[str, Any], mode: str, quality: str) -> Iterator[Measure]:
         bench.simulator.run(Reset([0], [0]))
 
         def draw(frames: int) -> int:
-            for _ in range(count := max(1, frames // 16)):
+            for _ in range(frames):
                 [[frame]] = bench.simulator.run(Render([0]))
                 assert frame is not None
-            return count
+            return frames
 
-        yield rate_of(draw)
+        yield rate_of(draw, _SECONDS)

@@ -10,7 +10,8 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-PROCESSES = 2
+from benchmarks.pairs import PROCESSES
+
 _HIDDEN = 64
 
 
@@ -19,19 +20,18 @@ class Work:
     name: str
     env: dict[str, Any]
     module: str
-    # Of each process of a sampler, and of its peers.
-    envs: int = 16
 
     def make(self) -> gymnasium.Env[Any, Any]:
         with warnings.catch_warnings(action="ignore"):
             env_id, kwargs = f"{self.module}:{self.env['id']}", self.env.get("kwargs", {})
             return gymnasium.make(env_id, disable_env_checker=True, **kwargs)
 
-    def spec(self, envs: int | None = None) -> dict[str, Any]:
-        return {"env": self.env, "simulatorsPerReplica": PROCESSES, "envsPerSimulator": envs or self.envs}
+    def spec(self, **settings: Any) -> dict[str, Any]:
+        return {"env": self.env, "simulatorsPerReplica": PROCESSES, **settings}
 
 
 CARTPOLE = Work("CartPole", {"id": "CartPole-v1"}, "gymnasium")
+HOPPER = Work("Hopper", {"type": "mujoco", "id": "Hopper-v5"}, "gymnasium")
 METAWORLD = Work(
     "Meta-World reach",
     {"type": "mujoco", "id": "Meta-World/goal_observable", "kwargs": {"env_name": "reach-v3", "seed": 0}},
@@ -39,6 +39,10 @@ METAWORLD = Work(
 )
 PANDA = Work("PandaReach", {"type": "pybullet", "id": "PandaReach-v3", "imports": ["panda_gym"]}, "panda_gym")
 BREAKOUT = Work("Breakout", {"type": "atari", "id": "ALE/Breakout-v5"}, "ale_py")
+PANDA_SLIDE = Work("PandaSlide", PANDA.env | {"id": "PandaSlide-v3"}, "panda_gym")
+# Never profile on these two. They show whether what was gained on the others holds elsewhere.
+HUMANOID = Work("Humanoid", {"type": "mujoco", "id": "Humanoid-v5"}, "gymnasium")
+SPACE_INVADERS = Work("Space Invaders", {"type": "atari", "id": "ALE/SpaceInvaders-v5"}, "ale_py")
 
 
 class Mlp:
@@ -46,6 +50,7 @@ class Mlp:
 
     def __init__(self, observation_space: Any, action_space: Any) -> None:
         self._discrete = isinstance(action_space, gymnasium.spaces.Discrete)
+        self._bound = 1.0 if self._discrete else float(action_space.high.min())
         sizes = [
             gymnasium.spaces.flatdim(observation_space),
             _HIDDEN,
@@ -68,7 +73,9 @@ class Mlp:
             layer = np.tanh(layer @ weights)
         noisy = layer + self._rng.standard_normal(layer.shape, np.float32)
         actions: NDArray[Any] = (
-            noisy.argmax(axis=1) if self._discrete else noisy.clip(-1, 1).astype(np.float32)
+            noisy.argmax(axis=1)
+            if self._discrete
+            else noisy.clip(-self._bound, self._bound).astype(np.float32)
         )
         return actions
 

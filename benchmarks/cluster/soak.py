@@ -39,7 +39,9 @@ def soak() -> Iterator[Figure]:
         health = {"stepTimeoutSeconds": 3, "resetTimeoutSeconds": 3, "probePeriodSeconds": 1}
         resources = {"requests": {"cpu": "250m"}}
         namespace.apply(
-            job_body(**CARTPOLE.spec(4), replicas=2, health=health, resources=resources, **SPREAD)
+            job_body(
+                **CARTPOLE.spec(envsPerSimulator=4), replicas=2, health=health, resources=resources, **SPREAD
+            )
         )
         namespace.wait_until_ready("job", 2)
         assert len({Pod(body).node for body in namespace.pods("worker").values()}) == 2
