@@ -18,6 +18,7 @@ from gymfleet.simulator.backends.mujoco import NamedCameras
 from gymfleet.simulator.lookup import import_callable, import_module, suggestion
 from gymfleet.simulator.problems import RecipeError, blaming
 from gymfleet.simulator.rendering.camera import Camera, ObservePixels
+from gymfleet.simulator.rendering.skipping import FrameSkipper, only_draws, switch_on
 from gymfleet.simulator.reset_settings import reset_options
 from gymfleet.simulator.time_limits import extend_inner_limits, limited
 from gymfleet.simulator.training_wrappers import scored, unscored_warning
@@ -43,6 +44,7 @@ class Instance:
     # What `gymnasium.make` needs to build this env again, if it can.
     gymnasium_spec: str | None
     inspector: ObservationChecker
+    skipper: FrameSkipper
     has_played: bool = False
 
     def __post_init__(self) -> None:
@@ -63,25 +65,24 @@ class Instance:
 
     def step_unread(self, action: Any) -> tuple[None, Any, Any, Any, Any]:
         """Takes a step whose observation nobody reads. The observation is checked here, and dropped."""
-        observation, reward, terminated, truncated, info = valid_parts(self.played.step(action), STEP_PARTS)
+        result = self.skipper.step(self.played, action)
+        observation, reward, terminated, truncated, info = valid_parts(result, STEP_PARTS)
         reward = valid_reward(reward)
-        self.inspector.inspect(observation)
+        self.inspector.inspect(self.skipper.blanked(observation))
         return None, reward, terminated, truncated, info
 
 
 def build_instance(recipe: Recipe, task: int, backend: Backend) -> Instance:
     """Builds one env. `task` is a position in the recipe's tasks, or 0 if there are none.
 
-    If pixels are observed and `recipe.frame_shapes` lacks the task, the env is reset to add its shape.
+    If pixels are observed and `recipe.frame_shapes` lacks the task, the env is used to try its camera.
     """
     made, env = _bare_env(recipe, task, backend)
     named = NamedCameras(env, recipe.cameras) if recipe.cameras else None
     camera = Camera(env, recipe, backend.engines) if recipe.has_camera else None
     if camera and recipe.observe != "state":
         if task not in recipe.frame_shapes:
-            options = reset_options(recipe, task, 0)
-            camera.reset(seed=0, **{"options": options} if options else {})
-            recipe.frame_shapes[task] = camera.render().shape
+            _try_camera(camera, recipe, task, backend)
         env = ObservePixels(camera, recipe.observe == "both", recipe.frame_shapes[task], named)
     elif camera:
         env = camera
@@ -98,7 +99,29 @@ def build_instance(recipe: Recipe, task: int, backend: Backend) -> Instance:
         raise RecipeError("spec.env", f"{error}; convert it with a wrapper") from None
     quiet = any(engine.has_wrong_bounds(env) for engine in backend.engines)
     inspector = ObservationChecker(observations, recipe.out_of_space, quiet)
-    return Instance(env, task, camera, _gymnasium_spec(made, recipe), inspector)
+    skipper = FrameSkipper(env, must_render=task in recipe.must_render)
+    return Instance(env, task, camera, _gymnasium_spec(made, recipe), inspector, skipper)
+
+
+def _try_camera(camera: Camera, recipe: Recipe, task: int, backend: Backend) -> None:
+    """Notes in the recipe the shape of the task's frames, and whether they must all be drawn."""
+    options = reset_options(recipe, task, 0)
+
+    def reset() -> None:
+        camera.reset(seed=0, **{"options": options} if options else {})
+        for engine in backend.engines:
+            engine.note_reset(camera)
+
+    def reset_anew() -> None:
+        for engine in backend.engines:
+            engine.forget_episodes(camera)
+        reset()
+
+    switch_on(camera)
+    reset()
+    recipe.frame_shapes[task] = camera.render().shape
+    if not only_draws(camera, reset_anew):
+        recipe.must_render.append(task)
 
 
 def _bare_env(recipe: Recipe, task: int, backend: Backend) -> tuple[Env, Env]:

@@ -58,7 +58,7 @@ class Trial:
         self._progress.header[TRIAL_TASK] = 0
         self._envs.probe()
         built = Built(**first, versions=versions(), tasks=tasks, renderer=self._renderer())
-        return Tried(built, recipe.frame_shapes, self._warnings)
+        return Tried(built, recipe.frame_shapes, recipe.must_render, self._warnings)
 
     def _try_out(self, slots: Iterable[int]) -> dict[str, Any]:
         """Returns the fields of `Built` that belong to one task."""
@@ -86,6 +86,8 @@ class Trial:
             "steps_per_second": steps_per_second,
             "unscorable": unscorable,
             "training_wrappers": training_wrapper_names(env),
+            "skips_frames": bool(instance.skipper.switches),
+            "why_every_frame": instance.skipper.obstacle,
         }
 
     def _prove_pictures(self, slot: int, latest: list[Any], moments: Iterator[list[Any]]) -> None:

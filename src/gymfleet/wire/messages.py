@@ -119,10 +119,12 @@ class Recipe(Message):
     # The agent's deadlines, for a simulator that can give a better reason just before them.
     start_seconds: float = 120
     step_seconds: float = 30
-    # Whether these envs have passed their trial. If so, the next two are what it found.
+    # Whether these envs have passed their trial. If so, the next three are what it found.
     tried: bool = False
     # By a task's position, if pixels are observed.
     frame_shapes: dict[int, tuple[int, ...]] = dataclasses.field(default_factory=dict)
+    # The positions of those tasks whose episodes change if `render()` is left out.
+    must_render: list[int] = dataclasses.field(default_factory=list)
     warnings: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
@@ -156,6 +158,9 @@ class Built(Message):
     unscorable: str | None = None
     # The names of those that an evaluation measures below.
     training_wrappers: str = ""
+    # Whether unread steps draw less. If they cannot although the env has pictures to skip, why not.
+    skips_frames: bool = False
+    why_every_frame: str = ""
 
 
 @dataclass
@@ -165,10 +170,17 @@ class Tried(Message):
     blocks: ClassVar = {"built": (vars, lambda fields: Built(**fields))}
     built: Built
     frame_shapes: dict[int, tuple[int, ...]]
+    must_render: list[int]
     warnings: dict[str, str]
 
     def applied_to(self, recipe: Recipe) -> Recipe:
-        return dataclasses.replace(recipe, tried=True, frame_shapes=self.frame_shapes, warnings=self.warnings)
+        return dataclasses.replace(
+            recipe,
+            tried=True,
+            frame_shapes=self.frame_shapes,
+            must_render=self.must_render,
+            warnings=self.warnings,
+        )
 
 
 @dataclass

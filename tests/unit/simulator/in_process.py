@@ -13,10 +13,10 @@ from tests.support.jobs import make_job
 
 
 @contextlib.contextmanager
-def envs_of(make=None, **env):
+def envs_of(make=None, rendering=None, **env):
     """Yields what the trial found, and fresh envs. `make` is a factory."""
     given = {"factory": f"{__name__}:make"} if make else {}
-    recipe = recipe_for(make_job(env=given | env).spec)
+    recipe = recipe_for(make_job(env=given | env, rendering=rendering or {}).spec)
     recipe = dataclasses.replace(recipe, trial_tasks=list(range(1, len(recipe.tasks))))
     envs = Envs(Progress.unwatched())
     with (

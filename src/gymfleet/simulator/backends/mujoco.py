@@ -8,6 +8,7 @@ from gymfleet.simulator.backends.engine import Engine, Env
 from gymfleet.simulator.layers import wrappers_of
 from gymfleet.simulator.lookup import suggestion
 from gymfleet.simulator.problems import RecipeError
+from gymfleet.simulator.rendering.clock import DRAWING
 from gymfleet.simulator.rendering.modes import needs_gl, needs_window
 from gymfleet.wire.messages import Recipe
 
@@ -24,6 +25,10 @@ class Mujoco(Engine):
     def __post_init__(self) -> None:
         # Unlike mjData's counters, this hears of every mjData, also of one that the env has since reset.
         self.module.set_mju_user_warning(self._hear)
+        # GL may put its work off until the pixels are read. `mujoco.Renderer` calls the inner module.
+        for module in (self.module, self.module._render):
+            for name in ("mjr_render", "mjr_readPixels"):
+                setattr(module, name, DRAWING.timed(getattr(module, name)))
 
     def adopt(self, env: Env, recipe: Recipe) -> Env:
         """Runs before the env's first frame, which is when Gymnasium makes its GL context."""

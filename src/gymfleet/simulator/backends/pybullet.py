@@ -12,6 +12,7 @@ from typing import Any
 from gymfleet.simulator.backends.engine import TYPE_FIELD, Engine, Env
 from gymfleet.simulator.backends.pybullet_contacts import Contacts
 from gymfleet.simulator.problems import EngineFault, RecipeError
+from gymfleet.simulator.rendering.clock import DRAWING
 from gymfleet.simulator.rendering.devices import MODE_FIELD, can_load, require_windows_on_gpu
 from gymfleet.simulator.rendering.modes import needs_window
 from gymfleet.wire.messages import Recipe
@@ -47,8 +48,8 @@ class Pybullet(Engine):
         self._connect = pybullet.connect
         self._camera_image = pybullet.getCameraImage
         pybullet.connect = self._watched_connect
-        if self._wants_gl or self.recipe.fast:
-            pybullet.getCameraImage = _AsBuiltin(self._watched_camera_image)
+        draw = self._watched_camera_image if self._wants_gl or self.recipe.fast else self._camera_image
+        pybullet.getCameraImage = _AsBuiltin(DRAWING.timed(draw))
 
     @property
     def allows_idle_envs(self) -> bool:

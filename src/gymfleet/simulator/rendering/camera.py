@@ -57,19 +57,26 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
 class ObservePixels(gymnasium.ObservationWrapper[Any, Any, Any]):
     """Observes frames. Unlike Gymnasium's AddRenderObservation, keeps a Dict whole under `state`."""
 
+    # While False, the frames are black.
+    draw_frames = True
+
     def __init__(
         self, camera: Camera, keep_state: bool, frame_shape: tuple[int, ...], named: NamedCameras | None
     ) -> None:
         super().__init__(camera)
         self._keep_state, self._named = keep_state, named
         pixels: Any = gymnasium.spaces.Box(0, 255, frame_shape, np.uint8)
+        self._black = pixels.low
         if named:
+            self._black = dict.fromkeys(named.names, pixels.low)
             pixels = gymnasium.spaces.Dict({name: copy.deepcopy(pixels) for name in named.names})
         both = {"state": camera.observation_space, "pixels": pixels}
         self.observation_space = gymnasium.spaces.Dict(both) if keep_state else pixels
 
     def observation(self, observation: Any) -> Any:
-        pixels = self._named.frames(self.env.render) if self._named else self.env.render()
+        pixels = self._black
+        if self.draw_frames:
+            pixels = self._named.frames(self.env.render) if self._named else self.env.render()
         return {"state": observation, "pixels": pixels} if self._keep_state else pixels
 
 

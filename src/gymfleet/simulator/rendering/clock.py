@@ -1,6 +1,9 @@
 """Counts the time that this process spends on drawing frames."""
 
+import functools
 import time
+from collections.abc import Callable
+from typing import Any
 
 
 class DrawingClock:
@@ -19,6 +22,16 @@ class DrawingClock:
         self._depth -= 1
         if not self._depth:
             self.nanoseconds += time.perf_counter_ns() - self._started
+
+    def timed(self, draw: Callable[..., Any]) -> Callable[..., Any]:
+        """Wraps an engine's function for drawing, so that an env's own use of it counts."""
+
+        @functools.wraps(draw)
+        def timed_draw(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return draw(*args, **kwargs)
+
+        return timed_draw
 
 
 DRAWING = DrawingClock()

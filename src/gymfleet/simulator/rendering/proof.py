@@ -19,6 +19,7 @@ MOST_FRAMES = 30
 _LEAST_SIDE = 8
 _COLOURS = (3, 4)
 _CAMERA = re.compile(r"cam|rgb|image|img|pixel|frame|gr[ae]y|screen|view", re.IGNORECASE)
+_OTHER_PICTURE = re.compile(r"mask|seg|depth|normal|cloud", re.IGNORECASE)
 # Pictures that can rightly be of one colour.
 _NO_CAMERA = re.compile(r"mask|seg|depth|label|occupancy|map|grid|tactile|touch|empty", re.IGNORECASE)
 
@@ -90,6 +91,15 @@ def own_cameras(space: Space, path: tuple[Any, ...] = ()) -> Iterator[OwnCamera]
             return
     if is_named and len(shape) == 2 and min(shape) >= _LEAST_SIDE:
         yield OwnCamera(path, None)
+
+
+def is_picture(space: Space, path: tuple[Any, ...]) -> bool:
+    """Whether the space is a picture of any kind, also of depth or segments. `path` has its keys."""
+    if not isinstance(space, spaces.Box) or len(space.shape) < 2:
+        return False
+    keys = " ".join(map(str, path))
+    is_named = _CAMERA.search(keys) or _OTHER_PICTURE.search(keys)
+    return bool(is_named or space.dtype == np.uint8 or any(own_cameras(space, path)))
 
 
 def _holds_brightness(space: Space) -> bool:

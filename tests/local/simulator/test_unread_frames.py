@@ -1,0 +1,80 @@
+"""Skipped frames with real engines, and `check`'s proof of them."""
+
+import pytest
+
+from gymfleet.cli.diagnose.simulator import start_simulator
+from gymfleet.cli.diagnose.unread_frames import check_unread_frames
+from gymfleet.wire.messages import AccessAttribute, Reset, Step
+from tests.local.supervised import supervised
+from tests.support.jobs import make_job
+from tests.support.paths import SAMPLES
+
+pytestmark = pytest.mark.slow
+SMALL = {"observe": "both", "width": 32, "height": 32}
+GL = SMALL | {"mode": "egl", "quality": "fast"}
+PANDA = {"type": "pybullet", "id": "PandaPush-v3", "imports": ["panda_gym"]}
+
+
+@pytest.fixture(autouse=True)
+def samples(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(SAMPLES))
+
+
+def finding_for(**spec):
+    with start_simulator(make_job(**spec)) as simulator:
+        findings = list(check_unread_frames(simulator, simulator.run(7), seconds=0.5))
+    return "".join(f"{it.status}: {it.detail}" for it in findings)
+
+
+@pytest.mark.parametrize(
+    ("env", "rendering"),
+    [
+        ({"type": "mujoco", "id": "Hopper-v5"}, GL),
+        (
+            {"id": "Meta-World/MT1", "kwargs": {"env_name": "push-v3"}},
+            GL | {"cameras": ["corner", "topview"]},
+        ),
+        (PANDA, SMALL),
+        ({"type": "atari", "id": "ALE/Breakout-v5"}, SMALL),
+    ],
+    ids=["mujoco", "metaworld", "pybullet", "atari"],
+)
+def test_real_engines_skip_frames_and_give_the_same_bits(env, rendering):
+    assert finding_for(env=env, rendering=rendering).endswith("go the same when unread frames are skipped")
+
+
+@pytest.mark.parametrize(
+    ("flaw", "expected"),
+    [
+        (None, "pass: 10 steps go the same"),
+        ("clock", "pass: 10 steps go the same"),
+        ("random", "fail: the reward differs at step 2 "),
+        ("trail", "fail: the observation differs at step 4 "),
+        ("counts", "fail: info['draws'] differs at step 1 "),
+    ],
+)
+def test_check_finds_what_skipping_changes_in_an_env_with_draw_frames(flaw, expected):
+    env = {"factory": "drawing_envs:OwnCamera", "kwargs": {"flaw": flaw or "", "counts": flaw == "counts"}}
+    assert finding_for(env=env).startswith(expected)
+
+
+def test_check_names_the_wrapper_that_needs_every_frame():
+    stack = {"factory": "gymnasium.wrappers:FrameStackObservation", "kwargs": {"stack_size": 2}}
+    finding = finding_for(env={"factory": "drawing_envs:OwnCamera", "wrappers": [stack]})
+    assert finding.endswith("since the wrapper FrameStackObservation can see them")
+
+
+@pytest.mark.parametrize(("env", "rendering"), [({"id": "Hopper-v5"}, GL), (PANDA, SMALL)])
+def test_an_engines_drawing_is_timed_and_an_unread_step_has_none(env, rendering):
+    env = env | {"wrappers": [{"factory": "drawing_envs:Clocked"}]}
+    with supervised(env=env, rendering=rendering) as worker:
+        simulator = worker.lease()
+
+        def call(name):
+            return simulator.run(AccessAttribute([0], "call", [[name, [], {}]]))[0][1]
+
+        simulator.run(Reset([0], [1]))
+        before, action = call("drawing_time"), call("any_action")
+        simulator.run(Step([0], [action], unread=[0]))
+        assert call("drawing_time") == before
+        assert call("drawing_time_after_own_frame") > before
