@@ -2475,8 +2475,18 @@ spec:
                     description: Where the time went.
                     properties:
                       simulators:
-                        description: The share for resetting, stepping and recording.
+                        description: 'The share for resetting, stepping and recording: the sum of `env`, `drawing`
+                          and `gymfleet`.'
                         type: number
+                      env:
+                        type: number
+                        description: The share for building, resetting and stepping envs, without drawing.
+                      drawing:
+                        type: number
+                        description: The share for drawing frames.
+                      gymfleet:
+                        type: number
+                        description: 'The share for gymfleet''s own work: messages, checks and recording.'
                       policy:
                         description: The share in which the policy worked on its rows.
                         type: number
@@ -2563,6 +2573,40 @@ spec:
                         error:
                           type: string
                           description: Why it has failed.
+                        time:
+                          description: Where the time went while the policy played, once the evaluation has ended.
+                          properties:
+                            simulators:
+                              description: 'The share for resetting, stepping and recording: the sum of `env`, `drawing`
+                                and `gymfleet`.'
+                              type: number
+                            env:
+                              type: number
+                              description: The share for building, resetting and stepping envs, without drawing.
+                            drawing:
+                              type: number
+                              description: The share for drawing frames.
+                            gymfleet:
+                              type: number
+                              description: 'The share for gymfleet''s own work: messages, checks and recording.'
+                            policy:
+                              description: The share in which the policy worked on its rows.
+                              type: number
+                            waiting:
+                              description: 'The share in which it waited: for a policy that was busy or away, or
+                                for its episodes to be taken.'
+                              type: number
+                            meanBatchSize:
+                              type: number
+                              description: Rows in a call of the policy. A server does not say.
+                            advice:
+                              description: Which setting would make the run faster.
+                              type: string
+                          required:
+                          - simulators
+                          - policy
+                          - waiting
+                          type: object
                       required:
                       - name
                       type: object

@@ -16,6 +16,7 @@ from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Report
 from gymfleet.sampling.plan import Delivery, Plan
 from gymfleet.sampling.runner_handle import RunnerHandle
+from gymfleet.sampling.time_spent import TimeAnalysis
 from gymfleet.spec.status import TimeSpent
 from gymfleet.wire.messages import Description
 
@@ -73,7 +74,12 @@ class Player:
     def time_spent(self) -> TimeSpent | None:
         """Where the runners' time has gone so far. None until they have run."""
         sharing = self._options.sharing(self._workers, self._description)
-        return self._timing.spent(sharing.max_batch if sharing else None, served=bool(self._latest[1].server))
+        max_batch = sharing.max_batch if sharing else None
+        in_use = len(self._runners) * self.share[1] or self._description.simulators_per_replica
+        local_simulators = in_use if self._workers.local else None
+        return TimeAnalysis(
+            self._timing, self._description, self._latest[1], max_batch, local_simulators
+        ).spent()
 
     def play(self, plan: Plan[Delivery], seconds: float) -> Iterator[Delivery | None]:
         """Yields the plan's deliveries, and None whenever it has waited `seconds` in vain. 0 never waits."""

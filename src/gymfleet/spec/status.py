@@ -100,10 +100,16 @@ class TaskSummary(StatusModel):
 
 
 class TimeSpent(StatusModel):
-    """Where the time of a simulator in use went. The three shares add up to 1."""
+    """Where the time of a simulator in use went. `simulators`, `policy` and `waiting` add up to 1."""
 
     simulators: float
-    """The share for resetting, stepping and recording."""
+    """The share for resetting, stepping and recording: the sum of `env`, `drawing` and `gymfleet`."""
+    env: float | None = None
+    """The share for building, resetting and stepping envs, without drawing."""
+    drawing: float | None = None
+    """The share for drawing frames."""
+    gymfleet: float | None = None
+    """The share for gymfleet's own work: messages, checks and recording."""
     policy: float
     """The share in which the policy worked on its rows."""
     waiting: float
@@ -116,8 +122,17 @@ class TimeSpent(StatusModel):
     @property
     def in_words(self) -> str:
         batches = f"; {self.mean_batch_size:,.1f} rows in a call" if self.mean_batch_size else ""
-        working = f"{self.simulators:.0%} in simulators, {self.policy:.0%} in the policy"
-        return f"{working}, {self.waiting:.0%} waiting{batches}"
+        shares = {
+            "in simulators": self.simulators if self.env is None else None,
+            "in the env": self.env,
+            "drawing": self.drawing or None,
+            "in the policy": self.policy,
+            "in gymfleet": self.gymfleet,
+            "waiting": self.waiting,
+        }
+        return (
+            ", ".join(f"{share:.0%} {what}" for what, share in shares.items() if share is not None) + batches
+        )
 
 
 class Summary(StatusModel):
@@ -176,6 +191,8 @@ class PolicyStatus(StatusModel):
     """The mean return of the others."""
     error: str | None = None
     """Why it has failed."""
+    time: TimeSpent | None = None
+    """Where the time went while the policy played, once the evaluation has ended."""
 
 
 class EvaluationStatus(StatusModel):

@@ -31,7 +31,7 @@ def test_a_served_collect_keeps_instructions_says_where_time_went_and_never_show
     job = write_job(tmp_path, env=TOLD, collect={"episodes": 6, "server": server, "chunk": 3})
     result = Run(job, "--output=out", "--verbose", cwd=tmp_path, env={"GYMFLEET_SERVER_KEY": KEY}).finish()
     assert result.status == 0, result.stderr
-    assert "in simulators" in result.stdout
+    assert "in the policy" in result.stdout
     assert_as_planned(dataset := open_dataset(tmp_path / "out"), 6, chunk=3)
     about = dataset.storage.get_episode_metadata(range(6))
     assert [it["instruction"] for it in about] == [f"walk {len(episode)} steps" for episode in dataset]

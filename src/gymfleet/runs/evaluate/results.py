@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from gymfleet.spec.status import Interval
+from gymfleet.spec.status import Interval, TimeSpent
 
 FORMAT_VERSION = 1
 
@@ -99,6 +99,8 @@ class Results(BaseModel):
     requirement: Requirement | None = None
     faults: dict[str, int] = Field(default_factory=dict)
     videos: int = 0
+    # By policy, for those that played in the latest run.
+    time: dict[str, TimeSpent] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
 
     @property

@@ -36,4 +36,4 @@ def _policy_status(progress: Progress, results: Results | None) -> PolicyStatus:
     if not results:
         return PolicyStatus(name=name, episodes=done, state="Running" if progress.is_playing else "Waiting")
     figures = {field: getattr(results.policies[name], field) for field in _FIGURES}
-    return PolicyStatus(name=name, episodes=done, state="Finished", **figures)
+    return PolicyStatus(name=name, episodes=done, state="Finished", time=results.time.get(name), **figures)

@@ -1,11 +1,11 @@
 """An evaluation's results as text for the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gymfleet.runs.evaluate.results import Figures, Results
 from gymfleet.runs.terminal import columns, counts
-from gymfleet.spec.figures import number, percent, span
-from gymfleet.spec.status import EvaluationStatus
+from gymfleet.spec.figures import listed, number, percent, span
+from gymfleet.spec.status import EvaluationStatus, TimeSpent
 
 
 def results_table(results: Results) -> str:
@@ -23,6 +23,7 @@ def results_table(results: Results) -> str:
         for name, cells in zip(names, by_policy, strict=True)
     )
     lines += [*columns([["POLICY", *shown], *rows]), ""]
+    lines += _time_lines(results.time)
     if results.faults:
         lines.append(f"Simulator faults: {counts(results.faults)}")
     lines += (f"Warning: {warning}" for warning in results.warnings)
@@ -49,7 +50,18 @@ def evaluation_table(status: EvaluationStatus) -> str:
         for it in status.policies
     ]
     heading = ("POLICY", "STATE", "EPISODES", "SUCCESS (95%)", "MEAN RETURN", "FAULTED")
-    return "\n".join([*columns([heading, *rows]), *(["", status.verdict] if status.verdict else [])])
+    time = _time_lines({it.name: it.time for it in status.policies if it.time})
+    return "\n".join([*columns([heading, *rows]), *(["", *time, status.verdict] if status.verdict else [])])
+
+
+def _time_lines(by_policy: Mapping[str, TimeSpent]) -> Iterator[str]:
+    """A line for each policy's shares, and one for each different advice."""
+    advised: dict[str, list[str]] = {}
+    for name, time in by_policy.items():
+        advised.setdefault(time.advice, []).append(name)
+        yield f"Time of {name}: {time.in_words}"
+    for advice, names in advised.items():
+        yield f"To speed up{f' {listed(names)}' if len(advised) > 1 else ''}: {advice}"
 
 
 def _policy_cells(it: Figures) -> dict[str, str]:
