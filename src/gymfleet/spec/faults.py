@@ -60,6 +60,8 @@ class Fault(BaseModel):
     manifest: str | None = Field(default=None, repr=False)
     packed_actions: str | None = Field(default=None, repr=False)
     packed_reset: str | None = Field(default=None, repr=False)
+    # For each action, whether its step was unread. None if all were read.
+    packed_unread: str | None = Field(default=None, repr=False)
 
     @property
     def headline(self) -> str:
