@@ -1,6 +1,7 @@
 """What the command prints. Results go to stdout, and everything else to stderr."""
 
 import json
+import logging
 import os
 import re
 import sys
@@ -30,13 +31,15 @@ class Console:
         self._results = os.fdopen(os.dup(1), "w", errors="backslashreplace")
         os.dup2(2, 1)
         warnings.showwarning = lambda message, *_, **__: self.note(f"gymfleet: warning: {message}")
+        logging.lastResort = _Notes(logging.WARNING)
 
     @property
     def passed_on(self) -> int:
         """The descriptor for the output of a user's program."""
         return 2 if self._as_json else self._results.fileno()
 
-    def note(self, text: str) -> None:
+    @staticmethod
+    def note(text: str) -> None:
         tqdm.write(_inert(text), file=sys.stderr)
 
     def show_progress(self, done: int, total: int, label: str = "") -> None:
@@ -64,6 +67,13 @@ class Console:
         if details:
             self.note(details.rstrip())
         self.note(f"gymfleet: {message}")
+
+
+class _Notes(logging.Handler):
+    """Prints log records as notes, so that they break no progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        Console.note(self.format(record))
 
 
 def _inert(text: str) -> str:

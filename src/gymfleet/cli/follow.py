@@ -68,7 +68,7 @@ class Follower:
         self._log = DriverLog()
         self._said: set[str] = set()
         self._earlier_faults: set[str] = set()
-        self._watching, self._stuck = Wait(None), Wait(None)
+        self._watching, self._stuck, self._starting = Wait(None), Wait(None), Wait(None)
 
     def skip_faults(self, job: KubeJob) -> None:
         """Hides the faults that the job has had so far, which came from earlier code."""
@@ -110,12 +110,18 @@ class Follower:
             raise FleetError(f"{job.name} cannot start: {obstacle}", details=how_to_return(job, None))
         if status.phase is None and self._watching.waited > _PATIENCE_SECONDS:
             self._say_once(f"{job.name} has no status yet; `gymfleet doctor` checks the operator")
+        starting = ""
         for condition in status.conditions if job.is_up_to_date else ():
             is_news = condition.status == "True" and condition.type not in ("Complete", "Failed")
-            if is_news and condition.reason == "Starting":  # these differ only in which pod is next
-                self._say_once("Starting pods")
+            if is_news and condition.reason == "Starting":
+                starting = condition.message
             elif is_news and condition.reason != "EnvFailed":  # the faults and the last line tell of that
                 self._say_once(f"{condition.reason}: {condition.message}")
+        if starting:
+            self._say_once("Starting pods")
+            self._starting.tell(lambda: starting)
+        else:
+            self._starting.reset()
         for fault in job.faults.latest:
             if fault.id not in self._earlier_faults:
                 self._say_once(f"gymfleet: {fault.kind}: {fault.message}")

@@ -1,14 +1,16 @@
 """How long to go on waiting, and how long to pause before another try."""
 
+import contextlib
 import logging
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from gymfleet.errors import FleetTimeout
 from gymfleet.process.signals import checkpoint
 
 DEFAULT_WAIT_SECONDS = 300.0
-_QUIET_SECONDS, _REPEAT_SECONDS = 10.0, 60.0
+_QUIET_SECONDS, _LOOK_SECONDS, _REPEAT_SECONDS = 5.0, 2.0, 30.0
 log = logging.getLogger("gymfleet")
 
 
@@ -26,15 +28,43 @@ class Wait:
 
     def reset(self) -> None:
         self._since = time.monotonic()
-        self._speak_after = _QUIET_SECONDS
+        self._look_after = self._repeat_after = _QUIET_SECONDS
+        self._said = ""
 
     def check(self, obstacle: Callable[[], str]) -> None:
         checkpoint()
         if self._seconds is not None and self.waited > self._seconds:
             raise FleetTimeout(f"gave up after {self._seconds:g} s: {obstacle()}")
-        if self._logged and self.waited > self._speak_after:
-            self._speak_after = self.waited + _REPEAT_SECONDS
-            log.warning("gymfleet has been waiting for %.0f s: %s", self.waited, obstacle())
+        if self._logged:
+            self.tell(obstacle)
+
+    def tell(self, obstacle: Callable[[], str]) -> None:
+        """Logs the obstacle once the wait is long, again when it changes, and otherwise now and then."""
+        if (waited := self.waited) < self._look_after:
+            return
+        # Looks get rarer, since one may cost a request, and an error's text may differ each time.
+        self._look_after = waited + max(_LOOK_SECONDS, waited / 30)
+        if (text := obstacle()) != self._said or waited > self._repeat_after:
+            self._said, self._repeat_after = text, waited + _REPEAT_SECONDS
+            log.warning("gymfleet has been waiting for %.0f s: %s", waited, text)
+
+
+@contextlib.contextmanager
+def announced(obstacle: Callable[[], str]) -> Iterator[None]:
+    """Logs what a long block waits for. A thread does that, so the block may make blocking calls."""
+    wait, done = Wait(None), threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.25):
+            wait.tell(obstacle)
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def backoff(failures: int, first: float = 0.5, longest: float = 30.0) -> float:

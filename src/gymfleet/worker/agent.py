@@ -30,7 +30,7 @@ from gymfleet.worker.activity import Activity
 from gymfleet.worker.memory_guard import guard_memory
 from gymfleet.worker.ray_membership import RayMembership, drain
 from gymfleet.worker.recipes import recipe_hash, simulator_environment
-from gymfleet.worker.requirements import python_with
+from gymfleet.worker.requirements import installing, python_with
 from gymfleet.worker.simulator_python import prepare_python
 from gymfleet.worker.source_watch import WorkerSource
 from gymfleet.worker.status_server import FaultLog
@@ -100,10 +100,10 @@ class Agent:
             return State(False, reason, "the worker is draining")
         if fault := self._unfit():
             return State(False, "EnvFailed", fault.headline, fault.model_dump_json())
-        if installing := self._installing:
-            return installing
-        if not self._all_built():
-            return State(False, "Starting", "building simulators")
+        if state := self._installing:
+            return state
+        if unbuilt := [supervisor for supervisor in self._supervisors if not supervisor.built]:
+            return State(False, "Starting", unbuilt[0].activity)
         if not self._membership.joined:
             return State(False, self._membership.failure or "Starting", self._membership.obstacle)
         return State(True, "Ready", "")
@@ -128,7 +128,8 @@ class Agent:
         _essential_thread(lambda: self._accept(listener))
         _essential_thread(lambda: self._source.watch(self._stopping))
         install = partial(prepare_python, self._spec.env)
-        if not (python := self._installed(names.SIMULATOR_PYTHON_VARIABLE, "env.requirements", install)):
+        message = installing("spec.env.requirements", self._spec.env.requirements)
+        if not (python := self._installed(names.SIMULATOR_PYTHON_VARIABLE, message, install)):
             return
         self._variables[names.SIMULATOR_PYTHON_VARIABLE] = python
         threads = [_essential_thread(supervisor.run) for supervisor in self._supervisors]
@@ -137,7 +138,8 @@ class Agent:
         while not self._all_built() and not self._stopping.wait(0.05):
             pass
         install = partial(python_with, self._spec.requirements)
-        if python := self._installed(names.PYTHON_VARIABLE, "requirements", install):
+        message = installing("spec.requirements", self._spec.requirements)
+        if python := self._installed(names.PYTHON_VARIABLE, message, install):
             self._membership.run(python, self._stopping, self._drain)
         # Simulators stop after the Ray node, so that holders see a lost pod rather than crashes.
         self._shared.stopping.set()
@@ -153,11 +155,11 @@ class Agent:
         if holds_episodes():
             log.warning("stopping with episodes that are open, or that no sampler has delivered")
 
-    def _installed(self, variable: str, what: str, install: Callable[..., str]) -> str | None:
+    def _installed(self, variable: str, message: str, install: Callable[..., str]) -> str | None:
         """The interpreter that `install` returns, or None if the worker is stopped first."""
         if os.environ.get(variable):  # a local run has installed them already
             return os.environ[variable]
-        self._installing = State(False, "Starting", f"installing {what}")
+        self._installing = State(False, "Starting", message)
         failures = 0
         while not self._stopping.wait(backoff(failures)):
             try:

@@ -15,6 +15,7 @@ _UNREACHABLE, _UNREACHABLE_SECONDS = "RayUnreachable", 30
 _POLL_SECONDS, _HEAD_SECONDS = 0.1, 1.0
 # A head that is busy may miss a connection or two.
 _HEAD_MISSES = 3
+_JOINING = "starting Ray"
 
 
 class RayMembership:
@@ -25,7 +26,7 @@ class RayMembership:
         self._start_node = start_node
         self._node: RayNode | None = None
         self.node_id: str | None = None
-        self.obstacle = "joining Ray"
+        self.obstacle = _JOINING
         self.failure: str | None = None
         """The reason that the worker gives for not being ready, if waiting is not enough."""
 
@@ -39,7 +40,7 @@ class RayMembership:
         failures = 0
         while address := self._await_head(stopping):
             if not self.failure:
-                self.obstacle = "joining Ray"
+                self.obstacle = _JOINING
             self._node = node = self._start_node(python=python)
             ever_joined = False
             while node.child.running and not stopping.wait(_POLL_SECONDS):

@@ -10,6 +10,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import textwrap
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from pathlib import Path
 from gymfleet.errors import FleetError
 from gymfleet.process.children import Child
 from gymfleet.process.signals import checkpoint
+from gymfleet.process.waiting import announced
 from gymfleet.spec.names import REQUIREMENTS_FOLDER
 
 _ASK_SECONDS = 60
@@ -64,6 +66,12 @@ def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gymfleet", REQUIREMENTS_FOLDER)
 
 
+def installing(field: str, requirements: Sequence[str]) -> str:
+    """Describes an install. URLs are left out, since they may hold a password."""
+    listed = ", ".join(re.sub(r"[\w+]+://\S+", "URL", line) for line in requirements)
+    return f"installing {field}: {textwrap.shorten(listed, 120) or 'what simulators need'}"
+
+
 def python_with(
     requirements: Sequence[str], cache: Path, source: Path, stopping: threading.Event | None = None
 ) -> str:
@@ -94,7 +102,7 @@ def layer_over(
         key = json.dumps([requirements, pins, named, places, base.path, base.version, base.package_folders])
         layer = cache / hashlib.sha256(key.encode()).hexdigest()[:16]
         layer.mkdir(parents=True, exist_ok=True)
-        with (layer / "lock").open("w") as lock:
+        with announced(lambda: installing(field, requirements)), (layer / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (layer / "complete").exists():
                 _create(layer, base, field)

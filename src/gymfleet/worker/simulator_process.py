@@ -39,6 +39,12 @@ _DEADLINES = {
     progress.PROBE: ("the connection check did not return", "step"),
     progress.IDLE: ("the idle simulator did not respond", "step"),
 }
+_ACTIVITIES = {
+    progress.RESET: "resetting the env",
+    progress.STEP: "stepping the env",
+    progress.RENDER: "drawing a frame",
+    progress.CLOSE: "closing the env",
+}
 
 
 class Broken(Exception):
@@ -77,6 +83,7 @@ class SimulatorProcess:
         self._ticks, self._ticked_at = 0, time.monotonic()
         self._build_deadline: float | None = None
         self._trial_task = 0
+        self._build_began = self.build_seconds = 0.0
 
     @property
     def pid(self) -> int:
@@ -91,6 +98,20 @@ class SimulatorProcess:
         return self._build_deadline is not None
 
     @property
+    def activity(self) -> str:
+        """What a starting simulator is doing, in words for someone who waits for it."""
+        recipe, phase = self.recipe, self.phase
+        if not self.pid:
+            return "starting a simulator"
+        if recipe.tried:
+            return "building the envs for use"
+        doing = "importing and building the env" if phase == progress.BUILD else _ACTIVITIES.get(phase)
+        trial = "trying the env"
+        if len(recipe.tasks) > 1 and (task := self.progress.task_in(0)) in range(len(recipe.tasks)):
+            trial = f"trying task {task + 1} of {len(recipe.tasks)}, {recipe.tasks[task][0]}"
+        return f"{trial}: {doing}" if doing else trial
+
+    @property
     def stack(self) -> str:
         """What Python wrote when it crashed, or when it was asked."""
         text = os.pread(self._stack, MAX_STACK, 0).decode(errors="replace")
@@ -99,13 +120,14 @@ class SimulatorProcess:
     def begin_build(self, recipe: Recipe) -> None:
         # The seed is new each time, or envs that are never given one would repeat the last lease.
         self.recipe = replace(recipe, build_seed=secrets.randbits(62))
-        self._ticked_at = time.monotonic()
+        self._build_began = self._ticked_at = time.monotonic()
         self._build_deadline = self._ticked_at + self._health.start_timeout_seconds
         with contextlib.suppress(OSError):
             self.control.send(self.recipe)
 
     def end_build(self) -> None:
         self._build_deadline = None
+        self.build_seconds = time.monotonic() - self._build_began
         self.measure(census=True)
         self.memory_when_built = self.memory_when_built or self.memory
 

@@ -47,19 +47,21 @@ class WorkerState:
 class Supervisor:
     """Starts, tries, lends and replaces the simulator with that number."""
 
-    def __init__(self, number: int, shared: WorkerState) -> None:
+    def __init__(self, number: int, shared: WorkerState, tried: Tried | None = None) -> None:
+        """`tried` is the result of an earlier trial of the same job, which is then not repeated."""
         self._number, self._shared = number, shared
         spec = shared.job.spec
         # A worker's simulators share the work of trying every task once.
         tasks = list(range(1 + number, len(spec.env.tasks), spec.simulators_per_replica))
-        self._recipe = replace(recipe_for(spec), number=number, trial_tasks=tasks)
+        recipe = replace(recipe_for(spec), number=number, trial_tasks=tasks)
+        self._recipe = tried.applied_to(recipe) if tried else recipe
         self._lease: AgentLease | None = None
         self._earlier = dict.fromkeys((progress.STEPS, progress.STEP_NANOSECONDS, progress.EPISODES), 0)
         self._counting = threading.Lock()
         self.process: SimulatorProcess | None = None
         self.built: Built | None = None
         # What the latest trial found. It counts once new envs have been built after it.
-        self._found: Built | None = None
+        self.tried = tried
         self.failures = FailureStreak()
         self.idle = False
         self.faults = self.recycled = 0
@@ -73,6 +75,10 @@ class Supervisor:
         if self._lease:
             return "leased"
         return "idle" if self.idle else "starting"
+
+    @property
+    def activity(self) -> str:
+        return process.activity if (process := self.process) else "starting a simulator"
 
     @property
     def holds_episodes(self) -> bool:
@@ -149,7 +155,7 @@ class Supervisor:
             message = process.poll()
             if isinstance(message, Tried):
                 # A trial leaves marks in modules and engines too, so this process serves nobody.
-                self._found, self._recipe = message.built, message.applied_to(self._recipe)
+                self.tried, self._recipe = message, message.applied_to(self._recipe)
                 with contextlib.suppress(Broken):  # an env that cannot close can still serve
                     process.close_envs()
                 return
@@ -182,7 +188,7 @@ class Supervisor:
             self.failures.proved_itself()
 
     def _note_built(self, process: SimulatorProcess, message: Built | Fresh) -> None:
-        built = message if isinstance(message, Built) else self._found
+        built = message if isinstance(message, Built) else self.tried and self.tried.built
         assert built
         log.info("simulator %d is ready, as process %d", self._number, process.pid)
         process.end_build()

@@ -81,7 +81,7 @@ def _require_unfinished(job: kube.KubeJob) -> None:
 
 
 def _await_head(job: kube.KubeJob, timeout: float | None) -> RayStatus:
-    wait = Wait(timeout)
+    wait = Wait(timeout, logged=True)
     while True:
         _require_unfinished(job)
         if job.status.ray and job.status.ray.ready:

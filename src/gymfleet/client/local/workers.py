@@ -107,7 +107,8 @@ def local_workers(
         stack.callback(manager.wait)
         stack.callback(manager.terminate)
         started = Started(address, token, layout, source, python, env, manager, {job.metadata.name})
-        _await_workers(started, job.spec.replicas, (beside or started).layout, log, Wait(wait_timeout))
+        wait = Wait(wait_timeout, logged=True)
+        _await_workers(started, job.spec.replicas, (beside or started).layout, log, wait)
         yield started
 
 
@@ -187,7 +188,7 @@ def _state(agent_socket: Path) -> State:
         with Channel.dial(str(agent_socket), timeout=10) as agent:
             state = agent.ask(AskState())
     except OSError:
-        return State(False, "Starting", "starting the agents")
+        return State(False, "Starting", "starting the workers")
     assert isinstance(state, State)
     return state
 
