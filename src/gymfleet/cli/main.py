@@ -106,13 +106,15 @@ def _add_diagnosis(commands: Any) -> None:
     module = "diagnose.commands"
     check = _command(commands, "check", module, "test whether an env will work in a fleet, and how fast")
     check.add_argument("file", type=Path, metavar="FILE", help="the manifest, as YAML or JSON")
+    budget = "start no more work after this long; default: %(default)s"
+    check.add_argument("--seconds", type=_count(MAX_INT32), default=120, metavar="N", help=budget)
     replay = _command(commands, "replay", module, "run a fault's episode again, in the foreground")
     replay.add_argument("report", type=Path, metavar="REPORT", help="a fault report")
     replay.add_argument("--source", type=Path, metavar="PATH", help=_SOURCE)
     replay.add_argument("--pdb", action="store_true", help="stop in Python's debugger at the fault")
     doctor = _command(commands, "doctor", module, "check whether a cluster is ready for jobs")
     for command in (check, doctor):
-        _add_json(command, "the checks", no_result={"ok": False, "checks": []})
+        _add_json(command, "the checks", no_result={"ok": False, "complete": False, "checks": []})
     _add_namespace(doctor)
 
 

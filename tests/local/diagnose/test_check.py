@@ -23,12 +23,13 @@ def check(manifest):
     found = {c["name"]: f"{c['status']}: {c['detail']}" for c in report["checks"] if c["status"] != "pass"}
     failed = any(text.startswith("fail") for text in found.values())
     assert (report["ok"], result.status) == (not failed, int(failed))
+    assert report["complete"] == report["ok"]
     return found
 
 
 def test_the_example_passes_every_check(leftovers):
     result = Run(EXAMPLES / "panda-reach.yaml", command="check", cwd="/").finish()
-    names = ["build", "reset", "step", "spaces", "frame", "seeds", "history", "memory", "speed", "files"]
+    names = ["build", "reset", "step", "speed", "spaces", "files", "seeds", "history", "frame", "memory"]
     assert [line.split()[:2] for line in result.stdout.splitlines()] == [["pass", name] for name in names]
     assert result.status == 0
     assert not leftovers()

@@ -1,17 +1,19 @@
 """`gymfleet check`: will this env work in a fleet, and how fast?"""
 
-import itertools
+import contextlib
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from gymfleet.cli.diagnose.budget import Budget
 from gymfleet.cli.diagnose.files import check_files
 from gymfleet.cli.diagnose.findings import Finding, of_fault
-from gymfleet.cli.diagnose.policy import check_policy
+from gymfleet.cli.diagnose.policy import check_policy, policies_to_try
 from gymfleet.cli.diagnose.process_setup import as_in_a_simulator
-from gymfleet.cli.diagnose.repeatability import SEED, check_repeatability
-from gymfleet.cli.diagnose.simulator import Trial, TrialFailed, TrialSimulator, start_simulator
+from gymfleet.cli.diagnose.repeatability import SEED, Repeatability
+from gymfleet.cli.diagnose.simulator import Trial, TrialFailed, TrialSimulator, start_simulator, try_envs
+from gymfleet.client.local.layout import LocalSource
 from gymfleet.episodes.batches import SpaceMismatch, stack
 from gymfleet.errors import FleetError
 from gymfleet.leasing.tasks import different_spaces
@@ -29,45 +31,44 @@ _MIB = 2**20
 
 @dataclass
 class _Soak:
+    """Episodes of random actions in one simulator, with their times and its memory."""
+
+    simulator: TrialSimulator
     episodes: int = 0
     steps: int = 0
-    seconds: float = 0
+    reset_seconds: float = 0
+    step_seconds: float = 0
     any_ended: bool = False
-    # Samples of the episodes so far and the simulator's bytes.
+    # Samples of the simulator's episodes so far and its bytes.
     memory: list[tuple[int, int]] = field(default_factory=list)
 
-
-def check(manifest: Manifest) -> Iterator[Finding]:
-    """Yields the findings, and ends at the first fault, since later checks would meet the same one."""
-    env = manifest.job.spec.env
-    job = manifest.job.with_spec(env=env.model_copy(update={"tasks": env.tasks[:1]}))
-    done: list[Finding] = []
-    with as_in_a_simulator(job.spec, manifest) as source:
-        try:
-            started = time.monotonic()
-            with start_simulator(job) as simulator:
-                start_seconds = time.monotonic() - started
-                if env.can.calls_in:
-                    yield Finding("build", "pass", f"a gateway starts in {start_seconds:.1f} s")
-                    sample = Trial(SEED, [simulator.observation_space.sample()])
-                    yield _spaces(job, simulator, sample)
-                    yield from check_policy(job, simulator, sample)
+    def play(self, seconds: float = 0, episodes: int = 0) -> None:
+        """Plays for that many seconds, and until it has had that many episodes in all."""
+        simulator, memory = self.simulator, self.memory
+        until = time.monotonic() + seconds
+        while time.monotonic() < until or self.episodes < episodes:
+            # The intervals grow, so that slow and fast envs both give enough samples.
+            if not memory or simulator.episodes >= memory[-1][0] * _SAMPLE_SPACING:
+                memory.append((simulator.episodes, simulator.memory()))
+                if self.episodes >= _LEAST_EPISODES and memory[-1][1] - memory[0][1] > _ENOUGH_GROWTH:
                     return
-                first = simulator.run(SEED)
-                soak = _soak(simulator)
-                for finding in itertools.chain(
-                    _basics(soak, start_seconds, simulator.built.max_episode_steps),
-                    [_spaces(job, simulator, first)],
-                    _tasks(manifest.job),
-                    _frame(job) if env.can.renders else (),
-                    check_repeatability(job, simulator, first),
-                    [_memory(job, soak), _speed(soak)],
-                    check_policy(job, simulator, first),
-                ):
-                    done.append(finding)
-                    yield finding
-                policy_files = [finding.file for finding in done if finding.file]
-                yield check_files(manifest, source, [*simulator.files(), *policy_files])
+            trial = simulator.run(self.episodes, action_seed=self.episodes)
+            self.episodes += 1
+            self.steps += len(trial.actions)
+            self.reset_seconds += trial.reset_seconds
+            self.step_seconds += trial.step_seconds
+            self.any_ended |= trial.ended
+        memory.append((simulator.episodes, simulator.memory()))
+
+
+def check(manifest: Manifest, seconds: float) -> Iterator[Finding]:
+    """Yields the findings, and ends at the first fault, since later checks would meet the same one."""
+    done: list[Finding] = []
+    with as_in_a_simulator(manifest.job.spec, manifest) as source:
+        try:
+            for finding in _findings(manifest, source, Budget(seconds), done):
+                done.append(finding)
+                yield finding
         except TrialFailed as gone:
             name = gone.fault.phase if gone.fault.phase in _BASICS else "step"
             if done:
@@ -79,31 +80,66 @@ def check(manifest: Manifest) -> Iterator[Finding]:
             yield of_fault(name, gone.fault)
 
 
-def _soak(simulator: TrialSimulator) -> _Soak:
-    soak = _Soak()
-    while soak.seconds < _SOAK_SECONDS or soak.episodes < _LEAST_EPISODES:
-        # The intervals grow, so that slow and fast envs both give enough samples.
-        if not soak.memory or soak.episodes >= soak.memory[-1][0] * _SAMPLE_SPACING:
-            soak.memory.append((soak.episodes, simulator.memory()))
-            if soak.episodes >= _LEAST_EPISODES and soak.memory[-1][1] - soak.memory[0][1] > _ENOUGH_GROWTH:
-                return soak
-        started = time.monotonic()
-        trial = simulator.run(soak.episodes, action_seed=soak.episodes)
-        soak.seconds += time.monotonic() - started
-        soak.episodes += 1
-        soak.steps += len(trial.actions)
-        soak.any_ended |= trial.ended
-    soak.memory.append((soak.episodes, simulator.memory()))
-    return soak
+def _findings(
+    manifest: Manifest, source: LocalSource, budget: Budget, done: list[Finding]
+) -> Iterator[Finding]:
+    """Runs the basic checks however long they take, and the others while the budget lasts."""
+    env = manifest.job.spec.env
+    job = manifest.job.with_spec(env=env.model_copy(update={"tasks": env.tasks[:1]}))
+    with contextlib.ExitStack() as stack:
+        with budget.announced("build"):
+            simulator = stack.enter_context(start_simulator(job, budget))
+        soak = _Soak(simulator)
+        if env.can.calls_in:
+            first = Trial(SEED, [simulator.observation_space.sample()])
+            yield Finding("build", "pass", f"a gateway starts in {simulator.build_seconds:.1f} s")
+        else:
+            with budget.announced("reset and step"):
+                first = simulator.run(SEED)
+                soak.play(_SOAK_SECONDS, episodes=1)
+            yield from _basics(soak)
+        yield _spaces(job, simulator, first)
+
+        def files() -> Iterator[Finding]:
+            of_policies = [finding.file for finding in done if finding.file]
+            yield check_files(manifest, source, [*simulator.files(), *of_policies])
+
+        # The most telling for their time come first. Trying every task costs most, and a run does it too.
+        checks: dict[str, Callable[[], Iterable[Finding]]] = {}
+        if policies_to_try(job) or env.instructions:
+            name = "policy" if policies_to_try(job) else "instruction"
+            checks[name] = lambda: check_policy(job, simulator, first, budget)
+        if not env.can.calls_in:
+            repeatability = Repeatability(job, simulator, first, budget)
+            checks |= {"files": files, "seeds": repeatability.seeds}
+            if env.can.seeds_episodes:
+                checks["history"] = repeatability.history
+                if job.spec.envs_per_simulator > 1:
+                    checks["neighbours"] = repeatability.neighbours
+            if env.can.renders:
+                checks["frame"] = lambda: _frame(job, budget)
+            checks["memory"] = lambda: [_memory(job, soak)]
+        if len(env.tasks) > 1:
+            checks["tasks"] = lambda: _tasks(manifest.job, budget)
+        yield from budget.spend(checks)
 
 
-def _basics(soak: _Soak, start_seconds: float, time_limit: int | None) -> Iterator[Finding]:
-    yield Finding("build", "pass", f"a simulator starts in {start_seconds:.1f} s")
-    yield Finding("reset", "pass", f"{soak.episodes:,} resets")
+def _basics(soak: _Soak) -> Iterator[Finding]:
+    yield Finding("build", "pass", f"a new simulator builds its envs in {soak.simulator.build_seconds:.1f} s")
+    each = _figure(1000 * soak.reset_seconds / soak.episodes)
+    yield Finding(
+        "reset", "pass", f"{soak.episodes:,} reset{'s' * (soak.episodes != 1)}, in a mean time of {each} ms"
+    )
     steps = f"{soak.steps:,} steps of random actions"
-    if not (soak.any_ended or time_limit):
+    if not (soak.any_ended or soak.simulator.built.max_episode_steps):
         steps += "; no episode ended this early, so if none ever does, set env.maxEpisodeSteps"
     yield Finding("step", "pass", steps)
+    rate = _figure(soak.steps / soak.step_seconds)
+    yield Finding("speed", "pass", f"{rate} steps a second for one env, without resets")
+
+
+def _figure(number: float) -> str:
+    return f"{number:,.{0 if number >= 10 else 2}f}"
 
 
 def _spaces(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> Finding:
@@ -120,7 +156,7 @@ def _spaces(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> Finding
     return Finding("spaces", "pass", "every observation was finite and in its space")
 
 
-def _frame(job: RolloutJob) -> Iterator[Finding]:
+def _frame(job: RolloutJob, budget: Budget) -> Iterator[Finding]:
     spec = job.spec
     needed = spec.rendering.observe != "state" or spec.videos
     # The wrappers are left out, since they may turn frames into anything.
@@ -130,10 +166,7 @@ def _frame(job: RolloutJob) -> Iterator[Finding]:
         envs_per_simulator=1,
     )
     try:
-        with start_simulator(only_frames) as simulator:
-            size = " x ".join(map(str, simulator.first_observation(SEED).shape))
-            by = f", GL by {simulator.built.renderer}" if simulator.built.renderer else ""
-            still = simulator.warnings.get("still frames")
+        tried = try_envs(only_frames, budget)
     except TrialFailed as gone:
         fault = gone.fault
         if needed:
@@ -144,19 +177,20 @@ def _frame(job: RolloutJob) -> Iterator[Finding]:
         else:
             yield Finding("frame", "warn", f"this job needs no frames; rendering one failed: {fault.message}")
         return
+    size = " x ".join(map(str, tried.frame_shapes[0]))
+    by = f", GL by {tried.built.renderer}" if tried.built.renderer else ""
+    still = tried.warnings.get("still frames")
     change = still or "it changes as the env steps"
     yield Finding("frame", "warn" if still else "pass", f"{size}{by}; {change}")
 
 
-def _tasks(job: RolloutJob) -> Iterator[Finding]:
-    if len(job.spec.env.tasks) < 2:
-        return
+def _tasks(job: RolloutJob, budget: Budget) -> Iterator[Finding]:
     try:
-        with start_simulator(job.with_spec(simulators_per_replica=1, envs_per_simulator=1)) as simulator:
-            difference = different_spaces(simulator.built.tasks, simulator.built)
+        built = try_envs(job.with_spec(simulators_per_replica=1, envs_per_simulator=1), budget).built
     except TrialFailed as gone:
         yield of_fault("tasks", gone.fault)
         return
+    difference = different_spaces(built.tasks, built)
     rest = "the other checks are of the first"
     if not difference:
         yield Finding("tasks", "pass", f"all {len(job.spec.env.tasks)} start, with equal spaces; {rest}")
@@ -169,6 +203,8 @@ def _tasks(job: RolloutJob) -> Iterator[Finding]:
 
 
 def _memory(job: RolloutJob, soak: _Soak) -> Finding:
+    if soak.episodes < _LEAST_EPISODES:
+        soak.play(episodes=_LEAST_EPISODES)
     # The first episodes fill caches.
     counts, sizes = zip(*soak.memory[2:], strict=True)
     halfway = next(size for count, size in soak.memory if count >= counts[-1] / 2)
@@ -180,9 +216,3 @@ def _memory(job: RolloutJob, soak: _Soak) -> Finding:
         return Finding("memory", "pass", f"{growth}, which health.recycle bounds")
     fix = f"fix the leak, or set health.recycle.memory, such as {2 * soak.memory[0][1] // _MIB}Mi"
     return Finding("memory", "warn", f"{growth}; {fix}")
-
-
-def _speed(soak: _Soak) -> Finding:
-    rate = soak.steps / soak.seconds
-    digits = 0 if rate >= 10 else 2
-    return Finding("speed", "pass", f"{rate:,.{digits}f} steps a second for one env, resets included")

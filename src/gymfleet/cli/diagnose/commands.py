@@ -16,8 +16,9 @@ def check_command(arguments: argparse.Namespace, console: Console) -> int:
     manifest = load(arguments.file)
     from gymfleet.cli.diagnose.check import check
 
-    logging.disable()  # findings say all that the supervisor would log
-    return _show(check(manifest), console)
+    # Findings say all that the supervisor would log.
+    logging.getLogger("gymfleet.worker").setLevel(logging.CRITICAL)
+    return _show(check(manifest, arguments.seconds), console)
 
 
 def doctor_command(arguments: argparse.Namespace, console: Console) -> int:
@@ -35,8 +36,10 @@ def _show(found: Iterable[Finding], console: Console) -> int:
             console.note(finding.evidence.rstrip())
         console.text(f"{finding.status:<6}{finding.name:<12}{finding.detail}".rstrip())
     ok = all(finding.status != "fail" for finding in findings)
+    if unfinished := [finding.name for finding in findings if finding.status in ("part", "skip")]:
+        console.note(f"gymfleet: there was no time to finish {', '.join(unfinished)}; raise --seconds")
     checks = [{"name": f.name, "status": f.status, "detail": f.detail} for f in findings]
-    console.json({"ok": ok, "checks": checks, "error": None})
+    console.json({"ok": ok, "complete": ok and not unfinished, "checks": checks, "error": None})
     return DONE if ok else FAILED
 
 

@@ -18,7 +18,8 @@ class Finding:
     """The result of one check, which is printed as one line."""
 
     name: str
-    status: Literal["pass", "warn", "fail"]
+    # `part` is a check that was cut short before it found anything, and `skip` one that never began.
+    status: Literal["pass", "warn", "fail", "part", "skip"]
     detail: str
     # A traceback or the like, to show beside it.
     evidence: str = ""

@@ -10,8 +10,10 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from gymfleet.cli.diagnose.budget import Budget
 from gymfleet.cli.diagnose.findings import Finding
 from gymfleet.cli.diagnose.simulator import Trial, TrialSimulator
 from gymfleet.episodes.batches import SpaceMismatch
@@ -28,7 +30,6 @@ from gymfleet.policies.served.process import ServerProcess
 from gymfleet.policies.settings import pack_from_manifest
 from gymfleet.process.children import Child, python_module
 from gymfleet.process.scratch import scratch_folder
-from gymfleet.process.signals import checkpoint
 from gymfleet.sampling.instructions import instruction_of
 from gymfleet.spec.evaluate import NamedPolicy
 from gymfleet.spec.model import RolloutJob, Spec
@@ -40,12 +41,19 @@ from gymfleet.wire.messages import Reset
 _URL_SECONDS, _PAUSE_SECONDS = 5, 0.25
 
 
-def check_policy(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> Iterator[Finding]:
+def policies_to_try(job: RolloutJob) -> list[PolicyFields]:
+    return [policy for policy in job.spec.policies if policy.policy != "random" or policy.server]
+
+
+def check_policy(
+    job: RolloutJob, simulator: TrialSimulator, trial: Trial, budget: Budget
+) -> Iterator[Finding]:
     """Loads each of the job's policies, or calls its server, and asks about the trial's first observation."""
     episode = Recording(
         0, trial.seed, 0, trial.observations[:1], task=next(iter(simulator.built.tasks), None)
     )
     if job.spec.env.instructions:
+        budget.activity = lambda: "reading the instruction"
         try:
             yield _instruction(job, simulator, episode)
         except FleetError as error:
@@ -53,11 +61,13 @@ def check_policy(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> It
             return
     episode.infos = episode.infos or [trial.first_info]
     spaces = {episode.task: (simulator.observation_space, simulator.action_space)}
-    for policy in job.spec.policies:
-        if policy.policy != "random" or policy.server:
-            finding = PolicyTrial(job.spec, policy, spaces, episode).run()
-            name = f"{policy.name}: " if isinstance(policy, NamedPolicy) else ""
-            yield replace(finding, detail=name + finding.detail)
+    policies = policies_to_try(job)
+    for number, policy in enumerate(policies, 1):
+        which = f"policy {number} of {len(policies)}" if len(policies) > 1 else "the policy"
+        budget.activity = partial(str, f"loading and calling {which}")
+        finding = PolicyTrial(job.spec, policy, spaces, episode).run(budget)
+        name = f"{policy.name}: " if isinstance(policy, NamedPolicy) else ""
+        yield replace(finding, detail=name + finding.detail)
 
 
 def _instruction(job: RolloutJob, simulator: TrialSimulator, episode: Recording) -> Finding:
@@ -82,13 +92,13 @@ class PolicyTrial:
     spaces: TaskSpaces
     episode: Recording
 
-    def run(self) -> Finding:
+    def run(self, budget: Budget) -> Finding:
         server, shared = self.fields.server, self.fields.shared
         if server and server.image:
             return Finding(
                 "policy", "warn", f"its server is in the image {server.image}, so it was not tried"
             )
-        finding = self._run_in_a_child()
+        finding = self._run_in_a_child(budget)
         if finding.status == "fail" and shared and shared.image:
             note = f"it may work only in the image {shared.image}; here, {finding.detail}"
             return replace(finding, status="warn", detail=note)
@@ -103,13 +113,13 @@ class PolicyTrial:
         except SpaceMismatch as error:
             return Finding("policy", "fail", str(error))
 
-    def _run_in_a_child(self) -> Finding:
+    def _run_in_a_child(self, budget: Budget) -> Finding:
         with scratch_folder() as folder:
             (folder / "trial").write_bytes(pickle.dumps((sys.path, self)))
             child = Child("policy", python_module(__name__, str(folder)))
             try:
                 while child.running:
-                    checkpoint()
+                    budget.check()
                     child.wait(0.1)
             finally:
                 child.stop()

@@ -5,16 +5,16 @@ import copy
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from gymfleet.cli.diagnose.budget import Budget
 from gymfleet.leasing.lease import LeasedSimulator, SimulatorGone
-from gymfleet.process.signals import checkpoint
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import AskLoaded, Built, Loaded, Reset, Step
+from gymfleet.wire.messages import AskLoaded, Built, Loaded, Reset, Step, Tried
 from gymfleet.wire.spaces import restore_space
 from gymfleet.wire.values import encode
 from gymfleet.worker.recipes import simulator_environment
@@ -41,6 +41,8 @@ class Trial:
     actions: list[Any] = field(default_factory=list)
     first_info: dict[Any, Any] = field(default_factory=dict)
     ended: bool = False
+    reset_seconds: float = 0
+    step_seconds: float = 0
 
     def first_difference(self, other: "Trial") -> str | None:
         pairs = zip(self._moments(), other._moments(), strict=False)
@@ -56,9 +58,13 @@ class Trial:
 class TrialSimulator:
     """Runs single episodes for `check`."""
 
-    def __init__(self, supervisor: Supervisor, simulator: LeasedSimulator) -> None:
+    def __init__(self, supervisor: Supervisor, simulator: LeasedSimulator, budget: Budget) -> None:
         assert supervisor.built
-        self._supervisor, self.simulator = supervisor, simulator
+        assert supervisor.process
+        self._supervisor, self.simulator, self._budget = supervisor, simulator, budget
+        self.tried = supervisor.tried
+        self.build_seconds = supervisor.process.build_seconds
+        self.episodes = 0
         self.built: Built = supervisor.built
         self.observation_space = restore_space(self.built.observation_space)
         self.action_space = restore_space(self.built.action_space)
@@ -67,8 +73,8 @@ class TrialSimulator:
     def warnings(self) -> dict[str, str]:
         return self.simulator.warnings
 
-    def first_observation(self, seed: int) -> Any:
-        return self.simulator.run(Reset([0], [seed], numbers=[0]))[0][0]
+    def reset(self, seed: int) -> None:
+        self._timed(Reset([0], [seed], numbers=[0]))
 
     def memory(self) -> int:
         """Resident bytes without the journal, which would look like a leak while it fills."""
@@ -90,50 +96,84 @@ class TrialSimulator:
         actions.seed(action_seed)
         slots = [0, 1] if with_neighbour else [0]
         trial = Trial(seed)
-        deadline = time.monotonic() + _LONGEST_EPISODE_SECONDS
         reset = Reset(slots, [seed + slot for slot in slots], independent=True, numbers=[0] * len(slots))
-        observation, trial.first_info = self.simulator.run(reset)[0]
+        rows, trial.reset_seconds = self._timed(reset)
+        self.episodes += 1
+        observation, trial.first_info = rows[0]
         trial.observations.append(observation)
         while not trial.ended and len(trial.actions) < _LONGEST_EPISODE_STEPS:
-            checkpoint()
             action = actions.sample()
             trial.actions.append(action)
-            rows = self.simulator.run(Step(slots, [action] * len(slots)))
+            rows, seconds = self._timed(Step(slots, [action] * len(slots)))
+            trial.step_seconds += seconds
             trial.observations.append(rows[0][0])
             trial.rewards.append(rows[0][1])
             trial.ended = rows[0][2] or rows[0][3]
             slots = slots[:1] if rows[-1][2] or rows[-1][3] else slots
-            if time.monotonic() > deadline:
+            if trial.step_seconds > _LONGEST_EPISODE_SECONDS:
                 break
         return trial
 
+    def _timed(self, request: Reset | Step) -> tuple[list[list[Any]], float]:
+        """Returns the rows and their seconds. The budget never stops a call, so a hang shows as a fault."""
+        self._budget.activity = lambda: "playing episodes"
+        self._budget.check()
+        started = time.perf_counter()
+        rows = self.simulator.run(request)
+        return rows, time.perf_counter() - started
+
 
 @contextlib.contextmanager
-def start_simulator(job: RolloutJob) -> Iterator[TrialSimulator]:
-    """Starts a simulator in a new process. Raises TrialFailed on any fault."""
-    faults: list[Fault] = []
-    shared = WorkerState(
-        job, "check", simulator_environment(1), lambda fault, _: faults.append(fault), echo=False
-    )
-    supervisor = Supervisor(0, shared)
-    thread = threading.Thread(target=supervisor.run)
-    thread.start()
-    try:
+def start_simulator(
+    job: RolloutJob, budget: Budget | None = None, tried: Tried | None = None
+) -> Iterator[TrialSimulator]:
+    """Starts a simulator in a new process, after a trial unless one is given. A fault raises TrialFailed."""
+    budget = budget or Budget()
+    with _supervised(job, budget, tried) as (supervisor, shared, faults):
         near, far = map(Channel, socket.socketpair())
         with near, far:
             with shared.changed:
-                while not shared.changed.wait_for(lambda: supervisor.idle, 0.05):
-                    checkpoint()
-                    if faults:
-                        raise TrialFailed(faults[0])
+                _await(lambda: supervisor.idle, shared, faults, budget)
                 supervisor.lend(far, [])
             with contextlib.closing(LeasedSimulator.accept(near, near.receive())) as simulator:
                 try:
-                    yield TrialSimulator(supervisor, simulator)
+                    yield TrialSimulator(supervisor, simulator, budget)
                 except SimulatorGone:
                     raise TrialFailed(faults[-1]) from None
                 finally:
                     shared.stopping.set()
+
+
+def try_envs(job: RolloutJob, budget: Budget) -> Tried:
+    """Runs only a simulator's trial, and builds no envs for use. A fault raises TrialFailed."""
+    with _supervised(job, budget, None) as (supervisor, shared, faults), shared.changed:
+        _await(lambda: supervisor.tried, shared, faults, budget)
+        assert supervisor.tried
+        return supervisor.tried
+
+
+@contextlib.contextmanager
+def _supervised(
+    job: RolloutJob, budget: Budget, tried: Tried | None
+) -> Iterator[tuple[Supervisor, WorkerState, list[Fault]]]:
+    faults: list[Fault] = []
+    shared = WorkerState(
+        job, "check", simulator_environment(1), lambda fault, _: faults.append(fault), echo=False
+    )
+    supervisor = Supervisor(0, shared, tried)
+    budget.activity = lambda: supervisor.activity
+    thread = threading.Thread(target=supervisor.run)
+    thread.start()
+    try:
+        yield supervisor, shared, faults
     finally:
         shared.stopping.set()
         thread.join()
+
+
+def _await(condition: Callable[[], object], shared: WorkerState, faults: list[Fault], budget: Budget) -> None:
+    """Waits for a starting simulator. The caller must hold `shared.changed`."""
+    while not shared.changed.wait_for(condition, 0.05):
+        if faults:
+            raise TrialFailed(faults[0])
+        budget.check()
