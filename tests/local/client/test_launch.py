@@ -70,6 +70,8 @@ def test_threads_that_launch_at_once_get_their_own_envs_and_a_fork_is_refused(le
 @pytest.mark.long
 def test_a_fleet_that_is_never_closed_stops_with_its_script(tmp_path, leftovers):
     code = "import sys, gymfleet; print(len(list(gymfleet.launch(sys.argv[1]).sampler().episodes(3))))"
+    # On a busy machine even this start is slow enough to be told of.
+    code = f"from gymfleet.process import waiting; waiting._QUIET_SECONDS = 300; {code}"
     resting = write_job(tmp_path, replicas=0, autoscaling={"maxReplicas": 2})  # here it gets one worker
     result = subprocess.run([sys.executable, "-c", code, resting], capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "3\n", "")

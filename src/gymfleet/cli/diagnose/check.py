@@ -13,6 +13,7 @@ from gymfleet.cli.diagnose.policy import check_policy, policies_to_try
 from gymfleet.cli.diagnose.process_setup import as_in_a_simulator
 from gymfleet.cli.diagnose.repeatability import SEED, Repeatability
 from gymfleet.cli.diagnose.simulator import Trial, TrialFailed, TrialSimulator, start_simulator, try_envs
+from gymfleet.cli.diagnose.unread_frames import check_unread_frames
 from gymfleet.client.local.layout import LocalSource
 from gymfleet.episodes.batches import SpaceMismatch, stack
 from gymfleet.errors import FleetError
@@ -112,6 +113,8 @@ def _findings(
         if not env.can.calls_in:
             repeatability = Repeatability(job, simulator, first, budget)
             checks |= {"files": files, "seeds": repeatability.seeds}
+            if simulator.built.skips_frames or simulator.built.why_every_frame:
+                checks["skipping"] = lambda: check_unread_frames(simulator, first)
             if env.can.seeds_episodes:
                 checks["history"] = repeatability.history
                 if job.spec.envs_per_simulator > 1:

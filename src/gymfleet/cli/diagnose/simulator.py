@@ -74,7 +74,7 @@ class TrialSimulator:
         return self.simulator.warnings
 
     def reset(self, seed: int) -> None:
-        self._timed(Reset([0], [seed], numbers=[0]))
+        self.timed(Reset([0], [seed], numbers=[0]))
 
     def memory(self) -> int:
         """Resident bytes without the journal, which would look like a leak while it fills."""
@@ -97,14 +97,13 @@ class TrialSimulator:
         slots = [0, 1] if with_neighbour else [0]
         trial = Trial(seed)
         reset = Reset(slots, [seed + slot for slot in slots], independent=True, numbers=[0] * len(slots))
-        rows, trial.reset_seconds = self._timed(reset)
-        self.episodes += 1
+        rows, trial.reset_seconds = self.timed(reset)
         observation, trial.first_info = rows[0]
         trial.observations.append(observation)
         while not trial.ended and len(trial.actions) < _LONGEST_EPISODE_STEPS:
             action = actions.sample()
             trial.actions.append(action)
-            rows, seconds = self._timed(Step(slots, [action] * len(slots)))
+            rows, seconds = self.timed(Step(slots, [action] * len(slots)))
             trial.step_seconds += seconds
             trial.observations.append(rows[0][0])
             trial.rewards.append(rows[0][1])
@@ -114,10 +113,11 @@ class TrialSimulator:
                 break
         return trial
 
-    def _timed(self, request: Reset | Step) -> tuple[list[list[Any]], float]:
+    def timed(self, request: Reset | Step) -> tuple[list[list[Any]], float]:
         """Returns the rows and their seconds. The budget never stops a call, so a hang shows as a fault."""
         self._budget.activity = lambda: "playing episodes"
         self._budget.check()
+        self.episodes += isinstance(request, Reset)
         started = time.perf_counter()
         rows = self.simulator.run(request)
         return rows, time.perf_counter() - started

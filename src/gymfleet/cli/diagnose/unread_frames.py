@@ -6,7 +6,6 @@ from typing import Any
 
 from gymfleet.cli.diagnose.findings import Finding
 from gymfleet.cli.diagnose.simulator import Trial, TrialSimulator
-from gymfleet.process.signals import checkpoint
 from gymfleet.wire.messages import Reset, Step
 from gymfleet.wire.values import encode
 
@@ -53,14 +52,12 @@ def check_unread_frames(simulator: TrialSimulator, first: Trial, seconds: float 
 def _play(
     simulator: TrialSimulator, seed: int, actions: list[Any], skips: bool, deadline: float = float("inf")
 ) -> _Values:
-    run = simulator.simulator.run
-    [[observation, _]] = run(Reset([0], [seed], independent=True, numbers=[0]))
+    [[observation, _]], _ = simulator.timed(Reset([0], [seed], independent=True, numbers=[0]))
     values = {(0, "the observation"): encode(observation)}
     for step, action in enumerate(actions, 1):
-        checkpoint()
         is_read = step % _CHUNK == 0 or step == len(actions)
         request = Step([0], [action], unread=[0] if skips and not is_read else None)
-        [[observation, reward, terminated, truncated, info]] = run(request)
+        [[observation, reward, terminated, truncated, info]], _ = simulator.timed(request)
         parts = {"the reward": reward, "the episode's end": [terminated, truncated]}
         if is_read:
             parts["the observation"] = observation
