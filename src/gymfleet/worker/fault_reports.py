@@ -128,6 +128,7 @@ def _asked(process: SimulatorProcess) -> str:
 
 def _actions(shared: Progress, slot: int, steps: int) -> dict[str, Any]:
     newest_first: list[Any] = []
+    unread: list[bool] = []
     reset: Reset | None = None
     # Native code may have written over the journal.
     with contextlib.suppress(WireError, IndexError, TypeError):
@@ -135,6 +136,7 @@ def _actions(shared: Progress, slot: int, steps: int) -> dict[str, Any]:
             request = from_bytes(body)
             if isinstance(request, Step) and slot in request.slots:
                 newest_first.append(request.actions[request.slots.index(slot)])
+                unread.append(slot in (request.unread or ()))
             elif isinstance(request, Reset) and slot in request.slots:
                 reset = request.of_slot(slot)
                 break
@@ -142,6 +144,7 @@ def _actions(shared: Progress, slot: int, steps: int) -> dict[str, Any]:
     return {
         "last_actions": tuple(f"{action!r:.200}" for action in actions[-_ACTIONS_SHOWN:]),
         "packed_actions": pack_actions(actions) if reset else None,
+        "packed_unread": pack_actions(unread[::-1][:steps]) if reset and any(unread) else None,
         "packed_reset": reset and pack_actions([getattr(reset, name) for name in REPORTED_OF_RESET]),
     }
 

@@ -78,6 +78,10 @@ def test_the_example_passes_every_check(leftovers):
         ),
         ({"env": careless("few goals")}, {"frame": "warn"}),
         (
+            {"env": {"factory": "drawing_envs:OwnCamera", "kwargs": {"flaw": "trail", "counts": False}}},
+            {"skipping": "fail: the observation differs"},
+        ),
+        (
             {"env": careless("global"), "envsPerSimulator": 2},
             {"neighbours": "set envsPerSimulator to 1", "frame": "warn"},
         ),
@@ -92,6 +96,7 @@ def test_the_example_passes_every_check(leftovers):
         "tasks",
         "fixed seed",
         "few goals",
+        "skipped frames",
         "global generators",
     ],
 )

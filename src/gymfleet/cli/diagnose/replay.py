@@ -48,6 +48,8 @@ class Replay:
         try:
             self._spec: Spec = RolloutJob.model_validate(fault.recipe).spec
             self._actions = unpack_actions(fault.packed_actions) if fault.packed_actions else []
+            flags = unpack_actions(fault.packed_unread) if fault.packed_unread else []
+            self._unread = {number: [0] for number, is_unread in enumerate(flags, 1) if is_unread}
             # A report may lack the reset's later fields.
             given: list[Any] = unpack_actions(fault.packed_reset) if fault.packed_reset else [[fault.seed]]
             parts = zip(REPORTED_OF_RESET, given, strict=False)
@@ -80,10 +82,9 @@ class Replay:
         calls: list[_Call] = [("building the env", health.start_timeout_seconds, None)]
         if fault.steps is not None and not fault.starting:
             calls.append(("reset", health.reset_timeout_seconds, self._reset.to_bytes()))
-            calls += [
-                (f"step {number}", health.step_timeout_seconds, Step([0], [action]).to_bytes())
-                for number, action in enumerate(self._actions, 1)
-            ]
+            for number, action in enumerate(self._actions, 1):
+                step = Step([0], [action], self._unread.get(number))
+                calls.append((f"step {number}", health.step_timeout_seconds, step.to_bytes()))
             if fault.phase == "render":
                 calls.append(("render()", health.reset_timeout_seconds, Render([0]).to_bytes()))
         return calls
