@@ -39,17 +39,20 @@ class WatchedPaths:
 class InputWatch:
     """Keeps the digests of what one process has loaded. Make it before the policy loads."""
 
-    def __init__(self, watched: WatchedPaths, has_own_pod: bool = False) -> None:
+    def __init__(
+        self, watched: WatchedPaths, has_own_pod: bool = False, earlier: "InputWatch | None" = None
+    ) -> None:
+        """`earlier` has watched the policy before. The packages that are still imported count again."""
         self._watched = watched
         self._pod = f" in the pod of {watched.policy}" if has_own_pod else ""
         self._source = Source(Path.cwd())
         self._made_at = time.time()
         self._own_files = OwnFiles()
-        self._modules = set(sys.modules)
+        self._modules: set[str] = earlier._modules if earlier else set(sys.modules)
         self._written: set[str] = set()
         self._of_env: dict[str, Seen] = {}
         self._of_policy: dict[str, Seen] = {}
-        self._packages: dict[str, str] = {}
+        self._packages: dict[str, str] = earlier._packages if earlier else {}
         self._image = {"the image": image_digest()} if watched.in_pods else {}
         self._latest: Inputs | None = None
         self._started_at = 0.0

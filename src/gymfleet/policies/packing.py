@@ -1,5 +1,6 @@
 """Checks the policy that a user gave, and makes it ready to travel."""
 
+import functools
 import os
 import re
 import secrets
@@ -73,6 +74,8 @@ class PackedPolicy:
     files: dict[str, bytes] = field(default_factory=dict, repr=False)
     # With this, `policy` is the adapter, or empty.
     server: Endpoint | None = None
+    # Equal for policies that differ only in their weights or arguments, and so may follow in one process.
+    code: object = None
 
 
 def pack(policy: Policy, kwargs: Mapping[str, Any] | None = None, chunk: int | None = None) -> PackedPolicy:
@@ -98,12 +101,14 @@ def pack(policy: Policy, kwargs: Mapping[str, Any] | None = None, chunk: int | N
     files = _read(str(policy), kwargs or {}) if is_saved_model(policy) else {}
     edition = secrets.token_hex(8)
     source = policy if isinstance(policy, str) else _pickled(policy, edition)
-    return PackedPolicy(source, None if kwargs is None else _pickled(dict(kwargs), edition), chunk, files)
+    arguments = None if kwargs is None else _pickled(dict(kwargs), edition)
+    return PackedPolicy(source, arguments, chunk, files, code=_code_of(policy))
 
 
 def pack_named(policy: str, kwargs: dict[str, Any] | None, chunk: int | None) -> PackedPolicy:
     """A manifest's policy. Its paths are in the job's source."""
-    return PackedPolicy(policy, None if kwargs is None else _pickled(ManifestArguments(kwargs)), chunk)
+    arguments = None if kwargs is None else _pickled(ManifestArguments(kwargs))
+    return PackedPolicy(policy, arguments, chunk, code=_code_of(policy))
 
 
 def pack_server(
@@ -111,6 +116,15 @@ def pack_server(
 ) -> PackedPolicy:
     """A policy that is behind that server."""
     return PackedPolicy(_pickled(adapter) if callable(adapter) else adapter or "", chunk=chunk, server=server)
+
+
+def _code_of(policy: Any) -> object:
+    if isinstance(policy, str):
+        return policy.endswith(".onnx") if is_saved_model(policy) else policy
+    while isinstance(policy, functools.partial):
+        policy = policy.func
+    named = policy if hasattr(policy, "__qualname__") else type(policy)
+    return getattr(named, "__module__", None), named.__qualname__
 
 
 def _pickled(value: object, edition: str = "") -> bytes:

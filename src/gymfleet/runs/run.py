@@ -53,6 +53,8 @@ class Run:
             self._work = kind(job, policies, self._folder, self._provenance)
             self._cleanup = cleanup.pop_all()
         self._turns: dict[Turn, Iterator[Any]] = {}
+        # The player of a policy that has just finished, while the next may want its runners.
+        self._earlier: Player | None = None
         self._has_entered = self._is_closed = False
         self.progress = self._work.progress
         self.on_fault: OnFault = lambda _: None
@@ -97,6 +99,7 @@ class Run:
                 self._play_round(policies, at_once)
         finally:
             with contextlib.ExitStack() as interrupted:
+                interrupted.callback(self._close_earlier)
                 for turn in list(self._turns):
                     # A further FleetError must not hide the one that has ended the run.
                     interrupted.enter_context(contextlib.suppress(FleetError))
@@ -106,6 +109,7 @@ class Run:
     def close(self) -> None:
         """Ends the runners, for a fleet that another thread closes. `play` then raises FleetError."""
         self._is_closed = True
+        self._close_earlier()
         for turn in list(self._turns):
             turn.player.close()
 
@@ -131,12 +135,14 @@ class Run:
         while waiting or self._turns:
             while waiting and len(self._turns) < at_once:
                 self._begin(self.progress[waiting.popleft()], seconds)
+            self._close_earlier()
             turns, is_idle = list(self._turns), True
             for position, turn in enumerate(turns):
                 turn.player.share = position, len(turns)
                 is_idle &= not self._advance(turn)
             if is_idle and turns and not seconds:
                 _await_any_of(turns)
+        self._close_earlier()
 
     def _begin(self, progress: Progress, seconds: float) -> None:
         if self._is_closed:
@@ -146,7 +152,7 @@ class Run:
         try:
             packed = policy.pack(self._workers)
             plan = self._work.plan_for(progress.policy)
-            player = player_class(self._description)(
+            player: Player = player_class(self._description)(
                 self._workers,
                 self._description,
                 packed,
@@ -154,12 +160,17 @@ class Run:
                 history,
                 watched,
                 self._work.store_file,
+                has_successors=len(self._policies) > 1,
             )
         except PolicyError as error:
             self._fail(progress, error)
             self._work.end(progress, None)
             return
         self._turns[Turn(progress, player, history)] = _deliveries(player, plan, seconds)
+        # A policy that still waits for its first simulator must not be passed over.
+        if self._earlier and all(turn.player.working_since for turn in list(self._turns)[:-1]):
+            player.take_over(self._earlier)
+        self._close_earlier()
         progress.is_playing = True
         self.on_progress(progress)
 
@@ -172,7 +183,7 @@ class Run:
                 self._fail(turn.progress, error)
                 delivery = _ENDED
             if delivery is _ENDED:
-                self._end(turn)
+                self._end(turn, keeps_runners=turn.player.passes_runners_on and not turn.progress.error)
                 break
             if delivery is not None:
                 self._enter(turn, delivery)
@@ -194,15 +205,23 @@ class Run:
             raise error from None
         progress.error = error
 
-    def _end(self, turn: Turn) -> None:
+    def _end(self, turn: Turn, keeps_runners: bool = False) -> None:
         del self._turns[turn]
         turn.progress.is_playing = False
         self.warnings_given.update(turn.history.warnings_by_topic.values())
         try:
-            turn.player.close()
+            self._close_earlier()
+            self._earlier = turn.player
+            if not keeps_runners:
+                self._close_earlier()
         finally:
             self._work.end(turn.progress, turn)
             self.on_progress(turn.progress)
+
+    def _close_earlier(self) -> None:
+        earlier, self._earlier = self._earlier, None
+        if earlier:
+            earlier.close()
 
     def _note_fault(self, fault: Fault) -> None:
         self._work.count_fault(fault)

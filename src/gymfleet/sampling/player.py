@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 from gymfleet.episodes.timing import Timing
 from gymfleet.errors import EnvError, FleetError
@@ -44,7 +44,9 @@ class Player:
         watched: WatchedPaths | None = None,
         store_file: StoreFile | None = None,
         version: int = 0,
+        has_successors: bool = False,
     ) -> None:
+        """`has_successors` if the players of other policies may take this one's runners over."""
         history.note_warnings(options.check(description))
         self._workers, self._description, self._options = workers, description, options
         self._history, self._watched, self._store_file = history, watched, store_file
@@ -54,6 +56,8 @@ class Player:
         # Why the runner that reported last has no simulator, and why the policy last did not answer.
         self._waiting = self._reported_obstacle = ""
         self._closed = False
+        # Only the end of a process frees a GPU, and a runner of a shared or served policy holds no model.
+        self.passes_runners_on = has_successors and not (options.gpus or options.shared or policy.server)
         self.share = 0, 1
         """This player's position among the players that divide the simulators, and their number."""
         self.working_since: float | None = None
@@ -108,6 +112,9 @@ class Player:
                 self._check_wait_for_simulators(wait)
             yield None
 
+    def take_over(self, earlier: Self) -> None:
+        """Takes the runners of a player that has finished, if they can serve this policy."""
+
     def close(self) -> None:
         """Gives the simulators back for good, and ends whatever else runs for the policy."""
         self._closed = True
@@ -150,4 +157,7 @@ class Player:
             untried = len(placed) < self._workers.simulators()
             if wait.waited > (_STAND_IN_SECONDS if untried else _UNFIT_SECONDS):
                 raise EnvError.of(faults[-1], "no simulator stays alive: ")
-        wait.check(lambda: self._workers.shortage(self._waiting))
+        wait.check(self._why_no_runner_works)
+
+    def _why_no_runner_works(self) -> str:
+        return self._workers.shortage(self._waiting)

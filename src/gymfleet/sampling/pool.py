@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -64,6 +64,16 @@ class RunnerPool(Player):
             for runner in runners:
                 end_actor(runner.actor)
         self._resize_at = 0.0
+
+    def take_over(self, earlier: Self) -> None:
+        is_alike = self.passes_runners_on and earlier._latest[1].code == self._latest[1].code
+        if not (is_alike and earlier._generation == self._generation):
+            return
+        with shared.unless_lost(self._generation):
+            for runner in [it for it in earlier._runners if it.leased]:
+                runner.actor.forget_policy.remote(self._watched)
+                earlier._runners.remove(runner)
+                self._runners.append(runner.for_next_policy())
 
     def close(self) -> None:
         self.lend_simulators()
@@ -132,6 +142,16 @@ class RunnerPool(Player):
         self._tend_at = time.monotonic() + max(_TEND_SECONDS, len(self._runners) * _TEND_SECONDS_EACH)
         return plan.take() if plan.ready else None
 
+    def _why_no_runner_works(self) -> str:
+        new = [runner.location for runner in self._runners if runner.version is None]
+        if new and shared.is_current(self._generation):
+            with shared.unless_lost(self._generation):
+                if ray.wait(new, timeout=0)[0]:  # a runner says where it is, and then loads the policy
+                    return "loading the policy"
+        # Ray does not tell an actor whose process is starting from one that has no place.
+        may_start = new and not self._waiting and self._workers.simulators()
+        return "starting runners, or " * bool(may_start) + super()._why_no_runner_works()
+
     def _send_orders(self, plan: Plan[Any]) -> None:
         while self._generation != (generation := shared.await_head()):
             self._start_over(generation)
@@ -182,7 +202,9 @@ class RunnerPool(Player):
                 report = self._report_loss(runner, error, plan.held_by(runner))
             else:
                 self._note(runner, report)
-                if report.leaving and not runner.calls:
+                if runner.is_on_trial and isinstance(report.error, PolicyError):
+                    report = self._try_afresh(runner, report, plan.held_by(runner))
+                elif report.leaving and not runner.calls:
                     self._replace(runner)
             self._waiting = report.waiting or ""
             plan.enter(runner, report)
@@ -242,7 +264,9 @@ class RunnerPool(Player):
 
     def _new_runner(self) -> RunnerHandle:
         description, paths = self._description, self._workers.client_paths
-        actor = self._actors.remote(description.recipe_hash, paths, self._options.task, self._watched)
+        actor = self._actors.remote(
+            description.recipe_hash, paths, self._options.task, self._watched, self.passes_runners_on
+        )
         return RunnerHandle(description.envs_per_simulator, actor=actor, location=actor.location.remote())
 
     def _replace(self, runner: RunnerHandle) -> RunnerHandle:
@@ -261,7 +285,15 @@ class RunnerPool(Player):
         runner.sent_version = version
         return call
 
+    def _try_afresh(self, runner: RunnerHandle, report: Report, held: list[int]) -> Report:
+        """Replaces a reused runner without blame, since the policy may do well in a process of its own."""
+        self._replace(runner)
+        report.error, report.handed_back, report.waiting = None, held, "its runner is being replaced"
+        return report
+
     def _report_loss(self, runner: RunnerHandle, error: Exception, held: list[int]) -> Report:
+        if runner.is_on_trial and died_by_itself(error):
+            return self._try_afresh(runner, Report(), held)
         successor = self._replace(runner)
         successor.losses, successor.deaths = runner.losses + 1, runner.deaths
         report = runner.loss_report(held, _LOST, str(error))

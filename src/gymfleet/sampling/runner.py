@@ -17,7 +17,7 @@ from gymfleet.leasing.lease import (
 )
 from gymfleet.leasing.tasks import for_task
 from gymfleet.policies.action_bounds import ActionBounds
-from gymfleet.policies.deadline import TimedLoader, location
+from gymfleet.policies.deadline import Deadline, TimedLoader, location
 from gymfleet.policies.generators import UNREPEATABLE
 from gymfleet.policies.input_watch import InputWatch, WatchedPaths
 from gymfleet.policies.interface import LoadedPolicy
@@ -25,6 +25,7 @@ from gymfleet.policies.outage import PolicyUnavailable
 from gymfleet.policies.packing import SHARED, PackedPolicy
 from gymfleet.policies.routing import PolicyVersions, not_plain_data
 from gymfleet.policies.shared.client import ReplicaConnection, SharedPolicy
+from gymfleet.policies.traces import Traces
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.outbox import Outbox
 from gymfleet.sampling.scene_simulator import SceneSimulator
@@ -37,6 +38,7 @@ from gymfleet.wire.values import WireError
 
 # The pause after a policy could not answer.
 _PAUSE_SECONDS = 0.25
+_CLEARING_SECONDS = 30
 
 
 class Runner:
@@ -47,11 +49,23 @@ class Runner:
     _needs_plain_states = False
 
     def __init__(
-        self, recipe_hash: str, client_paths: list[str], task: str | None, watched: WatchedPaths | None
+        self,
+        recipe_hash: str,
+        client_paths: list[str],
+        task: str | None,
+        watched: WatchedPaths | None,
+        may_be_reused: bool = False,
     ) -> None:
         self._recipe_hash, self._task = recipe_hash, task
         self._loader = TimedLoader(client_paths)
         self._inputs = InputWatch(watched) if watched else None
+        self._traces = Traces() if may_be_reused else None
+        # What keeps this process from serving the present policy. None unless it has served an earlier one.
+        self._left_behind: str | None = None
+        self._is_reused = False
+        self._begin_afresh()
+
+    def _begin_afresh(self) -> None:
         self._packed: PackedPolicy | None = None
         self._policy = PolicyVersions()
         self._bounds = ActionBounds()
@@ -66,6 +80,17 @@ class Runner:
 
     def location(self) -> tuple[str, int]:
         return location()
+
+    def forget_policy(self, watched: WatchedPaths | None) -> None:
+        """Makes way for another policy. The lease ends too, so that its simulator builds new envs."""
+        assert self._traces
+        if self._lease:
+            self._lease.close()
+        self._begin_afresh()
+        with Deadline(_CLEARING_SECONDS):  # destructors are the user's code
+            self._left_behind = self._traces.clear()
+        self._is_reused = True
+        self._inputs = InputWatch(watched, earlier=self._inputs) if watched else None
 
     def next_piece(self, name: str) -> bytes:
         """Returns the next piece of a file that the latest report names."""
@@ -96,6 +121,8 @@ class Runner:
             server = self._packed and self._packed.server
             simulator.one_at_a_time = bool(server and server.one_at_a_time is not False)
             report.width = simulator.width
+            report.timing.remembering = bool(self._policy.copies)
+            report.timing.skipping = bool(order.sink and not order.sink.keeps_observations)
             simulator.accept(order)
             if order.recall:
                 report.handed_back += simulator.drop_queue()
@@ -131,7 +158,12 @@ class Runner:
         assert self._packed
         if self._packed.policy == SHARED:
             return SharedPolicy(self._replica, version, self._needs_plain_states)
-        return self._loader.load(self._packed, simulator.spaces, self._description, self._can.masks_actions)
+        if self._left_behind:
+            raise Leaving(f"the policy before has left {self._left_behind} in its runner")
+        policy = self._loader.load(self._packed, simulator.spaces, self._description, self._can.masks_actions)
+        if self._is_reused and self._traces and self._traces.has_other_variables:
+            raise Leaving("the policy sets environment variables, so it needs a new runner")
+        return policy
 
     def _work(self, simulator: Simulator, order: Order, report: Report) -> None:
         if not self._lease:
@@ -140,7 +172,7 @@ class Runner:
             self._require_up_to_date(self._lease, report)
             simulator.attach(self._lease)
             if self._idle_since:  # its simulator was being replaced
-                report.timing.simulators += time.monotonic() - self._idle_since
+                report.timing.replacing += time.monotonic() - self._idle_since
                 self._idle_since = None
         lease = self._lease
         # The client's calls for the rest of a file are queued behind this order.

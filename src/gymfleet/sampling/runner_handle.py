@@ -28,10 +28,12 @@ class RunnerHandle(RunnerState):
     losses: int = 0
     deaths: int = 0
     unfit: bool = False
+    # Whether the runner comes from an earlier policy, and has yet to finish an episode of this one.
+    is_on_trial: bool = False
     # Ray's reference to the report, and the policy's version, for each of `orders`.
     calls: deque[tuple[Any, int]] = field(default_factory=deque)
     sent_version: int | None = None
-    # The policy's version in the latest report. None until Ray has placed the runner.
+    # The policy's version in the latest report. None until the runner has first reported to this pool.
     version: int | None = None
     # The policy's versions that the running episodes have.
     versions: set[int] = field(default_factory=set)
@@ -52,8 +54,19 @@ class RunnerHandle(RunnerState):
         self.turns.rebuild_seconds = report.rebuild_seconds or self.turns.rebuild_seconds
         if report.receipts:
             self.deaths = self.losses = 0
+            self.is_on_trial = False
         if report.seconds:
             self.episodes_per_second = len(report.receipts) / max(report.seconds, SLICE_SECONDS / 4)
+
+    def for_next_policy(self) -> "RunnerHandle":
+        """The handle for the pool that takes this runner over."""
+        return RunnerHandle(
+            self.width,
+            episodes_per_second=self.episodes_per_second,
+            actor=self.actor,
+            location=self.location,
+            is_on_trial=True,
+        )
 
     def loss_report(self, held: list[int], message: str, details: str = "") -> Report:
         """Writes the report that a lost runner cannot send. `held` are the episodes that it had."""

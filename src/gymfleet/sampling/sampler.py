@@ -101,7 +101,8 @@ class Sampler(HasFaultHistory):
     def time_spent(self) -> TimeSpent | None:
         """Where the sampler's time has gone so far, and which setting would help. None until it has run.
 
-        The result has the shares `simulators`, `policy` and `waiting`, and `mean_batch_size` and `advice`.
+        The result has the shares `env`, `drawing`, `gymfleet` (together `simulators`), `policy` and
+        `waiting`, and `mean_batch_size` and `advice`.
         """
         return self._lazy.player.time_spent if self._lazy.player else None
 

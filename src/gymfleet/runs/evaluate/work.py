@@ -29,6 +29,7 @@ from gymfleet.spec.health import failures_allowed
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.names import SCORES_FOLDER
 from gymfleet.spec.reports import DriverReport
+from gymfleet.spec.status import TimeSpent
 from gymfleet.storage.store import explained
 from gymfleet.wire.messages import Description
 
@@ -61,6 +62,7 @@ class Evaluation(Work[Scored]):
         self._take_over_record()
         self._trajectories: dict[str, dict[str | None, TaskTrajectories]] = {}
         self._notes: list[str] = []
+        self._time: dict[str, TimeSpent] = {}
         self._commit_at = 0.0
         # Nothing is written until the workers are known to run what the folder's scores came from.
         self._may_write = self._is_filming = False
@@ -138,6 +140,8 @@ class Evaluation(Work[Scored]):
         policy = progress.policy
         if turn:
             self._ledger.record.policies[policy].seconds += turn.seconds
+            if time_spent := turn.player.time_spent:
+                self._time[policy] = time_spent
             for topic, warning in turn.history.warnings_by_topic.items():
                 if topic.startswith("policy "):
                     topic, warning = f"{topic} {policy}", f"{policy}: {warning}"
@@ -235,6 +239,7 @@ class Evaluation(Work[Scored]):
         unfinished = {name: None for name, own in judged.items() if len(own) < self._wanted}
         results = analyse(judged, self._settings.metrics, unfinished | self._errors())
         results.faults = dict(record.faults)
+        results.time = dict(self._time)
         results.warnings += [*record.warnings.values(), *self._notes, *warnings]
         if self._settings.require:
             results.requirement = self._judge(results, judged, self._settings.require)
