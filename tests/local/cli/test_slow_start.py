@@ -33,12 +33,14 @@ def test_a_starting_simulator_tells_each_stage_and_task():
     assert [activity for activity in seen if activity in expected] == expected
 
 
-def test_a_run_tells_of_a_slow_env_on_stderr(tmp_path):
+def test_a_run_tells_of_a_slow_env_and_a_slow_policy_on_stderr(tmp_path):
     env = {"factory": "slow_envs:Slow", "tasks": [TASKS[0], TASKS[1] | {"kwargs": {"build": 8}}]}
-    job = write_job(tmp_path, env=env, collect={"episodes": 1})
+    collect = {"episodes": 1, "policy": "slow_envs:slow_policy", "policyKwargs": {"seconds": 8}}
+    job = write_job(tmp_path, env=env, collect=collect)
     result = Run(job, "--output=out", "--json", cwd=tmp_path).finish()
     assert result.summary["episodes"] == 1
     assert re.search(r"waiting for \d+ s: trying task 2 of 2, far: importing and building", result.stderr)
+    assert re.search(r"waiting for \d+ s: loading the policy", result.stderr)
 
 
 def test_an_install_is_announced_while_it_runs(tmp_path):

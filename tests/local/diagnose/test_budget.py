@@ -62,7 +62,8 @@ def test_a_step_that_hangs_past_the_budget_still_fails(tmp_path):
 
 
 def test_an_env_is_built_only_where_that_proves_something(tmp_path):
-    env = slow(log=str(tmp_path / "log")) | {"tasks": [{"name": "a"}, {"name": "b"}]}
+    # Resets this slow leave the memory check some of its episodes to play.
+    env = slow(reset=0.7, steps=1, log=str(tmp_path / "log")) | {"tasks": [{"name": "a"}, {"name": "b"}]}
     _, report, _ = check(tmp_path, env=env)
     assert report["complete"]
     # The trial and the simulator in use, two more for seeds, one for frames, and each task.
