@@ -1,13 +1,14 @@
 """Between one value for each env or step, and batches: with a space, or without one as extras are."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from gymfleet.episodes.leaves import CONTAINER_SPACES, parts_of
+from gymfleet.wire.limits import all_finite
 from gymfleet.wire.snapshot import exact_array, snapshot
 from gymfleet.wire.spaces import Space, bounds
 from gymfleet.wire.tensors import as_array, without_gradients
@@ -61,6 +62,43 @@ def unstack(space: Space, batch: Any, count: int, name: str) -> Sequence[Any]:
     if isinstance(space, spaces.Text) and not all(isinstance(row, str) for row in batch):
         raise SpaceMismatch(f"{name} must hold text for {space}")
     return [snapshot(row, copy.deepcopy) for row in batch]
+
+
+def batch_of_one(space: Space, name: str) -> Callable[[Any], Any]:
+    """Makes a quicker `stack(space, [value], name, cast=True)`."""
+    if type(space) is spaces.Dict:
+        parts = {key: batch_of_one(inner, f"{name}[{key!r}]") for key, inner in space.spaces.items()}
+    dtype, shape = (space.dtype, space.shape) if isinstance(space, ARRAY_SPACES) else (None, None)
+
+    def batch(value: Any) -> Any:
+        if type(value) is np.ndarray and value.shape == shape and value.dtype == dtype:
+            return value[None].copy()
+        if type(space) is spaces.Dict and type(value) is dict and value.keys() == parts.keys():
+            return {key: part(value[key]) for key, part in parts.items()}
+        return stack(space, [value], name, cast=True)
+
+    return batch
+
+
+def only_row(space: Space) -> Callable[[Any], Any]:
+    """Makes a quicker `unstack` for a batch of one. It returns None for any that needs a closer look."""
+    if type(space) is spaces.Discrete:
+        choices = range(int(space.start), int(space.start) + int(space.n))
+
+        def choice(batch: Any) -> Any:
+            fits = type(batch) is np.ndarray and batch.shape == (1,) and batch.dtype.kind in "iu"
+            return batch[0] if fits and batch.item() in choices else None
+
+        return choice
+    shape = (1, *space.shape) if type(space) is spaces.Box and space.shape else None
+
+    def numbers(batch: Any) -> Any:
+        if type(batch) is np.ndarray and batch.shape == shape and batch.dtype.char in "fd":
+            row = batch[0].copy()
+            return row if all_finite(row) else None
+        return None
+
+    return numbers
 
 
 def unstack_chunks(space: Space, batch: Any, count: int, length: int, name: str) -> list[Sequence[Any]]:
@@ -133,7 +171,7 @@ def _checked_array(space: Space, batch: Any, count: int, name: str) -> Any:
         raise SpaceMismatch(
             f"{name} must hold {'integers' if whole else 'numbers'} for {space}, not {array.dtype}"
         )
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
+    if array.dtype.kind == "f" and not all_finite(array):
         _require_within(space, array, ~np.isfinite(array), name)
     elif whole and not (isinstance(space, spaces.Discrete) and _all_choices(space, array.tolist())):
         _require_within(space, array, True, name)

@@ -41,12 +41,15 @@ class _Steps:
 
         :meta private:
         """
-        return encode_parts(vars(self) | {"infos": pack_column(self.infos)})
+        # The first info is packed apart, since that of a reset is often unlike those of the steps.
+        return encode_parts(vars(self) | {"infos": [self.infos[:1], pack_column(self.infos[1:])]})
 
     @classmethod
     def from_bytes(cls, data: bytes, **changes: Any) -> Self:
         fields = decode(data)
-        return cls(**fields | {"infos": unpack_column(fields["infos"])} | changes)
+        first, others = fields["infos"]
+        fields["infos"] = first + unpack_column(others)
+        return cls(**fields | changes)
 
     @property
     def total_reward(self) -> float:

@@ -121,6 +121,17 @@ class Recording:
     def has_used_rng(self) -> bool:
         return "rng" in vars(self)
 
+    def add_step(self, row: Sequence[Any]) -> bool:
+        """Record the first planned action and its row from `step`. Return whether the episode has ended."""
+        action, extra, self.state = self.planned.pop(0)
+        observation, reward, self.terminated, self.truncated, info = row
+        self.actions.append(action)
+        self.extras.append(extra)
+        self.observations.append(observation)
+        self.rewards.append(reward)
+        self.infos.append(info)
+        return bool(self.terminated or self.truncated)
+
     def as_episode(self, observation_space: Space, action_space: Space) -> Episode:
         video = self.video.finish() if self.video else None
         return Episode(
@@ -181,18 +192,5 @@ def closing_fragment(last: Fragment, observation_space: Space, action_space: Spa
 
 
 def add_steps(episodes: Sequence[Recording], rows: Sequence[Sequence[Any]]) -> list[Recording]:
-    """Record each episode's first planned action and its row from `step`. Return the episodes that ended."""
-    ended = []
-    for episode, row in zip(episodes, rows, strict=True):
-        action, extra, state = episode.planned.pop(0)
-        observation, reward, terminated, truncated, info = row
-        episode.actions.append(action)
-        episode.extras.append(extra)
-        episode.observations.append(observation)
-        episode.rewards.append(reward)
-        episode.infos.append(info)
-        episode.state = state
-        if terminated or truncated:
-            episode.terminated, episode.truncated = terminated, truncated
-            ended.append(episode)
-    return ended
+    """Record a step of each episode. Return the episodes that ended."""
+    return [episode for episode, row in zip(episodes, rows, strict=True) if episode.add_step(row)]

@@ -7,6 +7,7 @@ from typing import Any
 
 from gymfleet.episodes.batches import SpaceMismatch, join_steps
 from gymfleet.episodes.recording import Recording
+from gymfleet.episodes.timing import Timing
 from gymfleet.errors import PolicyError
 from gymfleet.external.plan import GatewayOrder, GatewayReport
 from gymfleet.leasing.lease import LeasedSimulator
@@ -85,6 +86,9 @@ class GatewaySimulator(Simulator):
         self._last_seen = 0
         # The policy of an order that has waited for its gateway may be old by now, so it answers nobody.
         self._deadline = 0.0
+
+    def note_times(self, timing: Timing) -> None:
+        """The envs are the clients', and the gateway's time goes into waiting for them."""
 
     def accept(self, order: Order) -> None:
         self._order = order

@@ -12,6 +12,8 @@ from gymfleet.spec.faults import Fault
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.messages import (
     DRAINING,
+    STEP_ROWS,
+    STEPPED_ROWS,
     AccessAttribute,
     AskState,
     Attach,
@@ -30,7 +32,7 @@ from gymfleet.wire.messages import (
     from_bytes,
 )
 from gymfleet.wire.shared_buffer import WORTH_SHARING, OfferedBuffer
-from gymfleet.wire.values import WireError
+from gymfleet.wire.values import Buffer, WireError
 
 _AGENT_TIMEOUT_SECONDS = 30
 
@@ -125,7 +127,7 @@ class LeasedSimulator:
         self._may_share = not is_relayed
         self._has_large_answers = False
         self._offered: OfferedBuffer | None = None
-        self.channel = Channel(connection)
+        self.channel = Channel(connection, reads_ahead=True)
         self.source = source
         self.earlier_faults = earlier_faults
         """Faults from before this lease that no holder has heard of."""
@@ -154,11 +156,12 @@ class LeasedSimulator:
         return self.results()
 
     def send(self, request: bytes) -> None:
-        # If the simulator has gone, waiting for the answer finds that out.
-        with contextlib.suppress(ConnectionError):
+        try:
             if self._has_large_answers and self._may_share:
                 self._share_memory()
             self.channel.send_bytes(request)
+        except ConnectionError:
+            pass  # waiting for the answer finds out why the simulator has gone
         if self.meanwhile:
             try:
                 self.meanwhile()
@@ -166,18 +169,18 @@ class LeasedSimulator:
                 self.hang_up()  # the simulator's answer would be taken for that of a later request
                 raise
 
+    def step(self, slot: int, action: Any) -> list[Any]:
+        """Runs a Step of one slot. While its rows keep their layouts, no message is built."""
+        self.send(STEP_ROWS.pack_one((slot, action)) or Step([slot], [action]).to_bytes())
+        body = self._receive()
+        return STEPPED_ROWS.unpack_one(body) or self._rows_in(body)[0]
+
     def results(self) -> list[list[Any]]:
-        answer = self._receive()
-        if not isinstance(answer, Results):
-            raise WireError(getattr(answer, "message", "the simulator's answer holds no results"))
-        self.warnings.update(answer.warnings)
-        self.spent |= answer.spent
-        self.leaving |= answer.leaving
-        return answer.rows
+        return self._rows_in(self._receive())
 
     def ask(self, request: Message) -> Message:
         self.send(request.to_bytes())
-        return self._receive()
+        return from_bytes(self._receive())
 
     def hang_up(self) -> None:
         """Shuts the socket down. Closing would not do, since a forked child would keep it open."""
@@ -200,14 +203,21 @@ class LeasedSimulator:
         if self._offered:
             self.channel.send(ShareMemory(self._offered.path, self._offered.name))
 
-    def _receive(self) -> Message:
+    def _receive(self) -> Buffer:
         try:
-            body = self.channel.receive_bytes()
+            return self.channel.receive_bytes()
         except ConnectionError:
             raise SimulatorGone(self.source.cause()) from None
+
+    def _rows_in(self, body: Buffer) -> list[list[Any]]:
         answer = from_bytes(body)
-        self._has_large_answers |= len(body) >= WORTH_SHARING and isinstance(answer, Results)
-        return answer
+        if not isinstance(answer, Results):
+            raise WireError(getattr(answer, "message", "the simulator's answer holds no results"))
+        self._has_large_answers |= len(body) >= WORTH_SHARING
+        self.warnings.update(answer.warnings)
+        self.spent |= answer.spent
+        self.leaving |= answer.leaving
+        return answer.rows
 
 
 def granted(answer: Message) -> list[Fault]:

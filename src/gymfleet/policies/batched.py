@@ -11,8 +11,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from gymfleet.episodes.batches import SpaceMismatch, split_rows, stack, unstack, unstack_chunks
+from gymfleet.episodes.batches import (
+    SpaceMismatch,
+    batch_of_one,
+    only_row,
+    split_rows,
+    stack,
+    unstack,
+    unstack_chunks,
+)
 from gymfleet.episodes.recording import Recording
+from gymfleet.episodes.timing import Timing
 from gymfleet.errors import PolicyError
 from gymfleet.policies.generators import SeededCalls
 from gymfleet.policies.interface import (
@@ -47,6 +56,8 @@ class BatchedPolicy(LoadedPolicy):
     ) -> None:
         self._policy, self._chunk, self._deadline = policy, chunk, deadline
         self._observation_space, self._action_space = task_spaces
+        self._batch_of_one = batch_of_one(self._observation_space, "the observation")
+        self._only_row = only_row(self._action_space)
         self._wants_context = wants_context(policy)
         self.copies = PolicyCopies(policy) if reset_of(policy) else None
         self._seeded = SeededCalls()
@@ -86,16 +97,24 @@ class BatchedPolicy(LoadedPolicy):
             self._ask([episode])
         return Effort(len(episodes))
 
+    def choose_one(self, episode: Recording, timing: Timing) -> None:
+        if episode.for_training is not self._for_training:
+            super().choose_one(episode, timing)
+            return
+        timing.calls += 1
+        self._call([episode], self._batch_of_one(episode.observations[-1]))
+
     def _ask(self, episodes: Sequence[Recording]) -> None:
         latest = [episode.observations[-1] for episode in episodes]
-        arguments = [stack(self._observation_space, latest, "the observation", cast=True)]
-        if self._wants_context:
-            arguments.append(_context(episodes))
+        self._call(episodes, stack(self._observation_space, latest, "the observation", cast=True))
+
+    def _call(self, episodes: Sequence[Recording], observations: Any) -> None:
+        context = _context(episodes) if self._wants_context else None
         self._seeded.before(episodes)
         try:
             with self._deadline:
                 policy = self.copies.for_episode(episodes[0]) if self.copies else self._policy
-                result = policy(*arguments)
+                result = policy(observations, context) if context else policy(observations)
         except PolicyError:
             raise
         except (Exception, SystemExit) as error:
@@ -103,6 +122,9 @@ class BatchedPolicy(LoadedPolicy):
             hint = f"; if it is a factory, {FACTORY_ADVICE}" if may_be_factory else ""
             raise policy_raised("the policy", error, hint) from None
         self._seeded.after()
+        if len(episodes) == 1 and not self._chunk and (action := self._only_row(result)) is not None:
+            episodes[0].planned = [(action, {}, None)]
+            return
         if callable(result):
             raise PolicyError(f"the policy returned a policy, so it is a factory; {FACTORY_ADVICE}")
         try:

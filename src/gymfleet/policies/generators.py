@@ -102,8 +102,8 @@ class _Generators:
         self._torch_states = self._read_torch_states()
 
     def twins_differ(self) -> bool:
-        ours = self._python_twin.random(), self._numpy_twin.random()
-        return ours != (random.random(), np.random.random())
+        has_python_moved = self._python_twin.random() != random.random()
+        return self._numpy_twin.random_sample() != np.random.random_sample() or has_python_moved
 
     def torch_has_moved(self) -> bool:
         # A GPU's generator appears only when the GPU is first used.
@@ -114,8 +114,9 @@ class _Generators:
         if not self._awaits_torch:
             self._awaits_torch = True
             when_imported("torch", self._adopt)  # a policy may import it in the middle of a call
-        for generator in self._torch_generators():
-            generator.manual_seed(seed)
+        if self._torch:
+            for generator in self._torch_generators():
+                generator.manual_seed(seed)
 
     def _adopt(self, torch: Any) -> None:
         self._torch = torch

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gymfleet.episodes.recording import Recording
+from gymfleet.episodes.timing import Timing
 from gymfleet.errors import PolicyError
 from gymfleet.simulator.arguments import accepts
 
@@ -141,6 +142,15 @@ class LoadedPolicy:
     def choose(self, episodes: Sequence[Recording]) -> Effort:
         """Sets each episode's `planned` to its next action, or to a chunk of them."""
         raise NotImplementedError
+
+    def choose_one(self, episode: Recording, timing: Timing) -> None:
+        """Does what `choose` does for one episode, and adds the calls and the queueing to `timing`."""
+        calls, queued = self.choose([episode])
+        timing.note_answer(0, calls, 0, queued)
+
+    def answering(self, episode: Recording) -> "LoadedPolicy":
+        """The policy to which `choose` would pass that episode on."""
+        return self
 
     def finish(self, episodes: Sequence[Recording]) -> None:
         """Hook that is called with the episodes that have ended."""

@@ -34,6 +34,9 @@ class _Router(LoadedPolicy):
         efforts = [policy.choose(rows) for policy, rows in groups.items()]
         return Effort(sum(each.calls for each in efforts), sum(each.queued_seconds for each in efforts))
 
+    def answering(self, episode: Recording) -> LoadedPolicy:
+        return self._policies[self._key_of(episode)].answering(episode)
+
     def finish(self, episodes: Sequence[Recording]) -> None:
         """Tells every policy, since an episode may have changed its version on the way."""
         for policy in dict.fromkeys(self._policies.values()):

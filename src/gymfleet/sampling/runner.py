@@ -5,6 +5,7 @@ import time
 
 from gymfleet.episodes.batches import SpaceMismatch
 from gymfleet.episodes.memory_limit import EpisodeMemory
+from gymfleet.episodes.recording import Recording
 from gymfleet.errors import EnvError, FleetError, PolicyError
 from gymfleet.leasing.holder import PortAccess
 from gymfleet.leasing.lease import (
@@ -39,6 +40,8 @@ from gymfleet.wire.values import WireError
 # The pause after a policy could not answer.
 _PAUSE_SECONDS = 0.25
 _CLEARING_SECONDS = 30
+# Episodes that end within this time go to the sink together, which keeps its code in the CPU's caches.
+_TAKE_SECONDS = 0.02
 
 
 class Runner:
@@ -212,6 +215,7 @@ class Runner:
                     self._ask_loaded(lease)
                 raise
             self._ask_loaded(lease)
+            simulator.note_times(report.timing)
         except SimulatorGone as gone:
             _note_fault(gone, simulator, report)
         self._bounds.check(simulator.running.values(), simulator.spaces)
@@ -253,31 +257,40 @@ class Runner:
 
     def _run(self, simulator: Simulator, sink: Sink, report: Report) -> None:
         """The one loop of all sampling."""
-        started = now = time.monotonic()
+        started = time.monotonic()
         steps = finished = 0
-        timing = report.timing
-        while simulator.has_work and (room := sink.room(steps, report.seconds, finished)) > 0:
-            episodes = simulator.needing_actions()
-            thinking = 0.0
-            if asking := [episode for episode in episodes if not episode.planned]:
-                asked = time.monotonic()
-                calls, queued = self._policy.choose(asking)
-                thinking = time.monotonic() - asked
-                timing.note_answer(len(asking), calls, thinking, queued)
-            ended, taken = simulator.step(episodes, room)
-            if ended:
-                self._policy.finish(ended)
-                self._bounds.check(ended, simulator.spaces)
-                report.receipts += sink.take(ended, simulator.spaces)
-                finished += len(ended)
-            if sink.holds_whole_episodes:
-                self._memory.check(simulator.running.values())
-            before, now = now, time.monotonic()
-            timing.simulators += now - before - thinking
-            steps += taken
-            report.seconds = now - started
-            if finished and self._lease and self._lease.leaving:
-                break  # its worker may go before the order's time is up
+        untaken: list[Recording] = []
+        take_at = _TAKE_SECONDS
+        try:
+            while simulator.has_work and (room := sink.room(steps, report.seconds, finished)) > 0:
+                ended, taken = simulator.play(simulator.needing_actions(), room, report.timing)
+                if ended:
+                    self._policy.finish(ended)
+                    untaken += ended
+                    finished += len(ended)
+                if sink.holds_whole_episodes:
+                    self._memory.check(simulator.running.values())
+                steps += taken
+                report.seconds = time.monotonic() - started
+                if untaken and report.seconds >= take_at:
+                    self._take(untaken, simulator, sink, report)
+                    take_at = report.seconds + _TAKE_SECONDS
+                if finished and self._lease and self._lease.leaving:
+                    break  # its worker may go before the order's time is up
+        finally:
+            self._take(untaken, simulator, sink, report)
+            report.seconds = time.monotonic() - started
+            timing = report.timing
+            # Unless the simulator says otherwise, as it cannot after a fault, its envs took all its time.
+            timing.simulators = timing.env = report.seconds - timing.policy - timing.queued
+
+    def _take(self, ended: list[Recording], simulator: Simulator, sink: Sink, report: Report) -> None:
+        """Moves the episodes to the sink one by one, so that an error in one keeps those before it."""
+        episodes = ended.copy()
+        ended.clear()
+        self._bounds.check(episodes, simulator.spaces)
+        for episode in episodes:
+            report.receipts += sink.take([episode], simulator.spaces)
 
 
 def _note_outage(outage: PolicyUnavailable, simulator: Simulator, sink: Sink, report: Report) -> None:

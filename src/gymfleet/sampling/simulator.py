@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gymfleet.episodes.recording import Recording, add_steps
+from gymfleet.episodes.timing import Timing
 from gymfleet.episodes.video import Video
 from gymfleet.leasing.lease import LeasedSimulator
 from gymfleet.leasing.tasks import (
@@ -19,7 +20,10 @@ from gymfleet.policies.routing import PolicyVersions
 from gymfleet.sampling.instructions import instruction_of
 from gymfleet.sampling.orders import EpisodeNumbering, Order, Report
 from gymfleet.sampling.task_turns import TaskTurns
-from gymfleet.wire.messages import Chunk, Description, Render, Reset, Step
+from gymfleet.wire.messages import AskTimes, Chunk, Description, Render, Reset, Step, Times
+
+# After this long the runner's loop looks at its order's time and its episodes' memory again.
+_STRETCH_SECONDS = 0.005
 
 
 class Simulator:
@@ -75,6 +79,20 @@ class Simulator:
         Returns those that ended, and how many steps it took.
         """
         raise NotImplementedError
+
+    def play(self, episodes: list[Recording], most: int, timing: Timing) -> tuple[list[Recording], int]:
+        """Asks the policy for those episodes that have nothing planned, and then does what `step` does."""
+        if asking := [episode for episode in episodes if not episode.planned]:
+            asked = time.monotonic()
+            calls, queued = self._policy.choose(asking)
+            timing.note_answer(len(asking), calls, time.monotonic() - asked, queued)
+        return self.step(episodes, most)
+
+    def note_times(self, timing: Timing) -> None:
+        """Asks the simulator how much of an order's time its envs took."""
+        times = self._lease.ask(AskTimes())
+        assert isinstance(times, Times)
+        timing.env, timing.drawing = times.env, times.drawing
 
     def add_to(self, report: Report) -> None:
         """Fills in the simulator's part of the report on the present order."""
@@ -133,6 +151,28 @@ class EnvSimulator(Simulator):
             count = min(len(self._queue), self.width - len(self.running))
             self._reset(sorted(self._slots - self.running.keys())[:count])
         return list(self.running.values())
+
+    def play(self, episodes: list[Recording], most: int, timing: Timing) -> tuple[list[Recording], int]:
+        """An episode that is alone, as by default, goes on for a stretch with as few calls as can be."""
+        if len(episodes) != 1 or episodes[0].planned or episodes[0].video:
+            return super().play(episodes, most, timing)
+        [episode] = episodes
+        choose, step, clock = self._policy.answering(episode).choose_one, self._lease.step, time.monotonic
+        until = clock() + _STRETCH_SECONDS
+        for taken in range(1, most + 1):
+            asked = clock()
+            choose(episode, timing)
+            answered = clock()
+            timing.policy += answered - asked
+            timing.rows += 1
+            if len(episode.planned) > 1:
+                ended, steps = self.step(episodes, most - taken + 1)
+                return ended, taken - 1 + steps
+            if episode.add_step(step(episode.slot, episode.planned[0][0])):
+                return [self.running.pop(episode.slot)], taken
+            if answered > until:
+                break
+        return [], taken
 
     def step(self, episodes: list[Recording], most: int) -> tuple[list[Recording], int]:
         slots, planned = [episode.slot for episode in episodes], [episode.planned for episode in episodes]

@@ -1,10 +1,9 @@
 """A simulator's envs: builds them, and runs batches of resets and steps."""
 
 import dataclasses
-import math
-import time
 import traceback
-from collections.abc import Container
+from math import isfinite
+from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
@@ -38,14 +37,12 @@ from gymfleet.wire.progress import (
     IDLE,
     RENDER,
     RESET,
-    STEP,
     STEP_NANOSECONDS,
     STEPS,
     Progress,
 )
 from gymfleet.wire.snapshot import snapshot
-from gymfleet.wire.spaces import describe_space
-from gymfleet.wire.values import WireError, copied, encode
+from gymfleet.wire.values import WireError, copied
 
 
 class Envs(Simulation):
@@ -60,7 +57,8 @@ class Envs(Simulation):
         self._has_built = False
         self._tasks: list[str] = []
         self._warnings: dict[str, str] = {}
-        self._same_spaces = False
+        # Whether resets and steps add to the worker's counters. A trial's do not.
+        self._counts = False
         # The seeds of the episodes in progress, by slot.
         self._seeds: dict[int, int] = {}
 
@@ -74,42 +72,58 @@ class Envs(Simulation):
         self._has_built = True
         self._tasks = [name for name, *_ in recipe.tasks]
         self._warnings = dict(recipe.warnings)
-        self._same_spaces = False
+        self._counts = False
         try:
             if not recipe.tried:
                 return Trial(self, recipe, self._progress).run()
-            spaces = [self.env_slots.use(slot, 0).env.observation_space for slot in range(recipe.envs)]
+            for slot in range(recipe.envs):
+                self.env_slots.use(slot, 0)
         except WireError as error:
             raise RecipeError("spec.env", f"{error}; convert it with a wrapper") from None
         except Exception as error:
             blame_mode(error, recipe.rendering_mode)
             raise
-        self._same_spaces = not recipe.tasks and len({encode(describe_space(space)) for space in spaces}) == 1
+        self._counts = True
         self.probe()
         return Fresh()
 
     def warnings(self) -> dict[str, str]:
-        return dict(self._warnings)
+        return self._warnings
 
     def run(self, request: Reset | Step) -> list[list[Any]]:
-        started = time.perf_counter_ns()
-        rows = self.advance(request)
-        header = self._progress.header
-        if isinstance(request, Reset):
-            header[EPISODES] += len(rows)
-        else:
-            header[STEP_NANOSECONDS] += time.perf_counter_ns() - started
-            header[STEPS] += len(rows)
+        rows = self._reset(request) if isinstance(request, Reset) else self._step_all(request)
         self._progress.enter(IDLE)
         return rows
 
-    def advance(self, request: Reset | Step) -> list[list[Any]]:
-        """Resets or steps as `run` does, without adding to the worker's counters."""
-        rows = self._reset(request) if isinstance(request, Reset) else self._step(request)
+    def step(self, slot: int, action: Any, is_unread: bool = False) -> list[Any]:
+        # Usual cases are spelt out here, since a call costs a tenth of a light env's step.
+        instance = self.env_slots.slots[slot]
+        self._progress.begin_step(slot)
+        started = perf_counter_ns()
+        result = instance.step_unread(action) if is_unread else instance.played.step(action)
+        nanoseconds = perf_counter_ns() - started
+        if self.backend.alarms:
+            raise Invalid(self.backend.alarms[0])
+        if not (type(result) is tuple and len(result) == len(STEP_PARTS) and type(result[-1]) is dict):
+            valid_parts(result, STEP_PARTS)
+        observation, reward, terminated, truncated, info = result
+        reward = float(reward) if isinstance(reward, float) and isfinite(reward) else valid_reward(reward)
+        if not is_unread:  # `step_unread` has checked it
+            observation = instance.inspector.inspect(observation)
+        if instance.inspector.warning:
+            self._warnings.setdefault("out of space", instance.inspector.warning)
         if self._tasks:
-            for slot, row in zip(request.slots, rows, strict=True):
-                row[-1] = _with_task(row[-1], self._tasks[self.env_slots.slots[slot].task])
-        return rows
+            info = _with_task(info, self._tasks[instance.task])
+        self.env_nanoseconds += nanoseconds
+        if self._counts:
+            header = self._progress.header
+            header[STEPS] += 1
+            header[STEP_NANOSECONDS] += nanoseconds
+        return [observation, reward, bool(terminated), bool(truncated), info]
+
+    def detached(self, row: list[Any]) -> list[Any]:
+        row[-1] = snapshot(row[-1], self._as_data) if row[-1] else {}
+        return row
 
     def access_attributes(self, request: AccessAttribute) -> list[list[Any]]:
         if request.verb in ("call", "set", "restore") or request.tasks:
@@ -137,6 +151,7 @@ class Envs(Simulation):
     def render(self, request: Render) -> list[list[Any]]:
         """Renders each slot. An episode is worth more than its video, so an error here is no fault."""
         rows = []
+        started = perf_counter_ns()
         for slot in request.slots:
             self._progress.reopen_episode(slot)  # an episode's last frame is drawn after its end
             try:
@@ -147,6 +162,7 @@ class Envs(Simulation):
                 rows.append([None])
             if slot not in self._seeds:
                 self._progress.end_episode(slot)
+        self.env_nanoseconds += perf_counter_ns() - started
         self._progress.enter(IDLE)
         return rows
 
@@ -191,6 +207,7 @@ class Envs(Simulation):
 
     def _reset(self, request: Reset) -> list[list[Any]]:
         rows = []
+        started = perf_counter_ns()
         engines, alarms = self.backend.engines, self.backend.alarms
         for at, (slot, seed) in enumerate(zip(request.slots, request.seeds, strict=True)):
             self._progress.begin_episode(slot, request.episodes[at] if request.episodes else None, seed)
@@ -217,52 +234,31 @@ class Envs(Simulation):
                 engine.note_reset(instance.env)
             if alarms:
                 raise Invalid(alarms[0])
+            observation = instance.inspector.inspect(observation)
+            if instance.inspector.warning:
+                self._warnings.setdefault("out of space", instance.inspector.warning)
+            if self._tasks:
+                info = _with_task(info, self._tasks[instance.task])
             if slot != request.slots[-1]:
                 observation = snapshot(observation, copied)
-            rows.append([observation, snapshot(info, self._as_data)])
-        self._inspect(request.slots, rows, RESET)
+            rows.append(self.detached([observation, info]))
+        self.env_nanoseconds += perf_counter_ns() - started
+        if self._counts:
+            self._progress.header[EPISODES] += len(rows)
         if len(self._seeds) > 1 and any(seed is not None for seed in request.seeds):
             # The other envs draw from this stream too, so a retry elsewhere must not repeat it.
             seed_global_generators(hash((*self._seeds.values(), self._progress.header[STEPS])) % 2**63)
         return rows
 
-    def _step(self, request: Step) -> list[list[Any]]:
+    def _step_all(self, request: Step) -> list[list[Any]]:
         rows = []
-        # Looked up once, since the loop is the per-step path.
-        instances, alarms, begin_step = self.env_slots.slots, self.backend.alarms, self._progress.begin_step
-        last, unread = request.slots[-1:], request.unread or ()
-        for slot, action in zip(request.slots, request.actions, strict=True):
-            begin_step(slot)
-            instance = instances[slot]
-            result = instance.step_unread(action) if slot in unread else instance.played.step(action)
-            if alarms:
-                raise Invalid(alarms[0])
-            # The usual case is spelt out, since a call costs a tenth of a light env's step.
-            if not (type(result) is tuple and len(result) == len(STEP_PARTS) and type(result[-1]) is dict):
-                valid_parts(result, STEP_PARTS)
-            observation, reward, terminated, truncated, info = result
-            if not (type(reward) is float and math.isfinite(reward)):
-                reward = valid_reward(reward)
-            if slot not in last:  # the last observation is sent before any env runs again
-                observation = snapshot(observation, copied)
-            info = snapshot(info, self._as_data) if info else {}
-            rows.append([observation, reward, bool(terminated), bool(truncated), info])
-        self._inspect(request.slots, rows, STEP, unread)
+        slots, actions, unread = request.slots, request.actions, request.unread or ()
+        for at, slot in enumerate(slots):
+            row = self.detached(self.step(slot, actions[at], slot in unread))
+            if slot != slots[-1]:  # the last observation is sent before any env runs again
+                row[0] = snapshot(row[0], copied)
+            rows.append(row)
         return rows
-
-    def _inspect(
-        self, slots: list[int], rows: list[list[Any]], phase: int, unread: Container[int] = ()
-    ) -> None:
-        instances = self.env_slots.slots
-        alike = len(rows) > 1 and self._same_spaces
-        if alike and instances[slots[0]].inspector.all_pass([row[0] for row in rows]):
-            return
-        for slot, row in zip(slots, rows, strict=True):
-            self._progress.enter(phase, slot)
-            if slot not in unread:  # `step_unread` has checked the others
-                row[0] = instances[slot].inspector.inspect(row[0])
-            if warning := instances[slot].inspector.warning:
-                self._warnings.setdefault("out of space", warning)
 
     def _as_data(self, part_of_info: Any) -> Any:
         return copied(part_of_info, self._stand_in)

@@ -13,13 +13,17 @@ from collections.abc import Callable
 from gymfleet.simulator.lookup import source_path
 from gymfleet.simulator.problems import as_failure
 from gymfleet.simulator.process_state import resident_bytes
+from gymfleet.simulator.rendering.clock import DRAWING
 from gymfleet.simulator.simulation import Simulation
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.files import OwnFiles
 from gymfleet.wire.messages import (
     STACK_SIGNAL,
+    STEP_ROWS,
+    STEPPED_ROWS,
     AccessAttribute,
     AskLoaded,
+    AskTimes,
     Attach,
     Chunk,
     Failure,
@@ -31,11 +35,14 @@ from gymfleet.wire.messages import (
     Results,
     ShareMemory,
     Step,
+    Times,
     from_bytes,
 )
 from gymfleet.wire.progress import EPISODES, HELPER_BYTES, IDLE, LEAVING, PHASE, PID, RETIRE, Progress
 from gymfleet.wire.shared_buffer import SharedBuffer
 from gymfleet.wire.values import Buffer, WireError, encode
+
+Rows = list[list[object]]
 
 
 def main(
@@ -72,6 +79,7 @@ class Server:
         self._agent, self._recipe, self._progress = agent, recipe, progress
         self._simulation = simulation
         self._probe_at = 0.0
+        self._sent_warnings: dict[str, str] = {}
         self._files = OwnFiles()
         self._started_at = time.time()
 
@@ -98,34 +106,50 @@ class Server:
             if isinstance(request, Recipe):
                 _send(self._agent, self._simulation.build(request).to_bytes())
             elif isinstance(request, Attach):
-                with Channel(self._agent.receive_socket()) as holder, contextlib.suppress(_Gone):
+                with (
+                    Channel(self._agent.receive_socket(), reads_ahead=True) as holder,
+                    contextlib.suppress(_Gone),
+                ):
                     self._serve_holder(holder)
                 self._progress.forget_episodes()
                 _send(self._agent, Released().to_bytes())
-            self._probe_if_due()
+            if time.monotonic() > self._probe_at:
+                self._probe()
             request = from_bytes(_receive(self._agent))
 
     def _serve_holder(self, holder: Channel) -> None:
         self._keep_probing(holder)
         self._files.begin_again()
+        self._sent_warnings = {}
+        self._take_times()
         while True:
             body = _receive(holder)
+            if time.monotonic() > self._probe_at:
+                self._probe()
+            if step := STEP_ROWS.unpack_one(body):
+                self._progress.record(body)
+                self._step_one(holder, *step)
+                continue
             try:
                 request = from_bytes(body)
             except WireError as error:
                 _send(holder, Failure(str(error)).to_bytes())
                 continue
-            self._probe_if_due()
-            if isinstance(request, (Reset, Step)):
-                if isinstance(request, Reset) and None in request.seeds:
-                    self._progress.record(self._simulation.with_generators(request).to_bytes())
-                else:
-                    self._progress.record(body)
-                self._answer(holder, request, self._simulation.run(request), may_share=True)
+            if isinstance(request, Step):
+                self._progress.record(body)
+                self._send_steps(holder, request.slots, self._simulation.run(request), may_share=True)
+            elif isinstance(request, Reset):
+                is_seeded = None not in request.seeds
+                self._progress.record(
+                    body if is_seeded else self._simulation.with_generators(request).to_bytes()
+                )
+                self._send_rows(holder, request.slots, self._simulation.run(request), self._spent(), True)
             elif isinstance(request, Chunk):
                 self._run_chunk(holder, request)
             elif isinstance(request, AccessAttribute):
                 _send(holder, Results(self._simulation.access_attributes(request), {}).to_bytes())
+            elif isinstance(request, AskTimes):
+                _send(holder, self._take_times().to_bytes())
             elif isinstance(request, ShareMemory):
                 holder.shared = SharedBuffer.open(request.path, request.name)
             elif isinstance(request, AskLoaded):
@@ -140,7 +164,7 @@ class Server:
         ended: set[int] = set()
         for step, render in chunk.steps(ended):
             self._progress.record(step.to_bytes())
-            ended.update(self._answer(holder, step, self._simulation.run(step)))
+            ended.update(self._send_steps(holder, step.slots, self._simulation.run(step), may_share=False))
             if render.slots:
                 self._answer_other(holder, render)
 
@@ -157,29 +181,47 @@ class Server:
         self._simulation.probe()
         self._probe_at = time.monotonic() + self._recipe.probe_seconds
 
-    def _probe_if_due(self) -> None:
-        if time.monotonic() > self._probe_at:
-            self._probe()
+    def _take_times(self) -> Times:
+        times = Times(self._simulation.env_nanoseconds / 1e9, DRAWING.nanoseconds / 1e9)
+        self._simulation.env_nanoseconds = DRAWING.nanoseconds = 0
+        return times
 
-    def _answer(
-        self, holder: Channel, request: Reset | Step, rows: list[list[object]], may_share: bool = False
-    ) -> list[int]:
+    def _step_one(self, holder: Channel, slot: int, action: object) -> None:
+        """The usual request. If its answer has nothing but a row like the last, no message is built."""
+        row = self._simulation.step(slot, action)
+        has_news = self._progress.header[LEAVING] or self._simulation.warnings() != self._sent_warnings
+        if not (has_news or row[2] or row[3]) and (reply := STEPPED_ROWS.pack_one(row)):
+            self._progress.enter(IDLE)
+            _send(holder, reply)
+            return
+        row = self._simulation.detached(row)
+        self._progress.enter(IDLE)
+        self._send_steps(holder, [slot], [row], may_share=True)
+
+    def _send_steps(self, holder: Channel, slots: list[int], rows: Rows, may_share: bool) -> list[int]:
         """Returns the slots whose episodes have ended."""
-        stepped = zip(request.slots, rows, strict=True) if isinstance(request, Step) else ()
-        ended = [slot for slot, row in stepped if row[2] or row[3]]
-        spent = (isinstance(request, Reset) or bool(ended)) and self._spent()
-        results = Results(rows, self._simulation.warnings(), spent, bool(self._progress.header[LEAVING]))
-        try:
-            reply = results.to_parts()
-        except WireError:
-            self._blame_slot(request.slots, rows)
-            raise
-        _send(holder, *reply, may_share=may_share)
+        ended = [slots[at] for at, row in enumerate(rows) if row[2] or row[3]]
+        self._send_rows(holder, slots, rows, bool(ended) and self._spent(), may_share)
         for slot in ended:
             self._simulation.end_episode(slot)
         return ended
 
-    def _blame_slot(self, slots: list[int], rows: list[list[object]]) -> None:
+    def _send_rows(self, holder: Channel, slots: list[int], rows: Rows, spent: bool, may_share: bool) -> None:
+        warnings = dict(self._simulation.warnings())
+        news = warnings if warnings != self._sent_warnings else {}
+        self._sent_warnings = warnings
+        results = Results(rows, news, spent, bool(self._progress.header[LEAVING]))
+        try:
+            reply = results.to_parts()
+        except WireError:
+            self._blame_slot(slots, rows)
+            raise
+        try:
+            (holder.send_shared if may_share else holder.send_bytes)(*reply)
+        except ConnectionError:
+            raise _Gone from None
+
+    def _blame_slot(self, slots: list[int], rows: Rows) -> None:
         """Raises in the slot whose row cannot be sent."""
         for slot, row in zip(slots, rows, strict=True):
             self._progress.enter(IDLE, slot)
@@ -202,8 +244,8 @@ def _receive(channel: Channel) -> Buffer:
         raise _Gone from None
 
 
-def _send(channel: Channel, *parts: Buffer, may_share: bool = False) -> None:
+def _send(channel: Channel, *parts: Buffer) -> None:
     try:
-        (channel.send_shared if may_share else channel.send_bytes)(*parts)
+        channel.send_bytes(*parts)
     except ConnectionError:
         raise _Gone from None

@@ -11,6 +11,8 @@ class Simulation:
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
+        self.env_nanoseconds = 0
+        """The time inside calls of envs. The server sets it to 0 when it has taken it."""
 
     def build(self, recipe: Recipe) -> Built | Tried | Fresh:
         """Builds the envs: at the start, and again after each lease that has used them."""
@@ -18,6 +20,14 @@ class Simulation:
 
     def run(self, request: Reset | Step) -> list[list[Any]]:
         raise NotImplementedError
+
+    def step(self, slot: int, action: Any) -> list[Any]:
+        """Runs a Step of one slot. Its row must be sent at once, or else be `detached`."""
+        return self.run(Step([slot], [action]))[0]
+
+    def detached(self, row: list[Any]) -> list[Any]:
+        """The row with an info of plain data."""
+        return row
 
     def access_attributes(self, request: AccessAttribute) -> list[list[Any]]:
         raise NotImplementedError

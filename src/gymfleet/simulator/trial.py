@@ -117,13 +117,13 @@ class Trial:
         actions = copy.deepcopy(self._envs.env_slots.slots[slot].env.action_space)
         actions.seed(self._recipe.trial_seed)
         for seed in itertools.count(self._recipe.trial_seed):
-            [row] = self._envs.advance(Reset([slot], [seed], numbers=[0]))
+            [row] = self._envs.run(Reset([slot], [seed], numbers=[0]))
             while True:
                 encode(row[0])
                 yield row
                 if any(row[2:4]):
                     break
-                [row] = self._envs.advance(Step([slot], [actions.sample()]))
+                [row] = self._envs.run(Step([slot], [actions.sample()]))
 
     def _renderer(self) -> str | None:
         renderer = self._envs.backend.renderer

@@ -1,18 +1,18 @@
 """Judges observations and rewards before they leave the simulator."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from gymfleet.wire.limits import all_finite, bounds_test
 from gymfleet.wire.spaces import ANY_TEXT, ONE_OF, Space, bounds
 from gymfleet.wire.tensors import as_array, from_tensor
 
 # A check returns the value, clipped if that was asked for.
 _Check = Callable[[Any], Any]
-_SMALL_ARRAY = 1024
 RESET_PARTS = ("observation", "info")
 STEP_PARTS = ("observation", "reward", "terminated", "truncated", "info")
 
@@ -48,18 +48,10 @@ class ObservationChecker:
 
     def __init__(self, space: Space, out_of_space: str, quiet: bool = False) -> None:
         """`out_of_space` is warn, clip or fault. `quiet` silences warn, for bounds known to be wrong."""
-        self._out_of_space, self._quiet = out_of_space, quiet
+        self._out_of_space = out_of_space
+        self._lets_outside_pass = quiet and out_of_space == "warn"
         self.warning: str | None = None
         self.inspect = self._compile(space, "observation")
-        self._space = space
-
-    def all_pass(self, observations: Sequence[Any]) -> bool:
-        """Checks a batch quickly. True means that `inspect` would change nothing and warn of nothing new."""
-        return _all_pass(self._space, observations, self._lets_outside_pass)
-
-    @property
-    def _lets_outside_pass(self) -> bool:
-        return self._out_of_space == "warn" and (self._quiet or bool(self.warning))
 
     def _compile(self, space: Space, name: str, stacked: bool = False) -> _Check:
         """Makes the check of one value, or if `stacked`, of several along a first axis."""
@@ -101,25 +93,26 @@ class ObservationChecker:
             (low == np.iinfo(dtype).min).all() and (high == np.iinfo(dtype).max).all()
         )
 
+        is_within = bounds_test(low, high)
+
         def check(value: Any) -> Any:
-            try:
-                array = as_array(value)
-            except (ValueError, TypeError, RuntimeError) as error:
-                raise Invalid(f"{name} is not an array of numbers: {error}") from None
-            _require(array.dtype.kind in "biuf", name, "numbers", value)
-            if array is not value:
+            array = value
+            if not (type(value) is np.ndarray and value.dtype.kind in "biuf"):
+                array = _numbers(value, name)
                 value = from_tensor(value)
             if array.shape[stacked:] != shape:
                 raise Invalid(f"{name} has shape {array.shape}, and its space has shape {shape}")
-            # NaN fails both comparisons, and an infinity passes only where the bound is one.
-            if (whole_range and array.dtype == dtype) or ((array >= low) & (array <= high)).all():
+            if whole_range and array.dtype == dtype:
                 return value
-            return self._judge(value, array, low, high, name)
+            passes = all_finite(array) if self._lets_outside_pass else is_within(array)
+            return value if passes else self._judge(value, array, low, high, name)
 
         return check
 
     def _judge(self, value: Any, array: Any, low: Any, high: Any, name: str) -> Any:
         outside = ~((array >= low) & (array <= high))
+        if not outside.any():
+            return value
         if (broken := outside & ~np.isfinite(array)).any():
             at = _first(broken)
             raise Invalid(f"{_place(name, at)} is {array[at]}")
@@ -148,28 +141,16 @@ class ObservationChecker:
         outcome = "clipped" if clipped else "delivered unchanged"
         if not self.warning:
             self.warning = f"{finding}; values outside the space are {outcome} (health.outOfSpace)"
+        self._lets_outside_pass = self._out_of_space == "warn"
 
 
-def _all_pass(space: Space, values: Sequence[Any], may_be_outside: bool) -> bool:
-    if type(space) is spaces.Dict:
-        keys = space.spaces.keys()
-        return all(type(value) is dict and value.keys() == keys for value in values) and all(
-            _all_pass(inner, [value[key] for value in values], may_be_outside)
-            for key, inner in space.spaces.items()
-        )
-    # Stacking large arrays would cost more than it saves.
-    if type(space) is not spaces.Box or space.low.size > _SMALL_ARRAY:
-        return False
-    if set(map(type, values)) != {np.ndarray}:
-        return False
+def _numbers(value: Any, name: str) -> Any:
     try:
-        batch = np.array(values)
-    except ValueError:
-        return False
-    if batch.shape[1:] != space.shape or batch.dtype.kind not in "biuf":
-        return False
-    valid = np.isfinite(batch) if may_be_outside else (batch >= space.low) & (batch <= space.high)
-    return bool(valid.all())
+        array = as_array(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise Invalid(f"{name} is not an array of numbers: {error}") from None
+    _require(array.dtype.kind in "biuf", name, "numbers", value)
+    return array
 
 
 def _mapping(parts: dict[str, _Check], name: str) -> _Check:

@@ -16,6 +16,7 @@ MAX_MESSAGE_BYTES = 256 * 2**20
 _WORTH_A_CALL_BYTES = 2**17
 _LENGTH = struct.Struct("!I")
 _IS_SHARED = 2**31
+_READ_AHEAD_BYTES = 2**14
 # How a TCP connection ends when the other machine goes without a word.
 _UNREACHABLE = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN, errno.ENETDOWN)
 
@@ -23,8 +24,11 @@ _UNREACHABLE = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EH
 class Channel:
     """A socket for messages. Raises ConnectionError once the peer is gone, and TimeoutError on a timeout."""
 
-    def __init__(self, connected: socket.socket) -> None:
+    def __init__(self, connected: socket.socket, reads_ahead: bool = False) -> None:
+        """`reads_ahead` saves a system call for each message, if nothing else is to read the socket."""
         self.socket = connected
+        self._first_read = _READ_AHEAD_BYTES if reads_ahead else _LENGTH.size
+        self._ahead = b""
         self.while_waiting: Callable[[], None] | None = None
         self.shared: SharedBuffer | None = None
         connected.set_inheritable(False)
@@ -53,6 +57,9 @@ class Channel:
 
     def send_bytes(self, *parts: Buffer) -> None:
         """Sends the parts as one message."""
+        if len(parts) == 1 and len(parts[0]) < _WORTH_A_CALL_BYTES:
+            self._write(_LENGTH.pack(len(parts[0])) + parts[0])
+            return
         length = sum(map(len, parts))
         _check_size(length)
         if length < _WORTH_A_CALL_BYTES:
@@ -86,11 +93,23 @@ class Channel:
 
     def receive_bytes(self) -> Buffer:
         """Receives a message. Bytes in shared memory stay valid only until the next message is sent."""
-        (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
+        ahead = self._ahead
+        while len(ahead) < _LENGTH.size:
+            try:
+                more = self.socket.recv(self._first_read - len(ahead))
+            except OSError as error:
+                self._wait(error)
+                continue
+            if not more:
+                raise ConnectionResetError("the other side closed the connection")
+            ahead += more
+        (length,) = _LENGTH.unpack_from(ahead)
         if self.shared and length & _IS_SHARED:
+            self._ahead = ahead[_LENGTH.size :]
             return self.shared.read(length ^ _IS_SHARED)
-        _check_size(length)
-        return self._read(length)
+        end = _LENGTH.size + length
+        start, self._ahead = ahead[_LENGTH.size : end], ahead[end:]
+        return start if len(start) == length else self._read_rest(start, length)
 
     def ask(self, request: Message) -> Message:
         self.send(request)
@@ -119,9 +138,11 @@ class Channel:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _read(self, length: int) -> bytearray:
+    def _read_rest(self, start: bytes, length: int) -> bytearray:
+        _check_size(length)
         data = bytearray(length)
-        unread = memoryview(data)
+        data[: len(start)] = start
+        unread = memoryview(data)[len(start) :]
         while unread:
             try:
                 count = self.socket.recv_into(unread)

@@ -10,15 +10,20 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from gymfleet.wire.columns import pack_column, pack_rows, unpack_column, unpack_rows
+from gymfleet.wire.layouts import RowCodec
 from gymfleet.wire.values import Buffer, WireError, decode, encode_parts
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 # The reason in the State of a worker that has been told to stop.
 DRAINING = "Draining"
 # Makes a simulator write its Python stack. A real-time signal, which envs and engines leave alone.
 STACK_SIGNAL = getattr(signal, "SIGRTMAX", 0)
 
 _BY_NAME: dict[str, type[Message]] = {}
+# A Step or Results travels as bare rows if they have a layout. No other message begins with these bytes.
+STEP_ROWS, STEPPED_ROWS, _OTHER_ROWS = RowCodec(b"S"), RowCodec(b"T"), RowCodec(b"R")
+_ROW_CODECS = {codec.tag[0]: codec for codec in (STEP_ROWS, STEPPED_ROWS, _OTHER_ROWS)}
+_STEP_PARTS = 5
 
 
 class Message:
@@ -43,6 +48,11 @@ class Message:
 
 def from_bytes(data: Buffer) -> Message:
     """Raises WireError unless it is a message of this protocol version."""
+    if data and (codec := _ROW_CODECS.get(data[0])):
+        rows = codec.unpack(data)
+        if codec is not STEP_ROWS:
+            return Results(rows, {})
+        return Step([row[0] for row in rows], [row[-1] for row in rows])
     match decode(data):
         case [version, name, fields] if (
             version == PROTOCOL_VERSION and type(name) is str and name in _BY_NAME
@@ -334,6 +344,10 @@ class Step(Message):
     # The slots whose observation nobody reads. They get None for it, and need not draw.
     unread: list[int] | None = None
 
+    def to_bytes(self) -> bytes:
+        packed = None if self.unread else STEP_ROWS.pack([*zip(self.slots, self.actions, strict=True)])
+        return packed or super().to_bytes()
+
 
 @dataclass
 class Chunk(Message):
@@ -434,12 +448,31 @@ class Results(Message):
 
     blocks: ClassVar = {"rows": (pack_rows, unpack_rows)}
     rows: list[list[Any]]
-    # By topic, so that many simulators give one warning.
+    # Those that this lease has not had yet. They go by topic, so that many simulators give one warning.
     warnings: dict[str, str]
     # The simulator is to be recycled: finish its episodes, begin no more, and end the lease.
     spent: bool = False
     # The simulator's worker is draining: do the same, and take the next simulator elsewhere.
     leaving: bool = False
+
+    def to_parts(self) -> list[Buffer]:
+        if self.warnings or self.spent or self.leaving or not self.rows:
+            return super().to_parts()
+        packed = (STEPPED_ROWS if len(self.rows[0]) == _STEP_PARTS else _OTHER_ROWS).pack(self.rows)
+        return [packed] if packed else super().to_parts()
+
+
+@dataclass
+class AskTimes(Message):
+    """Answered with Times."""
+
+
+@dataclass
+class Times(Message):
+    """The seconds inside calls of envs since the lease last asked, and the part that went into drawing."""
+
+    env: float
+    drawing: float
 
 
 @dataclass

@@ -107,13 +107,15 @@ class Progress:
     def record(self, request: Buffer) -> None:
         """Appends a request as it arrived, which costs one copy. The oldest are overwritten."""
         entry = b"".join((request, len(request).to_bytes(_LENGTH_BYTES, "little")))
-        kept = entry[-self._capacity :]
         end = self.header[_JOURNAL_END] + len(entry)
-        start = (end - len(kept)) % self._capacity
-        first = min(len(kept), self._capacity - start)
-        self._journal[start : start + first] = kept[:first]
-        if first < len(kept):
-            self._journal[: len(kept) - first] = kept[first:]
+        seam = end % self._capacity
+        if len(entry) <= seam:
+            self._journal[seam - len(entry) : seam] = entry
+        else:
+            kept = entry[-self._capacity :]
+            before = len(kept) - seam
+            self._journal[self._capacity - before :] = kept[:before]
+            self._journal[:seam] = kept[before:]
         self.header[_JOURNAL_END] = end
 
     @property

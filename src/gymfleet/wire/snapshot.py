@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-_NUMPY_NUMBERS = (np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
-_IMMUTABLE = frozenset((type(None), bool, int, float, str, bytes, *_NUMPY_NUMBERS))
+_NUMBER_CODES = "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
+NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in _NUMBER_CODES)
+_IMMUTABLE = NUMPY_NUMBERS | {type(None), bool, int, float, str, bytes}
 _EXACT_BELOW = np.float64(2**53)  # a plain number would be cast to the array's dtype, and may overflow
 
 

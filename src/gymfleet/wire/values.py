@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium.spaces import GraphInstance
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
+from gymfleet.wire.snapshot import NUMPY_NUMBERS
 from gymfleet.wire.tensors import from_tensor
 
 _ARRAY, _SCALAR, _OBJECT_ARRAY, _TUPLE, _GRAPH, _SET, _FROZENSET, _COMPLEX, _BIG_INT, _BULK = range(10)
@@ -77,6 +78,8 @@ class _Encoder:
     def _extend(self, value: Any) -> Any:
         if type(value) is np.ndarray and value.dtype.kind in NUMBERS and value.nbytes < BULK_BYTES:
             return msgpack.ExtType(_ARRAY, _array_heading(value.dtype, value.shape) + value.tobytes())
+        if type(value) in NUMPY_NUMBERS:
+            return msgpack.ExtType(_SCALAR, _array_heading(value.dtype, ()) + value.data)
         if type(value) is Bulk:
             start = self.bulk_bytes
             self.bulk += value.parts
@@ -174,8 +177,8 @@ def _restore(tag: int, parts: Any) -> Any:
     if tag in (_ARRAY, _SCALAR):
         descriptor, shape, data = parts
         # Copied, so that the array is writable and owns its memory.
-        array = np.frombuffer(data, descr_to_dtype(descriptor)).reshape(shape).copy()
-        return array if tag == _ARRAY else array[()]
+        array = np.frombuffer(data, descriptor if type(descriptor) is str else descr_to_dtype(descriptor))
+        return array.reshape(shape).copy() if tag == _ARRAY else array.copy().reshape(shape)[()]
     if tag == _OBJECT_ARRAY:
         shape, items = parts
         return np.fromiter(items, object, len(items)).reshape(shape)

@@ -109,17 +109,24 @@ def test_results_of_another_api(result, parts, expected):
         valid_parts(result, parts)
 
 
-@pytest.mark.parametrize("odd", [np.nan, np.inf, 2.0])
-def test_the_quick_look_passes_only_what_a_close_one_would_not_mention(odd):
-    space = spaces.Dict({"x": spaces.Box(0, 1, (2,))})
-    fine, inspector = {"x": np.float32([0, 1])}, ObservationChecker(space, "warn")
-    assert inspector.all_pass([fine, fine])
-    for other in (
-        {"x": np.float32([0, odd])},
-        {"x": np.float32([0])},
-        {"y": fine["x"]},
-        {"x": np.array(["a", "b"])},
-    ):
-        assert not inspector.all_pass([fine, other])
-    inspector.inspect({"x": np.float32([0, 2])})
-    assert inspector.all_pass([fine, {"x": np.float32([0, odd])}]) == (odd == 2)
+@pytest.mark.parametrize("shape", [(), (2,), (40,), (3, 3), (100,)])
+@pytest.mark.parametrize("bound", [1, np.inf])
+def test_the_quick_tests_of_every_size_pass_only_what_a_close_look_would(shape, bound):
+    def with_last(number):
+        values = np.zeros(shape)
+        values.flat[-1] = number
+        return values
+
+    inspector = ObservationChecker(spaces.Box(-bound, bound, shape, np.float64), "warn")
+    inspector.inspect(with_last(1))
+    assert not inspector.warning
+    for _ in range(2):  # values outside are tested another way after the warning
+        with pytest.raises(Invalid, match="is nan"):
+            inspector.inspect(with_last(np.nan))
+        if bound == 1:
+            with pytest.raises(Invalid, match="is -inf"):
+                inspector.inspect(with_last(-np.inf))
+        else:
+            inspector.inspect(with_last(-np.inf))
+        inspector.inspect(np.full(shape, -1e308))
+        assert bool(inspector.warning) == (bound == 1)

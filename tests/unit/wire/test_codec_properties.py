@@ -88,7 +88,7 @@ def test_batches_come_back_identical_whether_their_values_are_alike_or_not(space
 @given(SPACES, SEEDS, st.data())
 def test_a_cut_message_is_refused_and_a_changed_byte_raises_nothing_else(space, seed, data):
     space.seed(seed)
-    whole = bytearray(Step([0], [space.sample()]).to_bytes())
+    whole = bytearray(b"".join(Step([0], [space.sample()]).to_parts()))
     positions = st.integers(0, len(whole) - 1)
     with pytest.raises(WireError):
         from_bytes(whole[: data.draw(positions)])

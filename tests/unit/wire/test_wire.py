@@ -109,7 +109,7 @@ def test_a_cut_message_is_refused(data):
 
 
 def test_another_protocol_version_says_so():
-    with pytest.raises(WireError, match="speaks protocol 99 and this one 2"):
+    with pytest.raises(WireError, match="speaks protocol 99 and this one 3"):
         from_bytes(encode([99, "Reset", {}]))
 
 

@@ -129,7 +129,9 @@ class UnitySimulation(Simulation):
         return time.perf_counter_ns()
 
     def _end_request(self, started: int) -> None:
-        self._progress.header[STEP_NANOSECONDS] += time.perf_counter_ns() - started
+        nanoseconds = time.perf_counter_ns() - started
+        self.env_nanoseconds += nanoseconds
+        self._progress.header[STEP_NANOSECONDS] += nanoseconds
         self._progress.enter(IDLE)
 
     def _find_behavior(self, player: Player) -> str:
