@@ -20,7 +20,11 @@ RESULTS = ROOT / "runs/benchmarks"
 _LOCAL = {
     "rollouts": "rollouts",
     "vector_env": "vector",
-    "shared": "big_model",
+    "chunks": "chunks",
+    "checkpoints": "checkpoints",
+    "start": "start",
+    "features": "features",
+    "shared": "shared",
     "frames": "frames",
     "rendering": "rendering",
     "recovery": "recovery",

@@ -4,8 +4,8 @@ from matplotlib import figure, ticker
 
 from benchmarks.__main__ import ROOT, stored
 
-_SPEEDS = ("rollouts", "vector_env")
-_TICKS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50)
+_SPEEDS = ("rollouts", "vector_env", "chunks", "checkpoints")
+_TICKS = (0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50)
 
 
 def draw() -> None:

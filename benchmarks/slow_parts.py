@@ -12,23 +12,15 @@ import numpy as np
 from gymnasium import spaces
 
 STEP_SECONDS, CALL_SECONDS, EPISODE_STEPS, JOINTS = 0.010, 0.040, 100, 7
-FRAME = (224, 224, 3)
+FRAME, CAMERA_STEP_SECONDS = (224, 224, 3), 0.050
 
 
 class SlowArm(gymnasium.Env[Any, Any]):
-    """Its frames are a gradient with a little noise, which PNG shrinks about as it does a rendered scene."""
-
     action_space = spaces.Box(-1, 1, (JOINTS,))
+    observation_space = spaces.Dict(state=spaces.Box(-1, 1, (JOINTS,)))
 
-    def __init__(self, cameras: int = 0) -> None:
-        noise = np.random.default_rng(0).integers(0, 4, FRAME)
-        frame = (np.arange(FRAME[0])[:, None, None] + noise).astype(np.uint8)
-        frames = {f"camera{number}": frame for number in range(cameras)}
-        self._observation = {"state": np.zeros(JOINTS, np.float32), **frames}
-        self.observation_space = spaces.Dict(
-            {"state": spaces.Box(-1, 1, (JOINTS,))}
-            | dict.fromkeys(frames, spaces.Box(0, 255, FRAME, np.uint8))
-        )
+    def __init__(self) -> None:
+        self._observation = {"state": np.zeros(JOINTS, np.float32)}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -51,7 +43,7 @@ def load_model(folder: str) -> Callable[[Any], Any]:
         fcntl.flock(calls, fcntl.LOCK_EX)
         started = time.monotonic()
         time.sleep(CALL_SECONDS)
-        print(started, time.monotonic(), len(observations["state"]), file=calls)
+        print(started, len(observations["state"]), file=calls)
         fcntl.flock(calls, fcntl.LOCK_UN)
         return np.zeros_like(observations["state"])
 
@@ -59,28 +51,27 @@ def load_model(folder: str) -> Callable[[Any], Any]:
 
 
 class UnevenCamera(gymnasium.Env[Any, Any]):
-    """Episodes of 20 steps and more, 100 on average; or of `steps`. It logs each step in the folder `log`."""
+    """Episodes of 20 steps and more, 100 on average. Each step is logged in the folder `log`."""
 
-    metadata = {"render_fps": 20}  # noqa: RUF012
+    dt = CAMERA_STEP_SECONDS
     action_space = spaces.Box(-1, 1, (JOINTS,))
     observation_space = spaces.Dict(
         state=spaces.Box(-1, 1, (JOINTS,)), top=spaces.Box(0, 255, FRAME, np.uint8)
     )
 
-    def __init__(self, log: str, seconds: float = 0.05, steps: int = 0) -> None:
+    def __init__(self, log: str) -> None:
         noise = np.random.default_rng(0).integers(0, 4, (2 * FRAME[0], *FRAME[1:]))
         self._scene = (np.arange(2 * FRAME[0])[:, None, None] // 2 + noise).astype(np.uint8)
-        self._seconds, self._fixed_steps = seconds, steps
         self._log = Path(log, str(os.getpid())).open("a", buffering=1)  # noqa: SIM115
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._steps, self._last = 0, self._fixed_steps or 20 + int(self.np_random.exponential(80))
+        self._steps, self._last = 0, 20 + int(self.np_random.exponential(80))
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         started = time.monotonic()
-        time.sleep(self._seconds)
+        time.sleep(CAMERA_STEP_SECONDS)
         self._steps += 1
         print(started, time.monotonic(), self._steps, file=self._log)
         return self._observe(), 0.0, False, self._steps == self._last, {}

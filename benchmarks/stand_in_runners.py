@@ -1,8 +1,10 @@
 """One driver for 10,000 simulators. It and its calls through Ray are real, and the runners are not."""
 
+import contextlib
 import random
 import resource
 import tempfile
+import threading
 import time
 from array import array
 from collections import deque
@@ -15,7 +17,8 @@ import ray
 
 from benchmarks.figure import Figure
 from benchmarks.fleets import launched
-from benchmarks.frames import in_a_new_process, sampling
+from benchmarks.options import OPTIONS
+from benchmarks.pairs import in_a_new_process
 from gymfleet.episodes.timing import Timing
 from gymfleet.leasing.tasks import spaces_by_task
 from gymfleet.leasing.workers import Workers
@@ -26,7 +29,7 @@ from gymfleet.sampling.runner_handle import RunnerHandle
 from gymfleet.sampling.sinks import Receipt
 from gymfleet.wire.messages import Description
 
-_SIMULATORS, _EPISODES_EACH, _STEPS, _SETTLE_SECONDS = 10_000, 10, 200, 30
+_SIMULATORS, _EPISODES_EACH, _STEPS, _SETTLE_SECONDS = 10_000, 6, 200, 25
 # An episode lasts from half of this to one and a half times it: 300 steps of 50 ms on average.
 _MEAN_SECONDS = 15.0
 
@@ -103,56 +106,58 @@ class Reporter:
     def _receipt(self, order: Order, index: int) -> Receipt:
         episode, (observed, actions) = order.numbering.episode(index), self._spaces[None]
         episode.truncated = True
-        assert order.sink
-        if not (self._made and isinstance(order.sink, FileSink)):
+        assert isinstance(order.sink, FileSink)
+        if not self._made:
             episode.observations, episode.infos = [observed.low] * (_STEPS + 1), [{}] * (_STEPS + 1)  # type: ignore[attr-defined]
             episode.actions, episode.rewards = [actions.low] * _STEPS, [0.0] * _STEPS  # type: ignore[attr-defined]
-            receipts = order.sink.take([episode], self._spaces)
-            if not isinstance(order.sink, FileSink):
-                return receipts[0]
+            order.sink.take([episode], self._spaces)
             [(self._made, _)], _ = order.sink.finish()
         score = self._made.score._replace(number=index, seed=episode.seed)
         return Receipt(index, _STEPS, self._made._replace(attempt=index, score=score, at=index).to_bytes())
 
 
 def ten_thousand() -> Iterator[Figure]:
-    for work, name in (
-        ("minari", "`collect`, Minari"),
-        ("lerobot", "`collect`, LeRobot"),
-        ("", "`evaluate`"),
-    ):
-        busy, milliseconds, share, peak = in_a_new_process(_measure, work)
-        yield Figure(f"{name}: simulators are busy", "", "%", [busy])
-        yield Figure(f"{name}: the driver's CPU for an episode", "", "ms", [milliseconds])
-        yield Figure(f"{name}: its share of one core", "", "%", [share])
-        yield Figure(f"{name}: its peak memory", "", "MiB", [peak])
+    simulators = OPTIONS.scaled(_SIMULATORS)
+    busy, milliseconds, peak = in_a_new_process(_measure, simulators)
+    yield Figure(f"A `collect` keeps {simulators:,} stand-ins busy", "", "%", [busy])
+    yield Figure("Its driver's CPU for an episode", "", "ms", [milliseconds])
+    yield Figure("Its driver's peak memory", "", "MiB", [peak])
 
 
-def _measure(work: Any) -> tuple[float, float, float, float]:
-    """From half a minute after the first episode began, until one for each runner is left to begin."""
+@contextlib.contextmanager
+def _cpu_clock() -> Iterator[list[tuple[float, float]]]:
+    """Yields a list that gets the time and this process's CPU time every second."""
     clock: list[tuple[float, float]] = []
+    done = threading.Event()
+
+    def read() -> None:
+        while not done.wait(1):
+            clock.append((time.monotonic(), time.process_time()))
+
+    (thread := threading.Thread(target=read)).start()
+    try:
+        yield clock
+    finally:
+        done.set()
+        thread.join()
+
+
+def _measure(simulators: int) -> tuple[float, float, float]:
+    """Measures from when the first episodes have ended, until one for each runner is left to begin."""
     with tempfile.TemporaryDirectory() as output, launched(env={"id": "Pendulum-v1"}) as fleet:
         stand_ins = _StandIns(fleet.description)
         with (
             mock.patch.object(pool.RunnerPool, "_new_runner", stand_ins.new_runner),
             mock.patch.object(pool, "end_actor", id),
             mock.patch.object(ray, "wait", stand_ins.wait),
-            mock.patch.object(Workers, "simulators", return_value=_SIMULATORS),
-            sampling(lambda: clock.append((time.monotonic(), time.process_time())), 1),
+            mock.patch.object(Workers, "simulators", return_value=simulators),
+            _cpu_clock() as clock,
         ):
-            episodes = _SIMULATORS * _EPISODES_EACH
-            if work:
-                assert fleet.collect(episodes=episodes, output=output, format=work)["episodes"] == episodes
-            else:
-                fleet.evaluate({"random": "random"}, episodes=episodes, output=output)
+            episodes = simulators * _EPISODES_EACH
+            assert fleet.collect(episodes=episodes, output=output)["episodes"] == episodes
     stretches, starts = np.reshape(stand_ins.stretches, (-1, 2)), np.array(stand_ins.starts)
-    window = starts.min() + _SETTLE_SECONDS, np.sort(starts)[-_SIMULATORS]
+    window = starts.min() + _SETTLE_SECONDS, np.sort(starts)[-simulators]
     seconds, begun = window[1] - window[0], ((starts > window[0]) & (starts <= window[1])).sum()
-    busy = np.diff(stretches.clip(*window)).sum() / seconds / _SIMULATORS
+    busy = np.diff(stretches.clip(*window)).sum() / seconds / simulators
     [cpu] = np.diff(np.interp(window, *np.array(clock).T))
-    return (
-        100 * busy,
-        1000 * cpu / begun,
-        100 * cpu / seconds,
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-    )
+    return 100 * busy, 1000 * cpu / begun, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

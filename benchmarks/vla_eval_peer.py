@@ -1,13 +1,11 @@
-"""`python -m benchmarks.vla_eval_peer serve PORT FOLDER`, or `run PORT CAMERAS FORMAT`.
-
-vla-eval's own server around the slow model, and one shard of its own runner on the slow arm.
-"""
+"""vla-eval's own runner and server, around the env and the policy of `chunks`. Run as a module, it serves."""
 
 import asyncio
-import sys
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
+import gymnasium
 from vla_eval.benchmarks.base import StepBenchmark, StepResult
 from vla_eval.connection import Connection
 from vla_eval.model_servers.predict import PredictModelServer
@@ -15,56 +13,56 @@ from vla_eval.model_servers.serve import serve_async
 from vla_eval.protocol.numpy_codec import set_image_format
 from vla_eval.runners.sync_runner import SyncEpisodeRunner
 
-from benchmarks.slow_parts import SlowArm, load_model
+from benchmarks.chunks import CHUNK, PORT, ChunkPolicy, env_with_camera
+from benchmarks.pairs import Stepper
 
-_MAX_BATCH = 16
+_TASK = {"name": "reach"}
 
 
 class Model(PredictModelServer):  # type: ignore[misc]
-    def __init__(self, folder: str) -> None:
-        super().__init__(max_batch_size=_MAX_BATCH)
-        self._act = load_model(folder)
+    def __init__(self) -> None:
+        super().__init__(chunk_size=CHUNK)
+        self._policy = ChunkPolicy()
 
-    def predict_batch(self, requests: list[Any], _: list[Any]) -> list[Any]:
-        actions = self._act({"state": np.array([request["state"] for request in requests])})
-        return [{"actions": action} for action in actions]
+    def predict(self, observation: Any, _: Any) -> Any:
+        return {"actions": self._policy({key: observation[key][None] for key in ("state", "pixels")})[0]}
 
 
-class Arm(StepBenchmark):  # type: ignore[misc]
-    def __init__(self, cameras: int) -> None:
+class Reach(StepBenchmark):  # type: ignore[misc]
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__()
-        self._env = SlowArm(cameras)
+        self._env = env
 
     def get_tasks(self) -> list[Any]:
-        return [{"name": "arm"}]
+        return [_TASK]
 
     def reset(self, task: Any) -> Any:
         return self._env.reset()[0]
 
     def step(self, action: Any) -> Any:
-        observation, reward, _, truncated, info = self._env.step(action["actions"])
-        return StepResult(observation, reward, truncated, info)
+        observation, reward, terminated, truncated, info = self._env.step(action["actions"])
+        return StepResult(observation, reward, terminated or truncated, info)
 
     def make_obs(self, observation: Any, task: Any) -> Any:
         return observation
 
     def get_step_result(self, result: Any) -> Any:
-        return {"success": False}
+        return {"success": bool(result.info["success"])}
 
 
-async def run(port: str, cameras: str, image_format: str) -> None:
-    """Until it is killed."""
-    set_image_format(image_format)
-    arm, connection = Arm(int(cameras)), Connection(f"ws://127.0.0.1:{port}")
-    await connection.connect()
-    print("connected", flush=True)
-    while True:
-        await SyncEpisodeRunner().run_episode(arm, arm.get_tasks()[0], connection)
+@contextlib.contextmanager
+def runner() -> Iterator[Stepper]:
+    """One shard, which plays an episode for each call. It sends raw frames, which is quicker than PNG."""
+    set_image_format("raw")
 
+    async def play_episode(steps: int) -> int:
+        async with Connection(f"ws://127.0.0.1:{PORT}") as connection:
+            result = await SyncEpisodeRunner().run_episode(Reach(env), _TASK, connection, max_steps=steps)
+        return int(result["steps"])
 
-async def serve(port: str, folder: str) -> None:
-    await serve_async(Model(folder), "127.0.0.1", int(port))
+    with env_with_camera() as env:
+        yield lambda steps: asyncio.run(play_episode(steps))
 
 
 if __name__ == "__main__":
-    asyncio.run((serve if sys.argv[1] == "serve" else run)(*sys.argv[2:]))
+    asyncio.run(serve_async(Model(), "127.0.0.1", PORT))

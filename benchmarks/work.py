@@ -21,10 +21,10 @@ class Work:
     env: dict[str, Any]
     module: str
 
-    def make(self) -> gymnasium.Env[Any, Any]:
+    def make(self, **settings: Any) -> gymnasium.Env[Any, Any]:
         with warnings.catch_warnings(action="ignore"):
             env_id, kwargs = f"{self.module}:{self.env['id']}", self.env.get("kwargs", {})
-            return gymnasium.make(env_id, disable_env_checker=True, **kwargs)
+            return gymnasium.make(env_id, disable_env_checker=True, **kwargs, **settings)
 
     def spec(self, **settings: Any) -> dict[str, Any]:
         return {"env": self.env, "simulatorsPerReplica": PROCESSES, **settings}

@@ -7,15 +7,13 @@ from pathlib import Path
 
 
 def describe(process: Path) -> dict[str, object]:
-    text = (process / "smaps_rollup").read_text() + (process / "status").read_text()
+    text = (process / "smaps_rollup").read_text()
     fields = {line.partition(":")[0]: line.split()[1] for line in text.splitlines() if line.endswith("kB")}
     return {
         "pid": int(process.name),
         "command": (process / "cmdline").read_text().replace("\0", " ")[:200],
         # A page that several processes share counts for each in part.
         "proportional": int(fields["Pss"]) / 1024,
-        "resident": int(fields["VmRSS"]) / 1024,
-        "peak": int(fields["VmHWM"]) / 1024,
         "descriptors": len(os.listdir(process / "fd")),
     }
 

@@ -37,9 +37,3 @@ def census(namespace: Any, target: str) -> list[dict[str, Any]]:
     """The processes of a pod's main container. `target` is as `kubectl exec` takes it."""
     output = namespace.kubectl("exec", target, "--", "python", "-S", "-c", _CENSUS.read_text())
     return list(json.loads(output))
-
-
-def operator_memory(cluster: Any, figure: str) -> float:
-    """In MiB."""
-    processes = census(Namespace(cluster, SYSTEM), "deployment/gymfleet-operator")
-    return float(sum(process[figure] for process in processes))

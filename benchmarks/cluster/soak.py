@@ -1,4 +1,4 @@
-"""Twenty minutes of sampling on two nodes, with a fault every few seconds. Each episode is checked."""
+"""Sampling on two nodes, with a fault every few seconds. Each episode is checked."""
 
 import itertools
 import os
@@ -19,6 +19,7 @@ import gymfleet
 from benchmarks.cluster.census import describe
 from benchmarks.cluster.site import SYSTEM, census, installed, new_namespace
 from benchmarks.figure import Figure
+from benchmarks.options import OPTIONS
 from benchmarks.pairs import say
 from benchmarks.work import CARTPOLE
 from gymfleet_operator.objects import Pod
@@ -26,8 +27,8 @@ from tests.cluster.harness.second_node import SPREAD, second_node
 from tests.cluster.namespace import Namespace
 from tests.support.jobs import job_body
 
-_MINUTES = float(os.environ.get("GYMFLEET_SOAK_MINUTES", 20))
-_FAULT_SECONDS, _FAULTS_TO_A_CENSUS, _FAULTS_TO_A_POD = 3, 5, 40
+_MINUTES = 2 * OPTIONS.scale
+_FAULT_SECONDS, _FAULTS_TO_A_CENSUS, _FAULTS_TO_A_POD = 3, 5, 15
 _STALL_SECONDS = 120
 # The signal, and what the command of its victim holds.
 _BLOWS = [("KILL", "gymfleet.simulator")] * 3 + [("STOP", "gymfleet.simulator"), ("KILL", "ray::Runner")]
