@@ -30,6 +30,8 @@ from tests.support.jobs import job_body
 _MINUTES = 2 * OPTIONS.scale
 _FAULT_SECONDS, _FAULTS_TO_A_CENSUS, _FAULTS_TO_A_POD = 3, 5, 15
 _STALL_SECONDS = 120
+# In a shorter run, warming up would look like a leak.
+_LEAK_MINUTES = 10
 # The signal, and what the command of its victim holds.
 _BLOWS = [("KILL", "gymfleet.simulator")] * 3 + [("STOP", "gymfleet.simulator"), ("KILL", "ray::Runner")]
 _UNITS = {"memory": "MiB", "descriptors": "", "processes": ""}
@@ -77,7 +79,7 @@ def soak() -> Iterator[Figure]:
     wrong = counts["misplaced"] + counts["different"] + counts["cut"]
     yield Figure("Episodes lost, doubled, cut or unlike a plain loop's", "", "", [wrong])
     assert not wrong, counts
-    for (who, what), readings in saboteur.readings.items():
+    for (who, what), readings in saboteur.readings.items() if _MINUTES >= _LEAK_MINUTES else ():
         quarter = len(readings) // 4
         early, late = (statistics.median(part) for part in (readings[:quarter], readings[-quarter:]))
         yield Figure(f"{who}, {what}: last quarter", "First quarter", _UNITS[what], [late], [early])
