@@ -44,7 +44,8 @@ def _run(name: str) -> None:
     for figure in getattr(importlib.import_module(f"benchmarks.{_MODULES[name]}"), name)():
         say(figure.row())
         rows.append(figure.row())
-        _store(name, figure)
+        if OPTIONS.scale >= 1:
+            _store(name, figure)
     print(f"\n{name}, in {time.monotonic() - started:.0f} s\n", HEADING, *rows, "", sep="\n", flush=True)
 
 

@@ -10,7 +10,7 @@ _TICKS = (0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50)
 
 def draw() -> None:
     rows = [row for name in _SPEEDS for row in stored(name)]
-    page = figure.Figure(figsize=(9, 0.32 * len(rows) + 1.2), layout="constrained")
+    page = figure.Figure(figsize=(12, 0.28 * len(rows) + 1.2), layout="constrained")
     axes = page.subplots()
     axes.axvline(1, color="grey", linewidth=1)
     below = [row.median - min(row.values) for row in rows]
