@@ -11,8 +11,8 @@ from gymfleet.episodes.recording import closing_fragment
 from gymfleet.episodes.seeds import EPISODE_LIMIT
 from gymfleet.leasing.tasks import rebuilds_for_each_task, spaces_of
 from gymfleet.sampling.orders import EpisodeNumbering, Order, Report
-from gymfleet.sampling.plan import Plan, RunnerState, with_room
-from gymfleet.sampling.sinks import FragmentSink, Receipt
+from gymfleet.sampling.plan import ORDERS_IN_FLIGHT, Plan, RunnerState, with_room
+from gymfleet.sampling.sinks import SLICE_SECONDS, FragmentSink, Receipt
 from gymfleet.wire.messages import Description
 
 
@@ -21,6 +21,8 @@ class _Held:
     """What one runner has been given."""
 
     unused_indices: int = 0
+    # The steps that each of its envs has lately taken in SLICE_SECONDS.
+    steps_in_a_slice: int = 0
     # The position of the task that the runner stays with.
     task: int | None = None
     # The latest fragment of each episode that goes on, by index.
@@ -62,24 +64,27 @@ class FragmentPlan(Plan[Fragment]):
         tasks, leased = self._tasks_to_share, [runner for runner in runners if runner.leased]
         staying = {runner: at % tasks for at, runner in enumerate(leased[: len(leased) // tasks * tasks])}
         for runner in with_room(runners):
-            steps = self.next_steps(runner.width, len(runners), under_way)
-            if not steps:
+            window = self.next_steps(runner.width, len(runners), under_way)
+            if not window:
                 continue
-            under_way += runner.width * steps
             held, task = self._held_for(runner), staying.get(runner)
+            # An order holds several quick windows, since a call through Ray costs as much as tens of steps.
+            share_left = ((self._owed or 0) - under_way) // (runner.width * len(runners) * ORDERS_IN_FLIGHT)
+            steps = window * max(1, min(share_left, held.steps_in_a_slice) // window)
+            under_way += runner.width * steps
             is_new_task = task != held.task
             if is_new_task:
                 held.task, held.unused_indices = task, 0
             # Enough for an episode that ends at every step.
             indices = self._top_up(held, runner.width * (_steps_ordered(runner) + steps))
-            sink = FragmentSink(steps)
+            sink = FragmentSink(steps, window)
             order = Order(
                 sink, self._numbering, indices, keep_queue=True, replace_queue=is_new_task, switch_policy=True
             )
             yield runner, order
 
     def next_steps(self, envs: int, runners: int, steps_under_way: int) -> int:
-        """The steps to ask of each env. None are asked while fragments wait to be taken."""
+        """The steps of each env's next fragment. None are asked while fragments wait to be taken."""
         if self._receipts:
             return 0
         if self._owed is None or self._total is None:
@@ -95,6 +100,9 @@ class FragmentPlan(Plan[Fragment]):
     def enter(self, runner: RunnerState, report: Report) -> None:
         held = self._held_for(runner)
         held.unused_indices -= report.episodes_begun
+        if report.seconds:
+            steps = sum(receipt.steps for receipt in report.receipts) / runner.width
+            held.steps_in_a_slice = int(steps * SLICE_SECONDS / report.seconds)
         self._receipts += report.receipts
         for receipt in report.receipts:
             held.latest[receipt.index] = receipt.data

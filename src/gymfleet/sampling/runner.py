@@ -272,6 +272,9 @@ class Runner:
                     self._memory.check(simulator.running.values())
                 steps += taken
                 report.seconds = time.monotonic() - started
+                if sink.wants_running(steps):
+                    untaken += simulator.running.values()
+                    take_at = 0
                 if untaken and report.seconds >= take_at:
                     self._take(untaken, simulator, sink, report)
                     take_at = report.seconds + _TAKE_SECONDS
@@ -284,10 +287,10 @@ class Runner:
             # Unless the simulator says otherwise, as it cannot after a fault, its envs took all its time.
             timing.simulators = timing.env = report.seconds - timing.policy - timing.queued
 
-    def _take(self, ended: list[Recording], simulator: Simulator, sink: Sink, report: Report) -> None:
+    def _take(self, untaken: list[Recording], simulator: Simulator, sink: Sink, report: Report) -> None:
         """Moves the episodes to the sink one by one, so that an error in one keeps those before it."""
-        episodes = ended.copy()
-        ended.clear()
+        episodes = untaken.copy()
+        untaken.clear()
         self._bounds.check(episodes, simulator.spaces)
         for episode in episodes:
             report.receipts += sink.take([episode], simulator.spaces)

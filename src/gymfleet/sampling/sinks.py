@@ -64,6 +64,10 @@ class Sink:
         """How many more steps the simulator may take after so many. At 0 the runner reports."""
         return 0 if seconds >= max(self.seconds, 0 if ended else _LONGEST_SLICE_SECONDS) else MAX_CHUNK
 
+    def wants_running(self, steps: int) -> bool:
+        """Whether to take the running episodes after so many steps, although the order goes on."""
+        return False
+
     def follower(self, episodes: Iterable[Recording], spaces: TaskSpaces) -> Callable[[], None] | None:
         """What to do with the running episodes while the simulator works on a request, if anything."""
         return None
@@ -98,10 +102,15 @@ class FragmentSink(Sink):
 
     for_training = True
     steps: int
+    # The most steps of a fragment. `steps` is a multiple of it.
+    window: int
     holds_whole_episodes: bool = field(default=False, kw_only=True)
 
     def room(self, steps: int, seconds: float, ended: int) -> int:
-        return self.steps - steps
+        return self.window - steps % self.window if steps < self.steps else 0
+
+    def wants_running(self, steps: int) -> bool:
+        return steps < self.steps and not steps % self.window
 
     def take(
         self, episodes: Iterable[Recording], spaces: TaskSpaces, fault: Fault | None = None

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from gymfleet.sampling.fragment_plan import FragmentPlan
 from gymfleet.sampling.orders import Report
 from gymfleet.sampling.plan import RunnerState
+from gymfleet.sampling.sinks import Receipt
 from tests.support.datasets import SMALL, described
 
 
@@ -35,3 +36,15 @@ def test_a_runner_that_was_replaced_is_forgotten():
     earlier = weakref.ref(runner)
     del runner
     assert earlier() is None
+
+
+def test_an_order_holds_several_quick_windows_but_leaves_work_for_the_other_runners():
+    plan, runners = FragmentPlan(10, first_index=0), [RunnerState(width=1, leased=True) for _ in range(2)]
+    plan.begin(described(SMALL))
+    plan.ask_for(1000)
+    assert {order.sink.steps for _, order in plan.orders(runners)} == {10}
+    for runner, seconds in zip(runners, (1e-6, 1.0), strict=True):
+        plan.enter(runner, Report([Receipt(0, 10, b"")], seconds=seconds))
+    plan._receipts.clear()
+    quick, slow = (order.sink for _, order in plan.orders(runners))
+    assert (quick.steps, quick.window, slow.steps) == (250, 10, 10)
