@@ -1,5 +1,7 @@
 """Frames inside a chunk, from the policy to the simulator."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -32,6 +34,25 @@ def test_an_evaluation_draws_only_what_its_policies_read_and_scores_the_same(fle
     assert [float(row.pop("draws")) for row in skipped] == [READ] * 9
     assert [float(row.pop("draws")) for row in drawn] == [1 + STEPS] * 9
     assert skipped == drawn
+
+
+def test_an_evaluation_says_where_each_policys_time_went(tmp_path):
+    def slow(observations):
+        time.sleep(0.2)
+        return np.zeros((len(observations), 4, 1), np.float32)
+
+    spec = {"env": {"factory": "drawing_envs:Dot", "kwargs": {"seconds": 0.03}}}
+    policies = {"quick": LOOK, "slow": {"policy": slow, "chunk": 4}}
+    with gymfleet.launch(write_job(tmp_path, rendering={"observe": "pixels"}, **spec)) as fleet:
+        spent = fleet.evaluate(policies, episodes=6, output=tmp_path / "out")["time"]
+    parts = ("env", "drawing", "policy", "gymfleet", "waiting")
+    assert {name: max(parts, key=it.get) for name, it in spent.items()} == {
+        "quick": "drawing",
+        "slow": "policy",
+    }
+    assert sum(spent["quick"][part] for part in parts) == pytest.approx(1, abs=0.005)
+    assert spent["quick"]["advice"].startswith("Drawing takes the most time: raise chunk, or ")
+    assert spent["slow"]["advice"].replace("'", "&#39;") in (tmp_path / "out/report.html").read_text()
 
 
 def test_a_sampler_gets_every_frame(fleet):

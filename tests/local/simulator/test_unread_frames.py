@@ -1,12 +1,15 @@
 """Skipped frames with real engines, and `check`'s proof of them."""
 
+import numpy as np
 import pytest
 
+from gymfleet.cli.diagnose.replay import Replay
 from gymfleet.cli.diagnose.simulator import start_simulator
 from gymfleet.cli.diagnose.unread_frames import check_unread_frames
+from gymfleet.leasing.lease import SimulatorGone
 from gymfleet.wire.messages import AccessAttribute, Reset, Step
 from tests.local.supervised import supervised
-from tests.support.jobs import make_job
+from tests.support.jobs import make_job, write_job
 from tests.support.paths import SAMPLES
 
 pytestmark = pytest.mark.slow
@@ -78,3 +81,16 @@ def test_an_engines_drawing_is_timed_and_an_unread_step_has_none(env, rendering)
         simulator.run(Step([0], [action], unread=[0]))
         assert call("drawing_time") == before
         assert call("drawing_time_after_own_frame") > before
+
+
+def test_a_fault_that_needs_an_unread_step_is_replayed_with_one(tmp_path):
+    with supervised(env={"factory": "drawing_envs:OwnCamera", "kwargs": {"flaw": "raises"}}) as worker:
+        simulator, action = worker.lease(), np.float32([0])
+        simulator.run(Reset([0], [1], independent=True, scored=True))
+        simulator.run(Step([0], [action]))
+        with pytest.raises(SimulatorGone) as gone:
+            simulator.run(Step([0], [action], unread=[0]))
+    write_job(tmp_path)
+
+    failure = Replay(gone.value.fault.save(tmp_path), tmp_path).run(print, debug=False)
+    assert "no picture to reuse" in failure.message
