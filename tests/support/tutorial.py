@@ -16,8 +16,8 @@ _CLUSTER_HEADING = "\n## Run it on a cluster\n"
 _BLOCK = re.compile(r"([^\n]*)\n+```(\w*)\n(.*?)```", re.DOTALL)
 # What depends on the machine: times, speeds, memory, and how far `check` gets.
 _VARYING = re.compile(
-    r"[\d,.]+(?=%? (s$|ms$|resets|steps of|MiB|steps a second|a second|in simulators|in the policy|waiting))"
-    r"|(?<=^To speed up ).*",
+    r"[\d,.]+(?=%? (s$|ms$|resets|steps of|MiB|steps a second|a second))"
+    r"|(?<=^To speed up ).*|(?<=^Time ).*",
     re.M,
 )
 
