@@ -128,7 +128,7 @@ def _missing_piece(trouble: str) -> str:
         )
     return (
         f"NVIDIA's driver gave no GL context ({trouble or 'no device opened'}). A MIG slice cannot draw; "
-        f"otherwise check the driver's libraries, and the vendor file {os.environ.get(VENDOR_FILES)}"
+        "otherwise check the driver's libraries"
     )
 
 

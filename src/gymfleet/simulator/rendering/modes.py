@@ -63,8 +63,11 @@ def set_up(recipe: Recipe) -> str | None:
         return next((device.renderer for device in devices.ask("glx")[0]), None)
     if mode == "gpu":
         # Runtimes often mount the driver without this file. With it alone, EGL cannot fall back on Mesa.
-        os.environ.setdefault(devices.VENDOR_FILES, _NVIDIA_VENDOR_FILE)
-    device = devices.gpu_device(recipe.gpus, recipe.number) if mode == "gpu" else devices.software_device()
+        os.environ[devices.VENDOR_FILES] = _NVIDIA_VENDOR_FILE
+        device = devices.gpu_device(recipe.gpus, recipe.number)
+    else:
+        os.environ.pop(devices.VENDOR_FILES, None)  # on a GPU machine it often hides Mesa
+        device = devices.software_device()
     os.environ.update(dict.fromkeys(_DEVICE_VARIABLES, str(device.index)))
     return device.renderer
 
