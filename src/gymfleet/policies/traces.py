@@ -57,7 +57,7 @@ class Traces:
         """Finds nothing, but notes the packages that libraries import."""
         if path is None and _is_importing_a_library():
             self._packages.add(name)
-        if name in _RUNTIMES:
+        elif name in _LIBRARIES and sys.modules.keys().isdisjoint(_RUNTIMES):
             self._has_tuned_a_library |= self.has_other_variables
 
     def clear(self) -> str | None:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import sys
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +15,7 @@ _MOST_FILES = 50_000
 _WRITES = os.O_APPEND | os.O_TRUNC | os.O_EXCL
 
 
-@dataclass
+@dataclass(eq=False)
 class _Accesses:
     read: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
@@ -43,7 +44,7 @@ def _listening() -> list[_Accesses]:
         kind = "written" if event == "open" and arguments[2] & _WRITES else kinds[event]
         with contextlib.suppress(TypeError, OSError):  # a descriptor; a working directory that has gone
             path = os.path.abspath(os.fsdecode(arguments[event == "os.rename"]))
-            for accesses in listening:
+            for accesses in tuple(listening):
                 if len(paths := getattr(accesses, kind)) < _MOST_FILES:
                     paths.add(path)
 
@@ -52,11 +53,12 @@ def _listening() -> list[_Accesses]:
 
 
 class OwnFiles:
-    """Tells of each loaded and each written file once. It listens for the rest of the process's life."""
+    """Tells of each loaded and each written file once. It listens until it is collected."""
 
     def __init__(self) -> None:
         self._accesses = _Accesses()
         _listening().append(self._accesses)
+        weakref.finalize(self, _listening().remove, self._accesses)
         self.begin_again()
 
     def begin_again(self) -> None:

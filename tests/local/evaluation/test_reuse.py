@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gymfleet
+from gymfleet.sampling.pool import RunnerPool
 from tests.support.episodes import read_table
 from tests.support.jobs import write_job
 
@@ -167,7 +168,8 @@ def test_torch_checkpoints_and_callables_share_runners_only_with_their_own_kind(
         policies[f"net{seed}"] = acting(
             torch.nn.Sequential(torch.nn.Linear(4, 2), torch.nn.Dropout()), tmp_path / "pids"
         )
-    scores = []
+    scores, started, start = [], [], RunnerPool._new_runner
+    monkeypatch.setattr(RunnerPool, "_new_runner", lambda pool: started.append(pool) or start(pool))
     for name, order in ("forward", list(policies)), ("backward", list(policies)[::-1]):
         fleet.evaluate({it: policies[it] for it in order}, episodes=3, output=tmp_path / name)
         scores.append(sorted(tuple(row.values()) for row in read_table(tmp_path / name)))
@@ -175,3 +177,4 @@ def test_torch_checkpoints_and_callables_share_runners_only_with_their_own_kind(
         assert all(f"the package torch of the policy {it}" in record for it in policies)
     assert scores[0] == scores[1]
     assert len(set((tmp_path / "pids").read_text().split())) == 2
+    assert len(started) == 4

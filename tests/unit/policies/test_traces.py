@@ -80,6 +80,12 @@ def test_torch_stays_unless_the_policy_has_changed_it(tmp_path, line, left):
 
 
 @pytest.mark.slow
+def test_stable_baselines_stays_although_its_imports_set_variables(tmp_path):
+    lines = "from stable_baselines3 import PPO", "import sb3_contrib", "PPO('MlpPolicy', 'CartPole-v1')"
+    assert left_by(tmp_path, *lines) == "None"
+
+
+@pytest.mark.slow
 def test_a_variable_that_torch_may_have_read_is_not_undone_by_removing_it(tmp_path):
     assert (
         left_by(tmp_path, "os.environ['MKL_CBWR'] = 'COMPATIBLE'", "import torch") == "a library's settings"
