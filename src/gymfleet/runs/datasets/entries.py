@@ -43,11 +43,11 @@ class Entry(NamedTuple):
 
     def as_tried(self, retries: int, fault: Fault | None) -> Self:
         """The entry with its retries and its last fault, which only the plan knows."""
-        return self._replace(score=self.score.as_tried(retries, fault))
+        return self._replace(score=self.score.as_tried(retries, fault)) if retries or fault else self
 
     def light(self) -> Self:
         """The entry without its payload and video, for keeping in memory."""
-        return self._replace(payload=b"", video=b"")
+        return self._replace(payload=b"", video=b"") if self.payload or self.video else self
 
 
 class DatasetLedger:

@@ -10,6 +10,7 @@ from typing import IO, Any
 import h5py
 import numpy as np
 from gymnasium import spaces
+from h5py import h5a, h5d, h5g, h5o, h5p, h5s, h5t
 from isal import isal_zlib
 
 from gymfleet.episodes.batches import ARRAY_SPACES, stack
@@ -30,6 +31,10 @@ _STREAM_FROM_BYTES, _COMPRESS_FROM_BYTES = 4 * 1024, 64 * 1024
 _STREAM_MEMORY = 2**19
 _GZIP = {"compression": "gzip", "compression_opts": 1}
 _STORABLE = (*ARRAY_SPACES, *CONTAINER_SPACES, spaces.Text)
+_hdf5_type, _hdf5_shape = functools.cache(h5t.py_create), functools.lru_cache(4096)(h5s.create_simple)
+_UTF8_NAME, _NO_TIMES = h5p.create(h5p.LINK_CREATE), h5p.create(h5p.DATASET_CREATE)
+_UTF8_NAME.set_char_encoding(h5t.CSET_UTF8)
+_NO_TIMES.set_obj_track_times(False)
 
 
 class Chunks:
@@ -89,10 +94,10 @@ class MinariPart:
         require_room(tempfile.gettempdir(), episode.size + sum(it.size for it in episode.streams.values()))
         steps = len(episode.rewards)
         # The group has no name until it is whole, so that an error leaves no half of an episode.
-        group = self._hdf5.create_group(None)
-        group.attrs.update(
-            attributes_of(likely_position, episode.seed, steps, episode.task, episode.instruction)
-        )
+        group = h5g.create(self._hdf5.id, None)
+        attributes = attributes_of(likely_position, episode.seed, steps, episode.task, episode.instruction)
+        for name, value in attributes.items():
+            _set_attribute(group, name, value)
         last_step = np.arange(steps) == steps - 1
         observations = _stacked(self._spaces[0], episode.observations, "observation", episode.streams)
         _store(group, "observations", observations)
@@ -101,7 +106,7 @@ class MinariPart:
         _store(group, "terminations", last_step & episode.terminated)
         _store(group, "truncations", last_step & episode.truncated)
         _store(group, "infos", infos_and_extras(episode, warn))
-        self._hdf5[group_name(likely_position)] = group
+        h5o.link(group, self._hdf5.id, group_name(likely_position).encode())
         self.size = self._hdf5.id.get_filesize()
         self._shares[episode.index] = [self._name], b""
         return likely_position
@@ -157,19 +162,33 @@ def _stacked(space: Space, values: list[Any], role: str, streams: dict[Keys, Chu
     return np.array(batch, object) if isinstance(space, spaces.Text) else batch
 
 
-def _store(group: Any, name: str, value: Any) -> None:
+def _set_attribute(group: h5g.GroupID, name: str, value: int | str) -> None:
+    if isinstance(value, str):
+        h5py.Group(group).attrs[name] = value
+    else:
+        array = np.array(value)
+        kind = _hdf5_type(array.dtype)
+        h5a.create(group, name.encode(), kind, _hdf5_shape(())).write(array, kind)
+
+
+def _store(group: h5g.GroupID, name: str, value: Any) -> None:
+    """Groups and plain arrays take h5py's low-level calls, which cost a short episode a third as much."""
     if isinstance(value, dict):
-        inner = group.create_group(name)
+        inner = h5g.create(group, name.encode(), _UTF8_NAME)
         for key, item in value.items():
             _store(inner, key, item)
     elif isinstance(value, Chunks):
-        value.move_to(group, name)
+        value.move_to(h5py.Group(group), name)
     elif value.dtype == object:
-        group.create_dataset(name, data=value, dtype=h5py.string_dtype())
+        h5py.Group(group).create_dataset(name, data=value, dtype=h5py.string_dtype())
     elif value.dtype == np.uint8 and value.nbytes >= _COMPRESS_FROM_BYTES:
-        group.create_dataset(name, data=value, **_GZIP)
+        h5py.Group(group).create_dataset(name, data=value, **_GZIP)
     else:
-        group.create_dataset(name, data=value)
+        kind = _hdf5_type(value.dtype)
+        stored = h5d.create(
+            group, name.encode(), kind, _hdf5_shape(value.shape), dcpl=_NO_TIMES, lcpl=_UTF8_NAME
+        )
+        stored.write(h5s.ALL, h5s.ALL, np.ascontiguousarray(value), kind)
 
 
 def require_storable(space: Space, role: str) -> None:
