@@ -22,8 +22,8 @@ from gymfleet.leasing.workers import ONCE
 from gymfleet.policies.interface import LoadedPolicy
 from gymfleet.policies.loading import extend_import_path, unpack
 from gymfleet.policies.packing import Endpoint, PackedPolicy
-from gymfleet.process.assignment import node_scratch
 from gymfleet.process.children import is_alive
+from gymfleet.process.scratch import node_scratch
 from gymfleet.spec import names
 from gymfleet.wire.messages import Description
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gymfleet.leasing.lease import LeasedSimulator
 from gymfleet.policies.packing import Endpoint
-from gymfleet.process.assignment import node_scratch
+from gymfleet.process.scratch import node_scratch
 from gymfleet.process.user_files import is_installed
 from gymfleet.simulator.process_state import versions_of
 from gymfleet.spec import names

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from gymfleet.spec import names
@@ -36,12 +35,6 @@ class NodeResources:
 def assigned_job() -> RolloutJob:
     """The part of the job that this process needs."""
     return RolloutJob.model_validate_json(os.environ[names.JOB_VARIABLE])
-
-
-def node_scratch() -> Path:
-    """The scratch folder of the worker or the pod that this actor runs in."""
-    agent = os.environ.get(names.AGENT_SOCKET_VARIABLE)
-    return Path(agent).parent if agent else Path(names.POD_SCRATCH)
 
 
 def assigned_head() -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from gymfleet.runs.evaluate.statistics import ALPHA, Sample, Spread, Values
 from gymfleet.spec.status import Interval
@@ -51,6 +51,8 @@ class Difference:
         return [min(first, self.value), max(0 - second, self.value)]
 
     def _least_lead(self, tail: Tail, level: float) -> float:
+        from scipy import optimize  # late, since it is slow to import, and one policy needs no comparison
+
         tolerance = 1e-15 * self.limit
         low, high = (tolerance, self.limit) if tail(0) < level else (-self.limit, 0.0)
         if tail(low) >= level:
