@@ -1,5 +1,6 @@
 """A player's runners: starts them, sends them a plan's orders, and replaces those that are lost."""
 
+import functools
 import math
 import time
 from collections.abc import Iterator
@@ -50,7 +51,7 @@ class RunnerPool(Player):
     def calls(self) -> list[Any]:
         if self._is_resting() or not shared.is_current(self._generation):
             return []
-        return [runner.calls[0][0] for runner in self._runners if runner.calls] + self._host.calls
+        return [call for runner in self._runners if (call := runner.awaited)] + self._host.calls
 
     def update(self, version: int, policy: PackedPolicy) -> None:
         """Replaces the policy, so that every later order has the new one."""
@@ -67,13 +68,9 @@ class RunnerPool(Player):
 
     def take_over(self, earlier: Self) -> None:
         is_alike = self.passes_runners_on and earlier._latest[1].code == self._latest[1].code
-        if not (is_alike and earlier._generation == self._generation):
-            return
-        with shared.unless_lost(self._generation):
-            for runner in [it for it in earlier._runners if it.leased]:
-                runner.actor.forget_policy.remote(self._watched)
-                earlier._runners.remove(runner)
-                self._runners.append(runner.for_next_policy())
+        if is_alike and earlier._generation == self._generation:
+            self._runners = [runner.for_next_policy() for runner in earlier._runners]
+            earlier._runners = []
 
     def close(self) -> None:
         self.lend_simulators()
@@ -86,8 +83,6 @@ class RunnerPool(Player):
     def _start(self) -> None:
         super()._start()
         self._turns = ServerTurns(self._latest[1].server)
-        where = placement(self._workers.resource, self._description.recipe_hash)
-        self._actors = ray.remote(**where, num_gpus=self._options.gpus)(self._runner_type)
         # The plan that the runners work for, unless an error has left them in an unknown state.
         self._plan: Plan[Any] | None = None
         self._round = 0
@@ -161,7 +156,7 @@ class RunnerPool(Player):
                 self._resize(1 if self._turns.are_needed else plan.episodes_left)
                 self._resize_at = time.monotonic() + _RESIZE_SECONDS
             for runner in self._runners:
-                if not (runner.leased or runner.orders):
+                if not (runner.leased or runner.awaited):
                     self._send(runner, Order(keep_queue=True))
             allowed = self._turns.allowed(self._runners, has_rivals=self.share[1] > 1)
             if allowed and not self._host.obstacle:
@@ -186,9 +181,12 @@ class RunnerPool(Player):
                 yield from self._take_on_this_head(plan)
 
     def _take_on_this_head(self, plan: Plan[Any]) -> Iterator[Report]:
-        runners = {runner.calls[0][0]: runner for runner in self._runners if runner.calls}
+        runners = {call: runner for runner in self._runners if (call := runner.awaited)}
         for call in ray.wait(list(runners), num_returns=len(runners), timeout=0)[0] if runners else ():
             runner = runners[call]
+            if runner.earlier_call:
+                runner.earlier_call = None
+                continue
             # If the head goes while this runner is being replaced, its episodes must still come back.
             self._reporting = runner
             try:
@@ -262,6 +260,11 @@ class RunnerPool(Player):
             each = self._description.envs_per_simulator
             self._workers.ask_for_simulators(math.ceil(episodes / each) if episodes else None)
 
+    @functools.cached_property
+    def _actors(self) -> Any:
+        where = placement(self._workers.resource, self._description.recipe_hash)
+        return ray.remote(**where, num_gpus=self._options.gpus)(self._runner_type)
+
     def _new_runner(self) -> RunnerHandle:
         description, paths = self._description, self._workers.client_paths
         actor = self._actors.remote(
@@ -276,6 +279,8 @@ class RunnerPool(Player):
         return successor
 
     def _send(self, runner: RunnerHandle, order: Order) -> Any:
+        if runner.is_on_trial and runner.sent_version is None:
+            runner.actor.forget_policy.remote(self._watched)
         version, policy = self._policy
         new_policy = None if runner.sent_version == version else policy
         replica = self._host.replica_for(runner.position)

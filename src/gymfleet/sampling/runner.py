@@ -91,7 +91,7 @@ class Runner:
             self._lease.close()
         self._begin_afresh()
         with Deadline(_CLEARING_SECONDS):  # destructors are the user's code
-            self._left_behind = self._traces.clear()
+            self._left_behind = self._left_behind or self._traces.clear()
         self._is_reused = True
         self._inputs = InputWatch(watched, earlier=self._inputs) if watched else None
 

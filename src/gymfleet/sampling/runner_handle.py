@@ -30,6 +30,8 @@ class RunnerHandle(RunnerState):
     unfit: bool = False
     # Whether the runner comes from an earlier policy, and has yet to finish an episode of this one.
     is_on_trial: bool = False
+    # The answer that a slow starter owes an earlier pool. Until then it is sent no further policy to load.
+    earlier_call: Any = None
     # Ray's reference to the report, and the policy's version, for each of `orders`.
     calls: deque[tuple[Any, int]] = field(default_factory=deque)
     sent_version: int | None = None
@@ -39,6 +41,11 @@ class RunnerHandle(RunnerState):
     versions: set[int] = field(default_factory=set)
     # The files that the runner last reported, without a shared policy's.
     own_inputs: Inputs | None = None
+
+    @property
+    def awaited(self) -> Any:
+        """Ray's reference to the runner's next answer, or None if it owes none."""
+        return self.calls[0][0] if self.calls else self.earlier_call
 
     def note(self, report: Report, inputs_of_host: Inputs | None) -> None:
         """Takes in the answer to the oldest order."""
@@ -66,6 +73,7 @@ class RunnerHandle(RunnerState):
             actor=self.actor,
             location=self.location,
             is_on_trial=True,
+            earlier_call=None if self.leased else self.awaited,
         )
 
     def loss_report(self, held: list[int], message: str, details: str = "") -> Report:

@@ -13,6 +13,8 @@ from typing import Any
 _MOST_FILES = 50_000
 # Opening for update is no sign of writing: `numpy.memmap` does that to read a checkpoint.
 _WRITES = os.O_APPEND | os.O_TRUNC | os.O_EXCL
+# With torch there are thousands of modules, and each policy's first look takes them all.
+_module_path = functools.lru_cache(_MOST_FILES)(os.path.abspath)
 
 
 @dataclass(eq=False)
@@ -85,5 +87,5 @@ class OwnFiles:
         places = {os.path.dirname(path) for path in read}
         places |= {os.path.dirname(place) for place in places}
         folders = (places & self._accesses.listed) - set(map(os.path.abspath, sys.path))
-        imported = {os.path.abspath(path) for path in modules if isinstance(path, str)}
+        imported = {_module_path(path) for path in modules if isinstance(path, str)}
         return imported | read | {f"{folder}/" for folder in folders}

@@ -61,6 +61,27 @@ def acting(net, log):
 
     return act
 """
+LATE = """
+import glob, os, time
+
+def await_loads(number, count):
+    while sum(str(number) in open(path).read() for path in glob.glob("*.loads")) < count:
+        time.sleep(0.01)
+
+def load(number):
+    with open(f"{os.getpid()}.loads", "a") as file:
+        print(number, file=file)
+    try:
+        number or os.mkdir("first")
+    except FileExistsError:  # the second process loads the first policy until the other has the last
+        await_loads(3, 1)
+
+    def act(rows):
+        await_loads(number, 2 if number in (0, 3) else 1)
+        return [0] * len(rows)
+
+    return act
+"""
 HELPER = "import numpy as np\ndef noise(): return np.random.normal() / 20"
 WEIGHTS = {"good": [0, 0, 1, 0], "bad": [0, 0, -1, -1]}
 
@@ -117,6 +138,16 @@ def test_scores_are_those_alone_despite_cached_weights_draws_and_an_env_with_mar
             "helper.py",
             weights,
         }
+
+
+def test_a_runner_that_is_slow_to_start_is_passed_on_and_skips_the_policies_that_it_has_missed(tmp_path):
+    (tmp_path / "late.py").write_text(LATE)
+    with gymfleet.launch(write_job(tmp_path, simulatorsPerReplica=2)) as fleet:
+        policies = {f"p{n}": {"policy": "late:load", "policy_kwargs": {"number": n}} for n in range(4)}
+        results = fleet.evaluate(policies, episodes=4)
+    assert [it["episodes"] for it in results["policies"].values()] == [4] * 4
+    by_process = [path.read_text().split() for path in tmp_path.glob("*.loads")]
+    assert sorted(by_process) == [["0", "1", "2", "3"], ["0", "3"]]
 
 
 def test_a_patch_does_not_reach_the_next_policy(play):

@@ -42,9 +42,9 @@ def collect(folder, episodes, count=None, **settings):
             arrivals.add(each)
             yield Made(arrivals.take()[0], each.fault, None)
 
-    player = mock.Mock(working_since=None, time_spent=None, play=deliver)
+    player = mock.Mock(working_since=None, time_spent=None, passes_runners_on=False, play=deliver)
     with (
-        mock.patch("gymfleet.runs.run.player_class", return_value=lambda *_: player),
+        mock.patch("gymfleet.runs.run.player_class", return_value=lambda *_, **__: player),
         run_at(folder, job, "asked") as run,
     ):
         run.play(workers_of(DESCRIBED))
