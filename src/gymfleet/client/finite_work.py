@@ -129,7 +129,7 @@ def _arguments(name: str, given: Any) -> dict[str, Any]:
 def _policy(call: Call, arguments: dict[str, Any]) -> tuple[RunPolicy, dict[str, Any]]:
     """Returns the policy, and the fields by which the stored job describes it."""
     packed, options = packed_with_options(call.provider, call.timeout, **arguments)
-    definition = _definition(arguments, packed)
+    definition = _definition(arguments, packed, is_stored=call.output is not None)
     label = definition["policy"]
     described: dict[str, Any] = {"policy": packed.policy, "chunk": packed.chunk}
     if not isinstance(packed.policy, str) or packed.server or packed.files or packed.kwargs:
@@ -152,7 +152,7 @@ def _state_and_texts(arguments: Mapping[str, Any], packed: PackedPolicy) -> tupl
     return state.digest, texts + state.files
 
 
-def _definition(arguments: Mapping[str, Any], packed: PackedPolicy) -> dict[str, Any]:
+def _definition(arguments: Mapping[str, Any], packed: PackedPolicy, is_stored: bool) -> dict[str, Any]:
     """What a resumed run knows a policy by. Arguments may be secrets, so only their digest is stored."""
     policy = arguments.get("policy")
     label = (
@@ -160,6 +160,9 @@ def _definition(arguments: Mapping[str, Any], packed: PackedPolicy) -> dict[str,
         if isinstance(packed.policy, str)
         else getattr(policy, "__name__", type(policy).__name__)
     )
+    definition = {"policy": packed.server.name if packed.server else label, "chunk": packed.chunk}
+    if not is_stored:  # a large model is slow to pickle and hash
+        return definition
     digest = hashlib.sha256()
     # The state of modules is left to the record, since it pickles differently in each process.
     given = (arguments.get("server") or {}).get("adapter", policy)
@@ -167,11 +170,7 @@ def _definition(arguments: Mapping[str, Any], packed: PackedPolicy) -> dict[str,
     kwargs = packed.kwargs and cloudpickle.dumps(dict(arguments["policy_kwargs"]))
     for part in (source, kwargs, *packed.files.values()):
         digest.update(part if isinstance(part, bytes) else b"")
-    return {
-        "policy": packed.server.name if packed.server else label,
-        "chunk": packed.chunk,
-        "digest": digest.hexdigest()[:16],
-    }
+    return definition | {"digest": digest.hexdigest()[:16]}
 
 
 def _free_simulators(provider: SimulatorProvider) -> int:

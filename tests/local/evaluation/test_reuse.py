@@ -7,6 +7,7 @@ import pytest
 
 import gymfleet
 from gymfleet.sampling.pool import RunnerPool
+from tests.local.commands import Run
 from tests.support.episodes import read_table
 from tests.support.jobs import write_job
 
@@ -148,6 +149,24 @@ def test_a_runner_that_is_slow_to_start_is_passed_on_and_skips_the_policies_that
     assert [it["episodes"] for it in results["policies"].values()] == [4] * 4
     by_process = [path.read_text().split() for path in tmp_path.glob("*.loads")]
     assert sorted(by_process) == [["0", "1", "2", "3"], ["0", "3"]]
+
+
+@pytest.mark.long
+def test_the_command_reuses_its_runner_and_a_policy_that_hangs_there_fails_alone(folder, tmp_path):
+    def named(name, before):
+        kwargs = {"path": str(folder / "good.npy"), "log": "loads.log", "before": before}
+        return {"name": name, "policy": "cached:load", "policyKwargs": kwargs}
+
+    (tmp_path / "cached.py").write_text(POLICY)
+    (tmp_path / "helper.py").write_text(HELPER)
+    policies = [named("a", ""), named("b", ""), named("hangs", "signal.pause()"), named("c", "")]
+    spec = {"evaluate": {"episodes": 3, "policies": policies}, "health": {"policyTimeoutSeconds": 1}}
+    Run(write_job(tmp_path, **spec), "--output=out", cwd=tmp_path).finish()
+    a, b, hangs, c = json.loads((tmp_path / "out/summary.json").read_text())["policies"].values()
+    assert a == b == c
+    assert "did not return within 1 s" in hangs["error"]
+    pids = [json.loads(line)[0] for line in (tmp_path / "loads.log").read_text().splitlines()]
+    assert [pids.index(pid) for pid in pids] == [0, 0, 0, 3, 4]
 
 
 def test_a_patch_does_not_reach_the_next_policy(play):
