@@ -60,6 +60,8 @@ class WholeEpisodePlan(Plan[Delivery]):
     def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
         schedule = self._schedule
         fair_share = math.ceil(schedule.unassigned / max(1, len(runners)))
+        # The first runner to be ready must not queue the episodes of those that follow a moment later.
+        most_held = fair_share + sum(map(len, self._held.values())) // max(1, len(runners))
         seconds = self._seconds(len(runners))
         # While every task has a runner, none needs to change its task.
         covered = len({runner.turns.task for runner in runners if runner.leased} - {None}) == schedule.tasks
@@ -72,10 +74,11 @@ class WholeEpisodePlan(Plan[Delivery]):
             if any_idle and len(held) > wanted and not any(order.recall for order in runner.orders):
                 yield runner, Order(recall=True)
                 continue
-            wanted += self._ahead(runner, seconds, fair_share)
+            wanted = max(wanted, min(wanted + self._ahead(runner, seconds, fair_share), most_held))
             # A broken worker asks for episodes most often, and would use up all their tries.
             assign = schedule.assign_untried if runner.is_failing and any_works else schedule.assign
-            indices = assign(min(wanted - len(held), fair_share), held, self._task_for(runner, covered))
+            most = min(wanted - len(held), max(fair_share, most_held - len(held)))
+            indices = assign(most, held, self._task_for(runner, covered))
             if indices:
                 self._held[runner] = held
                 held.update(indices)

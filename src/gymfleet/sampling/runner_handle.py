@@ -62,7 +62,7 @@ class RunnerHandle(RunnerState):
         if report.receipts:
             self.deaths = self.losses = 0
             self.is_on_trial = False
-        if report.seconds:
+        if report.receipts or report.timing.rows:
             self.episodes_per_second = len(report.receipts) / max(report.seconds, SLICE_SECONDS / 4)
 
     def for_next_policy(self) -> "RunnerHandle":

@@ -1,5 +1,6 @@
 """`python -m gymfleet.simulator`, which the agent starts."""
 
+import gc
 import sys
 
 from gymfleet.simulator.envs import Envs
@@ -15,4 +16,5 @@ def _new_simulation(recipe: Recipe, progress: Progress) -> Simulation:
 
 
 if __name__ == "__main__":
+    gc.freeze()  # each rebuild collects, which then passes over what is imported by now
     sys.exit(main(_new_simulation, *map(int, sys.argv[1:])))
