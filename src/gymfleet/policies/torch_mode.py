@@ -1,6 +1,7 @@
 """Puts a policy's torch modules in evaluation mode, wherever the policy keeps them.
 
-A policy has a process to itself. So every module in the process is the policy's, and none is the caller's.
+A policy has a process to itself, and follows another only if none of that one's modules is left.
+So every module in the process is the policy's, and none is the caller's.
 """
 
 import contextlib

@@ -55,8 +55,11 @@ class Traces:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         """Finds nothing, but notes the packages that libraries import."""
+        # torch also asks whether TensorFlow and others exist, which must not make them stay.
+        is_import = sys._getframe(2).f_code.co_name == "_find_and_load_unlocked"
         if path is None and _is_importing_a_library():
-            self._packages.add(name)
+            if is_import:
+                self._packages.add(name)
         elif name in _LIBRARIES and sys.modules.keys().isdisjoint(_RUNTIMES):
             self._has_tuned_a_library |= self.has_other_variables
 
@@ -71,10 +74,8 @@ class Traces:
         if torch := sys.modules.get("torch"):
             torch.set_grad_enabled(True)
         gc.collect()
-        if self._has_tuned_a_library or (_settings(), _torch_settings()) != (
-            self._settings,
-            self._torch_settings,
-        ):
+        is_as_found = _settings() == self._settings and _torch_settings() == self._torch_settings
+        if self._has_tuned_a_library or not is_as_found:
             return "a library's settings"
         if any(file and not file.endswith(".py") for file in files) or _has_own_native_code():
             return "native code"
@@ -102,9 +103,8 @@ class Traces:
         kinds = set(map(type, objects))
         if torch and any(issubclass(kind, torch.nn.Module | torch.nn.Parameter) for kind in kinds):
             return "a network"
-        for scope in {
-            id(it.__globals__): it.__globals__ for it in objects if type(it) is FunctionType
-        }.values():
+        scopes = {id(it.__globals__): it.__globals__ for it in objects if type(it) is FunctionType}
+        for scope in scopes.values():
             name = str(scope.get("__name__"))
             if name == "__main__" or ("__file__" in scope and not self._stays(name)):
                 return f"code of {name}"

@@ -90,8 +90,10 @@ class Runner:
         if self._lease:
             self._lease.close()
         self._begin_afresh()
-        with Deadline(_CLEARING_SECONDS):  # destructors are the user's code
-            self._left_behind = self._left_behind or self._traces.clear()
+        if not self._left_behind:
+            self._left_behind = "something"  # stays if clearing raises, since nobody awaits this call
+            with Deadline(_CLEARING_SECONDS):  # destructors are the user's code
+                self._left_behind = self._traces.clear()
         self._is_reused = True
         self._inputs = InputWatch(watched, earlier=self._inputs) if watched else None
 

@@ -86,6 +86,13 @@ def test_stable_baselines_stays_although_its_imports_set_variables(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_module_that_torch_only_looks_for_is_still_the_policys(tmp_path):
+    (tmp_path / "tvm.py").write_text("calls = []")
+    lines = "import torch._dynamo, tvm", "assert not tvm.calls", "tvm.calls.append(1)"
+    assert left_by(tmp_path, *lines) == "None"
+
+
+@pytest.mark.slow
 def test_a_variable_that_torch_may_have_read_is_not_undone_by_removing_it(tmp_path):
     assert (
         left_by(tmp_path, "os.environ['MKL_CBWR'] = 'COMPATIBLE'", "import torch") == "a library's settings"
