@@ -53,6 +53,9 @@ class Simulators:
     def is_leased(self, number: int) -> bool:
         return bool((place := self._places.get(number)) and place.simulator and not place.asked)
 
+    def are_all_leased(self) -> bool:
+        return len(self._places) == self._count and all(map(self.is_leased, range(self._count)))
+
     def is_spent(self, number: int) -> bool:
         return bool((place := self._places.get(number)) and place.simulator and place.simulator.spent)
 
@@ -116,7 +119,8 @@ class Simulators:
                 kind="lost", message="the simulator's worker, or the way to it, has gone"
             )
         place.asked = False
-        self._history.note_warnings(place.simulator.warnings)
+        if place.simulator.warnings:
+            self._history.note_warnings(place.simulator.warnings)
         return rows
 
     @repeated_if_lost
