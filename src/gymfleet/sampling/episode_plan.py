@@ -18,6 +18,7 @@ from gymfleet.spec.health import failures_allowed
 from gymfleet.wire.messages import Description
 
 _REPORTS_A_SECOND, _MOST_QUEUED = 500, 5000
+_LONGEST_SECONDS, _REPORT_BYTES = 0.3, 4 * 2**20
 
 
 def too_many_failed(fault: Fault, allowed: int) -> EnvError:
@@ -39,7 +40,8 @@ class WholeEpisodePlan(Plan[Delivery]):
         self._failed = 0
         self._held: dict[RunnerState, set[int]] = {}
         # The totals of all runners so far.
-        self._episodes, self._runner_seconds = 0, 0.0
+        self._episodes = self._bytes = 0
+        self._runner_seconds = 0.0
 
     @property
     def finished(self) -> bool:
@@ -98,6 +100,7 @@ class WholeEpisodePlan(Plan[Delivery]):
         self._runner_seconds += report.seconds
         cut_short = None
         for receipt in report.receipts:
+            self._bytes += len(receipt.data)
             if receipt.fault:
                 cut_short = receipt.data
             else:
@@ -123,8 +126,14 @@ class WholeEpisodePlan(Plan[Delivery]):
         schedule.hand_back(again)
 
     def _seconds(self, runners: int) -> float:
-        """How long an order lasts. The more runners there are, the less often each may report."""
-        return max(SLICE_SECONDS, runners / _REPORTS_A_SECOND)
+        """How long an order lasts. Long orders save calls, and short ones let runners end together."""
+        shortest = max(SLICE_SECONDS, runners / _REPORTS_A_SECOND)
+        # If a runner is lost again, the plan must know which episode that was in.
+        if not self._episodes or self._schedule.tries.rerun:
+            return shortest
+        left = self._schedule.unassigned * self._runner_seconds / (self._episodes * max(1, runners))
+        until_large = _REPORT_BYTES * self._runner_seconds / max(1, self._bytes)
+        return max(shortest, min(left / 6, until_large, _LONGEST_SECONDS))
 
     def _ahead(self, runner: RunnerState, seconds: float, fair_share: int) -> int:
         """How many episodes to queue, so that they last through the orders in flight."""

@@ -18,8 +18,6 @@ from gymfleet.spec.faults import Fault
 from gymfleet.wire.messages import Description
 from gymfleet.worker.file_digests import Inputs
 
-_LONGEST_SECONDS = 0.4
-
 
 class Scored(NamedTuple):
     """What comes of one episode."""
@@ -83,13 +81,6 @@ class ScorePlan(WholeEpisodePlan[Scored]):
         changes = {"index": score.number, "retries": done.retries, "fault": done.fault}
         episode = Episode.from_bytes(encoded, **changes) if encoded else None
         return Scored(score, actions, episode, done.fault, done.inputs)
-
-    def _seconds(self, runners: int) -> float:
-        """Long orders save reports. They get shorter towards the end, so that runners end together."""
-        left = self._schedule.unassigned * self._runner_seconds / max(1, self._episodes * runners)
-        # If a runner is lost again, the plan must know which episode that was in.
-        is_calm = self._episodes and not self._schedule.tries.rerun
-        return max(super()._seconds(runners), min(left / 8, _LONGEST_SECONDS) if is_calm else 0)
 
     def _task_for(self, runner: RunnerState, covered: bool) -> int | None:
         return runner.turns.task

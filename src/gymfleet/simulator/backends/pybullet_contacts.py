@@ -45,8 +45,8 @@ class Contacts:
         places = {body: self._at_first.get(body) or self._place(body) for body in self._as_loaded}
         for number, (body, place) in enumerate(places.items(), 1):
             pose = client.getBasePositionAndOrientation(body)
-            is_fixed = not client.getDynamicsInfo(body, -1)[0]
-            if is_fixed and not np.allclose(np.hstack(pose), np.hstack(place.pose), 0, _ROUNDING):
+            may_have_been_moved = pose != place.pose and not client.getDynamicsInfo(body, -1)[0]
+            if may_have_been_moved and not np.allclose(np.hstack(pose), np.hstack(place.pose), 0, _ROUNDING):
                 places[body] = place._replace(pose=pose)
             client.resetBasePositionAndOrientation(body, (_FAR * number, 0, _FAR), (0, 0, 0, 1))
             self._enter_again(body)
