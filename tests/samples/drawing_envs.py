@@ -38,7 +38,7 @@ class Dot(gymnasium.Env):
         self.draws += 1
         frame = np.full(_PICTURE.shape, 1, np.uint8)
         frame[0, int(self.position * 5) % SIDE] = int(self.position * 999) % 200 + 50
-        if self._flaw == "random":
+        if self._flaw == "random" or (self._flaw == "late" and self.steps == 6):
             self.np_random.random()
         elif self._flaw == "global random":
             np.random.random()

@@ -106,7 +106,7 @@ def _add_diagnosis(commands: Any) -> None:
     module = "diagnose.commands"
     check = _command(commands, "check", module, "test whether an env will work in a fleet, and how fast")
     check.add_argument("file", type=Path, metavar="FILE", help="the manifest, as YAML or JSON")
-    budget = "start no more work after this long; default: %(default)s"
+    budget = "cut the later checks short after this long; default: %(default)s"
     check.add_argument("--seconds", type=_count(MAX_INT32), default=120, metavar="N", help=budget)
     replay = _command(commands, "replay", module, "run a fault's episode again, in the foreground")
     replay.add_argument("report", type=Path, metavar="REPORT", help="a fault report")

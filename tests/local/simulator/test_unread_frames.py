@@ -61,6 +61,13 @@ def test_check_finds_what_skipping_changes_in_an_env_with_draw_frames(flaw, expe
     assert finding_for(env=env).startswith(expected)
 
 
+def test_check_has_a_cure_for_a_render_that_changes_the_episode_late():
+    env = {"factory": "drawing_envs:Dot", "kwargs": {"flaw": "late"}}
+    finding = finding_for(env=env, rendering=SMALL)
+    assert finding.startswith("fail: ")
+    assert "set evaluate.trajectories" in finding
+
+
 def test_check_names_the_wrapper_that_needs_every_frame():
     stack = {"factory": "gymnasium.wrappers:FrameStackObservation", "kwargs": {"stack_size": 2}}
     finding = finding_for(env={"factory": "drawing_envs:OwnCamera", "wrappers": [stack]})

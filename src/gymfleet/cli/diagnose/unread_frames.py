@@ -43,7 +43,8 @@ def check_unread_frames(simulator: TrialSimulator, first: Trial, seconds: float 
             _NAME,
             "fail",
             f"{name} differs at step {step} when unread frames are skipped, so scores with chunk would be "
-            "wrong; let drawing change only that step's pictures, or remove draw_frames",
+            "wrong; let drawing change only that step's pictures. Otherwise set evaluate.trajectories, "
+            "which draws every frame, or remove the env's draw_frames if it has one",
         )
     else:
         yield Finding(_NAME, "pass", f"{len(actions):,} steps go the same when unread frames are skipped")
