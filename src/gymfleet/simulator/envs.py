@@ -37,12 +37,14 @@ from gymfleet.wire.progress import (
     IDLE,
     RENDER,
     RESET,
+    STEP,
     STEP_NANOSECONDS,
     STEPS,
     Progress,
 )
 from gymfleet.wire.snapshot import snapshot
-from gymfleet.wire.values import WireError, copied
+from gymfleet.wire.spaces import describe_space
+from gymfleet.wire.values import WireError, copied, encode
 
 
 class Envs(Simulation):
@@ -59,6 +61,7 @@ class Envs(Simulation):
         self._warnings: dict[str, str] = {}
         # Whether resets and steps add to the worker's counters. A trial's do not.
         self._counts = False
+        self._same_spaces = False
         # The seeds of the episodes in progress, by slot.
         self._seeds: dict[int, int] = {}
 
@@ -72,17 +75,17 @@ class Envs(Simulation):
         self._has_built = True
         self._tasks = [name for name, *_ in recipe.tasks]
         self._warnings = dict(recipe.warnings)
-        self._counts = False
+        self._counts = self._same_spaces = False
         try:
             if not recipe.tried:
                 return Trial(self, recipe, self._progress).run()
-            for slot in range(recipe.envs):
-                self.env_slots.use(slot, 0)
+            spaces = [self.env_slots.use(slot, 0).env.observation_space for slot in range(recipe.envs)]
         except WireError as error:
             raise RecipeError("spec.env", f"{error}; convert it with a wrapper") from None
         except Exception as error:
             blame_mode(error, recipe.rendering_mode)
             raise
+        self._same_spaces = not recipe.tasks and len({encode(describe_space(space)) for space in spaces}) == 1
         self._counts = True
         self.probe()
         return Fresh()
@@ -95,35 +98,15 @@ class Envs(Simulation):
         self._progress.enter(IDLE)
         return rows
 
-    def step(self, slot: int, action: Any, is_unread: bool = False) -> list[Any]:
-        # Usual cases are spelt out here, since a call costs a tenth of a light env's step.
-        instance = self.env_slots.slots[slot]
-        self._progress.begin_step(slot)
-        started = perf_counter_ns()
-        result = instance.step_unread(action) if is_unread else instance.played.step(action)
-        nanoseconds = perf_counter_ns() - started
-        if self.backend.alarms:
-            raise Invalid(self.backend.alarms[0])
-        if not (type(result) is tuple and len(result) == len(STEP_PARTS) and type(result[-1]) is dict):
-            valid_parts(result, STEP_PARTS)
-        observation, reward, terminated, truncated, info = result
-        reward = float(reward) if isinstance(reward, float) and isfinite(reward) else valid_reward(reward)
-        if not is_unread:  # `step_unread` has checked it
-            observation = instance.inspector.inspect(observation)
-        if instance.inspector.warning:
-            self._warnings.setdefault("out of space", instance.inspector.warning)
-        if self._tasks:
-            info = _with_task(info, self._tasks[instance.task])
-        self.env_nanoseconds += nanoseconds
-        if self._counts:
-            header = self._progress.header
-            header[STEPS] += 1
-            header[STEP_NANOSECONDS] += nanoseconds
-        return [observation, reward, bool(terminated), bool(truncated), info]
+    def step(self, slot: int, action: Any) -> list[Any]:
+        before = self.env_nanoseconds
+        row = self._step_env(slot, action, False)
+        row[0] = self._inspected(slot, row[0])
+        self._count_steps(1, self.env_nanoseconds - before)
+        return row
 
     def detached(self, row: list[Any]) -> list[Any]:
-        row[-1] = snapshot(row[-1], self._as_data) if row[-1] else {}
-        return row
+        return [*row[:-1], snapshot(row[-1], self._as_data)]
 
     def access_attributes(self, request: AccessAttribute) -> list[list[Any]]:
         if request.verb in ("call", "set", "restore") or request.tasks:
@@ -234,9 +217,7 @@ class Envs(Simulation):
                 engine.note_reset(instance.env)
             if alarms:
                 raise Invalid(alarms[0])
-            observation = instance.inspector.inspect(observation)
-            if instance.inspector.warning:
-                self._warnings.setdefault("out of space", instance.inspector.warning)
+            observation = self._inspected(slot, observation)
             if self._tasks:
                 info = _with_task(info, self._tasks[instance.task])
             if slot != request.slots[-1]:
@@ -253,12 +234,51 @@ class Envs(Simulation):
     def _step_all(self, request: Step) -> list[list[Any]]:
         rows = []
         slots, actions, unread = request.slots, request.actions, request.unread or ()
+        before = self.env_nanoseconds
         for at, slot in enumerate(slots):
-            row = self.detached(self.step(slot, actions[at], slot in unread))
+            row = self._step_env(slot, actions[at], slot in unread)
+            row[-1] = snapshot(row[-1], self._as_data) if row[-1] else {}
             if slot != slots[-1]:  # the last observation is sent before any env runs again
                 row[0] = snapshot(row[0], copied)
             rows.append(row)
+        are_alike = len(rows) > 1 and self._same_spaces
+        if not (are_alike and self.env_slots.slots[slots[0]].inspector.all_pass([row[0] for row in rows])):
+            for slot, row in zip(slots, rows, strict=True):
+                self._progress.enter(STEP, slot)
+                row[0] = self._inspected(slot, row[0], slot in unread)
+        self._count_steps(len(rows), self.env_nanoseconds - before)
         return rows
+
+    def _step_env(self, slot: int, action: Any, is_unread: bool) -> list[Any]:
+        """Checks all but the observation. Usual cases are spelt out, since calls cost a light env much."""
+        instance = self.env_slots.slots[slot]
+        self._progress.begin_step(slot)
+        started = perf_counter_ns()
+        result = instance.step_unread(action) if is_unread else instance.played.step(action)
+        self.env_nanoseconds += perf_counter_ns() - started
+        if self.backend.alarms:
+            raise Invalid(self.backend.alarms[0])
+        if not (type(result) is tuple and len(result) == len(STEP_PARTS) and type(result[-1]) is dict):
+            valid_parts(result, STEP_PARTS)
+        observation, reward, terminated, truncated, info = result
+        reward = float(reward) if isinstance(reward, float) and isfinite(reward) else valid_reward(reward)
+        if self._tasks:
+            info = _with_task(info, self._tasks[instance.task])
+        return [observation, reward, bool(terminated), bool(truncated), info]
+
+    def _inspected(self, slot: int, observation: Any, is_unread: bool = False) -> Any:
+        inspector = self.env_slots.slots[slot].inspector
+        if not is_unread:  # `step_unread` has checked it
+            observation = inspector.inspect(observation)
+        if inspector.warning:
+            self._warnings.setdefault("out of space", inspector.warning)
+        return observation
+
+    def _count_steps(self, steps: int, nanoseconds: int) -> None:
+        if self._counts:
+            header = self._progress.header
+            header[STEPS] += steps
+            header[STEP_NANOSECONDS] += nanoseconds
 
     def _as_data(self, part_of_info: Any) -> Any:
         return copied(part_of_info, self._stand_in)

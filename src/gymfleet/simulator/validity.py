@@ -1,7 +1,7 @@
 """Judges observations and rewards before they leave the simulator."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from gymfleet.wire.tensors import as_array, from_tensor
 
 # A check returns the value, clipped if that was asked for.
 _Check = Callable[[Any], Any]
+_SMALL_ARRAY = 1024
 RESET_PARTS = ("observation", "info")
 STEP_PARTS = ("observation", "reward", "terminated", "truncated", "info")
 
@@ -52,6 +53,11 @@ class ObservationChecker:
         self._lets_outside_pass = quiet and out_of_space == "warn"
         self.warning: str | None = None
         self.inspect = self._compile(space, "observation")
+        self._space = space
+
+    def all_pass(self, observations: Sequence[Any]) -> bool:
+        """Checks a batch quickly. True means that `inspect` would change nothing and warn of nothing new."""
+        return _all_pass(self._space, observations, self._lets_outside_pass)
 
     def _compile(self, space: Space, name: str, stacked: bool = False) -> _Check:
         """Makes the check of one value, or if `stacked`, of several along a first axis."""
@@ -151,6 +157,28 @@ def _numbers(value: Any, name: str) -> Any:
         raise Invalid(f"{name} is not an array of numbers: {error}") from None
     _require(array.dtype.kind in "biuf", name, "numbers", value)
     return array
+
+
+def _all_pass(space: Space, values: Sequence[Any], may_be_outside: bool) -> bool:
+    if type(space) is spaces.Dict:
+        keys = space.spaces.keys()
+        return all(type(value) is dict and value.keys() == keys for value in values) and all(
+            _all_pass(inner, [value[key] for value in values], may_be_outside)
+            for key, inner in space.spaces.items()
+        )
+    # Stacking large arrays would cost more than it saves.
+    if type(space) is not spaces.Box or space.low.size > _SMALL_ARRAY:
+        return False
+    if set(map(type, values)) != {np.ndarray}:
+        return False
+    try:
+        batch = np.array(values)
+    except ValueError:
+        return False
+    if batch.shape[1:] != space.shape or batch.dtype.kind not in "biuf":
+        return False
+    valid = np.isfinite(batch) if may_be_outside else (batch >= space.low) & (batch <= space.high)
+    return bool(valid.all())
 
 
 def _mapping(parts: dict[str, _Check], name: str) -> _Check:

@@ -53,9 +53,6 @@ class Simulators:
     def is_leased(self, number: int) -> bool:
         return bool((place := self._places.get(number)) and place.simulator and not place.asked)
 
-    def are_all_leased(self) -> bool:
-        return len(self._places) == self._count and all(map(self.is_leased, range(self._count)))
-
     def is_spent(self, number: int) -> bool:
         return bool((place := self._places.get(number)) and place.simulator and place.simulator.spent)
 
@@ -119,8 +116,7 @@ class Simulators:
                 kind="lost", message="the simulator's worker, or the way to it, has gone"
             )
         place.asked = False
-        if place.simulator.warnings:
-            self._history.note_warnings(place.simulator.warnings)
+        self._history.note_warnings(place.simulator.warnings)
         return rows
 
     @repeated_if_lost

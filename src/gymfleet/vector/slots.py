@@ -5,7 +5,7 @@ import math
 import operator
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,8 +25,6 @@ from gymfleet.wire.values import encode
 Row = list[Any]
 Start = tuple[int | None, dict[Any, Any] | None]
 """The seed and the options of a reset."""
-Tries = dict[int, int]
-"""By simulator, how often one request has failed."""
 
 # Faults in a row before a reset or a call is given up.
 _MAX_TRIES = 5
@@ -87,15 +85,12 @@ class Slots:
         # By simulator, the steps that have faulted since one last succeeded.
         self._faults_in_a_row = Counter[int]()
         self._pid = os.getpid()
-        self._positions = list(range(self._each))
-        # Whether every slot has been reset on its usual simulator.
-        self._is_calm = False
 
     def prepare(self, slots: Iterable[int]) -> None:
         """Waits for the simulators of these slots. If that times out, nothing has changed."""
         self._part_from_parent()
         slots = list(slots)
-        tries: Tries = {}
+        tries = Counter[int]()
         while True:
             self._forget_lost(slots)
             if missing := [n for n in self._simulators_of(slots) if not self._simulators.is_leased(n)]:
@@ -125,34 +120,17 @@ class Slots:
         for slot, (seed, _) in starts.items():
             self._take_turn(slot, seed)
         # In one simulator, steps go before resets, so that a step's fault costs no episode that just began.
-        waiting = dict(starts)
-        rows: dict[int, Row] = {}
-        tries: Tries = {}
+        waiting, rows, tries = dict(starts), dict[int, Row](), Counter[int]()
         while steps or waiting:
             stepping = {number % self._count for number in steps}
             now = {slot: start for slot, start in waiting.items() if slot // self._each not in stepping}
             rows |= self._exchange(steps | self._resets(now), tries)
             steps = {}
             waiting = {slot: start for slot, start in waiting.items() if slot not in rows}
-        return self._with_truncations(rows, actions)
-
-    def step_all(self, actions: Sequence[Any]) -> dict[int, Row]:
-        """Does what `advance` does with an action for every slot, and quickly while all is well."""
-        if not (self._is_calm and self._pid == os.getpid() and self._simulators.are_all_leased()):
-            rows = self.advance(dict(enumerate(actions)), {})
-            usual = enumerate(self._slots)
-            self._is_calm = all(slot.begun and slot.simulator == i // self._each for i, slot in usual)
-            return rows
-        steps = {}
-        for number in range(self._count):
-            own = list(actions[number * self._each : (number + 1) * self._each])
-            steps[number] = Step(self._positions[: len(own)], own)
-        rows = self._exchange(steps, {})
-        return rows if self._is_calm else self._with_truncations(rows, range(len(actions)))
+        return rows | {slot: self._truncation(slot) for slot in actions if slot not in rows}
 
     def access_attributes(self, verb: str, arguments: Mapping[int, Any]) -> dict[int, Row]:
-        rows: dict[int, Row] = {}
-        tries: Tries = {}
+        rows, tries = dict[int, Row](), Counter[int]()
         while waiting := {slot: argument for slot, argument in arguments.items() if slot not in rows}:
             self.prepare(waiting)
             rows |= self._exchange(self._attribute_requests(verb, waiting), tries)
@@ -184,7 +162,6 @@ class Slots:
         """A forked copy has no episodes, and must not draw the seeds that its siblings draw."""
         if self._pid != os.getpid():
             self._pid = os.getpid()
-            self._is_calm = False
             self._slots = [
                 _Slot(
                     i // self._each, i, observation=slot.observation, needs_seeds=True, changes=slot.changes
@@ -250,7 +227,6 @@ class Slots:
                     self._simulators.give_up(number)
 
     def _leave(self, index: int) -> None:
-        self._is_calm = False
         slot = self._slots[index]
         slot.simulator = index // self._each
         slot.begun = slot.running = slot.restored = False
@@ -275,7 +251,7 @@ class Slots:
             groups[self._slots[slot].simulator].append(slot)
         return [(number, [slot % self._each for slot in own], own) for number, own in groups.items()]
 
-    def _exchange(self, requests: Mapping[int, Any], tries: Tries) -> dict[int, Row]:
+    def _exchange(self, requests: Mapping[int, Any], tries: Counter[int]) -> dict[int, Row]:
         """Sends the requests, and returns the rows by slot. The slots of a failed simulator have none."""
         rows: dict[int, Row] = {}
         hopeless: tuple[Fault, str] | None = None
@@ -284,7 +260,7 @@ class Slots:
             if isinstance(answer, Fault):
                 self._forget(number, {"fault": answer.kind})
                 if not isinstance(request, Step):
-                    tries[number] = tries.get(number, 0) + 1
+                    tries[number] += 1
                     if tries[number] >= _MAX_TRIES:
                         hopeless = answer, f"{tries[number]} simulators in a row failed at the same request: "
                 elif answer.kind != "lost":
@@ -296,15 +272,16 @@ class Slots:
             if self._faults_in_a_row and isinstance(request, Step):
                 del self._faults_in_a_row[number]
             first = number % self._count * self._each
-            for at, row in zip(request.slots, answer, strict=True):
-                rows[first + at] = row
-                slot = self._slots[first + at]
-                if type(request) is Step:
-                    slot.observation = row[0]
-                    slot.running = not (row[2] or row[3])
-                elif type(request) is Reset:
-                    slot.observation, slot.cut, slot.turn_here = row[0], None, slot.turn
-                    slot.begun = slot.running = slot.needs_seeds = True
+            own = {first + at: row for at, row in zip(request.slots, answer, strict=True)}
+            rows |= own
+            if isinstance(request, AccessAttribute):
+                continue
+            is_reset = isinstance(request, Reset)
+            for index, row in own.items():
+                slot = self._slots[index]
+                slot.observation, slot.begun, slot.cut, slot.turn_here = row[0], True, None, slot.turn
+                slot.needs_seeds |= is_reset
+                slot.running = is_reset or not (row[2] or row[3])
         if hopeless:
             raise EnvError.of(*hopeless)
         return rows
@@ -322,9 +299,6 @@ class Slots:
             self._leave(i)
         if number >= self._count:
             self._simulators.give_up(number)
-
-    def _with_truncations(self, rows: dict[int, Row], stepped: Iterable[int]) -> dict[int, Row]:
-        return rows | {slot: self._truncation(slot) for slot in stepped if slot not in rows}
 
     def _truncation(self, number: int) -> Row:
         slot = self._slots[number]

@@ -111,16 +111,14 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
                 f"the episodes of the envs {self._ended} have ended; reset them with a reset_mask"
             )
         each = unstack(self.single_action_space, actions, self.num_envs, "the action batch")
+        by_slot = dict(enumerate(each))
         if self._ended:
             slots.prepare(self._ended)
-            by_slot = {slot: action for slot, action in enumerate(each) if slot not in self._ended}
-            self._in_step = False
-            rows = slots.advance(by_slot, dict.fromkeys(self._ended, _UNSEEDED))
-            self._ended = [slot for slot in by_slot if rows[slot][2] or rows[slot][3]]
-        else:
-            self._in_step = False
-            rows = slots.step_all(each)
-            self._ended = sorted(slot for slot, row in rows.items() if row[2] or row[3])
+            for slot in self._ended:
+                del by_slot[slot]
+        self._in_step = False
+        rows = self._slots.advance(by_slot, dict.fromkeys(self._ended, _UNSEEDED))
+        self._ended = [slot for slot in by_slot if rows[slot][2] or rows[slot][3]]
         restarts = {}
         if self._ended and self.autoreset_mode is AutoresetMode.SAME_STEP:
             restarts = self._slots.advance({}, dict.fromkeys(self._ended, _UNSEEDED))

@@ -28,6 +28,8 @@ _SINGLES: dict[str, tuple[type, str]] = {
 }
 _NAMES = {kind: name for name, (kind, _) in _SINGLES.items()}
 _MAX_PARTS = 256
+# More rows are packed more quickly as columns.
+_MAX_ROWS = 16
 _MAX_LAYOUTS = 8
 _MAX_PATIENCE = 1024
 # A message begins with its tag, and the length of its rows' description.
@@ -50,8 +52,8 @@ class RowCodec:
         """Returns the message's row, if it has only one, and that is like the latest rows."""
 
     def pack(self, rows: Rows) -> bytes | None:
-        """Returns None unless one known layout fits all the rows."""
-        if not rows:
+        """Returns None unless the rows are few, and one known layout fits them all."""
+        if not 0 < len(rows) <= _MAX_ROWS:
             return None
         for layout in self._layouts:
             if packed := layout.pack(rows):

@@ -130,3 +130,19 @@ def test_the_quick_tests_of_every_size_pass_only_what_a_close_look_would(shape, 
             inspector.inspect(with_last(-np.inf))
         inspector.inspect(np.full(shape, -1e308))
         assert bool(inspector.warning) == (bound == 1)
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf, 2.0])
+def test_the_quick_look_passes_only_what_a_close_one_would_not_mention(odd):
+    space = spaces.Dict({"x": spaces.Box(0, 1, (2,))})
+    fine, inspector = {"x": np.float32([0, 1])}, ObservationChecker(space, "warn")
+    assert inspector.all_pass([fine, fine])
+    for other in (
+        {"x": np.float32([0, odd])},
+        {"x": np.float32([0])},
+        {"y": fine["x"]},
+        {"x": np.array(["a", "b"])},
+    ):
+        assert not inspector.all_pass([fine, other])
+    inspector.inspect({"x": np.float32([0, 2])})
+    assert inspector.all_pass([fine, {"x": np.float32([0, odd])}]) == (odd == 2)
