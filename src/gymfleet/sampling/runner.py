@@ -242,7 +242,6 @@ class Runner:
     def _run_timed(self, simulator: Simulator, sink: Sink, report: Report) -> None:
         started = time.monotonic()
         idle = started - (self._idle_since or started)
-        self._idle_since = None
         if self._missed_policy:
             report.timing.outage = idle
         else:
@@ -252,10 +251,11 @@ class Runner:
         except PolicyUnavailable as outage:
             _note_outage(outage, simulator, sink, report)
             time.sleep(_PAUSE_SECONDS)
-        self._missed_policy = bool(report.policy_obstacle)
-        self._has_begun |= report.timing.rows > 0
-        # Waiting for a policy to start is not part of the run.
-        self._idle_since = started + report.seconds if self._has_begun else None
+        finally:
+            self._missed_policy = bool(report.policy_obstacle)
+            self._has_begun |= report.timing.rows > 0
+            # Waiting for a policy to start is not part of the run.
+            self._idle_since = started + report.seconds if self._has_begun else None
 
     def _run(self, simulator: Simulator, sink: Sink, report: Report) -> None:
         """The one loop of all sampling."""
@@ -263,9 +263,11 @@ class Runner:
         steps = finished = 0
         untaken: list[Recording] = []
         take_at = _TAKE_SECONDS
+        timing, unanswered = report.timing, 0.0
         try:
             while simulator.has_work and (room := sink.room(steps, report.seconds, finished)) > 0:
-                ended, taken = simulator.play(simulator.needing_actions(), room, report.timing)
+                episodes, asked = simulator.needing_actions(), time.monotonic()
+                ended, taken = simulator.play(episodes, room, timing)
                 if ended:
                     self._policy.finish(ended)
                     untaken += ended
@@ -282,12 +284,15 @@ class Runner:
                     take_at = report.seconds + _TAKE_SECONDS
                 if finished and self._lease and self._lease.leaving:
                     break  # its worker may go before the order's time is up
+        except PolicyUnavailable:
+            unanswered = time.monotonic() - asked
+            timing.outage += unanswered if self._has_begun or timing.rows else 0
+            raise
         finally:
             self._take(untaken, simulator, sink, report)
             report.seconds = time.monotonic() - started
-            timing = report.timing
-            # Unless the simulator says otherwise, as it cannot after a fault, its envs took all its time.
-            timing.simulators = timing.env = report.seconds - timing.policy - timing.queued
+            timing.simulators = max(0, report.seconds - timing.policy - timing.queued - unanswered)
+            timing.env = timing.simulators  # until the simulator says less, which it cannot after a fault
 
     def _take(self, untaken: list[Recording], simulator: Simulator, sink: Sink, report: Report) -> None:
         """Moves the episodes to the sink one by one, so that an error in one keeps those before it."""
