@@ -129,7 +129,7 @@ class WholeEpisodePlan(Plan[Delivery]):
         """How long an order lasts. Long orders save calls, and short ones let runners end together."""
         shortest = max(SLICE_SECONDS, runners / _REPORTS_A_SECOND)
         # If a runner is lost again, the plan must know which episode that was in.
-        if not self._episodes or self._schedule.tries.rerun:
+        if self._schedule.tries.rerun or self.keeps_orders_short or not self._episodes:
             return shortest
         left = self._schedule.unassigned * self._runner_seconds / (self._episodes * max(1, runners))
         until_large = _REPORT_BYTES * self._runner_seconds / max(1, self._bytes)

@@ -70,7 +70,8 @@ class FragmentPlan(Plan[Fragment]):
             held, task = self._held_for(runner), staying.get(runner)
             # An order holds several quick windows, since a call through Ray costs as much as tens of steps.
             share_left = ((self._owed or 0) - under_way) // (runner.width * len(runners) * ORDERS_IN_FLIGHT)
-            steps = window * max(1, min(share_left, held.steps_in_a_slice) // window)
+            most = 0 if self.keeps_orders_short else min(share_left, held.steps_in_a_slice)
+            steps = window * max(1, most // window)
             under_way += runner.width * steps
             is_new_task = task != held.task
             if is_new_task:

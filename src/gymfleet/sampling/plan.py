@@ -52,6 +52,8 @@ class Plan(Generic[Delivery]):
     works_ahead = True
     # The index at which a sampler's next call goes on.
     next_index = 0
+    # Set by an update in the middle of a call. Long orders would then deliver much of an older policy.
+    keeps_orders_short = False
     _faults_in_a_row = 0
 
     @property

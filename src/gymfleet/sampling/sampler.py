@@ -167,6 +167,8 @@ class Sampler(HasFaultHistory):
         if self._lazy.policy.server:
             raise UsageError("this sampler's policy is behind a server, so there is none to update")
         self._lazy.update(pack_for(self._options, policy, policy_kwargs))
+        if self._calls and not self._plan.finished:
+            self._plan.keeps_orders_short = True
         return self.policy_version
 
     def close(self) -> None:
