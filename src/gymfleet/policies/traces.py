@@ -24,7 +24,7 @@ from gymfleet.simulator.backends.backend import when_imported
 
 # The libraries whose results depend on the environment variables at their import.
 _RUNTIMES = ("torch", "onnxruntime")
-# These keep nothing of a model, so they stay, with whatever they import while they are themselves imported.
+# The libraries that stay, since they keep nothing of a model. So does whatever their own import brings in.
 _LIBRARIES = {
     *(*_RUNTIMES, "torchvision", "safetensors", "stable_baselines3", "sb3_contrib"),
     *("gymfleet", "gymnasium", "scipy", "pandas", "matplotlib", "h5py", "PIL", "cv2"),

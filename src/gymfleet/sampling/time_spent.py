@@ -29,7 +29,7 @@ class TimeAnalysis:
     timing: Timing
     description: Description
     policy: PackedPolicy
-    # Of a shared policy.
+    # A shared policy's maxBatch. None for any other policy.
     max_batch: int | None
     # How many simulators are in use on this machine. None on a cluster.
     local_simulators: int | None

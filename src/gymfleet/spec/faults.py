@@ -60,7 +60,7 @@ class Fault(BaseModel):
     manifest: str | None = Field(default=None, repr=False)
     packed_actions: str | None = Field(default=None, repr=False)
     packed_reset: str | None = Field(default=None, repr=False)
-    # For each action, whether its step was unread. None if all were read.
+    # A flag for each action that says whether its step was unread. None if all were read.
     packed_unread: str | None = Field(default=None, repr=False)
 
     @property
