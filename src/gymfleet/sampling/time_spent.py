@@ -42,7 +42,7 @@ class TimeAnalysis:
         if not (total and it.rows):
             return None
         seconds = {"simulators": it.simulators + it.replacing, "policy": it.policy, "waiting": waiting}
-        if it.env:  # envs that call in are not timed
+        if not capabilities_of(self.description.env_type).calls_in:  # such envs are not timed
             seconds["env"] = it.env - it.drawing + it.replacing
             seconds["drawing"] = it.drawing
             seconds["gymfleet"] = self._own_seconds

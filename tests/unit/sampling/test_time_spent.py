@@ -89,3 +89,8 @@ def test_shares_and_the_batch_size():
 def test_a_summary_without_the_parts_of_simulators_still_reads():
     stored = TimeSpent.model_validate({"simulators": 0.1, "policy": 0.4, "waiting": 0.5})
     assert stored.in_words == "10% in simulators, 40% in the policy, 50% waiting"
+
+
+def test_envs_that_call_in_get_no_shares_that_nobody_has_measured():
+    time = spent(Timing(8, 2, env=8, **FEW), env_type="external")
+    assert time.in_words.startswith("80% in simulators, 20% in the policy, 0% waiting")
