@@ -40,6 +40,8 @@ class Dot(gymnasium.Env):
         frame[0, int(self.position * 5) % SIDE] = int(self.position * 999) % 200 + 50
         if self._flaw == "random" or (self._flaw == "late" and self.steps == 6):
             self.np_random.random()
+        elif self._flaw == "late push" and self.steps >= 6:
+            self.position += 0.1
         elif self._flaw == "global random":
             np.random.random()
         elif self._flaw == "trail":

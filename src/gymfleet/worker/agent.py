@@ -216,9 +216,13 @@ class Agent:
                 cleanup.pop_all()  # the supervisor closes it when the lease ends
             else:
                 earlier_faults = [fault.model_dump_json() for fault in self._take_untold()]
-                message = self.state().message or "every simulator is leased or being replaced"
+                message = self.state().message or self._why_none_is_free()
                 is_unfit = self._unfit() is not None
                 caller.send(Refusal(message, is_unfit, earlier_faults, leaving=self._shared.leaving.is_set()))
+
+    def _why_none_is_free(self) -> str:
+        starting = [it.activity for it in self._supervisors if it.process and it.process.building]
+        return starting[0] if starting else "every simulator is leased or being replaced"
 
     def _description(self) -> Description | Failure:
         built, spec = self._supervisors[0].built, self._spec

@@ -62,10 +62,28 @@ def test_check_finds_what_skipping_changes_in_an_env_with_draw_frames(flaw, expe
 
 
 def test_check_has_a_cure_for_a_render_that_changes_the_episode_late():
-    env = {"factory": "drawing_envs:Dot", "kwargs": {"flaw": "late"}}
+    env = {"factory": "drawing_envs:Dot", "kwargs": {"flaw": "late push", "seconds": 0.07}}
     finding = finding_for(env=env, rendering=SMALL)
     assert finding.startswith("fail: ")
     assert "set evaluate.trajectories" in finding
+
+
+def test_a_quick_env_whose_render_changes_the_episode_late_has_every_frame_drawn():
+    finding = finding_for(env={"factory": "drawing_envs:Dot", "kwargs": {"flaw": "late"}}, rendering=SMALL)
+    assert "episodes change when render() is left out" in finding
+
+
+def test_a_render_that_draws_random_numbers_after_its_trial_stops_the_run():
+    env = {"factory": "drawing_envs:Dot", "kwargs": {"flaw": "late", "seconds": 0.07}}
+    with supervised(env=env, rendering=SMALL) as worker:
+        lease, action = worker.lease(), np.zeros(1, np.float32)
+        lease.run(Reset([0], [0]))
+        for _ in range(5):
+            lease.run(Step([0], [action], unread=[0]))
+        with pytest.raises(SimulatorGone) as gone:
+            lease.run(Step([0], [action]))
+    assert gone.value.fault.field == "spec.rendering.observe"
+    assert "render() draws random numbers" in gone.value.fault.message
 
 
 def test_check_names_the_wrapper_that_needs_every_frame():

@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import pickle
+import random
 from typing import Any
 
 import gymnasium
@@ -59,6 +61,7 @@ class ObservePixels(gymnasium.ObservationWrapper[Any, Any, Any]):
 
     # While False, the frames are black.
     draw_frames = True
+    _has_skipped = False
 
     def __init__(
         self, camera: Camera, keep_state: bool, frame_shape: tuple[int, ...], named: NamedCameras | None
@@ -74,10 +77,24 @@ class ObservePixels(gymnasium.ObservationWrapper[Any, Any, Any]):
         self.observation_space = gymnasium.spaces.Dict(both) if keep_state else pixels
 
     def observation(self, observation: Any) -> Any:
-        pixels = self._black
-        if self.draw_frames:
-            pixels = self._named.frames(self.env.render) if self._named else self.env.render()
+        self._has_skipped |= not self.draw_frames
+        pixels = self._frames() if self.draw_frames else self._black
         return {"state": observation, "pixels": pixels} if self._keep_state else pixels
+
+    def _frames(self) -> Any:
+        # The trial has found `render` harmless, but it saw only an episode's beginning.
+        before = self._has_skipped and self._generator_states()
+        frames = self._named.frames(self.env.render) if self._named else self.env.render()
+        if before and before != self._generator_states():
+            raise RecipeError(
+                "spec.rendering.observe",
+                "the env's render() draws random numbers, so skipping unread frames would change its scores; "
+                "give render() a generator of its own, or set evaluate.trajectories to draw every frame",
+            )
+        return frames
+
+    def _generator_states(self) -> bytes:
+        return pickle.dumps((self.unwrapped._np_random, np.random.get_state(), random.getstate()))
 
 
 def scaled(frame: Any, height: int | None, width: int | None) -> Any:

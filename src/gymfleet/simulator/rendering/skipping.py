@@ -3,6 +3,7 @@
 import copy
 import inspect
 import random
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -31,7 +32,8 @@ _ONLY_DRAW = (
     *("gymnasium.core", "gymnasium.wrappers.common"),
     *("gymnasium.envs.mujoco.mujoco_env", "panda_gym.envs.core"),
 )
-_STEPS_COMPARED = 4
+# A quick env is compared for more steps than the least.
+_LEAST_STEPS, _MOST_STEPS, _SECONDS = 4, 200, 0.2
 
 
 class FrameSkipper:
@@ -85,19 +87,24 @@ def only_draws(camera: Camera, reset: Callable[[], object]) -> bool:
     if all(getattr(getattr(it, "render", None), "__module__", None) in _ONLY_DRAW for it in layers):
         return True
     try:
-        return _play(camera, reset, renders_each=True) == _play(camera, reset, renders_each=False)
+        record = _play(camera, reset)
+        return record == _play(camera, reset, unread_steps=len(record) - 1)
     except Exception:  # the trial or an episode reports it, with its step
         return False
 
 
-def _play(camera: Camera, reset: Callable[[], object], renders_each: bool) -> list[bytes]:
+def _play(camera: Camera, reset: Callable[[], object], unread_steps: int = 0) -> list[bytes]:
+    """Plays so many steps without their frames, or else as many as there is time for with them."""
     actions = copy.deepcopy(camera.action_space)
     actions.seed(0)
     seed_global_generators(0)
     reset()
     record = []
-    for number in range(_STEPS_COMPARED):
-        if renders_each or not number:
+    until = time.monotonic() + _SECONDS
+    for number in range(unread_steps or _MOST_STEPS):
+        if not unread_steps and number >= _LEAST_STEPS and time.monotonic() > until:
+            break
+        if not (unread_steps and number):
             camera.render()
         observation, reward, terminated, truncated, info = camera.step(actions.sample())
         # The rest of an info may hold a clock or a counter.
