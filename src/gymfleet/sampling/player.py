@@ -97,7 +97,12 @@ class Player:
             checkpoint()
             if self._closed:
                 raise FleetError("this sampler is closed")
-            delivery = self._next(plan, seconds)
+            try:
+                delivery = self._next(plan, seconds)
+            except SystemExit:
+                if not self._closed:
+                    raise
+                continue  # Ray ends a wait so when another thread closes the fleet
             if delivery is not None:
                 yield delivery
                 wait.reset()

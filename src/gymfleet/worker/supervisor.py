@@ -168,7 +168,7 @@ class Supervisor:
                 used = header[progress.EPISODES] + header[progress.CALLS] > uses_when_built
                 process.measure(census=True)
                 # New envs in the same process are quicker, but would leave the old ones' helpers running.
-                if header[progress.RETIRE] or (used and process.helpers):
+                if header[progress.RETIRE] or (used and process.helpers) or self._shared.stopping.is_set():
                     break
                 if used:
                     process.begin_build(self._recipe)

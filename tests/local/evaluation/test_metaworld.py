@@ -66,6 +66,9 @@ def test_its_numbers_are_a_plain_loops_and_its_videos_are_upright(tmp_path, xvfb
 @pytest.mark.long
 def test_the_whole_example_prints_the_readmes_table_and_any_episode_can_be_filmed(tmp_path, xvfb):
     printed = Run(EXAMPLES / "evaluate-metaworld.yaml", "--output=out", cwd=tmp_path).finish().stdout
-    assert re.search(r"```text\n(POLICY.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1] in printed
+    shown = re.search(r"```text\n(POLICY.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    table, verdicts = shown.split("\n\n")  # the lines about time stand between them
+    assert table in printed
+    assert verdicts in printed
     filmed = Run("out", 11, "--policy=calm", command="film", cwd=tmp_path).finish()
     assert filmed.stdout.strip() == "out/videos/calm/push-0001.mp4", filmed.stderr
