@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import pickle
 import random
 from typing import Any
 
@@ -15,6 +14,7 @@ from gymfleet.simulator.problems import RecipeError
 from gymfleet.simulator.rendering.clock import DRAWING
 from gymfleet.wire.messages import Recipe
 from gymfleet.wire.tensors import from_tensor
+from gymfleet.wire.values import encode
 
 
 class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -94,7 +94,8 @@ class ObservePixels(gymnasium.ObservationWrapper[Any, Any, Any]):
         return frames
 
     def _generator_states(self) -> bytes:
-        return pickle.dumps((self.unwrapped._np_random, np.random.get_state(), random.getstate()))
+        own = getattr(self.unwrapped._np_random, "bit_generator", None)
+        return encode([own and own.state, np.random.get_state(), random.getstate()], repr)
 
 
 def scaled(frame: Any, height: int | None, width: int | None) -> Any:
