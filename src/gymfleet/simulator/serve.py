@@ -113,8 +113,7 @@ class Server:
                     self._serve_holder(holder)
                 self._progress.forget_episodes()
                 _send(self._agent, Released().to_bytes())
-            if time.monotonic() > self._probe_at:
-                self._probe()
+            self._probe_if_due()
             request = from_bytes(_receive(self._agent))
 
     def _serve_holder(self, holder: Channel) -> None:
@@ -124,8 +123,7 @@ class Server:
         self._take_times()
         while True:
             body = _receive(holder)
-            if time.monotonic() > self._probe_at:
-                self._probe()
+            self._probe_if_due()
             if step := STEP_ROWS.unpack_one(body):
                 self._progress.record(body)
                 self._step_one(holder, *step)
@@ -181,6 +179,10 @@ class Server:
         self._simulation.probe()
         self._probe_at = time.monotonic() + self._recipe.probe_seconds
 
+    def _probe_if_due(self) -> None:
+        if time.monotonic() > self._probe_at:
+            self._probe()
+
     def _take_times(self) -> Times:
         times = Times(self._simulation.env_nanoseconds / 1e9, DRAWING.nanoseconds / 1e9)
         self._simulation.env_nanoseconds = DRAWING.nanoseconds = 0
@@ -216,10 +218,7 @@ class Server:
         except WireError:
             self._blame_slot(slots, rows)
             raise
-        try:
-            (holder.send_shared if may_share else holder.send_bytes)(*reply)
-        except ConnectionError:
-            raise _Gone from None
+        _send(holder, *reply, may_share=may_share)
 
     def _blame_slot(self, slots: list[int], rows: Rows) -> None:
         """Raises in the slot whose row cannot be sent."""
@@ -244,8 +243,8 @@ def _receive(channel: Channel) -> Buffer:
         raise _Gone from None
 
 
-def _send(channel: Channel, *parts: Buffer) -> None:
+def _send(channel: Channel, *parts: Buffer, may_share: bool = False) -> None:
     try:
-        channel.send_bytes(*parts)
+        (channel.send_shared if may_share else channel.send_bytes)(*parts)
     except ConnectionError:
         raise _Gone from None

@@ -57,7 +57,7 @@ class Channel:
 
     def send_bytes(self, *parts: Buffer) -> None:
         """Sends the parts as one message."""
-        if len(parts) == 1 and len(parts[0]) < _WORTH_A_CALL_BYTES:
+        if len(parts) == 1 and len(parts[0]) < _WORTH_A_CALL_BYTES:  # a step's usual case, with fewer calls
             self._write(_LENGTH.pack(len(parts[0])) + parts[0])
             return
         length = sum(map(len, parts))

@@ -178,7 +178,8 @@ def _restore(tag: int, parts: Any) -> Any:
         descriptor, shape, data = parts
         # Copied, so that the array is writable and owns its memory.
         array = np.frombuffer(data, descriptor if type(descriptor) is str else descr_to_dtype(descriptor))
-        return array.reshape(shape).copy() if tag == _ARRAY else array.copy().reshape(shape)[()]
+        array = array.reshape(shape).copy()
+        return array if tag == _ARRAY else array[()]
     if tag == _OBJECT_ARRAY:
         shape, items = parts
         return np.fromiter(items, object, len(items)).reshape(shape)
