@@ -99,6 +99,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 generate: setup
+	$(BIN)/python -m gymfleet.simulator.benchmarks > src/gymfleet/spec/benchmarks.json
 	$(BIN)/python -m gymfleet.spec.crd > crds/rolloutjobs.yaml
 	cp crds/rolloutjobs.yaml charts/gymfleet/files/
 	$(BIN)/python -m gymfleet.spec.reference > docs/reference.md

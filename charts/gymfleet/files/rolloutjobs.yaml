@@ -150,12 +150,18 @@ spec:
                     maxLength: 253
                     minLength: 1
                     type: string
-                    description: A Gymnasium id, such as `CartPole-v1`. Set this or `factory`.
+                    description: A Gymnasium id, such as `CartPole-v1`. Set this, `factory` or `benchmark`.
                   factory:
                     maxLength: 253
                     pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
                     type: string
-                    description: '`module:callable` that returns a `gymnasium.Env`. Set this or `id`.'
+                    description: '`module:callable` that returns a `gymnasium.Env`. Set this, `id` or `benchmark`.'
+                  benchmark:
+                    enum:
+                    - pusht
+                    type: string
+                    description: A built-in benchmark. It fills in the fields of its protocol that you leave out,
+                      here and in `rendering`, `health` and `evaluate`.
                   imports:
                     description: Modules to import first, such as those that register ids.
                     items:
@@ -203,6 +209,11 @@ spec:
                           maxLength: 100
                           pattern: ^[^\x00-\x1f\x7f]+$
                           type: string
+                        group:
+                          maxLength: 100
+                          pattern: ^[^\x00-\x1f\x7f]+$
+                          type: string
+                          description: Results have a row for the tasks of each group, and one for the groups' average.
                         id:
                           maxLength: 253
                           minLength: 1
@@ -212,6 +223,11 @@ spec:
                           description: Added to `env.kwargs`, whose keys they replace.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        maxEpisodeSteps:
+                          maximum: 2147483647
+                          minimum: 1
+                          type: integer
+                          description: Instead of `env.maxEpisodeSteps`.
                         instruction:
                           maxItems: 0
                           maxLength: 2000
@@ -266,6 +282,14 @@ spec:
                       required:
                       - name
                       type: object
+                    maxItems: 256
+                    type: array
+                  only:
+                    description: Keep only the tasks whose names match one of these patterns, such as `goal-*`.
+                    items:
+                      maxLength: 100
+                      pattern: ^[^\x00-\x1f\x7f]+$
+                      type: string
                     maxItems: 256
                     type: array
                   instruction:
@@ -437,15 +461,19 @@ spec:
                 - message: type external takes none of maxEpisodeSteps, wrappers, tasks, python
                   rule: self.type != 'external' || !(has(self.maxEpisodeSteps) || has(self.wrappers) || has(self.tasks)
                     || has(self.python))
+                - message: a benchmark brings its own env, so it takes no id or factory, and no type unity or external
+                  rule: '!has(self.benchmark) || !(has(self.id) || has(self.factory) || self.type in [''unity'',
+                    ''external''] || (has(self.tasks) && self.tasks.exists(it, has(it.id))))'
                 - message: the env types unity and external are not reset for each episode, so no resetOptions or
                     resetAttributes
                   rule: '!(self.type in [''unity'', ''external'']) || !(has(self.resetOptions) || has(self.resetAttributes))'
                 - message: type external takes its spaces from exactly one of id, factory and external.observationSpace
                   rule: self.type != 'external' || [has(self.id), has(self.factory), has(self.external) && has(self.external.observationSpace)].exists_one(given,
                     given)
-                - message: set exactly one of id and factory, or give every task an id
-                  rule: 'self.type in [''unity'', ''external''] || (has(self.id) || has(self.factory) ? has(self.id)
-                    != has(self.factory) : has(self.tasks) && size(self.tasks) > 0 && self.tasks.all(task, has(task.id)))'
+                - message: set exactly one of id, factory and benchmark, or give every task an id
+                  rule: 'self.type in [''unity'', ''external''] || has(self.benchmark) || (has(self.id) || has(self.factory)
+                    ? has(self.id) != has(self.factory) : has(self.tasks) && size(self.tasks) > 0 && self.tasks.all(task,
+                    has(task.id)))'
                 - message: two tasks have the same name
                   rule: '!has(self.tasks) || self.tasks.all(a, self.tasks.exists_one(b, a.name == b.name))'
               source:
@@ -646,7 +674,7 @@ spec:
                   mode:
                     description: '`none`: no display or GL; an engine''s CPU rasteriser still works. `xvfb`: an
                       X display with software GL. `egl`: software GL with no display. `gpu`: NVIDIA''s GL, with
-                      and without the display.'
+                      and without the display. By default `none`, or the benchmark''s.'
                     enum:
                     - none
                     - xvfb
@@ -656,13 +684,13 @@ spec:
                     default: none
                   observe:
                     description: 'What an observation is: the env''s own, its rendered frame, or a dict with the
-                      keys `state` and `pixels`.'
+                      keys `state` and `pixels`. By default `state`, or the benchmark''s, whose observation is always
+                      a dict.'
                     enum:
                     - state
                     - pixels
                     - both
                     type: string
-                    default: state
                   cameras:
                     items:
                       maxLength: 128
@@ -671,8 +699,8 @@ spec:
                     maxItems: 16
                     minItems: 1
                     type: array
-                    description: Names of cameras in the env's MuJoCo model. `pixels` is then a dict with these
-                      keys, and videos show the first.
+                    description: Names of cameras of the benchmark, or in the env's MuJoCo model. `pixels` is then
+                      a dict with these keys, and videos show the first.
                   width:
                     maximum: 8192
                     minimum: 2
@@ -708,8 +736,6 @@ spec:
                       default. On a cluster only.
                 type: object
                 x-kubernetes-validations:
-                - message: 'cameras needs observe: pixels or both'
-                  rule: '!has(self.cameras) || self.observe != ''state'''
                 - message: gpus and runtimeClassName need mode gpu
                   rule: (has(self.mode) && self.mode == 'gpu') || ((!has(self.gpus) || self.gpus == 1) && !has(self.runtimeClassName))
                 default: {}
@@ -1163,7 +1189,8 @@ spec:
                     minimum: 1
                     type: integer
                     description: 'With `keep: successes`, the most episodes to try, shared evenly among the tasks.
-                      By default ten times `episodes`, and at least 100 for each task.'
+                      By default ten times `episodes`, and at least 100 for each task, but no more than a benchmark
+                      has starts.'
                   videos:
                     description: Write the first this many episodes as MP4 files too.
                     maximum: 1000
@@ -1536,7 +1563,13 @@ spec:
                     maximum: 1000000
                     minimum: 1
                     type: integer
-                    description: How many each policy plays of each task. Set this or `seeds`.
+                    description: How many each policy plays of each task. Set this or `seeds`, unless a benchmark
+                      does.
+                  firstSeed:
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                    description: 'With `episodes`: episode n of every task gets this plus n as the env''s seed.'
                   seeds:
                     items:
                       maximum: 4294967295
@@ -1615,8 +1648,10 @@ spec:
                 - policies
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of episodes and seeds
-                  rule: has(self.episodes) != has(self.seeds)
+                - message: set at most one of episodes and seeds
+                  rule: '!(has(self.episodes) && has(self.seeds))'
+                - message: set at most one of firstSeed and seeds
+                  rule: '!(has(self.firstSeed) && has(self.seeds))'
                 - message: two policies have the same name
                   rule: self.policies.all(a, self.policies.exists_one(b, a.name == b.name))
                 - message: with several policies, require needs the name of one as its policy
@@ -2023,6 +2058,11 @@ spec:
             - message: the env types unity and external cannot repeat an episode, so no evaluate; collect with each
                 policy, and use gymfleet compare
               rule: '!has(self.evaluate) || !(self.env.type in [''unity'', ''external''])'
+            - message: evaluate needs episodes or seeds
+              rule: '!has(self.evaluate) || has(self.evaluate.episodes) || has(self.evaluate.seeds) || has(self.env.benchmark)'
+            - message: 'rendering.cameras needs observe: pixels or both'
+              rule: '!has(self.rendering.cameras) || (has(self.rendering.observe) && self.rendering.observe != ''state'')
+                || (has(self.env.benchmark) && !has(self.rendering.observe))'
             - message: evaluate.claimSize is for the claim that a job without output gets; leave one of them out
               rule: '!(has(self.output) && (has(self.output.claimName) || has(self.output.url))) || !has(self.evaluate)
                 || !has(self.evaluate.claimSize)'
@@ -2042,14 +2082,14 @@ spec:
               rule: '!(has(self.output) && (has(self.output.claimName) || has(self.output.url))) || !has(self.collect)
                 || !has(self.collect.claimSize)'
             - message: the env types unity and external have no render(), so no rendering.observe or collect.videos
-              rule: '!(self.env.type in [''unity'', ''external'']) || (self.rendering.observe == ''state'' && (!has(self.collect)
-                || self.collect.videos == 0))'
+              rule: '!(self.env.type in [''unity'', ''external'']) || (!(has(self.rendering.observe) && self.rendering.observe
+                != ''state'') && (!has(self.collect) || self.collect.videos == 0))'
             - message: a Unity player draws only in a window; use rendering.mode xvfb instead of egl
-              rule: self.env.type != 'unity' || self.rendering.mode != 'egl'
+              rule: self.env.type != 'unity' || !has(self.rendering.mode) || self.rendering.mode != 'egl'
             - message: env type external has one gateway in each worker, which draws nothing; leave out simulatorsPerReplica,
                 envsPerSimulator and rendering.mode
               rule: self.env.type != 'external' || (self.simulatorsPerReplica == 1 && self.envsPerSimulator == 1
-                && self.rendering.mode == 'none')
+                && (!has(self.rendering.mode) || self.rendering.mode == 'none'))
             - message: backoffLimit needs collect, evaluate or driver, whose pod it applies to
               rule: '!has(self.backoffLimit) || has(self.collect) || has(self.evaluate) || has(self.driver)'
             - message: replicas is the least that autoscaling keeps, and cannot be above autoscaling.maxReplicas
@@ -2185,6 +2225,9 @@ spec:
             - message: evaluate.episodes cannot change in a job with evaluate; create a new job
               rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.episodes) ? has(oldSelf.evaluate.episodes)
                 && self.evaluate.episodes == oldSelf.evaluate.episodes : !has(oldSelf.evaluate.episodes))'
+            - message: evaluate.firstSeed cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.firstSeed) ? has(oldSelf.evaluate.firstSeed)
+                && self.evaluate.firstSeed == oldSelf.evaluate.firstSeed : !has(oldSelf.evaluate.firstSeed))'
             - message: evaluate.seeds cannot change in a job with evaluate; create a new job
               rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.seeds) ? has(oldSelf.evaluate.seeds)
                 && self.evaluate.seeds == oldSelf.evaluate.seeds : !has(oldSelf.evaluate.seeds))'

@@ -266,7 +266,7 @@ class Fleet:
         Args:
             policies: By name, what `sampler` takes as its policy, or a dict of its arguments `policy`,
                 `policy_kwargs`, `shared`, `server`, `chunk` and `gpus`.
-            episodes: How many each policy plays of each task.
+            episodes: How many each policy plays of each task. By default, a benchmark's number.
             seeds: Instead of `episodes`: the env's seed for each.
             metrics: Keys of `info` whose numbers to report, as of each episode's last step.
             require: A dict with the fields of `evaluate.require`. The outcome is under `requirement`.

@@ -43,6 +43,8 @@ class Run:
     def __init__(
         self, job: RolloutJob, policies: Mapping[str, RunPolicy], output: Destination | None
     ) -> None:
+        if problem := job.spec.why_not_to_play():
+            raise UsageError(problem)
         kind = work_class(job)
         self._job, self._policies = job, policies
         self._folder = self._provenance = None

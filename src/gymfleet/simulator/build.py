@@ -15,6 +15,7 @@ from gymfleet.simulator.arguments import MistypedArgument, as_expected, paramete
 from gymfleet.simulator.backends.backend import Backend
 from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.backends.mujoco import NamedCameras
+from gymfleet.simulator.benchmarks.env import View
 from gymfleet.simulator.lookup import import_callable, import_module, suggestion
 from gymfleet.simulator.problems import RecipeError, blaming
 from gymfleet.simulator.rendering.camera import Camera, ObservePixels
@@ -133,7 +134,8 @@ def _bare_env(recipe: Recipe, task: int, backend: Backend) -> tuple[Env, Env]:
         if recipe.factory:
             with blaming("spec.env.factory"):
                 factory = import_callable(recipe.factory)
-            made = _from_callable(factory, recipe, backend, {})
+            view = {"view": View(**recipe.view)} if recipe.benchmark else {}
+            made = _from_callable(factory, recipe, backend, view)
         else:
             with blaming("spec.env.id"):
                 made = _from_id(str(recipe.id), recipe, backend)
@@ -145,16 +147,21 @@ def _bare_env(recipe: Recipe, task: int, backend: Backend) -> tuple[Env, Env]:
 
 @contextlib.contextmanager
 def _as_task(recipe: Recipe, task: int) -> Iterator[Recipe]:
-    """Yields the recipe with the task's id and kwargs. An error in one of those is blamed on the task."""
+    """Yields the recipe with the task's own fields. An error in one of those is blamed on the task."""
     if not recipe.tasks:
         yield recipe
         return
-    _, name, kwargs = recipe.tasks[task]
-    merged = dict(sorted((recipe.kwargs | kwargs).items()))
+    name, env_id, kwargs = recipe.tasks[task]
     try:
-        yield replace(recipe, id=name or recipe.id, factory=None if name else recipe.factory, kwargs=merged)
+        yield replace(
+            recipe,
+            id=env_id or recipe.id,
+            factory=None if env_id else recipe.factory,
+            kwargs=dict(sorted((recipe.kwargs | kwargs).items())),
+            max_episode_steps=recipe.task_limits.get(name, recipe.max_episode_steps),
+        )
     except RecipeError as error:
-        own = [f"kwargs.{key}" for key in kwargs] + ["id"] * bool(name)
+        own = [f"kwargs.{key}" for key in kwargs] + ["id"] * bool(env_id)
         if (field := error.field.removeprefix("spec.env.")) in own:
             error.field = f"spec.env.tasks[{task}].{field}"
         raise

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.layers import is_a, layers_of
-from gymfleet.simulator.process_state import versions
+from gymfleet.simulator.process_state import versions, versions_of
 from gymfleet.simulator.rendering.devices import loaded_drivers
 from gymfleet.simulator.rendering.proof import OwnCamera, own_cameras, prove_frames
 from gymfleet.simulator.time_limits import time_limit_of
@@ -57,7 +57,8 @@ class Trial:
             tasks[recipe.tasks[task][0]] = {key: it for key, it in facts if encode(it) != encode(first[key])}
         self._progress.header[TRIAL_TASK] = 0
         self._envs.probe()
-        built = Built(**first, versions=versions(), tasks=tasks, renderer=self._renderer())
+        packages = versions() | versions_of(recipe.packages)
+        built = Built(**first, versions=packages, tasks=tasks, renderer=self._renderer())
         return Tried(built, recipe.frame_shapes, recipe.must_render, self._warnings)
 
     def _try_out(self, slots: Iterable[int]) -> dict[str, Any]:

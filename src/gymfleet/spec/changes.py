@@ -17,8 +17,8 @@ _FIXED_IN = {
     "collect.shared": "replicas maxBatch",
     "collect.server": "protocol port timeoutSeconds url? command? image? keySecret? startTimeoutSeconds? "
     "adapter?",
-    "evaluate": "policies parallelPolicies videos trajectories resume episodes? seeds? metrics? require? "
-    "claimSize?",
+    "evaluate": "policies parallelPolicies videos trajectories resume episodes? firstSeed? seeds? metrics? "
+    "require? claimSize?",
     "driver": "command",
 }
 

@@ -7,6 +7,7 @@ import yaml
 from pydantic import BaseModel
 
 from gymfleet.spec import names, patterns
+from gymfleet.spec.benchmarks import BENCHMARKS
 from gymfleet.spec.model import MAX_NAME_LENGTH, RolloutJob, Spec
 from gymfleet.spec.status import Status
 
@@ -58,6 +59,16 @@ def structural_schema(model: type[BaseModel], *, defaults: bool) -> Schema:
     return convert(root)
 
 
+def _spec_schema() -> Schema:
+    """A field that a benchmark sets has no default, which would pass for what the user has written."""
+    schema = structural_schema(Spec, defaults=True)
+    for benchmark in BENCHMARKS.values():
+        for section, preset in benchmark.spec.items():
+            for key in preset:
+                schema["properties"][section]["properties"][key].pop("default", None)
+    return schema
+
+
 def definition() -> Schema:
     """The CustomResourceDefinition as data."""
     name_rule = {
@@ -73,7 +84,7 @@ def definition() -> Schema:
             "apiVersion": {"type": "string"},
             "kind": {"type": "string"},
             "metadata": {"type": "object"},
-            "spec": {"description": "What to run."} | structural_schema(Spec, defaults=True),
+            "spec": {"description": "What to run."} | _spec_schema(),
             "status": {"description": "What is running."} | structural_schema(Status, defaults=False),
         },
         "x-kubernetes-validations": [name_rule],

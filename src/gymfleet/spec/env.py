@@ -1,18 +1,21 @@
 """`spec.env`"""
 
+import fnmatch
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, WithJsonSchema, field_validator, model_validator
 from pydantic.alias_generators import to_snake
 
 from gymfleet.spec import patterns
 from gymfleet.spec.base import MAX_INT32, FreeForm, Model, Rule, require_small
+from gymfleet.spec.benchmarks import BENCHMARKS
 from gymfleet.spec.capabilities import Capabilities, capabilities_of
 from gymfleet.spec.health import Seconds
 from gymfleet.spec.instruction import Instruction
 from gymfleet.spec.names import LAUNCHED_MODULE
+from gymfleet.spec.problems import did_you_mean
 from gymfleet.wire.placeholder import PLACEHOLDER, texts_in, uses_number
 
 # The env reaches pods in an environment variable: Linux caps one at 128 KiB, and escaping can double it.
@@ -36,6 +39,17 @@ def _without_misspelt_placeholder(entries: dict[str, Any]) -> dict[str, Any]:
     return entries
 
 
+def _known_benchmark(name: str) -> str:
+    if name not in BENCHMARKS:
+        raise ValueError(f"no benchmark is called {name:.60}; {did_you_mean(name, BENCHMARKS)}")
+    return name
+
+
+BenchmarkName = Annotated[
+    str, AfterValidator(_known_benchmark), WithJsonSchema({"type": "string", "enum": list(BENCHMARKS)})
+]
+Steps = Annotated[int, Field(ge=1, le=MAX_INT32)]
+TaskName = Annotated[str, Field(pattern=patterns.LINE, max_length=100)]
 ResetEntries = Annotated[FreeForm, AfterValidator(_without_misspelt_placeholder)]
 
 
@@ -62,12 +76,16 @@ class Wrapper(Model):
 class Task(Model):
     """One variant of the env."""
 
-    name: str = Field(pattern=patterns.LINE, max_length=100)
+    name: TaskName
     """What policies, `info`, results and `task=` call it."""
+    group: TaskName | None = None
+    """Results have a row for the tasks of each group, and one for the groups' average."""
     id: Id | None = None
     """Instead of `env.id` or `env.factory`."""
     kwargs: FreeForm = Field(default_factory=dict)
     """Added to `env.kwargs`, whose keys they replace."""
+    max_episode_steps: Steps | None = None
+    """Instead of `env.maxEpisodeSteps`."""
     instruction: Instruction | None = None
     """Instead of `env.instruction`."""
     success: Success | None = None
@@ -137,19 +155,24 @@ class Env(Model):
     and `atari` also import that engine first. `unity` runs an ML-Agents player. `external` serves simulators
     that call in."""
     id: Id | None = None
-    """A Gymnasium id, such as `CartPole-v1`. Set this or `factory`."""
+    """A Gymnasium id, such as `CartPole-v1`. Set this, `factory` or `benchmark`."""
     factory: Attribute | None = None
-    """`module:callable` that returns a `gymnasium.Env`. Set this or `id`."""
+    """`module:callable` that returns a `gymnasium.Env`. Set this, `id` or `benchmark`."""
+    benchmark: BenchmarkName | None = None
+    """A built-in benchmark. It fills in the fields of its protocol that you leave out, here and in
+    `rendering`, `health` and `evaluate`."""
     imports: list[Module] = Field(default_factory=list, max_length=64)
     """Modules to import first, such as those that register ids."""
     kwargs: FreeForm = Field(default_factory=dict)
     """Keyword arguments of the env's constructor, or of the factory."""
-    max_episode_steps: Annotated[int, Field(ge=1, le=MAX_INT32)] | None = None
+    max_episode_steps: Steps | None = None
     """Truncate episodes after this many steps. It replaces the `TimeLimit` of the id or of the factory."""
     wrappers: list[Wrapper] = Field(default_factory=list, max_length=64)
     """Applied in order, after the time limit and `rendering.observe`."""
     tasks: list[Task] = Field(default_factory=list, max_length=MAX_TASKS)
     """Variants of the env that one fleet serves. Episodes take them in turn."""
+    only: list[TaskName] = Field(default_factory=list, max_length=MAX_TASKS, exclude=True)
+    """Keep only the tasks whose names match one of these patterns, such as `goal-*`."""
     instruction: Instruction | None = None
     """What the policy is asked to do, which it gets as `context.instruction`. Either text, or `{info: KEY}`
     or `{attribute: NAME}` to read it from the env after each reset."""
@@ -183,6 +206,15 @@ class Env(Model):
         _not_with("unity", "id, factory, imports, kwargs, maxEpisodeSteps, wrappers, tasks"),
         _not_with("external", "maxEpisodeSteps, wrappers, tasks, python"),
         Rule(
+            "a benchmark brings its own env, so it takes no id or factory, and no type unity or external",
+            "!has(self.benchmark) || !(has(self.id) || has(self.factory) || "
+            "self.type in ['unity', 'external'] || (has(self.tasks) && self.tasks.exists(it, has(it.id))))",
+            lambda env: (
+                not env.benchmark
+                or (env.can.seeds_episodes and not (env.id or env.factory or any(it.id for it in env.tasks)))
+            ),
+        ),
+        Rule(
             "the env types unity and external are not reset for each episode, so no resetOptions or "
             "resetAttributes",
             "!(self.type in ['unity', 'external']) || !(has(self.resetOptions) || has(self.resetAttributes))",
@@ -201,12 +233,13 @@ class Env(Model):
             ),
         ),
         Rule(
-            "set exactly one of id and factory, or give every task an id",
-            "self.type in ['unity', 'external'] || "
+            "set exactly one of id, factory and benchmark, or give every task an id",
+            "self.type in ['unity', 'external'] || has(self.benchmark) || "
             "(has(self.id) || has(self.factory) ? has(self.id) != has(self.factory) : "
             "has(self.tasks) && size(self.tasks) > 0 && self.tasks.all(task, has(task.id)))",
             lambda env: (
                 not env.can.seeds_episodes
+                or env.benchmark
                 or (
                     not (env.id and env.factory)
                     and bool(env.id or env.factory or (env.tasks and all(task.id for task in env.tasks)))
@@ -227,6 +260,35 @@ class Env(Model):
         if isinstance(given, list):
             return [cls._rename_launched(name) for name in given]
         return given and given.replace("gymfleet.local.launched_env", LAUNCHED_MODULE)
+
+    @field_validator("tasks")
+    @classmethod
+    def _check_names_in_benchmark(cls, tasks: list[Task], info: ValidationInfo) -> list[Task]:
+        """A task that the benchmark does not have needs kwargs that say what it is."""
+        benchmark = BENCHMARKS.get(info.data.get("benchmark") or "")
+        known = [task["name"] for task in benchmark.spec["env"].get("tasks", ())] if benchmark else []
+        for task in tasks:
+            if known and task.name not in known and not task.kwargs:
+                raise ValueError(f"the benchmark has no task {task.name}; {did_you_mean(task.name, known)}")
+        return tasks
+
+    @field_validator("only")
+    @classmethod
+    def _drop_other_tasks(cls, only: list[str], info: ValidationInfo) -> list[str]:
+        """Nothing else reads `only`, so a run can resume with other patterns as with other tasks."""
+        tasks: list[Task] | None = info.data.get("tasks")
+        if not only or tasks is None:
+            return only
+        names = [task.name for task in tasks]
+        kept = set()
+        for pattern in only:
+            matches = [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
+            if not matches:
+                hint = did_you_mean(pattern, names) if names else "the env has no tasks"
+                raise ValueError(f"{pattern} matches no task; {hint}")
+            kept.update(matches)
+        tasks[:] = [task for task in tasks if task.name in kept]
+        return only
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
@@ -274,6 +336,16 @@ class Env(Model):
         """Whether two episodes of any task differ even if they have the same seed."""
         return sum(map(uses_number, self.resets.values())) == len(self._by_task)
 
+    @property
+    def stored_starts(self) -> int | None:
+        """How many different episodes a task has, if each takes the next of a benchmark's stored starts."""
+        if self.benchmark and any(it[0].get("start") == PLACEHOLDER for it in self.resets.values()):
+            return BENCHMARKS[self.benchmark].starts
+        return None
+
+    def step_limit(self, task: Task) -> int | None:
+        return task.max_episode_steps or self.max_episode_steps
+
     def of_task(self, name: str | None) -> Self:
         """This env with only that task."""
         return self.model_copy(update={"tasks": [task for task in self.tasks if task.name == name]})
@@ -287,6 +359,8 @@ class Env(Model):
     def label(self) -> str:
         if not self.can.seeds_episodes:
             return self.unity.executable.rpartition("/")[2] if self.unity else "external"
+        if self.benchmark:
+            return self.benchmark
         if len(self.tasks) > 1:
             return f"{len(self.tasks)} tasks"
         return (self.tasks[0].id if self.tasks else None) or self.id or str(self.factory)

@@ -6,10 +6,10 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from gymfleet.spec import patterns
-from gymfleet.spec.base import Model, Rule, exactly_one, needs, require_small
+from gymfleet.spec.base import MAX_INT32, Model, Rule, at_most_one, needs, require_small
 from gymfleet.spec.env import InfoKey
 from gymfleet.spec.policy import PolicyFields
-from gymfleet.spec.problems import nearest
+from gymfleet.spec.problems import did_you_mean
 from gymfleet.spec.work import BuiltInWork
 
 MAX_POLICIES, MAX_SEEDS, MAX_METRICS, MAX_VIDEOS_A_TASK = 32, 2048, 32, 20
@@ -66,7 +66,9 @@ class Evaluate(BuiltInWork):
     policies: list[NamedPolicy] = Field(min_length=1, max_length=MAX_POLICIES)
     """Each has a `name`, and the fields with which `collect` describes its policy."""
     episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] | None = None
-    """How many each policy plays of each task. Set this or `seeds`."""
+    """How many each policy plays of each task. Set this or `seeds`, unless a benchmark does."""
+    first_seed: Annotated[int, Field(ge=0, le=MAX_INT32)] | None = None
+    """With `episodes`: episode n of every task gets this plus n as the env's seed."""
     seeds: Annotated[list[Seed], Field(min_length=1, max_length=MAX_SEEDS)] | None = None
     """The env's seed for each episode of each task. Set this or `episodes`."""
     parallel_policies: int = Field(1, ge=1, le=MAX_POLICIES)
@@ -83,7 +85,8 @@ class Evaluate(BuiltInWork):
     """Add to the evaluation that another job has left in `output.path`. On a cluster only."""
 
     rules = (
-        exactly_one("episodes", "seeds"),
+        at_most_one("episodes", "seeds"),
+        at_most_one("firstSeed", "seeds"),
         Rule(
             "two policies have the same name",
             "self.policies.all(a, self.policies.exists_one(b, a.name == b.name))",
@@ -110,8 +113,7 @@ class Evaluate(BuiltInWork):
         require = self.require or Require.model_construct()
         for field, name in (("policy", require.policy), ("notWorseThan", require.not_worse_than)):
             if name is not None and name not in self.names:
-                guess = nearest(name, self.names)
-                hint = f"did you mean {guess}?" if guess else f"there are {', '.join(self.names):.200}"
+                hint = did_you_mean(name, self.names)
                 raise ValueError(f"require.{field} is {name}, and no policy has that name; {hint}")
         return self
 
@@ -127,6 +129,13 @@ class Evaluate(BuiltInWork):
     @property
     def episodes_a_task(self) -> int:
         return self.episodes or len(self.seeds or ())
+
+    @property
+    def env_seeds(self) -> list[int] | None:
+        """The seed of each episode of a task, unless they follow from `spec.seed`."""
+        if self.first_seed is None:
+            return self.seeds
+        return list(range(self.first_seed, self.first_seed + self.episodes_a_task))
 
     @property
     def repeated_seed(self) -> int | None:

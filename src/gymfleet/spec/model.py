@@ -2,12 +2,15 @@
 
 import itertools
 import json
+import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic.alias_generators import to_snake
 
 from gymfleet.spec import names, patterns
 from gymfleet.spec.base import MAX_INT32, Model, Rule, needs
+from gymfleet.spec.benchmarks import preset_of, with_preset
 from gymfleet.spec.changes import RULES_ON_CHANGES
 from gymfleet.spec.env import Env, Requirement
 from gymfleet.spec.evaluate import Evaluate
@@ -27,6 +30,8 @@ _NO_EVALUATE = (
     "the env types unity and external cannot repeat an episode, so no evaluate; collect with each policy, "
     "and use gymfleet compare"
 )
+_NO_EPISODES = "evaluate needs episodes or seeds"
+_OBSERVES_PIXELS = "(has(self.rendering.observe) && self.rendering.observe != 'state')"
 _GIVEN_WORK = [f"has(self.{field})" for field in names.WORK_FIELDS]
 _HAS_WORK = " || ".join(_GIVEN_WORK)
 _HAS_PLACE = "(has(self.output) && (has(self.output.claimName) || has(self.output.url)))"
@@ -130,6 +135,18 @@ class Spec(PodSettings):
             lambda spec: spec.evaluate is None or spec.env.can.seeds_episodes,
         ),
         Rule(
+            _NO_EPISODES,
+            "!has(self.evaluate) || has(self.evaluate.episodes) || has(self.evaluate.seeds) || "
+            "has(self.env.benchmark)",
+            lambda spec: spec.evaluate is None or spec.evaluate.episodes_a_task,
+        ),
+        Rule(
+            "rendering.cameras needs observe: pixels or both",
+            f"!has(self.rendering.cameras) || {_OBSERVES_PIXELS} || "
+            "(has(self.env.benchmark) && !has(self.rendering.observe))",
+            lambda spec: not spec.rendering.cameras or spec.rendering.observe != "state",
+        ),
+        Rule(
             "evaluate.claimSize is for the claim that a job without output gets; leave one of them out",
             f"!{_HAS_PLACE} || !has(self.evaluate) || !has(self.evaluate.claimSize)",
             lambda spec: not (spec.results.names_a_place and spec.evaluate and spec.evaluate.claim_size),
@@ -166,20 +183,21 @@ class Spec(PodSettings):
         ),
         Rule(
             "the env types unity and external have no render(), so no rendering.observe or collect.videos",
-            "!(self.env.type in ['unity', 'external']) || (self.rendering.observe == 'state' && "
+            f"!(self.env.type in ['unity', 'external']) || (!{_OBSERVES_PIXELS} && "
             "(!has(self.collect) || self.collect.videos == 0))",
             lambda spec: spec.env.can.renders or (spec.rendering.observe == "state" and not spec.videos),
         ),
         Rule(
             "a Unity player draws only in a window; use rendering.mode xvfb instead of egl",
-            "self.env.type != 'unity' || self.rendering.mode != 'egl'",
+            "self.env.type != 'unity' || !has(self.rendering.mode) || self.rendering.mode != 'egl'",
             lambda spec: spec.env.type != "unity" or spec.rendering.mode != "egl",
         ),
         Rule(
             "env type external has one gateway in each worker, which draws nothing; leave out "
             "simulatorsPerReplica, envsPerSimulator and rendering.mode",
             "self.env.type != 'external' || "
-            "(self.simulatorsPerReplica == 1 && self.envsPerSimulator == 1 && self.rendering.mode == 'none')",
+            "(self.simulatorsPerReplica == 1 && self.envsPerSimulator == 1 && "
+            "(!has(self.rendering.mode) || self.rendering.mode == 'none'))",
             lambda spec: (
                 spec.env.type != "external"
                 or (spec.simulators_per_replica, spec.envs_per_simulator, spec.rendering.mode)
@@ -201,9 +219,25 @@ class Spec(PodSettings):
         *RULES_ON_CHANGES,
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_benchmark(cls, given: Any) -> Any:
+        return with_preset(given) if isinstance(given, dict) else given
+
+    @model_serializer(mode="wrap")
+    def _keep_what_replaces_preset(self, dump: SerializerFunctionWrapHandler) -> Any:
+        """Dumps the fields that a benchmark sets even if they are defaults, or it would set them again."""
+        fields = dump(self)
+        for section, preset in preset_of(fields.get("env")).items():
+            for key in preset.keys() - fields.get(section, {}).keys():
+                value = getattr(getattr(self, section), to_snake(key), None)
+                if value is not None:
+                    fields.setdefault(section, {})[key] = value
+        return fields
+
     @model_validator(mode="after")
-    def _check_evaluate(self) -> Self:
-        if problem := self.evaluate and self.why_not_to_evaluate(self.evaluate):
+    def _check_work(self) -> Self:
+        if problem := self.why_not_to_play():
             raise ValueError(problem)
         return self
 
@@ -214,13 +248,29 @@ class Spec(PodSettings):
                 raise ValueError(f"largeFiles has {inner} twice, or inside another of its folders")
         return self
 
-    def why_not_to_evaluate(self, evaluate: Evaluate) -> str | None:
-        """Why this env cannot be evaluated with those settings, if it cannot."""
-        if not self.env.can.seeds_episodes:
+    def why_not_to_play(self) -> str | None:
+        """Why this env cannot give the episodes that `evaluate` or `collect` asks for, if it cannot."""
+        evaluate, starts = self.evaluate, self.env.stored_starts
+        if evaluate and not self.env.can.seeds_episodes:
             return _NO_EVALUATE
-        if evaluate.repeated_seed is not None and not self.env.numbers_its_starts:
+        if evaluate and not evaluate.episodes_a_task:
+            return _NO_EPISODES
+        if evaluate and evaluate.repeated_seed is not None and not self.env.numbers_its_starts:
             return f"evaluate.seeds has {evaluate.repeated_seed} twice, which would count one episode twice"
+        if starts and (wanted := self._episodes_a_task) > starts:
+            return (
+                f"{self.work_field} asks for {wanted:,} episodes of a task, and {self.env.benchmark} has "
+                f"{starts} starts for each; ask for fewer, or for new starts with env.resetOptions: "
+                "{start: random}"
+            )
         return None
+
+    @property
+    def _episodes_a_task(self) -> int:
+        if self.collect:
+            attempts = self.collect.max_attempts or self.collect.episodes
+            return math.ceil(attempts / (len(self.env.tasks) or 1))
+        return self.evaluate.episodes_a_task if self.evaluate else 0
 
     @property
     def work(self) -> BuiltInWork | Driver | None:
@@ -340,9 +390,9 @@ class RolloutJob(Model):
         # A worker must prove its frames if any episode is to be filmed.
         videos = self.spec.videos
         any_policy = {"policies": [{"name": "any"}]} if self.spec.evaluate else {}
-        filmed = (
-            {self.spec.work_field: {"episodes": videos, "videos": videos, **any_policy}} if videos else {}
-        )
+        episodes = min(videos, self.spec.env.stored_starts or videos)
+        work = {"episodes": episodes, "videos": videos, **any_policy}
+        filmed = {self.spec.work_field: work} if videos else {}
         own = {key: value for key, value in body["spec"].items() if key in _WORKER_FIELDS}
         shared = {"shared": _without_pod_settings(self.spec.shared.plain())} if self.spec.shared else {}
         body["spec"] = own | filmed | shared | more

@@ -3,7 +3,8 @@
 import difflib
 import json
 import re
-from collections.abc import Callable, Iterable
+import textwrap
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -51,6 +52,12 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
     by_folded = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word[:80].lower(), by_folded, n=1)
     return by_folded[matches[0]] if matches else None
+
+
+def did_you_mean(word: str, choices: Collection[str]) -> str:
+    """The end of an error's message: the nearest choice, or else the choices."""
+    guess = nearest(word, choices)
+    return f"did you mean {guess}?" if guess else f"there are {textwrap.shorten(', '.join(choices), 200)}"
 
 
 def explain(

@@ -17,13 +17,14 @@ class Rendering(Model):
 
     mode: Literal["none", "xvfb", "egl", "gpu"] = "none"
     """`none`: no display or GL; an engine's CPU rasteriser still works. `xvfb`: an X display with
-    software GL. `egl`: software GL with no display. `gpu`: NVIDIA's GL, with and without the display."""
+    software GL. `egl`: software GL with no display. `gpu`: NVIDIA's GL, with and without the display. By
+    default `none`, or the benchmark's."""
     observe: Literal["state", "pixels", "both"] = "state"
     """What an observation is: the env's own, its rendered frame, or a dict with the keys `state` and
-    `pixels`."""
+    `pixels`. By default `state`, or the benchmark's, whose observation is always a dict."""
     cameras: Annotated[list[CameraName], Field(min_length=1, max_length=16)] | None = None
-    """Names of cameras in the env's MuJoCo model. `pixels` is then a dict with these keys, and videos show
-    the first."""
+    """Names of cameras of the benchmark, or in the env's MuJoCo model. `pixels` is then a dict with these
+    keys, and videos show the first."""
     width: Pixels | None = None
     """A frame's width, in pixels. By default, the env's own."""
     height: Pixels | None = None
@@ -39,11 +40,6 @@ class Rendering(Model):
     only."""
 
     rules = (
-        Rule(
-            "cameras needs observe: pixels or both",
-            "!has(self.cameras) || self.observe != 'state'",
-            lambda it: not it.cameras or it.observe != "state",
-        ),
         Rule(
             "gpus and runtimeClassName need mode gpu",
             "(has(self.mode) && self.mode == 'gpu') || "

@@ -32,7 +32,7 @@ class Collect(PolicyFields, BuiltInWork):
     """`successes` keeps only episodes that succeeded, and goes on until each task has its share of them."""
     max_attempts: Annotated[int, Field(ge=1, le=MAX_INT32)] | None = None
     """With `keep: successes`, the most episodes to try, shared evenly among the tasks. By default ten times
-    `episodes`, and at least 100 for each task."""
+    `episodes`, and at least 100 for each task, but no more than a benchmark has starts."""
     videos: int = Field(0, ge=0, le=MAX_VIDEOS)
     """Write the first this many episodes as MP4 files too."""
 
@@ -45,11 +45,12 @@ class Collect(PolicyFields, BuiltInWork):
         ),
     )
 
-    def attempts_allowed(self, tasks: int) -> int:
+    def attempts_allowed(self, tasks: int, starts: int | None = None) -> int:
+        """`starts` is how many different episodes a task has, if there is a limit."""
         if self.keep == "all":
             return self.episodes
         usual = max(_ATTEMPTS_FOR_EACH * self.episodes, _LEAST_ATTEMPTS_A_TASK * tasks)
-        return self.max_attempts or min(usual, MAX_INT32)
+        return self.max_attempts or min(usual, starts * tasks if starts else MAX_INT32)
 
 
 class Driver(PodSettings):

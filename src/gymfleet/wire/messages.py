@@ -109,6 +109,13 @@ class Recipe(Message):
     seed: int = 0
     # Each has a name, perhaps an id, and kwargs.
     tasks: list[tuple[str, str | None, dict[str, Any]]] = dataclasses.field(default_factory=list)
+    # By name, the tasks that have a `max_episode_steps` of their own.
+    task_limits: dict[str, int] = dataclasses.field(default_factory=dict)
+    benchmark: str | None = None
+    # The fields of the benchmark's View. Its env draws by itself, so `observe` is then `state`.
+    view: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # The benchmark's, whose versions are to be recorded.
+    packages: list[str] = dataclasses.field(default_factory=list)
     # Positions of the tasks to try out besides the first.
     trial_tasks: list[int] = dataclasses.field(default_factory=list)
     cameras: list[str] = dataclasses.field(default_factory=list)
@@ -139,7 +146,7 @@ class Recipe(Message):
 
     @property
     def needs_frames(self) -> bool:
-        return self.videos > 0 or self.observe != "state"
+        return self.videos > 0 or self.view.get("observe", self.observe) != "state"
 
     @property
     def has_camera(self) -> bool:
@@ -246,6 +253,7 @@ class Description(Built):
     # That its Ray node offers.
     gpus: int = 0
     env_type: str = "gymnasium"
+    benchmark: str | None = None
     source_hash: str | None = None
     # The digest of the env that `launch` was given, and then the files that this env names.
     launched: list[str] = dataclasses.field(default_factory=list)

@@ -229,15 +229,20 @@ class Agent:
         if not (built and self._all_built()):
             return Failure(self.state().message)
         tried = {name: it for s in self._supervisors if s.built for name, it in s.built.tasks.items()}
+        tasks = {
+            task.name: tried.get(task.name, {"max_episode_steps": spec.env.step_limit(task)})
+            for task in spec.env.tasks
+        }
         return Description(
             self._recipe_hash,
             spec.seed,
             spec.envs_per_simulator,
             spec.simulators_per_replica,
             spec.health.failure_limit,
-            **vars(replace(built, tasks={task.name: tried[task.name] for task in spec.env.tasks})),
+            **vars(replace(built, tasks=tasks)),
             gpus=self._gpus,
             env_type=spec.env.type,
+            benchmark=spec.env.benchmark,
             source_hash=self._source.hash,
             launched=json.loads(os.environ.get(names.LAUNCHED_DIGEST_VARIABLE, "[]")),
             policy_seconds=spec.health.policy_timeout_seconds,

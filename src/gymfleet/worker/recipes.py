@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+from dataclasses import replace
 
 from gymfleet.process.threads import thread_counts
+from gymfleet.spec.benchmarks import BENCHMARKS
 from gymfleet.spec.env import External
 from gymfleet.spec.model import Spec
 from gymfleet.wire.messages import Recipe
@@ -20,7 +22,7 @@ def recipe_for(spec: Spec) -> Recipe:
     """What every simulator of this job is to build."""
     env, rendering = spec.env, spec.rendering
     settings = (env.external or External()) if env.can.calls_in else env.unity
-    return Recipe(
+    recipe = Recipe(
         type=env.type,
         id=env.id,
         factory=env.factory,
@@ -37,6 +39,7 @@ def recipe_for(spec: Spec) -> Recipe:
         recycle_bytes=spec.health.recycle.memory_bytes,
         seed=spec.seed,
         tasks=[(task.name, task.id, _sorted(task.kwargs)) for task in env.tasks],
+        task_limits={task.name: task.max_episode_steps for task in env.tasks if task.max_episode_steps},
         cameras=rendering.cameras or [],
         width=rendering.width,
         height=rendering.height,
@@ -49,6 +52,22 @@ def recipe_for(spec: Spec) -> Recipe:
         settings=settings.model_dump() if settings else {},
         start_seconds=spec.health.start_timeout_seconds,
         step_seconds=spec.health.step_timeout_seconds,
+    )
+    return _of_benchmark(recipe, env.benchmark) if env.benchmark else recipe
+
+
+def _of_benchmark(recipe: Recipe, name: str) -> Recipe:
+    """The recipe with the benchmark's env, which draws the frames that are observed by itself."""
+    benchmark = BENCHMARKS[name]
+    view = {field: getattr(recipe, field) for field in ("observe", "cameras", "width", "height")}
+    return replace(
+        recipe,
+        benchmark=name,
+        factory=benchmark.factory,
+        packages=benchmark.packages,
+        view=view,
+        observe="state",
+        cameras=[],
     )
 
 

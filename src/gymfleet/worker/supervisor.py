@@ -51,8 +51,9 @@ class Supervisor:
         """`tried` is the result of an earlier trial of the same job, which is then not repeated."""
         self._number, self._shared = number, shared
         spec = shared.job.spec
-        # A worker's simulators share the work of trying every task once.
-        tasks = list(range(1 + number, len(spec.env.tasks), spec.simulators_per_replica))
+        # A worker's simulators share the work of trying every task once. A benchmark's tasks are alike.
+        to_try = 1 if spec.env.benchmark else len(spec.env.tasks)
+        tasks = list(range(1 + number, to_try, spec.simulators_per_replica))
         recipe = replace(recipe_for(spec), number=number, trial_tasks=tasks)
         self._recipe = tried.applied_to(recipe) if tried else recipe
         self._lease: AgentLease | None = None

@@ -133,7 +133,7 @@ def test_envs_that_hold_every_simulator_are_left_alone(fleet):
     [
         ([len], {"episodes": 1}, "must be a dict of names and policies"),
         ({}, {"episodes": 1}, "policies: must not be empty"),
-        ({"a": "random"}, {}, "exactly one of episodes and seeds"),
+        ({"a": "random"}, {}, "evaluate needs episodes or seeds"),
         ({"a": "random"}, {"seeds": [1, 1]}, "has 1 twice"),
         ({"a": "random"}, {"seeds": range(10**12)}, "the limit is 2,048"),
         ({"a": "random"}, {"episodes": 1, "videos": 1}, "need output"),

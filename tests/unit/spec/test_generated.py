@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 import gymfleet
+from gymfleet.simulator.benchmarks import __main__ as benchmarks
 from gymfleet.spec import crd, reference
 from tests.support.paths import ROOT
 
@@ -17,6 +18,7 @@ from tests.support.paths import ROOT
     [
         ("crds/rolloutjobs.yaml", crd.render),
         ("charts/gymfleet/files/rolloutjobs.yaml", crd.render),
+        ("src/gymfleet/spec/benchmarks.json", benchmarks.render),
         ("docs/reference.md", reference.render),
     ],
 )

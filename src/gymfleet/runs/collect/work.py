@@ -150,7 +150,8 @@ class Collection(Work[Any]):
 
     def _read_folder(self) -> None:
         collect, tasks = self._collect, len(self.job.spec.env.tasks) or 1
-        only_successes, limit = collect.keep == "successes", collect.attempts_allowed(tasks)
+        only_successes = collect.keep == "successes"
+        limit = collect.attempts_allowed(tasks, self.job.spec.env.stored_starts)
         selection = Selection(collect.episodes, tasks, only_successes, limit, self._faults_allowed)
         self._dataset = None
         if self.folder:

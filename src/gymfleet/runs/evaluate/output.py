@@ -48,7 +48,7 @@ def write_results(
         else:  # it has no field that could say so
             folder.store.delete([eval_info_of(policy)])
     labels = {name: record.policies[name] for name in scores}
-    subject = Subject(job.metadata.name, job, labels, tasks, settings.seeds, record.versions)
+    subject = Subject(job.metadata.name, job, labels, tasks, settings.env_seeds, record.versions)
     folder.write(REPORT_FILE, report_page(subject, results, scores, picks, folder.store))
 
 

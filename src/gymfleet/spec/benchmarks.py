@@ -1,0 +1,71 @@
+"""Fills a benchmark's preset into a manifest. What the user has written wins."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from gymfleet.wire.benchmark import Benchmark
+
+Fields = dict[str, Any]
+
+# `make generate` writes that file from simulator/benchmarks.
+BENCHMARKS = {
+    name: Benchmark(**fields)
+    for name, fields in json.loads(Path(__file__).with_suffix(".json").read_text()).items()
+}
+# The maps whose entries are replaced one by one. Any other field is replaced whole.
+_MAPS = ("kwargs", "resetOptions", "resetAttributes", "success")
+
+
+def preset_of(env: Any) -> dict[str, Fields]:
+    """The preset of the benchmark that an `env` names, by section. Validation refuses an unknown name."""
+    name = env.get("benchmark") if isinstance(env, dict) else None
+    return BENCHMARKS[name].spec if isinstance(name, str) and name in BENCHMARKS else {}
+
+
+def with_preset(spec: Fields) -> Fields:
+    """The spec with its benchmark's fields. Filling them in a second time changes nothing."""
+    filled = dict(spec)
+    for section, preset in preset_of(spec.get("env")).items():
+        written = spec.get(section, None if section == "evaluate" else {})
+        if isinstance(written, dict):
+            filled[section] = _FILLERS.get(section, _merged)(preset, written)
+    return filled
+
+
+def evaluate_with(preset: Fields, written: Fields) -> Fields:
+    """The fields of `evaluate`. The user's seeds replace the protocol's episodes."""
+    replaced = ("episodes", "firstSeed") if written.get("seeds") is not None else ()
+    return _merged({key: value for key, value in preset.items() if key not in replaced}, written)
+
+
+def _env_with(preset: Fields, written: Fields) -> Fields:
+    """The fields of `env`. A task that the user lists gets the fields of the preset's task of that name."""
+    env = _merged(preset, written)
+    known = {task["name"]: _without(task, written) for task in preset.get("tasks", ())}
+    tasks = written.get("tasks") or [{"name": name} for name in known]
+    if known and isinstance(tasks, list) and all(isinstance(task, dict) for task in tasks):
+        env["tasks"] = [_merged(known.get(str(task.get("name")), {}), task) for task in tasks]
+    return env
+
+
+def _merged(preset: Fields, written: Fields) -> Fields:
+    merged = preset | {key: value for key, value in written.items() if value is not None or key not in preset}
+    for key in _MAPS:
+        if key in preset and isinstance(written.get(key), dict):
+            merged[key] = preset[key] | written[key]
+    return merged
+
+
+def _without(task: Fields, env: Fields) -> Fields:
+    """A preset's task without what the user has written for the whole env, which it would override."""
+    kept = {}
+    for key, value in task.items():
+        if key in _MAPS and isinstance(env.get(key), dict):
+            kept[key] = {name: entry for name, entry in value.items() if name not in env[key]}
+        elif key == "name" or env.get(key) is None:
+            kept[key] = value
+    return kept
+
+
+_FILLERS = {"env": _env_with, "evaluate": evaluate_with}

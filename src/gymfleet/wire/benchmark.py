@@ -1,0 +1,24 @@
+"""What describes a benchmark. It is plain data, so the operator can read it without any simulator."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark:
+    """A preset of a manifest's fields, and the env that it is for."""
+
+    summary: str
+    """One line for `gymfleet benchmarks`."""
+    factory: str
+    """`module:class` of its BenchmarkEnv."""
+    extra: str
+    """The pip extra that installs it."""
+    packages: list[str]
+    """The distributions whose versions decide its scores."""
+    protocol: list[str]
+    """What a report says about how episodes are played, in sentences."""
+    spec: dict[str, dict[str, Any]]
+    """Fields of `env`, `rendering`, `health` and `evaluate`, as a manifest has them."""
+    starts: int | None = None
+    """How many stored starts each task has, which the reset option `start` picks from."""
