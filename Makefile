@@ -4,6 +4,7 @@ REGISTRY ?= localhost
 TAG ?= $(shell sed -n 's/^appVersion: //p' charts/gymfleet/Chart.yaml)
 KIND ?= kind
 BUILD_ARGS := $(if $(PLATFORM),--platform '$(PLATFORM)') $(if $(BASE),--build-arg BASE='$(BASE)') $(if $(filter-out undefined,$(origin EXTRAS)),--build-arg EXTRAS='$(EXTRAS)')
+BUILD_ARGS += $(if $(TORCH),--build-arg TORCH='$(TORCH)') $(if $(HF_ENDPOINT),--build-arg HF_ENDPOINT='$(HF_ENDPOINT)')
 
 # Every simulator and Ray process starts a new Python, which without bytecode takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
@@ -42,7 +43,7 @@ $(BIN)/pytest: | $(BIN)/pip
 .venv/.installed-dev: .venv/.installed scripts/install_garage.py
 	@$(BIN)/python $(REQUIRE_3_11)
 	$(PIP) torch==2.13.0
-	$(PIP) -c constraints.txt -e '.[pybullet,pygame,metaworld,atari,sb3,rllib,onnx,operator,dev]'
+	$(PIP) -c constraints.txt -e '.[pybullet,pygame,metaworld,pusht,aloha,atari,sb3,rllib,onnx,operator,dev]'
 	$(BIN)/python scripts/install_garage.py --quiet
 	$(PIP) --no-deps openpi-client==0.1.2  # it pins numpy below 2, and its client runs without that
 	$(PIP) --no-deps --upgrade --target .venv/newest-gymnasium gymnasium==1.4.0
@@ -104,7 +105,7 @@ generate: setup
 	cp crds/rolloutjobs.yaml charts/gymfleet/files/
 	$(BIN)/python -m gymfleet.spec.reference > docs/reference.md
 
-# torch stays out: which build, and so which dependencies, is the machine's choice.
+# torch's build, and so its dependencies, is the machine's choice. LeRobot needs Python 3.12, and pins the other two.
 constraints: .venv/.installed-dev
-	echo torch > .venv/unpinned.txt
+	printf '%s\n' torch lerobot transformers huggingface-hub > .venv/unpinned.txt
 	$(BIN)/uv pip compile --quiet pyproject.toml --excludes .venv/unpinned.txt --all-extras --python-version 3.11 --no-header --no-annotate -o constraints.txt
