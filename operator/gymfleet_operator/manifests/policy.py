@@ -32,11 +32,11 @@ def server_pod(job: RolloutJob, pinned: Pinned, position: int | None = None) -> 
     job = job.for_policy(position)
     server = job.spec.server
     assert server
-    health = {
-        "httpGet": {"path": HEALTH_PATHS[server.protocol], "port": "policy"},
-        # A server may answer nothing while its model runs.
-        "timeoutSeconds": math.ceil(server.timeout_seconds),
-    }
+    path = HEALTH_PATHS.get(server.protocol)
+    # GR00T's server speaks no HTTP, and opens its port once its model has loaded.
+    probe = {"httpGet": {"path": path, "port": "policy"}} if path else {"tcpSocket": {"port": "policy"}}
+    # A server may answer nothing while its model runs.
+    health = {**probe, "timeoutSeconds": math.ceil(server.timeout_seconds)}
     tries_to_start = math.ceil(server.start_seconds / _PERIOD_SECONDS)
     main = {
         "name": "server",
