@@ -194,7 +194,7 @@ class InOrder(Schedule):
         # If the next one is there, it is the caller who holds them up, and running ahead gains nothing.
         room = MAX_BUFFERED_BYTES + (0 if self.deliverable else self._disk_room)
         # Running ahead in one task leaves room for the others, which must come out between its episodes.
-        if task is not None and self._next_new[task] < self._stop and waiting < MAX_BUFFERED_BYTES / 2:
+        if task is not None and self._next_new[task] < self._stop and waiting < room / 2:
             first = self._next_new[task]
         elif waiting >= room:
             most = min(most, int(first == self._next_out))

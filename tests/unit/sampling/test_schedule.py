@@ -107,9 +107,10 @@ def test_how_many_episodes_may_fail(limit, episodes, allowed):
     assert failures_allowed(limit, episodes) == allowed
 
 
-@pytest.mark.parametrize("room", [10, 10**6])
-def test_runners_that_stay_with_a_task_get_each_index_once_whatever_the_room(room, monkeypatch):
-    monkeypatch.setattr(schedule_module, "MAX_BUFFERED_BYTES", room)
+@pytest.mark.parametrize(("memory", "disk"), [(10, 0), (10**6, 0), (10, 10**6)])
+def test_runners_stay_with_a_task_while_there_is_room_and_get_each_index_once(memory, disk, monkeypatch):
+    monkeypatch.setattr(schedule_module, "MAX_BUFFERED_BYTES", memory)
+    monkeypatch.setattr(schedule_module, "room_to_spill", lambda: disk)
     schedule, tasks, changes, delivered = InOrder(3, 100), [None, None], 0, []
     schedule.keep_tasks_together(10)
     for runner in [0, 1] * 200:
@@ -119,4 +120,4 @@ def test_runners_that_stay_with_a_task_get_each_index_once_whatever_the_room(roo
         while schedule.deliverable:
             delivered.append(int(schedule.deliver().episode))
     assert (delivered, schedule.unassigned) == (list(range(3, 103)), 0)
-    assert (changes <= 12) == (room > 10)
+    assert (changes <= 12) == (memory + disk > 10)
