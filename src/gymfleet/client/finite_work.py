@@ -21,7 +21,7 @@ from gymfleet.runs.policy import SOLE, RunPolicy
 from gymfleet.runs.run import Run
 from gymfleet.sampling.sampler import LazyPlayer
 from gymfleet.simulator.lookup import suggestion
-from gymfleet.spec.benchmarks import evaluate_with, preset_of
+from gymfleet.spec.benchmarks import with_preset
 from gymfleet.spec.evaluate import Evaluate
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.output import Output
@@ -75,8 +75,8 @@ def evaluate(call: Call, given: Mapping[str, Any], fields: dict[str, Any]) -> di
     if call.output is None and (call.resume or settings.videos or settings.trajectories):
         raise UsageError("videos, trajectories and resume need output, the folder for the results")
     job = _job_of(call, settings.videos)
-    if preset := preset_of(job.spec.env.plain()).get("evaluate"):
-        settings = validated(Evaluate, "evaluate", evaluate_with(preset, settings.plain()))
+    filled = with_preset(job.spec.plain() | {"evaluate": settings.plain()})
+    settings = validated(Evaluate, "evaluate", filled["evaluate"])
     policies, named = {}, []
     for entry in settings.policies:
         policies[entry.name], described = _policy(call, _arguments(entry.name, given[entry.name]))

@@ -28,15 +28,20 @@ def with_preset(spec: Fields) -> Fields:
     filled = dict(spec)
     for section, preset in preset_of(spec.get("env")).items():
         written = spec.get(section, None if section == "evaluate" else {})
-        if isinstance(written, dict):
-            filled[section] = _FILLERS.get(section, _merged)(preset, written)
+        if not isinstance(written, dict):
+            continue
+        if section == "evaluate":
+            preset = _episodes_left_open(preset, spec)
+        filled[section] = _env_with(preset, written) if section == "env" else _merged(preset, written)
     return filled
 
 
-def evaluate_with(preset: Fields, written: Fields) -> Fields:
-    """The fields of `evaluate`. The user's seeds replace the protocol's episodes."""
-    replaced = ("episodes", "firstSeed") if written.get("seeds") is not None else ()
-    return _merged({key: value for key, value in preset.items() if key not in replaced}, written)
+def _episodes_left_open(preset: Fields, spec: Fields) -> Fields:
+    """The preset's `evaluate`, without what the user's `seeds` or `seed` take the place of."""
+    replaced = {"episodes", "firstSeed"} if spec["evaluate"].get("seeds") is not None else set()
+    if spec.get("seed"):
+        replaced.add("firstSeed")
+    return {key: value for key, value in preset.items() if key not in replaced}
 
 
 def _env_with(preset: Fields, written: Fields) -> Fields:
@@ -66,6 +71,3 @@ def _without(task: Fields, env: Fields) -> Fields:
         elif key == "name" or env.get(key) is None:
             kept[key] = value
     return kept
-
-
-_FILLERS = {"env": _env_with, "evaluate": evaluate_with}
