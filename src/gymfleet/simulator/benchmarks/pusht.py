@@ -12,7 +12,7 @@ BENCHMARKS = {
         summary="Push a T-shaped block onto its target",
         factory=f"{__name__}:PushT",
         extra="pusht",
-        packages=["gym-pusht", "pymunk"],
+        packages=["gym-pusht", "pymunk", "pygame", "pygame-ce"],
         protocol=[
             "50 episodes with the seeds 1000 to 1049, as in LeRobot, of at most 300 steps.",
             "An episode succeeds and ends when the block covers more than 95% of the target.",
