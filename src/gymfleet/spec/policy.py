@@ -79,6 +79,10 @@ class Server(PodSettings):
         default = _START_SECONDS_OF_URL if self.url else _START_SECONDS_OF_COMMAND
         return self.start_timeout_seconds or default
 
+    def url_at(self, host: str) -> str:
+        """The address of `command`, if it runs on that host."""
+        return f"ws://{host}:{self.port}"
+
 
 class PolicyFields(Model):
     """The fields that describe one policy."""

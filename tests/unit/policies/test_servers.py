@@ -9,54 +9,23 @@ import time
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
-import anyio.from_thread
 import msgpack
 import numpy as np
 import pytest
-from gymnasium import spaces
 from vla_eval.model_servers.lerobot import LeRobotModelServer
 from vla_eval.model_servers.mme_vla import MmeVlaModelServer
 from vla_eval.model_servers.pi0 import Pi0ModelServer
 from vla_eval.model_servers.predict import PredictModelServer
-from vla_eval.model_servers.serve import serve_async
-from websockets.asyncio.server import serve
 
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
 from gymfleet.policies.interface import PolicyOutput
 from gymfleet.policies.outage import PolicyUnavailable
-from gymfleet.policies.served.policy import ServedPolicy
-from gymfleet.policies.settings import endpoint_of, server_argument
+from tests.unit.policies.conftest import answer
 
-SPACE = spaces.Box(-np.inf, np.inf, (1,))
 TOP, WRIST = np.random.default_rng(0).integers(1, 255, (2, 6, 8, 3), np.uint8)
 JOINTS = np.array([0.5, 1.5])
 SEEN = {"top": TOP, "wrist": WRIST, "state": JOINTS}
-
-
-@pytest.fixture
-def connect():
-    """Starts a vla-eval model server or an openpi handler, and returns a ServedPolicy for it."""
-
-    async def openpi(handler, task_status):
-        async with serve(handler, "127.0.0.1", 0) as server:
-            task_status.started(server.sockets[0].getsockname()[1])
-            await anyio.sleep_forever()
-
-    def connect(served, adapter=None, **settings):
-        protocol = "openpi" if callable(served) else "vla-eval"
-        start = (openpi, served) if callable(served) else (serve_async, served, "127.0.0.1", 0)
-        task, port = portal.start_task(*start)
-        stack.callback(task.cancel)
-        fields = {"protocol": protocol, "url": f"ws://127.0.0.1:{port}", "timeout_seconds": 20} | settings
-        endpoint = endpoint_of(server_argument(fields)[0], "")
-        policy = ServedPolicy(endpoint, adapter, SPACE, None, contextlib.nullcontext())
-        stack.callback(lambda: [session.close() for session in policy._sessions.values()])
-        policy.endpoint = endpoint
-        return policy
-
-    with anyio.from_thread.start_blocking_portal() as portal, contextlib.ExitStack() as stack:
-        yield connect
 
 
 def episode_of(observation, slot=0, instruction="lift it"):
@@ -64,15 +33,9 @@ def episode_of(observation, slot=0, instruction="lift it"):
 
 
 def step(policy, episode, observation):
-    """Returns the action. Like a runner, it asks again while the policy is away."""
+    """Returns the action for that observation."""
     episode.observations = [observation]
-    while not episode.planned:
-        try:
-            policy.choose([episode])
-        except PolicyUnavailable as outage:
-            if outage.forgotten:
-                raise
-            time.sleep(0.01)
+    answer(policy, episode)
     episode.actions.append(episode.planned.pop()[0])
     return episode.actions[-1].item()
 

@@ -1,1 +1,1 @@
-"""A policy behind a websocket server, with one file for each protocol."""
+"""A policy behind a server, with one file for each protocol."""

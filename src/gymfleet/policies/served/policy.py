@@ -16,9 +16,10 @@ from gymfleet.policies.generators import SeededCalls
 from gymfleet.policies.interface import AdapterContext, Effort, LoadedPolicy, PolicyOutput
 from gymfleet.policies.outage import Outage, PolicyUnavailable
 from gymfleet.policies.packing import Endpoint
-from gymfleet.policies.served.connection import CallFailed, Connection, OutOfStep, Unreachable
+from gymfleet.policies.served.connection import CallFailed, Connection, ErrorReply, OutOfStep, Unreachable
 from gymfleet.policies.served.openpi import OpenPiConnection
 from gymfleet.policies.served.replies import actions_in
+from gymfleet.policies.served.requests import contents
 from gymfleet.policies.served.vla_eval import VlaEvalConnection
 from gymfleet.wire.snapshot import snapshot
 from gymfleet.wire.spaces import Space
@@ -70,10 +71,12 @@ class ServedPolicy(LoadedPolicy):
         action_space: Space,
         chunk: int | None,
         deadline: contextlib.AbstractContextManager[Any],
+        benchmark: str | None = None,
     ) -> None:
         self._server, self._protocol, self._adapter = server, PROTOCOLS[server.protocol], adapter
         self._action_space, self._chunk = action_space, chunk
         self._deadline = deadline
+        self._benchmark = (benchmark or "").partition("/")[0]
         self._sessions: dict[int, _Session] = {}
         self._latest: Recording | None = None
         self._seeded = SeededCalls()
@@ -132,7 +135,8 @@ class ServedPolicy(LoadedPolicy):
         if self._protocol.remembers and session.episode and session.episode is not episode:
             session.close()  # that one was cut off
         try:
-            connection = session.connection = session.connection or self._protocol(self._server)
+            connection = session.connection or self._protocol(self._server, self._benchmark)
+            session.connection = connection
             if session.episode is not episode:
                 connection.begin(episode)
                 session.episode = episode
@@ -145,15 +149,19 @@ class ServedPolicy(LoadedPolicy):
         return connection.queued_seconds
 
     def _ask(self, episode: Recording, connection: Connection) -> None:
-        if self._adapter:
-            context = _context(episode)
-            output = _through(self._adapter, episode, context, connection)
-        else:
-            context, output = None, _as_it_is(episode, connection)
-        if not (output.extras is None or isinstance(output.extras, Mapping)):
-            raise PolicyError(f"the adapter's extras must be a dict, not a {type(output.extras).__name__}")
+        context = _context(episode) if self._adapter else None
         try:
-            actions = actions_in(output.actions, self._action_space, self._chunk)
+            if self._adapter and context:
+                output = _through(self._adapter, episode, context, connection)
+            else:
+                reply = _infer(connection, connection.request_for(episode))
+                output = PolicyOutput(connection.actions_of(reply))
+            if not (output.extras is None or isinstance(output.extras, Mapping)):
+                raise PolicyError(
+                    f"the adapter's extras must be a dict, not a {type(output.extras).__name__}"
+                )
+            usual = connection.chunks.get(self._benchmark, 1)
+            actions = actions_in(output.actions, self._action_space, self._chunk, usual)
         except SpaceMismatch as error:
             raise _Unusable(
                 f"gave no usable action{', through the adapter' * bool(self._adapter)}: {error}"
@@ -230,7 +238,7 @@ def _through(
         if not isinstance(request, Mapping):
             raise TypeError(f"infer takes a dict, not a {type(request).__name__}")
         try:
-            return connection.infer(without_tensors(dict(request)))
+            return _infer(connection, without_tensors(dict(request)))
         except (CallFailed, Unreachable, PolicyError) as failure:
             failures.append(failure)
             raise
@@ -245,8 +253,9 @@ def _through(
     return result if isinstance(result, PolicyOutput) else PolicyOutput(result)
 
 
-def _as_it_is(episode: Recording, connection: Connection) -> PolicyOutput:
-    reply = connection.infer(connection.request_for(episode))
-    if "actions" not in reply:
-        raise CallFailed(f"answered with the keys {list(reply)!s:.200}, and no actions; set server.adapter")
-    return PolicyOutput(reply["actions"])
+def _infer(connection: Connection, request: Mapping[str, Any]) -> dict[str, Any]:
+    """One call. A server's error seldom says more than a key's name, so ours adds what it was sent."""
+    try:
+        return connection.infer(request)
+    except ErrorReply as error:
+        raise CallFailed(f"{error}; it was sent {contents(request)}", error.details) from None

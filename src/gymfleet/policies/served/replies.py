@@ -12,9 +12,26 @@ from gymfleet.wire.spaces import Space
 from gymfleet.wire.tensors import as_array
 
 
-def actions_in(answer: Any, space: Space, chunk: int | None) -> Sequence[Any]:
-    """The first `chunk` actions of the answer, or just the first. It may be one action, or a chunk."""
+def actions_in(answer: Any, space: Space, chunk: int | None, usual: int = 1) -> Sequence[Any]:
+    """The first `chunk` actions of the answer, which is one action or a chunk. By default, up to `usual`."""
+    if not chunk and usual > 1 and isinstance(space, spaces.Box):
+        given = numbers_in(answer)
+        chunk = min(usual, len(given)) if given.shape[1:] == space.shape else None
     return unstack(space, _as_chunk(answer, space, chunk), chunk or 1, "the answer")
+
+
+def numbers_in(answer: Any) -> Any:
+    """The answer as an array of at least one dimension. Raises SpaceMismatch if it holds anything else."""
+    if (given := _array(answer)).dtype.kind not in "biuf":
+        raise SpaceMismatch(f"the answer must hold numbers, not {answer!r:.100}")
+    return np.atleast_1d(given)
+
+
+def _array(answer: Any) -> Any:
+    try:
+        return as_array(answer)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise SpaceMismatch(f"the answer is not an array: {error}") from None
 
 
 def _as_chunk(answer: Any, space: Space, chunk: int | None) -> Any:
@@ -29,10 +46,7 @@ def _as_chunk(answer: Any, space: Space, chunk: int | None) -> Any:
         return tuple(_as_chunk(part, inner, chunk) for part, inner in zip(answer, space, strict=True))
     if space.shape is None:
         return answer[:length] if isinstance(answer, list) else [answer]
-    try:
-        given = as_array(answer)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise SpaceMismatch(f"the answer is not an array: {error}") from None
+    given = _array(answer)
     if _is_one_hot(given, space) and not (length > 1 and given.shape[1:] == space.shape):
         raise PolicyError(
             f"the server's answer {given.tolist()!s:.100} looks one-hot, and {space} takes an index; "

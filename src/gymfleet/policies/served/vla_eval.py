@@ -2,25 +2,29 @@
 
 import contextlib
 import io
+import re
 import time
 from collections.abc import Mapping
 from typing import Any
 
-import msgpack
 import numpy as np
 from PIL import Image
 
 from gymfleet.episodes.recording import Recording
 from gymfleet.episodes.score import has_succeeded
 from gymfleet.errors import PolicyError
-from gymfleet.policies.served.connection import CallFailed, Connection, array_from, error_reply
+from gymfleet.policies.served.connection import CallFailed, ErrorReply, array_from
+from gymfleet.policies.served.replies import numbers_in
+from gymfleet.policies.served.requests import frames_and_state
 from gymfleet.policies.served.vla_requests import Needs, altered
+from gymfleet.policies.served.websocket import WebsocketConnection
 
 _VERSION = 1
 _ARRAY, _IMAGE = "__ndarray__", "__image__"
+_LIBERO_TASK = re.compile(r"(spatial|object|goal|long|90)-(\d+)")
 
 
-class VlaEvalConnection(Connection):
+class VlaEvalConnection(WebsocketConnection):
     """Frames go as plain arrays, which costs less than the PNG that vla-eval's own runner makes."""
 
     remembers = True
@@ -31,11 +35,31 @@ class VlaEvalConnection(Connection):
 
     def begin(self, episode: Recording) -> None:
         name = episode.task or episode.instruction or ""
-        self._start = {"task": {"name": name, "episode_idx": episode.index, "seed": episode.seed}}
+        task = {"name": name, "episode_idx": episode.index, "seed": episode.seed}
+        if self.benchmark == "libero" and (named := _LIBERO_TASK.fullmatch(name)):
+            suite = "libero_" + named[1].replace("long", "10")  # DB-CogACT takes its chunk's size from this
+            task = {
+                "name": episode.instruction,
+                "suite": suite,
+                "task_id": int(named[2]),
+                "episode_idx": episode.number,
+            }
+        self._start = {"task": task}
         self._post("episode_start", self._start)
 
     def request_for(self, episode: Recording) -> dict[str, Any]:
         return self._needs.completed(super().request_for(episode))
+
+    def actions_of(self, reply: Mapping[str, Any]) -> Any:
+        if self.benchmark != "libero":
+            return super().actions_of(reply)
+        if "action" in reply:
+            reply = {"actions": reply["action"], **reply}
+        actions = numbers_in(super().actions_of(reply))
+        # vla-eval's LIBERO class opens or closes the gripper fully. A NaN stays, to be refused.
+        grippers = actions[..., -1:]
+        grippers[...] = np.where(grippers == 0, 1, np.sign(grippers))
+        return actions
 
     def infer(self, request: Mapping[str, Any]) -> dict[str, Any]:
         if unmet := self._needs.unmet(request):
@@ -50,12 +74,23 @@ class VlaEvalConnection(Connection):
         if self.server.one_at_a_time:
             self._greet()  # the next episode may begin on another connection
 
+    def _benchmark_request(self, episode: Recording) -> dict[str, Any]:
+        frames, state = frames_and_state(episode.observations[-1])
+        if self.benchmark != "libero":
+            return {"images": frames, "states": state, **self._instruction(episode)}
+        if self._needs.params.get("absolute_action"):
+            raise PolicyError(
+                f"{self.server.name} gives absolute poses (absolute_action), and LIBERO takes changes of "
+                "the pose; convert them in server.adapter"
+            )
+        return self._needs.on_libero(frames, state) | self._instruction(episode)
+
     def _shows_one_memory(self, request: Mapping[str, Any]) -> bool:
         """Whether another connection changes the actions on this one. A model that draws cannot show that."""
 
         def actions(connection: VlaEvalConnection, sent: Mapping[str, Any] = request) -> bytes:
             reply = connection._ask(sent)
-            return bytes(msgpack.packb(reply.get("actions", reply), default=self._encode))
+            return self._packed(reply.get("actions", reply))
 
         def restart(connection: VlaEvalConnection) -> None:
             connection._post("episode_end", {})
@@ -68,7 +103,7 @@ class VlaEvalConnection(Connection):
         restart(self)
         if not repeats:
             return False
-        with contextlib.closing(VlaEvalConnection(self.server)) as other:
+        with contextlib.closing(VlaEvalConnection(self.server, self.benchmark)) as other:
             other._post("episode_start", self._start)
             actions(other, altered(request))
             disturbed = [actions(self)]
@@ -96,7 +131,8 @@ class VlaEvalConnection(Connection):
                 )
             case {"type": "hello", "payload": dict(greeting)}:
                 self._note_greeting(greeting)
-                self._needs, self._names_one_memory = Needs.of(greeting), _names_one_memory(greeting)
+                self._needs = Needs.of(greeting, self.benchmark)
+                self._names_one_memory = _names_one_memory(greeting)
             case _:
                 raise PolicyError(
                     f"{self.server.name} does not greet as vla-eval does; check server.protocol"
@@ -106,9 +142,9 @@ class VlaEvalConnection(Connection):
         """Sends a message and returns its answer. A second action for an observation is skipped."""
         self._post(kind, payload)
         while True:
-            match message := self._unpacked(self._receive()):
+            match message := self._map_in(self._receive()):
                 case {"type": "error", "payload": {"error": cause}}:
-                    raise error_reply(str(cause))
+                    raise ErrorReply(str(cause))
                 case {"type": "action", "seq": self._answered}:
                     continue
                 case {"type": "action", "seq": sequence} if sequence != self._sequence:

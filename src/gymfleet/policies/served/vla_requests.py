@@ -1,14 +1,15 @@
 """What vla-eval's models read in a request. They take zeros for what is missing, and raise nothing."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from gymfleet.policies.served.requests import contents, is_frame, is_on_the_arm, is_vector, leaves
+
 _IMAGE_FORMAT = "rgb_hwc_uint8"
 _STATE_KEYS = {"state", "states"}
-_ON_THE_ARM = ("wrist", "hand", "gripper")
 
 
 @dataclass(frozen=True)
@@ -18,22 +19,39 @@ class Needs:
     cameras: tuple[str, ...]
     state: bool
     language: bool
+    # The options for vla-eval's own benchmark classes.
+    params: Mapping[str, Any]
 
     @classmethod
-    def of(cls, greeting: Mapping[str, Any]) -> Self:
+    def of(cls, greeting: Mapping[str, Any], benchmark: str) -> Self:
         spec, params = greeting.get("observation_spec") or {}, greeting.get("observation_params") or {}
         cameras = tuple(name for name, part in spec.items() if part.get("format") == _IMAGE_FORMAT)
         if params.get("send_wrist_image") and len(cameras) == 1:  # pi0's spec leaves that camera out
             cameras += ("wrist_image",)
-        return cls(cameras, "state" in spec or bool(params.get("send_state")), "language" in spec)
+        # starVLA's spec always has a state, and vla-eval's LIBERO sends one only for `send_state`.
+        state = bool(params.get("send_state")) or ("state" in spec and benchmark != "libero")
+        return cls(cameras, state, "language" in spec, params)
+
+    def on_libero(self, frames: Mapping[str, Any], state: Any) -> dict[str, Any]:
+        """The frames and the state as vla-eval's LIBERO class sends them to this server."""
+        wants_wrist = self.params.get("send_wrist_image") or len(self.cameras) > 1
+        images = {name: frame for name, frame in frames.items() if wants_wrist or not is_on_the_arm(name)}
+        if state is None or not self.state:
+            return {"images": images}
+        states = state.astype(np.float64)
+        rotation, angle = states[3:6], np.linalg.norm(states[3:6])
+        if angle > np.pi and not self.params.get("quat_no_antipodal"):
+            rotation = rotation * (1 - 2 * np.pi / angle)  # the same turn, the shorter way round
+        states[3:6] = rotation.astype(np.float32)
+        return {"images": images, "states": states}
 
     def completed(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """The request with its frames also in `images`, and its only vector also in `state`."""
-        parts, added = dict(_leaves(request)), dict[str, Any]()
-        frames = sorted((name for name, part in parts.items() if _is_frame(part)), key=self._camera_rank)
+        parts, added = dict(leaves(request)), dict[str, Any]()
+        frames = sorted((name for name, part in parts.items() if is_frame(part)), key=self._camera_rank)
         if frames and not isinstance(request.get("images"), Mapping):
             added["images"] = {name: parts[name] for name in frames}
-        vectors = [part for part in parts.values() if isinstance(part, np.ndarray) and part.ndim == 1]
+        vectors = [part for part in parts.values() if is_vector(part)]
         if self.state and len(vectors) == 1 and _STATE_KEYS.isdisjoint(request):
             added["state"] = vectors[0]
         return {**request, **added}
@@ -43,7 +61,7 @@ class Needs:
         images = request.get("images")
         frames = list(images.values()) if isinstance(images, Mapping) else []
         lacks = []
-        if len(frames) < len(self.cameras) or not all(map(_is_frame, frames[: len(self.cameras)])):
+        if len(frames) < len(self.cameras) or not all(map(is_frame, frames[: len(self.cameras)])):
             lacks.append(
                 f"a frame for each of {', '.join(self.cameras)} in the dict `images`, as uint8 of shape "
                 "(height, width, 3): add cameras to the observation, or start the server with fewer"
@@ -54,13 +72,13 @@ class Needs:
             lacks.append("`task_description`: set env.instruction")
         if not lacks:
             return ""
-        held = ", ".join(f"{name} ({_kind(part)})" for name, part in _leaves(request))
-        return f"asks for {'; and for '.join(lacks)}. Or send that from server.adapter. It got {held:.500}"
+        wanted = "; and for ".join(lacks)
+        return f"asks for {wanted}. Or send that from server.adapter. It got {contents(request)}"
 
     def _camera_rank(self, name: str) -> tuple[bool, int]:
         """Models read cameras by position: the scene's before the arm's, in the order of the greeting."""
         named = self.cameras.index(name) if name in self.cameras else len(self.cameras)
-        return any(word in name.lower() for word in _ON_THE_ARM), named
+        return is_on_the_arm(name), named
 
 
 def altered(value: Any) -> Any:
@@ -69,21 +87,4 @@ def altered(value: Any) -> Any:
         return {key: altered(part) for key, part in value.items()}
     if isinstance(value, np.ndarray) and value.dtype.kind == "f":
         return value / 2 + 0.25
-    return value[::-1] if _is_frame(value) else value
-
-
-def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value in nested dicts and tuples, with its path."""
-    if isinstance(value, Mapping | tuple):
-        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _leaves(part, f"{name}/{key}" if name else str(key))
-    else:
-        yield name, value
-
-
-def _is_frame(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.shape[2:] == (3,)
-
-
-def _kind(value: Any) -> str:
-    return f"{value.dtype} {list(value.shape)}" if isinstance(value, np.ndarray) else type(value).__name__
+    return value[::-1] if is_frame(value) else value
