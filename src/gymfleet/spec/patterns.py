@@ -24,7 +24,7 @@ _PORT = "[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0
 _HOST = r"([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])"
 HOST_AND_PORT = f"^{_HOST}:({_PORT})$"
 # With no user or query, where a key could stand.
-WEBSOCKET_URL = f"^wss?://{_HOST}(:({_PORT}))?(/[A-Za-z0-9._~%/-]*)?$"
+SERVER_URL = f"^(wss?://{_HOST}(:({_PORT}))?(/[A-Za-z0-9._~%/-]*)?|tcp://{_HOST}:({_PORT}))$"
 HTTP_URL = f"^https?://{_HOST}(:({_PORT}))?(/[A-Za-z0-9._~/-]*)?$"
 BUCKET_URL = r"^(s3|gs)://[a-z0-9][a-z0-9._-]*(/\.?[A-Za-z0-9_=+@,-][A-Za-z0-9_.=+@,:-]*)*/?$"
 SHA256 = r"^[0-9a-f]{64}$"
@@ -35,7 +35,8 @@ MEANING = {
     ATTRIBUTE: "module:attribute, such as my_envs:make",
     POLICY: f"{', '.join(BUILT_IN_POLICIES)}, or module:attribute such as my_policies:act, "
     "or a .zip or .onnx file, or an RL Zoo run's folder",
-    WEBSOCKET_URL: "ws://host:port or wss://host, with at most a path after it (a key goes in keySecret)",
+    SERVER_URL: "ws://host:port or wss://host, with at most a path after it, or for gr00t tcp://host:port "
+    "(a key goes in keySecret)",
     HTTP_URL: "http://host:port or https://host",
     BUCKET_URL: "s3://bucket/folder or gs://bucket/folder, of letters, digits and _ . = + @ , : -",
     JOB_NAME: "lower-case letters, digits and '-', starting with a letter and not ending with '-'",

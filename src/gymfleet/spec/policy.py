@@ -41,7 +41,7 @@ class Server(PodSettings):
 
     protocol: Literal["openpi", "vla-eval"]
     """What the server speaks."""
-    url: Annotated[str, Field(pattern=patterns.WEBSOCKET_URL, max_length=512)] | None = None
+    url: Annotated[str, Field(pattern=patterns.SERVER_URL, max_length=512)] | None = None
     """A server that runs already, such as `ws://pi0:8000`. Set this or `command`."""
     command: Annotated[list[Argument], Field(min_length=1, max_length=256), _SMALL] | None = None
     """The program and arguments of a server for gymfleet to run. No shell reads them. Set this or `url`."""
