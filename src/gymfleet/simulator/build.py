@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from typing import Any
 
 import gymnasium
@@ -178,12 +179,16 @@ def _from_id(name: str, recipe: Recipe, backend: Backend) -> Env:
     if name.startswith("pettingzoo"):
         raise RecipeError("spec.env.id", f"names a PettingZoo env. {_ONE_AGENT}")
     module, _, name = name.rpartition(":")
+    namespace = name.rpartition("/")[0]
     if module:
         import_module(module)
+    elif name not in gymnasium.registry and namespace.isidentifier() and find_spec(namespace):
+        import_module(namespace)
     if name not in gymnasium.registry:
         if old := old_gym.registration(name):
             return _from_old_gym(old, recipe, backend)
-        hint = suggestion(name, gymnasium.registry) or "; list the module that registers it in env.imports"
+        cure = "; install its package, or list the module that registers it in env.imports"
+        hint = suggestion(name, gymnasium.registry) or cure
         raise RecipeError("spec.env.id", f"no env is registered as {name}{hint}")
     creator: Any = gymnasium.registry[name].entry_point
     if creator is None:

@@ -28,6 +28,8 @@ def start_failure(**spec):
             "no env is registered as Cartpole-v1; did you mean CartPole-v1?",
         ),
         ({"env": {"id": "PandaReach-v3"}}, "env.id", "list the module that registers it in env.imports"),
+        ({"env": {"id": "gym_nowhere/Push-v0"}}, "env.id", "install its package"),
+        ({"env": {"id": "gym_pusht/PushT-v1"}}, "env.id", "did you mean gym_pusht/PushT-v0?"),
         ({"env": {"id": "a", "imports": ["json", "panda_gim"]}}, "env.imports[1]", "did you mean panda_gym?"),
         (
             {"env": {"factory": "nowhere_at_all:make"}},
