@@ -66,7 +66,8 @@ def _add_run(commands: Any) -> None:
     purpose = "run a RolloutJob on this machine: collect a dataset, evaluate policies, or run its driver"
     run = _command(commands, "run", "run", purpose)
     run.add_argument("file", type=Path, metavar="FILE", help="the manifest, as YAML or JSON")
-    run.add_argument("--episodes", type=_count(MAX_INT32), metavar="N", help="instead of the job's episodes")
+    episodes = "instead of the job's episodes: of each task for evaluate, and in all for collect"
+    run.add_argument("--episodes", type=_count(MAX_INT32), metavar="N", help=episodes)
     policies = "random, module:attribute or a file"
     run.add_argument("--policy", type=_policy, metavar="P", help=f"{policies}; instead of collect.policy")
     run.add_argument("--videos", type=_count(MAX_VIDEOS, 0), metavar="N", help="instead of the job's videos")
@@ -84,6 +85,12 @@ def _add_run(commands: Any) -> None:
     )
     _add_json(run, "the summary", no_result=Summary().model_dump())
     run.add_argument("--verbose", action="store_true", help="show the output of simulators and Ray")
+
+
+def _add_benchmarks(commands: Any) -> None:
+    purpose = "list the built-in benchmarks, or print a manifest for one"
+    benchmarks = _command(commands, "benchmarks", "benchmarks", purpose)
+    benchmarks.add_argument("name", nargs="?", metavar="NAME", help="the benchmark to print a manifest for")
 
 
 def _add_results(commands: Any) -> None:
@@ -176,7 +183,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gymfleet", description=gymfleet.__doc__)
     parser.add_argument("--version", action="version", version=f"gymfleet {gymfleet.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add in (_add_run, _add_submit, _add_results, _add_diagnosis, _add_cluster):
+    for add in (_add_run, _add_benchmarks, _add_submit, _add_results, _add_diagnosis, _add_cluster):
         add(commands)
     return parser
 
