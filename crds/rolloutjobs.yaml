@@ -158,6 +158,10 @@ spec:
                     description: '`module:callable` that returns a `gymnasium.Env`. Set this, `id` or `benchmark`.'
                   benchmark:
                     enum:
+                    - aloha/transfer-cube
+                    - aloha/insertion
+                    - metaworld/mt10
+                    - metaworld/mt50
                     - pusht
                     type: string
                     description: A built-in benchmark. It fills in the fields of its protocol that you leave out,
@@ -681,7 +685,6 @@ spec:
                     - egl
                     - gpu
                     type: string
-                    default: none
                   observe:
                     description: 'What an observation is: the env''s own, its rendered frame, or a dict with the
                       keys `state` and `pixels`. By default `state`, or the benchmark''s, whose observation is always
