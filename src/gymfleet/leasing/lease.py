@@ -124,6 +124,7 @@ class LeasedSimulator:
         earlier_faults: Sequence[Fault],
         is_relayed: bool = False,
     ) -> None:
+        self.is_relayed = is_relayed
         self._may_share = not is_relayed
         self._has_large_answers = False
         self._offered: OfferedBuffer | None = None

@@ -36,6 +36,7 @@ from gymfleet.wire.messages import (
     ShareMemory,
     Step,
     Times,
+    ended_slots,
     from_bytes,
 )
 from gymfleet.wire.progress import EPISODES, HELPER_BYTES, IDLE, LEAVING, PHASE, PID, RETIRE, Progress
@@ -135,13 +136,9 @@ class Server:
                 continue
             if isinstance(request, Step):
                 self._progress.record(body)
-                self._send_steps(holder, request.slots, self._simulation.run(request), may_share=True)
+                self._send_steps(holder, request, self._simulation.run(request), may_share=True)
             elif isinstance(request, Reset):
-                is_seeded = None not in request.seeds
-                self._progress.record(
-                    body if is_seeded else self._simulation.with_generators(request).to_bytes()
-                )
-                self._send_rows(holder, request.slots, self._simulation.run(request), self._spent(), True)
+                self._reset(holder, request, body)
             elif isinstance(request, Chunk):
                 self._run_chunk(holder, request)
             elif isinstance(request, AccessAttribute):
@@ -157,12 +154,20 @@ class Server:
             else:
                 self._answer_other(holder, request)
 
+    def _reset(self, holder: Channel, request: Reset, body: Buffer | None = None) -> None:
+        """Without a `body`, the reset follows a step, whose answer may still be in the shared memory."""
+        is_seeded = None not in request.seeds
+        self._progress.record(
+            body if body and is_seeded else self._simulation.with_generators(request).to_bytes()
+        )
+        self._send_rows(holder, request.slots, self._simulation.run(request), self._spent(), bool(body))
+
     def _run_chunk(self, holder: Channel, chunk: Chunk) -> None:
         """Each step is answered at once, so the holder has all those before a fault."""
         ended: set[int] = set()
         for step, render in chunk.steps(ended):
             self._progress.record(step.to_bytes())
-            ended.update(self._send_steps(holder, step.slots, self._simulation.run(step), may_share=False))
+            ended.update(self._send_steps(holder, step, self._simulation.run(step), may_share=False))
             if render.slots:
                 self._answer_other(holder, render)
 
@@ -188,7 +193,7 @@ class Server:
         self._simulation.env_nanoseconds = DRAWING.nanoseconds = 0
         return times
 
-    def _step_one(self, holder: Channel, slot: int, action: object) -> None:
+    def _step_one(self, holder: Channel, slot: int, action: object, *resets: int) -> None:
         """The usual request. If its answer has nothing but a row like the last, no message is built."""
         row = self._simulation.step(slot, action)
         has_news = self._progress.header[LEAVING] or self._simulation.warnings() != self._sent_warnings
@@ -198,17 +203,21 @@ class Server:
             return
         row = self._simulation.detached(row)
         self._progress.enter(IDLE)
-        self._send_steps(holder, [slot], [row], may_share=True)
+        self._send_steps(holder, Step([slot], [action], resets=[*resets]), [row], may_share=True)
 
-    def _send_steps(self, holder: Channel, slots: list[int], rows: Rows, may_share: bool) -> list[int]:
-        """Returns the slots whose episodes have ended."""
-        ended = [slots[at] for at, row in enumerate(rows) if row[2] or row[3]]
-        self._send_rows(holder, slots, rows, bool(ended) and self._spent(), may_share)
+    def _send_steps(self, holder: Channel, step: Step, rows: Rows, may_share: bool) -> list[int]:
+        """Returns the slots whose episodes have ended. Resets come after, so their fault costs no step."""
+        ended = ended_slots(step.slots, rows)
+        sent = self._send_rows(holder, step.slots, rows, bool(ended) and self._spent(), may_share)
         for slot in ended:
             self._simulation.end_episode(slot)
+        if not (sent.spent or sent.leaving) and (reset := step.next_reset(ended)):
+            self._reset(holder, reset)
         return ended
 
-    def _send_rows(self, holder: Channel, slots: list[int], rows: Rows, spent: bool, may_share: bool) -> None:
+    def _send_rows(
+        self, holder: Channel, slots: list[int], rows: Rows, spent: bool, may_share: bool
+    ) -> Results:
         warnings = dict(self._simulation.warnings())
         news = warnings if warnings != self._sent_warnings else {}
         self._sent_warnings = warnings
@@ -219,6 +228,7 @@ class Server:
             self._blame_slot(slots, rows)
             raise
         _send(holder, *reply, may_share=may_share)
+        return results
 
     def _blame_slot(self, slots: list[int], rows: Rows) -> None:
         """Raises in the slot whose row cannot be sent."""

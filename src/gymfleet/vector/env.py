@@ -43,14 +43,14 @@ class FleetEnv(gymnasium.Env[Any, Any], HasFaultHistory):
     ) -> tuple[Any, dict[str, Any]]:
         start = checked_start(seed, options)
         super().reset(seed=start[0])
-        observation, info = self._slots.advance({}, {0: start})[0]
+        observation, info = self._slots.reset({0: start})[0]
         # The original stays as it is, to be given again after a fault.
         return copy.deepcopy(observation), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         batch = stack(self.action_space, [action], "the action")
-        [checked] = unstack(self.action_space, batch, 1, "the action")
-        observation, reward, terminated, truncated, info = self._slots.advance({0: checked}, {})[0]
+        stepped, _ = self._slots.step(unstack(self.action_space, batch, 1, "the action"), [], restart=False)
+        observation, reward, terminated, truncated, info = stepped[0]
         return copy.deepcopy(observation), reward, terminated, truncated, info
 
     def render(self) -> Any:

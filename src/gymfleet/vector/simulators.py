@@ -18,12 +18,15 @@ from gymfleet.leasing.reservations import OwnReservation, Reservation
 from gymfleet.process.waiting import Wait
 from gymfleet.raycompat.shared import repeated_if_lost
 from gymfleet.spec.faults import Fault
-from gymfleet.wire.messages import Message
+from gymfleet.wire.messages import Message, Step, ended_slots
 
 log = logging.getLogger("gymfleet")
 _POLL_SECONDS = 0.02
 # With some simulators and no more coming, a rival that asked at the same moment has the rest.
 _STALL_SECONDS = 20
+_LOST = "the simulator's worker, or the way to it, has gone"
+Answer = tuple[int, Any, list[list[Any]] | Fault]
+"""A simulator's number, a request, and its rows or the fault that has ended the simulator."""
 
 
 @dataclass(eq=False)
@@ -56,6 +59,11 @@ class Simulators:
     def is_spent(self, number: int) -> bool:
         return bool((place := self._places.get(number)) and place.simulator and place.simulator.spent)
 
+    def resets_in_steps(self, number: int) -> bool:
+        """Whether this simulator's Steps may have `resets`. A relay carries only one answer to a request."""
+        simulator = self._places[number].simulator
+        return bool(simulator and simulator.takes_episodes and not simulator.is_relayed)
+
     def must_move(self, number: int) -> bool:
         """Whether the simulator's worker is draining. A process that holds units there must move itself."""
         place = self._places.get(number)
@@ -85,18 +93,23 @@ class Simulators:
         while not self._take_all(wait):
             time.sleep(random.SystemRandom().random())
 
-    def exchange(self, requests: Mapping[int, Message]) -> dict[int, list[list[Any]] | Fault]:
-        """Sends all requests at once. Returns each simulator's rows, or the fault that has ended it."""
+    def exchange(self, requests: Mapping[int, Message]) -> list[Answer]:
+        """Sends all requests at once. The answers include those to the Resets that follow Steps."""
         bodies = {number: request.to_bytes() for number, request in requests.items()}
         for number, body in bodies.items():
             place = self._places[number]
             assert place.simulator
             place.asked = True
             place.simulator.send(body)
-        answers = {number: self._answer(self._places[number]) for number in bodies}
-        for answer in answers.values():
-            if isinstance(answer, Fault):
+        answers: list[Answer] = []
+        for number, request in requests.items():
+            self._receive(number, request, answers)
+            self._places[number].asked = False
+        for number, _, answer in answers:
+            if not isinstance(answer, list):
                 self._note(answer)
+            elif simulator := self._places[number].simulator:
+                self._history.note_warnings(simulator.warnings)
         return answers
 
     def close(self) -> None:
@@ -106,18 +119,20 @@ class Simulators:
     def __del__(self) -> None:
         self.close()
 
-    def _answer(self, place: _Place) -> list[list[Any]] | Fault:
-        assert place.simulator
+    def _receive(self, number: int, request: Message, answers: list[Answer]) -> None:
+        simulator = self._places[number].simulator
+        assert simulator
         try:
-            rows = place.simulator.results()
+            rows = simulator.results()
         except SimulatorGone as gone:
-            place.end_lease()
-            return gone.fault or Fault(
-                kind="lost", message="the simulator's worker, or the way to it, has gone"
-            )
-        place.asked = False
-        self._history.note_warnings(place.simulator.warnings)
-        return rows
+            self._places[number].end_lease()
+            answers.append((number, request, gone.fault or Fault(kind="lost", message=_LOST)))
+            return
+        answers.append((number, request, rows))
+        if not (isinstance(request, Step) and request.resets and simulator.takes_episodes):
+            return
+        if reset := request.next_reset(ended_slots(request.slots, rows)):
+            self._receive(number, reset, answers)
 
     @repeated_if_lost
     def _take_all(self, wait: Wait) -> bool:

@@ -25,6 +25,10 @@ from gymfleet.wire.values import encode
 Row = list[Any]
 Start = tuple[int | None, dict[Any, Any] | None]
 """The seed and the options of a reset."""
+Rows = dict[int, Row]
+_UNSEEDED: Start = None, None
+# By simulator, the faults at one reset or call.
+_Tries = defaultdict[int, int]
 
 # Faults in a row before a reset or a call is given up.
 _MAX_TRIES = 5
@@ -90,7 +94,7 @@ class Slots:
         """Waits for the simulators of these slots. If that times out, nothing has changed."""
         self._part_from_parent()
         slots = list(slots)
-        tries = Counter[int]()
+        tries: _Tries = defaultdict(int)
         while True:
             self._forget_lost(slots)
             if missing := [n for n in self._simulators_of(slots) if not self._simulators.is_leased(n)]:
@@ -103,37 +107,50 @@ class Slots:
             for name in {name for changes in changed.values() for name in changes.shortened}:
                 self._history.note_warnings({f"calls of {name}": _SHORTENED.format(name)})
             wanted = {i: changes.encoded() for i, changes in changed.items()}
-            for *packed, _ in self._exchange(self._attribute_requests("restore", wanted), tries).values():
+            for *packed, _ in self._access("restore", wanted, tries).values():
                 for name, cause in unpack_attribute(packed).items():
                     self._history.note_warnings({f"refused {name}": _REFUSED.format(name, cause)})
 
-    def advance(self, actions: Mapping[int, Any], starts: Mapping[int, Start]) -> dict[int, Row]:
-        """Steps some slots and resets others. Rows are what Gymnasium's step and reset return."""
+    def reset(self, starts: Mapping[int, Start]) -> Rows:
+        """Resets these slots. Rows are what Gymnasium's reset returns."""
         self._part_from_parent()
-        self._forget_lost(actions)
-        if any(not (self._slots[slot].begun or self._slots[slot].cut) for slot in actions):
-            raise ResetNeeded("call reset() before step()")
-        steps: dict[int, Message] = {
-            number: Step(positions, [actions[i] for i in slots])
-            for number, positions, slots in self._by_simulator([i for i in actions if not self._slots[i].cut])
-        }
         for slot, (seed, _) in starts.items():
             self._take_turn(slot, seed)
-        # In one simulator, steps go before resets, so that a step's fault costs no episode that just began.
-        waiting, rows, tries = dict(starts), dict[int, Row](), Counter[int]()
-        while steps or waiting:
-            stepping = {number % self._count for number in steps}
-            now = {slot: start for slot, start in waiting.items() if slot // self._each not in stepping}
-            rows |= self._exchange(steps | self._resets(now), tries)
-            steps = {}
-            waiting = {slot: start for slot, start in waiting.items() if slot not in rows}
-        return rows | {slot: self._truncation(slot) for slot in actions if slot not in rows}
+        return self._finish_resets(starts, {}, defaultdict(int))
+
+    def step(self, actions: Iterable[Any], ended: list[int], restart: bool) -> tuple[Rows, Rows]:
+        """Resets the slots that have `ended`, and steps the others. With `restart`, resets those that end.
+
+        Returns the rows of the steps and those of the resets, as Gymnasium's methods would.
+        """
+        self._part_from_parent()
+        self._forget_lost(range(len(self._slots)))
+        steps = self._steps(actions, ended)
+        requests: dict[int, Message] = {**steps}
+        for number, step in steps.items():
+            if restart and self._resets_in_steps(number):
+                step.resets = step.slots
+        if ended:
+            requests |= self._resets_beside(steps, ended)
+        tries: _Tries = defaultdict(int)
+        stepped, begun = self._exchange(requests, tries)
+        if len(stepped) + len(ended) < len(self._slots):
+            cut = (i for i in range(len(self._slots)) if i not in stepped and i not in ended)
+            stepped |= {slot: self._truncation(slot) for slot in cut}
+        if restart:
+            ended = sorted([slot for slot, row in stepped.items() if row[2] or row[3]])
+            for slot in ended:
+                self._take_turn(slot, None)
+        if len(begun) < len(ended):
+            self._finish_resets(dict.fromkeys(ended, _UNSEEDED), begun, tries)
+        return stepped, begun
 
     def access_attributes(self, verb: str, arguments: Mapping[int, Any]) -> dict[int, Row]:
-        rows, tries = dict[int, Row](), Counter[int]()
+        rows: Rows = {}
+        tries: _Tries = defaultdict(int)
         while waiting := {slot: argument for slot, argument in arguments.items() if slot not in rows}:
             self.prepare(waiting)
-            rows |= self._exchange(self._attribute_requests(verb, waiting), tries)
+            rows |= self._access(verb, waiting, tries)
         for slot, argument in arguments.items():
             if rows[slot][-1]:
                 self._slots[slot].changes.add(verb, argument)
@@ -169,6 +186,42 @@ class Slots:
                 for i, slot in enumerate(self._slots)
             ]
 
+    def _steps(self, actions: Iterable[Any], ended: list[int]) -> dict[int, Step]:
+        steps: dict[int, Step] = {}
+        for index, action in enumerate(actions):
+            slot = self._slots[index]
+            if slot.cut or index in ended:
+                continue
+            if not slot.begun:
+                raise ResetNeeded("call reset() before step()")
+            step = steps.get(slot.simulator) or steps.setdefault(slot.simulator, Step([], []))
+            step.slots.append(index % self._each)
+            step.actions.append(action)
+        return steps
+
+    def _resets_in_steps(self, number: int) -> bool:
+        """Whether the simulator can reset an env by itself: the next episode is then in the same env."""
+        return not self._tasks and number < self._count and self._simulators.resets_in_steps(number)
+
+    def _resets_beside(self, steps: Mapping[int, Step], ended: list[int]) -> dict[int, Message]:
+        """Adds to the steps the resets that can follow them. Returns those of simulators that take no step.
+
+        In one simulator, steps go before resets, so that a step's fault costs no episode that just began.
+        """
+        for slot in ended:
+            self._take_turn(slot, None)
+        for number, positions, _ in self._by_simulator(slot for slot in ended if self._slots[slot].begun):
+            if number in steps and self._resets_in_steps(number):
+                steps[number].resets = positions
+        stepping = {number % self._count for number in steps}
+        return self._resets({slot: _UNSEEDED for slot in ended if slot // self._each not in stepping})
+
+    def _finish_resets(self, starts: Mapping[int, Start], begun: Rows, tries: _Tries) -> Rows:
+        """Resets those slots that have no row in `begun` yet, and adds their rows."""
+        while waiting := {slot: start for slot, start in starts.items() if slot not in begun}:
+            begun |= self._exchange(self._resets(waiting), tries)[1]
+        return begun
+
     def _resets(self, starts: Mapping[int, Start]) -> dict[int, Message]:
         if not starts:
             return {}
@@ -187,11 +240,12 @@ class Slots:
             )
         return requests
 
-    def _attribute_requests(self, verb: str, arguments: Mapping[int, Any]) -> dict[int, Message]:
-        return {
+    def _access(self, verb: str, arguments: Mapping[int, Any], tries: _Tries) -> Rows:
+        requests = {
             number: AccessAttribute(positions, verb, [arguments[i] for i in slots], self._tasks_of(slots))
             for number, positions, slots in self._by_simulator(arguments)
         }
+        return self._exchange(requests, tries)[1]
 
     def _take_turn(self, index: int, seed: int | None) -> None:
         """Picks the slot's next task. Slots advance by their count, so each task gets its share.
@@ -251,13 +305,13 @@ class Slots:
             groups[self._slots[slot].simulator].append(slot)
         return [(number, [slot % self._each for slot in own], own) for number, own in groups.items()]
 
-    def _exchange(self, requests: Mapping[int, Any], tries: Counter[int]) -> dict[int, Row]:
-        """Sends the requests, and returns the rows by slot. The slots of a failed simulator have none."""
-        rows: dict[int, Row] = {}
+    def _exchange(self, requests: Mapping[int, Message], tries: _Tries) -> tuple[Rows, Rows]:
+        """Returns the rows of steps and those of other requests, by slot. A failed simulator gives none."""
+        stepped: Rows = {}
+        others: Rows = {}
         hopeless: tuple[Fault, str] | None = None
-        for number, answer in self._simulators.exchange(requests).items():
-            request = requests[number]
-            if isinstance(answer, Fault):
+        for number, request, answer in self._simulators.exchange(requests):
+            if not isinstance(answer, list):
                 self._forget(number, {"fault": answer.kind})
                 if not isinstance(request, Step):
                     tries[number] += 1
@@ -269,22 +323,24 @@ class Slots:
                         count = self._faults_in_a_row.pop(number)
                         hopeless = answer, f"{count} faults in a row came before any step: "
                 continue
-            if self._faults_in_a_row and isinstance(request, Step):
-                del self._faults_in_a_row[number]
             first = number % self._count * self._each
-            own = {first + at: row for at, row in zip(request.slots, answer, strict=True)}
-            rows |= own
-            if isinstance(request, AccessAttribute):
+            if isinstance(request, Step):
+                self._faults_in_a_row.pop(number, None)
+                for at, row in zip(request.slots, answer, strict=True):
+                    stepped[first + at] = row
+                    slot = self._slots[first + at]
+                    slot.observation = row[0]
+                    slot.running = not (row[2] or row[3])
                 continue
-            is_reset = isinstance(request, Reset)
-            for index, row in own.items():
-                slot = self._slots[index]
-                slot.observation, slot.begun, slot.cut, slot.turn_here = row[0], True, None, slot.turn
-                slot.needs_seeds |= is_reset
-                slot.running = is_reset or not (row[2] or row[3])
+            for at, row in zip(request.slots, answer, strict=True):
+                others[first + at] = row
+                if isinstance(request, Reset):
+                    slot = self._slots[first + at]
+                    slot.observation, slot.cut, slot.turn_here = row[0], None, slot.turn
+                    slot.begun = slot.running = slot.needs_seeds = True
         if hopeless:
             raise EnvError.of(*hopeless)
-        return rows
+        return stepped, others
 
     def _forget_lost(self, slots: Iterable[int]) -> None:
         for number in self._simulators_of(slots):

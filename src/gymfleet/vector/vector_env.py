@@ -18,7 +18,6 @@ from gymfleet.vector import attributes
 from gymfleet.vector.infos import batch_alike, make_room
 from gymfleet.vector.slots import Row, Slots, Start, Truncation, checked_start
 
-_UNSEEDED: Start = None, None
 _NO_OUTCOME = [0.0, False, False]
 
 
@@ -88,7 +87,7 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
             raise ResetNeeded("reset all envs before resetting only some")
         self.slots.prepare(starts)
         self._in_step = False
-        rows = self._slots.advance({}, starts)
+        rows = self._slots.reset(starts)
         self._ended = [slot for slot in self._ended if slot not in starts]
         self._in_step = True
         return rows
@@ -111,20 +110,15 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
                 f"the episodes of the envs {self._ended} have ended; reset them with a reset_mask"
             )
         each = unstack(self.single_action_space, actions, self.num_envs, "the action batch")
-        by_slot = dict(enumerate(each))
         if self._ended:
             slots.prepare(self._ended)
-            for slot in self._ended:
-                del by_slot[slot]
         self._in_step = False
-        rows = self._slots.advance(by_slot, dict.fromkeys(self._ended, _UNSEEDED))
-        self._ended = [slot for slot in by_slot if rows[slot][2] or rows[slot][3]]
-        restarts = {}
-        if self._ended and self.autoreset_mode is AutoresetMode.SAME_STEP:
-            restarts = self._slots.advance({}, dict.fromkeys(self._ended, _UNSEEDED))
-            self._ended = []
+        restart = self.autoreset_mode is AutoresetMode.SAME_STEP
+        stepped, begun = slots.step(each, self._ended, restart)
+        if not restart:
+            self._ended = sorted([slot for slot, row in stepped.items() if row[2] or row[3]])
         self._in_step = True
-        return rows, restarts
+        return (stepped, begun) if restart else (stepped | begun, {})
 
     def batched_observations(self) -> Any:
         return stack(self.single_observation_space, self._slots.observations(), "the observation", cast=True)
@@ -163,15 +157,17 @@ class FleetVectorEnv(VectorEnv[Any, Any, Any], HasFaultHistory):
 
     def _infos(self, rows: dict[int, Row], restarts: dict[int, Row]) -> dict[str, Any]:
         each = [rows[slot][-1] for slot in self._all]
-        if not restarts and (batch := batch_alike(each)) is not None:
-            return batch
         infos: dict[str, Any] = {}
+        for slot in sorted(restarts):
+            row = rows[slot]
+            self._add_info(infos, {"final_obs": row[0], "final_info": row[-1]}, slot)
+            each[slot] = restarts[slot][1] | (_why(row[-1]) if isinstance(row, Truncation) else {})
+        if not any(each):
+            return infos
+        if (batch := batch_alike(each)) is not None:
+            return infos | batch
         for slot, info in enumerate(each):
-            if slot in restarts:
-                self._add_info(infos, {"final_obs": rows[slot][0], "final_info": info}, slot)
-                info = restarts[slot][1] | (_why(info) if isinstance(rows[slot], Truncation) else {})
-            if info:
-                self._add_info(infos, info, slot)
+            self._add_info(infos, info, slot)
         return infos
 
     def _seeds(self, seed: Any) -> list[int | None]:

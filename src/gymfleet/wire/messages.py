@@ -52,7 +52,10 @@ def from_bytes(data: Buffer) -> Message:
         rows = codec.unpack(data)
         if codec is not STEP_ROWS:
             return Results(rows, {})
-        return Step([row[0] for row in rows], [row[-1] for row in rows])
+        if not rows or len(rows[0]) < 2:
+            raise WireError("not a valid Step: it has no actions")
+        slots, actions, *resets = map(list, zip(*rows, strict=True))
+        return Step(slots, actions, resets=resets[0] if resets else None)
     match decode(data):
         case [version, name, fields] if (
             version == PROTOCOL_VERSION and type(name) is str and name in _BY_NAME
@@ -342,6 +345,11 @@ class Reset(Message):
 REPORTED_OF_RESET = ("seeds", "options", "generators", "numbers", "independent", "scored")
 
 
+def ended_slots(slots: list[int], rows: list[list[Any]]) -> list[int]:
+    """The slots whose episodes have ended, given the rows that answer their Step."""
+    return [slots[at] for at, row in enumerate(rows) if row[2] or row[3]]
+
+
 @dataclass
 class Step(Message):
     """Answered with Results whose rows are [observation, reward, terminated, truncated, info]."""
@@ -351,10 +359,22 @@ class Step(Message):
     actions: list[Any]
     # The slots whose observation nobody reads. They get None for it, and need not draw.
     unread: list[int] | None = None
+    # The slots to reset after the step: at once if they take no step, and otherwise if that ends the episode.
+    resets: list[int] | None = None
 
     def to_bytes(self) -> bytes:
-        packed = None if self.unread else STEP_ROWS.pack([*zip(self.slots, self.actions, strict=True)])
-        return packed or super().to_bytes()
+        if self.unread or (self.resets and self.resets != self.slots):
+            return super().to_bytes()
+        # A row is a slot and its action, and then the slot again if it is among the resets.
+        columns = (self.slots, self.actions, self.resets) if self.resets else (self.slots, self.actions)
+        return STEP_ROWS.pack([*zip(*columns, strict=True)]) or super().to_bytes()
+
+    def next_reset(self, ended: Container[int]) -> Reset | None:
+        """The Reset that is answered next without being sent, unless the Results say spent or leaving."""
+        if not self.resets or (not ended and self.resets == self.slots):
+            return None
+        slots = [slot for slot in self.resets if slot in ended or slot not in self.slots]
+        return Reset(slots, [None] * len(slots)) if slots else None
 
 
 @dataclass

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -55,6 +56,18 @@ def test_it_steps_as_sync_vector_env_does_in_each_mode(kind, each, count):
             assert ours.metadata == Varied.metadata | {"autoreset_mode": mode}
             assert_steps_alike(ours, plain(count, kind, autoreset_mode=mode))
             ours.close()
+
+
+@pytest.mark.parametrize("mode", ["SameStep", "NextStep"])
+@pytest.mark.parametrize("is_relayed", [False, True])
+def test_an_autoreset_takes_a_request_of_its_own_only_through_a_relay(fleet, mode, is_relayed):
+    ours, steps = fleet.vector_env(2, autoreset_mode=mode), 40
+    simulator = ours.slots._simulators._places[0].simulator
+    simulator.is_relayed = is_relayed
+    with mock.patch.object(simulator, "send", wraps=simulator.send) as send:
+        assert_steps_alike(ours, plain(2, autoreset_mode=mode), steps)
+    ours.close()
+    assert (send.call_count > 1 + steps) == is_relayed
 
 
 def test_seeds_options_and_masks_mean_what_they_mean_to_gymnasium(envs):

@@ -69,6 +69,26 @@ def test_a_faulted_reset_is_tried_again_and_its_neighbour_hears_at_its_next_step
         assert_same(observations["position"][0], before["position"][0])
 
 
+@pytest.mark.parametrize("mode", ["SameStep", "NextStep"])
+def test_a_crash_in_an_autoreset_costs_no_step_that_came_before_it(tmp_path, mode):
+    env = unruly({"reset None": "abort"}, once=str(tmp_path / "once"))
+    (tmp_path / "once").touch()
+    with fleet_without_ray(1, env=env, envsPerSimulator=2) as fleet:
+        envs = fleet.vector_env(2, autoreset_mode=mode)
+        envs.reset(seed=1)
+        for _ in range(2):
+            envs.step(STILL[:2])
+        envs.reset(seed=5, options={"reset_mask": np.array([False, True])})
+        (tmp_path / "once").unlink()
+        steps = [envs.step(STILL[:2]) for _ in range(4 if mode == "SameStep" else 5)]
+        assert steps[3][2].tolist() == [True, False]
+        assert all(rewards[1] != 0 and not truncated.any() for _, rewards, _, truncated, _ in steps)
+        assert steps[-1][4]["_pid"].tolist() == [True, False]
+        assert (envs.fault_counts, envs.faults[0].steps) == ({"crash": 1}, 0)
+        *_, truncated, info = envs.step(STILL[:2])
+        assert (truncated.tolist(), list(info["fault"])) == ([False, True], [None, "crash"])
+
+
 def test_a_simulator_killed_between_episodes_is_reported_and_truncates_nothing():
     with fleet_without_ray(1, env={"factory": "sample_envs:Walk"}) as fleet:
         envs = fleet.vector_env(1)
