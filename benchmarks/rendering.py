@@ -10,7 +10,7 @@ from benchmarks.pairs import Measure, interleaved, rate_of
 from benchmarks.work import PANDA
 from gymfleet.cli.diagnose.simulator import start_simulator
 from gymfleet.spec.load import load
-from gymfleet.wire.messages import Render, Reset
+from gymfleet.wire.lease_messages import Render, Reset
 
 _SECONDS = 1.5
 _CHEETAH = {"type": "mujoco", "id": "HalfCheetah-v5"}

@@ -13,7 +13,8 @@ from gymfleet.leasing.lease import LeasedSimulator
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.leasing.workers import Workers
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import Description, Reset, Step
+from gymfleet.wire.lease_messages import Reset, Step
+from gymfleet.wire.messages import Description
 from gymfleet.worker.supervisor import Supervisor, WorkerState
 from tests.support.jobs import make_job
 from tests.support.paths import SAMPLES

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gymfleet.external.refusal import Refused
-from gymfleet.wire.messages import AnswerClients, GatewayActivity
+from gymfleet.wire.lease_messages import AnswerClients, GatewayActivity
 from gymfleet.wire.progress import CLOSING, EPISODES, HELD, LEAVING, STEPS, Progress
 from gymfleet.wire.values import encode
 

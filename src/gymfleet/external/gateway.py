@@ -14,7 +14,8 @@ from gymfleet.simulator.build import build_instance
 from gymfleet.simulator.problems import RecipeError
 from gymfleet.simulator.process_state import versions
 from gymfleet.simulator.simulation import Simulation
-from gymfleet.wire.messages import AnswerClients, Built, Message, Recipe
+from gymfleet.wire.lease_messages import AnswerClients
+from gymfleet.wire.messages import Built, Message, Recipe
 from gymfleet.wire.progress import IDLE, PROBE, Progress
 from gymfleet.wire.spaces import Space, describe_space
 

@@ -17,7 +17,8 @@ from gymfleet.policies.routing import not_plain_data
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.runner import Runner
 from gymfleet.sampling.simulator import Simulator
-from gymfleet.wire.messages import AnswerClients, Description, GatewayActivity
+from gymfleet.wire.lease_messages import AnswerClients, GatewayActivity
+from gymfleet.wire.messages import Description
 from gymfleet.wire.values import WireError, decode, encode
 
 _ORDER_SECONDS = 0.1

@@ -10,11 +10,19 @@ from gymfleet.errors import RecipeChanged
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import (
-    DRAINING,
+from gymfleet.wire.lease_messages import (
     STEP_ROWS,
     STEPPED_ROWS,
     AccessAttribute,
+    Render,
+    Reset,
+    Results,
+    ShareMemory,
+    Step,
+    StepScene,
+)
+from gymfleet.wire.messages import (
+    DRAINING,
     AskState,
     Attach,
     Describe,
@@ -23,12 +31,6 @@ from gymfleet.wire.messages import (
     Lease,
     Message,
     Refusal,
-    Render,
-    Reset,
-    Results,
-    ShareMemory,
-    Step,
-    StepScene,
     from_bytes,
 )
 from gymfleet.wire.shared_buffer import WORTH_SHARING, OfferedBuffer

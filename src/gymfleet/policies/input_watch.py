@@ -14,7 +14,7 @@ from gymfleet.process.user_files import is_installed
 from gymfleet.simulator.process_state import versions_of
 from gymfleet.spec import names
 from gymfleet.wire.files import OwnFiles
-from gymfleet.wire.messages import AskLoaded, Loaded
+from gymfleet.wire.lease_messages import AskLoaded, Loaded
 from gymfleet.worker.file_digests import Inputs, Seen, Source, image_digest, is_log
 
 

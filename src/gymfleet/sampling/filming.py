@@ -19,7 +19,8 @@ from gymfleet.process.signals import checkpoint
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS, Wait
 from gymfleet.raycompat import shared
 from gymfleet.wire.actions import unpack_actions
-from gymfleet.wire.messages import Description, Render, Reset, Step
+from gymfleet.wire.lease_messages import Render, Reset, Step
+from gymfleet.wire.messages import Description
 
 _PAUSE_SECONDS = 0.25
 Filmed = bytes | str

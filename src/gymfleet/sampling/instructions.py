@@ -8,7 +8,7 @@ from gymfleet.errors import EnvError
 from gymfleet.leasing.lease import LeasedSimulator
 from gymfleet.simulator.lookup import suggestion
 from gymfleet.wire.attributes import ERROR, METHOD
-from gymfleet.wire.messages import AccessAttribute
+from gymfleet.wire.lease_messages import AccessAttribute
 
 _FIELD = "spec.env.instruction"
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from gymfleet.episodes.recording import Recording, add_steps
 from gymfleet.policies.routing import PolicyVersions
 from gymfleet.sampling.simulator import Simulator
-from gymfleet.wire.messages import Description, StepScene
+from gymfleet.wire.lease_messages import StepScene
+from gymfleet.wire.messages import Description
 
 _NO_INDEX = -1
 

@@ -20,7 +20,8 @@ from gymfleet.policies.routing import PolicyVersions
 from gymfleet.sampling.instructions import instruction_of
 from gymfleet.sampling.orders import EpisodeNumbering, Order, Report
 from gymfleet.sampling.task_turns import TaskTurns
-from gymfleet.wire.messages import AskTimes, Chunk, Description, Render, Reset, Step, Times
+from gymfleet.wire.lease_messages import AskTimes, Chunk, Render, Reset, Step, Times
+from gymfleet.wire.messages import Description
 
 # After this long the runner's loop looks at its order's time and its episodes' memory again.
 _STRETCH_SECONDS = 0.005

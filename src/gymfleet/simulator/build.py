@@ -25,7 +25,8 @@ from gymfleet.simulator.reset_settings import reset_options
 from gymfleet.simulator.time_limits import extend_inner_limits, limited
 from gymfleet.simulator.training_wrappers import scored, unscored_warning
 from gymfleet.simulator.validity import STEP_PARTS, ObservationChecker, valid_parts, valid_reward
-from gymfleet.wire.messages import Recipe, Reset
+from gymfleet.wire.lease_messages import Reset
+from gymfleet.wire.messages import Recipe
 from gymfleet.wire.spaces import describe_space, restore_space
 from gymfleet.wire.values import WireError
 

@@ -18,17 +18,8 @@ from gymfleet.simulator.simulation import Simulation
 from gymfleet.simulator.trial import Trial
 from gymfleet.simulator.validity import RESET_PARTS, STEP_PARTS, Invalid, valid_parts, valid_reward
 from gymfleet.wire.attributes import restore_generator
-from gymfleet.wire.messages import (
-    AccessAttribute,
-    Fresh,
-    Message,
-    Recipe,
-    Render,
-    Reset,
-    Results,
-    Step,
-    Tried,
-)
+from gymfleet.wire.lease_messages import AccessAttribute, Render, Reset, Results, Step
+from gymfleet.wire.messages import Fresh, Message, Recipe, Tried
 from gymfleet.wire.progress import (
     BUILD,
     CALL,

@@ -16,7 +16,8 @@ from collections.abc import Callable, Iterator
 from gymfleet.simulator.envs import Envs
 from gymfleet.simulator.lookup import source_path
 from gymfleet.simulator.problems import as_failure
-from gymfleet.wire.messages import Failure, Recipe, Render, Rerun, Reset, Step, from_bytes
+from gymfleet.wire.lease_messages import Render, Reset, Step
+from gymfleet.wire.messages import Failure, Recipe, Rerun, from_bytes
 from gymfleet.wire.progress import PHASE, Progress
 
 

@@ -17,28 +17,22 @@ from gymfleet.simulator.rendering.clock import DRAWING
 from gymfleet.simulator.simulation import Simulation
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.files import OwnFiles
-from gymfleet.wire.messages import (
-    STACK_SIGNAL,
+from gymfleet.wire.lease_messages import (
     STEP_ROWS,
     STEPPED_ROWS,
     AccessAttribute,
     AskLoaded,
     AskTimes,
-    Attach,
     Chunk,
-    Failure,
     Loaded,
-    Message,
-    Recipe,
-    Released,
     Reset,
     Results,
     ShareMemory,
     Step,
     Times,
     ended_slots,
-    from_bytes,
 )
+from gymfleet.wire.messages import STACK_SIGNAL, Attach, Failure, Message, Recipe, Released, from_bytes
 from gymfleet.wire.progress import EPISODES, HELPER_BYTES, IDLE, LEAVING, PHASE, PID, RETIRE, Progress
 from gymfleet.wire.shared_buffer import SharedBuffer
 from gymfleet.wire.values import Buffer, WireError, encode

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from gymfleet.wire.messages import AccessAttribute, Built, Failure, Fresh, Message, Recipe, Reset, Step, Tried
+from gymfleet.wire.lease_messages import AccessAttribute, Reset, Step
+from gymfleet.wire.messages import Built, Failure, Fresh, Message, Recipe, Tried
 from gymfleet.wire.progress import CLOSED, IDLE, PROBE, Progress
 
 

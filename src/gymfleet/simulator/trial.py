@@ -19,7 +19,8 @@ from gymfleet.simulator.rendering.devices import loaded_drivers
 from gymfleet.simulator.rendering.proof import OwnCamera, own_cameras, prove_frames
 from gymfleet.simulator.time_limits import time_limit_of
 from gymfleet.simulator.training_wrappers import ScoringObstacles, training_wrapper_names
-from gymfleet.wire.messages import Built, Recipe, Reset, Step, Tried
+from gymfleet.wire.lease_messages import Reset, Step
+from gymfleet.wire.messages import Built, Recipe, Tried
 from gymfleet.wire.progress import RENDER, TRIAL_TASK, Progress
 from gymfleet.wire.spaces import describe_space
 from gymfleet.wire.values import WireError, copied, encode

@@ -18,7 +18,8 @@ from gymfleet.leasing.reservations import OwnReservation, Reservation
 from gymfleet.process.waiting import Wait
 from gymfleet.raycompat.shared import repeated_if_lost
 from gymfleet.spec.faults import Fault
-from gymfleet.wire.messages import Message, Step, ended_slots
+from gymfleet.wire.lease_messages import Step, ended_slots
+from gymfleet.wire.messages import Message
 
 log = logging.getLogger("gymfleet")
 _POLL_SECONDS = 0.02

@@ -19,7 +19,8 @@ from gymfleet.leasing.tasks import task_at
 from gymfleet.spec.faults import Fault
 from gymfleet.vector.simulators import Simulators
 from gymfleet.wire.attributes import Changes, unpack_attribute
-from gymfleet.wire.messages import AccessAttribute, Description, Message, Reset, Step
+from gymfleet.wire.lease_messages import AccessAttribute, Reset, Step
+from gymfleet.wire.messages import Description, Message
 from gymfleet.wire.values import encode
 
 Row = list[Any]

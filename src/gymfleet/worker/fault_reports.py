@@ -15,7 +15,8 @@ from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire import progress
 from gymfleet.wire.actions import pack_actions
-from gymfleet.wire.messages import REPORTED_OF_RESET, STACK_SIGNAL, Failure, Reset, Step, from_bytes
+from gymfleet.wire.lease_messages import REPORTED_OF_RESET, Reset, Step
+from gymfleet.wire.messages import STACK_SIGNAL, Failure, from_bytes
 from gymfleet.wire.progress import Progress
 from gymfleet.wire.values import WireError
 from gymfleet.worker.simulator_process import MAX_STACK, SimulatorProcess

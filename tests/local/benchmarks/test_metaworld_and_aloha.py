@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from gymfleet.spec.benchmarks import BENCHMARKS
-from gymfleet.wire.messages import AccessAttribute, Reset, Step
+from gymfleet.wire.lease_messages import AccessAttribute, Reset, Step
 from tests.local.supervised import fleet_without_ray, supervised
 from tests.support.paths import SAMPLES
 

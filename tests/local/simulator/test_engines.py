@@ -10,7 +10,7 @@ import yaml
 import gymfleet
 from gymfleet import episode_seed
 from gymfleet.leasing.lease import SimulatorGone
-from gymfleet.wire.messages import AccessAttribute, Reset, Step
+from gymfleet.wire.lease_messages import AccessAttribute, Reset, Step
 from tests.local.commands import Run
 from tests.local.supervised import fleet_without_ray, supervised
 from tests.support.episodes import open_dataset

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gymfleet.leasing.lease import SimulatorGone
-from gymfleet.wire.messages import Render, Reset, Step
+from gymfleet.wire.lease_messages import Render, Reset, Step
 from tests.local.supervised import fleet_without_ray, supervised
 from tests.support.datasets import episode, write
 from tests.support.episodes import open_dataset

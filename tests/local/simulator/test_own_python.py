@@ -12,7 +12,7 @@ import pytest
 from gymfleet.errors import FleetError
 from gymfleet.leasing.lease import SimulatorGone
 from gymfleet.spec.names import SIMULATOR_PYTHON_VARIABLE
-from gymfleet.wire.messages import Reset, Step
+from gymfleet.wire.lease_messages import Reset, Step
 from gymfleet.worker.simulator_python import prepare_python
 from tests.local.commands import Run
 from tests.local.supervised import fleet_without_ray, play, supervised

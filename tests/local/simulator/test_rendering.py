@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gymfleet.leasing.lease import SimulatorGone
-from gymfleet.wire.messages import AccessAttribute, Render, Reset, Step
+from gymfleet.wire.lease_messages import AccessAttribute, Render, Reset, Step
 from gymfleet.wire.spaces import restore_space
 from tests.local.supervised import fleet_without_ray, supervised
 from tests.support.frames import colours, keep_for_a_look

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gymfleet.wire.messages import Reset, Step
+from gymfleet.wire.lease_messages import Reset, Step
 from gymfleet.wire.spaces import restore_space
 from tests.local.supervised import supervised
 

@@ -11,7 +11,7 @@ import gymfleet
 from gymfleet.errors import UsageError
 from gymfleet.leasing.lease import SimulatorGone
 from gymfleet.spec.names import GPUS_VARIABLE
-from gymfleet.wire.messages import Reset, Step
+from gymfleet.wire.lease_messages import Reset, Step
 from tests.local.commands import Run
 from tests.local.supervised import fleet_without_ray, supervised
 from tests.support.jobs import write_job

@@ -17,7 +17,8 @@ from gymfleet.policies.routing import PolicyVersions
 from gymfleet.sampling.orders import Order
 from gymfleet.sampling.scene_simulator import SceneSimulator
 from gymfleet.spec.names import SIMULATOR_PYTHON_VARIABLE, UNITY_PYTHON_VARIABLE
-from gymfleet.wire.messages import Description, Reset, Step
+from gymfleet.wire.lease_messages import Reset, Step
+from gymfleet.wire.messages import Description
 from tests.local.commands import Run, descendants
 from tests.local.supervised import fleet_without_ray, supervised
 from tests.support.episodes import open_dataset

@@ -7,7 +7,7 @@ from gymfleet.cli.diagnose.replay import Replay
 from gymfleet.cli.diagnose.simulator import start_simulator
 from gymfleet.cli.diagnose.unread_frames import check_unread_frames
 from gymfleet.leasing.lease import SimulatorGone
-from gymfleet.wire.messages import AccessAttribute, Reset, Step
+from gymfleet.wire.lease_messages import AccessAttribute, Reset, Step
 from tests.local.supervised import supervised
 from tests.support.jobs import make_job, write_job
 from tests.support.paths import SAMPLES

@@ -7,7 +7,7 @@ from gymfleet.cli.diagnose.replay import Replay
 from gymfleet.leasing.lease import SimulatorGone
 from gymfleet.runs.evaluate.stored import compare_runs, read_run
 from gymfleet.storage.disk import Disk
-from gymfleet.wire.messages import Reset, Step
+from gymfleet.wire.lease_messages import Reset, Step
 from tests.local.supervised import supervised
 from tests.support.frames import decoded
 from tests.support.jobs import write_job

@@ -2,7 +2,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gymfleet.leasing.lease import SimulatorGone
-from gymfleet.wire.messages import Reset, Step
+from gymfleet.wire.lease_messages import Reset, Step
 from gymfleet.worker.activity import Activity
 from gymfleet.worker.status_server import FaultLog
 from tests.local.supervised import supervised

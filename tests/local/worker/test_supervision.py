@@ -15,7 +15,8 @@ from gymfleet.leasing.lease import SimulatorGone
 from gymfleet.wire import progress
 from gymfleet.wire.actions import unpack_actions
 from gymfleet.wire.channel import MAX_MESSAGE_BYTES, Channel
-from gymfleet.wire.messages import Failure, Reset, Step
+from gymfleet.wire.lease_messages import Reset, Step
+from gymfleet.wire.messages import Failure
 from gymfleet.worker.display import start_display
 from gymfleet.worker.memory_guard import guard_memory
 from tests.local.supervised import ACTIONS, play, supervised
@@ -31,7 +32,7 @@ HOLDER = """
 import os, sys, time
 from gymfleet.leasing.lease import LeasedSimulator
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import Reset
+from gymfleet.wire.lease_messages import Reset
 agent = Channel.dial(sys.argv[1], 60)
 simulator = LeasedSimulator.accept(agent, agent.receive())
 simulator.run(Reset([0], [1]))

@@ -6,7 +6,7 @@ import sys
 from unittest import mock
 
 from gymfleet.simulator.envs import Envs
-from gymfleet.wire.messages import Step
+from gymfleet.wire.lease_messages import Step
 from gymfleet.wire.progress import Progress
 from gymfleet.worker.recipes import recipe_for
 from tests.support.jobs import make_job

@@ -2,7 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from gymfleet.wire.messages import Reset, Step
+from gymfleet.wire.lease_messages import Reset, Step
 from tests.unit.simulator.in_process import envs_of
 
 

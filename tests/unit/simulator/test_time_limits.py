@@ -2,7 +2,7 @@ import gymnasium
 import pytest
 from gymnasium.wrappers import MaxAndSkipObservation, RecordEpisodeStatistics
 
-from gymfleet.wire.messages import Reset
+from gymfleet.wire.lease_messages import Reset
 from tests.unit.simulator.in_process import envs_of, play
 
 ACTION = [0.0]

@@ -12,7 +12,8 @@ from gymfleet.errors import UsageError
 from gymfleet.sampling.orders import EvaluationNumbering
 from gymfleet.sampling.score_plan import ScorePlan
 from gymfleet.sampling.sinks import ScoreSink
-from gymfleet.wire.messages import Description, Reset
+from gymfleet.wire.lease_messages import Reset
+from gymfleet.wire.messages import Description
 from tests.samples.wrapped_envs import Lives
 from tests.unit.simulator.in_process import envs_of, play
 

@@ -4,7 +4,7 @@ import pytest
 from gymnasium.wrappers import ClipAction, FrameStackObservation, RecordEpisodeStatistics, TimeLimit
 
 from gymfleet.simulator.validity import Invalid
-from gymfleet.wire.messages import Reset, Step
+from gymfleet.wire.lease_messages import Reset, Step
 from gymfleet.wire.values import encode
 from tests.samples.drawing_envs import Dot, OwnCamera
 from tests.unit.simulator.in_process import envs_of

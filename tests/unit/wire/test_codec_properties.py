@@ -12,7 +12,8 @@ from hypothesis.extra import numpy as hnp
 
 from gymfleet.simulator.validity import ObservationChecker
 from gymfleet.wire.actions import pack_actions, unpack_actions
-from gymfleet.wire.messages import Results, Step, from_bytes
+from gymfleet.wire.lease_messages import Results, Step
+from gymfleet.wire.messages import from_bytes
 from gymfleet.wire.progress import Progress
 from gymfleet.wire.spaces import describe_space, restore_space
 from gymfleet.wire.values import WireError, decode, encode

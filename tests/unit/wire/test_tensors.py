@@ -12,7 +12,8 @@ from gymnasium import spaces
 
 from gymfleet.episodes.batches import SpaceMismatch, split_rows, stack, unstack, unstack_chunks
 from gymfleet.simulator.validity import Invalid
-from gymfleet.wire.messages import Reset, Results, Step, from_bytes
+from gymfleet.wire.lease_messages import Reset, Results, Step
+from gymfleet.wire.messages import from_bytes
 from gymfleet.wire.values import copied
 from tests.unit.simulator.in_process import envs_of
 

@@ -13,7 +13,8 @@ from hypothesis.extra import numpy as hnp
 
 from gymfleet.wire import channel
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import Reset, Results, from_bytes
+from gymfleet.wire.lease_messages import Reset, Results
+from gymfleet.wire.messages import from_bytes
 from gymfleet.wire.shared_buffer import OfferedBuffer, SharedBuffer
 from gymfleet.wire.spaces import describe_space, restore_space
 from gymfleet.wire.values import WireError, decode, encode

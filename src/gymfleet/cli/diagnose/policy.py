@@ -35,7 +35,7 @@ from gymfleet.spec.evaluate import NamedPolicy
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.spec.names import LOOPBACK
 from gymfleet.spec.policy import PolicyFields
-from gymfleet.wire.messages import Reset
+from gymfleet.wire.lease_messages import Reset
 
 # A server with a url should be running already, so it gets little time to start.
 _URL_SECONDS, _PAUSE_SECONDS = 5, 0.25

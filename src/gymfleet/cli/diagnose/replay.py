@@ -19,7 +19,8 @@ from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.faults import FORMAT_VERSION, SOURCE_FOLDER, Fault
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.wire.actions import unpack_actions
-from gymfleet.wire.messages import REPORTED_OF_RESET, Failure, Render, Rerun, Reset, Step, from_bytes
+from gymfleet.wire.lease_messages import REPORTED_OF_RESET, Render, Reset, Step
+from gymfleet.wire.messages import Failure, Rerun, from_bytes
 from gymfleet.worker.recipes import recipe_for
 from gymfleet.worker.simulator_python import simulator_command
 

@@ -14,7 +14,8 @@ from gymfleet.leasing.lease import LeasedSimulator, SimulatorGone
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.messages import AskLoaded, Built, Loaded, Reset, Step, Tried
+from gymfleet.wire.lease_messages import AskLoaded, Loaded, Reset, Step
+from gymfleet.wire.messages import Built, Tried
 from gymfleet.wire.spaces import restore_space
 from gymfleet.wire.values import encode
 from gymfleet.worker.recipes import simulator_environment

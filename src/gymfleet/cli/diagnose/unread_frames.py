@@ -6,7 +6,7 @@ from typing import Any
 
 from gymfleet.cli.diagnose.findings import Finding
 from gymfleet.cli.diagnose.simulator import Trial, TrialSimulator
-from gymfleet.wire.messages import Reset, Step
+from gymfleet.wire.lease_messages import Reset, Step
 from gymfleet.wire.values import encode
 
 _NAME = "skipping"

@@ -14,7 +14,8 @@ from gymfleet.simulator.backends.backend import ENGINE_OF_TYPE
 from gymfleet.simulator.envs import Envs
 from gymfleet.simulator.lookup import import_module
 from gymfleet.simulator.problems import as_failure
-from gymfleet.wire.messages import Recipe, Render, Tried
+from gymfleet.wire.lease_messages import Render
+from gymfleet.wire.messages import Recipe, Tried
 from gymfleet.wire.progress import PHASE, Progress
 
 _TIMED_SECONDS = 2

@@ -21,7 +21,8 @@ from gymfleet.simulator.unity.lockstep import Lockstep
 from gymfleet.simulator.unity.process import FIELD
 from gymfleet.simulator.unity.scene import Event, Scene, mismatch
 from gymfleet.wire.attributes import pack_attribute
-from gymfleet.wire.messages import AccessAttribute, Built, Message, Recipe, Reset, Results, Step, StepScene
+from gymfleet.wire.lease_messages import AccessAttribute, Reset, Results, Step, StepScene
+from gymfleet.wire.messages import Built, Message, Recipe
 from gymfleet.wire.progress import BUILD, CALLS, CLOSE, IDLE, RENDER, STEP, STEP_NANOSECONDS, Progress
 from gymfleet.wire.spaces import describe_space
 from gymfleet.wire.values import decode
