@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from gymfleet.spec.names import WORK_FIELDS
 from gymfleet.wire.benchmark import Benchmark
 
 Fields = dict[str, Any]
@@ -32,6 +33,8 @@ def with_preset(spec: Fields) -> Fields:
             continue
         if section == "evaluate":
             preset = _episodes_left_open(preset, spec)
+        if section == "rendering" and not _draws(preset | written, spec):
+            preset = {key: value for key, value in preset.items() if key != "mode"}
         filled[section] = _env_with(preset, written) if section == "env" else _merged(preset, written)
     return filled
 
@@ -42,6 +45,13 @@ def _episodes_left_open(preset: Fields, spec: Fields) -> Fields:
     if spec.get("seed"):
         replaced.add("firstSeed")
     return {key: value for key, value in preset.items() if key not in replaced}
+
+
+def _draws(rendering: Fields, spec: Fields) -> bool:
+    """Whether the job needs frames. One that does not must also run where there is no OpenGL."""
+    works = [work for field in WORK_FIELDS if isinstance(work := spec.get(field), dict)]
+    asked = [rendering.get("width"), rendering.get("height"), *(work.get("videos") for work in works)]
+    return rendering.get("observe", "state") != "state" or any(asked)
 
 
 def _env_with(preset: Fields, written: Fields) -> Fields:
