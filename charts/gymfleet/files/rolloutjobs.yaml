@@ -160,6 +160,12 @@ spec:
                     enum:
                     - aloha/transfer-cube
                     - aloha/insertion
+                    - libero
+                    - libero/spatial
+                    - libero/object
+                    - libero/goal
+                    - libero/long
+                    - libero/90
                     - metaworld/mt10
                     - metaworld/mt50
                     - pusht
@@ -754,7 +760,6 @@ spec:
                     x-kubernetes-validations:
                     - message: must be at least 0.1
                       rule: self > 0.0
-                    default: 120
                   resetTimeoutSeconds:
                     description: Time for one `reset` of one env.
                     maximum: 86400
@@ -763,7 +768,6 @@ spec:
                     x-kubernetes-validations:
                     - message: must be at least 0.1
                       rule: self > 0.0
-                    default: 60
                   stepTimeoutSeconds:
                     description: Time for one `step` of one env, and for a connection check.
                     maximum: 86400
