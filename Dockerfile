@@ -45,15 +45,22 @@ RUN mkdir /compiled \
     fi
 
 FROM python AS worker
+# GLib is for opencv-python, which PushT and LIBERO import.
 RUN apt-get update \
- && apt-get install -y --no-install-recommends git tini xvfb libgl1 libgl1-mesa-dri libegl1 libegl-mesa0 libopengl0 libxext6 \
+ && apt-get install -y --no-install-recommends git tini xvfb libgl1 libgl1-mesa-dri libegl1 libegl-mesa0 libopengl0 libxext6 libglib2.0-0 \
  && rm -rf /var/lib/apt/lists/*
 COPY constraints.txt /opt/gymfleet/
+# pip's arguments for a build of torch. Without them, an extra that needs torch gets gigabytes of CUDA with it.
+ARG TORCH
+RUN [ -z "${TORCH}" ] || pip install ${TORCH}
 COPY --from=requirements /worker.txt /opt/gymfleet/
 RUN --mount=from=compiled,source=/compiled,target=/compiled \
     pip install --find-links /compiled -c /opt/gymfleet/constraints.txt -r /opt/gymfleet/worker.txt
 COPY --from=wheel /wheel /opt/gymfleet/
 RUN pip install --no-deps /opt/gymfleet/*.whl
+# LIBERO's meshes go into its package, so that pods download nothing.
+ARG HF_ENDPOINT=https://huggingface.co
+RUN if grep -q '^hf-libero' /opt/gymfleet/worker.txt; then python -m gymfleet.simulator.benchmarks.libero; fi
 # Some runtimes mount NVIDIA's libraries without their EGL vendor file, and GKE mounts them off the path.
 COPY src/gymfleet/simulator/rendering/10_nvidia.json /usr/share/glvnd/egl_vendor.d/
 ENV USER=gymfleet LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64
