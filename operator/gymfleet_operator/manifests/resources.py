@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from gymfleet.spec import names
+from gymfleet.spec.benchmarks import BENCHMARKS
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.spec.nulls import without_nulls
 from gymfleet.spec.pods import Resources, amount
@@ -31,11 +32,17 @@ def default_size(job: RolloutJob, role: str, container: str) -> Size:
         return Size(25, 64, 512)
     disk = _disk_mib(job.spec, role)
     if role == "worker":
-        simulators = job.spec.simulators_per_replica
-        return Size(250 * simulators, 384 + 256 * simulators, 1024 + 1024 * simulators, disk)
+        simulators, envs = job.spec.simulators_per_replica, _envs_mib(job.spec)
+        return Size(250 * simulators, 384 + 256 * simulators + envs, 1024 + 1024 * simulators + envs, disk)
     if role in ("policy", "server"):
         return Size(250, 1024, 16 * 1024, disk)
     return Size(10, 128, 512) if role == "watcher" else Size(100, 512, 2048, disk)
+
+
+def _envs_mib(spec: Spec) -> int:
+    """Memory for a worker's envs, if they are those of a large benchmark."""
+    each = BENCHMARKS[spec.env.benchmark].memory_mib if spec.env.benchmark else 0
+    return each * spec.simulators_per_replica * spec.envs_per_simulator
 
 
 def _disk_mib(spec: Spec, role: str) -> int:

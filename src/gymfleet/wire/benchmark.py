@@ -22,3 +22,5 @@ class Benchmark:
     """Fields of `env`, `rendering`, `health` and `evaluate`, as a manifest has them."""
     starts: int | None = None
     """How many stored starts each task has, which the reset option `start` picks from."""
+    memory_mib: int = 0
+    """What one env holds, if that is more than a few hundred MiB. A worker's pod gets that much more."""
