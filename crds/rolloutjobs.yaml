@@ -29,7 +29,7 @@ spec:
       priority: 0
     - name: Rendering
       type: string
-      jsonPath: .spec.rendering.mode
+      jsonPath: .status.rendering
       priority: 0
     - name: Ready
       type: string
@@ -2276,7 +2276,10 @@ spec:
                 description: The generation that this status describes.
               env:
                 type: string
-                description: The env's id or factory, or its number of tasks.
+                description: The env's benchmark, id or factory, or its number of tasks.
+              rendering:
+                type: string
+                description: '`rendering.mode`, as the spec or its benchmark has it.'
               renderer:
                 type: string
                 description: The GL renderer that the workers have, as it names itself. There is none in mode `none`.

@@ -58,6 +58,7 @@ def status_of(seen: Observed, refusals: list[NotReady]) -> Status:
         completion_time=(previous.completion_time or timestamp(seen.now)) if finished else None,
         observed_generation=seen.metadata["generation"],
         env=job.spec.env.label,
+        rendering=job.spec.rendering.mode,
         renderer=_renderer(seen),
         image=seen.image,
         pinned=seen.pinned,

@@ -15,7 +15,7 @@ Schema = dict[str, Any]
 
 _COLUMNS = (
     ("Env", "string", ".status.env"),
-    ("Rendering", "string", ".spec.rendering.mode"),
+    ("Rendering", "string", ".status.rendering"),
     ("Ready", "string", ".status.ready"),
     ("Phase", "string", ".status.phase"),
     ("Age", "date", ".metadata.creationTimestamp"),

@@ -279,7 +279,9 @@ class Status(StatusModel):
     observed_generation: int | None = None
     """The generation that this status describes."""
     env: str | None = None
-    """The env's id or factory, or its number of tasks."""
+    """The env's benchmark, id or factory, or its number of tasks."""
+    rendering: str | None = None
+    """`rendering.mode`, as the spec or its benchmark has it."""
     renderer: str | None = None
     """The GL renderer that the workers have, as it names itself. There is none in mode `none`."""
     image: str | None = None

@@ -38,6 +38,12 @@ def test_a_fleet_at_zero_is_ready():
     assert holding(status_of(settled(replicas=0), [])) == {"Ready"}
 
 
+@pytest.mark.parametrize(("written", "mode"), [({}, "egl"), ({"mode": "none", "observe": "state"}, "none")])
+def test_the_columns_show_a_benchmark_and_the_mode_that_it_runs_in(written, mode):
+    status = status_of(observed(env={"benchmark": "aloha/insertion"}, rendering=written), [])
+    assert (status.env, status.rendering) == ("aloha/insertion", mode)
+
+
 def test_time_alone_changes_nothing():
     seen = settled()
     seen.previous = status_of(seen, [])
