@@ -931,7 +931,7 @@ spec:
                       to actions; or the path of a Stable-Baselines3 `.zip`, an RL Zoo run''s folder, or an `.onnx`
                       file.'
                     maxLength: 253
-                    pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*|[^\x00-\x1f\x7f]+(\.(zip|onnx)|/|-v[0-9]+_[0-9][0-9a-f_-]*))$
+                    pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*|[^\x00-\x1f\x7f]+(\.(zip|onnx)|/|-v[0-9]+_[0-9][0-9a-f_-]*)|[^\x00-\x1f\x7f:/]*/[^\x00-\x1f\x7f:]+)$
                     type: string
                     default: random
                   policyKwargs:
@@ -1297,7 +1297,7 @@ spec:
                             to actions; or the path of a Stable-Baselines3 `.zip`, an RL Zoo run''s folder, or an
                             `.onnx` file.'
                           maxLength: 253
-                          pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*|[^\x00-\x1f\x7f]+(\.(zip|onnx)|/|-v[0-9]+_[0-9][0-9a-f_-]*))$
+                          pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*|[^\x00-\x1f\x7f]+(\.(zip|onnx)|/|-v[0-9]+_[0-9][0-9a-f_-]*)|[^\x00-\x1f\x7f:/]*/[^\x00-\x1f\x7f:]+)$
                           type: string
                           default: random
                         policyKwargs:

@@ -1,6 +1,8 @@
-"""Episodes of `Arm` for a LeRobot dataset, a reader by the format's rules alone, and a plain loop."""
+"""LeRobot's Python; and for its datasets, episodes of `Arm`, a reader by the format's rules, a plain loop."""
 
+import functools
 import json
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +15,10 @@ from gymfleet import Episode
 from gymfleet.episodes.batches import stack
 from gymfleet.wire.spaces import describe_space
 from tests.samples.camera_envs import Arm, follow
+from tests.support import conda
 from tests.support.datasets import described
 from tests.support.jobs import make_job
+from tests.support.paths import ROOT
 
 CAMERAS = ("observation.images.top", "observation.images.wrist")
 # H.264 keeps a flat colour within this. Neighbouring steps differ by 25.
@@ -25,6 +29,18 @@ ARM = replace(
     metadata=Arm.metadata,
     steps_per_second=20.0,
 )
+
+
+@functools.cache
+def lerobot_prefix():
+    """A Python 3.12 with lerobot and this checkout. It takes 6 GB with its torch, and stays between runs."""
+    # Each install names torch, or the newest torchvision would replace it.
+    torch = "torch==2.13.0"
+    installs = [torch], [torch, "lerobot[training]==0.7.1"]
+    prefix = conda.environment("lerobot-training-0.7.1", ["python=3.12", "pip", "ffmpeg"], *installs)
+    ours = [torch, "lerobot[diffusion]", "pytest", "pytest-timeout", f"--editable={ROOT}[lerobot,pusht]"]
+    subprocess.run([prefix / "bin/pip", "install", "--quiet", *ours], check=True)
+    return prefix
 
 
 def job_with(**lerobot):

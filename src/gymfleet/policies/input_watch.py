@@ -1,6 +1,7 @@
 """Notes, in a runner or a replica, what its env and its policy have loaded."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Iterable
@@ -16,6 +17,9 @@ from gymfleet.spec import names
 from gymfleet.wire.files import OwnFiles
 from gymfleet.wire.lease_messages import AskLoaded, Loaded
 from gymfleet.worker.file_digests import Inputs, Seen, Source, image_digest, is_log
+
+# A file in the cache of the Hugging Face Hub: its model, and the revision if it is one of the model's own.
+_FROM_HUB = re.compile(r"/models--([^/]+)/(?:snapshots/([0-9a-f]{40})/)?")
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class InputWatch:
         self._of_env: dict[str, Seen] = {}
         self._of_policy: dict[str, Seen] = {}
         self._packages: dict[str, str] = earlier._packages if earlier else {}
+        self._revisions: dict[str, str] = {}
         self._image = {"the image": image_digest()} if watched.in_pods else {}
         self._latest: Inputs | None = None
         self._started_at = 0.0
@@ -82,7 +87,9 @@ class InputWatch:
     def look(self, server: Endpoint | None = None) -> Inputs | None:
         """All that is known by now, or None if nothing is new."""
         loaded, written = self._own_files.take_new()
-        self._note(self._of_policy, loaded, written, self._made_at)
+        own = [path for path in loaded if not _FROM_HUB.search(path)]
+        self._note(self._of_policy, own, written, self._made_at)
+        self._note_revisions(loaded)
         if loaded:
             self._packages |= versions_of(sys.modules.keys() - self._modules)
             self._modules = set(sys.modules)
@@ -92,6 +99,7 @@ class InputWatch:
         of_policy |= {
             f"the package {name} of {self._watched.policy}": it for name, it in self._packages.items()
         }
+        of_policy |= self._revisions
         inputs = Inputs(
             _digests(self._of_env) | self._image,
             of_policy,
@@ -110,6 +118,13 @@ class InputWatch:
         source, files = self._source, self._watched.files
         self._add(used, (source.name_of(path) for path in loaded if self._is_the_users(path)), since)
         self._written.update(name for name in map(source.name_of, written) if name in files or name in used)
+
+    def _note_revisions(self, loaded: list[str]) -> None:
+        """A model from the Hub counts by its revision, since each revision's files have other paths."""
+        for found in map(_FROM_HUB.search, sorted(loaded)):
+            if found and found[2]:
+                name = f"the revision of {found[1].replace('--', '/')} in {self._watched.policy}"
+                self._revisions[name] = " ".join(sorted({found[2], *self._revisions.get(name, "").split()}))
 
     def _is_the_users(self, path: str) -> bool:
         if is_installed(path) or is_log(path) or path == os.environ.get(names.LAUNCHED_ENV_VARIABLE):

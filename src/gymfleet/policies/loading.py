@@ -18,6 +18,8 @@ from gymfleet.policies.interface import LoadedPolicy
 from gymfleet.policies.packing import PackedPolicy
 from gymfleet.policies.random_actions import RandomActions
 from gymfleet.policies.routing import for_all_spaces
+from gymfleet.policies.saved.lerobot import LerobotCheckpoint
+from gymfleet.policies.saved.lerobot_source import is_checkpoint, is_hub_id, on_disk, on_the_hub
 from gymfleet.policies.saved.model import SavedModel, Surroundings
 from gymfleet.policies.saved.onnx_graph import OnnxGraph
 from gymfleet.policies.saved.sb3 import Sb3Model
@@ -52,9 +54,13 @@ def unpack(
         from gymfleet.policies.served.policy import ServedPolicy  # most runners need no websockets
 
         adapter = _load(packed, env) if packed.policy else None
-        return for_all_spaces(lambda pair: ServedPolicy(server, adapter, pair[1], chunk, deadline), spaces)
+        benchmark = env.get("benchmark")
+        return for_all_spaces(
+            lambda pair: ServedPolicy(server, adapter, pair[1], chunk, deadline, benchmark), spaces
+        )
     policy, field = _load(packed, env), POLICY_FIELD if isinstance(packed.policy, str) else None
     if isinstance(policy, SavedModel):
+        chunk = policy.chunk_for(chunk)
         return for_all_spaces(
             lambda pair: BatchedPolicy(_fitted(policy, pair), pair, chunk, deadline, policy.warnings), spaces
         )
@@ -113,22 +119,36 @@ def _load_saved(
     name: str, options: Mapping[str, Any], sent: Mapping[str, bytes], env: Mapping[str, Any]
 ) -> SavedModel:
     """Loads a model. `sent` has the files that came with the policy, and `env` is the job's `spec.env`."""
-    kind = OnnxGraph if name.endswith(".onnx") else Sb3Model
-    known = list(inspect.signature(kind).parameters)[2:]
-    for option in options.keys() - known:
-        hint = suggestion(option, known) or f"; it takes {', '.join(known)}"
-        raise PolicyError(f"{name} takes no option {option}{hint}", "policyKwargs")
-    package = "onnxruntime" if kind is OnnxGraph else "stable-baselines3"
-    if not importlib.util.find_spec(package.replace("-", "_")):
-        raise PolicyError(f"{name} needs {package}; add it to the job's requirements or image", "policy")
     with tempfile.TemporaryDirectory() as folder:
         for file, content in sent.items():
-            Path(folder, file).parent.mkdir(exist_ok=True)
+            Path(folder, file).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, file).write_bytes(content)
         around = Surroundings(Path(folder), env)
-        if name.endswith((".zip", ".onnx")):
-            path = around.locate(name)
-        else:
-            was_sent = any(file.endswith(".zip") for file in sent)
-            path = final_model_in(around.sent if was_sent else around.locate(name))
-        return kind(path, around, **options)
+        kind, place = _find(name, around)
+        known = list(inspect.signature(kind).parameters)[2:]
+        for option in options.keys() - known:
+            hint = suggestion(option, known) or f"; it takes {', '.join(known)}"
+            raise PolicyError(f"{name} takes no option {option}{hint}", "policyKwargs")
+        return kind(place, around, **options)
+
+
+def _find(name: str, around: Surroundings) -> tuple[Callable[..., SavedModel], object]:
+    """The kind of a model, and where it is. Raises PolicyError if its library is missing."""
+    if name.endswith((".zip", ".onnx")):
+        is_onnx = name.endswith(".onnx")
+        _require(name, "onnxruntime" if is_onnx else "stable-baselines3")
+        return OnnxGraph if is_onnx else Sb3Model, around.locate(name)
+    was_sent = is_checkpoint(around.sent) or any(around.sent.glob("*.zip"))
+    if not was_sent and is_hub_id(name):
+        return LerobotCheckpoint, on_the_hub(name)
+    folder = around.sent if was_sent else around.locate(name)
+    if is_checkpoint(folder):
+        return LerobotCheckpoint, on_disk(name, folder)
+    model = final_model_in(folder)
+    _require(name, "stable-baselines3")
+    return Sb3Model, model
+
+
+def _require(name: str, package: str) -> None:
+    if not importlib.util.find_spec(package.replace("-", "_")):
+        raise PolicyError(f"{name} needs {package}; add it to the job's requirements or image", "policy")

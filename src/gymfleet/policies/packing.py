@@ -12,9 +12,11 @@ from typing import Any
 from ray import cloudpickle
 
 from gymfleet.errors import PolicyError
+from gymfleet.policies.saved.lerobot_source import is_checkpoint
 from gymfleet.policies.saved.sb3_observations import statistics_beside
 from gymfleet.policies.saved.zoo import final_model_in, settings_beside
 from gymfleet.process.pickling import ByValue
+from gymfleet.process.user_files import is_visible, user_files
 from gymfleet.simulator.arguments import ManifestArguments
 from gymfleet.spec import patterns
 from gymfleet.spec.patterns import is_saved_model
@@ -24,6 +26,8 @@ Policy = str | os.PathLike[str] | Callable[..., Any]
 # Stands for the policy in a runner whose sampler shares it.
 SHARED = "shared"
 _TELLING_LENGTH = 5
+# Each runner holds a copy of what travels, so workers read a larger checkpoint where it is.
+_MOST_SENT_BYTES = 10**9
 
 
 class PolicyPickler(ByValue, cloudpickle.Pickler):  # type: ignore[misc]
@@ -88,8 +92,8 @@ def pack(policy: Policy, kwargs: Mapping[str, Any] | None = None, chunk: int | N
     if not (is_built_in or is_name or callable(policy) or is_saved_model(policy)):
         names = ", ".join(f'"{name}"' for name in patterns.BUILT_IN_POLICIES)
         raise PolicyError(
-            f'a policy is a callable, {names} or "module:attribute", or the path of a .zip or .onnx file '
-            f"or of an RL Zoo run's folder, not {policy!r:.60}"
+            f'a policy is a callable, {names} or "module:attribute", the path of a .zip or .onnx file or '
+            f"of a model's folder, or a Hub id, not {policy!r:.60}"
         )
     if kwargs is not None and (not isinstance(kwargs, Mapping) or is_built_in):
         raise PolicyError("policy_kwargs must be a dict, and the policy a factory that takes them")
@@ -98,7 +102,11 @@ def pack(policy: Policy, kwargs: Mapping[str, Any] | None = None, chunk: int | N
             "Stable-Baselines3's predict returns (actions, state), and a policy returns actions; with "
             "net = model.policy, pass lambda observations: net.predict(observations, deterministic=True)[0]"
         )
-    files = _read(str(policy), kwargs or {}) if is_saved_model(policy) else {}
+    if isinstance(policy, str) and is_saved_model(policy) and is_checkpoint(Path(policy)):
+        files = _read_checkpoint(Path(policy))
+        policy = policy if files else os.path.join(os.path.abspath(policy), "")
+    else:
+        files = _read(str(policy), kwargs or {}) if is_saved_model(policy) else {}
     edition = secrets.token_hex(8)
     source = policy if isinstance(policy, str) else _pickled(policy, edition)
     arguments = None if kwargs is None else _pickled(dict(kwargs), edition)
@@ -136,7 +144,8 @@ def _pickled(value: object, edition: str = "") -> bytes:
 
 def _read(name: str, options: Mapping[str, Any]) -> dict[str, bytes]:
     """The files that the name and the options point to, and those beside them that belong to the model."""
-    model = final_model_in(Path(name)) if os.path.isdir(name) else Path(name)
+    is_run = os.path.exists(name) and not name.endswith((".zip", ".onnx"))
+    model = final_model_in(Path(name)) if is_run else Path(name)
     values = [model, *options.values()]
     paths = [
         Path(value) for value in values if isinstance(value, str | os.PathLike) and os.path.isfile(value)
@@ -149,6 +158,17 @@ def _read(name: str, options: Mapping[str, Any]) -> dict[str, bytes]:
             if "vec_normalize" not in options and (statistics := statistics_beside(model)):
                 files[statistics.name] = b""  # only its being there counts
         return files
+    except OSError as error:
+        raise PolicyError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def _read_checkpoint(folder: Path) -> dict[str, bytes]:
+    """The files of a LeRobot checkpoint, or none if they are too large to travel."""
+    try:
+        paths = [path for path in user_files(folder, is_visible, follow_links=True) if path.is_file()]
+        if sum(path.stat().st_size for path in paths) > _MOST_SENT_BYTES:
+            return {}
+        return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
     except OSError as error:
         raise PolicyError(f"cannot read {error.filename}: {error.strerror}") from None
 

@@ -8,8 +8,10 @@ _FOLDER = r"\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*"
 MODULE = f"^{_DOTTED}$"
 ATTRIBUTE = f"^{_DOTTED}:{_DOTTED}$"
 BUILT_IN_POLICIES = ("random",)
-# A file, or a folder. That of an RL Zoo run needs no slash, since its name ends as in Pendulum-v1_1.
-_SAVED_MODEL = r"[^\x00-\x1f\x7f]+(\.(zip|onnx)|/|-v[0-9]+_[0-9][0-9a-f_-]*)"
+# A file, a folder or a Hub id. The folder of an RL Zoo run needs no slash: its name ends as in Pendulum-v1_1.
+_SAVED_MODEL = (
+    r"[^\x00-\x1f\x7f]+(\.(zip|onnx)|/|-v[0-9]+_[0-9][0-9a-f_-]*)|[^\x00-\x1f\x7f:/]*/[^\x00-\x1f\x7f:]+"
+)
 POLICY = f"^({'|'.join(BUILT_IN_POLICIES)}|{_DOTTED}:{_DOTTED}|{_SAVED_MODEL})$"
 JOB_NAME = r"^[a-z]([-a-z0-9]*[a-z0-9])?$"
 NAMESPACE = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
@@ -34,7 +36,7 @@ MEANING = {
     MODULE: "a module name such as panda_gym",
     ATTRIBUTE: "module:attribute, such as my_envs:make",
     POLICY: f"{', '.join(BUILT_IN_POLICIES)}, or module:attribute such as my_policies:act, "
-    "or a .zip or .onnx file, or an RL Zoo run's folder",
+    "or a .zip or .onnx file, a folder such as ./checkpoint, or a Hub id such as lerobot/act",
     SERVER_URL: "ws://host:port or wss://host, with at most a path after it, or for gr00t tcp://host:port "
     "(a key goes in keySecret)",
     HTTP_URL: "http://host:port or https://host",
@@ -54,5 +56,5 @@ MEANING = {
 
 
 def is_saved_model(policy: object) -> bool:
-    """Whether a policy is the path of a file or a folder that gymfleet can load by itself."""
+    """Whether a policy is a file, a folder or a Hub id that gymfleet can load by itself."""
     return isinstance(policy, str) and bool(re.fullmatch(_SAVED_MODEL, policy))

@@ -11,11 +11,17 @@ import pytest
 import gymfleet
 from tests.local.commands import Run
 from tests.local.jobs.test_collect import ARM, POLICY, seeds_of
-from tests.support import conda
 from tests.support.datasets import files_in, write
 from tests.support.episodes import read_table
 from tests.support.jobs import write_job
-from tests.support.lerobot import CAMERAS, assert_rows_as_in_a_plain_loop, options, played, read_info
+from tests.support.lerobot import (
+    CAMERAS,
+    assert_rows_as_in_a_plain_loop,
+    lerobot_prefix,
+    options,
+    played,
+    read_info,
+)
 from tests.support.paths import ROOT, SAMPLES
 from tests.support.waiting import wait_for
 
@@ -26,11 +32,9 @@ LOSS = 12
 
 @pytest.fixture
 def lerobot(network, tmp_path):
-    """Runs the real package's Python. It takes about 6 GB with its torch, and stays between runs."""
-    # The second install names torch too, or the newest torchvision would replace it.
-    installs = ["torch==2.13.0"], ["torch==2.13.0", "lerobot[training]==0.7.1"]
+    """Runs the real package's Python."""
     with network.opened():
-        prefix = conda.environment("lerobot-training-0.7.1", ["python=3.12", "pip", "ffmpeg"], *installs)
+        prefix = lerobot_prefix()
     env = {"HOME": str(tmp_path), "HF_HUB_OFFLINE": "1", "LD_LIBRARY_PATH": str(prefix / "lib")}
     return lambda *arguments: subprocess.run([prefix / "bin/python", *arguments], env=env, check=True)
 

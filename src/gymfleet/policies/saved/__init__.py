@@ -1,1 +1,1 @@
-"""Policies that are files: a Stable-Baselines3 model, an RL Zoo folder, or an ONNX graph."""
+"""Policies that are files: those of Stable-Baselines3, the RL Zoo, ONNX and LeRobot."""

@@ -38,6 +38,10 @@ class SavedModel:
         """Returns the policy as a function. Raises PolicyError if the model was made for other spaces."""
         raise NotImplementedError
 
+    def chunk_for(self, asked: int | None) -> int | None:
+        """How many actions of each answer are played. `asked` is the policy's `chunk`."""
+        return asked
+
 
 def require_choice(option: str, value: object, choices: tuple[object, ...]) -> None:
     """Raises PolicyError unless the option is one of the choices, or None for the default."""

@@ -68,7 +68,8 @@ def final_model_in(run: Path) -> Path:
     if not (folder := _settings_in(run)):
         raise PolicyError(
             f"{run} is not the folder of an RL Zoo run, which has ENV.zip, ENV/{_CONFIG} and "
-            f"ENV/{_ARGUMENTS}; name a .zip or .onnx file",
+            f"ENV/{_ARGUMENTS}, or a LeRobot checkpoint's pretrained_model, which has config.json and "
+            ".safetensors files; name one of those, or a .zip or .onnx file",
             "policy",
         )
     if not (model := run / f"{folder.name}.zip").is_file():
