@@ -52,10 +52,10 @@ def endpoint_of(
     key = key and key.strip()  # a Secret made from a file ends with a newline
     if key and not (key.isascii() and key.isprintable()):
         raise UsageError("the server's key must be one line of ASCII")
-    url = server.url or f"ws://{host}:{server.port}"
+    url = server.url or server.url_at(host)
     alone = server.one_episode_at_a_time
-    # openpi's protocol has no episodes, so nothing could show a memory of one.
-    if server.protocol == "openpi":
+    # Only vla-eval's protocol has episodes, which can show a memory.
+    if server.protocol != "vla-eval":
         alone = bool(alone)
     return Endpoint(server.protocol, url, server.timeout_seconds, server.start_seconds, key, alone)
 
