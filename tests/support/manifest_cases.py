@@ -48,6 +48,7 @@ ACCEPTED = [
     with_spec("collect: {episodes: 1, server: {protocol: vla-eval, command: [a], port: 9, adapter: 'a:b'}}"),
     with_env("{id: a, instruction: 'Öffne die Tür', tasks: [{name: b, instruction: {info: c}}]}"),
     with_env("{id: a, instruction: {attribute: mission}}"),
+    with_spec("evaluate: {episodes: 1, policies: [{name: a}], metrics: [a, {key: b}, {key: a, over: max}]}"),
     with_spec("suspend: true\n  activeDeadlineSeconds: 1\n  ttlSecondsAfterFinished: 0"),
     with_spec("autoscaling: {maxReplicas: 1, idleSeconds: 5}\n  drainSeconds: 0"),
     with_spec("update: {maxSurge: 0, maxUnavailable: 0.5%}"),
@@ -194,6 +195,12 @@ REFUSED = [
     (with_env("{benchmark: pusht, id: a}"), "a benchmark brings its own env"),
     (with_env("{benchmark: pusht}\n  rendering: {observe: state, cameras: [top]}"), "cameras needs observe"),
     (with_spec("evaluate: {episodes: 1, policies: [{name: a}, {name: a}]}"), "the same name"),
+    (
+        with_spec("evaluate: {episodes: 1, policies: [{name: a}], metrics: [{key: a, over: maxi}]}"),
+        "mean max?",
+    ),
+    (with_spec("evaluate: {episodes: 1, policies: [{name: a}], metrics: [{over: max}]}"), "key: is required"),
+    (with_spec("evaluate: {episodes: 1, policies: [{name: a}], metrics: [3]}"), "must be a key of info, or"),
     (with_spec("evaluate: {episodes: 1, policies: [{name: a}]}\n  collect: {episodes: 1}"), "at most one of"),
     (with_spec("evaluate: {episodes: 1, policies: [{name: a}], require: {minSuccessRate: 80}}"), "at most 1"),
     (

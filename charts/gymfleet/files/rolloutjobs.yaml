@@ -1593,18 +1593,48 @@ spec:
                     type: integer
                     default: 1
                   videos:
-                    description: 'How many episodes of each task to film afterwards: those on which policies disagree,
-                      and failures.'
+                    description: 'How many episodes of each task to film for every policy: failures, and where policies
+                      disagree.'
                     maximum: 20
                     minimum: 0
                     type: integer
                     default: 0
                   metrics:
-                    description: Keys of `info` whose numbers to report, as of each episode's last step.
+                    description: Numbers in `info` to report. Each is a key, for the last step's value, or a map.
                     items:
+                      description: A number to report of each episode.
+                      maxItems: 0
                       maxLength: 253
+                      maxProperties: 2
+                      maximum: 0
+                      minItems: 1
+                      minLength: 1
+                      minProperties: 1
+                      minimum: 1
+                      not:
+                        enum:
+                        - true
+                        - false
                       pattern: ^[^\x00-\x1f\x7f]+$
-                      type: string
+                      properties:
+                        key:
+                          description: A key of `info`. A dot leads into a dict.
+                          maxLength: 253
+                          pattern: ^[^\x00-\x1f\x7f]+$
+                          type: string
+                        over:
+                          description: What to take of the steps that have the key. By default `last`, the last
+                            step's value.
+                          enum:
+                          - last
+                          - max
+                          - min
+                          - mean
+                          - sum
+                          type: string
+                      required:
+                      - key
+                      x-kubernetes-preserve-unknown-fields: true
                     maxItems: 32
                     type: array
                   trajectories:
@@ -2238,9 +2268,6 @@ spec:
             - message: evaluate.seeds cannot change in a job with evaluate; create a new job
               rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.seeds) ? has(oldSelf.evaluate.seeds)
                 && self.evaluate.seeds == oldSelf.evaluate.seeds : !has(oldSelf.evaluate.seeds))'
-            - message: evaluate.metrics cannot change in a job with evaluate; create a new job
-              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.metrics) ? has(oldSelf.evaluate.metrics)
-                && self.evaluate.metrics == oldSelf.evaluate.metrics : !has(oldSelf.evaluate.metrics))'
             - message: evaluate.require cannot change in a job with evaluate; create a new job
               rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.require) ? has(oldSelf.evaluate.require)
                 && self.evaluate.require == oldSelf.evaluate.require : !has(oldSelf.evaluate.require))'

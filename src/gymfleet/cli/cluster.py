@@ -1,6 +1,7 @@
 """`gymfleet status` and `gymfleet fetch`"""
 
 import argparse
+import contextlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from gymfleet.client.kube.api import KubeJob
 from gymfleet.client.kube.fetch import fetch, fetch_url, save_reports
 from gymfleet.errors import FleetError
 from gymfleet.runs.collect.terminal import summary_table
-from gymfleet.runs.evaluate.terminal import evaluation_table
+from gymfleet.runs.evaluate.results import Results
+from gymfleet.runs.evaluate.terminal import departure_lines, evaluation_table, group_lines
 from gymfleet.runs.terminal import columns, counts
 from gymfleet.spec import names
 from gymfleet.spec.reports import WorkerReport, status_headers
@@ -81,6 +83,11 @@ def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
 def bring_home(job: KubeJob, folder: Store, console: Console, with_dataset: bool = True) -> None:
     """Copies a finished job's results, and shows them."""
     fetch(job, folder, with_dataset)
+    if job.spec.evaluate:
+        with contextlib.suppress(ValidationError):  # without a volume, the summary is only the status
+            results = Results.model_validate_json(folder.read(names.SUMMARY_FILE))
+            for line in (*group_lines(results), *departure_lines(results)):
+                console.text(line)
     show_results(job, console, str(folder) if names.DATA_FOLDER in folder.entries() else None)
     if job.spec.work and not job.has_output:
         console.note(f"{job.name} had no volume, so it kept no {'dataset' if job.spec.collect else 'files'}")

@@ -100,6 +100,7 @@ def _add_results(commands: Any) -> None:
     _add_json(compare, "the results", no_result={"policies": {}, "comparisons": []})
     compare.add_argument("--changed", action="store_true", help="even if the env's files or packages differ")
     compare.add_argument("--report", type=Path, metavar="FILE", help="also write them as an HTML page")
+    compare.add_argument("--paper", type=Path, metavar="DIR", help="also write tables and charts for a paper")
     film = _command(commands, "film", "results", "make a video of one episode of a finished run")
     film.add_argument("folder", type=_place, metavar="DIR", help=results)
     film.add_argument("episode", type=_count(MAX_INT32, 0), metavar="EPISODE", help="as in episodes.csv")

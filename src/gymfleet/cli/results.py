@@ -8,17 +8,32 @@ from gymfleet.cli.console import DONE, Console
 from gymfleet.errors import UsageError
 from gymfleet.runs.evaluate.terminal import results_table
 from gymfleet.storage.disk import Disk
+from gymfleet.storage.places import require_empty
 from gymfleet.storage.store import Store, explained
 
 
 def compare_command(arguments: argparse.Namespace, console: Console) -> int:
     """Prints the results of all the folders' policies together. Returns the exit status."""
+    from gymfleet.runs.evaluate.paper import charts_of, paper_files
+    from gymfleet.runs.evaluate.report import report_page
     from gymfleet.runs.evaluate.stored import compare_runs, read_run
 
     _require_new(arguments.report, ".html")
-    results, report = compare_runs([read_run(folder) for folder in arguments.folders], arguments.changed)
+    if arguments.paper:
+        require_empty(Disk(arguments.paper))
+    runs = [read_run(folder) for folder in arguments.folders]
+    results, subject, scores = compare_runs(runs, arguments.changed)
+    charts = charts_of(results) if arguments.report or arguments.paper else {}
+    if path := arguments.paper:
+        for name, content in paper_files(results, charts).items():
+            _write(Disk(path), name, content)
+        console.note(f"The tables and charts are in {path}")
     if path := arguments.report:
-        _write(Disk(path.parent), path.name, report().encode())
+        _write(
+            Disk(path.parent),
+            path.name,
+            report_page(subject, results, scores, charts, [], runs[0].path).encode(),
+        )
         console.note(f"The report is {path}")
     console.json(results.model_dump() | {"error": None})
     console.text(results_table(results))

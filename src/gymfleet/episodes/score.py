@@ -29,7 +29,7 @@ class Score(NamedTuple):
     success: bool | None = None
     success_any: bool | None = None
     success_last: bool | None = None
-    # The values of `evaluate.metrics`, with None for a key that the last step's info lacks.
+    # The values of `evaluate.metrics` by their names, with None for one that the episode did not report.
     metrics: Mapping[str, float | None] = {}
     # The digest of its first observation, if it had one.
     start: str | None = None
@@ -41,6 +41,8 @@ class Score(NamedTuple):
     solved_at_reset: bool = False
     # See `SuccessWatch.oddity`.
     oddity: str | None = None
+    # A dataset has it in the episode's entry instead.
+    instruction: str | None = None
 
     @property
     def key(self) -> tuple[str | None, int]:
@@ -71,18 +73,24 @@ class Score(NamedTuple):
 class ScoreKeeper:
     """Takes the steps out of a running episode, so that its frames do not pile up."""
 
-    def __init__(self, episode: Recording) -> None:
+    def __init__(self, episode: Recording, metrics: Mapping[str, tuple[str, str]] = {}) -> None:
+        """`metrics` has the `key` and the `over` of each, by its name."""
+        self._metrics = metrics
+        # By key, the numbers of all steps, where a metric needs more than the last.
+        self._numbers = {key: list[float]() for key, over in metrics.values() if over != "last"}
         self._start = digest_of(episode.observations[0]) if episode.observations else None
         self._watch = SuccessWatch(episode.success_rule, episode.infos[:1])
         self._rewards: list[float] = []
         self.actions: list[Any] | None = []
 
     @classmethod
-    def of(cls, episode: Recording) -> "ScoreKeeper":
+    def of(cls, episode: Recording, metrics: Mapping[str, tuple[str, str]] = {}) -> "ScoreKeeper":
         """The episode's keeper, after it has taken all the steps so far."""
-        keeper: ScoreKeeper = episode.kept or cls(episode)
+        keeper: ScoreKeeper = episode.kept or cls(episode, metrics)
         keeper._watch.add(episode.infos[1:])
         keeper._rewards += episode.rewards
+        for key, numbers in keeper._numbers.items():
+            numbers.extend(it for info in episode.infos[1:] if (it := number_in(info, key)) is not None)
         if keeper.actions is not None:
             keeper.actions += episode.actions
         if len(keeper._rewards) > _MAX_ACTIONS:
@@ -91,8 +99,7 @@ class ScoreKeeper:
         episode.drop_steps()
         return keeper
 
-    def score(self, episode: Recording, metrics: Sequence[str] = (), faulted: bool = False) -> Score:
-        last = episode.infos[-1] if episode.infos and not faulted else {}
+    def score(self, episode: Recording, faulted: bool = False) -> Score:
         return Score(
             episode.task,
             episode.number,
@@ -101,11 +108,17 @@ class ScoreKeeper:
             float(np.sum(self._rewards, dtype=np.float64)),
             max(self._rewards, default=None),
             *self._watch.verdicts(faulted),
-            {key: finite(number_in(last, key)) for key in metrics},
+            {name: None if faulted else self._measure(episode, *it) for name, it in self._metrics.items()},
             self._start,
             solved_at_reset=bool(self._watch.at_reset),
             oddity=self._watch.oddity,
         )
+
+    def _measure(self, episode: Recording, key: str, over: str) -> float | None:
+        if over == "last":
+            return finite(number_in(episode.infos[-1], key))
+        numbers = np.array(self._numbers[key], np.float64)
+        return finite(getattr(numbers, over)()) if len(numbers) else None
 
 
 def has_succeeded(episode: Recording) -> bool:

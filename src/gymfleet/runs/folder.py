@@ -181,14 +181,23 @@ def without_files(definition: Mapping[str, Any]) -> dict[str, Any]:
     return {field: value for field, value in definition.items() if field != "files"}
 
 
+def without_group(task: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a task that decide its episodes."""
+    return {field: value for field, value in task.items() if field != "group"}
+
+
 def what_decides_episodes(job: RolloutJob) -> dict[str, Any]:
     """The fields that a resumed run must leave alone. Work with named policies checks those and its tasks."""
     spec = job.spec
     policy: dict[str, Any] = spec.work.what_decides_actions() if isinstance(spec.work, PolicyFields) else {}
     if policy.get("policy", "").startswith("python:"):
         policy["policyKwargs"] = without_files(policy["policyKwargs"] or {})
+    env = spec.env.plain()
+    tasks = env.pop("tasks", None)
+    if policy and tasks:
+        env["tasks"] = list(map(without_group, tasks))
     return {
-        "spec.env": {key: it for key, it in spec.env.plain().items() if policy or key != "tasks"},
+        "spec.env": env,
         "spec.rendering": spec.rendering.what_decides_frames(),
         "spec.seed": spec.seed,
         **{f"spec.{spec.work_field}.{field}": value for field, value in policy.items()},

@@ -127,7 +127,7 @@ class ScoreSink(Sink):
     """Sends back each episode's score, and only if asked its actions or all its steps."""
 
     is_scored = True
-    metrics: Sequence[str]
+    metrics: Mapping[str, tuple[str, str]]
     keeps_actions: bool
     # No memory limit stops an episode whose steps are dropped.
     max_steps: int
@@ -151,16 +151,17 @@ class ScoreSink(Sink):
                     "spec.env.maxEpisodeSteps",
                 )
             elif not (self.holds_whole_episodes or fault):
-                ScoreKeeper.of(episode)
+                ScoreKeeper.of(episode, self.metrics)
         return receipts
 
     def encoded(self, episode: Recording, spaces: TaskSpaces, faulted: bool) -> bytes:
         """The bytes of a receipt, which `unpack_score` reads."""
         whole = episode.as_episode(*spaces[episode.task]).to_bytes() if self.holds_whole_episodes else None
-        keeper = ScoreKeeper.of(episode)
+        keeper = ScoreKeeper.of(episode, self.metrics)
         sends_actions = self.keeps_actions and not faulted
         actions = pack_actions(keeper.actions) if sends_actions and keeper.actions else None
-        return encode([list(keeper.score(episode, self.metrics, faulted)), actions, whole])
+        score = keeper.score(episode, faulted)._replace(instruction=episode.instruction)
+        return encode([list(score), actions, whole])
 
 
 def unpack_score(data: bytes) -> tuple[Score, str | None, bytes | None]:

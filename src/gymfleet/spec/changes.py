@@ -17,8 +17,9 @@ _FIXED_IN = {
     "collect.shared": "replicas maxBatch",
     "collect.server": "protocol port timeoutSeconds url? command? image? keySecret? startTimeoutSeconds? "
     "adapter?",
-    "evaluate": "policies parallelPolicies videos trajectories resume episodes? firstSeed? seeds? metrics? "
-    "require? claimSize?",
+    # CEL cannot see `metrics`, whose entries are text or maps.
+    "evaluate": "policies parallelPolicies videos trajectories resume episodes? firstSeed? seeds? require? "
+    "claimSize?",
     "driver": "command",
 }
 

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from gymfleet.spec import patterns
 from gymfleet.spec.base import MAX_INT32, Model, Rule, at_most_one, needs, require_small
-from gymfleet.spec.env import InfoKey
+from gymfleet.spec.metric import Metric
 from gymfleet.spec.policy import PolicyFields
 from gymfleet.spec.problems import did_you_mean
 from gymfleet.spec.work import BuiltInWork
@@ -74,9 +74,9 @@ class Evaluate(BuiltInWork):
     parallel_policies: int = Field(1, ge=1, le=MAX_POLICIES)
     """How many policies are loaded at once. They divide the simulators among them."""
     videos: int = Field(0, ge=0, le=MAX_VIDEOS_A_TASK)
-    """How many episodes of each task to film afterwards: those on which policies disagree, and failures."""
-    metrics: list[InfoKey] = Field(default_factory=list, max_length=MAX_METRICS)
-    """Keys of `info` whose numbers to report, as of each episode's last step."""
+    """How many episodes of each task to film for every policy: failures, and where policies disagree."""
+    metrics: list[Metric] = Field(default_factory=list, max_length=MAX_METRICS)
+    """Numbers in `info` to report. Each is a key, for the last step's value, or a map."""
     trajectories: bool = False
     """Keep the episodes too, as a Minari dataset for each policy and task."""
     require: Require | None = None
@@ -125,6 +125,10 @@ class Evaluate(BuiltInWork):
     @property
     def names(self) -> list[str]:
         return [policy.name for policy in self.policies]
+
+    @property
+    def metric_names(self) -> list[str]:
+        return list(dict.fromkeys(metric.name for metric in self.metrics))
 
     @property
     def episodes_a_task(self) -> int:

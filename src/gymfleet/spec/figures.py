@@ -1,8 +1,11 @@
 """How numbers are written for people, in the terminal, in reports and in a job's status."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 
 _NAMES_SHOWN = 3
+Estimate = tuple[float | None, Sequence[float] | None]
+"""A value and its interval."""
 
 
 def number(value: float | None) -> str:
@@ -10,6 +13,17 @@ def number(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def alike(column: Iterable[float | None]) -> Callable[[float | None], str]:
+    """Returns a function that writes each number of the column with the same decimals.
+
+    The largest gets four significant digits. The smallest gets two, if two decimals can show those.
+    """
+    powers = [math.floor(math.log10(abs(value))) for value in column if value and math.isfinite(value)] or [0]
+    decimals = max(0, 3 - max(powers), min(1 - min(powers), 2))
+    form = f"z,.{decimals}f" if -5 < max(powers) < 15 else ".3e"
+    return lambda value: "-" if value is None else format(value, form)
 
 
 def percent(rate: float | None) -> str:

@@ -27,20 +27,22 @@ def _instruction(value: object) -> str | dict[str, str]:
 
 
 # A CRD has no union of text and map. As for a quantity, bounds that they cannot meet shut other types out.
-_SCHEMA = {
+TEXT_OR_MAP = {
     "x-kubernetes-preserve-unknown-fields": True,
     "minLength": 1,
-    "maxLength": MAX_LENGTH,
-    "properties": {
-        source: {"type": "string", "minLength": 1, "maxLength": _MAX_NAME, "description": description}
-        for source, description in _SOURCES.items()
-    },
     "minProperties": 1,
-    "maxProperties": 1,
     "minimum": 1,
     "maximum": 0,
     "not": {"enum": [True, False]},
     "minItems": 1,
     "maxItems": 0,
+}
+_SCHEMA = TEXT_OR_MAP | {
+    "maxLength": MAX_LENGTH,
+    "properties": {
+        source: {"type": "string", "minLength": 1, "maxLength": _MAX_NAME, "description": description}
+        for source, description in _SOURCES.items()
+    },
+    "maxProperties": 1,
 }
 Instruction = Annotated[str | dict[str, str], PlainValidator(_instruction), WithJsonSchema(_SCHEMA)]

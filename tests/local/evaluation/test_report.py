@@ -9,6 +9,7 @@ from selenium.webdriver.support.select import Select
 from gymfleet.episodes.video import Video
 from gymfleet.runs.evaluate.analysis import analyse
 from gymfleet.runs.evaluate.ledger import PolicyRecord
+from gymfleet.runs.evaluate.paper import charts_of
 from gymfleet.runs.evaluate.paths import video_of
 from gymfleet.runs.evaluate.report import Subject, report_page
 from gymfleet.runs.evaluate.videos import pick_episodes
@@ -23,20 +24,25 @@ MARKUP = "</script><img src=x onerror=alert(1)>"
 TASKS = [MARKUP, r"$\frac$ 任务", *(f"task {n}" for n in range(48))]
 POLICIES = ["_best", MARKUP, "c", "d", "a policy with a very long name " * 3]
 EPISODES = 20
+GROUPS = {task: MARKUP if n < 10 else "others" for n, task in enumerate(TASKS)}
 
 
 @pytest.fixture(scope="module")
 def scores():
     rng = np.random.default_rng(0)
     return {
-        name: [s for task in TASKS for s in made_up((rng.random(EPISODES) < 0.9 - n / 6).tolist(), task)]
+        name: [
+            s
+            for task in TASKS
+            for s in made_up((rng.random(EPISODES) < 0.9 - n / 6).tolist(), task, instruction=f"do {task}")
+        ]
         for n, name in enumerate(POLICIES)
     }
 
 
 @pytest.fixture(scope="module")
 def page(scores, tmp_path_factory):
-    folder, results = tmp_path_factory.mktemp("report"), analyse(scores)
+    folder, results = tmp_path_factory.mktemp("report"), analyse(scores, groups=GROUPS)
     picks, video = pick_episodes(scores, results.ranking, 2), Video(10)
     for shade in range(0, 250, 25):
         video.add(np.full((32, 32, 3), shade, np.uint8))
@@ -44,12 +50,22 @@ def page(scores, tmp_path_factory):
     for path in (folder / video_of(*play) for pick in picks for play in pick.plays):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(encoded)
-    job = make_job(env={"id": "Arm-v0", "tasks": [{"name": task} for task in TASKS]})
+    job = make_job(
+        env={
+            "id": "Arm-v0",
+            "tasks": [{"name": task} for task in TASKS],
+            "resetOptions": {"start": "$episode"},
+        }
+    )
     records = dict.fromkeys(
         POLICIES, PolicyRecord(label="a:b", definition={"policyKwargs": {"path": MARKUP}})
     )
     alone = tmp_path_factory.mktemp("alone") / "report.html"
-    alone.write_text(report_page(Subject("job", job, records, TASKS), results, scores, picks, Disk(folder)))
+    alone.write_text(
+        report_page(
+            Subject("job", job, records, TASKS), results, scores, charts_of(results), picks, Disk(folder)
+        )
+    )
     return alone
 
 
@@ -77,7 +93,8 @@ def test_the_verdict_comes_first_and_names_stay_text(browser):
     verdict = browser.find_element(By.ID, "verdict")
     assert verdict.text.startswith("_best is better than each of the other 4 policies.")
     assert verdict.location["y"] < 150
-    assert texts(browser, "#tasks td:first-child") == TASKS
+    assert texts(browser, "#tasks td:first-child") == [f"{task}do {task}" for task in TASKS]
+    assert texts(browser, "#groups td:first-child") == [MARKUP, "others", "Average"]
     assert len(texts(browser, "#comparisons li")) == 10
     assert not browser.find_elements(By.TAG_NAME, "img")
     assert browser.get_log("browser") == []
@@ -86,7 +103,7 @@ def test_the_verdict_comes_first_and_names_stay_text(browser):
 def test_the_chart_has_axes_and_labels_that_do_not_overlap(browser):
     labels = [text.strip() for text in texts(browser, "svg text")]
     assert {"0%", "100%", "success rate, with its 95% interval", TASKS[1], "task 47"} <= set(labels)
-    assert labels.count("_best") == 2  # a row of the first chart, and the legend of the second
+    assert labels.count("_best") == 3  # a row of one chart, and the legends of the others
     boxes = browser.execute_script(
         "return [...document.querySelectorAll('svg text')].filter(e => e.textContent.startsWith('task '))"
         ".map(e => e.getBoundingClientRect()).map(box => [box.top, box.bottom])"
@@ -98,17 +115,21 @@ def test_the_list_of_episodes_is_filtered(browser, scores):
     assert len(texts(browser, "#episodes tbody tr")) == 50
     for name, choice in (("outcome", "failures"), ("policy", "c"), ("task", "task 3")):
         Select(browser.find_element(By.NAME, name)).select_by_visible_text(choice)
-    failed = [f"{s.number * 50 + 5} task 3" for s in scores["c"] if s.task == "task 3" and not s.success]
-    assert texts(browser, "#episodes tbody td:first-child") == failed
+    failed = [s.number for s in scores["c"] if s.task == "task 3" and not s.success]
+    assert texts(browser, "#episodes tbody td:first-child") == [
+        f"{n * 50 + 5} task 3do task 3" for n in failed
+    ]
+    assert texts(browser, "#episodes tbody td:nth-child(2)") == list(map(str, failed))
     assert texts(browser, "output") == [f"{len(failed)} of 1,000 episodes"]
 
 
-def test_two_videos_stand_side_by_side_and_play_together(browser):
+def test_the_videos_of_all_policies_stand_side_by_side_and_play_together(browser):
     pick = browser.find_element(By.CSS_SELECTOR, "#disagreement .pick")
-    left, right = videos = pick.find_elements(By.TAG_NAME, "video")
+    left, right, *_ = videos = pick.find_elements(By.TAG_NAME, "video")
     assert (left.location["y"], left.location["x"] < right.location["x"]) == (right.location["y"], True)
+    assert len(videos) == len(POLICIES)
     pick.find_element(By.TAG_NAME, "button").click()
-    wait_for(lambda: all(video.get_property("ended") for video in videos), "both to play to their ends")
+    wait_for(lambda: all(video.get_property("ended") for video in videos), "all to play to their ends")
     assert browser.find_elements(By.CSS_SELECTOR, "#failure video")
 
 

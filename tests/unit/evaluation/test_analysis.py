@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from gymfleet.episodes.score import Score
+from gymfleet.episodes.recording import Recording
+from gymfleet.episodes.score import Score, ScoreKeeper
 from gymfleet.episodes.success import SuccessWatch
 from gymfleet.runs.evaluate import wording
 from gymfleet.runs.evaluate.analysis import analyse, with_failures
@@ -15,7 +16,7 @@ from gymfleet.runs.evaluate.paths import file_name
 from gymfleet.runs.evaluate.status import evaluation_status
 from gymfleet.runs.evaluate.videos import pick_episodes
 from gymfleet.runs.work import Progress
-from gymfleet.spec.evaluate import MAX_POLICIES, Require
+from gymfleet.spec.evaluate import MAX_POLICIES, Evaluate, Require
 from gymfleet.spec.reports import MAX_REPORT_BYTES, DriverReport
 from tests.support.scores import made_up
 
@@ -138,7 +139,7 @@ def test_an_episode_whose_reset_failed_counts_for_no_policy():
     assert "3 episodes of the env could not be played" in results.warnings[0]
     rows = csv.DictReader(io.StringIO(episodes_csv({"a": a}, [None], {None}, [])))
     assert [row["success"] for row in rows][7:] == ["1", "", "", "0"]
-    info = eval_info(a, {None}, "env", 1, {})
+    info = eval_info(a, {None}, {None: ("env", 0)}, 1, {})
     assert (info["overall"]["n_episodes"], len(info["per_task"][0]["metrics"]["successes"])) == (9, 9)
 
 
@@ -171,10 +172,31 @@ def test_disagreements_and_failures_take_turns_in_the_videos_of_a_task():
     ]
     assert picks == [
         ("disagreement", [("a", 2), ("b", 2)]),
-        ("failure", [("a", 1)]),
+        ("failure", [("a", 1), ("b", 1)]),
         ("disagreement", [("a", 3), ("b", 3)]),
-        ("example", [("a", 0)]),
+        ("example", [("a", 0), ("b", 0)]),
     ]
+
+
+def test_metrics_are_taken_over_the_steps_that_have_them_although_steps_are_dropped():
+    given = ["x", *({"key": "x", "over": over} for over in ("max", "min", "mean", "sum"))]
+    given += [{"key": key, "over": "max"} for key in ("absent", "bad")]
+    settings = Evaluate.model_validate({"policies": [{"name": "a"}], "metrics": given})
+    assert settings.plain()["metrics"] == given
+    metrics = {it.name: (it.key, it.over) for it in settings.metrics}
+    episode = Recording(0, 0, 0, infos=[{"x": 99}])
+    for info in {"x": 1, "bad": 1}, {"x": 6, "bad": float("nan")}, {}, {"x": 2}:
+        episode.infos.append(info)
+        keeper = ScoreKeeper.of(episode, metrics)
+    assert keeper.score(episode).metrics == {
+        "x": 2,
+        "max(x)": 6,
+        "min(x)": 1,
+        "mean(x)": 3,
+        "sum(x)": 9,
+        **dict.fromkeys(["max(absent)", "max(bad)"]),
+    }
+    assert set(keeper.score(episode, faulted=True).metrics.values()) == {None}
 
 
 def test_names_stay_text_in_the_table_and_inside_the_folder():

@@ -36,7 +36,7 @@ def test_a_line_that_a_kill_has_cut_or_that_is_damaged_costs_only_its_episode(tm
 
 
 def test_results_of_format_1_open_and_a_newer_format_is_refused(tmp_path):
-    results, _ = compare_runs([read_run(Disk(STORED / "evaluation-1"))])
+    results, *_ = compare_runs([read_run(Disk(STORED / "evaluation-1"))])
     assert {name: it.successes for name, it in results.policies.items()} == {"near": 2, "far": 5}
     shutil.copytree(STORED / "evaluation-1", tmp_path, dirs_exist_ok=True)
     (tmp_path / "scores/evaluation.json").write_text(json.dumps({"format": 2}))
@@ -76,6 +76,6 @@ def test_runs_are_ranked_on_the_tasks_that_all_have():
         return replace(record, path=Disk(Path(name)), job=job, policies=policies, scores={name: scores})
 
     wide = run("wide", made_up([0] * 10, "hard") + made_up([1] * 10, "easy") + made_up([1] * 10, "easier"))
-    results, _ = compare_runs([wide, run("narrow", made_up([1] * 4 + [0] * 6, "hard"))])
+    results, *_ = compare_runs([wide, run("narrow", made_up([1] * 4 + [0] * 6, "hard"))])
     assert (results.ranking, results.policies["wide"].success_rate) == (["narrow", "wide"], 0)
     assert "the results leave out easy, easier, which not every run has" in results.warnings

@@ -146,7 +146,7 @@ class Adapter(Lives):
 
 
 def begin_evaluation(built, numbers):
-    plan = ScorePlan(numbers, EvaluationNumbering(), ScoreSink([], False, 100), None)
+    plan = ScorePlan(numbers, EvaluationNumbering(), ScoreSink({}, False, 100), None)
     plan.begin(Description("", 0, 1, 1, 0, **vars(built)))
 
 

@@ -1,6 +1,7 @@
 """A collect's summary as text for the terminal."""
 
 from gymfleet.runs.terminal import columns, counts
+from gymfleet.spec.figures import alike
 from gymfleet.spec.status import Summary, TaskSummary
 
 
@@ -12,7 +13,7 @@ def summary_table(summary: Summary) -> str:
         ("Steps", f"{summary.steps:,} ({summary.steps_per_second:,.0f} a second)"),
         ("Time", summary.time and summary.time.in_words),
         ("To speed up", summary.time and summary.time.advice),
-        ("Mean return", _return(summary)),
+        ("Mean return", None if summary.mean_return is None else f"{summary.mean_return:.6g}"),
         ("Success", _success(summary)),
         ("Faults", counts(summary.faults) or "none"),
         ("Retries", summary.retries and f"{summary.retries:,}"),
@@ -26,11 +27,12 @@ def summary_table(summary: Summary) -> str:
     ]
     lines = [f"{label:<13}{value}" for label, value in rows if value]
     if summary.tasks:
+        write = alike(task.mean_return for task in summary.tasks.values())
         by_task = [
             (
                 name,
                 f"{task.episodes:,}" + (f" of {task.attempts:,}" if task.attempts else ""),
-                _return(task) or "-",
+                write(task.mean_return),
                 _success(task) or "-",
                 counts(task.faults) or "none",
             )
@@ -38,10 +40,6 @@ def summary_table(summary: Summary) -> str:
         ]
         lines[:0] = [*columns([("TASK", "EPISODES", "MEAN RETURN", "SUCCESS", "FAULTS"), *by_task]), ""]
     return "\n".join(lines)
-
-
-def _return(of: Summary | TaskSummary) -> str | None:
-    return None if of.mean_return is None else f"{of.mean_return:.6g}"
 
 
 def _success(of: Summary | TaskSummary) -> str | None:

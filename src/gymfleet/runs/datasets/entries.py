@@ -91,7 +91,7 @@ class DatasetLedger:
 
 def _line(entry: Entry) -> str:
     fields = entry._asdict() | {"score": entry.score._asdict()}
-    del fields["payload"], fields["video"]
+    del fields["payload"], fields["video"], fields["score"]["instruction"]
     return json.dumps(fields, separators=(",", ":")) + "\n"
 
 

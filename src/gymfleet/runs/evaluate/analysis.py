@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,16 +12,24 @@ from gymfleet.episodes.success import judged_by_others, oddity_warning, solved_a
 from gymfleet.runs.evaluate import wording
 from gymfleet.runs.evaluate.comparing import ByTask, compare_all
 from gymfleet.runs.evaluate.results import Figures, Metric, PolicyResult, Results
-from gymfleet.runs.evaluate.statistics import Sample, mean_interval, rate_interval
+from gymfleet.runs.evaluate.statistics import Sample, average_rate, averaged, mean_interval, rate_interval
+from gymfleet.spec.env import Task
 from gymfleet.spec.figures import listed
+from gymfleet.spec.status import Interval
 
 Scores = Mapping[str, Sequence[Score]]
 """Scores by policy. Within a task they are in the order of their numbers."""
+Groups = Mapping[str | None, str]
+"""Each task's group."""
+NO_GROUPS: Groups = {}
 _LEAST_COPIES = 3
 
 
 def analyse(
-    scores: Scores, metrics: Sequence[str] = (), unfinished: Mapping[str, str | None] = {}
+    scores: Scores,
+    metrics: Sequence[str] = (),
+    unfinished: Mapping[str, str | None] = {},
+    groups: Groups = NO_GROUPS,
 ) -> Results:
     """The results of these scores. `unfinished` has the policies that lack episodes, with any error."""
     by_task = {name: grouped(own) for name, own in scores.items()}
@@ -35,6 +44,11 @@ def analyse(
                 error=unfinished.get(name),
                 retries=sum(score.retries for score in scores[name]),
                 tasks={task: figures_of(own, judged, metrics) for task, own in named.items()},
+                groups={
+                    it: figures_of(own, judged, metrics)
+                    for it, own in in_groups(scores[name], groups).items()
+                },
+                group_average=figures_of(scores[name], judged, metrics, groups) if groups else None,
             )
         complete = {name: tasks for name, tasks in by_task.items() if name not in unfinished}
         results.comparisons = compare_all(complete, judged)
@@ -49,6 +63,19 @@ def grouped(scores: Iterable[Score]) -> ByTask:
     for score in scores:
         tasks[score.task].append(score)
     return dict(tasks)
+
+
+def groups_of(tasks: Sequence[Task]) -> Groups:
+    """Empty if no task has a group. Otherwise a task without one is a group of its own."""
+    return {task.name: task.group or task.name for task in tasks} if any(it.group for it in tasks) else {}
+
+
+def in_groups(scores: Iterable[Score], groups: Groups) -> dict[str, list[Score]]:
+    """Group scores by their task's group."""
+    found = defaultdict(list)
+    for score in scores if groups else ():
+        found[groups[score.task]].append(score)
+    return dict(found)
 
 
 def judged_tasks(scores: Scores) -> set[str | None]:
@@ -85,13 +112,19 @@ def with_failures(scores: Scores, keys: Mapping[str | None, str | None]) -> tupl
 
 
 def figures_of(
-    scores: Sequence[Score], judged: Collection[str | None], metrics: Sequence[str] = ()
+    scores: Sequence[Score],
+    judged: Collection[str | None],
+    metrics: Sequence[str] = (),
+    groups: Groups = NO_GROUPS,
 ) -> Figures:
-    """The figures of these scores. `judged` has the tasks that count for success."""
+    """The figures of these scores. `judged` has the tasks that count for success.
+
+    With `groups`, each rate and mean is the average of theirs.
+    """
     whole = [score for score in scores if not score.fault]
     counted = [score for score in scores if counts_for_success(score, judged)]
-    returns = _metric(whole, [score.total_reward for score in whole])
-    lengths = _metric(whole, [score.length for score in whole], least=1)
+    returns = _metric(whole, [score.total_reward for score in whole], groups)
+    lengths = _metric(whole, [score.length for score in whole], groups, least=1)
     figures = Figures(
         episodes=len(scores),
         judged=len(counted),
@@ -102,24 +135,39 @@ def figures_of(
         return_ci95=returns.ci95,
         mean_length=lengths.mean,
         length_ci95=lengths.ci95,
-        metrics={key: _metric(whole, [score.metrics.get(key) for score in whole]) for key in metrics},
+        metrics={key: _metric(whole, [score.metrics.get(key) for score in whole], groups) for key in metrics},
     )
-    if counted:
-        successes = [bool(score.success) for score in counted]
-        figures.successes = sum(successes)
-        figures.success_rate = figures.successes / len(counted)
-        figures.success_ci95 = rate_interval(Sample.of(counted, successes))
-        figures.success_rate_any = sum(bool(score.success_any) for score in counted) / len(counted)
-        figures.success_rate_last = sum(bool(score.success_last) for score in counted) / len(counted)
+    if _has_every_group(counted, groups):
+        sample = Sample.of(counted, [bool(score.success) for score in counted])
+
+        def rate(flags: Iterable[bool | None]) -> tuple[float, Interval]:
+            own = replace(sample, values=np.array([bool(flag) for flag in flags], np.float64))
+            if groups:
+                return average_rate(own, [groups[score.task] for score in counted])
+            return own.mean, rate_interval(own)
+
+        figures.successes = int(sample.values.sum())
+        figures.success_rate, figures.success_ci95 = rate(score.success for score in counted)
+        figures.success_rate_any, _ = rate(score.success_any for score in counted)
+        figures.success_rate_last, _ = rate(score.success_last for score in counted)
     return figures
 
 
-def _metric(scores: Sequence[Score], values: Sequence[float | None], least: float = -math.inf) -> Metric:
+def _metric(
+    scores: Sequence[Score], values: Sequence[float | None], groups: Groups, least: float = -math.inf
+) -> Metric:
     given = [score for score, value in zip(scores, values, strict=True) if value is not None]
-    if not given:
-        return Metric(mean=None, ci95=None, episodes=0)
+    if not _has_every_group(given, groups):
+        return Metric(mean=None, ci95=None, episodes=len(given))
     sample = Sample.of(given, [value for value in values if value is not None])
+    if groups:
+        sample = averaged(sample, [groups[score.task] for score in given])
     return Metric(mean=finite(sample.mean), ci95=mean_interval(sample, least), episodes=len(given))
+
+
+def _has_every_group(scores: Sequence[Score], groups: Groups) -> bool:
+    """Whether there are scores, and some of each group."""
+    return bool(scores) and in_groups(scores, groups).keys() == set(groups.values())
 
 
 def _warnings(
@@ -153,7 +201,7 @@ def _warnings(
     played = [policy for policy in results.policies.values() if policy.episodes > policy.faulted]
     for key in metrics:
         if played and not any(policy.metrics[key].episodes for policy in played):
-            yield f"no episode's last info had a number under {key}, which is one of the metrics"
+            yield f"no episode's info had a number for {key}, which is one of the metrics"
 
 
 def _are_copies(scores: Sequence[Score]) -> bool:

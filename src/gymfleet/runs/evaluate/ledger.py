@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from gymfleet.episodes.score import Score
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.runs.evaluate.paths import trajectories_of
-from gymfleet.runs.folder import Folder, require_unchanged, without_files
+from gymfleet.runs.folder import Folder, require_unchanged, without_files, without_group
 from gymfleet.sampling.orders import EvaluationNumbering
 from gymfleet.spec.env import Env
 from gymfleet.spec.names import SCORES_FOLDER
@@ -46,6 +46,8 @@ class Record(BaseModel):
     tasks: dict[str, dict[str, Any]] = Field(default_factory=dict)
     policies: dict[str, PolicyRecord] = Field(default_factory=dict)
     versions: dict[str, str] = Field(default_factory=dict)
+    # Each one that a run has had.
+    renderers: list[str] = Field(default_factory=list)
     # The training wrappers that the scores were measured below. None in a record from before that was done.
     measured_below: str | None = None
     faults: dict[str, int] = Field(default_factory=dict)
@@ -113,7 +115,8 @@ class Ledger:
         played = {task for task, _ in scored}
         for task in env.tasks:
             if task.name in played:
-                self._require_equal(f"the task {task.name}", self.record.tasks[task.name], task.plain())
+                then, now = map(without_group, (self.record.tasks[task.name], task.plain()))
+                self._require_equal(f"the task {task.name}", then, now)
         for (task_name, number), score in scored.items():
             if number < episodes and (seed := numbering.seed(0, task_name, number)) != score.seed:
                 cure = "add seeds only at the end, or choose a new folder"

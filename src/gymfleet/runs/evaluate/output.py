@@ -9,12 +9,21 @@ from typing import Any
 
 from gymfleet.episodes.score import Score, finite
 from gymfleet.runs.datasets.episodes_csv import TABLE_FILE, as_text
-from gymfleet.runs.evaluate.analysis import Scores, counts_for_success, figures_of, grouped, judged_tasks
+from gymfleet.runs.evaluate.analysis import (
+    Scores,
+    counts_for_success,
+    figures_of,
+    grouped,
+    in_groups,
+    judged_tasks,
+)
 from gymfleet.runs.evaluate.ledger import Record
+from gymfleet.runs.evaluate.paper import CHART_FILES, PAPER_FOLDER, charts_of, paper_files
 from gymfleet.runs.evaluate.paths import eval_info_of, video_of
+from gymfleet.runs.evaluate.protocol import places_in_groups
 from gymfleet.runs.evaluate.report import Subject, report_page
 from gymfleet.runs.evaluate.results import Results
-from gymfleet.runs.evaluate.videos import pick_episodes
+from gymfleet.runs.evaluate.videos import Pick, pick_episodes
 from gymfleet.runs.folder import Folder
 from gymfleet.spec.evaluate import Evaluate
 from gymfleet.spec.model import RolloutJob
@@ -31,25 +40,35 @@ def write_results(
     """Write the summary, the tables and the report, and count the videos into `results`."""
     tasks: list[str | None] = [task.name for task in job.spec.env.tasks] or [None]
     judged = judged_tasks(scores)
-    picks = pick_episodes(scores, results.ranking, settings.videos)
     filmed = folder.store.sizes(VIDEOS_FOLDER)
-    picks = [pick for pick in picks if all(video_of(*play) in filmed for play in pick.plays)]
+    picks = [
+        Pick(pick.kind, plays)
+        for pick in pick_episodes(scores, results.ranking, settings.videos)
+        if (plays := tuple(play for play in pick.plays if video_of(*play) in filmed))
+    ]
     videos: defaultdict[str, defaultdict[str | None, list[str]]] = defaultdict(lambda: defaultdict(list))
     for policy, score in (play for pick in picks for play in pick.plays):
         videos[policy][score.task].append(video_of(policy, score))
     results.videos = sum(len(pick.plays) for pick in picks)
     folder.write(SUMMARY_FILE, json.dumps(results.model_dump()))
-    folder.write(TABLE_FILE, episodes_csv(scores, tasks, judged, settings.metrics))
+    folder.write(TABLE_FILE, episodes_csv(scores, tasks, judged, settings.metric_names))
+    places = places_in_groups(job)
     for policy in record.policies:
         if policy in results.policies and results.policies[policy].complete:
             seconds = record.policies[policy].seconds
-            info = eval_info(scores[policy], judged, job.spec.env.label, seconds, videos[policy])
+            info = eval_info(scores[policy], judged, places, seconds, videos[policy])
             folder.write(eval_info_of(policy), json.dumps(info))
         else:  # it has no field that could say so
             folder.store.delete([eval_info_of(policy)])
     labels = {name: record.policies[name] for name in scores}
-    subject = Subject(job.metadata.name, job, labels, tasks, settings.env_seeds, record.versions)
-    folder.write(REPORT_FILE, report_page(subject, results, scores, picks, folder.store))
+    subject = Subject(job.metadata.name, job, labels, tasks, settings.env_seeds)
+    charts = charts_of(results)
+    folder.write(REPORT_FILE, report_page(subject, results, scores, charts, picks, folder.store))
+    files = paper_files(results, charts)
+    for name, content in files.items():
+        folder.write(f"{PAPER_FOLDER}/{name}", content)
+    if folder.has_dataset:  # an earlier run may have had groups or tasks
+        folder.store.delete([f"{PAPER_FOLDER}/{name}" for name in CHART_FILES if name not in files])
 
 
 def episodes_csv(
@@ -74,44 +93,59 @@ def episodes_csv(
 def eval_info(
     scores: Sequence[Score],
     judged: Collection[str | None],
-    group: str,
+    places: Mapping[str | None, tuple[str, int]],
     seconds: float,
     videos: Mapping[str | None, list[str]],
 ) -> dict[str, Any]:
-    """One policy's eval_info.json. Each task is a group, and `group` names that of a job without tasks."""
-    tasks = grouped(score for score in scores if not score.is_unplayed)
-    per_task = [
-        {
-            "task_group": task or group,
-            "task_id": 0,
-            "metrics": {
-                "sum_rewards": [finite(score.total_reward) for score in own],
-                "max_rewards": [score.max_reward for score in own],
-                "successes": [bool(score.success) if task in judged else None for score in own],
-                "video_paths": videos.get(task, []),
-            },
+    """One policy's eval_info.json. `places` has each task's group, and its number there."""
+
+    def aggregated(own: Sequence[Score]) -> dict[str, Any]:
+        figures = figures_of(own, judged)
+        highest = [score.max_reward for score in own if score.max_reward is not None and not score.fault]
+        return {
+            "avg_sum_reward": figures.mean_return,
+            "avg_max_reward": finite(sum(highest) / len(highest)) if highest else None,
+            "pc_success": figures.success_rate and 100 * figures.success_rate,
+            "pc_success_ci95": figures.success_ci95 and [100 * bound for bound in figures.success_ci95],
+            "n_success": figures.successes,
+            "n_episodes": figures.episodes,
+            "video_paths": [path for task in grouped(own) for path in videos.get(task, [])],
+            "predicted_video_paths": [],
         }
-        for task, own in tasks.items()
-    ]
-    overall = _aggregated(scores, judged, [path for paths in videos.values() for path in paths])
-    return {
-        "per_task": per_task,
-        "per_group": {
-            task or group: _aggregated(own, judged, videos.get(task, [])) for task, own in tasks.items()
-        },
-        "overall": overall | {"eval_s": seconds, "eval_ep_s": seconds / len(scores)},
-    }
 
+    def of_task(task: str | None, own: Sequence[Score]) -> dict[str, Any]:
+        summary = aggregated(own)
+        episodes = [
+            {
+                "episode_ix": score.number,
+                "sum_reward": finite(score.total_reward),
+                "max_reward": score.max_reward,
+                "success": bool(score.success) if task in judged else None,
+                "seed": score.seed,
+                **({"metrics": score.metrics} if score.metrics else {}),
+            }
+            for score in own
+        ]
+        metrics = {
+            "sum_rewards": [it["sum_reward"] for it in episodes],
+            "max_rewards": [it["max_reward"] for it in episodes],
+            "successes": [it["success"] for it in episodes],
+            **{key: summary[key] for key in ("video_paths", "predicted_video_paths")},
+            "per_episode": episodes,
+        }
+        counts = {key: summary[key] for key in ("n_episodes", "n_success", "pc_success", "pc_success_ci95")}
+        return {
+            "task_group": places[task][0],
+            "task_id": places[task][1],
+            "task": task,
+            "metrics": metrics,
+            **counts,
+        }
 
-def _aggregated(scores: Sequence[Score], judged: Collection[str | None], videos: list[str]) -> dict[str, Any]:
-    figures = figures_of(scores, judged)
-    highest = [score.max_reward for score in scores if score.max_reward is not None and not score.fault]
+    played = [score for score in scores if not score.is_unplayed]
+    groups = in_groups(played, {task: group for task, (group, _) in places.items()})
     return {
-        "avg_sum_reward": figures.mean_return,
-        "avg_max_reward": finite(sum(highest) / len(highest)) if highest else None,
-        "pc_success": figures.success_rate and 100 * figures.success_rate,
-        "pc_success_ci95": figures.success_ci95 and [100 * bound for bound in figures.success_ci95],
-        "n_success": figures.successes,
-        "n_episodes": figures.episodes - figures.unplayed,
-        "video_paths": videos,
+        "per_task": [of_task(task, own) for task, own in grouped(played).items()],
+        "per_group": {group: aggregated(own) for group, own in groups.items()},
+        "overall": aggregated(played) | {"eval_s": seconds, "eval_ep_s": seconds / len(scores)},
     }

@@ -1,10 +1,10 @@
-// Fills in the list of episodes, and keeps the two videos of a pair together.
+// Fills in the list of episodes, and keeps the videos of one episode together.
 const data = JSON.parse(document.getElementById("episode-data").textContent);
 const form = document.getElementById("filter").elements;
 const PAGE = 50;
 let shown = PAGE;
 
-// A play is [success, return, length, fault].
+// A row is [index, task, start, seed, instruction, ...plays], and a play is [success, return, length, fault].
 const outcomes = {
   all: () => true,
   disagree: (plays, all) => all.some((play) => play[0] === 1) && plays.some((play) => play[0] === 0),
@@ -14,8 +14,8 @@ const outcomes = {
 };
 
 function matches(row) {
-  const all = row.slice(3).filter(Boolean);
-  const plays = form.policy.value === "" ? all : [row[3 + Number(form.policy.value)]].filter(Boolean);
+  const all = row.slice(5).filter(Boolean);
+  const plays = form.policy.value === "" ? all : [row[5 + Number(form.policy.value)]].filter(Boolean);
   return (form.task.value === "" || row[1] === Number(form.task.value)) && outcomes[form.outcome.value](plays, all);
 }
 
@@ -24,15 +24,20 @@ function addPlay(cell, play) {
   const [success, total, length, fault] = play;
   const mark = fault ? `fault (${fault})` : ["✗", "✓"][success] ?? "";
   cell.className = fault || success === 0 ? "bad" : success ? "good" : "";
-  cell.textContent = `${mark} ${total ?? "-"} in ${length}`;
+  cell.textContent = `${mark} ${total} in ${length}`;
 }
 
 function draw() {
   const rows = data.rows.filter(matches);
   const body = document.createElement("tbody");
-  for (const [index, task, seed, ...plays] of rows.slice(0, shown)) {
+  for (const [index, task, start, seed, instruction, ...plays] of rows.slice(0, shown)) {
     const line = body.insertRow();
-    line.insertCell().textContent = data.tasks[task] === null ? index : `${index} ${data.tasks[task]}`;
+    const first = line.insertCell();
+    first.textContent = data.tasks[task] === null ? index : `${index} ${data.tasks[task]}`;
+    if (instruction !== null) {
+      first.appendChild(document.createElement("small")).textContent = data.instructions[instruction];
+    }
+    if (data.numbered) line.insertCell().textContent = start;
     line.insertCell().textContent = seed;
     plays.forEach((play) => addPlay(line.insertCell(), play));
   }

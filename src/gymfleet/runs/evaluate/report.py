@@ -3,21 +3,23 @@
 import base64
 import hashlib
 import json
-import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import resources
 
 from markupsafe import Markup
 
 from gymfleet.episodes.score import finite
-from gymfleet.runs.evaluate.analysis import Scores, counts_for_success, judged_tasks
+from gymfleet.runs.evaluate import tables
+from gymfleet.runs.evaluate.analysis import Scores, counts_for_success, grouped, judged_tasks
 from gymfleet.runs.evaluate.ledger import PolicyRecord
 from gymfleet.runs.evaluate.paths import video_of
-from gymfleet.runs.evaluate.results import Figures, Results
+from gymfleet.runs.evaluate.protocol import in_words
+from gymfleet.runs.evaluate.results import Results
 from gymfleet.runs.evaluate.videos import Pick
-from gymfleet.runs.pages import charts
-from gymfleet.runs.pages.page import Clips, latest_faults, render
+from gymfleet.runs.pages.charts import Chart
+from gymfleet.runs.pages.page import Clips, latest_faults, numbered_starts, render
+from gymfleet.spec.figures import alike
 from gymfleet.spec.model import RolloutJob
 from gymfleet.storage.store import Store
 
@@ -34,29 +36,40 @@ class Subject:
     policies: Mapping[str, PolicyRecord]
     tasks: Sequence[str | None]
     seeds: Sequence[int] | None = None
-    versions: Mapping[str, str] = field(default_factory=dict)
     # False for a comparison of several runs, whose `job` is that of the first.
     is_one_run: bool = True
 
 
 def report_page(
-    subject: Subject, results: Results, scores: Scores, picks: Sequence[Pick], folder: Store
+    subject: Subject,
+    results: Results,
+    scores: Scores,
+    charts: Mapping[str, Chart],
+    picks: Sequence[Pick],
+    folder: Store,
 ) -> str:
     """The text of report.html. All `picks` have their videos in `folder`."""
     order = [*results.ranking, *(name for name in results.policies if name not in results.ranking)]
     policies = {name: results.policies[name] for name in order}
     clips = Clips(folder)
     script = resources.files(__package__).joinpath("report.js").read_text()
-    tasks = results.task_names
-    by_task = {name: [it.tasks.get(task, Figures()) for task in tasks] for name, it in policies.items()}
+    figures = list(policies.values())
+    groups = tables.group_rows(figures)
+    numbered = numbered_starts(subject.job.spec.env)
     return render(
         "evaluate/report.html",
         title=subject.title,
         subject=subject,
         results=results,
         policies=policies,
-        overall=_chart(results, order, {"": list(policies.values())}),
-        by_task=_chart(results, tasks, by_task) if len(tasks) > 1 else None,
+        columns=[*tables.policy_columns(figures).items(), *tables.metric_columns(figures).items()],
+        groups=groups,
+        average_note=groups and tables.average_note(groups),
+        tasks=tables.task_rows(figures),
+        charts=charts,
+        protocol=in_words(results.protocol),
+        instructions=_instructions(scores),
+        numbered=numbered,
         picks=[
             (
                 pick.kind,
@@ -65,7 +78,7 @@ def report_page(
             )
             for pick in picks
         ],
-        episodes=_episode_list(subject, scores, order),
+        episodes=_episode_list(subject.tasks, numbered, scores, order),
         faults=list(latest_faults(folder)) if subject.is_one_run else [],
         settings=json.loads(subject.job.with_spec(collect=None, evaluate=None).for_workers())["spec"],
         script=Markup(script),
@@ -73,27 +86,40 @@ def report_page(
     )
 
 
-def _chart(results: Results, rows: Sequence[str], series: Mapping[str, Sequence[Figures]]) -> Markup:
-    """Chart the figure that policies are ranked by. Each series has its figures for each row."""
-    if results.by_success:
-        what, estimate = "success rate", operator.attrgetter("success_rate", "success_ci95")
-    else:
-        what, estimate = "mean return", operator.attrgetter("mean_return", "return_ci95")
-    estimates = {name: list(map(estimate, figures)) for name, figures in series.items()}
-    return charts.intervals(rows, estimates, f"{what}, with its 95% interval", results.by_success)
+def _instructions(scores: Scores) -> dict[str | None, list[str]]:
+    """The different instructions of each task that has any."""
+    said = grouped(score for own in scores.values() for score in own if score.instruction)
+    return {task: list(dict.fromkeys(str(it.instruction) for it in own)) for task, own in said.items()}
 
 
-def _episode_list(subject: Subject, scores: Scores, order: Sequence[str]) -> dict[str, object]:
-    """The data of report.js. A row has an episode's index, task and seed, then each policy's play or null."""
-    tasks = subject.tasks
+def _episode_list(
+    tasks: Sequence[str | None], numbered: Sequence[str | None], scores: Scores, order: Sequence[str]
+) -> dict[str, object]:
+    """The data of report.js, which says what a row has."""
     judged = judged_tasks(scores)
+    write = alike(score.total_reward for own in scores.values() for score in own)
     rows: dict[tuple[int, int], list[object]] = {}
-    for column, policy in enumerate(order, start=3):
+    texts: dict[str, int] = {}
+    for column, policy in enumerate(order, start=-len(order)):
         for score in scores[policy]:
-            index = score.index_among(tasks)
-            blank: list[object] = [index, tasks.index(score.task), score.seed, *[None] * len(order)]
+            index, start = score.index_among(tasks), score.number if score.task in numbered else None
+            text = texts.setdefault(score.instruction, len(texts)) if score.instruction else None
+            blank: list[object] = [
+                index,
+                tasks.index(score.task),
+                start,
+                score.seed,
+                text,
+                *[None] * len(order),
+            ]
             row = rows.setdefault((index, score.seed), blank)
             success = int(bool(score.success)) if counts_for_success(score, judged) else None
-            row[column] = [success, finite(float(f"{score.total_reward:.5g}")), score.length, score.fault]
+            row[column] = [success, write(finite(score.total_reward)), score.length, score.fault]
     listed = [rows[key] for key in sorted(rows)[: _PLAYS_LISTED // len(order)]]
-    return {"tasks": tasks, "policies": order, "rows": listed, "all": len(rows)}
+    return {
+        "tasks": tasks,
+        "numbered": bool(numbered),
+        "instructions": list(texts),
+        "rows": listed,
+        "all": len(rows),
+    }

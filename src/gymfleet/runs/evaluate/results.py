@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, Field
 
+from gymfleet.spec.figures import Estimate
 from gymfleet.spec.status import Interval, TimeSpent
 
 FORMAT_VERSION = 1
@@ -16,7 +17,7 @@ class Metric(BaseModel):
 
 
 class Figures(BaseModel):
-    """One policy's figures on one task, or on all. Success figures are None if the env has no verdict."""
+    """One policy's figures on a task, a group or all. Success figures are None if the env has no verdict."""
 
     episodes: int = 0
     # The played episodes of tasks that have a verdict, which the rates are of.
@@ -42,14 +43,20 @@ class Figures(BaseModel):
         """The episodes that faulted after the policy had acted."""
         return self.faulted - self.unplayed
 
+    def estimate(self, by_success: bool) -> Estimate:
+        return (self.success_rate, self.success_ci95) if by_success else (self.mean_return, self.return_ci95)
+
 
 class PolicyResult(Figures):
-    """One policy's figures, overall and by task. Only a `complete` policy is compared."""
+    """One policy's figures, overall, by task and by group. Only a `complete` policy is compared."""
 
     complete: bool = True
     error: str | None = None
     retries: int = 0
     tasks: dict[str, Figures] = Field(default_factory=dict)
+    groups: dict[str, Figures] = Field(default_factory=dict)
+    # Its rates and means give each group the same weight, and are None unless every group has one.
+    group_average: Figures | None = None
 
 
 class Comparison(BaseModel):
@@ -89,6 +96,26 @@ class Requirement(BaseModel):
     message: str
 
 
+class Protocol(BaseModel):
+    """How the scores were measured."""
+
+    benchmark: str | None = None
+    # The benchmark's published protocol, in sentences.
+    rules: list[str] = Field(default_factory=list)
+    # What the finished policies have played: how many tasks, and the fewest episodes of one.
+    tasks: int = 0
+    episodes: int = 0
+    # Of the simulators' packages.
+    versions: dict[str, str] = Field(default_factory=dict)
+    renderer: str | None = None
+    departures: list[str] = Field(default_factory=list)
+
+    @property
+    def departures_in_words(self) -> str:
+        listed = "; ".join(self.departures)
+        return listed and f"This departs from the protocol of {self.benchmark}: {listed}."
+
+
 class Results(BaseModel):
     """An evaluation's whole outcome."""
 
@@ -97,6 +124,7 @@ class Results(BaseModel):
     policies: dict[str, PolicyResult] = Field(default_factory=dict)
     comparisons: list[Comparison] = Field(default_factory=list)
     requirement: Requirement | None = None
+    protocol: Protocol = Field(default_factory=Protocol)
     faults: dict[str, int] = Field(default_factory=dict)
     videos: int = 0
     # By policy, for those that played in the latest run.
@@ -127,10 +155,6 @@ class Results(BaseModel):
     def why_unmet(self) -> str | None:
         it = self.requirement
         return f"the requirement is not met: {it.message}" if it and not it.met else None
-
-    @property
-    def task_names(self) -> list[str]:
-        return list(dict.fromkeys(task for policy in self.policies.values() for task in policy.tasks))
 
     def between(self, one: str, other: str) -> Comparison | None:
         return next((it for it in self.comparisons if {it.a, it.b} == {one, other}), None)

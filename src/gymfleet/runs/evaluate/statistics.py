@@ -109,7 +109,39 @@ def wilson(rate: float, episodes: float) -> Interval:
 
 
 def rate_interval(successes: Sample) -> Interval:
-    """Wilson's interval, for as many independent episodes as these are worth (Korn and Graubard)."""
+    """Wilson's interval, for as many independent episodes as these are worth."""
+    return wilson(successes.mean, _worth(successes))
+
+
+def average_rate(successes: Sample, groups: Sequence[str]) -> tuple[float, Interval]:
+    """The mean of the groups' rates, and its interval. `groups` has each episode's group."""
+    rates, positions, weights = _by_group(successes, groups)
+    rate = float(rates.mean())
+    # Unequal weights cost evidence (Kish), and more so if the heavy episodes are the ones that vary.
+    loss = np.mean(weights**2)
+    if 0 < rate < 1:
+        loss = max(loss, np.mean(weights**2 * (rates * (1 - rates))[positions]) / (rate * (1 - rate)))
+    return rate, wilson(rate, _worth(successes) / float(loss))
+
+
+def averaged(sample: Sample, groups: Sequence[str]) -> Sample:
+    """A sample whose mean is the mean of the groups' means, and which has that one's spread."""
+    means, _, weights = _by_group(sample, groups)
+    return replace(sample, values=means.mean() + weights * (sample.values - means.mean()))
+
+
+def _by_group(sample: Sample, groups: Sequence[str]) -> tuple[Values, NDArray[np.intp], Values]:
+    """Each group's mean, and each episode's group and its weight in the mean of those."""
+    _, positions, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    return (
+        np.bincount(positions, sample.values) / sizes,
+        positions,
+        len(sample) / len(sizes) / sizes[positions],
+    )
+
+
+def _worth(successes: Sample) -> float:
+    """The effective number of episodes (Korn and Graubard)."""
     rate, worth = successes.mean, float(successes.unit_count)
     if 1 < worth < len(successes) and 0 < rate < 1:
         spread = successes.spread
@@ -117,7 +149,7 @@ def rate_interval(successes: Sample) -> Interval:
         # Few seeds may all miss a hard one, so the second term allows for one on which all tasks agree.
         share = float(widening * spread.variance / (rate * (1 - rate)) + 1 / worth**2)
         worth = min(max(worth, 1 / share), len(successes))
-    return wilson(rate, worth)
+    return worth
 
 
 def mean_interval(sample: Sample, least: float = -math.inf) -> Interval | None:

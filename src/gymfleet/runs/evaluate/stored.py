@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,13 +19,15 @@ from gymfleet.runs.code_versions import (
     read_versions,
 )
 from gymfleet.runs.datasets.stored import StoredDataset
-from gymfleet.runs.evaluate.analysis import analyse, with_failures
+from gymfleet.runs.evaluate.analysis import Scores, analyse, groups_of, with_failures
 from gymfleet.runs.evaluate.ledger import Ledger, PolicyRecord
 from gymfleet.runs.evaluate.paths import video_of
-from gymfleet.runs.evaluate.report import Subject, report_page
-from gymfleet.runs.evaluate.results import Results
-from gymfleet.runs.folder import video_name, what_decides_episodes
+from gymfleet.runs.evaluate.protocol import combined, each_of, protocol_of, settings_of
+from gymfleet.runs.evaluate.report import Subject
+from gymfleet.runs.evaluate.results import Protocol, Results
+from gymfleet.runs.folder import video_name
 from gymfleet.spec import names
+from gymfleet.spec.benchmarks import BENCHMARKS
 from gymfleet.spec.figures import listed
 from gymfleet.spec.model import RolloutJob
 from gymfleet.storage.disk import Disk
@@ -54,10 +56,19 @@ class StoredRun:
     measured_below: str | None = None
     # The versions of the record that made its scores.
     versions: list[Version] = field(default_factory=list)
+    # The simulators' packages and renderer.
+    packages: dict[str, str] = field(default_factory=dict)
+    renderer: str | None = None
 
     @property
     def tasks(self) -> list[str | None]:
         return [task.name for task in self.job.spec.env.tasks] or [None]
+
+    def protocol(self, tasks: Collection[str | None]) -> Protocol:
+        """How its scores of these tasks were measured."""
+        finished = (own for name, own in self.scores.items() if name not in self.unfinished)
+        counted = ([score for score in own if score.task in tasks] for own in finished)
+        return protocol_of(self.job, counted, self.packages, self.renderer)
 
 
 def read_run(path: Store) -> StoredRun:
@@ -80,8 +91,8 @@ def read_run(path: Store) -> StoredRun:
     raise UsageError(f"{path} {what}")
 
 
-def compare_runs(runs: Sequence[StoredRun], changed: bool = False) -> tuple[Results, Callable[[], str]]:
-    """The results of all their policies together, and a function that makes the report's text.
+def compare_runs(runs: Sequence[StoredRun], changed: bool = False) -> tuple[Results, Subject, Scores]:
+    """The results of all their policies together, and what else a report needs.
 
     Runs whose envs had different files are refused, unless `changed` allows that.
     """
@@ -110,7 +121,12 @@ def compare_runs(runs: Sequence[StoredRun], changed: bool = False) -> tuple[Resu
             unfinished |= {unique: None} if name in run.unfinished else {}
     metrics = [key for key in runs[0].metrics if all(key in run.metrics for run in runs)]
     judged, warnings = with_failures(scores, runs[0].job.spec.env.success_keys)
-    results = analyse(judged, metrics, unfinished)
+    # A task has the group that the first run to group it has given it.
+    in_common = [task for run in reversed(runs) for task in run.job.spec.env.tasks if task.name in tasks]
+    results = analyse(
+        judged, metrics, unfinished, groups_of(sorted(in_common, key=lambda it: bool(it.group)))
+    )
+    results.protocol = combined({str(run.path): run.protocol(tasks) for run in runs})
     results.warnings += differences + warnings
     results.warnings += (
         f"{run.path} has kept only successes, so its figures are of all its attempts"
@@ -124,7 +140,7 @@ def compare_runs(runs: Sequence[StoredRun], changed: bool = False) -> tuple[Resu
     subject = Subject(
         ", ".join(_name_of(run.path) for run in runs), runs[0].job, policies, tasks, is_one_run=False
     )
-    return results, lambda: report_page(subject, results, judged, [], runs[0].path)
+    return results, subject, judged
 
 
 def _name_of(path: Store) -> str:
@@ -148,7 +164,8 @@ def _differences(one: StoredRun, other: StoredRun) -> Iterator[str]:
             )
     differing: set[str] = set()
     for task in mine.keys() & theirs.keys():
-        if (a := mine[task]["env"]) != (b := theirs[task]["env"]):
+        if mine[task]["env"] != theirs[task]["env"]:
+            a, b = (run.job.spec.env.of_task(task).label for run in (one, other))
             raise UsageError(
                 f"{one.path} is of {a} and {other.path} of {b}, so their scores cannot be compared"
             )
@@ -185,12 +202,10 @@ def _versions_of(path: Store, inside: str, scores: Iterable[Score]) -> list[Vers
 
 
 def _settings(job: RolloutJob, task: str | None) -> dict[str, Any]:
+    """Each comparison checks the seeds. A benchmark's suites are one env."""
     env = job.spec.env.of_task(task)
-    own = env.tasks[0].plain() if env.tasks else {}
-    fields = what_decides_episodes(job.with_spec(collect=None))
-    common = {f"spec.env.{key}": value for key, value in fields.pop("spec.env").items()}
-    del fields["spec.seed"]  # each comparison checks the seeds
-    return fields | common | {f"a task's {key}": value for key, value in own.items()} | {"env": env.label}
+    built_by = BENCHMARKS[env.benchmark].factory if env.benchmark else env.label
+    return settings_of(job, task) | {"env": built_by, "env.group": None}
 
 
 def _read_evaluation(path: Store) -> StoredRun:
@@ -212,6 +227,8 @@ def _read_evaluation(path: Store) -> StoredRun:
         lambda score: score.index_among(run.tasks),
         record.metrics,
         measured_below=record.measured_below,
+        packages=record.versions,
+        renderer=each_of(record.renderers),
     )
     run.scores = {name: own for name in record.policies if (own := ledger.wanted(name, run.tasks))}
     run.unfinished = {name for name, own in run.scores.items() if len(own) < len(run.tasks) * record.episodes}
@@ -224,7 +241,8 @@ def _read_collect(path: Store) -> StoredRun:
     job, entries = stored.files.job, {it.score.key: it for it in stored.entries()}
     definition = job.spec.collect.what_decides_actions() if job.spec.collect else {}
     # Those that were not kept count too, or the policy would seem never to fail.
-    scores = [it.score for it in entries.values() if it.position is None or not stored.lost_file(it)]
+    counted = (it for it in entries.values() if it.position is None or not stored.lost_file(it))
+    scores = [it.score._replace(instruction=it.instruction) for it in counted]
     if not job.spec.env.can.seeds_episodes:
         # They are never the same as another run's, however they begin.
         scores = [score._replace(start=_identity(path)) for score in scores]
@@ -238,6 +256,7 @@ def _read_collect(path: Store) -> StoredRun:
         lambda _, score: video_name(entries[score.key].position or 0),
         lambda score: entries[score.key].position,
         versions=_versions_of(path, names.DATA_FOLDER, scores),
+        packages=stored.about["simulator_versions"],
     )
 
 

@@ -1,32 +1,25 @@
 """An evaluation's results as text for the terminal."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
+from gymfleet.runs.evaluate import tables
 from gymfleet.runs.evaluate.results import Figures, Results
 from gymfleet.runs.terminal import columns, counts
-from gymfleet.spec.figures import listed, number, percent, span
+from gymfleet.spec.figures import listed, number
 from gymfleet.spec.status import EvaluationStatus, TimeSpent
+
+# Of more tasks than the first number, only as many as the second are shown.
+_MOST_TASKS, _LOWEST_TASKS = 16, 5
 
 
 def results_table(results: Results) -> str:
     """The lines with which an evaluation ends. The verdict comes last, where the eye is."""
-    names, lines = list(results.policies), []
-    if tasks := results.task_names:
-        cells = (
-            [task, *(_task_cell(results.policies[name].tasks.get(task)) for name in names)] for task in tasks
-        )
-        lines += [*columns([["TASK", *names], *cells]), ""]
-    by_policy = [_policy_cells(results.policies[name]) for name in names]
-    shown = [heading for heading in by_policy[0] if any(cells[heading] for cells in by_policy)]
-    rows = (
-        [name, *(cells[heading] or "-" for heading in shown)]
-        for name, cells in zip(names, by_policy, strict=True)
-    )
-    lines += [*columns([["POLICY", *shown], *rows]), ""]
+    lines = [*_task_lines(results), *group_lines(results), *_policy_lines(results), ""]
     lines += _time_lines(results.time)
     if results.faults:
         lines.append(f"Simulator faults: {counts(results.faults)}")
     lines += (f"Warning: {warning}" for warning in results.warnings)
+    lines += departure_lines(results)
     lines += (it.verdict for it in results.comparisons if it.verdict not in results.verdict)
     lines += [""] * bool(lines[-1]) + [results.verdict]
     if results.requirement and results.requirement.met:
@@ -37,17 +30,19 @@ def results_table(results: Results) -> str:
 def evaluation_table(status: EvaluationStatus) -> str:
     """What a job's status has of its evaluation."""
     each = status.episodes_wanted // max(1, len(status.policies))
+    rates = tables.column([(it.success_rate, it.success_ci95) for it in status.policies], of_rates=True)
+    returns = tables.column([(it.mean_return, None) for it in status.policies])
     rows = [
         (
             it.name,
             it.state,
             f"{it.episodes:,}/{each:,}",
-            _estimate(it.success_rate, it.success_ci95, of_rate=True) or "-",
-            number(it.mean_return),
+            str(rate),
+            str(mean_return),
             number(it.faulted),
             it.error or "",
         )
-        for it in status.policies
+        for it, rate, mean_return in zip(status.policies, rates, returns, strict=True)
     ]
     heading = ("POLICY", "STATE", "EPISODES", "SUCCESS (95%)", "MEAN RETURN", "FAULTED")
     time = _time_lines({it.name: it.time for it in status.policies if it.time})
@@ -64,26 +59,49 @@ def _time_lines(by_policy: Mapping[str, TimeSpent]) -> Iterator[str]:
         yield f"To speed up{f' {listed(names)}' if len(advised) > 1 else ''}: {advice}"
 
 
-def _policy_cells(it: Figures) -> dict[str, str]:
-    return {
-        "EPISODES": f"{it.episodes:,}",
-        "SUCCESS (95%)": _estimate(it.success_rate, it.success_ci95, of_rate=True),
-        "ANY STEP": _estimate(it.success_rate_any, None, of_rate=True),
-        "LAST STEP": _estimate(it.success_rate_last, None, of_rate=True),
-        "RETURN (95%)": _estimate(it.mean_return, it.return_ci95),
-        "LENGTH": _estimate(it.mean_length, None),
-        "FAULTED": f"{it.faulted:,}" if it.faulted else "",
-        **{f"{key} (95%)": _estimate(metric.mean, metric.ci95) for key, metric in it.metrics.items()},
-    }
+def _policy_lines(results: Results) -> Iterator[str]:
+    policies = list(results.policies.values())
+    shown = [["POLICY", *results.policies]]
+    for heading, cells in tables.policy_columns(policies).items():
+        if heading in ("Success", "Return"):
+            shown.append([f"{heading.upper()} (95%)", *map(str, cells)])
+        else:
+            shown.append([heading.upper(), *(cell.value for cell in cells)])
+    shown += ([f"{name} (95%)", *map(str, cells)] for name, cells in tables.metric_columns(policies).items())
+    return columns(list(zip(*shown, strict=True)))
 
 
-def _task_cell(it: Figures | None) -> str:
-    if not it:
+def departure_lines(results: Results) -> list[str]:
+    """A line for each departure from the benchmark's protocol."""
+    return [f"Departure from the protocol: {it}" for it in results.protocol.departures]
+
+
+def group_lines(results: Results) -> list[str]:
+    """The table of groups, if there are several."""
+    if not (rows := tables.group_rows(list(results.policies.values()))):
+        return []
+    what, cells = "SUCCESS", [row.successes for row in rows]
+    if not results.by_success:
+        what, cells = "RETURN", [row.returns for row in rows]
+    body = ([row.name, *(cell.value for cell in own)] for row, own in zip(rows, cells, strict=True))
+    return [*columns([[f"{what} BY GROUP", *results.policies], *body]), tables.average_note(rows), ""]
+
+
+def _task_lines(results: Results) -> list[str]:
+    def total(row: tables.Row) -> float:
+        values = (it.estimate(results.by_success)[0] for it in row.figures)
+        return sum(value or 0 for value in values)
+
+    rows, heading = tables.task_rows(list(results.policies.values())), "TASK"
+    if len(rows) > _MOST_TASKS:
+        heading = f"LOWEST {_LOWEST_TASKS} OF {len(rows):,} TASKS"
+        rows = sorted(rows, key=total)[:_LOWEST_TASKS]
+    body = [[row.name, *map(_task_cell, row.figures, row.returns)] for row in rows]
+    return [*columns([[heading, *results.policies], *body]), ""] if rows else []
+
+
+def _task_cell(it: Figures, mean_return: tables.Cell) -> str:
+    if not it.episodes:
         return "-"
-    cell = f"return {number(it.mean_return)}" if it.successes is None else f"{it.successes:,}/{it.judged:,}"
+    cell = f"return {mean_return.value}" if it.successes is None else f"{it.successes:,}/{it.judged:,}"
     return f"{cell}, {it.faulted:,} faulted" if it.faulted else cell
-
-
-def _estimate(value: float | None, interval: Sequence[float] | None, of_rate: bool = False) -> str:
-    text = "" if value is None else percent(value) if of_rate else number(value)
-    return f"{text} ({span(interval, of_rate)})" if interval else text

@@ -17,18 +17,20 @@ from gymfleet.spec.names import VIDEOS_FOLDER
 from gymfleet.wire.messages import Description
 
 DISAGREEMENT, FAILURE, EXAMPLE = "disagreement", "failure", "example"
+# Each has the kind of a pick, and its episode's number.
+_Reasons = Iterator[tuple[str, int]]
 
 
 @dataclass(frozen=True)
 class Pick:
-    """One episode, as one policy played it or as two did."""
+    """One episode, as each policy played it."""
 
     kind: str
     plays: tuple[tuple[str, Score], ...]
 
 
 def pick_episodes(scores: Scores, ranking: Sequence[str], each_task: int) -> list[Pick]:
-    """Pick episodes to film. Disagreements and failures take turns, and the best policies come first."""
+    """Pick episodes to film for every policy. Disagreements and failures take turns."""
     whole = {policy: [score for score in scores[policy] if not score.fault] for policy in ranking}
     by_policy = {policy: grouped(own) for policy, own in whole.items()}
     judged = judged_tasks(whole)
@@ -36,14 +38,17 @@ def pick_episodes(scores: Scores, ranking: Sequence[str], each_task: int) -> lis
     for task in dict.fromkeys(task for tasks in by_policy.values() for task in tasks) if each_task else ():
         plays = {policy: {s.number: s for s in tasks.get(task, ())} for policy, tasks in by_policy.items()}
         disagreements = [_disagreements(plays, a, b, task in judged) for a, b in _neighbours_first(ranking)]
-        failures = [_failures(policy, own, task in judged) for policy, own in plays.items()]
-        examples = (Pick(EXAMPLE, ((ranking[0], score),)) for score in plays[ranking[0]].values())
-        by_number: dict[int, Pick] = {}
-        for pick in itertools.chain(_in_turn([_in_turn(disagreements), _in_turn(failures)]), examples):
-            by_number.setdefault(pick.plays[0][1].number, pick)
-            if len(by_number) == each_task:
+        failures = [_failures(own, task in judged) for own in plays.values()]
+        examples = ((EXAMPLE, number) for own in plays.values() for number in own)
+        kinds: dict[int, str] = {}
+        for kind, number in itertools.chain(
+            _in_turn([_in_turn(disagreements), _in_turn(failures)]), examples
+        ):
+            kinds.setdefault(number, kind)
+            if len(kinds) == each_task:
                 break
-        picks += by_number.values()
+        for number, kind in kinds.items():
+            picks.append(Pick(kind, tuple((it, own[number]) for it, own in plays.items() if number in own)))
     return picks
 
 
@@ -75,7 +80,7 @@ def _neighbours_first(ranking: Sequence[str]) -> list[tuple[str, str]]:
     return [pair for gap in range(1, len(ranking)) for pair in zip(ranking, ranking[gap:], strict=False)]
 
 
-def _disagreements(plays: Mapping[str, Mapping[int, Score]], a: str, b: str, judged: bool) -> Iterator[Pick]:
+def _disagreements(plays: Mapping[str, Mapping[int, Score]], a: str, b: str, judged: bool) -> _Reasons:
     pairs = [
         (one, plays[b][n]) for n, one in plays[a].items() if n in plays[b] and same_start(one, plays[b][n])
     ]
@@ -84,16 +89,15 @@ def _disagreements(plays: Mapping[str, Mapping[int, Score]], a: str, b: str, jud
     else:
         pairs = [(one, other) for one, other in pairs if one.total_reward != other.total_reward]
         pairs.sort(key=lambda pair: -abs(pair[0].total_reward - pair[1].total_reward))
-    for one, other in pairs:
-        yield Pick(DISAGREEMENT, ((a, one), (b, other)))
+    return ((DISAGREEMENT, one.number) for one, _ in pairs)
 
 
-def _failures(policy: str, plays: Mapping[int, Score], judged: bool) -> Iterator[Pick]:
+def _failures(plays: Mapping[int, Score], judged: bool) -> _Reasons:
     """Yield a policy's failures. Without a verdict, the lowest returns stand for them."""
     worst = [score for score in plays.values() if not score.success]
     for score in worst if judged else sorted(worst, key=lambda score: score.total_reward):
-        yield Pick(FAILURE, ((policy, score),))
+        yield FAILURE, score.number
 
 
-def _in_turn(sources: Sequence[Iterator[Pick]]) -> Iterator[Pick]:
+def _in_turn(sources: Sequence[_Reasons]) -> _Reasons:
     return (pick for picks in itertools.zip_longest(*sources) for pick in picks if pick)

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from gymfleet.errors import FleetError
 from gymfleet.leasing.tasks import for_task
 from gymfleet.leasing.workers import Workers
-from gymfleet.runs.evaluate.analysis import Scores, analyse, with_failures
+from gymfleet.runs.evaluate.analysis import Scores, analyse, groups_of, with_failures
 from gymfleet.runs.evaluate.gate import judge
 from gymfleet.runs.evaluate.ledger import Ledger, PolicyRecord
 from gymfleet.runs.evaluate.output import write_results
 from gymfleet.runs.evaluate.paths import video_of
+from gymfleet.runs.evaluate.protocol import each_of, protocol_of
 from gymfleet.runs.evaluate.results import Requirement, Results
 from gymfleet.runs.evaluate.status import evaluation_status
 from gymfleet.runs.evaluate.terminal import results_table
@@ -79,6 +80,8 @@ class Evaluation(Work[Scored]):
         wrappers = next(filter(None, by_task), "")
         self._ledger.require_same_measure(wrappers)
         record.measured_below, record.versions = wrappers, description.versions
+        if description.renderer and description.renderer not in record.renderers:
+            record.renderers.append(description.renderer)
         self._may_write = True
 
     def rounds(self) -> Iterator[Sequence[str]]:
@@ -99,7 +102,7 @@ class Evaluation(Work[Scored]):
             numbers = {task: sorted({*own, *datasets[task].missing}) for task, own in numbers.items()}
         limits = [for_task(self._description, task).max_episode_steps or 0 for task in self._tasks]
         sink = ScoreSink(
-            settings.metrics,
+            {metric.name: (metric.key, metric.over) for metric in settings.metrics},
             bool(self.folder),
             max(_MAX_STEPS, *limits),
             holds_whole_episodes=policy in self._trajectories,
@@ -192,18 +195,18 @@ class Evaluation(Work[Scored]):
         for name, policy in self.policies.items():
             if ledger.scores[name]:
                 ledger.require_same_policy(name, policy.definition)
-                ledger.require_no_stale_trajectories(name, settings.metrics)
+                ledger.require_no_stale_trajectories(name, settings.metric_names)
             else:
                 record.policies[name] = PolicyRecord(label=policy.label, definition=policy.definition)
         if self.folder:
             record.manifest = self.folder.output.relative_manifest or record.manifest
         record.job = json.loads(self.job.with_spec(evaluate=None).for_workers())
-        record.episodes, record.metrics = settings.episodes_a_task, settings.metrics
+        record.episodes, record.metrics = settings.episodes_a_task, settings.metric_names
         record.tasks |= {task.name: task.plain() for task in env.tasks}
 
     def _unscored(self, policy: str) -> dict[str | None, list[int]]:
         """By task, the episodes that the policy lacks. A score without one of the metrics is made again."""
-        own, metrics = self._ledger.scores[policy], set(self._settings.metrics)
+        own, metrics = self._ledger.scores[policy], set(self._settings.metric_names)
         numbers = range(self._settings.episodes_a_task)
         return {
             task: [n for n in numbers if (task, n) not in own or not metrics <= own[task, n].metrics.keys()]
@@ -237,7 +240,10 @@ class Evaluation(Work[Scored]):
                 "a policy that is named again plays only those"
             )
         unfinished = {name: None for name, own in judged.items() if len(own) < self._wanted}
-        results = analyse(judged, self._settings.metrics, unfinished | self._errors())
+        groups = groups_of(self.job.spec.env.tasks)
+        results = analyse(judged, self._settings.metric_names, unfinished | self._errors(), groups)
+        finished = (judged[name] for name in results.ranking)
+        results.protocol = protocol_of(self.job, finished, record.versions, each_of(record.renderers))
         results.faults = dict(record.faults)
         results.time = dict(self._time)
         results.warnings += [*record.warnings.values(), *self._notes, *warnings]

@@ -1,14 +1,17 @@
-"""Charts as SVG text, to be put into a page. Their text stays text, in the page's own colour."""
+"""Charts for a page or a paper. In SVG their text stays text, in the page's own colour."""
 
 import contextlib
 import io
 import itertools
+import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from markupsafe import Markup
+
+from gymfleet.spec.figures import Estimate
 
 # Okabe and Ito's colours, which people with any kind of colour vision can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999")
@@ -17,6 +20,8 @@ _MARKERS = "osD^v"
 _INK = "#010203"
 _STYLE = {
     "svg.fonttype": "none",
+    # Publishers refuse the Type 3 fonts that are the default.
+    "pdf.fonttype": 42,
     "svg.hashsalt": "gymfleet",
     "text.parse_math": False,
     "font.size": 9,
@@ -30,8 +35,21 @@ _STYLE = {
     ),
 }
 _BINS, _LONGEST_LABEL, _LARGEST = 24, 32, 1e300
-Estimate = tuple[float | None, Sequence[float] | None]
-"""A value and its interval."""
+
+
+class Chart(NamedTuple):
+    """A chart's SVG, and the figure that it was drawn from."""
+
+    svg: Markup
+    figure: Any
+
+    def pdf(self) -> bytes:
+        logging.getLogger("fontTools").setLevel(logging.WARNING)  # it logs each table of an embedded font
+        file = io.BytesIO()
+        with _style():
+            self.figure.set_layout_engine(None)  # drawing the SVG has laid it out
+            self.figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+        return file.getvalue()
 
 
 def histogram(values: Sequence[float], across: str, upwards: str) -> Markup | None:
@@ -60,11 +78,11 @@ def rate_over_time(marks: Sequence[tuple[float, int]], upwards: str) -> Markup |
 
 def intervals(
     rows: Sequence[str], series: Mapping[str, Sequence[Estimate]], across: str, of_rates: bool
-) -> Markup:
+) -> Chart:
     """A line for each row, on which each series has a point with its interval."""
     step = 0.7 / len(series)
-    height = 0.9 + len(rows) * max(0.26, 0.1 * len(series) + 0.06) + 0.2 * (len(series) // 4)
-    with _axes(9.4, height, across, "") as axes:
+    height = 0.9 + len(rows) * max(0.26, 0.1 * len(series) + 0.06) + 0.2 * (len(series) // 3)
+    with _axes(7, height, across, "") as axes:
         points = []
         for position, estimates in enumerate(series.values()):
             colour, marker = COLOURS[position % len(COLOURS)], _MARKERS[position % len(_MARKERS)]
@@ -87,17 +105,25 @@ def intervals(
         if len(series) > 1:
             # matplotlib leaves out a label that begins with an underscore.
             labels = [f" {_short(name)}" for name in series]
-            axes.figure.legend(points, labels, loc="outside upper center", ncols=min(4, len(series)))
-        return _svg(axes)
+            axes.figure.legend(points, labels, loc="outside upper center", ncols=min(3, len(series)))
+        return Chart(_svg(axes), axes.figure)
+
+
+@contextlib.contextmanager
+def _style() -> Iterator[None]:
+    from matplotlib import style  # late, since it takes half a second
+
+    # The browser draws an SVG's text, so matplotlib's font may lack a glyph.
+    with style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
+        yield
 
 
 @contextlib.contextmanager
 def _axes(width: float, height: float, across: str, upwards: str) -> Iterator[Any]:
-    from matplotlib import figure, style  # late, since it takes half a second
+    from matplotlib.figure import Figure
 
-    # The browser draws the text, so it does not matter that matplotlib's font lacks a glyph.
-    with style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
-        yield figure.Figure((width, height), layout="constrained").add_subplot(xlabel=across, ylabel=upwards)
+    with _style():
+        yield Figure((width, height), layout="constrained").add_subplot(xlabel=across, ylabel=upwards)
 
 
 def _svg(axes: Any) -> Markup:

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import jinja2
 import yaml
 
+from gymfleet.spec.env import Env
 from gymfleet.spec.faults import Fault
-from gymfleet.spec.figures import number, percent, span
+from gymfleet.spec.figures import alike, number, percent
 from gymfleet.spec.names import FAULTS_FOLDER, VIDEOS_FOLDER
 from gymfleet.storage.store import Store
+from gymfleet.wire.placeholder import uses_number
 
 # Beyond this a browser is slow to open the page, so further videos are linked.
 EMBEDDED_BYTES = 48 * 2**20
@@ -37,10 +39,21 @@ class Clips:
         """The size of each video in the folder, by its name."""
 
     def of(self, name: str) -> Clip:
-        if self.sizes[name] > self._room:
+        return (
+            Clip(name, None) if self.sizes[name] > self._room else self.embed(name, self._folder.read(name))
+        )
+
+    def embed(self, name: str, video: bytes) -> Clip:
+        """`name` is the file that has this video, perhaps among others."""
+        if len(video) > self._room:
             return Clip(name, None)
-        self._room -= self.sizes[name]
-        return Clip(name, base64.b64encode(self._folder.read(name)).decode())
+        self._room -= len(video)
+        return Clip(name, base64.b64encode(video).decode())
+
+
+def numbered_starts(env: Env) -> list[str | None]:
+    """The tasks in which an episode's number chooses its start."""
+    return [task for task, entries in env.resets.items() if uses_number(entries)]
 
 
 def latest_faults(folder: Store) -> Iterator[Fault]:
@@ -59,7 +72,7 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"number": number, "percent": percent, "span": span, "yaml": _yaml, "inline": _inline}
+    pages.filters |= {"number": number, "percent": percent, "alike": alike, "yaml": _yaml, "inline": _inline}
     return pages.get_template(template).render(values).encode(errors="backslashreplace").decode()
 
 

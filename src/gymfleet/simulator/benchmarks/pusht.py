@@ -25,7 +25,7 @@ BENCHMARKS = {
                 "success": {"key": "is_success", "when": "any"},
             },
             "rendering": {"observe": "both"},
-            "evaluate": {"episodes": 50, "firstSeed": 1000},
+            "evaluate": {"episodes": 50, "firstSeed": 1000, "metrics": [{"key": "coverage", "over": "max"}]},
         },
     )
 }
