@@ -2,23 +2,23 @@
 
 import itertools
 import json
-from collections.abc import Iterator
 
-from gymfleet.runs.datasets.entries import Entry
+from gymfleet.runs.datasets.dataset import Dataset
 from gymfleet.runs.datasets.tally import Tally
 from gymfleet.runs.folder import video_name
 from gymfleet.runs.pages import charts
-from gymfleet.runs.pages.page import Clips, latest_faults, render
+from gymfleet.runs.pages.page import Clips, latest_faults, numbered_starts, render
 from gymfleet.spec.model import RolloutJob
+from gymfleet.spec.names import DATA_FOLDER
 from gymfleet.spec.work import MAX_VIDEOS
 from gymfleet.storage.store import Store
 
-_RETURNS_CHARTED = 1_000_000
+_RETURNS_CHARTED, _EPISODES_WITH_CAMERAS = 1_000_000, 4
 
 
-def report_page(job: RolloutJob, tally: Tally, rows: Iterator[Entry], folder: Store) -> str:
+def report_page(job: RolloutJob, tally: Tally, dataset: Dataset, folder: Store) -> str:
     """The text of report.html."""
-    rows = itertools.islice(rows, _RETURNS_CHARTED)
+    rows = itertools.islice(dataset.episodes(), _RETURNS_CHARTED)
     first, clips = list(itertools.islice(rows, MAX_VIDEOS)), Clips(folder)
     returns = [row.score.total_reward for row in itertools.chain(first, rows) if not row.score.fault]
     filmed = [(row, name) for row in first if (name := video_name(row.position or 0)) in clips.sizes]
@@ -30,7 +30,12 @@ def report_page(job: RolloutJob, tally: Tally, rows: Iterator[Entry], folder: St
         charted=len(returns),
         returns=charts.histogram(returns, "return", "episodes"),
         throughput=charts.rate_over_time([*tally.marks[:-1], (tally.seconds, tally.steps)], "steps a second"),
-        clips=[(row.position, row.score, clips.of(name)) for row, name in filmed],
+        clips=[(row, clips.of(name)) for row, name in filmed],
+        cameras=[
+            (row, [(it.camera, clips.embed(f"{DATA_FOLDER}/{it.file}", it.video)) for it in own])
+            for row, own in zip(first, dataset.cameras_of(_EPISODES_WITH_CAMERAS), strict=False)
+        ],
+        numbered=numbered_starts(job.spec.env),
         faults=list(latest_faults(folder)),
         # Not the whole spec: a pod template may hold secrets.
         settings=json.loads(job.for_driver())["spec"],

@@ -194,7 +194,7 @@ class Collection(Work[Any]):
         if not self.folder.has_dataset:
             return False
         self.folder.write(SUMMARY_FILE, json.dumps(self._summary().model_dump(exclude={"dataset"})))
-        page = report_page(self.job, self._tally, self._dataset.episodes(), self.folder.store)
+        page = report_page(self.job, self._tally, self._dataset, self.folder.store)
         self.folder.write(REPORT_FILE, page)
         return True
 

@@ -17,7 +17,7 @@ import gymfleet
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.runs.datasets.entries import DatasetLedger, Entry, WaitingFiles
 from gymfleet.runs.datasets.episodes_csv import TABLE_FILE, Table
-from gymfleet.runs.datasets.formats import Encoder, files_class
+from gymfleet.runs.datasets.formats import CameraClip, Encoder, files_class
 from gymfleet.runs.datasets.selection import Selection
 from gymfleet.runs.datasets.stored import FORMAT_VERSION, StoredDataset
 from gymfleet.runs.datasets.tally import Tally
@@ -160,6 +160,9 @@ class Dataset:
     def episodes(self) -> Iterator[Entry]:
         """The committed episodes, in order."""
         return (entry for entry in self._attempts() if entry.position is not None)
+
+    def cameras_of(self, episodes: int) -> Iterable[list[CameraClip]]:
+        return self._files.cameras_of(episodes)
 
     def _attempts(self) -> Iterator[Entry]:
         """The committed attempts, without lost episodes."""

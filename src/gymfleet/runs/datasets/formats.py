@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 from gymfleet.episodes.leaves import Keys
 from gymfleet.episodes.recording import Recording
@@ -21,6 +21,14 @@ Spaces = tuple[Space, Space]
 Warn = Callable[[str], None]
 Shares = dict[int, tuple[list[str], bytes]]
 """By attempt, the `files` and the `payload` of each entry of a part."""
+
+
+class CameraClip(NamedTuple):
+    """One episode as one camera saw it, and the dataset's file that it was cut from."""
+
+    camera: str
+    file: str
+    video: bytes
 
 
 class Stream(Protocol):
@@ -96,6 +104,10 @@ class DatasetFiles:
     def actions_of(self, entry: Entry) -> list[Any]:
         """The episode's actions, as its env got them."""
         raise NotImplementedError
+
+    def cameras_of(self, episodes: int) -> Iterable[list[CameraClip]]:
+        """For each of the first episodes, the videos that the dataset has of it. This follows `finish`."""
+        return ()
 
     def files_of(self, entry: Entry) -> Sequence[str]:
         """The files without which the episode is lost."""

@@ -21,11 +21,11 @@ import pyarrow.parquet as pq
 from gymfleet.errors import UsageError
 from gymfleet.process.signals import checkpoint
 from gymfleet.runs.datasets.entries import Entry
-from gymfleet.runs.datasets.formats import DatasetFiles, Encoder, Warn
+from gymfleet.runs.datasets.formats import CameraClip, DatasetFiles, Encoder, Warn
 from gymfleet.runs.datasets.lerobot import tables
 from gymfleet.runs.datasets.lerobot.contents import Contents
 from gymfleet.runs.datasets.lerobot.layout import layout_for, whole_if_exact
-from gymfleet.runs.datasets.lerobot.parts import LerobotEncoder
+from gymfleet.runs.datasets.lerobot.parts import LerobotEncoder, cut, video_path
 from gymfleet.runs.datasets.lerobot.stats import NAMES, FeatureStats
 from gymfleet.runs.datasets.lerobot.tables import EPISODES_FOLDER, ROWS_FOLDER, table_name
 from gymfleet.runs.datasets.lerobot.video_order import VideoOrder
@@ -80,6 +80,20 @@ class LerobotFiles(DatasetFiles):
             "a LeRobot dataset has its actions only as rounded rows, so its episodes cannot run again; watch "
             "its own videos, or collect with collect.videos"
         )
+
+    def cameras_of(self, episodes: int) -> Iterator[list[CameraClip]]:
+        columns = [f"videos/{camera}/{key}" for camera in self._cameras for key in _VIDEO_COLUMNS]
+        rows = (
+            row for it in self._episodes(["episode_index", *columns]) for row in it[:episodes].to_pylist()
+        )
+        for row in itertools.islice(rows, episodes if self._cameras else 0):
+            clips = []
+            for camera in self._cameras:
+                chunk, file, start, end = (row[f"videos/{camera}/{key}"] for key in _VIDEO_COLUMNS)
+                name = video_path(camera, (chunk, file))
+                with contextlib.suppress(av.FFmpegError, OSError), self.data.local_copy(name) as path:
+                    clips.append(CameraClip(camera, name, cut(path, start, end)))
+            yield clips
 
     def files_of(self, entry: Entry) -> Sequence[str]:
         """The entry's files but the table of episodes, which may have been joined and is checked apart."""

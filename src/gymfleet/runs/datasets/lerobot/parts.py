@@ -4,11 +4,13 @@ The worker writes the videos. The rows go to the driver, since each needs its in
 """
 
 import functools
+import io
 import secrets
 import tempfile
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 from typing import IO, Any
 
 import av
@@ -45,6 +47,21 @@ _RANDOM_PART = 10**6
 
 def video_path(camera: str, numbers: tuple[int, int]) -> str:
     return VIDEO_PATH.format(video_key=camera, chunk_index=numbers[0], file_index=numbers[1])
+
+
+def cut(path: Path, start: float, end: float) -> bytes:
+    """One episode's seconds of a video. It begins with a key frame, so nothing is encoded again."""
+    file = io.BytesIO()
+    with av.open(str(path)) as video, av.open(file, "w", format="mp4") as clip:
+        source: Any = video.streams.video[0]
+        stream = clip.add_stream_from_template(source)
+        first, last = (round(seconds / source.time_base) for seconds in (start, end))
+        packets: Iterator[Any] = video.demux(source)
+        for packet in (packet for packet in packets if packet.size and first <= packet.pts < last):
+            packet.pts = packet.dts = packet.pts - first
+            packet.stream = stream
+            clip.mux(packet)
+    return file.getvalue()
 
 
 class Frames:
