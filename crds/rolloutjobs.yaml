@@ -928,8 +928,8 @@ spec:
                       10Gi. On a cluster only.
                   policy:
                     description: '`random`; `module:attribute` naming a callable that maps a batch of observations
-                      to actions; or the path of a Stable-Baselines3 `.zip`, an RL Zoo run''s folder, or an `.onnx`
-                      file.'
+                      to actions; the path of a Stable-Baselines3 `.zip`, an RL Zoo run''s folder or an `.onnx`
+                      file; or a LeRobot checkpoint''s folder or Hub id.'
                     maxLength: 253
                     pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*|[^\x00-\x1f\x7f]+(\.(zip|onnx)|/|-v[0-9]+_[0-9][0-9a-f_-]*)|[^\x00-\x1f\x7f:/]*/[^\x00-\x1f\x7f:]+)$
                     type: string
@@ -1089,12 +1089,14 @@ spec:
                         enum:
                         - openpi
                         - vla-eval
+                        - gr00t
                         type: string
                       url:
                         maxLength: 512
                         pattern: ^(wss?://([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/[A-Za-z0-9._~%/-]*)?|tcp://([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\]):([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))$
                         type: string
-                        description: A server that runs already, such as `ws://pi0:8000`. Set this or `command`.
+                        description: A server that runs already, such as `ws://pi0:8000` or `tcp://gr00t:5555`.
+                          Set this or `command`.
                       command:
                         items:
                           pattern: ^[^\x00]*$
@@ -1111,7 +1113,8 @@ spec:
                         description: The image of `command`, which needs no gymfleet. By default `spec.image`. On
                           a cluster only.
                       port:
-                        description: Where `command` listens. It also gets this as `$PORT`.
+                        description: Where `command` listens. It also gets this as `$PORT`. gr00t needs another,
+                          usually 5555.
                         maximum: 65535
                         minimum: 1
                         type: integer
@@ -1151,8 +1154,8 @@ spec:
                         pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
                         type: string
                         description: '`module:attribute`, called as `adapter(observation, context, infer)` for one
-                          row. It returns that row''s action or chunk. By default the observation is sent, for vla-eval
-                          with its frames in `images`.'
+                          row. It returns that row''s action or chunk. By default, a benchmark''s server gets what
+                          its project''s own client sends.'
                       oneEpisodeAtATime:
                         type: boolean
                         description: Whether the server keeps one memory for all its connections. By default, true
@@ -1165,12 +1168,18 @@ spec:
                       rule: has(self.url) != has(self.command)
                     - message: image, port and replicas are for a server with command; a url has its port in it
                       rule: has(self.command) || (!has(self.image) && self.port == 8000 && self.replicas == 1)
+                    - message: the url starts with tcp:// for gr00t, and with ws:// or wss:// for the other protocols
+                      rule: '!has(self.url) || self.url.startsWith(''tcp://'') == (self.protocol == ''gr00t'')'
+                    - message: gr00t with command needs a port other than the default, 8000; NVIDIA's server listens
+                        on 5555
+                      rule: '!has(self.command) || self.protocol != ''gr00t'' || self.port != 8000'
                   chunk:
                     maximum: 1000
                     minimum: 1
                     type: integer
                     description: The policy returns at least this many actions for each row, and this many are carried
-                      out before it is asked again.
+                      out before it is asked again. By default a LeRobot checkpoint's `n_action_steps`, and for
+                      a server on a benchmark, as many as its project's own client carries out.
                   policyGpus:
                     description: The fraction of one of its worker's GPUs that each runner asks Ray for. A worker
                       has one runner for each simulator.
@@ -1294,8 +1303,8 @@ spec:
                       properties:
                         policy:
                           description: '`random`; `module:attribute` naming a callable that maps a batch of observations
-                            to actions; or the path of a Stable-Baselines3 `.zip`, an RL Zoo run''s folder, or an
-                            `.onnx` file.'
+                            to actions; the path of a Stable-Baselines3 `.zip`, an RL Zoo run''s folder or an `.onnx`
+                            file; or a LeRobot checkpoint''s folder or Hub id.'
                           maxLength: 253
                           pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*|[^\x00-\x1f\x7f]+(\.(zip|onnx)|/|-v[0-9]+_[0-9][0-9a-f_-]*)|[^\x00-\x1f\x7f:/]*/[^\x00-\x1f\x7f:]+)$
                           type: string
@@ -1455,12 +1464,14 @@ spec:
                               enum:
                               - openpi
                               - vla-eval
+                              - gr00t
                               type: string
                             url:
                               maxLength: 512
                               pattern: ^(wss?://([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/[A-Za-z0-9._~%/-]*)?|tcp://([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\]):([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))$
                               type: string
-                              description: A server that runs already, such as `ws://pi0:8000`. Set this or `command`.
+                              description: A server that runs already, such as `ws://pi0:8000` or `tcp://gr00t:5555`.
+                                Set this or `command`.
                             command:
                               items:
                                 pattern: ^[^\x00]*$
@@ -1477,7 +1488,8 @@ spec:
                               description: The image of `command`, which needs no gymfleet. By default `spec.image`.
                                 On a cluster only.
                             port:
-                              description: Where `command` listens. It also gets this as `$PORT`.
+                              description: Where `command` listens. It also gets this as `$PORT`. gr00t needs another,
+                                usually 5555.
                               maximum: 65535
                               minimum: 1
                               type: integer
@@ -1518,8 +1530,8 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
                               type: string
                               description: '`module:attribute`, called as `adapter(observation, context, infer)`
-                                for one row. It returns that row''s action or chunk. By default the observation
-                                is sent, for vla-eval with its frames in `images`.'
+                                for one row. It returns that row''s action or chunk. By default, a benchmark''s
+                                server gets what its project''s own client sends.'
                             oneEpisodeAtATime:
                               type: boolean
                               description: Whether the server keeps one memory for all its connections. By default,
@@ -1534,12 +1546,19 @@ spec:
                               in it
                             rule: has(self.command) || (!has(self.image) && self.port == 8000 && self.replicas ==
                               1)
+                          - message: the url starts with tcp:// for gr00t, and with ws:// or wss:// for the other
+                              protocols
+                            rule: '!has(self.url) || self.url.startsWith(''tcp://'') == (self.protocol == ''gr00t'')'
+                          - message: gr00t with command needs a port other than the default, 8000; NVIDIA's server
+                              listens on 5555
+                            rule: '!has(self.command) || self.protocol != ''gr00t'' || self.port != 8000'
                         chunk:
                           maximum: 1000
                           minimum: 1
                           type: integer
                           description: The policy returns at least this many actions for each row, and this many
-                            are carried out before it is asked again.
+                            are carried out before it is asked again. By default a LeRobot checkpoint's `n_action_steps`,
+                            and for a server on a benchmark, as many as its project's own client carries out.
                         policyGpus:
                           description: The fraction of one of its worker's GPUs that each runner asks Ray for. A
                             worker has one runner for each simulator.

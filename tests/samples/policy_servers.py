@@ -1,8 +1,9 @@
 """`policy_servers.py PROTOCOL [TROUBLE MARKER]` serves `model_policies.plan` on $PORT.
 
-For vla-eval it is the real server. openpi's cannot be installed alone, so that is a stand-in, which a test
-checks against openpi's own client. TROUBLE comes at an episode's second call: once if MARKER is the path of
-a file to make, or else every time. With `one-memory`, vla-eval's model has one count for all episodes.
+For vla-eval it is the real server. openpi's and GR00T's cannot be installed alone, so those are stand-ins,
+and a test checks openpi's against its own client. TROUBLE comes at an episode's second call: once if MARKER
+is the path of a file to make, or else every time. With `one-memory`, vla-eval's model has one count for all
+episodes.
 """
 
 import asyncio
@@ -100,5 +101,15 @@ async def vla_eval(port):
     await serve_async(Model(max_batch_size=8, max_wait_time=0), HOST, port)
 
 
+async def gr00t(port):
+    from gr00t_server import Gr00tServer
+
+    server = Gr00tServer(None, {}, token=KEY)
+    server.get_action = lambda observation, options: (answer(observation, observation["calls"]), {})
+    server.serve(HOST, port)
+
+
 if __name__ == "__main__":
-    asyncio.run({"openpi": openpi, "vla-eval": vla_eval}[sys.argv[1]](int(os.environ["PORT"])))
+    asyncio.run(
+        {"openpi": openpi, "vla-eval": vla_eval, "gr00t": gr00t}[sys.argv[1]](int(os.environ["PORT"]))
+    )

@@ -21,6 +21,7 @@ from gymfleet.spec.pods import Argument, Image, PodSettings
 # A policy's kwargs and a server's command reach the driver in an environment variable, as the env does.
 _SMALL = at_most_bytes(8 * 1024)
 MAX_CHUNK = 1000
+# GR00T's server has no HTTP.
 HEALTH_PATHS = {"openpi": "/healthz", "vla-eval": "/health"}
 _START_SECONDS_OF_URL, _START_SECONDS_OF_COMMAND = 120, 1200
 
@@ -37,18 +38,18 @@ class Shared(PodSettings):
 
 
 class Server(PodSettings):
-    """A policy behind a websocket."""
+    """A policy behind a server."""
 
-    protocol: Literal["openpi", "vla-eval"]
+    protocol: Literal["openpi", "vla-eval", "gr00t"]
     """What the server speaks."""
     url: Annotated[str, Field(pattern=patterns.SERVER_URL, max_length=512)] | None = None
-    """A server that runs already, such as `ws://pi0:8000`. Set this or `command`."""
+    """A server that runs already, such as `ws://pi0:8000` or `tcp://gr00t:5555`. Set this or `command`."""
     command: Annotated[list[Argument], Field(min_length=1, max_length=256), _SMALL] | None = None
     """The program and arguments of a server for gymfleet to run. No shell reads them. Set this or `url`."""
     image: Image | None = None
     """The image of `command`, which needs no gymfleet. By default `spec.image`. On a cluster only."""
     port: int = Field(8000, ge=1, le=65_535)
-    """Where `command` listens. It also gets this as `$PORT`."""
+    """Where `command` listens. It also gets this as `$PORT`. gr00t needs another, usually 5555."""
     replicas: int = Field(1, ge=1, le=256)
     """Pods that run `command`, in a container named `server`. On a cluster only."""
     key_secret: ObjectName | None = None
@@ -60,7 +61,7 @@ class Server(PodSettings):
     `url`, and 1200 with `command`."""
     adapter: Attribute | None = None
     """`module:attribute`, called as `adapter(observation, context, infer)` for one row. It returns that
-    row's action or chunk. By default the observation is sent, for vla-eval with its frames in `images`."""
+    row's action or chunk. By default, a benchmark's server gets what its project's own client sends."""
     one_episode_at_a_time: bool | None = None
     """Whether the server keeps one memory for all its connections. By default, true if a vla-eval server's
     greeting or a few trial calls show that."""
@@ -72,6 +73,17 @@ class Server(PodSettings):
             "has(self.command) || (!has(self.image) && self.port == 8000 && self.replicas == 1)",
             lambda it: it.command is not None or (it.image, it.port, it.replicas) == (None, 8000, 1),
         ),
+        Rule(
+            "the url starts with tcp:// for gr00t, and with ws:// or wss:// for the other protocols",
+            "!has(self.url) || self.url.startsWith('tcp://') == (self.protocol == 'gr00t')",
+            lambda it: it.url is None or it.url.startswith("tcp://") == (it.protocol == "gr00t"),
+        ),
+        # The API server fills the default in whatever the protocol is, and stored jobs have it.
+        Rule(
+            "gr00t with command needs a port other than the default, 8000; NVIDIA's server listens on 5555",
+            "!has(self.command) || self.protocol != 'gr00t' || self.port != 8000",
+            lambda it: it.command is None or (it.protocol, it.port) != ("gr00t", 8000),
+        ),
     )
 
     @property
@@ -81,15 +93,17 @@ class Server(PodSettings):
 
     def url_at(self, host: str) -> str:
         """The address of `command`, if it runs on that host."""
-        return f"ws://{host}:{self.port}"
+        scheme = "tcp" if self.protocol == "gr00t" else "ws"
+        return f"{scheme}://{host}:{self.port}"
 
 
 class PolicyFields(Model):
     """The fields that describe one policy."""
 
     policy: str = Field("random", pattern=patterns.POLICY, max_length=253)
-    """`random`; `module:attribute` naming a callable that maps a batch of observations to actions; or the
-    path of a Stable-Baselines3 `.zip`, an RL Zoo run's folder, or an `.onnx` file."""
+    """`random`; `module:attribute` naming a callable that maps a batch of observations to actions; the path
+    of a Stable-Baselines3 `.zip`, an RL Zoo run's folder or an `.onnx` file; or a LeRobot checkpoint's folder
+    or Hub id."""
     policy_kwargs: Annotated[FreeForm, _SMALL] | None = None
     """If set, even to `{}`, `policy` names a factory, which is called with these for each copy. For a file,
     its options."""
@@ -99,7 +113,8 @@ class PolicyFields(Model):
     """Instead of `policy`: ask a server for actions."""
     chunk: Annotated[int, Field(ge=1, le=MAX_CHUNK)] | None = None
     """The policy returns at least this many actions for each row, and this many are carried out before it is
-    asked again."""
+    asked again. By default a LeRobot checkpoint's `n_action_steps`, and for a server on a benchmark, as many
+    as its project's own client carries out."""
     policy_gpus: float = Field(0, ge=0, le=1)
     """The fraction of one of its worker's GPUs that each runner asks Ray for. A worker has one runner for
     each simulator."""

@@ -1,4 +1,4 @@
-"""Policies behind vla-eval's real server, and behind a stand-in for openpi's."""
+"""Policies behind vla-eval's real server, and behind stand-ins for openpi's and GR00T's."""
 
 import contextlib
 import os
@@ -28,7 +28,7 @@ def free_port():
 
 
 def server(protocol, *trouble, **more):
-    adapter = {"adapter": "model_policies:adapter"} if protocol == "openpi" else {}
+    adapter = {"adapter": "model_policies:adapter"} if protocol != "vla-eval" else {}
     command = ["python", "policy_servers.py", protocol, *trouble]
     unprobed = {"oneEpisodeAtATime": False} if trouble else {}  # the trouble is meant for an episode
     return {"protocol": protocol, "command": command, "port": free_port(), **adapter, **unprobed, **more}
@@ -64,7 +64,7 @@ def test_openpis_own_client_agrees_with_the_stand_in(openpi_url):
         client.infer({})
 
 
-@pytest.mark.parametrize("protocol", ["openpi", "vla-eval"])
+@pytest.mark.parametrize("protocol", ["openpi", "vla-eval", "gr00t"])
 @pytest.mark.parametrize(
     "trouble",
     ["killed", *(pytest.param(it, marks=pytest.mark.long) for it in ("hangs", "raises", "shape"))],
@@ -80,7 +80,7 @@ def test_episodes_are_those_of_a_plain_loop_although_the_server_fails_once(
         assert bool(sampler.retries) == (protocol == "vla-eval")
     assert (tmp_path / "failed").exists()
     assert_as_planned(episodes, 12, chunk=2)
-    for episode in episodes if protocol == "openpi" else ():
+    for episode in episodes if protocol != "vla-eval" else ():
         draws = np.random.default_rng([episode.seed, 1]).random(12)
         assert episode.extras["draw"].tolist() == [draws[step // 2] for step in range(len(episode))]
     assert not descendants(f"policy_servers.py {protocol} {trouble}")

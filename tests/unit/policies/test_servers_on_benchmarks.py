@@ -16,6 +16,8 @@ from vla_eval.specs import IMAGE_RGB, LANGUAGE, RAW
 
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
+from gymfleet.policies.loading import unpack
+from gymfleet.policies.packing import pack_server
 from tests.support.episodes import assert_identical
 from tests.unit.policies.conftest import answer
 
@@ -106,6 +108,13 @@ def test_an_adapter_replaces_the_request_and_keeps_the_usual_chunk(connect):
     policy = connect(recording_openpi(received := []), adapter, **ON_LIBERO)
     assert_identical(answer(policy, episode_of(SEEN)), list(-ACTIONS[:5]))
     assert received == [msgpack_numpy.packb({"mine": STATE})]
+
+
+def test_loading_tells_a_server_the_jobs_benchmark(connect):
+    packed = pack_server(connect(recording_openpi([])).endpoint, None, None)
+    policy = unpack(packed, {None: (None, ON_LIBERO["space"])}, env={"benchmark": "libero/spatial"})
+    assert len(answer(policy, episode_of(SEEN))) == 5
+    policy._sessions[0].close()
 
 
 def test_the_error_of_a_server_for_another_robot_says_what_was_sent(connect):

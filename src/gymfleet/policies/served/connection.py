@@ -102,6 +102,13 @@ class Connection:
 
     def _encode(self, value: Any) -> Any:
         """The protocol's form of a value that msgpack does not know. Raises TypeError if it has none."""
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+            raise TypeError(f"it holds a {type(value).__name__}, and only plain data and numbers can be sent")
+        return self._encode_array(value)
+
+    def _encode_array(self, value: Any) -> Any:
         raise NotImplementedError
 
     def _decode(self, fields: dict[Any, Any]) -> Any:

@@ -17,6 +17,7 @@ from gymfleet.policies.interface import AdapterContext, Effort, LoadedPolicy, Po
 from gymfleet.policies.outage import Outage, PolicyUnavailable
 from gymfleet.policies.packing import Endpoint
 from gymfleet.policies.served.connection import CallFailed, Connection, ErrorReply, OutOfStep, Unreachable
+from gymfleet.policies.served.gr00t import Gr00tConnection
 from gymfleet.policies.served.openpi import OpenPiConnection
 from gymfleet.policies.served.replies import actions_in
 from gymfleet.policies.served.requests import contents
@@ -25,7 +26,11 @@ from gymfleet.wire.snapshot import snapshot
 from gymfleet.wire.spaces import Space
 from gymfleet.wire.tensors import without_gradients, without_tensors
 
-PROTOCOLS: dict[str, type[Connection]] = {"openpi": OpenPiConnection, "vla-eval": VlaEvalConnection}
+PROTOCOLS: dict[str, type[Connection]] = {
+    "openpi": OpenPiConnection,
+    "vla-eval": VlaEvalConnection,
+    "gr00t": Gr00tConnection,
+}
 MAX_TRIES, MAX_RERUNS = 3, 5
 # How long a server may go on failing after those. A wrong request fails for ever, so this is short.
 SPELL_SECONDS = 30
@@ -89,6 +94,11 @@ class ServedPolicy(LoadedPolicy):
     def warnings(self) -> Mapping[str, str]:
         return self._seeded.warnings
 
+    @property
+    def _remembers(self) -> bool:
+        """Whether the server may lose its memory of an episode when a call fails."""
+        return self._protocol.remembers or bool(self._server.one_at_a_time)
+
     def choose(self, episodes: Sequence[Recording]) -> Effort:
         started = time.monotonic()
         if self._server.one_at_a_time is None and len(episodes) > 1:
@@ -132,7 +142,7 @@ class ServedPolicy(LoadedPolicy):
     def _try(self, episode: Recording) -> float | Exception:
         """Returns the seconds that it queued at the server, or what went wrong."""
         session = self._sessions.setdefault(episode.slot, _Session())
-        if self._protocol.remembers and session.episode and session.episode is not episode:
+        if self._remembers and session.episode and session.episode is not episode:
             session.close()  # that one was cut off
         try:
             connection = session.connection or self._protocol(self._server, self._benchmark)
@@ -178,7 +188,7 @@ class ServedPolicy(LoadedPolicy):
             if isinstance(error, PolicyError):
                 return error
             session = self._sessions[episode.slot]
-            if (self._protocol.remembers or isinstance(error, OutOfStep)) and not episode.is_new:
+            if (self._remembers or isinstance(error, OutOfStep)) and not episode.is_new:
                 forgotten.append(episode)
                 session.reruns.append(time.monotonic())
             if isinstance(error, CallFailed):

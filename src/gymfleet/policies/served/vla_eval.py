@@ -157,11 +157,7 @@ class VlaEvalConnection(WebsocketConnection):
         self._sequence += 1
         self._send({"type": kind, "payload": payload, "seq": self._sequence, "timestamp": time.time()})
 
-    def _encode(self, value: Any) -> Any:
-        if isinstance(value, np.generic):
-            return value.item()
-        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
-            raise TypeError(f"it holds a {type(value).__name__}, and only plain data and numbers can be sent")
+    def _encode_array(self, value: Any) -> Any:
         return {_ARRAY: True, "dtype": value.dtype.str, "shape": value.shape, "data": value.tobytes()}
 
     def _decode(self, fields: dict[Any, Any]) -> Any:
