@@ -133,7 +133,7 @@ def _taken(space: Space, columns: Iterator[Any]) -> Any:
 
 def _bounds(space: Space) -> tuple[Any, Any]:
     if isinstance(space, spaces.Discrete):
-        return space.start, space.start + space.n - 1
+        return space.start, int(space.start) + int(space.n) - 1
     if isinstance(space, spaces.MultiDiscrete):
-        return space.start, np.add(space.start, space.nvec) - 1
+        return space.start, space.start + space.nvec - 1
     return (space.low, space.high) if isinstance(space, spaces.Box) else (0, 1)
