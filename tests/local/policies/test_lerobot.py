@@ -20,7 +20,7 @@ LAST = "outputs/train/checkpoints/last/pretrained_model"
 _TINY = "dim_model=32 dim_feedforward=32 n_heads=2 n_encoder_layers=1 chunk_size=20 n_action_steps=10"
 _FROM_PYTHON = """
 import json, sys, gymfleet
-with gymfleet.launch({"env": {"benchmark": "pusht"}, "envsPerSimulator": 2}) as fleet:
+with gymfleet.launch({"env": {"benchmark": "pusht", "maxEpisodeSteps": 10}, "envsPerSimulator": 2}) as fleet:
     fleet.evaluate(json.loads(sys.argv[1]), episodes=2, trajectories=True, output="from-python")
 """
 
@@ -153,10 +153,17 @@ def test_collect_train_and_evaluate(user):
     assert user.gymfleet("--output", "out", "--json", env=env, evaluate=evaluate).summary
     user.assert_played("out", "act", theirs)
 
+    # With nothing to keep or film, only one frame in ten is drawn.
+    evaluate |= {"trajectories": False, "videos": 0}
+    assert user.gymfleet("--output", "unread", "--json", env=env, evaluate=evaluate).summary
+    drawn, unread = ([row["return"] for row in read_table(user.folder / it)] for it in ("out", "unread"))
+    assert unread == drawn
+    assert any(map(float, drawn))
+
 
 @pytest.mark.long
 def test_a_checkpoint_travels_from_python(user):
-    theirs = user.lerobot_eval("checkpoint", 2)
+    theirs = user.lerobot_eval("checkpoint", 2, "--env.episode_length=10")
     policies = {
         "first": "checkpoint",
         "second": "checkpoint",
@@ -164,4 +171,5 @@ def test_a_checkpoint_travels_from_python(user):
     }
     user.python("-c", _FROM_PYTHON, json.dumps(policies))
     for name in policies:
-        user.assert_played("from-python", name, theirs, tolerance=0.5)
+        # A batch of two rounds otherwise than one row.
+        user.assert_played("from-python", name, theirs, tolerance=0.01)
