@@ -28,13 +28,11 @@ spec:
   source: {configMap: demo-experts}
   simulatorsPerReplica: 2
   env:
-    type: mujoco
-    id: Meta-World/MT1
-    kwargs: {terminate_on_success: true}
+    benchmark: metaworld/mt10
     maxEpisodeSteps: 100
     tasks:
-      - {name: push, kwargs: {env_name: push-v3}, instruction: Push the puck to the goal}
-      - {name: drawer-open, kwargs: {env_name: drawer-open-v3}, instruction: Open the drawer}
+      - {name: push, instruction: Push the puck to the goal}
+      - {name: drawer-open, instruction: Open the drawer}
   rendering: {mode: egl, observe: both, cameras: [topview, gripperPOV], width: 128, height: 128, quality: fast}
   collect: {episodes: 12, keep: successes, policy: "experts:act"}
   output: {format: lerobot}

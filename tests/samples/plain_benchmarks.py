@@ -1,6 +1,7 @@
 """Plain loops on Meta-World and gym-aloha. They run in a process that gymfleet has not touched."""
 
 import contextlib
+import warnings
 from unittest import mock
 
 import gymnasium
@@ -38,6 +39,15 @@ def metaworld_episode(task, goal, seed=None, frames=0, steps=500, size=480):
             state, reward, _, _, info = env.step(actions[-1])
             moments.append((state, frame(), reward, bool(info["success"])))
     return actions, moments
+
+
+def metaworlds_experts(observations, context):
+    """A policy for the id Meta-World/MT1, whose observation is the state alone."""
+    from metaworld.policies import ENV_POLICY_MAP
+
+    with warnings.catch_warnings(action="ignore"):
+        rows = zip(context.task, observations, strict=True)
+        return np.clip([ENV_POLICY_MAP[f"{task}-v3"]().get_action(row) for task, row in rows], -1, 1)
 
 
 def aloha_episode(env_id, seed, steps, draws, drops_peg_at=None):

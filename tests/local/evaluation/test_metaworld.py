@@ -24,7 +24,8 @@ def plain_episode(env, act, task, goal, seed):
     context = types.SimpleNamespace(task=[task], rng=[np.random.default_rng([seed, 1])])
     rewards, ended = [], False
     while not ended:
-        observation, reward, terminated, truncated, info = env.step(act(observation[None].copy(), context)[0])
+        [action] = act({"state": observation[None].copy()}, context)
+        observation, reward, terminated, truncated, info = env.step(action)
         rewards.append(reward)
         ended = terminated or truncated
     return len(rewards), pytest.approx(sum(rewards)), int(info["success"])
@@ -34,7 +35,7 @@ def plain_episode(env, act, task, goal, seed):
 def test_its_numbers_are_a_plain_loops_and_its_videos_are_upright(tmp_path, xvfb):
     source, job = yaml.safe_load_all((EXAMPLES / "evaluate-metaworld.yaml").read_text())
     env, evaluate = job["spec"]["env"], job["spec"]["evaluate"]
-    env["tasks"], evaluate["policies"] = env["tasks"][1:2], evaluate["policies"][:2]
+    env["only"], evaluate["policies"] = ["push"], evaluate["policies"][:2]
     job["spec"] |= {
         "simulatorsPerReplica": 1,
         "rendering": job["spec"]["rendering"] | {"mode": "egl", "width": 64, "height": 64},
@@ -49,9 +50,7 @@ def test_its_numbers_are_a_plain_loops_and_its_videos_are_upright(tmp_path, xvfb
     experts = {}
     exec(source["data"]["experts.py"], experts)
     noises = {policy["name"]: policy["policyKwargs"]["noise"] for policy in evaluate["policies"]}
-    made = gymnasium.make(
-        "Meta-World/MT1", env_name="push-v3", seed=0, terminate_on_success=True, max_episode_steps=200
-    )
+    made = gymnasium.make("Meta-World/MT1", env_name="push-v3", seed=42, terminate_on_success=True)
     with contextlib.closing(made):
         for row in read_table(tmp_path / "out"):
             act = experts["load"](noises[row["policy"]])

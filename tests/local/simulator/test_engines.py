@@ -5,7 +5,6 @@ import warnings
 import gymnasium
 import numpy as np
 import pytest
-import yaml
 
 import gymfleet
 from gymfleet import episode_seed
@@ -14,8 +13,7 @@ from gymfleet.wire.lease_messages import AccessAttribute, Reset, Step
 from tests.local.commands import Run
 from tests.local.supervised import fleet_without_ray, supervised
 from tests.support.episodes import open_dataset
-from tests.support.jobs import example
-from tests.support.paths import EXAMPLES
+from tests.support.jobs import example, write_job
 
 pytestmark = pytest.mark.slow
 REACH = {"type": "mujoco", "id": "Meta-World/MT1", "kwargs": {"env_name": "reach-v3"}}
@@ -98,12 +96,15 @@ def test_the_atari_example_steps_as_a_plain_loop():
     assert ours[0].shape == (4, 84, 84)
 
 
-def metaworld_example(folder, tasks, **changes):
-    code, job = yaml.safe_load_all((EXAMPLES / "metaworld.yaml").read_text())
-    job["spec"]["env"]["tasks"] = job["spec"]["env"]["tasks"][tasks]
-    job["spec"] |= changes
-    (folder / "job.yaml").write_text(yaml.safe_dump_all([code, job]))
-    return folder / "job.yaml", job["spec"]["env"]
+def metaworld_job(folder, tasks, **spec):
+    """A collect by the experts, of tasks that are named by Meta-World's own id."""
+    import metaworld
+
+    env = {"type": "mujoco", "id": "Meta-World/MT1", "kwargs": {"terminate_on_success": True}}
+    names = metaworld.MT1.ENV_NAMES[tasks]
+    env["tasks"] = [{"name": name.removesuffix("-v3"), "kwargs": {"env_name": name}} for name in names]
+    collect = {"episodes": 1, "policy": "plain_benchmarks:metaworlds_experts"}
+    return write_job(folder, env=env, collect=collect, simulatorsPerReplica=2, **spec), env
 
 
 def expert_episode(env, name, seed):
@@ -121,12 +122,9 @@ def expert_episode(env, name, seed):
 @pytest.mark.parametrize(
     "tasks", [slice(1, None, 20), pytest.param(slice(None), marks=pytest.mark.long)], ids=["three", "fifty"]
 )
-def test_the_metaworld_example_gives_a_plain_loops_episodes_and_success(tmp_path, tasks):
-    import metaworld
-
-    manifest, env = metaworld_example(tmp_path, tasks, seed=7)
+def test_metaworlds_ids_as_tasks_give_a_plain_loops_episodes_and_success(tmp_path, tasks):
+    manifest, env = metaworld_job(tmp_path, tasks, seed=7)
     count = len(env["tasks"])
-    assert tasks.step or {task["kwargs"]["env_name"] for task in env["tasks"]} == set(metaworld.MT1.ENV_NAMES)
     summary = Run(manifest, "--episodes", 2 * count, "--output=out", "--json", cwd=tmp_path).finish().summary
     assert (summary["episodes"], summary["faults"]) == (2 * count, {})
     assert summary["success_rate"] > 0.8
@@ -146,12 +144,12 @@ def test_the_metaworld_example_gives_a_plain_loops_episodes_and_success(tmp_path
 
 
 @pytest.mark.long
-def test_rllib_trains_on_one_of_the_examples_tasks(tmp_path):
+def test_rllib_trains_on_one_of_metaworlds_tasks(tmp_path):
     from ray.rllib.algorithms.ppo import PPOConfig
 
     from gymfleet.integrations.rllib import configure
 
-    manifest, _ = metaworld_example(tmp_path, slice(38, 42))
+    manifest, _ = metaworld_job(tmp_path, slice(42, 46))
     config = (
         PPOConfig().env_runners(num_env_runners=2).training(train_batch_size_per_learner=1200, num_epochs=2)
     )
