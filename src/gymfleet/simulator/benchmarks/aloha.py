@@ -1,6 +1,5 @@
 """ALOHA's two simulated tasks, as LeRobot evaluates them."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ def _benchmark(task: str, summary: str, success: str, instruction: str) -> Bench
             "50 episodes with the seeds 1000 to 1049, as in LeRobot, of at most 400 steps.",
             f"An episode succeeds and ends when {success}, which has the reward 4.",
             "The policy sees a frame of 640 by 480 pixels from above, and the positions of 14 joints.",
+            "Actions are joint angles. They may exceed the declared -1 to 1, so do not clip them.",
         ],
         spec={
             "env": {
@@ -69,9 +69,9 @@ class Aloha(BenchmarkEnv):
         from gym_aloha.env import AlohaEnv
 
         super().__init__(view, spaces.Box(-np.inf, np.inf, (14,), np.float64))
-        # Actions are joint angles. gym-aloha declares -1 to 1, which even its resting pose is outside.
-        self.action_space = spaces.Box(-math.pi, math.pi, (14,), np.float32)
         self._env = AlohaEnv(task)
+        # These bounds are too tight for a policy, but random actions from wider ones make MuJoCo diverge.
+        self.action_space = self._env.action_space
         control = self._env._env
         control.task.get_observation = control.task.get_qpos
         self._env._format_raw_obs = lambda joints: joints
