@@ -7,8 +7,8 @@ import time
 import pytest
 
 from gymfleet.cli.diagnose.budget import Budget
-from gymfleet.cli.diagnose.repeatability import SEED, Repeatability
-from gymfleet.cli.diagnose.simulator import start_simulator
+from gymfleet.cli.diagnose.repeatability import Repeatability
+from gymfleet.cli.diagnose.simulator import SEED, start_simulator
 from tests.local.commands import Run
 from tests.support.jobs import make_job, write_job
 from tests.support.paths import SAMPLES

@@ -5,14 +5,22 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from gymfleet.cli.diagnose.budget import Budget
 from gymfleet.cli.diagnose.files import check_files
 from gymfleet.cli.diagnose.findings import Finding, of_fault
 from gymfleet.cli.diagnose.policy import check_policy, policies_to_try
 from gymfleet.cli.diagnose.process_setup import as_in_a_simulator
-from gymfleet.cli.diagnose.repeatability import SEED, Repeatability
-from gymfleet.cli.diagnose.simulator import Trial, TrialFailed, TrialSimulator, start_simulator, try_envs
+from gymfleet.cli.diagnose.repeatability import Repeatability
+from gymfleet.cli.diagnose.simulator import (
+    SEED,
+    Trial,
+    TrialFailed,
+    TrialSimulator,
+    start_simulator,
+    try_envs,
+)
 from gymfleet.cli.diagnose.unread_frames import check_unread_frames
 from gymfleet.client.local.layout import LocalSource
 from gymfleet.episodes.batches import SpaceMismatch, stack
@@ -21,6 +29,7 @@ from gymfleet.leasing.tasks import different_spaces
 from gymfleet.runs.datasets.formats import require_storable
 from gymfleet.spec.load import Manifest
 from gymfleet.spec.model import RolloutJob
+from gymfleet.wire.spaces import restore_space
 
 _BASICS = ("build", "reset", "step")
 _SOAK_SECONDS, _LEAST_EPISODES, _SAMPLE_SPACING = 3.0, 6, 1.2
@@ -122,7 +131,7 @@ def _findings(
             if env.can.renders:
                 checks["frame"] = lambda: _frame(job, budget)
             checks["memory"] = lambda: [_memory(job, soak)]
-        if len(env.tasks) > 1:
+        if len(env.tasks) > 1 and not env.benchmark:
             checks["tasks"] = lambda: _tasks(manifest.job, budget)
         yield from budget.spend(checks)
 
@@ -180,7 +189,10 @@ def _frame(job: RolloutJob, budget: Budget) -> Iterator[Finding]:
         else:
             yield Finding("frame", "warn", f"this job needs no frames; rendering one failed: {fault.message}")
         return
-    size = " x ".join(map(str, tried.frame_shapes[0]))
+    frames: Any = restore_space(tried.built.observation_space)
+    while not frames.shape:  # a dict of cameras, which all have one size
+        frames = next(iter(frames.values()))
+    size = " x ".join(map(str, frames.shape))
     by = f", GL by {tried.built.renderer}" if tried.built.renderer else ""
     still = tried.warnings.get("still frames")
     change = still or "it changes as the env steps"

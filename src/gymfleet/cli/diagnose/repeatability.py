@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from gymfleet.cli.diagnose.budget import Budget, OutOfTime
 from gymfleet.cli.diagnose.findings import Finding
-from gymfleet.cli.diagnose.simulator import Trial, TrialSimulator, start_simulator
+from gymfleet.cli.diagnose.simulator import SEED, Trial, TrialSimulator, start_simulator
 from gymfleet.spec.model import RolloutJob
 
-SEED, OTHER_SEED = 1_000_003, 2_000_003
+OTHER_SEED = 2_000_003
 _EARLIER_EPISODES, _SEEDS_TRIED = 3, 12
 
 

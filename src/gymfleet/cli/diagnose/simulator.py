@@ -21,6 +21,7 @@ from gymfleet.wire.values import encode
 from gymfleet.worker.recipes import simulator_environment
 from gymfleet.worker.supervisor import Supervisor, WorkerState
 
+SEED = 1_000_003
 _LONGEST_EPISODE_STEPS = 200
 _LONGEST_EPISODE_SECONDS = 3
 
@@ -59,10 +60,14 @@ class Trial:
 class TrialSimulator:
     """Runs single episodes for `check`."""
 
-    def __init__(self, supervisor: Supervisor, simulator: LeasedSimulator, budget: Budget) -> None:
+    def __init__(
+        self, supervisor: Supervisor, simulator: LeasedSimulator, budget: Budget, starts: int
+    ) -> None:
+        """`starts` is how many stored starts the seeds go round, from start 0 at SEED."""
         assert supervisor.built
         assert supervisor.process
         self._supervisor, self.simulator, self._budget = supervisor, simulator, budget
+        self._starts = starts
         self.tried = supervisor.tried
         self.build_seconds = supervisor.process.build_seconds
         self.episodes = 0
@@ -97,7 +102,8 @@ class TrialSimulator:
         actions.seed(action_seed)
         slots = [0, 1] if with_neighbour else [0]
         trial = Trial(seed)
-        reset = Reset(slots, [seed + slot for slot in slots], independent=True, numbers=[0] * len(slots))
+        seeds = [seed + slot for slot in slots]
+        reset = Reset(slots, [*seeds], independent=True, numbers=[(it - SEED) % self._starts for it in seeds])
         rows, trial.reset_seconds = self.timed(reset)
         observation, trial.first_info = rows[0]
         trial.observations.append(observation)
@@ -138,7 +144,7 @@ def start_simulator(
                 supervisor.lend(far, [])
             with contextlib.closing(LeasedSimulator.accept(near, near.receive())) as simulator:
                 try:
-                    yield TrialSimulator(supervisor, simulator, budget)
+                    yield TrialSimulator(supervisor, simulator, budget, job.spec.env.stored_starts or 1)
                 except SimulatorGone:
                     raise TrialFailed(faults[-1]) from None
                 finally:
