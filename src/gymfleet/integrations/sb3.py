@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.vec_env import VecEnv
 
 from gymfleet.client.fleet import Fleet, Timeout, require_fleet
+from gymfleet.episodes.unnesting import unnested
 from gymfleet.integrations.infos import blank
 from gymfleet.leasing.fault_history import OnFault
 from gymfleet.vector import attributes
@@ -24,7 +25,8 @@ class FleetVecEnv(VecEnv):  # type: ignore[misc]
 
         PPO("MlpPolicy", FleetVecEnv(fleet, 16)).learn(100_000)
 
-    It steps as DummyVecEnv does. To SB3 a fault is a time limit, so it bootstraps over one.
+    It steps as DummyVecEnv does. To SB3 a fault is a time limit, so it bootstraps over one. SB3 takes no dict
+    inside a dict, so keys are joined, as in `pixels/top`.
     """
 
     def __init__(
@@ -44,7 +46,7 @@ class FleetVecEnv(VecEnv):  # type: ignore[misc]
             wait_timeout=wait_timeout,
             on_fault=on_fault,
         )
-        super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+        super().__init__(envs.num_envs, unnested(envs.single_observation_space), envs.single_action_space)
         description = fleet.description_for(task)
         self.metadata = description.metadata | self.metadata  # type: ignore[has-type]
         self._actions: Any = None
@@ -62,7 +64,7 @@ class FleetVecEnv(VecEnv):  # type: ignore[misc]
         self._last_infos = [self._blank_info] * self.num_envs
         self._reset_seeds()
         self._reset_options()
-        return self.vector_env.batched_observations()
+        return unnested(self.vector_env.batched_observations())
 
     def step_async(self, actions: Any) -> None:
         # SB3 samples these as floats.
@@ -80,10 +82,10 @@ class FleetVecEnv(VecEnv):  # type: ignore[misc]
             self._last_infos[slot] = self._blank_info if slot in restarts else dict(info)
             info["TimeLimit.truncated"] = truncated and not terminated
             if slot in restarts:
-                dones[slot], info["terminal_observation"] = True, observation
+                dones[slot], info["terminal_observation"] = True, unnested(observation)
                 self.reset_infos[slot] = restarts[slot][1]
             infos.append(info)
-        return self.vector_env.batched_observations(), rewards, dones, infos
+        return unnested(self.vector_env.batched_observations()), rewards, dones, infos
 
     def get_images(self) -> Sequence[Any]:
         return self.vector_env.render()
