@@ -89,3 +89,21 @@ class DropsPegOnPin(gymnasium.Wrapper):
             positions[16:23] = positions[23:30]
             positions[16] += 0.095
         return self.env.step(action)
+
+
+class FailsAtStart(gymnasium.Wrapper):
+    """Raises at the first step from one of Meta-World's stored starts, and names its goal."""
+
+    def __init__(self, env, start):
+        super().__init__(env)
+        self._start = start
+
+    def reset(self, *, seed=None, options=None):
+        self._fails = options["start"] == self._start
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action):
+        result = self.env.step(action)
+        if self._fails:
+            raise ValueError(f"the goal was {result[0]['state'][-3:]}")
+        return result

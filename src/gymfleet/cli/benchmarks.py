@@ -24,7 +24,7 @@ spec:
   evaluate:
     policies:
       - {{name: random, policy: random}}
-      # - {{name: mine, policy: outputs/train/checkpoints/last/pretrained_model}}
+      # - {{name: mine, policy: "my_policies:act"}}   # or the path of a checkpoint
       # - {{name: served, server: {{protocol: openpi, url: "ws://localhost:8000"}}, chunk: 5}}"""
 
 
