@@ -46,6 +46,7 @@ ACCEPTED = [
     with_spec("collect: {episodes: 1, policy: 'a:b', shared: {replicas: 2, resources: {limits: {cpu: 1}}}}"),
     with_spec("collect: {episodes: 1, server: {protocol: openpi, url: 'wss://a.example/v1', keySecret: b}}"),
     with_spec("collect: {episodes: 1, server: {protocol: vla-eval, command: [a], port: 9, adapter: 'a:b'}}"),
+    with_spec("collect: {episodes: 1, server: {protocol: gr00t, url: 'tcp://a:5555'}}"),
     with_env("{id: a, instruction: 'Öffne die Tür', tasks: [{name: b, instruction: {info: c}}]}"),
     with_env("{id: a, instruction: {attribute: mission}}"),
     with_spec("evaluate: {episodes: 1, policies: [{name: a}], metrics: [a, {key: b}, {key: a, over: max}]}"),
@@ -107,6 +108,8 @@ REFUSED = [
     (with_spec("collect: {episodes: 1, chunk: 0}"), "chunk: must be at least 1"),
     (with_spec("collect: {episodes: 1}\n  shared: {}"), "use collect.shared"),
     (with_spec("collect: {episodes: 1, server: {protocol: openpi}}"), "exactly one of url and command"),
+    (with_spec("collect: {episodes: 1, server: {protocol: gr00t, url: 'ws://a'}}"), "starts with tcp://"),
+    (with_spec("collect: {episodes: 1, server: {protocol: gr00t, command: [a]}}"), "listens on 5555"),
     (with_spec("collect: {episodes: 1, server: {protocol: openpi, url: 'ws://a?key=b'}}"), "in keySecret"),
     (
         with_spec("collect: {episodes: 1, policy: 'a:b', server: {protocol: openpi, url: 'ws://a'}}"),

@@ -115,6 +115,12 @@ def test_a_model_that_does_not_fit_is_an_error_that_lists_both_sides(server, ben
         answer(policy_at(port, benchmark, start_timeout_seconds=0.1), episode_of())
 
 
+def test_two_parts_with_the_name_of_one_key_are_not_chosen_from():
+    arms = {"pixels": SEEN["pixels"], "left": {"joints": STATE}, "right": {"joints": -STATE}}
+    with running(Gr00tServer(own_model, OWN)) as port, pytest.raises(PolicyError, match="right/joints"):
+        answer(policy_at(port, None), episode_of(arms))
+
+
 def test_a_model_that_reads_an_instruction_needs_one():
     with (
         running(Gr00tServer(libero_model, LIBERO)) as port,

@@ -106,5 +106,5 @@ def _matched(keys: list[str], parts: Mapping[str, Any]) -> dict[str, Any]:
     """The parts that have the keys' names, or the only part for the only key. No order is guessed."""
     if len(keys) == len(parts) == 1:
         return dict(zip(keys, parts.values(), strict=True))
-    named = {path.rpartition("/")[2]: part for path, part in parts.items()}
-    return {key: named[key] for key in keys if key in named}
+    named = {key: [it for path, it in parts.items() if path.rpartition("/")[2] == key] for key in keys}
+    return {key: found[0] for key, found in named.items() if len(found) == 1}
