@@ -59,6 +59,7 @@ def _benchmark(summary: str, *suites: str) -> Benchmark:
         extra="libero",
         packages=["hf-libero", "robosuite", "mujoco"],
         starts=_STARTS,
+        memory_mib=3328,  # the largest scene, with what MuJoCo has cached of the others
         protocol=[
             f"Each task has {_STARTS} episodes, one from each stored start, as in OpenVLA and openpi.",
             "The start's number also seeds the places of the fixtures, which a stored start does not hold.",
