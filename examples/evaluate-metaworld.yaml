@@ -1,5 +1,5 @@
 # Meta-World's scripted experts, at three levels of noise, on the benchmark MT10: 50 goals of each of ten tasks.
-# For videos in the report, add `mode: egl` to `rendering`, which needs Mesa, and run with --videos 2.
+# For videos in the report, run with --videos 2, which needs Mesa.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -32,7 +32,6 @@ spec:
   source: {configMap: noisy-experts}
   env: {benchmark: metaworld/mt10}
   simulatorsPerReplica: 2
-  rendering: {width: 256, height: 256, quality: fast}
   evaluate:
     policies:
       - {name: calm, policy: "experts:load", policyKwargs: {noise: 0.1}}

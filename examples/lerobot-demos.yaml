@@ -33,6 +33,6 @@ spec:
     tasks:
       - {name: push, instruction: Push the puck to the goal}
       - {name: drawer-open, instruction: Open the drawer}
-  rendering: {mode: egl, observe: both, cameras: [topview, gripperPOV], width: 128, height: 128, quality: fast}
+  rendering: {observe: both, cameras: [topview, gripperPOV], width: 128, height: 128, quality: fast}
   collect: {episodes: 12, keep: successes, policy: "experts:act"}
   output: {format: lerobot}

@@ -1,5 +1,5 @@
 # All 50 Meta-World tasks on two simulators, played by Meta-World's scripted experts.
-# To see them, add `rendering: {mode: egl, width: 256, height: 256, quality: fast}` and run with --videos 5.
+# To see them, run with --videos 5, which needs Mesa.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -65,5 +65,5 @@ def _manifest(name: str) -> str:
         job=name.replace("/", "-"),
         name=name,
         only=f"\n    # only: [{', '.join(tasks[:2])}]" if tasks else "",
-        rendering="" if draws else "\n  # rendering: {mode: egl, observe: both}   # for the camera",
+        rendering="" if draws else "\n  # rendering: {observe: both}   # for the camera",
     )

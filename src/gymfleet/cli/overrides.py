@@ -4,6 +4,8 @@ import argparse
 import os
 
 from gymfleet.errors import FleetError, PolicyError, UsageError
+from gymfleet.policies.saved.lerobot_source import is_hub_id
+from gymfleet.spec.benchmarks import preset_of
 from gymfleet.spec.evaluate import MAX_EPISODES, MAX_VIDEOS_A_TASK, Evaluate
 from gymfleet.spec.load import Manifest
 from gymfleet.spec.model import RolloutJob
@@ -34,7 +36,8 @@ def with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> Rollout
             collect = {key: it for key, it in collect.items() if key not in ("policyKwargs", "server")}
         flags = {name: getattr(arguments, name) for name in ("episodes", "policy", "videos")}
         given = {name: value for name, value in flags.items() if value is not None}
-        if is_saved_model(arguments.policy):  # as typed, it is not relative to the manifest
+        # As typed, a path is not relative to the manifest.
+        if is_saved_model(arguments.policy) and not is_hub_id(arguments.policy):
             # A final slash may be all that marks a folder.
             given["policy"] = os.path.abspath(arguments.policy) + "/" * arguments.policy.endswith("/")
         if (most := collect.get("maxAttempts")) and given.get("episodes", 0) > most:
@@ -43,6 +46,10 @@ def with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> Rollout
     elif flag := next((name for name in _OF_COLLECT if getattr(arguments, name)), None):
         cure = f"to collect with --{flag} instead, add --episodes N" if spec.driver else f"leave --{flag} out"
         raise UsageError(f"this job runs spec.{spec.work_field}; {cure}")
+    if arguments.videos and "mode" not in spec.rendering.model_fields_set:
+        # A benchmark's mode is filled in only for a manifest that draws.
+        preset = preset_of(spec.env.plain()).get("rendering", {})
+        changes["rendering"] = spec.rendering.model_copy(update={"mode": preset.get("mode", "none")})
     if arguments.format and arguments.format != spec.results.format:
         changes["output"] = spec.results.model_copy(update={"format": arguments.format, "lerobot": None})
     return manifest.job.with_spec(**changes)

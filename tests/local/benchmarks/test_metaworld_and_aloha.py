@@ -81,7 +81,7 @@ def test_metaworlds_camera_and_random_goals_are_lerobots_with_frames_skipped():
     call = {"goal": None, "seed": 1000, "frames": 5, "steps": 10}
     push, reach = plain("metaworld_episode", {"task": "push", **call}, {"task": "reach", **call})
     env = {"benchmark": "metaworld/mt10", "resetOptions": {"start": "random"}}
-    with supervised(env=env, rendering={"mode": "egl", "observe": "both"}, envsPerSimulator=2) as worker:
+    with supervised(env=env, rendering={"observe": "both"}, envsPerSimulator=2) as worker:
         simulator = worker.lease()
         assert worker.supervisor.built.skips_frames
         assert_same(simulator, push, 1000, task="push", slot=1, read=5)

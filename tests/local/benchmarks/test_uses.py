@@ -11,6 +11,8 @@ import yaml
 
 import gymfleet
 from gymfleet.cli.benchmarks import _manifest, _table
+from gymfleet.cli.main import _parser
+from gymfleet.cli.overrides import with_overrides
 from gymfleet.spec.benchmarks import BENCHMARKS
 from gymfleet.spec.load import load
 from tests.local.commands import Run
@@ -78,6 +80,25 @@ def test_more_episodes_than_starts_are_refused_before_anything_starts(tmp_path):
     result = Run("job.yaml", "--episodes=51", "--output=out", cwd=tmp_path).finish()
     assert (result.status, (tmp_path / "out").exists()) == (2, False)
     assert "51 episodes of a task, and metaworld/mt10 has 50 starts" in result.last_line
+
+
+@pytest.mark.parametrize(
+    ("rendering", "flags", "mode"),
+    [({}, [], "none"), ({}, ["--videos=1"], "egl"), ({"mode": "xvfb"}, ["--videos=1"], "xvfb")],
+)
+def test_the_flag_videos_brings_the_benchmarks_rendering_mode(tmp_path, rendering, flags, mode):
+    path = write_job(tmp_path, env={"benchmark": "metaworld/mt10"}, rendering=rendering)
+    job = with_overrides(load(path), _parser().parse_args(["run", str(path), "--episodes=3", *flags]))
+    assert job.spec.rendering.mode == mode
+
+
+@pytest.mark.parametrize(("typed", "is_path"), [("lerobot/act_pusht", False), ("outputs/act", True)])
+def test_the_flag_policy_makes_a_path_absolute_and_leaves_a_hub_id(tmp_path, monkeypatch, typed, is_path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "outputs").mkdir()
+    path = write_job(tmp_path / "job", env={"benchmark": "pusht"}, collect={"episodes": 1})
+    job = with_overrides(load(path), _parser().parse_args(["run", str(path), "--policy", typed]))
+    assert job.spec.collect.policy == (str(tmp_path / typed) if is_path else typed)
 
 
 def test_a_fleet_samples_collects_and_steps_as_the_package_does(tmp_path):

@@ -38,7 +38,7 @@ def test_its_numbers_are_a_plain_loops_and_its_videos_are_upright(tmp_path, xvfb
     env["only"], evaluate["policies"] = ["push"], evaluate["policies"][:2]
     job["spec"] |= {
         "simulatorsPerReplica": 1,
-        "rendering": job["spec"]["rendering"] | {"mode": "egl", "width": 64, "height": 64},
+        "rendering": {"quality": "fast", "width": 64, "height": 64},
     }
     (tmp_path / "job.yaml").write_text(yaml.safe_dump_all([source, job]))
     assert (

@@ -61,6 +61,7 @@ def _benchmark(summary: str, tasks: list[dict[str, Any]]) -> Benchmark:
                 "instruction": {"attribute": "instruction"},
                 "success": {"key": "success", "when": "any"},
             },
+            "rendering": {"mode": "egl"},
             "evaluate": {"episodes": _GOALS},
         },
     )
