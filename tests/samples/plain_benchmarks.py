@@ -1,11 +1,19 @@
 """Plain loops on Meta-World and gym-aloha. They run in a process that gymfleet has not touched."""
 
 import contextlib
+import functools
 import warnings
 from unittest import mock
 
 import gymnasium
 import numpy as np
+
+
+@functools.cache
+def _mt1(name):
+    import metaworld
+
+    return metaworld.MT1(name, seed=42)
 
 
 def metaworld_episode(task, goal, seed=None, frames=0, steps=500, size=480):
@@ -14,11 +22,10 @@ def metaworld_episode(task, goal, seed=None, frames=0, steps=500, size=480):
     Returns the actions, and for the reset and each step (state, frame or None, reward, success).
     Every `frames`th moment is drawn.
     """
-    import metaworld
     from metaworld.policies import ENV_POLICY_MAP
 
     name = f"{task}-v3"
-    benchmark = metaworld.MT1(name, seed=42)
+    benchmark = _mt1(name)
     env = benchmark.train_classes[name](
         render_mode="rgb_array", camera_name="corner2", width=size, height=size
     )

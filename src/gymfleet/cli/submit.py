@@ -17,6 +17,7 @@ from gymfleet.spec.figures import listed
 from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import Spec
 from gymfleet.spec.names import JOB_FILE
+from gymfleet.spec.patterns import is_saved_model
 from gymfleet.spec.problems import ManifestError
 from gymfleet.storage.disk import Disk
 from gymfleet.storage.store import Store
@@ -115,10 +116,12 @@ def _notes_on(spec: Spec, folder: Folder) -> Iterator[str]:
     sent = {beside, *(beside / entry for entry in entries)}
     elsewhere = [beside / files.folder for files in spec.large_files]
     used = [spec.env.plain(), spec.requirements, spec.driver and spec.driver.command]
+    models = {policy.policy for policy in spec.policies if is_saved_model(policy.policy)}
     for text in dict.fromkeys(texts_in([*used, *(policy.plain() for policy in spec.policies)])):
         path = Path(os.path.normpath(beside / text.removeprefix("-r ")))
-        is_missing = path not in sent and not any(map(path.is_relative_to, elsewhere))
-        if os.path.isfile(path) and is_missing and (path.is_relative_to(beside) or not os.path.isabs(text)):
+        is_missing = sent.isdisjoint((path, path.resolve())) and not any(map(path.is_relative_to, elsewhere))
+        is_named = os.path.isfile(path) or (text in models and os.path.isdir(path))
+        if is_named and is_missing and (path.is_relative_to(beside) or not os.path.isabs(text)):
             yield (
                 f"gymfleet: warning: the job names {text}, which is not sent. Keep it in the folder "
                 "and out of .gitignore, or name its folder in spec.largeFiles"

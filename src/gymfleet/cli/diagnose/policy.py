@@ -166,7 +166,8 @@ class PolicyTrial:
         file = getattr(module, "__file__", None)
         if warnings := [*policy.warnings.values(), *bounds.warnings.values()]:
             return Finding("policy", "warn", "; ".join(warnings), file=file)
-        what = f"a chunk of {self.fields.chunk} actions" if self.fields.chunk else "an action"
+        count = len(self.episode.planned)
+        what = f"a chunk of {count} actions" if self.fields.chunk or count > 1 else "an action"
         start = "its server answers" if server else "it loads"
         took = f"the first call took {seconds * 1000:,.0f} ms"
         return Finding("policy", "pass", f"{start}, and returns {what}; {took}", file=file)
