@@ -242,7 +242,7 @@ class Fleet:
         *,
         episodes: int | None = None,
         seeds: Iterable[int] | None = None,
-        metrics: Sequence[str] = (),
+        metrics: Sequence[str | Mapping[str, str]] = (),
         require: Mapping[str, Any] | None = None,
         parallel_policies: int = 1,
         output: str | os.PathLike[str] | None = None,
@@ -268,14 +268,16 @@ class Fleet:
                 `policy_kwargs`, `shared`, `server`, `chunk` and `gpus`.
             episodes: How many each policy plays of each task. By default, a benchmark's number.
             seeds: Instead of `episodes`: the env's seed for each.
-            metrics: Keys of `info` whose numbers to report, as of each episode's last step.
+            metrics: Keys of `info` whose numbers to report, as of each episode's last step, or dicts such as
+                `{"key": "coverage", "over": "max"}`.
             require: A dict with the fields of `evaluate.require`. The outcome is under `requirement`.
             parallel_policies: How many policies are loaded at once.
             output: A new or empty folder for the report and the other files, which may be in a bucket. By
                 default nothing is written.
             resume: Add to the evaluation in `output`, and run only what it lacks. `"changed"` does so even
                 if code or files have changed.
-            videos: How many episodes of each task to film. The job needs `rendering.width` or `observe`.
+            videos: How many episodes of each task to film, for every policy. The job needs `rendering.width`
+                or `observe`.
             trajectories: Keep the episodes too.
             wait_timeout: Seconds that it may be without any simulator. By default, the fleet's.
             on_fault: Called with each `Fault`.
@@ -286,7 +288,7 @@ class Fleet:
             "seeds": None
             if seeds is None
             else [whole_number("a seed", s, 0) for s in islice(seeds, MAX_SEEDS + 1)],
-            "metrics": [metrics] if isinstance(metrics, str) else list(metrics),
+            "metrics": [metrics] if isinstance(metrics, str | Mapping) else list(metrics),
             "require": require,
             "parallelPolicies": parallel_policies,
             "videos": videos,

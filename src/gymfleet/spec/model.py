@@ -410,7 +410,7 @@ class RolloutJob(Model):
         """The job as JSON, with what decides its episodes. Pod templates may hold secrets, and stay out."""
         if not (work := self.spec.built_in_work):
             return self.for_workers()
-        fields = _without_pod_settings(work.plain())
+        fields = _without_pod_settings(self.spec.plain()[self.spec.work_field])
         if isinstance(work, PolicyFields):
             fields["policy"] = work.policy
         else:
