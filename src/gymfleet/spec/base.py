@@ -1,11 +1,22 @@
 """What every part of the model shares: strict camelCase fields, and rules that hold in both places."""
 
+import ast
+import inspect
+import itertools
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel, to_snake
 
 from gymfleet.spec import patterns
@@ -68,6 +79,18 @@ def at_most_bytes(limit: int) -> AfterValidator:
     return AfterValidator(lambda value: require_small("the value", value, limit))
 
 
+def _docstrings(model: type) -> dict[str, str]:
+    """The docstrings of the fields that the class itself declares."""
+    [definition] = ast.parse(inspect.getsource(model)).body
+    assert isinstance(definition, ast.ClassDef)
+    found = {}
+    for pair in itertools.pairwise(definition.body):
+        match pair:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                found[to_camel(name)] = inspect.cleandoc(text)
+    return found
+
+
 def _add_rules(schema: dict[str, Any], model: type["Model"]) -> None:
     if model.rules:
         schema["x-kubernetes-validations"] = [{"rule": r.cel, "message": r.message} for r in model.rules]
@@ -81,7 +104,6 @@ class Model(BaseModel):
         extra="forbid",
         strict=True,
         frozen=True,
-        use_attribute_docstrings=True,
         json_schema_extra=_add_rules,
     )
     rules: ClassVar[tuple[Rule, ...]] = ()
@@ -92,6 +114,16 @@ class Model(BaseModel):
             if rule.holds and not rule.holds(self):
                 raise ValueError(rule.message)
         return self
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        """Describes fields by their docstrings. pydantic would read them on import, in every process."""
+        schema = handler(core_schema)
+        properties = handler.resolve_ref_schema(schema)["properties"]
+        for base in reversed(cls.__mro__[: cls.__mro__.index(Model)]):
+            for name, text in _docstrings(base).items():
+                properties[name]["description"] = text
+        return schema
 
     def plain(self) -> dict[str, Any]:
         """The fields as a manifest has them. Defaults are left out, so a new field changes no hash."""
