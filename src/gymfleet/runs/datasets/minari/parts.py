@@ -86,7 +86,8 @@ class MinariPart:
         self._name, self._spaces = name, spaces
         self.size = 0
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._hdf5 = h5py.File(self._file, "w")
+        # HDF5 1.8's groups take a kilobyte less each than the oldest kind, and are written sooner.
+        self._hdf5 = h5py.File(self._file, "w", libver=("v108", "v108"))
         self._shares: Shares = {}
 
     def add(self, episode: Recording, likely_position: int, warn: Warn) -> int:
