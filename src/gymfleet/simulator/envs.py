@@ -44,14 +44,13 @@ class Envs(Simulation):
     # Set by `build`.
     backend: Backend
     env_slots: EnvSlots
+    _recipe: Recipe
 
     def __init__(self, progress: Progress) -> None:
         super().__init__(progress)
         self._has_built = False
         self._tasks: list[str] = []
         self._warnings: dict[str, str] = {}
-        # Whether resets and steps add to the worker's counters. A trial's do not.
-        self._counts = False
         self._same_spaces = False
         # The seeds of the episodes in progress, by slot.
         self._seeds: dict[int, int] = {}
@@ -63,10 +62,10 @@ class Envs(Simulation):
         if not self._has_built:
             self.backend = Backend(recipe)
         self.env_slots = EnvSlots(recipe, self.backend, self._progress)
-        self._has_built = True
+        self._recipe, self._has_built = recipe, True
         self._tasks = [name for name, *_ in recipe.tasks]
         self._warnings = dict(recipe.warnings)
-        self._counts = self._same_spaces = False
+        self._same_spaces = False
         try:
             if not recipe.tried:
                 return Trial(self, recipe, self._progress).run()
@@ -77,7 +76,6 @@ class Envs(Simulation):
             blame_mode(error, recipe.rendering_mode)
             raise
         self._same_spaces = not recipe.tasks and len({encode(describe_space(space)) for space in spaces}) == 1
-        self._counts = True
         self.probe()
         return Fresh()
 
@@ -215,7 +213,7 @@ class Envs(Simulation):
                 observation = snapshot(observation, copied)
             rows.append(self.detached([observation, info]))
         self.env_nanoseconds += perf_counter_ns() - started
-        if self._counts:
+        if self._recipe.tried:
             self._progress.header[EPISODES] += len(rows)
         if len(self._seeds) > 1 and any(seed is not None for seed in request.seeds):
             # The other envs draw from this stream too, so a retry elsewhere must not repeat it.
@@ -266,7 +264,7 @@ class Envs(Simulation):
         return observation
 
     def _count_steps(self, steps: int, nanoseconds: int) -> None:
-        if self._counts:
+        if self._recipe.tried:  # a trial's steps are not the worker's work
             header = self._progress.header
             header[STEPS] += steps
             header[STEP_NANOSECONDS] += nanoseconds
