@@ -5,7 +5,6 @@ import time
 
 from gymfleet.episodes.batches import SpaceMismatch
 from gymfleet.episodes.memory_limit import EpisodeMemory
-from gymfleet.episodes.recording import Recording
 from gymfleet.errors import EnvError, FleetError, PolicyError
 from gymfleet.leasing.holder import PortAccess
 from gymfleet.leasing.lease import (
@@ -27,8 +26,10 @@ from gymfleet.policies.packing import SHARED, PackedPolicy
 from gymfleet.policies.routing import PolicyVersions, not_plain_data
 from gymfleet.policies.shared.client import ReplicaConnection, SharedPolicy
 from gymfleet.policies.traces import Traces
+from gymfleet.sampling.intake import Intake
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.outbox import Outbox
+from gymfleet.sampling.runner_clock import RunnerClock
 from gymfleet.sampling.scene_simulator import SceneSimulator
 from gymfleet.sampling.simulator import EnvSimulator, Simulator
 from gymfleet.sampling.sinks import Sink
@@ -40,8 +41,6 @@ from gymfleet.wire.values import WireError
 # The pause after a policy could not answer.
 _PAUSE_SECONDS = 0.25
 _CLEARING_SECONDS = 30
-# Episodes that end within this time go to the sink together, which keeps its code in the CPU's caches.
-_TAKE_SECONDS = 0.02
 
 
 class Runner:
@@ -77,9 +76,7 @@ class Runner:
         self._replica = ReplicaConnection()
         self._outbox = Outbox()
         self._round = 0
-        # When the runner took the last step of the order before, in this round.
-        self._idle_since: float | None = None
-        self._has_begun = self._missed_policy = False
+        self._clock = RunnerClock()
 
     def location(self) -> tuple[str, int]:
         return location()
@@ -117,7 +114,7 @@ class Runner:
             simulator = self._simulator or self._new_simulator()
             if round_number != self._round:
                 self._round = round_number
-                self._idle_since = None
+                self._clock.begin_round()
                 simulator.drop_episodes()
                 self._outbox.clear()
             if version != self._policy.latest:
@@ -176,9 +173,7 @@ class Runner:
             report.earlier_faults += self._lease.earlier_faults
             self._require_up_to_date(self._lease, report)
             simulator.attach(self._lease)
-            if self._idle_since:  # its simulator was being replaced
-                report.timing.replacing += time.monotonic() - self._idle_since
-                self._idle_since = None
+            self._clock.note_new_lease(report.timing)
         lease = self._lease
         # The client's calls for the rest of a file are queued behind this order.
         if order.sink and not self._outbox:
@@ -210,7 +205,7 @@ class Runner:
         lease.meanwhile = sink.follower(simulator.running.values(), simulator.spaces)
         try:
             try:
-                self._run_timed(simulator, sink, report)
+                self._play(simulator, sink, report)
             except PolicyError:
                 # The episodes that ended before it are kept, so their inputs count.
                 with contextlib.suppress(SimulatorGone):
@@ -239,68 +234,41 @@ class Runner:
         report.files = self._outbox.send(closed.files)
         report.warnings |= closed.warnings
 
-    def _run_timed(self, simulator: Simulator, sink: Sink, report: Report) -> None:
-        started = time.monotonic()
-        idle = started - (self._idle_since or started)
-        if self._missed_policy:
-            report.timing.outage = idle
-        else:
-            report.timing.idle = idle
+    def _play(self, simulator: Simulator, sink: Sink, report: Report) -> None:
+        intake = Intake(sink, simulator.spaces, self._bounds, report)
         try:
-            self._run(simulator, sink, report)
+            with self._clock.order(report):
+                try:
+                    self._run(simulator, sink, intake, report)
+                finally:
+                    intake.flush()
         except PolicyUnavailable as outage:
             _note_outage(outage, simulator, sink, report)
             time.sleep(_PAUSE_SECONDS)
-        finally:
-            self._missed_policy = bool(report.policy_obstacle)
-            self._has_begun |= report.timing.rows > 0
-            # Waiting for a policy to start is not part of the run.
-            self._idle_since = started + report.seconds if self._has_begun else None
 
-    def _run(self, simulator: Simulator, sink: Sink, report: Report) -> None:
+    def _run(self, simulator: Simulator, sink: Sink, intake: Intake, report: Report) -> None:
         """The one loop of all sampling."""
-        started = time.monotonic()
         steps = finished = 0
-        untaken: list[Recording] = []
-        take_at = _TAKE_SECONDS
-        timing, unanswered = report.timing, 0.0
-        try:
-            while simulator.has_work and (room := sink.room(steps, report.seconds, finished)) > 0:
-                episodes, asked = simulator.needing_actions(), time.monotonic()
-                ended, taken = simulator.play(episodes, room, timing)
-                if ended:
-                    self._policy.finish(ended)
-                    untaken += ended
-                    finished += len(ended)
-                if sink.holds_whole_episodes:
-                    self._memory.check(simulator.running.values())
-                steps += taken
-                report.seconds = time.monotonic() - started
-                if sink.wants_running(steps):
-                    untaken += simulator.running.values()
-                    take_at = 0
-                if untaken and report.seconds >= take_at:
-                    self._take(untaken, simulator, sink, report)
-                    take_at = report.seconds + _TAKE_SECONDS
-                if finished and self._lease and self._lease.leaving:
-                    break  # its worker may go before the order's time is up
-        except PolicyUnavailable:
-            unanswered = time.monotonic() - asked
-            timing.outage += unanswered if self._has_begun or timing.rows else 0
-            raise
-        finally:
-            self._take(untaken, simulator, sink, report)
-            report.seconds = time.monotonic() - started
-            timing.simulators = max(0, report.seconds - timing.policy - timing.queued - unanswered)
-            timing.env = timing.simulators  # until the simulator says less, which it cannot after a fault
-
-    def _take(self, untaken: list[Recording], simulator: Simulator, sink: Sink, report: Report) -> None:
-        """Moves the episodes to the sink one by one, so that an error in one keeps those before it."""
-        episodes = untaken.copy()
-        untaken.clear()
-        self._bounds.check(episodes, simulator.spaces)
-        for episode in episodes:
-            report.receipts += sink.take([episode], simulator.spaces)
+        while simulator.has_work and (room := sink.room(steps, report.seconds, finished)) > 0:
+            episodes = simulator.needing_actions()
+            asked = self._clock.seconds
+            try:
+                ended, taken = simulator.play(episodes, room, report.timing)
+            except PolicyUnavailable:
+                self._clock.note_no_answer(asked)
+                raise
+            steps += taken
+            finished += len(ended)
+            report.seconds = self._clock.seconds
+            if ended:
+                self._policy.finish(ended)
+            intake.add(ended)
+            if sink.holds_whole_episodes:
+                self._memory.check(simulator.running.values())
+            if sink.wants_running(steps):
+                intake.flush(simulator.running.values())
+            if finished and self._lease and self._lease.leaving:
+                break  # its worker may go before the order's time is up
 
 
 def _note_outage(outage: PolicyUnavailable, simulator: Simulator, sink: Sink, report: Report) -> None:
