@@ -4,12 +4,15 @@ import base64
 import json
 import re
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
 from gym_pusht.envs import PushTEnv
 
+from gymfleet.cli.cluster import bring_home
 from gymfleet.spec.load import from_object
+from gymfleet.storage.disk import Disk
 from tests.local.commands import Run
 from tests.local.in_process import workers_in_process
 from tests.samples.state_policies import sweeping
@@ -50,6 +53,11 @@ def test_an_evaluation_of_the_release_resumes_with_groups_and_is_regrouped(tmp_p
     assert "SUCCESS BY GROUP" in compared.stdout, compared.stderr
     assert (tmp_path / "paper/tables.tex").read_text() == (out / "paper/tables.tex").read_text()
     assert Run("out", "--paper=paper", command="compare", cwd=tmp_path).finish().status == 2
+
+    fetched = mock.Mock()
+    with mock.patch("gymfleet.cli.cluster.fetch"), mock.patch("gymfleet.cli.cluster.show_results"):
+        bring_home(mock.Mock(), Disk(out), fetched)
+    assert fetched.text.call_args_list[0].args[0].startswith("SUCCESS BY GROUP")
 
     scores = {path: path.read_bytes() for path in out.glob("scores/episodes*")}
     assert (out / "paper/groups.pdf").exists()

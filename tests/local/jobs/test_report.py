@@ -96,7 +96,7 @@ def test_the_report_stands_alone_and_users_text_stays_text(run):
     videos = [base64.b64decode(source.removeprefix("data:video/mp4;base64,")) for source in sources]
     assert videos == [path.read_bytes() for path in sorted((folder / "videos").iterdir())]
     row = page.texts.index(MARKUP)
-    assert page.texts[row : row + 6] == [MARKUP, "2", "8", "8", "100.0%", "none"]
+    assert page.texts[row : row + 6] == [MARKUP, "2", "8", "8.00", "100.0%", "none"]
     assert "6 exception" in page.texts
     assert any("RuntimeError: <script>alert('step')</script> (task broken 4" in text for text in page.texts)
     assert {"Throughput", "Returns of 6 episodes"} <= set(page.texts)

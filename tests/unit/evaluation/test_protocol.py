@@ -73,6 +73,7 @@ def test_what_leaves_the_episodes_alone_is_no_departure(fields):
         ({"env": {"maxEpisodeSteps": 9}}, "env.maxEpisodeSteps is 9 instead of 20, 30"),
         ({"env": {"wrappers": [{"factory": "a:B"}]}}, 'env.wrappers is [{"factory": "a:B"}]'),
         ({"env": {"kwargs": {"g": 2}}}, "env.kwargs.g is 2"),
+        ({"env": {"kwargs": {"g": None}}}, "env.kwargs.g is null"),
         ({"env": {"instruction": "Go"}}, 'env.instruction is "Go"'),
         ({"env": {"success": {"when": "last"}}}, 'env.success is {"when": "last"}'),
         ({"env": {"resetOptions": {"start": 0}}}, 'env.resetOptions.start is 0 instead of "$episode"'),
@@ -104,6 +105,7 @@ def test_compared_runs_say_which_of_them_departs_and_name_every_version():
         "The simulators had pymunk 6 and 7.",
         "The renderer was llvmpipe and H100.",
     ]
+    assert combined({"monday": one, "whole": protocol()}).episodes is None
 
 
 def test_a_task_keeps_its_number_in_its_group_when_others_are_left_out():

@@ -31,7 +31,7 @@ def protocol_of(
     protocol = Protocol(
         benchmark=job.spec.env.benchmark,
         tasks=len({score.task for score in scores}),
-        episodes=min(counts, default=0),
+        episodes=_common(counts),
         versions=dict(versions),
         renderer=renderer,
     )
@@ -51,7 +51,7 @@ def combined(by_run: Mapping[str, Protocol]) -> Protocol:
         departures.append(departure if len(runs) == len(by_run) else f"in {joined(runs)}, {departure}")
     packages = dict.fromkeys(name for it in protocols for name in it.versions)
     changes = {
-        "episodes": min(it.episodes for it in protocols),
+        "episodes": _common(it.episodes for it in protocols),
         "versions": {name: each_of(it.versions.get(name) for it in protocols) for name in packages},
         "renderer": each_of(it.renderer for it in protocols),
         "departures": departures,
@@ -105,6 +105,11 @@ def places_in_groups(job: RolloutJob) -> dict[str | None, tuple[str, int]]:
     return places or {None: (env.label, 0)}
 
 
+def _common(counts: Iterable[int | None]) -> int | None:
+    different = set(counts)
+    return different.pop() if len(different) == 1 else None
+
+
 def _bare(job: RolloutJob) -> RolloutJob:
     """The job that has nothing but this one's benchmark."""
     fields = {"env": {"benchmark": job.spec.env.benchmark}, "evaluate": {"policies": [{"name": "any"}]}}
@@ -144,7 +149,7 @@ def _other_settings(job: RolloutJob, bare: RolloutJob) -> Iterator[str]:
     for task in tasks:
         ours, theirs = settings_of(job, task), settings_of(bare, task if task in known else None)
         for field in sorted(ours | theirs):
-            if ours.get(field) != theirs.get(field) and not field.startswith(passed_over):
+            if ours.get(field, ...) != theirs.get(field, ...) and not field.startswith(passed_over):
                 found[field, _shown(ours, field) or "the default"][task] = _shown(theirs, field)
     for (field, value), by_task in found.items():
         where = f" of {listed(list(by_task))}" if len(by_task) < len(tasks) else ""

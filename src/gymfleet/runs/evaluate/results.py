@@ -102,9 +102,9 @@ class Protocol(BaseModel):
     benchmark: str | None = None
     # The benchmark's published protocol, in sentences.
     rules: list[str] = Field(default_factory=list)
-    # What the finished policies have played: how many tasks, and the fewest episodes of one.
+    # What the finished policies have played: how many tasks, and the episodes of each if those are equal.
     tasks: int = 0
-    episodes: int = 0
+    episodes: int | None = None
     # Of the simulators' packages.
     versions: dict[str, str] = Field(default_factory=dict)
     renderer: str | None = None
