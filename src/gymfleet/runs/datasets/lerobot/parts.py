@@ -18,10 +18,11 @@ import numpy as np
 
 from gymfleet.episodes.batches import stack
 from gymfleet.episodes.leaves import Keys, leaf_at, leaves, name_of
+from gymfleet.episodes.lerobot_features import Camera
 from gymfleet.episodes.recording import Recording
 from gymfleet.episodes.success import success_flags
 from gymfleet.runs.datasets.formats import Shares, Spaces, Warn
-from gymfleet.runs.datasets.lerobot.layout import ACTION, Camera, Layout
+from gymfleet.runs.datasets.lerobot.layout import ACTION, Layout
 from gymfleet.runs.datasets.lerobot.stats import of_histograms, of_rows
 from gymfleet.wire.spaces import Space
 from gymfleet.wire.values import encode
@@ -78,7 +79,7 @@ class Frames:
         self.histograms = np.zeros((3, 256), np.int64)
 
     def add(self, value: Any) -> None:
-        frame = self._as_rgb(stack(self._space, [value], name_of("observation", self._camera.keys))[0])
+        frame = self._camera.as_rgb(stack(self._space, [value], name_of("observation", self._camera.keys))[0])
         rows, columns = (max(1, side // _SAMPLES_A_SIDE) for side in frame.shape[:2])
         for channel, histogram in enumerate(self.histograms):
             histogram += np.bincount(frame[::rows, ::columns, channel].ravel(), minlength=256)
@@ -89,13 +90,6 @@ class Frames:
         with self._video:
             self._video.mux(self._stream.encode())
         del self._video, self._stream  # an encoder holds megabytes, and a part keeps many of these
-
-    def _as_rgb(self, frame: Any) -> Any:
-        camera = self._camera
-        frame = frame[..., None] if camera.channels is None else np.moveaxis(frame, camera.channels, 2)
-        if frame.dtype != np.uint8 or camera.white != 255:
-            frame = np.rint(np.clip(frame * (255 / camera.white), 0, 255)).astype(np.uint8)
-        return np.ascontiguousarray(frame if frame.shape[2] == 3 else frame.repeat(3, axis=2))
 
 
 class _JoinedVideo:
