@@ -31,7 +31,7 @@ _OPENED_BY_PYTHON = re.compile(
 )
 # An env that opens another scene for each episode reports new inputs all the time.
 _INPUTS_KEPT = 64
-_CHECKPOINT = re.compile(r"\.(pt|pth|ckpt|zip)$")
+_CHECKPOINT = re.compile(r"\.(pt|pth|ckpt|zip)$|(^|/)(pretrained_model|training_state)/[^/]+\.safetensors$")
 
 
 class Provenance:
