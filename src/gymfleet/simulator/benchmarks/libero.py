@@ -113,7 +113,6 @@ class Libero(BenchmarkEnv):
         _import_libero()
         from libero.libero.benchmark import get_benchmark
 
-        mujoco = import_module("mujoco")
         tasks = get_benchmark(name)()
         self.instruction = tasks.get_task(number).language
         self._starts = tasks.get_task_init_states(number)
@@ -122,11 +121,7 @@ class Libero(BenchmarkEnv):
         self.model, data = self.libero.sim.model._model, self.libero.sim.data._data
         self._as_built = {name: getattr(self.model, name).copy() for name in _CHANGING}
         self._cameras = MujocoCameras(self.model, data, self.height, self.width, hidden_group=0)
-        # robosuite finds the contacts three times in each substep, though nothing has moved in between.
-        self.libero.sim.step = functools.partial(mujoco.mj_step2, self.model, data)
-        self._solve = functools.partial(
-            mujoco.mj_forwardSkip, self.model, data, mujoco.mjtStage.mjSTAGE_VEL, 1
-        )
+        self._controllers_sim = _adapt_sim(self.libero.sim)
         self._replace_observables()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
@@ -158,13 +153,13 @@ class Libero(BenchmarkEnv):
 
         for name, values in self._as_built.items():
             getattr(self.model, name)[:] = values
-        [robot], sim = self.libero.robots, self.libero.sim
+        [robot] = self.libero.robots
         robot.gripper.current_action = np.zeros(robot.gripper.dof)
         while True:  # LIBERO's own loop would swallow any other error, for ever
             with contextlib.suppress(RandomizationError):
                 self.libero.env.reset()
                 break
-        robot.controller.sim = SimpleNamespace(model=sim.model, data=sim.data, forward=self._solve)
+        robot.controller.sim = self._controllers_sim
 
     def _replace_observables(self) -> None:
         """Leaves one observable, whose timer picks the substep at which LIBERO's own env looks."""
@@ -209,6 +204,25 @@ def _unplaced_env(task_file: str) -> Any:
         return ControlEnv(
             task_file, use_camera_obs=False, has_offscreen_renderer=False, hard_reset=False, ignore_done=True
         )
+
+
+def _adapt_sim(sim: Any) -> Any:
+    """Fits robosuite's `sim` to quick resets and steps. Returns what the arm's controller gets in its place.
+
+    Each run of MuJoCo's solver starts from the last one's result, so all of them stay, or last bits change.
+    """
+    mujoco, model, data = import_module("mujoco"), sim.model._model, sim.data._data
+
+    def reset_as_if_new() -> None:
+        mujoco.mj_resetData(model, data)
+        sim.forward()  # as a hard reset does for its new model,
+        sim.forward()  # and for its new renderer
+
+    sim.reset = reset_as_if_new
+    # In a substep the env, the controller and the step would each find the contacts, though nothing moves.
+    sim.step = functools.partial(mujoco.mj_step2, model, data)
+    solve = functools.partial(mujoco.mj_forwardSkip, model, data, mujoco.mjtStage.mjSTAGE_VEL, 1)
+    return SimpleNamespace(model=sim.model, data=sim.data, forward=solve)
 
 
 @functools.cache
