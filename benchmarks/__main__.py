@@ -21,6 +21,7 @@ _LOCAL = {
     "rollouts": "rollouts",
     "vector_env": "vector",
     "chunks": "chunks",
+    "libero": "libero",
     "checkpoints": "checkpoints",
     "start": "start",
     "features": "features",
@@ -58,7 +59,10 @@ def _store(name: str, figure: Figure) -> None:
 
 def _run_here(names: list[str]) -> None:
     from tests.local.network import Network
+    from tests.support import libero
 
+    if "libero" in names:
+        libero.installed()  # while there is still a route out
     network = Network()
     for name in names:
         _run(name)

@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import os
-import subprocess
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,8 +16,6 @@ from benchmarks.fleets import evaluated_steps, launched
 from benchmarks.options import OPTIONS
 from benchmarks.pairs import PROCESSES, Stepper, for_each_process, interleaved_by_name, rate
 from benchmarks.work import Mlp, Work
-from gymfleet.raycompat.node import is_listening
-from tests.support.waiting import wait_for
 
 CHUNK, EPISODE_STEPS, PORT = 8, 64, 8765
 _EPISODES, _PIXELS, _JOINTS, _STATE = 24, 224, 4, 39
@@ -49,7 +45,7 @@ def chunks() -> Iterator[Figure]:
     rendering = {"mode": "egl", "observe": "both", "width": _PIXELS, "height": _PIXELS}
     names, measures = list(filter(OPTIONS.wants_side, rivals)), {}
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_vla_eval_server())
+        stack.enter_context(peers.serving("benchmarks.vla_eval_peer", PORT))
         others = [stack.enter_context(peers.apart(rivals[name], _WORK, PROCESSES)) for name in names]
         fleet = stack.enter_context(launched(**_WORK.spec(rendering=rendering)))
         policies = {"policy": {"policy": ChunkPolicy(), "chunk": CHUNK}}
@@ -93,13 +89,3 @@ def _vla_eval_runner(_: Work) -> contextlib.AbstractContextManager[Stepper]:
     from benchmarks.vla_eval_peer import runner
 
     return runner()
-
-
-@contextlib.contextmanager
-def _vla_eval_server() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-m", "benchmarks.vla_eval_peer"]) as server:
-        try:
-            wait_for(lambda: is_listening(f"127.0.0.1:{PORT}"), "vla-eval's server")
-            yield
-        finally:
-            server.kill()

@@ -4,6 +4,8 @@ import contextlib
 import math
 import multiprocessing
 import os
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
@@ -12,6 +14,8 @@ import gymnasium
 
 from benchmarks.pairs import PROCESSES, Stepper
 from benchmarks.work import Work, policy_for
+from gymfleet.raycompat.node import is_listening
+from tests.support.waiting import wait_for
 
 VECTOR_ENVS = 16
 # What each of two EnvRunners samples at a time for PPO's default batch.
@@ -145,6 +149,17 @@ def apart(peer: Peer, work: Work, processes: int = 1) -> Iterator[Stepper]:
             return sum(pipe.recv() for pipe in pipes)
 
         yield step
+
+
+@contextlib.contextmanager
+def serving(module: str, port: int) -> Iterator[None]:
+    """Runs a module that is a policy server on that port."""
+    with subprocess.Popen([sys.executable, "-m", module]) as server:
+        try:
+            wait_for(lambda: is_listening(f"127.0.0.1:{port}"), module)
+            yield
+        finally:
+            server.kill()
 
 
 def _serve(peer: Peer, work: Work, pipe: Connection) -> None:
