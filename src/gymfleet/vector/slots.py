@@ -126,7 +126,7 @@ class Slots:
         """
         self._part_from_parent()
         self._forget_lost(range(len(self._slots)))
-        steps = self._steps(actions, ended)
+        steps = self._steps(actions, set(ended))
         requests: dict[int, Message] = {**steps}
         for number, step in steps.items():
             if restart and self._resets_in_steps(number):
@@ -187,7 +187,7 @@ class Slots:
                 for i, slot in enumerate(self._slots)
             ]
 
-    def _steps(self, actions: Iterable[Any], ended: list[int]) -> dict[int, Step]:
+    def _steps(self, actions: Iterable[Any], ended: set[int]) -> dict[int, Step]:
         steps: dict[int, Step] = {}
         for index, action in enumerate(actions):
             slot = self._slots[index]
