@@ -31,7 +31,7 @@ def test_an_answer_is_one_action_or_a_chunk(answer, space, chunk, expected):
 @pytest.mark.parametrize(
     ("answer", "space", "chunk", "words"),
     [
-        (CHUNK[0], ARM, 2, r"\(at least 2, 2\), not \(2,\)"),
+        (CHUNK[0], ARM, 2, r"\(at least 2, 2\), not \(2,\); .* needs no chunk"),
         (None, ARM, None, "not None"),
         ([np.nan, 0], ARM, None, "holds nan"),
         (0.5, spaces.Discrete(3), None, "must hold integers"),

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from vla_eval.benchmarks.libero.benchmark import LIBEROBenchmark
 from vla_eval.model_servers.predict import PredictModelServer
 from vla_eval.orchestrator import _merge_observation_params
-from vla_eval.specs import IMAGE_RGB, LANGUAGE, RAW
+from vla_eval.specs import GRIPPER_01, GRIPPER_CLOSE_NEG, GRIPPER_CLOSE_POS, IMAGE_RGB, LANGUAGE, RAW
 
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import PolicyError
@@ -137,9 +137,12 @@ def test_an_observation_that_a_wrapper_has_changed_needs_an_adapter(connect, wra
 class Model(PredictModelServer):
     """Like starVLA's server, it lists a state whatever its `params` are."""
 
-    def __init__(self, params, reply=None):
+    def __init__(self, params, reply=None, gripper=GRIPPER_CLOSE_POS):
         super().__init__()
-        self.params, self.reply = params, reply or {"actions": ACTIONS[0]}
+        self.params, self.reply, self.gripper = params, reply or {"actions": ACTIONS[0]}, gripper
+
+    def get_action_spec(self):
+        return {"gripper": self.gripper}
 
     def get_observation_params(self):
         return self.params
@@ -206,6 +209,8 @@ def test_on_libero_a_vla_eval_action_is_treated_as_by_its_own_benchmark(connect,
     ("model", "words"),
     [
         (Model({"absolute_action": True}), "gives absolute poses"),
+        (Model({}, gripper=GRIPPER_01), "gripper as continuous_01, .* invert_gripper"),
+        (Model({}, gripper=GRIPPER_CLOSE_NEG), "gripper as binary_close_negative"),
         (Model({}, {"actions": np.array([0] * 6 + [np.nan])}), "no usable action.*nan"),
         (Model({}, {"actions": np.zeros(14)}), r"no usable action.*not \(14,\)"),
     ],
@@ -213,6 +218,14 @@ def test_on_libero_a_vla_eval_action_is_treated_as_by_its_own_benchmark(connect,
 def test_a_vla_eval_model_that_does_not_fit_libero_is_refused(connect, model, words):
     with pytest.raises(PolicyError, match=words):
         answer(connect(model, **ON_LIBERO), episode_of(SEEN))
+
+
+def test_an_adapter_may_convert_a_gripper_that_is_not_liberos(connect):
+    def adapter(observation, context, infer):
+        return -infer({"images": observation["pixels"], "task_description": "lift it"})["actions"]
+
+    policy = connect(Model({}, gripper=GRIPPER_CLOSE_NEG), adapter, **ON_LIBERO)
+    assert_identical(answer(policy, episode_of(SEEN)), [-ACTIONS[0].astype(np.float32)])
 
 
 def test_on_other_benchmarks_a_vla_eval_model_gets_everything_once(connect):

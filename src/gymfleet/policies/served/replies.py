@@ -57,7 +57,8 @@ def _as_chunk(answer: Any, space: Space, chunk: int | None) -> Any:
         wanted = ", ".join([f"at least {length}", *map(str, space.shape)])
         single = f"{space.shape} or " * (length == 1)
         got = "None" if answer is None else given.shape
-        raise SpaceMismatch(f"the answer must have shape {single}({wanted}), not {got}")
+        cure = "; a server that gives one action at a time needs no chunk" * (got == space.shape)
+        raise SpaceMismatch(f"the answer must have shape {single}({wanted}), not {got}{cure}")
     # vla-eval's server turns every action into floats. Scores are not all whole, though the first may be.
     is_whole = actions.dtype.kind == "f" and np.isfinite(actions).all() and (actions == actions.round()).all()
     actions = actions[:length]

@@ -78,11 +78,8 @@ class VlaEvalConnection(WebsocketConnection):
         frames, state = frames_and_state(episode.observations[-1])
         if self.benchmark != "libero":
             return {"images": frames, "states": state, **self._instruction(episode)}
-        if self._needs.params.get("absolute_action"):
-            raise PolicyError(
-                f"{self.server.name} gives absolute poses (absolute_action), and LIBERO takes changes of "
-                "the pose; convert them in server.adapter"
-            )
+        if misfit := self._needs.misfit_on_libero:
+            raise PolicyError(f"{self.server.name} {misfit}, or convert its actions in server.adapter")
         return self._needs.on_libero(frames, state) | self._instruction(episode)
 
     def _shows_one_memory(self, request: Mapping[str, Any]) -> bool:

@@ -14,13 +14,15 @@ _STATE_KEYS = {"state", "states"}
 
 @dataclass(frozen=True)
 class Needs:
-    """What a server's greeting asks for."""
+    """What a server's greeting asks for, and says of its actions."""
 
     cameras: tuple[str, ...]
     state: bool
     language: bool
     # The options for vla-eval's own benchmark classes.
     params: Mapping[str, Any]
+    # vla-eval's name for the meaning of the gripper's action.
+    gripper: str
 
     @classmethod
     def of(cls, greeting: Mapping[str, Any], benchmark: str) -> Self:
@@ -30,7 +32,20 @@ class Needs:
             cameras += ("wrist_image",)
         # starVLA's spec always has a state, and vla-eval's LIBERO sends one only for `send_state`.
         state = bool(params.get("send_state")) or ("state" in spec and benchmark != "libero")
-        return cls(cameras, state, "language" in spec, params)
+        gripper = (greeting.get("action_spec") or {}).get("gripper", {}).get("format", "raw")
+        return cls(cameras, state, "language" in spec, params, gripper)
+
+    @property
+    def misfit_on_libero(self) -> str:
+        """How the greeting shows that the actions are not LIBERO's, and the cure. Empty if it does not."""
+        if self.params.get("absolute_action"):
+            return "gives absolute poses (absolute_action); serve a model that gives changes of the pose"
+        if self.gripper not in ("binary_close_positive", "raw"):
+            return (
+                f"gives its gripper as {self.gripper}, and LIBERO's is open at -1 and closed at 1; start it "
+                "with its settings for LIBERO, such as GR00T's invert_gripper"
+            )
+        return ""
 
     def on_libero(self, frames: Mapping[str, Any], state: Any) -> dict[str, Any]:
         """The frames and the state as vla-eval's LIBERO class sends them to this server."""
