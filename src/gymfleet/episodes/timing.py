@@ -23,6 +23,8 @@ class Timing:
     # Waiting for a simulator that was being replaced. Not part of `simulators`.
     replacing: float = 0
     rows: int = 0
+    # The steps that have been handed over. With chunks, there are several for each row.
+    steps: int = 0
     # Calls of the policy. A call that is shared with other runners counts in part.
     calls: float = 0
     # Orders in which the policy had `reset()`, and so got one row at a time.

@@ -146,6 +146,7 @@ class Player:
             if self.working_since is None and (answered or not report.policy_obstacle):
                 self.working_since = time.monotonic() - report.seconds
         self._timing.add(report.timing)
+        self._timing.steps += sum(receipt.steps for receipt in report.receipts)
         runner.note(report, self._host.inputs)
 
     def _tell_user(self, report: Report) -> None:

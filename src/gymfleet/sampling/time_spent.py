@@ -20,6 +20,7 @@ _MUCH_WAITING = 0.2
 # A message between processes costs well under this. Sharing a quicker policy would cost more than it saves,
 # and a step that costs gymfleet more has large data, which several envs in a message do not make smaller.
 _MESSAGE_SECONDS = 1e-3
+_ONE_AT_A_TIME = "the server allows only one episode at a time"
 
 
 @dataclass
@@ -80,20 +81,20 @@ class TimeAnalysis:
         has_quality = "mujoco" in versions or ("pybullet" in versions and is_observed)
         has_gl = "mujoco" in versions or "pybullet" in versions
         changes = {
-            "raise chunk": self.timing.skipping and self.description.skips_frames,
-            "set rendering.quality to fast": has_quality and rendering.quality != "fast",
+            "raise chunk": self.timing.skipping and self.description.skips_frames and self._can_chunk,
+            "set rendering.quality to fast": has_quality and rendering.quality != "fast" and self._is_free,
             # Other engines draw at their own size, and the frame is then scaled.
-            "lower rendering.width and height": is_observed and has_gl,
+            "lower rendering.width and height": is_observed and has_gl and self._is_free,
             "draw fewer or smaller frames": not is_observed,
             "use rendering.mode gpu": has_gl and rendering.mode != "gpu",
         }
         return self._or_more_simulators("Drawing takes the most time", _chosen(changes))
 
     def _for_own_cost(self) -> str:
-        steps = self.timing.rows * (self.policy.chunk or 1)
+        steps = max(self.timing.steps, self.timing.rows)
         has_large_steps = self._own_seconds / steps > _MESSAGE_SECONDS
         changes = {
-            "make observations and infos smaller": has_large_steps,
+            "make observations and infos smaller": has_large_steps and self._is_free,
             "raise envsPerSimulator": self._can_batch and not has_large_steps,
         }
         return self._or_more_simulators("gymfleet's own work takes the most time", _chosen(changes))
@@ -104,8 +105,11 @@ class TimeAnalysis:
     def _for_policy(self, total: float) -> str:
         it = self.timing
         if self.policy.server:
-            replicas = "" if self.policy.server.one_at_a_time else "run more replicas of it, or "
-            return f"The server takes the most time: {replicas}raise chunk."
+            changes = {
+                "run more replicas of it": not self.policy.server.one_at_a_time,
+                "raise chunk": self._can_chunk,
+            }
+            return f"The server takes the most time: {', or '.join(_chosen(changes)) or _ONE_AT_A_TIME}."
         if not self.max_batch:
             gains = not it.remembering and self.policy.policy not in BUILT_IN_POLICIES
             changes = {
@@ -116,14 +120,14 @@ class TimeAnalysis:
         if it.rows >= _FULL * self.max_batch * it.calls:
             return "Batches are full: raise shared.maxBatch if the model has room, or else shared.replicas."
         if it.queued > _MUCH_WAITING * total:
-            return "Simulators queue for the policy: raise shared.replicas or chunk."
+            return f"Simulators queue for the policy: raise shared.replicas{' or chunk' * self._can_chunk}."
         changes = {"raise envsPerSimulator": self._can_batch}
         return self._or_more_simulators("Batches have room for more rows", _chosen(changes))
 
     def _or_more_simulators(self, finding: str, changes: list[str]) -> str:
         """The advice to make the changes, or else to add simulators, which helps whatever needs a core."""
         if self.policy.server and self.policy.server.one_at_a_time:
-            return f"{finding}: {', or '.join(changes) or 'the server allows only one episode at a time'}."
+            return f"{finding}: {', or '.join(changes) or _ONE_AT_A_TIME}."
         if self.local_simulators is None:
             more = "raise replicas or simulatorsPerReplica, with more CPUs"
         elif self.local_simulators < (cores := len(os.sched_getaffinity(0))):
@@ -131,6 +135,17 @@ class TimeAnalysis:
         else:
             more = "run more simulators on a cluster, since this machine's cores are full"
         return f"{finding}: {', '.join([*changes, f'or {more}']) if changes else more}."
+
+    @property
+    def _is_free(self) -> bool:
+        """Whether advice may change what the policy sees. On a benchmark, that would leave the protocol."""
+        return not self.description.benchmark
+
+    @property
+    def _can_chunk(self) -> bool:
+        """A vla-eval server usually plays its own chunks, and then gives only one action at a time."""
+        server = self.policy.server
+        return self._is_free and bool(self.policy.chunk or not server or server.protocol != "vla-eval")
 
     @property
     def _can_batch(self) -> bool:

@@ -11,11 +11,14 @@ import pytest
 from gymfleet.policies.interface import ONE_CALL, LoadedPolicy
 from gymfleet.policies.outage import PolicyUnavailable
 from gymfleet.policies.packing import pack
+from gymfleet.sampling import player
 from gymfleet.sampling.orders import Order
 from gymfleet.sampling.runner import Runner
 from gymfleet.sampling.sinks import EpisodeSink
 from gymfleet.worker.simulator_process import SimulatorProcess
 from tests.local.in_process import Loader, workers_in_process
+from tests.support.datasets import run_at
+from tests.support.jobs import make_job
 
 
 class Troubled(LoadedPolicy):
@@ -65,3 +68,18 @@ def test_the_wait_for_an_answer_that_never_comes_is_an_outage_and_not_gymfleets_
 def test_the_wait_for_a_simulator_after_a_fault_counts_as_replacing(simulators):
     first, second = two_timings(lambda: os.kill(simulators()[-1].pid, signal.SIGKILL))
     assert second.replacing >= simulators()[-1].build_seconds > first.replacing == second.idle == 0
+
+
+def test_a_players_steps_are_counted_whatever_the_chunk(tmp_path):
+    spec = {
+        "env": {"id": "Pendulum-v1"},
+        "evaluate": {"episodes": 2, "policies": [{"name": "a", "chunk": 8}]},
+    }
+    with (
+        workers_in_process(**spec) as workers,
+        run_at(tmp_path, make_job(**spec), "never") as run,
+        mock.patch.object(player, "TimeAnalysis", wraps=player.TimeAnalysis) as analysis,
+    ):
+        run.play(workers)
+    timing = analysis.call_args.args[0]
+    assert (timing.steps, timing.rows) == (400, 50)

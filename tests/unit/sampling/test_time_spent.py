@@ -42,6 +42,13 @@ def spent(timing, policy="a:b", server=None, max_batch=None, local=None, engine=
         (OWN, {"env_type": "unity"}, f": {MORE}"),
         (OWN, {"engine": "pybullet", "rendering": PIXELS}, f": {MORE}"),
         (replace(OWN, **FEW), {}, f": make observations and infos smaller, or {MORE}"),
+        (replace(OWN, **FEW, steps=10**5), {}, f": raise envsPerSimulator, or {MORE}"),
+        (replace(OWN, **FEW), {"benchmark": "pusht"}, f": {MORE}"),
+        (
+            replace(DRAWING, skipping=1),
+            {"engine": "mujoco", "rendering": PIXELS, "skips_frames": True, "benchmark": "libero"},
+            f"Drawing takes the most time: use rendering.mode gpu, or {MORE}",
+        ),
         (
             DRAWING,
             {"engine": "mujoco", "rendering": PIXELS, "skips_frames": True},
@@ -72,6 +79,10 @@ def spent(timing, policy="a:b", server=None, max_batch=None, local=None, engine=
         (POLICY, {"max_batch": 16}, f"room for more rows: raise envsPerSimulator, or {MORE}"),
         (Timing(2, 8, rows=10), {"server": SERVER}, ": run more replicas of it, or raise chunk."),
         (Timing(2, 8, rows=10), {"server": LONE_SERVER}, ": raise chunk."),
+        (Timing(2, 8, rows=10), {"server": replace(SERVER, protocol="vla-eval")}, "replicas of it."),
+        (Timing(2, 8, rows=10), {"server": SERVER, "benchmark": "libero"}, ": run more replicas of it."),
+        (Timing(2, 8, rows=10), {"server": LONE_SERVER, "benchmark": "libero"}, "one episode at a time."),
+        (Timing(1, 4, 5, rows=80, calls=10), {"max_batch": 16, "benchmark": "libero"}, "shared.replicas."),
     ],
 )
 def test_the_advice_has_only_what_can_help_with_the_largest_share(timing, job, ending):
