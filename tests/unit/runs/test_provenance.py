@@ -120,6 +120,23 @@ def test_what_users_change_all_day_refuses_nothing():
     assert (resumed.is_mixed, resumed.warnings) == (False, [])
 
 
+def test_lerobots_trainer_may_go_on_unless_its_last_checkpoint_is_played():
+    for step in ("100", "200"):
+        names = ("pretrained_model/model.safetensors", "training_state/optimizer_state.safetensors")
+        write(*(f"checkpoints/{step}/{name}" for name in names), text=step)
+    last, fixed = Path("checkpoints/last"), {"policy": "checkpoints/100/pretrained_model"}
+    last.symlink_to("100")
+    play(p=fixed)
+    last.unlink()
+    last.symlink_to("200")
+    assert not play(p=fixed).is_mixed
+    play(p={"policy": f"{last}/pretrained_model"})
+    last.unlink()
+    last.symlink_to("100")
+    with pytest.raises(UsageError, match=r"last/pretrained_model/model\.safetensors has changed"):
+        play(p={"policy": f"{last}/pretrained_model"})
+
+
 def test_the_files_of_a_policy_that_has_not_played_may_be_mended():
     write("broken.py", text="open('settings.yaml')")
     write("settings.yaml", "broken.onnx")
