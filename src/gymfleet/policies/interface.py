@@ -83,9 +83,9 @@ def require_no_reset(has_reset: bool) -> None:
     """Refuses to share a policy that has `reset`."""
     if has_reset:
         raise PolicyError(
-            "the policy has reset(), so it keeps an episode's memory in itself, and cannot be shared; leave "
-            "shared out, or keep the memory in PolicyOutput.state, and if it queues actions, return them all "
-            "and set chunk"
+            "the policy has reset() or is a LeRobot model with a history, so it keeps an episode's memory in "
+            "itself, and cannot be shared; leave shared out, or in your own code keep the memory in "
+            "PolicyOutput.state, and if it queues actions, return them all and set chunk"
         )
 
 

@@ -26,7 +26,7 @@ from gymfleet.simulator.backends.backend import when_imported
 _RUNTIMES = ("torch", "onnxruntime")
 # The libraries that stay, since they keep nothing of a model. So does whatever their own import brings in.
 _LIBRARIES = {
-    *(*_RUNTIMES, "torchvision", "safetensors", "stable_baselines3", "sb3_contrib", "lerobot"),
+    *(*_RUNTIMES, "torchvision", "safetensors", "stable_baselines3", "sb3_contrib"),
     *("gymfleet", "gymnasium", "scipy", "pandas", "matplotlib", "h5py", "PIL", "cv2"),
 }
 # The memory that may stay: some for the allocator, and about twice what torch takes for each of its modules.

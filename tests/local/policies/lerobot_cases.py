@@ -1,5 +1,6 @@
 """Real checkpoints as policies, with no fleet. test_lerobot.py runs these in LeRobot's Python."""
 
+import gc
 import json
 import shutil
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from lerobot.policies.act.modeling_act import ACTPolicy
 from lerobot.policies.diffusion.modeling_diffusion import DiffusionPolicy
 from lerobot.processor import (
     AbsoluteActionsProcessorStep,
@@ -212,6 +214,18 @@ def test_another_env_is_refused(act):
         load(pack(act), {}, spaces.Box(0, 1, (2,)))
     with pytest.raises(PolicyError, match=r"gives actions of 2 numbers, and the env takes Discrete\(3\)"):
         unpack(pack(act), {None: (pusht().observation_space, spaces.Discrete(3))}, env=BENCHMARK)
+
+
+def test_a_dropped_policy_frees_its_network(act):
+    def networks():
+        gc.collect()
+        return sum(type(it) is ACTPolicy for it in gc.get_objects())
+
+    before, policy = networks(), load(pack(act))
+    planned(policy)
+    assert networks() == before + 1
+    del policy
+    assert networks() == before
 
 
 def test_missing_weights_are_named(act, tmp_path):

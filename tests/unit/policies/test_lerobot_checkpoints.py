@@ -183,6 +183,8 @@ def test_a_mismatch_lists_both_sides_and_the_option_features_mends_it():
     np.testing.assert_array_equal(features["observation.images.side"], batch["pixels"]["top"])
     _, features = matched(wanted, space, **{"images.front": "pixels.front", "images.side": []})
     assert features.keys() == {"observation.images.front", STATE}
+    with pytest.raises(PolicyError, match=r"has no feature observation\.images\.sdie; it takes"):
+        matched(wanted, space, **{"images.sdie": "pixels.top"})
 
 
 def test_actions_are_split_as_a_dataset_joined_them_and_choices_are_rounded():

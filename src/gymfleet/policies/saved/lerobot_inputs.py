@@ -23,11 +23,16 @@ _OF_BENCHMARKS = {
         "observation.images.image2": "pixels.wrist",
         "observation.images.wrist_image": "pixels.wrist",
     },
-    "metaworld": {"observation.image": "pixels.corner2", "observation.environment_state": "state"},
+    "metaworld": {
+        "observation.image": "pixels.corner2",
+        STATE: "state",
+        "observation.environment_state": "state",
+    },
     "pusht": {"observation.image": "pixels.top"},
 }
 # LeRobot's Meta-World has only the hand's position and the gripper's opening as its state.
 _METAWORLD_STATE = 4
+_OPTION = "policyKwargs.features"
 
 
 class Inputs:
@@ -37,13 +42,16 @@ class Inputs:
         self, name: str, wanted: Mapping[str, Shape], space: Space, given: Names, benchmark: str | None
     ) -> None:
         """`given` is the option `features`. Raises PolicyError if the observation lacks a feature."""
+        if unknown := given.keys() - wanted.keys():
+            cause = f"{name} has no feature {unknown.pop()}; it takes {_listed(wanted)}"
+            raise PolicyError(cause, _OPTION)
         family = (benchmark or "").partition("/")[0]
         named = {**_usual_names(wanted, space, family), **given}
         wanted = {feature: shape for feature, shape in wanted.items() if named.get(feature) != []}
         try:
             cameras, joined = assign(space, {f: keys for f, keys in named.items() if keys}, "both", bool)
         except UsageError as error:
-            raise PolicyError(error.message, "policyKwargs.features") from None
+            raise PolicyError(error.message, _OPTION) from None
         observed = dict(leaves(space))
         offered: dict[str, Shape] = {f: (3, camera.height, camera.width) for f, camera in cameras.items()}
         offered |= {f: (sum(size_of(observed[keys]) for keys in own),) for f, own in joined.items()}
@@ -83,9 +91,8 @@ def _usual_names(wanted: Mapping[str, Shape], space: Space, family: str) -> dict
     """The features that LeRobot's own envs name otherwise than a collected dataset does."""
     usual = {f"observation.{key}": key for key in parts_of(space) if isinstance(key, str)}
     usual.pop(STATE, None)  # a dataset's state joins all the numbers that are left
-    usual["observation.image"] = "pixels"
-    if family:
-        usual |= {STATE: "state", **_OF_BENCHMARKS.get(family, {})}
+    usual.setdefault("observation.image", "pixels")
+    usual |= _OF_BENCHMARKS.get(family, {})
     labels = {
         label_of(keys, "pixels" if len(leaf.shape or ()) > 1 else "state") for keys, leaf in leaves(space)
     }
