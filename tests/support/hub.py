@@ -1,9 +1,11 @@
-"""A stand-in for the Hugging Face Hub on loopback, which serves folders as the revisions of one model."""
+"""A stand-in for the Hugging Face Hub on loopback, which serves folders as one repository's revisions."""
 
 import contextlib
 import hashlib
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 MODEL = "me/tiny-act"
 
@@ -12,10 +14,13 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server
         hub.asked.append(self.path)
-        model, _, rest = self.path[1:].partition("/resolve/")
+        if self.path.startswith(f"/api/{hub.repository}/"):
+            self._describe(hub)
+            return
+        model, _, rest = unquote(self.path[1:]).partition("/resolve/")
         revision, _, name = rest.partition("/")
         commit = hub.main if revision == "main" else revision
-        file = hub.commits[commit] / name if model == MODEL and commit in hub.commits else None
+        file = hub.commits[commit] / name if model == hub.repository and commit in hub.commits else None
         body = file.read_bytes() if file and file.is_file() else None
         self.send_response(404 if body is None else 200)
         if body is None:
@@ -29,13 +34,26 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def _describe(self, hub):
+        """Answers what `snapshot_download` asks first: the commit of `main`, and then its files."""
+        folder = hub.commits[hub.main]
+        files = [
+            {"type": "file", "path": str(path.relative_to(folder)), "size": path.stat().st_size, "oid": ""}
+            for path in folder.rglob("*")
+            if path.is_file()
+        ]
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(files if "/tree/" in self.path else {"id": "", "sha": hub.main}).encode())
+
     def log_message(self, *_):
         pass
 
 
 class Hub(ThreadingHTTPServer):
-    def __init__(self):
+    def __init__(self, repository):
         super().__init__(("127.0.0.1", 0), _Handler)
+        self.repository, self.url = repository, f"http://127.0.0.1:{self.server_port}"
         self.commits, self.main, self.asked = {}, "", []
 
     def push(self, folder):
@@ -45,12 +63,12 @@ class Hub(ThreadingHTTPServer):
         return self.main
 
     def variables(self, cache):
-        return {"HF_ENDPOINT": f"http://127.0.0.1:{self.server_port}", "HF_HOME": str(cache)}
+        return {"HF_ENDPOINT": self.url, "HF_HOME": str(cache)}
 
 
 @contextlib.contextmanager
-def serving_hub():
-    with Hub() as hub:
+def serving_hub(repository=MODEL):
+    with Hub(repository) as hub:
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         yield hub
         hub.shutdown()
