@@ -183,3 +183,21 @@ def test_the_example_collects_all_fifty_tasks_and_its_episodes_can_be_filmed(tmp
     filmed = Run("out", 50, "--output=one.mp4", command="film", cwd=tmp_path).finish()
     assert filmed.status == 0, filmed.stderr
     assert decoded((tmp_path / "one.mp4").read_bytes())[0][0].shape == (64, 64, 3)
+
+
+@pytest.mark.long
+def test_a_saved_stable_baselines3_model_plays_the_benchmark_that_it_was_made_for(tmp_path):
+    from stable_baselines3 import PPO
+
+    from gymfleet.episodes.unnesting import unnested
+    from gymfleet.integrations.sb3 import FleetVecEnv
+
+    with gymfleet.launch({"env": SHORT_PUSHT}) as fleet:
+        with contextlib.closing(FleetVecEnv(fleet, 1)) as envs:
+            model = PPO("MultiInputPolicy", envs)
+        model.policy.action_net.bias.data += 256  # or every action would be clipped to 0
+        model.save(tmp_path / "ppo.zip")
+        with fleet.sampler(tmp_path / "ppo.zip") as sampler:
+            [episode] = sampler.episodes(1)
+    expected, _ = model.predict(unnested(episode.observations), deterministic=True)
+    np.testing.assert_allclose(episode.actions, expected[:-1], rtol=1e-6)

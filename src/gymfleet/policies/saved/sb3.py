@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gymfleet.episodes.batches import part_of, stack
+from gymfleet.episodes.unnesting import unnested
 from gymfleet.errors import PolicyError
 from gymfleet.policies.interface import PolicyContext, PolicyOutput
 from gymfleet.policies.saved.model import SavedModel, Surroundings, require_choice
@@ -73,7 +74,7 @@ class Sb3Model(SavedModel):
         self._exploration = 0 if self._deterministic else self._saved.get("exploration_rate", 0)
 
     def policy_for(self, observation_space: Space, action_space: Space) -> Callable[..., Any]:
-        seen = observation_space
+        seen = unnested(observation_space)
         if self._statistics:
             if not are_alike(self._statistics.observation_space, seen, bounds=False):
                 raise self._mismatch("observation", self._statistics.observation_space, seen, "")
@@ -128,6 +129,7 @@ class Sb3Model(SavedModel):
         )
 
     def _normalised(self, observations: Any) -> Any:
+        observations = unnested(observations)
         return self._statistics.normalize_obs(observations) if self._statistics else observations
 
     def _act(self, batch: Any, context: PolicyContext, space: Space, frames: FrameStack | None) -> Any:
