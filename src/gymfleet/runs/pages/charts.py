@@ -135,4 +135,8 @@ def _svg(axes: Any) -> Markup:
 
 
 def _short(label: str) -> str:
-    return label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}\N{HORIZONTAL ELLIPSIS}"
+    """Keeps both ends, since the names of checkpoints differ at the last."""
+    half = _LONGEST_LABEL // 2
+    return (
+        label if len(label) <= _LONGEST_LABEL else f"{label[:half]}\N{HORIZONTAL ELLIPSIS}{label[1 - half :]}"
+    )
