@@ -295,7 +295,8 @@ spec:
                     maxItems: 256
                     type: array
                   only:
-                    description: Keep only the tasks whose names match one of these patterns, such as `goal-*`.
+                    description: Keep only the tasks whose name or group matches one of these patterns, such as
+                      `goal-*`.
                     items:
                       maxLength: 100
                       pattern: ^[^\x00-\x1f\x7f]+$

@@ -194,7 +194,7 @@ REFUSED = [
         with_spec("evaluate: {firstSeed: 1, seeds: [1], policies: [{name: a}]}"),
         "one of firstSeed and",
     ),
-    (with_env("{benchmark: push-t}"), "did you mean pusht?"),
+    (with_env("{benchmark: push-t}"), "no benchmark is called push-t; there are aloha/"),
     (with_env("{benchmark: pusht, id: a}"), "a benchmark brings its own env"),
     (with_env("{benchmark: pusht}\n  rendering: {observe: state, cameras: [top]}"), "cameras needs observe"),
     (with_spec("evaluate: {episodes: 1, policies: [{name: a}, {name: a}]}"), "the same name"),

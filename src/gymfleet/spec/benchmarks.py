@@ -24,6 +24,10 @@ def preset_of(env: Any) -> dict[str, Fields]:
     return BENCHMARKS[name].spec if isinstance(name, str) and name in BENCHMARKS else {}
 
 
+def task_names(benchmark: str) -> list[str]:
+    return [task["name"] for task in BENCHMARKS[benchmark].spec["env"].get("tasks", ())]
+
+
 def with_preset(spec: Fields) -> Fields:
     """The spec with its benchmark's fields. Filling them in a second time changes nothing."""
     filled = dict(spec)
@@ -74,10 +78,9 @@ def _merged(preset: Fields, written: Fields) -> Fields:
 
 def _without(task: Fields, env: Fields) -> Fields:
     """A preset's task without what the user has written for the whole env, which it would override."""
-    kept = {}
-    for key, value in task.items():
-        if key in _MAPS and isinstance(env.get(key), dict):
-            kept[key] = {name: entry for name, entry in value.items() if name not in env[key]}
-        elif key == "name" or env.get(key) is None:
-            kept[key] = value
-    return kept
+    if isinstance(env.get("kwargs"), dict) and (both := env["kwargs"].keys() & task.get("kwargs", {})):
+        raise ValueError(
+            f"env.kwargs.{min(both)} would make the benchmark's tasks play something other than their "
+            f"names say; choose tasks with env.only, such as [{task['name']}]"
+        )
+    return {key: value for key, value in task.items() if key in ("name", "kwargs") or env.get(key) is None}

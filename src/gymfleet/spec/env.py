@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_snake
 
 from gymfleet.spec import patterns
 from gymfleet.spec.base import MAX_INT32, FreeForm, Model, Rule, require_small
-from gymfleet.spec.benchmarks import BENCHMARKS
+from gymfleet.spec.benchmarks import BENCHMARKS, task_names
 from gymfleet.spec.capabilities import Capabilities, capabilities_of
 from gymfleet.spec.health import Seconds
 from gymfleet.spec.instruction import Instruction
@@ -41,7 +41,8 @@ def _without_misspelt_placeholder(entries: dict[str, Any]) -> dict[str, Any]:
 
 def _known_benchmark(name: str) -> str:
     if name not in BENCHMARKS:
-        raise ValueError(f"no benchmark is called {name:.60}; {did_you_mean(name, BENCHMARKS)}")
+        # No guess is offered, since the nearest name to libero/10 is another suite's.
+        raise ValueError(f"no benchmark is called {name:.60}; there are {', '.join(BENCHMARKS)}")
     return name
 
 
@@ -172,7 +173,7 @@ class Env(Model):
     tasks: list[Task] = Field(default_factory=list, max_length=MAX_TASKS)
     """Variants of the env that one fleet serves. Episodes take them in turn."""
     only: list[TaskName] = Field(default_factory=list, max_length=MAX_TASKS, exclude=True)
-    """Keep only the tasks whose names match one of these patterns, such as `goal-*`."""
+    """Keep only the tasks whose name or group matches one of these patterns, such as `goal-*`."""
     instruction: Instruction | None = None
     """What the policy is asked to do, which it gets as `context.instruction`. Either text, or `{info: KEY}`
     or `{attribute: NAME}` to read it from the env after each reset."""
@@ -265,8 +266,7 @@ class Env(Model):
     @classmethod
     def _check_names_in_benchmark(cls, tasks: list[Task], info: ValidationInfo) -> list[Task]:
         """A task that the benchmark does not have needs kwargs that say what it is."""
-        benchmark = BENCHMARKS.get(info.data.get("benchmark") or "")
-        known = [task["name"] for task in benchmark.spec["env"].get("tasks", ())] if benchmark else []
+        known = task_names(benchmark) if (benchmark := info.data.get("benchmark")) else []
         for task in tasks:
             if known and task.name not in known and not task.kwargs:
                 raise ValueError(f"the benchmark has no task {task.name}; {did_you_mean(task.name, known)}")
@@ -279,7 +279,7 @@ class Env(Model):
         tasks: list[Task] | None = info.data.get("tasks")
         if not only or tasks is None:
             return only
-        names = [task.name for task in tasks]
+        names = list(dict.fromkeys([*(it.group for it in tasks if it.group), *(it.name for it in tasks)]))
         kept = set()
         for pattern in only:
             matches = [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
@@ -287,7 +287,7 @@ class Env(Model):
                 hint = did_you_mean(pattern, names) if names else "the env has no tasks"
                 raise ValueError(f"{pattern} matches no task; {hint}")
             kept.update(matches)
-        tasks[:] = [task for task in tasks if task.name in kept]
+        tasks[:] = [task for task in tasks if task.name in kept or task.group in kept]
         return only
 
     @model_validator(mode="after")
@@ -305,6 +305,11 @@ class Env(Model):
     def _by_task(self) -> Mapping[str | None, "Task | Env"]:
         """The tasks by name. Without any, the env stands in for one, under None."""
         return {task.name: task for task in self.tasks} or {None: self}
+
+    @property
+    def task_keys(self) -> list[str | None]:
+        """The tasks' names, or only None if there are no tasks."""
+        return list(self._by_task)
 
     @property
     def instructions(self) -> dict[str | None, str | dict[str, str]]:

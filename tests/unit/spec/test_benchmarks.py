@@ -76,6 +76,10 @@ def test_a_listed_task_keeps_the_presets_other_fields():
     assert task == usual.model_copy(update={"max_episode_steps": 9})
 
 
+def test_only_takes_a_group():
+    assert spec_of("libero", {"only": ["libero_10"]}).env.tasks == spec_of("libero/long").env.tasks
+
+
 def test_only_keeps_the_benchmarks_order():
     spec = spec_of("libero", {"only": ["goal-*", "spatial-1", "goal-0"]})
     assert [task.name for task in spec.env.tasks] == ["spatial-1", *(f"goal-{n}" for n in range(10))]
@@ -99,7 +103,9 @@ def test_the_protocols_seeds_give_way_to_the_users(fields, seeds):
     ("env", "fields", "expected"),
     [
         ({"only": ["spatail-0"]}, {}, "spec.env.only: spatail-0 matches no task; did you mean spatial-0?"),
-        ({"only": ["goal-*"]}, {}, "goal-* matches no task; there are spatial-0, spatial-1"),
+        ({"only": ["goal-*"]}, {}, "goal-* matches no task; there are libero_spatial, spatial-0"),
+        ({"kwargs": {"number": 3}}, {}, "choose tasks with env.only, such as [spatial-0]"),
+        ({"benchmark": "libero/10"}, {}, "libero/long, libero/90"),
         ({"tasks": [{"name": "spatial0"}]}, {}, "has no task spatial0; did you mean spatial-0?"),
         ({}, {"evaluate": POLICIES | {"episodes": 51}}, "51 episodes of a task, and libero/spatial has 50"),
         ({}, {"collect": {"episodes": 501}}, "51 episodes of a task, and libero/spatial has 50"),
