@@ -196,9 +196,11 @@ def what_decides_episodes(job: RolloutJob) -> dict[str, Any]:
     tasks = env.pop("tasks", None)
     if policy and tasks:
         env["tasks"] = list(map(without_group, tasks))
+    # Such a benchmark draws only for videos, and gets a rendering mode when a resume adds those.
+    is_blind = spec.env.benchmark and spec.rendering.observe == "state"
     return {
         "spec.env": env,
-        "spec.rendering": spec.rendering.what_decides_frames(),
+        "spec.rendering": {} if is_blind else spec.rendering.what_decides_frames(),
         "spec.seed": spec.seed,
         **{f"spec.{spec.work_field}.{field}": value for field, value in policy.items()},
         "clipping (spec.health.outOfSpace)": spec.health.out_of_space == "clip",

@@ -51,7 +51,9 @@ def test_an_evaluation_of_the_release_resumes_with_groups_and_is_regrouped(tmp_p
 
     compared = Run("out", "--paper=paper", command="compare", cwd=tmp_path).finish()
     assert "SUCCESS BY GROUP" in compared.stdout, compared.stderr
-    assert (tmp_path / "paper/tables.tex").read_text() == (out / "paper/tables.tex").read_text()
+    # Each command ends the file with warnings of its own.
+    ours, theirs = ((it / "paper/tables.tex").read_text().split("\nWarning: ")[0] for it in (tmp_path, out))
+    assert ours == theirs
     assert Run("out", "--paper=paper", command="compare", cwd=tmp_path).finish().status == 2
 
     fetched = mock.Mock()

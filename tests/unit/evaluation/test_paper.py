@@ -24,6 +24,7 @@ def files():
     }
     results = analyse(scores, unfinished={"stopped": None}, groups=GROUPS)
     results.protocol = Protocol(benchmark="pusht", departures=['env.kwargs.a_b is "$1"'])
+    results.warnings = ["a_1 and b differ in env.kwargs.g"]
     return paper_files(results, charts_of(results))
 
 
@@ -42,12 +43,24 @@ def test_markdown_shows_names_as_they_are_and_departures_under_each_table(files)
     }
 
 
+@pytest.mark.parametrize("name", ["tables.md", "tables.tex"])
+def test_the_tables_end_with_the_warnings(files, name):
+    assert files[name].decode().endswith("\n\nWarning: a\\_1 and b differ in env.kwargs.g\n")
+
+
 def test_charts_are_whole_files_whose_names_stay_text(files):
     for chart in "policies", "groups", "tasks":
         texts = {text.strip() for text in ElementTree.fromstring(files[f"{chart}.svg"]).itertext()}
         assert set(NAMES) <= texts
         assert files[f"{chart}.pdf"].startswith(b"%PDF")
         assert b"/Type3" not in files[f"{chart}.pdf"]
+
+
+def test_a_chart_tells_the_long_names_of_checkpoints_apart():
+    scores = {f"smolvla_libero_finetuned_with_wrist_{step}": made_up([0, 1]) for step in (20000, 40000)}
+    svg = charts_of(analyse(scores))["policies"].svg
+    assert "wrist_20000" in svg
+    assert "wrist_40000" in svg
 
 
 def test_latex_has_its_signs_escaped(files):

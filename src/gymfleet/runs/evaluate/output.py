@@ -38,7 +38,7 @@ def write_results(
     folder: Folder, job: RolloutJob, settings: Evaluate, record: Record, scores: Scores, results: Results
 ) -> None:
     """Write the summary, the tables and the report, and count the videos into `results`."""
-    tasks: list[str | None] = [task.name for task in job.spec.env.tasks] or [None]
+    tasks = job.spec.env.task_keys
     judged = judged_tasks(scores)
     filmed = folder.store.sizes(VIDEOS_FOLDER)
     picks = [

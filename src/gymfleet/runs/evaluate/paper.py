@@ -59,12 +59,13 @@ def paper_files(results: Results, drawn: Mapping[str, charts.Chart]) -> dict[str
     """The files by their names. They leave out the policies that did not finish."""
     made = list(_tables(results))
     protocol = " ".join([*in_words(results.protocol), results.protocol.departures_in_words]).strip()
+    paragraphs = [protocol, *(f"Warning: {warning}" for warning in results.warnings)]
     texts: dict[str, Sequence[str]] = {
-        "tables.md": [*map(_markdown, made), _for_markdown(protocol)],
+        "tables.md": [*map(_markdown, made), *map(_for_markdown, paragraphs)],
         "tables.tex": [
             r"% Needs \usepackage{booktabs,graphicx}",
             *(page for table in made for page in _latex(table)),
-            _for_latex(protocol),
+            *map(_for_latex, paragraphs),
         ],
         **{f"{name}.svg": [chart.svg] for name, chart in drawn.items()},
     }

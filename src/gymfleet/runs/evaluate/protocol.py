@@ -1,6 +1,7 @@
 """How scores were measured, and where that departs from a benchmark's published protocol."""
 
 import json
+import pkgutil
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -38,6 +39,8 @@ def protocol_of(
     if protocol.benchmark:
         protocol.rules = BENCHMARKS[protocol.benchmark].protocol
         bare = _bare(job)
+        if _leaves_observe_open(bare):
+            protocol.observe = job.spec.rendering.observe
         protocol.departures = [*_other_episodes(bare, scores, counts), *_other_settings(job, bare)]
     return protocol
 
@@ -54,6 +57,7 @@ def combined(by_run: Mapping[str, Protocol]) -> Protocol:
         "episodes": _common(it.episodes for it in protocols),
         "versions": {name: each_of(it.versions.get(name) for it in protocols) for name in packages},
         "renderer": each_of(it.renderer for it in protocols),
+        "observe": each_of(it.observe for it in protocols),
         "departures": departures,
     }
     return protocols[0].model_copy(update=changes)
@@ -74,6 +78,8 @@ def in_words(protocol: Protocol) -> list[str]:
         packages = [*BENCHMARKS[protocol.benchmark].packages, "gymfleet"]
     if versions := [f"{name} {protocol.versions[name]}" for name in packages if name in protocol.versions]:
         sentences.append(f"The simulators had {joined(versions)}.")
+    if protocol.observe:
+        sentences.append(f"rendering.observe was {protocol.observe}.")
     if protocol.renderer:
         sentences.append(f"The renderer was {protocol.renderer}.")
     return sentences
@@ -83,7 +89,8 @@ def settings_of(job: RolloutJob, task: str | None) -> dict[str, Any]:
     """By field, all that decides a task's episodes but their seeds. Its own fields replace the env's."""
     fields = what_decides_episodes(job.with_spec(collect=None))
     del fields["spec.seed"]
-    settings = {f"rendering.{key}": value for key, value in fields.pop("spec.rendering").items()}
+    rendering = _usual_frames(job) | {"observe": job.spec.rendering.observe} | fields.pop("spec.rendering")
+    settings = {f"rendering.{key}": value for key, value in rendering.items()}
     for part in fields.pop("spec.env"), *(it.plain() for it in job.spec.env.of_task(task).tasks):
         for key in part.keys() - {"name", "benchmark"}:
             entries = (
@@ -105,6 +112,14 @@ def places_in_groups(job: RolloutJob) -> dict[str | None, tuple[str, int]]:
     return places or {None: (env.label, 0)}
 
 
+def _usual_frames(job: RolloutJob) -> dict[str, Any]:
+    """The fields of `rendering` that a benchmark's env chooses if the job does not."""
+    if not job.spec.env.benchmark:
+        return {}
+    env = pkgutil.resolve_name(BENCHMARKS[job.spec.env.benchmark].factory)
+    return {"cameras": list(env.CAMERAS), "height": env.SIZE[0], "width": env.SIZE[1]}
+
+
 def _common(counts: Iterable[int | None]) -> int | None:
     different = set(counts)
     return different.pop() if len(different) == 1 else None
@@ -116,10 +131,15 @@ def _bare(job: RolloutJob) -> RolloutJob:
     return job.model_copy(update={"spec": Spec.model_validate(fields)})
 
 
+def _leaves_observe_open(bare: RolloutJob) -> bool:
+    """Whether the protocol is for policies with frames and for those without."""
+    return "observe" not in bare.spec.rendering.model_fields_set
+
+
 def _other_episodes(bare: RolloutJob, scores: Sequence[Score], counts: Sequence[int]) -> Iterator[str]:
     settings = bare.spec.evaluate
     assert settings
-    wanted: list[str | None] = [task.name for task in bare.spec.env.tasks] or [None]
+    wanted = bare.spec.env.task_keys
     played = dict.fromkeys(score.task for score in scores)
     if played and (lacking := [task for task in wanted if task and task not in played]):
         yield f"it leaves out {len(lacking):,} of the {len(wanted):,} tasks ({listed(lacking)})"
@@ -128,6 +148,8 @@ def _other_episodes(bare: RolloutJob, scores: Sequence[Score], counts: Sequence[
     each = " of each task" * (len(played) > 1)
     for count in sorted(set(counts) - {settings.episodes_a_task}):
         yield f"it has {episodes(count)}{each} instead of {settings.episodes_a_task:,}"
+    if bare.spec.env.stored_starts:  # they take the place of seeds
+        return
     most = max((score.number for score in scores), default=0) + 1
     numbering = EvaluationNumbering(
         bare.spec.seed, seeds=settings.model_copy(update={"episodes": most}).env_seeds
@@ -140,16 +162,15 @@ def _other_episodes(bare: RolloutJob, scores: Sequence[Score], counts: Sequence[
 
 def _other_settings(job: RolloutJob, bare: RolloutJob) -> Iterator[str]:
     """Yield a sentence for each field and value that the bare benchmark does not have."""
-    known = {task.name for task in bare.spec.env.tasks}
-    tasks: list[str | None] = [task.name for task in job.spec.env.tasks] or [None]
-    # A camera that no policy looks through changes only the videos.
-    is_blind = job.spec.rendering.observe == bare.spec.rendering.observe == "state"
-    passed_over = (*_STATED, "rendering.") if is_blind else _STATED
+    tasks = job.spec.env.task_keys
+    passed_over = {*_STATED, "rendering.observe"} if _leaves_observe_open(bare) else {*_STATED}
+    if not any(task.group for task in bare.spec.env.tasks):
+        passed_over.add("env.group")
     found: defaultdict[tuple[str, str], dict[str | None, str]] = defaultdict(dict)
     for task in tasks:
-        ours, theirs = settings_of(job, task), settings_of(bare, task if task in known else None)
-        for field in sorted(ours | theirs):
-            if ours.get(field, ...) != theirs.get(field, ...) and not field.startswith(passed_over):
+        ours, theirs = settings_of(job, task), settings_of(bare, task)
+        for field in sorted((ours | theirs).keys() - passed_over):
+            if ours.get(field, ...) != theirs.get(field, ...):
                 found[field, _shown(ours, field) or "the default"][task] = _shown(theirs, field)
     for (field, value), by_task in found.items():
         where = f" of {listed(list(by_task))}" if len(by_task) < len(tasks) else ""

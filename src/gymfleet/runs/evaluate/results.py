@@ -108,6 +108,8 @@ class Protocol(BaseModel):
     # Of the simulators' packages.
     versions: dict[str, str] = Field(default_factory=dict)
     renderer: str | None = None
+    # `rendering.observe`, if the benchmark leaves that choice open.
+    observe: str | None = None
     departures: list[str] = Field(default_factory=list)
 
     @property

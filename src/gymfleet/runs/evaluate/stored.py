@@ -27,7 +27,7 @@ from gymfleet.runs.evaluate.report import Subject
 from gymfleet.runs.evaluate.results import Protocol, Results
 from gymfleet.runs.folder import video_name
 from gymfleet.spec import names
-from gymfleet.spec.benchmarks import BENCHMARKS
+from gymfleet.spec.benchmarks import BENCHMARKS, task_names
 from gymfleet.spec.figures import listed
 from gymfleet.spec.model import RolloutJob
 from gymfleet.storage.disk import Disk
@@ -62,13 +62,16 @@ class StoredRun:
 
     @property
     def tasks(self) -> list[str | None]:
-        return [task.name for task in self.job.spec.env.tasks] or [None]
+        return self.job.spec.env.task_keys
 
-    def protocol(self, tasks: Collection[str | None]) -> Protocol:
-        """How its scores of these tasks were measured."""
+    def protocol(self, tasks: Collection[str | None], benchmark: str | None) -> Protocol:
+        """How its scores of these tasks were measured, by the rules of that benchmark."""
+        env = self.job.spec.env
+        shared = {"benchmark": benchmark, "tasks": [task for task in env.tasks if task.name in tasks]}
+        job = self.job.with_spec(env=env.model_copy(update=shared))
         finished = (own for name, own in self.scores.items() if name not in self.unfinished)
         counted = ([score for score in own if score.task in tasks] for own in finished)
-        return protocol_of(self.job, counted, self.packages, self.renderer)
+        return protocol_of(job, counted, self.packages, self.renderer)
 
 
 def read_run(path: Store) -> StoredRun:
@@ -126,7 +129,10 @@ def compare_runs(runs: Sequence[StoredRun], changed: bool = False) -> tuple[Resu
     results = analyse(
         judged, metrics, unfinished, groups_of(sorted(in_common, key=lambda it: bool(it.group)))
     )
-    results.protocol = combined({str(run.path): run.protocol(tasks) for run in runs})
+    # Of a suite and a benchmark that includes it, the runs can share only the suite.
+    benchmarks = filter(None, (run.job.spec.env.benchmark for run in runs))
+    benchmark = min(benchmarks, key=lambda name: len(task_names(name)), default=None)
+    results.protocol = combined({str(run.path): run.protocol(tasks, benchmark) for run in runs})
     results.warnings += differences + warnings
     results.warnings += (
         f"{run.path} has kept only successes, so its figures are of all its attempts"
@@ -204,7 +210,7 @@ def _versions_of(path: Store, inside: str, scores: Iterable[Score]) -> list[Vers
 def _settings(job: RolloutJob, task: str | None) -> dict[str, Any]:
     """Each comparison checks the seeds. A benchmark's suites are one env."""
     env = job.spec.env.of_task(task)
-    built_by = BENCHMARKS[env.benchmark].factory if env.benchmark else env.label
+    built_by = BENCHMARKS[env.benchmark].factory if env.benchmark and task else env.label
     return settings_of(job, task) | {"env": built_by, "env.group": None}
 
 

@@ -56,7 +56,7 @@ class Evaluation(Work[Scored]):
         self._settings = settings = job.spec.evaluate
         self.policies_at_once = settings.parallel_policies
         task_names = [task.name for task in job.spec.env.tasks]
-        self._tasks: list[str | None] = [*task_names] or [None]
+        self._tasks = job.spec.env.task_keys
         self._numbering = EvaluationNumbering(job.spec.seed, task_names, seeds=settings.env_seeds)
         self._wanted = len(self._tasks) * settings.episodes_a_task
         self._ledger = Ledger(self.folder.output.store if self.folder else None)
