@@ -14,6 +14,9 @@ from tests.support.waiting import wait_for
 
 RESTRICTED_POD = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
 RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+USER = 1000770000
+# As OpenShift assigns them: an id with no name, in the root group.
+IDS = {"runAsUser": USER, "runAsGroup": None, "fsGroup": None}
 
 _POLLED = {
     "pods": "/api/v1/namespaces/{}/pods",

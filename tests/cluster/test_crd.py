@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gymfleet.spec.benchmarks import BENCHMARKS
 from gymfleet.spec.load import from_object, load
 from tests.cluster.namespace import Namespace
 from tests.support.jobs import job_body
@@ -41,6 +42,17 @@ def test_both_read_the_same_spec(namespace, tmp_path, text):
     assert json.dumps(stored.plain(), sort_keys=True) == json.dumps(local.plain(), sort_keys=True)
 
 
+@pytest.mark.parametrize("written", [{}, {"mode": "none"}, {"observe": "state"}], ids=str)
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_the_crds_defaults_mask_neither_a_benchmark_nor_what_replaces_its_fields(namespace, name, written):
+    body = job_body(env={"benchmark": name}, rendering=written, evaluate={"policies": [{"name": "a"}]})
+    result = try_out(namespace, "apply", "--filename=-", "--output=json", text=json.dumps(body))
+    assert result.returncode == 0, result.stderr
+    stored = from_object(json.loads(result.stdout)).spec
+    assert stored.plain() == from_object(body).spec.plain()
+    assert {field: getattr(stored.rendering, field) for field in written} == written
+
+
 @pytest.mark.parametrize("text", [text for text, _ in REFUSED])
 def test_both_refuse(namespace, text):
     result = try_out(namespace, "apply", "--filename=-", text=text)
@@ -57,7 +69,7 @@ def test_what_kubectl_get_prints_loads_with_the_models_defaults(namespace, tmp_p
         namespace.kubectl("get", "rj/printed", "--output=yaml", "--show-managed-fields")
     )
     assert load(path).job.spec.plain() == {"env": {"id": "CartPole-v1"}, "replicas": 0, "ray": {"head": IDLE}}
-    assert namespace.get("rj/printed")["spec"]["health"]["startTimeoutSeconds"] == 120
+    assert namespace.get("rj/printed")["spec"]["health"]["stepTimeoutSeconds"] == 30
 
 
 @pytest.mark.parametrize(

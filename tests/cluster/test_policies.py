@@ -58,14 +58,16 @@ def test_a_job_waits_for_its_shared_policy_to_load_and_outlives_that_pod(namespa
 
 
 @pytest.mark.long
-def test_a_job_outlives_the_pod_of_its_server_and_never_shows_the_key(namespace, tmp_path):
+@pytest.mark.parametrize("protocol", ["openpi", "gr00t"])
+def test_a_job_outlives_the_pod_of_its_server_and_never_shows_the_key(namespace, tmp_path, protocol):
     namespace.create("Secret", "key", stringData={"api_key": KEY})
     listening = {"name": "server", "env": [{"name": "SERVER_HOST", "value": "0.0.0.0"}]}
     server = {
-        "protocol": "openpi",
-        "command": ["python", "policy_servers.py", "openpi", "slow", "/tmp/go"],
+        "protocol": protocol,
+        "command": ["python", "policy_servers.py", protocol, "slow", "/tmp/go"],
         "adapter": "model_policies:adapter",
         "keySecret": "key",
+        "port": 5555,
         "podTemplate": {"spec": {"containers": [listening], "terminationGracePeriodSeconds": 1}},
     }
     start(namespace, server=server)

@@ -36,6 +36,7 @@ def test_a_window_is_drawn_through_the_sidecars_display(namespace, tmp_path):
     collected(namespace, job, tmp_path)
 
 
+@pytest.mark.long
 def test_mujoco_draws_with_no_display_and_tasks_videos_and_the_report_come_back(namespace, tmp_path):
     job = example("cheetah-pixels.yaml")
     job["spec"] |= {"collect": {"episodes": 3, "videos": 1}, "simulatorsPerReplica": 1}

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from gymfleet_operator.objects import Pod
+from tests.cluster.namespace import IDS, USER
 from tests.support.episodes import open_dataset
 from tests.support.jobs import job_body
 from tests.support.paths import GYMFLEET, NOT_LINUX
@@ -15,9 +16,6 @@ from tests.support.s3 import BUCKET, KEYS
 from tests.support.waiting import wait_for
 from tests.support.wheels import NAME, write_wheel
 
-USER = 1000770000
-# As OpenShift assigns them: an id with no name, in the root group.
-IDS = {"runAsUser": USER, "runAsGroup": None, "fsGroup": None}
 MAY_MOVE = {"annotations": {"karpenter.sh/do-not-disrupt": None}}
 AS_ANY_USER = {"podTemplate": {"spec": {"securityContext": IDS}, "metadata": MAY_MOVE}}
 ENV = """

@@ -1,7 +1,9 @@
 """Builds the project's real Dockerfile with buildah, on a base made here, since no registry is assumed."""
 
+import importlib.metadata
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from tests.cluster.harness.layout import CACHE, LOGS, PAUSE_IMAGE
@@ -68,6 +70,23 @@ def build_unity():
     )
     arguments = [f"--build-arg=BASE={_BASE}", f"--build-arg=MICROMAMBA={micromamba}"]
     _build(image, ROOT, "--layers", "--target=unity", *arguments)
+    return image
+
+
+def build_benchmarks(hub):
+    """A worker image with the benchmarks that the default one lacks. LIBERO's assets come from `hub`."""
+    # The build of torch that this machine's pip picks, which may spare the image CUDA.
+    wheels, image = CACHE / "torch", "localhost/gymfleet-benchmarks:test"
+    torch = f"torch=={importlib.metadata.version('torch').partition('+')[0]}"
+    _run(sys.executable, "-m", "pip", "download", "--no-deps", f"--dest={wheels}", torch)
+    arguments = {
+        "BASE": _BASE,
+        "EXTRAS": "libero,pusht,aloha",
+        "TORCH": f"--find-links=/wheels {torch}",
+        "HF_ENDPOINT": hub,
+    }
+    options = [f"--build-arg={name}={value}" for name, value in arguments.items()]
+    _build(image, ROOT, "--layers", "--target=worker", f"--volume={wheels}:/wheels:ro", *options)
     return image
 
 

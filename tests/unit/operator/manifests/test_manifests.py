@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from gymfleet.spec.benchmarks import BENCHMARKS
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.names import GPUS_VARIABLE, GRACE_VARIABLE
 from gymfleet.spec.status import Pinned
@@ -114,6 +115,14 @@ def test_defaults_never_contradict_the_users_resources(given, requests, limits):
         "requests": requests,
         "limits": limits,
     }
+
+
+@pytest.mark.parametrize(("name", "more"), [("pusht", 0), ("libero", 6 * BENCHMARKS["libero"].memory_mib)])
+def test_a_worker_has_memory_for_each_env_of_a_large_benchmark(name, more):
+    job = make_job(env={"benchmark": name}, simulatorsPerReplica=2, envsPerSimulator=3)
+    resources = worker_pod(job, PINNED)["spec"]["containers"][0]["resources"]
+    assert resources["requests"]["memory"] == f"{896 + more}Mi"
+    assert resources["limits"]["memory"] == f"{3072 + more}Mi"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from gymfleet.spec.reports import DriverReport
 from gymfleet.spec.status import EvaluationStatus, PolicyStatus
 from gymfleet_operator.manifests.access import server_service
@@ -45,6 +47,13 @@ def test_only_the_policys_pod_has_its_image_and_gpu():
     assert main["resources"]["limits"]["nvidia.com/gpu"] == "1"
     assert policy["tolerations"][0]["key"] == "nvidia.com/gpu"
     assert not any(word in json.dumps(worker) for word in ("nvidia", "model:1"))
+
+
+@pytest.mark.parametrize(("protocol", "kind"), [("openpi", "httpGet"), ("gr00t", "tcpSocket")])
+def test_a_server_without_http_is_probed_by_its_port(protocol, kind):
+    seen = observed(collect={"episodes": 1, "server": SERVER | {"protocol": protocol, "port": 5555}})
+    [main] = server_pod(seen.job, seen.pinned)["spec"]["containers"]
+    assert main["startupProbe"][kind]["port"] == main["livenessProbe"][kind]["port"] == "policy"
 
 
 def test_a_servers_pod_has_the_key_its_command_as_text_and_no_ray_token():

@@ -38,7 +38,7 @@ def test_a_fleet_at_zero_is_ready():
     assert holding(status_of(settled(replicas=0), [])) == {"Ready"}
 
 
-@pytest.mark.parametrize(("written", "mode"), [({}, "egl"), ({"mode": "none", "observe": "state"}, "none")])
+@pytest.mark.parametrize(("written", "mode"), [({}, "egl"), ({"mode": "none"}, "none")])
 def test_the_columns_show_a_benchmark_and_the_mode_that_it_runs_in(written, mode):
     status = status_of(observed(env={"benchmark": "aloha/insertion"}, rendering=written), [])
     assert (status.env, status.rendering) == ("aloha/insertion", mode)
