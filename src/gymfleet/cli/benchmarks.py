@@ -8,8 +8,7 @@ from gymfleet.errors import UsageError
 from gymfleet.runs.terminal import columns
 from gymfleet.simulator.process_state import versions_of
 from gymfleet.spec import names
-from gymfleet.spec.benchmarks import BENCHMARKS
-from gymfleet.spec.problems import did_you_mean
+from gymfleet.spec.benchmarks import BENCHMARKS, why_unknown
 
 _MANIFEST = """\
 {comments}
@@ -34,10 +33,10 @@ def benchmarks_command(arguments: argparse.Namespace, console: Console) -> int:
     if name is None:
         console.text(_table())
         console.note("For a manifest to start from: gymfleet benchmarks NAME > job.yaml")
-    elif name in BENCHMARKS:
-        console.text(_manifest(name))
+    elif problem := why_unknown(name):
+        raise UsageError(problem)
     else:
-        raise UsageError(f"no benchmark is called {name:.60}; {did_you_mean(name, BENCHMARKS)}")
+        console.text(_manifest(name))
     return DONE
 
 
@@ -46,7 +45,7 @@ def _table() -> str:
     for name, benchmark in BENCHMARKS.items():
         tasks = len(benchmark.spec["env"].get("tasks", ())) or 1
         episodes = tasks * benchmark.spec["evaluate"]["episodes"]
-        is_installed = len(versions_of(benchmark.packages)) == len(benchmark.packages)
+        is_installed = versions_of(benchmark.packages[:1])
         packages = "installed" if is_installed else f"needs the extra {benchmark.extra}"
         rows.append([name, str(tasks), f"{episodes:,}", packages, benchmark.summary])
     return "\n".join(columns(rows))

@@ -241,6 +241,7 @@ class Fleet:
         policies: Mapping[str, Policy | Mapping[str, Any]],
         *,
         episodes: int | None = None,
+        first_seed: int | None = None,
         seeds: Iterable[int] | None = None,
         metrics: Sequence[str | Mapping[str, str]] = (),
         require: Mapping[str, Any] | None = None,
@@ -267,6 +268,7 @@ class Fleet:
             policies: By name, what `sampler` takes as its policy, or a dict of its arguments `policy`,
                 `policy_kwargs`, `shared`, `server`, `chunk` and `gpus`.
             episodes: How many each policy plays of each task. By default, a benchmark's number.
+            first_seed: Episode n of every task gets this plus n as the env's seed.
             seeds: Instead of `episodes`: the env's seed for each.
             metrics: Keys of `info` whose numbers to report, as of each episode's last step, or dicts such as
                 `{"key": "coverage", "over": "max"}`.
@@ -285,6 +287,7 @@ class Fleet:
         self._require_open()
         fields = {
             "episodes": None if episodes is None else whole_number("episodes", episodes, 1),
+            "firstSeed": None if first_seed is None else whole_number("first_seed", first_seed, 0),
             "seeds": None
             if seeds is None
             else [whole_number("a seed", s, 0) for s in islice(seeds, MAX_SEEDS + 1)],

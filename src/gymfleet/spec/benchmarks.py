@@ -24,6 +24,15 @@ def preset_of(env: Any) -> dict[str, Fields]:
     return BENCHMARKS[name].spec if isinstance(name, str) and name in BENCHMARKS else {}
 
 
+def why_unknown(name: str) -> str | None:
+    """The error for a name that no benchmark has. It guesses none: nearest to libero/10 is another suite."""
+    return (
+        None
+        if name in BENCHMARKS
+        else f"no benchmark is called {name:.60}; there are {', '.join(BENCHMARKS)}"
+    )
+
+
 def task_names(benchmark: str) -> list[str]:
     return [task["name"] for task in BENCHMARKS[benchmark].spec["env"].get("tasks", ())]
 

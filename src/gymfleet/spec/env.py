@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_snake
 
 from gymfleet.spec import patterns
 from gymfleet.spec.base import MAX_INT32, FreeForm, Model, Rule, require_small
-from gymfleet.spec.benchmarks import BENCHMARKS, task_names
+from gymfleet.spec.benchmarks import BENCHMARKS, task_names, why_unknown
 from gymfleet.spec.capabilities import Capabilities, capabilities_of
 from gymfleet.spec.health import Seconds
 from gymfleet.spec.instruction import Instruction
@@ -40,9 +40,8 @@ def _without_misspelt_placeholder(entries: dict[str, Any]) -> dict[str, Any]:
 
 
 def _known_benchmark(name: str) -> str:
-    if name not in BENCHMARKS:
-        # No guess is offered, since the nearest name to libero/10 is another suite's.
-        raise ValueError(f"no benchmark is called {name:.60}; there are {', '.join(BENCHMARKS)}")
+    if problem := why_unknown(name):
+        raise ValueError(problem)
     return name
 
 

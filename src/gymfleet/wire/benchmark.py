@@ -15,7 +15,7 @@ class Benchmark:
     extra: str
     """The pip extra that installs it."""
     packages: list[str]
-    """The distributions whose versions decide its scores."""
+    """The distributions whose versions decide its scores, where they are installed. Its own comes first."""
     protocol: list[str]
     """What a report says about how episodes are played, in sentences."""
     spec: dict[str, dict[str, Any]]

@@ -54,6 +54,11 @@ def test_an_evaluation_plays_the_protocols_seeds_as_a_plain_loop_does(fleet, pus
     assert any(returns)
 
 
+def test_another_first_seed_is_a_departure(fleet):
+    results = fleet.evaluate({"random": "random"}, episodes=1, first_seed=7)
+    assert "it has other seeds, such as 7 instead of 1000" in results["protocol"]["departures"]
+
+
 def test_a_samplers_frames_are_gym_pushts(fleet, push):
     with fleet.sampler(push, chunk=4) as sampler:
         for episode in sampler.episodes(2):

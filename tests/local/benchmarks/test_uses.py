@@ -49,7 +49,7 @@ def test_the_list_says_what_is_installed_and_which_extra_is_missing(tmp_path, mo
 def test_an_unknown_name_gets_the_nearest(tmp_path):
     result = Run("metaworld/mt-50", command="benchmarks", cwd=tmp_path).finish()
     assert (result.status, result.stdout) == (2, "")
-    assert result.last_line.endswith("did you mean metaworld/mt50?")
+    assert "; there are aloha/transfer-cube, " in result.last_line
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)

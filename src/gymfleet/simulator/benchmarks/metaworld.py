@@ -41,7 +41,7 @@ def _benchmark(summary: str, tasks: list[dict[str, Any]]) -> Benchmark:
         summary=summary,
         factory=f"{__name__}:MetaWorld",
         extra="metaworld",
-        packages=["metaworld", "mujoco"],
+        packages=["metaworld", "mujoco", "lerobot"],
         starts=_GOALS,
         protocol=[
             f"Episode n of a task has goal n of the {_GOALS} that Meta-World's MT1 draws from the seed "
@@ -50,7 +50,7 @@ def _benchmark(summary: str, tasks: list[dict[str, Any]]) -> Benchmark:
             "The state is Meta-World's 39 numbers, which include the goal and do not name the task.",
             "The camera corner2, if it is observed, has 480 pixels, and is moved closer and turned upright "
             "as in LeRobot.",
-            "The instruction is LeRobot's sentence if lerobot is installed with the simulator. Otherwise it "
+            "The instruction is LeRobot's sentence if the simulators had lerobot. Otherwise it "
             "is the task's name with spaces, which is not what published checkpoints were trained on.",
         ],
         spec={
