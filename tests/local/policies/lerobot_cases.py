@@ -13,6 +13,7 @@ from lerobot.policies.act.modeling_act import ACTPolicy
 from lerobot.policies.diffusion.modeling_diffusion import DiffusionPolicy
 from lerobot.processor import (
     AbsoluteActionsProcessorStep,
+    NormalizerProcessorStep,
     ObservationProcessorStep,
     ProcessorStepRegistry,
     RelativeActionsProcessorStep,
@@ -25,7 +26,7 @@ from gymfleet.policies.loading import unpack
 from gymfleet.policies.packing import pack, pack_named
 from gymfleet.simulator.benchmarks.env import View
 from gymfleet.simulator.benchmarks.pusht import PushT
-from tests.samples.lerobot_policies import lerobot_eval, save_checkpoint
+from tests.samples.lerobot_policies import PUSHT, lerobot_eval, save_checkpoint
 from tests.support.jobs import make_job
 from tests.unit.policies.playing import episode_of
 
@@ -197,6 +198,33 @@ def test_a_checkpoint_that_was_trained_with_a_rename_map_takes_the_datasets_name
     own = {"observation.images.top": (3, 96, 96), "observation.state": (2,)}
     expected = planned(load(pack(save_checkpoint(tmp_path / "own", inputs=own))))
     assert planned(load(pack(save_checkpoint(tmp_path / "base", inputs=base, edit=renamed)))) == expected
+
+
+def test_a_fine_tuned_model_takes_its_datasets_state_and_not_its_base_models(tmp_path, monkeypatch):
+    def with_the_datasets_statistics(before, after):
+        state = {"mean": torch.full((2,), 256.0), "std": torch.full((2,), 50.0)}
+        base = before.steps[-1]
+        before.steps[-1] = NormalizerProcessorStep(
+            base.features, base.norm_map, base.stats | {"observation.state": state}
+        )
+
+    def padding(self, batch):  # as pi0 and SmolVLA do
+        states.append(state := batch["observation.state"])
+        return predict(self, batch | {"observation.state": torch.nn.functional.pad(state, (0, 30))})
+
+    predict, states = ACTPolicy.predict_action_chunk, []
+    monkeypatch.setattr(ACTPolicy, "predict_action_chunk", padding)
+    inputs = PUSHT | {"observation.state": (32,)}
+    planned(load(pack(save_checkpoint(tmp_path, inputs=inputs, edit=with_the_datasets_statistics))))
+    np.testing.assert_allclose(states[-1][0], (pusht().reset(seed=0)[0]["state"] - 256) / 50, atol=1e-5)
+
+
+def test_a_model_whose_actions_are_wider_than_its_config_says_is_refused(tmp_path, monkeypatch):
+    """X-VLA gives 20 numbers whatever its dataset had, and only an env processor converts them."""
+    monkeypatch.setattr(ACTPolicy, "predict_action_chunk", lambda *_: torch.zeros(1, 6, 20))
+    policy = load(pack(save_checkpoint(tmp_path, edit=lambda _, after: after.steps.pop(0))))
+    with pytest.raises(PolicyError, match="gives actions of 20 numbers"):
+        planned(policy)
 
 
 def test_the_task_is_the_text_that_a_dataset_would_have(tmp_path):

@@ -56,9 +56,18 @@ class LerobotCheckpoint(SavedModel):
 
     def policy_for(self, observation_space: Space, action_space: Space) -> Callable[..., Any]:
         benchmark, label = (self._env.benchmark, self._env.label) if self._env else (None, "")
-        inputs = Inputs(self._name, self._model.features(), observation_space, self._features, benchmark)
+        try:
+            inputs = Inputs(
+                self._name, self._model.features({}), observation_space, self._features, benchmark
+            )
+        except PolicyError:
+            # Fine-tuning keeps the base model's sizes in the config, such as pi0's state of 32 numbers.
+            wanted = self._model.features(self._model.sizes_in_dataset())
+            inputs = Inputs(self._name, wanted, observation_space, self._features, benchmark)
         require_actions(self._name, self._model.config.action_feature.shape[0], action_space)
-        return (_InChunks if self._chunks else _StepByStep)(self._model, inputs, action_space, label)
+        return (_InChunks if self._chunks else _StepByStep)(
+            self._name, self._model, inputs, action_space, label
+        )
 
     def _note_missing_weights(self, record: logging.LogRecord) -> bool:
         """LeRobot only logs these, since some models take a frozen part from elsewhere."""
@@ -86,8 +95,8 @@ class _Model:
         )
         bind_relative_anchor(self.policy, self.before)
 
-    def features(self) -> dict[str, Shape]:
-        """The shape of each input, by its name in the dataset that the model was trained on."""
+    def features(self, sizes: Mapping[str, Shape]) -> dict[str, Shape]:
+        """The shape of each input, by its name in the training data. `sizes` go before the config's."""
         maps = (getattr(step, "rename_map", {}) for step in self.before.steps)
         in_dataset = {new: old for renamed in maps for old, new in renamed.items()}
         shapes: dict[str, Shape] = {}
@@ -96,8 +105,17 @@ class _Model:
                 # A renamed camera has kept the size of the base model's, whatever the dataset's was.
                 shapes[in_dataset[name]] = (feature.shape[0], None, None)
             elif not name.startswith("observation.images.empty_camera_"):
-                shapes[in_dataset.get(name, name)] = tuple(feature.shape)
+                shapes[in_dataset.get(name, name)] = sizes.get(name, tuple(feature.shape))
         return shapes
+
+    def sizes_in_dataset(self) -> dict[str, Shape]:
+        """The shapes of the vectors in the training data, as the processors' statistics show them."""
+        means = {
+            key.removesuffix(".mean"): tuple(figures.shape)
+            for step in self.before.steps
+            for key, figures in step.state_dict().items()
+        }
+        return {name: shape for name, shape in means.items() if name not in self.config.image_features}
 
     def chunks(self) -> Any:
         """The model's own description of its chunks, or None if it or a processor keeps a history."""
@@ -135,6 +153,7 @@ class _Model:
 class _Fitted:
     """A model for one pair of spaces."""
 
+    name: str
     model: _Model
     inputs: Inputs
     action_space: Space
@@ -144,7 +163,9 @@ class _Fitted:
         # These are the texts that a collected dataset has as its tasks.
         texts = zip(context.instruction, context.task, strict=True)
         tasks = [instruction or task or self.env_label for instruction, task in texts]
-        return as_actions(self.action_space, self.model.run(method, self.inputs.of(observations), tasks))
+        numbers = self.model.run(method, self.inputs.of(observations), tasks)
+        require_actions(self.name, numbers.shape[-1], self.action_space)  # X-VLA gives more than it declares
+        return as_actions(self.action_space, numbers)
 
 
 class _InChunks(_Fitted):

@@ -67,7 +67,8 @@ class Inputs:
             keys = ", ".join(label_of(keys, "one array") for keys in observed)
             raise PolicyError(
                 f"{name} does not fit the env in {', '.join(unmet)}. It takes {_listed(wanted)}, and the env "
-                f"gives {_listed(offered)}; {cure} (it has {keys:.300})",
+                f"gives {_listed(offered)}; {cure} (it has {keys:.300}), with [] for a feature that the "
+                "training data lacked",
                 "policy",
             )
         self._cameras = {feature: cameras[feature] for feature in wanted if feature in cameras}
