@@ -84,7 +84,7 @@ class PackedPolicy:
 
 def pack(policy: Policy, kwargs: Mapping[str, Any] | None = None, chunk: int | None = None) -> PackedPolicy:
     """A policy that was given in Python. A saved model that is on this machine travels with it."""
-    policy = os.fspath(policy) if isinstance(policy, os.PathLike) else policy
+    policy = os.path.expanduser(policy) if isinstance(policy, str | os.PathLike) else policy
     if isinstance(policy, str) and policy not in patterns.BUILT_IN_POLICIES and os.path.isdir(policy):
         policy = os.path.join(policy, "")
     is_built_in = isinstance(policy, str) and policy in patterns.BUILT_IN_POLICIES

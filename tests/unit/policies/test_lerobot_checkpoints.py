@@ -72,6 +72,20 @@ def test_the_folder_above_a_checkpoint_and_a_file_in_it_are_explained(project):
             pack(name)
 
 
+@pytest.mark.parametrize(
+    "above", ["outputs/train", "outputs/train/checkpoints", "outputs/train/checkpoints/last"]
+)
+def test_a_training_runs_folder_leads_to_its_checkpoint(project, above):
+    assert refusal(pack_named(above, None, None)).endswith(f"; did you mean {project / LAST}?")
+
+
+def test_a_path_may_start_in_the_home_folder(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    name = f"~/project/{LAST}"
+    assert pack(name).files == FILES
+    assert refusal(pack_named(name, None, None)).startswith(f"{name} is a LeRobot checkpoint")
+
+
 def test_a_missing_or_old_lerobot_is_named_with_its_cure(project, monkeypatch):
     monkeypatch.setattr(sys, "version_info", type("Version", (tuple,), {"major": 3, "minor": 11})((3, 11)))
     message = refusal(pack(LAST))
@@ -177,7 +191,8 @@ def test_a_mismatch_lists_both_sides_and_the_option_features_mends_it():
         "observation.images.front [3, 64, 64], observation.images.side [3, 32, 40], observation.state [2], "
         "and the env gives observation.images.front [3, 32, 40], observation.images.top [3, 32, 40], "
         "observation.state [2]; set rendering.observe, cameras, width and height as in training, or name the "
-        "observation's keys in the option features (it has pixels.front, pixels.top, state)"
+        "observation's keys in the option features (it has pixels.front, pixels.top, state), with [] for a "
+        "feature that the training data lacked"
     )
     batch, features = matched(wanted, space, **{"images.front": "pixels.front", "images.side": "pixels.top"})
     np.testing.assert_array_equal(features["observation.images.side"], batch["pixels"]["top"])

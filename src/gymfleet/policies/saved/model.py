@@ -23,7 +23,9 @@ class Surroundings:
     def locate(self, name: Any) -> Path:
         if (sent := self.sent / Path(name).name).is_file():
             return sent
-        found = next(filter(Path.exists, (Path(folder, name) for folder in source_path())), None)
+        found = next(
+            filter(Path.exists, (Path(folder, os.path.expanduser(name)) for folder in source_path())), None
+        )
         if not found:
             raise PolicyError(f"there is no file {name} where the policy loads, in {os.getcwd()}", "policy")
         return found

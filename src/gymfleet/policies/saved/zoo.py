@@ -66,10 +66,12 @@ class ZooRun:
 def final_model_in(run: Path) -> Path:
     """The model that enjoy.py takes by default."""
     if not (folder := _settings_in(run)):
+        below = (run / above / "pretrained_model" for above in ("", "last", "checkpoints/last"))
+        meant = next((f"did you mean {it}?" for it in below if it.is_dir()), None)
         raise PolicyError(
             f"{run} is not the folder of an RL Zoo run, which has ENV.zip, ENV/{_CONFIG} and "
             f"ENV/{_ARGUMENTS}, or a LeRobot checkpoint's pretrained_model, which has config.json and "
-            ".safetensors files; name one of those, or a .zip or .onnx file",
+            f".safetensors files; {meant or 'name one of those, or a .zip or .onnx file'}",
             "policy",
         )
     if not (model := run / f"{folder.name}.zip").is_file():
