@@ -117,6 +117,7 @@ def test_episodes_with_grasps_equal_the_plain_loops_in_any_order(copy, plain, ta
     assert episodes["3"]["successes"][-1] == (task == "object-0")
     with supervised(copy, env=env_of(task)) as worker:
         simulator = lease_of(worker)
+        assert worker.supervisor.built.steps_per_second == 20
         assert_same(simulator, episodes["3"], 3, seed=1)
         assert_same(simulator, episodes["49"], 49, seed=2, read=1)
         assert_same(simulator, episodes["3"], 3, seed=3, read=len(episodes["3"]["actions"]))
