@@ -52,6 +52,7 @@ def test_an_evaluation_plays_the_protocols_seeds_as_a_plain_loop_does(fleet, pus
     returns = [sum(plain_episode(push, int(row["seed"]))[1]) for row in rows]
     assert [float(row["return"]) for row in rows] == pytest.approx(returns, rel=1e-12)
     assert any(returns)
+    assert "was set to 4 for push." in (tmp_path / "paper/tables.md").read_text()
 
 
 def test_another_first_seed_is_a_departure(fleet):

@@ -7,6 +7,7 @@ import pytest
 
 from gymfleet.episodes.score import Score
 from gymfleet.errors import UsageError
+from gymfleet.runs.evaluate.ledger import PolicyRecord
 from gymfleet.runs.evaluate.protocol import combined, in_words, places_in_groups, protocol_of
 from gymfleet.runs.evaluate.stored import StoredRun, compare_runs
 from gymfleet.runs.folder import what_decides_episodes
@@ -53,7 +54,16 @@ def protocol(versions=None, renderer=None, **fields):
 
 def stored_run(name, benchmark, **fields):
     job = job_of(benchmark, **fields)
-    return StoredRun(Disk(Path(name)), job, {name: None}, {name: scores_of(job)}, None, None, None, None)
+    return StoredRun(
+        Disk(Path(name)),
+        job,
+        {name: PolicyRecord(label=name, definition={})},
+        {name: scores_of(job)},
+        None,
+        None,
+        None,
+        None,
+    )
 
 
 @pytest.mark.parametrize("benchmark", BENCHMARKS)

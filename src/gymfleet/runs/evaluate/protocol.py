@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gymfleet.episodes.score import Score
+from gymfleet.runs.evaluate.ledger import PolicyRecord
 from gymfleet.runs.evaluate.results import Protocol
 from gymfleet.runs.evaluate.wording import episodes, joined
 from gymfleet.runs.folder import what_decides_episodes
@@ -63,6 +64,11 @@ def combined(by_run: Mapping[str, Protocol]) -> Protocol:
     return protocols[0].model_copy(update=changes)
 
 
+def chunks_of(policies: Mapping[str, PolicyRecord]) -> dict[str, int]:
+    """The `chunk` of each policy that has one. Scores change with it, and no benchmark fixes it."""
+    return {name: chunk for name, it in policies.items() if (chunk := it.definition.get("chunk"))}
+
+
 def each_of(values: Iterable[str | None]) -> str | None:
     """The different values in words, or None if there is none."""
     return " and ".join(dict.fromkeys(filter(None, values))) or None
@@ -80,6 +86,8 @@ def in_words(protocol: Protocol) -> list[str]:
         sentences.append(f"The simulators had {joined(versions)}.")
     if protocol.observe:
         sentences.append(f"rendering.observe was {protocol.observe}.")
+    if chunks := [f"{chunk} for {name}" for name, chunk in protocol.chunks.items()]:
+        sentences.append(f"The chunk, or actions carried out for each call, was set to {joined(chunks)}.")
     if protocol.renderer:
         sentences.append(f"The renderer was {protocol.renderer}.")
     return sentences

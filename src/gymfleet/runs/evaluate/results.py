@@ -110,6 +110,8 @@ class Protocol(BaseModel):
     renderer: str | None = None
     # `rendering.observe`, if the benchmark leaves that choice open.
     observe: str | None = None
+    # By policy, each `chunk` that was set.
+    chunks: dict[str, int] = Field(default_factory=dict)
     departures: list[str] = Field(default_factory=list)
 
     @property

@@ -22,7 +22,7 @@ from gymfleet.runs.datasets.stored import StoredDataset
 from gymfleet.runs.evaluate.analysis import Scores, analyse, groups_of, with_failures
 from gymfleet.runs.evaluate.ledger import Ledger, PolicyRecord
 from gymfleet.runs.evaluate.paths import video_of
-from gymfleet.runs.evaluate.protocol import combined, each_of, protocol_of, settings_of
+from gymfleet.runs.evaluate.protocol import chunks_of, combined, each_of, protocol_of, settings_of
 from gymfleet.runs.evaluate.report import Subject
 from gymfleet.runs.evaluate.results import Protocol, Results
 from gymfleet.runs.folder import video_name
@@ -133,6 +133,7 @@ def compare_runs(runs: Sequence[StoredRun], changed: bool = False) -> tuple[Resu
     benchmarks = filter(None, (run.job.spec.env.benchmark for run in runs))
     benchmark = min(benchmarks, key=lambda name: len(task_names(name)), default=None)
     results.protocol = combined({str(run.path): run.protocol(tasks, benchmark) for run in runs})
+    results.protocol.chunks = chunks_of(policies)
     results.warnings += differences + warnings
     results.warnings += (
         f"{run.path} has kept only successes, so its figures are of all its attempts"

@@ -13,7 +13,7 @@ from gymfleet.runs.evaluate.gate import judge
 from gymfleet.runs.evaluate.ledger import Ledger, PolicyRecord
 from gymfleet.runs.evaluate.output import write_results
 from gymfleet.runs.evaluate.paths import video_of
-from gymfleet.runs.evaluate.protocol import each_of, protocol_of
+from gymfleet.runs.evaluate.protocol import chunks_of, each_of, protocol_of
 from gymfleet.runs.evaluate.results import Requirement, Results
 from gymfleet.runs.evaluate.status import evaluation_status
 from gymfleet.runs.evaluate.terminal import results_table
@@ -244,6 +244,7 @@ class Evaluation(Work[Scored]):
         results = analyse(judged, self._settings.metric_names, unfinished | self._errors(), groups)
         finished = (judged[name] for name in results.ranking)
         results.protocol = protocol_of(self.job, finished, record.versions, each_of(record.renderers))
+        results.protocol.chunks = chunks_of({name: record.policies[name] for name in results.ranking})
         results.faults = dict(record.faults)
         results.time = dict(self._time)
         results.warnings += [*record.warnings.values(), *self._notes, *warnings]
