@@ -192,6 +192,8 @@ class Envs(Simulation):
                 for engine in engines:
                     engine.forget_episodes(instance.env)
             instance.has_played = True
+            if self._recipe.benchmark:
+                instance.env.unwrapped.is_lock_step = not request.independent  # type: ignore[attr-defined]
             if seed is not None:
                 seed_global_generators(seed)
             elif request.generators and (state := request.generators[at]):

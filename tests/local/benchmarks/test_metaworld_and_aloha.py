@@ -90,10 +90,11 @@ def test_metaworlds_camera_and_random_goals_are_lerobots_with_frames_skipped():
 
 
 @pytest.mark.filterwarnings("ignore:Constant")
-def test_a_trainers_episode_goes_on_after_a_success_and_past_meta_worlds_own_limit():
+@pytest.mark.parametrize("options", [{}, {"start": "random"}], ids=["stored goals", "random goals"])
+def test_a_trainers_episode_goes_on_after_a_success_and_past_meta_worlds_own_limit(options):
     from metaworld.policies import SawyerReachV3Policy
 
-    env = {"benchmark": "metaworld/mt10", "only": ["reach"], "maxEpisodeSteps": 502}
+    env = {"benchmark": "metaworld/mt10", "only": ["reach"], "maxEpisodeSteps": 502, "resetOptions": options}
     with fleet_without_ray(1, env=env) as fleet, fleet.env() as env:
         observation, _ = env.reset(seed=1)
         assert list(observation) == ["state"]
@@ -105,6 +106,21 @@ def test_a_trainers_episode_goes_on_after_a_success_and_past_meta_worlds_own_lim
             successes += info["success"]
     assert successes > 400
     assert ends == [(False, False)] * 501 + [(False, True)]
+
+
+@pytest.mark.filterwarnings("ignore:Constant")
+@pytest.mark.parametrize("asked", [True, False])
+def test_terminate_on_success_overrules_the_use(asked):
+    from metaworld.policies import SawyerReachV3Policy
+
+    env = {"benchmark": "metaworld/mt10", "only": ["reach"], "kwargs": {"terminate_on_success": asked}}
+    with supervised(env=env) as worker:
+        simulator = worker.lease()
+        [row] = simulator.run(Reset([0], [0], numbers=[0], independent=not asked))
+        while not row[-1].get("success"):
+            [row] = simulator.run(Step([0], [SawyerReachV3Policy().get_action(row[0]["state"].copy())]))
+            assert not row[3]
+    assert row[2] == asked
 
 
 @pytest.mark.parametrize(

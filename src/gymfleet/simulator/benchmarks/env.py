@@ -40,6 +40,8 @@ class BenchmarkEnv(gymnasium.Env[dict[str, Any], Any], abc.ABC):
     render_mode = "rgb_array"
     # While False, the observation's frames are black.
     draw_frames = True
+    # Whether a trainer steps the coming episode, and not a sampler. The simulator sets it before each reset.
+    is_lock_step = False
 
     def __init__(self, view: View, state_space: spaces.Box) -> None:
         known = [*self.CAMERAS, *self.OTHER_CAMERAS]

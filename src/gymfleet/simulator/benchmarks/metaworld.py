@@ -79,8 +79,7 @@ BENCHMARKS = {
 class MetaWorld(BenchmarkEnv):
     """One task with its stored goals.
 
-    An episode ends at a success only if its reset has the option `start`, unless `terminate_on_success`
-    says otherwise. Trainers' resets have none, and an early end would cost them the later steps' rewards.
+    By default a success ends any episode but a lock-step one, whose trainer would lose the later rewards.
     """
 
     CAMERAS = ("corner2",)
@@ -99,7 +98,6 @@ class MetaWorld(BenchmarkEnv):
             raise RecipeError("spec.env.kwargs.task", f"Meta-World has no task {task}{hint}")
         self.instruction = _lerobots_instructions().get(f"{task}-v3", task.replace("-", " "))
         self._terminate_on_success = terminate_on_success
-        self._ends_at_success = False
         self._goals = metaworld.MT1(f"{task}-v3", seed=_GOAL_SEED).train_tasks
         self._env = known[task](render_mode="rgb_array", width=self.width, height=self.height)
         self._env.max_path_length = math.inf  # the job has the limit
@@ -119,8 +117,6 @@ class MetaWorld(BenchmarkEnv):
             self._env._freeze_rand_vec = False
             self._env.seeded_rand_vec = True
             self._env.np_random = self.np_random
-        asked = self._terminate_on_success
-        self._ends_at_success = "start" in (options or {}) if asked is None else asked
         # Meta-World's reset would place some goals' markers by where the last episode has left the puck.
         mujoco.mj_resetData(self.model, self._env.data)
         mujoco.mj_forward(self.model, self._env.data)
@@ -129,7 +125,8 @@ class MetaWorld(BenchmarkEnv):
 
     def step(self, action: Any) -> Any:
         state, reward, _, _, info = self._env.step(action)
-        return self.observe(state), reward, self._ends_at_success and bool(info["success"]), False, info
+        ends = not self.is_lock_step if self._terminate_on_success is None else self._terminate_on_success
+        return self.observe(state), reward, ends and bool(info["success"]), False, info
 
     def frame(self, camera: str) -> Any:
         self.mujoco_renderer.camera_id = self.model.camera(camera).id
