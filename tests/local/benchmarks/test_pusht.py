@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import gymfleet
+from gymfleet.simulator.benchmarks.env import View
+from gymfleet.simulator.benchmarks.pusht import PushT
 from tests.support.episodes import read_table
 
 pytestmark = pytest.mark.slow
@@ -65,3 +67,12 @@ def test_a_samplers_frames_are_gym_pushts(fleet, push):
         for episode in sampler.episodes(2):
             frames, _ = plain_episode(push, episode.seed)
             np.testing.assert_array_equal(episode.observations["pixels"]["top"], frames)
+
+
+def test_an_episodes_first_video_frame_shows_nothing_of_the_episode_before():
+    env = PushT(View())
+    env.reset(seed=0)
+    first = env.render()
+    env.step(np.float32([100, 100]))
+    env.reset(seed=0)
+    np.testing.assert_array_equal(env.render(), first)

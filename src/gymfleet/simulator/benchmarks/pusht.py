@@ -56,6 +56,7 @@ class PushT(BenchmarkEnv):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         super().reset(seed=seed)
+        self._env._last_action = None  # or a video's first frame would mark the last episode's action
         state, info = self._env.reset(seed=seed, options=options)
         return self.observe(state[:2]), info
 
