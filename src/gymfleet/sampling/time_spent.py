@@ -88,7 +88,10 @@ class TimeAnalysis:
             "draw fewer or smaller frames": not is_observed,
             "use rendering.mode gpu": has_gl and rendering.mode != "gpu",
         }
-        return self._or_more_simulators("Drawing takes the most time", _chosen(changes))
+        finding, why = "Drawing takes the most time", self.description.why_every_frame
+        if why and self.timing.skipping and self.timing.steps > self.timing.rows:
+            finding += f", and frames inside a chunk are drawn too, since {why}"
+        return self._or_more_simulators(finding, _chosen(changes))
 
     def _for_own_cost(self) -> str:
         steps = max(self.timing.steps, self.timing.rows)

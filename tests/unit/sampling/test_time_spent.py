@@ -18,6 +18,7 @@ ENV, POLICY = Timing(8, 2, env=7, **FEW), Timing(2, 8, env=1, **FEW)
 OWN, DRAWING = Timing(8, 2, env=1, **MANY), Timing(8, 2, env=7, drawing=6, **FEW)
 PIXELS = {"observe": "pixels", "mode": "egl"}
 MORE = "raise replicas or simulatorsPerReplica, with more CPUs."
+WATCHED, SMALLER = {"why_every_frame": "Log sees them"}, f"draw fewer or smaller frames, or {MORE}"
 
 
 def spent(timing, policy="a:b", server=None, max_batch=None, local=None, engine="", rendering=None, **facts):
@@ -43,6 +44,8 @@ def spent(timing, policy="a:b", server=None, max_batch=None, local=None, engine=
         (OWN, {"engine": "pybullet", "rendering": PIXELS}, f": {MORE}"),
         (replace(OWN, **FEW), {}, f": make observations and infos smaller, or {MORE}"),
         (replace(OWN, **FEW, steps=10**5), {}, f": raise envsPerSimulator, or {MORE}"),
+        (replace(DRAWING, skipping=1, steps=50), WATCHED, f"too, since Log sees them: {SMALLER}"),
+        (replace(DRAWING, skipping=1, steps=10), WATCHED, f"the most time: {SMALLER}"),
         (replace(OWN, **FEW), {"benchmark": "pusht"}, f": {MORE}"),
         (
             replace(DRAWING, skipping=1),
