@@ -19,11 +19,12 @@ metadata:
 spec:
   env:
     benchmark: {name}{only}{rendering}
-  simulatorsPerReplica: 1   # one for each core
+  simulatorsPerReplica: 1   # up to one for each core
   evaluate:
+    # episodes: 1   # of each task, for a first try
     policies:
       - {{name: random, policy: random}}
-      # - {{name: mine, policy: "my_policies:act"}}   # or the path of a checkpoint
+      # - {{name: mine, policy: "my_policies:act"}}   # or a checkpoint's path; `chunk: 5` for chunks
       # - {{name: served, server: {{protocol: openpi, url: "ws://localhost:8000"}}, chunk: 5}}"""
 
 
