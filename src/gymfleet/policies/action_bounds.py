@@ -8,18 +8,25 @@ from gymnasium import spaces
 
 from gymfleet.episodes.recording import Recording
 from gymfleet.leasing.tasks import TaskSpaces
+from gymfleet.spec.benchmarks import BENCHMARKS
 from gymfleet.wire.spaces import Space
+
+
+def has_tight_bounds(benchmark: str | None) -> bool:
+    """Whether the job has a benchmark whose actions must not be clipped to their space."""
+    return benchmark in BENCHMARKS and BENCHMARKS[benchmark].has_tight_bounds
 
 
 class ActionBounds:
     """Warns once of actions out of bounds. Checks many steps at once, so that a step costs little."""
 
-    def __init__(self) -> None:
+    def __init__(self, benchmark: str | None = None) -> None:
+        self._is_off = has_tight_bounds(benchmark)
         self.warnings: dict[str, str] = {}
 
     def check(self, episodes: Iterable[Recording], task_spaces: TaskSpaces) -> None:
         """Checks the new steps. Must run before a sink takes the episodes, since a sink may drop steps."""
-        if self.warnings:
+        if self.warnings or self._is_off:
             return
         for episode in episodes:
             actions = episode.actions[max(0, episode.steps_checked - episode.start) :]

@@ -70,7 +70,6 @@ class Runner:
     def _begin_afresh(self) -> None:
         self._packed: PackedPolicy | None = None
         self._policy = PolicyVersions()
-        self._bounds = ActionBounds()
         self._simulator: Simulator | None = None
         self._lease: LeasedSimulator | None = None
         self._replica = ReplicaConnection()
@@ -147,6 +146,7 @@ class Runner:
         require_recipe(description, self._recipe_hash)
         self._can = capabilities_of(description.env_type)
         self._memory = EpisodeMemory(description)
+        self._bounds = ActionBounds(description.benchmark)
         self._simulator = self._simulator_for(
             for_task(description, self._task) if self._task else description
         )

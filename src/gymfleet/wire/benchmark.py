@@ -24,3 +24,5 @@ class Benchmark:
     """How many stored starts each task has, which the reset option `start` picks from."""
     memory_mib: int = 0
     """What one env holds, if that is more than a few hundred MiB. A worker's pod gets that much more."""
+    has_tight_bounds: bool = False
+    """Whether good actions lie outside the action space, so that clipping them would lower the score."""

@@ -201,3 +201,13 @@ def test_a_saved_stable_baselines3_model_plays_the_benchmark_that_it_was_made_fo
             [episode] = sampler.episodes(1)
     expected, _ = model.predict(unnested(episode.observations), deterministic=True)
     np.testing.assert_allclose(episode.actions, expected[:-1], rtol=1e-6)
+
+
+def test_holding_alohas_resting_pose_is_not_warned_of_as_out_of_bounds(tmp_path):
+    (tmp_path / "resting.py").write_text("def hold(observations): return observations['state']")
+    env = {"benchmark": "aloha/insertion", "maxEpisodeSteps": 2}
+    collect = {"episodes": 1, "policy": "resting:hold"}
+    manifest = write_job(tmp_path, env=env, rendering={"observe": "state"}, collect=collect)
+    summary = Run(manifest, "--json", "--output=out", cwd=tmp_path).finish().summary
+    assert open_dataset(tmp_path / "out")[0].actions.max() > 1
+    assert summary["warnings"] == []

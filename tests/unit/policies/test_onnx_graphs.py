@@ -54,6 +54,16 @@ def test_clipping_can_be_left_to_the_env_and_hides_no_wrong_shape(tmp_path):
         actions_of(pack(path), BOX, spaces.Box(-1, 1, (3, 2)))
 
 
+@pytest.mark.parametrize(
+    ("benchmark", "options", "is_clipped"),
+    [("aloha/insertion", None, False), ("aloha/insertion", {"bounds": "clip"}, True), ("libero", None, True)],
+)
+def test_alohas_joint_angles_are_clipped_only_on_request(tmp_path, benchmark, options, is_clipped):
+    packed = pack(save_graph(tmp_path / "a.onnx", ["batch"]), options)
+    _, actions = actions_of(packed, BOX, spaces.Box(-1, 1, (2,)), env={"benchmark": benchmark})
+    assert (abs(actions).max() == 1) == is_clipped
+
+
 def export(module, path):
     """As Stable-Baselines3's guide does."""
     import torch

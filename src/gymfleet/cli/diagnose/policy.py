@@ -160,7 +160,7 @@ class PolicyTrial:
             except PolicyUnavailable:  # it turns into a PolicyError in time
                 time.sleep(_PAUSE_SECONDS)
         seconds = time.monotonic() - started
-        bounds = ActionBounds()
+        bounds = ActionBounds(self.spec.env.benchmark)
         bounds.check([replace(self.episode, actions=[it[0] for it in self.episode.planned])], self.spaces)
         module = sys.modules.get(self.fields.policy.rpartition(":")[0])
         file = getattr(module, "__file__", None)

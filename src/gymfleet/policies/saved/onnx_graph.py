@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gymfleet.errors import PolicyError
+from gymfleet.policies.action_bounds import has_tight_bounds
 from gymfleet.policies.saved.model import SavedModel, Surroundings, require_choice
 from gymfleet.wire.spaces import Space
 
@@ -23,11 +24,13 @@ class OnnxGraph(SavedModel):
     """Runs a graph, and adds what an export leaves out: clipping or scaling actions to their bounds."""
 
     def __init__(
-        self, path: Path, _: Surroundings, output: str | None = None, bounds: str | None = None
+        self, path: Path, around: Surroundings, output: str | None = None, bounds: str | None = None
     ) -> None:
         import onnxruntime
 
         require_choice("bounds", bounds, ("clip", "scale", "ignore"))
+        if not bounds and has_tight_bounds(around.env.get("benchmark")):
+            bounds = "ignore"
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))
         available = onnxruntime.get_available_providers()

@@ -19,6 +19,7 @@ def _benchmark(task: str, summary: str, success: str, instruction: str) -> Bench
         factory=f"{__name__}:Aloha",
         extra="aloha",
         packages=["gym-aloha", "dm-control", "mujoco"],
+        has_tight_bounds=True,  # the elbows rest at 1.16; random actions from wider ones make MuJoCo diverge
         protocol=[
             "50 episodes with the seeds 1000 to 1049, as in LeRobot, of at most 400 steps.",
             f"An episode succeeds and ends when {success}, which has the reward 4.",
@@ -70,7 +71,6 @@ class Aloha(BenchmarkEnv):
 
         super().__init__(view, spaces.Box(-np.inf, np.inf, (14,), np.float64))
         self._env = AlohaEnv(task)
-        # These bounds are too tight for a policy, but random actions from wider ones make MuJoCo diverge.
         self.action_space = self._env.action_space
         control = self._env._env
         control.task.get_observation = control.task.get_qpos
