@@ -135,7 +135,9 @@ class BatchedPolicy(LoadedPolicy):
                 "; the policy returned a tuple, as Stable-Baselines3's predict does. Return its first part, "
                 "or to keep more than actions, a gymfleet.PolicyOutput"
             )
-            raise PolicyError(f"{error}{hint * pair}") from None
+            is_chunk = not self._chunk and getattr(result, "shape", ())[2:] == self._action_space.shape != ()
+            chunk_hint = "; if it returns chunks of actions, set chunk to how many of each to play"
+            raise PolicyError(f"{error}{hint * pair}{chunk_hint * is_chunk}") from None
 
     def _plan(self, output: PolicyOutput, episodes: Sequence[Recording]) -> None:
         count, space, name = len(episodes), self._action_space, "the policy's result"

@@ -30,6 +30,8 @@ def test_a_bad_argument_is_named(fleet, call, name):
     [
         ("sample_policies:absent", "^policy: sample_policies has no attribute absent"),
         (lambda rows: (np.zeros((len(rows), 2)), {"value": rows}), "returned a tuple.*gymfleet.PolicyOutput"),
+        (lambda rows: np.zeros((len(rows), 5, 2)), "if it returns chunks of actions, set chunk"),
+        (lambda rows: np.zeros((len(rows), 3)), r"not shape \(\d, 3\)$"),
     ],
 )
 def test_a_bad_policy_is_explained(fleet, policy, words):
