@@ -283,7 +283,8 @@ class Env(Model):
         for pattern in only:
             matches = [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
             if not matches:
-                hint = did_you_mean(pattern, names) if names else "the env has no tasks"
+                group = next((it.group for it in tasks if it.name.startswith(f"{pattern}-")), None)
+                hint = did_you_mean(group or pattern, names) if names else "the env has no tasks"
                 raise ValueError(f"{pattern} matches no task; {hint}")
             kept.update(matches)
         tasks[:] = [task for task in tasks if task.name in kept or task.group in kept]

@@ -196,6 +196,11 @@ def test_a_missing_package_or_a_wrong_mujoco_is_refused_with_its_cure(tmp_path, 
     assert expected in headline
 
 
+def test_a_reset_option_that_would_change_nothing_is_refused():
+    headline = refusal(env={"benchmark": "metaworld/mt10", "resetOptions": {"goal": "$episode"}})
+    assert "spec.env.resetOptions.goal: the benchmark has no such option; it has start" in headline
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("name", ["metaworld/mt10", "aloha/insertion"])
 def test_a_camera_without_opengl_is_refused_with_its_cure(name):

@@ -103,6 +103,7 @@ def test_the_protocols_seeds_give_way_to_the_users(fields, seeds):
     ("env", "fields", "expected"),
     [
         ({"only": ["spatail-0"]}, {}, "spec.env.only: spatail-0 matches no task; did you mean spatial-0?"),
+        ({"benchmark": "libero", "only": ["long"]}, {}, "long matches no task; did you mean libero_10?"),
         ({"only": ["goal-*"]}, {}, "goal-* matches no task; there are libero_spatial, spatial-0"),
         ({"kwargs": {"number": 3}}, {}, "choose tasks with env.only, such as [spatial-0]"),
         ({"benchmark": "libero/10"}, {}, "libero/long, libero/90"),

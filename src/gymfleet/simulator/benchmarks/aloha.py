@@ -81,7 +81,7 @@ class Aloha(BenchmarkEnv):
         self.model.vis.global_.offwidth = self.width
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        super().reset(seed=seed)
+        super().reset(seed=seed, options=options)
         if seed is None or seed >= 2**32:
             # gym-aloha would place the objects by the system's entropy, or refuse the seed.
             seed = int(self.np_random.integers(2**32))

@@ -36,6 +36,8 @@ class BenchmarkEnv(gymnasium.Env[dict[str, Any], Any], abc.ABC):
     """Further ones that `rendering.cameras` may name."""
     SIZE: ClassVar[tuple[int, int]]
     """The protocol's height and width of a frame."""
+    OPTIONS: ClassVar[tuple[str, ...]] = ()
+    """The reset options that it reads."""
 
     render_mode = "rgb_array"
     # While False, the observation's frames are black.
@@ -65,6 +67,14 @@ class BenchmarkEnv(gymnasium.Env[dict[str, Any], Any], abc.ABC):
     @abc.abstractmethod
     def frame(self, camera: str) -> Any:
         """The camera's present picture, upright, with the size `height` by `width`."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        """Seeds the env, and refuses an option that would change nothing. A subclass calls it first."""
+        for name in options or ():
+            if name not in self.OPTIONS:
+                message = f"the benchmark has no such option; it has {', '.join(self.OPTIONS) or 'none'}"
+                raise RecipeError(f"spec.env.resetOptions.{name}", message)
+        super().reset(seed=seed)
 
     def render(self) -> Any:
         return self.frame(self.cameras[0])

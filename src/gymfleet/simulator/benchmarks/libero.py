@@ -5,6 +5,7 @@ import functools
 import math
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -99,6 +100,7 @@ class Libero(BenchmarkEnv):
     CAMERAS = ("agentview", "wrist")
     OTHER_CAMERAS = ("frontview", "sideview", "birdview")
     SIZE = (256, 256)
+    OPTIONS = ("start",)
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
     control_freq = 20
 
@@ -125,7 +127,7 @@ class Libero(BenchmarkEnv):
         self._replace_observables()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        super().reset(seed=seed)
+        super().reset(seed=seed, options=options)
         start = self.pick_start(options, len(self._starts))
         draws, self.draw_frames = self.draw_frames, False
         with _numpy_seeded(int(self.np_random.integers(2**32)) if start is None else start):
@@ -271,7 +273,12 @@ def fetch_assets() -> Path:
     partial = folder.with_suffix(".partial")
     hub = import_module("huggingface_hub")
     hub.snapshot_download("lerobot/libero-assets", repo_type="dataset", local_dir=partial)
-    return partial.rename(folder)
+    folder.mkdir(exist_ok=True)
+    for part in partial.iterdir():
+        if not (folder / part.name).exists():
+            part.rename(folder / part.name)
+    shutil.rmtree(partial)
+    return folder
 
 
 if __name__ == "__main__":

@@ -85,6 +85,7 @@ class MetaWorld(BenchmarkEnv):
     CAMERAS = ("corner2",)
     OTHER_CAMERAS = ("corner", "corner3", "topview", "behindGripper", "gripperPOV")
     SIZE = (480, 480)
+    OPTIONS = ("start",)
     metadata = {"render_modes": ["rgb_array"], "render_fps": 80}  # noqa: RUF012
     control_hz = 80
 
@@ -110,7 +111,7 @@ class MetaWorld(BenchmarkEnv):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         import mujoco  # type: ignore[import-untyped]
 
-        super().reset(seed=seed)
+        super().reset(seed=seed, options=options)
         start = self.pick_start(options, _GOALS)
         self._env.set_task(self._goals[start or 0])
         if start is None:

@@ -36,6 +36,7 @@ class PushT(BenchmarkEnv):
 
     CAMERAS = ("top",)
     SIZE = (96, 96)
+    OPTIONS = ("reset_to_state",)
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
     control_hz = 10
 
@@ -55,7 +56,7 @@ class PushT(BenchmarkEnv):
         self.action_space = self._env.action_space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        super().reset(seed=seed)
+        super().reset(seed=seed, options=options)
         self._env._last_action = None  # or a video's first frame would mark the last episode's action
         state, info = self._env.reset(seed=seed, options=options)
         return self.observe(state[:2]), info
