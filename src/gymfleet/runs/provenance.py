@@ -48,6 +48,8 @@ class Provenance:
         self._may_mix = may_mix
         self._versions = record.read_versions(folder.store, inside)
         self._saved = ""
+        # For each policy that has joined the run, the one of `policies` that it derives from.
+        self._origins: dict[str, str] = {}
         self._current: int | None = None
         # By policy, the few different inputs that its runners have reported, each with its version's number.
         self._numbers: dict[str, list[tuple[Inputs | None, int]]] = {}
@@ -83,8 +85,12 @@ class Provenance:
             known = {name: it for policy in self._policies for name, it in self._facts_of(policy, {}).items()}
             self._enter(self._common | {name: it for name, it in known.items() if name in self._versions[-1]})
 
+    def derive(self, name: str, origin: str) -> None:
+        """Record the policy `name` as `origin`, whose code it runs."""
+        self._origins[name] = self._origin_of(origin)
+
     def watched_for(self, policy: str) -> WatchedPaths:
-        found = self._survey
+        found, policy = self._survey, self._origin_of(policy)
         return WatchedPaths(
             _label(policy),
             found.files,
@@ -98,6 +104,7 @@ class Provenance:
 
     def number_for(self, policy: str, inputs: Inputs | None) -> int:
         """The number of the version that made an episode. Raises UsageError if that may not be mixed in."""
+        policy = self._origin_of(policy)
         known = self._numbers.setdefault(policy, [])
         for earlier, number in known:
             if earlier is inputs or earlier == inputs:
@@ -111,7 +118,8 @@ class Provenance:
         """What the env, or that policy, uses that has changed since the versions with these numbers."""
         if self._current is None:
             return []
-        now, users = self._versions[self._current], [THE_ENV, *([_label(policy)] if policy else [])]
+        now = self._versions[self._current]
+        users = [THE_ENV, _label(self._origin_of(policy))] if policy else [THE_ENV]
         changed = {name for it in set(numbers) for name in record.differences(self._versions[it], now)}
         return sorted(changed & record.used_by(now, users) if USED_BY in now else changed)
 
@@ -119,6 +127,9 @@ class Provenance:
         if (text := json.dumps(self._versions, indent=1, sort_keys=True)) != self._saved:
             self._folder.store.write(f"{self._inside}/{record.CODE_FILE}", text.encode())
             self._saved = text
+
+    def _origin_of(self, policy: str) -> str:
+        return self._origins.get(policy, policy)
 
     def _question_for(self, workers: Workers, description: Description) -> Question:
         spec, servers = self._job.spec, {}

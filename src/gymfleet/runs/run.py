@@ -11,6 +11,7 @@ from gymfleet.errors import EnvError, FleetError, PolicyError, UsageError
 from gymfleet.external.player import player_class
 from gymfleet.leasing.fault_history import FaultHistory, OnFault
 from gymfleet.leasing.workers import Workers
+from gymfleet.process.signals import checkpoint
 from gymfleet.raycompat.actors import await_any
 from gymfleet.runs.folder import Destination, Folder
 from gymfleet.runs.policy import SOLE, RunPolicy
@@ -46,7 +47,7 @@ class Run:
         if problem := job.spec.why_not_to_play():
             raise UsageError(problem)
         kind = work_class(job)
-        self._job, self._policies = job, policies
+        self._job = job
         self._folder = self._provenance = None
         with contextlib.ExitStack() as cleanup:
             if output:
@@ -58,13 +59,16 @@ class Run:
         # The player of a policy that has just finished, while the next may want its runners.
         self._earlier: Player | None = None
         self._has_entered = self._is_closed = False
-        self.progress = self._work.progress
         self.on_fault: OnFault = lambda _: None
         self.on_progress: Callable[[Progress], object] = lambda _: None
         """Called when a policy begins, delivers an episode, or ends."""
         self.warnings_given: set[str] = set()
         self.outcome = Outcome(dict(kind.NO_RESULT))
         """Complete once the `with` block has ended."""
+
+    @property
+    def progress(self) -> Mapping[str, Progress]:
+        return self._work.progress
 
     @property
     def needs_workers(self) -> bool:
@@ -91,6 +95,7 @@ class Run:
 
     def play(self, workers: Workers, timeout: float | None = None, simulators: int | None = None) -> None:
         """Plays every round. No more policies play at once than there are `simulators`, if that is known."""
+        self._wait_for_work()
         self._workers, self._description = workers, workers.description(timeout)
         if self._provenance:
             self._provenance.take(workers, self._description, timeout)
@@ -98,6 +103,7 @@ class Run:
         at_once = min(self._work.policies_at_once, simulators or self._work.policies_at_once)
         try:
             for policies in self._work.rounds():
+                self._wait_for_work()
                 self._play_round(policies, at_once)
         finally:
             with contextlib.ExitStack() as interrupted:
@@ -130,6 +136,14 @@ class Run:
         if error:  # which is then the reason, rather than what follows from it
             self.outcome.failure, self.outcome.is_unmet = None, False
 
+    def _wait_for_work(self) -> None:
+        """Holds no runner or simulator while the work waits, so that a fleet can scale to zero."""
+        while self._work.is_waiting:
+            self._close_earlier()
+            self._require_open()
+            checkpoint()
+            self._work.wait()
+
     def _play_round(self, policies: Sequence[str], at_once: int) -> None:
         waiting = deque(policies)
         # One player waits for its own runners. Several are waited for together.
@@ -144,12 +158,14 @@ class Run:
                 is_idle &= not self._advance(turn)
             if is_idle and turns and not seconds:
                 _await_any_of(turns)
-        self._close_earlier()
 
-    def _begin(self, progress: Progress, seconds: float) -> None:
+    def _require_open(self) -> None:
         if self._is_closed:
             raise FleetError("this fleet is closed")
-        policy, history = self._policies[progress.policy], FaultHistory(self._note_fault)
+
+    def _begin(self, progress: Progress, seconds: float) -> None:
+        self._require_open()
+        policy, history = self._work.policies[progress.policy], FaultHistory(self._note_fault)
         watched = self._provenance.watched_for(progress.policy) if self._provenance else None
         try:
             packed = policy.pack(self._workers)
@@ -162,7 +178,7 @@ class Run:
                 history,
                 watched,
                 self._work.store_file,
-                has_successors=len(self._policies) > 1,
+                has_successors=len(self._work.policies) > 1,
             )
         except PolicyError as error:
             self._fail(progress, error)
@@ -202,7 +218,7 @@ class Run:
         self.on_progress(turn.progress)
 
     def _fail(self, progress: Progress, error: PolicyError) -> None:
-        error = self._policies[progress.policy].locate(error)
+        error = self._work.policies[progress.policy].locate(error)
         if progress.policy == SOLE:
             raise error from None
         progress.error = error

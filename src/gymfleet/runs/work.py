@@ -81,6 +81,8 @@ class Work(ABC, Generic[Delivery]):
     NO_RESULT: ClassVar[Mapping[str, Any]] = {}
     """What `--json` prints for a run that is refused."""
     policies_at_once = 1
+    is_waiting = False
+    """Whether there is nothing to play for now. The Run then needs no worker. Any thread may read it."""
 
     job: RolloutJob
     policies: Mapping[str, RunPolicy]
@@ -94,10 +96,22 @@ class Work(ABC, Generic[Delivery]):
         """A subclass reads what the folder has, fills `progress` in, and raises UsageError to refuse."""
         self.progress = {name: Progress(name) for name in self.policies}
 
+    def add_policy(self, name: str, policy: RunPolicy, origin: str) -> Progress:
+        """Adds a policy between rounds. It derives from `origin`, and counts as that one's code."""
+        # Another thread may be going through the present dicts.
+        self.policies = {**self.policies, name: policy}
+        self.progress = {**self.progress, name: Progress(name)}
+        if self.provenance:
+            self.provenance.derive(name, origin)
+        return self.progress[name]
+
     @property
     def is_complete(self) -> bool:
         """Whether earlier runs have left nothing to do, so that no fleet need be started."""
         return False
+
+    def wait(self) -> None:
+        """Waits a moment for something to play. Called while `is_waiting`, before `begin` and each round."""
 
     @abstractmethod
     def begin(self, description: Description) -> None:

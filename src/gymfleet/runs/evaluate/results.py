@@ -89,6 +89,27 @@ class Comparison(BaseModel):
         return (self.return_difference if self.success_difference is None else self.success_difference) or 0
 
 
+class Curve(BaseModel):
+    """The checkpoints of one policy. Each list has an entry for each complete checkpoint, in step order."""
+
+    steps: list[int] = Field(default_factory=list)
+    # Their names in the results' `policies`.
+    policies: list[str] = Field(default_factory=list)
+    success_rate: list[float | None] = Field(default_factory=list)
+    success_ci95: list[Interval | None] = Field(default_factory=list)
+    mean_return: list[float | None] = Field(default_factory=list)
+    return_ci95: list[Interval | None] = Field(default_factory=list)
+    # Whether the comparison with the best has found the checkpoint worse.
+    behind_best: list[bool] = Field(default_factory=list)
+    best_step: int | None = None
+    best: str | None = None
+    # The best's figures on episodes that had no part in choosing it.
+    best_on_new_episodes: PolicyResult | None = None
+    why_no_new_episodes: str | None = None
+    # By step, why a checkpoint has no score.
+    failed: dict[str, str] = Field(default_factory=dict)
+
+
 class Requirement(BaseModel):
     """The outcome of `require`."""
 
@@ -127,6 +148,7 @@ class Results(BaseModel):
     verdict: str = ""
     policies: dict[str, PolicyResult] = Field(default_factory=dict)
     comparisons: list[Comparison] = Field(default_factory=list)
+    curves: dict[str, Curve] = Field(default_factory=dict)
     requirement: Requirement | None = None
     protocol: Protocol = Field(default_factory=Protocol)
     faults: dict[str, int] = Field(default_factory=dict)
