@@ -10,7 +10,7 @@ import numpy as np
 from gymfleet.episodes.score import Score, finite
 from gymfleet.episodes.success import judged_by_others, oddity_warning, solved_at_reset_warning
 from gymfleet.runs.evaluate import wording
-from gymfleet.runs.evaluate.comparing import ByTask, compare_all
+from gymfleet.runs.evaluate.comparing import ByTask, Pair, compare_all
 from gymfleet.runs.evaluate.results import Figures, Metric, PolicyResult, Results
 from gymfleet.runs.evaluate.statistics import Sample, average_rate, averaged, mean_interval, rate_interval
 from gymfleet.spec.env import Task
@@ -30,8 +30,12 @@ def analyse(
     metrics: Sequence[str] = (),
     unfinished: Mapping[str, str | None] = {},
     groups: Groups = NO_GROUPS,
+    pairs: Callable[[Results], Iterable[Pair]] | None = None,
 ) -> Results:
-    """The results of these scores. `unfinished` has the policies that lack episodes, with any error."""
+    """The results of these scores. `unfinished` has the policies that lack episodes, with any error.
+
+    `pairs` chooses, from the policies' figures, which complete ones to compare. Without it, all are.
+    """
     by_task = {name: grouped(own) for name, own in scores.items()}
     judged = judged_tasks(scores)
     results = Results()
@@ -51,7 +55,8 @@ def analyse(
                 group_average=figures_of(scores[name], judged, metrics, groups) if groups else None,
             )
         complete = {name: tasks for name, tasks in by_task.items() if name not in unfinished}
-        results.comparisons = compare_all(complete, judged)
+        chosen, among = (pairs(results), math.comb(len(complete), 2)) if pairs else (None, 0)
+        results.comparisons = compare_all(complete, judged, chosen, among)
     results.verdict = wording.verdict(results)
     results.warnings = list(_warnings(results, by_task, judged, metrics))
     return results

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gymfleet.episodes.score import Score, finite
@@ -13,6 +13,7 @@ from gymfleet.runs.evaluate.results import Comparison
 from gymfleet.runs.evaluate.statistics import ALPHA, Sample
 
 ByTask = Mapping[str | None, list[Score]]
+Pair = tuple[str, str]
 
 
 class _Sides(NamedTuple):
@@ -23,23 +24,32 @@ class _Sides(NamedTuple):
     why_not_paired: str | None
 
 
-def compare_all(policies: Mapping[str, ByTask], judged: Collection[str | None]) -> list[Comparison]:
-    """Compare each pair by success on the `judged` tasks, or by return if the pair has none of those."""
+def compare_all(
+    policies: Mapping[str, ByTask],
+    judged: Collection[str | None],
+    pairs: Iterable[Pair] | None = None,
+    among: int = 0,
+) -> list[Comparison]:
+    """Compare each pair by success on the `judged` tasks, or by return if the pair has none of those.
+
+    If the scores had a say in the choice of `pairs`, `among` is how many could have been chosen.
+    """
     found: list[tuple[Comparison, Difference, int]] = []
-    for (a, first), (b, second) in itertools.combinations(policies.items(), 2):
+    for a, b in itertools.combinations(policies, 2) if pairs is None else pairs:
+        first, second = policies[a], policies[b]
         common = [task for task in first if _played(first[task]) and _played(second.get(task, []))]
         counted = [task for task in common if task in judged]
         sides = _sides(first, second, counted or common)
         if sides.first:
             found.append((*_compare(a, b, sides, by_success=bool(counted)), len(counted or common)))
-    corrected = differences.holm([comparison.p_value for comparison, _, _ in found])
+    corrected = differences.holm([comparison.p_value for comparison, _, _ in found], among)
     for (comparison, difference, tasks), (p_adjusted, level) in zip(found, corrected, strict=True):
         comparison.p_adjusted = p_adjusted
         comparison.difference_ci95 = difference.interval(level)
         by_success = comparison.success_difference is not None
         if p_adjusted < ALPHA:
             comparison.better = comparison.a if difference.value > 0 else comparison.b
-        elif needed := differences.episodes_to_tell(difference, len(found), by_success):
+        elif needed := differences.episodes_to_tell(difference, max(among, len(found)), by_success):
             comparison.episodes_needed = _two_digits(max(needed, comparison.episodes * 1.2) / tasks)
         comparison.verdict = wording.of_comparison(comparison, has_tasks=tasks > 1)
     return [comparison for comparison, _, _ in found]

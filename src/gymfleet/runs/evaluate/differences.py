@@ -109,12 +109,15 @@ def unpaired(first: Sample, second: Sample, of_rates: bool) -> Difference:
     return _student("Welch's test", [first, -second], spread, slack, least_p)
 
 
-def holm(p_values: Sequence[float]) -> list[tuple[float, float]]:
-    """Holm's correction: for each test its corrected p, and the level that its own p was held against."""
+def holm(p_values: Sequence[float], among: int = 0) -> list[tuple[float, float]]:
+    """Holm's correction: for each test its corrected p, and the level that its own p was held against.
+
+    If the tests were chosen `among` more, the others count as tests that failed.
+    """
     corrected = [(1.0, ALPHA)] * len(p_values)
     highest, level = 0.0, ALPHA
     for rank, position in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        left = len(p_values) - rank
+        left = max(among, len(p_values)) - rank
         if highest < ALPHA:  # after one test has failed, the rest stay at its level
             level = ALPHA / left
         highest = max(highest, min(1.0, left * p_values[position]))

@@ -30,6 +30,8 @@ class PolicyRecord(BaseModel):
     # What decides its actions, by field.
     definition: dict[str, Any]
     seconds: float = 0
+    # The start and the stop of its episodes' numbers, if those are not the job's.
+    numbers: tuple[int, int] | None = None
 
 
 class Record(BaseModel):
@@ -72,9 +74,16 @@ class Ledger:
                 for policy, score, _ in self._lines():
                     self.scores[policy][score.key] = score
 
+    def numbers_of(self, policy: str) -> range:
+        """The numbers of the episodes of each task that the policy is to play."""
+        return range(*self.record.policies[policy].numbers or (0, self.record.episodes))
+
+    def is_complete(self, policy: str, tasks: Collection[str | None]) -> bool:
+        return len(self.wanted(policy, tasks)) == len(tasks) * len(self.numbers_of(policy))
+
     def wanted(self, policy: str, tasks: Collection[str | None]) -> list[Score]:
         """The policy's scores of the latest run's episodes, task by task."""
-        own, numbers = self.scores[policy], range(self.record.episodes)
+        own, numbers = self.scores[policy], self.numbers_of(policy)
         return [own[task, number] for task in tasks for number in numbers if (task, number) in own]
 
     def add(self, policy: str, score: Score, actions: str | None) -> None:

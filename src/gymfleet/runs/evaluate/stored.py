@@ -238,7 +238,7 @@ def _read_evaluation(path: Store) -> StoredRun:
         renderer=each_of(record.renderers),
     )
     run.scores = {name: own for name in record.policies if (own := ledger.wanted(name, run.tasks))}
-    run.unfinished = {name for name, own in run.scores.items() if len(own) < len(run.tasks) * record.episodes}
+    run.unfinished = {name for name in run.scores if not ledger.is_complete(name, run.tasks)}
     run.versions = _versions_of(path, names.SCORES_FOLDER, itertools.chain(*run.scores.values()))
     return run
 

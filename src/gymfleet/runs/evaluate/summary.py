@@ -1,0 +1,77 @@
+"""Turns the ledger of a running evaluation into its results."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gymfleet.runs.evaluate.analysis import Scores, analyse, groups_of, with_failures
+from gymfleet.runs.evaluate.gate import judge
+from gymfleet.runs.evaluate.ledger import Ledger
+from gymfleet.runs.evaluate.protocol import chunks_of, each_of, protocol_of
+from gymfleet.runs.evaluate.results import Requirement, Results
+from gymfleet.runs.work import Work
+from gymfleet.spec.evaluate import Evaluate, Require
+from gymfleet.spec.figures import listed
+
+
+@dataclass(frozen=True)
+class Summariser:
+    """Reads the ledger as it is at each call."""
+
+    work: Work[Any]
+    settings: Evaluate
+    ledger: Ledger
+
+    @property
+    def errors(self) -> dict[str, str]:
+        """The headline of the error of each policy that has failed."""
+        return {name: it.error.headline for name, it in self.work.progress.items() if it.error}
+
+    def results(self) -> tuple[Scores, Results]:
+        """The scores that count, and their results. An earlier run's policy stays if it has every episode."""
+        ledger, record, env = self.ledger, self.ledger.record, self.work.job.spec.env
+        tasks, own = env.task_keys, self.work.progress
+        earlier = [name for name in record.policies if name not in own and ledger.scores[name]]
+        lacking = [name for name in earlier if not ledger.is_complete(name, tasks)]
+        shown = {name: ledger.wanted(name, tasks) for name in (*earlier, *own) if name not in lacking}
+        scores, warnings = with_failures(shown, env.success_keys)
+        if lacking:
+            warnings.append(
+                f"the results leave out {listed(lacking)}, of an earlier run, for lack of episodes; "
+                "a policy that is named again plays only those"
+            )
+        unfinished = {name: None for name in scores if not ledger.is_complete(name, tasks)}
+        results = analyse(scores, self.settings.metric_names, unfinished | self.errors, groups_of(env.tasks))
+        finished = (scores[name] for name in results.ranking)
+        results.protocol = protocol_of(self.work.job, finished, record.versions, each_of(record.renderers))
+        results.protocol.chunks = chunks_of({name: record.policies[name] for name in results.ranking})
+        results.faults = dict(record.faults)
+        results.warnings += [*record.warnings.values(), *warnings]
+        if self.settings.require:
+            results.requirement = self._judge(results, scores, self.settings.require)
+        return scores, results
+
+    def results_of(self, policy: str) -> Results:
+        """The results of one policy alone."""
+        return analyse({policy: self.ledger.wanted(policy, self.work.job.spec.env.task_keys)})
+
+    def why_broken(self, results: Results) -> str | None:
+        """Why the run has failed, whatever `require` says."""
+        if errors := self.errors:
+            name, *others = errors
+            too = f"; {listed(others)} failed too" if others else ""
+            return f"the policy {name} failed: {errors[name]}{too}"
+        if all(policy.faulted == policy.episodes for policy in results.policies.values()):
+            return "the simulator faulted on every try in every episode, so there is no result"
+        return None
+
+    def _judge(self, results: Results, scores: Scores, require: Require) -> Requirement:
+        """A gate is about the policy and the env as they are now. A baseline may be an earlier policy."""
+        name = require.policy or next(
+            iter(self.work.progress)
+        )  # the results begin with earlier runs' policies
+        for policy, own in (name, name), (require.not_worse_than, None):
+            numbers = [score.code for score in scores.get(policy or "", ())]
+            if self.work.provenance and (changed := self.work.provenance.outdated(own, numbers)):
+                stale = f"{policy} has scores from before {listed(changed)} changed; use a new folder"
+                return Requirement(met=False, message=stale)
+        return judge(results, scores, require.model_copy(update={"policy": name}))
