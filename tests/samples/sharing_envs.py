@@ -285,12 +285,6 @@ class Ramp(gymnasium.Env):
         )
 
 
-def many_agents():
-    from pettingzoo import ParallelEnv
-
-    return ParallelEnv()
-
-
 class Chunked:
     """Plans two actions at a time from the episode's mark, and keeps the second for its next call."""
 

@@ -135,13 +135,15 @@ spec:
                 properties:
                   type:
                     description: '`gymnasium` runs any Gymnasium env, with the checks of the engine that it uses.
-                      `pybullet`, `mujoco` and `atari` also import that engine first. `unity` runs an ML-Agents
-                      player. `external` serves simulators that call in.'
+                      `pybullet`, `mujoco` and `atari` also import that engine first. `pettingzoo` runs the env
+                      of several agents that `factory` returns. `unity` runs an ML-Agents player. `external` serves
+                      simulators that call in.'
                     enum:
                     - gymnasium
                     - pybullet
                     - mujoco
                     - atari
+                    - pettingzoo
                     - unity
                     - external
                     type: string
@@ -155,7 +157,8 @@ spec:
                     maxLength: 253
                     pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
                     type: string
-                    description: '`module:callable` that returns a `gymnasium.Env`. Set this, `id` or `benchmark`.'
+                    description: '`module:callable` that returns a `gymnasium.Env` or a PettingZoo env. Set this,
+                      `id` or `benchmark`.'
                   benchmark:
                     enum:
                     - aloha/transfer-cube
@@ -191,7 +194,8 @@ spec:
                     description: Truncate episodes after this many steps. It replaces the `TimeLimit` of the id
                       or of the factory.
                   wrappers:
-                    description: Applied in order, after the time limit and `rendering.observe`.
+                    description: Applied in order, after the time limit and `rendering.observe`. A PettingZoo env
+                      gets them first.
                     items:
                       description: One wrapper around the env.
                       properties:
@@ -392,8 +396,8 @@ spec:
                         maxLength: 512
                         pattern: ^[^\x00-\x1f\x7f]+$
                         type: string
-                        description: The behaviour whose agents are the envs, if the scene has several. Others get
-                          zeros as actions.
+                        description: The scene's only behaviour, to have that checked. Leave it out for a scene
+                          with several.
                       timeScale:
                         description: How much faster than real time the scene runs.
                         maximum: 100
@@ -469,6 +473,8 @@ spec:
                 - message: type unity takes none of id, factory, imports, kwargs, maxEpisodeSteps, wrappers, tasks
                   rule: self.type != 'unity' || !(has(self.id) || has(self.factory) || has(self.imports) || has(self.kwargs)
                     || has(self.maxEpisodeSteps) || has(self.wrappers) || has(self.tasks))
+                - message: type pettingzoo takes none of id, benchmark
+                  rule: self.type != 'pettingzoo' || !(has(self.id) || has(self.benchmark))
                 - message: type external takes none of maxEpisodeSteps, wrappers, tasks, python
                   rule: self.type != 'external' || !(has(self.maxEpisodeSteps) || has(self.wrappers) || has(self.tasks)
                     || has(self.python))

@@ -8,6 +8,7 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 
 from gymfleet.errors import UsageError
+from gymfleet.leasing.agents import plays_matches
 from gymfleet.simulator.lookup import suggestion
 from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.wire.messages import Built, Description
@@ -17,8 +18,8 @@ from gymfleet.wire.values import encode
 _SPACES = ("observation_space", "action_space")
 _NAMES_SHOWN = 8
 _USUAL_VIDEO_RATE, _FASTEST_VIDEO_RATE = 30, 240
-TaskSpaces = Mapping[str | None, tuple[Space, Space]]
-"""Spaces by task name, or under None in a job without tasks. Tasks with equal spaces share one tuple."""
+TaskSpaces = Mapping[Any, tuple[Space, Space]]
+"""Spaces by `Recording.role`: a task's name or None, or that with an agent's. Equal ones share one tuple."""
 
 
 def for_task(description: Description, task: str | None) -> Description:
@@ -41,7 +42,18 @@ def for_lockstep(description: Description, task: str | None) -> Description:
         raise UsageError(
             "simulators of env type external step themselves, so nothing can step them; use a sampler"
         )
-    return for_task(description, task)
+    own = for_task(description, task)
+    if plays_matches(own):
+        raise UsageError(
+            "this env has several agents, and Gymnasium's API has one; use fleet.parallel_env(), a sampler, "
+            "or RLlib with a multi-agent config"
+        )
+    if len(own.agents) > 1:
+        raise UsageError(
+            f"this scene has the behaviours {', '.join(own.agents)}, and a batch of envs has one; use a "
+            "sampler with agents=, or RLlib with a multi-agent config"
+        )
+    return own
 
 
 def require_autoreset_mode(description: Description, mode: AutoresetMode) -> None:
@@ -66,16 +78,18 @@ def spaces_of(description: Description) -> tuple[Space, Space]:
 
 
 def spaces_by_task(description: Description) -> TaskSpaces:
-    """Each task's observation space and action space, for a job whose tasks may differ in them."""
+    """The observation space and action space of each task, and of each agent in it."""
     restored: dict[bytes, tuple[Space, Space]] = {}
-    by_task = {}
+    by_role = {}
     for task in description.tasks or (None,):
         own = for_task(description, task)
-        key = encode([own.observation_space, own.action_space])
-        if key not in restored:
-            restored[key] = spaces_of(own)
-        by_task[task] = restored[key]
-    return by_task
+        described: dict[Any, Any] = {(task, agent): pair for agent, pair in own.agents.items()}
+        for role, pair in {task: [own.observation_space, own.action_space], **described}.items():
+            key = encode(list(pair))
+            if key not in restored:
+                restored[key] = restore_space(pair[0]), restore_space(pair[1])
+            by_role[role] = restored[key]
+    return by_role
 
 
 def success_rule_of(description: Description, task: str | None) -> tuple[str | None, str | None]:

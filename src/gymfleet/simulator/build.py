@@ -12,6 +12,13 @@ from gymnasium.envs.registration import load_env_creator
 
 from gymfleet.simulator import old_gym
 from gymfleet.simulator.action_masks import with_masks_in_info
+from gymfleet.simulator.agents import (
+    AgentsChecker,
+    AgentsEnv,
+    AgentsObservePixels,
+    as_gymnasium,
+    is_pettingzoo,
+)
 from gymfleet.simulator.arguments import MistypedArgument, as_expected, parameters_of
 from gymfleet.simulator.backends.backend import Backend
 from gymfleet.simulator.backends.engine import Env
@@ -30,10 +37,7 @@ from gymfleet.wire.messages import Recipe
 from gymfleet.wire.spaces import describe_space, restore_space
 from gymfleet.wire.values import WireError
 
-_ONE_AGENT = (
-    "A fleet's envs have one agent each; wrap it in a gymnasium.Env that plays the other agents, or "
-    "that joins all agents' observations and actions"
-)
+_PETTINGZOO = 'a PettingZoo env is made by a factory, such as "pettingzoo.classic.connect_four_v3:env"'
 
 
 @dataclass(eq=False)
@@ -48,6 +52,8 @@ class Instance:
     gymnasium_spec: str | None
     inspector: ObservationChecker
     skipper: FrameSkipper
+    # The innermost layer, if the env is one of PettingZoo's.
+    game: AgentsEnv | None = None
     has_played: bool = False
 
     def __post_init__(self) -> None:
@@ -81,29 +87,38 @@ def build_instance(recipe: Recipe, task: int, backend: Backend) -> Instance:
     If pixels are observed and `recipe.frame_shapes` lacks the task, the env is used to try its camera.
     """
     made, env = _bare_env(recipe, task, backend)
+    game = made if isinstance(made, AgentsEnv) else None
     named = NamedCameras(env, recipe.cameras) if recipe.cameras else None
     camera = Camera(env, recipe, backend.engines) if recipe.has_camera else None
     if camera and recipe.observe != "state":
         if task not in recipe.frame_shapes:
             _try_camera(camera, recipe, task, backend)
-        env = ObservePixels(camera, recipe.observe == "both", recipe.frame_shapes[task], named)
+        observer = AgentsObservePixels if game else ObservePixels
+        env = observer(camera, recipe.observe == "both", recipe.frame_shapes[task], named)
     elif camera:
         env = camera
-    for index, (reference, kwargs) in enumerate(recipe.wrappers):
-        field = f"spec.env.wrappers[{index}]"
-        with blaming(f"{field}.factory"):
-            wrapper = import_callable(reference)
-        wrapped = _call(wrapper, wrapper, (env,), _expected(kwargs, wrapper, field), field)
-        env = _require_env(wrapped, f"{field}.factory")
+    if not game:  # a game has had them, as PettingZoo's wrappers
+        env = _wrapped(env, recipe, _require_env)
     try:
         observations = restore_space(describe_space(env.observation_space))
         describe_space(env.action_space)
     except WireError as error:
         raise RecipeError("spec.env", f"{error}; convert it with a wrapper") from None
     quiet = any(engine.has_wrong_bounds(env) for engine in backend.engines)
-    inspector = ObservationChecker(observations, recipe.out_of_space, quiet)
+    inspector = (AgentsChecker if game else ObservationChecker)(observations, recipe.out_of_space, quiet)
     skipper = FrameSkipper(env, must_render=task in recipe.must_render)
-    return Instance(env, task, camera, _gymnasium_spec(made, recipe), inspector, skipper)
+    return Instance(env, task, camera, _gymnasium_spec(made, recipe), inspector, skipper, game)
+
+
+def _wrapped(env: Any, recipe: Recipe, require: Callable[[object, str], Any]) -> Any:
+    """The env in the job's wrappers. `require` checks what each returns."""
+    for index, (reference, kwargs) in enumerate(recipe.wrappers):
+        field = f"spec.env.wrappers[{index}]"
+        with blaming(f"{field}.factory"):
+            wrapper = import_callable(reference)
+        wrapped = _call(wrapper, wrapper, (env,), _expected(kwargs, wrapper, field), field)
+        env = require(wrapped, f"{field}.factory")
+    return env
 
 
 def _try_camera(camera: Camera, recipe: Recipe, task: int, backend: Backend) -> None:
@@ -123,7 +138,7 @@ def _try_camera(camera: Camera, recipe: Recipe, task: int, backend: Backend) -> 
     switch_on(camera)
     reset()
     recipe.frame_shapes[task] = camera.render().shape
-    if not only_draws(camera, reset_anew):
+    if isinstance(camera.unwrapped, AgentsEnv) or not only_draws(camera, reset_anew):
         recipe.must_render.append(task)
 
 
@@ -177,8 +192,8 @@ def _gymnasium_spec(env: Env, recipe: Recipe) -> str | None:
 
 
 def _from_id(name: str, recipe: Recipe, backend: Backend) -> Env:
-    if name.startswith("pettingzoo"):
-        raise RecipeError("spec.env.id", f"names a PettingZoo env. {_ONE_AGENT}")
+    if name.startswith("pettingzoo") or recipe.type == "pettingzoo":
+        raise RecipeError("spec.env.id", f"is for Gymnasium's envs; {_PETTINGZOO}")
     module, _, name = name.rpartition(":")
     namespace = name.rpartition("/")[0]
     if module:
@@ -221,7 +236,10 @@ def _from_callable(
     factory: Callable[..., Any], recipe: Recipe, backend: Backend, registered: dict[str, Any]
 ) -> Env:
     kwargs = backend.begin_build(None, registered | _kwargs_for(factory, recipe, registered))
-    env = _require_env(old_gym.converted(_call(factory, factory, (), kwargs, "spec.env")), "spec.env.factory")
+    made = _call(factory, factory, (), kwargs, "spec.env")
+    if recipe.type == "pettingzoo" or (is_pettingzoo(made) and recipe.type != "external"):
+        return as_gymnasium(_wrapped(_require_game(made, "spec.env.factory"), recipe, _require_game), recipe)
+    env = _require_env(old_gym.converted(made), "spec.env.factory")
     return limited(env, recipe.max_episode_steps) if recipe.max_episode_steps else env
 
 
@@ -258,9 +276,14 @@ def _call(
         raise
 
 
+def _require_game(value: object, field: str) -> Any:
+    if not is_pettingzoo(value):
+        got = type(value).__qualname__
+        raise RecipeError(field, f"must return PettingZoo's ParallelEnv or AECEnv, and returned a {got}")
+    return value
+
+
 def _require_env(value: object, field: str) -> Env:
     if not isinstance(value, gymnasium.Env):
-        if any(kind.__module__.startswith("pettingzoo.") for kind in type(value).__mro__):
-            raise RecipeError(field, f"returned a PettingZoo env. {_ONE_AGENT}")
         raise RecipeError(field, f"must return a gymnasium.Env, and returned a {type(value).__qualname__}")
     return value

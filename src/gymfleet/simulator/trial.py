@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from gymfleet.simulator.agents import AgentsEnv
 from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.layers import is_a, layers_of
 from gymfleet.simulator.process_state import versions, versions_of
@@ -19,6 +20,7 @@ from gymfleet.simulator.rendering.devices import loaded_drivers
 from gymfleet.simulator.rendering.proof import OwnCamera, own_cameras, prove_frames
 from gymfleet.simulator.time_limits import time_limit_of
 from gymfleet.simulator.training_wrappers import ScoringObstacles, training_wrapper_names
+from gymfleet.wire.agents import random_action
 from gymfleet.wire.lease_messages import Reset, Step
 from gymfleet.wire.messages import Built, Recipe, Tried
 from gymfleet.wire.progress import RENDER, TRIAL_TASK, Progress
@@ -76,14 +78,16 @@ class Trial:
             self._prove_pictures(slot, latest, moments)
             self._envs.end_episode(slot)
         self._envs.backend.check_trial()
-        env = instance.env
+        env, game = instance.env, instance.game
         return {
             "observation_space": describe_space(env.observation_space),
             "action_space": describe_space(env.action_space),
             "gymnasium_spec": instance.gymnasium_spec,
             "render_mode": env.render_mode,
             "metadata": _as_data(env.metadata),
-            "max_episode_steps": time_limit_of(env),
+            "max_episode_steps": game.step_limit if game else time_limit_of(env),
+            "agents": _described_agents(env) if game else {},
+            "in_turns": bool(game and game.in_turns),
             "step_info": _as_data(latest[-1]),
             "steps_per_second": steps_per_second,
             "unscorable": unscorable,
@@ -105,7 +109,7 @@ class Trial:
 
     def _cameras(self, env: Env) -> list[OwnCamera]:
         in_software = any(engine.draws_in_software(env) for engine in self._envs.backend.engines)
-        if self._recipe.observe == "pixels" or in_software:
+        if self._recipe.observe == "pixels" or in_software or isinstance(env.unwrapped, AgentsEnv):
             return []
         return list(own_cameras(env.observation_space))
 
@@ -116,7 +120,8 @@ class Trial:
 
     def _play(self, slot: int) -> Iterator[list[Any]]:
         """Plays episodes of random actions without end, and yields the row of each reset and step."""
-        actions = copy.deepcopy(self._envs.env_slots.slots[slot].env.action_space)
+        instance = self._envs.env_slots.slots[slot]
+        actions = copy.deepcopy(instance.env.action_space)
         actions.seed(self._recipe.trial_seed)
         for seed in itertools.count(self._recipe.trial_seed):
             [row] = self._envs.run(Reset([slot], [seed], numbers=[0]))
@@ -125,7 +130,8 @@ class Trial:
                 yield row
                 if any(row[2:4]):
                     break
-                [row] = self._envs.run(Step([slot], [actions.sample()]))
+                action = random_action(actions, row[0], row[-1], has_agents=bool(instance.game))
+                [row] = self._envs.run(Step([slot], [action]))
 
     def _renderer(self) -> str | None:
         renderer = self._envs.backend.renderer
@@ -139,6 +145,11 @@ class Trial:
         if warning:
             print(warning, file=sys.stderr)
             self._warnings[topic] = warning
+
+
+def _described_agents(env: Any) -> dict[str, list[Any]]:
+    both = env.observation_space, env.action_space
+    return {name: [describe_space(space[name]) for space in both] for name in env.action_space}
 
 
 def _as_data(mapping: Any) -> dict[Any, Any]:

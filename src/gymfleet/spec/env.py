@@ -104,7 +104,7 @@ class Unity(Model):
     args: list[Line] = Field(default_factory=list, max_length=64)
     """More arguments for it. The port, the log and whether it has graphics are set for you."""
     behavior: Line | None = None
-    """The behaviour whose agents are the envs, if the scene has several. Others get zeros as actions."""
+    """The scene's only behaviour, to have that checked. Leave it out for a scene with several."""
     time_scale: float = Field(default=20, ge=1, le=100)
     """How much faster than real time the scene runs."""
     environment_parameters: dict[str, float] = Field(default_factory=dict, max_length=256)
@@ -150,14 +150,14 @@ def _not_with(kind: str, fields: str) -> Rule:
 class Env(Model):
     """How to build the env."""
 
-    type: Literal["gymnasium", "pybullet", "mujoco", "atari", "unity", "external"] = "gymnasium"
+    type: Literal["gymnasium", "pybullet", "mujoco", "atari", "pettingzoo", "unity", "external"] = "gymnasium"
     """`gymnasium` runs any Gymnasium env, with the checks of the engine that it uses. `pybullet`, `mujoco`
-    and `atari` also import that engine first. `unity` runs an ML-Agents player. `external` serves simulators
-    that call in."""
+    and `atari` also import that engine first. `pettingzoo` runs the env of several agents that `factory`
+    returns. `unity` runs an ML-Agents player. `external` serves simulators that call in."""
     id: Id | None = None
     """A Gymnasium id, such as `CartPole-v1`. Set this, `factory` or `benchmark`."""
     factory: Attribute | None = None
-    """`module:callable` that returns a `gymnasium.Env`. Set this, `id` or `benchmark`."""
+    """`module:callable` that returns a `gymnasium.Env` or a PettingZoo env. Set this, `id` or `benchmark`."""
     benchmark: BenchmarkName | None = None
     """A built-in benchmark. It fills in the fields of its protocol that you leave out, here and in
     `rendering`, `health` and `evaluate`."""
@@ -168,7 +168,7 @@ class Env(Model):
     max_episode_steps: Steps | None = None
     """Truncate episodes after this many steps. It replaces the `TimeLimit` of the id or of the factory."""
     wrappers: list[Wrapper] = Field(default_factory=list, max_length=64)
-    """Applied in order, after the time limit and `rendering.observe`."""
+    """Applied in order, after the time limit and `rendering.observe`. A PettingZoo env gets them first."""
     tasks: list[Task] = Field(default_factory=list, max_length=MAX_TASKS)
     """Variants of the env that one fleet serves. Episodes take them in turn."""
     only: list[TaskName] = Field(default_factory=list, max_length=MAX_TASKS, exclude=True)
@@ -204,6 +204,7 @@ class Env(Model):
             lambda env: env.type == "external" or env.external is None,
         ),
         _not_with("unity", "id, factory, imports, kwargs, maxEpisodeSteps, wrappers, tasks"),
+        _not_with("pettingzoo", "id, benchmark"),
         _not_with("external", "maxEpisodeSteps, wrappers, tasks, python"),
         Rule(
             "a benchmark brings its own env, so it takes no id or factory, and no type unity or external",

@@ -178,6 +178,12 @@ class Built(Message):
     # Whether unread steps draw less. If they cannot although the env has pictures to skip, why not.
     skips_frames: bool = False
     why_every_frame: str = ""
+    # The two spaces of each of PettingZoo's agents, or of each of a scene's behaviours.
+    agents: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    # Whether one agent moves at a time.
+    in_turns: bool = False
+    # In a scene, the behaviour of each slot's agent.
+    seats: list[str] = dataclasses.field(default_factory=list)
 
 
 @dataclass

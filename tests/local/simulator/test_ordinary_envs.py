@@ -96,8 +96,3 @@ def test_an_env_that_parses_the_command_line_gets_its_defaults():
 
 def test_a_start_that_native_code_ends_has_its_last_words_in_the_message():
     assert "libengine: cannot open the scene file" in start_failure(env=sample("NativeDeath")).brief().message
-
-
-@pytest.mark.parametrize("env", [sample("many_agents"), {"id": "pettingzoo.classic:tictactoe_v3"}])
-def test_a_pettingzoo_env_is_named_as_such(env):
-    assert "PettingZoo env. A fleet's envs have one agent each" in start_failure(env=env).message

@@ -26,7 +26,7 @@ _ENGINES: dict[str, type[Engine]] = {
     "ale_py": Atari,
 }
 # The module that each `env.type` demands. Its extra has the type's name.
-ENGINE_OF_TYPE = {"pybullet": "pybullet", "mujoco": "mujoco", "atari": "ale_py"}
+ENGINE_OF_TYPE = {"pybullet": "pybullet", "mujoco": "mujoco", "atari": "ale_py", "pettingzoo": "pettingzoo"}
 # The module that registers these ids, and its extra.
 _ID_PREFIXES = {"Meta-World/": ("metaworld", "metaworld"), "ALE/": ("ale_py", "atari")}
 
