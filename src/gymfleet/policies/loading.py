@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from gymfleet.policies.saved.onnx_graph import OnnxGraph
 from gymfleet.policies.saved.sb3 import Sb3Model
 from gymfleet.policies.saved.zoo import final_model_in
 from gymfleet.simulator.arguments import ManifestArguments, MistypedArgument, accepts, as_expected
+from gymfleet.simulator.ignored import arguments_read
 from gymfleet.simulator.lookup import NameNotFound, import_callable, source_path, suggestion
 from gymfleet.spec.patterns import is_saved_model
 from gymfleet.wire.spaces import Space
@@ -81,6 +82,19 @@ def unpack(
     return for_all_spaces(lambda pair: BatchedPolicy(policy, pair, chunk, deadline), spaces)
 
 
+def kwargs_read(packed: PackedPolicy) -> set[str] | None:
+    """The `policyKwargs` that the policy's factory or model takes, if that can be known without loading."""
+    source = packed.policy
+    if not (isinstance(source, str) and is_saved_model(source)):
+        return arguments_read(_found(source))
+    with _surroundings(packed.files, {}) as around:
+        return set(_options_of(_find(source, around)[0]))
+
+
+def _found(source: str | bytes) -> Any:
+    return import_callable(source) if isinstance(source, str) else cloudpickle.loads(source)
+
+
 def _fitted(model: SavedModel, spaces: tuple[Space, Space]) -> Callable[..., Any]:
     try:
         return model.policy_for(*spaces)
@@ -95,11 +109,12 @@ def _load(packed: PackedPolicy, env: Mapping[str, Any]) -> Any:
     try:
         kwargs = None if packed.kwargs is None else cloudpickle.loads(packed.kwargs)
         if isinstance(source, str) and is_saved_model(source):
-            return _load_saved(source, kwargs or {}, packed.files, env)
-        found = import_callable(source) if isinstance(source, str) else cloudpickle.loads(source)
+            return _load_saved(source, (kwargs or {}) | packed.varied_kwargs, packed.files, env)
+        found = _found(source)
         if kwargs is None:
             return found
-        return found(**as_expected(kwargs, found) if isinstance(kwargs, ManifestArguments) else kwargs)
+        given = as_expected(kwargs, found) if isinstance(kwargs, ManifestArguments) else kwargs
+        return found(**given | as_expected(packed.varied_kwargs, found, given))
     except PolicyError:
         raise
     except MistypedArgument as error:
@@ -119,17 +134,26 @@ def _load_saved(
     name: str, options: Mapping[str, Any], sent: Mapping[str, bytes], env: Mapping[str, Any]
 ) -> SavedModel:
     """Loads a model. `sent` has the files that came with the policy, and `env` is the job's `spec.env`."""
-    with tempfile.TemporaryDirectory() as folder:
-        for file, content in sent.items():
-            Path(folder, file).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, file).write_bytes(content)
-        around = Surroundings(Path(folder), env)
+    with _surroundings(sent, env) as around:
         kind, place = _find(name, around)
-        known = list(inspect.signature(kind).parameters)[2:]
+        known = _options_of(kind)
         for option in options.keys() - known:
             hint = suggestion(option, known) or f"; it takes {', '.join(known)}"
             raise PolicyError(f"{name} takes no option {option}{hint}", "policyKwargs")
         return kind(place, around, **options)
+
+
+@contextlib.contextmanager
+def _surroundings(sent: Mapping[str, bytes], env: Mapping[str, Any]) -> Iterator[Surroundings]:
+    with tempfile.TemporaryDirectory() as folder:
+        for file, content in sent.items():
+            Path(folder, file).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, file).write_bytes(content)
+        yield Surroundings(Path(folder), env)
+
+
+def _options_of(kind: Callable[..., SavedModel]) -> list[str]:
+    return list(inspect.signature(kind).parameters)[2:]
 
 
 def _find(name: str, around: Surroundings) -> tuple[Callable[..., SavedModel], object]:

@@ -80,6 +80,8 @@ class PackedPolicy:
     server: Endpoint | None = None
     # Equal for policies that differ only in their weights or arguments, and so may follow in one process.
     code: object = None
+    # A variation's, which replace those in `kwargs`.
+    varied_kwargs: dict[str, Any] = field(default_factory=dict)
 
 
 def pack(policy: Policy, kwargs: Mapping[str, Any] | None = None, chunk: int | None = None) -> PackedPolicy:

@@ -1,30 +1,35 @@
 """Films an episode that is over, by carrying out its actions again. That needs no policy."""
 
 import contextlib
-import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import ray
 from ray.exceptions import RayError
 
 from gymfleet.episodes.recording import Recording, add_steps
 from gymfleet.episodes.score import Score, ScoreKeeper
 from gymfleet.episodes.success import SuccessRule
 from gymfleet.episodes.video import Video
-from gymfleet.leasing.lease import LeasedSimulator, SimulatorGone, Unavailable, describe
+from gymfleet.leasing.lease import LeasedSimulator, SimulatorGone, describe
 from gymfleet.leasing.tasks import for_task, success_rule_of, video_rate
-from gymfleet.leasing.workers import Workers, placement
+from gymfleet.leasing.workers import Workers
 from gymfleet.process.signals import checkpoint
-from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS, Wait
-from gymfleet.raycompat import shared
+from gymfleet.sampling.on_simulators import lease_here, on_simulators, scored_reset
 from gymfleet.wire.actions import unpack_actions
-from gymfleet.wire.lease_messages import Render, Reset, Step
+from gymfleet.wire.lease_messages import Render, Step
 from gymfleet.wire.messages import Description
+from gymfleet.wire.variation import Variation
 
-_PAUSE_SECONDS = 0.25
 Filmed = bytes | str
 """A video, or why there is none."""
+
+
+class Played(NamedTuple):
+    """An episode to film: its score, its packed actions, and the variation that it was played under."""
+
+    score: Score
+    actions: str
+    variation: Variation | None = None
 
 
 class NotFilmed(Exception):
@@ -38,13 +43,11 @@ def film(
     rule: SuccessRule,
     rate: float,
     compare_start: bool = True,
+    variation: Variation | None = None,
 ) -> bytes:
     """Returns an MP4 file. Raises NotFilmed unless the episode goes as it did when it was scored."""
     episode = Recording(scored.number, scored.seed, 0, task=scored.task, success_rule=rule)
-    tasks = None if scored.task is None else [scored.task]
-    [[observation, info]] = simulator.run(
-        Reset([0], [scored.seed], tasks=tasks, independent=True, numbers=[scored.number], scored=True)
-    )
+    [[observation, info]] = simulator.run(scored_reset(scored.task, scored.number, scored.seed, variation))
     episode.observations, episode.infos = [observation], [info]
     video = Video(rate)
     keeper = ScoreKeeper.of(episode)
@@ -80,49 +83,26 @@ def _outcome(score: Score) -> str:
 
 
 def film_on_workers(
-    workers: Workers, description: Description, groups: Sequence[Sequence[tuple[Score, str]]]
+    workers: Workers, description: Description, groups: Sequence[Sequence[Played]]
 ) -> Iterator[tuple[int, list[Filmed]]]:
-    """Films each group of scores and packed actions on one simulator. Yields its position and videos."""
-    left = dict(enumerate(groups))
-    while left:
-        with shared.unless_lost(shared.await_head()):
-            yield from _film_on_one_head(workers, description, left)
+    """Films each group on one simulator. Yields the group's position and its videos."""
+    for position, filmed in on_simulators(workers, description, _film_group, groups):
+        if isinstance(filmed, RayError):
+            filmed = [f"filming failed: {str(filmed).strip().splitlines()[-1]}"] * len(groups[position])
+        yield position, filmed
 
 
-def _film_on_one_head(
-    workers: Workers, description: Description, left: dict[int, Sequence[tuple[Score, str]]]
-) -> Iterator[tuple[int, list[Filmed]]]:
-    """Takes each group out of `left` as it yields that group's videos."""
-    task = ray.remote(**placement(workers.resource, description.recipe_hash))(_film_group)
-    calls = {task.remote(group): position for position, group in left.items()}
-    without_workers = Wait(DEFAULT_WAIT_SECONDS)
-    try:
-        while calls:
-            for call in ray.wait(list(calls), timeout=_PAUSE_SECONDS)[0]:
-                position = calls.pop(call)
-                try:
-                    filmed = ray.get(call)
-                except RayError as error:
-                    filmed = [f"filming failed: {str(error).strip().splitlines()[-1]}"] * len(left[position])
-                del left[position]
-                yield position, filmed
-            if workers.simulators():
-                without_workers.reset()
-            without_workers.check(lambda: workers.shortage(""))
-    finally:
-        for call in calls:
-            ray.cancel(call, force=True)
-
-
-def _film_group(group: Sequence[tuple[Score, str]]) -> list[Filmed]:
+def _film_group(group: Sequence[Played]) -> list[Filmed]:
     description, filmed = describe(), list[Filmed]()
     while len(filmed) < len(group):
-        with contextlib.closing(_lease()) as simulator:
-            for score, actions in group[len(filmed) :]:
+        with contextlib.closing(lease_here()) as simulator:
+            for score, packed, variation in group[len(filmed) :]:
                 rate = video_rate(for_task(description, score.task))
                 rule = success_rule_of(description, score.task)
                 try:
-                    filmed.append(film(simulator, score, unpack_actions(actions), rule, rate))
+                    filmed.append(
+                        film(simulator, score, unpack_actions(packed), rule, rate, variation=variation)
+                    )
                 except NotFilmed as reason:
                     filmed.append(str(reason))
                 except SimulatorGone as gone:
@@ -131,16 +111,3 @@ def _film_group(group: Sequence[tuple[Score, str]]) -> list[Filmed]:
                 if simulator.spent:
                     break
     return filmed
-
-
-def _lease() -> LeasedSimulator:
-    """Waits for the simulator, which may still be building new envs after its last lease."""
-    wait = Wait(DEFAULT_WAIT_SECONDS)
-    while True:
-        try:
-            return LeasedSimulator.from_agent(can_move=False)
-        except Unavailable as reason:
-            if reason.unfit:
-                raise
-            wait.check(reason.__str__)
-            time.sleep(_PAUSE_SECONDS)

@@ -11,6 +11,7 @@ from gymfleet.leasing.tasks import task_at
 from gymfleet.sampling.outbox import SentFile
 from gymfleet.sampling.sinks import Receipt, Sink
 from gymfleet.spec.faults import Fault
+from gymfleet.wire.variation import Variation
 from gymfleet.worker.file_digests import Inputs
 
 
@@ -21,6 +22,8 @@ class EpisodeNumbering:
     job_seed: int = 0
     tasks: Sequence[str] = ()
     filmed: range = range(0)
+    # What simulators are to change about each episode.
+    variation: Variation | None = None
 
     def episode(self, index: int, slot: int = 0) -> Recording:
         """The episode of that index, before its first step."""

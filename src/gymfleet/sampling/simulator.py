@@ -211,6 +211,7 @@ class EnvSimulator(Simulator):
             independent=True,
             numbers=[episode.number for episode in episodes],
             scored=self._scored,
+            variation=list(self._numbering.variation or ()) or None,
         )
         started = time.monotonic()
         rows = self._lease.run(reset)

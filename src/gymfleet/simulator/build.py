@@ -24,6 +24,7 @@ from gymfleet.simulator.backends.backend import Backend
 from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.backends.mujoco import NamedCameras
 from gymfleet.simulator.benchmarks.env import View
+from gymfleet.simulator.disturbances import DelayedActions, Noise, NoisyActions
 from gymfleet.simulator.lookup import import_callable, import_module, suggestion
 from gymfleet.simulator.problems import RecipeError, blaming
 from gymfleet.simulator.rendering.camera import Camera, ObservePixels
@@ -36,6 +37,7 @@ from gymfleet.wire.lease_messages import Reset
 from gymfleet.wire.messages import Recipe
 from gymfleet.wire.spaces import describe_space, restore_space
 from gymfleet.wire.values import WireError
+from gymfleet.wire.variation import ACTION_DELAY, ACTION_NOISE, OBSERVATION_NOISE, Variation
 
 _PETTINGZOO = 'a PettingZoo env is made by a factory, such as "pettingzoo.classic.connect_four_v3:env"'
 
@@ -58,19 +60,32 @@ class Instance:
 
     def __post_init__(self) -> None:
         # What is reset and stepped: `env`, under the wrappers that its holder's episodes need.
-        self.played = self.env
+        self.played = self._undisturbed = self.env
+        self.observation_noise: Noise | None = None
         self._purpose = False, False
 
     def prepare_for(self, request: Reset) -> str | None:
         """Wraps `played` as the request needs, and returns any warning. A lease has one kind of reset."""
         purpose = request.independent, request.scored
+        self.played, self.observation_noise = self._undisturbed, None
         if purpose == self._purpose:
             return None
         self._purpose = purpose
         self.played = scored(self.env) if request.scored else self.env
         if request.independent:
             self.played = with_masks_in_info(self.played)
+        self._undisturbed = self.played
         return unscored_warning(self.env) if request.independent and not request.scored else None
+
+    def disturb(self, variation: Variation, seed: int, number: int) -> None:
+        """Gives the coming episode its delay or its noise, if the variation is of such a kind."""
+        kind, value = variation
+        if kind == ACTION_DELAY:
+            self.played = DelayedActions(self.played, int(value))
+        elif kind == ACTION_NOISE:
+            self.played = NoisyActions(self.played, Noise(self.env.action_space, value, seed, number))
+        elif kind == OBSERVATION_NOISE:
+            self.observation_noise = Noise(self.env.observation_space, value, seed, number)
 
     def step_unread(self, action: Any) -> tuple[None, Any, Any, Any, Any]:
         """Takes a step whose observation nobody reads. The observation is checked here, and dropped."""

@@ -2,6 +2,7 @@
 
 import traceback
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from gymfleet.simulator.attributes import repeat
@@ -15,6 +16,7 @@ from gymfleet.wire.attributes import Changes, pack_attribute
 from gymfleet.wire.messages import Recipe
 from gymfleet.wire.progress import BUILD, CALL, CLOSE, NO_SLOT, RESET, Progress
 from gymfleet.wire.values import decode
+from gymfleet.wire.variation import ATTRIBUTES, KWARGS, RESET_OPTIONS, Variation
 
 # Envs that are built once the simulator has grown by this much are closed when their slot moves on.
 # Tasks come in turn, so dropping the one that was used longest ago would always drop the next.
@@ -26,6 +28,8 @@ class EnvSlots:
 
     def __init__(self, recipe: Recipe, backend: Backend, progress: Progress) -> None:
         self._recipe, self._backend, self._progress = recipe, backend, progress
+        self._as_written = recipe
+        self.variation: Variation | None = None
         self.slots: dict[int, Instance] = {}
         self._idle: list[Instance] = []
         self._keepers: set[Instance] = set()
@@ -40,6 +44,17 @@ class EnvSlots:
         shares = recipe.envs > 1 and recipe.recycle_episodes != 1
         allowed = all(engine.allows_idle_envs for engine in self._backend.engines)
         return bool(recipe.tasks) and recipe.tried and shares and allowed
+
+    def vary(self, variation: Variation | None) -> None:
+        """Has later builds and resets follow the variation. `use` replaces the envs that this closes."""
+        if str(variation) == str(self.variation):  # `==` would take 1 for True
+            return
+        has_marks = self.variation and self.variation.kind in (KWARGS, ATTRIBUTES)
+        if has_marks or (variation and variation.kind == KWARGS):
+            self.close()
+            self._backend.clear_away()
+        self.variation = variation
+        self._recipe = _varied(self._as_written, variation) if variation else self._as_written
 
     def use(self, slot: int, task: int, seed: int | None = None) -> Instance:
         """Returns the slot's env, after switching it to the task. `seed` is that of the coming episode."""
@@ -144,3 +159,19 @@ class EnvSlots:
             traceback.print_exc()
         for engine in self._backend.engines:
             engine.note_closed(env)
+
+
+def _varied(recipe: Recipe, variation: Variation) -> Recipe:
+    """The recipe with the variation's value, which replaces a task's own too."""
+    change = {variation.name: variation.value}
+    if variation.kind == KWARGS:
+        tasks = [(name, env_id, kwargs | change) for name, env_id, kwargs in recipe.tasks]
+        return replace(recipe, kwargs=recipe.kwargs | change, tasks=tasks)
+    if variation.kind not in (RESET_OPTIONS, ATTRIBUTES):
+        return recipe
+    resets = {}
+    for task in [name for name, *_ in recipe.tasks] or [None]:
+        options, attributes = recipe.resets.get(task, [{}, {}])
+        is_option = variation.kind == RESET_OPTIONS
+        resets[task] = [options | change, attributes] if is_option else [options, attributes | change]
+    return replace(recipe, resets=resets)

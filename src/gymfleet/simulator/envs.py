@@ -17,8 +17,9 @@ from gymfleet.simulator.rendering.modes import blame_mode
 from gymfleet.simulator.simulation import Simulation
 from gymfleet.simulator.trial import Trial
 from gymfleet.simulator.validity import RESET_PARTS, STEP_PARTS, Invalid, valid_parts, valid_reward
+from gymfleet.simulator.variation_trial import spaces_in, why_not_to_build, why_not_to_play
 from gymfleet.wire.attributes import restore_generator
-from gymfleet.wire.lease_messages import AccessAttribute, Render, Reset, Results, Step
+from gymfleet.wire.lease_messages import AccessAttribute, Render, Reset, Results, Step, TryVariation
 from gymfleet.wire.messages import Fresh, Message, Recipe, Tried
 from gymfleet.wire.progress import (
     BUILD,
@@ -26,8 +27,10 @@ from gymfleet.wire.progress import (
     CALLS,
     EPISODES,
     IDLE,
+    PHASE,
     RENDER,
     RESET,
+    RETIRE,
     STEP,
     STEP_NANOSECONDS,
     STEPS,
@@ -36,6 +39,7 @@ from gymfleet.wire.progress import (
 from gymfleet.wire.snapshot import snapshot
 from gymfleet.wire.spaces import describe_space
 from gymfleet.wire.values import WireError, copied, encode
+from gymfleet.wire.variation import Variation
 
 
 class Envs(Simulation):
@@ -54,6 +58,8 @@ class Envs(Simulation):
         self._same_spaces = False
         # The seeds of the episodes in progress, by slot.
         self._seeds: dict[int, int] = {}
+        # By task, the spaces that it has without a variation.
+        self._usual_spaces: dict[int, Any] = {}
 
     def build(self, recipe: Recipe) -> Tried | Fresh:
         """Closes any earlier envs, and builds new ones: for the trial, or after it for a lease."""
@@ -118,6 +124,8 @@ class Envs(Simulation):
     def answer(self, request: Message) -> Message:
         if isinstance(request, Render):
             return Results(self.render(request), self.warnings())
+        if isinstance(request, TryVariation):
+            return Results([[self._try_variation(request.reset)]], {})
         return super().answer(request)
 
     def render(self, request: Render) -> list[list[Any]]:
@@ -170,6 +178,30 @@ class Envs(Simulation):
             self.backend.clear_away()
         super().close()
 
+    def _try_variation(self, reset: Reset) -> str | None:
+        """Why the reset's variation cannot be played, if it cannot. An error here is no fault."""
+        variation, task = (
+            Variation(*reset.variation or ()),
+            self._tasks.index(*reset.tasks) if reset.tasks else 0,
+        )
+        self._progress.header[CALLS] += 1
+        try:
+            if complaint := why_not_to_build(variation, self._recipe, task):
+                return complaint
+            if task not in self._usual_spaces:
+                self.env_slots.vary(None)
+                self._usual_spaces[task] = spaces_in(self.env_slots.use(0, task).env)
+            self._reset(reset)
+            return why_not_to_play(self.env_slots, reset, self._usual_spaces[task])
+        except RecipeError as error:
+            return str(error)
+        except Exception as error:
+            self._progress.header[RETIRE] = 1  # an env that has failed is never used again
+            return as_failure(error, self._progress.header[PHASE]).message
+        finally:
+            self.end_episode(0)
+            self._progress.enter(IDLE)
+
     def _upright(self, slot: int) -> Any:
         """A frame for a video. What a policy observes stays as the env draws it."""
         frame = self.frame(slot)
@@ -181,10 +213,12 @@ class Envs(Simulation):
         rows = []
         started = perf_counter_ns()
         engines, alarms = self.backend.engines, self.backend.alarms
+        variation = Variation(*request.variation) if request.variation else None
+        self.env_slots.vary(variation)
         for at, (slot, seed) in enumerate(zip(request.slots, request.seeds, strict=True)):
             self._progress.begin_episode(slot, request.episodes[at] if request.episodes else None, seed)
-            if request.tasks:
-                self.env_slots.use(slot, self._tasks.index(request.tasks[at]), seed)
+            if request.tasks or slot not in self.env_slots.slots:
+                self.env_slots.use(slot, self._tasks.index(request.tasks[at]) if request.tasks else 0, seed)
                 self._progress.enter(RESET, slot)
             instance = self.env_slots.slots[slot]
             self._seeds[slot] = -1 if seed is None else seed
@@ -203,6 +237,8 @@ class Envs(Simulation):
             given = self.env_slots.reset_arguments(slot, number, options)
             if warning := instance.prepare_for(request):
                 self._warnings["training wrappers"] = warning
+            if variation:
+                instance.disturb(variation, seed or 0, number or 0)
             observation, info = valid_parts(instance.played.reset(seed=seed, **given), RESET_PARTS)
             for engine in engines:
                 engine.note_reset(instance.env)
@@ -232,7 +268,7 @@ class Envs(Simulation):
             if slot != slots[-1]:  # the last observation is sent before any env runs again
                 row[0] = snapshot(row[0], copied)
             rows.append(row)
-        are_alike = len(rows) > 1 and self._same_spaces
+        are_alike = len(rows) > 1 and self._same_spaces and not self.env_slots.variation
         if not (are_alike and self.env_slots.slots[slots[0]].inspector.all_pass([row[0] for row in rows])):
             for slot, row in zip(slots, rows, strict=True):
                 self._progress.enter(STEP, slot)
@@ -258,12 +294,14 @@ class Envs(Simulation):
         return [observation, reward, bool(terminated), bool(truncated), info]
 
     def _inspected(self, slot: int, observation: Any, is_unread: bool = False) -> Any:
-        inspector = self.env_slots.slots[slot].inspector
+        """Checks an observation, and then adds a variation's noise, which is not the env's to answer for."""
+        instance = self.env_slots.slots[slot]
+        inspector = instance.inspector
         if not is_unread:  # `step_unread` has checked it
             observation = inspector.inspect(observation)
         if inspector.warning:
             self._warnings.setdefault("out of space", inspector.warning)
-        return observation
+        return instance.observation_noise.add(observation) if instance.observation_noise else observation
 
     def _count_steps(self, steps: int, nanoseconds: int) -> None:
         if self._recipe.tried:  # a trial's steps are not the worker's work

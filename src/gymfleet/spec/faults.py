@@ -44,6 +44,8 @@ class Fault(BaseModel):
     exit_status: int | None = None
     memory_bytes: int | None = None
     task: str | None = None
+    # The variation of an evaluation's episode, such as `actionDelay=2`. The actions below are the policy's.
+    variation: str | None = None
     episode: int | None = None
     seed: int | None = None
     steps: int | None = None
@@ -72,6 +74,7 @@ class Fault(BaseModel):
     def account(self) -> str:
         """The message, with the task and the episode if they are known."""
         places = [] if self.task is None else [f"task {self.task}"]
+        places += [f"with {self.variation}"] if self.variation else []
         if self.episode is not None and not self.field:
             places += [
                 f"episode {self.episode}",

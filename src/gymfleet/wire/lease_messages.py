@@ -39,6 +39,8 @@ class Reset(Message):
     # Whether these are an evaluation's episodes: whole games with their own rewards, whatever the training
     # wrappers make of them.
     scored: bool = False
+    # The setting and the value of an evaluation's `Variation`. A change of it may close every slot's env.
+    variation: list[Any] | None = None
 
     def of_slot(self, slot: int) -> Reset:
         """What it asks of one env, as a request to a simulator that has only that one."""
@@ -51,11 +53,12 @@ class Reset(Message):
             independent=self.independent,
             numbers=self.numbers and [self.numbers[at]],
             scored=self.scored,
+            variation=self.variation,
         )
 
 
 # The fields of a Reset that a fault report stores, in this order. An older report has only the first ones.
-REPORTED_OF_RESET = ("seeds", "options", "generators", "numbers", "independent", "scored")
+REPORTED_OF_RESET = ("seeds", "options", "generators", "numbers", "independent", "scored", "variation")
 
 
 def ended_slots(slots: list[int], rows: list[list[Any]]) -> list[int]:
@@ -189,6 +192,14 @@ class Render(Message):
     """Answered with Results whose rows are [frame]. If `render` raises, that is None, with a warning."""
 
     slots: list[int]
+
+
+@dataclass
+class TryVariation(Message):
+    """Builds and resets an env under a variation. Answered with Results of one row, [complaint or None]."""
+
+    blocks: ClassVar = {"reset": (vars, lambda fields: Reset(**fields))}
+    reset: Reset
 
 
 @dataclass

@@ -19,6 +19,7 @@ from gymfleet.wire.lease_messages import REPORTED_OF_RESET, Reset, Step
 from gymfleet.wire.messages import STACK_SIGNAL, Failure, from_bytes
 from gymfleet.wire.progress import Progress
 from gymfleet.wire.values import WireError
+from gymfleet.wire.variation import Variation
 from gymfleet.worker.simulator_process import MAX_STACK, SimulatorProcess
 
 _ACTIONS_SHOWN = 10
@@ -143,6 +144,7 @@ def _actions(shared: Progress, slot: int, steps: int) -> dict[str, Any]:
                 break
     actions = newest_first[::-1][:steps]
     return {
+        "variation": str(Variation(*reset.variation)) if reset and reset.variation else None,
         "last_actions": tuple(f"{action!r:.200}" for action in actions[-_ACTIONS_SHOWN:]),
         "packed_actions": pack_actions(actions) if reset else None,
         "packed_unread": pack_actions(unread[::-1][:steps]) if reset and any(unread) else None,
