@@ -98,20 +98,25 @@ def envpool_env(work: Work) -> Iterator[Stepper]:
     yield stepper_of(envs, envs.reset()[0], policy_for(envs.observation_space, envs.action_space))
 
 
-@contextlib.contextmanager
-def env_runners(work: Work) -> Iterator[Stepper]:
-    """Two EnvRunners with one env each, in the Ray cluster that this process is connected to."""
+def env_runners(work: Work) -> contextlib.AbstractContextManager[Stepper]:
     from ray.rllib.algorithms.ppo import PPOConfig
     from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-    from ray.rllib.env.env_runner_group import EnvRunnerGroup
-    from ray.tune.registry import register_env
 
     from benchmarks.rllib_module import MlpModule
 
-    register_env("work", lambda _: gymnasium.wrappers.FlattenObservation(work.make()))
-    config = PPOConfig().environment("work", disable_env_checking=True, normalize_actions=False)
+    config = PPOConfig().rl_module(rl_module_spec=RLModuleSpec(MlpModule))
+    return env_runners_of(config, lambda: gymnasium.wrappers.FlattenObservation(work.make()))
+
+
+@contextlib.contextmanager
+def env_runners_of(config: Any, make: Callable[[], Any]) -> Iterator[Stepper]:
+    """Two EnvRunners with one env each, in the Ray cluster that this process is connected to."""
+    from ray.rllib.env.env_runner_group import EnvRunnerGroup
+    from ray.tune.registry import register_env
+
+    register_env("work", lambda _: make())
+    config.environment("work", disable_env_checking=True, normalize_actions=False)
     config.env_runners(num_env_runners=PROCESSES, create_env_on_local_worker=False)
-    config.rl_module(rl_module_spec=RLModuleSpec(MlpModule))
     group = EnvRunnerGroup(config=config, local_env_runner=False)
 
     def step(steps: int) -> int:

@@ -45,7 +45,7 @@ def _rates(work: Work) -> dict[str, list[float]]:
         fleet = stack.enter_context(launched(**work.spec()))
         datasets = stack.enter_context(tempfile.TemporaryDirectory())
         policy = policy_for(fleet.observation_space, fleet.action_space)
-        sampled, episodes = _sampler_rate(fleet, policy)
+        sampled, episodes = sampler_rate(fleet, policy)
         calls = {
             _EVALUATE: functools.partial(evaluated_steps, fleet, {"policy": policy}),
             _COLLECT: functools.partial(_collected_steps, fleet, policy, datasets),
@@ -59,7 +59,7 @@ def _rates(work: Work) -> dict[str, list[float]]:
         return interleaved_by_name(measures)
 
 
-def _sampler_rate(fleet: Fleet, policy: Any) -> tuple[Measure, int]:
+def sampler_rate(fleet: Fleet, policy: Any) -> tuple[Measure, int]:
     """Returns the measure, and how many episodes it plays. It gives its simulators back after each turn."""
     pace = Pace(_SECONDS)
     with fleet.sampler(policy) as sampler:

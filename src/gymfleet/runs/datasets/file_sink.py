@@ -77,8 +77,8 @@ class FileSink(Sink):
         if is_kept and self.encoder:
             with _temporary_files():
                 self._follow(episode, spaces)
-                self._part = self._part or self.encoder.new_part(episode.index, spaces)
-                at = self._part.add(episode, episode.index - self.left_out, self.warnings.add)
+                self._part = self._part or self.encoder.new_part(episode.index)
+                at = self._part.add(episode, spaces, episode.index - self.left_out, self.warnings.add)
         score = ScoreKeeper.of(episode).score(episode, faulted=bool(fault))
         video = video if is_kept else None
         entry = Entry(episode.index, score, episode.instruction, at=at, video=video or b"")

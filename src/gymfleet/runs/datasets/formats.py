@@ -43,7 +43,7 @@ class Part(Protocol):
     @property
     def size(self) -> int: ...
 
-    def add(self, episode: Recording, likely_position: int, warn: Warn) -> Any:
+    def add(self, episode: Recording, spaces: Spaces, likely_position: int, warn: Warn) -> Any:
         """Return the entry's `at`. The episode's streams have all but its last observation."""
 
     def finish(self, ended: Collection[int]) -> tuple[dict[str, IO[bytes]], Shares]:
@@ -59,7 +59,7 @@ class Encoder(Protocol):
     def stream_makers(self, observation_space: Space) -> Mapping[Keys, Callable[[], Stream]]:
         """By the keys of each large leaf, a function that makes its stream for one episode."""
 
-    def new_part(self, first: int, spaces: Spaces) -> Part:
+    def new_part(self, first: int) -> Part:
         """Begin a part whose first episode has the index `first`. No two parts get the same names."""
 
 

@@ -17,7 +17,7 @@ def of_comparison(it: Comparison, has_tasks: bool) -> str:
 
     lead = f"{amount(it.difference)} {'points of success rate' if by_success else 'in mean return'}"
     bounds = it.difference_ci95 and " to ".join(map(amount, it.difference_ci95[::sign]))
-    p_value = _p_value(it.p_adjusted)
+    p_value = p_in_words(it.p_adjusted)
     evidence = f"(95% interval {bounds}; {p_value})" if bounds else f"({p_value})"
     if it.better:
         text = f"{ahead} is better than {behind}, by {lead} {evidence}."
@@ -87,7 +87,7 @@ def _standing(policy: PolicyResult) -> str:
     return f"has a mean return of {number(policy.mean_return)} in {whole}{interval}{faulted}"
 
 
-def _p_value(value: float) -> str:
+def p_in_words(value: float) -> str:
     """Write a p-value so that rounding never puts it on the other side of the threshold."""
     if value < 0.001:
         return "p < 0.001"

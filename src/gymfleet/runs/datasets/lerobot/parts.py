@@ -137,8 +137,8 @@ class LerobotEncoder:
             it.keys: functools.partial(Frames, it, found[it.keys], fps) for it in self.layout.cameras.values()
         }
 
-    def new_part(self, first: int, spaces: Spaces) -> "LerobotPart":
-        return LerobotPart(self.layout, self.decode_lead, spaces)
+    def new_part(self, first: int) -> "LerobotPart":
+        return LerobotPart(self.layout, self.decode_lead)
 
 
 class LerobotPart:
@@ -147,15 +147,14 @@ class LerobotPart:
     Episodes share a video only if no other can come between them, for the reason that `VideoOrder` gives.
     """
 
-    def __init__(self, layout: Layout, decode_lead: int, spaces: Spaces) -> None:
+    def __init__(self, layout: Layout, decode_lead: int) -> None:
         self._layout, self._decode_lead = layout, decode_lead
-        self._observed, self._moves = (dict(leaves(space)) for space in spaces)
         # By attempt: the rows, the statistics, and each camera's frames.
         self._episodes: dict[int, tuple[dict[str, Any], dict[str, Any], dict[str, Frames]]] = {}
         self.size = 0
 
-    def add(self, episode: Recording, likely_position: int, warn: Warn) -> None:
-        rows = self._rows(episode)
+    def add(self, episode: Recording, spaces: Spaces, likely_position: int, warn: Warn) -> None:
+        rows = self._rows(episode, spaces)
         stats = {name: of_rows(column) for name, column in rows.items()}
         filmed = {name: episode.streams[camera.keys] for name, camera in self._layout.cameras.items()}
         for name, frames in filmed.items():
@@ -183,14 +182,15 @@ class LerobotPart:
             files |= {path: video.finish() for path, video in zip(paths, videos.values(), strict=True)}
         return files, shares
 
-    def _rows(self, episode: Recording) -> dict[str, Any]:
+    def _rows(self, episode: Recording, spaces: Spaces) -> dict[str, Any]:
+        observed, moves = (dict(leaves(space)) for space in spaces)
         steps = len(episode.rewards)
         last = np.arange(steps) == steps - 1
         rows = {}
         for name, joined in self._layout.joined.items():
-            own = {keys: self._observed[keys] for keys in joined}
+            own = {keys: observed[keys] for keys in joined}
             rows[name] = _joined(episode.observations[:steps], own, "observation", "float32")
-        rows[ACTION] = _joined(episode.actions, self._moves, "action", self._layout.action_dtype)
+        rows[ACTION] = _joined(episode.actions, moves, "action", self._layout.action_dtype)
         outcomes = {
             "next.reward": np.array(episode.rewards, np.float32),
             "next.done": last,

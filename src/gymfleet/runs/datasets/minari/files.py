@@ -4,12 +4,11 @@ HDF5 has no journal, so a file that is being changed does not survive a kill. He
 are in parts, each written once, and the file that Minari opens holds only links and is replaced whole.
 """
 
-import contextlib
 import json
 import os
 import re
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +21,13 @@ from gymfleet.errors import UsageError
 from gymfleet.runs.datasets.entries import Entry
 from gymfleet.runs.datasets.formats import DatasetFiles, Encoder, Warn
 from gymfleet.runs.datasets.minari.parts import (
-    DAMAGE,
     EPISODE_KEYS,
     PARTS_FOLDER,
     MinariEncoder,
     at_step,
     attributes_of,
     group_name,
+    is_readable,
     require_storable,
 )
 from gymfleet.storage.disk import Disk
@@ -64,28 +63,34 @@ class MinariFiles(DatasetFiles):
         return MinariEncoder()
 
     def create(self, about: dict[str, Any], description: Description, policy: str) -> None:
-        self.head = {
-            "data_format": "hdf5",
-            "jpeg_encoding": False,
-            **{key: serialize_space(restore_space(getattr(description, key))) for key in _SPACES},
-            "dataset_id": f"gymfleet/{self.job.metadata.name}-v0",
-            "minari_version": _MINARI_VERSION,
-            self.POLICY_KEY: policy,
-            **({"env_spec": description.gymnasium_spec} if description.gymnasium_spec else {}),
-        }
+        self.describe(description, policy, f"gymfleet/{self.job.metadata.name}-v0")
         self.reopen([])
         self._write_metadata(about, 0, 0)
         self._write_index()
 
+    def describe(self, description: Built, policy: str, dataset_id: str) -> None:
+        """Fill in the metadata of a new dataset."""
+        self.head = {
+            "data_format": "hdf5",
+            "jpeg_encoding": False,
+            **{key: serialize_space(restore_space(getattr(description, key))) for key in _SPACES},
+            "dataset_id": dataset_id,
+            "minari_version": _MINARI_VERSION,
+            self.POLICY_KEY: policy,
+            **({"env_spec": description.gymnasium_spec} if description.gymnasium_spec else {}),
+        }
+
     def _opens(self, path: Path) -> bool:
-        with contextlib.suppress(*DAMAGE), h5py.File(path, "r", locking=False) as file:
-            return bool(len(file))
-        return False
+        return is_readable(path)
 
     def actions_of(self, entry: Entry) -> list[Any]:
+        return self.column_of(entry, "actions")
+
+    def column_of(self, entry: Entry, name: str) -> list[Any]:
+        """What the episode has stored under that name, for each step."""
         with self.data.local_copy(entry.files[0]) as path, h5py.File(path, "r", locking=False) as file:
-            actions = file[group_name(entry.at)]["actions"]
-            return [at_step(actions, step) for step in range(entry.score.length)]
+            column = file[group_name(entry.at)][name]
+            return [at_step(column, step) for step in range(entry.score.length)]
 
     def reopen(self, entries: Iterable[Entry]) -> None:
         # The index is built in memory, because HDF5 can crash when a write to a full disk fails.
@@ -94,18 +99,18 @@ class MinariFiles(DatasetFiles):
         )
         self._bytes = 0
         for entry in entries:
-            self._link(entry)
+            self.link(entry)
 
     def add(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         for entry in entries:
-            self._link(entry)
+            self.link(entry)
         return entries
 
     def show(self, about: dict[str, Any], episodes: int, steps: int) -> None:
         self._write_index()
         self._write_metadata(about, episodes, steps)
 
-    def _link(self, entry: Entry) -> None:
+    def link(self, entry: Entry, more: Mapping[str, Any] = {}) -> None:
         """Link an episode into the index. If its part's attributes are out of date, it gets a group here."""
         assert entry.position is not None
         name, there = group_name(entry.position), group_name(entry.at or 0)
@@ -121,7 +126,7 @@ class MinariFiles(DatasetFiles):
         group = self._links.create_group(name)
         known = attributes_of(entry.position, score.seed, score.length, score.task, entry.instruction)
         late = {"retries": score.retries, "fault": score.fault, "fault_report": score.fault_report}
-        group.attrs.update(known | {"code": score.code} | {key: it for key, it in late.items() if it})
+        group.attrs.update(known | {"code": score.code, **more} | {key: it for key, it in late.items() if it})
         for key in EPISODE_KEYS:
             group[key] = h5py.ExternalLink(part, f"{there}/{key}")
 

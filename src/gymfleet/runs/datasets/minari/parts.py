@@ -1,10 +1,12 @@
 """Episodes in Minari's HDF5 layout, as a worker encodes them."""
 
+import contextlib
 import functools
 import math
 import secrets
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from typing import IO, Any
 
 import h5py
@@ -75,34 +77,42 @@ class MinariEncoder:
         large = {keys: leaf for keys, leaf in leaves(observation_space) if _is_large(leaf)}
         return {keys: functools.partial(Chunks, keys, leaf) for keys, leaf in large.items()}
 
-    def new_part(self, first: int, spaces: Spaces) -> "MinariPart":
-        return MinariPart(f"{PARTS_FOLDER}/{first:010}-{secrets.token_hex(4)}.hdf5", spaces)
+    def new_part(self, first: int) -> "MinariPart":
+        return MinariPart(part_name(first))
 
 
 class MinariPart:
     """One HDF5 file. An entry's `at` is the number of its group."""
 
-    def __init__(self, name: str, spaces: Spaces) -> None:
-        self._name, self._spaces = name, spaces
+    def __init__(self, name: str) -> None:
+        self._name = name
         self.size = 0
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         # HDF5 1.8's groups take a kilobyte less each than the oldest kind, and are written sooner.
         self._hdf5 = h5py.File(self._file, "w", libver=("v108", "v108"))
         self._shares: Shares = {}
 
-    def add(self, episode: Recording, likely_position: int, warn: Warn) -> int:
+    def add(
+        self,
+        episode: Recording,
+        spaces: Spaces,
+        likely_position: int,
+        warn: Warn,
+        more: Mapping[str, Any] = {},
+    ) -> int:
+        """`more` has further attributes of the episode."""
         # HDF5 can crash when a write to a full disk fails.
         require_room(tempfile.gettempdir(), episode.size + sum(it.size for it in episode.streams.values()))
         steps = len(episode.rewards)
         # The group has no name until it is whole, so that an error leaves no half of an episode.
         group = h5g.create(self._hdf5.id, None)
         attributes = attributes_of(likely_position, episode.seed, steps, episode.task, episode.instruction)
-        for name, value in attributes.items():
+        for name, value in {**attributes, **more}.items():
             _set_attribute(group, name, value)
         last_step = np.arange(steps) == steps - 1
-        observations = _stacked(self._spaces[0], episode.observations, "observation", episode.streams)
+        observations = _stacked(spaces[0], episode.observations, "observation", episode.streams)
         _store(group, "observations", observations)
-        _store(group, "actions", _stacked(self._spaces[1], episode.actions, "action", {}))
+        _store(group, "actions", _stacked(spaces[1], episode.actions, "action", {}))
         _store(group, "rewards", np.array(episode.rewards, np.float64))
         _store(group, "terminations", last_step & episode.terminated)
         _store(group, "truncations", last_step & episode.truncated)
@@ -115,6 +125,18 @@ class MinariPart:
     def finish(self, ended: Collection[int]) -> tuple[dict[str, IO[bytes]], Shares]:
         self._hdf5.close()
         return {self._name: self._file}, self._shares
+
+
+def part_name(first: int) -> str:
+    """A name that no other try has, for a part whose first episode has this index."""
+    return f"{PARTS_FOLDER}/{first:010}-{secrets.token_hex(4)}.hdf5"
+
+
+def is_readable(path: Path) -> bool:
+    """Whether a part opens, and has episodes."""
+    with contextlib.suppress(*DAMAGE), h5py.File(path, "r", locking=False) as file:
+        return bool(len(file))
+    return False
 
 
 def group_name(index: int) -> str:
