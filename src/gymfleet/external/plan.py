@@ -44,6 +44,10 @@ class GatewayPlan(Plan[bytes]):
     def ready(self) -> bool:
         return bool(self._receipts)
 
+    @property
+    def arrived(self) -> int:
+        return len(self._receipts)
+
     def orders(self, runners: Sequence[RunnerState]) -> Iterator[tuple[RunnerState, Order]]:
         has_room = self._bytes_in - self._bytes_out < MAX_BUFFERED_BYTES
         for runner in with_room(runners):

@@ -33,6 +33,11 @@ class GatewayPool(RunnerPool):
 
     _runner_type = GatewayRunner
 
+    @property
+    def arrived(self) -> int:
+        """How many episodes can be taken without waiting."""
+        return self._arrivals.arrived
+
     def _start(self) -> None:
         if self._options.envs:
             raise UsageError("a sampler of env type external answers every worker's clients; leave out envs")

@@ -22,6 +22,8 @@ from gymfleet.wire.messages import Description
 from gymfleet.wire.values import WireError, decode, encode
 
 _ORDER_SECONDS = 0.1
+POLICY_EXTRAS = "policy_extras"
+"""The key in a step's info that has its extras, in an episode whose steps differ in them."""
 
 
 class GatewayRunner(Runner):
@@ -154,12 +156,16 @@ class GatewaySimulator(Simulator):
 def _recording(number: int, steps: list[bytes], last_observation: Any, truncated: bool) -> Recording:
     """Decodes an ended episode. Its index is its number in the gateway, until the plan gives it one."""
     observations, actions, versions, extras, rewards, infos = map(list, zip(*map(decode, steps), strict=True))
+    for version, info in zip(versions, infos, strict=True):
+        info["logged_action"] = version is None
+        info.pop(POLICY_EXTRAS, None)  # a client must not pass its own action off as the policy's
     try:
         join_steps(extras, "")
     except SpaceMismatch:  # as when some actions were logged, and have none
+        for own, info in zip(extras, infos, strict=True):
+            if own:
+                info[POLICY_EXTRAS] = own
         extras = []
-    for version, info in zip(versions, infos, strict=True):
-        info["logged_action"] = version is None
     oldest = min((version for version in versions if version is not None), default=0)
     observations.append(last_observation)
     return Recording(

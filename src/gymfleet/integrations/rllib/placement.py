@@ -1,26 +1,21 @@
-"""RLlib, on its current API stack, on a fleet."""
+"""Where RLlib's runners and learners go, and how they find the job from there."""
 
 import math
 import os
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import ray
-from gymnasium.vector import AutoresetMode
-from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from gymfleet.client.fleet import Fleet, Timeout, require_fleet
-from gymfleet.episodes.seeds import episode_seed
+from gymfleet.client.fleet import Fleet
 from gymfleet.errors import UsageError
 from gymfleet.leasing.lease import worker_is_draining
 from gymfleet.leasing.provider import SimulatorProvider
-from gymfleet.leasing.tasks import for_lockstep, require_autoreset_mode
 from gymfleet.leasing.workers import Workers
 from gymfleet.process.waiting import Wait
 from gymfleet.spec import names
-from gymfleet.vector.vector_env import FleetVectorEnv
 
 # RLlib drops a sample that takes longer, and by default that is less than a simulator may take to start.
 _SAMPLE_SECONDS = 600.0
@@ -28,64 +23,26 @@ _SETTLE_SECONDS = 3
 _DEFAULT_TIMEOUTS = {"sample_timeout_s": 60.0, "evaluation_sample_timeout_s": 120.0}
 
 
-def configure(config: Any, fleet: Fleet, *, task: str | None = None, wait_timeout: Timeout = ...) -> Any:
-    """Changes an AlgorithmConfig so that its EnvRunners run on the fleet's workers, and returns it.
-
-    Example::
-
-        algorithm = configure(PPOConfig().env_runners(num_env_runners=2), fleet).build_algo()
-
-    Call it last: it reads the config's numbers of runners and of envs, and waits for enough workers.
-    """
-    if isinstance(config, type) or not hasattr(config, "env_runners"):
-        raise TypeError(f"config must be an AlgorithmConfig, such as PPOConfig(), not {config!r:.60}")
-    require_fleet(fleet)
-    wait_timeout = fleet.timeout_for(wait_timeout)
-    if not (config.enable_env_runner_and_connector_v2 and config.enable_rl_module_and_learner):
-        raise UsageError("a fleet needs RLlib's current API stack; leave out api_stack(...=False)")
-    if config.is_multi_agent:
-        raise UsageError("a fleet's envs have one agent each; leave out multi_agent(...)")
-    if config.env_config and config.env is not RunnerEnvs:
-        warnings.warn("env_config is not used: the env's arguments are the job's env.kwargs", stacklevel=2)
-    description = for_lockstep(fleet.description, task)
-    require_autoreset_mode(description, AutoresetMode.NEXT_STEP)
-    recipe = {
+def env_config_for(fleet: Fleet, task: str | None, wait_timeout: float | None) -> dict[str, Any]:
+    """The plain data from which an EnvRunner in any process builds its envs."""
+    return {
         "namespace": fleet.namespace,
         "job": fleet.name,
-        "recipe_hash": description.recipe_hash,
+        "recipe_hash": fleet.description.recipe_hash,
         "task": task,
         "wait_timeout": wait_timeout,
     }
-    config.env_config = {}
-    config.environment(RunnerEnvs, env_config=recipe)
-    _place_runners(config, fleet)
-    _await_room(config, fleet, wait_timeout)
-    _place_learner(config, fleet)
-    for name, default in _DEFAULT_TIMEOUTS.items():
-        if getattr(config, name) == default:
-            setattr(config, name, _SAMPLE_SECONDS)
-    return config
 
 
-class RunnerEnvs(FleetVectorEnv):
-    """What an EnvRunner builds. It steps the simulators of the worker whose units the runner holds."""
-
-    def __init__(self, context: Mapping[str, Any]) -> None:
-        workers = Workers(context["namespace"], context["job"])
-        provider = SimulatorProvider(workers, recipe_hash=context["recipe_hash"])
-        count, wait_timeout = context["num_envs"], context["wait_timeout"]
-        super().__init__(provider, count, AutoresetMode.NEXT_STEP, wait_timeout, task=context["task"])
-
-    def reset(
-        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
-        # Runners get consecutive seeds, so adding each env's position would give neighbours the same ones.
-        if isinstance(seed, int):
-            seed = [episode_seed(seed, slot) for slot in range(self.num_envs)]
-        return super().reset(seed=seed, options=options)
+def provider_of(env_config: Mapping[str, Any]) -> SimulatorProvider:
+    """The provider of the job that `env_config_for` has named."""
+    workers = Workers(env_config["namespace"], env_config["job"])
+    return SimulatorProvider(workers, recipe_hash=env_config["recipe_hash"])
 
 
-class _LeavesADrainingWorker:
+class LeavesADrainingWorker:
+    """A mixin for EnvRunners on workers."""
+
     def sample(self, *args: Any, **kwargs: Any) -> Any:
         # RLlib has the last sample by now. Ray restarts a runner that dies, but not one that exits in order.
         if worker_is_draining():
@@ -93,11 +50,8 @@ class _LeavesADrainingWorker:
         return super().sample(*args, **kwargs)  # type: ignore[misc]
 
 
-class FleetEnvRunner(_LeavesADrainingWorker, SingleAgentEnvRunner):  # type: ignore[misc]
-    """RLlib's own EnvRunner, except that it leaves a worker that is draining."""
-
-
-def _place_runners(config: Any, fleet: Fleet) -> None:
+def place_runners(config: Any, fleet: Fleet, runner: type) -> None:
+    """Gives each EnvRunner the units of its simulators, which puts it on their worker."""
     each, in_a_pod = fleet.description.envs_per_simulator, fleet.description.simulators_per_replica
     envs = config.num_envs_per_env_runner if config.num_envs_per_env_runner > 1 else each
     if (units := math.ceil(envs / each)) > in_a_pod:
@@ -105,9 +59,8 @@ def _place_runners(config: Any, fleet: Fleet) -> None:
             f"num_envs_per_env_runner is {envs}, and a runner has the envs of one worker, which are "
             f"{each * in_a_pod}; lower it, or raise envsPerSimulator or simulatorsPerReplica"
         )
-    runner = config.env_runner_cls or FleetEnvRunner
-    if not issubclass(runner, _LeavesADrainingWorker):
-        runner = type(runner.__name__, (_LeavesADrainingWorker, runner), {})
+    if not issubclass(runner, LeavesADrainingWorker):
+        runner = type(runner.__name__, (LeavesADrainingWorker, runner), {})
     config.env_runners(
         num_env_runners=max(1, config.num_env_runners),
         num_envs_per_env_runner=envs,
@@ -118,9 +71,12 @@ def _place_runners(config: Any, fleet: Fleet) -> None:
     )
     if config.evaluation_interval:
         config.evaluation(evaluation_num_env_runners=max(1, config.evaluation_num_env_runners))
+    for name, default in _DEFAULT_TIMEOUTS.items():
+        if getattr(config, name) == default:
+            setattr(config, name, _SAMPLE_SECONDS)
 
 
-def _await_room(config: Any, fleet: Fleet, wait_timeout: float | None) -> None:
+def await_room(config: Any, fleet: Fleet, wait_timeout: float | None) -> None:
     """Waits until the runners fit, since RLlib would wait without a limit, and not say why."""
     workers, in_a_pod = fleet.provider.workers, fleet.description.simulators_per_replica
     runners = config.num_env_runners + config.evaluation_num_env_runners
@@ -157,7 +113,7 @@ def _await_room(config: Any, fleet: Fleet, wait_timeout: float | None) -> None:
         )
 
 
-def _place_learner(config: Any, fleet: Fleet) -> None:
+def place_learner(config: Any, fleet: Fleet) -> None:
     """Keeps learners, and under Tune the algorithm, on the driver or head, away from the workers' CPUs."""
     resources = ray.cluster_resources()
     places = (names.node_resource(role, f"{fleet.namespace}/{fleet.name}") for role in ("driver", "head"))
