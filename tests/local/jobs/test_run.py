@@ -82,11 +82,11 @@ def test_a_refusal_names_its_cause_and_leaves_the_folder_as_it_was(workers, tmp_
 def test_a_later_round_is_chosen_from_the_results_of_the_earlier(workers, tmp_path, monkeypatch):
     def until_one_is_good(work):
         for name in work.policies:
-            yield [name]
+            yield {name: range(EPISODES)}
             if work.status().evaluation.policies[list(work.policies).index(name)].success_rate == 1:
                 return
 
-    monkeypatch.setattr(Evaluation, "rounds", until_one_is_good)
+    monkeypatch.setattr(Evaluation, "_choose_rounds", until_one_is_good)
     policies = [policy("none", 0), policy("all", 1), policy("spare", 1)]
     run = play(workers, tmp_path, evaluate=evaluation(*policies))
     assert [(it.state, it.episodes) for it in run.status().evaluation.policies] == [

@@ -1,5 +1,6 @@
 """Turns scores into results: each policy's figures, the comparisons, and warnings."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -11,8 +12,16 @@ from gymfleet.episodes.score import Score, finite
 from gymfleet.episodes.success import judged_by_others, oddity_warning, solved_at_reset_warning
 from gymfleet.runs.evaluate import wording
 from gymfleet.runs.evaluate.comparing import ByTask, Pair, compare_all
+from gymfleet.runs.evaluate.looks import ONE_LOOK, Look, Looks
 from gymfleet.runs.evaluate.results import Figures, Metric, PolicyResult, Results
-from gymfleet.runs.evaluate.statistics import Sample, average_rate, averaged, mean_interval, rate_interval
+from gymfleet.runs.evaluate.statistics import (
+    ALPHA,
+    Sample,
+    average_rate,
+    averaged,
+    mean_interval,
+    rate_interval,
+)
 from gymfleet.spec.env import Task
 from gymfleet.spec.figures import listed
 from gymfleet.spec.status import Interval
@@ -31,6 +40,7 @@ def analyse(
     unfinished: Mapping[str, str | None] = {},
     groups: Groups = NO_GROUPS,
     pairs: Callable[[Results], Iterable[Pair]] | None = None,
+    looks: Looks = ONE_LOOK,
 ) -> Results:
     """The results of these scores. `unfinished` has the policies that lack episodes, with any error.
 
@@ -42,21 +52,23 @@ def analyse(
     with np.errstate(all="ignore"):  # finite rewards can add up to an infinity
         for name, tasks in by_task.items():
             named = {task: own for task, own in tasks.items() if task is not None}
+            look = looks.get(name, Look())
+            figures = functools.partial(figures_of, judged=judged, metrics=metrics, alpha=look.alpha)
             results.policies[name] = PolicyResult(
-                **dict(figures_of(scores[name], judged, metrics)),
+                **dict(figures(scores[name])),
+                alpha=look.alpha,
+                stopped_early=look.stopped_early and name not in unfinished,
                 complete=name not in unfinished,
                 error=unfinished.get(name),
                 retries=sum(score.retries for score in scores[name]),
-                tasks={task: figures_of(own, judged, metrics) for task, own in named.items()},
-                groups={
-                    it: figures_of(own, judged, metrics)
-                    for it, own in in_groups(scores[name], groups).items()
-                },
-                group_average=figures_of(scores[name], judged, metrics, groups) if groups else None,
+                tasks={task: figures(own) for task, own in named.items()},
+                groups={it: figures(own) for it, own in in_groups(scores[name], groups).items()},
+                group_average=figures(scores[name], groups=groups) if groups else None,
             )
         complete = {name: tasks for name, tasks in by_task.items() if name not in unfinished}
         chosen, among = (pairs(results), math.comb(len(complete), 2)) if pairs else (None, 0)
-        results.comparisons = compare_all(complete, judged, chosen, among)
+        results.comparisons = compare_all(complete, judged, chosen, among, looks)
+    results.stopped_early = any(policy.stopped_early for policy in results.policies.values())
     results.verdict = wording.verdict(results)
     results.warnings = list(_warnings(results, by_task, judged, metrics))
     return results
@@ -121,6 +133,7 @@ def figures_of(
     judged: Collection[str | None],
     metrics: Sequence[str] = (),
     groups: Groups = NO_GROUPS,
+    alpha: float = ALPHA,
 ) -> Figures:
     """The figures of these scores. `judged` has the tasks that count for success.
 
@@ -128,8 +141,9 @@ def figures_of(
     """
     whole = [score for score in scores if not score.fault]
     counted = [score for score in scores if counts_for_success(score, judged)]
-    returns = _metric(whole, [score.total_reward for score in whole], groups)
-    lengths = _metric(whole, [score.length for score in whole], groups, least=1)
+    metric = functools.partial(_metric, whole, groups=groups, alpha=alpha)
+    returns = metric([score.total_reward for score in whole])
+    lengths = metric([score.length for score in whole], least=1)
     figures = Figures(
         episodes=len(scores),
         judged=len(counted),
@@ -140,7 +154,7 @@ def figures_of(
         return_ci95=returns.ci95,
         mean_length=lengths.mean,
         length_ci95=lengths.ci95,
-        metrics={key: _metric(whole, [score.metrics.get(key) for score in whole], groups) for key in metrics},
+        metrics={key: metric([score.metrics.get(key) for score in whole]) for key in metrics},
     )
     if _has_every_group(counted, groups):
         sample = Sample.of(counted, [bool(score.success) for score in counted])
@@ -148,8 +162,8 @@ def figures_of(
         def rate(flags: Iterable[bool | None]) -> tuple[float, Interval]:
             own = replace(sample, values=np.array([bool(flag) for flag in flags], np.float64))
             if groups:
-                return average_rate(own, [groups[score.task] for score in counted])
-            return own.mean, rate_interval(own)
+                return average_rate(own, [groups[score.task] for score in counted], alpha)
+            return own.mean, rate_interval(own, alpha)
 
         figures.successes = int(sample.values.sum())
         figures.success_rate, figures.success_ci95 = rate(score.success for score in counted)
@@ -159,7 +173,11 @@ def figures_of(
 
 
 def _metric(
-    scores: Sequence[Score], values: Sequence[float | None], groups: Groups, least: float = -math.inf
+    scores: Sequence[Score],
+    values: Sequence[float | None],
+    groups: Groups,
+    alpha: float,
+    least: float = -math.inf,
 ) -> Metric:
     given = [score for score, value in zip(scores, values, strict=True) if value is not None]
     if not _has_every_group(given, groups):
@@ -167,7 +185,7 @@ def _metric(
     sample = Sample.of(given, [value for value in values if value is not None])
     if groups:
         sample = averaged(sample, [groups[score.task] for score in given])
-    return Metric(mean=finite(sample.mean), ci95=mean_interval(sample, least), episodes=len(given))
+    return Metric(mean=finite(sample.mean), ci95=mean_interval(sample, least, alpha), episodes=len(given))
 
 
 def _has_every_group(scores: Sequence[Score], groups: Groups) -> bool:

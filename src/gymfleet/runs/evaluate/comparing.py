@@ -9,11 +9,31 @@ from typing import NamedTuple
 from gymfleet.episodes.score import Score, finite
 from gymfleet.runs.evaluate import differences, wording
 from gymfleet.runs.evaluate.differences import Difference
+from gymfleet.runs.evaluate.looks import ONE_LOOK, RESERVE, Look, Looks
 from gymfleet.runs.evaluate.results import Comparison
 from gymfleet.runs.evaluate.statistics import ALPHA, Sample
 
 ByTask = Mapping[str | None, list[Score]]
 Pair = tuple[str, str]
+# Up to this many episodes, the steps between an exact test's p-values leave the reserve unused.
+_COARSE_EPISODES = 1000
+
+
+class Tested(NamedTuple):
+    """A comparison whose p allows for repeated looks, and not yet for other pairs."""
+
+    comparison: Comparison
+    difference: Difference
+    tasks: int
+    alpha: float
+
+    @property
+    def needs_reserve(self) -> bool:
+        """Whether this is a first look that could use up all of the 5%, and leave none for later looks."""
+        is_coarse = (
+            self.difference.test in differences.OF_COUNTS and self.comparison.episodes <= _COARSE_EPISODES
+        )
+        return self.alpha == ALPHA and not is_coarse
 
 
 class _Sides(NamedTuple):
@@ -29,30 +49,49 @@ def compare_all(
     judged: Collection[str | None],
     pairs: Iterable[Pair] | None = None,
     among: int = 0,
+    looks: Looks = ONE_LOOK,
 ) -> list[Comparison]:
     """Compare each pair by success on the `judged` tasks, or by return if the pair has none of those.
 
     If the scores had a say in the choice of `pairs`, `among` is how many could have been chosen.
     """
-    found: list[tuple[Comparison, Difference, int]] = []
-    for a, b in itertools.combinations(policies, 2) if pairs is None else pairs:
-        first, second = policies[a], policies[b]
-        common = [task for task in first if _played(first[task]) and _played(second.get(task, []))]
-        counted = [task for task in common if task in judged]
-        sides = _sides(first, second, counted or common)
-        if sides.first:
-            found.append((*_compare(a, b, sides, by_success=bool(counted)), len(counted or common)))
-    corrected = differences.holm([comparison.p_value for comparison, _, _ in found], among)
-    for (comparison, difference, tasks), (p_adjusted, level) in zip(found, corrected, strict=True):
+    chosen = itertools.combinations(policies, 2) if pairs is None else pairs
+    found = [it for a, b in chosen if (it := compare(a, b, policies, judged, looks))]
+    p_values = [it.comparison.p_value for it in found]
+    corrected, kept = differences.holm(p_values, among), 1.0
+    if any(
+        it.needs_reserve and ALPHA - RESERVE <= p < ALPHA for it, (p, _) in zip(found, corrected, strict=True)
+    ):
+        kept = 1 - RESERVE / ALPHA
+        corrected = differences.holm([p / kept for p in p_values], among)
+    for (comparison, difference, tasks, alpha), (p_adjusted, level) in zip(found, corrected, strict=True):
         comparison.p_adjusted = p_adjusted
-        comparison.difference_ci95 = difference.interval(level)
+        comparison.difference_ci95 = difference.interval(level * kept * (alpha / ALPHA))
         by_success = comparison.success_difference is not None
         if p_adjusted < ALPHA:
             comparison.better = comparison.a if difference.value > 0 else comparison.b
         elif needed := differences.episodes_to_tell(difference, max(among, len(found)), by_success):
             comparison.episodes_needed = _two_digits(max(needed, comparison.episodes * 1.2) / tasks)
         comparison.verdict = wording.of_comparison(comparison, has_tasks=tasks > 1)
-    return [comparison for comparison, _, _ in found]
+    return [it.comparison for it in found]
+
+
+def compare(
+    a: str, b: str, policies: Mapping[str, ByTask], judged: Collection[str | None], looks: Looks
+) -> Tested | None:
+    """Test one pair. None if the two have played no task in common."""
+    first, second = policies[a], policies[b]
+    common = [task for task in first if _played(first[task]) and _played(second.get(task, []))]
+    counted = [task for task in common if task in judged]
+    # The pair's episodes end where those of the shorter side do, so that side's look is the pair's.
+    lengths = {name: max(map(len, policies[name].values()), default=0) for name in (a, b)}
+    alpha = max(looks.get(name, Look()).alpha for name in (a, b) if lengths[name] == min(lengths.values()))
+    sides = _sides(first, second, counted or common, equal_counts=alpha < ALPHA)
+    if not sides.first:
+        return None
+    comparison, difference = _compare(a, b, sides, by_success=bool(counted))
+    comparison.p_value = min(1, difference.p_value * (ALPHA / alpha))
+    return Tested(comparison, difference, len(counted or common), alpha)
 
 
 def same_start(one: Score, other: Score) -> bool:
@@ -64,7 +103,7 @@ def _played(scores: Sequence[Score]) -> list[Score]:
     return [score for score in scores if not score.is_unplayed]
 
 
-def _sides(first: ByTask, second: ByTask, tasks: Sequence[str | None]) -> _Sides:
+def _sides(first: ByTask, second: ByTask, tasks: Sequence[str | None], equal_counts: bool) -> _Sides:
     pairs: list[tuple[Score, Score]] = []
     for task in tasks:
         theirs = _by_seed(second[task])
@@ -80,7 +119,7 @@ def _sides(first: ByTask, second: ByTask, tasks: Sequence[str | None]) -> _Sides
     for task in tasks:
         own, others = _played(first[task]), _played(second[task])
         # Both need the same mix of tasks, or an easy one would favour the side that has more of it.
-        count = min(len(own), len(others)) if tasks[1:] else None
+        count = min(len(own), len(others)) if tasks[1:] or equal_counts else None
         sides.first.extend(own[:count])
         sides.second.extend(others[:count])
     return sides

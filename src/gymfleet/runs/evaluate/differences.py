@@ -12,6 +12,7 @@ from scipy import special
 from gymfleet.runs.evaluate.statistics import ALPHA, Sample, Spread, Values
 from gymfleet.spec.status import Interval
 
+OF_COUNTS = _MCNEMAR, _FISHER = "McNemar's exact test", "Fisher's exact test"
 _POWER = 0.8
 # A paired test goes through every swap of sides while no more units than this differ.
 _MAX_SWAPPED = 14
@@ -71,7 +72,7 @@ def paired(first: Sample, second: Sample, of_rates: bool) -> Difference:
     reach = float(np.max(np.abs(differing), initial=reach))
     least_p = 0 if of_rates else 2 * 0.5**count
     if of_rates and np.all(np.abs(differing) == 1):
-        test, tail_of = "McNemar's exact test", _signs
+        test, tail_of = _MCNEMAR, _signs
     elif not of_rates and spread.error <= _ROUNDING * reach:
         return _without_spread(differences.mean, count, reach)
     elif len(differing) <= _MAX_SWAPPED:
@@ -91,7 +92,7 @@ def unpaired(first: Sample, second: Sample, of_rates: bool) -> Difference:
     if of_rates and not first.tasks.any():
         tails = _fisher(first, second), _fisher(second, first)
         deviation = math.sqrt(2 * np.var([*first.values, *second.values]))
-        return Difference(value, "Fisher's exact test", tails, 1, deviation)
+        return Difference(value, _FISHER, tails, 1, deviation)
     counts = first.unit_count, second.unit_count
     own, theirs = first.spread, (-second).spread
     reach = 1 if of_rates else _reach(first, second)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gymfleet.runs.evaluate import wording
 from gymfleet.runs.evaluate.analysis import Scores, grouped, judged_tasks
 from gymfleet.runs.evaluate.comparing import compare_all
+from gymfleet.runs.evaluate.looks import Looks
 from gymfleet.runs.evaluate.results import PolicyResult, Requirement, Results
 from gymfleet.spec.evaluate import Require
 from gymfleet.spec.figures import listed, number, percent
@@ -36,7 +37,9 @@ def _checks(results: Results, scores: Scores, require: Require) -> Iterator[Chec
         if require.min_mean_return is not None:
             yield from _returns_enough(policy, name, require.min_mean_return)
         if other:
-            yield _not_worse({it: scores[it] for it in (name, other)}, require.margin)
+            # Without a margin, a wider interval would let more losses pass.
+            looks = {it: results.policies[it].look for it in (name, other) if require.margin is not None}
+            yield _not_worse({it: scores[it] for it in (name, other)}, require.margin, looks)
 
 
 def _succeeds_enough(policy: PolicyResult, name: str, least: float) -> Check:
@@ -56,12 +59,12 @@ def _returns_enough(policy: PolicyResult, name: str, least: float) -> Iterator[C
         yield False, f"the simulator faulted on every try in {wording.episodes(policy.cut_short)} of {name}"
 
 
-def _not_worse(scores: Scores, margin: float | None) -> Check:
+def _not_worse(scores: Scores, margin: float | None, looks: Looks) -> Check:
     """Test the first policy against the second as if no other had played."""
     name, other = scores
     pair = {it: grouped(own) for it, own in scores.items()}
     judged = judged_tasks(scores)
-    comparisons = compare_all(pair, judged)
+    comparisons = compare_all(pair, judged, looks=looks)
     if not comparisons:
         return False, f"{name} and {other} played no task in common"
     [comparison] = comparisons

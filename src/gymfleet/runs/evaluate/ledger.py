@@ -10,7 +10,9 @@ from pydantic import BaseModel, Field
 
 from gymfleet.episodes.score import Score
 from gymfleet.errors import FleetError, UsageError
+from gymfleet.runs.evaluate.looks import Extent, Look, alphas_of
 from gymfleet.runs.evaluate.paths import trajectories_of
+from gymfleet.runs.evaluate.statistics import ALPHA
 from gymfleet.runs.folder import Folder, require_unchanged, without_files, without_group
 from gymfleet.sampling.orders import EvaluationNumbering
 from gymfleet.spec.env import Env
@@ -32,15 +34,21 @@ class PolicyRecord(BaseModel):
     seconds: float = 0
     # The start and the stop of its episodes' numbers, if those are not the job's.
     numbers: tuple[int, int] | None = None
+    # The episodes of each task after which it has stopped early, and the alpha of the look at its end.
+    stopped_at: int | None = None
+    alpha: float = ALPHA
+    # The earlier evaluations in this folder that have compared it.
+    looked_at: list[Extent] = Field(default_factory=list)
 
 
 class Record(BaseModel):
     """All that is stored besides the scores."""
 
     format: int = FORMAT_VERSION
-    # The next four are of the latest run. The job is as `RolloutJob.for_workers` gives it.
+    # The next five are of the latest run. The job is as `RolloutJob.for_workers` gives it.
     job: dict[str, Any] = Field(default_factory=dict)
     episodes: int = 0
+    stops_when_sure: bool = False
     metrics: list[str] = Field(default_factory=list)
     # From the folder to the manifest of a local run.
     manifest: str | None = None
@@ -76,7 +84,42 @@ class Ledger:
 
     def numbers_of(self, policy: str) -> range:
         """The numbers of the episodes of each task that the policy is to play."""
-        return range(*self.record.policies[policy].numbers or (0, self.record.episodes))
+        record = self.record.policies[policy]
+        return range(
+            *record.numbers or (0, min(record.stopped_at or self.record.episodes, self.record.episodes))
+        )
+
+    @property
+    def looks(self) -> dict[str, Look]:
+        """The look with which each policy's episodes end."""
+        most = self.record.episodes
+        return {
+            name: Look(it.alpha, (it.stopped_at or most) < most) for name, it in self.record.policies.items()
+        }
+
+    def alphas_of(self, policy: str, tasks: int) -> dict[int, float]:
+        """The counts of episodes of each task at which the policy may end, in order, each with its alpha."""
+        record = self.record.policies[policy]
+        if record.numbers:
+            return {len(self.numbers_of(policy)): ALPHA}
+        return alphas_of([*record.looked_at, self.extent(tasks)])
+
+    def extent(self, tasks: int) -> Extent:
+        return Extent(self.record.episodes, tasks, self.record.stops_when_sure)
+
+    def end_at(self, policy: str, episodes: int | None, tasks: int) -> None:
+        """Let the policy end after that many episodes of each task. None, or no look of its, means all."""
+        record, alphas = self.record.policies[policy], self.alphas_of(policy, tasks)
+        record.stopped_at = episodes if episodes in list(alphas)[:-1] else None
+        record.alpha = alphas[record.stopped_at or max(alphas)]
+
+    def note_look(self, tasks: Collection[str | None]) -> None:
+        """Note that the stored results have been seen, if they were open to a choice of when to stop."""
+        complete = [it for name, it in self.record.policies.items() if self.is_complete(name, tasks)]
+        extent = self.extent(len(tasks))
+        for record in complete if len(complete) > 1 or extent.stops_when_sure else ():
+            if extent not in record.looked_at:
+                record.looked_at.append(extent)
 
     def is_complete(self, policy: str, tasks: Collection[str | None]) -> bool:
         return len(self.wanted(policy, tasks)) == len(tasks) * len(self.numbers_of(policy))

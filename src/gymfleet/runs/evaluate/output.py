@@ -23,6 +23,7 @@ from gymfleet.runs.evaluate.paths import eval_info_of, video_of
 from gymfleet.runs.evaluate.protocol import places_in_groups
 from gymfleet.runs.evaluate.report import Subject, report_page
 from gymfleet.runs.evaluate.results import Results
+from gymfleet.runs.evaluate.statistics import ALPHA
 from gymfleet.runs.evaluate.videos import Pick, pick_episodes
 from gymfleet.runs.folder import Folder
 from gymfleet.spec.evaluate import Evaluate
@@ -56,7 +57,9 @@ def write_results(
     for policy in record.policies:
         if policy in results.policies and results.policies[policy].complete:
             seconds = record.policies[policy].seconds
-            info = eval_info(scores[policy], judged, places, seconds, videos[policy])
+            info = eval_info(
+                scores[policy], judged, places, seconds, videos[policy], results.policies[policy].alpha
+            )
             folder.write(eval_info_of(policy), json.dumps(info))
         else:  # it has no field that could say so
             folder.store.delete([eval_info_of(policy)])
@@ -96,11 +99,12 @@ def eval_info(
     places: Mapping[str | None, tuple[str, int]],
     seconds: float,
     videos: Mapping[str | None, list[str]],
+    alpha: float = ALPHA,
 ) -> dict[str, Any]:
     """One policy's eval_info.json. `places` has each task's group, and its number there."""
 
     def aggregated(own: Sequence[Score]) -> dict[str, Any]:
-        figures = figures_of(own, judged)
+        figures = figures_of(own, judged, alpha=alpha)
         highest = [score.max_reward for score in own if score.max_reward is not None and not score.fault]
         return {
             "avg_sum_reward": figures.mean_return,

@@ -8,7 +8,8 @@ from typing import Any
 
 from gymfleet.episodes.score import Score
 from gymfleet.runs.evaluate.ledger import PolicyRecord
-from gymfleet.runs.evaluate.results import Protocol
+from gymfleet.runs.evaluate.results import Protocol, Results
+from gymfleet.runs.evaluate.statistics import ALPHA
 from gymfleet.runs.evaluate.wording import episodes, joined
 from gymfleet.runs.folder import what_decides_episodes
 from gymfleet.sampling.orders import EvaluationNumbering
@@ -64,6 +65,18 @@ def combined(by_run: Mapping[str, Protocol]) -> Protocol:
     return protocols[0].model_copy(update=changes)
 
 
+def add_looks(results: Results) -> None:
+    """Let the results' protocol say that they were looked at more than once."""
+    protocol = results.protocol
+    if results.stopped_early:
+        protocol.looks.append("The evaluation stopped early, once its result was sure.")
+        protocol.departures += ["it stopped early, once the result was sure"] * bool(protocol.benchmark)
+    if any(policy.alpha < ALPHA for policy in results.policies.values()):
+        protocol.looks.append(
+            "Intervals and p-values are widened to allow for repeated looks at the results."
+        )
+
+
 def chunks_of(policies: Mapping[str, PolicyRecord]) -> dict[str, int]:
     """The `chunk` of each policy that has one. Scores change with it, and no benchmark fixes it."""
     return {name: chunk for name, it in policies.items() if (chunk := it.definition.get("chunk"))}
@@ -78,6 +91,7 @@ def in_words(protocol: Protocol) -> list[str]:
     """The sentences that a report or a paper needs, but for the departures."""
     tasks = f" of each of {protocol.tasks:,} tasks" if protocol.tasks > 1 else ""
     sentences = [f"Each policy played {episodes(protocol.episodes)}{tasks}."] if protocol.episodes else []
+    sentences += protocol.looks
     packages: Iterable[str] = protocol.versions
     if protocol.benchmark:
         sentences[:0] = [f"The protocol of {protocol.benchmark}:", *protocol.rules]

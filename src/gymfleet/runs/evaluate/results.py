@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, Field
 
+from gymfleet.runs.evaluate.looks import Look
+from gymfleet.runs.evaluate.statistics import ALPHA
 from gymfleet.spec.figures import Estimate
 from gymfleet.spec.status import Interval, TimeSpent
 
@@ -53,10 +55,18 @@ class PolicyResult(Figures):
     complete: bool = True
     error: str | None = None
     retries: int = 0
+    # Whether `stop: whenSure` has spared it some of its episodes. It is complete all the same.
+    stopped_early: bool = False
+    # The share of the 5% that this look was allowed. Its intervals are drawn for that.
+    alpha: float = ALPHA
     tasks: dict[str, Figures] = Field(default_factory=dict)
     groups: dict[str, Figures] = Field(default_factory=dict)
     # Its rates and means give each group the same weight, and are None unless every group has one.
     group_average: Figures | None = None
+
+    @property
+    def look(self) -> Look:
+        return Look(self.alpha, self.stopped_early)
 
 
 class Comparison(BaseModel):
@@ -134,6 +144,8 @@ class Protocol(BaseModel):
     # By policy, each `chunk` that was set.
     chunks: dict[str, int] = Field(default_factory=dict)
     departures: list[str] = Field(default_factory=list)
+    # How the results were looked at more than once, in sentences.
+    looks: list[str] = Field(default_factory=list)
 
     @property
     def departures_in_words(self) -> str:
@@ -146,6 +158,7 @@ class Results(BaseModel):
 
     format: int = FORMAT_VERSION
     verdict: str = ""
+    stopped_early: bool = False
     policies: dict[str, PolicyResult] = Field(default_factory=dict)
     comparisons: list[Comparison] = Field(default_factory=list)
     curves: dict[str, Curve] = Field(default_factory=dict)

@@ -54,6 +54,7 @@ class Scorekeeper:
         else:
             records[name] = PolicyRecord(label=policy.label, definition=policy.definition)
         records[name] = records[name].model_copy(update=fields)
+        ledger.end_at(name, records[name].stopped_at, len(self._tasks))
 
     def begin(self, description: Description) -> None:
         """Record what the workers run. Raise UsageError if stored scores were measured otherwise."""
@@ -156,6 +157,8 @@ class Scorekeeper:
         """Bring the stored record up to date."""
         record, settings, env = self.ledger.record, self._settings, self._job.spec.env
         self.ledger.require_same_test(env, self._numbering, settings.episodes_a_task)
+        if record.job:
+            self.ledger.note_look(RolloutJob.model_validate(record.job).spec.env.task_keys)
         if self._folder:
             record.manifest = self._folder.output.relative_manifest or record.manifest
         record.job = json.loads(self._job.with_spec(evaluate=None).for_workers())

@@ -108,12 +108,25 @@ def wilson(rate: float, episodes: float) -> Interval:
     return [centre - half if rate > 0 else 0.0, centre + half if rate < 1 else 1.0]
 
 
-def rate_interval(successes: Sample) -> Interval:
-    """Wilson's interval, for as many independent episodes as these are worth."""
-    return wilson(successes.mean, _worth(successes))
+def rate_interval(successes: Sample, alpha: float = ALPHA) -> Interval:
+    """The rate's interval, for as many independent episodes as these are worth."""
+    return _binomial_interval(successes.mean, _worth(successes, alpha), alpha)
 
 
-def average_rate(successes: Sample, groups: Sequence[str]) -> tuple[float, Interval]:
+def _binomial_interval(rate: float, episodes: float, alpha: float) -> Interval:
+    """Wilson's interval, or for a smaller `alpha` Clopper and Pearson's, which holds in far tails."""
+    if alpha == ALPHA:
+        return wilson(rate, episodes)
+
+    def lowest(share: float) -> float:
+        return float(
+            special.betaincinv(share * episodes, (1 - share) * episodes + 1, alpha / 2) if share else 0
+        )
+
+    return [lowest(rate), 1 - lowest(1 - rate)]
+
+
+def average_rate(successes: Sample, groups: Sequence[str], alpha: float = ALPHA) -> tuple[float, Interval]:
     """The mean of the groups' rates, and its interval. `groups` has each episode's group."""
     rates, positions, weights = _by_group(successes, groups)
     rate = float(rates.mean())
@@ -121,7 +134,7 @@ def average_rate(successes: Sample, groups: Sequence[str]) -> tuple[float, Inter
     loss = np.mean(weights**2)
     if 0 < rate < 1:
         loss = max(loss, np.mean(weights**2 * (rates * (1 - rates))[positions]) / (rate * (1 - rate)))
-    return rate, wilson(rate, _worth(successes) / float(loss))
+    return rate, _binomial_interval(rate, _worth(successes, alpha) / float(loss), alpha)
 
 
 def averaged(sample: Sample, groups: Sequence[str]) -> Sample:
@@ -140,26 +153,28 @@ def _by_group(sample: Sample, groups: Sequence[str]) -> tuple[Values, NDArray[np
     )
 
 
-def _worth(successes: Sample) -> float:
+def _worth(successes: Sample, alpha: float) -> float:
     """The effective number of episodes (Korn and Graubard)."""
     rate, worth = successes.mean, float(successes.unit_count)
     if 1 < worth < len(successes) and 0 < rate < 1:
         spread = successes.spread
-        widening = (special.stdtrit(spread.freedom, 1 - ALPHA / 2) / _Z) ** 2
+        widening = (special.stdtrit(spread.freedom, 1 - alpha / 2) / special.ndtri(1 - alpha / 2)) ** 2
         # Few seeds may all miss a hard one, so the second term allows for one on which all tasks agree.
         share = float(widening * spread.variance / (rate * (1 - rate)) + 1 / worth**2)
         worth = min(max(worth, 1 / share), len(successes))
     return worth
 
 
-def mean_interval(sample: Sample, least: float = -math.inf) -> Interval | None:
+def mean_interval(sample: Sample, least: float = -math.inf, alpha: float = ALPHA) -> Interval | None:
     """Student's interval, longer on the side of a long tail. No value can be below `least`."""
     if sample.unit_count < 2:
         return None
     spread = sample.spread
-    half = special.stdtrit(spread.freedom, 1 - ALPHA / 2) * spread.error
-    low = float(sample.mean - half + min(0, spread.lean))
-    high = float(sample.mean + half + max(0, spread.lean))
+    half = special.stdtrit(spread.freedom, 1 - alpha / 2) * spread.error
+    # Skew moves a bound that lies further out by more.
+    lean = spread.lean * (2 * special.ndtri(1 - alpha / 2) ** 2 + 1) / (2 * _Z**2 + 1)
+    low = float(sample.mean - half + min(0, lean))
+    high = float(sample.mean + half + max(0, lean))
     return [max(least, low), high] if math.isfinite(high - low) else None
 
 

@@ -21,8 +21,9 @@ from gymfleet.runs.code_versions import (
 from gymfleet.runs.datasets.stored import StoredDataset
 from gymfleet.runs.evaluate.analysis import Scores, analyse, groups_of, with_failures
 from gymfleet.runs.evaluate.ledger import Ledger, PolicyRecord
+from gymfleet.runs.evaluate.looks import Look
 from gymfleet.runs.evaluate.paths import video_of
-from gymfleet.runs.evaluate.protocol import chunks_of, combined, each_of, protocol_of, settings_of
+from gymfleet.runs.evaluate.protocol import add_looks, chunks_of, combined, each_of, protocol_of, settings_of
 from gymfleet.runs.evaluate.report import Subject
 from gymfleet.runs.evaluate.results import Protocol, Results
 from gymfleet.runs.folder import video_name
@@ -52,6 +53,7 @@ class StoredRun:
     index_of: Callable[[Score], int | None]
     metrics: list[str] = field(default_factory=list)
     unfinished: set[str] = field(default_factory=set)
+    looks: dict[str, Look] = field(default_factory=dict)
     # The training wrappers that scores were measured below. A collect keeps what they give.
     measured_below: str | None = None
     # The versions of the record that made its scores.
@@ -110,7 +112,7 @@ def compare_runs(runs: Sequence[StoredRun], changed: bool = False) -> tuple[Resu
     if left_out := [task for task in named if task not in tasks]:
         differences.append(f"the results leave out {listed(left_out)}, which not every run has")
     taken = Counter(name for run in runs for name in run.scores)
-    scores, policies, unfinished = {}, {}, dict[str, str | None]()
+    scores, policies, looks, unfinished = {}, {}, {}, dict[str, str | None]()
     for run in runs:
         for name, own in run.scores.items():
             unique = (
@@ -121,19 +123,20 @@ def compare_runs(runs: Sequence[StoredRun], changed: bool = False) -> tuple[Resu
                 else str(run.path)
             )
             scores[unique], policies[unique] = [it for it in own if it.task in tasks], run.policies[name]
+            looks[unique] = run.looks.get(name, Look())
             unfinished |= {unique: None} if name in run.unfinished else {}
     metrics = [key for key in runs[0].metrics if all(key in run.metrics for run in runs)]
     judged, warnings = with_failures(scores, runs[0].job.spec.env.success_keys)
     # A task has the group that the first run to group it has given it.
     in_common = [task for run in reversed(runs) for task in run.job.spec.env.tasks if task.name in tasks]
-    results = analyse(
-        judged, metrics, unfinished, groups_of(sorted(in_common, key=lambda it: bool(it.group)))
-    )
+    groups = groups_of(sorted(in_common, key=lambda it: bool(it.group)))
+    results = analyse(judged, metrics, unfinished, groups, looks=looks)
     # Of a suite and a benchmark that includes it, the runs can share only the suite.
     benchmarks = filter(None, (run.job.spec.env.benchmark for run in runs))
     benchmark = min(benchmarks, key=lambda name: len(task_names(name)), default=None)
     results.protocol = combined({str(run.path): run.protocol(tasks, benchmark) for run in runs})
     results.protocol.chunks = chunks_of(policies)
+    add_looks(results)
     results.warnings += differences + warnings
     results.warnings += (
         f"{run.path} has kept only successes, so its figures are of all its attempts"
@@ -233,6 +236,7 @@ def _read_evaluation(path: Store) -> StoredRun:
         video_of,
         lambda score: score.index_among(run.tasks),
         record.metrics,
+        looks=ledger.looks,
         measured_below=record.measured_below,
         packages=record.versions,
         renderer=each_of(record.renderers),

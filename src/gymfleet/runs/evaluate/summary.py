@@ -6,7 +6,7 @@ from typing import Any
 from gymfleet.runs.evaluate.analysis import Scores, analyse, groups_of, with_failures
 from gymfleet.runs.evaluate.gate import judge
 from gymfleet.runs.evaluate.ledger import Ledger
-from gymfleet.runs.evaluate.protocol import chunks_of, each_of, protocol_of
+from gymfleet.runs.evaluate.protocol import add_looks, chunks_of, each_of, protocol_of
 from gymfleet.runs.evaluate.results import Requirement, Results
 from gymfleet.runs.work import Work
 from gymfleet.spec.evaluate import Evaluate, Require
@@ -40,10 +40,12 @@ class Summariser:
                 "a policy that is named again plays only those"
             )
         unfinished = {name: None for name in scores if not ledger.is_complete(name, tasks)}
-        results = analyse(scores, self.settings.metric_names, unfinished | self.errors, groups_of(env.tasks))
+        metrics, groups = self.settings.metric_names, groups_of(env.tasks)
+        results = analyse(scores, metrics, unfinished | self.errors, groups, looks=ledger.looks)
         finished = (scores[name] for name in results.ranking)
         results.protocol = protocol_of(self.work.job, finished, record.versions, each_of(record.renderers))
         results.protocol.chunks = chunks_of({name: record.policies[name] for name in results.ranking})
+        add_looks(results)
         results.faults = dict(record.faults)
         results.warnings += [*record.warnings.values(), *warnings]
         if self.settings.require:
@@ -52,7 +54,8 @@ class Summariser:
 
     def results_of(self, policy: str) -> Results:
         """The results of one policy alone."""
-        return analyse({policy: self.ledger.wanted(policy, self.work.job.spec.env.task_keys)})
+        scores = self.ledger.wanted(policy, self.work.job.spec.env.task_keys)
+        return analyse({policy: scores}, looks=self.ledger.looks)
 
     def why_broken(self, results: Results) -> str | None:
         """Why the run has failed, whatever `require` says."""

@@ -2,7 +2,7 @@
 
 from gymfleet.runs.evaluate.results import Comparison, PolicyResult, Results
 from gymfleet.runs.evaluate.statistics import ALPHA
-from gymfleet.spec.figures import number, percent, span
+from gymfleet.spec.figures import listed, number, percent, span
 
 _SHORT_NAME = 20
 
@@ -29,6 +29,7 @@ def of_comparison(it: Comparison, has_tasks: bool) -> str:
     if it.episodes_needed:
         each = " of each task" * has_tasks
         text += f" If that lead is real, about {it.episodes_needed:,} episodes{each} would show it."
+        text += " Adding to these is a further look, which takes about twice as many."
     for name, count in () if by_success else zip((it.a, it.b), it.faulted, strict=True):
         if count:
             text += f" {name} faulted in {episodes(count)}, counted with the lowest return."
@@ -39,6 +40,7 @@ def verdict(results: Results) -> str:
     """The whole evaluation in a sentence or two."""
     unfinished = [name for name, policy in results.policies.items() if not policy.complete]
     lacking = f"{joined(unfinished)} did not finish." if unfinished else ""
+    lacking = f"{of_stopping(results)} {lacking}".strip()
     if not results.ranking:
         return lacking
     leader, *others = results.ranking
@@ -57,6 +59,17 @@ def verdict(results: Results) -> str:
         standing = _standing(results.policies[leader])
         text = f"{leader} is better than each of the other {len(others)} policies. It {standing}."
     return f"{text} {lacking}".strip()
+
+
+def of_stopping(results: Results) -> str:
+    """Say which policies have stopped early, if any has."""
+    stopped = {name: it.episodes for name, it in results.policies.items() if it.stopped_early}
+    if not stopped:
+        return ""
+    fewest, most = min(stopped.values()), max(stopped.values())
+    who = "The evaluation" if len(stopped) == len(results.policies) else listed(list(stopped))
+    count = episodes(most) if fewest == most else f"{fewest:,} to {episodes(most)}"
+    return f"{who} stopped early, after {count}{' each' * (len(stopped) > 1)}, once more could hardly matter."
 
 
 def headline(results: Results) -> str:
