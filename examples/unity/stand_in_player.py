@@ -3,7 +3,7 @@
 
 Each agent walks along a line, and its episode ends at the goal or after six steps. A step's reward is the
 environment parameter `reward` times the move. An agent's first sensor has its id, its episode, its step and
-its place.
+its place. Goalies are a second behaviour, with one more number in that sensor and two continuous actions.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from mlagents_envs.communicator_objects.unity_output_pb2 import UnityOutputProto
 from mlagents_envs.communicator_objects.unity_to_external_pb2_grpc import UnityToExternalProtoStub
 from PIL import Image
 
-BEHAVIOR = "Walker?team=0"
+BEHAVIOR, GOALIE = "Walker?team=0", "Goalie?team=1"
 GOAL, LONGEST = 3, 6
 ENGINE_CHANNEL = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
 PARAMETER_CHANNEL = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400")
@@ -36,11 +36,14 @@ parser.add_argument("-batchmode", action="store_true")
 parser.add_argument("--agents", type=int, default=4)
 parser.add_argument("--actions", choices=["continuous", "discrete", "hybrid"], default="continuous")
 parser.add_argument("--staggered", action="store_true", help="agent i decides at every (i + 1)th tick")
+parser.add_argument("--goalies", type=int, default=0, help="this many of the agents are goalies")
+parser.add_argument("--group", action="store_true", help="the walkers' group gets 0.25 for each step")
 parser.add_argument("--camera", action="store_true")
 
 
 class Walker:
-    def __init__(self, number, period):
+    def __init__(self, number, period, behavior):
+        self.behavior = behavior
         self.id, self.period, self.episode = 100 + number, period, 0
         self.begin()
 
@@ -56,7 +59,8 @@ class Scene:
 
     def reset(self):
         periods = [number + 1 if self.options.staggered else 2 for number in range(self.options.agents)]
-        self.walkers = [Walker(number, period) for number, period in enumerate(periods)]
+        behaviors = [BEHAVIOR] * (len(periods) - self.options.goalies) + [GOALIE] * self.options.goalies
+        self.walkers = [Walker(number, period, behaviors[number]) for number, period in enumerate(periods)]
         self.ticks, self.asking = 0, []
 
     def describe(self, output):
@@ -66,17 +70,23 @@ class Scene:
             {"discrete": [3], "hybrid": [3, 2]}.get(self.options.actions, [])
         )
         brain.action_spec.num_discrete_actions = len(brain.action_spec.discrete_branch_sizes)
+        if self.options.goalies:
+            brain = output.rl_initialization_output.brain_parameters.add(brain_name=GOALIE, is_training=True)
+            brain.action_spec.num_continuous_actions = 2
 
     def act(self, actions):
-        for walker, action in zip(self.asking, actions, strict=True):
+        waiting = {behavior: iter(given.value) for behavior, given in actions.items()}
+        for walker in self.asking:
+            action = next(waiting[walker.behavior])
             if action.discrete_actions and action.discrete_actions[0] == walker.step % 3:
                 print(f"agent {walker.id} took a forbidden action")
             walker.move = sum(action.continuous_actions) + sum(action.discrete_actions)
 
-    def tick(self, agents):
+    def tick(self, infos):
         """As in Unity, an episode's end is reported at once, and the next begins at a later decision."""
         self.asking = []
         for walker in self.walkers:
+            agents = infos[walker.behavior].value
             if walker.move is not None:
                 walker.step, walker.place = walker.step + 1, walker.place + walker.move
                 walker.reward, walker.move = self.parameters["reward"] * walker.move, None
@@ -90,8 +100,12 @@ class Scene:
 
     def observe(self, walker, agent):
         agent.id, agent.reward = walker.id, walker.reward
-        state = agent.observations.add(name="State", shape=[4])
-        state.float_data.data.extend([walker.id, walker.episode, walker.step, walker.place])
+        numbers = [walker.id, walker.episode, walker.step, walker.place] + [1] * (walker.behavior == GOALIE)
+        agent.observations.add(name="State", shape=[len(numbers)]).float_data.data.extend(numbers)
+        if walker.behavior == GOALIE:
+            return
+        if self.options.group:
+            agent.group_id, agent.group_reward = 1, 0.25 * bool(walker.step)
         if self.options.actions != "continuous":
             forbidden = [choice == walker.step % 3 for choice in range(3)]
             agent.action_mask.extend(forbidden + [False, False] * (self.options.actions == "hybrid"))
@@ -139,10 +153,11 @@ def play(scene, connection):
         if order.command == RESET:
             scene.reset()
         else:
-            scene.act(order.agent_actions[BEHAVIOR].value)
+            scene.act(order.agent_actions)
         output = UnityOutputProto()
-        while not (agents := output.rl_output.agentInfos[BEHAVIOR].value):
-            scene.tick(agents)
+        infos = output.rl_output.agentInfos
+        while not any(agents.value for agents in infos.values()):
+            scene.tick(infos)
         if not described:
             scene.describe(output)
         order, described = connection.exchange(output), True

@@ -138,3 +138,47 @@ def killed(env, folder, times, after):
 def by_parity(observations):
     """An allowed action in Relay, which depends on the seed."""
     return (observations[:, 0] % 2 + 2 * (observations[:, 1] % 2)).astype(int)
+
+
+def game(name, kills=None, render_mode=None):
+    """The env of that name. With `kills`, a folder, it twice kills its simulator in an episode."""
+    from mpe2 import simple_tag_v4
+    from pettingzoo.classic import connect_four_v3
+
+    env = {
+        "tag": lambda: simple_tag_v4.parallel_env(max_cycles=12, render_mode=render_mode),
+        "four": lambda: connect_four_v3.env(render_mode=render_mode),
+        "relay": lambda: Relay(render_mode=render_mode),
+        "brief": lambda: Tolls(brief=True),
+    }[name]()
+    return killed(env, kills, times=2, after=17) if kills else env
+
+
+def chase(observations):
+    return np.abs(observations[:, -5:]).argmax(axis=1)
+
+
+def flee(observations):
+    return np.abs(observations[:, :5]).argmin(axis=1)
+
+
+def any_column(observations, context):
+    masks = observations["action_mask"]
+    return np.array([rng.choice(np.flatnonzero(mask)) for rng, mask in zip(context.rng, masks, strict=True)])
+
+
+def last_column(observations):
+    return 6 - observations["action_mask"][:, ::-1].argmax(axis=1)
+
+
+class Counting:
+    """Keeps the number of its calls in itself."""
+
+    def reset(self):
+        self.calls = 0
+
+    def __call__(self, observations):
+        from gymfleet import PolicyOutput
+
+        self.calls += 1
+        return PolicyOutput(by_parity(observations), extras={"calls": [self.calls]})

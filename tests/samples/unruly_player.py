@@ -43,16 +43,8 @@ class Flawed(base.Scene):
 
     def observe(self, walker, agent):
         super().observe(walker, agent)
-        agent.group_id = options.flaw == "group"
         if options.flaw == "respawns":
             agent.id += 1000 * walker.episode
-
-    def describe(self, output):
-        super().describe(output)
-        if options.flaw == "two behaviours":
-            brain = output.rl_initialization_output.brain_parameters.add(brain_name="Goalie?team=1")
-            brain.action_spec.num_continuous_actions = 1
-            self.observe(base.Walker(50, 1), output.rl_output.agentInfos[brain.brain_name].value.add())
 
     def has_graphics(self):
         return options.flaw != "grey" and super().has_graphics()
@@ -78,7 +70,8 @@ class Recording(base.Scene):
     def act(self, actions):
         pass
 
-    def tick(self, agents):
+    def tick(self, infos):
+        agents = infos[base.BEHAVIOR].value
         agents.append(self.records[min(self.played, len(self.records) - 1)])
         if self.played == len(self.records):
             agents[0].reward, agents[0].done, agents[0].max_step_reached = 0, True, True

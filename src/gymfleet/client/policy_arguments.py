@@ -9,10 +9,13 @@ from gymfleet.leasing.arguments import fraction, whole_number
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.policies.packing import PackedPolicy, Policy, pack_server
 from gymfleet.policies.settings import endpoint_of, server_argument, shared_argument
+from gymfleet.policies.team import pack_team
 from gymfleet.sampling.options import SamplerOptions
-from gymfleet.sampling.sampler import pack_for
+from gymfleet.sampling.sampler import member_arguments, pack_for
 from gymfleet.spec.names import LOOPBACK
 from gymfleet.spec.policy import MAX_CHUNK
+
+_OF_A_MEMBER = ("policy", "policy_kwargs", "shared", "server", "chunk")
 
 
 def packed_with_options(
@@ -25,6 +28,7 @@ def packed_with_options(
     chunk: int | None = None,
     gpus: float = 0,
     videos: int = 0,
+    agents: Mapping[str, Any] | None = None,
 ) -> tuple[PackedPolicy, SamplerOptions]:
     """The arguments after `timeout` are those of `Fleet.sampler`."""
     if not provider.has_ray():
@@ -38,7 +42,21 @@ def packed_with_options(
         chunk=None if chunk is None else whole_number("chunk", chunk, 1, MAX_CHUNK),
         shared=shared_argument(shared),
     )
-    if server is None:
+    if agents is not None:
+        if not (isinstance(agents, Mapping) and agents):
+            raise UsageError("agents must be a dict with a policy for each pattern of agents' names")
+        if policy != "random" or options.shared or (policy_kwargs, server, chunk) != (None, None, None):
+            raise UsageError(
+                f"with agents, each pattern has its own {', '.join(_OF_A_MEMBER)}, as in "
+                'agents={"red_*": {"policy": net, "shared": True}}'
+            )
+        members = {
+            pattern: packed_with_options(provider, timeout, **member_arguments(pattern, given, _OF_A_MEMBER))
+            for pattern, given in agents.items()
+        }
+        packed = pack_team({pattern: member for pattern, (member, _) in members.items()})
+        options = replace(options, agents={pattern: own for pattern, (_, own) in members.items()})
+    elif server is None:
         packed = pack_for(options, policy, policy_kwargs)
     elif policy != "random" or policy_kwargs is not None or options.shared:
         raise UsageError("server takes the place of policy, policy_kwargs and shared; leave those out")

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from gymfleet.episodes.success import USUAL_RULE, SuccessRule, SuccessWatch
 from gymfleet.spec.faults import Fault
+from gymfleet.wire.agents import GROUP_REWARD
 from gymfleet.wire.columns import pack_column, unpack_column
 from gymfleet.wire.values import Buffer, decode, encode_parts
 
@@ -29,6 +30,8 @@ class _Steps:
     policy_version: int = 0
     task: str | None = None
     instruction: str | None = None
+    agent: str | None = None
+    """The name of the agent whose steps these are, or in a Unity scene of its behaviour."""
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -41,12 +44,18 @@ class _Steps:
 
         :meta private:
         """
-        # The first info is packed apart, since that of a reset is often unlike those of the steps.
-        return encode_parts(vars(self) | {"infos": [self.infos[:1], pack_column(self.infos[1:])]})
+        return encode_parts(self._packed())
 
     @classmethod
     def from_bytes(cls, data: bytes, **changes: Any) -> Self:
-        fields = decode(data)
+        return cls._unpacked(decode(data), changes)
+
+    def _packed(self) -> dict[str, Any]:
+        # The first info is packed apart, since that of a reset is often unlike those of the steps.
+        return vars(self) | {"infos": [self.infos[:1], pack_column(self.infos[1:])]}
+
+    @classmethod
+    def _unpacked(cls, fields: dict[str, Any], changes: dict[str, Any]) -> Self:
         first, others = fields["infos"]
         fields["infos"] = first + unpack_column(others)
         return cls(**fields | changes)
@@ -55,6 +64,11 @@ class _Steps:
     def total_reward(self) -> float:
         """The sum of `rewards`."""
         return float(self.rewards.sum())
+
+    @property
+    def group_rewards(self) -> NDArray[np.float64]:
+        """For each step, the reward of the agent's group in a Unity scene, which `rewards` leaves out."""
+        return np.array([info.get(GROUP_REWARD, 0) for info in self.infos[1:]], np.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +95,9 @@ class Episode(_Steps):
 
     An episode that faulted on every try has `fault` set, and ends truncated at its last good step. If it
     was `reset` that faulted, it has no observation at all.
+
+    In a PettingZoo env, `agents` has each agent's own episode. The whole episode's `observations`, `actions`
+    and each of its `infos` are then dicts by agent, and `rewards` has the agents' sum for each step.
     """
 
     retries: int = 0
@@ -89,6 +106,52 @@ class Episode(_Steps):
     """An MP4 file with a frame for each observation, if the episode was filmed."""
     success_rule: SuccessRule = field(default=USUAL_RULE, repr=False)
     """:meta private:"""
+    by_agent: dict[str, "Episode"] = field(default_factory=dict, repr=False)
+    """:meta private:"""
+    times: NDArray[np.int64] | None = field(default=None, repr=False)
+    """For one of `agents`: the step of the whole episode at which each of its observations came."""
+    unplayed_reward: float = 0
+    """For one of `agents` that has no step: the reward that it got all the same."""
+
+    @property
+    def agents(self) -> dict[str, "Episode"]:
+        """By name, the episode of each agent that appeared. A Unity agent's episode has only itself."""
+        return {self.agent: self} if self.agent else self.by_agent
+
+    @property
+    def total_reward(self) -> float:
+        """The sum of `rewards`, and `unplayed_reward`."""
+        return super().total_reward + self.unplayed_reward
+
+    @classmethod
+    def of_agents(cls, by_agent: dict[str, "Episode"], **fields: Any) -> Self:
+        """Joins agents' episodes. `fields` has all of the whole episode that does not follow from them.
+
+        :meta private:
+        """
+        infos: list[dict[Any, Any]] = [{} for _ in range(len(fields["rewards"]) + bool(by_agent))]
+        for name, own in by_agent.items():
+            assert own.times is not None
+            for time, info in zip(own.times.tolist(), own.infos, strict=True):
+                infos[time][name] = info
+        observations = {name: own.observations for name, own in by_agent.items()}
+        actions = {name: own.actions for name, own in by_agent.items()}
+        return cls(**fields, observations=observations, actions=actions, infos=infos, by_agent=by_agent)
+
+    def _packed(self) -> dict[str, Any]:
+        if not self.by_agent:
+            return super()._packed()
+        fields = {
+            key: it for key, it in vars(self).items() if key not in ("observations", "actions", "infos")
+        }
+        return fields | {"by_agent": {name: own._packed() for name, own in self.by_agent.items()}}
+
+    @classmethod
+    def _unpacked(cls, fields: dict[str, Any], changes: dict[str, Any]) -> Self:
+        if not fields.get("by_agent"):
+            return super()._unpacked(fields, changes)
+        by_agent = {name: Episode._unpacked(own, changes) for name, own in fields.pop("by_agent").items()}
+        return cls.of_agents(by_agent, **fields | changes)
 
     @property
     def success(self) -> bool | None:

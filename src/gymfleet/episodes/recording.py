@@ -3,7 +3,7 @@
 import copy
 import functools
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -56,6 +56,8 @@ class Recording:
     truncated: bool = False
     policy_version: int = 0
     task: str | None = None
+    # The name of its agent in an env of several, or of its behaviour in a scene.
+    agent: str | None = None
     # The episode's number within its task.
     number: int = 0
     instruction: str | None = None
@@ -99,10 +101,21 @@ class Recording:
             episode.terminated,
             episode.truncated,
             task=episode.task,
+            agent=episode.agent,
             number=episode.index,
             instruction=episode.instruction,
             success_rule=episode.success_rule,
         )
+
+    @property
+    def role(self) -> Any:
+        """The key of its spaces."""
+        return self.task if self.agent is None else (self.task, self.agent)
+
+    @property
+    def actors(self) -> Iterable["Recording"]:
+        """The recordings for which a policy chooses actions."""
+        return (self,)
 
     @property
     def is_new(self) -> bool:
@@ -173,6 +186,7 @@ class Recording:
             "policy_version": self.policy_version,
             "task": self.task,
             "instruction": self.instruction,
+            "agent": self.agent,
         }
 
 

@@ -25,6 +25,12 @@ def episode_seed(job_seed: int, index: int, task: str | None = None) -> int:
     return value
 
 
+def agent_seed(seed: int, agent: str) -> int:
+    """The seed of an agent's own generators, in the episode with that seed."""
+    text = f"gymfleet:{seed}:agent:{agent}".encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.sha256(text).digest()[:4]) & _MASK
+
+
 @functools.cache
 def _round_keys(job_seed: int, task: str | None) -> tuple[int, ...]:
     text = f"gymfleet:{job_seed}" if task is None else f"gymfleet:{job_seed}:{task}"

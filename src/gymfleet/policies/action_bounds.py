@@ -28,10 +28,10 @@ class ActionBounds:
         """Checks the new steps. Must run before a sink takes the episodes, since a sink may drop steps."""
         if self.warnings or self._is_off:
             return
-        for episode in episodes:
+        for episode in (actor for whole in episodes for actor in whole.actors):
             actions = episode.actions[max(0, episode.steps_checked - episode.start) :]
             episode.steps_checked = episode.start + len(episode.actions)
-            if actions and (finding := _outside(task_spaces[episode.task][1], actions, "action")):
+            if actions and (finding := _outside(task_spaces[episode.role][1], actions, "action")):
                 self.warnings["policy bounds"] = (
                     f"the policy's actions lie outside their space: {finding}. The env gets them unchanged; "
                     "if it does not clip them itself, clip or scale them in the policy"

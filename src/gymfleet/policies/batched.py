@@ -170,6 +170,7 @@ def _context(episodes: Sequence[Recording]) -> PolicyContext:
         rng=[episode.rng for episode in episodes],
         task=[episode.task for episode in episodes],
         instruction=[episode.instruction for episode in episodes],
+        agent=[episode.agent for episode in episodes],
     )
 
 

@@ -34,13 +34,14 @@ class SeededCalls:
     def before(self, episodes: Sequence[Recording]) -> None:
         first = episodes[0]
         step = first.start + len(first.actions)
-        is_mixed = len(episodes) > 1
+        # The agents of one episode always come together, so they count as one row.
+        is_mixed = len(episodes) > 1 and any(other.index != first.index for other in episodes)
         is_known_to_draw = self.warnings if is_mixed else first.has_drawn
         if is_known_to_draw:
             self._episodes = ()
             _GENERATORS.seed(first.seed, step)
             return
-        self._episodes = episodes
+        self._episodes = episodes if is_mixed else episodes[:1]
         if is_mixed:
             _GENERATORS.watch_all(first.seed, step)
         else:

@@ -5,7 +5,8 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -28,11 +29,13 @@ class PolicyContext:
     info: list[dict[Any, Any]]
     """The info that came with the observation."""
     rng: list[np.random.Generator]
-    """A generator seeded for this episode alone. Draw from it, and episodes repeat exactly."""
+    """A generator seeded for this episode and agent alone. Draw from it, and episodes repeat exactly."""
     task: list[str | None]
     """The name of the episode's task, or None in a job without `env.tasks`."""
     instruction: list[str | None]
     """The episode's instruction, or None in a job without `env.instruction`."""
+    agent: list[str | None]
+    """The name of the row's agent, or in a Unity scene of its behaviour. None if the env has one agent."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class AdapterContext:
     rng: np.random.Generator
     task: str | None
     instruction: str | None
+    agent: str | None = None
 
 
 class Effort(NamedTuple):
@@ -92,6 +96,9 @@ def require_no_reset(has_reset: bool) -> None:
 class PolicyCopies:
     """Gives each running episode its own copy of a policy that remembers, and resets it in between."""
 
+    # By a policy's id, who plays agents with the original. Other spaces or patterns may have it too.
+    _owners: ClassVar[WeakValueDictionary[int, "PolicyCopies"]] = WeakValueDictionary()
+
     def __init__(self, policy: Callable[..., Any]) -> None:
         self._policy = policy
         self._free = [policy]
@@ -103,6 +110,12 @@ class PolicyCopies:
         return list(self._by_slot)
 
     def for_episode(self, episode: Recording) -> Callable[..., Any]:
+        if (
+            episode.agent
+            and not self._by_slot
+            and self._owners.setdefault(id(self._policy), self) is not self
+        ):
+            self._free = []
         policy, index = self._by_slot.get(episode.slot) or (self._take(), None)
         self._by_slot[episode.slot] = policy, episode.index
         if episode.is_new or index != episode.index:

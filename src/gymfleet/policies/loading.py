@@ -24,6 +24,7 @@ from gymfleet.policies.saved.model import SavedModel, Surroundings
 from gymfleet.policies.saved.onnx_graph import OnnxGraph
 from gymfleet.policies.saved.sb3 import Sb3Model
 from gymfleet.policies.saved.zoo import final_model_in
+from gymfleet.policies.team import Team, spaces_to_play
 from gymfleet.simulator.arguments import ManifestArguments, MistypedArgument, accepts, as_expected
 from gymfleet.simulator.ignored import arguments_read
 from gymfleet.simulator.lookup import NameNotFound, import_callable, source_path, suggestion
@@ -47,7 +48,10 @@ def unpack(
     deadline: contextlib.AbstractContextManager[Any] = _NO_DEADLINE,
     env: Mapping[str, Any] = {},
 ) -> LoadedPolicy:
-    """Loads a policy. If `masked`, `random` keeps to `info["action_mask"]`. `env` is the job's, as data."""
+    """Loads a policy. If `masked`, `random` keeps to action masks. `env` is the job's, as data."""
+    if packed.agents:
+        return Team(packed, spaces, lambda member: unpack(member, spaces, masked, deadline, env))
+    spaces = spaces_to_play(spaces, packed.membership)
     chunk, server = packed.chunk, packed.server
     if packed.policy == "random":
         return for_all_spaces(lambda pair: RandomActions(pair[1], masked, chunk), spaces)

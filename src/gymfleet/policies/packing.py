@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ray import cloudpickle
 
@@ -67,6 +67,16 @@ class Endpoint:
         return 4 * self.timeout_seconds
 
 
+class Membership(NamedTuple):
+    """A policy's place in a team, which has one for each pattern of agents."""
+
+    pattern: str
+    # Those of the whole team, which together decide whom each plays.
+    patterns: tuple[str, ...]
+    # The team's version at which this policy joined.
+    version: int
+
+
 @dataclass(frozen=True)
 class PackedPolicy:
     """A name, a path or a pickle. With `kwargs`, pickled too, that is a factory of the policy."""
@@ -80,6 +90,9 @@ class PackedPolicy:
     server: Endpoint | None = None
     # Equal for policies that differ only in their weights or arguments, and so may follow in one process.
     code: object = None
+    # A team has only its members, by pattern.
+    agents: Mapping[str, "PackedPolicy"] = field(default_factory=dict)
+    membership: Membership | None = None
     # A variation's, which replace those in `kwargs`.
     varied_kwargs: dict[str, Any] = field(default_factory=dict)
 

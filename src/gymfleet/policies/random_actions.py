@@ -4,18 +4,16 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from gymnasium import spaces
-
 from gymfleet.episodes.recording import Recording
 from gymfleet.policies.interface import ONE_CALL, Effort, LoadedPolicy
+from gymfleet.wire.agents import allowed_action
 from gymfleet.wire.spaces import Space
 
 _MOST_SLOTS = 1024
 
 
 class RandomActions(LoadedPolicy):
-    """Each episode's actions follow from its seed. If `masked`, they keep to `info["action_mask"]`."""
+    """Each episode's actions follow from its seed. If `masked`, they keep to its action masks."""
 
     def __init__(self, action_space: Space, masked: bool, chunk: int | None) -> None:
         self._action_space, self._masked = action_space, masked
@@ -24,7 +22,8 @@ class RandomActions(LoadedPolicy):
         self._by_slot: dict[int, Space] = {}
 
     def choose(self, episodes: Sequence[Recording]) -> Effort:
-        if len(self._by_slot) > _MOST_SLOTS:  # each episode that calls in has a slot of its own
+        # Each episode that calls in has a slot of its own.
+        if len(self._by_slot) > _MOST_SLOTS and not episodes[0].agent:
             self._by_slot.clear()
         for episode in episodes:
             if episode.is_new or episode.slot not in self._by_slot:
@@ -36,14 +35,6 @@ class RandomActions(LoadedPolicy):
 
     def _sample(self, episode: Recording) -> Any:
         space = self._by_slot[episode.slot]
-        mask = episode.infos[-1].get("action_mask") if self._masked else None
-        return space.sample() if mask is None else space.sample(_laid_out(mask, space))
-
-
-def _laid_out(mask: Any, space: Space) -> Any:
-    """Splits one array of all branches' masks into the form that `sample` wants."""
-    if isinstance(space, spaces.Dict):
-        return {key: _laid_out(mask, inner) for key, inner in space.items()}
-    if isinstance(space, spaces.MultiDiscrete):
-        return tuple(np.split(mask, np.cumsum(space.nvec)[:-1]))
-    return mask if isinstance(space, spaces.Discrete) else None
+        if self._masked:
+            return allowed_action(space, episode.observations[-1], episode.infos[-1])
+        return space.sample()

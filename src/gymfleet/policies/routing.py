@@ -1,4 +1,4 @@
-"""Several loaded policies that act as one: the versions in a runner, and the tasks whose spaces differ."""
+"""Several loaded policies that act as one: the versions in a runner, and the roles whose spaces differ."""
 
 import operator
 from collections import defaultdict
@@ -13,12 +13,12 @@ from gymfleet.wire.spaces import Space
 from gymfleet.wire.values import WireError
 
 
-class _Router(LoadedPolicy):
+class Router(LoadedPolicy):
     """Gives each episode to the policy that its attribute `key` names."""
 
     def __init__(self, key: str, policies: dict[Any, LoadedPolicy]) -> None:
         self._key_of, self._policies = operator.attrgetter(key), policies
-        self.copies = next((policy.copies for policy in policies.values()), None)
+        self.copies = next((policy.copies for policy in policies.values() if policy.copies), None)
 
     @property
     def warnings(self) -> Mapping[str, str]:
@@ -43,7 +43,7 @@ class _Router(LoadedPolicy):
             policy.finish(episodes)
 
 
-class PolicyVersions(_Router):
+class PolicyVersions(Router):
     """Each episode is answered by the version that it names. `copies` is that of the latest."""
 
     def __init__(self) -> None:
@@ -57,12 +57,12 @@ class PolicyVersions(_Router):
 
 
 def for_all_spaces(make: Callable[[tuple[Space, Space]], LoadedPolicy], spaces: TaskSpaces) -> LoadedPolicy:
-    """Makes one policy for all tasks. Only equal spaces can share a batch, so `make` gets each pair once."""
+    """Makes one policy for all roles. Only equal spaces can share a batch, so `make` gets each pair once."""
     distinct = {id(pair): pair for pair in spaces.values()}
     made = {key: make(pair) for key, pair in distinct.items()}
     if len(made) == 1:
         return next(iter(made.values()))
-    return _Router("task", {task: made[id(pair)] for task, pair in spaces.items()})
+    return Router("role", {role: made[id(pair)] for role, pair in spaces.items()})
 
 
 def not_plain_data(error: WireError) -> PolicyError:

@@ -9,6 +9,8 @@ from weakref import WeakKeyDictionary
 from gymfleet.episodes.episode import Fragment
 from gymfleet.episodes.recording import closing_fragment
 from gymfleet.episodes.seeds import EPISODE_LIMIT
+from gymfleet.errors import UsageError
+from gymfleet.leasing.agents import agent_spaces, plays_matches
 from gymfleet.leasing.tasks import rebuilds_for_each_task, spaces_of
 from gymfleet.sampling.orders import EpisodeNumbering, Order, Report
 from gymfleet.sampling.plan import ORDERS_IN_FLIGHT, Plan, RunnerState, with_room
@@ -53,7 +55,9 @@ class FragmentPlan(Plan[Fragment]):
         self._total = self._owed = total
 
     def begin(self, description: Description) -> None:
-        self._spaces = spaces_of(description)
+        if plays_matches(description):
+            raise UsageError("an env of several agents has no fragments; use episodes(), or parallel_env()")
+        self._spaces = {None: spaces_of(description), **agent_spaces(description)}
         self._numbering = EpisodeNumbering(description.seed, list(description.tasks))
         self._tasks_to_share = len(description.tasks) if rebuilds_for_each_task(description) else 1
         self._held: WeakKeyDictionary[RunnerState, _Held] = WeakKeyDictionary()
@@ -113,7 +117,8 @@ class FragmentPlan(Plan[Fragment]):
         # An episode that was cut off between two fragments gets an empty one that ends it.
         for index in sorted(held.latest):
             if report.fault or (cause and index in report.handed_back):
-                closing = closing_fragment(Fragment.from_bytes(held.latest.pop(index)), *self._spaces)
+                last = Fragment.from_bytes(held.latest.pop(index))
+                closing = closing_fragment(last, *self._spaces[last.agent])
                 self._receipts.append(Receipt(index, 0, closing.to_bytes(), fault=cause))
         if report.receipts:
             self._faults_in_a_row = 0

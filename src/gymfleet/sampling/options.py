@@ -1,14 +1,18 @@
 """What a sampler was asked for, and whether the job can do that."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from gymfleet.errors import PolicyError, UsageError
+from gymfleet.leasing.agents import assign
+from gymfleet.leasing.tasks import spaces_by_task
 from gymfleet.leasing.workers import Workers
 from gymfleet.policies.host import PolicyHost
 from gymfleet.policies.input_watch import WatchedPaths
 from gymfleet.policies.packing import PackedPolicy
 from gymfleet.policies.served.process import ServerProcess
 from gymfleet.policies.shared.replicas import SharedReplicas, Sharing
+from gymfleet.policies.team import TeamHost, agents_in
 from gymfleet.spec import names
 from gymfleet.spec.capabilities import capabilities_of
 from gymfleet.spec.policy import Server, Shared
@@ -31,6 +35,13 @@ class SamplerOptions:
     in_manifest: bool = False
     # The policy's place in `evaluate.policies`.
     position: int | None = None
+    # For a team: the options of each pattern's policy.
+    agents: Mapping[str, "SamplerOptions"] = field(default_factory=dict)
+
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether the policy, or any of a team's, runs outside the runners."""
+        return bool(self.shared or self.server) or any(it.is_elsewhere for it in self.agents.values())
 
     def check_place(self, workers: Workers) -> None:
         """Raises for what a Python call cannot have. Pods are made only from the job's own spec."""
@@ -48,6 +59,8 @@ class SamplerOptions:
 
     def check(self, description: Description) -> dict[str, str]:
         """Raises for what is impossible, and returns warnings by topic."""
+        if self.agents:
+            assign(self.agents, agents_in(spaces_by_task(description)))
         if self.gpus and not description.gpus:
             raise PolicyError(
                 "the policy asks for a GPU, and the job's workers have none; "
@@ -66,6 +79,9 @@ class SamplerOptions:
         self, workers: Workers, description: Description, policy: PackedPolicy, watched: WatchedPaths | None
     ) -> PolicyHost:
         """Makes what the policy needs besides runners."""
+        if self.agents:
+            members = ((key, self.agents[key], member) for key, member in policy.agents.items())
+            return TeamHost({key: own.host(workers, description, it, watched) for key, own, it in members})
         if sharing := self.sharing(workers, description):
             return SharedReplicas(workers, description, sharing, watched, self.wait_timeout)
         if policy.server and self.server and self.server.command and workers.local:

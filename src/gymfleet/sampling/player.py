@@ -57,7 +57,7 @@ class Player:
         self._waiting = self._reported_obstacle = ""
         self._closed = False
         # Only the end of a process frees a GPU, and a runner of a shared or served policy holds no model.
-        self.passes_runners_on = has_successors and not (options.gpus or options.shared or policy.server)
+        self.passes_runners_on = has_successors and not (options.gpus or options.is_elsewhere)
         self.share = 0, 1
         """This player's position among the players that divide the simulators, and their number."""
         self.working_since: float | None = None

@@ -2,10 +2,12 @@
 
 import contextlib
 import time
+from collections import defaultdict
 
 from gymfleet.episodes.batches import SpaceMismatch
 from gymfleet.episodes.memory_limit import EpisodeMemory
 from gymfleet.errors import EnvError, FleetError, PolicyError
+from gymfleet.leasing.agents import plays_matches
 from gymfleet.leasing.holder import PortAccess
 from gymfleet.leasing.lease import (
     LeasedSimulator,
@@ -25,8 +27,10 @@ from gymfleet.policies.outage import PolicyUnavailable
 from gymfleet.policies.packing import SHARED, PackedPolicy
 from gymfleet.policies.routing import PolicyVersions, not_plain_data
 from gymfleet.policies.shared.client import ReplicaConnection, SharedPolicy
+from gymfleet.policies.team import Team
 from gymfleet.policies.traces import Traces
 from gymfleet.sampling.intake import Intake
+from gymfleet.sampling.match_simulator import MatchSimulator
 from gymfleet.sampling.orders import Order, Report
 from gymfleet.sampling.outbox import Outbox
 from gymfleet.sampling.runner_clock import RunnerClock
@@ -72,7 +76,9 @@ class Runner:
         self._policy = PolicyVersions()
         self._simulator: Simulator | None = None
         self._lease: LeasedSimulator | None = None
-        self._replica = ReplicaConnection()
+        self._team: Team | None = None
+        # By the pattern of a team's member, or under None.
+        self._replicas = defaultdict[str | None, ReplicaConnection](ReplicaConnection)
         self._outbox = Outbox()
         self._round = 0
         self._clock = RunnerClock()
@@ -103,12 +109,13 @@ class Runner:
         round_number: int,
         version: int,
         policy: PackedPolicy | None,
-        replica: PortAccess | None,
+        replica: PortAccess | dict[str, PortAccess | None] | None,
     ) -> Report:
         """Carries out an order. A new round drops earlier episodes. A policy comes with a new version."""
         report = self._report_type()
         self._packed = policy or self._packed
-        self._replica.use(replica)
+        for pattern, access in replica.items() if isinstance(replica, dict) else [(None, replica)]:
+            self._replicas[pattern].use(access)
         try:
             simulator = self._simulator or self._new_simulator()
             if round_number != self._round:
@@ -153,16 +160,29 @@ class Runner:
         return self._simulator
 
     def _simulator_for(self, description: Description) -> Simulator:
+        if plays_matches(description):
+            return MatchSimulator(description, self._policy)
         kind = EnvSimulator if self._can.resets_one_env else SceneSimulator
         return kind(description, self._policy)
 
     def _load_policy(self, version: int, simulator: Simulator, report: Report) -> LoadedPolicy:
         assert self._packed
-        if self._packed.policy == SHARED:
-            return SharedPolicy(self._replica, version, self._needs_plain_states)
+        if not self._packed.agents:
+            return self._load(self._packed, version, simulator)
+        self._team = Team(
+            self._packed, simulator.spaces, lambda member: self._load(member, version, simulator), self._team
+        )
+        return self._team
+
+    def _load(self, packed: PackedPolicy, version: int, simulator: Simulator) -> LoadedPolicy:
+        if packed.policy == SHARED:
+            pattern, _, version = packed.membership or (None, (), version)
+            return SharedPolicy(self._replicas[pattern], version, self._needs_plain_states)
         if self._left_behind:
             raise Leaving(f"the policy before has left {self._left_behind} in its runner")
-        policy = self._loader.load(self._packed, simulator.spaces, self._description, self._can.masks_actions)
+        policy = self._loader.load(
+            packed, simulator.spaces, self._description, bool(self._description.agents)
+        )
         if self._is_reused and self._traces and self._traces.has_other_variables:
             raise Leaving("the policy sets environment variables, so it needs a new runner")
         return policy

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from gymfleet.leasing.tasks import for_task
 from gymfleet.leasing.workers import Workers
 from gymfleet.policies.interface import require_no_reset, reset_of
 from gymfleet.policies.packing import PackedPolicy, Policy, pack
+from gymfleet.policies.team import with_members
 from gymfleet.sampling.episode_plan import EpisodePlan
 from gymfleet.sampling.fragment_plan import FragmentPlan
 from gymfleet.sampling.options import SamplerOptions
@@ -24,6 +25,7 @@ from gymfleet.spec.status import TimeSpent
 from gymfleet.wire.messages import Description
 
 _MAX_FRAGMENT_STEPS = 100_000
+_REPLACEABLE = ("policy", "policy_kwargs")
 
 
 @dataclass(eq=False)
@@ -157,16 +159,28 @@ class Sampler(HasFaultHistory):
         plan.ask_for(total)
         return self._start(plan)
 
-    def update(self, policy: Policy, *, policy_kwargs: Mapping[str, Any] | None = None) -> int:
+    def update(
+        self,
+        policy: Policy | None = None,
+        *,
+        policy_kwargs: Mapping[str, Any] | None = None,
+        agents: Mapping[str, Policy | Mapping[str, Any]] | None = None,
+    ) -> int:
         """Replaces the policy, and returns its version.
 
         An episode or a fragment that has begun ends on the version that it has. A policy with `reset()`
         takes over only when an episode begins, also in fragments.
+
+        Args:
+            policy: The new policy, with `policy_kwargs` as for `Fleet.sampler`.
+            agents: For a sampler that was made with `agents`: the patterns to replace, each with its policy,
+                or with a dict of `policy` and `policy_kwargs`. The other patterns keep theirs.
         """
         self._require_current(self._calls)
-        if self._lazy.policy.server:
-            raise UsageError("this sampler's policy is behind a server, so there is none to update")
-        self._lazy.update(pack_for(self._options, policy, policy_kwargs))
+        if self._options.agents or agents is not None:
+            self._lazy.update(self._updated_team(agents if policy is policy_kwargs is None else None))
+        else:
+            self._lazy.update(_replacement(self._options, policy, policy_kwargs))
         if self._calls and not self._plan.finished:
             self._plan.keeps_orders_short = True
         return self.policy_version
@@ -180,6 +194,20 @@ class Sampler(HasFaultHistory):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _updated_team(self, agents: Mapping[str, Any] | None) -> PackedPolicy:
+        known = self._options.agents
+        if not known:
+            raise UsageError("this sampler has one policy for all; make it with agents= to replace a part")
+        patterns = ", ".join(map(repr, known))
+        if not (agents and isinstance(agents, Mapping)):
+            raise UsageError(f"this sampler takes only agents={{PATTERN: policy}}, with any of {patterns}")
+        new = {}
+        for pattern, given in agents.items():
+            if pattern not in known:
+                raise UsageError(f"this sampler has no pattern {pattern!r:.120}; it has {patterns}")
+            new[pattern] = _replacement(known[pattern], **member_arguments(pattern, given, _REPLACEABLE))
+        return with_members(self._lazy.policy, new, self.policy_version + 1)
 
     def _start(self, plan: Plan[Delivery]) -> Iterator[Delivery]:
         """Takes the sampler over now, and not only when the result is first iterated."""
@@ -205,6 +233,26 @@ class Sampler(HasFaultHistory):
             raise FleetError("this sampler is closed")
         if call != self._calls:
             raise FleetError("a later call of episodes() or fragments() has taken this sampler over")
+
+
+def member_arguments(pattern: object, given: object, allowed: Sequence[str]) -> dict[str, Any]:
+    """The arguments in one entry of `agents`, which is a policy or a dict of the `allowed` ones."""
+    if not isinstance(pattern, str):
+        raise TypeError(f"a pattern of agents must be text, not {pattern!r:.60}")
+    arguments = dict(given) if isinstance(given, Mapping) else {"policy": given}
+    if unknown := [key for key in arguments if key not in allowed]:
+        raise UsageError(f"agents[{pattern!r}] takes {', '.join(allowed)}, and not {unknown[0]!r:.60}")
+    if not arguments.keys() & {"policy", "server"}:
+        raise UsageError(f"agents[{pattern!r}] needs a policy")
+    return arguments
+
+
+def _replacement(
+    options: SamplerOptions, policy: Any, policy_kwargs: Mapping[str, Any] | None = None
+) -> PackedPolicy:
+    if options.server:
+        raise UsageError("this sampler's policy is behind a server, so there is none to update")
+    return pack_for(options, policy, policy_kwargs)
 
 
 def pack_for(options: SamplerOptions, policy: Policy, kwargs: Mapping[str, Any] | None) -> PackedPolicy:

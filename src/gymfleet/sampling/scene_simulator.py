@@ -50,10 +50,11 @@ class SceneSimulator(Simulator):
         )
         self._must_restart = False
         self._asking, ended = [], []
-        for slot, first, *row in self._lease.run(request):
+        for slot, first, *row, behavior in self._lease.run(request):
             observation, _, terminated, truncated, info = row
             if first:
                 episode = self._new_episode(slot)
+                episode.agent = behavior
                 self._note_reset(episode, observation, info)
             elif slot in self.running:
                 episode = self.running[slot]

@@ -24,7 +24,7 @@ from gymfleet.wire.lease_messages import AskTimes, Chunk, Render, Reset, Step, T
 from gymfleet.wire.messages import Description
 
 # After this long the runner's loop looks at its order's time and its episodes' memory again.
-_STRETCH_SECONDS = 0.005
+STRETCH_SECONDS = 0.005
 
 
 class Simulator:
@@ -82,12 +82,16 @@ class Simulator:
         raise NotImplementedError
 
     def play(self, episodes: list[Recording], most: int, timing: Timing) -> tuple[list[Recording], int]:
-        """Asks the policy for those episodes that have nothing planned, and then does what `step` does."""
+        """Does what `plan` does, and then what `step` does."""
+        self.plan(episodes, timing)
+        return self.step(episodes, most)
+
+    def plan(self, episodes: list[Recording], timing: Timing) -> None:
+        """Asks the policy for those episodes that have nothing planned."""
         if asking := [episode for episode in episodes if not episode.planned]:
             asked = time.monotonic()
             calls, queued = self._policy.choose(asking)
             timing.note_answer(len(asking), calls, time.monotonic() - asked, queued)
-        return self.step(episodes, most)
 
     def note_times(self, timing: Timing) -> None:
         """Asks the simulator how much of an order's time its envs took."""
@@ -159,7 +163,7 @@ class EnvSimulator(Simulator):
             return super().play(episodes, most, timing)
         [episode] = episodes
         choose, step, clock = self._policy.answering(episode).choose_one, self._lease.step, time.monotonic
-        until = clock() + _STRETCH_SECONDS
+        until = clock() + STRETCH_SECONDS
         for taken in range(1, most + 1):
             asked = clock()
             choose(episode, timing)

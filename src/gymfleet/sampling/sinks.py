@@ -90,7 +90,7 @@ class EpisodeSink(Sink):
         self, episodes: Iterable[Recording], spaces: TaskSpaces, fault: Fault | None = None
     ) -> list[Receipt]:
         return [
-            Receipt(e.index, len(e.rewards), _encoded(e.as_episode(*spaces[e.task])), fault=fault)
+            Receipt(e.index, len(e.rewards), _encoded(e.as_episode(*spaces[e.role])), fault=fault)
             for e in episodes
             if _is_due(e, fault)
         ]
@@ -116,7 +116,7 @@ class FragmentSink(Sink):
         self, episodes: Iterable[Recording], spaces: TaskSpaces, fault: Fault | None = None
     ) -> list[Receipt]:
         return [
-            Receipt(e.index, len(e.rewards), _encoded(e.take_fragment(*spaces[e.task])), e.has_ended, fault)
+            Receipt(e.index, len(e.rewards), _encoded(e.take_fragment(*spaces[e.role])), e.has_ended, fault)
             for e in episodes
             if e.rewards
         ]
@@ -156,7 +156,7 @@ class ScoreSink(Sink):
 
     def encoded(self, episode: Recording, spaces: TaskSpaces, faulted: bool) -> bytes:
         """The bytes of a receipt, which `unpack_score` reads."""
-        whole = episode.as_episode(*spaces[episode.task]).to_bytes() if self.holds_whole_episodes else None
+        whole = episode.as_episode(*spaces[episode.role]).to_bytes() if self.holds_whole_episodes else None
         keeper = ScoreKeeper.of(episode, self.metrics)
         sends_actions = self.keeps_actions and not faulted
         actions = pack_actions(keeper.actions) if sends_actions and keeper.actions else None

@@ -12,8 +12,6 @@ class Capabilities:
     # An env whose episode has ended waits to be reset. Otherwise it begins its next one at once.
     resets_one_env: bool = True
     renders: bool = True
-    # `info["action_mask"]` says which actions are allowed.
-    masks_actions: bool = False
     # The envs run elsewhere, step themselves, and call a gateway for their actions.
     calls_in: bool = False
     # What a simulator's process runs.
@@ -21,7 +19,7 @@ class Capabilities:
 
 
 _BY_TYPE = {
-    "unity": Capabilities(seeds_episodes=False, resets_one_env=False, renders=False, masks_actions=True),
+    "unity": Capabilities(seeds_episodes=False, resets_one_env=False, renders=False),
     "external": Capabilities(
         seeds_episodes=False, resets_one_env=False, renders=False, calls_in=True, module="gymfleet.external"
     ),

@@ -11,6 +11,8 @@ from gymfleet.wire.spaces import Space
 # The key of a row's info that has [reward, terminated, truncated, info] for each agent in its observation.
 AGENTS = "agents"
 MASK = "action_mask"
+# In the info of a Unity agent that is in a group.
+GROUP_ID, GROUP_REWARD = "group_id", "group_reward"
 
 
 def allowed_action(space: Space, observation: Any, info: Mapping[Any, Any]) -> Any:

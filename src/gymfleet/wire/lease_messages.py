@@ -147,7 +147,7 @@ class StepScene(Message):
     """Steps a scene, whose agents begin, end and ask for actions when they will. It gives one to each that
     has asked, or with `restart` resets them all.
 
-    Answered with Results whose rows are [slot, first, observation, reward, terminated, truncated, info].
+    The rows of its Results are [slot, first, observation, reward, terminated, truncated, info, behaviour].
     """
 
     slots: list[int]

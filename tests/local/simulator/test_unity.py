@@ -14,6 +14,7 @@ from gymfleet.leasing.lease import SimulatorGone
 from gymfleet.policies.loading import unpack
 from gymfleet.policies.packing import pack
 from gymfleet.policies.routing import PolicyVersions
+from gymfleet.policies.team import pack_team
 from gymfleet.sampling.orders import Order
 from gymfleet.sampling.scene_simulator import SceneSimulator
 from gymfleet.spec.names import SIMULATOR_PYTHON_VARIABLE, UNITY_PYTHON_VARIABLE
@@ -49,18 +50,18 @@ def scene(python_310, tmp_path_factory):
     return arguments
 
 
-def rolled_out(worker, count, chunk=None):
+def rolled_out(worker, count, chunk=None, packed=None):
     """As a runner would."""
     lease, policy, slots = worker.lease(), PolicyVersions(), worker.site.job.spec.envs_per_simulator
     scene = SceneSimulator(Description("", 0, slots, 1, 0, **vars(worker.supervisor.built)), policy)
-    policy.add(0, unpack(pack("random", chunk=chunk), scene.spaces, masked=not chunk), in_use=())
+    policy.add(0, unpack(packed or pack("random", chunk=chunk), scene.spaces, masked=not chunk), in_use=())
     scene.attach(lease)
     scene.accept(Order(indices=range(count)))
     episodes = []
     while scene.has_work:
         asking = scene.needing_actions()
         policy.choose([episode for episode in asking if not episode.planned])
-        episodes += (ended.as_episode(*scene.spaces[None]) for ended in scene.step(asking, 1)[0])
+        episodes += (ended.as_episode(*scene.spaces[ended.role]) for ended in scene.step(asking, 1)[0])
     return sorted(episodes, key=lambda episode: episode.index)
 
 
@@ -85,6 +86,26 @@ def test_each_episode_is_one_agents_whole(scene, args, chunk):
     assert [episode.index for episode in episodes] == list(range(20))
     for e in episodes:
         assert_is_one_walkers_episode(e.observations, e.actions.ravel(), e.rewards, e.terminated, e.truncated)
+
+
+def test_each_behaviour_has_its_policy_and_a_group_keeps_its_reward(scene):
+    def walk(observations, context):
+        assert set(context.agent) == {"Walker?team=0"}
+        return np.full((len(observations), 1), 0.25, np.float32)
+
+    def keep_goal(observations):
+        return np.tile(np.float32([1, 0.5]), (len(observations), 1))
+
+    team = pack_team({"Walker": pack(walk), "Goalie*": pack(keep_goal)})
+    with supervised(**scene("--goalies=2", "--group", "--staggered", agents=4)) as worker:
+        episodes = rolled_out(worker, 20, packed=team)
+        assert worker.supervisor.built.seats == ["Goalie?team=1"] * 2 + ["Walker?team=0"] * 2
+    expected = {"Walker?team=0": (4, [0.25] * 6, [0.25] * 6), "Goalie?team=1": (5, [1.5] * 2, [0] * 2)}
+    assert {episode.agent for episode in episodes} == expected.keys()
+    for e in episodes:
+        size, moves, of_group = expected[e.agent]
+        assert_is_one_walkers_episode(e.observations[:, :4], moves, e.rewards, e.terminated, e.truncated)
+        assert (e.observations.shape[1], e.group_rewards.tolist(), e.agents) == (size, of_group, {e.agent: e})
 
 
 @pytest.mark.skipif(not RECORDINGS.exists(), reason="the recordings are not part of the project")
@@ -187,10 +208,10 @@ def test_a_camera_that_sees_only_grey_is_not_ready(scene, display):
     ("args", "changes", "field", "expected"),
     [
         (["--camera"], {}, "rendering.mode", "camera sensor Camera would see only grey; use xvfb"),
-        ([], {"envsPerSimulator": 1}, "envsPerSimulator", "is 1, and the scene has 2 of Walker?team=0's"),
-        ([], {"envsPerSimulator": 3}, "envsPerSimulator", "is 3, and the scene has 2 of"),
-        (["--flaw=group"], {}, "env.unity", "multi-agent group"),
-        (["--flaw=two behaviours"], {}, "env.unity.behavior", "Goalie?team=1, Walker?team=0"),
+        ([], {"envsPerSimulator": 1}, "envsPerSimulator", "is 1, and the scene has 2 agents (2 of Walker"),
+        ([], {"envsPerSimulator": 3}, "envsPerSimulator", "is 3, and the scene has 2 agents"),
+        (["--goalies=1"], {"envsPerSimulator": 1}, "envsPerSimulator", "1 of Goalie?team=1, 1 of Walker"),
+        (["--goalies=1"], {"unity": {"behavior": "Walker"}}, "env.unity.behavior", "Goalie?team=1 without a"),
         ([], {"unity": {"behavior": "Runner"}}, "env.unity.behavior", "no behaviour Runner; it has Walker"),
         ([], {"unity": {"executable": "/nowhere/game"}}, "env.unity.executable", "does not exist"),
         (["-logFile", "x"], {}, "env.unity.args", "-logFile is set for you"),

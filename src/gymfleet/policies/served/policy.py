@@ -135,7 +135,7 @@ class ServedPolicy(LoadedPolicy):
         is_alone = len(episodes) == 1 and (episodes[0].is_new or episodes[0] is self._latest)
         if self._server.one_at_a_time and not is_alone:
             raise PolicyError(
-                f"{self._server.name} needs one episode at a time, and this env runs several; use a scene "
+                f"{self._server.name} needs one episode at a time, and this env runs several; use an env "
                 "with one agent, or set server.oneEpisodeAtATime to false if the server keeps no memory"
             )
 
@@ -236,6 +236,7 @@ def _context(episode: Recording) -> AdapterContext:
         rng=copy.deepcopy(episode.rng),
         task=episode.task,
         instruction=episode.instruction,
+        agent=episode.agent,
     )
 
 

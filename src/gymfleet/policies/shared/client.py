@@ -101,6 +101,7 @@ def _row(episode: Recording) -> Recording:
         observations=episode.observations[-1:],
         infos=episode.infos[-1:],
         task=episode.task,
+        agent=episode.agent,
         instruction=episode.instruction,
         state=episode.state,
         start=episode.start + len(episode.actions),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ from gymfleet.simulator.rendering.proof import prove_frames
 from gymfleet.simulator.simulation import Simulation
 from gymfleet.simulator.unity.lockstep import Lockstep
 from gymfleet.simulator.unity.process import FIELD
-from gymfleet.simulator.unity.scene import Event, Scene, mismatch
+from gymfleet.simulator.unity.scene import Scene, mismatch
 from gymfleet.wire.attributes import pack_attribute
 from gymfleet.wire.lease_messages import AccessAttribute, Reset, Results, Step, StepScene
 from gymfleet.wire.messages import Built, Message, Recipe
@@ -53,29 +54,27 @@ class UnitySimulation(Simulation):
         with blaming("spec.env.python"):
             self._player = player = import_module(f"{__package__}.player").Player(recipe)
         player.connect()
-        behavior = self._find_behavior(player)
-        self._scene = scene = Scene(player, behavior, self._progress)
-        if scene.layout.cameras and recipe.rendering_mode == "none":
-            raise RecipeError(
-                MODE_FIELD,
-                f"is none, in which the camera sensor {scene.layout.cameras[0]} would see only grey; "
-                "use xvfb or gpu",
-            )
-        info = self._try_out(scene, behavior) | {"decisions": 1}
-        scene.capacity = recipe.envs
+        self._scene = scene = Scene(player, self._progress)
+        info = self._try_out(scene)
+        scene.end_counting()
         self._lockstep = Lockstep(scene, recipe.envs)
         scene.phase = STEP
-        self._stand_in = gymnasium.Env[Any, Any]()
-        self._stand_in.observation_space = scene.layout.observation_space
-        self._stand_in.action_space = scene.layout.action_space
+        pairs = {name: (it.observation_space, it.action_space) for name, it in scene.layouts.items()}
+        by_behavior = [gymnasium.spaces.Dict({name: it[at] for name, it in pairs.items()}) for at in (0, 1)]
+        self._stand_in = env = gymnasium.Env[Any, Any]()
+        env.observation_space, env.action_space = (
+            by_behavior if len(pairs) > 1 else next(iter(pairs.values()))
+        )
         self._progress.forget_episodes()
         self.probe()
         return Built(
-            observation_space=describe_space(scene.layout.observation_space),
-            action_space=describe_space(scene.layout.action_space),
+            observation_space=describe_space(env.observation_space),
+            action_space=describe_space(env.action_space),
             versions=versions(),
             step_info=info,
             renderer=self._backend.renderer,
+            agents={name: list(map(describe_space, pair)) for name, pair in pairs.items()},
+            seats=[seat.behavior for seat in scene.seats],
         )
 
     def run(self, request: Reset | Step) -> list[list[Any]]:
@@ -95,7 +94,6 @@ class UnitySimulation(Simulation):
             events = self._scene.restart()
         else:
             events = self._scene.advance(dict(zip(request.slots, request.actions, strict=True)))
-        # Messages about other behaviours alone are of no use to the holder.
         while not events:
             self._scene.player.require_time_left()
             events = self._scene.advance({})
@@ -135,57 +133,51 @@ class UnitySimulation(Simulation):
         self._progress.header[STEP_NANOSECONDS] += nanoseconds
         self._progress.enter(IDLE)
 
-    def _find_behavior(self, player: Player) -> str:
-        """Advances until a message holds an agent of the wanted behaviour, and returns its name."""
-        wanted = self._recipe.settings["behavior"]
-        for number in range(_MOST_MESSAGES):
-            self._progress.enter(BUILD)
-            player.advance(restart=not number)
-            if found := [name for name in player.behaviors if wanted in (None, name, name.partition("?")[0])]:
-                if len(found) > 1:
-                    raise _choose_one(found)
-                return found[0]
-        known = ", ".join(sorted(player.behaviors)) or "none that asks for decisions"
-        raise RecipeError(
-            f"{FIELD}.behavior", f"the scene has no behaviour {wanted or 'to play'}; it has {known}"
-        )
-
-    def _try_out(self, scene: Scene, behavior: str) -> dict[str, Any]:
+    def _try_out(self, scene: Scene) -> dict[str, Any]:
         """Counts the agents, and checks the cameras' pictures. Returns the first event's info."""
         recipe = self._recipe
-        events = self._play(scene)
-        first = next(events)
-        for camera in scene.layout.cameras:
-            own = (event for event in itertools.chain([first], events) if event.slot == first.slot)
-            if warning := prove_frames(self._pictures(own, camera), recipe):
-                self._warnings["still frames"] = f"{camera}: {warning}"
+        events = scene.restart()
         for number in range(_MOST_MESSAGES):
             if number >= _LEAST_MESSAGES and len(scene.seats) >= recipe.envs:
                 break
-            scene.advance({})
+            events += scene.advance({})
+            del events[1:]
+        _require_only(recipe.settings["behavior"], list(scene.layouts))
         if len(scene.seats) != recipe.envs:
-            raise mismatch(behavior, len(scene.seats), recipe.envs)
-        if others := sorted(scene.player.behaviors.keys() - {behavior}):
-            if not recipe.settings["behavior"]:
-                raise _choose_one([behavior, *others])
-            self._warnings["other behaviours"] = f"the agents of {', '.join(others)} get zeros as actions"
-        return first.info
+            counts = sorted(Counter(seat.behavior for seat in scene.seats).items())
+            listed = ", ".join(f"{count} of {name}" for name, count in counts) or "none asks for a decision"
+            raise mismatch(listed, len(scene.seats), recipe.envs)
+        for behavior, layout in list(scene.layouts.items()):
+            for camera in layout.cameras:
+                if recipe.rendering_mode == "none":
+                    why = f"the camera sensor {camera} would see only grey"
+                    raise RecipeError(MODE_FIELD, f"is none, in which {why}; use xvfb or gpu")
+                if warning := prove_frames(self._pictures(scene, behavior, camera), recipe):
+                    self._warnings["still frames"] = f"{camera}: {warning}"
+        return events[0].info
 
-    def _play(self, scene: Scene) -> Iterator[Event]:
-        yield from scene.read()
-        scene.layout.action_space.seed(0)
+    def _pictures(self, scene: Scene, behavior: str, camera: str) -> Iterator[Any]:
+        """What one agent's camera sees while the agents of its behaviour act at random."""
+        layout = scene.layouts[behavior]
+        layout.action_space.seed(0)
+        slots = [slot for slot, seat in enumerate(scene.seats) if seat.behavior == behavior]
         while True:
             scene.player.require_time_left()
-            actions = {slot: scene.layout.action_space.sample() for slot in range(len(scene.seats))}
-            yield from scene.advance(actions)
-
-    def _pictures(self, events: Iterator[Event], camera: str) -> Iterator[Any]:
-        for event in events:
-            self._progress.enter(RENDER)
-            yield self._scene.layout.picture(event.observation, camera)
+            for event in scene.advance({slot: layout.action_space.sample() for slot in slots}):
+                if event.slot == slots[0]:
+                    self._progress.enter(RENDER)
+                    yield layout.picture(event.observation, camera)
 
 
-def _choose_one(behaviors: list[str]) -> RecipeError:
-    return RecipeError(
-        f"{FIELD}.behavior", f"must name one of the scene's behaviours: {', '.join(sorted(behaviors))}"
-    )
+def _require_only(wanted: str | None, behaviors: list[str]) -> None:
+    """Checks `env.unity.behavior`."""
+    others = sorted(name for name in behaviors if wanted not in (None, name, name.partition("?")[0]))
+    field, listed = f"{FIELD}.behavior", ", ".join(others)
+    if wanted and len(others) == len(behaviors):
+        raise RecipeError(field, f"the scene has no behaviour {wanted}; it has {listed or 'none'}")
+    if others:
+        raise RecipeError(
+            field,
+            f"would leave {listed} without a policy; leave it out, count all agents in envsPerSimulator, and "
+            "give each behaviour a policy with agents",
+        )
