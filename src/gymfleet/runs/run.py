@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
@@ -58,6 +57,7 @@ class Run:
         self._turns: dict[Turn, Iterator[Any]] = {}
         # The player of a policy that has just finished, while the next may want its runners.
         self._earlier: Player | None = None
+        self._latest_host: str | None = None
         self._has_entered = self._is_closed = False
         self.on_fault: OnFault = lambda _: None
         self.on_progress: Callable[[Progress], object] = lambda _: None
@@ -145,12 +145,13 @@ class Run:
             self._work.wait()
 
     def _play_round(self, policies: Sequence[str], at_once: int) -> None:
-        waiting = deque(policies)
+        waiting = list(policies)
         # One player waits for its own runners. Several are waited for together.
         seconds = 2 * REPORT_SECONDS if at_once == 1 else 0
         while waiting or self._turns:
-            while waiting and len(self._turns) < at_once:
-                self._begin(self.progress[waiting.popleft()], seconds)
+            while len(self._turns) < at_once and (policy := self._next_of(waiting)) is not None:
+                waiting.remove(policy)
+                self._begin(self.progress[policy], seconds)
             self._close_earlier()
             turns, is_idle = list(self._turns), True
             for position, turn in enumerate(turns):
@@ -158,6 +159,23 @@ class Run:
                 is_idle &= not self._advance(turn)
             if is_idle and turns and not seconds:
                 _await_any_of(turns)
+
+    def _next_of(self, waiting: Sequence[str]) -> str | None:
+        """Policies that share pods or a server take turns, and play in a row, so that those start once."""
+        busy = {self._host_of(turn.policy) for turn in self._turns} - {None}
+        free = [policy for policy in waiting if self._host_of(policy) not in busy]
+        same = [it for it in free if self._latest_host and self._host_of(it) == self._latest_host]
+        if not free:
+            return None
+        policy = (same or free)[0]
+        self._latest_host = self._host_of(policy) or self._latest_host
+        return policy
+
+    def _host_of(self, name: str) -> str | None:
+        """The manifest's field that gives the policy its pods or its server, if it has any."""
+        policy = self._work.policies[name]
+        has_host = policy.options.server or (policy.options.shared and not self._workers.local)
+        return policy.field if has_host else None
 
     def _require_open(self) -> None:
         if self._is_closed:
