@@ -25,6 +25,7 @@ from gymfleet.cli.diagnose.unread_frames import check_unread_frames
 from gymfleet.client.local.layout import LocalSource
 from gymfleet.episodes.batches import SpaceMismatch, stack
 from gymfleet.errors import FleetError
+from gymfleet.leasing.agents import agent_spaces
 from gymfleet.leasing.tasks import different_spaces
 from gymfleet.runs.datasets.formats import require_storable
 from gymfleet.spec.load import Manifest
@@ -156,7 +157,10 @@ def _figure(number: float) -> str:
 
 def _spaces(job: RolloutJob, simulator: TrialSimulator, trial: Trial) -> Finding:
     try:
-        stack(simulator.observation_space, trial.observations, "the observation", cast=True)
+        if not (agents := agent_spaces(simulator.built)):
+            stack(simulator.observation_space, trial.observations, "the observation", cast=True)
+        for name, (observation, _) in trial.agents.items():
+            stack(agents[name][0], [observation], f"{name}'s observation", cast=True)
         if job.spec.collect:
             require_storable(job, simulator.built)
     except (SpaceMismatch, FleetError) as error:

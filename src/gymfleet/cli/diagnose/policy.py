@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gymfleet.cli.diagnose.budget import Budget
 from gymfleet.cli.diagnose.findings import Finding
@@ -19,6 +20,7 @@ from gymfleet.cli.diagnose.simulator import Trial, TrialSimulator
 from gymfleet.episodes.batches import SpaceMismatch
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import FleetError
+from gymfleet.leasing.agents import agent_spaces
 from gymfleet.leasing.tasks import TaskSpaces
 from gymfleet.policies.action_bounds import ActionBounds
 from gymfleet.policies.deadline import LOADING_FACTOR, Deadline, overrun
@@ -35,6 +37,7 @@ from gymfleet.spec.evaluate import NamedPolicy
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.spec.names import LOOPBACK
 from gymfleet.spec.policy import PolicyFields
+from gymfleet.wire.agents import AGENTS
 from gymfleet.wire.lease_messages import Reset
 
 # A server with a url should be running already, so it gets little time to start.
@@ -60,12 +63,17 @@ def check_policy(
             yield Finding("instruction", "fail", error.headline)
             return
     episode.infos = episode.infos or [trial.first_info]
-    spaces = {episode.task: (simulator.observation_space, simulator.action_space)}
+    spaces: dict[Any, Any] = {episode.task: (simulator.observation_space, simulator.action_space)}
+    spaces |= {(episode.task, name): pair for name, pair in agent_spaces(simulator.built).items()}
+    episodes = [
+        replace(episode, slot=slot, agent=name, observations=[observation], infos=[info])
+        for slot, (name, (observation, info)) in enumerate(trial.agents.items())
+    ] or [episode]
     policies = policies_to_try(job)
     for number, policy in enumerate(policies, 1):
         which = f"policy {number} of {len(policies)}" if len(policies) > 1 else "the policy"
         budget.activity = partial(str, f"loading and calling {which}")
-        finding = PolicyTrial(job.spec, policy, spaces, episode).run(budget)
+        finding = PolicyTrial(job.spec, policy, spaces, episodes).run(budget)
         name = f"{policy.name}: " if isinstance(policy, NamedPolicy) else ""
         yield replace(finding, detail=name + finding.detail)
 
@@ -75,6 +83,7 @@ def _instruction(job: RolloutJob, simulator: TrialSimulator, episode: Recording)
         [[observation, info]] = simulator.simulator.run(
             Reset([0], [episode.seed], independent=True, numbers=[0])
         )
+        info = next(iter(info[AGENTS].values()))[-1] if simulator.built.agents else info
         episode.observations, episode.infos = [observation], [info]
     episode.instruction = instruction_of(episode, job.spec.env.instructions, simulator.simulator)
     return Finding("instruction", "pass", f"{episode.instruction!r:.200}")
@@ -82,7 +91,7 @@ def _instruction(job: RolloutJob, simulator: TrialSimulator, episode: Recording)
 
 @dataclass(frozen=True)
 class PolicyTrial:
-    """Loads one policy and asks it about one episode, in a process of its own.
+    """Loads one policy and asks it about one episode, or each of its agents, in a process of its own.
 
     As in a runner, the policy has the main thread, and the kernel's timer ends it if it hangs.
     """
@@ -90,7 +99,7 @@ class PolicyTrial:
     spec: Spec
     fields: PolicyFields
     spaces: TaskSpaces
-    episode: Recording
+    episodes: list[Recording]
 
     def run(self, budget: Budget) -> Finding:
         server, shared = self.fields.server, self.fields.shared
@@ -151,22 +160,22 @@ class PolicyTrial:
         with Deadline(self._seconds * LOADING_FACTOR):
             policy = unpack(packed, self.spaces, env=self.spec.env.plain())
         require_no_reset(bool(self.fields.shared and policy.copies))
-        while not self.episode.planned:
+        while asking := [episode for episode in self.episodes if not episode.planned]:
             host.tend({0})
             started = time.monotonic()
             try:
                 with Deadline(self._seconds):
-                    policy.choose([self.episode])
+                    policy.choose(asking)
             except PolicyUnavailable:  # it turns into a PolicyError in time
                 time.sleep(_PAUSE_SECONDS)
         seconds = time.monotonic() - started
         bounds = ActionBounds(self.spec.env.benchmark)
-        bounds.check([replace(self.episode, actions=[it[0] for it in self.episode.planned])], self.spaces)
+        bounds.check([replace(e, actions=[it[0] for it in e.planned]) for e in self.episodes], self.spaces)
         module = sys.modules.get(self.fields.policy.rpartition(":")[0])
         file = getattr(module, "__file__", None)
         if warnings := [*policy.warnings.values(), *bounds.warnings.values()]:
             return Finding("policy", "warn", "; ".join(warnings), file=file)
-        count = len(self.episode.planned)
+        count = len(self.episodes[0].planned)
         what = f"a chunk of {count} actions" if self.fields.chunk or count > 1 else "an action"
         start = "its server answers" if server else "it loads"
         took = f"the first call took {seconds * 1000:,.0f} ms"

@@ -10,11 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gymfleet.cli.diagnose.budget import Budget
+from gymfleet.leasing.agents import agent_spaces
 from gymfleet.leasing.lease import LeasedSimulator, SimulatorGone
 from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
+from gymfleet.wire.agents import AGENTS, allowed_action, random_action
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.lease_messages import AskLoaded, Loaded, Reset, Step
+from gymfleet.wire.lease_messages import AskLoaded, Loaded, Reset, Step, StepScene
 from gymfleet.wire.messages import Built, Tried
 from gymfleet.wire.spaces import restore_space
 from gymfleet.wire.values import encode
@@ -42,9 +44,18 @@ class Trial:
     rewards: list[float] = field(default_factory=list)
     actions: list[Any] = field(default_factory=list)
     first_info: dict[Any, Any] = field(default_factory=dict)
+    # In an env of several agents: the first observation and info with which each had to act.
+    agents: dict[str, tuple[Any, dict[Any, Any]]] = field(default_factory=dict)
     ended: bool = False
     reset_seconds: float = 0
     step_seconds: float = 0
+
+    @property
+    def goes_on(self) -> bool:
+        is_short = (
+            len(self.actions) < _LONGEST_EPISODE_STEPS and self.step_seconds <= _LONGEST_EPISODE_SECONDS
+        )
+        return is_short and not self.ended
 
     def first_difference(self, other: "Trial") -> str | None:
         pairs = zip(self._moments(), other._moments(), strict=False)
@@ -98,7 +109,9 @@ class TrialSimulator:
 
     def run(self, seed: int, action_seed: int = 0, with_neighbour: bool = False) -> Trial:
         """Plays the start of an episode. A neighbour is another episode, in the simulator's next env."""
-        actions = copy.deepcopy(self.action_space)
+        if self.built.seats:
+            return self._run_scene(seed, action_seed)
+        actions, has_agents = copy.deepcopy(self.action_space), bool(self.built.agents)
         actions.seed(action_seed)
         slots = [0, 1] if with_neighbour else [0]
         trial = Trial(seed)
@@ -107,20 +120,46 @@ class TrialSimulator:
         rows, trial.reset_seconds = self.timed(reset)
         observation, trial.first_info = rows[0]
         trial.observations.append(observation)
-        while not trial.ended and len(trial.actions) < _LONGEST_EPISODE_STEPS:
-            action = actions.sample()
+        while trial.goes_on:
+            observation, info = rows[0][0], rows[0][-1]
+            action = random_action(actions, observation, info, has_agents)
             trial.actions.append(action)
-            rows, seconds = self.timed(Step(slots, [action] * len(slots)))
+            chosen = [action] * len(slots)
+            if has_agents:
+                trial.agents = {it: (observation[it], info[AGENTS][it][-1]) for it in action} | trial.agents
+                # A neighbour has other agents to move, and must not draw from this episode's generator.
+                chosen[1:] = [
+                    random_action(self.action_space, it[0], it[-1], True) for it in rows[1 : len(slots)]
+                ]
+            rows, seconds = self.timed(Step(slots, chosen))
             trial.step_seconds += seconds
             trial.observations.append(rows[0][0])
             trial.rewards.append(rows[0][1])
             trial.ended = rows[0][2] or rows[0][3]
             slots = slots[:1] if rows[-1][2] or rows[-1][3] else slots
-            if trial.step_seconds > _LONGEST_EPISODE_SECONDS:
-                break
         return trial
 
-    def timed(self, request: Reset | Step) -> tuple[list[list[Any]], float]:
+    def _run_scene(self, seed: int, action_seed: int) -> Trial:
+        """Plays all agents of a scene, until every behaviour has acted and some episode has ended."""
+        actions = {name: space for name, (_, space) in agent_spaces(self.built).items()}
+        for space in actions.values():
+            space.seed(action_seed)
+        trial = Trial(seed)
+        self.episodes += 1
+        events, trial.reset_seconds = self.timed(StepScene([], [], restart=True))
+        while trial.goes_on:
+            chosen = {}
+            for slot, _, observation, _, terminated, truncated, info, behavior in events:
+                if not (terminated or truncated):
+                    trial.agents.setdefault(behavior, (observation, info))
+                    chosen[slot] = allowed_action(actions[behavior], observation, info)
+            trial.actions.append(chosen)
+            events, seconds = self.timed(StepScene(list(chosen), list(chosen.values())))
+            trial.step_seconds += seconds
+            trial.ended = len(trial.agents) == len(actions) and any(any(event[4:6]) for event in events)
+        return trial
+
+    def timed(self, request: Reset | Step | StepScene) -> tuple[list[list[Any]], float]:
         """Returns the rows and their seconds. The budget never stops a call, so a hang shows as a fault."""
         self._budget.activity = lambda: "playing episodes"
         self._budget.check()
