@@ -101,6 +101,41 @@ def only_row(space: Space) -> Callable[[Any], Any]:
     return numbers
 
 
+def batch_of_several(space: Space, name: str) -> Callable[[list[Any]], Any]:
+    """Makes a quicker `stack(space, values, name, cast=True)` for observations whose shapes have been checked."""
+    dtype, shape = (space.dtype, space.shape) if type(space) is spaces.Box else (None, None)
+
+    def batch(values: list[Any]) -> Any:
+        if shape and type(values[0]) is np.ndarray:
+            array = np.array(values)
+            if array.dtype == dtype and array.shape[1:] == shape:
+                return array
+        return stack(space, values, name, cast=True)
+
+    return batch
+
+
+def every_row(space: Space) -> Callable[[Any, int], list[Any] | None]:
+    """Makes what `only_row` does, for a batch of a given length."""
+    if type(space) is spaces.Discrete:
+        least, beyond = int(space.start), int(space.start) + int(space.n)
+
+        def choices(batch: Any, count: int) -> list[Any] | None:
+            if type(batch) is np.ndarray and batch.shape == (count,) and batch.dtype.kind in "iu":
+                plain = batch.tolist()
+                return list(batch) if least <= min(plain) and max(plain) < beyond else None
+            return None
+
+        return choices
+    shape = space.shape if type(space) is spaces.Box else None
+
+    def numbers(batch: Any, count: int) -> list[Any] | None:
+        fits = shape and type(batch) is np.ndarray and batch.shape == (count, *shape)
+        return list(batch.copy()) if fits and batch.dtype.char in "fd" and all_finite(batch) else None
+
+    return numbers
+
+
 def unstack_chunks(space: Space, batch: Any, count: int, length: int, name: str) -> list[Sequence[Any]]:
     """Split a batch of chunks into `count` rows, each with the first `length` actions of its chunk."""
     if isinstance(space, CONTAINER_SPACES):

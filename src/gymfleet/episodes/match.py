@@ -38,6 +38,7 @@ class Match(Recording):
     acting: list[Recording] = field(default_factory=list)
     # Each agent's return so far, with the steps that have been dropped.
     returns: dict[str, float] = field(default_factory=dict)
+    _turns: int = 0
 
     @property
     def actors(self) -> Iterable[Recording]:
@@ -109,6 +110,8 @@ class Match(Recording):
             agent.times.append(time)
             infos[name] = info
             if not (terminated or truncated):
+                agent.turn = self.seed, self._turns
+                self._turns += 1
                 self.acting.append(agent)
         return infos
 

@@ -76,6 +76,8 @@ class Recording:
     steps_checked: int = 0
     # Whether the policy has drawn from Python's or numpy's global generator for it.
     has_drawn: bool = False
+    # For an agent of a match, what seeds those generators: the match's seed, and the number of this turn.
+    turn: tuple[int, int] | None = None
     # Whether its steps leave as a trainer's fragments, for which torch modules keep the mode they came in.
     for_training: bool = False
     # What a sink remembers of the steps that it has dropped.

@@ -14,9 +14,10 @@ from gymnasium import spaces
 from gymfleet.episodes.batches import (
     SpaceMismatch,
     batch_of_one,
+    batch_of_several,
+    every_row,
     only_row,
     split_rows,
-    stack,
     unstack,
     unstack_chunks,
 )
@@ -57,7 +58,8 @@ class BatchedPolicy(LoadedPolicy):
         self._policy, self._chunk, self._deadline = policy, chunk, deadline
         self._observation_space, self._action_space = task_spaces
         self._batch_of_one = batch_of_one(self._observation_space, "the observation")
-        self._only_row = only_row(self._action_space)
+        self._batch_of_several = batch_of_several(self._observation_space, "the observation")
+        self._only_row, self._every_row = only_row(self._action_space), every_row(self._action_space)
         self._wants_context = wants_context(policy)
         self.copies = PolicyCopies(policy) if reset_of(policy) else None
         self._seeded = SeededCalls()
@@ -105,8 +107,7 @@ class BatchedPolicy(LoadedPolicy):
         self._call([episode], self._batch_of_one(episode.observations[-1]))
 
     def _ask(self, episodes: Sequence[Recording]) -> None:
-        latest = [episode.observations[-1] for episode in episodes]
-        self._call(episodes, stack(self._observation_space, latest, "the observation", cast=True))
+        self._call(episodes, self._batch_of_several([episode.observations[-1] for episode in episodes]))
 
     def _call(self, episodes: Sequence[Recording], observations: Any) -> None:
         context = _context(episodes) if self._wants_context else None
@@ -124,6 +125,10 @@ class BatchedPolicy(LoadedPolicy):
         self._seeded.after()
         if len(episodes) == 1 and not self._chunk and (action := self._only_row(result)) is not None:
             episodes[0].planned = [(action, {}, None)]
+            return
+        if not self._chunk and (actions := self._every_row(result, len(episodes))):
+            for episode, action in zip(episodes, actions, strict=True):
+                episode.planned = [(action, {}, None)]
             return
         if callable(result):
             raise PolicyError(f"the policy returned a policy, so it is a factory; {FACTORY_ADVICE}")

@@ -1,6 +1,7 @@
 """Seeds the global generators of Python, numpy and torch for a policy, and notices when it draws."""
 
 import hashlib
+import operator
 import random
 import struct
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ _WARNING = (
 )
 _WORDS = struct.Struct("<3I")
 _STRETCH_STEPS = 64
+_INDEX = operator.attrgetter("index")
 
 
 class SeededCalls:
@@ -33,19 +35,19 @@ class SeededCalls:
 
     def before(self, episodes: Sequence[Recording]) -> None:
         first = episodes[0]
-        step = first.start + len(first.actions)
+        seed, step = first.turn or (first.seed, first.start + len(first.actions))
         # The agents of one episode always come together, so they count as one row.
-        is_mixed = len(episodes) > 1 and any(other.index != first.index for other in episodes)
+        is_mixed = len(episodes) > 1 and len(set(map(_INDEX, episodes))) > 1
         is_known_to_draw = self.warnings if is_mixed else first.has_drawn
         if is_known_to_draw:
             self._episodes = ()
-            _GENERATORS.seed(first.seed, step)
+            _GENERATORS.seed(seed, step)
             return
         self._episodes = episodes if is_mixed else episodes[:1]
         if is_mixed:
-            _GENERATORS.watch_all(first.seed, step)
+            _GENERATORS.watch_all(seed, step)
         else:
-            _GENERATORS.move_to(first.seed, step)
+            _GENERATORS.move_to(seed, step)
 
     def after(self) -> None:
         if len(self._episodes) == 1:
@@ -65,8 +67,10 @@ class _Generators:
 
     def __init__(self) -> None:
         self._python_twin, self._numpy_twin = random.Random(), np.random.RandomState()
-        # The episode's seed and the step that need no new seeding.
-        self._next: tuple[int, int] | None = None
+        self._pairs: Any = (random, np.random), (self._python_twin, self._numpy_twin)
+        # The episode's seed and the stretch that need no new seeding, from this step of it on.
+        self._stretch: tuple[int, int] | None = None
+        self._offset = 0
         self._torch: Any = None
         self._awaits_torch = False
         self._torch_seed = self._stretch_torch_seed = 0
@@ -77,29 +81,29 @@ class _Generators:
         for_python, for_numpy, for_torch = _seeds(b"step", seed, step)
         random.seed(for_python)
         np.random.seed(for_numpy)
-        self._next = None
+        self._stretch = None
         self._seed_torch(for_torch)
 
     def move_to(self, seed: int, step: int) -> None:
         """A cheaper `seed` for an episode that has not drawn yet, which seeds once in a stretch of steps."""
         stretch, offset = divmod(step, _STRETCH_STEPS)
-        if self._next != (seed, step) or not offset or self.twins_differ():
+        if self._stretch != (seed, stretch) or offset < self._offset or self.twins_differ():
             for_python, for_numpy, self._stretch_torch_seed = _seeds(b"stretch", seed, stretch)
-            compared = 2 * offset + 1  # as many numbers as the steps before would have taken
-            for python, numpy in ((random, np.random), (self._python_twin, self._numpy_twin)):
+            for python, numpy in self._pairs:
                 python.seed(for_python)
-                python.getrandbits(64 * compared)
                 numpy.seed(for_numpy)
-                numpy.random(compared)
-        self._next = seed, step + 1
+            self._skip(2 * offset + 1)  # as many numbers as the steps before would have taken
+        elif offset > self._offset:
+            self._skip(2 * (offset - self._offset))
+        self._stretch, self._offset = (seed, stretch), offset + 1
         self._seed_torch(self._stretch_torch_seed + offset)
 
     def watch_all(self, seed: int, step: int) -> None:
         """Makes `twins_differ` and `torch_has_moved` tell of the draws from now on."""
-        self._next = None
+        self._stretch = None
         if self.twins_differ():
             self.move_to(seed, step)
-            self._next = None
+            self._stretch = None
         self._torch_states = self._read_torch_states()
 
     def twins_differ(self) -> bool:
@@ -109,6 +113,11 @@ class _Generators:
     def torch_has_moved(self) -> bool:
         # A GPU's generator appears only when the GPU is first used.
         return self._read_torch_states()[: len(self._torch_states)] != self._torch_states
+
+    def _skip(self, numbers: int) -> None:
+        for python, numpy in self._pairs:
+            python.getrandbits(64 * numbers)
+            numpy.random(numbers)
 
     def _seed_torch(self, seed: int) -> None:
         self._torch_seed = seed

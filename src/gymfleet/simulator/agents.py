@@ -4,7 +4,9 @@ An observation is a dict of the agents that must act now or have just ended, and
 that must act. `info[AGENTS]` has, under the observation's keys, [reward, terminated, truncated, info].
 """
 
+import operator
 from collections.abc import Mapping
+from math import isfinite
 from typing import Any
 
 import gymnasium
@@ -28,6 +30,7 @@ from gymfleet.wire.spaces import Space
 from gymfleet.wire.values import copied
 
 _FIELD = "spec.env.factory"
+_REWARD = operator.itemgetter(0)
 
 
 def is_pettingzoo(env: object) -> bool:
@@ -78,7 +81,7 @@ class AgentsEnv(gymnasium.Env[Any, Any]):
         events = self._events.values()
         truncated = not self._live and any(event[2] for event in events)
         terminated = not (self._live or truncated)
-        reward = sum(event[0] for event in events)
+        reward = sum(map(_REWARD, events))
         return self._observations, reward, terminated, truncated, {AGENTS: self._events}
 
     def render(self) -> Any:
@@ -154,6 +157,8 @@ class _Parallel(AgentsEnv):
     def _advance(self, actions: Mapping[str, Any], is_last: bool) -> None:
         result = self._game.step({agent: actions[self._names[agent]] for agent in self._live})
         observations, rewards, terminations, truncations, infos = _dicts(result, STEP_PARTS)
+        if not (is_last or self._copies_masks) and self._report_usual(*result):
+            return
         present = dict.fromkeys(self._game.agents)
         for agent in {**self._live, **present}:
             terminated, truncated = terminations.get(agent), truncations.get(agent)
@@ -162,6 +167,25 @@ class _Parallel(AgentsEnv):
             truncated = truncated or (not terminated and (is_last or agent not in present))
             reward, info = rewards.get(agent, 0.0), infos.get(agent, {})
             self._report(agent, observations.get(agent), reward, terminated, truncated, info)
+
+    def _report_usual(
+        self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any
+    ) -> bool:
+        """Reports a step at which no agent comes or goes, with fewer calls. Returns False for any other."""
+        if any(terminations.values()) or any(truncations.values()) or self._game.agents != [*self._live]:
+            return False
+        for agent in self._live:
+            observation, reward, info = observations.get(agent), rewards.get(agent), infos.get(agent)
+            if (
+                observation is None
+                or type(info) is not dict
+                or not (isinstance(reward, float) and isfinite(reward))
+            ):
+                return False
+            name = self._names[agent]
+            self._live[agent] = self._observations[name] = observation
+            self._events[name] = [float(reward), False, False, info]
+        return True
 
 
 class _InTurns(AgentsEnv):
@@ -203,8 +227,10 @@ class _InTurns(AgentsEnv):
 
 
 def _dicts(result: Any, parts: tuple[str, ...]) -> Any:
+    if type(result) is tuple and [*map(type, result)] == [dict] * len(parts):
+        return result
     for part, value in zip(parts, valid_parts(result, parts), strict=True):
-        if type(value) is not dict and not isinstance(value, Mapping):
+        if not isinstance(value, Mapping):
             raise Invalid(f"the {part} must be a dict by agent, not {value!r:.80}")
     return result
 

@@ -106,5 +106,6 @@ def _row(episode: Recording) -> Recording:
         state=episode.state,
         start=episode.start + len(episode.actions),
         has_drawn=episode.has_drawn,
+        turn=episode.turn,
         for_training=episode.for_training,
     )
