@@ -1199,6 +1199,289 @@ spec:
                     maximum: 2147483647
                     minimum: 1
                     type: integer
+                  agents:
+                    additionalProperties:
+                      description: The fields that describe one policy.
+                      properties:
+                        policy:
+                          description: '`random`; `module:attribute` naming a callable that maps a batch of observations
+                            to actions; the path of a Stable-Baselines3 `.zip`, an RL Zoo run''s folder or an `.onnx`
+                            file; or a LeRobot checkpoint''s folder or Hub id.'
+                          maxLength: 253
+                          pattern: ^(random|[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*|[^\x00-\x1f\x7f]+(\.(zip|onnx)|/|-v[0-9]+_[0-9][0-9a-f_-]*)|[^\x00-\x1f\x7f:/]*/[^\x00-\x1f\x7f:]+)$
+                          type: string
+                          default: random
+                        policyKwargs:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: If set, even to `{}`, `policy` names a factory, which is called with these
+                            for each copy. For a file, its options.
+                        shared:
+                          description: Load the policy once for each replica instead of once for each simulator,
+                            and batch all their rows.
+                          properties:
+                            resources:
+                              description: Requests and limits of the main container. On a cluster only.
+                              properties:
+                                requests:
+                                  additionalProperties:
+                                    maxItems: 0
+                                    maxProperties: 0
+                                    minItems: 1
+                                    minProperties: 1
+                                    minimum: 0
+                                    not:
+                                      enum:
+                                      - true
+                                      - false
+                                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: 'What the container reserves, such as `cpu: 500m` or `memory: 2Gi`.'
+                                  type: object
+                                limits:
+                                  additionalProperties:
+                                    maxItems: 0
+                                    maxProperties: 0
+                                    minItems: 1
+                                    minProperties: 1
+                                    minimum: 0
+                                    not:
+                                      enum:
+                                      - true
+                                      - false
+                                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: What the container may use at most.
+                                  type: object
+                              type: object
+                            podTemplate:
+                              description: Merged over the generated pod. On a cluster only.
+                              properties:
+                                metadata:
+                                  description: Labels and annotations of the pod.
+                                  properties:
+                                    labels:
+                                      additionalProperties:
+                                        nullable: true
+                                        type: string
+                                      description: Extra labels. Those that gymfleet sets cannot be changed.
+                                      type: object
+                                    annotations:
+                                      additionalProperties:
+                                        nullable: true
+                                        type: string
+                                      description: Extra annotations.
+                                      type: object
+                                  type: object
+                                spec:
+                                  description: Any part of a PodSpec. Containers, volumes and env merge by name,
+                                    and `null` removes a default.
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                            replicas:
+                              description: Copies of the policy. On a cluster each has a pod, whose container is
+                                named `policy`.
+                              maximum: 256
+                              minimum: 1
+                              type: integer
+                              default: 1
+                            maxBatch:
+                              description: The most rows that the policy gets in one call.
+                              maximum: 65536
+                              minimum: 1
+                              type: integer
+                              default: 16
+                            image:
+                              maxLength: 512
+                              pattern: ^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$
+                              type: string
+                              description: Instead of `spec.image`. It must be built on the worker image. On a cluster
+                                only.
+                          type: object
+                        server:
+                          description: 'Instead of `policy`: ask a server for actions.'
+                          properties:
+                            resources:
+                              description: Requests and limits of the main container. On a cluster only.
+                              properties:
+                                requests:
+                                  additionalProperties:
+                                    maxItems: 0
+                                    maxProperties: 0
+                                    minItems: 1
+                                    minProperties: 1
+                                    minimum: 0
+                                    not:
+                                      enum:
+                                      - true
+                                      - false
+                                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: 'What the container reserves, such as `cpu: 500m` or `memory: 2Gi`.'
+                                  type: object
+                                limits:
+                                  additionalProperties:
+                                    maxItems: 0
+                                    maxProperties: 0
+                                    minItems: 1
+                                    minProperties: 1
+                                    minimum: 0
+                                    not:
+                                      enum:
+                                      - true
+                                      - false
+                                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: What the container may use at most.
+                                  type: object
+                              type: object
+                            podTemplate:
+                              description: Merged over the generated pod. On a cluster only.
+                              properties:
+                                metadata:
+                                  description: Labels and annotations of the pod.
+                                  properties:
+                                    labels:
+                                      additionalProperties:
+                                        nullable: true
+                                        type: string
+                                      description: Extra labels. Those that gymfleet sets cannot be changed.
+                                      type: object
+                                    annotations:
+                                      additionalProperties:
+                                        nullable: true
+                                        type: string
+                                      description: Extra annotations.
+                                      type: object
+                                  type: object
+                                spec:
+                                  description: Any part of a PodSpec. Containers, volumes and env merge by name,
+                                    and `null` removes a default.
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                            protocol:
+                              description: What the server speaks.
+                              enum:
+                              - openpi
+                              - vla-eval
+                              - gr00t
+                              type: string
+                            url:
+                              maxLength: 512
+                              pattern: ^(wss?://([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/[A-Za-z0-9._~%/-]*)?|tcp://([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\]):([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))$
+                              type: string
+                              description: A server that runs already, such as `ws://pi0:8000` or `tcp://gr00t:5555`.
+                                Set this or `command`.
+                            command:
+                              items:
+                                pattern: ^[^\x00]*$
+                                type: string
+                              maxItems: 256
+                              minItems: 1
+                              type: array
+                              description: The program and arguments of a server for gymfleet to run. No shell reads
+                                them. Set this or `url`.
+                            image:
+                              maxLength: 512
+                              pattern: ^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$
+                              type: string
+                              description: The image of `command`, which needs no gymfleet. By default `spec.image`.
+                                On a cluster only.
+                            port:
+                              description: Where `command` listens. It also gets this as `$PORT`. gr00t needs another,
+                                usually 5555.
+                              maximum: 65535
+                              minimum: 1
+                              type: integer
+                              default: 8000
+                            replicas:
+                              description: Pods that run `command`, in a container named `server`. On a cluster
+                                only.
+                              maximum: 256
+                              minimum: 1
+                              type: integer
+                              default: 1
+                            keySecret:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                              description: A Secret whose key `api_key` holds the server's API key. A local run
+                                reads `$GYMFLEET_SERVER_KEY`.
+                            timeoutSeconds:
+                              description: Time for one call to the server.
+                              maximum: 86400
+                              minimum: 0.1
+                              type: number
+                              x-kubernetes-validations:
+                              - message: must be at least 0.1
+                                rule: self > 0.0
+                              default: 120
+                            startTimeoutSeconds:
+                              maximum: 86400
+                              minimum: 0.1
+                              type: number
+                              x-kubernetes-validations:
+                              - message: must be at least 0.1
+                                rule: self > 0.0
+                              description: How long the server may take no connection, at first or after it has
+                                failed. By default 120 with `url`, and 1200 with `command`.
+                            adapter:
+                              maxLength: 253
+                              pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                              type: string
+                              description: '`module:attribute`, called as `adapter(observation, context, infer)`
+                                for one row. It returns that row''s action or chunk. By default, a benchmark''s
+                                server gets what its project''s own client sends.'
+                            oneEpisodeAtATime:
+                              type: boolean
+                              description: Whether the server keeps one memory for all its connections. By default,
+                                true if a vla-eval server's greeting or a few trial calls show that.
+                          required:
+                          - protocol
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of url and command
+                            rule: has(self.url) != has(self.command)
+                          - message: image, port and replicas are for a server with command; a url has its port
+                              in it
+                            rule: has(self.command) || (!has(self.image) && self.port == 8000 && self.replicas ==
+                              1)
+                          - message: the url starts with tcp:// for gr00t, and with ws:// or wss:// for the other
+                              protocols
+                            rule: '!has(self.url) || self.url.startsWith(''tcp://'') == (self.protocol == ''gr00t'')'
+                          - message: gr00t with command needs a port other than the default, 8000; NVIDIA's server
+                              listens on 5555
+                            rule: '!has(self.command) || self.protocol != ''gr00t'' || self.port != 8000'
+                        chunk:
+                          maximum: 1000
+                          minimum: 1
+                          type: integer
+                          description: The policy returns at least this many actions for each row, and this many
+                            are carried out before it is asked again. By default a LeRobot checkpoint's `n_action_steps`,
+                            and for a server on a benchmark, as many as its project's own client carries out.
+                        policyGpus:
+                          description: The fraction of one of its worker's GPUs that each runner asks Ray for. A
+                            worker has one runner for each simulator.
+                          maximum: 1
+                          minimum: 0
+                          type: number
+                          default: 0
+                      type: object
+                      x-kubernetes-validations:
+                      - message: policyKwargs needs a policy that names a factory
+                        rule: '!has(self.policyKwargs) || self.policy != ''random'''
+                      - message: server takes the place of policy and shared; leave those out
+                        rule: '!has(self.server) || (self.policy == ''random'' && !has(self.shared))'
+                      - message: policyGpus is for a policy beside each simulator; with shared or server, put the
+                          GPU in their resources
+                        rule: self.policyGpus == 0.0 || !(has(self.shared) || has(self.server))
+                    maxProperties: 16
+                    minProperties: 1
+                    type: object
+                    description: 'Instead of `policy`, in an env of several agents: a policy for each pattern of
+                      their names, such as `"red_*"`. Each has the fields from `policy` to `policyGpus`.'
                   keep:
                     description: '`successes` keeps only episodes that succeeded, and goes on until each task has
                       its share of them.'
@@ -1233,6 +1516,10 @@ spec:
                   rule: self.policyGpus == 0.0 || !(has(self.shared) || has(self.server))
                 - message: 'maxAttempts needs keep: successes, and must be at least episodes'
                   rule: '!has(self.maxAttempts) || (self.keep == ''successes'' && self.maxAttempts >= self.episodes)'
+                - message: with agents, each pattern has its own policy, shared, server and chunk; leave those out
+                    here
+                  rule: '!has(self.agents) || (self.policy == ''random'' && !has(self.shared) && !has(self.server)
+                    && !has(self.chunk))'
               evaluate:
                 description: 'Instead of `collect`: score and compare policies, then end. Its container is named
                   `driver`.'
@@ -2133,6 +2420,11 @@ spec:
               rule: '!(has(self.collect) && has(self.shared))'
             - message: simulators that call in ask for one action at a time, so no collect.chunk or collect.server
               rule: self.env.type != 'external' || !has(self.collect) || !(has(self.collect.chunk) || has(self.collect.server))
+            - message: a simulator that calls in has one agent, so no collect.agents
+              rule: self.env.type != 'external' || !has(self.collect) || !has(self.collect.agents)
+            - message: a LeRobot dataset has one robot; for several agents, use output.format minari
+              rule: '!has(self.output) || self.output.format != ''lerobot'' || (self.env.type != ''pettingzoo''
+                && !(has(self.collect) && has(self.collect.agents)))'
             - message: output needs collect, evaluate or driver, which write to it
               rule: '!has(self.output) || has(self.collect) || has(self.evaluate) || has(self.driver)'
             - message: summaryOnly is for a job with collect, evaluate or driver and no output.claimName or url
@@ -2232,6 +2524,9 @@ spec:
             - message: collect.chunk cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || !has(self.collect) || (has(self.collect.chunk) ? has(oldSelf.collect.chunk)
                 && self.collect.chunk == oldSelf.collect.chunk : !has(oldSelf.collect.chunk))'
+            - message: collect.agents cannot change in a job with collect; create a new job
+              rule: '!has(oldSelf.collect) || !has(self.collect) || (has(self.collect.agents) ? has(oldSelf.collect.agents)
+                && self.collect.agents == oldSelf.collect.agents : !has(oldSelf.collect.agents))'
             - message: collect.shared cannot change in a job with collect; create a new job
               rule: '!has(oldSelf.collect) || !has(self.collect) || (has(self.collect.shared) == has(oldSelf.collect.shared))'
             - message: collect.shared.replicas cannot change in a job with collect; create a new job
@@ -2528,6 +2823,11 @@ spec:
                   meanReturn:
                     type: number
                     description: The mean return of those episodes.
+                  meanReturns:
+                    additionalProperties:
+                      type: number
+                    type: object
+                    description: If the env has several agents, the mean return of each of the first 32.
                   successRate:
                     type: number
                     description: The share of episodes that succeeded, of the tasks that report `is_success` or

@@ -33,7 +33,9 @@ def with_overrides(manifest: Manifest, arguments: argparse.Namespace) -> Rollout
             collect["shared"] = spec.shared.plain()
         if arguments.policy and arguments.policy != collect.get("policy"):
             # They describe the policy that it replaces.
-            collect = {key: it for key, it in collect.items() if key not in ("policyKwargs", "server")}
+            collect = {
+                key: it for key, it in collect.items() if key not in ("policyKwargs", "server", "agents")
+            }
         flags = {name: getattr(arguments, name) for name in ("episodes", "policy", "videos")}
         given = {name: value for name, value in flags.items() if value is not None}
         # As typed, a path is not relative to the manifest.

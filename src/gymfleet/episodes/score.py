@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gymfleet.episodes.match import Match
 from gymfleet.episodes.recording import Recording
 from gymfleet.episodes.success import SuccessWatch, number_in
 from gymfleet.spec.faults import Fault
@@ -43,6 +44,8 @@ class Score(NamedTuple):
     oddity: str | None = None
     # A dataset has it in the episode's entry instead.
     instruction: str | None = None
+    # Each agent's return, if the env has several.
+    returns: Mapping[str, float] = {}
 
     @property
     def key(self) -> tuple[str | None, int]:
@@ -100,18 +103,21 @@ class ScoreKeeper:
         return keeper
 
     def score(self, episode: Recording, faulted: bool = False) -> Score:
+        total = float(np.sum(self._rewards, dtype=np.float64))
+        own = {episode.agent: total} if episode.agent else {}
         return Score(
             episode.task,
             episode.number,
             episode.seed,
             len(self._rewards),
-            float(np.sum(self._rewards, dtype=np.float64)),
+            total,
             max(self._rewards, default=None),
             *self._watch.verdicts(faulted),
             {name: None if faulted else self._measure(episode, *it) for name, it in self._metrics.items()},
             self._start,
             solved_at_reset=bool(self._watch.at_reset),
             oddity=self._watch.oddity,
+            returns=dict(episode.returns) if isinstance(episode, Match) else own,
         )
 
     def _measure(self, episode: Recording, key: str, over: str) -> float | None:

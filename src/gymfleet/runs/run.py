@@ -15,6 +15,7 @@ from gymfleet.raycompat.actors import await_any
 from gymfleet.runs.folder import Destination, Folder
 from gymfleet.runs.policy import SOLE, RunPolicy
 from gymfleet.runs.provenance import Provenance
+from gymfleet.runs.teams import as_played
 from gymfleet.runs.work import Outcome, Progress, Turn, work_class
 from gymfleet.sampling.plan import Plan
 from gymfleet.sampling.player import Player
@@ -45,7 +46,7 @@ class Run:
     ) -> None:
         if problem := job.spec.why_not_to_play():
             raise UsageError(problem)
-        kind = work_class(job)
+        kind, policies = work_class(job), as_played(job.spec, policies)
         self._job = job
         self._folder = self._provenance = None
         with contextlib.ExitStack() as cleanup:

@@ -12,7 +12,7 @@ _FIXED_IF_FINITE = (
     "requirements? output? backoffLimit? ray.address? ray.cluster? ray.tokenSecret? ray.auth?"
 )
 _FIXED_IN = {
-    "collect": "episodes policy videos keep maxAttempts? policyGpus policyKwargs? claimSize? chunk?",
+    "collect": "episodes policy videos keep maxAttempts? policyGpus policyKwargs? claimSize? chunk? agents?",
     # The driver reads these at its start. Their resources may change.
     "collect.shared": "replicas maxBatch",
     "collect.server": "protocol port timeoutSeconds url? command? image? keySecret? startTimeoutSeconds? "

@@ -162,6 +162,20 @@ class Spec(PodSettings):
             "!(has(self.collect.chunk) || has(self.collect.server))",
             lambda it: not (it.env.can.calls_in and it.collect and (it.collect.chunk or it.collect.server)),
         ),
+        Rule(
+            "a simulator that calls in has one agent, so no collect.agents",
+            "self.env.type != 'external' || !has(self.collect) || !has(self.collect.agents)",
+            lambda it: not (it.env.can.calls_in and it.collect and it.collect.agents),
+        ),
+        Rule(
+            "a LeRobot dataset has one robot; for several agents, use output.format minari",
+            "!has(self.output) || self.output.format != 'lerobot' || "
+            "(self.env.type != 'pettingzoo' && !(has(self.collect) && has(self.collect.agents)))",
+            lambda it: (
+                it.results.format != "lerobot"
+                or not (it.env.type == "pettingzoo" or (it.collect and it.collect.agents))
+            ),
+        ),
         needs("output", *names.WORK_FIELDS, more=", which write to it"),
         Rule(
             "summaryOnly is for a job with collect, evaluate or driver and no output.claimName or url",
@@ -306,6 +320,8 @@ class Spec(PodSettings):
     @property
     def policies(self) -> list[PolicyFields]:
         """The policies that the job's work plays."""
+        if self.collect and self.collect.agents:
+            return list(self.collect.by_pattern.values())
         return (
             [self.work] if isinstance(self.work, PolicyFields) else list(getattr(self.work, "policies", []))
         )
@@ -413,6 +429,8 @@ class RolloutJob(Model):
         fields = _without_pod_settings(self.spec.plain()[self.spec.work_field])
         if isinstance(work, PolicyFields):
             fields["policy"] = work.policy
+            if agents := fields.get("agents"):
+                fields["agents"] = {pattern: _without_pod_settings(it) for pattern, it in agents.items()}
         else:
             fields["policies"] = [_without_pod_settings(policy) for policy in fields["policies"]]
         files = self.spec.results.what_decides_files()

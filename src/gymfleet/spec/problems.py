@@ -127,14 +127,16 @@ def _paths_to(name: str, model: type[BaseModel], path: FieldPath = ()) -> Iterab
 
 def _fields_at(path: Iterable[str | int], model: type[BaseModel]) -> dict[str, Any]:
     for part in path:
-        if isinstance(part, str):
-            model = _model_in(_fields_at((), model)[part]) or model
+        # Any other part is a list's index or a map's key.
+        if (fields := _fields_at((), model)).keys() >= {part}:
+            model = _model_in(fields[str(part)]) or model
     return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:
-    candidates = (annotation, *get_args(annotation))
-    return next((c for c in candidates if isinstance(c, type) and issubclass(c, BaseModel)), None)
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)
 
 
 def _shown(value: Any) -> str:

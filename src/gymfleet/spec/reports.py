@@ -130,12 +130,13 @@ class DriverReport(StatusModel):
     def fitted(self) -> str:
         """The report as text that fits a termination message. A longer one would be cut, and unreadable."""
         warnings = [warning[:200] for warning in self.summary.warnings]
-        tasks = self.summary.tasks
+        tasks, returns = self.summary.tasks, self.summary.mean_returns
         faults = self.faults.model_copy(update={"latest": []})
         error = self.error and self.error[:500]
         evaluation = self.evaluation
         while True:
-            summary = self.summary.model_copy(update={"warnings": warnings, "tasks": tasks})
+            fitting = {"warnings": warnings, "tasks": tasks, "mean_returns": returns}
+            summary = self.summary.model_copy(update=fitting)
             report = DriverReport(
                 summary=summary, evaluation=evaluation, error=error, unmet=self.unmet, faults=faults
             )
@@ -146,6 +147,8 @@ class DriverReport(StatusModel):
                 return text
             if evaluation and evaluation.policies:  # summary.json in the output has them all
                 evaluation = evaluation.model_copy(update={"policies": evaluation.policies[:-1]})
+            elif returns:
+                returns = None
             elif tasks:
                 warnings, tasks = [_NO_TASKS, *warnings], {}
             elif warnings:

@@ -146,6 +146,8 @@ class Summary(StatusModel):
     """Steps in those episodes."""
     mean_return: float | None = None
     """The mean return of those episodes."""
+    mean_returns: dict[str, float | None] | None = None
+    """If the env has several agents, the mean return of each of the first 32."""
     success_rate: float | None = None
     """The share of episodes that succeeded, of the tasks that report `is_success` or `success`. One that a
     fault cut short after its reset did not."""

@@ -1,17 +1,17 @@
 """`collect` and `driver`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from gymfleet.spec.base import MAX_INT32, Rule, at_most_bytes
+from gymfleet.spec.base import MAX_INT32, Rule, at_most_bytes, require_small
 from gymfleet.spec.health import Memory
 from gymfleet.spec.pods import Argument, Image, PodSettings
 from gymfleet.spec.policy import PolicyFields
 
 # The command reaches the driver in an environment variable, as the env does.
 MAX_COMMAND_BYTES = 48 * 1024
-MAX_VIDEOS = 1000
+MAX_VIDEOS, MAX_PATTERNS = 1000, 16
 _ATTEMPTS_FOR_EACH, _LEAST_ATTEMPTS_A_TASK = 10, 100
 
 
@@ -23,11 +23,17 @@ class BuiltInWork(PodSettings):
     only."""
 
 
+Agents = Annotated[dict[str, PolicyFields], Field(min_length=1, max_length=MAX_PATTERNS)]
+
+
 class Collect(PolicyFields, BuiltInWork):
     """Episodes to collect into a dataset."""
 
     episodes: int = Field(ge=1, le=MAX_INT32)
     """How many episodes to collect."""
+    agents: Agents | None = None
+    """Instead of `policy`, in an env of several agents: a policy for each pattern of their names, such as
+    `"red_*"`. Each has the fields from `policy` to `policyGpus`."""
     keep: Literal["all", "successes"] = "all"
     """`successes` keeps only episodes that succeeded, and goes on until each task has its share of them."""
     max_attempts: Annotated[int, Field(ge=1, le=MAX_INT32)] | None = None
@@ -43,7 +49,32 @@ class Collect(PolicyFields, BuiltInWork):
             "!has(self.maxAttempts) || (self.keep == 'successes' && self.maxAttempts >= self.episodes)",
             lambda it: not it.max_attempts or (it.keep == "successes" and it.max_attempts >= it.episodes),
         ),
+        Rule(
+            "with agents, each pattern has its own policy, shared, server and chunk; leave those out here",
+            "!has(self.agents) || "
+            "(self.policy == 'random' && !has(self.shared) && !has(self.server) && !has(self.chunk))",
+            lambda it: not it.agents or (it.policy == "random" and not (it.shared or it.server or it.chunk)),
+        ),
     )
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        require_small("agents", self.plain().get("agents"), MAX_COMMAND_BYTES)
+        return self
+
+    @property
+    def by_pattern(self) -> dict[str, PolicyFields]:
+        """`agents` in the order in which the API server stores a map."""
+        return dict(sorted((self.agents or {}).items()))
+
+    @property
+    def policy_label(self) -> str:
+        labels = (f"{it.policy_label} for {pattern}" for pattern, it in self.by_pattern.items())
+        return ", ".join(labels) or super().policy_label
+
+    def what_decides_actions(self) -> dict[str, Any]:
+        agents = {pattern: it.what_decides_actions() for pattern, it in self.by_pattern.items()}
+        return {"agents": agents} if agents else super().what_decides_actions()
 
     def attempts_allowed(self, tasks: int, starts: int | None = None) -> int:
         """`starts` is how many different episodes a task has, if there is a limit."""

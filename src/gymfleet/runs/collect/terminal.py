@@ -1,7 +1,7 @@
 """A collect's summary as text for the terminal."""
 
 from gymfleet.runs.terminal import columns, counts
-from gymfleet.spec.figures import alike
+from gymfleet.spec.figures import alike, number
 from gymfleet.spec.status import Summary, TaskSummary
 
 
@@ -14,6 +14,7 @@ def summary_table(summary: Summary) -> str:
         ("Time", summary.time and summary.time.in_words),
         ("To speed up", summary.time and summary.time.advice),
         ("Mean return", None if summary.mean_return is None else f"{summary.mean_return:.6g}"),
+        ("By agent", ", ".join(f"{name} {number(it)}" for name, it in (summary.mean_returns or {}).items())),
         ("Success", _success(summary)),
         ("Faults", counts(summary.faults) or "none"),
         ("Retries", summary.retries and f"{summary.retries:,}"),

@@ -16,8 +16,8 @@ from typing import Any
 import gymfleet
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.runs.datasets.entries import DatasetLedger, Entry, WaitingFiles
-from gymfleet.runs.datasets.episodes_csv import TABLE_FILE, Table
-from gymfleet.runs.datasets.formats import CameraClip, Encoder, files_class
+from gymfleet.runs.datasets.episodes_csv import TABLE_FILE, Table, return_column
+from gymfleet.runs.datasets.formats import CameraClip, Encoder, files_class, stored_class
 from gymfleet.runs.datasets.selection import Selection
 from gymfleet.runs.datasets.stored import FORMAT_VERSION, StoredDataset
 from gymfleet.runs.datasets.tally import Tally
@@ -71,6 +71,8 @@ class Dataset:
         with explained(folder, UsageError, "resume"):
             self._ledger, self._waiting = DatasetLedger(self._data), WaitingFiles(self._data)
             if folder.has_dataset:
+                if job.spec.results.format == "minari":
+                    self._files = stored_class(folder.store)(folder.store, job)
                 self._resume(StoredDataset(self._files))
         if provenance and self._about:
             provenance.assume_if_unknown(self._about)
@@ -78,6 +80,10 @@ class Dataset:
     def begin(self, description: Description) -> Encoder:
         """Raises UsageError if episodes of this env cannot go into it."""
         self._description = description
+        if not self._about:  # only the workers know whether the env has several agents
+            self._files = files_class(self._job.spec.results.format, description)(
+                self._folder.store, self._job
+            )
         return self._files.encoder(description, self.tally.warn)
 
     def store_file(self, name: str, size: int, pieces: Iterable[bytes]) -> None:
@@ -263,6 +269,7 @@ class Dataset:
             "code": self._provenance and self._provenance.is_mixed,
         }
         extra = tuple(name for name, present in has.items() if present)
+        extra += tuple(map(return_column, self.tally.mean_returns))
         kept = [entry for entry in self._decided if entry.position is not None]
         count = self.selection.count
         follows = [entry.position for entry in kept] == list(range(self._table_rows, count))

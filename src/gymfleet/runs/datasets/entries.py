@@ -92,6 +92,8 @@ class DatasetLedger:
 def _line(entry: Entry) -> str:
     fields = entry._asdict() | {"score": entry.score._asdict()}
     del fields["payload"], fields["video"], fields["score"]["instruction"]
+    if not entry.score.returns:
+        del fields["score"]["returns"]
     return json.dumps(fields, separators=(",", ":")) + "\n"
 
 

@@ -14,7 +14,7 @@ _NOT_TEXT = re.compile(r"\s*[=+\-@'].*|[\s\d.,:/%-]*\d[\s\d.,:/%-]*(e[-+]?\d+)?|
 
 
 class Table:
-    """The text of episodes.csv. `extra` names the columns after the usual ones: task, attempt, code."""
+    """The text of episodes.csv. `extra` names the columns after the usual ones, such as task and code."""
 
     def __init__(self, extra: tuple[str, ...]) -> None:
         self.extra = extra
@@ -28,12 +28,18 @@ class Table:
             if entry.position is None and not score.fault:
                 continue
             more = {"task": as_text(score.task or ""), "attempt": entry.attempt, "code": score.code}
+            more |= {return_column(agent): total for agent, total in score.returns.items()}
             success = None if score.success is None else int(score.success)
             usual = entry.position, score.seed, score.length, score.total_reward, success, score.retries
             self._rows.writerow([*usual, score.fault, *map(more.get, self.extra)])
 
     def to_bytes(self) -> bytes:
         return self._text.getvalue().encode()
+
+
+def return_column(agent: str) -> str:
+    """The name of the column with one agent's returns."""
+    return f"return.{agent}"
 
 
 def as_text(name: str) -> str:

@@ -67,7 +67,7 @@ class FileSink(Sink):
             is_cut_short = fault and episode.index == fault.episode and episode.index in self.last_tries
             if is_cut_short or (episode.has_ended and not fault):
                 video = episode.video.finish() if episode.video else None
-                self.add(episode, spaces[episode.task], fault, video)
+                self.add(episode, spaces[episode.role], fault, video)
         return []
 
     def add(self, episode: Recording, spaces: Spaces, fault: Fault | None, video: bytes | None) -> None:
@@ -109,7 +109,7 @@ class FileSink(Sink):
         with _temporary_files():
             for episode in episodes:
                 if episode.actions:
-                    self._follow(episode, spaces[episode.task])
+                    self._follow(episode, spaces[episode.role])
 
     def _follow(self, episode: Recording, spaces: Spaces) -> None:
         """Move the large leaves out of every observation that the policy is done with."""

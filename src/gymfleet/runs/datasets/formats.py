@@ -8,6 +8,8 @@ from typing import IO, Any, NamedTuple, Protocol
 
 from gymfleet.episodes.leaves import Keys
 from gymfleet.episodes.recording import Recording
+from gymfleet.errors import UsageError
+from gymfleet.leasing.agents import plays_matches
 from gymfleet.runs.datasets.entries import Entry
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.names import DATA_FOLDER
@@ -131,8 +133,15 @@ class DatasetFiles:
         """Hook for work that is too slow for every commit. It follows a run's last one."""
 
 
-def files_class(name: Format) -> type[DatasetFiles]:
-    """Import only the format that is needed, since each loads libraries of its own."""
+def files_class(name: Format, built: Built | None = None) -> type[DatasetFiles]:
+    """The files for these envs. Only the format that is needed is imported, since each loads libraries."""
+    if built and (plays_matches(built) or len(built.agents) > 1):
+        if name == "lerobot":
+            raise UsageError(
+                "a LeRobot dataset has one robot, and this env has several agents; use the format minari",
+                "spec.output.format",
+            )
+        return _agents_files()
     if name == "lerobot":
         from gymfleet.runs.datasets.lerobot.files import LerobotFiles
 
@@ -142,6 +151,21 @@ def files_class(name: Format) -> type[DatasetFiles]:
     return MinariFiles
 
 
+def stored_class(folder: Store) -> type[DatasetFiles]:
+    """The files of the dataset that a run's folder has."""
+    for kind in files_class("minari"), _agents_files():
+        if folder.inside(DATA_FOLDER).exists(kind.HEAD):
+            return kind
+    return files_class("lerobot")
+
+
+def _agents_files() -> type[DatasetFiles]:
+    from gymfleet.runs.datasets.minari.agents import AgentsFiles
+
+    return AgentsFiles
+
+
 def require_storable(job: RolloutJob, built: Built) -> None:
     """Raises UsageError unless the job's format can hold these envs' episodes."""
-    files_class(job.spec.results.format)(Disk(Path(os.devnull)), job).encoder(built, lambda _: None)
+    files = files_class(job.spec.results.format, built)(Disk(Path(os.devnull)), job)
+    files.encoder(built, lambda _: None)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Self
 
 from gymfleet.runs.datasets.entries import DatasetLedger, Entry
-from gymfleet.runs.datasets.formats import DatasetFiles, files_class
+from gymfleet.runs.datasets.formats import DatasetFiles, stored_class
 from gymfleet.runs.datasets.tally import Tally
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.names import DATA_FOLDER
@@ -36,7 +36,7 @@ class StoredDataset:
     def at(cls, folder: Store) -> Self:
         """Open the dataset of a run's folder, in either format. Only its data folder is needed."""
         data = folder.inside(DATA_FOLDER)
-        kind = files_class("minari" if data.exists(files_class("minari").HEAD) else "lerobot")
+        kind = stored_class(folder)
         about = json.loads(data.read(kind.HEAD))["gymfleet"]
         return cls(kind(folder, RolloutJob.model_validate(about["job"])))
 

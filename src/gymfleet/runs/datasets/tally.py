@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
+from gymfleet.episodes.score import finite
 from gymfleet.episodes.success import judged_by_others, oddity_warning, solved_at_reset_warning
 from gymfleet.runs.datasets.entries import Entry
 from gymfleet.spec.faults import Fault
@@ -12,7 +13,7 @@ from gymfleet.spec.status import Summary, TaskSummary, TimeSpent
 
 _MAX_WARNINGS = 20
 _MAX_MARKS = 120
-_MAX_NAMED = 10
+_MAX_NAMED, _MAX_AGENTS = 10, 32
 
 
 class Totals(BaseModel):
@@ -78,6 +79,14 @@ class Tally(Totals):
     tasks: dict[str, Totals] = Field(default_factory=dict)
     # Seconds and steps so far, at intervals that grow with the run.
     marks: list[tuple[float, int]] = Field(default_factory=list)
+    # For the first agents, how many episodes each has in the dataset, and the sum of their returns.
+    agents: dict[str, tuple[int, float]] = Field(default_factory=dict)
+
+    @property
+    def mean_returns(self) -> dict[str, float | None]:
+        """Each agent's mean return. Empty unless there are several agents."""
+        agents = dict(self.agents)  # another thread may be adding to them
+        return {name: finite(total / count) for name, (count, total) in agents.items() if len(agents) > 1}
 
     def without_episodes(self) -> Self:
         """A copy with only what cannot be counted again from a dataset's ledger."""
@@ -88,6 +97,10 @@ class Tally(Totals):
     def add_entry(self, entry: Entry, only_successes: bool) -> None:
         for totals in self._affected_by(entry.score.task):
             totals.add(entry, only_successes)
+        for agent, own in entry.score.returns.items() if entry.position is not None else ():
+            if agent in self.agents or len(self.agents) < _MAX_AGENTS:
+                count, total = self.agents.get(agent, (0, 0.0))
+                self.agents[agent] = count + 1, total + own
         self.retries += entry.score.retries
         self.solved_at_reset += entry.score.solved_at_reset
         self.oddity = self.oddity or entry.score.oddity
@@ -119,6 +132,7 @@ class Tally(Totals):
             steps_per_second=round(self.steps / self.seconds, 1) if self.seconds else 0.0,
             retries=self.retries,
             tasks={name: TaskSummary(**task.figures(judged.get(name, 0))) for name, task in tasks.items()},
+            mean_returns=self.mean_returns or None,
             time=self.time,
             videos=self.videos,
             warnings=[*self._findings(), *self.warnings.values()],
