@@ -102,7 +102,7 @@ def only_row(space: Space) -> Callable[[Any], Any]:
 
 
 def batch_of_several(space: Space, name: str) -> Callable[[list[Any]], Any]:
-    """Makes a quicker `stack(space, values, name, cast=True)` for observations whose shapes have been checked."""
+    """Makes a quicker `stack(space, values, name, cast=True)` for observations of checked shapes."""
     dtype, shape = (space.dtype, space.shape) if type(space) is spaces.Box else (None, None)
 
     def batch(values: list[Any]) -> Any:
