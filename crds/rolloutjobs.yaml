@@ -1865,17 +1865,28 @@ spec:
                           maxLength: 100
                           pattern: ^[^\x00-\x1f\x7f]+$
                           type: string
+                        checkpoints:
+                          maxLength: 512
+                          pattern: ^[^\x00-\x1f\x7f*]*\*([^\x00-\x1f\x7f*]+\*)*[^\x00-\x1f\x7f*]*$
+                          type: string
+                          description: A path or a bucket's URL, such as `runs/model_*_steps.zip`. Each match is
+                            scored as `NAME@STEP`, and the number that `*` matches is its step. With `policy`, that
+                            factory gets `checkpoint=PATH`.
                       required:
                       - name
                       type: object
                       x-kubernetes-validations:
-                      - message: policyKwargs needs a policy that names a factory
-                        rule: '!has(self.policyKwargs) || self.policy != ''random'''
+                      - message: policyKwargs needs a policy that names a factory, or checkpoints
+                        rule: '!has(self.policyKwargs) || has(self.checkpoints) || self.policy != ''random'''
                       - message: server takes the place of policy and shared; leave those out
                         rule: '!has(self.server) || (self.policy == ''random'' && !has(self.shared))'
                       - message: policyGpus is for a policy beside each simulator; with shared or server, put the
                           GPU in their resources
                         rule: self.policyGpus == 0.0 || !(has(self.shared) || has(self.server))
+                      - message: a server loads its own weights, so it cannot have checkpoints
+                        rule: '!has(self.checkpoints) || !has(self.server)'
+                      - message: with checkpoints, policy is a factory such as my_policies:load, or is left out
+                        rule: '!has(self.checkpoints) || self.policy.matches(''^(random|[A-Za-z0-9_.]+:[A-Za-z0-9_.]+)$'')'
                     maxItems: 32
                     minItems: 1
                     type: array
@@ -1989,6 +2000,10 @@ spec:
                       rule: '!has(self.margin) || has(self.notWorseThan)'
                     - message: notWorseThan needs policy, and must name another one
                       rule: '!has(self.notWorseThan) || (has(self.policy) && self.policy != self.notWorseThan)'
+                  watchSeconds:
+                    exclusiveMinimum: 0
+                    type: number
+                    description: Score `checkpoints` as a trainer writes them, until none has come for this long.
                   resume:
                     description: Add to the evaluation that another job has left in `output.path`. On a cluster
                       only.
@@ -2002,6 +2017,11 @@ spec:
                   rule: '!(has(self.episodes) && has(self.seeds))'
                 - message: set at most one of firstSeed and seeds
                   rule: '!(has(self.firstSeed) && has(self.seeds))'
+                - message: watchSeconds needs a policy with checkpoints
+                  rule: '!has(self.watchSeconds) || self.policies.exists(p, has(p.checkpoints))'
+                - message: no name may start with NAME@ if the policy NAME has checkpoints, which get such names
+                  rule: self.policies.all(a, !has(a.checkpoints) || !self.policies.exists(b, b.name.startsWith(a.name
+                    + '@')))
                 - message: two policies have the same name
                   rule: self.policies.all(a, self.policies.exists_one(b, a.name == b.name))
                 - message: with several policies, require needs the name of one as its policy

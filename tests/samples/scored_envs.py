@@ -82,6 +82,17 @@ def from_checkpoint(path):
     return reaching(float(subprocess.check_output(["cat", path])))
 
 
+def trained(checkpoint, loads=None, **more):
+    """A factory. The checkpoint, or its file `reach`, holds a number. `loads` notes what was read."""
+    path = os.path.join(checkpoint, "reach") if os.path.isdir(checkpoint) else checkpoint
+    with open(path) as file:
+        text = file.read()
+    if loads:
+        with open(loads, "a") as file:
+            print(os.path.basename(checkpoint), text or "nothing", os.getpid(), file=file)
+    return reaching(float(text), **more)
+
+
 def guessing(observations):
     """No seed decides its actions."""
     return np.array([random.SystemRandom().choice([0, HIT]) for _ in observations])

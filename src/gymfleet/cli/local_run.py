@@ -1,6 +1,7 @@
 """Builds the Run of `gymfleet run` on a fleet of its own, and shows it in the terminal."""
 
 import argparse
+import itertools
 import os
 import sys
 
@@ -35,8 +36,9 @@ class LocalRun:
         arguments.no_result = dict(work_class(job).NO_RESULT)
         resume: Resume = "changed" if arguments.resume_changed else "asked" if arguments.resume else "never"
         output = Destination(self._folder, resume, self._manifest.path)
-        run = Run(job, policies_of(job.spec, start_seconds), output)
+        run = Run(job, policies_of(job.spec, start_seconds, self._manifest.path.absolute().parent), output)
         run.on_fault, run.on_progress = self._show_fault, self._show_progress
+        run.on_wait = self._show_wait
         if run.episodes:
             wanted = sum(progress.wanted for progress in run.progress.values())
             self._console.note(f"{self._folder} has {run.episodes:,} of the {wanted:,} episodes")
@@ -64,6 +66,16 @@ class LocalRun:
         self._console.show_progress(progress.done, progress.wanted, progress.policy)
         if not progress.is_playing:
             self._console.end_progress(progress.policy)
+        if progress.error:
+            self._console.note(f"{progress.policy} has failed; the run goes on")
+
+    def _show_wait(self) -> None:
+        settings = self._manifest.job.spec.evaluate
+        assert settings
+        patterns = " or ".join(it.checkpoints for it in settings.policies if it.checkpoints)
+        self._console.note(
+            f"Waiting for {patterns}, until nothing new has come for {settings.watch_seconds:g} s"
+        )
 
     def _show_fault(self, fault: Fault) -> None:
         """Tells of each fault that is unlike the earlier ones."""
@@ -83,7 +95,7 @@ class LocalRun:
             message, details = located(error, self._manifest, self._arguments), error.details
         elif error:
             status, message = INTERRUPTED, "interrupted"
-        for name, failure in run.policy_errors.items():
+        for name, failure in itertools.islice(run.policy_errors.items(), _FAULTS_SHOWN):
             console.error(f"{name}: {located(failure, self._manifest, self._arguments)}", failure.details)
         if outcome.table and outcome.has_report:
             console.note(f"The report is {self._folder}/{names.REPORT_FILE}")

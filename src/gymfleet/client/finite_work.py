@@ -6,6 +6,7 @@ import re
 import time
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ray import cloudpickle
@@ -25,12 +26,13 @@ from gymfleet.spec.benchmarks import with_preset
 from gymfleet.spec.evaluate import Evaluate
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.output import Output
+from gymfleet.spec.patterns import is_saved_model
 from gymfleet.spec.work import Collect
 from gymfleet.storage.places import store_at
 from gymfleet.wire.placeholder import texts_in
 
 _RESUME: dict[bool | str, Resume] = {False: "never", True: "asked", "changed": "changed"}
-_POLICY_ARGUMENTS = ("policy", "policy_kwargs", "shared", "server", "chunk", "gpus")
+_POLICY_ARGUMENTS = ("policy", "policy_kwargs", "shared", "server", "chunk", "gpus", "checkpoints")
 # Ray takes a moment to count a simulator that has been given back.
 _FREEING_SECONDS = 5
 
@@ -71,7 +73,9 @@ def evaluate(call: Call, given: Mapping[str, Any], fields: dict[str, Any]) -> di
         )
     if fields["require"] is not None:
         fields["require"] = fields_of("require", fields["require"], "a dict")
-    settings = validated(Evaluate, "evaluate", fields | {"policies": [{"name": name} for name in given]})
+    arguments = {name: _arguments(name, it) for name, it in given.items()}
+    entries = [{"name": name, "checkpoints": it.pop("checkpoints", None)} for name, it in arguments.items()]
+    settings = validated(Evaluate, "evaluate", fields | {"policies": entries})
     if call.output is None and (call.resume or settings.videos or settings.trajectories):
         raise UsageError("videos, trajectories and resume need output, the folder for the results")
     job = _job_of(call, settings.videos)
@@ -79,11 +83,14 @@ def evaluate(call: Call, given: Mapping[str, Any], fields: dict[str, Any]) -> di
     settings = validated(Evaluate, "evaluate", filled["evaluate"])
     policies, named = {}, []
     for entry in settings.policies:
-        policies[entry.name], described = _policy(call, _arguments(entry.name, given[entry.name]))
+        own = arguments[entry.name]
+        policies[entry.name], described = (
+            _checkpoints(call, own, entry.checkpoints) if entry.checkpoints else _policy(call, own)
+        )
         named.append(entry.model_copy(update={"policy": described["policy"]}))
     run = _play(call, job.with_spec(evaluate=settings.model_copy(update={"policies": named})), policies)
     errors, outcome = run.policy_errors, run.outcome
-    if len(errors) == len(policies):
+    if errors and len(errors) == len(run.progress) and outcome.failure:
         raise next(iter(errors.values()))
     for name, error in errors.items():
         warnings.warn(f"the policy {name} has no result: {error.headline}", stacklevel=3)
@@ -124,7 +131,24 @@ def _arguments(name: str, given: Any) -> dict[str, Any]:
     for key in given.keys() - set(_POLICY_ARGUMENTS):
         hint = suggestion(str(key), _POLICY_ARGUMENTS) or f"; it may have {', '.join(_POLICY_ARGUMENTS)}"
         raise PolicyError(f"the dict of the policy {name} has the unknown key {key!r:.40}{hint}")
+    if isinstance(given.get("checkpoints"), os.PathLike):
+        return {**given, "checkpoints": os.fspath(given["checkpoints"])}
     return dict(given)
+
+
+def _checkpoints(call: Call, arguments: dict[str, Any], pattern: str) -> tuple[RunPolicy, dict[str, Any]]:
+    """Returns what `_policy` does, for a dict that has `checkpoints`."""
+    factory, kwargs = arguments.get("policy"), arguments.get("policy_kwargs") or {}
+    if arguments.get("server") is not None:
+        raise UsageError("a server loads its own weights, so it cannot have checkpoints")
+    if isinstance(factory, os.PathLike) or factory == "random" or is_saved_model(factory):
+        raise UsageError("with checkpoints, policy is a factory that gets checkpoint=PATH, or is left out")
+    if "checkpoint" in kwargs:
+        raise UsageError("with checkpoints, gymfleet gives the factory its checkpoint; leave that out")
+    # A saved model's options are packed as a factory's arguments are. Each match takes this name's place.
+    stand_in = {"policy": "python:checkpoints"} if factory is None else {}
+    policy, described = _policy(call, arguments | stand_in | {"policy_kwargs": kwargs})
+    return policy.with_checkpoints(pattern, Path.cwd(), has_factory=factory is not None), described
 
 
 def _policy(call: Call, arguments: dict[str, Any]) -> tuple[RunPolicy, dict[str, Any]]:

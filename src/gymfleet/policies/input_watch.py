@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gymfleet.leasing.lease import LeasedSimulator
+from gymfleet.policies.checkpoints.fetching import forget_fetched, is_the_trainers
 from gymfleet.policies.packing import Endpoint
 from gymfleet.process.scratch import node_scratch
 from gymfleet.process.user_files import is_installed
@@ -47,6 +48,7 @@ class InputWatch:
         self, watched: WatchedPaths, has_own_pod: bool = False, earlier: "InputWatch | None" = None
     ) -> None:
         """`earlier` has watched the policy before. The packages that are still imported count again."""
+        forget_fetched()
         self._watched = watched
         self._pod = f" in the pod of {watched.policy}" if has_own_pod else ""
         self._source = Source(Path.cwd())
@@ -87,7 +89,8 @@ class InputWatch:
     def look(self, server: Endpoint | None = None) -> Inputs | None:
         """All that is known by now, or None if nothing is new."""
         loaded, written = self._own_files.take_new()
-        own = [path for path in loaded if not _FROM_HUB.search(path)]
+        # A checkpoint is known by a digest of its own.
+        own = [it for it in loaded if not (_FROM_HUB.search(it) or is_the_trainers(it, self._source.folder))]
         self._note(self._of_policy, own, written, self._made_at)
         self._note_revisions(loaded)
         if loaded:

@@ -14,6 +14,8 @@ from ray import cloudpickle
 from gymfleet.errors import PolicyError
 from gymfleet.leasing.tasks import TaskSpaces
 from gymfleet.policies.batched import FACTORY_ADVICE, BatchedPolicy, policy_raised, wants_context
+from gymfleet.policies.checkpoints.fetching import fetched
+from gymfleet.policies.checkpoints.pattern import Checkpoint
 from gymfleet.policies.interface import LoadedPolicy
 from gymfleet.policies.packing import PackedPolicy
 from gymfleet.policies.random_actions import RandomActions
@@ -79,7 +81,8 @@ def unpack(
         raise PolicyError(
             f"the policy's factory returned a {type(policy).__name__}, which cannot be called", field
         )
-    if packed.kwargs is None and not accepts(policy, 1 + wants_context(policy), follow_wrapped=False):
+    is_made = packed.kwargs is not None or packed.checkpoint
+    if not is_made and not accepts(policy, 1 + wants_context(policy), follow_wrapped=False):
         raise PolicyError(
             f"the policy cannot be called with observations; if it is a factory, {FACTORY_ADVICE}", field
         )
@@ -112,13 +115,12 @@ def _load(packed: PackedPolicy, env: Mapping[str, Any]) -> Any:
     source = packed.policy
     try:
         kwargs = None if packed.kwargs is None else cloudpickle.loads(packed.kwargs)
+        if packed.checkpoint:
+            return _load_checkpoint(packed, packed.checkpoint, kwargs or {}, env)
         if isinstance(source, str) and is_saved_model(source):
             return _load_saved(source, (kwargs or {}) | packed.varied_kwargs, packed.files, env)
         found = _found(source)
-        if kwargs is None:
-            return found
-        given = as_expected(kwargs, found) if isinstance(kwargs, ManifestArguments) else kwargs
-        return found(**given | as_expected(packed.varied_kwargs, found, given))
+        return found if kwargs is None else found(**_arguments(packed, kwargs, found))
     except PolicyError:
         raise
     except MistypedArgument as error:
@@ -132,6 +134,25 @@ def _load(packed: PackedPolicy, env: Mapping[str, Any]) -> Any:
         ) from None
     except (Exception, SystemExit) as error:
         raise policy_raised("loading the policy", error) from None
+
+
+def _arguments(packed: PackedPolicy, kwargs: Mapping[str, Any], factory: Any) -> dict[str, Any]:
+    given = as_expected(kwargs, factory) if isinstance(kwargs, ManifestArguments) else kwargs
+    return {**given, **as_expected(packed.varied_kwargs, factory, given)}
+
+
+def _load_checkpoint(
+    packed: PackedPolicy, checkpoint: Checkpoint, kwargs: Mapping[str, Any], env: Mapping[str, Any]
+) -> Any:
+    with fetched(checkpoint, packed.files) as folder:
+        path = str(folder / checkpoint.name)
+        if checkpoint.pattern.has_factory:
+            factory = _found(packed.policy)
+            return factory(**_arguments(packed, kwargs, factory), checkpoint=path)
+        own = {"vec_normalize": str(folder / checkpoint.statistics)} if checkpoint.statistics else {}
+        return _load_saved(
+            path + "/" * checkpoint.is_folder, {**own, **kwargs, **packed.varied_kwargs}, {}, env
+        )
 
 
 def _load_saved(

@@ -5,13 +5,15 @@ import os
 import re
 import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ray import cloudpickle
 
 from gymfleet.errors import PolicyError
+from gymfleet.policies.checkpoints.fetching import read_files
+from gymfleet.policies.checkpoints.pattern import Checkpoint
 from gymfleet.policies.saved.lerobot_source import is_checkpoint
 from gymfleet.policies.saved.sb3_observations import statistics_beside
 from gymfleet.policies.saved.zoo import final_model_in, settings_beside
@@ -20,6 +22,7 @@ from gymfleet.process.user_files import is_visible, user_files
 from gymfleet.simulator.arguments import ManifestArguments
 from gymfleet.spec import patterns
 from gymfleet.spec.patterns import is_saved_model
+from gymfleet.storage.disk import Disk
 from gymfleet.worker.file_digests import weights_beside
 
 Policy = str | os.PathLike[str] | Callable[..., Any]
@@ -90,6 +93,8 @@ class PackedPolicy:
     server: Endpoint | None = None
     # Equal for policies that differ only in their weights or arguments, and so may follow in one process.
     code: object = None
+    # A match of `checkpoints`, which `policy` names or, as a factory, gets.
+    checkpoint: Checkpoint | None = None
     # A team has only its members, by pattern.
     agents: Mapping[str, "PackedPolicy"] = field(default_factory=dict)
     membership: Membership | None = None
@@ -132,6 +137,16 @@ def pack_named(policy: str, kwargs: dict[str, Any] | None, chunk: int | None) ->
     """A manifest's policy. Its paths are in the job's source."""
     arguments = None if kwargs is None else _pickled(ManifestArguments(kwargs))
     return PackedPolicy(policy, arguments, chunk, code=_code_of(policy))
+
+
+def with_checkpoint(entry: PackedPolicy, checkpoint: Checkpoint, sends: bool = False) -> PackedPolicy:
+    """One checkpoint of a policy that has `checkpoints`. `sends` if the workers lack this machine's disk."""
+    sends &= isinstance(checkpoint.pattern.store, Disk) and checkpoint.size <= _MOST_SENT_BYTES
+    packed = replace(entry, checkpoint=checkpoint, files=read_files(checkpoint) if sends else {})
+    if checkpoint.pattern.has_factory:
+        return packed
+    name = checkpoint.label + "/" * checkpoint.is_folder
+    return replace(packed, policy=name, code=name.endswith(".onnx"))
 
 
 def pack_server(

@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from gymfleet.errors import PolicyError, UsageError
 from gymfleet.leasing.arguments import fraction
 from gymfleet.leasing.workers import Workers
+from gymfleet.policies.checkpoints.pattern import Pattern
 from gymfleet.policies.packing import PackedPolicy
 from gymfleet.policies.settings import pack_from_manifest
 from gymfleet.sampling.options import SamplerOptions
@@ -34,6 +36,13 @@ class RunPolicy:
     # For a policy that was given in Python: a digest of its pickle, and its texts that may name files.
     state: str | None = None
     texts: Sequence[str] = ()
+    # With this it never plays itself. Each match does, as a policy that derives from it.
+    checkpoints: Pattern | None = None
+
+    def with_checkpoints(self, text: str, folder: Path, has_factory: bool) -> "RunPolicy":
+        """The policy that stands for the matches of this pattern. A relative one starts at `folder`."""
+        pattern, definition = Pattern(text, folder, has_factory), self.definition | {"checkpoints": text}
+        return replace(self, definition=definition, checkpoints=pattern)
 
     def locate(self, error: PolicyError) -> PolicyError:
         """Returns the error with the whole path of the field that it blames."""
@@ -42,8 +51,8 @@ class RunPolicy:
         return PolicyError(error.message, f"{self.field}.{error.field}", error.details)
 
 
-def policies_of(spec: Spec, wait_timeout: float | None) -> dict[str, RunPolicy]:
-    """The policies that a manifest names, by their names."""
+def policies_of(spec: Spec, wait_timeout: float | None, folder: Path = Path()) -> dict[str, RunPolicy]:
+    """The policies that a manifest names, by their names. `folder` is the manifest's, outside a pod."""
     policies = {}
     for index, policy in enumerate(spec.policies):
         name, position, field = SOLE, None, f"spec.{spec.work_field}"
@@ -63,6 +72,9 @@ def policies_of(spec: Spec, wait_timeout: float | None) -> dict[str, RunPolicy]:
         )
         pack = functools.partial(_pack, spec, policy, position)
         policies[name] = RunPolicy(policy.policy_label, policy.what_decides_actions(), options, pack, field)
+        if isinstance(policy, NamedPolicy) and policy.checkpoints:
+            has_factory = policy.policy != "random"
+            policies[name] = policies[name].with_checkpoints(policy.checkpoints, folder, has_factory)
     return policies
 
 

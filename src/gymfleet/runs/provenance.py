@@ -7,8 +7,10 @@ that counts has changed, or a package, the image or a server's greeting, the run
 
 import contextlib
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from gymfleet.errors import PolicyError, UsageError
@@ -31,6 +33,8 @@ _OPENED_BY_PYTHON = re.compile(
 )
 # An env that opens another scene for each episode reports new inputs all the time.
 _INPUTS_KEPT = 64
+# What a trainer also writes, wherever its checkpoints are.
+_OF_A_TRAINER = re.compile(r"\.(pkl|pickle|npy|onnx|safetensors|msgpack|mp4|gif|tmp)$")
 _CHECKPOINT = re.compile(r"\.(pt|pth|ckpt|zip)$|(^|/)(pretrained_model|training_state)/[^/]+\.safetensors$")
 
 
@@ -48,6 +52,7 @@ class Provenance:
         self._may_mix = may_mix
         self._versions = record.read_versions(folder.store, inside)
         self._saved = ""
+        self._of_trainers: set[str] = set()
         # For each policy that has joined the run, the one of `policies` that it derives from.
         self._origins: dict[str, str] = {}
         self._current: int | None = None
@@ -71,6 +76,7 @@ class Provenance:
         self._in_pods = not workers.local
         self._question = self._question_for(workers, description)
         self._survey = found = survey(self._question, workers, timeout)
+        self._of_trainers = self._files_of_trainers((workers.source_folder or Path.cwd()).resolve())
         # Only a record that has no single files, or a gateway's, goes by the hash of the whole source.
         self._common = record.packages(description.versions) | {SCORING: record.THIS_SCORING}
         calls_in = self._job.spec.env.can.calls_in
@@ -144,6 +150,16 @@ class Provenance:
             tuple(f"{files.folder}/" for files in spec.large_files if files.url and self._in_pods),
             {pair for version in self._versions for pair in record.files_in(version).items()},
         )
+
+    def _files_of_trainers(self, source: Path) -> set[str]:
+        """The files that a trainer may change while its checkpoints are scored."""
+        patterns = [it.checkpoints for it in self._policies.values() if it.checkpoints]
+        return {
+            name
+            for name in self._survey.files
+            for pattern in patterns
+            if _OF_A_TRAINER.search(name) or pattern.covers(os.path.join(source, name), source)
+        }
 
     def _earlier_files_now(self) -> Version:
         """The present digests of the recorded files. The record itself is brought into the same form."""
@@ -236,7 +252,7 @@ class Provenance:
         is_program = bool(server and server.command)
         # A callable has brought its weights along, and so has a policy that names or opens them.
         finds_weights = is_program or (not server and not played.state and ":" in played.label)
-        finds_weights &= not any(map(_CHECKPOINT.search, own))
+        finds_weights &= not (played.checkpoints or any(map(_CHECKPOINT.search, own)))
         unnamed = self._unnamed()
         code = {name for name in unnamed if is_program and name.endswith((".py", ".sh"))}
         return code | {name for name in unnamed if finds_weights and _CHECKPOINT.search(name)}
@@ -246,7 +262,7 @@ class Provenance:
         found = self._survey
         users = {user for version in self._versions for user in version.get(USED_BY, ())}
         earlier = (record.used_by(version, users) for version in self._versions)
-        return set(found.files).difference(*found.of_policies.values(), *earlier)
+        return set(found.files).difference(*found.of_policies.values(), *earlier, self._of_trainers)
 
     def _digests(self, names: Iterable[str]) -> Version:
         return {name: self._survey.files[name].digest for name in names if name in self._survey.files}

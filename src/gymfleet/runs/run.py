@@ -63,6 +63,8 @@ class Run:
         self.on_fault: OnFault = lambda _: None
         self.on_progress: Callable[[Progress], object] = lambda _: None
         """Called when a policy begins, delivers an episode, or ends."""
+        self.on_wait: Callable[[], object] = lambda: None
+        """Called when the run begins to wait for something to play."""
         self.warnings_given: set[str] = set()
         self.outcome = Outcome(dict(kind.NO_RESULT))
         """Complete once the `with` block has ended."""
@@ -139,8 +141,10 @@ class Run:
 
     def _wait_for_work(self) -> None:
         """Holds no runner or simulator while the work waits, so that a fleet can scale to zero."""
-        while self._work.is_waiting:
+        if self._work.is_waiting:
             self._close_earlier()
+            self.on_wait()
+        while self._work.is_waiting:
             self._require_open()
             checkpoint()
             self._work.wait()

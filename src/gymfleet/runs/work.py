@@ -94,7 +94,7 @@ class Work(ABC, Generic[Delivery]):
 
     def __post_init__(self) -> None:
         """A subclass reads what the folder has, fills `progress` in, and raises UsageError to refuse."""
-        self.progress = {name: Progress(name) for name in self.policies}
+        self.progress = {name: Progress(name) for name, it in self.policies.items() if not it.checkpoints}
 
     def add_policy(self, name: str, policy: RunPolicy, origin: str) -> Progress:
         """Adds a policy between rounds. It derives from `origin`, and counts as that one's code."""

@@ -27,6 +27,34 @@ class NamedPolicy(PolicyFields):
 
     name: PolicyName
     """What the results call it."""
+    checkpoints: Annotated[str, Field(pattern=patterns.CHECKPOINTS, max_length=512)] | None = None
+    """A path or a bucket's URL, such as `runs/model_*_steps.zip`. Each match is scored as `NAME@STEP`, and
+    the number that `*` matches is its step. With `policy`, that factory gets `checkpoint=PATH`."""
+
+    rules = (
+        Rule(
+            "policyKwargs needs a policy that names a factory, or checkpoints",
+            "!has(self.policyKwargs) || has(self.checkpoints) || self.policy != 'random'",
+            lambda it: it.policy_kwargs is None or bool(it.checkpoints) or it.policy != "random",
+        ),
+        *PolicyFields.rules[1:],
+        Rule(
+            "a server loads its own weights, so it cannot have checkpoints",
+            "!has(self.checkpoints) || !has(self.server)",
+            lambda it: not (it.checkpoints and it.server),
+        ),
+        Rule(
+            "with checkpoints, policy is a factory such as my_policies:load, or is left out",
+            "!has(self.checkpoints) || self.policy.matches('^(random|[A-Za-z0-9_.]+:[A-Za-z0-9_.]+)$')",
+            lambda it: not (it.checkpoints and patterns.is_saved_model(it.policy)),
+        ),
+    )
+
+    @model_validator(mode="after")
+    def _check_kwargs(self) -> Self:
+        if self.checkpoints and "checkpoint" in (self.policy_kwargs or {}):
+            raise ValueError("with checkpoints, gymfleet gives the factory its checkpoint; leave that out")
+        return self
 
 
 class Require(Model):
@@ -81,12 +109,27 @@ class Evaluate(BuiltInWork):
     """Keep the episodes too, as a Minari dataset for each policy and task."""
     require: Require | None = None
     """Unless this holds, the job fails. Its results are kept."""
+    watch_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """Score `checkpoints` as a trainer writes them, until none has come for this long."""
     resume: bool = False
     """Add to the evaluation that another job has left in `output.path`. On a cluster only."""
 
     rules = (
         at_most_one("episodes", "seeds"),
         at_most_one("firstSeed", "seeds"),
+        Rule(
+            "watchSeconds needs a policy with checkpoints",
+            "!has(self.watchSeconds) || self.policies.exists(p, has(p.checkpoints))",
+            lambda it: it.watch_seconds is None or it.has_checkpoints,
+        ),
+        Rule(
+            "no name may start with NAME@ if the policy NAME has checkpoints, which get such names",
+            "self.policies.all(a, !has(a.checkpoints) || "
+            "!self.policies.exists(b, b.name.startsWith(a.name + '@')))",
+            lambda it: (
+                not any(b.startswith(f"{a.name}@") for a in it.policies if a.checkpoints for b in it.names)
+            ),
+        ),
         Rule(
             "two policies have the same name",
             "self.policies.all(a, self.policies.exists_one(b, a.name == b.name))",
@@ -125,6 +168,10 @@ class Evaluate(BuiltInWork):
     @property
     def names(self) -> list[str]:
         return [policy.name for policy in self.policies]
+
+    @property
+    def has_checkpoints(self) -> bool:
+        return any(policy.checkpoints for policy in self.policies)
 
     @property
     def metric_names(self) -> list[str]:

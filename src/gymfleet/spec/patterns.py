@@ -29,6 +29,8 @@ HOST_AND_PORT = f"^{_HOST}:({_PORT})$"
 SERVER_URL = f"^(wss?://{_HOST}(:({_PORT}))?(/[A-Za-z0-9._~%/-]*)?|tcp://{_HOST}:({_PORT}))$"
 HTTP_URL = f"^https?://{_HOST}(:({_PORT}))?(/[A-Za-z0-9._~/-]*)?$"
 BUCKET_URL = r"^(s3|gs)://[a-z0-9][a-z0-9._-]*(/\.?[A-Za-z0-9_=+@,-][A-Za-z0-9_.=+@,:-]*)*/?$"
+# `**` would promise folders at any depth.
+CHECKPOINTS = r"^[^\x00-\x1f\x7f*]*\*([^\x00-\x1f\x7f*]+\*)*[^\x00-\x1f\x7f*]*$"
 SHA256 = r"^[0-9a-f]{64}$"
 PERCENTAGE = r"^(100|[0-9]{1,2}(\.[0-9]{1,6})?)%$"
 
@@ -48,6 +50,7 @@ MEANING = {
     IMAGE: "an image reference such as registry.example/team/worker:1.0",
     REQUIREMENT: "one line of a pip requirements file, such as torch>=2.3",
     HOST_AND_PORT: "host:port of the head's GCS, such as shared-head-svc:6379, without ray://",
+    CHECKPOINTS: "a path or a bucket's URL with * where the step is, and no **, such as runs/model_*.zip",
     SHA256: "64 hexadecimal digits",
     LINE: "one line of text",
     ARGUMENT: "text without a NUL character",

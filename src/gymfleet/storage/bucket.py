@@ -18,7 +18,7 @@ from obstore.store import GCSStore, S3Store
 
 from gymfleet.process.waiting import Wait, backoff
 from gymfleet.storage.google_keys import token_provider
-from gymfleet.storage.store import DRAFT_SUFFIX, Store, Unreachable
+from gymfleet.storage.store import DRAFT_SUFFIX, Stamp, Store, Unreachable
 
 Result = TypeVar("Result")
 # Large files go up in pieces, and this bounds the memory that takes.
@@ -78,10 +78,14 @@ class Bucket(Store):
         return {name for name in self._listed(folder) if not name.endswith(DRAFT_SUFFIX)}
 
     def sizes(self, folder: str = "") -> dict[str, int]:
+        return {name: stamp.size for name, stamp in self.stamps(folder).items()}
+
+    def stamps(self, folder: str = "") -> dict[str, Stamp]:
+        """The stamp of each file below `folder`, by its whole name."""
         start = len(self._key("")) + bool(self._key(""))
         return self._call(
             lambda client: {
-                it["path"][start:]: it["size"]
+                it["path"][start:]: _stamp(it)
                 for page in client.list(self._key(folder) or None, chunk_size=1000)
                 for it in page
                 if it["path"] != self._key(folder)
@@ -98,14 +102,22 @@ class Bucket(Store):
     def read(self, name: str) -> bytes:
         return self._call_on(name, lambda client: bytes(client.get(self._key(name)).bytes()))
 
+    def download(self, name: str, path: Path) -> Stamp:
+        """Copy the file to that path, and return the stamp of what was copied."""
+
+        def get(client: Any) -> Stamp:
+            answer = client.get(self._key(name))
+            stamp = _stamp(answer.meta)
+            with path.open("wb") as file:  # each try starts anew
+                file.writelines(answer.stream())
+            return stamp
+
+        return self._call_on(name, get)
+
     @contextlib.contextmanager
     def local_copy(self, name: str) -> Iterator[Path]:
-        def download(client: Any) -> None:
-            with open(copy.name, "wb") as file:  # each try starts anew
-                file.writelines(client.get(self._key(name)).stream())
-
         with tempfile.NamedTemporaryFile(prefix="gymfleet-") as copy:
-            self._call_on(name, download)
+            self.download(name, Path(copy.name))
             yield Path(copy.name)
 
     @contextlib.contextmanager
@@ -189,6 +201,11 @@ class Bucket(Store):
             time.sleep(backoff(failures, longest=2))
             if self.after_outage:
                 self.after_outage()
+
+
+def _stamp(facts: Any) -> Stamp:
+    """Servers quote a tag in some answers and not in others."""
+    return Stamp(facts["size"], (facts["e_tag"] or "").strip('"'))
 
 
 @functools.cache

@@ -108,6 +108,10 @@ class Disk(Store):
         for name in names:
             (self.path / name).unlink(missing_ok=True)
 
+    def delete_folder(self, folder: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(self.path / folder)
+
     def lock(self, name: str) -> IO[bytes] | None:
         try:
             with contextlib.ExitStack() as on_failure:

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO, Protocol, Self
+from typing import IO, NamedTuple, Protocol, Self
 
 from gymfleet.errors import FleetError, StoreUnreachable
 
@@ -16,6 +16,13 @@ DRAFT_SUFFIX = ".new"
 
 class Unreachable(OSError):
     """The server does not answer, or says that it cannot for now."""
+
+
+class Stamp(NamedTuple):
+    """What a listing shows of a file. The mark changes whenever the file does."""
+
+    size: int
+    mark: str
 
 
 class Store(Protocol):
@@ -75,6 +82,10 @@ class Store(Protocol):
 
     def delete(self, names: Iterable[str]) -> None:
         """Delete those of the files that exist."""
+
+    def delete_folder(self, folder: str) -> None:
+        """Delete all that is below the folder."""
+        self.delete(self.sizes(folder))
 
     def lock(self, name: str) -> IO[bytes] | None:
         """Lock the file until the result is closed, or raise BlockingIOError. None if there are no locks."""

@@ -23,11 +23,13 @@ from gymfleet.errors import FleetError
 from gymfleet.leasing.agents import agent_spaces
 from gymfleet.leasing.tasks import TaskSpaces
 from gymfleet.policies.action_bounds import ActionBounds
+from gymfleet.policies.checkpoints.pattern import Checkpoint, Pattern
 from gymfleet.policies.deadline import LOADING_FACTOR, Deadline, overrun
 from gymfleet.policies.host import PolicyHost
 from gymfleet.policies.interface import require_no_reset
 from gymfleet.policies.loading import unpack
 from gymfleet.policies.outage import PolicyUnavailable
+from gymfleet.policies.packing import with_checkpoint
 from gymfleet.policies.served.process import ServerProcess
 from gymfleet.policies.settings import pack_from_manifest
 from gymfleet.process.children import Child, python_module
@@ -45,7 +47,7 @@ _URL_SECONDS, _PAUSE_SECONDS = 5, 0.25
 
 
 def policies_to_try(job: RolloutJob) -> list[PolicyFields]:
-    return [policy for policy in job.spec.policies if policy.policy != "random" or policy.server]
+    return [it for it in job.spec.policies if it.policy != "random" or it.server or _pattern_of(it)]
 
 
 def check_policy(
@@ -73,9 +75,21 @@ def check_policy(
     for number, policy in enumerate(policies, 1):
         which = f"policy {number} of {len(policies)}" if len(policies) > 1 else "the policy"
         budget.activity = partial(str, f"loading and calling {which}")
-        finding = PolicyTrial(job.spec, policy, spaces, episodes).run(budget)
-        name = f"{policy.name}: " if isinstance(policy, NamedPolicy) else ""
-        yield replace(finding, detail=name + finding.detail)
+        name, checkpoint = policy.name if isinstance(policy, NamedPolicy) else "", None
+        if pattern := _pattern_of(policy):
+            finding, checkpoint = check_pattern(name, pattern, job.spec)
+            yield finding
+            if not checkpoint:
+                continue
+            name = f"{name}@{checkpoint.step}"
+        finding = PolicyTrial(job.spec, policy, spaces, episodes, checkpoint).run(budget)
+        yield replace(finding, detail=f"{name}: {finding.detail}" if name else finding.detail)
+
+
+def _pattern_of(policy: PolicyFields) -> Pattern | None:
+    """The policy's `checkpoints`. The check runs in the job's folder."""
+    text = policy.checkpoints if isinstance(policy, NamedPolicy) else None
+    return Pattern(text, has_factory=policy.policy != "random") if text else None
 
 
 def _instruction(job: RolloutJob, simulator: TrialSimulator, episode: Recording) -> Finding:
@@ -100,6 +114,7 @@ class PolicyTrial:
     fields: PolicyFields
     spaces: TaskSpaces
     episodes: list[Recording]
+    checkpoint: Checkpoint | None = None
 
     def run(self, budget: Budget) -> Finding:
         server, shared = self.fields.server, self.fields.shared
@@ -150,6 +165,8 @@ class PolicyTrial:
         server = self.fields.server
         host = PolicyHost()
         packed = pack_from_manifest(self.spec, self.fields, LOOPBACK)
+        if self.checkpoint:
+            packed = with_checkpoint(packed, self.checkpoint)
         if server and packed.server:
             if server.command:
                 host = ServerProcess(packed.server, server.command, server.port, Path.cwd())

@@ -17,7 +17,8 @@ import yaml
 
 from gymfleet.errors import PolicyError
 
-_CONFIG, _ARGUMENTS, _STATISTICS = "config.yml", "args.yml", "vecnormalize.pkl"
+SETTINGS_FILES = _CONFIG, _ARGUMENTS = "config.yml", "args.yml"
+STATISTICS_FILE = "vecnormalize.pkl"
 # The Zoo samples actions for Atari and MiniGrid.
 _SAMPLED = re.compile(r"^(ALE|MiniGrid)-|(NoFrameskip|Deterministic)-v[04]$")
 
@@ -43,7 +44,7 @@ class ZooRun:
         wrappers = _wrappers(config.get("env_wrapper"))
         is_atari = any(wrapper["factory"].endswith(":AtariWrapper") for wrapper in wrappers)
         return cls(
-            statistics=folder / _STATISTICS if config.get("normalize") else None,
+            statistics=folder / STATISTICS_FILE if config.get("normalize") else None,
             frame_stack=config.get("frame_stack") or 1,
             deterministic=not (is_atari or _SAMPLED.search(folder.name)),
             wrappers=wrappers,
@@ -82,7 +83,7 @@ def final_model_in(run: Path) -> Path:
 def settings_beside(model: Path) -> list[Path]:
     """The files that must travel with a model of a Zoo run."""
     folder = _settings_in(model.parent)
-    paths = [folder / name for name in (_CONFIG, _ARGUMENTS, _STATISTICS)] if folder else []
+    paths = [folder / name for name in (*SETTINGS_FILES, STATISTICS_FILE)] if folder else []
     return [path for path in paths if path.is_file()]
 
 

@@ -22,7 +22,24 @@ from gymfleet.storage.store import Store, explained
 
 FORMAT_VERSION = 1
 _RECORD, _LINES = "evaluation.json", "episodes"
+WEIGHTS = "weights"
+"""The field of a checkpoint's definition that has its digest. A score counts only if it has the same."""
 _RENAME = "give it another name, or choose a new folder"
+
+
+class CheckpointRecord(BaseModel):
+    """What makes a policy a checkpoint."""
+
+    # The name of the entry of `policies` whose pattern has matched it.
+    of: str
+    step: int
+    # Its path below the pattern's folder.
+    name: str
+    # By file. The stamp is a digest of their sizes and times, which spares a resumed run the reading.
+    digests: dict[str, str]
+    stamp: str
+    # Whether this is the best checkpoint once more, on new episodes.
+    is_replay: bool = False
 
 
 class PolicyRecord(BaseModel):
@@ -34,6 +51,7 @@ class PolicyRecord(BaseModel):
     seconds: float = 0
     # The start and the stop of its episodes' numbers, if those are not the job's.
     numbers: tuple[int, int] | None = None
+    checkpoint: CheckpointRecord | None = None
     # The episodes of each task after which it has stopped early, and the alpha of the look at its end.
     stopped_at: int | None = None
     alpha: float = ALPHA
@@ -133,9 +151,10 @@ class Ledger:
         """Add a score, which is stored by the next `commit`."""
         self.scores[policy][score.key] = score
         if self._store:
-            line = json.dumps(
-                {"policy": policy, **score._asdict(), "actions": actions}, separators=(",", ":")
-            )
+            fields = {"policy": policy, **score._asdict(), "actions": actions}
+            if weights := self._weights_of(policy):
+                fields[WEIGHTS] = weights
+            line = json.dumps(fields, separators=(",", ":"))
             self._unwritten.append(f"{line}\n".encode())
 
     def commit(self, folder: Folder, save_code: Callable[[], None]) -> None:
@@ -215,7 +234,12 @@ class Ledger:
             with contextlib.suppress(ValueError, TypeError, KeyError):
                 fields = json.loads(line)
                 score = Score(**{name: fields[name] for name in Score._fields if name in fields})
-                yield fields["policy"], score, fields["actions"]
+                if fields.get(WEIGHTS) == self._weights_of(fields["policy"]):
+                    yield fields["policy"], score, fields["actions"]
+
+    def _weights_of(self, policy: str) -> str | None:
+        record = self.record.policies.get(policy)
+        return record.definition.get(WEIGHTS) if record else None
 
 
 def _read_record(scores: Store, folder: object) -> Record:

@@ -10,7 +10,12 @@ from gymfleet.spec.names import TRAJECTORIES_FOLDER, VIDEOS_FOLDER
 def video_of(policy: str, score: Score) -> str:
     """An episode's video, named by its number in its task, which stays the same when tasks are added."""
     task = "episode" if score.task is None else file_name(score.task)
-    return f"{VIDEOS_FOLDER}/{file_name(policy)}/{task}-{score.number:04}.mp4"
+    return f"{videos_of(policy)}/{task}-{score.number:04}.mp4"
+
+
+def videos_of(policy: str) -> str:
+    """The folder of one policy's videos."""
+    return f"{VIDEOS_FOLDER}/{file_name(policy)}"
 
 
 def trajectories_of(policy: str, task: str | None) -> str:

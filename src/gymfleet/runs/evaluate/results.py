@@ -115,7 +115,11 @@ class Curve(BaseModel):
     best: str | None = None
     # The best's figures on episodes that had no part in choosing it.
     best_on_new_episodes: PolicyResult | None = None
+    # The name that it has played those under, for `gymfleet film`.
+    replay: str | None = None
     why_no_new_episodes: str | None = None
+    # The names of the checkpoints that lack episodes.
+    unfinished: list[str] = Field(default_factory=list)
     # By step, why a checkpoint has no score.
     failed: dict[str, str] = Field(default_factory=dict)
 
@@ -183,6 +187,23 @@ class Results(BaseModel):
             return beaten, -self.figure_of(name)
 
         return sorted((name for name, it in self.policies.items() if it.complete), key=rank)
+
+    @property
+    def contenders(self) -> list[str]:
+        """The policies that are compared with each other: of checkpoints, only each curve's best."""
+        curves = self.curves.values()
+        others = {name for it in curves for name in (*it.policies, *it.unfinished) if name != it.best}
+        return [name for name in self.policies if name not in others]
+
+    def of_contenders(self) -> "Results":
+        """The same results without the checkpoints that are not a curve's best."""
+        names = self.contenders
+        changes = {
+            "policies": {name: self.policies[name] for name in names},
+            "comparisons": [it for it in self.comparisons if it.a in names and it.b in names],
+            "time": {name: it for name, it in self.time.items() if name in names},
+        }
+        return self.model_copy(update=changes)
 
     def figure_of(self, name: str) -> float:
         """The figure that a policy is ranked by."""

@@ -6,8 +6,8 @@ from typing import Any
 
 from gymfleet.errors import FleetError
 from gymfleet.leasing.tasks import for_task
-from gymfleet.runs.evaluate.ledger import Ledger, PolicyRecord
-from gymfleet.runs.evaluate.paths import video_of
+from gymfleet.runs.evaluate.ledger import WEIGHTS, Ledger, PolicyRecord
+from gymfleet.runs.evaluate.paths import trajectories_of, video_of, videos_of
 from gymfleet.runs.evaluate.trajectories import TaskTrajectories
 from gymfleet.runs.folder import Folder
 from gymfleet.runs.policy import RunPolicy
@@ -37,7 +37,10 @@ class Scorekeeper:
         self._folder, self._provenance = folder, provenance
         self._tasks = job.spec.env.task_keys
         task_names = [task.name for task in job.spec.env.tasks]
-        self._numbering = EvaluationNumbering(job.spec.seed, task_names, seeds=self._settings.env_seeds)
+        first = self._settings.first_seed
+        # The best checkpoint plays further episodes, whose seeds go on from the job's.
+        seeds = self._settings.seeds if first is None else range(first, 2**32)
+        self._numbering = EvaluationNumbering(job.spec.seed, task_names, seeds=seeds)
         self._trajectories: dict[str, dict[str | None, TaskTrajectories]] = {}
         self._commit_at = 0.0
         # Nothing is written until the workers are known to run what the folder's scores came from.
@@ -55,6 +58,19 @@ class Scorekeeper:
             records[name] = PolicyRecord(label=policy.label, definition=policy.definition)
         records[name] = records[name].model_copy(update=fields)
         ledger.end_at(name, records[name].stopped_at, len(self._tasks))
+
+    def forget(self, weights: str, label: str) -> None:
+        """Drop the scores, videos and trajectories of a checkpoint that now has other weights."""
+        for name, record in self.ledger.record.policies.items():
+            if record.definition.get(WEIGHTS) == weights and self.ledger.scores[name]:
+                if self._folder:
+                    self._folder.claim()
+                    with explained(self._folder, FleetError):
+                        self._folder.store.delete_folder(trajectories_of(name, None))
+                        self._folder.store.delete_folder(videos_of(name))
+                self.ledger.scores[name].clear()
+                record.definition = record.definition | {WEIGHTS: None}
+                self.warn("overwritten", f"{label} has changed since it was scored, so it was scored anew")
 
     def begin(self, description: Description) -> None:
         """Record what the workers run. Raise UsageError if stored scores were measured otherwise."""

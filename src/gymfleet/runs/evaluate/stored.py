@@ -1,5 +1,6 @@
 """Reads the scores of a finished run, of `evaluate` or of `collect`, and compares several runs."""
 
+import functools
 import itertools
 import os
 from collections import Counter
@@ -20,6 +21,7 @@ from gymfleet.runs.code_versions import (
 )
 from gymfleet.runs.datasets.stored import StoredDataset
 from gymfleet.runs.evaluate.analysis import Scores, analyse, groups_of, with_failures
+from gymfleet.runs.evaluate.checkpoints.curves import analyse_curves
 from gymfleet.runs.evaluate.ledger import Ledger, PolicyRecord
 from gymfleet.runs.evaluate.looks import Look
 from gymfleet.runs.evaluate.paths import video_of
@@ -71,7 +73,9 @@ class StoredRun:
         env = self.job.spec.env
         shared = {"benchmark": benchmark, "tasks": [task for task in env.tasks if task.name in tasks]}
         job = self.job.with_spec(env=env.model_copy(update=shared))
-        finished = (own for name, own in self.scores.items() if name not in self.unfinished)
+        # A policy with numbers of its own has played other episodes than the job's.
+        left_out = self.unfinished | {name for name, it in self.policies.items() if it.numbers}
+        finished = (own for name, own in self.scores.items() if name not in left_out)
         counted = ([score for score in own if score.task in tasks] for own in finished)
         return protocol_of(job, counted, self.packages, self.renderer)
 
@@ -111,18 +115,12 @@ def compare_runs(runs: Sequence[StoredRun], changed: bool = False) -> tuple[Resu
         raise UsageError("no task is in all of these runs; compare fewer at a time")
     if left_out := [task for task in named if task not in tasks]:
         differences.append(f"the results leave out {listed(left_out)}, which not every run has")
-    taken = Counter(name for run in runs for name in run.scores)
+    taken = Counter(name for run in runs for name in {*run.scores, *_curves_of(run)})
     scores, policies, looks, unfinished = {}, {}, {}, dict[str, str | None]()
     for run in runs:
         for name, own in run.scores.items():
-            unique = (
-                name
-                if taken[name] == 1
-                else f"{run.path}/{name}"
-                if name != _name_of(run.path)
-                else str(run.path)
-            )
-            scores[unique], policies[unique] = [it for it in own if it.task in tasks], run.policies[name]
+            unique, record = _renamed(run, name, taken)
+            scores[unique], policies[unique] = [it for it in own if it.task in tasks], record
             looks[unique] = run.looks.get(name, Look())
             unfinished |= {unique: None} if name in run.unfinished else {}
     metrics = [key for key in runs[0].metrics if all(key in run.metrics for run in runs)]
@@ -130,12 +128,13 @@ def compare_runs(runs: Sequence[StoredRun], changed: bool = False) -> tuple[Resu
     # A task has the group that the first run to group it has given it.
     in_common = [task for run in reversed(runs) for task in run.job.spec.env.tasks if task.name in tasks]
     groups = groups_of(sorted(in_common, key=lambda it: bool(it.group)))
-    results = analyse(judged, metrics, unfinished, groups, looks=looks)
+    analysed = functools.partial(analyse, metrics=metrics, unfinished=unfinished, groups=groups, looks=looks)
+    judged, results = analyse_curves(judged, policies, analysed, "its run has none")
     # Of a suite and a benchmark that includes it, the runs can share only the suite.
     benchmarks = filter(None, (run.job.spec.env.benchmark for run in runs))
     benchmark = min(benchmarks, key=lambda name: len(task_names(name)), default=None)
     results.protocol = combined({str(run.path): run.protocol(tasks, benchmark) for run in runs})
-    results.protocol.chunks = chunks_of(policies)
+    results.protocol.chunks = chunks_of({name: policies[name] for name in results.contenders})
     add_looks(results)
     results.warnings += differences + warnings
     results.warnings += (
@@ -151,6 +150,21 @@ def compare_runs(runs: Sequence[StoredRun], changed: bool = False) -> tuple[Resu
         ", ".join(_name_of(run.path) for run in runs), runs[0].job, policies, tasks, is_one_run=False
     )
     return results, subject, judged
+
+
+def _curves_of(run: StoredRun) -> set[str]:
+    return {it.of for name in run.scores if (it := run.policies[name].checkpoint)}
+
+
+def _renamed(run: StoredRun, name: str, taken: Counter[str]) -> tuple[str, PolicyRecord]:
+    """A policy's name and record, with its folder in front if several runs have that name or its curve's."""
+    record = run.policies[name]
+    if record.checkpoint and taken[record.checkpoint.of] > 1:
+        checkpoint = record.checkpoint.model_copy(update={"of": f"{run.path}/{record.checkpoint.of}"})
+        return f"{run.path}/{name}", record.model_copy(update={"checkpoint": checkpoint})
+    if taken[name] == 1:
+        return name, record
+    return str(run.path) if name == _name_of(run.path) else f"{run.path}/{name}", record
 
 
 def _name_of(path: Store) -> str:

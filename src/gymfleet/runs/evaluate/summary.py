@@ -1,13 +1,15 @@
 """Turns the ledger of a running evaluation into its results."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 from gymfleet.runs.evaluate.analysis import Scores, analyse, groups_of, with_failures
-from gymfleet.runs.evaluate.gate import judge
+from gymfleet.runs.evaluate.checkpoints.curves import analyse_curves, why_no_replay
+from gymfleet.runs.evaluate.checkpoints.gate import judge_best
 from gymfleet.runs.evaluate.ledger import Ledger
 from gymfleet.runs.evaluate.protocol import add_looks, chunks_of, each_of, protocol_of
-from gymfleet.runs.evaluate.results import Requirement, Results
+from gymfleet.runs.evaluate.results import Curve, Requirement, Results
 from gymfleet.runs.work import Work
 from gymfleet.spec.evaluate import Evaluate, Require
 from gymfleet.spec.figures import listed
@@ -33,23 +35,28 @@ class Summariser:
         earlier = [name for name in record.policies if name not in own and ledger.scores[name]]
         lacking = [name for name in earlier if not ledger.is_complete(name, tasks)]
         shown = {name: ledger.wanted(name, tasks) for name in (*earlier, *own) if name not in lacking}
-        scores, warnings = with_failures(shown, env.success_keys)
+        every, warnings = with_failures(shown, env.success_keys)
         if lacking:
             warnings.append(
                 f"the results leave out {listed(lacking)}, of an earlier run, for lack of episodes; "
                 "a policy that is named again plays only those"
             )
-        unfinished = {name: None for name in scores if not ledger.is_complete(name, tasks)}
+        unfinished = {name: None for name in every if not ledger.is_complete(name, tasks)}
         metrics, groups = self.settings.metric_names, groups_of(env.tasks)
-        results = analyse(scores, metrics, unfinished | self.errors, groups, looks=ledger.looks)
+        analysed = functools.partial(
+            analyse, metrics=metrics, unfinished=unfinished | self.errors, groups=groups, looks=ledger.looks
+        )
+        scores, results = analyse_curves(every, record.policies, analysed, why_no_replay(self.work.job))
         finished = (scores[name] for name in results.ranking)
         results.protocol = protocol_of(self.work.job, finished, record.versions, each_of(record.renderers))
-        results.protocol.chunks = chunks_of({name: record.policies[name] for name in results.ranking})
+        results.protocol.chunks = chunks_of(
+            {name: record.policies[name] for name in results.of_contenders().ranking}
+        )
         add_looks(results)
         results.faults = dict(record.faults)
         results.warnings += [*record.warnings.values(), *warnings]
         if self.settings.require:
-            results.requirement = self._judge(results, scores, self.settings.require)
+            results.requirement = self._judge(results, every, self.settings.require)
         return scores, results
 
     def results_of(self, policy: str) -> Results:
@@ -59,7 +66,9 @@ class Summariser:
 
     def why_broken(self, results: Results) -> str | None:
         """Why the run has failed, whatever `require` says."""
-        if errors := self.errors:
+        # A checkpoint that fails costs only itself.
+        is_optional = {name for name, it in self.ledger.record.policies.items() if it.checkpoint}
+        if errors := {name: error for name, error in self.errors.items() if name not in is_optional}:
             name, *others = errors
             too = f"; {listed(others)} failed too" if others else ""
             return f"the policy {name} failed: {errors[name]}{too}"
@@ -69,12 +78,15 @@ class Summariser:
 
     def _judge(self, results: Results, scores: Scores, require: Require) -> Requirement:
         """A gate is about the policy and the env as they are now. A baseline may be an earlier policy."""
-        name = require.policy or next(
-            iter(self.work.progress)
-        )  # the results begin with earlier runs' policies
+        name = require.policy or self.settings.names[0]
+        for entry in self.settings.policies:
+            if entry.checkpoints:
+                results.curves.setdefault(entry.name, Curve())
         for policy, own in (name, name), (require.not_worse_than, None):
-            numbers = [score.code for score in scores.get(policy or "", ())]
+            curve = results.curves.get(policy or "")
+            judged = (curve.best, curve.replay) if curve else (policy,)
+            numbers = [score.code for it in judged for score in scores.get(it or "", ())]
             if self.work.provenance and (changed := self.work.provenance.outdated(own, numbers)):
                 stale = f"{policy} has scores from before {listed(changed)} changed; use a new folder"
                 return Requirement(met=False, message=stale)
-        return judge(results, scores, require.model_copy(update={"policy": name}))
+        return judge_best(results, scores, require.model_copy(update={"policy": name}))

@@ -1,5 +1,6 @@
 """An evaluation's results as text for the terminal."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 from gymfleet.runs.evaluate import tables
@@ -14,7 +15,9 @@ _MOST_TASKS, _LOWEST_TASKS = 16, 5
 
 def results_table(results: Results) -> str:
     """The lines with which an evaluation ends. The verdict comes last, where the eye is."""
-    lines = [*_task_lines(results), *group_lines(results), *_policy_lines(results), ""]
+    # Each checkpoint has a row. Only the best has columns and sentences.
+    rows, results = list(_policy_lines(results)), results.of_contenders()
+    lines = [*_task_lines(results), *group_lines(results), *rows, ""]
     lines += _time_lines(results.time)
     if results.faults:
         lines.append(f"Simulator faults: {counts(results.faults)}")
@@ -68,7 +71,19 @@ def _policy_lines(results: Results) -> Iterator[str]:
         else:
             shown.append([heading.upper(), *(cell.value for cell in cells)])
     shown += ([f"{name} (95%)", *map(str, cells)] for name, cells in tables.metric_columns(policies).items())
+    if results.curves:
+        shown.append(
+            ["AGAINST THE BEST", *map(_against_the_best(results).get, results.policies, itertools.repeat(""))]
+        )
     return columns(list(zip(*shown, strict=True)))
+
+
+def _against_the_best(results: Results) -> dict[str, str]:
+    return {
+        name: "the best" if name == curve.best else "worse" if is_behind else "not shown worse"
+        for curve in results.curves.values()
+        for name, is_behind in zip(curve.policies, curve.behind_best, strict=True)
+    }
 
 
 def departure_lines(results: Results) -> list[str]:

@@ -47,7 +47,7 @@ def verdict(results: Results) -> str:
     comparisons = {other: results.between(leader, other) for other in others}
     close = [other for other, it in comparisons.items() if not (it and it.better == leader)]
     if not others:
-        text = f"{leader} {_standing(results.policies[leader])}."
+        text = f"{leader} {standing(results.policies[leader])}."
     elif len(others) == 1 and results.comparisons:
         text = results.comparisons[0].verdict
     elif close and max(map(results.figure_of, others)) >= results.figure_of(leader):
@@ -56,8 +56,8 @@ def verdict(results: Results) -> str:
         what = "success rate" if results.by_success else "mean return"
         text = f"{leader} has the highest {what}, but was not shown to be better than {joined(close)}."
     else:
-        standing = _standing(results.policies[leader])
-        text = f"{leader} is better than each of the other {len(others)} policies. It {standing}."
+        figure = standing(results.policies[leader])
+        text = f"{leader} is better than each of the other {len(others)} policies. It {figure}."
     return f"{text} {lacking}".strip()
 
 
@@ -88,7 +88,8 @@ def headline(results: Results) -> str:
     return f" {sign} ".join(map(entry, top))
 
 
-def _standing(policy: PolicyResult) -> str:
+def standing(policy: PolicyResult) -> str:
+    """A policy's main figure, as the end of a sentence."""
     if policy.success_rate is not None:
         share = f"{percent(policy.success_rate)} of {episodes(policy.judged)}"
         return f"succeeded in {share} (95% interval {span(policy.success_ci95, of_rate=True)})"

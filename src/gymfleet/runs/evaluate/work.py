@@ -6,6 +6,8 @@ from typing import Any
 
 from gymfleet.errors import FleetError
 from gymfleet.leasing.workers import Workers
+from gymfleet.runs.evaluate.analysis import Scores
+from gymfleet.runs.evaluate.checkpoints.scoring import Checkpoints
 from gymfleet.runs.evaluate.output import write_results
 from gymfleet.runs.evaluate.results import Results
 from gymfleet.runs.evaluate.rounds import Round, Rounds
@@ -50,13 +52,25 @@ class Evaluation(Work[Scored]):
         # The results of each policy that has finished, and at the end those of all.
         self._finished: dict[str, Results] = {}
         self._final: Results | None = None
-        for name in self.policies:
+        for name in self.progress:
             self.join(name)
+        self.checkpoints = (
+            Checkpoints(self, self._keeper, self._rounds) if self._settings.has_checkpoints else None
+        )
+        self.curves = self.results().curves if self.checkpoints else {}
+        """The curves as they were last published. Another thread may read them."""
 
     def join(self, name: str, **fields: Any) -> None:
         """Enter one of `policies` in the ledger, with these fields of its `PolicyRecord`."""
         self._keeper.admit(name, self.policies[name], **fields)
         self._count(self.progress[name])
+
+    def has_episodes_left(self, policy: str) -> bool:
+        return self._must_play(policy, self._ledger.numbers_of(policy))
+
+    def wait(self) -> None:
+        assert self.checkpoints
+        self.checkpoints.wait()
 
     def begin(self, description: Description) -> None:
         self._description = description
@@ -71,7 +85,7 @@ class Evaluation(Work[Scored]):
             yield [name for name, numbers in self._round.items() if self._must_play(name, numbers)]
 
     def _choose_rounds(self) -> Iterator[Round]:
-        yield from self._rounds.of(list(self.policies))
+        yield from self.checkpoints.rounds() if self.checkpoints else self._rounds.of(list(self.policies))
 
     def plan_for(self, policy: str) -> ScorePlan:
         numbers, progress = self._round[policy], self.progress[policy]
@@ -90,12 +104,16 @@ class Evaluation(Work[Scored]):
 
     def tend(self, turn: Turn) -> None:
         self._keeper.commit_if_due()
+        if self.checkpoints:
+            self.checkpoints.tend()
 
     def end(self, progress: Progress, turn: Turn | None) -> None:
         if turn and (time_spent := turn.player.time_spent):
             self._time[progress.policy] = time_spent
         self._note_if_finished(progress)
         self._keeper.end(progress.policy, turn)
+        if self.checkpoints:
+            self.checkpoints.publish_if_due()
 
     def conclude(self, workers: Workers) -> None:
         self._keeper.commit()
@@ -107,29 +125,47 @@ class Evaluation(Work[Scored]):
         if problems := film_picks(picks, self._ledger, self.folder, workers, self._description):
             self._notes.append(f"{len(problems):,} of the videos were left out; for one, {problems[0]}")
 
-    def finish(self) -> Outcome:
+    def results(self) -> Results:
+        """The results of what has been scored so far."""
+        return self._summarise()[1]
+
+    def publish(self) -> tuple[Results, bool]:
+        """Write the results as they are now. Returns them, and whether the folder has a report."""
         # The ledger has all that the other files say, so a full disk is no new failure.
         with contextlib.suppress(FleetError):
             self._keeper.commit()
-        scores, results = self._summariser.results()
-        results.time = dict(self._time)
-        results.warnings += self._notes
+        scores, results = self._summarise()
         has_report = False
         if self.folder and self._ledger.is_stored and self._keeper.may_write:
             with contextlib.suppress(FleetError, OSError):
                 write_results(self.folder, self.job, self._settings, self._ledger.record, scores, results)
                 has_report = True
+        self.curves = results.curves
+        return results, has_report
+
+    def finish(self) -> Outcome:
+        results, has_report = self.publish()
         self._final = results
         complete = [name for name, policy in results.policies.items() if policy.complete]
         self._finished |= dict.fromkeys(complete, results)
         table = results_table(results) if any(policy.episodes for policy in results.policies.values()) else ""
-        broken = self._summariser.why_broken(results)
+        broken = (self.checkpoints and self.checkpoints.why_broken(results)) or self._summariser.why_broken(
+            results
+        )
         is_unmet = bool(results.why_unmet and not broken)
         return Outcome(results.model_dump(), table, has_report, broken or results.why_unmet, is_unmet)
 
     def status(self) -> DriverReport:
         status = evaluation_status(self.progress.values(), self._finished, self._final, self._is_filming)
         return DriverReport(evaluation=status)
+
+    def _summarise(self) -> tuple[Scores, Results]:
+        scores, results = self._summariser.results()
+        results.time = dict(self._time)
+        results.warnings += self._notes
+        if self.checkpoints:
+            self.checkpoints.add_to(results)
+        return scores, results
 
     def _lacks(self, policy: str, numbers: range) -> int:
         return sum(map(len, self._keeper.unscored(policy, numbers).values()))

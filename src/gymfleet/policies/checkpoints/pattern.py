@@ -1,0 +1,195 @@
+"""Finds the checkpoints that a pattern matches, and their steps."""
+
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from gymfleet.policies.checkpoints.trees import DiskTree, ListedTree, Tree
+from gymfleet.policies.saved.zoo import SETTINGS_FILES, STATISTICS_FILE
+from gymfleet.spec.figures import listed
+from gymfleet.storage.disk import Disk
+from gymfleet.storage.places import store_at
+from gymfleet.storage.store import Stamp, Store
+
+# The names under which trainers and copying tools write what they rename once it is whole.
+DRAFT = re.compile(
+    r"(?i)^te?mp[-_.]|[-_.](te?mp|part|partial|incomplete|new|lock)([-_.][0-9a-f]+)?$|\.te?mp\."
+)
+# What Stable-Baselines3 and ONNX write beside a model, under a name with the same step.
+_BESIDE_A_MODEL = re.compile(r"_(vecnormalize|replay_buffer)_\d+_steps\.pkl$|\.onnx[._]data$")
+_ENDING = re.compile(r"\.[A-Za-z]\w*$")
+_LONGEST_STEP = 18
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One match as it was at one moment. Names are relative to the pattern's folder."""
+
+    pattern: "Pattern"
+    name: str
+    step: int
+    # Its files, and those beside it that it needs.
+    stamps: Mapping[str, Stamp]
+    # The file of VecNormalize that was saved with it.
+    statistics: str | None = None
+    # By file. They are taken once the checkpoint is whole.
+    digests: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_folder(self) -> bool:
+        return self.name not in self.stamps
+
+    @property
+    def label(self) -> str:
+        """Its path as the pattern spells it."""
+        return self.pattern.folder + self.name
+
+    @property
+    def size(self) -> int:
+        return sum(stamp.size for stamp in self.stamps.values())
+
+
+@dataclass
+class Matches:
+    """What one look has found."""
+
+    checkpoints: dict[int, Checkpoint] = field(default_factory=dict)
+    # Why matches with a number in their names are left out, although they could be loaded.
+    problems: list[str] = field(default_factory=list)
+    # Why there is no checkpoint, if there is none.
+    why_none: str = ""
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A path or a bucket's URL in which `*` is any text within one name. No other character is special."""
+
+    text: str
+    # The folder that a relative path starts from.
+    root: Path = Path()
+    # Without a factory, only what gymfleet can load by itself is a checkpoint.
+    has_factory: bool = False
+
+    @cached_property
+    def folder(self) -> str:
+        """The folders before the first `*`, with a final slash unless there are none."""
+        return self.text[: self.text.partition("*")[0].rfind("/") + 1]
+
+    @property
+    def store(self) -> Store:
+        """Raises UsageError for a URL that is not a bucket's."""
+        store = store_at(self.folder)
+        return Disk(self.root / store.path) if isinstance(store, Disk) else store
+
+    def find(self, known: Mapping[int, str] = {}) -> Matches:
+        """Look once, or raise OSError. Of two matches with one step, a `known` name is taken."""
+        store = self.store.impatient()
+        if isinstance(store, Disk):
+            tree: Tree = DiskTree(store.path)
+        else:
+            tree = ListedTree(store.stamps())  # type: ignore[attr-defined]
+        found, names = Matches(), sorted(self._names(tree, "", self._parts))
+        by_step: defaultdict[int, list[Checkpoint]] = defaultdict(list)
+        unloadable = []
+        for name in names:
+            steps = self._steps_in(name)
+            stamps = tree.files(name) if steps else {}
+            if name in stamps and not (self.has_factory or name.endswith((".zip", ".onnx"))):
+                unloadable.append(name)
+            elif stamps and len(steps) > 1:
+                found.problems.append(
+                    f"* matches several numbers in {self.folder}{name}; let it match only the step"
+                )
+            elif stamps:
+                by_step[steps[0]].append(self._checkpoint(tree, name, steps[0], stamps))
+        for step, rivals in sorted(by_step.items()):
+            chosen = [it for it in rivals if it.name == known.get(step)] or rivals
+            if len(chosen) == 1:
+                found.checkpoints[step] = chosen[0]
+            if len(rivals) > 1:
+                both = listed([it.label for it in rivals])
+                found.problems.append(f"{both} have the same step; make the pattern match only one of them")
+        found.why_none = self._why_none(tree, names, unloadable)
+        return found
+
+    def covers(self, path: str, source: Path) -> bool:
+        """Whether the trainer may change this absolute path. `source` is the job's own folder."""
+        if not isinstance(store := self.store, Disk):
+            return False
+        for top in {os.path.abspath(store.path), os.path.realpath(store.path)}:
+            if Path(path).is_relative_to(top):
+                first = os.path.relpath(path, top).partition("/")[0]
+                if not source.is_relative_to(top) or self._parts[0].fullmatch(first):
+                    return True
+        return False
+
+    @cached_property
+    def _below(self) -> list[str]:
+        return [part for part in self.text.removeprefix(self.folder).split("/") if part not in ("", ".")]
+
+    @cached_property
+    def _parts(self) -> list[re.Pattern[str]]:
+        # As in a shell, `*` matches no hidden name.
+        return [
+            re.compile(r"(?!\.)" * part.startswith("*") + "([^/]*)".join(map(re.escape, part.split("*"))))
+            for part in self._below
+        ]
+
+    def _names(self, tree: Tree, folder: str, parts: list[re.Pattern[str]]) -> Iterator[str]:
+        for entry in filter(parts[0].fullmatch, tree.entries(folder)):
+            is_other = DRAFT.search(entry) or _BESIDE_A_MODEL.search(entry)
+            # A pattern that spells such a name out means it.
+            if is_other and not (DRAFT.search(parts[0].pattern.replace("\\", "")) or not parts[0].groups):
+                continue
+            name = posixpath.join(folder, entry)
+            yield from self._names(tree, name, parts[1:]) if parts[1:] else [name]
+
+    def _steps_in(self, name: str) -> list[int]:
+        """The different numbers that `*` matches. Of several, one that the name calls a step wins."""
+        numbers: dict[str, set[int]] = {"after": set(), "before": set(), "any": set()}
+        for part, text in zip(self._parts, name.split("/"), strict=True):
+            match = part.fullmatch(text)
+            assert match
+            spans = [match.span(group + 1) for group in range(part.groups)]
+            for number in re.finditer(r"[0-9]+", _ENDING.sub("", text)):
+                is_matched = any(start < number.end() and number.start() < end for start, end in spans)
+                if is_matched and len(number[0].lstrip("0")) <= _LONGEST_STEP:
+                    numbers["any"].add(int(number[0]))
+                    if re.search(r"(?i)steps?[-_=]?$", text[: number.start()]):
+                        numbers["after"].add(int(number[0]))
+                    if re.match(r"(?i)[-_]?steps\b", text[number.end() :]):
+                        numbers["before"].add(int(number[0]))
+        return sorted(numbers["after"] or numbers["before"] or numbers["any"])
+
+    def _checkpoint(self, tree: Tree, name: str, step: int, stamps: dict[str, Stamp]) -> Checkpoint:
+        """The checkpoint, with the files beside it that its loader reads."""
+        folder, statistics = posixpath.dirname(name), None
+        beside = [f"{name}.data", f"{name}_data"] if name.endswith(".onnx") else []
+        if name.endswith(".zip"):
+            own = [re.sub(r"_(\d+_steps)\.zip$", r"_vecnormalize_\1.pkl", name)]
+            if "*" not in self._below[-1]:  # each checkpoint has a folder to itself
+                own += (posixpath.join(folder, file) for file in (STATISTICS_FILE, "vec_normalize.pkl"))
+            statistics = next((file for file in own if file != name and tree.files(file)), None)
+            of_zoo = SETTINGS_FILES if statistics else (*SETTINGS_FILES, STATISTICS_FILE)
+            runs = (entry for entry in tree.entries(folder) if re.search(r"-v\d+$", entry))
+            beside = [posixpath.join(folder, run, file) for run in runs for file in of_zoo]
+        for file in filter(None, [statistics, *beside]):
+            stamps |= tree.files(file)
+        return Checkpoint(self, name, step, stamps, statistics)
+
+    def _why_none(self, tree: Tree, names: list[str], unloadable: list[str]) -> str:
+        if unloadable:
+            return (
+                f"gymfleet cannot load {self.folder}{unloadable[0]} by itself; set policy to a factory, "
+                "module:attribute, which gets checkpoint=PATH"
+            )
+        if names:
+            return f"{self.text} matches {listed(names)}, but no files with a number where * is"
+        if entries := sorted(tree.entries("")):
+            return f"nothing matches {self.text}; {self.store} has {listed(entries)}"
+        return f"nothing matches {self.text}, since {self.store} is empty or does not exist"

@@ -1,0 +1,1 @@
+"""`checkpoints` and `watchSeconds`: each checkpoint is a further named policy of the evaluation."""
