@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from gymfleet.cli.diagnose.budget import Budget
+from gymfleet.cli.diagnose.checkpoints import check_pattern
 from gymfleet.cli.diagnose.findings import Finding
 from gymfleet.cli.diagnose.simulator import Trial, TrialSimulator
 from gymfleet.episodes.batches import SpaceMismatch
