@@ -65,7 +65,7 @@ class Team(Router):
     ) -> None:
         """Members that have not been replaced since `earlier` are taken from it."""
         self._members: dict[Membership | None, LoadedPolicy] = {}
-        by_agent = {}
+        by_agent: dict[str, LoadedPolicy] = {}
         for pattern, agents in assign(packed.agents, agents_in(spaces)).items():
             member = packed.agents[pattern]
             loaded = earlier and earlier._members.get(member.membership)

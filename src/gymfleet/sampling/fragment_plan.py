@@ -57,7 +57,7 @@ class FragmentPlan(Plan[Fragment]):
     def begin(self, description: Description) -> None:
         if plays_matches(description):
             raise UsageError("an env of several agents has no fragments; use episodes(), or parallel_env()")
-        self._spaces = {None: spaces_of(description), **agent_spaces(description)}
+        self._spaces, self._agent_spaces = spaces_of(description), agent_spaces(description)
         self._numbering = EpisodeNumbering(description.seed, list(description.tasks))
         self._tasks_to_share = len(description.tasks) if rebuilds_for_each_task(description) else 1
         self._held: WeakKeyDictionary[RunnerState, _Held] = WeakKeyDictionary()
@@ -118,7 +118,9 @@ class FragmentPlan(Plan[Fragment]):
         for index in sorted(held.latest):
             if report.fault or (cause and index in report.handed_back):
                 last = Fragment.from_bytes(held.latest.pop(index))
-                closing = closing_fragment(last, *self._spaces[last.agent])
+                closing = closing_fragment(
+                    last, *self._agent_spaces[last.agent] if last.agent else self._spaces
+                )
                 self._receipts.append(Receipt(index, 0, closing.to_bytes(), fault=cause))
         if report.receipts:
             self._faults_in_a_row = 0

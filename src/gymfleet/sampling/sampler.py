@@ -178,7 +178,8 @@ class Sampler(HasFaultHistory):
         """
         self._require_current(self._calls)
         if self._options.agents or agents is not None:
-            self._lazy.update(self._updated_team(agents if policy is policy_kwargs is None else None))
+            has_others = policy is not None or policy_kwargs is not None
+            self._lazy.update(self._updated_team(None if has_others else agents))
         else:
             self._lazy.update(_replacement(self._options, policy, policy_kwargs))
         if self._calls and not self._plan.finished:
