@@ -52,12 +52,15 @@ class RunPolicy:
 
 
 def policies_of(spec: Spec, wait_timeout: float | None, folder: Path = Path()) -> dict[str, RunPolicy]:
-    """The policies that a manifest names, by their names. `folder` is the manifest's, outside a pod."""
+    """The policies that a manifest names, by their names or patterns. `folder` is the manifest's, outside a pod."""
     policies = {}
     for index, policy in enumerate(spec.policies):
         name, position, field = SOLE, None, f"spec.{spec.work_field}"
         if isinstance(policy, NamedPolicy):
             name, position, field = policy.name, index, f"{field}.policies[{index}]"
+        elif spec.collect and spec.collect.agents:
+            name, position = list(spec.collect.by_pattern)[index], index
+            field = f"{field}.agents.{name}"
         options = SamplerOptions(
             envs=None,
             task=None,
