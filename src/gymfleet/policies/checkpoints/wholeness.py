@@ -21,16 +21,17 @@ def why_not_whole(checkpoint: Checkpoint) -> str | None:
     store = checkpoint.pattern.store
     if not isinstance(store, Disk):
         return None
-    being_written = _open_for_writing()
     for name, stamp in checkpoint.stamps.items():
         path, label = store.path / name, checkpoint.pattern.folder + name
-        if os.path.realpath(path) in being_written:
-            return f"{label} is still open for writing"
         if not stamp.size and (name == checkpoint.name or path.suffix in _ENDS_WELL):
             return f"{label} is empty"
         with contextlib.suppress(OSError), path.open("rb") as file:  # loading reports such an error
             if path.suffix in _ENDS_WELL and not _ENDS_WELL[path.suffix](file, stamp.size):
                 return f"{label} is cut short"
+    being_written = _open_for_writing()
+    for name in checkpoint.stamps:
+        if os.path.realpath(store.path / name) in being_written:
+            return f"{checkpoint.pattern.folder}{name} is still open for writing"
     return None
 
 
