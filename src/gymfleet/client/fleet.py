@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from types import EllipsisType
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from gymnasium.vector import AutoresetMode
 
@@ -27,6 +27,9 @@ from gymfleet.vector.env import FleetEnv
 from gymfleet.vector.vector_env import FleetVectorEnv
 from gymfleet.wire.messages import Description
 from gymfleet.wire.spaces import restore_space
+
+if TYPE_CHECKING:
+    from gymfleet.vector.parallel_env import FleetParallelEnv
 
 Timeout = float | EllipsisType | None
 """Seconds to wait for simulators. None is no limit, and `...` is the fleet's own."""
@@ -130,6 +133,16 @@ class Fleet:
         """
         self._require_open()
         return FleetEnv(self.provider, self.timeout_for(wait_timeout), task)
+
+    def parallel_env(self, *, task: str | None = None, wait_timeout: Timeout = ...) -> "FleetParallelEnv":
+        """Returns a PettingZoo `ParallelEnv`. It takes a whole simulator when first used, as `env` does.
+
+        A fault truncates all its agents. This process needs PettingZoo, but not the job's env.
+        """
+        from gymfleet.vector.parallel_env import FleetParallelEnv
+
+        self._require_open()
+        return FleetParallelEnv(self.provider, self.timeout_for(wait_timeout), task)
 
     def sampler(
         self,

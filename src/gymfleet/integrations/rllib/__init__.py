@@ -7,6 +7,7 @@ from gymnasium.vector import AutoresetMode
 
 from gymfleet.client.fleet import Fleet, Timeout, require_fleet
 from gymfleet.errors import UsageError
+from gymfleet.integrations.rllib.agents import AgentEnvs, runner_for
 from gymfleet.integrations.rllib.external import Callers, train_on_callers
 from gymfleet.integrations.rllib.lockstep import FleetEnvRunner, RunnerEnvs
 from gymfleet.integrations.rllib.placement import await_room, env_config_for, place_learner, place_runners
@@ -29,13 +30,17 @@ def configure(config: Any, fleet: Fleet, *, task: str | None = None, wait_timeou
     wait_timeout = fleet.timeout_for(wait_timeout)
     if not (config.enable_env_runner_and_connector_v2 and config.enable_rl_module_and_learner):
         raise UsageError("a fleet needs RLlib's current API stack; leave out api_stack(...=False)")
-    if config.is_multi_agent:
-        raise UsageError("this job's envs have one agent each; leave out multi_agent(...)")
-    if config.env_config and config.env not in (RunnerEnvs, Callers):
+    if config.env_config and config.env not in (RunnerEnvs, AgentEnvs, Callers):
         warnings.warn("env_config is not used: the env's arguments are the job's env.kwargs", stacklevel=2)
     description = for_task(fleet.description, task)
+    if config.is_multi_agent and not description.agents:
+        raise UsageError("this job's envs have one agent each; leave out multi_agent(...)")
     if capabilities_of(description.env_type).calls_in:
         train_on_callers(config)
+    elif description.agents:
+        place_runners(config, fleet, runner_for(config, description))
+        config.environment(AgentEnvs)
+        await_room(config, fleet, wait_timeout)
     else:
         require_autoreset_mode(description, AutoresetMode.NEXT_STEP)
         place_runners(config, fleet, config.env_runner_cls or FleetEnvRunner)

@@ -1,0 +1,152 @@
+"""RLlib on envs of several agents. Most tests run its EnvRunner here, on a real simulator without Ray."""
+
+import contextlib
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+import gymfleet
+from tests.local.commands import descendants
+from tests.local.supervised import fleet_without_ray
+from tests.support.jobs import write_job
+
+pytestmark = pytest.mark.slow
+SMALL = {"fcnet_hiddens": [8]}
+
+
+def ppo(policies=None, mapping=None):
+    from ray.rllib.algorithms.ppo import PPOConfig
+
+    config = PPOConfig().env_runners(num_env_runners=1).rl_module(model_config=SMALL)
+    if policies:
+        config.multi_agent(policies=set(policies), policy_mapping_fn=lambda agent, *_, **__: mapping(agent))
+    return config
+
+
+@pytest.fixture
+def runner_on(monkeypatch):
+    """Builds the EnvRunner that `configure` would start on a worker."""
+    from gymfleet.integrations.rllib import agents
+
+    with contextlib.ExitStack() as stack:
+
+        def build(config, **spec):
+            fleet = stack.enter_context(fleet_without_ray(1, **spec))
+            monkeypatch.setattr(agents, "provider_of", lambda _: fleet.provider)
+            config.environment(env_config={"task": None, "wait_timeout": 60})
+            config.env_runners(num_envs_per_env_runner=fleet.description.envs_per_simulator)
+            runner = agents.runner_for(config, fleet.description)(config=config)
+            stack.callback(runner.stop)
+            return runner
+
+        yield build
+
+
+def whole_trajectories(chunks):
+    """The agent, observations, actions, rewards and last chunk of each trajectory that has ended."""
+    parts = defaultdict(list)
+    for chunk in chunks:
+        for agent, own in getattr(chunk, "agent_episodes", {None: chunk}).items():
+            assert len(own.get_extra_model_outputs("action_logp")) == len(own)
+            parts[chunk.id_, agent].append(own)
+    return [
+        (
+            agent,
+            np.concatenate([own[0].get_observations()[:1], *(each.get_observations()[1:] for each in own)]),
+            np.concatenate([each.get_actions() for each in own]),
+            np.concatenate([each.get_rewards() for each in own]),
+            own[-1],
+        )
+        for (_, agent), own in parts.items()
+        if own[-1].is_done
+    ]
+
+
+def kill_a_simulator():
+    descendants("gymfleet.simulator")[0].kill()
+
+
+def test_agents_in_turns_get_their_own_steps_however_the_samples_are_cut(runner_on):
+    config = ppo(["ab", "c"], lambda agent: "c" if agent == "c" else "ab")
+    runner = runner_on(config, env={"factory": "agent_envs:Tolls"}, envsPerSimulator=2)
+    chunks = [chunk for steps in [2, 4, 6, 2, 10, 4] * 2 for chunk in runner.sample(num_timesteps=steps)]
+    assert runner.get_metrics()["num_env_steps_sampled"] == 56
+    by_match = defaultdict(dict)
+    for agent, *steps, last in whole_trajectories(chunks):
+        assert (last.is_terminated, last.module_id) == (True, "c" if agent == "c" else "ab")
+        by_match[last.multi_agent_episode_id][agent] = steps
+    assert len(by_match) == 8
+    for match in by_match.values():
+        seen = {agent: observations.ravel().tolist() for agent, (observations, *_) in match.items()}
+        assert seen == {"a": [0, 3, 5, 7], "b": [1, 4], "c": [2, 4, 6, 7]}
+        moves = {
+            at: action
+            for agent, (_, actions, _) in match.items()
+            for at, action in zip(seen[agent], actions, strict=False)
+        }
+        for agent, (*_, rewards) in match.items():
+            between = (
+                range(int(at) + 1, int(to)) for at, to in zip(seen[agent], seen[agent][1:], strict=False)
+            )
+            assert rewards.tolist() == [1 + 10 * sum(moves[at] for at in others) for others in between]
+
+
+def test_a_kill_truncates_a_match_also_after_one_of_its_agents_has_terminated(runner_on):
+    runner = runner_on(ppo(["all"], lambda _: "all"), env={"factory": "agent_envs:Tolls"})
+    chunks = runner.sample(num_timesteps=5)
+    kill_a_simulator()
+    chunks += runner.sample(num_timesteps=8)
+    ends = [
+        (agent, len(actions), last.is_terminated) for agent, _, actions, _, last in whole_trajectories(chunks)
+    ]
+    assert sorted(ends[:3]) == [("a", 3, False), ("b", 1, True), ("c", 2, False)]
+    assert sorted(ends[3:]) == [("a", 3, True), ("b", 1, True), ("c", 3, True)]
+    assert runner.env.fault_counts == {"crash": 1}
+    assert [len(episode) for episode in runner.sample(num_episodes=2)] == [7, 7]
+
+
+def test_agents_with_other_spaces_come_and_go(runner_on):
+    from ray.rllib.connectors.connector_v2 import ConnectorV2
+
+    class ByParity(ConnectorV2):
+        """Relay forbids every other action."""
+
+        def __call__(self, *, batch, episodes, **_):
+            for key, [action] in batch["actions"].items():
+                time = next(episode.env_t for episode in episodes if episode.id_ == key[0])
+                batch["actions"][key] = [action // 2 * 2 + time % 2]
+            return batch
+
+    config = ppo(["late", "others"], lambda agent: "late" if agent == "late" else "others")
+    config.env_runners(module_to_env_connector=lambda *_: ByParity())
+    runner = runner_on(config, env={"factory": "agent_envs:Relay"})
+    trajectories = whole_trajectories([chunk for _ in range(3) for chunk in runner.sample(num_timesteps=4)])
+    times = sorted((agent, observations[:, 0].tolist()) for agent, observations, *_ in trajectories)
+    assert times == sorted([("early", [0, 1, 2, 3]), ("late", [2, 3, 4, 5]), ("steady", list(range(7)))] * 2)
+    assert all(rewards.tolist() == (actions + 1).tolist() for _, _, actions, rewards, _ in trajectories)
+
+
+def test_ppo_trains_two_policies_on_mpe2_with_its_runner_on_a_worker(tmp_path):
+    from gymfleet.integrations.rllib import configure
+
+    env = {"type": "pettingzoo", "factory": "mpe2.simple_tag_v4:parallel_env"}
+    with gymfleet.launch(write_job(tmp_path, env=env, envsPerSimulator=2)) as fleet:
+        with pytest.raises(gymfleet.UsageError, match=r"has the agents adversary_0, .* multi_agent"):
+            configure(ppo(), fleet)
+        config = ppo(["adversary", "agent"], lambda agent: agent.partition("_")[0])
+        config.training(train_batch_size_per_learner=100, minibatch_size=50, num_epochs=1)
+        algorithm = configure(config, fleet).build_algo()
+        try:
+            before = {name: algorithm.get_module(name).get_state() for name in config.policies}
+            before = {name: {key: it.copy() for key, it in state.items()} for name, state in before.items()}
+            result = algorithm.train()["env_runners"]
+            assert algorithm.env_runner.env is None
+            for name, state in before.items():
+                assert any(
+                    (it != state[key]).any() for key, it in algorithm.get_module(name).get_state().items()
+                )
+        finally:
+            algorithm.stop()
+    assert (result["num_episodes"], result["episode_len_mean"]) == (4, 25)
+    assert result["module_episode_returns_mean"].keys() == {"adversary", "agent"}
