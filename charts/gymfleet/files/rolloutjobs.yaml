@@ -1910,6 +1910,16 @@ spec:
                     minItems: 1
                     type: array
                     description: The env's seed for each episode of each task. Set this or `episodes`.
+                  seats:
+                    items:
+                      maxLength: 100
+                      pattern: ^[^\x00-\x1f\x7f]+$
+                      type: string
+                    maxItems: 2
+                    minItems: 2
+                    type: array
+                    description: Two agents of a PettingZoo env, or patterns for two teams. Each pair of policies
+                      then plays each episode in both seatings, and the seat with the higher return wins.
                   parallelPolicies:
                     description: How many policies are loaded at once. They divide the simulators among them.
                     maximum: 32
@@ -2017,6 +2027,18 @@ spec:
                   rule: '!(has(self.episodes) && has(self.seeds))'
                 - message: set at most one of firstSeed and seeds
                   rule: '!(has(self.firstSeed) && has(self.seeds))'
+                - message: seats needs two different seats, and at least two policies to play each other
+                  rule: '!has(self.seats) || (self.seats[0] != self.seats[1] && size(self.policies) > 1)'
+                - message: seats cannot go with require; leave one of them out
+                  rule: '!has(self.seats) || !(has(self.require))'
+                - message: seats cannot go with watchSeconds; leave one of them out
+                  rule: '!has(self.seats) || !(has(self.watchSeconds))'
+                - message: seats cannot go with trajectories; leave one of them out
+                  rule: '!has(self.seats) || !(self.trajectories)'
+                - message: seats cannot go with parallelPolicies; leave one of them out
+                  rule: '!has(self.seats) || !(self.parallelPolicies > 1)'
+                - message: seats cannot go with checkpoints; leave one of them out
+                  rule: '!has(self.seats) || !(self.policies.exists(p, has(p.checkpoints)))'
                 - message: watchSeconds needs a policy with checkpoints
                   rule: '!has(self.watchSeconds) || self.policies.exists(p, has(p.checkpoints))'
                 - message: no name may start with NAME@ if the policy NAME has checkpoints, which get such names
@@ -2615,6 +2637,9 @@ spec:
             - message: evaluate.claimSize cannot change in a job with evaluate; create a new job
               rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.claimSize) ? has(oldSelf.evaluate.claimSize)
                 && self.evaluate.claimSize == oldSelf.evaluate.claimSize : !has(oldSelf.evaluate.claimSize))'
+            - message: evaluate.seats cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.seats) ? has(oldSelf.evaluate.seats)
+                && self.evaluate.seats == oldSelf.evaluate.seats : !has(oldSelf.evaluate.seats))'
             - message: driver.command cannot change in a job with driver; create a new job
               rule: '!has(oldSelf.driver) || !has(self.driver) || (self.driver.command == oldSelf.driver.command)'
           status:

@@ -11,8 +11,9 @@ from typing import Any, Literal, NamedTuple
 
 from ray import cloudpickle
 
-from gymfleet.client.policy_arguments import packed_with_options
+from gymfleet.client.policy_arguments import OF_A_MEMBER, members_of, packed_with_options
 from gymfleet.errors import PolicyError, UsageError
+from gymfleet.leasing.arguments import fraction
 from gymfleet.leasing.fault_history import FaultHistory, OnFault
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.policies.packing import PackedPolicy, PolicyPickler
@@ -27,7 +28,8 @@ from gymfleet.spec.evaluate import Evaluate
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.output import Output
 from gymfleet.spec.patterns import is_saved_model
-from gymfleet.spec.work import Collect
+from gymfleet.spec.policy import PolicyFields
+from gymfleet.spec.work import MAX_PATTERNS, Collect
 from gymfleet.storage.places import store_at
 from gymfleet.wire.placeholder import texts_in
 
@@ -57,8 +59,8 @@ def collect(
         files["lerobot"] = fields_of("lerobot", files["lerobot"], "a dict")
     settings = validated(Collect, "collect", fields)
     job = _job_of(call, settings.videos).with_spec(output=validated(Output, "output", files))
-    policy, described = _policy(call, arguments | {"videos": settings.videos})
-    run = _play(call, job.with_spec(collect=settings.model_copy(update=described)), {SOLE: policy})
+    policies, described = _collecting(call, arguments | {"videos": settings.videos})
+    run = _play(call, job.with_spec(collect=settings.model_copy(update=described)), policies)
     for warning in run.outcome.result["warnings"]:
         if warning not in run.warnings_given:
             warnings.warn(warning, stacklevel=3)
@@ -134,6 +136,21 @@ def _arguments(name: str, given: Any) -> dict[str, Any]:
     if isinstance(given.get("checkpoints"), os.PathLike):
         return {**given, "checkpoints": os.fspath(given["checkpoints"])}
     return dict(given)
+
+
+def _collecting(call: Call, arguments: dict[str, Any]) -> tuple[dict[str, RunPolicy], dict[str, Any]]:
+    """Returns a collect's policy, or that of each pattern, and the fields of the stored job."""
+    if arguments.get("agents") is None:
+        policy, described = _policy(call, arguments)
+        return {SOLE: policy}, described
+    members = members_of(arguments["agents"], *(arguments[name] for name in OF_A_MEMBER))
+    if len(members) > MAX_PATTERNS:
+        raise UsageError(f"agents has {len(members):,} patterns, and the limit is {MAX_PATTERNS}")
+    policies, fields = {}, {}
+    for pattern, own in members.items():
+        policies[pattern], described = _policy(call, own | {"videos": arguments["videos"]})
+        fields[pattern] = PolicyFields().model_copy(update=described)
+    return policies, {"agents": fields, "policy_gpus": fraction("gpus", arguments["gpus"])}
 
 
 def _checkpoints(call: Call, arguments: dict[str, Any], pattern: str) -> tuple[RunPolicy, dict[str, Any]]:

@@ -15,7 +15,7 @@ from gymfleet.sampling.sampler import member_arguments, pack_for
 from gymfleet.spec.names import LOOPBACK
 from gymfleet.spec.policy import MAX_CHUNK
 
-_OF_A_MEMBER = ("policy", "policy_kwargs", "shared", "server", "chunk")
+OF_A_MEMBER = ("policy", "policy_kwargs", "shared", "server", "chunk")
 
 
 def packed_with_options(
@@ -43,17 +43,8 @@ def packed_with_options(
         shared=shared_argument(shared),
     )
     if agents is not None:
-        if not (isinstance(agents, Mapping) and agents):
-            raise UsageError("agents must be a dict with a policy for each pattern of agents' names")
-        if policy != "random" or options.shared or (policy_kwargs, server, chunk) != (None, None, None):
-            raise UsageError(
-                f"with agents, each pattern has its own {', '.join(_OF_A_MEMBER)}, as in "
-                'agents={"red_*": {"policy": net, "shared": True}}'
-            )
-        members = {
-            pattern: packed_with_options(provider, timeout, **member_arguments(pattern, given, _OF_A_MEMBER))
-            for pattern, given in agents.items()
-        }
+        given = members_of(agents, policy, policy_kwargs, shared, server, chunk)
+        members = {pattern: packed_with_options(provider, timeout, **own) for pattern, own in given.items()}
         packed = pack_team({pattern: member for pattern, (member, _) in members.items()})
         options = replace(options, agents={pattern: own for pattern, (_, own) in members.items()})
     elif server is None:
@@ -66,3 +57,17 @@ def packed_with_options(
         packed = pack_server(endpoint_of(settings, LOOPBACK, key), adapter, options.chunk)
     options.check_place(provider.workers)
     return packed, options
+
+
+def members_of(
+    agents: object, policy: object, policy_kwargs: object, shared: object, server: object, chunk: object
+) -> dict[str, dict[str, Any]]:
+    """The arguments of each pattern in `agents`. The others are the call's own, which it must leave out."""
+    if not (isinstance(agents, Mapping) and agents):
+        raise UsageError("agents must be a dict with a policy for each pattern of agents' names")
+    if policy != "random" or shared_argument(shared) or (policy_kwargs, server, chunk) != (None, None, None):
+        raise UsageError(
+            f"with agents, each pattern has its own {', '.join(OF_A_MEMBER)}, as in "
+            'agents={"red_*": {"policy": net, "shared": True}}'
+        )
+    return {pattern: member_arguments(pattern, given, OF_A_MEMBER) for pattern, given in agents.items()}

@@ -202,6 +202,7 @@ def what_decides_episodes(job: RolloutJob) -> dict[str, Any]:
         "spec.env": env,
         "spec.rendering": {} if is_blind else spec.rendering.what_decides_frames(),
         "spec.seed": spec.seed,
+        "spec.evaluate.seats": spec.evaluate and spec.evaluate.seats,
         **{f"spec.{spec.work_field}.{field}": value for field, value in policy.items()},
         "clipping (spec.health.outOfSpace)": spec.health.out_of_space == "clip",
     }

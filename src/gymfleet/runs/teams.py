@@ -30,6 +30,11 @@ def as_played(spec: Spec, policies: Mapping[str, RunPolicy]) -> Mapping[str, Run
     """The policies that a run plays. Those of `collect.agents`, and of each seating, become one team."""
     if spec.collect and spec.collect.agents:
         return {SOLE: _team_of(policies, spec.collect.policy_gpus)}
+    if spec.evaluate and (seats := spec.evaluate.seats):
+        return {
+            name: _team_of({seat: policies[it] for seat, it in zip(seats, players, strict=True)})
+            for name, players in spec.evaluate.seatings.items()
+        }
     return policies
 
 

@@ -1,9 +1,13 @@
 """`spec.evaluate`"""
 
 import itertools
-from typing import Annotated, Self
+import math
+import operator
+from collections.abc import Callable
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
+from pydantic.alias_generators import to_snake
 
 from gymfleet.spec import patterns
 from gymfleet.spec.base import MAX_INT32, Model, Rule, at_most_one, needs, require_small
@@ -88,6 +92,13 @@ class Require(Model):
     )
 
 
+def _not_with_seats(field: str, cel: str, is_set: Callable[[Any], object] | None = None) -> Rule:
+    """The rule that an evaluation with `seats` lacks the field. `cel` and `is_set` say if it has it."""
+    has_it = is_set or operator.attrgetter(to_snake(field))
+    message = f"seats cannot go with {field}; leave one of them out"
+    return Rule(message, f"!has(self.seats) || !({cel})", lambda it: not (it.seats and has_it(it)))
+
+
 class Evaluate(BuiltInWork):
     """Policies to score on the same episodes, and to compare."""
 
@@ -99,6 +110,9 @@ class Evaluate(BuiltInWork):
     """With `episodes`: episode n of every task gets this plus n as the env's seed."""
     seeds: Annotated[list[Seed], Field(min_length=1, max_length=MAX_SEEDS)] | None = None
     """The env's seed for each episode of each task. Set this or `episodes`."""
+    seats: Annotated[list[PolicyName], Field(min_length=2, max_length=2)] | None = None
+    """Two agents of a PettingZoo env, or patterns for two teams. Each pair of policies then plays each
+    episode in both seatings, and the seat with the higher return wins."""
     parallel_policies: int = Field(1, ge=1, le=MAX_POLICIES)
     """How many policies are loaded at once. They divide the simulators among them."""
     videos: int = Field(0, ge=0, le=MAX_VIDEOS_A_TASK)
@@ -117,6 +131,17 @@ class Evaluate(BuiltInWork):
     rules = (
         at_most_one("episodes", "seeds"),
         at_most_one("firstSeed", "seeds"),
+        Rule(
+            "seats needs two different seats, and at least two policies to play each other",
+            "!has(self.seats) || (self.seats[0] != self.seats[1] && size(self.policies) > 1)",
+            lambda it: not it.seats or (len(set(it.seats)) == 2 and len(it.policies) > 1),
+        ),
+        *(_not_with_seats(field, f"has(self.{field})") for field in ("require", "watchSeconds")),
+        _not_with_seats("trajectories", "self.trajectories"),
+        _not_with_seats("parallelPolicies", "self.parallelPolicies > 1", lambda it: it.parallel_policies > 1),
+        _not_with_seats(
+            "checkpoints", "self.policies.exists(p, has(p.checkpoints))", lambda it: it.has_checkpoints
+        ),
         Rule(
             "watchSeconds needs a policy with checkpoints",
             "!has(self.watchSeconds) || self.policies.exists(p, has(p.checkpoints))",
@@ -161,6 +186,16 @@ class Evaluate(BuiltInWork):
         return self
 
     @model_validator(mode="after")
+    def _check_seatings(self) -> Self:
+        if self.seats and self.metrics:  # which CEL cannot see
+            raise ValueError("seats cannot go with metrics; leave one of them out")
+        if self.seats and len(self.seatings) < math.perm(len(self.names), 2):
+            raise ValueError(
+                'two seatings would get one name "A vs B"; take "vs" out of the policies\' names'
+            )
+        return self
+
+    @model_validator(mode="after")
     def _check_size(self) -> Self:
         require_small("the evaluation", self.plain(), MAX_EVALUATE_BYTES)
         return self
@@ -172,6 +207,12 @@ class Evaluate(BuiltInWork):
     @property
     def has_checkpoints(self) -> bool:
         return any(policy.checkpoints for policy in self.policies)
+
+    @property
+    def seatings(self) -> dict[str, tuple[str, str]]:
+        """By the name of each seating, the policies in the order of `seats`. Pairs stay together."""
+        pairs = itertools.combinations(self.names if self.seats else (), 2)
+        return {f"{a} vs {b}": (a, b) for pair in pairs for a, b in (pair, pair[::-1])}
 
     @property
     def metric_names(self) -> list[str]:

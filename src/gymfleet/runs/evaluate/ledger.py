@@ -78,6 +78,8 @@ class Record(BaseModel):
     renderers: list[str] = Field(default_factory=list)
     # The training wrappers that the scores were measured below. None in a record from before that was done.
     measured_below: str | None = None
+    # With `seats`, each one's agents. The policies are then the seatings.
+    seats: dict[str, list[str]] = Field(default_factory=dict)
     faults: dict[str, int] = Field(default_factory=dict)
     warnings: dict[str, str] = Field(default_factory=dict)
 

@@ -4,7 +4,8 @@ import json
 import time
 from typing import Any
 
-from gymfleet.errors import FleetError
+from gymfleet.errors import FleetError, UsageError
+from gymfleet.leasing.agents import plays_matches
 from gymfleet.leasing.tasks import for_task
 from gymfleet.runs.evaluate.ledger import WEIGHTS, Ledger, PolicyRecord
 from gymfleet.runs.evaluate.paths import trajectories_of, video_of, videos_of
@@ -74,6 +75,9 @@ class Scorekeeper:
 
     def begin(self, description: Description) -> None:
         """Record what the workers run. Raise UsageError if stored scores were measured otherwise."""
+        if self._settings.trajectories and plays_matches(description):
+            problem = "trajectories are for envs of one agent; to keep those of several, use collect"
+            raise UsageError(problem, "spec.evaluate.trajectories")
         self._description, record = description, self.ledger.record
         by_task = (for_task(description, task).training_wrappers for task in self._tasks)
         wrappers = next(filter(None, by_task), "")

@@ -63,6 +63,7 @@ class StoredRun:
     # The simulators' packages and renderer.
     packages: dict[str, str] = field(default_factory=dict)
     renderer: str | None = None
+    has_matches: bool = False
 
     @property
     def tasks(self) -> list[str | None]:
@@ -107,6 +108,10 @@ def compare_runs(runs: Sequence[StoredRun], changed: bool = False) -> tuple[Resu
     """
     if twice := [path for path, count in Counter(_identity(run.path) for run in runs).items() if count > 1]:
         raise UsageError(f"{twice[0]} is given twice")
+    if played := next((run for run in runs if run.has_matches), None):
+        raise UsageError(
+            f"{played.path} has matches, and no scores to compare; resume it with a further policy"
+        )
     differences = [warning for pair in itertools.combinations(runs, 2) for warning in _differences(*pair)]
     differences += _changes(runs, changed)
     named = list(dict.fromkeys(task for run in runs for task in run.tasks))
@@ -254,6 +259,7 @@ def _read_evaluation(path: Store) -> StoredRun:
         measured_below=record.measured_below,
         packages=record.versions,
         renderer=each_of(record.renderers),
+        has_matches=bool(record.seats),
     )
     run.scores = {name: own for name in record.policies if (own := ledger.wanted(name, run.tasks))}
     run.unfinished = {name for name in run.scores if not ledger.is_complete(name, run.tasks)}

@@ -8,6 +8,7 @@ from gymfleet.errors import FleetError
 from gymfleet.leasing.workers import Workers
 from gymfleet.runs.evaluate.analysis import Scores
 from gymfleet.runs.evaluate.checkpoints.scoring import Checkpoints
+from gymfleet.runs.evaluate.matches.work import Tournament
 from gymfleet.runs.evaluate.output import write_results
 from gymfleet.runs.evaluate.results import Results
 from gymfleet.runs.evaluate.rounds import Round, Rounds
@@ -26,7 +27,9 @@ from gymfleet.spec.status import TimeSpent
 from gymfleet.wire.messages import Description
 
 
-def work_for(job: RolloutJob) -> type["Evaluation"]:
+def work_for(job: RolloutJob) -> type[Work[Scored]]:
+    if job.spec.evaluate and job.spec.evaluate.seats:
+        return Tournament
     return Evaluation
 
 

@@ -1,0 +1,1 @@
+"""An evaluation with `seats`, in which the policies play each other."""
