@@ -21,6 +21,7 @@ _LOCAL = {
     "rollouts": "rollouts",
     "vector_env": "vector",
     "chunks": "chunks",
+    "verdict": "verdict",
     "libero": "libero",
     "checkpoints": "checkpoints",
     "start": "start",

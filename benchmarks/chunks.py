@@ -19,10 +19,11 @@ from benchmarks.work import Mlp, Work
 
 CHUNK, EPISODE_STEPS, PORT = 8, 64, 8765
 _EPISODES, _PIXELS, _JOINTS, _STATE = 24, 224, 4, 39
-_SCENE = {"env_name": "reach-v3", "seed": 0, "camera_name": "corner2"}
+SCENE = {"env_name": "reach-v3", "seed": 0, "camera_name": "corner2"}
+RENDERING = {"mode": "egl", "observe": "both", "width": _PIXELS, "height": _PIXELS}
 _WORK = Work(
     "Meta-World with a camera, chunks of 8",
-    {"type": "mujoco", "id": "Meta-World/MT1", "kwargs": _SCENE, "maxEpisodeSteps": EPISODE_STEPS},
+    {"type": "mujoco", "id": "Meta-World/MT1", "kwargs": SCENE, "maxEpisodeSteps": EPISODE_STEPS},
     "metaworld",
 )
 
@@ -42,12 +43,11 @@ class ChunkPolicy:
 
 def chunks() -> Iterator[Figure]:
     rivals = {"A loop that draws every step": _drawing_loop, "vla-eval's runner": _vla_eval_runner}
-    rendering = {"mode": "egl", "observe": "both", "width": _PIXELS, "height": _PIXELS}
     names, measures = list(filter(OPTIONS.wants_side, rivals)), {}
     with contextlib.ExitStack() as stack:
         stack.enter_context(peers.serving("benchmarks.vla_eval_peer", PORT))
         others = [stack.enter_context(peers.apart(rivals[name], _WORK, PROCESSES)) for name in names]
-        fleet = stack.enter_context(launched(**_WORK.spec(rendering=rendering)))
+        fleet = stack.enter_context(launched(**_WORK.spec(rendering=RENDERING)))
         policies = {"policy": {"policy": ChunkPolicy(), "chunk": CHUNK}}
         evaluate = functools.partial(evaluated_steps, fleet, policies)
         evaluate(PROCESSES)
@@ -60,10 +60,10 @@ def chunks() -> Iterator[Figure]:
         yield Figure(f"`evaluate`, {_WORK.name}", name, RATE, rates["ours"], rates[name])
 
 
-def env_with_camera() -> gymnasium.Env[Any, Any]:
+def env_with_camera(work: Work = _WORK) -> gymnasium.Env[Any, Any]:
     """Builds the fleet's env as Gymnasium alone would. Call it before MuJoCo is imported."""
     os.environ.update(MUJOCO_GL="egl", EGL_PLATFORM="surfaceless")
-    env = _WORK.make(render_mode="rgb_array", width=_PIXELS, height=_PIXELS)
+    env = work.make(render_mode="rgb_array", width=_PIXELS, height=_PIXELS)
     env = gymnasium.wrappers.AddRenderObservation(env, render_only=False)
     assert env.reset()[0]["pixels"].shape == (_PIXELS, _PIXELS, 3)
     return env

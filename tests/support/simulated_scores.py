@@ -23,7 +23,7 @@ def simulate(kind, layout, leads, trials, paired=True, seed=0):
     """`leads` has each policy's skill, in deviations. Every interval must agree with its verdict."""
     rng, outcomes = np.random.default_rng(seed), []
     for _ in range(trials):
-        scores, truths = _draw(rng, kind, layout, leads, paired)
+        scores, truths = draw(rng, kind, layout, leads, paired)
         results = analyse(scores)
         covered = []
         for it in results.comparisons:
@@ -38,7 +38,7 @@ def simulate(kind, layout, leads, trials, paired=True, seed=0):
     return Shares(*np.mean(outcomes, axis=0))
 
 
-def _draw(rng, kind, layout, leads, paired):
+def draw(rng, kind, layout, leads, paired):
     """An outcome comes of its seed, of how the policy does on that seed, and of chance in its task."""
     tasks, episodes, shared = layout
     ease = np.linspace(-1, 1, tasks)[:, None] * (tasks > 1)

@@ -1896,6 +1896,11 @@ spec:
                     type: integer
                     description: How many each policy plays of each task. Set this or `seeds`, unless a benchmark
                       does.
+                  stop:
+                    const: whenSure
+                    type: string
+                    description: '`whenSure` ends each comparison and the gate once more episodes could hardly change
+                      it. `episodes` is then the most.'
                   firstSeed:
                     maximum: 2147483647
                     minimum: 0
@@ -2027,10 +2032,15 @@ spec:
                   rule: '!(has(self.episodes) && has(self.seeds))'
                 - message: set at most one of firstSeed and seeds
                   rule: '!(has(self.firstSeed) && has(self.seeds))'
+                - message: 'stop needs something to decide: a second policy, require, checkpoints or vary'
+                  rule: '!has(self.stop) || size(self.policies) > 1 || has(self.require) || self.policies.exists(p,
+                    has(p.checkpoints))'
                 - message: seats needs two different seats, and at least two policies to play each other
                   rule: '!has(self.seats) || (self.seats[0] != self.seats[1] && size(self.policies) > 1)'
                 - message: seats cannot go with require; leave one of them out
                   rule: '!has(self.seats) || !(has(self.require))'
+                - message: seats cannot go with stop; leave one of them out
+                  rule: '!has(self.seats) || !(has(self.stop))'
                 - message: seats cannot go with watchSeconds; leave one of them out
                   rule: '!has(self.seats) || !(has(self.watchSeconds))'
                 - message: seats cannot go with trajectories; leave one of them out
@@ -2634,6 +2644,9 @@ spec:
             - message: evaluate.require cannot change in a job with evaluate; create a new job
               rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.require) ? has(oldSelf.evaluate.require)
                 && self.evaluate.require == oldSelf.evaluate.require : !has(oldSelf.evaluate.require))'
+            - message: evaluate.stop cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.stop) ? has(oldSelf.evaluate.stop)
+                && self.evaluate.stop == oldSelf.evaluate.stop : !has(oldSelf.evaluate.stop))'
             - message: evaluate.claimSize cannot change in a job with evaluate; create a new job
               rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.claimSize) ? has(oldSelf.evaluate.claimSize)
                 && self.evaluate.claimSize == oldSelf.evaluate.claimSize : !has(oldSelf.evaluate.claimSize))'

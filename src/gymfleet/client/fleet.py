@@ -254,6 +254,7 @@ class Fleet:
         policies: Mapping[str, Policy | Mapping[str, Any]],
         *,
         episodes: int | None = None,
+        stop: Literal["whenSure"] | None = None,
         first_seed: int | None = None,
         seeds: Iterable[int] | None = None,
         metrics: Sequence[str | Mapping[str, str]] = (),
@@ -281,6 +282,7 @@ class Fleet:
             policies: By name, what `sampler` takes as its policy, or a dict of its arguments `policy`,
                 `policy_kwargs`, `shared`, `server`, `chunk` and `gpus`.
             episodes: How many each policy plays of each task. By default, a benchmark's number.
+            stop: `"whenSure"` ends it once more episodes could hardly change the result.
             first_seed: Episode n of every task gets this plus n as the env's seed.
             seeds: Instead of `episodes`: the env's seed for each.
             metrics: Keys of `info` whose numbers to report, as of each episode's last step, or dicts such as
@@ -300,6 +302,7 @@ class Fleet:
         self._require_open()
         fields = {
             "episodes": None if episodes is None else whole_number("episodes", episodes, 1),
+            "stop": stop,
             "firstSeed": None if first_seed is None else whole_number("first_seed", first_seed, 0),
             "seeds": None
             if seeds is None

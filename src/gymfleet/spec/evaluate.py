@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 from pydantic.alias_generators import to_snake
@@ -106,6 +106,9 @@ class Evaluate(BuiltInWork):
     """Each has a `name`, and the fields with which `collect` describes its policy."""
     episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] | None = None
     """How many each policy plays of each task. Set this or `seeds`, unless a benchmark does."""
+    stop: Literal["whenSure"] | None = None
+    """`whenSure` ends each comparison and the gate once more episodes could hardly change it. `episodes` is
+    then the most."""
     first_seed: Annotated[int, Field(ge=0, le=MAX_INT32)] | None = None
     """With `episodes`: episode n of every task gets this plus n as the env's seed."""
     seeds: Annotated[list[Seed], Field(min_length=1, max_length=MAX_SEEDS)] | None = None
@@ -132,11 +135,17 @@ class Evaluate(BuiltInWork):
         at_most_one("episodes", "seeds"),
         at_most_one("firstSeed", "seeds"),
         Rule(
+            "stop needs something to decide: a second policy, require, checkpoints or vary",
+            "!has(self.stop) || size(self.policies) > 1 || has(self.require) || "
+            "self.policies.exists(p, has(p.checkpoints))",
+            lambda it: it.stop is None or bool(it.policies[1:] or it.require or it.has_checkpoints),
+        ),
+        Rule(
             "seats needs two different seats, and at least two policies to play each other",
             "!has(self.seats) || (self.seats[0] != self.seats[1] && size(self.policies) > 1)",
             lambda it: not it.seats or (len(set(it.seats)) == 2 and len(it.policies) > 1),
         ),
-        *(_not_with_seats(field, f"has(self.{field})") for field in ("require", "watchSeconds")),
+        *(_not_with_seats(field, f"has(self.{field})") for field in ("require", "stop", "watchSeconds")),
         _not_with_seats("trajectories", "self.trajectories"),
         _not_with_seats("parallelPolicies", "self.parallelPolicies > 1", lambda it: it.parallel_policies > 1),
         _not_with_seats(

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from gymfleet.runs.evaluate import wording
 from gymfleet.runs.evaluate.analysis import Scores, grouped, judged_tasks
 from gymfleet.runs.evaluate.comparing import compare_all
-from gymfleet.runs.evaluate.looks import Looks
+from gymfleet.runs.evaluate.looks import Looks, shows_enough
 from gymfleet.runs.evaluate.results import PolicyResult, Requirement, Results
 from gymfleet.spec.evaluate import Require
 from gymfleet.spec.figures import listed, number, percent
+from gymfleet.spec.status import Interval
 
 Check = tuple[bool, str]
 """Whether something holds, and the words for that."""
@@ -19,6 +20,34 @@ def judge(results: Results, scores: Scores, require: Require) -> Requirement:
     checks = list(_checks(results, scores, require))
     met = all(holds for holds, _ in checks)
     return Requirement(met=met, message="; ".join(text for holds, text in checks if holds == met))
+
+
+def is_settled(results: Results, scores: Scores, require: Require) -> bool:
+    """Whether the intervals leave no doubt of the outcome. The results are of the gate's policies alone."""
+    outcomes = list(_sure_outcomes(results, require))
+    met = judge(results, scores, require).met
+    return all(outcomes) if met else False in outcomes
+
+
+def _sure_outcomes(results: Results, require: Require) -> Iterator[bool | None]:
+    """For each part of the requirement, whether it holds, or None while that is open."""
+    policy = results.policies[require.policy or ""]
+    if require.min_success_rate is not None:
+        yield _lies_above(policy.success_ci95, require.min_success_rate)
+    if require.min_mean_return is not None:
+        interval = policy.return_ci95 if shows_enough(policy.episodes, by_success=False) else None
+        yield False if policy.cut_short else _lies_above(interval, require.min_mean_return)
+    if require.not_worse_than:
+        it = next(iter(results.comparisons), None)
+        is_enough = it and shows_enough(it.episodes, it.success_difference is not None)
+        yield _lies_above(it.difference_ci95 if it and is_enough else None, -(require.margin or 0))
+
+
+def _lies_above(interval: Interval | None, least: float) -> bool | None:
+    """None if the interval has values on both sides."""
+    if interval and (interval[0] >= least or interval[1] < least):
+        return interval[0] >= least
+    return None
 
 
 def _checks(results: Results, scores: Scores, require: Require) -> Iterator[Check]:

@@ -102,27 +102,27 @@ class Ledger:
                 for policy, score, _ in self._lines():
                     self.scores[policy][score.key] = score
 
-    def numbers_of(self, policy: str) -> range:
-        """The numbers of the episodes of each task that the policy is to play."""
-        record = self.record.policies[policy]
-        return range(
-            *record.numbers or (0, min(record.stopped_at or self.record.episodes, self.record.episodes))
-        )
+    def numbers_of(self, policy: str, count: int | None = None) -> range:
+        """The numbers of the episodes of each task that the policy is to play, or of its first `count`."""
+        return self._all_numbers(policy)[: count or self.record.policies[policy].stopped_at]
+
+    def _all_numbers(self, policy: str) -> range:
+        return range(*self.record.policies[policy].numbers or (0, self.record.episodes))
 
     @property
     def looks(self) -> dict[str, Look]:
         """The look with which each policy's episodes end."""
-        most = self.record.episodes
         return {
-            name: Look(it.alpha, (it.stopped_at or most) < most) for name, it in self.record.policies.items()
+            name: Look(record.alpha, self.numbers_of(name) != self._all_numbers(name))
+            for name, record in self.record.policies.items()
         }
 
     def alphas_of(self, policy: str, tasks: int) -> dict[int, float]:
         """The counts of episodes of each task at which the policy may end, in order, each with its alpha."""
-        record = self.record.policies[policy]
-        if record.numbers:
-            return {len(self.numbers_of(policy)): ALPHA}
-        return alphas_of([*record.looked_at, self.extent(tasks)])
+        record, extent = self.record.policies[policy], self.extent(tasks)
+        if record.numbers:  # they begin after the job's, so they are new whenever those have grown
+            return alphas_of([extent._replace(episodes=len(self._all_numbers(policy)))])
+        return alphas_of([*record.looked_at, extent])
 
     def extent(self, tasks: int) -> Extent:
         return Extent(self.record.episodes, tasks, self.record.stops_when_sure)
@@ -144,9 +144,9 @@ class Ledger:
     def is_complete(self, policy: str, tasks: Collection[str | None]) -> bool:
         return len(self.wanted(policy, tasks)) == len(tasks) * len(self.numbers_of(policy))
 
-    def wanted(self, policy: str, tasks: Collection[str | None]) -> list[Score]:
-        """The policy's scores of the latest run's episodes, task by task."""
-        own, numbers = self.scores[policy], self.numbers_of(policy)
+    def wanted(self, policy: str, tasks: Collection[str | None], count: int | None = None) -> list[Score]:
+        """The policy's scores of the latest run's episodes, or of its first `count`, task by task."""
+        own, numbers = self.scores[policy], self.numbers_of(policy, count)
         return [own[task, number] for task in tasks for number in numbers if (task, number) in own]
 
     def add(self, policy: str, score: Score, actions: str | None) -> None:

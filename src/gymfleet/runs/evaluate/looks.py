@@ -10,6 +10,8 @@ from gymfleet.runs.evaluate.statistics import ALPHA
 RESERVE = 0.002
 # The first round has about this many episodes in all, and each round multiplies them.
 _FIRST_ROUND, _GROWTH = 20, 1.5
+# No fewer returns stop an evaluation, since they may all have missed a rare outcome.
+_LEAST_RETURNS = 40
 
 
 class Look(NamedTuple):
@@ -57,6 +59,11 @@ def alphas_of(extents: Sequence[Extent]) -> dict[int, float]:
     last = extents[-1]
     counts = sorted(count for tasks, count in alphas if tasks == last.tasks and count <= last.episodes)
     return {count: alphas[last.tasks, count] for count in (counts if last.stops_when_sure else counts[-1:])}
+
+
+def shows_enough(episodes: int, by_success: bool) -> bool:
+    """Whether that many episodes may stop an evaluation."""
+    return by_success or episodes >= _LEAST_RETURNS
 
 
 def _round_ends(episodes: int, tasks: int) -> Iterator[int]:

@@ -66,11 +66,18 @@ def combined(by_run: Mapping[str, Protocol]) -> Protocol:
 
 
 def add_looks(results: Results) -> None:
-    """Let the results' protocol say that they were looked at more than once."""
+    """Let the protocol and the warnings say that the results were looked at more than once."""
     protocol = results.protocol
     if results.stopped_early:
         protocol.looks.append("The evaluation stopped early, once its result was sure.")
         protocol.departures += ["it stopped early, once the result was sure"] * bool(protocol.benchmark)
+    stopped = [it.episodes for it in results.policies.values() if it.stopped_early]
+    if stopped and not results.by_success:
+        # The rule of three: a rarer outcome is missing from that many episodes one time in twenty or more.
+        results.warnings.append(
+            f"returns decided after {episodes(min(stopped))}, so the intervals do not allow for an outcome "
+            f"that is rarer than about 1 in {max(2, min(stopped) // 3):,} and moves the return far"
+        )
     if any(policy.alpha < ALPHA for policy in results.policies.values()):
         protocol.looks.append(
             "Intervals and p-values are widened to allow for repeated looks at the results."

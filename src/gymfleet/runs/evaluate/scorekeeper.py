@@ -183,6 +183,7 @@ class Scorekeeper:
             record.manifest = self._folder.output.relative_manifest or record.manifest
         record.job = json.loads(self._job.with_spec(evaluate=None).for_workers())
         record.episodes, record.metrics = settings.episodes_a_task, settings.metric_names
+        record.stops_when_sure = bool(settings.stop)
         record.tasks |= {task.name: task.plain() for task in env.tasks}
 
     def _faults_allowed(self, policy: str) -> int | None:

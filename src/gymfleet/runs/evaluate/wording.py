@@ -37,10 +37,14 @@ def of_comparison(it: Comparison, has_tasks: bool) -> str:
 
 
 def verdict(results: Results) -> str:
-    """The whole evaluation in a sentence or two."""
+    """The whole evaluation in a few sentences."""
+    return f"{standings(results)} {of_stopping(results)}".strip()
+
+
+def standings(results: Results) -> str:
+    """Say which policy is the best, and which did not finish."""
     unfinished = [name for name, policy in results.policies.items() if not policy.complete]
     lacking = f"{joined(unfinished)} did not finish." if unfinished else ""
-    lacking = f"{of_stopping(results)} {lacking}".strip()
     if not results.ranking:
         return lacking
     leader, *others = results.ranking

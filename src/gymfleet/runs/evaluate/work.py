@@ -47,7 +47,7 @@ class Evaluation(Work[Scored]):
         self._keeper = Scorekeeper(job, self.folder, self.provenance)
         self._ledger = self._keeper.ledger
         self._summariser = Summariser(self, self._settings, self._ledger)
-        self._rounds = Rounds(self._ledger)
+        self._rounds = Rounds(self._ledger, job.spec.env, self._settings, self._can_play)
         self._round: Round = {}
         self._notes: list[str] = []
         self._time: dict[str, TimeSpent] = {}
@@ -82,10 +82,13 @@ class Evaluation(Work[Scored]):
     def rounds(self) -> Iterator[Sequence[str]]:
         for chosen in self._choose_rounds():
             self._round = chosen
-            for name in self._round:
-                self._count(self.progress[name])
-                self._note_if_finished(self.progress[name])
-            yield [name for name, numbers in self._round.items() if self._must_play(name, numbers)]
+            for name, progress in self.progress.items():
+                if name in chosen or progress.wanted != self._wanted(name):  # it may have stopped early
+                    self._count(progress)
+                    self._note_if_finished(progress)
+            playing = [name for name, numbers in chosen.items() if self._must_play(name, numbers)]
+            if playing or not chosen:  # an empty list would end the runners
+                yield playing
 
     def _choose_rounds(self) -> Iterator[Round]:
         yield from self.checkpoints.rounds() if self.checkpoints else self._rounds.of(list(self.policies))
@@ -176,11 +179,17 @@ class Evaluation(Work[Scored]):
     def _must_play(self, policy: str, numbers: range) -> bool:
         """Whether the policy needs a turn. One with all its scores may still lack trajectories."""
         has_work = self._settings.trajectories or self._lacks(policy, numbers)
-        return bool(has_work) and not self.progress[policy].error
+        return bool(has_work) and self._can_play(policy)
+
+    def _can_play(self, policy: str) -> bool:
+        return policy in self.progress and not self.progress[policy].error
+
+    def _wanted(self, policy: str) -> int:
+        return len(self.job.spec.env.task_keys) * len(self._ledger.numbers_of(policy))
 
     def _count(self, progress: Progress) -> None:
         numbers = self._ledger.numbers_of(progress.policy)
-        progress.wanted = len(self.job.spec.env.task_keys) * len(numbers)
+        progress.wanted = self._wanted(progress.policy)
         progress.done = progress.wanted - self._lacks(progress.policy, numbers)
 
     def _note_if_finished(self, progress: Progress) -> None:

@@ -89,16 +89,17 @@ def verdict(results: Results) -> str:
     sentences = [_of_curve(entry, curve, results) for entry, curve in results.curves.items() if curve.best]
     rivals = results.of_contenders()
     if len(rivals.policies) > len(sentences) or len(sentences) > 1:
-        sentences.append(wording.verdict(rivals))
-    return " ".join(sentences)
+        sentences.append(wording.standings(rivals))
+    return " ".join([*sentences, wording.of_stopping(results)]).strip()
 
 
 def _curve(names: list[str], checkpoints: Mapping[str, CheckpointRecord], results: Results) -> Curve:
     """Among equal success rates the best has the highest return, and then the latest step."""
 
-    def merit(name: str) -> tuple[float, float, int]:
+    def merit(name: str) -> tuple[int, float, float, int]:
         mean_return = results.policies[name].mean_return
         return (
+            results.policies[name].episodes,  # one that `stop` has dropped may have been lucky in its few
             results.figure_of(name),
             -math.inf if mean_return is None else mean_return,
             checkpoints[name].step,
