@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, Self
 
-from gymfleet.errors import RecipeChanged
+from gymfleet.errors import RecipeChanged, UsageError
 from gymfleet.spec import names
 from gymfleet.spec.faults import Fault
 from gymfleet.wire.channel import Channel
@@ -23,10 +23,12 @@ from gymfleet.wire.lease_messages import (
 )
 from gymfleet.wire.messages import (
     DRAINING,
+    REFUSED,
     AskState,
     Attach,
     Describe,
     Description,
+    Failure,
     Faulted,
     Lease,
     Message,
@@ -215,6 +217,8 @@ class LeasedSimulator:
     def _rows_in(self, body: Buffer) -> list[list[Any]]:
         answer = from_bytes(body)
         if not isinstance(answer, Results):
+            if isinstance(answer, Failure) and answer.kind == REFUSED:
+                raise UsageError(answer.message)
             raise WireError(getattr(answer, "message", "the simulator's answer holds no results"))
         self._has_large_answers |= len(body) >= WORTH_SHARING
         self.warnings.update(answer.warnings)

@@ -61,9 +61,17 @@ def require_autoreset_mode(description: Description, mode: AutoresetMode) -> Non
     resets_one_env = capabilities_of(description.env_type).resets_one_env
     if mode is mode.NEXT_STEP and description.envs_per_simulator > 1 and not resets_one_env:
         raise UsageError(
-            "with next-step autoreset, which RLlib uses, the agents of a Unity scene would get actions that "
-            'no policy chose; use vector_env(n, autoreset_mode="SameStep"), Stable-Baselines3 or a sampler, '
-            "or a scene with one agent"
+            "with next-step autoreset the agents of a Unity scene would get actions that no policy chose; "
+            'use vector_env(n, autoreset_mode="SameStep"), Stable-Baselines3, RLlib or a sampler'
+        )
+
+
+def require_whole_scenes(description: Description, envs: int) -> None:
+    """Refuses a number of envs that would leave some of a scene's agents without a policy."""
+    if (agents := len(description.seats)) and envs % agents:
+        raise UsageError(
+            f"the scene has {agents} agents, and all need actions, so the number of envs must be a multiple "
+            f"of {agents}, not {envs}"
         )
 
 

@@ -36,6 +36,10 @@ class RecipeError(Exception):
         self.field = field
 
 
+class RequestRefused(Exception):
+    """The holder has asked for what this env cannot do. That ends the lease, and is no fault."""
+
+
 @contextmanager
 def blaming(field: str) -> Iterator[None]:
     """Inside the block, a name that cannot be found is a mistake in that field."""

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 
 from gymfleet.simulator.lookup import source_path
-from gymfleet.simulator.problems import as_failure
+from gymfleet.simulator.problems import RequestRefused, as_failure
 from gymfleet.simulator.process_state import resident_bytes
 from gymfleet.simulator.rendering.clock import DRAWING
 from gymfleet.simulator.simulation import Simulation
@@ -32,7 +32,16 @@ from gymfleet.wire.lease_messages import (
     Times,
     ended_slots,
 )
-from gymfleet.wire.messages import STACK_SIGNAL, Attach, Failure, Message, Recipe, Released, from_bytes
+from gymfleet.wire.messages import (
+    REFUSED,
+    STACK_SIGNAL,
+    Attach,
+    Failure,
+    Message,
+    Recipe,
+    Released,
+    from_bytes,
+)
 from gymfleet.wire.progress import EPISODES, HELPER_BYTES, IDLE, LEAVING, PHASE, PID, RETIRE, Progress
 from gymfleet.wire.shared_buffer import SharedBuffer
 from gymfleet.wire.values import Buffer, WireError, encode
@@ -105,7 +114,10 @@ class Server:
                     Channel(self._agent.receive_socket(), reads_ahead=True) as holder,
                     contextlib.suppress(_Gone),
                 ):
-                    self._serve_holder(holder)
+                    try:
+                        self._serve_holder(holder)
+                    except RequestRefused as refusal:
+                        _send(holder, Failure(str(refusal), kind=REFUSED).to_bytes())
                 self._progress.forget_episodes()
                 _send(self._agent, Released().to_bytes())
             self._probe_if_due()

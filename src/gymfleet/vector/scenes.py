@@ -1,7 +1,6 @@
 """Unity scenes as a row of slots, whose agents begin, end and ask for actions when they will."""
 
 import copy
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.spec.faults import Fault
 from gymfleet.vector.simulators import Simulators
 from gymfleet.vector.turns import Actions, Turn, checked_action
+from gymfleet.wire.agents import GROUP_REWARD
 from gymfleet.wire.lease_messages import StepScene
 from gymfleet.wire.messages import Description
 
@@ -29,7 +29,7 @@ class Scenes:
         history: FaultHistory,
     ) -> None:
         self._seats, self._spaces = description.seats, agent_spaces(description)
-        self._numbers = range(math.ceil(count / len(self._seats)))
+        self._numbers = range(count // len(self._seats))
         self._simulators = Simulators(provider, len(self._numbers), wait_timeout, history)
         # By simulator and then by seat, the latest observation of each agent that is in an episode.
         self._latest: list[dict[int, Any]] = [{} for _ in self._numbers]
@@ -84,7 +84,7 @@ class Scenes:
             self._latest[number][seat] = observation
         behavior = self._seats[seat]
         # In many scenes with groups the group's reward is the only one.
-        events = {behavior: (reward + info.get("group_reward", 0.0), terminated, truncated, info)}
+        events = {behavior: (reward + info.get(GROUP_REWARD, 0.0), terminated, truncated, info)}
         observations = {behavior: copy.deepcopy(observation)}
         return Turn.of(self._slot(number, seat), first, terminated or truncated, observations, events)
 

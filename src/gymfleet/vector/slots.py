@@ -15,7 +15,7 @@ from gymnasium.error import ResetNeeded
 from gymfleet.errors import EnvError
 from gymfleet.leasing.fault_history import MAX_FAULTS_IN_A_ROW, FaultHistory
 from gymfleet.leasing.provider import SimulatorProvider
-from gymfleet.leasing.tasks import task_at
+from gymfleet.leasing.tasks import require_whole_scenes, task_at
 from gymfleet.spec.faults import Fault
 from gymfleet.vector.simulators import Simulators
 from gymfleet.wire.attributes import Changes, unpack_attribute
@@ -81,6 +81,7 @@ class Slots:
         wait_timeout: float | None,
         history: FaultHistory,
     ) -> None:
+        require_whole_scenes(description, count)
         self._each = description.envs_per_simulator
         self._slots = [_Slot(slot // self._each, slot) for slot in range(count)]
         self._tasks = list(description.tasks)

@@ -14,6 +14,8 @@ from gymfleet.wire.values import Buffer, WireError, decode, encode_parts
 PROTOCOL_VERSION = 3
 # The reason in the State of a worker that has been told to stop.
 DRAINING = "Draining"
+# The kind of a Failure that is the holder's mistake.
+REFUSED = "refused"
 # Makes a simulator write its Python stack. A real-time signal, which envs and engines leave alone.
 STACK_SIGNAL = getattr(signal, "SIGRTMAX", 0)
 

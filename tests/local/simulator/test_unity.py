@@ -177,14 +177,17 @@ def test_each_lease_gets_a_new_player_and_recycling_leaves_room_for_episodes(sce
         assert worker.supervisor.process.pid != pid
 
 
-def test_in_lock_step_quick_agents_repeat_their_action_and_say_so(scene):
+def test_lock_step_is_refused_before_an_agent_gets_an_action_that_nobody_chose(scene):
     with fleet_without_ray(1, **scene("--staggered", agents=3)) as fleet:
+        for make in (fleet.env, lambda: fleet.vector_env(2, autoreset_mode="SameStep")):
+            with pytest.raises(gymfleet.UsageError, match="must be a multiple of 3"):
+                make()
         envs = fleet.vector_env(3, autoreset_mode="SameStep")
-        envs.reset()
-        with pytest.warns(UserWarning, match="repeat their action"):
-            observations, rewards, *_, info = envs.step(np.float32([[0.25]] * 3))
-    assert info["decisions"].tolist() == observations[:, 2].tolist() == [3, 1, 1]
-    assert rewards.tolist() == [0.75, 0.25, 0.25]
+        for _ in range(2):
+            envs.reset()
+            with pytest.raises(gymfleet.UsageError, match="decide at different times"):
+                envs.step(np.float32([[0.25]] * 3))
+        assert not envs.fault_counts
 
 
 def test_a_camera_gives_its_bytes_with_a_display_and_the_port_is_on_loopback(scene, display):
@@ -270,12 +273,9 @@ def test_a_player_that_fails_later_is_replaced_and_cannot_be_replayed(scene, tmp
 
 
 @pytest.mark.long
-def test_a_sampler_replaces_faulted_episodes_and_gives_fragments_and_trainers_step(
+def test_a_sampler_replaces_faulted_episodes_and_gives_fragments_where_sb3_is_refused(
     scene, python_310, tmp_path
 ):
-    from ray.rllib.algorithms.ppo import PPOConfig
-
-    from gymfleet.integrations.rllib import configure
     from gymfleet.integrations.sb3 import FleetVecEnv
 
     def policy(observations, context):
@@ -291,11 +291,10 @@ def test_a_sampler_replaces_faulted_episodes_and_gives_fragments_and_trainers_st
             fragments = list(sampler.fragments(4, total=50))
         assert sampler.fault_counts == {"crash": 1}
         envs = FleetVecEnv(fleet, 3)
-        envs.reset()
-        assert envs.step(np.zeros((3, 1), np.float32))[0].shape == (3, 4)
+        assert envs.reset().shape == (3, 4)
+        with pytest.raises(gymfleet.UsageError, match="decide at different times"):
+            envs.step(np.zeros((3, 1), np.float32))
         envs.close()
-        with pytest.raises(gymfleet.UsageError, match="next-step autoreset, which RLlib uses"):
-            configure(PPOConfig(), fleet)
     assert [(e.index, e.fault) for e in episodes] == [(index, None) for index in range(12)]
     for e in episodes:
         assert_is_one_walkers_episode(e.observations, e.actions.ravel(), e.rewards, e.terminated, e.truncated)

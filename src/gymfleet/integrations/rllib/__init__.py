@@ -3,15 +3,13 @@
 import warnings
 from typing import Any
 
-from gymnasium.vector import AutoresetMode
-
 from gymfleet.client.fleet import Fleet, Timeout, require_fleet
 from gymfleet.errors import UsageError
 from gymfleet.integrations.rllib.agents import AgentEnvs, runner_for
 from gymfleet.integrations.rllib.external import Callers, train_on_callers
 from gymfleet.integrations.rllib.lockstep import FleetEnvRunner, RunnerEnvs
 from gymfleet.integrations.rllib.placement import await_room, env_config_for, place_learner, place_runners
-from gymfleet.leasing.tasks import for_task, require_autoreset_mode
+from gymfleet.leasing.tasks import for_task
 from gymfleet.spec.capabilities import capabilities_of
 
 
@@ -42,7 +40,6 @@ def configure(config: Any, fleet: Fleet, *, task: str | None = None, wait_timeou
         config.environment(AgentEnvs)
         await_room(config, fleet, wait_timeout)
     else:
-        require_autoreset_mode(description, AutoresetMode.NEXT_STEP)
         place_runners(config, fleet, config.env_runner_cls or FleetEnvRunner)
         config.environment(RunnerEnvs)
         await_room(config, fleet, wait_timeout)

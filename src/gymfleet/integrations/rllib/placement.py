@@ -13,6 +13,7 @@ from gymfleet.client.fleet import Fleet
 from gymfleet.errors import UsageError
 from gymfleet.leasing.lease import worker_is_draining
 from gymfleet.leasing.provider import SimulatorProvider
+from gymfleet.leasing.tasks import require_whole_scenes
 from gymfleet.leasing.workers import Workers
 from gymfleet.process.waiting import Wait
 from gymfleet.spec import names
@@ -59,6 +60,7 @@ def place_runners(config: Any, fleet: Fleet, runner: type) -> None:
             f"num_envs_per_env_runner is {envs}, and a runner has the envs of one worker, which are "
             f"{each * in_a_pod}; lower it, or raise envsPerSimulator or simulatorsPerReplica"
         )
+    require_whole_scenes(fleet.description, envs)
     if not issubclass(runner, LeavesADrainingWorker):
         runner = type(runner.__name__, (LeavesADrainingWorker, runner), {})
     config.env_runners(

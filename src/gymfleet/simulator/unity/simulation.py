@@ -108,7 +108,7 @@ class UnitySimulation(Simulation):
         return [access_attributes(self._stand_in, request.verb, argument) for argument in request.arguments]
 
     def warnings(self) -> dict[str, str]:
-        return self._warnings | self._lockstep.warnings
+        return self._warnings
 
     def check(self) -> None:
         assert self._backend
