@@ -1,0 +1,1 @@
+"""Sends each scored policy's figures and videos to TensorBoard and to Weights & Biases."""
