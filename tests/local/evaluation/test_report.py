@@ -1,5 +1,8 @@
 """report.html in a real browser, with 50 tasks and 5 policies."""
 
+import functools
+import re
+
 import numpy as np
 import pytest
 from selenium import webdriver
@@ -8,11 +11,13 @@ from selenium.webdriver.support.select import Select
 
 from gymfleet.episodes.video import Video
 from gymfleet.runs.evaluate.analysis import analyse
-from gymfleet.runs.evaluate.ledger import PolicyRecord
-from gymfleet.runs.evaluate.paper import charts_of
+from gymfleet.runs.evaluate.checkpoints.curves import analyse_curves
+from gymfleet.runs.evaluate.ledger import CheckpointRecord, PolicyRecord
+from gymfleet.runs.evaluate.paper import charts_of, paper_files
 from gymfleet.runs.evaluate.paths import video_of
 from gymfleet.runs.evaluate.report import Subject, report_page
 from gymfleet.runs.evaluate.videos import pick_episodes
+from gymfleet.spec.figures import percent
 from gymfleet.storage.disk import Disk
 from tests.support.jobs import make_job
 from tests.support.machine import require_packages
@@ -137,3 +142,59 @@ def test_the_videos_of_all_policies_stand_side_by_side_and_play_together(browser
 def test_nothing_is_wider_than_the_window(browser, width):
     browser.set_window_size(width, 900)
     assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+
+
+def checkpoints_page(folder):
+    """The report of 50 checkpoints that learn and then collapse, of one that is broken, and of a baseline."""
+    rng, tasks, scores, records = np.random.default_rng(0), ["reach", "push"], {}, {}
+
+    def add(name, rate, step=None, is_replay=False):
+        flags = {task: (rng.random(30) < rate).tolist() for task in tasks}
+        own = [score for task in tasks for score in made_up(flags[task], task)]
+        scores[name] = [score._replace(number=score.number + 30 * is_replay) for score in own]
+        about = {"of": "ppo", "step": step, "name": "", "digests": {}, "stamp": "", "is_replay": is_replay}
+        checkpoint = CheckpointRecord(**about) if step else None
+        records[name] = PolicyRecord(label="a:b", definition={}, checkpoint=checkpoint)
+
+    add(MARKUP, 0.4)
+    for n in range(1, 52):
+        add(f"ppo@{n * 20_000}", min(n / 25, 0.8) if n < 42 else 0.25, n * 20_000)
+    scores["ppo@1020000"] = []
+    analysed = functools.partial(analyse, unfinished={"ppo@1020000": "it cannot be loaded"})
+    best = analyse_curves(scores, records, analysed, "")[1].curves["ppo"].best
+    add(f"{best} on new episodes", 0.8, records[best].checkpoint.step, is_replay=True)
+    shown, results = analyse_curves(scores, records, analysed, "")
+    job = make_job(env={"id": "Arm-v0", "tasks": [{"name": task} for task in tasks]})
+    text = report_page(
+        Subject("job", job, records, tasks), results, shown, charts_of(results), [], Disk(folder)
+    )
+    (folder / "report.html").write_text(text)
+    return results
+
+
+def test_fifty_checkpoints_are_a_curve_and_only_the_best_has_rows_and_columns(browser, page, tmp_path):
+    results = checkpoints_page(tmp_path)
+    curve = results.curves["ppo"]
+    browser.get((tmp_path / "report.html").as_uri())
+    try:
+        assert browser.find_element(By.CSS_SELECTOR, "#curves svg").location["y"] < 500
+        labels = {text.strip() for text in texts(browser, "#curves svg text")}
+        assert {"step", "1M", "100%", "ppo", "the best", "the best on new episodes"} <= labels
+        rows = browser.find_elements(By.CSS_SELECTOR, "#curves tr:has(td)")
+        best, again, latest = (row.text for row in rows if row.is_displayed())
+        assert best.startswith(f"{curve.best}, the best")
+        assert percent(curve.best_on_new_episodes.success_rate) in again
+        assert latest.startswith("ppo@1000000, the latest")
+        assert texts(browser, "#episodes th")[2:] == [curve.best, MARKUP]
+        assert len(texts(browser, "#comparisons li")) == 1
+        browser.find_element(By.CSS_SELECTOR, "#curves summary").click()
+        assert sum(row.is_displayed() for row in rows) == 3 + 50
+        assert "worse" in rows[-1].text
+        assert texts(browser, "#curves li") == ["Step 1020000: it cannot be loaded"]
+        assert not browser.find_elements(By.TAG_NAME, "img")
+        assert browser.get_log("browser") == []
+    finally:
+        browser.get(page.as_uri())
+    files = paper_files(results, charts_of(results))
+    assert files["curves.pdf"].startswith(b"%PDF")
+    assert set(re.findall(r"ppo@\d+", files["tables.md"].decode())) == {curve.best, "ppo@1000000"}

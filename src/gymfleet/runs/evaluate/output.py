@@ -44,7 +44,7 @@ def write_results(
     filmed = folder.store.sizes(VIDEOS_FOLDER)
     picks = [
         Pick(pick.kind, plays)
-        for pick in pick_episodes(scores, results.ranking, settings.videos)
+        for pick in pick_episodes(scores, results.of_contenders().ranking, settings.videos)
         if (plays := tuple(play for play in pick.plays if video_of(*play) in filmed))
     ]
     videos: defaultdict[str, defaultdict[str | None, list[str]]] = defaultdict(lambda: defaultdict(list))

@@ -6,13 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gymfleet.runs.evaluate import tables
+from gymfleet.runs.evaluate.checkpoints.report import curves_chart, highlights
 from gymfleet.runs.evaluate.protocol import in_words
 from gymfleet.runs.evaluate.results import Figures, Results
 from gymfleet.runs.evaluate.wording import episodes, joined
 from gymfleet.runs.pages import charts
 
 PAPER_FOLDER = "paper"
-CHART_FILES = [f"{name}.{kind}" for name in ("policies", "groups", "tasks") for kind in ("svg", "pdf")]
+_CHARTS = ("policies", "groups", "tasks", "curves")
+CHART_FILES = [f"{name}.{kind}" for name in _CHARTS for kind in ("svg", "pdf")]
 # A float cannot be longer than a page.
 _ROWS_A_PAGE = 40
 _GREEK = "alpha beta gamma delta epsilon theta lambda mu pi sigma tau phi psi omega"
@@ -37,8 +39,8 @@ class Table(NamedTuple):
 
 
 def charts_of(results: Results) -> dict[str, charts.Chart]:
-    """Charts of the figure that policies are ranked by: overall, by group and by task."""
-    names = results.ranking
+    """Charts of the figure that policies are ranked by: overall, by group, by task and by step."""
+    names = results.of_contenders().ranking
     policies = [results.policies[name] for name in names]
 
     def chart(rows: Sequence[str], series: Mapping[str, Sequence[Figures]]) -> charts.Chart:
@@ -48,6 +50,8 @@ def charts_of(results: Results) -> dict[str, charts.Chart]:
         )
 
     drawn = {"policies": chart(names, {"": policies})} if names else {}
+    if curves := curves_chart(results, f"{_figure(results)}, with its 95% interval"):
+        drawn["curves"] = curves
     for kind, rows in ("groups", tables.group_rows(policies)), ("tasks", tables.task_rows(policies)):
         if len(rows) > 1:
             series = {name: [row.figures[at] for row in rows] for at, name in enumerate(names)}
@@ -57,7 +61,7 @@ def charts_of(results: Results) -> dict[str, charts.Chart]:
 
 def paper_files(results: Results, drawn: Mapping[str, charts.Chart]) -> dict[str, bytes]:
     """The files by their names. They leave out the policies that did not finish."""
-    made = list(_tables(results))
+    made = [*_of_curves(results), *_tables(results.of_contenders())]
     protocol = " ".join([*in_words(results.protocol), results.protocol.departures_in_words]).strip()
     paragraphs = [protocol, *(f"Warning: {warning}" for warning in results.warnings)]
     texts: dict[str, Sequence[str]] = {
@@ -73,6 +77,14 @@ def paper_files(results: Results, drawn: Mapping[str, charts.Chart]) -> dict[str
         name: ("\n\n".join(parts) + "\n").encode(errors="backslashreplace") for name, parts in texts.items()
     }
     return files | {f"{name}.pdf": chart.pdf() for name, chart in drawn.items()}
+
+
+def _of_curves(results: Results) -> Iterator[Table]:
+    headings, rows = highlights(results)
+    if rows:
+        cells = [["Checkpoint", *headings], *([name, *map(str, own)] for name, own in rows)]
+        note = "The best is flattered by the episodes that chose it. The other tables have those episodes."
+        yield Table("Checkpoints, with their 95% intervals.", cells, note)
 
 
 def _tables(results: Results) -> Iterator[Table]:

@@ -12,6 +12,7 @@ from markupsafe import Markup
 from gymfleet.episodes.score import finite
 from gymfleet.runs.evaluate import tables
 from gymfleet.runs.evaluate.analysis import Scores, counts_for_success, grouped, judged_tasks
+from gymfleet.runs.evaluate.checkpoints.report import every_checkpoint, highlights
 from gymfleet.runs.evaluate.ledger import PolicyRecord
 from gymfleet.runs.evaluate.paths import video_of
 from gymfleet.runs.evaluate.protocol import in_words
@@ -49,6 +50,9 @@ def report_page(
     folder: Store,
 ) -> str:
     """The text of report.html. All `picks` have their videos in `folder`."""
+    whole = results
+    # Only the section on curves has more of their checkpoints than the best.
+    results = whole.of_contenders() if whole.contenders else whole
     order = [*results.ranking, *(name for name in results.policies if name not in results.ranking)]
     policies = {name: results.policies[name] for name in order}
     clips = Clips(folder)
@@ -67,6 +71,8 @@ def report_page(
         average_note=groups and tables.average_note(groups),
         tasks=tables.task_rows(figures),
         charts=charts,
+        highlights=highlights(whole),
+        curves={name: (it, every_checkpoint(whole, it)) for name, it in whole.curves.items()},
         protocol=in_words(results.protocol),
         instructions=_instructions(scores),
         numbered=numbered,

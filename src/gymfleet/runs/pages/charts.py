@@ -34,6 +34,9 @@ _STYLE = {
         ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color"), _INK
     ),
 }
+_BEST = {"marker": "*", "markersize": 14, "markeredgecolor": _INK, "markeredgewidth": 0.6, "linestyle": ""}
+_AGAIN = {"marker": "D", "markersize": 4.5, "linestyle": "", "zorder": 4}
+_MOST_MARKERS = 100
 _BINS, _LONGEST_LABEL, _LARGEST = 24, 32, 1e300
 
 
@@ -50,6 +53,16 @@ class Chart(NamedTuple):
             self.figure.set_layout_engine(None)  # drawing the SVG has laid it out
             self.figure.savefig(file, format="pdf", metadata={"CreationDate": None})
         return file.getvalue()
+
+
+class Line(NamedTuple):
+    """Estimates over a trainer's steps."""
+
+    steps: Sequence[int]
+    estimates: Sequence[Estimate]
+    # The position of the best, and its second estimate.
+    best: int
+    again: Estimate | None
 
 
 def histogram(values: Sequence[float], across: str, upwards: str) -> Markup | None:
@@ -87,11 +100,8 @@ def intervals(
         for position, estimates in enumerate(series.values()):
             colour, marker = COLOURS[position % len(COLOURS)], _MARKERS[position % len(_MARKERS)]
             places = np.arange(len(rows)) + (position - (len(series) - 1) / 2) * step
-            values = [np.nan if value is None or abs(value) > _LARGEST else value for value, _ in estimates]
-            spans = [
-                span if span and max(map(abs, span)) < _LARGEST else (np.nan, np.nan) for _, span in estimates
-            ]
-            axes.hlines(places, *np.transpose(spans), color=colour, linewidth=1.4)
+            values, lows, highs = _drawable(estimates)
+            axes.hlines(places, lows, highs, color=colour, linewidth=1.4)
             points += axes.plot(values, places, marker, color=colour, markersize=4.5, clip_on=False)
         for row in range(1, len(rows), 2):
             axes.axhspan(row - 0.5, row + 0.5, color=_INK, alpha=0.05, linewidth=0)
@@ -107,6 +117,54 @@ def intervals(
             labels = [f" {_short(name)}" for name in series]
             axes.figure.legend(points, labels, loc="outside upper center", ncols=min(3, len(series)))
         return Chart(_svg(axes), axes.figure)
+
+
+def curves(
+    lines: Mapping[str, Line], levels: Mapping[str, float | None], upwards: str, of_rates: bool
+) -> Chart:
+    """A line with a band for each curve, with its best marked, and a dashed line for each level."""
+    from matplotlib.ticker import EngFormatter
+
+    colours = itertools.cycle(COLOURS)
+    with _axes(7, 3.2 + 0.2 * ((len(lines) + len(levels)) // 4), "step", upwards) as axes:
+        named = []
+        for name, line in lines.items():
+            colour, (values, lows, highs) = next(colours), _drawable(line.estimates)
+            axes.fill_between(line.steps, lows, highs, color=colour, alpha=0.18, linewidth=0)
+            if len(line.steps) == 1:  # which has no band
+                axes.vlines(line.steps, lows, highs, color=colour, alpha=0.3, linewidth=6)
+            marker = "o" if len(line.steps) <= _MOST_MARKERS else ""
+            [drawn] = axes.plot(line.steps, values, marker=marker, color=colour, markersize=3, clip_on=False)
+            named.append((drawn, name))
+            step = line.steps[line.best]
+            axes.plot(step, values[line.best], color=colour, clip_on=False, **_BEST)
+            if line.again:
+                value, low, high = _drawable([line.again])
+                axes.vlines([step], low, high, color=_INK, linewidth=1.1, zorder=3)
+                axes.plot([step], value, color=_INK, clip_on=False, **_AGAIN)
+        for name, level in levels.items():
+            [value], _, _ = _drawable([(level, None)])
+            named.append((axes.axhline(value, color=next(colours), linestyle="--", linewidth=1.1), name))
+        named.append((*axes.plot([], [], color=COLOURS[-1], **_BEST), "the best"))
+        if any(line.again for line in lines.values()):
+            named.append((*axes.plot([], [], color=_INK, **_AGAIN), "the best on new episodes"))
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.grid(axis="y")
+        if of_rates:
+            axes.set_ylim(0, 1)
+            axes.yaxis.set_major_formatter(lambda rate, _: f"{rate:.0%}")
+        labels = [f" {_short(name)}" for _, name in named]
+        axes.figure.legend(
+            [it for it, _ in named], labels, loc="outside upper center", ncols=min(4, len(named))
+        )
+        return Chart(_svg(axes), axes.figure)
+
+
+def _drawable(estimates: Sequence[Estimate]) -> Any:
+    """The values, their lower bounds and their upper bounds, with NaN for each that cannot be drawn."""
+    rows = np.array([(value, *(span or (None, None))) for value, span in estimates], float)
+    return np.where(abs(rows) < _LARGEST, rows, np.nan).T
 
 
 @contextlib.contextmanager
