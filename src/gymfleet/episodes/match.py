@@ -33,12 +33,16 @@ class Match(Recording):
 
     # The slot by which policies know each agent that may appear.
     agent_slots: Mapping[str, int]
+    # For each, the number of its policy's call among those that a step can have.
+    call_of: Mapping[str, int] = field(default_factory=dict)
     # The agents that have appeared, and those that must act now.
     agents: dict[str, AgentRecording] = field(default_factory=dict)
     acting: list[Recording] = field(default_factory=list)
     # Each agent's return so far, with the steps that have been dropped.
     returns: dict[str, float] = field(default_factory=dict)
-    _turns: int = 0
+
+    def __post_init__(self) -> None:
+        self._calls = 1 + max(self.call_of.values(), default=0)
 
     @property
     def actors(self) -> Iterable[Recording]:
@@ -110,8 +114,7 @@ class Match(Recording):
             agent.times.append(time)
             infos[name] = info
             if not (terminated or truncated):
-                agent.turn = self.seed, self._turns
-                self._turns += 1
+                agent.turn = self.seed, time * self._calls + self.call_of.get(name, 0)
                 self.acting.append(agent)
         return infos
 

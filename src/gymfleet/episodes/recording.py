@@ -76,7 +76,7 @@ class Recording:
     steps_checked: int = 0
     # Whether the policy has drawn from Python's or numpy's global generator for it.
     has_drawn: bool = False
-    # For an agent of a match, what seeds those generators: the match's seed, and the number of this turn.
+    # For an agent of a match, what seeds those generators: the match's seed, and the call's number.
     turn: tuple[int, int] | None = None
     # Whether its steps leave as a trainer's fragments, for which torch modules keep the mode they came in.
     for_training: bool = False

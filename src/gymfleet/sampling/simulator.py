@@ -82,16 +82,12 @@ class Simulator:
         raise NotImplementedError
 
     def play(self, episodes: list[Recording], most: int, timing: Timing) -> tuple[list[Recording], int]:
-        """Does what `plan` does, and then what `step` does."""
-        self.plan(episodes, timing)
-        return self.step(episodes, most)
-
-    def plan(self, episodes: list[Recording], timing: Timing) -> None:
-        """Asks the policy for those episodes that have nothing planned."""
+        """Asks the policy for those episodes that have nothing planned, and then does what `step` does."""
         if asking := [episode for episode in episodes if not episode.planned]:
             asked = time.monotonic()
             calls, queued = self._policy.choose(asking)
             timing.note_answer(len(asking), calls, time.monotonic() - asked, queued)
+        return self.step(episodes, most)
 
     def note_times(self, timing: Timing) -> None:
         """Asks the simulator how much of an order's time its envs took."""

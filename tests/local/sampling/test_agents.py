@@ -81,6 +81,19 @@ def test_agents_come_and_go_each_with_its_own_state(fleet):
         assert [len(info) for info in episode.infos] == [2, 2, 3, 3, 2, 2, 1]
 
 
+def test_policies_that_draw_from_numpys_global_generator_repeat_and_do_not_copy_each_other(fleet):
+    def policy(observations):
+        return np.random.randint(5, size=len(observations))
+
+    def actions(**arguments):
+        [episode], sampler = played(fleet, "tag", 1, policy, **arguments)
+        assert not sampler.warnings
+        return [own.actions.tolist() for own in episode.agents.values()]
+
+    assert (first := actions()) == actions(shared=True)
+    assert len(set(map(tuple, first))) == 4
+
+
 def test_a_policy_that_remembers_has_a_copy_for_each_agent(fleet):
     episodes, _ = played(fleet, "relay", 3, Counting())
     for own in (own for episode in episodes for own in episode.agents.values()):
