@@ -16,6 +16,7 @@ from gymfleet.client.finite_work import Call, collect, evaluate
 from gymfleet.client.policy_arguments import packed_with_options
 from gymfleet.errors import FleetError, UsageError
 from gymfleet.external.player import player_class
+from gymfleet.leasing.agents import assign
 from gymfleet.leasing.arguments import checked_timeout, whole_number
 from gymfleet.leasing.fault_history import FaultHistory, OnFault
 from gymfleet.leasing.provider import SimulatorProvider
@@ -76,6 +77,11 @@ class Fleet:
     def tasks(self) -> list[str]:
         """The names in the job's `env.tasks`, in their order."""
         return list(self.description.tasks)
+
+    @property
+    def agents(self) -> list[str]:
+        """The names of a PettingZoo env's possible agents, or of a Unity scene's behaviours. Else empty."""
+        return list(self.description.agents)
 
     @property
     def external(self) -> Gateways:
@@ -148,6 +154,7 @@ class Fleet:
         self,
         policy: Policy = "random",
         *,
+        agents: Mapping[str, Policy | Mapping[str, Any]] | None = None,
         policy_kwargs: Mapping[str, Any] | None = None,
         shared: bool | Mapping[str, Any] | None = False,
         server: Mapping[str, Any] | None = None,
@@ -164,7 +171,9 @@ class Fleet:
         Args:
             policy: A callable from a batch of observations to a batch of actions, `"module:attribute"`, the
                 path of a `.zip`, an RL Zoo run or an `.onnx` file, or `"random"`. A callable may take a
-                `PolicyContext` too, and return a `PolicyOutput`.
+                `PolicyContext` too, and return a `PolicyOutput`. In an env of several agents it plays them all.
+            agents: Instead of `policy`: by a pattern of agents' names, such as `"red_*"`, a policy, or a dict
+                of the arguments `policy`, `policy_kwargs`, `shared`, `server` and `chunk`.
             policy_kwargs: If given, `policy` is a factory, which is called with these for each copy.
             shared: True, or a dict with `replicas` and `max_batch`, loads the policy once for each replica
                 instead of beside each simulator, and batches the rows of all simulators.
@@ -182,10 +191,12 @@ class Fleet:
         envs = None if envs is None else whole_number("envs", envs, 1)
         timeout = self.timeout_for(wait_timeout)
         packed, options = packed_with_options(
-            self.provider, timeout, policy, policy_kwargs, shared, server, chunk, gpus, videos
+            self.provider, timeout, policy, policy_kwargs, shared, server, chunk, gpus, videos, agents
         )
-        if task is not None:
-            for_task(self.provider.description(timeout), task)
+        if task is not None or agents:
+            description = for_task(self.provider.description(timeout), task)
+            if agents:
+                assign(agents, description.agents)
         options = replace(options, envs=envs, task=task)
         lazy = LazyPlayer(player_class, self.provider.workers, packed, options, FaultHistory(on_fault))
         self.provider.users.add(lazy)
