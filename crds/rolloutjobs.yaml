@@ -2653,6 +2653,9 @@ spec:
             - message: evaluate.seats cannot change in a job with evaluate; create a new job
               rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.seats) ? has(oldSelf.evaluate.seats)
                 && self.evaluate.seats == oldSelf.evaluate.seats : !has(oldSelf.evaluate.seats))'
+            - message: evaluate.watchSeconds cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.watchSeconds) ? has(oldSelf.evaluate.watchSeconds)
+                && self.evaluate.watchSeconds == oldSelf.evaluate.watchSeconds : !has(oldSelf.evaluate.watchSeconds))'
             - message: driver.command cannot change in a job with driver; create a new job
               rule: '!has(oldSelf.driver) || !has(self.driver) || (self.driver.command == oldSelf.driver.command)'
           status:
@@ -2723,7 +2726,7 @@ spec:
               desiredReplicas:
                 type: integer
                 description: 'Worker pods wanted: `spec.replicas` or what autoscaling has chosen; 0 if the job is
-                  suspended or has ended.'
+                  suspended, has ended or waits for a checkpoint.'
               readyReplicas:
                 type: integer
                 description: Workers whose simulators were built, reset and stepped, and whose Ray node has joined.
@@ -2992,21 +2995,30 @@ spec:
                     type: integer
                   headline:
                     description: The progress, and at the end the two highest policies. Between them is `>` if the
-                      first is better, and `~` if these episodes cannot tell.
+                      first is better, and `~` if these episodes cannot tell. With `checkpoints`, the latest and
+                      the best.
                     type: string
+                  waiting:
+                    type: boolean
+                    description: True while it waits for a checkpoint, and so needs no worker.
+                  stoppedEarly:
+                    type: boolean
+                    description: True if `stop` has ended it before the last episode.
                   verdict:
                     type: string
                     description: The result in words.
                   policies:
                     description: In the order of the spec.
                     items:
-                      description: One policy of an evaluation. It has figures once it has finished.
+                      description: One of `evaluate.policies`. It has figures once it has finished. With `checkpoints`,
+                        they are those of the best on new episodes.
                       properties:
                         name:
                           description: The policy's name in the spec.
                           type: string
                         state:
-                          description: Only a policy that is `Running` has pods.
+                          description: A policy gets its pods when it is `Running`. `Waiting`, it keeps them until
+                            another needs the place.
                           enum:
                           - Waiting
                           - Running
@@ -3014,8 +3026,51 @@ spec:
                           - Failed
                           type: string
                         episodes:
-                          description: The policy's episodes so far.
+                          description: The policy's episodes so far, with those of its checkpoints and variations.
                           type: integer
+                        episodesWanted:
+                          type: integer
+                          description: How many of those there are to score.
+                        checkpoints:
+                          description: How its `checkpoints` have scored. summary.json in the output has them all.
+                          properties:
+                            scored:
+                              description: Checkpoints that have their score.
+                              type: integer
+                            failed:
+                              description: Checkpoints that could not be scored.
+                              type: integer
+                            latest:
+                              description: The scored checkpoint with the highest step.
+                              properties:
+                                step:
+                                  description: The checkpoint's step.
+                                  type: integer
+                                successRate:
+                                  type: number
+                                  description: The share of its episodes that succeeded.
+                                meanReturn:
+                                  type: number
+                                  description: The mean return of its episodes.
+                              required:
+                              - step
+                              type: object
+                            best:
+                              description: The checkpoint with the highest score.
+                              properties:
+                                step:
+                                  description: The checkpoint's step.
+                                  type: integer
+                                successRate:
+                                  type: number
+                                  description: The share of its episodes that succeeded.
+                                meanReturn:
+                                  type: number
+                                  description: The mean return of its episodes.
+                              required:
+                              - step
+                              type: object
+                          type: object
                         successes:
                           type: integer
                           description: How many of them succeeded.
@@ -3075,6 +3130,12 @@ spec:
                       - name
                       type: object
                     type: array
+                  details:
+                    items:
+                      type: string
+                    type: array
+                    description: At the end, lines of text on a benchmark's departures and groups, as far as there
+                      is room.
                 type: object
               conditions:
                 description: Standard conditions.

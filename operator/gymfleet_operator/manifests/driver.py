@@ -8,6 +8,7 @@ from gymfleet.spec.status import Pinned
 from gymfleet_operator.manifests.containers import text_variables
 from gymfleet_operator.manifests.merge import merge_pod_spec
 from gymfleet_operator.manifests.metadata import owned
+from gymfleet_operator.manifests.own_files import with_checkpoints
 from gymfleet_operator.manifests.pod_template import pod_template
 from gymfleet_operator.manifests.policy import key_variables
 from gymfleet_operator.manifests.resources import gpus_of
@@ -43,6 +44,7 @@ def driver_job(job: RolloutJob, pinned: Pinned, has_own_claim: bool = False) -> 
     if output.endpoint:
         variables[names.ENDPOINT_VARIABLE] = output.endpoint
     own = merge_pod_spec(own, output_access(job, "driver", claim))
+    own = with_checkpoints(own, job.spec, "driver", job.spec.checkpoint_patterns)
     template = pod_template(job, "driver", pinned, module, variables, own)
     if driver:
         # These come from the merged pod, since the chart, `resources` and `podTemplate` can each set them.

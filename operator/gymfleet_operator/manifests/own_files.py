@@ -1,6 +1,9 @@
-"""How a pod gets the user's files: `spec.source` and `spec.largeFiles`."""
+"""How a pod gets the user's files: `spec.source`, `spec.largeFiles` and an evaluation's checkpoints."""
+
+from collections.abc import Iterable
 
 from gymfleet.spec import names
+from gymfleet.spec.checkpoint_places import bucket_of, without_buckets_of_checkpoints
 from gymfleet.spec.helper_pods import bucket_variables, helper_pod_spec
 from gymfleet.spec.model import RolloutJob, Spec
 from gymfleet.spec.source import ARCHIVE_KEY, LargeFiles, Source, Upload
@@ -9,6 +12,7 @@ from gymfleet_operator.manifests.containers import POD_IP, container, module_com
 from gymfleet_operator.manifests.merge import merge_pod_spec
 from gymfleet_operator.manifests.metadata import labels, owned_pod, revision
 from gymfleet_operator.manifests.placement import autoscaler_annotations, with_tolerations
+from gymfleet_operator.manifests.storage import OUTPUT_VOLUME
 from gymfleet_operator.objects import Object
 
 _SOURCE_VOLUME, _UPLOAD_VOLUME = "gymfleet-source", "gymfleet-upload"
@@ -25,10 +29,21 @@ def with_own_files(pod: Object, job: RolloutJob, role: str, image: str) -> Objec
         if role != "server" or pod["containers"][0]["image"] == image:
             pod = merge_pod_spec(pod, {"containers": [{"name": role, "workingDir": names.SOURCE_MOUNT}]})
     folder = names.SOURCE_MOUNT if spec.source else names.IMAGE_FOLDER
-    for number, files in enumerate(spec.large_files):
-        if role != "head" and (role in files.roles or not files.roles):
+    for number, files in enumerate(without_buckets_of_checkpoints(spec)):
+        if _gets(files, spec, role):
             patch = _large_files(files, f"gymfleet-files-{number}", folder, role, image, pod["volumes"])
             pod = merge_pod_spec(pod, patch)
+    return pod
+
+
+def with_checkpoints(pod: Object, spec: Spec, role: str, patterns: Iterable[str]) -> Object:
+    """The pod spec with the keys of these checkpoints' buckets, or the output's claim if they are on it."""
+    for pattern in patterns:
+        claim = spec.results.claim_name
+        if bucket := bucket_of(spec, pattern):
+            pod = merge_pod_spec(pod, {"containers": [{"name": role, **bucket_variables(bucket)}]})
+        elif claim and role != "driver" and pattern.startswith(f"{names.OUTPUT_MOUNT}/"):
+            pod = merge_pod_spec(pod, _claim(claim, None, OUTPUT_VOLUME, names.OUTPUT_MOUNT, role, []))
     return pod
 
 
@@ -54,7 +69,15 @@ def source_pod(job: RolloutJob, pinned: Pinned) -> Object:
 
 def _runs_own_code(spec: Spec, role: str) -> bool:
     # A head needs the source only for requirements, since one may be a file in it.
-    return bool({"watcher": False, "driver": spec.driver, "head": spec.requirements}.get(role, True))
+    # An evaluation's driver runs none of it, but looks there for checkpoints.
+    driver = spec.driver or spec.checkpoint_patterns
+    return bool({"watcher": False, "driver": driver, "head": spec.requirements}.get(role, True))
+
+
+def _gets(files: LargeFiles, spec: Spec, role: str) -> bool:
+    if role == "driver" and spec.evaluate:
+        return files.claim_name is not None
+    return role != "head" and (role in files.roles or not files.roles)
 
 
 def _source(job: RolloutJob, source: Source, role: str, image: str, volumes: list[Object]) -> Object:

@@ -9,6 +9,7 @@ from gymfleet.spec.policy import HEALTH_PATHS
 from gymfleet.spec.status import Pinned
 from gymfleet_operator.manifests.containers import as_text, status_container
 from gymfleet_operator.manifests.metadata import owned_pod, policy_label
+from gymfleet_operator.manifests.own_files import with_checkpoints
 from gymfleet_operator.manifests.pod_template import pod_template
 from gymfleet_operator.objects import Object
 
@@ -17,11 +18,13 @@ _PERIOD_SECONDS = 2
 
 def policy_pod(job: RolloutJob, pinned: Pinned, position: int | None = None) -> Object:
     """A Ray node with room for one replica of a shared policy. `position` is the policy's in the spec."""
-    job = job.for_policy(position)
     variables = {names.REQUIREMENTS_VARIABLE: json.dumps(job.spec.requirements)}
+    own: Object = {"containers": [status_container("policy")]}
     if position is not None:
         variables[names.POLICY_POSITION_VARIABLE] = str(position)
-    own = {"containers": [status_container("policy")]}
+        if pattern := job.spec.named_policies[position].checkpoints:
+            own = with_checkpoints(own, job.spec, "policy", [pattern])
+    job = job.for_policy(position)
     template = pod_template(job, "policy", pinned, "gymfleet.host.policy", variables, own)
     template["metadata"]["labels"] |= policy_label(position)
     return owned_pod(job, "policy", template)

@@ -1,5 +1,6 @@
 """A worker's pod, and the PodDisruptionBudget that paces the workers' evictions."""
 
+import json
 import math
 
 from gymfleet.spec import names
@@ -8,6 +9,7 @@ from gymfleet.spec.status import Pinned
 from gymfleet_operator.manifests.containers import container, status_container, text_variables
 from gymfleet_operator.manifests.merge import merge_pod_spec
 from gymfleet_operator.manifests.metadata import owned, owned_pod, selector
+from gymfleet_operator.manifests.own_files import with_checkpoints
 from gymfleet_operator.manifests.pod_template import pod_template
 from gymfleet_operator.manifests.resources import gpus_of
 from gymfleet_operator.manifests.storage import output_access
@@ -55,6 +57,10 @@ def worker_pod(job: RolloutJob, pinned: Pinned, shares_claim: bool = False) -> O
     if job.spec.collect:
         claim = job.spec.results.claim_name if shares_claim else None
         own = merge_pod_spec(own, output_access(job, "worker", claim))
+    if patterns := job.spec.checkpoint_patterns:
+        variables[names.CHECKPOINTS_VARIABLE] = json.dumps(patterns)
+        loaded_here = [it.checkpoints for it in job.spec.named_policies if it.checkpoints and not it.shared]
+        own = with_checkpoints(own, job.spec, "worker", loaded_here)
     template = pod_template(job, "worker", pinned, "gymfleet.agent", variables, own)
     pod = template["spec"]
     gpus = gpus_of(pod)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, get_args
 
+from gymfleet.spec import names
 from gymfleet.spec.faults import ID_PATTERN, Kind
 from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.policy import Server, Shared
@@ -13,7 +14,7 @@ from gymfleet.spec.reports import DriverReport, FaultTally, RayReport, WorkerRep
 from gymfleet.spec.status import LATEST_FAULTS, EvaluationStatus, FaultBrief, Faults, Pinned, Status
 from gymfleet_operator.manifests.metadata import revision
 from gymfleet_operator.manifests.storage import claim_of
-from gymfleet_operator.objects import Object, Pod, owner_of
+from gymfleet_operator.objects import Object, Pod, label_of, owner_of
 
 _MAX_MESSAGE = 300
 
@@ -116,15 +117,29 @@ class Observed:
         return (self.driver_report and self.driver_report.evaluation) or self.previous.evaluate
 
     @property
+    def waits_for_checkpoint(self) -> bool:
+        """Whether the job watches for checkpoints, and its driver has not said that it has one to score."""
+        evaluate, progress = self.job.spec.evaluate, self.evaluation
+        return bool(evaluate and evaluate.watch_seconds and (progress is None or progress.waiting))
+
+    @property
     def wanted_policy_pods(self) -> list[tuple[int | None, Literal["policy", "server"], Shared | Server]]:
         """The position, role and settings of each policy that is to have pods now."""
         spec = self.job.spec
         if not spec.evaluate:
             return [(None, *spec.policy_pods)] if spec.policy_pods else []
-        progress = self.evaluation or EvaluationStatus()
-        playing = {policy.name for policy in progress.policies if policy.state == "Running"}
-        policies = [(at, it) for at, it in enumerate(spec.evaluate.policies) if it.name in playing]
-        return [(at, *it.pods) for at, it in policies[: spec.evaluate.parallel_policies] if it.pods]
+        if not self.evaluation or self.waits_for_checkpoint:
+            return []
+        states = {policy.name: policy.state for policy in self.evaluation.policies}
+        present = {label_of(pod.body, names.POLICY_LABEL) for pod in self.with_role("policy", "server")}
+        playing, resting = [], []
+        for position, policy in enumerate(spec.evaluate.policies):
+            if policy.pods and states.get(policy.name) == "Running":
+                playing.append((position, *policy.pods))
+            # A policy that will play again keeps its pods until another needs their place.
+            elif policy.pods and states.get(policy.name) == "Waiting" and str(position) in present:
+                resting.append((position, *policy.pods))
+        return [*playing, *resting][: spec.evaluate.parallel_policies]
 
     @property
     def ray_is_ready(self) -> bool:

@@ -27,14 +27,18 @@ class DesiredSize:
 
 
 def desired_size(seen: Observed) -> DesiredSize:
-    """`spec.replicas`, or with autoscaling what Ray's demand needs. Without a fresh report it stays."""
+    """`spec.replicas`, or with autoscaling what Ray's demand needs. Without a fresh report it stays.
+
+    While the job waits for a checkpoint, `spec.replicas` counts as 0.
+    """
     spec, scaling = seen.job.spec, seen.job.spec.autoscaling
     report = seen.ray_report
+    least = 0 if seen.waits_for_checkpoint else spec.replicas
     if not scaling:
-        return DesiredSize(spec.replicas)
+        return DesiredSize(least)
 
     def bounded(count: int) -> int:
-        return min(max(count, spec.replicas), scaling.max_replicas)
+        return min(max(count, least), scaling.max_replicas)
 
     present = bounded(seen.previous.desired_replicas or 0)
     if not (report and report.fresh):

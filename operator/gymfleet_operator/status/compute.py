@@ -113,6 +113,12 @@ def _phase_and_verdicts(
     ready = sum(pod.ready for pod in seen.with_role("worker"))
     causes = [*refusals, *why_not_ready(seen, wanted), *_earlier_env_failure(seen, wanted)]
     verdicts = _unfinished(_during_update(seen, causes, wanted), f"{ready} of {wanted} workers are ready")
+    if verdicts["Ready"][0] and seen.evaluation and seen.waits_for_checkpoint:
+        verdicts["Ready"] = (
+            True,
+            "WaitingForCheckpoint",
+            "workers start when there is a checkpoint to score",
+        )
     usable = seen.ray_is_ready and (ready or not wanted)
     return "Running" if usable or seen.previous.phase == "Running" else "Pending", resumed | verdicts
 

@@ -17,7 +17,7 @@ from gymfleet.client.kube.fetch import fetch, fetch_url, save_reports
 from gymfleet.errors import FleetError
 from gymfleet.runs.collect.terminal import summary_table
 from gymfleet.runs.evaluate.results import Results
-from gymfleet.runs.evaluate.terminal import departure_lines, evaluation_table, group_lines
+from gymfleet.runs.evaluate.terminal import detail_lines, evaluation_table
 from gymfleet.runs.terminal import columns, counts
 from gymfleet.spec import names
 from gymfleet.spec.reports import WorkerReport, status_headers
@@ -83,23 +83,26 @@ def fetch_command(arguments: argparse.Namespace, console: Console) -> int:
 def bring_home(job: KubeJob, folder: Store, console: Console, with_dataset: bool = True) -> None:
     """Copies a finished job's results, and shows them."""
     fetch(job, folder, with_dataset)
+    details = None
     if job.spec.evaluate:
         with contextlib.suppress(ValidationError):  # without a volume, the summary is only the status
-            results = Results.model_validate_json(folder.read(names.SUMMARY_FILE))
-            for line in (*group_lines(results), *departure_lines(results)):
-                console.text(line)
-    show_results(job, console, str(folder) if names.DATA_FOLDER in folder.entries() else None)
+            details = detail_lines(Results.model_validate_json(folder.read(names.SUMMARY_FILE)))
+    show_results(job, console, str(folder) if names.DATA_FOLDER in folder.entries() else None, details)
     if job.spec.work and not job.has_output:
         console.note(f"{job.name} had no volume, so it kept no {'dataset' if job.spec.collect else 'files'}")
     console.text(_contents(folder))
 
 
-def show_results(job: KubeJob, console: Console, dataset: str | None = None) -> None:
-    """Prints the tables with which a local run would end."""
+def show_results(
+    job: KubeJob, console: Console, dataset: str | None = None, details: list[str] | None = None
+) -> None:
+    """Prints the tables with which a local run would end. The status may lack some of `details`."""
     if (summary := job.status.collect) and summary.episodes:
         console.text(summary_table(summary.model_copy(update={"dataset": dataset})))
-    if job.status.evaluate:
-        console.text(evaluation_table(job.status.evaluate))
+    if evaluation := job.status.evaluate:
+        console.text(
+            evaluation_table(evaluation.model_copy(update={"details": details or evaluation.details}))
+        )
 
 
 def _contents(folder: Store) -> str:

@@ -49,6 +49,7 @@ class Console:
             self._bars[label] = tqdm(
                 desc=_inert(label), total=total, initial=done, unit=" episodes", mininterval=interval
             )
+        self._bars[label].total = total
         self._bars[label].update(done - self._bars[label].n)
 
     def end_progress(self, label: str = "") -> None:

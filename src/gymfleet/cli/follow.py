@@ -12,7 +12,9 @@ from gymfleet.client.kube.api import KubeJob
 from gymfleet.client.kube.driver_log import DriverLog
 from gymfleet.errors import FleetError, JobGone, UsageError
 from gymfleet.process.waiting import DEFAULT_WAIT_SECONDS, Wait
+from gymfleet.runs.evaluate.terminal import checkpoint_lines
 from gymfleet.spec.model import Spec
+from gymfleet.spec.status import EvaluationStatus
 from gymfleet.storage.places import require_empty
 from gymfleet.storage.store import Store
 
@@ -128,7 +130,16 @@ class Follower:
         if job.spec.collect and status.collect and status.collect.episodes:
             self._console.show_progress(status.collect.episodes, job.spec.collect.episodes)
         elif status.evaluate and status.evaluate.episodes:
-            self._console.show_progress(status.evaluate.episodes, status.evaluate.episodes_wanted)
+            self._show_evaluation(status.evaluate)
+
+    def _show_evaluation(self, evaluation: EvaluationStatus) -> None:
+        for line in checkpoint_lines(evaluation):
+            self._say_once(line)
+        if evaluation.waiting:
+            self._console.end_progress()
+            self._say_once(f"Waiting for the next checkpoint, after {evaluation.episodes:,} episodes")
+        else:
+            self._console.show_progress(evaluation.episodes, evaluation.episodes_wanted)
 
     def _await_outcome(self, job: KubeJob) -> None:
         outage = Wait(DEFAULT_WAIT_SECONDS)

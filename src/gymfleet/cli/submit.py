@@ -13,6 +13,7 @@ from gymfleet.client.kube.folder import Folder, files_below, select
 from gymfleet.client.kube.large_files import ensure_claim, to_bucket, to_claim
 from gymfleet.client.kube.submit import PackedFolder, Submission, send_if_large
 from gymfleet.errors import UsageError
+from gymfleet.spec.checkpoint_places import folder_of
 from gymfleet.spec.figures import listed
 from gymfleet.spec.load import Manifest, load
 from gymfleet.spec.model import Spec
@@ -125,6 +126,14 @@ def _notes_on(spec: Spec, folder: Folder) -> Iterator[str]:
             yield (
                 f"gymfleet: warning: the job names {text}, which is not sent. Keep it in the folder "
                 "and out of .gitignore, or name its folder in spec.largeFiles"
+            )
+    for pattern in spec.checkpoint_patterns:
+        if os.path.isabs(pattern) or "://" in pattern or folder_of(spec, pattern):
+            continue
+        if (spec.evaluate and spec.evaluate.watch_seconds) or sent.isdisjoint(beside.glob(pattern)):
+            yield (
+                f"gymfleet: warning: pods will see only the files of {pattern} that are sent now; name the "
+                "claim or the bucket that has the checkpoints in spec.largeFiles"
             )
     if beside / "requirements.txt" in sent and not (spec.requirements or spec.env.requirements):
         yield (

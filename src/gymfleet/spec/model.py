@@ -12,8 +12,9 @@ from gymfleet.spec import names, patterns
 from gymfleet.spec.base import MAX_INT32, Model, Rule, needs
 from gymfleet.spec.benchmarks import preset_of, with_preset
 from gymfleet.spec.changes import RULES_ON_CHANGES
+from gymfleet.spec.checkpoint_places import pattern_in_pods, why_keys_clash, without_buckets_of_checkpoints
 from gymfleet.spec.env import Env, Requirement
-from gymfleet.spec.evaluate import Evaluate
+from gymfleet.spec.evaluate import Evaluate, NamedPolicy
 from gymfleet.spec.health import USUAL_FAILURE_LIMIT, Health
 from gymfleet.spec.output import Output
 from gymfleet.spec.pods import Image, PodSettings
@@ -260,6 +261,8 @@ class Spec(PodSettings):
         for outer, inner in itertools.permutations((files.folder for files in self.large_files), 2):
             if f"{inner}/".startswith(f"{outer}/"):
                 raise ValueError(f"largeFiles has {inner} twice, or inside another of its folders")
+        if problem := why_keys_clash(self):
+            raise ValueError(problem)
         return self
 
     def why_not_to_play(self) -> str | None:
@@ -325,6 +328,14 @@ class Spec(PodSettings):
         return (
             [self.work] if isinstance(self.work, PolicyFields) else list(getattr(self.work, "policies", []))
         )
+
+    @property
+    def named_policies(self) -> list[NamedPolicy]:
+        return self.evaluate.policies if self.evaluate else []
+
+    @property
+    def checkpoint_patterns(self) -> list[str]:
+        return [policy.checkpoints for policy in self.named_policies if policy.checkpoints]
 
     @property
     def key_variables(self) -> dict[str, str]:
@@ -433,6 +444,9 @@ class RolloutJob(Model):
                 fields["agents"] = {pattern: _without_pod_settings(it) for pattern, it in agents.items()}
         else:
             fields["policies"] = [_without_pod_settings(policy) for policy in fields["policies"]]
+            for policy in fields["policies"]:
+                if "checkpoints" in policy:
+                    policy["checkpoints"] = pattern_in_pods(self.spec, policy["checkpoints"])
         files = self.spec.results.what_decides_files()
         return self.for_workers(**{self.spec.work_field: fields}, **({"output": files} if files else {}))
 
@@ -441,7 +455,10 @@ class RolloutJob(Model):
         if position is None:
             return self
         fields = {name: getattr(self.spec.policies[position], name) for name in PolicyFields.model_fields}
-        return self.with_spec(evaluate=None, collect=Collect.model_construct(**fields, episodes=1))
+        collect = Collect.model_construct(**fields, episodes=1)
+        return self.with_spec(
+            evaluate=None, collect=collect, large_files=without_buckets_of_checkpoints(self.spec)
+        )
 
     def with_spec(self, **fields: object) -> Self:
         """A copy in which the spec has these fields, which are not validated."""

@@ -145,7 +145,9 @@ class DriverReport(StatusModel):
                 text = _PACKED + base64.b85encode(zlib.compress(text.encode(), 9)).decode()
             if len(text.encode()) <= MAX_REPORT_BYTES:
                 return text
-            if evaluation and evaluation.policies:  # summary.json in the output has them all
+            if evaluation and evaluation.details:  # summary.json in the output has them all
+                evaluation = evaluation.model_copy(update={"details": evaluation.details[:-1]})
+            elif evaluation and evaluation.policies:
                 evaluation = evaluation.model_copy(update={"policies": evaluation.policies[:-1]})
             elif returns:
                 returns = None

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from gymfleet.spec.base import FreeForm, Model
+from gymfleet.spec.figures import number, percent
 
 Phase = Literal["Pending", "Running", "Suspended", "Succeeded", "Failed"]
 LATEST_FAULTS = 10
@@ -172,15 +173,55 @@ class Summary(StatusModel):
     """The dataset's folder on the output volume, or its bucket's URL."""
 
 
+class CheckpointStatus(StatusModel):
+    """The score of one checkpoint."""
+
+    step: int
+    """The checkpoint's step."""
+    success_rate: float | None = None
+    """The share of its episodes that succeeded."""
+    mean_return: float | None = None
+    """The mean return of its episodes."""
+
+    @property
+    def in_words(self) -> str:
+        score = number(self.mean_return) if self.success_rate is None else percent(self.success_rate)
+        return f"{self.step} ({score})"
+
+
+class CurveStatus(StatusModel):
+    """The checkpoints of one policy."""
+
+    scored: int = 0
+    """Checkpoints that have their score."""
+    failed: int = 0
+    """Checkpoints that could not be scored."""
+    latest: CheckpointStatus | None = None
+    """The scored checkpoint with the highest step."""
+    best: CheckpointStatus | None = None
+    """The checkpoint with the highest score."""
+
+    @property
+    def in_words(self) -> str:
+        return (
+            f"latest {self.latest.in_words}, best {self.best.in_words}" if self.latest and self.best else ""
+        )
+
+
 class PolicyStatus(StatusModel):
-    """One policy of an evaluation. It has figures once it has finished."""
+    """One of `evaluate.policies`. It has figures once it has finished. With `checkpoints`, they are those of
+    the best on new episodes."""
 
     name: str
     """The policy's name in the spec."""
     state: Literal["Waiting", "Running", "Finished", "Failed"] = "Waiting"
-    """Only a policy that is `Running` has pods."""
+    """A policy gets its pods when it is `Running`. `Waiting`, it keeps them until another needs the place."""
     episodes: int = 0
-    """The policy's episodes so far."""
+    """The policy's episodes so far, with those of its checkpoints and variations."""
+    episodes_wanted: int | None = None
+    """How many of those there are to score."""
+    checkpoints: CurveStatus | None = None
+    """How its `checkpoints` have scored. summary.json in the output has them all."""
     successes: int | None = None
     """How many of them succeeded."""
     success_rate: float | None = None
@@ -206,11 +247,17 @@ class EvaluationStatus(StatusModel):
     """How many there are to score."""
     headline: str = ""
     """The progress, and at the end the two highest policies. Between them is `>` if the first is better, and
-    `~` if these episodes cannot tell."""
+    `~` if these episodes cannot tell. With `checkpoints`, the latest and the best."""
+    waiting: bool | None = None
+    """True while it waits for a checkpoint, and so needs no worker."""
+    stopped_early: bool | None = None
+    """True if `stop` has ended it before the last episode."""
     verdict: str | None = None
     """The result in words."""
     policies: list[PolicyStatus] = Field(default_factory=list)
     """In the order of the spec."""
+    details: list[str] | None = None
+    """At the end, lines of text on a benchmark's departures and groups, as far as there is room."""
 
 
 class FaultBrief(StatusModel):
@@ -293,8 +340,8 @@ class Status(StatusModel):
     replicas: int | None = None
     """Worker pods that exist."""
     desired_replicas: int | None = None
-    """Worker pods wanted: `spec.replicas` or what autoscaling has chosen; 0 if the job is suspended or has
-    ended."""
+    """Worker pods wanted: `spec.replicas` or what autoscaling has chosen; 0 if the job is suspended, has
+    ended or waits for a checkpoint."""
     ready_replicas: int | None = None
     """Workers whose simulators were built, reset and stepped, and whose Ray node has joined."""
     updated_replicas: int | None = None

@@ -2,10 +2,13 @@
 
 import contextlib
 import functools
+import glob
 import itertools
+import json
 import os
 import shutil
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 from gymfleet.process.user_files import is_visible, user_files
@@ -20,8 +23,10 @@ _MAX_FILES = 5000
 class CodeFolder:
     """The revision of a folder. Only code counts, since a new log or checkpoint must not replace workers."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, checkpoints: Sequence[str] = ()) -> None:
+        """What the patterns in `checkpoints` match does not count, although a checkpoint may hold code."""
         self._folder = folder
+        self._checkpoints = [glob.escape(str(folder / it)).replace("[*]", "[0-9]*") for it in checkpoints]
         self._stamps: object = None
         self._hash: str | None = None
 
@@ -47,6 +52,8 @@ class CodeFolder:
             return folder == self._folder or folder.name == "src" or any(map(_is_code, folder.iterdir()))
 
         def is_wanted(path: Path) -> bool:
+            if any(map(path.match, self._checkpoints)):
+                return False
             if _is_code(path) or "_Data/" in f"{path}/".removeprefix(str(self._folder)):
                 return is_visible(path)
             is_package = path.name.isidentifier() and os.path.isdir(path) and is_visible(path)
@@ -71,7 +78,7 @@ class WorkerSource:
             self.hash = _copy_config_map(mount, scratch / "source")
             os.chdir(scratch / "source")
         else:
-            folder = CodeFolder(Path.cwd())
+            folder = CodeFolder(Path.cwd(), json.loads(os.environ.get(names.CHECKPOINTS_VARIABLE, "[]")))
             self.hash = folder.hash()
             # The operator can read a ConfigMap itself, but not a claim.
             self._watched = folder if spec.source and spec.source.claim_name else None

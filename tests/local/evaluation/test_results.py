@@ -12,6 +12,7 @@ from gym_pusht.envs import PushTEnv
 
 from gymfleet.cli.cluster import bring_home
 from gymfleet.spec.load import from_object
+from gymfleet.spec.status import EvaluationStatus, Status
 from gymfleet.storage.disk import Disk
 from tests.local.commands import Run
 from tests.local.in_process import workers_in_process
@@ -57,9 +58,9 @@ def test_an_evaluation_of_the_release_resumes_with_groups_and_is_regrouped(tmp_p
     assert Run("out", "--paper=paper", command="compare", cwd=tmp_path).finish().status == 2
 
     fetched = mock.Mock()
-    with mock.patch("gymfleet.cli.cluster.fetch"), mock.patch("gymfleet.cli.cluster.show_results"):
-        bring_home(mock.Mock(), Disk(out), fetched)
-    assert fetched.text.call_args_list[0].args[0].startswith("SUCCESS BY GROUP")
+    with mock.patch("gymfleet.cli.cluster.fetch"):
+        bring_home(mock.Mock(status=Status(evaluate=EvaluationStatus())), Disk(out), fetched)
+    assert "SUCCESS BY GROUP" in fetched.text.call_args_list[0].args[0]
 
     scores = {path: path.read_bytes() for path in out.glob("scores/episodes*")}
     assert (out / "paper/groups.pdf").exists()

@@ -13,7 +13,7 @@ from gymfleet.runs.evaluate.analysis import analyse, with_failures
 from gymfleet.runs.evaluate.gate import judge
 from gymfleet.runs.evaluate.output import episodes_csv, eval_info
 from gymfleet.runs.evaluate.paths import file_name
-from gymfleet.runs.evaluate.status import evaluation_status
+from gymfleet.runs.evaluate.status import Standing, evaluation_status
 from gymfleet.runs.evaluate.videos import pick_episodes
 from gymfleet.runs.work import Progress
 from gymfleet.spec.evaluate import MAX_POLICIES, Evaluate, Require
@@ -217,8 +217,9 @@ def test_names_stay_text_in_the_table_and_inside_the_folder():
 def test_the_last_report_of_the_most_policies_fits_a_termination_message():
     names = [hashlib.sha512(bytes([n])).hexdigest()[:100] for n in range(MAX_POLICIES)]
     results = analyse({name: made_up([1] * (n % 20) + [0] * (20 - n % 20)) for n, name in enumerate(names)})
-    progress = [Progress(name, done=20, wanted=20) for name in names]
-    status = evaluation_status(progress, dict.fromkeys(names, results), results, is_filming=False)
+    progress = [[Progress(name, done=20, wanted=20)] for name in names]
+    settings = Evaluate.model_validate({"episodes": 20, "policies": [{"name": name} for name in names]})
+    status = evaluation_status(Standing(settings, progress, dict.fromkeys(names, results), {}, results))
     text = DriverReport(evaluation=status, error="e" * 600, unmet=True).fitted()
     read = DriverReport.from_fitted(text)
     assert len(text) <= MAX_REPORT_BYTES

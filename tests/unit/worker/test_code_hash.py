@@ -58,3 +58,13 @@ def test_a_folders_hash_follows_its_code_and_nothing_else(tmp_path):
     (tmp_path / "a.py").write_text("changed")
     assert len({*hashes[:3], folder.hash()}) == 4
     assert set(hashes[2:]) == {hashes[2]}
+
+
+def test_a_checkpoint_that_holds_code_does_not_change_the_hash(tmp_path):
+    folder = CodeFolder(tmp_path, ["./step_*"])
+    hashes = []
+    for name in ("a.py", "step_100/model.py", "step_rules/b.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+        hashes.append(folder.hash())
+    assert hashes[0] == hashes[1] != hashes[2]

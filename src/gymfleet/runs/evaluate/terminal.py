@@ -39,7 +39,7 @@ def evaluation_table(status: EvaluationStatus) -> str:
         (
             it.name,
             it.state,
-            f"{it.episodes:,}/{each:,}",
+            f"{it.episodes:,}/{each if it.episodes_wanted is None else it.episodes_wanted:,}",
             str(rate),
             str(mean_return),
             number(it.faulted),
@@ -49,7 +49,32 @@ def evaluation_table(status: EvaluationStatus) -> str:
     ]
     heading = ("POLICY", "STATE", "EPISODES", "SUCCESS (95%)", "MEAN RETURN", "FAULTED")
     time = _time_lines({it.name: it.time for it in status.policies if it.time})
-    return "\n".join([*columns([heading, *rows]), *(["", *time, status.verdict] if status.verdict else [])])
+    lines = [*columns([heading, *rows]), *checkpoint_lines(status)]
+    if status.waiting:
+        lines.append("Waiting for a checkpoint")
+    if status.details:
+        lines += ["", *status.details]
+    if status.verdict:
+        early = [f"Stopped early, after {status.episodes:,} episodes in all"] if status.stopped_early else []
+        lines += [""] * bool(lines[-1]) + [*time, *early, status.verdict]
+    return "\n".join(lines)
+
+
+def checkpoint_lines(status: EvaluationStatus) -> Iterator[str]:
+    """A line for each policy of which a checkpoint has been played."""
+    for policy in status.policies:
+        if (curve := policy.checkpoints) and (curve.scored or curve.failed):
+            failed = f", {curve.failed:,} failed" if curve.failed else ""
+            standing = f"; {curve.in_words}" if curve.in_words else ""
+            is_replayed = (policy.success_rate, policy.mean_return) != (None, None)
+            row = ". Its row has the best on new episodes" if is_replayed else ""
+            yield f"Checkpoints of {policy.name}: {curve.scored:,} scored{failed}{standing}{row}"
+
+
+def detail_lines(results: Results) -> list[str]:
+    """What a job's status says in text, beside its table."""
+    contenders = results.of_contenders()
+    return [*departure_lines(contenders), *group_lines(contenders)]
 
 
 def _time_lines(by_policy: Mapping[str, TimeSpent]) -> Iterator[str]:

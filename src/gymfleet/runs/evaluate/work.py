@@ -13,7 +13,7 @@ from gymfleet.runs.evaluate.output import write_results
 from gymfleet.runs.evaluate.results import Results
 from gymfleet.runs.evaluate.rounds import Round, Rounds
 from gymfleet.runs.evaluate.scorekeeper import Scorekeeper
-from gymfleet.runs.evaluate.status import evaluation_status
+from gymfleet.runs.evaluate.status import Standing, evaluation_status
 from gymfleet.runs.evaluate.summary import Summariser
 from gymfleet.runs.evaluate.terminal import results_table
 from gymfleet.runs.evaluate.videos import film_picks, pick_episodes
@@ -162,8 +162,19 @@ class Evaluation(Work[Scored]):
         return Outcome(results.model_dump(), table, has_report, broken or results.why_unmet, is_unmet)
 
     def status(self) -> DriverReport:
-        status = evaluation_status(self.progress.values(), self._finished, self._final, self._is_filming)
-        return DriverReport(evaluation=status)
+        families: list[list[Progress]] = [[] for _ in self._settings.policies]
+        for name, progress in self.progress.items():
+            families[self.policies[name].options.position or 0].append(progress)
+        now = Standing(
+            self._settings,
+            families,
+            self._finished,
+            self.curves,
+            self._final,
+            self.is_waiting,
+            self._is_filming,
+        )
+        return DriverReport(evaluation=evaluation_status(now))
 
     def _summarise(self) -> tuple[Scores, Results]:
         scores, results = self._summariser.results()
