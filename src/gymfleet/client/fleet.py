@@ -275,6 +275,7 @@ class Fleet:
         resume: bool | Literal["changed"] = False,
         videos: int = 0,
         trajectories: bool = False,
+        watch_seconds: float | None = None,
         wait_timeout: Timeout = ...,
         on_fault: OnFault | None = None,
     ) -> dict[str, Any]:
@@ -291,7 +292,9 @@ class Fleet:
 
         Args:
             policies: By name, what `sampler` takes as its policy, or a dict of its arguments `policy`,
-                `policy_kwargs`, `shared`, `server`, `chunk` and `gpus`.
+                `policy_kwargs`, `shared`, `server`, `chunk` and `gpus`. With `"checkpoints": GLOB` in that
+                dict, each match is scored as `NAME@STEP`, and a `policy` is a factory that gets
+                `checkpoint=PATH`.
             episodes: How many each policy plays of each task. By default, a benchmark's number.
             stop: `"whenSure"` ends it once more episodes could hardly change the result.
             first_seed: Episode n of every task gets this plus n as the env's seed.
@@ -307,6 +310,7 @@ class Fleet:
             videos: How many episodes of each task to film, for every policy. The job needs `rendering.width`
                 or `observe`.
             trajectories: Keep the episodes too.
+            watch_seconds: Score checkpoints as a trainer writes them, until none has come for this long.
             wait_timeout: Seconds that it may be without any simulator. By default, the fleet's.
             on_fault: Called with each `Fault`.
         """
@@ -323,6 +327,7 @@ class Fleet:
             "parallelPolicies": parallel_policies,
             "videos": videos,
             "trajectories": trajectories,
+            "watchSeconds": watch_seconds,
         }
         call = Call(self.provider, output, resume, self.timeout_for(wait_timeout), on_fault)
         return evaluate(call, policies, fields)
