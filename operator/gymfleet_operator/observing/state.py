@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, get_args
@@ -123,7 +124,7 @@ class Observed:
         return bool(evaluate and evaluate.watch_seconds and (progress is None or progress.waiting))
 
     @property
-    def wanted_policy_pods(self) -> list[tuple[int | None, Literal["policy", "server"], Shared | Server]]:
+    def wanted_policy_pods(self) -> Sequence[tuple[int | None, Literal["policy", "server"], Shared | Server]]:
         """The position, role and settings of each policy that is to have pods now."""
         spec = self.job.spec
         if not spec.evaluate:

@@ -5,6 +5,7 @@ The status has one row for each policy of the spec, however many checkpoints and
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from gymfleet.runs.evaluate import wording
 from gymfleet.runs.evaluate.results import Curve, PolicyResult, Results
@@ -71,7 +72,7 @@ def _policy_status(now: Standing, position: int) -> PolicyStatus:
     """A policy's rate shows only once it has all its episodes, since it plays one task after another."""
     policy, family = now.settings.policies[position], now.progress[position]
     name, results = policy.name, now.finished.get(policy.name)
-    fields: dict[str, object] = {"state": _state(now, position)}
+    fields: dict[str, Any] = {"state": _state(now, position)}
     figures: PolicyResult | None = results.policies[name] if results else None
     if policy.checkpoints:
         curve = now.curves.get(name, Curve())
@@ -102,9 +103,9 @@ def _state(now: Standing, position: int) -> str:
 
 
 def _curve_status(curve: Curve) -> CurveStatus:
-    by_step = {
+    by_step: dict[int | None, CheckpointStatus] = {
         step: CheckpointStatus(step=step, success_rate=rate, mean_return=mean_return)
         for step, rate, mean_return in zip(curve.steps, curve.success_rate, curve.mean_return, strict=True)
     }
-    latest, best = by_step.get(max(by_step, default=None)), by_step.get(curve.best_step)
+    latest, best = by_step.get(max(curve.steps, default=None)), by_step.get(curve.best_step)
     return CurveStatus(scored=len(by_step), failed=len(curve.failed), latest=latest, best=best)
