@@ -1925,6 +1925,18 @@ spec:
                     type: array
                     description: Two agents of a PettingZoo env, or patterns for two teams. Each pair of policies
                       then plays each episode in both seatings, and the seat with the higher return wins.
+                  vary:
+                    additionalProperties:
+                      items:
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 32
+                      minItems: 1
+                      type: array
+                    maxProperties: 16
+                    type: object
+                    description: Lists of values, each of which every policy plays too, on the same episodes. The
+                      keys are `kwargs.NAME`, `attributes.NAME`, `resetOptions.NAME`, `policyKwargs.NAME`, `chunk`,
+                      `actionDelay` (in steps), and `actionNoise` and `observationNoise` (deviations).
                   parallelPolicies:
                     description: How many policies are loaded at once. They divide the simulators among them.
                     maximum: 32

@@ -18,6 +18,7 @@ from gymfleet.leasing.fault_history import FaultHistory, OnFault
 from gymfleet.leasing.provider import SimulatorProvider
 from gymfleet.policies.packing import PackedPolicy, PolicyPickler
 from gymfleet.policies.settings import fields_of, validated
+from gymfleet.runs.evaluate.variations.policies import vary_argument
 from gymfleet.runs.folder import AS_ARGUMENTS, Destination, Resume
 from gymfleet.runs.policy import SOLE, RunPolicy
 from gymfleet.runs.run import Run
@@ -77,6 +78,8 @@ def evaluate(call: Call, given: Mapping[str, Any], fields: dict[str, Any]) -> di
         fields["require"] = fields_of("require", fields["require"], "a dict")
     arguments = {name: _arguments(name, it) for name, it in given.items()}
     entries = [{"name": name, "checkpoints": it.pop("checkpoints", None)} for name, it in arguments.items()]
+    if fields.get("vary") is not None:
+        fields["vary"] = vary_argument(fields["vary"])
     settings = validated(Evaluate, "evaluate", fields | {"policies": entries})
     if call.output is None and (call.resume or settings.videos or settings.trajectories):
         raise UsageError("videos, trajectories and resume need output, the folder for the results")

@@ -98,6 +98,11 @@ def kwargs_read(packed: PackedPolicy) -> set[str] | None:
         return set(_options_of(_find(source, around)[0]))
 
 
+def options_of_models() -> set[str]:
+    """The `policyKwargs` that any kind of saved model takes."""
+    return {name for kind in (OnnxGraph, Sb3Model, LerobotCheckpoint) for name in _options_of(kind)}
+
+
 def _found(source: str | bytes) -> Any:
     return import_callable(source) if isinstance(source, str) else cloudpickle.loads(source)
 

@@ -103,6 +103,7 @@ class Run:
         if self._provenance:
             self._provenance.take(workers, self._description, timeout)
         self._work.begin(self._description)
+        self._work.try_out(workers)
         at_once = min(self._work.policies_at_once, simulators or self._work.policies_at_once)
         try:
             for policies in self._work.rounds():
@@ -177,10 +178,10 @@ class Run:
         return policy
 
     def _host_of(self, name: str) -> str | None:
-        """The manifest's field that gives the policy its pods or its server, if it has any."""
+        """What gives the policy its pods or its server, if it has any: a manifest's field, or a call."""
         policy = self._work.policies[name]
         has_host = policy.options.server or (policy.options.shared and not self._workers.local)
-        return policy.field if has_host else None
+        return (policy.field or repr(policy.options.server)) if has_host else None
 
     def _require_open(self) -> None:
         if self._is_closed:

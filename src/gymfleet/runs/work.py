@@ -117,6 +117,9 @@ class Work(ABC, Generic[Delivery]):
     def begin(self, description: Description) -> None:
         """Learns what the workers run. Raises UsageError if that does not suit the work or the folder."""
 
+    def try_out(self, workers: Workers) -> None:
+        """Asks simulators what their description does not say. Raises UsageError as `begin` does."""
+
     def rounds(self) -> Iterator[Sequence[str]]:
         """Yields the policies of each round. The next is asked for once all of those have played."""
         yield list(self.policies)

@@ -14,6 +14,7 @@ from gymfleet.spec.base import MAX_INT32, Model, Rule, at_most_one, needs, requi
 from gymfleet.spec.metric import Metric
 from gymfleet.spec.policy import PolicyFields
 from gymfleet.spec.problems import did_you_mean
+from gymfleet.spec.vary import Vary
 from gymfleet.spec.work import BuiltInWork
 
 MAX_POLICIES, MAX_SEEDS, MAX_METRICS, MAX_VIDEOS_A_TASK = 32, 2048, 32, 20
@@ -116,6 +117,10 @@ class Evaluate(BuiltInWork):
     seats: Annotated[list[PolicyName], Field(min_length=2, max_length=2)] | None = None
     """Two agents of a PettingZoo env, or patterns for two teams. Each pair of policies then plays each
     episode in both seatings, and the seat with the higher return wins."""
+    vary: Vary | None = None
+    """Lists of values, each of which every policy plays too, on the same episodes. The keys are
+    `kwargs.NAME`, `attributes.NAME`, `resetOptions.NAME`, `policyKwargs.NAME`, `chunk`, `actionDelay` (in
+    steps), and `actionNoise` and `observationNoise` (deviations)."""
     parallel_policies: int = Field(1, ge=1, le=MAX_POLICIES)
     """How many policies are loaded at once. They divide the simulators among them."""
     videos: int = Field(0, ge=0, le=MAX_VIDEOS_A_TASK)

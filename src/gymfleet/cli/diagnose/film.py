@@ -21,11 +21,12 @@ def find_episode(run: StoredRun, index: int, policy: str | None) -> tuple[str, S
         raise UsageError(
             f"{run.path} has several policies; pass --policy with one of {', '.join(names):.300}"
         )
-    if policy is not None and policy not in names:
-        hint = suggestion(policy, names) or f"; it has {', '.join(names):.300}"
+    scores = run.scores | run.varied
+    if policy is not None and policy not in scores:
+        hint = suggestion(policy, scores) or f"; it has {', '.join(names):.300}"
         raise UsageError(f"{run.path} has no policy {policy!r:.100}{hint}")
     policy = policy or next(iter(names), "")
-    by_index = {run.index_of(score): score for score in run.scores.get(policy, ())}
+    by_index = {run.index_of(score): score for score in scores.get(policy, ())}
     if index not in by_index:
         raise UsageError(f"{run.path} has no episode {index:,}; see the column `episode` of its episodes.csv")
     return policy, by_index[index]
@@ -52,7 +53,8 @@ def film_episode(run: StoredRun, policy: str, score: Score, source: Path | None,
         with as_in_a_simulator(job.spec, place), start_simulator(job) as trial:
             # Another renderer draws other pixels.
             same_start = mode == stored or len(trial.observation_space.shape or ()) == 1
-            return film(trial.simulator, score, actions, (key, when), video_rate(trial.built), same_start)
+            rate, variation = video_rate(trial.built), run.policies[policy].env_variation
+            return film(trial.simulator, score, actions, (key, when), rate, same_start, variation)
 
     try:
         try:

@@ -19,6 +19,7 @@ from gymfleet.spec.env import Env
 from gymfleet.spec.names import SCORES_FOLDER
 from gymfleet.storage.log import Log
 from gymfleet.storage.store import Store, explained
+from gymfleet.wire.variation import Variation
 
 FORMAT_VERSION = 1
 _RECORD, _LINES = "evaluation.json", "episodes"
@@ -42,6 +43,16 @@ class CheckpointRecord(BaseModel):
     is_replay: bool = False
 
 
+class VariationRecord(BaseModel):
+    """What makes a policy of the ledger a variation of another."""
+
+    policy: str
+    # The policy of the ledger that has played the same episodes in the job as written.
+    against: str
+    setting: str
+    value: Any
+
+
 class PolicyRecord(BaseModel):
     """What is known of a policy besides its scores."""
 
@@ -51,6 +62,14 @@ class PolicyRecord(BaseModel):
     seconds: float = 0
     # The start and the stop of its episodes' numbers, if those are not the job's.
     numbers: tuple[int, int] | None = None
+    variation: VariationRecord | None = None
+
+    @property
+    def env_variation(self) -> Variation | None:
+        """What simulators change about its episodes, if anything."""
+        variation = self.variation and Variation(self.variation.setting, self.variation.value)
+        return variation if variation and variation.is_of_env else None
+
     checkpoint: CheckpointRecord | None = None
     # The episodes of each task after which it has stopped early, and the alpha of the look at its end.
     stopped_at: int | None = None

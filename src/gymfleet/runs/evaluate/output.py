@@ -22,9 +22,10 @@ from gymfleet.runs.evaluate.paper import CHART_FILES, PAPER_FOLDER, charts_of, p
 from gymfleet.runs.evaluate.paths import eval_info_of, video_of
 from gymfleet.runs.evaluate.protocol import places_in_groups
 from gymfleet.runs.evaluate.report import Subject, report_page
-from gymfleet.runs.evaluate.results import Results
+from gymfleet.runs.evaluate.results import Results, VariationResult
 from gymfleet.runs.evaluate.statistics import ALPHA
-from gymfleet.runs.evaluate.videos import Pick, pick_episodes
+from gymfleet.runs.evaluate.variations.comparing import pick_varied_episodes
+from gymfleet.runs.evaluate.videos import VARIATION, Pick, pick_episodes
 from gymfleet.runs.folder import Folder
 from gymfleet.spec.evaluate import Evaluate
 from gymfleet.spec.model import RolloutJob
@@ -36,23 +37,32 @@ _COLUMNS = (
 
 
 def write_results(
-    folder: Folder, job: RolloutJob, settings: Evaluate, record: Record, scores: Scores, results: Results
+    folder: Folder,
+    job: RolloutJob,
+    settings: Evaluate,
+    record: Record,
+    scores: Scores,
+    results: Results,
+    varied: Scores,
 ) -> None:
     """Write the summary, the tables and the report, and count the videos into `results`."""
     tasks = job.spec.env.task_keys
     judged = judged_tasks(scores)
     filmed = folder.store.sizes(VIDEOS_FOLDER)
+    chosen = pick_episodes(scores, results.of_contenders().ranking, settings.videos)
+    chosen += pick_varied_episodes(varied, results, settings.videos)
     picks = [
         Pick(pick.kind, plays)
-        for pick in pick_episodes(scores, results.of_contenders().ranking, settings.videos)
+        for pick in chosen
         if (plays := tuple(play for play in pick.plays if video_of(*play) in filmed))
     ]
     videos: defaultdict[str, defaultdict[str | None, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for policy, score in (play for pick in picks for play in pick.plays):
+    for policy, score in (play for pick in picks if pick.kind != VARIATION for play in pick.plays):
         videos[policy][score.task].append(video_of(policy, score))
-    results.videos = sum(len(pick.plays) for pick in picks)
+    results.videos = len({video_of(*play) for pick in picks for play in pick.plays})
     folder.write(SUMMARY_FILE, json.dumps(results.model_dump()))
-    folder.write(TABLE_FILE, episodes_csv(scores, tasks, judged, settings.metric_names))
+    listed = {**scores, **varied, **scores}  # the headline's scores come first, and win
+    folder.write(TABLE_FILE, episodes_csv(listed, tasks, judged, settings.metric_names, results.variations))
     places = places_in_groups(job)
     for policy in record.policies:
         if policy in results.policies and results.policies[policy].complete:
@@ -75,11 +85,22 @@ def write_results(
 
 
 def episodes_csv(
-    scores: Scores, tasks: Sequence[str | None], judged: Collection[str | None], metrics: Sequence[str]
+    scores: Scores,
+    tasks: Sequence[str | None],
+    judged: Collection[str | None],
+    metrics: Sequence[str],
+    variations: Sequence[VariationResult] = (),
 ) -> str:
     """The text of episodes.csv, with a row for each policy and episode."""
     has_code = any(score.code for own in scores.values() for score in own)
-    columns = _COLUMNS.split() + ["code"] * has_code
+    changes = {
+        it.name: [
+            it.setting,
+            it.value if type(it.value) in (int, float) else as_text(it.variation.value_text),
+        ]
+        for it in variations
+    }
+    columns = _COLUMNS.split() + ["code"] * has_code + ["setting", "value"] * bool(changes)
     text = io.StringIO()
     table = csv.writer(text, lineterminator="\n")
     table.writerow(columns + [as_text(f"info.{key}" if key in columns else key) for key in metrics])
@@ -89,7 +110,8 @@ def episodes_csv(
             flags = s.success, s.success_any, s.success_last
             verdicts = [int(bool(it)) if counts_for_success(s, judged) else None for it in flags]
             outcome = [s.length, s.total_reward, *verdicts, s.retries, s.fault]
-            table.writerow([*which, *outcome, *[s.code] * has_code, *map(s.metrics.get, metrics)])
+            change = changes.get(policy, ["", ""]) if changes else []
+            table.writerow([*which, *outcome, *[s.code] * has_code, *change, *map(s.metrics.get, metrics)])
     return text.getvalue()
 
 

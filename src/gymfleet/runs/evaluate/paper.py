@@ -9,11 +9,12 @@ from gymfleet.runs.evaluate import tables
 from gymfleet.runs.evaluate.checkpoints.report import curves_chart, highlights
 from gymfleet.runs.evaluate.protocol import in_words
 from gymfleet.runs.evaluate.results import Figures, Results
+from gymfleet.runs.evaluate.variations import showing
 from gymfleet.runs.evaluate.wording import episodes, joined
 from gymfleet.runs.pages import charts
 
 PAPER_FOLDER = "paper"
-_CHARTS = ("policies", "groups", "tasks", "curves")
+_CHARTS = ("policies", "groups", "tasks", "curves", "variations")
 CHART_FILES = [f"{name}.{kind}" for name in _CHARTS for kind in ("svg", "pdf")]
 # A float cannot be longer than a page.
 _ROWS_A_PAGE = 40
@@ -56,6 +57,8 @@ def charts_of(results: Results) -> dict[str, charts.Chart]:
         if len(rows) > 1:
             series = {name: [row.figures[at] for row in rows] for at, name in enumerate(names)}
             drawn[kind] = chart([row.name for row in rows], series)
+    if varied := showing.chart_of(results):
+        drawn["variations"] = varied
     return drawn
 
 
@@ -116,6 +119,8 @@ def _tables(results: Results) -> Iterator[Table]:
     if len(tasks := tables.task_rows(policies)) > 1:
         rows = [[row.name, *(it.value for it in cells(row))] for row in tasks]
         yield table(f"{figure} by task.", [["Task", *names], *rows])
+    if results.variations:
+        yield Table(f"{figure} under variations.", showing.table_of(results), showing.NOTE)
 
 
 def _note(results: Results) -> str:

@@ -17,6 +17,7 @@ from gymfleet.runs.evaluate.ledger import PolicyRecord
 from gymfleet.runs.evaluate.paths import video_of
 from gymfleet.runs.evaluate.protocol import in_words
 from gymfleet.runs.evaluate.results import Results
+from gymfleet.runs.evaluate.variations import showing
 from gymfleet.runs.evaluate.videos import Pick
 from gymfleet.runs.pages.charts import Chart
 from gymfleet.runs.pages.page import Clips, latest_faults, numbered_starts, render
@@ -71,6 +72,8 @@ def report_page(
         average_note=groups and tables.average_note(groups),
         tasks=tables.task_rows(figures),
         charts=charts,
+        variations=showing.table_of(results),
+        variations_note=showing.NOTE,
         highlights=highlights(whole),
         curves={name: (it, every_checkpoint(whole, it)) for name, it in whole.curves.items()},
         protocol=in_words(results.protocol),

@@ -1,11 +1,14 @@
 """An evaluation's results, as summary.json and `--json` have them. Fields are only ever added."""
 
+from typing import Any
+
 from pydantic import BaseModel, Field
 
 from gymfleet.runs.evaluate.looks import Look
 from gymfleet.runs.evaluate.statistics import ALPHA
 from gymfleet.spec.figures import Estimate
 from gymfleet.spec.status import Interval, TimeSpent
+from gymfleet.wire.variation import Variation
 
 FORMAT_VERSION = 1
 
@@ -124,6 +127,33 @@ class Curve(BaseModel):
     failed: dict[str, str] = Field(default_factory=dict)
 
 
+class VariationResult(Figures):
+    """One policy's figures under one variation. The difference is these less `as_written`."""
+
+    policy: str
+    setting: str
+    value: Any
+    # What episodes.csv calls these episodes, and those of `as_written`.
+    name: str
+    against: str
+    as_written: Figures
+    complete: bool = True
+    error: str | None = None
+    # Whether the difference is of the success rate, and not of the mean return.
+    by_success: bool = False
+    difference: float | None = None
+    difference_ci95: Interval | None = None
+    p_value: float | None = None
+    p_adjusted: float | None = None
+    significant: bool = False
+    # Whether each episode had the start, the return and the length that it had as written.
+    changed_nothing: bool = False
+
+    @property
+    def variation(self) -> Variation:
+        return Variation(self.setting, self.value)
+
+
 class Requirement(BaseModel):
     """The outcome of `require`."""
 
@@ -166,6 +196,9 @@ class Results(BaseModel):
     policies: dict[str, PolicyResult] = Field(default_factory=dict)
     comparisons: list[Comparison] = Field(default_factory=list)
     curves: dict[str, Curve] = Field(default_factory=dict)
+    variations: list[VariationResult] = Field(default_factory=list)
+    # What the variations come to, in words, for each policy.
+    what_hurts: list[str] = Field(default_factory=list)
     requirement: Requirement | None = None
     protocol: Protocol = Field(default_factory=Protocol)
     faults: dict[str, int] = Field(default_factory=dict)
@@ -204,6 +237,11 @@ class Results(BaseModel):
             "time": {name: it for name, it in self.time.items() if name in names},
         }
         return self.model_copy(update=changes)
+
+    @property
+    def variations_by_policy(self) -> dict[str, list[VariationResult]]:
+        policies = dict.fromkeys(it.policy for it in self.variations)
+        return {policy: [it for it in self.variations if it.policy == policy] for policy in policies}
 
     def figure_of(self, name: str) -> float:
         """The figure that a policy is ranked by."""

@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 from typing import Any
 
 from gymfleet.errors import FleetError, UsageError
@@ -95,11 +96,15 @@ class Scorekeeper:
             for task in self._tasks
         }
 
+    def keeps_trajectories(self, policy: str) -> bool:
+        """A dataset names the job's env, which is not the env of a variation."""
+        return self._settings.trajectories and not self.ledger.record.policies[policy].variation
+
     def plan(self, policy: str, numbers: range) -> ScorePlan:
         """The plan of those of these episodes whose score or trajectory the policy lacks."""
         settings, lacking = self._settings, self.unscored(policy, numbers)
         # A dataset's attempts are numbered from 0.
-        if self._folder and settings.trajectories and not numbers.start:
+        if self._folder and self.keeps_trajectories(policy) and not numbers.start:
             datasets = {
                 task: TaskTrajectories(self._folder, self._job, self._description, policy, task, numbers.stop)
                 for task in self._tasks
@@ -113,7 +118,8 @@ class Scorekeeper:
             max(_MAX_STEPS, *limits),
             holds_whole_episodes=policy in self._trajectories,
         )
-        return ScorePlan(lacking, self._numbering, sink, self._faults_allowed(policy))
+        numbering = replace(self._numbering, variation=self.ledger.record.policies[policy].env_variation)
+        return ScorePlan(lacking, numbering, sink, self._faults_allowed(policy))
 
     def enter(self, turn: Turn, delivery: Scored) -> None:
         """Keep what has come of one episode."""
@@ -189,7 +195,7 @@ class Scorekeeper:
     def _faults_allowed(self, policy: str) -> int | None:
         """No limit unless the job sets one: a policy that breaks the simulator is to get its score."""
         limit = self._job.spec.health.max_failed_episodes
-        if limit is None:
+        if limit is None or self.ledger.record.policies[policy].variation:
             return None
         earlier = sum(bool(score.fault) for score in self.ledger.wanted(policy, self._tasks))
         wanted = len(self._tasks) * len(self.ledger.numbers_of(policy))

@@ -77,7 +77,7 @@ def _policy_status(now: Standing, position: int) -> PolicyStatus:
     if policy.checkpoints:
         curve = now.curves.get(name, Curve())
         fields["checkpoints"], figures = _curve_status(curve), curve.best_on_new_episodes
-    elif error := next((it.error for it in family if it.error), None):
+    elif error := next((it.error for it in family if it.policy == name), None):
         fields |= {"state": "Failed", "error": error.headline[:_MAX_ERROR]}
     if figures:
         fields |= {field: getattr(figures, field) for field in _FIGURES}

@@ -63,6 +63,8 @@ class StoredRun:
     # The simulators' packages and renderer.
     packages: dict[str, str] = field(default_factory=dict)
     renderer: str | None = None
+    # The scores of policies under variations, which can be filmed, and are never compared.
+    varied: dict[str, list[Score]] = field(default_factory=dict)
     has_matches: bool = False
 
     @property
@@ -262,6 +264,7 @@ def _read_evaluation(path: Store) -> StoredRun:
         has_matches=bool(record.seats),
     )
     run.scores = {name: own for name in record.policies if (own := ledger.wanted(name, run.tasks))}
+    run.varied = {name: run.scores.pop(name) for name in list(run.scores) if record.policies[name].variation}
     run.unfinished = {name for name in run.scores if not ledger.is_complete(name, run.tasks)}
     run.versions = _versions_of(path, names.SCORES_FOLDER, itertools.chain(*run.scores.values()))
     return run

@@ -10,6 +10,8 @@ from gymfleet.runs.evaluate.checkpoints.gate import judge_best
 from gymfleet.runs.evaluate.ledger import Ledger
 from gymfleet.runs.evaluate.protocol import add_looks, chunks_of, each_of, protocol_of
 from gymfleet.runs.evaluate.results import Curve, Requirement, Results
+from gymfleet.runs.evaluate.variations import showing
+from gymfleet.runs.evaluate.variations.comparing import compare_variations, varied_scores
 from gymfleet.runs.work import Work
 from gymfleet.spec.evaluate import Evaluate, Require
 from gymfleet.spec.figures import listed
@@ -25,14 +27,19 @@ class Summariser:
 
     @property
     def errors(self) -> dict[str, str]:
-        """The headline of the error of each policy that has failed."""
-        return {name: it.error.headline for name, it in self.work.progress.items() if it.error}
+        """The headline of the error of each policy that has failed in the job as written."""
+        return {name: error for name, error in self._all_errors.items() if not self._is_varied(name)}
+
+    @property
+    def varied_scores(self) -> Scores:
+        return varied_scores(self.ledger, self.work.job.spec.env, self.work.progress)
 
     def results(self) -> tuple[Scores, Results]:
         """The scores that count, and their results. An earlier run's policy stays if it has every episode."""
         ledger, record, env = self.ledger, self.ledger.record, self.work.job.spec.env
-        tasks, own = env.task_keys, self.work.progress
-        earlier = [name for name in record.policies if name not in own and ledger.scores[name]]
+        tasks, own = env.task_keys, [name for name in self.work.progress if not self._is_varied(name)]
+        scored = (name for name in record.policies if ledger.scores[name] and not self._is_varied(name))
+        earlier = [name for name in scored if name not in own]
         lacking = [name for name in earlier if not ledger.is_complete(name, tasks)]
         shown = {name: ledger.wanted(name, tasks) for name in (*earlier, *own) if name not in lacking}
         every, warnings = with_failures(shown, env.success_keys)
@@ -54,7 +61,9 @@ class Summariser:
         )
         add_looks(results)
         results.faults = dict(record.faults)
-        results.warnings += [*record.warnings.values(), *warnings]
+        results.variations = compare_variations(ledger, env, self.varied_scores, self._all_errors)
+        results.what_hurts = showing.what_hurts(results)
+        results.warnings += [*record.warnings.values(), *warnings, *showing.warnings_of(results)]
         if self.settings.require:
             results.requirement = self._judge(results, every, self.settings.require)
         return scores, results
@@ -75,6 +84,13 @@ class Summariser:
         if all(policy.faulted == policy.episodes for policy in results.policies.values()):
             return "the simulator faulted on every try in every episode, so there is no result"
         return None
+
+    @property
+    def _all_errors(self) -> dict[str, str]:
+        return {name: it.error.headline for name, it in self.work.progress.items() if it.error}
+
+    def _is_varied(self, name: str) -> bool:
+        return bool(self.ledger.record.policies[name].variation)
 
     def _judge(self, results: Results, scores: Scores, require: Require) -> Requirement:
         """A gate is about the policy and the env as they are now. A baseline may be an earlier policy."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from gymfleet.runs.evaluate import tables
 from gymfleet.runs.evaluate.results import Figures, Results
+from gymfleet.runs.evaluate.variations.showing import variation_lines
 from gymfleet.runs.terminal import columns, counts
 from gymfleet.spec.figures import listed, number
 from gymfleet.spec.status import EvaluationStatus, TimeSpent
@@ -18,6 +19,7 @@ def results_table(results: Results) -> str:
     # Each checkpoint has a row. Only the best has columns and sentences.
     rows, results = list(_policy_lines(results)), results.of_contenders()
     lines = [*_task_lines(results), *group_lines(results), *rows, ""]
+    lines += variation_lines(results)
     lines += _time_lines(results.time)
     if results.faults:
         lines.append(f"Simulator faults: {counts(results.faults)}")

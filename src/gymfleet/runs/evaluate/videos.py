@@ -12,11 +12,12 @@ from gymfleet.runs.evaluate.comparing import same_start
 from gymfleet.runs.evaluate.ledger import Ledger
 from gymfleet.runs.evaluate.paths import video_of
 from gymfleet.runs.folder import Folder
-from gymfleet.sampling.filming import film_on_workers
+from gymfleet.sampling.filming import Played, film_on_workers
 from gymfleet.spec.names import VIDEOS_FOLDER
 from gymfleet.wire.messages import Description
 
 DISAGREEMENT, FAILURE, EXAMPLE = "disagreement", "failure", "example"
+VARIATION = "variation"
 # Each has the kind of a pick, and its episode's number.
 _Reasons = Iterator[tuple[str, int]]
 
@@ -57,7 +58,9 @@ def film_picks(
 ) -> list[str]:
     """Write the videos that the folder lacks, and return a reason for each that cannot be made."""
     there = folder.store.sizes(VIDEOS_FOLDER)
-    lacking = [play for pick in picks for play in pick.plays if video_of(*play) not in there]
+    by_file = {video_of(*play): play for pick in picks for play in pick.plays}
+    # A policy's episodes stay together, since a change of variation may build an env.
+    lacking = [play for file, play in sorted(by_file.items()) if file not in there]
     problems = []
     by_task: defaultdict[str | None, list[tuple[str, Score, str]]] = defaultdict(list)
     for (policy, score), packed in zip(lacking, ledger.actions_of(lacking), strict=True):
@@ -66,7 +69,10 @@ def film_picks(
         else:
             problems.append("it had too many actions to keep")
     groups = list(by_task.values())
-    plays = [[(score, packed) for _, score, packed in group] for group in groups]
+    records = ledger.record.policies
+    plays = [
+        [Played(score, packed, records[it].env_variation) for it, score, packed in own] for own in groups
+    ]
     for position, filmed in film_on_workers(workers, description, plays):
         for (policy, score, _), video in zip(groups[position], filmed, strict=True):
             if isinstance(video, bytes):

@@ -1,13 +1,14 @@
 """The work of an `evaluate`: named policies are scored on the same episodes, and compared."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from gymfleet.errors import FleetError
+from gymfleet.errors import FleetError, UsageError
 from gymfleet.leasing.workers import Workers
 from gymfleet.runs.evaluate.analysis import Scores
 from gymfleet.runs.evaluate.checkpoints.scoring import Checkpoints
+from gymfleet.runs.evaluate.ledger import VariationRecord
 from gymfleet.runs.evaluate.matches.work import Tournament
 from gymfleet.runs.evaluate.output import write_results
 from gymfleet.runs.evaluate.results import Results
@@ -16,6 +17,9 @@ from gymfleet.runs.evaluate.scorekeeper import Scorekeeper
 from gymfleet.runs.evaluate.status import Standing, evaluation_status
 from gymfleet.runs.evaluate.summary import Summariser
 from gymfleet.runs.evaluate.terminal import results_table
+from gymfleet.runs.evaluate.variations.comparing import pick_varied_episodes
+from gymfleet.runs.evaluate.variations.policies import varied, varied_name
+from gymfleet.runs.evaluate.variations.trial import require_playable
 from gymfleet.runs.evaluate.videos import film_picks, pick_episodes
 from gymfleet.runs.work import Outcome, Progress, Turn, Work
 from gymfleet.sampling.score_plan import Scored, ScorePlan
@@ -24,6 +28,7 @@ from gymfleet.spec.model import RolloutJob
 from gymfleet.spec.names import SCORES_FOLDER
 from gymfleet.spec.reports import DriverReport
 from gymfleet.spec.status import TimeSpent
+from gymfleet.spec.vary import variations_in
 from gymfleet.wire.messages import Description
 
 
@@ -49,6 +54,7 @@ class Evaluation(Work[Scored]):
         self._summariser = Summariser(self, self._settings, self._ledger)
         self._rounds = Rounds(self._ledger, job.spec.env, self._settings, self._can_play)
         self._round: Round = {}
+        self._variations = variations_in(self._settings.vary or {})
         self._notes: list[str] = []
         self._time: dict[str, TimeSpent] = {}
         self._is_filming = False
@@ -79,6 +85,10 @@ class Evaluation(Work[Scored]):
         self._description = description
         self._keeper.begin(description)
 
+    def try_out(self, workers: Workers) -> None:
+        if self._variations:
+            require_playable(self._variations, self.policies, workers, self._description)
+
     def rounds(self) -> Iterator[Sequence[str]]:
         for chosen in self._choose_rounds():
             self._round = chosen
@@ -92,6 +102,33 @@ class Evaluation(Work[Scored]):
 
     def _choose_rounds(self) -> Iterator[Round]:
         yield from self.checkpoints.rounds() if self.checkpoints else self._rounds.of(list(self.policies))
+        if self._variations:
+            yield from self._vary(self._policies_to_vary())
+
+    def _policies_to_vary(self) -> dict[str, str]:
+        """Each policy, with the one whose episodes it is held against. Of checkpoints, only the best."""
+        against = {it.name: it.name for it in self._settings.policies if not it.checkpoints}
+        for curve in self.results().curves.values():
+            if curve.best:  # the episodes that chose it flatter it, so any variation would seem to hurt
+                against[curve.best] = curve.replay or curve.best
+        return {
+            name: it for name, it in against.items() if it in self.progress and not self.progress[it].error
+        }
+
+    def _vary(self, against: Mapping[str, str]) -> Iterator[Round]:
+        """Yield the rounds of these policies' variations."""
+        names = []
+        for policy, usual in against.items():
+            names.append(usual)
+            for variation in self._variations:
+                names.append(name := varied_name(policy, variation))
+                if name in self.policies:
+                    raise UsageError(f"{name} is the name of a policy and of a variation; rename the policy")
+                self.add_policy(name, varied(self.policies[usual], variation), usual)
+                record = VariationRecord(policy=policy, against=usual, **variation._asdict())
+                self.join(name, variation=record, numbers=self._ledger.record.policies[usual].numbers)
+        if names:
+            yield from self._rounds.of(names)
 
     def plan_for(self, policy: str) -> ScorePlan:
         numbers, progress = self._round[policy], self.progress[policy]
@@ -127,6 +164,7 @@ class Evaluation(Work[Scored]):
             return
         scores, results = self._summariser.results()
         picks = pick_episodes(scores, results.ranking, self._settings.videos)
+        picks += pick_varied_episodes(self._summariser.varied_scores, results, self._settings.videos)
         self._is_filming = True
         if problems := film_picks(picks, self._ledger, self.folder, workers, self._description):
             self._notes.append(f"{len(problems):,} of the videos were left out; for one, {problems[0]}")
@@ -144,7 +182,10 @@ class Evaluation(Work[Scored]):
         has_report = False
         if self.folder and self._ledger.is_stored and self._keeper.may_write:
             with contextlib.suppress(FleetError, OSError):
-                write_results(self.folder, self.job, self._settings, self._ledger.record, scores, results)
+                record, under_variations = self._ledger.record, self._summariser.varied_scores
+                write_results(
+                    self.folder, self.job, self._settings, record, scores, results, under_variations
+                )
                 has_report = True
         self.curves = results.curves
         return results, has_report
@@ -178,7 +219,8 @@ class Evaluation(Work[Scored]):
 
     def _summarise(self) -> tuple[Scores, Results]:
         scores, results = self._summariser.results()
-        results.time = dict(self._time)
+        records = self._ledger.record.policies
+        results.time = {name: spent for name, spent in self._time.items() if not records[name].variation}
         results.warnings += self._notes
         if self.checkpoints:
             self.checkpoints.add_to(results)
@@ -189,7 +231,7 @@ class Evaluation(Work[Scored]):
 
     def _must_play(self, policy: str, numbers: range) -> bool:
         """Whether the policy needs a turn. One with all its scores may still lack trajectories."""
-        has_work = self._settings.trajectories or self._lacks(policy, numbers)
+        has_work = self._keeper.keeps_trajectories(policy) or self._lacks(policy, numbers)
         return bool(has_work) and self._can_play(policy)
 
     def _can_play(self, policy: str) -> bool:

@@ -39,6 +39,9 @@ _AGAIN = {"marker": "D", "markersize": 4.5, "linestyle": "", "zorder": 4}
 _MOST_MARKERS = 100
 _BINS, _LONGEST_LABEL, _LARGEST = 24, 32, 1e300
 
+Point = tuple[float | str, Estimate]
+"""A setting's value, and the estimate at it."""
+
 
 class Chart(NamedTuple):
     """A chart's SVG, and the figure that it was drawn from."""
@@ -165,6 +168,59 @@ def _drawable(estimates: Sequence[Estimate]) -> Any:
     """The values, their lower bounds and their upper bounds, with NaN for each that cannot be drawn."""
     rows = np.array([(value, *(span or (None, None))) for value, span in estimates], float)
     return np.where(abs(rows) < _LARGEST, rows, np.nan).T
+
+
+def against_values(
+    panels: Mapping[str, Mapping[str, Sequence[Point]]],
+    levels: Mapping[str, float | None],
+    upwards: str,
+    of_rates: bool,
+) -> Chart:
+    """A panel for each setting, on which each series has its points, and a dashed line at its level."""
+    from matplotlib.figure import Figure
+
+    across = 2 if len(panels) in (2, 4) else min(3, len(panels))
+    down = -(-len(panels) // across)
+    with _style():
+        figure = Figure((min(7, 4.6 * across), 0.4 + 2.1 * down), layout="constrained")
+        marks, first = {}, None
+        for at, (setting, series) in enumerate(panels.items()):
+            axes = figure.add_subplot(down, across, at + 1, sharey=first, xlabel=_short(setting))
+            first = first or axes
+            axes.set_ylabel("" if at % across else upwards)
+            axes.grid(axis="y")
+            places = _value_axis(axes, [value for points in series.values() for value, _ in points])
+            for position, (name, level) in enumerate(levels.items()):
+                colour, marker = COLOURS[position % len(COLOURS)], _MARKERS[position % len(_MARKERS)]
+                points = sorted(series.get(name, ()), key=lambda point: places[point[0]])
+                xs = [places[value] for value, _ in points]
+                [height, *ys], [_, *lows], [_, *highs] = _drawable([(level, None), *(it for _, it in points)])
+                axes.axhline(height, color=colour, linewidth=0.9, linestyle="--", clip_on=False)
+                axes.vlines(xs, lows, highs, color=colour, linewidth=1.2, alpha=0.6)
+                line = "" if any(isinstance(value, str) for value in places) else "-"
+                [marks[name]] = axes.plot(xs, ys, marker + line, color=colour, markersize=4.5, clip_on=False)
+            if of_rates:
+                axes.set_ylim(0, 1)
+                axes.yaxis.set_major_formatter(lambda rate, _: f"{rate:.0%}")
+        labels = [f" {_short(name)}" for name in marks]
+        figure.legend(marks.values(), labels, loc="outside upper center", ncols=min(3, len(marks)))
+        return Chart(_svg(axes), figure)
+
+
+def _value_axis(axes: Any, values: Sequence[float | str]) -> dict[float | str, float]:
+    """Sets the horizontal axis up for these values, and returns the place of each."""
+    numbers = sorted({it for it in values if not isinstance(it, str) and abs(it) < _LARGEST})
+    if len(numbers) < len(set(values)):
+        places = {value: float(at) for at, value in enumerate(dict.fromkeys(values))}
+        axes.set_xticks(list(places.values()), [_short(str(it)) for it in places], rotation=20, ha="right")
+        axes.set_xlim(-0.5, len(places) - 0.5)
+        return places
+    if numbers[0] > 0 and numbers[-1] > 20 * numbers[0]:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
+    else:
+        axes.locator_params(axis="x", nbins=5, integer=all(it == int(it) for it in numbers))
+    return {number: float(number) for number in numbers}
 
 
 @contextlib.contextmanager

@@ -1,0 +1,1 @@
+"""`evaluate.vary`: each policy plays the same episodes with one thing changed."""
