@@ -20,6 +20,7 @@ RESULTS = ROOT / "runs/benchmarks"
 _LOCAL = {
     "rollouts": "rollouts",
     "vector_env": "vector",
+    "agents": "agents",
     "chunks": "chunks",
     "verdict": "verdict",
     "libero": "libero",

@@ -23,6 +23,8 @@ ACCEPTED = [
     with_env("{benchmark: pusht}\n  rendering: {cameras: [top]}\n  evaluate: {policies: [{name: a}]}"),
     with_env("{id: a, only: [b], tasks: [{name: b, group: c, maxEpisodeSteps: 1}]}"),
     with_spec("shared: {}"),
+    with_spec("collect: {episodes: 1, agents: {'a_*': {policy: 'a:b', shared: {}}, '*': {}}}"),
+    with_spec("evaluate: {episodes: 1, seats: [a, 'b_*'], policies: [{name: a}, {name: b}]}"),
     with_spec(
         "collect: {episodes: 2, keep: successes, maxAttempts: 2, claimSize: 1Gi}\n  output: {format: lerobot}"
     ),
@@ -105,6 +107,18 @@ REFUSED = [
     (with_spec("rendering: {cameras: [top]}"), "cameras needs observe"),
     (with_env("{id: a, instruction: 3}"), "must be text, {info: KEY} or {attribute: NAME}"),
     (with_env("{id: a, instruction: {info: a, attribute: b}}"), "must be text, {info: KEY} or"),
+    (with_spec("collect: {episodes: 1, policy: 'a:b', agents: {a: {}}}"), "each pattern has its own policy"),
+    (
+        with_spec("collect: {episodes: 1, agents: {a: {polcy: 'a:b'}}}"),
+        "agents.a.polcy: unknown field; did you",
+    ),
+    (with_spec("collect: {episodes: 1, agents: {a: {policyKwargs: {}}}}"), "policyKwargs needs a policy"),
+    (with_spec("collect: {episodes: 1, agents: {a: {}}}\n  output: {format: lerobot}"), "has one robot"),
+    (with_spec("evaluate: {episodes: 1, seats: [a, b], policies: [{name: a}]}"), "at least two policies"),
+    (
+        with_spec("evaluate: {episodes: 1, seats: [a, b], stop: whenSure, policies: [{name: a}, {name: b}]}"),
+        "seats cannot go with stop",
+    ),
     (with_spec("collect: {episodes: 1, chunk: 0}"), "chunk: must be at least 1"),
     (with_spec("collect: {episodes: 1}\n  shared: {}"), "use collect.shared"),
     (with_spec("collect: {episodes: 1, server: {protocol: openpi}}"), "exactly one of url and command"),

@@ -23,7 +23,7 @@ def labels(job: RolloutJob, role: str) -> dict[str, str]:
 
 
 def policy_label(position: int | None) -> dict[str, str]:
-    """The label that tells the pods of an evaluation's policies apart."""
+    """The label that tells the pods of a job's several policies apart."""
     return {} if position is None else {names.POLICY_LABEL: str(position)}
 
 
@@ -128,6 +128,8 @@ def settings_field(part: str, spec: Spec) -> str:
     """The path, for messages, of the field that sets that part's resources. Empty if it has no pods."""
     work = f"spec.{spec.work_field}"
     policy = f"{work}.policies[]" if spec.evaluate else work
+    if spec.collect and spec.collect.agents:
+        policy = f"{work}.agents.*"
     fields = {
         "worker": "spec",
         "driver": work,

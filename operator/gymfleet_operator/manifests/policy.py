@@ -22,7 +22,7 @@ def policy_pod(job: RolloutJob, pinned: Pinned, position: int | None = None) -> 
     own: Object = {"containers": [status_container("policy")]}
     if position is not None:
         variables[names.POLICY_POSITION_VARIABLE] = str(position)
-        if pattern := job.spec.named_policies[position].checkpoints:
+        if job.spec.evaluate and (pattern := job.spec.evaluate.policies[position].checkpoints):
             own = with_checkpoints(own, job.spec, "policy", [pattern])
     job = job.for_policy(position)
     template = pod_template(job, "policy", pinned, "gymfleet.host.policy", variables, own)

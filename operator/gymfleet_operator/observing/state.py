@@ -47,7 +47,7 @@ class Observed:
     # Whether the source pod has the folder that the spec names.
     has_upload: bool = False
     gateway_service: Object | None = None
-    # The servers' Services, by their policy's position, which is None outside an evaluation.
+    # The servers' Services, by their policy's position, which is None if the job has only one.
     server_services: dict[int | None, Object | None] = field(default_factory=dict)
     driver_job: Object | None = None
     # Asked only when a driver is to be created, and `output` names no place.
@@ -127,6 +127,8 @@ class Observed:
     def wanted_policy_pods(self) -> Sequence[tuple[int | None, Literal["policy", "server"], Shared | Server]]:
         """The position, role and settings of each policy that is to have pods now."""
         spec = self.job.spec
+        if spec.collect and spec.collect.agents:
+            return [(position, *policy.pods) for position, policy in enumerate(spec.policies) if policy.pods]
         if not spec.evaluate:
             return [(None, *spec.policy_pods)] if spec.policy_pods else []
         if not self.evaluation or self.waits_for_checkpoint:
@@ -140,7 +142,7 @@ class Observed:
             # A policy that will play again keeps its pods until another needs their place.
             elif policy.pods and states.get(policy.name) == "Waiting" and str(position) in present:
                 resting.append((position, *policy.pods))
-        return [*playing, *resting][: spec.evaluate.parallel_policies]
+        return [*playing, *resting][: 2 if spec.evaluate.seats else spec.evaluate.parallel_policies]
 
     @property
     def ray_is_ready(self) -> bool:

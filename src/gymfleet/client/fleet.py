@@ -171,7 +171,7 @@ class Fleet:
         Args:
             policy: A callable from a batch of observations to a batch of actions, `"module:attribute"`, the
                 path of a `.zip`, an RL Zoo run or an `.onnx` file, or `"random"`. A callable may take a
-                `PolicyContext` too, and return a `PolicyOutput`. In an env of several agents it plays them all.
+                `PolicyContext` too, and return a `PolicyOutput`. It plays all of an env's agents.
             agents: Instead of `policy`: by a pattern of agents' names, such as `"red_*"`, a policy, or a dict
                 of the arguments `policy`, `policy_kwargs`, `shared`, `server` and `chunk`.
             policy_kwargs: If given, `policy` is a factory, which is called with these for each copy.
@@ -209,6 +209,7 @@ class Fleet:
         *,
         episodes: int,
         output: str | os.PathLike[str],
+        agents: Mapping[str, Policy | Mapping[str, Any]] | None = None,
         format: Literal["minari", "lerobot"] = "minari",
         lerobot: Mapping[str, Any] | None = None,
         keep: Literal["all", "successes"] = "all",
@@ -230,7 +231,7 @@ class Fleet:
             summary = fleet.collect(expert, episodes=500, output="demos", format="lerobot", keep="successes")
 
         It uses simulators as `evaluate` does. `policy`, `policy_kwargs`, `shared`, `server`, `chunk`, `gpus`,
-        `wait_timeout` and `on_fault` are as for `sampler`.
+        `agents`, `wait_timeout` and `on_fault` are as for `sampler`.
 
         Args:
             episodes: How many the dataset is to have.
@@ -250,6 +251,7 @@ class Fleet:
             "server": server,
             "chunk": chunk,
             "gpus": gpus,
+            "agents": agents,
         }
         fields = {
             "episodes": whole_number("episodes", episodes, 1),
@@ -268,6 +270,7 @@ class Fleet:
         stop: Literal["whenSure"] | None = None,
         first_seed: int | None = None,
         seeds: Iterable[int] | None = None,
+        seats: Sequence[str] | None = None,
         metrics: Sequence[str | Mapping[str, str]] = (),
         require: Mapping[str, Any] | None = None,
         parallel_policies: int = 1,
@@ -299,6 +302,8 @@ class Fleet:
             stop: `"whenSure"` ends it once more episodes could hardly change the result.
             first_seed: Episode n of every task gets this plus n as the env's seed.
             seeds: Instead of `episodes`: the env's seed for each.
+            seats: Two agents of a PettingZoo env, or patterns for two teams. Each pair of policies then plays
+                each episode in both seatings, and the results have `matches` and `ratings`.
             metrics: Keys of `info` whose numbers to report, as of each episode's last step, or dicts such as
                 `{"key": "coverage", "over": "max"}`.
             require: A dict with the fields of `evaluate.require`. The outcome is under `requirement`.
@@ -323,6 +328,7 @@ class Fleet:
             if seeds is None
             else [whole_number("a seed", s, 0) for s in islice(seeds, MAX_SEEDS + 1)],
             "metrics": [metrics] if isinstance(metrics, str | Mapping) else list(metrics),
+            "seats": list(seats) if isinstance(seats, tuple) else seats,
             "require": require,
             "parallelPolicies": parallel_policies,
             "videos": videos,

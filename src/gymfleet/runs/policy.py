@@ -52,7 +52,7 @@ class RunPolicy:
 
 
 def policies_of(spec: Spec, wait_timeout: float | None, folder: Path = Path()) -> dict[str, RunPolicy]:
-    """The policies that a manifest names, by their names or patterns. `folder` is the manifest's, outside a pod."""
+    """A manifest's policies, by name or pattern. `folder` is the manifest's, outside a pod."""
     policies = {}
     for index, policy in enumerate(spec.policies):
         name, position, field = SOLE, None, f"spec.{spec.work_field}"

@@ -114,6 +114,22 @@ def test_in_an_evaluation_only_the_policy_that_plays_has_pods_also_while_the_dri
     )
 
 
+def test_with_seats_both_policies_of_a_seating_have_pods():
+    seen = settled(evaluate={"episodes": 1, "seats": ["white", "black"], "policies": POLICIES})
+    seen.driver_report = report("Running", "Running")
+    assert steps(seen) == ["+policy", "+server service", "+server"]
+
+
+def test_each_pattern_of_a_collect_has_its_pods_whatever_the_order_of_the_map():
+    shared = {"policy": "a:b", "shared": {"resources": GPU, "podTemplate": {"spec": {"hostname": "secret"}}}}
+    seen = settled(collect={"episodes": 1, "agents": {"c": {"server": SERVER}, "a": {}, "b": shared}})
+    assert steps(seen) == ["+policy", "+server service", "+server"]
+    [main] = policy_pod(seen.job, seen.pinned, 1)["spec"]["containers"]
+    assert main["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert server_pod(seen.job, seen.pinned, 2)["spec"]["containers"][0]["image"] == "pi:1"
+    assert "hostname" not in seen.job.for_driver()
+
+
 def test_each_server_of_an_evaluation_gets_only_its_own_key():
     policies = [{"name": name, "server": SERVER | {"keySecret": name}} for name in ("a.1", "a-1")]
     seen = observed(evaluate={"episodes": 1, "policies": policies})

@@ -7,7 +7,7 @@ from gymfleet.runs.evaluate.matches.results import MatchResults
 from gymfleet.runs.work import Progress
 from gymfleet.spec.status import EvaluationStatus, PolicyStatus
 
-_MAX_ERROR, _MAX_VERDICT = 300, 1000
+_MAX_ERROR, _MAX_VERDICT, _MAX_DETAILS = 300, 1000, 40
 
 
 def matches_status(
@@ -17,7 +17,7 @@ def matches_status(
     policies = [_policy_status(name, own, final) for name, own in seatings.items()]
     # Two policies count each game.
     done = sum(it.episodes for it in policies) // 2
-    wanted = sum(it.wanted for own in seatings.values() for it in own) // 2
+    wanted = sum(it.episodes_wanted or 0 for it in policies) // 2
     headline = "filming" if is_filming and not final else f"{done}/{wanted} games"
     return EvaluationStatus(
         episodes=done,
@@ -25,12 +25,15 @@ def matches_status(
         headline=(final and terminal.headline(final)) or headline,
         verdict=final.verdict[:_MAX_VERDICT] if final else None,
         policies=policies,
+        details=terminal.table_lines(final)[:_MAX_DETAILS] if final else None,
     )
 
 
 def _policy_status(name: str, seatings: Sequence[Progress], final: MatchResults | None) -> PolicyStatus:
     """The operator gives pods to the two policies that are `Running`."""
-    status = PolicyStatus(name=name, episodes=sum(it.done for it in seatings))
+    status = PolicyStatus(
+        name=name, episodes=sum(it.done for it in seatings), episodes_wanted=sum(it.wanted for it in seatings)
+    )
     errors = [it.error.headline[:_MAX_ERROR] for it in seatings if it.error]
     if len(errors) == len(seatings):
         return status.model_copy(update={"state": "Failed", "error": errors[0]})
