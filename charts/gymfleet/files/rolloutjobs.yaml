@@ -2031,6 +2031,52 @@ spec:
                     exclusiveMinimum: 0
                     type: number
                     description: Score `checkpoints` as a trainer writes them, until none has come for this long.
+                  log:
+                    description: Send the figures and videos to TensorBoard or Weights & Biases, on each checkpoint's
+                      own step.
+                    properties:
+                      tensorboard:
+                        description: Write TensorBoard's files into the output's folder `tensorboard`.
+                        type: boolean
+                        default: false
+                      wandb:
+                        description: Log to Weights & Biases.
+                        properties:
+                          project:
+                            description: The project that gets the run.
+                            maxLength: 128
+                            pattern: ^[^\x00-\x1f\x7f]+$
+                            type: string
+                          entity:
+                            maxLength: 128
+                            pattern: ^[^\x00-\x1f\x7f]+$
+                            type: string
+                            description: The project's team. By default, that of the key.
+                          name:
+                            maxLength: 128
+                            pattern: ^[^\x00-\x1f\x7f]+$
+                            type: string
+                            description: What W&B calls the run. By default, the job's name.
+                          keySecret:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                            description: A Secret whose key `api_key` holds the API key. A local run reads `$WANDB_API_KEY`,
+                              or your login.
+                          url:
+                            maxLength: 512
+                            pattern: ^https?://([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/[A-Za-z0-9._~/-]*)?$
+                            type: string
+                            description: A W&B server of your own.
+                          offline:
+                            description: Send nothing, and keep the run in the output's folder `wandb`, for `wandb
+                              sync`.
+                            type: boolean
+                            default: false
+                        required:
+                        - project
+                        type: object
+                    type: object
                   resume:
                     description: Add to the evaluation that another job has left in `output.path`. On a cluster
                       only.

@@ -74,6 +74,10 @@ def evaluate(call: Call, given: Mapping[str, Any], fields: dict[str, Any]) -> di
         raise TypeError(
             f'policies must be a dict of names and policies, such as {{"mine": policy}}, not {given!r:.60}'
         )
+    if fields["log"] is not None:
+        fields["log"] = log = fields_of("log", fields["log"], "a dict")
+        if log.get("wandb") is not None:
+            log["wandb"] = fields_of("wandb", log["wandb"], "a dict")
     if fields["require"] is not None:
         fields["require"] = fields_of("require", fields["require"], "a dict")
     arguments = {name: _arguments(name, it) for name, it in given.items()}
@@ -83,6 +87,8 @@ def evaluate(call: Call, given: Mapping[str, Any], fields: dict[str, Any]) -> di
     settings = validated(Evaluate, "evaluate", fields | {"policies": entries})
     if call.output is None and (call.resume or settings.videos or settings.trajectories):
         raise UsageError("videos, trajectories and resume need output, the folder for the results")
+    if call.output is None and settings.log and settings.log.needs_output:
+        raise UsageError("TensorBoard and an offline W&B run need output, the folder for their files")
     job = _job_of(call, settings.videos)
     filled = with_preset(job.spec.plain() | {"evaluate": settings.plain()})
     settings = validated(Evaluate, "evaluate", filled["evaluate"])

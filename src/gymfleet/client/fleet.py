@@ -278,6 +278,7 @@ class Fleet:
         resume: bool | Literal["changed"] = False,
         videos: int = 0,
         trajectories: bool = False,
+        log: Mapping[str, Any] | None = None,
         watch_seconds: float | None = None,
         wait_timeout: Timeout = ...,
         on_fault: OnFault | None = None,
@@ -315,6 +316,7 @@ class Fleet:
             videos: How many episodes of each task to film, for every policy. The job needs `rendering.width`
                 or `observe`.
             trajectories: Keep the episodes too.
+            log: A dict with the fields of `evaluate.log`, such as `{"tensorboard": True}`.
             watch_seconds: Score checkpoints as a trainer writes them, until none has come for this long.
             wait_timeout: Seconds that it may be without any simulator. By default, the fleet's.
             on_fault: Called with each `Fault`.
@@ -333,6 +335,7 @@ class Fleet:
             "parallelPolicies": parallel_policies,
             "videos": videos,
             "trajectories": trajectories,
+            "log": log,
             "watchSeconds": watch_seconds,
         }
         call = Call(self.provider, output, resume, self.timeout_for(wait_timeout), on_fault)

@@ -109,6 +109,7 @@ class Run:
             for policies in self._work.rounds():
                 self._wait_for_work()
                 self._play_round(policies, at_once)
+                self._work.after_round(workers, self._close_earlier)
         finally:
             with contextlib.ExitStack() as interrupted:
                 interrupted.callback(self._close_earlier)

@@ -3,7 +3,7 @@
 import importlib
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic
 
@@ -144,6 +144,9 @@ class Work(ABC, Generic[Delivery]):
 
     def end(self, progress: Progress, turn: Turn | None) -> None:
         """Follows every turn, however it has ended. `turn` is None if the policy could not begin."""
+
+    def after_round(self, workers: Workers, free_simulators: Callable[[], None]) -> None:
+        """Follows each round. Runners keep their simulators for the next, unless it frees those."""
 
     def conclude(self, workers: Workers) -> None:
         """Follows the last round, while the fleet is there. Raises FleetError if results are lacking."""

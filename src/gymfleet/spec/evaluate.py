@@ -11,6 +11,7 @@ from pydantic.alias_generators import to_snake
 
 from gymfleet.spec import patterns
 from gymfleet.spec.base import MAX_INT32, Model, Rule, at_most_one, needs, require_small
+from gymfleet.spec.log import Log
 from gymfleet.spec.metric import Metric
 from gymfleet.spec.policy import PolicyFields
 from gymfleet.spec.problems import did_you_mean
@@ -133,6 +134,8 @@ class Evaluate(BuiltInWork):
     """Unless this holds, the job fails. Its results are kept."""
     watch_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """Score `checkpoints` as a trainer writes them, until none has come for this long."""
+    log: Log | None = None
+    """Send the figures and videos to TensorBoard or Weights & Biases, on each checkpoint's own step."""
     resume: bool = False
     """Add to the evaluation that another job has left in `output.path`. On a cluster only."""
 

@@ -1,7 +1,7 @@
 """The work of an `evaluate`: named policies are scored on the same episodes, and compared."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gymfleet.errors import FleetError, UsageError
@@ -9,6 +9,7 @@ from gymfleet.leasing.workers import Workers
 from gymfleet.runs.evaluate.analysis import Scores
 from gymfleet.runs.evaluate.checkpoints.scoring import Checkpoints
 from gymfleet.runs.evaluate.ledger import VariationRecord
+from gymfleet.runs.evaluate.loggers.logbook import HURRIED_SECONDS, LAST_SECONDS, Logbook
 from gymfleet.runs.evaluate.matches.work import Tournament
 from gymfleet.runs.evaluate.output import write_results
 from gymfleet.runs.evaluate.results import Results
@@ -20,7 +21,7 @@ from gymfleet.runs.evaluate.terminal import results_table
 from gymfleet.runs.evaluate.variations.comparing import pick_varied_episodes
 from gymfleet.runs.evaluate.variations.policies import varied, varied_name
 from gymfleet.runs.evaluate.variations.trial import require_playable
-from gymfleet.runs.evaluate.videos import film_picks, pick_episodes
+from gymfleet.runs.evaluate.videos import Pick, film_picks, pick_episodes
 from gymfleet.runs.work import Outcome, Progress, Turn, Work
 from gymfleet.sampling.score_plan import Scored, ScorePlan
 from gymfleet.spec.faults import Fault
@@ -53,11 +54,13 @@ class Evaluation(Work[Scored]):
         self._ledger = self._keeper.ledger
         self._summariser = Summariser(self, self._settings, self._ledger)
         self._rounds = Rounds(self._ledger, job.spec.env, self._settings, self._can_play)
+        self._logbook = Logbook(job, self.folder, self._ledger, self._stored_results)
         self._round: Round = {}
         self._variations = variations_in(self._settings.vary or {})
         self._notes: list[str] = []
+        self._not_filmed: list[str] = []
         self._time: dict[str, TimeSpent] = {}
-        self._is_filming = False
+        self._is_filming = self._has_concluded = False
         # The results of each policy that has finished, and at the end those of all.
         self._finished: dict[str, Results] = {}
         self._final: Results | None = None
@@ -147,6 +150,7 @@ class Evaluation(Work[Scored]):
 
     def tend(self, turn: Turn) -> None:
         self._keeper.commit_if_due()
+        self._logbook.tend()
         if self.checkpoints:
             self.checkpoints.tend()
 
@@ -155,19 +159,25 @@ class Evaluation(Work[Scored]):
             self._time[progress.policy] = time_spent
         self._note_if_finished(progress)
         self._keeper.end(progress.policy, turn)
+        self._logbook.note_turn()
         if self.checkpoints:
             self.checkpoints.publish_if_due()
 
+    def after_round(self, workers: Workers, free_simulators: Callable[[], None]) -> None:
+        if self._round and (picks := self._logbook.picks()):
+            free_simulators()
+            self._film(picks, workers)
+            self._logbook.show(self._stored_results())
+
     def conclude(self, workers: Workers) -> None:
         self._keeper.commit()
-        if not (self._settings.videos and self.folder and self._ledger.is_stored):
-            return
-        scores, results = self._summariser.results()
-        picks = pick_episodes(scores, results.ranking, self._settings.videos)
-        picks += pick_varied_episodes(self._summariser.varied_scores, results, self._settings.videos)
-        self._is_filming = True
-        if problems := film_picks(picks, self._ledger, self.folder, workers, self._description):
-            self._notes.append(f"{len(problems):,} of the videos were left out; for one, {problems[0]}")
+        if self._settings.videos and self.folder and self._ledger.is_stored:
+            scores, results = self._summariser.results()
+            picks = pick_episodes(scores, results.of_contenders().ranking, self._settings.videos)
+            picks += pick_varied_episodes(self._summariser.varied_scores, results, self._settings.videos)
+            self._is_filming = True
+            self._film(picks, workers)
+        self._has_concluded = True
 
     def results(self) -> Results:
         """The results of what has been scored so far."""
@@ -188,9 +198,14 @@ class Evaluation(Work[Scored]):
                 )
                 has_report = True
         self.curves = results.curves
+        if self._keeper.may_write:
+            self._logbook.show(results)
         return results, has_report
 
     def finish(self) -> Outcome:
+        if self._settings.log and self._keeper.may_write:
+            self._logbook.show(self._stored_results())
+        self._notes += self._logbook.close(LAST_SECONDS if self._has_concluded else HURRIED_SECONDS)
         results, has_report = self.publish()
         self._final = results
         complete = [name for name, policy in results.policies.items() if policy.complete]
@@ -217,10 +232,22 @@ class Evaluation(Work[Scored]):
         )
         return DriverReport(evaluation=evaluation_status(now))
 
+    def _film(self, picks: Sequence[Pick], workers: Workers) -> None:
+        assert self.folder
+        self._not_filmed += film_picks(picks, self._ledger, self.folder, workers, self._description)
+
+    def _stored_results(self) -> Results:
+        """Loggers show no figure whose scores a kill could still take away."""
+        with contextlib.suppress(FleetError):
+            self._keeper.commit()
+        return self.results()
+
     def _summarise(self) -> tuple[Scores, Results]:
         scores, results = self._summariser.results()
         records = self._ledger.record.policies
         results.time = {name: spent for name, spent in self._time.items() if not records[name].variation}
+        if problems := self._not_filmed:
+            results.warnings.append(f"{len(problems):,} of the videos were left out; for one, {problems[0]}")
         results.warnings += self._notes
         if self.checkpoints:
             self.checkpoints.add_to(results)

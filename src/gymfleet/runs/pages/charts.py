@@ -129,7 +129,7 @@ def curves(
     from matplotlib.ticker import EngFormatter
 
     colours = itertools.cycle(COLOURS)
-    with _axes(7, 3.2 + 0.2 * ((len(lines) + len(levels)) // 4), "step", upwards) as axes:
+    with _axes(7, 3.2 + 0.2 * ((len(lines) + len(levels) + 1) // 3), "step", upwards) as axes:
         named = []
         for name, line in lines.items():
             colour, (values, lows, highs) = next(colours), _drawable(line.estimates)
@@ -159,7 +159,7 @@ def curves(
             axes.yaxis.set_major_formatter(lambda rate, _: f"{rate:.0%}")
         labels = [f" {_short(name)}" for _, name in named]
         axes.figure.legend(
-            [it for it, _ in named], labels, loc="outside upper center", ncols=min(4, len(named))
+            [it for it, _ in named], labels, loc="outside upper center", ncols=min(3, len(named))
         )
         return Chart(_svg(axes), axes.figure)
 
