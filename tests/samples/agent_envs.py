@@ -149,6 +149,7 @@ def game(name, kills=None, render_mode=None):
         "tag": lambda: simple_tag_v4.parallel_env(max_cycles=12, render_mode=render_mode),
         "four": lambda: connect_four_v3.env(render_mode=render_mode),
         "relay": lambda: Relay(render_mode=render_mode),
+        "nan": lambda: Relay("nan", render_mode),
         "brief": lambda: Tolls(brief=True),
     }[name]()
     return killed(env, kills, times=2, after=17) if kills else env

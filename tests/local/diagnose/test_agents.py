@@ -14,12 +14,19 @@ pytestmark = pytest.mark.slow
 RELAY = {"type": "pettingzoo", "factory": "agent_envs:Relay"}
 
 
-def test_check_keeps_to_the_masks_and_asks_the_policy_for_an_agent_that_comes_late(tmp_path):
+def test_check_keeps_to_the_masks_and_asks_each_policy_about_its_own_agents(tmp_path):
     (tmp_path / "short.py").write_text("def sighted(seen):\n    return (seen @ [0, 0]).astype(int)\n")
-    evaluate = {"episodes": 1, "policies": [{"name": "short", "policy": "short:sighted"}]}
-    found = check(write_job(tmp_path, env=RELAY, evaluate=evaluate))
+    # Only `late`, who comes after some steps, has three numbers in its observation.
+    agents = {pattern: {"policy": "short:sighted"} for pattern in ("late", "steady")} | {"*": {}}
+    found = check(write_job(tmp_path, env=RELAY, collect={"episodes": 1, "agents": agents}))
     assert list(found) == ["policy"]
-    assert "the policy raised ValueError: matmul" in found["policy"]
+    assert found["policy"].startswith("fail: late: the policy raised ValueError: matmul")
+
+
+@pytest.mark.long
+def test_check_finds_an_agent_without_a_pattern(tmp_path):
+    found = check(write_job(tmp_path, env=RELAY, collect={"episodes": 1, "agents": {"late": {}}}))
+    assert found["policy"].startswith("fail: spec.collect.agents: no pattern matches the agent early")
 
 
 @pytest.mark.long

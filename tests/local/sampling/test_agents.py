@@ -29,6 +29,7 @@ def fleet(folder, tmp_path_factory):
     for name in ("tag", "four"):
         kills = str(tmp_path_factory.mktemp(f"kills-{name}"))
         tasks.append({"name": f"{name} with kills", "kwargs": {"name": name, "kills": kills}})
+    tasks.append({"name": "nan", "kwargs": {"name": "nan"}})
     env = {"type": "pettingzoo", "factory": "agent_envs:game", "tasks": tasks}
     with gymfleet.launch(write_job(folder, env=env, envsPerSimulator=2, rendering={"width": 24})) as fleet:
         yield fleet
@@ -160,6 +161,15 @@ def test_a_shared_a_served_and_a_plain_policy_play_together_and_update_replaces_
         load(third, "adversary_0"),
     )
     assert load(first, "agent_0")[0] != load(first, "adversary_0")[0]
+
+
+@pytest.mark.long
+def test_an_episode_that_always_faults_keeps_each_agents_good_steps(fleet):
+    with fleet.sampler(task="nan") as sampler:
+        [episode] = sampler.episodes(1, max_failed=1)
+    ends = {name: (len(own), own.terminated, own.truncated) for name, own in episode.agents.items()}
+    assert ends == {"early": (3, True, False), "steady": (3, False, True), "late": (1, False, True)}
+    assert "late's observation[0] is nan" in episode.agents["late"].fault.message
 
 
 def test_a_video_has_a_frame_for_each_step(fleet):

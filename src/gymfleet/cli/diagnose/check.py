@@ -117,8 +117,9 @@ def _findings(
 
         # The most telling for their time come first. Trying every task costs most, and a run does it too.
         checks: dict[str, Callable[[], Iterable[Finding]]] = {}
-        if policies_to_try(job) or env.instructions:
-            name = "policy" if policies_to_try(job) else "instruction"
+        has_policy = policies_to_try(job) or (job.spec.collect and job.spec.collect.agents)
+        if has_policy or env.instructions:
+            name = "policy" if has_policy else "instruction"
             checks[name] = lambda: check_policy(job, simulator, first, budget)
         if not env.can.calls_in:
             repeatability = Repeatability(job, simulator, first, budget)

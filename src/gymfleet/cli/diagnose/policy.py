@@ -8,11 +8,10 @@ import pickle
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from gymfleet.cli.diagnose.budget import Budget
 from gymfleet.cli.diagnose.checkpoints import check_pattern
@@ -20,8 +19,8 @@ from gymfleet.cli.diagnose.findings import Finding
 from gymfleet.cli.diagnose.simulator import Trial, TrialSimulator
 from gymfleet.episodes.batches import SpaceMismatch
 from gymfleet.episodes.recording import Recording
-from gymfleet.errors import FleetError
-from gymfleet.leasing.agents import agent_spaces
+from gymfleet.errors import FleetError, UsageError
+from gymfleet.leasing.agents import agent_spaces, assign
 from gymfleet.leasing.tasks import TaskSpaces
 from gymfleet.policies.action_bounds import ActionBounds
 from gymfleet.policies.checkpoints.pattern import Checkpoint, Pattern
@@ -66,12 +65,12 @@ def check_policy(
             yield Finding("instruction", "fail", error.headline)
             return
     episode.infos = episode.infos or [trial.first_info]
-    spaces: dict[Any, Any] = {episode.task: (simulator.observation_space, simulator.action_space)}
-    spaces |= {(episode.task, name): pair for name, pair in agent_spaces(simulator.built).items()}
-    episodes = [
-        replace(episode, slot=slot, agent=name, observations=[observation], infos=[info])
-        for slot, (name, (observation, info)) in enumerate(trial.agents.items())
-    ] or [episode]
+    patterns = job.spec.collect.by_pattern if job.spec.collect else {}
+    try:
+        assigned = assign(patterns, simulator.built.agents) if patterns else {}
+    except UsageError as error:
+        yield Finding("policy", "fail", f"spec.collect.agents: {error}")
+        return
     policies = policies_to_try(job)
     for number, policy in enumerate(policies, 1):
         which = f"policy {number} of {len(policies)}" if len(policies) > 1 else "the policy"
@@ -83,8 +82,25 @@ def check_policy(
             if not checkpoint:
                 continue
             name = f"{name}@{checkpoint.step}"
+        name = next((key for key, it in patterns.items() if it is policy), name)
+        spaces, episodes = _to_ask(simulator, trial, episode, assigned.get(name, simulator.built.agents))
         finding = PolicyTrial(job.spec, policy, spaces, episodes, checkpoint).run(budget)
         yield replace(finding, detail=f"{name}: {finding.detail}" if name else finding.detail)
+
+
+def _to_ask(
+    simulator: TrialSimulator, trial: Trial, episode: Recording, agents: Collection[str]
+) -> tuple[TaskSpaces, list[Recording]]:
+    """The spaces and the rows of a policy that plays these agents, or without any the whole episode."""
+    if not agents:
+        return {episode.task: (simulator.observation_space, simulator.action_space)}, [episode]
+    spaces = agent_spaces(simulator.built)
+    seen = {name: trial.agents[name] for name in agents if name in trial.agents}
+    moments = seen or {name: (spaces[name][0].sample(), {}) for name in agents}
+    return {(episode.task, name): spaces[name] for name in agents}, [
+        replace(episode, slot=slot, agent=name, observations=[observation], infos=[info])
+        for slot, (name, (observation, info)) in enumerate(moments.items())
+    ]
 
 
 def _pattern_of(policy: PolicyFields) -> Pattern | None:
