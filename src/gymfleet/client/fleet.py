@@ -273,6 +273,7 @@ class Fleet:
         seats: Sequence[str] | None = None,
         metrics: Sequence[str | Mapping[str, str]] = (),
         require: Mapping[str, Any] | None = None,
+        vary: Mapping[str, Iterable[Any]] | None = None,
         parallel_policies: int = 1,
         output: str | os.PathLike[str] | None = None,
         resume: bool | Literal["changed"] = False,
@@ -308,6 +309,8 @@ class Fleet:
             metrics: Keys of `info` whose numbers to report, as of each episode's last step, or dicts such as
                 `{"key": "coverage", "over": "max"}`.
             require: A dict with the fields of `evaluate.require`. The outcome is under `requirement`.
+            vary: Values that each policy plays too, one at a time, such as `{"kwargs.g": [2, 20],
+                "actionDelay": [1, 4]}`. The outcome is under `variations`.
             parallel_policies: How many policies are loaded at once.
             output: A new or empty folder for the report and the other files, which may be in a bucket. By
                 default nothing is written.
@@ -332,6 +335,7 @@ class Fleet:
             "metrics": [metrics] if isinstance(metrics, str | Mapping) else list(metrics),
             "seats": list(seats) if isinstance(seats, tuple) else seats,
             "require": require,
+            "vary": vary,
             "parallelPolicies": parallel_policies,
             "videos": videos,
             "trajectories": trajectories,
