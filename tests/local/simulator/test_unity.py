@@ -305,6 +305,29 @@ def test_a_sampler_replaces_faulted_episodes_and_gives_fragments_where_sb3_is_re
         )
 
 
+@pytest.mark.long
+def test_a_sampler_plays_two_behaviours_through_a_crash_and_check_passes(scene, python_310, tmp_path):
+    def walk(observations):
+        return np.float32([[99 if episode == 3 else 0.4] for episode in observations[:, 1]])
+
+    spec = scene("--goalies=1", "--staggered", "--flaw=crashes", f"--once={tmp_path}/struck", agents=3)
+    manifest = write_job(tmp_path, env=spec["env"] | {"python": python_310}, envsPerSimulator=3)
+    checks = json.loads(Run(manifest, "--json", command="check", cwd=tmp_path).finish().stdout)["checks"]
+    assert {check["name"] for check in checks if check["status"] != "pass"} <= {"seeds", "files"}
+    with gymfleet.launch(manifest) as fleet:
+        with pytest.raises(gymfleet.UsageError, match="no pattern matches the agent Goalie"):
+            fleet.sampler(agents={"Walker": walk})
+        with fleet.sampler(
+            agents={"Walker": {"policy": walk, "shared": True}, "Goalie": "random"}
+        ) as sampler:
+            fragments = list(sampler.fragments(4, total=120))
+    assert sampler.fault_counts == {"crash": 1}
+    shapes = {(it.agent, it.observations.shape[1], it.actions.shape[1]) for it in fragments}
+    assert shapes == {("Walker?team=0", 4, 1), ("Goalie?team=1", 5, 2)}
+    for it in fragments:
+        np.testing.assert_allclose(np.diff(it.observations[:, 3]), it.actions.sum(axis=1), atol=1e-4)
+
+
 def test_without_its_python_a_local_run_says_how_to_get_one(tmp_path):
     manifest = write_job(
         tmp_path, env={"type": "unity", "unity": {"executable": "a"}, "python": sys.executable}
