@@ -60,6 +60,8 @@ def test_a_curve_equals_a_plain_loops_and_a_resume_scores_only_what_is_new(fleet
         ("ppo@1000", "ppo@900", True),
         ("ppo@1000", "ppo@10000", True),
     ]
+    rows = [row for row in read_table(tmp_path / "out") if row["policy"] == "ppo@1000 on new episodes"]
+    assert {int(row["task_episode"]) for row in rows} == set(range(15, 30))
     assert "including the latest, at step 10,000" in results["verdict"]
     assert results["requirement"]["met"]
     assert "ppo@1000 on new episodes has a success rate" in results["requirement"]["message"]
@@ -157,11 +159,12 @@ def test_a_killed_watch_goes_on_although_the_trainer_has_changed_its_files_in_th
     entry["policyKwargs"] = {"loads": str(tmp_path / "loads")}
     evaluate = {"episodes": 10, "firstSeed": 100, "policies": [entry], "watchSeconds": 600}
     job, source, output = {"env": {"factory": "scored_envs:Aim"}}, tmp_path / "source", tmp_path / "out"
-    manifest = write_job(source, evaluate=evaluate, **job)
+    manifest = write_job(source, evaluate=evaluate)  # random actions would break Aim
     write(source, {1: 0.2, 2: 0.9}, "runs/ckpt/{}/reach")
     write(source, {"runs/ckpt/state.bin": 1, "runs/replay_buffer.pkl": 1}, "{}")
     checked = Run(manifest, cwd=tmp_path, command="check").finish()
     assert "ppo@2: it loads" in checked.stdout, checked.stdout + checked.stderr
+    write_job(source, evaluate=evaluate, **job)
     first = Run(manifest, "--output=out", cwd=tmp_path)
     try:
         wait_for(lambda: curve_in(output)["steps"] == [1, 2], "both scores", 300)

@@ -42,6 +42,7 @@ def write(folder, *names, content=b"weights"):
             "5.onnx 5.onnx.data 6.h5 .7.pt 8.pt.tmp tmp-9/a 9.orbax-checkpoint-tmp-1/a",
             {5: "5.onnx", 6: "6.h5"},
         ),
+        ("*/m_*.pt", "exp_new/m_1.pt exp_new/m_2.pt.part", {1: "exp_new/m_1.pt"}),
         ("tmp/*/tmp_model", "tmp/1/tmp_model", {1: "1/tmp_model"}),
         ("*.ckpt", "epoch=3-step=500.ckpt", {500: "epoch=3-step=500.ckpt"}),
         ("*/*.zip", "PPO_2/td3_70_steps.zip", {70: "PPO_2/td3_70_steps.zip"}),
@@ -186,6 +187,10 @@ def test_a_checkpoint_comes_again_if_it_is_overwritten_but_not_while_it_is_delet
     shutil.rmtree(tmp_path / "1")
     write(tmp_path, "2/a", content=b"other weights")
     assert (watched.taken_after(20), watched.watch.has_lost_any) == ([2], True)
+    write(tmp_path, "3/a")
+    assert watched.taken_after(2) == []
+    shutil.rmtree(tmp_path / "3")
+    assert (watched.taken_after(2), watched.watch.left_out) == ([], {3: "3 was deleted before its turn"})
 
 
 def curves_of(outcomes, again=None, **others):

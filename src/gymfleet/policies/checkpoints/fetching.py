@@ -24,7 +24,9 @@ def with_digests(checkpoint: Checkpoint) -> Checkpoint | None:
     """The checkpoint with a digest of each file, or None if a file has changed or gone since the look."""
     store = checkpoint.pattern.store
     if not isinstance(store, Disk):
-        return replace(checkpoint, digests={name: it.mark for name, it in checkpoint.stamps.items()})
+        return replace(
+            checkpoint, digests={name: f"{it.mark}:{it.size}" for name, it in checkpoint.stamps.items()}
+        )
     digests = _digests(store.path, checkpoint)
     is_steady = _stamps(store.path, checkpoint) == checkpoint.stamps
     return replace(checkpoint, digests=digests) if is_steady else None

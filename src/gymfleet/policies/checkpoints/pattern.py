@@ -18,7 +18,7 @@ from gymfleet.storage.store import Stamp, Store
 
 # The names under which trainers and copying tools write what they rename once it is whole.
 DRAFT = re.compile(
-    r"(?i)^te?mp[-_.]|[-_.](te?mp|part|partial|incomplete|new|lock)([-_.][0-9a-f]+)?$|\.te?mp\."
+    r"(?i)^te?mp[-_.]|[-_.]te?mp([-_.][0-9a-f]+)?$|\.te?mp\.|\.(part|partial|incomplete|new|lock)$"
 )
 # What Stable-Baselines3 and ONNX write beside a model, under a name with the same step.
 _BESIDE_A_MODEL = re.compile(r"_(vecnormalize|replay_buffer)_\d+_steps\.pkl$|\.onnx[._]data$")

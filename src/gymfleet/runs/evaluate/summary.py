@@ -34,6 +34,14 @@ class Summariser:
     def varied_scores(self) -> Scores:
         return varied_scores(self.ledger, self.work.job.spec.env, self.work.progress)
 
+    def further_scores(self, results: Results) -> Scores:
+        """The scores that are no part of the headline: on new episodes, and under variations."""
+        tasks = self.work.job.spec.env.task_keys
+        replays = {
+            it.replay: self.ledger.wanted(it.replay, tasks) for it in results.curves.values() if it.replay
+        }
+        return {**replays, **self.varied_scores}
+
     def results(self) -> tuple[Scores, Results]:
         """The scores that count, and their results. An earlier run's policy stays if it has every episode."""
         ledger, record, env = self.ledger, self.ledger.record, self.work.job.spec.env

@@ -192,10 +192,8 @@ class Evaluation(Work[Scored]):
         has_report = False
         if self.folder and self._ledger.is_stored and self._keeper.may_write:
             with contextlib.suppress(FleetError, OSError):
-                record, under_variations = self._ledger.record, self._summariser.varied_scores
-                write_results(
-                    self.folder, self.job, self._settings, record, scores, results, under_variations
-                )
+                record, further = self._ledger.record, self._summariser.further_scores(results)
+                write_results(self.folder, self.job, self._settings, record, scores, results, further)
                 has_report = True
         self.curves = results.curves
         if self._keeper.may_write:

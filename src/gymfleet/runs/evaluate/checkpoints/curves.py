@@ -74,10 +74,10 @@ def analyse_curves(
     return shown, results
 
 
-def note_failures(results: Results, entry: str, not_whole: Mapping[int, str]) -> None:
-    """Add the checkpoints that are not whole to the entry's curve, and warn of all that have no score."""
+def note_failures(results: Results, entry: str, left_out: Mapping[int, str]) -> None:
+    """Add the checkpoints that never loaded to the entry's curve, and warn of all that have no score."""
     curve = results.curves.setdefault(entry, Curve())
-    curve.failed |= {str(step): why for step, why in not_whole.items() if step not in curve.steps}
+    curve.failed |= {str(step): why for step, why in left_out.items() if step not in curve.steps}
     for step, why in itertools.islice(curve.failed.items(), _WARNINGS_A_CURVE):
         results.warnings.append(f"{entry}@{step} has no score: {why}")
     if (more := len(curve.failed) - _WARNINGS_A_CURVE) > 0:

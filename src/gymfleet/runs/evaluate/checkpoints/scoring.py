@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("gymfleet")
 _PAUSE_SECONDS, _PROBLEMS_SHOWN = 0.1, 3
 # Looking and writing the results each take at most about a twentieth of the time.
-_LOOK_SECONDS, _TIMES_AS_LONG = 0.5, 20
+_LOOK_SECONDS, _LONGEST_LOOK_SECONDS, _TIMES_AS_LONG = 0.5, 30, 20
 # Without a watch, a shorter run writes its results only at the end.
 _FIRST_RESULTS_SECONDS = 60
 
@@ -69,6 +69,8 @@ class Checkpoints:
             self._await_quiet()
             while self._join_newest(is_last_look=True):
                 heed_signals()
+            for watch in self._watches.values():
+                watch.left_out |= {it.step: f"{it.label} is still being written" for it in watch.unsettled}
             yield from self._rounds.of(sorted(self._queue, key=self._step_of))
         yield from self._replay_best()
 
@@ -99,9 +101,7 @@ class Checkpoints:
     def add_to(self, results: Results) -> None:
         """Say which matches have no score, and why."""
         for entry, watch in self._watches.items():
-            note_failures(
-                results, entry, {it.step: why for it in watch.pending if (why := watch.cut.get(it.step))}
-            )
+            note_failures(results, entry, watch.left_out)
             results.warnings += watch.problems[:_PROBLEMS_SHOWN]
 
     def why_broken(self, results: Results) -> str | None:
@@ -177,7 +177,6 @@ class Checkpoints:
         for watch in self._watches.values():
             with explained(watch.pattern.store, FleetError, "read"):
                 watch.look()
-            watch.cut |= {it.step: f"{it.label} is still being written" for it in watch.unsettled}
 
     def _look_if_due(self) -> bool:
         started = time.monotonic()
@@ -192,7 +191,8 @@ class Checkpoints:
             log.warning("gymfleet cannot look for checkpoints, and will try again: %s", error)
         except OSError as error:
             raise FleetError(f"cannot look for checkpoints: {error}") from None
-        self._look_at = time.monotonic() + max(_LOOK_SECONDS, _TIMES_AS_LONG * (time.monotonic() - started))
+        pause = min(_TIMES_AS_LONG * (time.monotonic() - started), _LONGEST_LOOK_SECONDS)
+        self._look_at = time.monotonic() + max(_LOOK_SECONDS, pause)
         return True
 
     def _join_newest(self, is_last_look: bool) -> bool:
@@ -201,10 +201,12 @@ class Checkpoints:
         for entry, watch in self._watches.items():
             if found := watch.newest_whole(is_last_look):
                 has_found = True
-                watch.take(found)
-                # A checkpoint that has changed since the look is found again by the next.
                 if whole := with_digests(found):
+                    watch.take(found)
                     self._queue.append(self._join(entry, whole))
+                else:  # it has changed since the look
+                    with explained(watch.pattern.store, FleetError, "read"):
+                        watch.look()
         return has_found
 
     def _join(self, entry: str, checkpoint: Checkpoint) -> str:

@@ -31,8 +31,8 @@ class Watch:
         """Whether the trainer deletes checkpoints."""
         self._since: dict[int, float] = {}
         self._taken: dict[int, Checkpoint] = {}
-        # By step, why the files as they are now are not whole.
-        self.cut: dict[int, str] = {}
+        self.left_out: dict[int, str] = {}
+        """By step, why a checkpoint that has been seen could not be taken."""
 
     @property
     def pending(self) -> list[Checkpoint]:
@@ -51,10 +51,12 @@ class Watch:
             before = self.present.get(step)
             if before != checkpoint:
                 self._since[step] = now
-                self.cut.pop(step, None)
+                self.left_out.pop(step, None)
             if not _is_left_of(checkpoint, before):
                 self.changed_at = now
-        self.has_lost_any |= bool(self._names.keys() - found.checkpoints.keys())
+        for missed in (it for it in self.pending if it.step not in found.checkpoints):
+            self.left_out[missed.step] = f"{missed.label} was deleted before its turn"
+        self.has_lost_any |= bool({*self._names, *self.present} - found.checkpoints.keys())
         self.present, self.problems, self.why_none = found.checkpoints, found.problems, found.why_none
         self._looked_at = now
 
@@ -65,12 +67,12 @@ class Watch:
             if self._quiet_for(checkpoint) >= needed:
                 if not (why := why_not_whole(checkpoint)):
                     return checkpoint
-                self.cut[checkpoint.step] = why
+                self.left_out[checkpoint.step] = why
         return None
 
     def take(self, checkpoint: Checkpoint) -> None:
         self._taken[checkpoint.step], self._names[checkpoint.step] = checkpoint, checkpoint.name
-        self.cut.pop(checkpoint.step, None)
+        self.left_out.pop(checkpoint.step, None)
 
     def _quiet_for(self, checkpoint: Checkpoint) -> float:
         return self._looked_at - self._since[checkpoint.step]
