@@ -1,7 +1,7 @@
 """RLlib on simulators that call in, through a real gateway."""
 
 import contextlib
-import re
+import copy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +13,7 @@ import gymfleet
 from gymfleet.external import PolicyClient
 from tests.support.jobs import write_job
 from tests.support.paths import EXAMPLES
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 # An observation's `at` is [episode, step].
@@ -85,8 +86,6 @@ class TestWithAGateway:
             np.testing.assert_allclose(piece.get_extra_model_outputs("action_logp"), expected, atol=1e-4)
 
     def test_ppo_gets_only_what_it_chose_and_its_new_weights_answer(self, fleet, client):
-        import copy
-
         from ray.rllib.algorithms.ppo import PPOConfig
 
         with fleet.sampler("random"):
@@ -119,18 +118,13 @@ class TestWithAGateway:
             with pytest.raises(AssertionError):
                 self.assert_chosen_by(first, handed)
 
-    def test_ppo_that_has_fallen_behind_takes_the_newest_episodes(self, fleet, client):
-        from ray.rllib.algorithms.ppo import PPOConfig
-
-        from tests.support.waiting import wait_for
-
-        config = PPOConfig().training(train_batch_size_per_learner=4, minibatch_size=4, num_epochs=1)
-        with self.built(config, fleet) as (algorithm, handed):
-            for number in range(5):
-                self.play(client, number, "ggg")
-            wait_for(lambda: algorithm.env_runner.env.unwrapped.arrived == 5, "the episodes to arrive")
-            assert algorithm.train()["env_runners"]["num_env_steps_dropped"] == 9
-        assert [piece.get_observations(0)[0] for piece in handed] == [3, 4]
+            # A learner that has fallen behind takes the newest episodes.
+            handed.clear()
+            for number in range(4):
+                self.play(client, number, "g" * 6)
+            wait_for(lambda: algorithm.env_runner.env.unwrapped.arrived == 4, "the episodes to arrive")
+            assert algorithm.train()["env_runners"]["num_env_steps_dropped"] == 12
+            assert [piece.get_observations(0)[0] for piece in handed] == [2, 3]
 
     def test_sac_learns_from_logged_actions_too(self, fleet, client):
         from ray.rllib.algorithms.sac import SACConfig
@@ -163,11 +157,15 @@ class TestWithAGateway:
                 configure(config, fleet).build_algo()
 
 
-@pytest.mark.long
-def test_the_example_learns_cartpole_from_four_clients(tmp_path):
-    command = [sys.executable, EXAMPLES / "train_external_rllib.py"]
-    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert "Traceback" not in result.stderr
-    first, *_, last = map(float, re.findall(r"mean return (\S+)", result.stdout))
-    assert first < 40 < 100 <= last
+@pytest.mark.parametrize("goal", [None, pytest.param(100, marks=pytest.mark.long)])
+def test_the_example_trains_on_cartpole_from_four_clients(tmp_path, leftovers, goal):
+    """Without a goal, for one iteration."""
+    command = [sys.executable, "-u", EXAMPLES / "train_external_rllib.py"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=tmp_path) as example:
+        returns = (float(line.split()[-1]) for line in example.stdout if "mean return" in line)
+        assert 10 < next(returns) < 40
+        if goal:
+            assert list(returns)[-1] >= goal
+            assert example.wait() == 0
+        else:
+            example.terminate()

@@ -1,15 +1,21 @@
 """RLlib on envs of several agents. Most tests run its EnvRunner here, on a real simulator without Ray."""
 
 import contextlib
+import os
+import re
 from collections import defaultdict
 
 import numpy as np
 import pytest
 
 import gymfleet
-from tests.local.commands import descendants
+from gymfleet.spec.names import SIMULATOR_PYTHON_VARIABLE
+from tests.local.commands import Run, descendants
 from tests.local.supervised import fleet_without_ray
 from tests.support.jobs import write_job
+from tests.support.paths import EXAMPLES
+from tests.support.unity import assert_is_one_walkers_episode
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 SMALL = {"fcnet_hiddens": [8]}
@@ -150,3 +156,82 @@ def test_ppo_trains_two_policies_on_mpe2_with_its_runner_on_a_worker(tmp_path):
             algorithm.stop()
     assert (result["num_episodes"], result["episode_len_mean"]) == (4, 25)
     assert result["module_episode_returns_mean"].keys() == {"adversary", "agent"}
+
+
+@pytest.mark.long
+def test_the_example_learns_mpe2_while_a_simulator_is_killed(tmp_path, leftovers):
+    env = {"XDG_CACHE_HOME": str(tmp_path)}
+    run = Run(EXAMPLES / "train-rllib-agents.yaml", "--json", "--verbose", cwd=tmp_path, env=env)
+    wait_for(lambda: "steps 1000," in run.stderr_so_far or run.process.poll() is not None, "a round", 400)
+    kill_a_simulator()
+    finished = run.finish()
+    assert finished.summary["exit_status"] == 0
+    assert "the simulator was killed by signal 9" in finished.stderr
+    first, *_, last = map(float, re.findall(r"mean return (\S+)", finished.stderr))
+    assert first < -55 < -45 <= last
+
+
+def scene(agents, *args):
+    """A job whose agents each decide at their own rate."""
+    player = {"executable": str(EXAMPLES / "unity/stand_in_player.py")}
+    player["args"] = [f"--agents={agents}", "--staggered", *args]
+    return {"env": {"type": "unity", "unity": player}, "envsPerSimulator": agents}
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_each_agent_of_a_scene_gets_the_actions_that_its_policy_chose(runner_on, python_310, is_shared):
+    if is_shared:
+        config, spec = ppo(), scene(3)
+    else:
+        config = ppo(["Walker", "Goalie"], lambda behavior: behavior.partition("?")[0])
+        spec = scene(3, "--goalies=1", "--group")
+    runner = runner_on(config, variables={SIMULATOR_PYTHON_VARIABLE: python_310}, **spec)
+    chunks = [chunk for _ in range(10) for chunk in runner.sample(num_timesteps=5)]
+    kill_a_simulator()
+    chunks += [chunk for _ in range(10) for chunk in runner.sample(num_timesteps=5)]
+    ids, cut = set(), 0
+    for agent, observations, actions, rewards, last in whole_trajectories(chunks):
+        if last.get_infos(-1).get("fault"):
+            assert (last.is_terminated, last.is_truncated) == (False, True)
+            cut += 1
+            continue
+        ids.add(observations[0, 0])
+        assert is_shared or last.module_id == ("Goalie" if observations[0, 0] == 102 else "Walker")
+        moves, of_group = actions.clip(-1, 1).sum(axis=1), 0.25 * (agent == "Walker?team=0")
+        ends = last.is_terminated, last.is_truncated
+        assert_is_one_walkers_episode(observations[:, :4], moves, rewards - of_group, *ends)
+    assert (ids, cut > 0, runner.env.fault_counts) == ({100, 101, 102}, True, {"crash": 1})
+    # The first three to begin, although the quickest agent ends several meanwhile.
+    first = whole_trajectories(runner.sample(num_episodes=3))
+    assert sorted(observations[0, 0] for _, observations, *_ in first) == [100, 101, 102]
+
+
+@pytest.mark.parametrize("goal", [None, pytest.param(3.0, marks=pytest.mark.long)])
+def test_ppo_trains_one_policy_for_twelve_agents_on_each_of_two_workers(python_310, tmp_path, goal):
+    """A walker's return is where it ends: about 0 at random, and 3 or more at the goal."""
+    from gymfleet.integrations.rllib import configure
+
+    spec = scene(12)
+    spec["env"]["python"] = python_310
+    with gymfleet.launch(write_job(tmp_path, **spec, replicas=2)) as fleet:
+        with pytest.raises(gymfleet.UsageError, match="multiple of 12, not 5"):
+            configure(ppo().env_runners(num_envs_per_env_runner=5), fleet)
+        config = ppo().env_runners(num_env_runners=2)
+        config.training(
+            train_batch_size_per_learner=480, minibatch_size=120, num_epochs=8, lr=0.01, gamma=0.9
+        )
+        algorithm = configure(config, fleet).build_algo()
+        try:
+            first = latest = algorithm.train()["env_runners"]
+            while goal and latest["episode_return_mean"] < goal and algorithm.iteration < 30:
+                latest = algorithm.train()["env_runners"]
+            workers = algorithm.env_runner_group.foreach_env_runner(
+                lambda _: os.environ["GYMFLEET_WORKER"], local_env_runner=False
+            )
+            assert algorithm.env_runner.env is None
+        finally:
+            algorithm.stop()
+    assert sorted(workers) == ["worker 0", "worker 1"]
+    assert first["num_env_steps_sampled"] >= 480
+    assert first["episode_return_mean"] < 1.5
+    assert not goal or latest["episode_return_mean"] >= goal

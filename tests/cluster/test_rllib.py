@@ -1,0 +1,41 @@
+"""RLlib with its EnvRunners in the workers' pods."""
+
+import re
+import sysconfig
+
+import pytest
+
+from tests.support.jobs import example
+from tests.support.paths import EXAMPLES
+
+
+def with_this_machines_packages(container_name):
+    """A pod template. No package index can be reached from the cluster."""
+    container = {
+        "name": container_name,
+        "env": [{"name": "PYTHONPATH", "value": "/packages"}],
+        "volumeMounts": [{"name": "packages", "mountPath": "/packages", "readOnly": True}],
+    }
+    volume = {"name": "packages", "persistentVolumeClaim": {"claimName": "packages"}}
+    return {"spec": {"containers": [container], "volumes": [volume]}}
+
+
+@pytest.mark.long
+def test_the_multi_agent_example_learns_in_pods(namespace):
+    if not namespace.cluster.prefix:
+        pytest.skip("it borrows torch from this machine, which only the tests' own cluster can see")
+    job = example("train-rllib-agents.yaml")
+    spec = job["spec"]
+    del spec["requirements"], spec["env"]["requirements"]
+    spec |= {"podTemplate": with_this_machines_packages("worker"), "summaryOnly": True}
+    spec["driver"]["podTemplate"] = with_this_machines_packages("driver")
+    namespace.add_claim("packages", sysconfig.get_path("purelib"))
+    script = f"--from-file={EXAMPLES}/train_rllib_agents.py"
+    namespace.kubectl("create", "configmap", "train-rllib-agents", script)
+    namespace.apply(job)
+
+    driver = namespace.driver_that_said("steps 1000,")
+    assert len(namespace.pods("worker")) == 2
+    namespace.wait_until_ended("train-rllib-agents", "Succeeded")
+    first, *_, last = map(float, re.findall(r"mean return (\S+)", namespace.log_of(driver)))
+    assert first < -55 < -45 <= last
