@@ -2714,6 +2714,9 @@ spec:
             - message: evaluate.watchSeconds cannot change in a job with evaluate; create a new job
               rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.watchSeconds) ? has(oldSelf.evaluate.watchSeconds)
                 && self.evaluate.watchSeconds == oldSelf.evaluate.watchSeconds : !has(oldSelf.evaluate.watchSeconds))'
+            - message: evaluate.log cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.log) ? has(oldSelf.evaluate.log)
+                && self.evaluate.log == oldSelf.evaluate.log : !has(oldSelf.evaluate.log))'
             - message: driver.command cannot change in a job with driver; create a new job
               rule: '!has(oldSelf.driver) || !has(self.driver) || (self.driver.command == oldSelf.driver.command)'
           status:

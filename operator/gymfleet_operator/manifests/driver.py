@@ -35,7 +35,7 @@ def driver_job(job: RolloutJob, pinned: Pinned, has_own_claim: bool = False) -> 
         variables = {names.JOB_VARIABLE: job.for_driver()}
     own: Object = {
         "restartPolicy": "Never",
-        "containers": [{"name": "driver", "env": key_variables(job.spec)}],
+        "containers": [{"name": "driver", "env": [*key_variables(job.spec), *_logger_keys(job)]}],
     }
     claim = names.output_claim(job.metadata.name, job.metadata.uid) if has_own_claim else output.claim_name
     place = f"{names.OUTPUT_MOUNT}/{job.output_folder}" if claim else output.url
@@ -63,6 +63,15 @@ def driver_job(job: RolloutJob, pinned: Pinned, has_own_claim: bool = False) -> 
     ]
     spec = {"backoffLimit": limit, "podFailurePolicy": {"rules": rules}, "template": template}
     return body | {"spec": spec}
+
+
+def _logger_keys(job: RolloutJob) -> list[Object]:
+    """The `env` entry with W&B's key. It is optional, since a logger must not fail the run."""
+    log = job.spec.evaluate.log if job.spec.evaluate else None
+    if not (log and log.wandb and log.wandb.key_secret):
+        return []
+    secret = {"name": log.wandb.key_secret, "key": names.SERVER_KEY, "optional": True}
+    return [{"name": names.WANDB_KEY_VARIABLE, "valueFrom": {"secretKeyRef": secret}}]
 
 
 def _on_exit(status: int, action: str) -> Object:

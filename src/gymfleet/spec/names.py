@@ -55,6 +55,7 @@ EXTERNAL_URL_VARIABLE, EXTERNAL_TOKEN_VARIABLE = "GYMFLEET_EXTERNAL_URL", "GYMFL
 # The gateway's port. A local run has one for each worker, with commas between.
 GATEWAY_PORT_VARIABLE = "GYMFLEET_GATEWAY_PORT"
 SERVER_KEY_VARIABLE = "GYMFLEET_SERVER_KEY"
+WANDB_KEY_VARIABLE = "WANDB_API_KEY"
 # Simulators import this to get the env that `launch` was given. Results store the name.
 LAUNCHED_MODULE = "gymfleet.client.local.launched_env"
 AGENT_SOCKET_VARIABLE = "GYMFLEET_AGENT_SOCKET"

@@ -306,6 +306,15 @@ def test_a_buckets_secret_reaches_the_driver_and_the_workers_beside_a_templates_
     assert driver["envFrom"] == [{"secretRef": {"name": "keys"}}]
 
 
+def test_only_the_driver_gets_the_key_of_wandb_and_can_start_without_it():
+    log = {"wandb": {"project": "robots", "keySecret": "mine"}}
+    job = make_job(evaluate={"episodes": 1, "policies": [{"name": "a"}], "log": log})
+    [driver] = driver_job(job, PINNED)["spec"]["template"]["spec"]["containers"]
+    secret = {"name": "mine", "key": "api_key", "optional": True}
+    assert {"name": "WANDB_API_KEY", "valueFrom": {"secretKeyRef": secret}} in driver["env"]
+    assert "WANDB" not in str(worker_pod(job, PINNED))
+
+
 def test_the_limit_that_the_api_server_once_filled_in_replaces_no_worker():
     def revision_with(**health):
         return revision(make_job(health=health), "worker", "image")

@@ -16,12 +16,12 @@ from gymfleet.process.children import Child, python_module
 from gymfleet.runs.evaluate.loggers import wandb_sender
 from gymfleet.runs.evaluate.loggers.points import Point
 from gymfleet.spec.log import Wandb
+from gymfleet.spec.names import WANDB_KEY_VARIABLE
 from gymfleet.storage.disk import Disk
 from gymfleet.storage.log import Log
 from gymfleet.storage.store import Store
 
 FOLDER = "wandb"
-_KEY_VARIABLE = "WANDB_API_KEY"
 # A trainer's own run must not get our rows.
 _OF_ANOTHER_RUN = ("WANDB_SERVICE", "WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH", "WANDB_RESUME")
 
@@ -121,7 +121,7 @@ class WeightsAndBiases:
         env |= {"WANDB_ERROR_REPORTING": "false", "WANDB_DIR": str(self._queue)}
         env |= {"WANDB_CACHE_DIR": str(self._queue), "WANDB_DATA_DIR": str(self._queue)}
         if _key():
-            env[_KEY_VARIABLE] = _key()
+            env[WANDB_KEY_VARIABLE] = _key()
         command = python_module(wandb_sender.__name__, str(self._queue))
         self._sender = Child("wandb", command, echo=False, env=env)
 
@@ -152,7 +152,7 @@ def _lines(values: Sequence[object]) -> bytes:
 
 
 def _key() -> str:
-    return os.environ.get(_KEY_VARIABLE, "").strip()  # a Secret made from a file ends with a newline
+    return os.environ.get(WANDB_KEY_VARIABLE, "").strip()  # a Secret made from a file ends with a newline
 
 
 def _failure(sender: Child) -> FleetError:
