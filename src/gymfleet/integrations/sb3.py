@@ -11,10 +11,12 @@ from stable_baselines3.common.vec_env import VecEnv
 from gymfleet.client.fleet import Fleet, Timeout, require_fleet
 from gymfleet.episodes.unnesting import unnested
 from gymfleet.integrations.infos import blank
+from gymfleet.integrations.sb3_callback import FleetEvalCallback
 from gymfleet.leasing.fault_history import OnFault
 from gymfleet.vector import attributes
 from gymfleet.vector.slots import Truncation, checked_start
 
+__all__ = ["FleetEvalCallback", "FleetVecEnv"]
 Indices = int | Sequence[int] | None
 
 
