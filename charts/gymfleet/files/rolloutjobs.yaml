@@ -2091,7 +2091,7 @@ spec:
                 - message: set at most one of firstSeed and seeds
                   rule: '!(has(self.firstSeed) && has(self.seeds))'
                 - message: 'stop needs something to decide: a second policy, require, checkpoints or vary'
-                  rule: '!has(self.stop) || size(self.policies) > 1 || has(self.require) || self.policies.exists(p,
+                  rule: '!has(self.stop) || size(self.policies) > 1 || has(self.require) || has(self.vary) || self.policies.exists(p,
                     has(p.checkpoints))'
                 - message: seats needs two different seats, and at least two policies to play each other
                   rule: '!has(self.seats) || (self.seats[0] != self.seats[1] && size(self.policies) > 1)'

@@ -144,9 +144,11 @@ class Evaluate(BuiltInWork):
         at_most_one("firstSeed", "seeds"),
         Rule(
             "stop needs something to decide: a second policy, require, checkpoints or vary",
-            "!has(self.stop) || size(self.policies) > 1 || has(self.require) || "
+            "!has(self.stop) || size(self.policies) > 1 || has(self.require) || has(self.vary) || "
             "self.policies.exists(p, has(p.checkpoints))",
-            lambda it: it.stop is None or bool(it.policies[1:] or it.require or it.has_checkpoints),
+            lambda it: (
+                it.stop is None or bool(it.policies[1:] or it.require or it.vary or it.has_checkpoints)
+            ),
         ),
         Rule(
             "seats needs two different seats, and at least two policies to play each other",

@@ -115,6 +115,17 @@ def test_in_a_watch_the_best_so_far_has_every_episode_and_none_is_loaded_again()
     )
 
 
+def test_a_variation_stops_once_it_is_sure_and_its_policy_plays_as_long_as_it_needs():
+    scores = playing(a=0.95, b=0, broken=0, harmless=0.95)
+    varied = {"policy": "a", "against": "a", "setting": "actionDelay", "value": 1}
+    evaluated = Evaluated(scores, {name: {"variation": varied} for name in ("broken", "harmless")})
+    rounds = evaluated.begin(500, **SURE)
+    evaluated.play(rounds.of(["a", "b"]))
+    assert evaluated.counts["a"] == 20
+    evaluated.play(rounds.of(["broken", "harmless"]))
+    assert evaluated.counts == {"a": 500, "b": 20, "broken": 20, "harmless": 500}
+
+
 @pytest.mark.parametrize("cut", range(1, 6))
 def test_a_run_that_was_cut_off_and_resumed_ends_as_a_whole_one_does(cut):
     scores = playing(a=0.9, b=0.65, c=0.2)

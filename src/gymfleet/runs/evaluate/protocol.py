@@ -66,12 +66,18 @@ def combined(by_run: Mapping[str, Protocol]) -> Protocol:
 
 
 def add_looks(results: Results) -> None:
-    """Let the protocol and the warnings say that the results were looked at more than once."""
+    """Let the results, which have their variations, say that they were looked at more than once."""
     protocol = results.protocol
     if results.stopped_early:
         protocol.looks.append("The evaluation stopped early, once its result was sure.")
         protocol.departures += ["it stopped early, once the result was sure"] * bool(protocol.benchmark)
-    stopped = [it.episodes for it in results.policies.values() if it.stopped_early]
+    if varied := [it.episodes for it in results.variations if it.stopped_early]:
+        sentence = (
+            f"{len(varied):,} of {len(results.variations):,} variations stopped early, with a sure effect."
+        )
+        protocol.looks.append(sentence)
+        results.verdict, results.stopped_early = f"{results.verdict} {sentence}", True
+    stopped = [it.episodes for it in results.policies.values() if it.stopped_early] + varied
     if stopped and not results.by_success:
         # The rule of three: a rarer outcome is missing from that many episodes one time in twenty or more.
         results.warnings.append(

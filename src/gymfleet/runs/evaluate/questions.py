@@ -14,6 +14,7 @@ from gymfleet.runs.evaluate.gate import is_settled
 from gymfleet.runs.evaluate.ledger import Ledger
 from gymfleet.runs.evaluate.looks import RESERVE, Looks, shows_enough
 from gymfleet.runs.evaluate.statistics import ALPHA
+from gymfleet.runs.evaluate.variations.comparing import without_starts
 from gymfleet.spec.env import Env
 from gymfleet.spec.evaluate import Evaluate
 
@@ -40,7 +41,7 @@ class Standings:
             checkpoint = self._records[name].checkpoint
             if checkpoint and checkpoint.is_replay:
                 self._replays[checkpoint.of] = name
-            else:
+            elif not self._records[name].variation:
                 self._entries[checkpoint.of if checkpoint else name].append(name)
         self._best = {entry: max(own, key=self._rank) for entry, own in self._entries.items()}
 
@@ -49,7 +50,7 @@ class Standings:
         with np.errstate(all="ignore"):  # finite rewards can add up to an infinity
             questions = list(self._of_rivals())
             # A later question cannot stop the rival that it is held against, which has played before it.
-            later = [*self._of_gate(self._replays)]
+            later = [*self._of_variations(), *self._of_gate(self._replays)]
         asked_about = {name for names, _ in questions for name in names} | {names[0] for names, _ in later}
         waited_for = set(playing) - asked_about
         for names, is_sure in questions + later:
@@ -84,6 +85,13 @@ class Standings:
             require = require.model_copy(update={"policy": name, "not_worse_than": other})
             yield tuple(scores), is_settled(analyse(scores, looks=self._looks), scores, require)
 
+    def _of_variations(self) -> Iterator[Question]:
+        family = sum(bool(record.variation) for record in self._records.values())
+        for name in self._counts:
+            if (variation := self._records[name].variation) and variation.against in self._counts:
+                pair = name, variation.against
+                yield pair, self._better(*pair, family) is not None
+
     def _rank(self, name: str) -> tuple[int, float, float]:
         """A checkpoint that was dropped is never the best, however lucky its few episodes were."""
         scores = self._scores[name]
@@ -98,6 +106,8 @@ class Standings:
     def _better(self, a: str, b: str, family: int) -> str | None:
         """The one that is surely better. Holm's correction will agree, whatever the other pairs come to."""
         pair = {name: self._by_task[name] for name in (a, b)}
+        if self._records[a].variation:
+            pair = {name: grouped(without_starts(self._scores[name])) for name in pair}
         if not (tested := compare(a, b, pair, self._judged, self._looks)):
             return None
         it = tested.comparison

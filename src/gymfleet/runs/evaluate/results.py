@@ -138,6 +138,7 @@ class VariationResult(Figures):
     against: str
     as_written: Figures
     complete: bool = True
+    stopped_early: bool = False
     error: str | None = None
     # Whether the difference is of the success rate, and not of the mean return.
     by_success: bool = False

@@ -65,7 +65,7 @@ class Rounds:
         return [
             name
             for name, record in self.ledger.record.policies.items()
-            if name not in names and not record.numbers
+            if name not in names and not (record.numbers or record.variation)
             if self.ledger.is_complete(name, self.env.task_keys)
         ]
 

@@ -67,9 +67,9 @@ class Summariser:
         results.protocol.chunks = chunks_of(
             {name: record.policies[name] for name in results.of_contenders().ranking}
         )
-        add_looks(results)
         results.faults = dict(record.faults)
         results.variations = compare_variations(ledger, env, self.varied_scores, self._all_errors)
+        add_looks(results)
         results.what_hurts = showing.what_hurts(results)
         results.warnings += [*record.warnings.values(), *warnings, *showing.warnings_of(results)]
         if self.settings.require:

@@ -251,8 +251,9 @@ class Checkpoints:
                 if not (name in self._work.policies and records[name].definition == records[best].definition):
                     self._work.add_policy(name, self._work.policies[best], entry)
                     replay = record.model_copy(update={"is_replay": True, "digests": {}})
-                    # It plays as many as the best has, unless a gate is to decide that.
-                    own = numbers if self._settings.require else numbers[: len(self._ledger.numbers_of(best))]
+                    # It plays as many as the best has, unless a gate or variations may need more.
+                    needs_all = self._settings.require or self._settings.vary
+                    own = numbers if needs_all else numbers[: len(self._ledger.numbers_of(best))]
                     self._work.join(name, checkpoint=replay, numbers=(own.start, own.stop))
                     names.append(name)
         if names:

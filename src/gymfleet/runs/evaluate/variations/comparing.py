@@ -57,6 +57,7 @@ def compare_variations(
             against=record.against,
             as_written=as_written,
             complete=name in complete,
+            stopped_early=name in complete and looks[name].stopped_early,
             error=errors.get(name),
         )
         if it := compared.get(name):
