@@ -29,8 +29,7 @@ spec:
   evaluate:
     episodes: 50
     policies:
-      - {name: soft, policy: "swing_up:load", policyKwargs: {gain: 8}}
-      - {name: stiff, policy: "swing_up:load", policyKwargs: {gain: 30}}
+      - {name: mine, policy: "swing_up:load", policyKwargs: {gain: 8}}
     vary:
       kwargs.g: [8, 12]
       actionDelay: [1, 2, 4]

@@ -53,3 +53,9 @@ def steering(strength=1.0, dies=None):
         return np.clip(-strength * observations[:, None, :1] * np.array([[1], [0.5], [0.3], [0.1]]), -1, 1)
 
     return act
+
+
+def from_checkpoint(checkpoint):
+    """A factory, whose file holds the strength."""
+    with open(checkpoint) as file:
+        return steering(float(file.read()))

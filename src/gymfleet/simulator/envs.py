@@ -180,10 +180,8 @@ class Envs(Simulation):
 
     def _try_variation(self, reset: Reset) -> str | None:
         """Why the reset's variation cannot be played, if it cannot. An error here is no fault."""
-        variation, task = (
-            Variation(*reset.variation or ()),
-            self._tasks.index(*reset.tasks) if reset.tasks else 0,
-        )
+        variation = Variation(*reset.variation or ())
+        task = self._tasks.index(reset.tasks[0]) if reset.tasks else 0
         self._progress.header[CALLS] += 1
         try:
             if complaint := why_not_to_build(variation, self._recipe, task):

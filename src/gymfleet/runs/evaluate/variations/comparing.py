@@ -60,10 +60,10 @@ def compare_variations(
             stopped_early=name in complete and looks[name].stopped_early,
             error=errors.get(name),
         )
-        if it := compared.get(name):
-            result.difference, result.difference_ci95 = it.difference, it.difference_ci95
-            result.p_value, result.p_adjusted = it.p_value, it.p_adjusted
-            result.by_success, result.significant = it.success_difference is not None, bool(it.better)
+        if test := compared.get(name):
+            result.difference, result.difference_ci95 = test.difference, test.difference_ci95
+            result.p_value, result.p_adjusted = test.p_value, test.p_adjusted
+            result.by_success, result.significant = test.success_difference is not None, bool(test.better)
             result.changed_nothing = _are_the_same(scores[name], usual)
         results.append(result)
     # A value that a resumed run has added stands with the others of its setting.

@@ -37,11 +37,12 @@ def table_of(results: Results) -> list[list[str]]:
     """The headings, and for each policy a row as written and one for each variation."""
     by_success = _by_success(results)
     heading = "Success" if by_success else "Return"
-    rows = [["Policy", "Variation", "Episodes", f"{heading} (95%)", "Difference (95%)", "p", "Faulted"]]
+    change = "Difference in points" if by_success else "Difference"
+    write = _in_points if by_success else alike(it.difference for it in results.variations)
+    rows = [["Policy", "Variation", "Episodes", f"{heading} (95%)", f"{change} (95%)", "p", "Faulted"]]
     for policy, own in results.variations_by_policy.items():
         figures = [_as_written(own), *own]
         cells = tables.column([it.estimate(by_success) for it in figures], by_success)
-        write = (lambda it: f"{100 * it:z.1f}") if by_success else alike(it.difference for it in own)
         outcomes = [["", ""]]
         for it in own:
             if it.difference is None or it.p_adjusted is None:
@@ -78,6 +79,10 @@ def chart_of(results: Results) -> charts.Chart | None:
     }
     upwards = "success rate" if by_success else "mean return"
     return charts.against_values(panels, usual, upwards, by_success) if panels else None
+
+
+def _in_points(difference: float | None) -> str:
+    return f"{100 * (difference or 0):z.1f}"
 
 
 def _as_written(own: Sequence[VariationResult]) -> Figures:
