@@ -72,10 +72,10 @@ def test_each_pair_plays_both_seatings_and_a_resume_plays_only_the_new_ones(flee
             winners.count(name) for name in (match["a"], "", match["b"])
         ]
     against_any, against_left, _ = results["matches"]
-    assert (against_any["better"], against_any["p_value"]) == ("<tower>", first["matches"][0]["p_value"])
+    assert against_any["p_value"] == first["matches"][0]["p_value"] < against_any["p_adjusted"]
     plain = plain_game(tower, leftmost)[1]["player_0"], plain_game(leftmost, tower)[1]["player_1"]
     assert [it["wins"] - it["losses"] for it in against_left["by_seat"].values()] == [12 * it for it in plain]
-    assert list(results["ratings"])[-1] == "any"
+    assert (against_left["better"], next(iter(results["ratings"]))) == ("left", "left")
     assert any("alike between <tower> and left" in warning for warning in results["warnings"])
     page = (output / "report.html").read_text()
     assert (results["videos"], page.count("<video"), "<tower>" in page) == (6, 6, False)
