@@ -2099,6 +2099,10 @@ spec:
                   rule: '!has(self.seats) || !(has(self.require))'
                 - message: seats cannot go with stop; leave one of them out
                   rule: '!has(self.seats) || !(has(self.stop))'
+                - message: seats cannot go with vary; leave one of them out
+                  rule: '!has(self.seats) || !(has(self.vary))'
+                - message: seats cannot go with log; leave one of them out
+                  rule: '!has(self.seats) || !(has(self.log))'
                 - message: seats cannot go with watchSeconds; leave one of them out
                   rule: '!has(self.seats) || !(has(self.watchSeconds))'
                 - message: seats cannot go with trajectories; leave one of them out

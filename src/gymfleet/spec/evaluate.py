@@ -155,7 +155,10 @@ class Evaluate(BuiltInWork):
             "!has(self.seats) || (self.seats[0] != self.seats[1] && size(self.policies) > 1)",
             lambda it: not it.seats or (len(set(it.seats)) == 2 and len(it.policies) > 1),
         ),
-        *(_not_with_seats(field, f"has(self.{field})") for field in ("require", "stop", "watchSeconds")),
+        *(
+            _not_with_seats(field, f"has(self.{field})")
+            for field in ("require", "stop", "vary", "log", "watchSeconds")
+        ),
         _not_with_seats("trajectories", "self.trajectories"),
         _not_with_seats("parallelPolicies", "self.parallelPolicies > 1", lambda it: it.parallel_policies > 1),
         _not_with_seats(

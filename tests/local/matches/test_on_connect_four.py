@@ -104,6 +104,8 @@ def test_what_cannot_work_is_refused_and_leaves_nothing(fleet, tmp_path):
     for message, arguments in {
         "'player_2' matches no agent": {"seats": ["player_0", "player_2"]},
         "seats cannot go with metrics": {"seats": SEATS, "metrics": ["moves"]},
+        "seats cannot go with vary": {"seats": SEATS, "vary": {"actionDelay": [1]}},
+        "seats cannot go with log": {"seats": SEATS, "log": {"tensorboard": True}},
         "trajectories": {"trajectories": True},
     }.items():
         with pytest.raises(gymfleet.UsageError, match=message):
