@@ -2718,6 +2718,9 @@ spec:
             - message: evaluate.watchSeconds cannot change in a job with evaluate; create a new job
               rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.watchSeconds) ? has(oldSelf.evaluate.watchSeconds)
                 && self.evaluate.watchSeconds == oldSelf.evaluate.watchSeconds : !has(oldSelf.evaluate.watchSeconds))'
+            - message: evaluate.vary cannot change in a job with evaluate; create a new job
+              rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.vary) ? has(oldSelf.evaluate.vary)
+                && self.evaluate.vary == oldSelf.evaluate.vary : !has(oldSelf.evaluate.vary))'
             - message: evaluate.log cannot change in a job with evaluate; create a new job
               rule: '!has(oldSelf.evaluate) || !has(self.evaluate) || (has(self.evaluate.log) ? has(oldSelf.evaluate.log)
                 && self.evaluate.log == oldSelf.evaluate.log : !has(oldSelf.evaluate.log))'
@@ -3199,8 +3202,8 @@ spec:
                     items:
                       type: string
                     type: array
-                    description: At the end, lines of text on a benchmark's departures and groups, as far as there
-                      is room.
+                    description: At the end, lines of text on a benchmark's departures and groups, and on variations,
+                      if there is room.
                 type: object
               conditions:
                 description: Standard conditions.

@@ -19,7 +19,7 @@ _FIXED_IN = {
     "adapter?",
     # CEL cannot see `metrics`, whose entries are text or maps.
     "evaluate": "policies parallelPolicies videos trajectories resume episodes? firstSeed? seeds? require? "
-    "stop? claimSize? seats? watchSeconds? log?",
+    "stop? claimSize? seats? watchSeconds? vary? log?",
     "driver": "command",
 }
 

@@ -95,7 +95,8 @@ def _state(now: Standing, position: int) -> str:
     policy, family = now.settings.policies[position], now.progress[position]
     if any(it.is_playing for it in family):
         return "Running"
-    if policy.checkpoints and not (now.final or now.is_filming):
+    lacks_variations = now.settings.vary and len(family) == 1
+    if (policy.checkpoints or lacks_variations) and not (now.final or now.is_filming):
         return "Waiting"
     if family and all(it.error for it in family):
         return "Failed"

@@ -76,7 +76,7 @@ def checkpoint_lines(status: EvaluationStatus) -> Iterator[str]:
 def detail_lines(results: Results) -> list[str]:
     """What a job's status says in text, beside its table."""
     contenders = results.of_contenders()
-    return [*departure_lines(contenders), *group_lines(contenders)]
+    return [*departure_lines(contenders), *results.what_hurts, *group_lines(contenders)]
 
 
 def _time_lines(by_policy: Mapping[str, TimeSpent]) -> Iterator[str]:
