@@ -23,6 +23,10 @@ ACCEPTED = [
     with_env("{benchmark: pusht}\n  rendering: {cameras: [top]}\n  evaluate: {policies: [{name: a}]}"),
     with_env("{id: a, only: [b], tasks: [{name: b, group: c, maxEpisodeSteps: 1}]}"),
     with_spec("shared: {}"),
+    with_spec(
+        "evaluate: {episodes: 1, watchSeconds: 0.5, policies: [{name: a, checkpoints: 'a [1]/*/b_*', "
+        "policyKwargs: {c: 1}}, {name: b, checkpoints: '*', policy: 'a.b:c', shared: {}}]}"
+    ),
     with_spec("collect: {episodes: 1, agents: {'a_*': {policy: 'a:b', shared: {}}, '*': {}}}"),
     with_spec("evaluate: {episodes: 1, seats: [a, 'b_*'], policies: [{name: a}, {name: b}]}"),
     with_spec(
@@ -94,6 +98,20 @@ ACCEPTED = [
 
 # Each with what the local message must say.
 REFUSED = [
+    *(
+        (with_spec(f"evaluate: {{episodes: 1, {fields}}}"), message)
+        for fields, message in [
+            ("policies: [{name: a, checkpoints: a.zip}]", "with * where the step is"),
+            ("policies: [{name: a, checkpoints: 'a/**/b'}]", "with * where the step is"),
+            ("policies: [{name: a, checkpoints: '*', policy: a.zip}]", "policy is a factory"),
+            ("policies: [{name: a, checkpoints: '*'}, {name: a@1}]", "no name may start with NAME@"),
+            ("policies: [{name: a}], watchSeconds: 1", "watchSeconds needs a policy with checkpoints"),
+            (
+                "policies: [{name: a, checkpoints: '*', server: {protocol: openpi, url: 'ws://a'}}]",
+                "a server loads its own weights",
+            ),
+        ]
+    ),
     (with_spec("collect: {episodes: 1, maxAttempts: 5}"), "maxAttempts needs keep: successes"),
     (with_spec("collect: {episodes: 6, keep: successes, maxAttempts: 5}"), "must be at least episodes"),
     (

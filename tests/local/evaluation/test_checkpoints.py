@@ -73,6 +73,7 @@ def test_a_curve_equals_a_plain_loops_and_a_resume_scores_only_what_is_new(fleet
     results = fleet.evaluate({"ppo": entry}, resume=True, **arguments)
     curve = results["curves"]["ppo"]
     assert loaded(loads) == [("model_1000.txt", "0.3"), ("model_11000.txt", "0.6")]
+    assert len({line.split()[2] for line in loads.read_text().splitlines()}) <= 2, "runners serve again"
     assert (curve["steps"], curve["best_step"]) == ([900, 1000, 10000, 11000], 11000)
     assert curve["success_rate"] == [rate(reach, 15) for reach in (0.2, 0.3, 0.1, 0.6)]
     assert curve["best_on_new_episodes"]["success_rate"] == rate(0.6, 30, 15)

@@ -95,6 +95,19 @@ def test_a_checkpoint_by_its_path_plays_as_in_lerobot_eval(user):
 
 
 @pytest.mark.long
+def test_a_pattern_finds_the_trainers_checkpoints_beside_its_link(user):
+    checkpoints = user.folder / "outputs/train/checkpoints"
+    theirs = user.lerobot_eval(checkpoints / "000100/pretrained_model", 2, "--env.episode_length=10")
+    (checkpoints / "last").symlink_to("000100")
+    policy = {"name": "act", "checkpoints": LAST.replace("last", "*")}
+    evaluate = {"episodes": 2, "videos": 0, "policies": [policy]}
+    env = {"benchmark": "pusht", "maxEpisodeSteps": 10}
+    curve = user.gymfleet("--output", "out", "--json", env=env, evaluate=evaluate).summary["curves"]["act"]
+    mean_return = sum(sum(it["rewards"]) for it in theirs) / 2
+    assert (curve["steps"], curve["mean_return"]) == ([100], [pytest.approx(mean_return, abs=1e-4)])
+
+
+@pytest.mark.long
 def test_every_kind_of_checkpoint(user):
     user.python("-m", "pytest", "--noconftest", "-q", ROOT / "tests/local/policies/lerobot_cases.py")
 
