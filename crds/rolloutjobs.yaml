@@ -1926,14 +1926,9 @@ spec:
                     description: Two agents of a PettingZoo env, or patterns for two teams. Each pair of policies
                       then plays each episode in both seatings, and the seat with the higher return wins.
                   vary:
-                    additionalProperties:
-                      items:
-                        x-kubernetes-preserve-unknown-fields: true
-                      maxItems: 32
-                      minItems: 1
-                      type: array
                     maxProperties: 16
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                     description: Lists of values, each of which every policy plays too, on the same episodes. The
                       keys are `kwargs.NAME`, `attributes.NAME`, `resetOptions.NAME`, `policyKwargs.NAME`, `chunk`,
                       `actionDelay` (in steps), and `actionNoise` and `observationNoise` (deviations).

@@ -68,16 +68,12 @@ def _checked_value(variation: Variation) -> Any:
     return int(value) if is_whole else value
 
 
-_VALUES = {"type": "array", "minItems": 1, "maxItems": MAX_VALUES}
 Vary = Annotated[
     dict[str, Any],
     Field(max_length=MAX_SETTINGS),
     AfterValidator(_checked),
+    # The CRD's rules could not name a field whose schema had lists of untyped values.
     WithJsonSchema(
-        {
-            "type": "object",
-            "maxProperties": MAX_SETTINGS,
-            "additionalProperties": _VALUES | {"items": {"x-kubernetes-preserve-unknown-fields": True}},
-        }
+        {"type": "object", "maxProperties": MAX_SETTINGS, "x-kubernetes-preserve-unknown-fields": True}
     ),
 ]
