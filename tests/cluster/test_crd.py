@@ -115,6 +115,30 @@ def test_what_a_driver_runs_cannot_change(namespace, change, refusal):
     assert_change(namespace, "trains", change, refusal)
 
 
+@pytest.mark.parametrize(
+    ("change", "refusal"),
+    [
+        ({"resources": {"limits": {"memory": "3Gi"}}}, ""),
+        ({"watchSeconds": 5}, "evaluate.watchSeconds cannot change"),
+        ({"stop": None}, "evaluate.stop cannot change"),
+        ({"vary": {"kwargs.g": [2, "moon"]}}, "evaluate.vary cannot change"),
+        ({"log": {"wandb": {"project": "other"}}}, "evaluate.log cannot change"),
+        ({"policies": [{"name": "a", "checkpoints": "other/*.zip"}]}, "evaluate.policies cannot change"),
+    ],
+)
+def test_what_an_evaluation_asks_cannot_change(namespace, change, refusal):
+    evaluate = {
+        "episodes": 5,
+        "policies": [{"name": "a", "checkpoints": "runs/*.zip"}],
+        "watchSeconds": 60,
+        "stop": "whenSure",
+        "vary": {"kwargs.g": [2, 20.5], "actionDelay": [1]},
+        "log": {"wandb": {"project": "robots", "keySecret": "key"}},
+    }
+    namespace.apply(job_body("asks", evaluate=evaluate | IDLE, ray={"head": IDLE}))
+    assert_change(namespace, "asks", {"evaluate": change}, refusal)
+
+
 def assert_change(namespace, job, change, refusal):
     result = try_out(
         namespace, "patch", f"rj/{job}", "--type=merge", f"--patch={json.dumps({'spec': change})}"
