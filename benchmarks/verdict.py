@@ -43,6 +43,7 @@ class Expert:
     draw: int
 
     def __call__(self, observations: Any, context: Any) -> NDArray[Any]:
+        assert observations["pixels"].any()  # it reads each frame that it is given, as a model would
         state = observations["state"]
         errors = np.array([rng.normal(0, self.deviation, (2, 3))[self.draw] for rng in context.rng])
         moves = np.clip(_GAIN * (state[:, _GOAL] + errors - state[:, _HAND]), -1, 1)

@@ -105,6 +105,7 @@ REFUSED = [
             ("policies: [{name: a, checkpoints: 'a/**/b'}]", "with * where the step is"),
             ("policies: [{name: a, checkpoints: '*', policy: a.zip}]", "policy is a factory"),
             ("policies: [{name: a, checkpoints: '*'}, {name: a@1}]", "no name may start with NAME@"),
+            ("policies: [{name: a}], stop: whenSure", "stop needs something to decide"),
             ("policies: [{name: a}], watchSeconds: 1", "watchSeconds needs a policy with checkpoints"),
             (
                 "policies: [{name: a, checkpoints: '*', server: {protocol: openpi, url: 'ws://a'}}]",

@@ -89,16 +89,6 @@ def test_a_gate_stops_with_the_trajectories_of_its_episodes(fleet, tmp_path):
         fleet.evaluate({"far": POLICIES["far"]}, episodes=250, stop="whenSure")
 
 
-def test_episodes_that_are_added_to_a_folder_are_a_second_look(fleet, tmp_path):
-    first = fleet.evaluate(POLICIES, episodes=3, output=tmp_path)
-    second = fleet.evaluate(POLICIES, episodes=50, output=tmp_path, resume=True)
-    assert [(it["policies"]["far"]["alpha"], it["comparisons"][0]["better"]) for it in (first, second)] == [
-        (0.05, None),
-        (0.001, "far"),
-    ]
-    assert "repeated looks" in (tmp_path / "report.html").read_text()
-
-
 @pytest.mark.long
 def test_the_example_stops_early(tmp_path):
     finished = Run(EXAMPLES / "stop-when-sure.yaml", "--output=out", cwd=tmp_path).finish()

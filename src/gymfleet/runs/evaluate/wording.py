@@ -73,7 +73,8 @@ def of_stopping(results: Results) -> str:
     fewest, most = min(stopped.values()), max(stopped.values())
     who = "The evaluation" if len(stopped) == len(results.policies) else listed(list(stopped))
     count = episodes(most) if fewest == most else f"{fewest:,} to {episodes(most)}"
-    return f"{who} stopped early, after {count}{' each' * (len(stopped) > 1)}, once more could hardly matter."
+    each = " each" * (len(stopped) > 1)
+    return f"{who} stopped early, after {count}{each}, since more could hardly change the result."
 
 
 def headline(results: Results) -> str:
