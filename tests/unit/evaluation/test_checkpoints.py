@@ -193,6 +193,18 @@ def test_a_checkpoint_comes_again_if_it_is_overwritten_but_not_while_it_is_delet
     assert (watched.taken_after(2), watched.watch.left_out) == ([], {3: "3 was deleted before its turn"})
 
 
+def test_a_checkpoint_that_keeps_changing_is_given_up_and_a_log_is_no_change(tmp_path):
+    watched, taken = Watched(tmp_path), []
+    for size in range(1, 8):
+        write(tmp_path, "1/cache", "2/train.log", content=b"x" * size)
+        write(tmp_path, *["2/a"] * (size == 1))
+        taken += watched.taken_after(20)
+    assert (taken, watched.watch.problems) == (
+        [2, 1, 1, 1, 1, 1],
+        ["1 keeps changing, so it is scored no more"],
+    )
+
+
 def curves_of(outcomes, again=None, **others):
     """`outcomes` has each checkpoint's, by step. `again` has a step and its outcomes on new episodes."""
 

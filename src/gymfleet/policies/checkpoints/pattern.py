@@ -15,6 +15,7 @@ from gymfleet.spec.figures import listed
 from gymfleet.storage.disk import Disk
 from gymfleet.storage.places import store_at
 from gymfleet.storage.store import Stamp, Store
+from gymfleet.worker.file_digests import is_log
 
 # The names under which trainers and copying tools write what they rename once it is whole.
 DRAFT = re.compile(
@@ -99,6 +100,7 @@ class Pattern:
         for name in names:
             steps = self._steps_in(name)
             stamps = tree.files(name) if steps else {}
+            stamps = {file: it for file, it in stamps.items() if not is_log(posixpath.basename(file))}
             if name in stamps and not (self.has_factory or name.endswith((".zip", ".onnx"))):
                 unloadable.append(name)
             elif stamps and len(steps) > 1:

@@ -144,10 +144,13 @@ class Scorekeeper:
     def end(self, policy: str, turn: Turn | None) -> None:
         """Record a turn's time and warnings, and finish its datasets."""
         if turn:
-            self.ledger.record.policies[policy].seconds += turn.seconds
+            record = self.ledger.record.policies[policy]
+            record.seconds += turn.seconds
             for topic, warning in turn.history.warnings_by_topic.items():
                 if topic.startswith("policy "):
-                    topic, warning = f"{topic} {policy}", f"{policy}: {warning}"
+                    # The checkpoints of one entry mostly have the same warnings.
+                    whose = record.checkpoint.of if record.checkpoint else policy
+                    topic, warning = f"{topic} {whose}", f"{policy}: {warning}"
                 self.warn(topic, warning)
         if policy in self._trajectories:
             self.commit()

@@ -5,7 +5,7 @@ import hashlib
 import json
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -130,7 +130,8 @@ class Checkpoints:
         for step, found in watch.present.items():
             if (record := records.get(step)) and record.stamp == _digest(found.stamps):
                 watch.take(found)
-                self._queue.append(self._join(entry, replace(found, digests=record.digests)))
+                digests = {name: it for name, it in record.digests.items() if name in found.stamps}
+                self._queue.append(self._join(entry, replace(found, digests=digests)))
 
     def _rounds_of_a_watch(self) -> Iterator[Round]:
         while True:
@@ -217,14 +218,14 @@ class Checkpoints:
         if earlier and digests.items() <= earlier.digests.items():
             digests = earlier.digests
         elif earlier:
-            self._keeper.forget(_digest(earlier.digests), checkpoint.label)
+            self._keeper.forget(_digest(entry, earlier.digests), checkpoint.label)
         origin = self._work.policies[entry]
 
         def pack(workers: Workers) -> PackedPolicy:
             sends = not (workers.local or origin.options.in_manifest)
             return with_checkpoint(origin.pack(workers), checkpoint, sends)
 
-        definition = origin.definition | {WEIGHTS: _digest(digests)}
+        definition = origin.definition | {WEIGHTS: _digest(entry, digests)}
         policy = replace(origin, label=checkpoint.label, definition=definition, pack=pack, checkpoints=None)
         record = CheckpointRecord(
             of=entry,
@@ -286,5 +287,5 @@ class Checkpoints:
         return self._settings.names.index(record.of if record else name), record.step if record else 0
 
 
-def _digest(by_file: Mapping[str, object]) -> str:
-    return hashlib.sha256(json.dumps(by_file, sort_keys=True).encode()).hexdigest()[:16]
+def _digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 from gymfleet.policies.checkpoints.pattern import Checkpoint, Pattern
@@ -12,6 +13,8 @@ QUIET_SECONDS = 2.0
 # The same for the newest, if nothing shows what a whole one looks like, or it is smaller than the one before.
 _FIRST_SECONDS, _SMALLER_SECONDS = 15.0, 60.0
 _SMALLER = 0.9
+# A policy that writes into its own checkpoint must not keep the watch going for ever.
+_MOST_TAKES = 5
 
 
 class Watch:
@@ -31,12 +34,17 @@ class Watch:
         """Whether the trainer deletes checkpoints."""
         self._since: dict[int, float] = {}
         self._taken: dict[int, Checkpoint] = {}
+        self._takes: Counter[int] = Counter()
         self.left_out: dict[int, str] = {}
         """By step, why a checkpoint that has been seen could not be taken."""
 
     @property
     def pending(self) -> list[Checkpoint]:
         """The checkpoints that have not been taken as they are now, in step order."""
+        return [it for it in self._changed if self._takes[it.step] < _MOST_TAKES]
+
+    @property
+    def _changed(self) -> list[Checkpoint]:
         return [it for step, it in self.present.items() if not _is_left_of(it, self._taken.get(step))]
 
     @property
@@ -58,6 +66,11 @@ class Watch:
             self.left_out[missed.step] = f"{missed.label} was deleted before its turn"
         self.has_lost_any |= bool({*self._names, *self.present} - found.checkpoints.keys())
         self.present, self.problems, self.why_none = found.checkpoints, found.problems, found.why_none
+        self.problems += (
+            f"{it.label} keeps changing, so it is scored no more"
+            for it in self._changed
+            if self._takes[it.step] >= _MOST_TAKES
+        )
         self._looked_at = now
 
     def newest_whole(self, is_last_look: bool) -> Checkpoint | None:
@@ -72,6 +85,7 @@ class Watch:
 
     def take(self, checkpoint: Checkpoint) -> None:
         self._taken[checkpoint.step], self._names[checkpoint.step] = checkpoint, checkpoint.name
+        self._takes[checkpoint.step] += 1
         self.left_out.pop(checkpoint.step, None)
 
     def _quiet_for(self, checkpoint: Checkpoint) -> float:
