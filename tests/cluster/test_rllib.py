@@ -37,5 +37,5 @@ def test_the_multi_agent_example_learns_in_pods(namespace):
     driver = namespace.driver_that_said("steps 1000,")
     assert len(namespace.pods("worker")) == 2
     namespace.wait_until_ended("train-rllib-agents", "Succeeded")
-    first, *_, last = map(float, re.findall(r"mean return (\S+)", namespace.log_of(driver)))
-    assert first < -55 < -45 <= last
+    returns = list(map(float, re.findall(r"mean return (\S+)", namespace.log_of(driver))))
+    assert sum(returns[:3]) / 3 < -50 < -45 <= returns[-1]

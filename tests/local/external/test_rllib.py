@@ -99,7 +99,8 @@ class TestWithAGateway:
             with ThreadPoolExecutor(4) as pool:
                 plays = ["gggg", "gglggg", "lll", "gggl"]
                 given = list(pool.map(lambda n: self.play(client, n, plays[n], forged), range(4)))
-            sampled = algorithm.train()["env_runners"]
+            with pytest.warns(UserWarning, match=r"steps of log_action.* are left out"):
+                sampled = algorithm.train()["env_runners"]
             runs = sorted((*p.get_observations(0).tolist(), len(p), p.is_terminated) for p in handed)
             assert runs == [(0, 0, 4, True), (1, 0, 2, False), (1, 3, 3, True), (3, 0, 3, False)]
             for piece in handed:

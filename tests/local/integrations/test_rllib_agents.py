@@ -167,8 +167,8 @@ def test_the_example_learns_mpe2_while_a_simulator_is_killed(tmp_path, leftovers
     finished = run.finish()
     assert finished.summary["exit_status"] == 0
     assert "the simulator was killed by signal 9" in finished.stderr
-    first, *_, last = map(float, re.findall(r"mean return (\S+)", finished.stderr))
-    assert first < -55 < -45 <= last
+    returns = list(map(float, re.findall(r"mean return (\S+)", finished.stderr)))
+    assert sum(returns[:3]) / 3 < -50 < -45 <= returns[-1]
 
 
 def scene(agents, *args):

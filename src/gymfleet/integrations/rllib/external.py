@@ -23,6 +23,7 @@ from gymfleet.external.player import GatewayPool
 from gymfleet.integrations.rllib.gateway_policy import GatewayPolicy, require_no_history
 from gymfleet.integrations.rllib.placement import provider_of
 from gymfleet.integrations.rllib.transitions import Transitions, outputs_of
+from gymfleet.leasing.fault_history import FaultHistory
 from gymfleet.sampling.sampler import LazyPlayer, Sampler
 
 DROPPED = "num_env_steps_dropped"
@@ -30,6 +31,10 @@ DROPPED = "num_env_steps_dropped"
 _PUBLISH_SECONDS = 1.0
 # An off-policy sample has at least this share of the waiting steps, so that the learner keeps up.
 _BACKLOG_SHARE = 0.01
+_LEFT_OUT = (
+    "an on-policy algorithm learns only from actions that it chose, so steps of log_action, or of an earlier "
+    f"policy, are left out, as {DROPPED} counts; DQN and SAC learn from them"
+)
 
 
 def train_on_callers(config: Any) -> None:
@@ -101,21 +106,24 @@ class CallersRunner(SingleAgentEnvRunner):  # type: ignore[misc]
         # Tells this algorithm's actions from those of a policy that served the gateways before it.
         self._author = secrets.randbits(62)
         self._transitions = Transitions(self._callers, self._env_to_module, self.module, config)
+        self._history = FaultHistory()
         self._waiting: deque[Any] = deque()
         self._waiting_steps = 0
-        self._has_news = True
+        self._has_news, self._is_iterating = True, False
         self._published_at = -math.inf
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self._has_news |= COMPONENT_RL_MODULE in state
-        # RLlib sends the count of steps once the algorithm is built or restored, and after each iteration.
-        if NUM_ENV_STEPS_SAMPLED_LIFETIME in state or self._is_on_policy:
+        if NUM_ENV_STEPS_SAMPLED_LIFETIME in state:  # RLlib sends this count after each iteration
+            self._is_iterating = False
+        if self._is_on_policy or not self._is_iterating:
             self._publish()
 
     def _sample(self, *, num_timesteps: int | None = None, **_: Any) -> list[Any]:
         if num_timesteps is None:
             raise UsageError("RLlib cannot start episodes of simulators that call in, so it cannot evaluate")
+        self._is_iterating = True
         if time.monotonic() > self._published_at + _PUBLISH_SECONDS:
             self._publish()
         wanted = self.config.total_train_batch_size if self._is_on_policy else num_timesteps
@@ -148,6 +156,7 @@ class CallersRunner(SingleAgentEnvRunner):  # type: ignore[misc]
             outputs = outputs_of(episode, self._author)
             if self._is_on_policy:
                 pieces = self._transitions.chosen(episode, outputs)
+                self._history.note_warnings({} if all(outputs) else {"left out": _LEFT_OUT})
             else:
                 pieces = [self._transitions.whole(episode)]
             self._waiting.extend(pieces)
