@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 
+from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Report
 from gymfleet.sampling.plan import RunnerState
 from gymfleet.sampling.sampler import Sampler
@@ -13,9 +14,7 @@ from tests.support.datasets import SMALL, described
 
 def next_sink(call, updates_in_it):
     """The sink of the order that follows one quick report."""
-    sampler = Sampler(
-        mock.Mock(closed=False, options=mock.Mock(videos=0, chunk=None), policy=mock.Mock(server=None))
-    )
+    sampler = Sampler(mock.Mock(closed=False, options=SamplerOptions(None, None, 0, 0, None)))
     sampler.update("random")
     call(sampler)
     if updates_in_it:
