@@ -28,8 +28,11 @@ from gymfleet.runs.evaluate.loggers.points import Point
 from gymfleet.runs.evaluate.loggers.tensorboard import TensorBoard
 from gymfleet.runs.evaluate.loggers.wandb import WeightsAndBiases
 from gymfleet.spec.log import Wandb
+from gymfleet.storage import bucket
 from gymfleet.storage.disk import Disk
+from gymfleet.storage.places import store_at
 from tests.support.boards import board, curve, wandb_records, wandb_rows
+from tests.support.s3 import BUCKET, S3Server, install_minio
 from tests.support.waiting import wait_for
 
 TAG, KEY = "eval/mean_return", "0123456789abcdef0123456789abcdef01234567"
@@ -77,6 +80,24 @@ def test_a_kill_before_old_files_are_emptied_leaves_no_doubles(tmp_path, scratch
     TensorBoard(Disk(tmp_path), scratch()).show(points([10, 20, 30]))
     old.write_bytes(content)
     assert curve(run, TAG) == [(10, 10), (20, 20), (30, 30)]
+
+
+@pytest.mark.slow
+def test_tensorboards_files_go_into_a_bucket(network, tmp_path, scratch, monkeypatch):
+    with network.opened():
+        install_minio()
+    with S3Server(tmp_path / "minio") as server:
+        for name, value in server.variables.items():
+            monkeypatch.setenv(name, value)
+        bucket._client.cache_clear()
+        output = store_at(f"s3://{BUCKET}/out")
+        for steps in [30], [10, 30], [10, 30, 40]:
+            TensorBoard(output, scratch()).show(points(steps))
+        sizes = output.sizes()
+        for name in sizes:
+            Disk(tmp_path).write(name, output.read(name))
+    assert [bool(sizes[name]) for name in sorted(sizes)] == [False, True, True]
+    assert curve(tmp_path / "tensorboard/ppo", TAG) == [(10, 10), (30, 30), (40, 40)]
 
 
 def test_tensorboards_default_server_follows_steps_that_come_newest_first(tmp_path, scratch):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from gymfleet.runs.evaluate import tables
 from gymfleet.runs.evaluate.results import Curve, PolicyResult, Results
+from gymfleet.runs.evaluate.wording import p_in_words
 from gymfleet.runs.pages import charts
 
 _COLUMNS = ("Episodes", "Success", "Return", "Faulted")
@@ -50,12 +51,11 @@ def every_checkpoint(results: Results, curve: Curve) -> Listing:
     }
     standings = []
     for name, is_behind in zip(curve.policies, curve.behind_best, strict=True):
-        if name == curve.best:
-            standings.append(tables.Cell("the best"))
-        else:
-            p = against[name].p_adjusted
-            in_words = "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
+        if name in against:
+            in_words = p_in_words(against[name].p_adjusted)
             standings.append(tables.Cell("worse" if is_behind else "cannot tell", in_words))
+        else:
+            standings.append(tables.Cell("the best" if name == curve.best else "-"))
     named = {f"{step:,}": results.policies[it] for step, it in zip(curve.steps, curve.policies, strict=True)}
     return _listing(named, {"Against the best": standings})
 

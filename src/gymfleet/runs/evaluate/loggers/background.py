@@ -52,12 +52,19 @@ class Background:
             self._news.wait(_RETRY_SECONDS if self._problem else None)
             self._news.clear()
             is_last = self._is_ending
-            if self._points and not self._is_closed:
-                self._attempt(lambda: self._logger.show(self._points))
-        if not (self._problem or self._is_closed):
+            self._attempt(self._update)
+        if self._problem:  # which may have been the report of an earlier failure
+            self._attempt(self._update)
+        if not self._problem:
             self._attempt(self._logger.finish)
 
+    def _update(self) -> None:
+        if self._points:
+            self._logger.show(self._points)
+
     def _attempt(self, action: Callable[[], None]) -> None:
+        if self._is_closed:
+            return
         try:
             action()
             self._problem = None

@@ -78,7 +78,11 @@ class Logbook:
             videos = {tag: video for tag, video in videos.items() if video in filmed}
             points.append(Point(curve, step, scalars_of(results.policies[name]), videos))
         if self._loggers is None:
-            self._loggers = list(self._start())
+            self._loggers = []
+            try:
+                self._loggers.extend(self._start())
+            except Exception as error:
+                self._warnings.append(f"logging could not start: {error!s:.300}")
         for logger in self._loggers:
             logger.show(points)
 
