@@ -158,7 +158,7 @@ def _collecting(call: Call, arguments: dict[str, Any]) -> tuple[dict[str, RunPol
     policies, fields = {}, {}
     for pattern, own in members.items():
         policies[pattern], described = _policy(call, own | {"videos": arguments["videos"]})
-        fields[pattern] = PolicyFields().model_copy(update=described)
+        fields[pattern] = PolicyFields.model_validate({}).model_copy(update=described)
     return policies, {"agents": fields, "policy_gpus": fraction("gpus", arguments["gpus"])}
 
 

@@ -13,6 +13,7 @@ from gymfleet.spec.names import UNITY_PYTHON_VARIABLE
 from tests.local.commands import Run
 from tests.support.agent_datasets import open_kind, read_matches
 from tests.support.episodes import assert_identical, read_table
+from tests.support.frames import decoded
 from tests.support.jobs import write_job
 from tests.support.paths import EXAMPLES
 from tests.support.unity import PLAYERS, assert_hybrid_dataset
@@ -48,7 +49,7 @@ def test_tag_gives_each_side_its_policy_and_its_dataset(tmp_path):
 
 
 @pytest.mark.long
-def test_a_killed_collect_resumes_with_whole_matches(tmp_path):
+def test_a_killed_collect_resumes_with_whole_matches_that_can_be_filmed(tmp_path):
     arguments, output = (EXAMPLES / "tag.yaml", "--output=out", "--json"), tmp_path / "out"
     run = Run(*arguments, "--episodes=100000", cwd=tmp_path)
     wait_for((output / "episodes.csv").exists, "the first commit")
@@ -60,6 +61,11 @@ def test_a_killed_collect_resumes_with_whole_matches(tmp_path):
     )
     assert list(read_matches(output)) == list(range(count))
     assert_replays_in_tag(read_matches(output))
+    filmed = Run(
+        output, count - 1, f"--source={EXAMPLES}", "--output=a.mp4", cwd=tmp_path, command="film"
+    ).finish()
+    assert filmed.status == 0, filmed.stderr
+    assert len(decoded((tmp_path / "a.mp4").read_bytes())[0]) == 26
 
 
 def test_a_scene_gives_each_behaviour_its_dataset(python_310, tmp_path):

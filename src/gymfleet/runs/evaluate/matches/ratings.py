@@ -41,7 +41,7 @@ def rate(policies: int, played: Shares, alpha: float = ALPHA) -> tuple[Values, V
         lead = strengths[first] - strengths[second]
         excess = weight * (special.expit(lead) - share)
         slope = np.bincount(first, excess, policies) - np.bincount(second, excess, policies)
-        return float(weight @ (np.logaddexp(0, lead) - share * lead)), slope
+        return float(weight @ (np.logaddexp(0, lead) - share * lead)), np.asarray(slope, np.float64)
 
     strengths = optimize.minimize(loss_and_slope, np.zeros(policies), jac=True).x
     expected = special.expit(strengths[first] - strengths[second])
