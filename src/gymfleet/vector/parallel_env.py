@@ -20,6 +20,9 @@ from gymfleet.wire.spaces import Space
 class FleetParallelEnv(ParallelEnv[str, Any, Any], HasFaultHistory):  # type: ignore[misc]
     """One env, which takes a simulator when first used. A copy takes its own, and has no episode."""
 
+    agents: list[str]
+    _matches: Matches
+
     def __init__(
         self, provider: SimulatorProvider, wait_timeout: float | None, task: str | None = None
     ) -> None:
@@ -87,12 +90,12 @@ class FleetParallelEnv(ParallelEnv[str, Any, Any], HasFaultHistory):  # type: ig
         return own, self._matches.slots.changes(0)
 
     def __setstate__(self, state: tuple[dict[str, Any], Changes]) -> None:
-        vars(self).update(state[0])
+        self.__dict__.update(state[0])
         self._start_afresh()
         self._matches.slots.inherit(0, state[1])
 
     def _start_afresh(self) -> None:
-        self.agents: list[str] = []
+        self.agents = []
         self._history = FaultHistory()
         description = for_task(self._provider.description(self._wait_timeout), self._task)
         self._matches = Matches(self._provider, description, 1, self._wait_timeout, self._history)

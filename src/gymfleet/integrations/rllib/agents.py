@@ -11,6 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core.columns import Columns
+from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
@@ -71,13 +72,21 @@ class AgentEnvs(HasFaultHistory):
         self.slots.close()
 
 
-class _TakesTurns(LeavesADrainingWorker):
+class _TakesTurns(LeavesADrainingWorker, EnvRunner):  # type: ignore[misc]
     """The loop, which replaces an EnvRunner's `_sample` and uses its module, connectors and metrics."""
 
-    config: Any
-    env: Any
+    env: AgentEnvs
+    # By slot: the episode, the agents that must act, and the outputs whose actions await their result.
+    _ongoing_episodes: list[Any]
+    _to_act: dict[int, list[str]]
+    _under_way: dict[int, Outputs]
+    _shared_data: dict[str, Any]
+    # The sample's ended episodes. If whole ones are asked for: their ids, and those that have yet to end.
+    _finished: list[Any]
+    _asked_for: set[str]
+    _wanted: set[str]
 
-    def make_env(self: Any) -> None:
+    def make_env(self) -> None:
         if self.env:
             self.env.close()
         self.env = AgentEnvs(self.config)
@@ -92,7 +101,7 @@ class _TakesTurns(LeavesADrainingWorker):
         )
 
     def _sample(
-        self: Any,
+        self,
         *,
         num_timesteps: int | None = None,
         num_episodes: int | None = None,
@@ -121,10 +130,9 @@ class _TakesTurns(LeavesADrainingWorker):
             self._needs_initial_reset = False
         return [episode.to_numpy() for episode in episodes] if self.episodes_to_numpy else episodes
 
-    def _reset(self: Any) -> list[Turn]:
+    def _reset(self) -> list[Turn]:
         self._ongoing_episodes = [None] * self.num_envs
         self._ongoing_episodes_for_metrics.clear()
-        # By slot, the outputs whose actions have been sent, and have not had their result yet.
         self._under_way, self._asked_for, self._shared_data = {}, set(), {}
         is_seeded = self._seed is not None and (self.config.in_evaluation or not self._has_been_seeded)
         self._has_been_seeded = True
@@ -132,7 +140,7 @@ class _TakesTurns(LeavesADrainingWorker):
         seeds = [episode_seed(self._seed, slot) if is_seeded else None for slot in range(self.num_envs)]
         return list(self.env.slots.reset(seeds))
 
-    def _take(self: Any, turns: Iterable[Turn], explore: bool) -> None:
+    def _take(self, turns: Iterable[Turn], explore: bool) -> None:
         """Records the turns, and prepares the module's input for the agents that must act."""
         self._to_act, ended = {}, []
         for turn in turns:
@@ -154,7 +162,7 @@ class _TakesTurns(LeavesADrainingWorker):
         if asking := self._asking():
             self._cached_to_module = self._env_to_module(batch={}, **self._for_connectors(asking, explore))
 
-    def _begin(self: Any, turn: Turn) -> None:
+    def _begin(self, turn: Turn) -> None:
         episode = self._ongoing_episodes[turn.slot] = self._blank_episode()
         self._make_on_episode_callback("on_episode_created", turn.slot, self._ongoing_episodes)
         self._add_reset(episode, turn)
@@ -164,14 +172,14 @@ class _TakesTurns(LeavesADrainingWorker):
             self._wanted.add(episode.id_)
             self._asked_for.add(episode.id_)
 
-    def _end(self: Any, slot: int) -> Any:
+    def _end(self, slot: int) -> Any:
         self._make_on_episode_callback("on_episode_end", slot, self._ongoing_episodes)
         episode, self._ongoing_episodes[slot] = self._ongoing_episodes[slot], None
         self._wanted.discard(episode.id_)
         self._tidy(episode)
         return episode
 
-    def _cut(self: Any) -> list[Any]:
+    def _cut(self) -> list[Any]:
         """Takes the steps that the running episodes have made."""
         chunks = []
         for slot, episode in enumerate(self._ongoing_episodes):
@@ -182,7 +190,7 @@ class _TakesTurns(LeavesADrainingWorker):
                 chunks.append(episode)
         return chunks
 
-    def _choose(self: Any, explore: bool) -> dict[int, Outputs]:
+    def _choose(self, explore: bool) -> dict[int, Outputs]:
         if not self._to_act:
             return {}
         if explore:
@@ -202,16 +210,16 @@ class _TakesTurns(LeavesADrainingWorker):
             for row, (slot, agents) in enumerate(self._to_act.items())
         }
 
-    def _random(self: Any) -> dict[int, Outputs]:
+    def _random(self) -> dict[int, Outputs]:
         return {
             slot: {agent: {Columns.ACTIONS: self.env.action_spaces[agent].sample()} for agent in agents}
             for slot, agents in self._to_act.items()
         }
 
-    def _asking(self: Any) -> list[Any]:
+    def _asking(self) -> list[Any]:
         return [self._ongoing_episodes[slot] for slot in self._to_act]
 
-    def _for_connectors(self: Any, episodes: list[Any], explore: bool) -> dict[str, Any]:
+    def _for_connectors(self, episodes: list[Any], explore: bool) -> dict[str, Any]:
         return {
             "rl_module": self.module,
             "episodes": episodes,
