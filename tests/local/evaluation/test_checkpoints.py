@@ -168,7 +168,9 @@ def test_a_killed_watch_goes_on_although_the_trainer_has_changed_its_files_in_th
     write_job(source, evaluate=evaluate, **job)
     first = Run(manifest, "--output=out", cwd=tmp_path)
     try:
-        wait_for(lambda: curve_in(output)["steps"] == [1, 2], "both scores", 300)
+        wait_for(
+            lambda: curve_in(output)["steps"] == [1, 2], lambda: f"both scores: {first.stderr_so_far}", 300
+        )
         wait_for(lambda: "Waiting for runs/ckpt/*" in first.stderr_so_far, "a word on the wait")
     finally:
         first.process.send_signal(signal.SIGKILL)
