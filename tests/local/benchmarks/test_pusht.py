@@ -76,3 +76,16 @@ def test_an_episodes_first_video_frame_shows_nothing_of_the_episode_before():
     env.step(np.float32([100, 100]))
     env.reset(seed=0)
     np.testing.assert_array_equal(env.render(), first)
+
+
+@pytest.mark.long
+def test_its_frames_and_its_physics_can_be_varied(fleet, push, tmp_path):
+    vary, policies = (
+        {"observationNoise": [0.02], "kwargs.damping": [0.5]},
+        {"push": {"policy": push, "chunk": 4}},
+    )
+    results = fleet.evaluate(policies, episodes=2, vary=vary, output=tmp_path, videos=1)
+    assert [it["changed_nothing"] for it in results["variations"]] == [False, False]
+    # Filming leaves out an episode whose start or return then differs.
+    assert not [warning for warning in results["warnings"] if "videos" in warning]
+    assert len(list(tmp_path.glob("videos/push_*/*.mp4"))) == 1

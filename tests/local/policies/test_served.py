@@ -189,3 +189,15 @@ def test_a_command_is_not_started_on_a_port_that_another_server_has(fleet, openp
     settings = server("openpi", port=int(openpi_url.rpartition(":")[2]))
     with fleet.sampler(server=settings) as sampler, pytest.raises(gymfleet.PolicyError, match="else listens"):
         next(sampler.episodes(1))
+
+
+@pytest.mark.long
+def test_a_servers_chunk_is_varied(fleet, openpi_url):
+    settings = {"protocol": "openpi", "url": openpi_url, "key": KEY, "adapter": "model_policies:adapter"}
+    results = fleet.evaluate(
+        {"served": {"server": settings, "chunk": 4}}, seeds=[gymfleet.episode_seed(0, 0)], vary={"chunk": [1]}
+    )
+    [varied] = results["variations"]
+    returns = [varied["mean_return"], varied["as_written"]["mean_return"]]
+    assert returns == pytest.approx([plain_episode(0, chunk)[2].sum() for chunk in (1, 4)])
+    assert varied["difference"]
