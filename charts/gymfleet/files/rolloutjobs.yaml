@@ -1897,10 +1897,11 @@ spec:
                     description: How many each policy plays of each task. Set this or `seeds`, unless a benchmark
                       does.
                   stop:
-                    const: whenSure
                     type: string
                     description: '`whenSure` ends each comparison and the gate once more episodes could hardly change
                       it. `episodes` is then the most.'
+                    enum:
+                    - whenSure
                   firstSeed:
                     maximum: 2147483647
                     minimum: 0
@@ -2023,9 +2024,10 @@ spec:
                     - message: notWorseThan needs policy, and must name another one
                       rule: '!has(self.notWorseThan) || (has(self.policy) && self.policy != self.notWorseThan)'
                   watchSeconds:
-                    exclusiveMinimum: 0
+                    exclusiveMinimum: true
                     type: number
                     description: Score `checkpoints` as a trainer writes them, until none has come for this long.
+                    minimum: 0
                   log:
                     description: Send the figures and videos to TensorBoard or Weights & Biases, on each checkpoint's
                       own step.

@@ -40,6 +40,12 @@ def structural_schema(model: type[BaseModel], *, defaults: bool) -> Schema:
         if reference := schema.pop("$ref", None):
             schema = definitions[reference.rpartition("/")[2]] | schema
         schema.pop("title", None)
+        # The API server reads OpenAPI 3.0, which spells these otherwise.
+        if "const" in schema:
+            schema["enum"] = [schema.pop("const")]
+        for bound, exclusive in ("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"):
+            if exclusive in schema:
+                schema |= {bound: schema[exclusive], exclusive: True}
         if "description" in schema:
             schema["description"] = " ".join(schema["description"].split())
         if "properties" in schema:

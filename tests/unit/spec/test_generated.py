@@ -30,6 +30,12 @@ def test_crd_leaves_room_in_the_annotation_that_kubectl_apply_writes():
     assert len(json.dumps(crd.definition())) < 256 * 1024 / 2
 
 
+def test_crd_has_no_keyword_of_a_newer_json_schema():
+    assert not re.findall(
+        r'"(?:const|propertyNames)": |"exclusiveM\w+": (?!true)', json.dumps(crd.definition())
+    )
+
+
 def test_every_field_is_described():
     def undescribed(schema, path):
         for name, field in schema.get("properties", {}).items():
