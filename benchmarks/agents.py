@@ -1,10 +1,12 @@
 """A sampler on mpe2 with default settings, beside a plain loop and RLlib's multi-agent EnvRunners.
 
-A step is one of the env, in which all three agents act. On every side, one call of the policy answers them.
+A step is one of the env, in which all agents act. On every side, each kind of agent has one batched policy.
 """
 
 import contextlib
+import functools
 import importlib
+import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -21,35 +23,44 @@ from benchmarks.work import Mlp, Work
 
 _SAMPLER, _LOOP, _RLLIB = "Sampler", "A plain loop", "RLlib multi-agent EnvRunners"
 _SECONDS = 2.5
-_MODULE = "mpe2.simple_spread_v4"
-SPREAD = Work("mpe2 simple_spread", {"type": "pettingzoo", "factory": f"{_MODULE}:parallel_env"}, _MODULE)
+SPREAD, TAG = (
+    Work(f"mpe2 {name}", {"type": "pettingzoo", "factory": f"mpe2.{name}_v4:parallel_env"}, f"mpe2.{name}_v4")
+    for name in ("simple_spread", "simple_tag")
+)
 
 
 def agents() -> Iterator[Figure]:
+    for work in SPREAD, TAG:
+        rates = _rates(work) if OPTIONS.wants_env(work.name) else {}
+        for theirs in filter(rates.__contains__, (_LOOP, _RLLIB)):
+            yield Figure(f"{_SAMPLER}, {work.name}", theirs, RATE, rates[_SAMPLER], rates[theirs])
+
+
+def _rates(work: Work) -> dict[str, list[float]]:
     with contextlib.ExitStack() as stack:
-        loop = stack.enter_context(peers.apart(plain_loop, SPREAD, PROCESSES))
-        fleet = stack.enter_context(launched(**SPREAD.spec()))
-        sampled, _ = sampler_rate(fleet, _policy_for(_make(SPREAD)))
+        loop = stack.enter_context(peers.apart(plain_loop, work, PROCESSES))
+        fleet = stack.enter_context(launched(**work.spec()))
+        policies = {f"{_kind_of(names[0])}_*": policy for names, policy in _policies_for(_make(work))}
+        sampled, _ = sampler_rate(functools.partial(fleet.sampler, agents=policies))
         measures = {_LOOP: rate_of(loop, _SECONDS), _SAMPLER: sampled}
         if OPTIONS.wants_side(_RLLIB):
-            measures[_RLLIB] = rate_of(stack.enter_context(_env_runners(SPREAD)), _SECONDS)
-        rates = interleaved_by_name(measures)
-    for theirs in _LOOP, _RLLIB:
-        if theirs in rates:
-            yield Figure(f"{_SAMPLER}, {SPREAD.name}", theirs, RATE, rates[_SAMPLER], rates[theirs])
+            measures[_RLLIB] = rate_of(stack.enter_context(_env_runners(work)), _SECONDS)
+        return interleaved_by_name(measures)
 
 
 @contextlib.contextmanager
 def plain_loop(work: Work) -> Iterator[Stepper]:
     """What a user would write for one env. It neither seeds its episodes, checks nor keeps anything."""
     env = _make(work)
-    policy, observations = _policy_for(env), env.reset(seed=os.getpid())[0]
+    policies, observations = _policies_for(env), env.reset(seed=os.getpid())[0]
 
     def step(steps: int) -> int:
         nonlocal observations
         for _ in range(steps):
-            actions = policy(np.array([observations[agent] for agent in env.agents]))
-            observations = env.step(dict(zip(env.agents, actions, strict=True)))[0]
+            actions: dict[str, Any] = {}
+            for names, policy in policies:
+                actions.update(zip(names, policy(np.array([observations[it] for it in names])), strict=True))
+            observations = env.step(actions)[0]
             if not env.agents:
                 observations = env.reset()[0]
         return steps
@@ -65,8 +76,9 @@ def _env_runners(work: Work) -> contextlib.AbstractContextManager[Stepper]:
 
     from benchmarks.rllib_module import MlpModule
 
-    config = PPOConfig().multi_agent(policies={"all"}, policy_mapping_fn=lambda *_, **__: "all")
-    config.rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs={"all": RLModuleSpec(MlpModule)}))
+    modules = {_kind_of(agent): RLModuleSpec(MlpModule) for agent in _make(work).possible_agents}
+    config = PPOConfig().multi_agent(policies=set(modules), policy_mapping_fn=_kind_of)
+    config.rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=modules))
     return peers.env_runners_of(config, lambda: ParallelPettingZooEnv(_make(work)))
 
 
@@ -74,6 +86,11 @@ def _make(work: Work) -> Any:
     return importlib.import_module(work.module).parallel_env()
 
 
-def _policy_for(env: Any) -> Mlp:
-    agent = env.possible_agents[0]
-    return Mlp(env.observation_space(agent), env.action_space(agent))
+def _kind_of(agent: str, *_: object, **__: object) -> str:
+    return agent.partition("_")[0]
+
+
+def _policies_for(env: Any) -> list[tuple[list[str], Mlp]]:
+    """The agents of each kind, with their policy."""
+    kinds = [list(names) for _, names in itertools.groupby(env.possible_agents, _kind_of)]
+    return [(names, Mlp(env.observation_space(names[0]), env.action_space(names[0]))) for names in kinds]

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from benchmarks import peers
@@ -45,7 +45,7 @@ def _rates(work: Work) -> dict[str, list[float]]:
         fleet = stack.enter_context(launched(**work.spec()))
         datasets = stack.enter_context(tempfile.TemporaryDirectory())
         policy = policy_for(fleet.observation_space, fleet.action_space)
-        sampled, episodes = sampler_rate(fleet, policy)
+        sampled, episodes = sampler_rate(functools.partial(fleet.sampler, policy))
         calls = {
             _EVALUATE: functools.partial(evaluated_steps, fleet, {"policy": policy}),
             _COLLECT: functools.partial(_collected_steps, fleet, policy, datasets),
@@ -59,14 +59,14 @@ def _rates(work: Work) -> dict[str, list[float]]:
         return interleaved_by_name(measures)
 
 
-def sampler_rate(fleet: Fleet, policy: Any) -> tuple[Measure, int]:
+def sampler_rate(new_sampler: Callable[[], Sampler]) -> tuple[Measure, int]:
     """Returns the measure, and how many episodes it plays. It gives its simulators back after each turn."""
     pace = Pace(_SECONDS)
-    with fleet.sampler(policy) as sampler:
+    with new_sampler() as sampler:
         pace.warm_up(_stepper_of(sampler))
 
     def measure() -> float:
-        with fleet.sampler(policy) as sampler:
+        with new_sampler() as sampler:
             play = _stepper_of(sampler)
             play(for_each_process(pace.count / 5))
             return pace.rate(play)

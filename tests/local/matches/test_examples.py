@@ -49,6 +49,7 @@ def test_tag_gives_each_side_its_policy_and_its_dataset(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.usefixtures("leftovers")
 def test_a_killed_collect_resumes_with_whole_matches_that_can_be_filmed(tmp_path):
     arguments, output = (EXAMPLES / "tag.yaml", "--output=out", "--json"), tmp_path / "out"
     run = Run(*arguments, "--episodes=100000", cwd=tmp_path)
@@ -98,7 +99,7 @@ def test_a_cooperative_env_is_scored_by_the_return_of_the_team(tmp_path):
 @pytest.mark.long
 def test_a_seat_may_be_a_team(tmp_path):
     policies = [{"name": "random"}, {"name": "still", "policy": "match_policies:rest"}]
-    env = {"type": "pettingzoo", "factory": "mpe2.simple_adversary_v4:parallel_env"}
+    env = {"type": "pettingzoo", "factory": "mpe2.simple_adversary_v3:parallel_env"}
     evaluate = {"episodes": 5, "seats": ["agent_*", "adversary_*"], "policies": policies}
     result = Run(write_job(tmp_path, env=env, evaluate=evaluate), "--output=out", cwd=tmp_path).finish()
     assert re.search(
