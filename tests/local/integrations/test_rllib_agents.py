@@ -208,7 +208,7 @@ def test_each_agent_of_a_scene_gets_the_actions_that_its_policy_chose(runner_on,
 
 @pytest.mark.parametrize("goal", [None, pytest.param(3.0, marks=pytest.mark.long)])
 def test_ppo_trains_one_policy_for_twelve_agents_on_each_of_two_workers(python_310, tmp_path, goal):
-    """A walker's return is where it ends: about 0 at random, and 3 or more at the goal."""
+    """A walker's return is where it ends: from -6 to 4, and 3 or more at the goal."""
     from gymfleet.integrations.rllib import configure
 
     spec = scene(12)
@@ -216,7 +216,8 @@ def test_ppo_trains_one_policy_for_twelve_agents_on_each_of_two_workers(python_3
     with gymfleet.launch(write_job(tmp_path, **spec, replicas=2)) as fleet:
         with pytest.raises(gymfleet.UsageError, match="multiple of 12, not 5"):
             configure(ppo().env_runners(num_envs_per_env_runner=5), fleet)
-        config = ppo().env_runners(num_env_runners=2)
+        # The seed fixes which way the untrained network leans.
+        config = ppo().env_runners(num_env_runners=2).debugging(seed=0)
         config.training(
             train_batch_size_per_learner=480, minibatch_size=120, num_epochs=8, lr=0.01, gamma=0.9
         )
