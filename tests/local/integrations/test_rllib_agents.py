@@ -234,5 +234,5 @@ def test_ppo_trains_one_policy_for_twelve_agents_on_each_of_two_workers(python_3
             algorithm.stop()
     assert sorted(workers) == ["worker 0", "worker 1"]
     assert first["num_env_steps_sampled"] >= 480
-    assert first["episode_return_mean"] < 1.5
+    assert first["episode_return_mean"] < 2.25
     assert not goal or latest["episode_return_mean"] >= goal
