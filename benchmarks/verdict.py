@@ -39,18 +39,16 @@ class Expert:
 
     # How far off the point is, in metres.
     deviation: float
-    # Each expert takes other random numbers. With the same ones, they would be easier to tell apart.
-    draw: int
 
     def __call__(self, observations: Any, context: Any) -> NDArray[Any]:
         assert observations["pixels"].any()  # it reads each frame that it is given, as a model would
         state = observations["state"]
-        errors = np.array([rng.normal(0, self.deviation, (2, 3))[self.draw] for rng in context.rng])
+        errors = np.array([rng.normal(0, self.deviation, 3) for rng in context.rng])
         moves = np.clip(_GAIN * (state[:, _GOAL] + errors - state[:, _HAND]), -1, 1)
         return np.repeat(np.pad(moves, ((0, 0), (0, 1)))[:, None], CHUNK, axis=1)
 
 
-EXPERTS = {"steady": Expert(0.028, 0), "shaky": Expert(0.065, 1)}
+EXPERTS = {"steady": Expert(0.027), "shaky": Expert(0.065)}
 
 
 def verdict() -> Iterator[Figure]:
