@@ -81,7 +81,7 @@ def test_an_episodes_first_video_frame_shows_nothing_of_the_episode_before():
 @pytest.mark.long
 def test_its_frames_and_its_physics_can_be_varied(fleet, push, tmp_path):
     vary, policies = (
-        {"observationNoise": [0.02], "kwargs.damping": [0.5]},
+        {"observationNoise": [0.02], "kwargs.block_cog": [(0, 0)]},
         {"push": {"policy": push, "chunk": 4}},
     )
     results = fleet.evaluate(policies, episodes=2, vary=vary, output=tmp_path, videos=1)
