@@ -3199,8 +3199,8 @@ spec:
                     items:
                       type: string
                     type: array
-                    description: At the end, lines of text on a benchmark's departures and groups, and on variations,
-                      if there is room.
+                    description: Final lines of text on a benchmark's departures and groups, and on variations,
+                      if they fit.
                 type: object
               conditions:
                 description: Standard conditions.

@@ -71,7 +71,7 @@ class FleetEvalCallback(BaseCallback):  # type: ignore[misc]
         self._fleet, self._output = fleet, Disk(Path(output).absolute())
         self._checkpoints = self._output.inside("checkpoints")
         self._every, self._policy_kwargs = whole_number("every", every, 1), policy_kwargs or {}
-        self._options = options | {"episodes": whole_number("episodes", episodes, 1)}
+        self._options: dict[str, Any] = options | {"episodes": whole_number("episodes", episodes, 1)}
         if unknown := options.keys() - set(_OPTIONS):
             raise TypeError(f"FleetEvalCallback takes no {min(unknown)}; it passes on {', '.join(_OPTIONS)}")
         self._evaluation: threading.Thread | None = None

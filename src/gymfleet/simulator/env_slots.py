@@ -170,7 +170,8 @@ def _varied(recipe: Recipe, variation: Variation) -> Recipe:
     if variation.kind not in (RESET_OPTIONS, ATTRIBUTES):
         return recipe
     resets = {}
-    for task in [name for name, *_ in recipe.tasks] or [None]:
+    names: list[str | None] = [name for name, *_ in recipe.tasks]
+    for task in names or [None]:
         options, attributes = recipe.resets.get(task, [{}, {}])
         is_option = variation.kind == RESET_OPTIONS
         resets[task] = [options | change, attributes] if is_option else [options, attributes | change]

@@ -257,7 +257,7 @@ class EvaluationStatus(StatusModel):
     policies: list[PolicyStatus] = Field(default_factory=list)
     """In the order of the spec."""
     details: list[str] | None = None
-    """At the end, lines of text on a benchmark's departures and groups, and on variations, if there is room."""
+    """Final lines of text on a benchmark's departures and groups, and on variations, if they fit."""
 
 
 class FaultBrief(StatusModel):

@@ -148,9 +148,9 @@ def curves(
         for name, level in levels.items():
             [value], _, _ = _drawable([(level, None)])
             named.append((axes.axhline(value, color=next(colours), linestyle="--", linewidth=1.1), name))
-        named.append((*axes.plot([], [], color=COLOURS[-1], **_BEST), "the best"))
+        named.append((axes.plot([], [], color=COLOURS[-1], **_BEST)[0], "the best"))
         if any(line.again for line in lines.values()):
-            named.append((*axes.plot([], [], color=_INK, **_AGAIN), "the best on new episodes"))
+            named.append((axes.plot([], [], color=_INK, **_AGAIN)[0], "the best on new episodes"))
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(axis="y")
