@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gymfleet.leasing.lease import LeasedSimulator
 from gymfleet.policies.checkpoints.fetching import forget_fetched, is_the_trainers
-from gymfleet.policies.packing import Endpoint
+from gymfleet.policies.packing import PackedPolicy
 from gymfleet.process.scratch import node_scratch
 from gymfleet.process.user_files import is_installed
 from gymfleet.simulator.process_state import versions_of
@@ -86,7 +86,7 @@ class InputWatch:
         self._started_at = loaded.started_at
         self._note(self._of_env, loaded.files, loaded.written, loaded.started_at)
 
-    def look(self, server: Endpoint | None = None) -> Inputs | None:
+    def look(self, policy: PackedPolicy | None = None) -> Inputs | None:
         """All that is known by now, or None if nothing is new."""
         loaded, written = self._own_files.take_new()
         # A checkpoint is known by a digest of its own.
@@ -106,7 +106,7 @@ class InputWatch:
         inputs = Inputs(
             _digests(self._of_env) | self._image,
             of_policy,
-            dict(server.greeting) if server else {},
+            _greetings(policy) if policy else {},
             frozenset(self._written | {name + self._pod for name in self._written}),
         )
         is_new = inputs != self._latest
@@ -148,6 +148,11 @@ class InputWatch:
                 seen = self._source.read(name)
             if seen:
                 used[name] = seen
+
+
+def _greetings(policy: PackedPolicy) -> dict[str | None, dict[str, str]]:
+    members = [(None, policy), *policy.agents.items()]
+    return {pattern: dict(it.server.greeting) for pattern, it in members if it.server}
 
 
 def _digests(files: dict[str, Seen]) -> dict[str, str]:

@@ -1,7 +1,8 @@
 """A policy as a run takes it, from a manifest or from a Python call."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,8 @@ class RunPolicy:
     texts: Sequence[str] = ()
     # With this it never plays itself. Each match does, as a policy that derives from it.
     checkpoints: Pattern | None = None
+    # For a team: by pattern, each member's name and its policy.
+    members: Mapping[str, tuple[str, "RunPolicy"]] = dataclasses.field(default_factory=dict)
 
     def with_checkpoints(self, text: str, folder: Path, has_factory: bool) -> "RunPolicy":
         """The policy that stands for the matches of this pattern. A relative one starts at `folder`."""
@@ -46,6 +49,10 @@ class RunPolicy:
 
     def locate(self, error: PolicyError) -> PolicyError:
         """Returns the error with the whole path of the field that it blames."""
+        for pattern, (_, member) in self.members.items():
+            own = (error.field or "").removeprefix(f"agents.{pattern}.")
+            if member.field and own != (error.field or ""):
+                return member.locate(PolicyError(error.message, own, error.details))
         if not (self.field and error.field):
             return error
         return PolicyError(error.message, f"{self.field}.{error.field}", error.details)

@@ -137,15 +137,22 @@ class Provenance:
     def _origin_of(self, policy: str) -> str:
         return self._origins.get(policy, policy)
 
+    def _members_of(self, policy: str) -> Mapping[Any, tuple[str, RunPolicy]]:
+        """A team's members with their names, by pattern. Any other policy is its own member, under None."""
+        played = self._policies[policy]
+        return played.members or {None: (policy, played)}
+
     def _question_for(self, workers: Workers, description: Description) -> Question:
         spec, servers = self._job.spec, {}
-        for name, policy in self._policies.items():
+        members = dict(member for name in self._policies for member in self._members_of(name).values())
+        for name, policy in members.items():
             if policy.options.server and policy.options.server.url:
                 with contextlib.suppress(PolicyError):  # its turn reports that
                     servers[name] = policy.pack(workers).server
+        everyone = {**self._policies, **members}
         return Question(
             [*texts_in(spec.env.plain()), *description.launched[1:]],
-            {name: [*texts_in(it.definition), *it.texts] for name, it in self._policies.items()},
+            {name: [*texts_in(it.definition), *it.texts] for name, it in everyone.items()},
             {name: server for name, server in servers.items() if server},
             tuple(f"{files.folder}/" for files in spec.large_files if files.url and self._in_pods),
             {pair for version in self._versions for pair in record.files_in(version).items()},
@@ -179,8 +186,12 @@ class Provenance:
         found = self._survey
         self._written |= inputs.written
         of_env = self._digests(found.of_env) | inputs.of_env
-        of_policy = self._digests(found.of_policies[policy] | self._unnamed_code_and_weights(policy, inputs))
-        of_policy |= self._facts_of(policy, inputs.greeting) | inputs.of_policy
+        of_policy = self._digests(found.of_policies[policy])
+        opened = inputs.of_policy.keys() - found.of_policies[policy]
+        for name, member in self._members_of(policy).values():
+            own = found.of_policies[name] | opened
+            of_policy |= self._digests(self._unnamed_code_and_weights(member, own))
+        of_policy |= self._facts_of(policy, inputs.greetings) | inputs.of_policy
         number = self._enter(self._common | self._digests(self._nearby()) | of_env | of_policy)
         version = self._versions[number]
         of_env |= {name: it for name, it in self._common.items() if name.startswith("the ")}
@@ -228,13 +239,16 @@ class Provenance:
             )
         self._warn(f"{what}, so different code made these episodes; the column `code` says which")
 
-    def _facts_of(self, policy: str, greeting: dict[str, str]) -> Version:
-        """A policy's state, and its server's latest greeting without the fields that differ each time."""
-        if (steady := self._survey.greetings.get(policy)) is not None:
-            greeting = {key: greeting.get(key, digest) for key, digest in steady.items()}
-        facts = {f"the {key} in the greeting of {_label(policy)}": it for key, it in greeting.items()}
-        if state := self._policies[policy].state:
-            facts[f"the state of {_label(policy)}"] = state
+    def _facts_of(self, policy: str, greetings: Mapping[str | None, dict[str, str]]) -> Version:
+        """Each member's state, and its server's latest greeting without the fields that differ each time."""
+        facts = {}
+        for pattern, (name, member) in self._members_of(policy).items():
+            greeting = greetings.get(pattern, {})
+            if (steady := self._survey.greetings.get(name)) is not None:
+                greeting = {key: greeting.get(key, digest) for key, digest in steady.items()}
+            facts |= {f"the {key} in the greeting of {_label(name)}": it for key, it in greeting.items()}
+            if member.state:
+                facts[f"the state of {_label(name)}"] = member.state
         return facts
 
     def _nearby(self) -> set[str]:
@@ -245,9 +259,8 @@ class Provenance:
             if not (_OPENED_BY_PYTHON.search(name) or _CHECKPOINT.search(name))
         }
 
-    def _unnamed_code_and_weights(self, policy: str, inputs: Inputs) -> set[str]:
-        """The files that a policy may load without that showing."""
-        played, own = self._policies[policy], {*self._survey.of_policies[policy], *inputs.of_policy}
+    def _unnamed_code_and_weights(self, played: RunPolicy, own: set[str]) -> set[str]:
+        """The files that a policy may load without that showing. `own` are those that do show."""
         server = played.options.server
         is_program = bool(server and server.command)
         # A callable has brought its weights along, and so has a policy that names or opens them.

@@ -246,7 +246,7 @@ class Runner:
 
     def _close(self, sink: Sink, report: Report) -> None:
         if self._inputs and self._packed:
-            report.inputs = self._inputs.look(self._packed.server)
+            report.inputs = self._inputs.look(self._packed)
         closed = sink.close()
         if self._inputs:
             self._inputs.skip_own()

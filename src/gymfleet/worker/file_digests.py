@@ -43,13 +43,14 @@ class Inputs:
 
     of_env: dict[str, str] = field(default_factory=dict)
     of_policy: dict[str, str] = field(default_factory=dict)
-    greeting: dict[str, str] = field(default_factory=dict)
+    # Each server's greeting, by its pattern in a team, or else under None.
+    greetings: dict[str | None, dict[str, str]] = field(default_factory=dict)
     # The files that the env or the policy writes.
     written: frozenset[str] = frozenset()
 
     def joined(self, replica: "Inputs") -> "Inputs":
         of_policy = self.of_policy | replica.of_policy
-        return Inputs(self.of_env, of_policy, self.greeting, self.written | replica.written)
+        return Inputs(self.of_env, of_policy, self.greetings, self.written | replica.written)
 
 
 class Source:

@@ -1,8 +1,11 @@
 """`fleet.collect` and `fleet.evaluate` with several agents, on one fleet whose simulator is killed twice."""
 
 import json
+import threading
 
+import msgpack
 import pytest
+from websockets.sync.server import serve
 
 import gymfleet
 from tests.local.commands import Run
@@ -88,6 +91,26 @@ def test_each_pair_plays_both_seatings_and_a_resume_plays_only_the_new_ones(flee
     for other in {"seats": SEATS[::-1]}, {}:
         with pytest.raises(gymfleet.UsageError, match=r"made with spec\.evaluate\.seats"):
             fleet.evaluate(policies, episodes=12, output=output, resume=True, **other)
+
+
+def test_a_resume_notices_that_a_members_server_has_new_weights(fleet, tmp_path):
+    greeting = {"step": 100, "callers": 0}
+
+    def answer(connection):
+        greeting["callers"] += 1
+        connection.send(msgpack.packb(greeting))
+        for _ in connection:
+            connection.send(msgpack.packb({"actions": 6}))
+
+    with serve(answer, "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever).start()
+        served = {"server": {"protocol": "openpi", "url": f"ws://127.0.0.1:{server.socket.getsockname()[1]}"}}
+        arguments = {"agents": {"player_0": served, "player_1": LEFTMOST}, "output": tmp_path}
+        fleet.collect(episodes=1, **arguments)
+        assert fleet.collect(episodes=2, resume=True, **arguments)["episodes"] == 2
+        greeting["step"] = 200
+        with pytest.raises(gymfleet.UsageError, match="step in the greeting of the policy player_0 has"):
+            fleet.collect(episodes=3, resume=True, **arguments)
 
 
 def test_a_broken_policy_stops_only_its_own_matches(fleet):

@@ -20,6 +20,7 @@ from tests.unit.runs.records import recording
 DESCRIPTION = described(spaces.Discrete(2))
 LARGE = 80 * 2**20
 NAMES_A_CHECKPOINT = {"policy": "mine:load", "policyKwargs": {"path": "runs/100.pt"}}
+A_PROGRAM = {"server": {"protocol": "openpi", "command": ["python", "-m", "serve"]}}
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +84,7 @@ def change_one_byte(name):
         ("../saved/vecnormalize.pkl", {"policy": "../saved/model.zip"}),
         ("../policy.rknn", {"policy": "mine:load", "policyKwargs": {"path": "../policy.rknn"}}),
         ("../orbax/manifest.ocdbt", {"policy": "mine:load", "policyKwargs": {"path": "../orbax"}}),
-        ("net.py", {"server": {"protocol": "openpi", "command": ["python", "-m", "serve"]}}),
+        ("net.py", A_PROGRAM),
         ("../c.pt", {"server": {"protocol": "openpi", "command": ["serve", "--weights=../c.pt"]}}),
     ],
 )
@@ -94,6 +95,42 @@ def test_a_changed_file_is_named(name, policy):
     write(name, text="other")
     with pytest.raises(UsageError, match=f"{Path(name).name} has changed since"):
         play(p=policy)
+
+
+def play_seats(seating, inputs=None, **policies):
+    named = [{"name": name} | fields for name, fields in policies.items()]
+    evaluate = {"episodes": 1, "seats": ["x", "o"], "policies": named}
+    job = make_job(env={"type": "pettingzoo", "factory": "arm:Arm"}, evaluate=evaluate)
+    with recording(Path(), Path("out").absolute(), job, DESCRIPTION) as provenance:
+        provenance.number_for(seating, inputs)
+        provenance.folder.claim()
+        provenance.save()
+
+
+@pytest.mark.parametrize(
+    ("name", "policy"), [("net.py", A_PROGRAM), ("runs/last.pt", {"policy": "mine:act"})]
+)
+def test_what_a_policy_may_load_unseen_counts_whoever_its_opponent_is(name, policy):
+    write(name, "runs/100.pt")
+    play_seats("p vs q", p=policy, q=NAMES_A_CHECKPOINT)
+    write(name, text="other")
+    with pytest.raises(UsageError, match=f"{name} has changed since"):
+        play_seats("p vs q", p=policy, q=NAMES_A_CHECKPOINT)
+
+
+def test_a_trainer_may_go_on_while_two_of_its_checkpoints_meet():
+    write("runs/100.pt", "runs/last.pt")
+    play_seats("p vs q", p=NAMES_A_CHECKPOINT, q=NAMES_A_CHECKPOINT)
+    write("runs/last.pt", text="other")
+    play_seats("q vs p", p=NAMES_A_CHECKPOINT, q=NAMES_A_CHECKPOINT)
+
+
+def test_a_servers_greeting_is_compared_across_seats_and_opponents():
+    policies = {"p": A_PROGRAM, "q": {}, "r": {}}
+    play_seats("p vs q", Inputs(greetings={"x": {"step": "1"}}), **policies)
+    play_seats("q vs p", Inputs(greetings={"o": {"step": "1"}}), **policies)
+    with pytest.raises(UsageError, match="the step in the greeting of the policy p has changed"):
+        play_seats("r vs p", Inputs(greetings={"o": {"step": "2"}}), **policies)
 
 
 def test_what_users_change_all_day_refuses_nothing():
