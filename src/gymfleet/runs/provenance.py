@@ -241,7 +241,7 @@ class Provenance:
 
     def _facts_of(self, policy: str, greetings: Mapping[str | None, dict[str, str]]) -> Version:
         """Each member's state, and its server's latest greeting without the fields that differ each time."""
-        facts = {}
+        facts: Version = {}
         for pattern, (name, member) in self._members_of(policy).items():
             greeting = greetings.get(pattern, {})
             if (steady := self._survey.greetings.get(name)) is not None:
