@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import os
 import socket
 import sys
@@ -24,6 +25,7 @@ from gymfleet.wire.lease_messages import (
     AskLoaded,
     AskTimes,
     Chunk,
+    CollectGarbage,
     Loaded,
     Reset,
     Results,
@@ -151,6 +153,8 @@ class Server:
                 _send(holder, Results(self._simulation.access_attributes(request), {}).to_bytes())
             elif isinstance(request, AskTimes):
                 _send(holder, self._take_times().to_bytes())
+            elif isinstance(request, CollectGarbage):
+                gc.collect()
             elif isinstance(request, ShareMemory):
                 holder.shared = SharedBuffer.open(request.path, request.name)
             elif isinstance(request, AskLoaded):

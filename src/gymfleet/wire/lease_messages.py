@@ -241,6 +241,11 @@ class Times(Message):
 
 
 @dataclass
+class CollectGarbage(Message):
+    """Runs Python's collector, so that `check` can tell garbage from a leak. It has no answer."""
+
+
+@dataclass
 class ShareMemory(Message):
     """Offers a `SharedBuffer` for large Results. It has no answer."""
 

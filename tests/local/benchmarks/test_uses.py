@@ -37,7 +37,7 @@ def assert_is_pusht(seed, actions, observations):
 
 def test_the_list_says_what_is_installed_and_which_extra_is_missing(tmp_path, monkeypatch):
     assert Run(command="benchmarks", cwd=tmp_path).finish().stdout == f"{_table()}\n"
-    lacking = dataclasses.replace(BENCHMARKS["pusht"], packages=["gym-pusht", "no-such-package"])
+    lacking = dataclasses.replace(BENCHMARKS["pusht"], packages=["no-such-package", "pygame"])
     monkeypatch.setitem(BENCHMARKS, "pusht", lacking)
     lines = _table().splitlines()[1:]
     rows = {line.split()[0]: " ".join(line.split()[1:]) for line in lines}

@@ -71,6 +71,15 @@ class _Soak:
             self.any_ended |= trial.ended
         memory.append((simulator.episodes, simulator.memory()))
 
+    def growth_without_garbage(self) -> float:
+        """The bytes that each further episode adds once Python's collector has freed what it can."""
+        simulator, episodes = self.simulator, max(2, self.episodes // 4)
+        before = simulator.memory()
+        simulator.collect_garbage()
+        for seed in range(episodes):
+            simulator.run(seed, action_seed=seed)
+        return (simulator.memory() - before) / episodes
+
 
 def check(manifest: Manifest, seconds: float) -> Iterator[Finding]:
     """Yields the findings, and ends at the first fault, since later checks would meet the same one."""
@@ -228,9 +237,10 @@ def _memory(job: RolloutJob, soak: _Soak) -> Finding:
     # The first episodes fill caches.
     counts, sizes = zip(*soak.memory[2:], strict=True)
     halfway = next(size for count, size in soak.memory if count >= counts[-1] / 2)
-    if sizes[-1] - sizes[0] < _LEAK_BYTES or sizes[-1] - halfway < (sizes[-1] - sizes[0]) / 8:
-        return Finding("memory", "pass", f"{sizes[-1] / _MIB:,.0f} MiB a simulator, and steady")
     each = statistics.linear_regression(counts, sizes).slope
+    has_grown = sizes[-1] - sizes[0] >= _LEAK_BYTES and sizes[-1] - halfway >= (sizes[-1] - sizes[0]) / 8
+    if not has_grown or soak.growth_without_garbage() < each / 2:
+        return Finding("memory", "pass", f"{sizes[-1] / _MIB:,.0f} MiB a simulator, and steady")
     growth = f"it grew by {each / 1024:,.0f} KiB an episode, to {sizes[-1] / _MIB:,.0f} MiB"
     if job.spec.health.recycle.plain():
         return Finding("memory", "pass", f"{growth}, which health.recycle bounds")

@@ -16,7 +16,7 @@ from gymfleet.spec.faults import Fault
 from gymfleet.spec.model import RolloutJob
 from gymfleet.wire.agents import AGENTS, allowed_action, random_action
 from gymfleet.wire.channel import Channel
-from gymfleet.wire.lease_messages import AskLoaded, Loaded, Reset, Step, StepScene
+from gymfleet.wire.lease_messages import AskLoaded, CollectGarbage, Loaded, Reset, Step, StepScene
 from gymfleet.wire.messages import Built, Tried
 from gymfleet.wire.spaces import restore_space
 from gymfleet.wire.values import encode
@@ -100,6 +100,9 @@ class TrialSimulator:
             return 0
         process.measure(census=True)
         return process.memory - process.progress.journal_bytes
+
+    def collect_garbage(self) -> None:
+        self.simulator.send(CollectGarbage().to_bytes())
 
     def files(self) -> list[str]:
         """The files that the env has imported or read."""
