@@ -215,6 +215,17 @@ def test_frames_are_stacked_as_by_vec_frame_stack(tmp_path, net, space):
     assert_acts_as(model, env, policy_of(pack(path, {"frame_stack": 3}), env.venv))
 
 
+def test_a_vec_normalize_around_the_stack_normalises_whole_stacks(tmp_path):
+    env = VecNormalize(VecFrameStack(vector_of("Pendulum-v1"), 2))
+    model = stable_baselines3.A2C("MlpPolicy", env, **small()).learn(50)
+    env.training = False
+    env.save(statistics := tmp_path / "statistics.pkl")
+    path, options = saved(model, tmp_path), {"vec_normalize": statistics}
+    with pytest.raises(PolicyError, match="set the option frame_stack"):
+        policy_of(pack(path, options), env.unwrapped)
+    assert_acts_as(model, env, policy_of(pack(path, options | {"frame_stack": 2}), env.unwrapped))
+
+
 def test_a_model_of_other_spaces_is_refused(tmp_path):
     path, other = saved(PPO("MlpPolicy", Noise(), **small()), tmp_path), spaces.Box(-1, 1, (2,))
     with pytest.raises(PolicyError, match=r"trained on the action space Box\(-9.0.*would get Box\(-1.0"):

@@ -31,6 +31,7 @@ _FOR_TRAINING = (
     *("learning_rate", "lr_schedule", "clip_range", "clip_range_vf", "exploration_schedule"),
     *("delta_std", "delta_std_schedule", "action_noise", "replay_buffer_class", "replay_buffer_kwargs"),
 )
+_STACKING_CURE = "; for VecFrameStack, set the option frame_stack"
 _NORMALISING_CURE = (
     "set the option vec_normalize to the file that VecNormalize.save wrote, or to false if observations were "
     "not normalised"
@@ -75,16 +76,26 @@ class Sb3Model(SavedModel):
 
     def policy_for(self, observation_space: Space, action_space: Space) -> Callable[..., Any]:
         seen = unnested(observation_space)
-        if self._statistics:
-            if not are_alike(self._statistics.observation_space, seen, bounds=False):
-                raise self._mismatch("observation", self._statistics.observation_space, seen, "")
-            seen = normalised_space(seen, self._statistics)
+        # The RL Zoo normalises each frame. A VecNormalize around the VecFrameStack normalises the stack.
+        if self._frames > 1 and not self._fits_statistics(seen):
+            stacks = FrameStack(self._frames, seen)
+            self._require_spaces(self._normalised_space(stacks.space), action_space)
+            return lambda rows, context: self._act(unnested(rows), context, seen, stacks, self._normalised)
+        seen = self._normalised_space(seen)
         frames = FrameStack(self._frames, seen) if self._frames > 1 else None
         self._require_spaces(frames.space if frames else seen, action_space)
         if frames or self._takes_masks or self._is_recurrent or self._has_noise or self._exploration:
             return lambda rows, context: self._act(self._normalised(rows), context, seen, frames)
         # A context would cost a copy of each info.
         return lambda rows: self._predict(self._normalised(rows))[0]
+
+    def _fits_statistics(self, space: Space) -> bool:
+        return not self._statistics or are_alike(self._statistics.observation_space, space, bounds=False)
+
+    def _normalised_space(self, space: Space) -> Space:
+        if not self._fits_statistics(space):
+            raise self._mismatch("observation", self._statistics.observation_space, space, _STACKING_CURE)
+        return normalised_space(space, self._statistics) if self._statistics else space
 
     def _statistics_file(
         self, path: Path, around: Surroundings, given: Any, zoo: ZooRun | None
@@ -115,7 +126,7 @@ class Sb3Model(SavedModel):
             raise self._mismatch("action", self._saved["action_space"], action_space, "")
         own, ways = self._saved["observation_space"], (seen, channels_first(seen))
         if not any(are_alike(own, way, bounds=False) for way in ways):
-            raise self._mismatch("observation", own, seen, "; for VecFrameStack, set the option frame_stack")
+            raise self._mismatch("observation", own, seen, _STACKING_CURE)
         if self._check_env and not any(are_alike(own, way) for way in ways):
             cure = "; if the numbers mean the same under the other bounds, set the option check_env to false"
             raise self._mismatch("observation", own, seen, cure)
@@ -132,13 +143,21 @@ class Sb3Model(SavedModel):
         observations = unnested(observations)
         return self._statistics.normalize_obs(observations) if self._statistics else observations
 
-    def _act(self, batch: Any, context: PolicyContext, space: Space, frames: FrameStack | None) -> Any:
+    def _act(
+        self,
+        batch: Any,
+        context: PolicyContext,
+        space: Space,
+        frames: FrameStack | None,
+        after_stacking: Callable[[Any], Any] = lambda stacks: stacks,
+    ) -> Any:
         # After an update in the middle of an episode, a state may be another policy's.
         states = [dict(state) if isinstance(state, dict) else {} for state in context.state]
         if frames:
             for row, state in enumerate(states):
                 state["frames"] = frames.push(state.get("frames"), part_of(space, batch, row))
             batch = stack(frames.space, [state["frames"] for state in states], "the stacked observation")
+            batch = after_stacking(batch)
         if self._has_noise:
             rows = [part_of(space, batch, slice(row, row + 1)) for row in range(len(states))]
             actions = np.concatenate(list(map(self._act_with_noise, rows, states, context.rng)))
