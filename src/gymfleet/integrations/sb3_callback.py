@@ -69,7 +69,7 @@ class FleetEvalCallback(BaseCallback):  # type: ignore[misc]
         if "://" in os.fspath(output):
             raise UsageError("the callback's output must be a folder on a disk")
         self._fleet, self._output = fleet, Disk(Path(output).absolute())
-        self._checkpoints = self._output.inside("checkpoints")
+        self._checkpoints, self._scores = map(self._output.inside, ("checkpoints", "evaluation"))
         self._every, self._policy_kwargs = whole_number("every", every, 1), policy_kwargs or {}
         self._options: dict[str, Any] = options | {"episodes": whole_number("episodes", episodes, 1)}
         if unknown := options.keys() - set(_OPTIONS):
@@ -85,8 +85,8 @@ class FleetEvalCallback(BaseCallback):  # type: ignore[misc]
 
     def _on_training_start(self) -> None:
         self._saved_at = self.num_timesteps
-        if not self.num_timesteps and self._checkpoints.entries():
-            raise UsageError(f"{self._output} has the checkpoints of another training; choose a new folder")
+        if not self.num_timesteps and (self._checkpoints.entries() or self._scores.entries()):
+            raise UsageError(f"{self._output} has the results of another training; choose a new folder")
 
     def _on_step(self) -> bool:
         is_due = self.num_timesteps // self._every > self._saved_at // self._every
@@ -135,8 +135,10 @@ class FleetEvalCallback(BaseCallback):  # type: ignore[misc]
     def _evaluate(self, policy: dict[str, Any]) -> None:
         """Resuming scores only the new checkpoints, and no simulator is held until the next time."""
         try:
-            output = self._output.path / "evaluation"
-            self.results = self._fleet.evaluate({_NAME: policy}, output=output, resume=True, **self._options)
+            # Files come and change beside a long training, and nobody is there to allow that.
+            self.results = self._fleet.evaluate(
+                {_NAME: policy}, output=self._scores.path, resume="changed", **self._options
+            )
             best = self.results["curves"][_NAME]["best_step"]
             for name, copy in _BEST.items():
                 if self._checkpoints.exists(name.format(best)):

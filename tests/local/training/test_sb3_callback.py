@@ -3,9 +3,11 @@
 import contextlib
 import csv
 import pickle
+import shutil
 
 import pytest
 
+import gymfleet
 from gymfleet.errors import UsageError
 from tests.support.boards import curve
 
@@ -53,6 +55,22 @@ def test_checkpoints_are_scored_beside_training_and_logged_on_their_own_steps(fl
     kept = {"policy": best, "policy_kwargs": {"vec_normalize": statistics}}
     again = fleet.evaluate({"kept": kept}, episodes=4)["policies"]["kept"]
     assert again["mean_return"] == pytest.approx(max(scored["mean_return"]))
+
+
+@pytest.mark.long
+def test_a_file_that_changes_beside_the_training_ends_no_evaluation(tmp_path, monkeypatch):
+    from gymfleet.integrations.sb3 import FleetEvalCallback
+
+    monkeypatch.chdir(tmp_path)
+    with gymfleet.launch(env="CartPole-v1", simulators=1) as fleet:
+        model, callback = tiny_ppo("CartPole-v1"), FleetEvalCallback(fleet, "out", every=16, episodes=2)
+        for plot in "first", "second":
+            (tmp_path / "plot.png").write_text(plot)
+            model.learn(16, callback=callback, reset_num_timesteps=False)
+        assert callback.results["curves"]["model"]["steps"] == [16, 32]
+        shutil.rmtree("out/checkpoints")  # the scores would still count
+        with pytest.raises(UsageError, match="another training"):
+            model.learn(16, callback=callback)
 
 
 def test_training_that_holds_every_simulator_ends_and_keeps_its_checkpoints(fleet, tmp_path, caplog):
