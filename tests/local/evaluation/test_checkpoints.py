@@ -86,7 +86,7 @@ def test_a_curve_equals_a_plain_loops_and_a_resume_scores_only_what_is_new(fleet
 
 
 def test_a_watch_begins_before_the_first_holds_nothing_while_it_waits_and_reads_only_whole_files(
-    fleet, tmp_path
+    fleet, tmp_path, caplog
 ):
     folder, loads, output = tmp_path / "run", tmp_path / "loads", tmp_path / "out"
     entry = {"checkpoints": f"{folder}/*.json", "policy": TRAINED, "policy_kwargs": {"loads": str(loads)}}
@@ -94,19 +94,25 @@ def test_a_watch_begins_before_the_first_holds_nothing_while_it_waits_and_reads_
     with ThreadPoolExecutor() as pool:
         watch = pool.submit(fleet.evaluate, {"ppo": entry}, episodes=5, output=output, watch_seconds=600)
         try:
+            wait_for(
+                lambda: watch.done() or "is empty or does not exist" in caplog.text, "a word on the wait"
+            )
             folder.mkdir()
             with (folder / "4.json").open("w") as paused:
                 print("0.", end="", file=paused, flush=True)
-                write(folder, {1: 0.1, 2: 0.2, 3: 0.3}, "{}.json")
+                write(folder, {1: "broken", 2: 0.2, 3: 0.3}, "{}.json")
+                wait_for(lambda: watch.done() or "ppo@1 has no score: loading" in caplog.text, "the failure")
+                write(folder, {1: 0.1}, "{}.json")
                 wait_for(lambda: watch.done() or curve_in(output)["steps"] == [1, 2, 3], "three scores")
                 wait_for(lambda: workers.free_simulators() == 2, "the simulators to be given back")
                 paused.write("8")
             wait_for(lambda: watch.done() or 4 in curve_in(output)["steps"], "the fourth score")
         finally:
             [run] = [it for it in fleet.provider.users if hasattr(it, "needs_workers")]
-            run._work.checkpoints.end_watch()
+            run._work.checkpoints._seconds = 0.1
         curve = watch.result()["curves"]["ppo"]
-    assert loaded(loads) == [("3.json", "0.3"), ("2.json", "0.2"), ("1.json", "0.1"), ("4.json", "0.8")]
+    read = [("3.json", "0.3"), ("2.json", "0.2"), ("1.json", "broken"), ("1.json", "0.1"), ("4.json", "0.8")]
+    assert (loaded(loads), curve["failed"]) == (read, {})
     assert curve["success_rate"] == [rate(reach, 5) for reach in (0.1, 0.2, 0.3, 0.8)]
     assert curve["best_on_new_episodes"]["success_rate"] == rate(0.8, 10, 5)
     assert (output / "report.html").exists()

@@ -15,7 +15,7 @@ from gymfleet.policies.checkpoints.fetching import fetched, forget_fetched, read
 from gymfleet.policies.checkpoints.pattern import Pattern
 from gymfleet.policies.checkpoints.wholeness import why_not_whole
 from gymfleet.runs.evaluate.analysis import analyse
-from gymfleet.runs.evaluate.checkpoints.curves import analyse_curves, new_episodes
+from gymfleet.runs.evaluate.checkpoints.curves import analyse_curves, new_episodes, replay_of
 from gymfleet.runs.evaluate.checkpoints.gate import judge_best
 from gymfleet.runs.evaluate.checkpoints.watch import Watch
 from gymfleet.runs.evaluate.ledger import CheckpointRecord, PolicyRecord
@@ -50,6 +50,13 @@ def write(folder, *names, content=b"weights"):
         ("m_*000.pt", "m_2000.pt m_2500.pt", {2000: "m_2000.pt"}),
         ("./c/*/model/", "c/0020/model/a c/0030/other/a c/last/model/a", {20: "0020/model"}),
         ("c_*/c-*", "c_0010/c-10", {10: "c_0010/c-10"}),
+        (
+            "m_*",
+            "m_500k m_1M.pt m_1.5m.pt",
+            {500_000: "m_500k", 1_000_000: "m_1M.pt", 1_500_000: "m_1.5m.pt"},
+        ),
+        ("*.ckpt", "epoch=0550-score=0.96.ckpt last.ckpt", {550: "epoch=0550-score=0.96.ckpt"}),
+        ("*.pth", "last_Ant_ep_100_rew_50.5.pth", {100: "last_Ant_ep_100_rew_50.5.pth"}),
     ],
 )
 def test_steps_are_read_from_names_as_trainers_write_them(tmp_path, pattern, files, expected):
@@ -66,16 +73,28 @@ def test_a_doubtful_step_is_a_problem_unless_it_has_been_scored(tmp_path):
     assert "a_1.pt, b_01.pt have the same step" in same
     assert not pattern.find().checkpoints
     assert pattern.find(known={1: "b_01.pt"}).checkpoints[1].name == "b_01.pt"
+    write(tmp_path, "d_1000_steps_35.zip")
+    assert "several numbers in d_1000_steps_35.zip" in Pattern("*.zip", tmp_path).find().problems[0]
+
+
+@pytest.mark.parametrize(
+    ("usual", "other"), [("m_50_steps.zip", "CartPole-v1.zip"), ("step_50", "epoch_3"), ("ep50", "last-v1")]
+)
+def test_a_number_of_another_kind_is_not_taken_for_a_step(tmp_path, usual, other):
+    write(tmp_path, usual, other)
+    found = Pattern("*", tmp_path, has_factory=True).find()
+    assert list(found.checkpoints) == [50]
+    assert found.problems[0].startswith(f"{other} is not numbered as {usual} is")
 
 
 def test_a_model_has_only_its_own_statistics_and_a_loop_of_links_ends(tmp_path):
     write(tmp_path, "a_1_steps.zip", "a_vecnormalize_1_steps.pkl", "a_2_steps.zip", "vecnormalize.pkl")
-    write(tmp_path, "3/model.zip", "3/vecnormalize.pkl")
-    (tmp_path / "3/loop").symlink_to(".")
+    write(tmp_path, "step3/model.zip", "step3/vecnormalize.pkl")
+    (tmp_path / "step3/loop").symlink_to(".")
     found = Pattern("*", tmp_path).find().checkpoints
     assert [it.statistics for it in found.values()] == ["a_vecnormalize_1_steps.pkl", None, None]
-    assert sorted(found[3].stamps) == ["3/model.zip", "3/vecnormalize.pkl"]
-    assert Pattern("*/model.zip", tmp_path).find().checkpoints[3].statistics == "3/vecnormalize.pkl"
+    assert sorted(found[3].stamps) == ["step3/model.zip", "step3/vecnormalize.pkl"]
+    assert Pattern("*/model.zip", tmp_path).find().checkpoints[3].statistics == "step3/vecnormalize.pkl"
 
 
 def test_only_the_trainers_folder_is_left_out_of_the_record():
@@ -205,6 +224,15 @@ def test_a_checkpoint_that_keeps_changing_is_given_up_and_a_log_is_no_change(tmp
     )
 
 
+def test_a_watch_names_its_trouble_until_there_is_a_checkpoint(tmp_path):
+    watch, troubles = Watch(Pattern("m_*", tmp_path), {}), []
+    for name in "m_1.pt", "m_2.zip", "m_02.zip":
+        write(tmp_path, name)
+        watch.look()
+        troubles.append(watch.trouble[:27])
+    assert troubles == ["gymfleet cannot load m_1.pt", "", "m_02.zip, m_2.zip have the "]
+
+
 def curves_of(outcomes, again=None, **others):
     """`outcomes` has each checkpoint's, by step. `again` has a step and its outcomes on new episodes."""
 
@@ -246,6 +274,14 @@ def test_a_gate_goes_by_new_episodes_and_a_former_bests_do_not_count():
     scores, results = curves_of(outcomes, again=(1, [True, False] * 5))
     assert results.curves["ppo"].why_no_new_episodes == "there are none"
     assert judge_best(results, scores, Require.model_validate(require)).message.endswith("that chose it")
+
+
+def test_a_gate_fails_if_the_best_has_failed_in_its_new_episodes():
+    scores, results = curves_of({1: [False] * 10, 2: [True] * 10})
+    require = Require.model_validate({"policy": "ppo", "minSuccessRate": 0.5})
+    assert judge_best(results, scores, require).met
+    found = judge_best(results, scores | {replay_of("ppo@2"): []}, require)
+    assert (found.met, found.message) == (False, "ppo@2 has not finished its new episodes: there are none")
 
 
 @pytest.mark.parametrize(("episodes", "expected"), [(10, range(10, 20)), (40, range(40, 50)), (50, range(0))])

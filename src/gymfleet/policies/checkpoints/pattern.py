@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 
@@ -24,7 +25,15 @@ DRAFT = re.compile(
 # What Stable-Baselines3 and ONNX write beside a model, under a name with the same step.
 _BESIDE_A_MODEL = re.compile(r"_(vecnormalize|replay_buffer)_\d+_steps\.pkl$|\.onnx[._]data$")
 _ENDING = re.compile(r"\.[A-Za-z]\w*$")
-_LONGEST_STEP = 18
+_NUMBER = re.compile(r"(?i)([0-9]+(?:\.[0-9]+)?)([km])(?![a-z0-9])|[0-9]+")
+_UNITS = {"k": 10**3, "m": 10**6}
+_HIGHEST_STEP = 10**18
+# What stands before or after a number that counts a training's progress, the surest sign first.
+_LABELS = (
+    (r"(?i)steps?[-_=]?$", r"(?i)[-_]?steps(?![a-z])"),
+    (r"(?i)(?<![a-z])(ep|epoch|episode|iter|iteration)[-_=]?$", r"(?i)[-_]?(epochs|episodes)(?![a-z])"),
+    ("", ""),
+)
 
 
 @dataclass(frozen=True)
@@ -95,19 +104,26 @@ class Pattern:
         else:
             tree = ListedTree(store.stamps())  # type: ignore[attr-defined]
         found, names = Matches(), sorted(self._names(tree, "", self._parts))
-        by_step: defaultdict[int, list[Checkpoint]] = defaultdict(list)
-        unloadable = []
+        loadable, unloadable = [], []
         for name in names:
-            steps = self._steps_in(name)
+            label, steps = self._steps_in(name)
             stamps = tree.files(name) if steps else {}
             stamps = {file: it for file, it in stamps.items() if not is_log(posixpath.basename(file))}
             if name in stamps and not (self.has_factory or name.endswith((".zip", ".onnx"))):
                 unloadable.append(name)
-            elif stamps and len(steps) > 1:
+            elif stamps:
+                loadable.append((label, name, steps, stamps))
+        by_step: defaultdict[int, list[Checkpoint]] = defaultdict(list)
+        surest_label, surest, *_ = min(loadable, default=(0, ""))
+        for label, name, steps, stamps in loadable:
+            if label != surest_label:  # beside rl_model_500_steps.zip, CartPole-v1.zip is not step 1
+                problem = f"{self.folder}{name} is not numbered as {surest} is"
+                found.problems.append(f"{problem}; make the pattern match only one of them")
+            elif len(steps) > 1:
                 found.problems.append(
                     f"* matches several numbers in {self.folder}{name}; let it match only the step"
                 )
-            elif stamps:
+            else:
                 by_step[steps[0]].append(self._checkpoint(tree, name, steps[0], stamps))
         for step, rivals in sorted(by_step.items()):
             chosen = [it for it in rivals if it.name == known.get(step)] or rivals
@@ -151,22 +167,30 @@ class Pattern:
             name = posixpath.join(folder, entry)
             yield from self._names(tree, name, parts[1:]) if parts[1:] else [name]
 
-    def _steps_in(self, name: str) -> list[int]:
-        """The different numbers that `*` matches. Of several, one that the name calls a step wins."""
-        numbers: dict[str, set[int]] = {"after": set(), "before": set(), "any": set()}
+    def _steps_in(self, name: str) -> tuple[int, list[int]]:
+        """The first of `_LABELS` that a matched number has, and the different numbers that have it."""
+        numbers = list(self._numbers_in(name))
+        for label, (leading, trailing) in enumerate(_LABELS):
+            steps = {
+                value
+                for before, value, after in numbers
+                if re.search(leading, before) or re.match(trailing, after)
+            }
+            if steps:
+                return label, sorted(steps)
+        return 0, []
+
+    def _numbers_in(self, name: str) -> Iterator[tuple[str, int, str]]:
+        """Each number that `*` matches in whole or in part, between the texts before and after it."""
         for part, text in zip(self._parts, name.split("/"), strict=True):
             match = part.fullmatch(text)
             assert match
             spans = [match.span(group + 1) for group in range(part.groups)]
-            for number in re.finditer(r"[0-9]+", _ENDING.sub("", text)):
+            for number in _NUMBER.finditer(_ENDING.sub("", text)):
                 is_matched = any(start < number.end() and number.start() < end for start, end in spans)
-                if is_matched and len(number[0].lstrip("0")) <= _LONGEST_STEP:
-                    numbers["any"].add(int(number[0]))
-                    if re.search(r"(?i)steps?[-_=]?$", text[: number.start()]):
-                        numbers["after"].add(int(number[0]))
-                    if re.match(r"(?i)[-_]?steps\b", text[number.end() :]):
-                        numbers["before"].add(int(number[0]))
-        return sorted(numbers["after"] or numbers["before"] or numbers["any"])
+                value = int(Decimal(number[1]) * _UNITS[number[2].lower()]) if number[2] else int(number[0])
+                if is_matched and value < _HIGHEST_STEP:
+                    yield text[: number.start()], value, text[number.end() :]
 
     def _checkpoint(self, tree: Tree, name: str, step: int, stamps: dict[str, Stamp]) -> Checkpoint:
         """The checkpoint, with the files beside it that its loader reads."""

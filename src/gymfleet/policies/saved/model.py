@@ -27,7 +27,9 @@ class Surroundings:
             filter(Path.exists, (Path(folder, os.path.expanduser(name)) for folder in source_path())), None
         )
         if not found:
-            raise PolicyError(f"there is no file {name} where the policy loads, in {os.getcwd()}", "policy")
+            problem = f"there is no file {name} where the policy loads, in {os.getcwd()}"
+            hint = "; to evaluate each match of a pattern, give it as checkpoints" if "*" in str(name) else ""
+            raise PolicyError(problem + hint, "policy")
         return found
 
 

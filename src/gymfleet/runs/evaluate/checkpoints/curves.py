@@ -19,7 +19,13 @@ _WARNINGS_A_CURVE = 5
 
 def why_no_replay(job: RolloutJob) -> str:
     """Why a best checkpoint has played no new episodes, unless it has failed in those."""
-    return (job.spec.evaluate and new_episodes(job)[1]) or "that comes last, and needs the checkpoint's files"
+    usual = "a run plays those at its end, if the checkpoint is still there"
+    return (job.spec.evaluate and new_episodes(job)[1]) or usual
+
+
+def replay_of(best: str) -> str:
+    """The name under which a checkpoint plays new episodes."""
+    return f"{best} on new episodes"
 
 
 def new_episodes(job: RolloutJob) -> tuple[range, str | None]:
@@ -78,6 +84,7 @@ def note_failures(results: Results, entry: str, left_out: Mapping[int, str]) -> 
     """Add the checkpoints that never loaded to the entry's curve, and warn of all that have no score."""
     curve = results.curves.setdefault(entry, Curve())
     curve.failed |= {str(step): why for step, why in left_out.items() if step not in curve.steps}
+    curve.failed = dict(sorted(curve.failed.items(), key=lambda item: int(item[0])))
     for step, why in itertools.islice(curve.failed.items(), _WARNINGS_A_CURVE):
         results.warnings.append(f"{entry}@{step} has no score: {why}")
     if (more := len(curve.failed) - _WARNINGS_A_CURVE) > 0:

@@ -1,6 +1,7 @@
 """What `require` means for a policy that has checkpoints."""
 
 from gymfleet.runs.evaluate.analysis import Scores
+from gymfleet.runs.evaluate.checkpoints.curves import replay_of
 from gymfleet.runs.evaluate.gate import judge
 from gymfleet.runs.evaluate.results import Requirement, Results
 from gymfleet.spec.evaluate import Require
@@ -15,6 +16,9 @@ def judge_best(results: Results, scores: Scores, require: Require) -> Requiremen
     for name, curve in (require.policy, own), (require.not_worse_than, other):
         if curve and not curve.best:
             return Requirement(met=False, message=f"no checkpoint of {name} has a score")
+    if own and own.best and not own.replay and replay_of(own.best) in scores:
+        message = f"{own.best} has not finished its new episodes: {own.why_no_new_episodes}"
+        return Requirement(met=False, message=message)
     names = {"not_worse_than": other.best} if other else {}
     if own:
         names["policy"] = own.replay or own.best

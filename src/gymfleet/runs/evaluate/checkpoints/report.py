@@ -53,7 +53,7 @@ def every_checkpoint(results: Results, curve: Curve) -> Listing:
     for name, is_behind in zip(curve.policies, curve.behind_best, strict=True):
         if name in against:
             in_words = p_in_words(against[name].p_adjusted)
-            standings.append(tables.Cell("worse" if is_behind else "cannot tell", in_words))
+            standings.append(tables.Cell("worse" if is_behind else "not shown worse", in_words))
         else:
             standings.append(tables.Cell("the best" if name == curve.best else "-"))
     named = {f"{step:,}": results.policies[it] for step, it in zip(curve.steps, curve.policies, strict=True)}

@@ -15,7 +15,7 @@ from gymfleet.policies.checkpoints.fetching import with_digests
 from gymfleet.policies.checkpoints.pattern import Checkpoint
 from gymfleet.policies.packing import PackedPolicy, with_checkpoint
 from gymfleet.process.signals import checkpoint as heed_signals
-from gymfleet.runs.evaluate.checkpoints.curves import new_episodes, note_failures
+from gymfleet.runs.evaluate.checkpoints.curves import new_episodes, note_failures, replay_of
 from gymfleet.runs.evaluate.checkpoints.watch import QUIET_SECONDS, Watch
 from gymfleet.runs.evaluate.ledger import WEIGHTS, CheckpointRecord
 from gymfleet.runs.evaluate.results import Results
@@ -32,6 +32,7 @@ _PAUSE_SECONDS, _PROBLEMS_SHOWN = 0.1, 3
 _LOOK_SECONDS, _LONGEST_LOOK_SECONDS, _TIMES_AS_LONG = 0.5, 30, 20
 # Without a watch, a shorter run writes its results only at the end.
 _FIRST_RESULTS_SECONDS = 60
+_SECONDS_BETWEEN_TROUBLES = 30
 
 
 class Checkpoints:
@@ -48,7 +49,8 @@ class Checkpoints:
         self._look_at = 0.0
         self._publish_at = 0.0 if self._seconds else time.monotonic() + _FIRST_RESULTS_SECONDS
         self._is_published = True
-        self._ends_at = float("inf")
+        self._troubles_told: set[str] = set()
+        self._tell_at = 0.0
         for entry, policy in work.policies.items():
             if policy.checkpoints:
                 self._begin_watch(entry)
@@ -56,10 +58,6 @@ class Checkpoints:
             self._queue = list(filter(work.has_episodes_left, self._queue))
             work.is_waiting = not self._queue
         self._began_at = self._looked_at = self._played_at = time.monotonic()
-
-    def end_watch(self) -> None:
-        """Score the checkpoints that are there now, and wait for no other. Any thread may call it."""
-        self._ends_at = min(self._ends_at, time.monotonic())
 
     def rounds(self) -> Iterator[Round]:
         """Yield the rounds of all policies. An empty one, with the work's `is_waiting`, is a wait."""
@@ -95,7 +93,7 @@ class Checkpoints:
             self._work.progress or any(self._ledger.scores.values()) or any(it.pending for it in watches)
         )
         if is_over and not has_any:  # no worker need start for that
-            raise FleetError(f"no checkpoint has come: {[*watches[0].problems, watches[0].why_none][0]}")
+            raise FleetError(f"no checkpoint has come: {watches[0].trouble}")
         self._work.is_waiting = not (is_over or any(it.newest_whole(is_last_look=False) for it in watches))
 
     def add_to(self, results: Results) -> None:
@@ -144,6 +142,9 @@ class Checkpoints:
                 self._queue.sort(key=self._step_of)
                 names, self._queue = self._queue[-count:], self._queue[:-count]
                 yield from self._rounds.of(names)
+                for name in names:
+                    if error := self._work.progress[name].error:
+                        log.warning("%s has no score: %s", name, error.headline)
                 # The best may be gone by the end of the watch.
                 if any(watch.has_lost_any for watch in self._watches.values()):
                     yield from self._replay_best()
@@ -168,7 +169,7 @@ class Checkpoints:
         if any(watch.unsettled for watch in self._watches.values()):
             return False
         changed_at = max(watch.changed_at for watch in self._watches.values())
-        return self._looked_at >= min(changed_at + self._seconds, self._ends_at)
+        return self._looked_at >= changed_at + self._seconds
 
     def _await_quiet(self) -> None:
         """Without a watch, a second look shows which checkpoints a trainer is writing just now."""
@@ -194,7 +195,16 @@ class Checkpoints:
             raise FleetError(f"cannot look for checkpoints: {error}") from None
         pause = min(_TIMES_AS_LONG * (time.monotonic() - started), _LONGEST_LOOK_SECONDS)
         self._look_at = time.monotonic() + max(_LOOK_SECONDS, pause)
+        self._tell_troubles()
         return True
+
+    def _tell_troubles(self) -> None:
+        """A mistake in a pattern must show now, and not when the watch ends, hours later."""
+        troubles = {f"{entry}: {it.trouble}" for entry, it in self._watches.items() if it.trouble}
+        if troubles - self._troubles_told and time.monotonic() >= self._tell_at:
+            for trouble in sorted(troubles - self._troubles_told):
+                log.warning("the checkpoints of %s", trouble)
+            self._troubles_told, self._tell_at = troubles, time.monotonic() + _SECONDS_BETWEEN_TROUBLES
 
     def _join_newest(self, is_last_look: bool) -> bool:
         """Queue the newest whole checkpoint of each entry, and return whether there was any."""
@@ -246,7 +256,7 @@ class Checkpoints:
             curve = curves.get(entry)
             best = curve.best if curve and curve.best_step in watch.present else None
             if numbers and best and best in self._work.policies:
-                name, record = f"{best} on new episodes", self._record_of(best)
+                name, record = replay_of(best), self._record_of(best)
                 assert record
                 # A replay that has failed is not tried again for each later checkpoint.
                 if not (name in self._work.policies and records[name].definition == records[best].definition):

@@ -52,6 +52,11 @@ class Watch:
         """The pending checkpoints that have changed just now, and may be whole in a moment."""
         return [it for it in self.pending if self._quiet_for(it) < QUIET_SECONDS]
 
+    @property
+    def trouble(self) -> str:
+        """Why a match is left out, or why there has been no checkpoint so far. Empty if all is well."""
+        return next(iter(self.problems), "" if self.present or self._names else self.why_none)
+
     def look(self) -> None:
         """Raises OSError if the folder cannot be listed."""
         found, now = self.pattern.find(self._names), self._clock()
