@@ -57,6 +57,8 @@ class FleetParallelEnv(ParallelEnv[str, Any, Any], HasFaultHistory):  # type: ig
 
     def step(self, actions: Mapping[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
         """Steps the agents. A fault truncates them all, with `fault` in their infos."""
+        if not self.agents and len(actions) == 0:  # SuperSuit's black_death does that after the end
+            return {}, {}, {}, {}, {}
         [turn] = self._matches.step({0: actions}, restart=False)
         self.agents = turn.to_act
         return turn.observations, turn.rewards, turn.terminations, turn.truncations, turn.infos

@@ -39,6 +39,7 @@ def test_pettingzoos_own_tests_pass_and_episodes_equal_a_plain_loops():
         assert data_equivalence(played(env, 3), as_floats(played(plain, 3)), exact=True)
         np.testing.assert_array_equal(env.state(), plain.state())
         assert (env.possible_agents, env.state_space) == (plain.possible_agents, plain.state_space)
+        assert env.step({}) == plain.step({})
         assert not env.fault_counts
 
 
