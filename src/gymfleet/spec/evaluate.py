@@ -1,7 +1,6 @@
 """`spec.evaluate`"""
 
 import itertools
-import math
 import operator
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
@@ -211,10 +210,8 @@ class Evaluate(BuiltInWork):
     def _check_seatings(self) -> Self:
         if self.seats and self.metrics:  # which CEL cannot see
             raise ValueError("seats cannot go with metrics; leave one of them out")
-        if self.seats and len(self.seatings) < math.perm(len(self.names), 2):
-            raise ValueError(
-                'two seatings would get one name "A vs B"; take "vs" out of the policies\' names'
-            )
+        if self.seats and any("vs" in name.split() for name in self.names):
+            raise ValueError('a seating is named "A vs B", so take the word "vs" out of the policies\' names')
         return self
 
     @model_validator(mode="after")

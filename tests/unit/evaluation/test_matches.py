@@ -14,6 +14,7 @@ from gymfleet.runs.evaluate.matches.games import Game, Leg
 from gymfleet.runs.evaluate.matches.output import pick_legs
 from gymfleet.runs.evaluate.matches.ratings import Shares, rate
 from gymfleet.runs.evaluate.matches.terminal import headline, matches_table
+from gymfleet.spec.evaluate import Evaluate
 
 SEATS = ["white", "black"]
 # How a game ends for the pair's first policy: a win, a draw, a loss, or a fault.
@@ -107,6 +108,13 @@ def test_games_that_repeat_on_every_seed_get_a_warning():
     [warning] = analyse_matches({("a", "b"): legs(("a", "b"), ["WW"] * 20, length=7)}, SEATS).warnings
     assert "alike between a and b" in warning
     assert results_of(ab=["WW"] * 20).warnings == []
+
+
+@pytest.mark.parametrize("names", [("a", "a vs a"), ("a", "b", "a vs b"), ("a vs", "vs b", "a", "b")])
+def test_names_that_could_be_taken_for_seatings_are_refused(names):
+    policies = [{"name": name} for name in names]
+    with pytest.raises(ValueError, match='take the word "vs" out'):
+        Evaluate(episodes=1, seats=["x", "o"], policies=policies)
 
 
 def test_a_larger_team_has_no_advantage():
