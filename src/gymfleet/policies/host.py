@@ -34,8 +34,8 @@ class PolicyHost:
         """The replica that the runner at this position is to ask."""
         return None
 
-    def note(self, answered: bool, missed: bool, timed_out: bool) -> None:
-        """What a runner has reported of the policy."""
+    def note(self, answered: bool, missed: bool, timed_out: str) -> None:
+        """What a runner has reported of the policy. `timed_out` is the url of a server that did so."""
 
     def forget(self) -> None:
         """What it ran on Ray has gone with the head. It is given the latest version again."""

@@ -13,10 +13,11 @@ _LONGEST_PAUSE_SECONDS = 15
 class PolicyUnavailable(Exception):
     """A policy in another process cannot answer now. The runner keeps its episodes, and asks again later.
 
-    The `forgotten` episodes cannot go on, since the policy has lost its memory of them.
+    The `forgotten` episodes cannot go on, since the policy has lost its memory of them. `timed_out` is the
+    url of the server, if a call to it ran into its deadline.
     """
 
-    def __init__(self, cause: str, forgotten: Sequence[Recording] = (), timed_out: bool = False) -> None:
+    def __init__(self, cause: str, forgotten: Sequence[Recording] = (), timed_out: str = "") -> None:
         super().__init__(cause)
         self.forgotten, self.timed_out = forgotten, timed_out
 

@@ -136,7 +136,7 @@ class TeamHost(PolicyHost):
         """Each pattern's replica."""
         return {pattern: host.replica_for(runner) for pattern, host in self._hosts.items()}
 
-    def note(self, answered: bool, missed: bool, timed_out: bool) -> None:
+    def note(self, answered: bool, missed: bool, timed_out: str) -> None:
         for host in self._hosts.values():
             host.note(answered, missed, timed_out)
 

@@ -72,9 +72,9 @@ class Report:
     timing: Timing = field(default_factory=Timing)
     # The versions of the policy that its running episodes have.
     versions: set[int] = field(default_factory=set)
-    # Why the policy could not answer, if it could not, and whether a call to it ran into its deadline.
+    # Why the policy could not answer, if it could not, and the url of its server if a call timed out.
     policy_obstacle: str = ""
-    policy_timed_out: bool = False
+    policy_timed_out: str = ""
     # Why episodes were given up whose policy had lost its memory of them. No simulator is at fault.
     forgotten: Fault | None = None
     # Whether the policy's server must have one episode at a time. None until that is known.

@@ -204,7 +204,7 @@ def test_a_reply_that_comes_too_late_answers_no_other_request():
         finally:
             is_late.set()
         [action] = answer(policy, episode_of(SEEN | {"state": -STATE}))
-    assert raised.value.timed_out
+    assert raised.value.timed_out.endswith(f":{port}")
     assert_identical(action[:6], -STATE[:6].astype(np.float32))
 
 

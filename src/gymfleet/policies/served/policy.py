@@ -203,7 +203,8 @@ class ServedPolicy(LoadedPolicy):
         if not (calls or forgotten):
             return self._outage.failure(f"{name} takes no connection: {failed[0][1]}", started)
         cause = calls[0] if calls else "takes no connection"
-        return PolicyUnavailable(f"{name} {cause}", forgotten, any(call.timed_out for call in calls))
+        timed_out = self._server.url if any(call.timed_out for call in calls) else ""
+        return PolicyUnavailable(f"{name} {cause}", forgotten, timed_out)
 
     def _without_key(self, error: Exception) -> Exception:
         hide = self._server.without_key

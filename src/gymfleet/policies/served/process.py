@@ -60,11 +60,12 @@ class ServerProcess(PolicyHost):
             self._child = Child("server", self._command, echo=False, env=self._env, cwd=self._folder)
             self._start_at = time.monotonic()
 
-    def note(self, answered: bool, missed: bool, timed_out: bool) -> None:
+    def note(self, answered: bool, missed: bool, timed_out: str) -> None:
         if answered and self._child and self._child.running:
             self._deaths = 0
         # Other runners' calls to its predecessor time out a little later.
-        if timed_out and self._child and time.monotonic() - self._start_at > self._server.timeout_seconds:
+        may_be_hung = time.monotonic() - self._start_at > self._server.timeout_seconds
+        if timed_out == self._server.url and self._child and may_be_hung:
             self._child.stop()
             self._child = None
 

@@ -138,7 +138,7 @@ class SharedReplicas(PolicyHost):
         ready = self._ready()
         return ready[runner % len(ready)].access if ready else None
 
-    def note(self, answered: bool, missed: bool, timed_out: bool) -> None:
+    def note(self, answered: bool, missed: bool, timed_out: str) -> None:
         for replica in self._replicas if missed else ():
             replica.told_at = 0  # so that a lost one is found at once
 
