@@ -55,7 +55,11 @@ def whole_trajectories(chunks):
     for chunk in chunks:
         for agent, own in getattr(chunk, "agent_episodes", {None: chunk}).items():
             assert len(own.get_extra_model_outputs("action_logp")) == len(own)
-            parts[chunk.id_, agent].append(own)
+            if earlier := parts[chunk.id_, agent]:
+                # A recurrent module takes its state from the step before the cut.
+                before = own.get_extra_model_outputs("action_logp", -1, neg_index_as_lookback=True)
+                assert before == earlier[-1].get_extra_model_outputs("action_logp", -1)
+            earlier.append(own)
     return [
         (
             agent,
@@ -140,6 +144,10 @@ def test_ppo_trains_two_policies_on_mpe2_with_its_runner_on_a_worker(tmp_path):
     with gymfleet.launch(write_job(tmp_path, env=env, envsPerSimulator=2)) as fleet:
         with pytest.raises(gymfleet.UsageError, match=r"has the agents adversary_0, .* multi_agent"):
             configure(ppo(), fleet)
+        with pytest.raises(gymfleet.UsageError, match=r"agent_0 is mapped to 'agent', .* \['adversary'\]"):
+            configure(ppo(["adversary"], lambda agent: agent.partition("_")[0]), fleet)
+        with pytest.raises(gymfleet.UsageError, match=r"adversary_0 has no policy .* policy_mapping_fn"):
+            configure(ppo().multi_agent(policies={"one", "other"}), fleet)
         config = ppo(["adversary", "agent"], lambda agent: agent.partition("_")[0])
         config.training(train_batch_size_per_learner=100, minibatch_size=50, num_epochs=1)
         algorithm = configure(config, fleet).build_algo()

@@ -35,9 +35,11 @@ Outputs = dict[str, dict[str, Any]]
 
 
 def runner_for(config: Any, description: Description) -> type:
-    """The EnvRunner that suits the config. Raises UsageError if the env's agents cannot share one policy."""
+    """The EnvRunner that suits the config. Raises UsageError if an agent would have no policy."""
     own = list(description.agents.values())
-    if not config.is_multi_agent and (plays_matches(description) or own.count(own[0]) < len(own)):
+    if config.is_multi_agent:
+        _require_policies(config, description.agents)
+    elif plays_matches(description) or own.count(own[0]) < len(own):
         raise UsageError(
             f"this env has the agents {', '.join(description.agents):.200}; give them their policies with "
             "multi_agent(policies=..., policy_mapping_fn=...)"
@@ -45,6 +47,19 @@ def runner_for(config: Any, description: Description) -> type:
     ours = MultiAgentRunner if config.is_multi_agent else SharedPolicyRunner
     theirs = config.env_runner_cls or ours
     return theirs if issubclass(theirs, ours) else type(theirs.__name__, (ours, theirs), {})
+
+
+def _require_policies(config: Any, agents: Iterable[str]) -> None:
+    """Tries the mapping here, since RLlib would restart a runner that fails on it again and again."""
+    policies = set(config.policies) | set(getattr(config.rl_module_spec, "rl_module_specs", ()))
+    advice = f"give multi_agent a policy_mapping_fn(agent, episode) that returns one of {sorted(policies)}"
+    for agent in agents:
+        try:
+            policy = config.policy_mapping_fn(agent, MultiAgentEpisode())
+        except Exception as error:
+            raise UsageError(f"{agent} has no policy in an empty episode ({error!r}); {advice}") from error
+        if policy not in policies:
+            raise UsageError(f"{agent} is mapped to {policy!r}, which is no policy; {advice}")
 
 
 class AgentEnvs(HasFaultHistory):
@@ -184,7 +199,7 @@ class _TakesTurns(LeavesADrainingWorker, EnvRunner):  # type: ignore[misc]
         chunks = []
         for slot, episode in enumerate(self._ongoing_episodes):
             if episode is not None and len(episode):
-                self._ongoing_episodes[slot] = episode.cut(self.config.episode_lookback_horizon)
+                self._ongoing_episodes[slot] = episode.cut(self._lookback(episode))
                 self._ongoing_episodes_for_metrics[episode.id_].append(episode)
                 self._tidy(episode)
                 chunks.append(episode)
@@ -264,6 +279,17 @@ class MultiAgentRunner(_TakesTurns, MultiAgentEnvRunner):  # type: ignore[misc]
         self._increase_sampled_metrics(1, turn.observations, episode)
         return 1 if self.config.count_steps_by == "env_steps" else len(turn.observations)
 
+    def _lookback(self, episode: Any) -> int:
+        """How many env steps a cut must keep, so that an agent who waits for its turn keeps its own too."""
+        steps = max(1, self.config.episode_lookback_horizon)
+        needed = [steps]
+        for agent, own in episode.agent_episodes.items():
+            if not own.is_done:
+                times = reversed(episode.env_t_to_agent_t[agent].data)
+                seen_ago = [ago for ago, time in enumerate(times) if time != episode.SKIP_ENV_TS_TAG]
+                needed += seen_ago[: steps + 1]
+        return int(max(needed))
+
     def _tidy(self, episode: Any) -> None:
         self._prune_zero_len_sa_episodes(episode)
 
@@ -301,6 +327,9 @@ class SharedPolicyRunner(_TakesTurns, SingleAgentEnvRunner):  # type: ignore[mis
         )
         self._increase_sampled_metrics(1, int(turn.last))
         return 1
+
+    def _lookback(self, episode: Any) -> int:
+        return int(self.config.episode_lookback_horizon)
 
     def _tidy(self, episode: Any) -> None:
         """An episode of one agent has nothing to remove."""
