@@ -24,10 +24,11 @@ SPACES = {
 LOGGED = 7.5
 
 
-def flattening(config):
+def flattening(config, *then):
+    """`then` are the classes of further connectors."""
     from ray.rllib.connectors.env_to_module import FlattenObservations
 
-    config.env_runners(env_to_module_connector=lambda env, spaces, device: FlattenObservations())
+    config.env_runners(env_to_module_connector=lambda *_: [kind() for kind in (FlattenObservations, *then)])
     return config.rl_module(model_config={"fcnet_hiddens": [8]})
 
 
@@ -46,13 +47,13 @@ class TestWithAGateway:
 
     @staticmethod
     @contextlib.contextmanager
-    def built(config, fleet):
+    def built(config, fleet, *connectors):
         """Gives the algorithm, and a list of the episodes that its runner has handed to it."""
         from gymfleet.integrations.rllib import configure
 
         handed = []
         config.callbacks(on_sample_end=lambda samples, **_: handed.extend(piece[:] for piece in samples))
-        algorithm = configure(flattening(config), fleet).build_algo()
+        algorithm = configure(flattening(config, *connectors), fleet).build_algo()
         try:
             yield algorithm, handed
         finally:
@@ -143,6 +144,27 @@ class TestWithAGateway:
         assert seen.tolist() == [[number, step] for number in (0, 1) for step in range(4)]
         np.testing.assert_allclose([5 + 5 * piece.get_actions(0)[0] for piece in handed], given, atol=1e-5)
         assert [piece.is_terminated for piece in handed] == [False, False, False, True] * 2
+
+    def test_the_gateway_has_the_last_weights_and_statistics_whatever_else_asks(self, fleet, client):
+        import torch
+        from ray.rllib.algorithms.sac import SACConfig
+        from ray.rllib.connectors.env_to_module import MeanStdFilter
+
+        config = SACConfig().training(
+            train_batch_size_per_learner=4, num_steps_sampled_before_learning_starts=4, actor_lr=0.005
+        )
+        config.reporting(min_sample_timesteps_per_iteration=8, min_time_s_per_iteration=0)
+        config.env_runners(explore=False).debugging(seed=0)
+        with self.built(config, fleet, MeanStdFilter) as (algorithm, _):
+            self.play(client, 0, "llll")
+            self.play(client, 1, "glgl")
+            algorithm.train()
+            key = client.start_episode(training_enabled=False)
+            actions = [client.get_action(key, {"at": at})[0] for at in ([1, 1], [99, 99], [1, 1])]
+            trained = np.float32([[number, step] for number in (0, 1) for step in range(5)])
+            seen = torch.tensor((1 - trained.mean(axis=0)) / trained.std(axis=0, ddof=1))
+            mean = algorithm.get_module().forward_inference({"obs": seen[None]})["action_dist_inputs"][0, 0]
+        assert actions[0] == actions[2] == pytest.approx(5 + 5 * mean.item(), abs=1e-4)
 
     def test_what_needs_more_than_one_observation_or_its_own_episodes_is_refused(self, fleet):
         from ray.rllib.algorithms.ppo import PPOConfig

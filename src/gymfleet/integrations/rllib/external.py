@@ -20,7 +20,7 @@ from gymfleet.client.fleet import Fleet
 from gymfleet.episodes.episode import Episode
 from gymfleet.errors import UsageError
 from gymfleet.external.player import GatewayPool
-from gymfleet.integrations.rllib.gateway_policy import GatewayPolicy, require_no_history
+from gymfleet.integrations.rllib.gateway_policy import GatewayPolicy, frozen, require_no_history
 from gymfleet.integrations.rllib.placement import provider_of
 from gymfleet.integrations.rllib.transitions import Transitions, outputs_of
 from gymfleet.leasing.fault_history import FaultHistory
@@ -139,7 +139,7 @@ class CallersRunner(SingleAgentEnvRunner):  # type: ignore[misc]
             return
         policy = GatewayPolicy(
             self.module,
-            self._env_to_module,
+            frozen(self._env_to_module),
             self._module_to_env,
             self._callers.single_observation_space,
             self.config.explore,

@@ -1,5 +1,6 @@
 """An RLModule with its connectors, as the policy that answers simulators that call in."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +47,15 @@ def require_no_history(module: Any, to_module: Any) -> None:
             "the clients put the history into their observations. FlattenObservations, MeanStdFilter and "
             "SingleAgentObservationPreprocessor can be used"
         )
+
+
+def frozen(to_module: Any) -> Any:
+    """A copy of the connectors that keeps its statistics, which episodes that do not train must not move."""
+    to_module = copy.deepcopy(to_module)
+    for connector in to_module.connectors:
+        if isinstance(connector, env_to_module.MeanStdFilter):
+            connector._update_stats = False
+    return to_module
 
 
 @dataclass
