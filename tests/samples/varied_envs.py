@@ -18,11 +18,12 @@ class Slide(gymnasium.Env):
     def __init__(self, gain=0.5, size=1, wall=100.0, render_mode=None, **ignored):
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float64)
         self._gain, self._wall, self.render_mode = gain, wall, render_mode
-        self.wind = 0.0
+        self.wind, self._goal = 0.0, 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self._offset = self.np_random.uniform(-1, 1) - (options or {}).get("goal", 0)
+        self._goal = (options or {}).get("goal", self._goal)  # it stays for later episodes
+        self._offset = self.np_random.uniform(-1, 1) - self._goal
         self._steps = 0
         return self._observe(), {}
 

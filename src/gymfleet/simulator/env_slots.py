@@ -49,7 +49,8 @@ class EnvSlots:
         """Has later builds and resets follow the variation. `use` replaces the envs that this closes."""
         if str(variation) == str(self.variation):  # `==` would take 1 for True
             return
-        has_marks = self.variation and self.variation.kind in (KWARGS, ATTRIBUTES)
+        # An env may keep a reset option for its later episodes.
+        has_marks = self.variation and self.variation.kind in (KWARGS, ATTRIBUTES, RESET_OPTIONS)
         if has_marks or (variation and variation.kind == KWARGS):
             self.close()
             self._backend.clear_away()

@@ -47,7 +47,9 @@ def test_unread_steps_shift_no_noise():
         assert last_observation([0], "observationNoise", 1) == noisy != last_observation(None)
 
 
-@pytest.mark.parametrize("variation", [("kwargs.gain", 2), ("attributes.wind", 1), ("actionDelay", 2)])
+@pytest.mark.parametrize(
+    "variation", [("kwargs.gain", 2), ("attributes.wind", 1), ("resetOptions.goal", 1), ("actionDelay", 2)]
+)
 def test_the_next_episode_of_the_same_lease_has_no_trace(variation):
     with envs_of(Slide) as (_, envs):
         before, varied, after = (
