@@ -113,7 +113,11 @@ def test_a_variation_that_changes_nothing_has_a_difference_of_exactly_0(fleet):
     for it in results["variations"]:
         assert (it["difference"], it["p_adjusted"], it["changed_nothing"]) == (0, 1, True)
         assert it["mean_return"] == results["policies"]["pd"]["mean_return"]
-    assert [it.split()[3] for it in results["warnings"]] == ["kwargs.wall"]
+    assert [it.split()[3] for it in results["warnings"]] == [
+        "kwargs.wall",
+        "attributes.wind",
+        "resetOptions.goal",
+    ]
 
 
 def test_the_worst_variation_is_filmed_and_any_other_can_be(first, source, tmp_path):

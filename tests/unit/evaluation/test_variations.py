@@ -42,6 +42,20 @@ def test_variations_are_paired_although_their_starts_differ_and_corrected_togeth
     ]
 
 
+def test_an_earlier_variation_is_left_out_once_its_policy_has_played_other_episodes():
+    ledger, env = Ledger(None), make_job().spec.env
+    varied = VariationRecord(policy="a", against="a", setting="actionDelay", value=1)
+    for name, variation in ("a", None), ("late", varied):
+        ledger.record.policies[name] = PolicyRecord(
+            label="", definition={}, variation=variation, numbers=(2, 4)
+        )
+        for score in made_up([1] * 8):
+            ledger.add(name, score, None)
+    assert list(varied_scores(ledger, env, ())) == ["a", "late"]
+    ledger.record.policies["a"].numbers = 4, 8
+    assert not varied_scores(ledger, env, ())
+
+
 def test_odd_values_have_names_of_their_own_and_can_be_drawn():
     results = results_of([1.0, 2.0, 4.0], "kwargs.x", [(value, [2.0, 1.0, "fault"]) for value in ODD])
     files = {file_name(it.name) for it in results.variations}

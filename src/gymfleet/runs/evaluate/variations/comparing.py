@@ -23,7 +23,9 @@ def varied_scores(ledger: Ledger, env: Env, playing: Container[str]) -> Scores:
     for name, record in ledger.record.policies.items():
         if record.variation and (name in playing or ledger.is_complete(name, tasks)):
             against = record.variation.against
-            names += [against, name] if ledger.is_complete(against, tasks) else []
+            # The new episodes of a checkpoint are others once the job has more.
+            is_paired = record.numbers == ledger.record.policies[against].numbers
+            names += [against, name] if is_paired and ledger.is_complete(against, tasks) else []
     return with_failures({name: ledger.wanted(name, tasks) for name in names}, env.success_keys)[0]
 
 

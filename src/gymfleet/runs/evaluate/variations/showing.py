@@ -26,7 +26,8 @@ def warnings_of(results: Results) -> Iterator[str]:
         yield f"there is no result for {listed([it.name for it in failed])}: {failed[0].error}"
     for setting in dict.fromkeys(it.setting for it in results.variations):
         own = [it for it in results.variations if it.setting == setting]
-        if all(it.changed_nothing for it in own) and any(it.value != 0 for it in own):
+        # A delay or a noise of 0 is meant to change nothing.
+        if all(it.changed_nothing for it in own) and any(it.value or it.variation.name for it in own):
             yield (
                 f"no value of {setting} changed any episode's start, return or length; check that it takes "
                 "effect before you call a policy robust to it"
