@@ -17,9 +17,7 @@ class Evaluated:
         self._scores = {name: {score.key: score for score in own} for name, own in scores.items()}
         self.tasks = list(dict.fromkeys(score.task for score in next(iter(scores.values()))))
         self.ledger, self.turns, self.failed = Ledger(None), [], set()
-        self.ledger.record.policies = {
-            name: PolicyRecord(label=name, definition={}, **records.get(name, {})) for name in scores
-        }
+        self._records = dict(records)
 
     def begin(self, episodes, watch_seconds=None, **fields):
         """Starts or resumes a run, and returns its `Rounds`."""
@@ -31,9 +29,18 @@ class Evaluated:
         if ledger.record.episodes:
             ledger.note_look(self.tasks)
         ledger.record.episodes, ledger.record.stops_when_sure = episodes, "stop" in fields
-        for name, record in ledger.record.policies.items():
-            ledger.end_at(name, record.stopped_at, len(self.tasks))
+        records = ledger.record.policies
+        for name in self._scores:
+            if name not in records:
+                own = self._records.get(name, {}) | {"looked_at": ledger.looks_to_inherit(self.tasks)}
+                records[name] = PolicyRecord(label=name, definition={}, **own)
+            ledger.end_at(name, records[name].stopped_at, self.tasks)
         return Rounds(ledger, spec.env, self._settings, lambda name: name not in self.failed)
+
+    def add(self, name, scores, **fields):
+        """Has a further policy join the next run."""
+        self._scores[name] = {score.key: score for score in scores}
+        self._records[name] = fields
 
     def play(self, rounds):
         for chosen in rounds:

@@ -161,6 +161,49 @@ def test_the_first_look_is_an_ordinary_one_and_added_episodes_can_still_tell():
     assert evaluated.results().comparisons[0].better == "a"
 
 
+def test_a_policy_that_joins_with_added_episodes_has_the_looks_of_its_rivals():
+    evaluated = Evaluated(playing(a=1, b=0))
+    evaluated.run(100)
+    evaluated.add("twin", playing(twin=1)["twin"])
+    assert evaluated.run(500, **SURE) == {"a": 500, "b": 100, "twin": 500}
+    own, rivals = (evaluated.ledger.alphas_of(name, [None]) for name in ("twin", "a"))
+    assert (own, own[100], own[500]) == (rivals, 0.05, 0.0005)
+
+
+def test_a_policy_that_joins_may_stop_early_against_rivals_that_have_played_all():
+    evaluated = Evaluated(playing(a=1, b=0.5))
+    evaluated.run(500)
+    evaluated.add("bad", made_up([0] * 500))
+    evaluated.add("close", made_up([0] * 6 + [1] * 494))
+    counts = evaluated.run(500, **SURE)
+    assert counts["bad"] < 100 < counts["a"] == counts["close"] == 500
+    # Its early looks have used up half of the 5%, although its rival has had none.
+    assert evaluated.results().between("a", "close").p_value == pytest.approx(2 / 2**6 * 0.05 / 0.024)
+
+
+def test_the_new_episodes_of_a_checkpoint_get_no_second_five_percent():
+    evaluated = Evaluated(playing(a=0.5, b=0.5))
+    evaluated.run(20)
+    evaluated.add("again", playing(again=0.5)["again"], numbers=(40, 80))
+    evaluated.run(40)
+    assert evaluated.ledger.looks["again"].alpha == 0.001
+
+
+def test_other_tasks_are_a_further_look_although_there_are_as_many():
+    first, same, other = (Extent.of(50, tasks, False) for tasks in ("ab", "ba", "ac"))
+    assert [alphas_of([first, it]) for it in (same, other)] == [{50: 0.05}, {50: 0.001}]
+
+
+def test_a_trial_run_that_could_tell_nothing_is_no_look():
+    scores = {"a": made_up([1] * 50), "b": made_up([0] * 50, first_seed=1000)}
+    for episodes, better, alpha in (3, None, 0.05), (4, "a", 0.001):
+        evaluated = Evaluated(scores)
+        evaluated.run(episodes)
+        assert evaluated.results().comparisons[0].better == better
+        evaluated.run(50)
+        assert evaluated.results().policies["a"].alpha == alpha
+
+
 def test_a_lone_policy_is_not_charged_for_added_episodes():
     evaluated = Evaluated(scores := playing(a=0.8))
     evaluated.run(10)

@@ -85,7 +85,7 @@ def compare(
     counted = [task for task in common if task in judged]
     # The pair's episodes end where those of the shorter side do, so that side's look is the pair's.
     lengths = {name: max(map(len, policies[name].values()), default=0) for name in (a, b)}
-    alpha = max(looks.get(name, Look()).alpha for name in (a, b) if lengths[name] == min(lengths.values()))
+    alpha = min(looks.get(name, Look()).alpha for name in (a, b) if lengths[name] == min(lengths.values()))
     sides = _sides(first, second, counted or common, equal_counts=alpha < ALPHA)
     if not sides.first:
         return None

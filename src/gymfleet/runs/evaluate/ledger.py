@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from gymfleet.episodes.score import Score
 from gymfleet.errors import FleetError, UsageError
-from gymfleet.runs.evaluate.looks import Extent, Look, alphas_of
+from gymfleet.runs.evaluate.looks import Extent, Look, alphas_of, alphas_on_new_episodes
 from gymfleet.runs.evaluate.paths import trajectories_of
 from gymfleet.runs.evaluate.statistics import ALPHA
 from gymfleet.runs.folder import Folder, require_unchanged, without_files, without_group
@@ -63,19 +63,18 @@ class PolicyRecord(BaseModel):
     # The start and the stop of its episodes' numbers, if those are not the job's.
     numbers: tuple[int, int] | None = None
     variation: VariationRecord | None = None
+    checkpoint: CheckpointRecord | None = None
+    # The episodes of each task after which it has stopped early, and the alpha of the look at its end.
+    stopped_at: int | None = None
+    alpha: float = ALPHA
+    # The folder's earlier evaluations that have had a verdict, also those from before it has joined.
+    looked_at: list[Extent] = Field(default_factory=list)
 
     @property
     def env_variation(self) -> Variation | None:
         """What simulators change about its episodes, if anything."""
         variation = self.variation and Variation(self.variation.setting, self.variation.value)
         return variation if variation and variation.is_of_env else None
-
-    checkpoint: CheckpointRecord | None = None
-    # The episodes of each task after which it has stopped early, and the alpha of the look at its end.
-    stopped_at: int | None = None
-    alpha: float = ALPHA
-    # The earlier evaluations in this folder that have compared it.
-    looked_at: list[Extent] = Field(default_factory=list)
 
 
 class Record(BaseModel):
@@ -136,17 +135,27 @@ class Ledger:
             for name, record in self.record.policies.items()
         }
 
-    def alphas_of(self, policy: str, tasks: int) -> dict[int, float]:
+    def alphas_of(self, policy: str, tasks: Collection[str | None]) -> dict[int, float]:
         """The counts of episodes of each task at which the policy may end, in order, each with its alpha."""
-        record, extent = self.record.policies[policy], self.extent(tasks)
-        if record.numbers:  # they begin after the job's, so they are new whenever those have grown
-            return alphas_of([extent._replace(episodes=len(self._all_numbers(policy)))])
-        return alphas_of([*record.looked_at, extent])
+        record = self.record.policies[policy]
+        extents = [*record.looked_at, self._extent(tasks)]
+        if record.numbers:
+            return alphas_on_new_episodes(extents, len(self._all_numbers(policy)))
+        return alphas_of(extents)
 
-    def extent(self, tasks: int) -> Extent:
-        return Extent(self.record.episodes, tasks, self.record.stops_when_sure)
+    def looks_to_inherit(self, tasks: Collection[str | None]) -> list[Extent]:
+        """The `looked_at` of a policy that joins now. A pair keeps its 5% only if both have the same looks.
 
-    def end_at(self, policy: str, episodes: int | None, tasks: int) -> None:
+        Within the present episodes it may stop early although its rivals have played them all.
+        """
+        now = self._extent(tasks)
+        earlier = max((it.looked_at for it in self.record.policies.values()), key=len, default=[])
+        return [now if it.end == now.end else it for it in earlier]
+
+    def _extent(self, tasks: Collection[str | None]) -> Extent:
+        return Extent.of(self.record.episodes, tasks, self.record.stops_when_sure)
+
+    def end_at(self, policy: str, episodes: int | None, tasks: Collection[str | None]) -> None:
         """Let the policy end after that many episodes of each task. None, or no look of its, means all."""
         record, alphas = self.record.policies[policy], self.alphas_of(policy, tasks)
         record.stopped_at = episodes if episodes in list(alphas)[:-1] else None
@@ -154,11 +163,12 @@ class Ledger:
 
     def note_look(self, tasks: Collection[str | None]) -> None:
         """Note that the stored results have been seen, if they were open to a choice of when to stop."""
-        complete = [it for name, it in self.record.policies.items() if self.is_complete(name, tasks)]
-        extent = self.extent(len(tasks))
-        for record in complete if len(complete) > 1 or extent.stops_when_sure else ():
-            if extent not in record.looked_at:
-                record.looked_at.append(extent)
+        extent = self._extent(tasks)
+        complete = sum(self.is_complete(name, tasks) for name in self.record.policies)
+        if extent.can_tell and complete >= (1 if extent.stops_when_sure else 2):
+            for record in self.record.policies.values():
+                if extent not in record.looked_at:
+                    record.looked_at.append(extent)
 
     def is_complete(self, policy: str, tasks: Collection[str | None]) -> bool:
         return len(self.wanted(policy, tasks)) == len(tasks) * len(self.numbers_of(policy))

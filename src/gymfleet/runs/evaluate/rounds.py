@@ -35,7 +35,7 @@ class Rounds:
         ledger, tasks = self.ledger, self.env.task_keys
         earlier = self._earlier_rivals(names)
         playing = [*filter(self._may_play_on, earlier), *names]
-        alphas = {name: ledger.alphas_of(name, len(tasks)) for name in playing}
+        alphas = {name: ledger.alphas_of(name, tasks) for name in playing}
         counts = {name: len(ledger.numbers_of(name)) for name in earlier}
         looks, wanting, is_reversed = ledger.looks, playing, False
         counts |= dict.fromkeys(playing, 0)
@@ -46,7 +46,7 @@ class Rounds:
             scored = {name: len(ledger.wanted(name, tasks, counts[name])) for name in wanting}
             if lacking := [name for name in wanting if scored[name] < counts[name] * len(tasks)]:
                 for name in playing:
-                    ledger.end_at(name, None if name in wanting else counts[name], len(tasks))
+                    ledger.end_at(name, None if name in wanting else counts[name], tasks)
                 # The policy that has ended one round begins the next, so its pods are still there.
                 in_order = lacking[::-1] if is_reversed else lacking
                 yield {name: ledger.numbers_of(name, counts[name]) for name in in_order}
@@ -57,7 +57,7 @@ class Rounds:
             unsure = Standings(ledger, self.env, self.settings, counts, looks).must_play_on(playing)
             wanting = [name for name in playing if name in unsure and counts[name] < max(alphas[name])]
         for name in playing:
-            ledger.end_at(name, counts[name], len(tasks))
+            ledger.end_at(name, counts[name], tasks)
         yield {name: ledger.numbers_of(name) for name in playing}
 
     def _earlier_rivals(self, names: Sequence[str]) -> list[str]:

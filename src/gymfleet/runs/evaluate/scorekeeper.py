@@ -57,9 +57,12 @@ class Scorekeeper:
             ledger.require_same_policy(name, policy.definition)
             ledger.require_no_stale_trajectories(name, self._settings.metric_names)
         else:
-            records[name] = PolicyRecord(label=policy.label, definition=policy.definition)
+            looked_at = ledger.looks_to_inherit(self._tasks)
+            records[name] = PolicyRecord(
+                label=policy.label, definition=policy.definition, looked_at=looked_at
+            )
         records[name] = records[name].model_copy(update=fields)
-        ledger.end_at(name, records[name].stopped_at, len(self._tasks))
+        ledger.end_at(name, records[name].stopped_at, self._tasks)
 
     def forget(self, weights: str, label: str) -> None:
         """Drop the scores, videos and trajectories of a checkpoint that now has other weights."""
