@@ -68,8 +68,10 @@ class Score(NamedTuple):
         return self._replace(retries=retries, fault=kind, fault_report=report)
 
     def has_outcome_of(self, other: "Score") -> bool:
-        return (self.length, bool(self.success)) == (other.length, bool(other.success)) and math.isclose(
-            self.total_reward, other.total_reward, rel_tol=1e-6, abs_tol=1e-9
+        returns = [(self.total_reward, other.total_reward)]
+        returns += ((own, other.returns.get(agent, math.nan)) for agent, own in self.returns.items())
+        return (self.length, bool(self.success)) == (other.length, bool(other.success)) and all(
+            math.isclose(*pair, rel_tol=1e-6, abs_tol=1e-9) for pair in returns
         )
 
 

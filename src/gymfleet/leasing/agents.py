@@ -1,6 +1,6 @@
 """The agents of a job's env, and which of a sampler's patterns each belongs to."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 from gymfleet.errors import UsageError
@@ -48,6 +48,18 @@ def assign(patterns: Collection[str], names: Collection[str]) -> dict[str, list[
     if idle := [pattern for pattern, own in assigned.items() if not own]:
         raise UsageError(f"the pattern {idle[0]!r} has no agent, since more specific ones take all of them")
     return assigned
+
+
+def seated(seats: Collection[str], tasks: Sequence[Built]) -> dict[str, list[str]]:
+    """The agents of each of `evaluate.seats`. Raises UsageError unless every task fills both seats."""
+    try:
+        for task in tasks:
+            if not plays_matches(task):
+                raise UsageError("seats needs a PettingZoo env, and this one has one agent")
+            assign(seats, task.agents)
+    except UsageError as error:
+        raise UsageError(error.message, "spec.evaluate.seats") from None
+    return assign(seats, dict.fromkeys(name for task in tasks for name in task.agents))
 
 
 def _specificity(pattern: str, name: str) -> float:

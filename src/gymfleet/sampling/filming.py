@@ -1,11 +1,13 @@
 """Films an episode that is over, by carrying out its actions again. That needs no policy."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ray.exceptions import RayError
 
+from gymfleet.episodes.match import Match
 from gymfleet.episodes.recording import Recording, add_steps
 from gymfleet.episodes.score import Score, ScoreKeeper
 from gymfleet.episodes.success import SuccessRule
@@ -15,6 +17,7 @@ from gymfleet.leasing.tasks import for_task, success_rule_of, video_rate
 from gymfleet.leasing.workers import Workers
 from gymfleet.process.signals import checkpoint
 from gymfleet.sampling.on_simulators import lease_here, on_simulators, scored_reset
+from gymfleet.spec.figures import listed
 from gymfleet.wire.actions import unpack_actions
 from gymfleet.wire.lease_messages import Render, Step
 from gymfleet.wire.messages import Description
@@ -49,6 +52,9 @@ def film(
     episode = Recording(scored.number, scored.seed, 0, task=scored.task, success_rule=rule)
     [[observation, info]] = simulator.run(scored_reset(scored.task, scored.number, scored.seed, variation))
     episode.observations, episode.infos = [observation], [info]
+    if scored.returns:  # in a zero-sum game, only the agents' own returns show who has won
+        episode = Match(**vars(episode), agent_slots=defaultdict(int))
+        episode.note_reset(observation, info)
     video = Video(rate)
     keeper = ScoreKeeper.of(episode)
     if compare_start and keeper.score(episode).start != scored.start:
@@ -56,7 +62,7 @@ def film(
     video.add(_frame(simulator))
     for action in actions:
         checkpoint()
-        episode.planned = [(action, {}, None)]
+        _plan(episode, action)
         add_steps([episode], simulator.run(Step([0], [action])))
         ScoreKeeper.of(episode)
         video.add(_frame(simulator))
@@ -70,6 +76,15 @@ def film(
     return encoded
 
 
+def _plan(episode: Recording, action: Any) -> None:
+    episode.planned = [(action, {}, None)]
+    if isinstance(episode, Match):
+        if action.keys() != {agent.agent for agent in episode.acting}:
+            raise NotFilmed("other agents had to act when it ran again")
+        for agent in episode.acting:
+            agent.planned = [(action[agent.agent], {}, None)]
+
+
 def _frame(simulator: LeasedSimulator) -> Any:
     [[frame]] = simulator.run(Render([0]))
     if frame is None:
@@ -79,7 +94,8 @@ def _frame(simulator: LeasedSimulator) -> Any:
 
 def _outcome(score: Score) -> str:
     success = {True: "success, ", False: "no success, ", None: ""}[score.success]
-    return f"{success}{score.length:,} steps and a return of {score.total_reward:.7g}"
+    own = [f"{it:.7g} for {agent}" for agent, it in score.returns.items()]
+    return f"{success}{score.length:,} steps and a return of {listed(own or [f'{score.total_reward:.7g}'])}"
 
 
 def film_on_workers(

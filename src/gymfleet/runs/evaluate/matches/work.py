@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from gymfleet.episodes.score import finite
-from gymfleet.errors import FleetError, UsageError
-from gymfleet.leasing.agents import assign, plays_matches
+from gymfleet.errors import FleetError
+from gymfleet.leasing.agents import seated
 from gymfleet.leasing.tasks import for_task
 from gymfleet.leasing.workers import Workers
 from gymfleet.runs.evaluate.matches.analysis import analyse_matches
@@ -47,15 +47,8 @@ class Tournament(Work[Scored]):
             progress.wanted = len(self._tasks) * self._settings.episodes_a_task
 
     def begin(self, description: Description) -> None:
-        if not plays_matches(description):
-            raise UsageError(
-                "seats needs a PettingZoo env, and this one has one agent", "spec.evaluate.seats"
-            )
-        agents = dict.fromkeys(name for task in self._tasks for name in for_task(description, task).agents)
-        try:
-            self._ledger.record.seats = assign(self._settings.seats or (), agents)
-        except UsageError as error:
-            raise UsageError(error.message, "spec.evaluate.seats") from None
+        tasks = [for_task(description, task) for task in self._tasks]
+        self._ledger.record.seats = seated(self._settings.seats or (), tasks)
         self._description = description
         self._keeper.begin(description)
 
