@@ -33,13 +33,13 @@ def ppo(policies=None, mapping=None):
 @pytest.fixture
 def runner_on(monkeypatch):
     """Builds the EnvRunner that `configure` would start on a worker."""
-    from gymfleet.integrations.rllib import agents
+    from gymfleet.integrations.rllib import agents, turns
 
     with contextlib.ExitStack() as stack:
 
         def build(config, **spec):
             fleet = stack.enter_context(fleet_without_ray(1, **spec))
-            monkeypatch.setattr(agents, "provider_of", lambda _: fleet.provider)
+            monkeypatch.setattr(turns, "provider_of", lambda _: fleet.provider)
             config.environment(env_config={"task": None, "wait_timeout": 60})
             config.env_runners(num_envs_per_env_runner=fleet.description.envs_per_simulator)
             runner = agents.runner_for(config, fleet.description)(config=config)
@@ -210,8 +210,12 @@ def test_each_agent_of_a_scene_gets_the_actions_that_its_policy_chose(runner_on,
         assert_is_one_walkers_episode(observations[:, :4], moves, rewards - of_group, *ends)
     assert (ids, cut > 0, runner.env.fault_counts) == ({100, 101, 102}, True, {"crash": 1})
     # The first three to begin, although the quickest agent ends several meanwhile.
+    runner.get_metrics()
     first = whole_trajectories(runner.sample(num_episodes=3))
     assert sorted(observations[0, 0] for _, observations, *_ in first) == [100, 101, 102]
+    counted = runner.get_metrics()
+    assert counted["num_episodes"] == 3
+    assert counted["num_env_steps_sampled"] == sum(len(actions) for _, _, actions, *_ in first)
 
 
 @pytest.mark.parametrize("goal", [None, pytest.param(3.0, marks=pytest.mark.long)])

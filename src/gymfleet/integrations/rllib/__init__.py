@@ -5,10 +5,11 @@ from typing import Any
 
 from gymfleet.client.fleet import Fleet, Timeout, require_fleet
 from gymfleet.errors import UsageError
-from gymfleet.integrations.rllib.agents import AgentEnvs, runner_for
+from gymfleet.integrations.rllib.agents import runner_for
 from gymfleet.integrations.rllib.external import Callers, train_on_callers
 from gymfleet.integrations.rllib.lockstep import FleetEnvRunner, RunnerEnvs
 from gymfleet.integrations.rllib.placement import await_room, env_config_for, place_learner, place_runners
+from gymfleet.integrations.rllib.turns import AgentEnvs
 from gymfleet.leasing.tasks import for_task
 from gymfleet.spec.capabilities import capabilities_of
 
