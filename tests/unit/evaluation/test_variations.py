@@ -42,6 +42,20 @@ def test_variations_are_paired_although_their_starts_differ_and_corrected_togeth
     ]
 
 
+def test_too_few_episodes_do_not_pass_for_robustness():
+    results = results_of([1] * 5, "actionDelay", [(1, [1] * 5), (4, [0] * 5)])
+    assert showing.what_hurts(results) == [
+        "No variation was shown to hurt a. Under actionDelay=4 its success rate falls from 100.0% to 0.0%, "
+        "but 5 episodes cannot tell that from chance."
+    ]
+
+
+def test_a_value_under_which_every_episode_faults_gets_a_warning():
+    results = results_of([1.0, 2.0], "kwargs.g", [("heavy", ["fault"] * 2), (99, [0.0, "fault"])])
+    [warning] = showing.warnings_of(results)
+    assert warning.startswith("the simulator faulted in every episode of a+kwargs.g=heavy;")
+
+
 def test_an_earlier_variation_is_left_out_once_its_policy_has_played_other_episodes():
     ledger, env = Ledger(None), make_job().spec.env
     varied = VariationRecord(policy="a", against="a", setting="actionDelay", value=1)
@@ -60,7 +74,7 @@ def test_odd_values_have_names_of_their_own_and_can_be_drawn():
     results = results_of([1.0, 2.0, 4.0], "kwargs.x", [(value, [2.0, 1.0, "fault"]) for value in ODD])
     files = {file_name(it.name) for it in results.variations}
     assert (len(files), max(map(len, files)) < 80) == (len(ODD), True)
-    assert showing.what_hurts(results) == ["No variation was shown to hurt a."]
+    assert showing.what_hurts(results)[0].startswith("No variation was shown to hurt a.")
     assert "</p>" not in showing.chart_of(results).svg
 
 

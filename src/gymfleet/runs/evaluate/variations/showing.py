@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gymfleet.runs.evaluate import tables
 from gymfleet.runs.evaluate.results import Figures, Results, VariationResult
-from gymfleet.runs.evaluate.wording import joined, p_in_words
+from gymfleet.runs.evaluate.wording import episodes, joined, p_in_words
 from gymfleet.runs.pages import charts
 from gymfleet.runs.terminal import columns
 from gymfleet.spec.figures import alike, listed, number, percent
@@ -21,9 +21,14 @@ def what_hurts(results: Results) -> list[str]:
 
 
 def warnings_of(results: Results) -> Iterator[str]:
-    """Warn of the variations that have no result, and of settings that the env may have ignored."""
+    """Warn of the variations that have no result or only faults, and of settings that may be ignored."""
     if failed := [it for it in results.variations if it.error]:
         yield f"there is no result for {listed([it.name for it in failed])}: {failed[0].error}"
+    if broken := [it.name for it in results.variations if it.faulted == it.episodes > it.as_written.faulted]:
+        yield (
+            f"the simulator faulted in every episode of {listed(broken)}; see in the faults' reports whether "
+            "the env can take such a value at all"
+        )
     for setting in dict.fromkeys(it.setting for it in results.variations):
         own = [it for it in results.variations if it.setting == setting]
         # A delay or a noise of 0 is meant to change nothing.
@@ -107,6 +112,10 @@ def _of_policy(policy: str, own: Sequence[VariationResult]) -> str:
             text += f" {_several([str(it.variation) for it in others], 'hurt')} it too."
     else:
         text = f"No variation was shown to hurt {policy}."
+        lowest = min(own, key=lambda it: it.difference or 0)
+        if (lowest.difference or 0) < 0:  # with few episodes, even a collapse cannot be shown
+            doubt = f"{episodes(lowest.episodes)} cannot tell that from chance"
+            text += f" Under {lowest.variation} {_fall(lowest)}, but {doubt}."
     return text + (f" {_several(better[::-1], 'help')} it." if better else "")
 
 
