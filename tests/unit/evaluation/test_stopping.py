@@ -200,6 +200,7 @@ def test_a_trial_run_that_could_tell_nothing_is_no_look():
         evaluated = Evaluated(scores)
         evaluated.run(episodes)
         assert evaluated.results().comparisons[0].better == better
+        assert "further look" not in evaluated.results().verdict
         evaluated.run(50)
         assert evaluated.results().policies["a"].alpha == alpha
 

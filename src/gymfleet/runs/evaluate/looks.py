@@ -15,7 +15,7 @@ _FIRST_ROUND, _GROWTH = 20, 1.5
 # No fewer returns stop an evaluation, since they may all have missed a rare outcome.
 _LEAST_RETURNS = 40
 # No test has a p below 0.05 with fewer episodes, so a trial run of so few is no look.
-_LEAST_TO_TELL = 4
+LEAST_TO_TELL = 4
 
 
 class Look(NamedTuple):
@@ -54,7 +54,7 @@ class Extent(NamedTuple):
     @property
     def can_tell(self) -> bool:
         """Whether any outcome of so many episodes could give a verdict."""
-        return self.episodes * self.tasks >= _LEAST_TO_TELL
+        return self.episodes * self.tasks >= LEAST_TO_TELL
 
 
 def alphas_of(extents: Sequence[Extent]) -> dict[int, float]:

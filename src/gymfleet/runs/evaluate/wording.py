@@ -1,5 +1,6 @@
 """Says results in words."""
 
+from gymfleet.runs.evaluate.looks import LEAST_TO_TELL
 from gymfleet.runs.evaluate.results import Comparison, PolicyResult, Results
 from gymfleet.runs.evaluate.statistics import ALPHA
 from gymfleet.spec.figures import listed, number, percent, span
@@ -29,7 +30,8 @@ def of_comparison(it: Comparison, has_tasks: bool) -> str:
     if it.episodes_needed:
         each = " of each task" * has_tasks
         text += f" If that lead is real, about {it.episodes_needed:,} episodes{each} would show it."
-        text += " Adding to these is a further look, which takes about twice as many."
+        if it.episodes >= LEAST_TO_TELL:
+            text += " Adding to these is a further look, which takes about twice as many."
     for name, count in () if by_success else zip((it.a, it.b), it.faulted, strict=True):
         if count:
             text += f" {name} faulted in {episodes(count)}, counted with the lowest return."
