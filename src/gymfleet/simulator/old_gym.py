@@ -1,10 +1,12 @@
 """Runs envs that were written for `gym` through shimmy, if the job's code has imported gym."""
 
+import functools
 import inspect
 import sys
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from typing import Any
 
-from gymfleet.simulator.lookup import NameNotFound, import_module
 from gymfleet.simulator.problems import RecipeError
 
 
@@ -19,10 +21,7 @@ def converted(env: Any) -> Any:
     gym_env: Any = getattr(sys.modules.get("gym"), "Env", ())
     if not isinstance(env, gym_env):
         return env
-    try:
-        shimmy: Any = import_module("shimmy.openai_gym_compatibility")
-    except NameNotFound:
-        raise RecipeError("spec.env.requirements", "the env is one of gym's, so add shimmy") from None
+    shimmy = _shimmy_for_gym()
     if _has_the_last_api(env):
         result = shimmy.GymV26CompatibilityV0(env=env)
     else:
@@ -33,6 +32,20 @@ def converted(env: Any) -> Any:
         result.render = lambda: env.render(mode="rgb_array")
     result.spec = None  # Gymnasium's wrappers cannot read gym's spec
     return result
+
+
+@functools.cache
+def _shimmy_for_gym() -> Any:
+    """Loads this one module, since the package imports dm_control too, which an env's old numpy can break."""
+    package = find_spec("shimmy")
+    spec = package and PathFinder.find_spec(
+        "shimmy.openai_gym_compatibility", package.submodule_search_locations
+    )
+    if not (spec and spec.loader):
+        raise RecipeError("spec.env.requirements", "the env is one of gym's, so add shimmy")
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def _has_the_last_api(env: Any) -> bool:
