@@ -100,9 +100,9 @@ class Supervisor:
         self.idle = False
         self._lease = AgentLease(holder, self.process.control, earlier_faults, brought)
 
-    def run(self) -> None:
+    def run(self, only_trial: bool = False) -> None:
         shared = self._shared
-        while not shared.stopping.is_set():
+        while not (shared.stopping.is_set() or (only_trial and self.tried)):
             health = shared.job.spec.health
             with SimulatorProcess(self._recipe, health, shared.env, shared.echo, shared.scratch) as process:
                 self.process = process

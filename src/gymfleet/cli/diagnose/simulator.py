@@ -195,7 +195,7 @@ def start_simulator(
 
 def try_envs(job: RolloutJob, budget: Budget) -> Tried:
     """Runs only a simulator's trial, and builds no envs for use. A fault raises TrialFailed."""
-    with _supervised(job, budget, None) as (supervisor, shared, faults), shared.changed:
+    with _supervised(job, budget, only_trial=True) as (supervisor, shared, faults), shared.changed:
         _await(lambda: supervisor.tried, shared, faults, budget)
         assert supervisor.tried
         return supervisor.tried
@@ -203,7 +203,7 @@ def try_envs(job: RolloutJob, budget: Budget) -> Tried:
 
 @contextlib.contextmanager
 def _supervised(
-    job: RolloutJob, budget: Budget, tried: Tried | None
+    job: RolloutJob, budget: Budget, tried: Tried | None = None, only_trial: bool = False
 ) -> Iterator[tuple[Supervisor, WorkerState, list[Fault]]]:
     faults: list[Fault] = []
     shared = WorkerState(
@@ -211,7 +211,7 @@ def _supervised(
     )
     supervisor = Supervisor(0, shared, tried)
     budget.activity = lambda: supervisor.activity
-    thread = threading.Thread(target=supervisor.run)
+    thread = threading.Thread(target=supervisor.run, args=(only_trial,))
     thread.start()
     try:
         yield supervisor, shared, faults
