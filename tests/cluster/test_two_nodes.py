@@ -72,7 +72,8 @@ def test_a_collect_into_a_bucket_outlives_the_node_of_its_only_worker(namespace,
         job_body(env={"factory": "sample_envs:Walk"}, source=namespace.add_samples(), backoffLimit=0, **spec)
     )
     namespace.wait_for_status("job", lambda status: status["collect"]["episodes"] > 0)
-    assert nodes_of(namespace, "worker") == [SECOND.name]
+    # A worker may play before its probe has made it ready.
+    wait_for(lambda: nodes_of(namespace, "worker") == [SECOND.name], namespace.evidence)
     node.kill()
     wait_for(lambda: nodes_of(namespace, "worker") == [FIRST.name], namespace.evidence, 300, period=0.5)
     namespace.kubectl("exec", *namespace.pods("worker"), "--", "touch", "/tmp/go")
