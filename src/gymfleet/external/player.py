@@ -84,7 +84,7 @@ class GatewayPool(RunnerPool):
                 _UPDATE_SECONDS,
             )
 
-    def close(self) -> None:
+    def _release(self) -> None:
         """First tells the gateways what has been delivered, so that the next sampler gets only the rest."""
         self._closing.set()
         self._thread.join(_CLOSE_SECONDS)
@@ -93,7 +93,7 @@ class GatewayPool(RunnerPool):
                 order = self._arrivals.last_order()
                 if calls := [self._send(runner, order) for runner in self._runners if runner.leased]:
                     ray.wait(calls, num_returns=len(calls), timeout=_CLOSE_SECONDS)
-        super().close()
+        super()._release()
 
     def _ask_for_simulators(self, episodes: int | None) -> None:
         """Asks for none, since more gateways would not bring more episodes."""

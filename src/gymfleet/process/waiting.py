@@ -11,7 +11,14 @@ from gymfleet.process.signals import checkpoint
 
 DEFAULT_WAIT_SECONDS = 300.0
 _QUIET_SECONDS, _LOOK_SECONDS, _REPEAT_SECONDS = 5.0, 2.0, 30.0
+_OTHER_THREAD_SECONDS = 10
 log = logging.getLogger("gymfleet")
+
+
+def await_other_thread(busy: "threading.RLock") -> None:
+    """Waits for a thread that calls Ray under `busy`. After its fleet's end, a call would start a cluster."""
+    if busy.acquire(timeout=_OTHER_THREAD_SECONDS):
+        busy.release()
 
 
 class Wait:

@@ -1,6 +1,7 @@
 """One run of a finite job. The command, the driver's pod and `Fleet` all build one, and show its outcome."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import TracebackType
@@ -11,6 +12,7 @@ from gymfleet.external.player import player_class
 from gymfleet.leasing.fault_history import FaultHistory, OnFault
 from gymfleet.leasing.workers import Workers
 from gymfleet.process.signals import checkpoint
+from gymfleet.process.waiting import await_other_thread
 from gymfleet.raycompat.actors import await_any
 from gymfleet.runs.folder import Destination, Folder
 from gymfleet.runs.policy import SOLE, RunPolicy
@@ -60,6 +62,7 @@ class Run:
         self._earlier: Player | None = None
         self._latest_host: str | None = None
         self._has_entered = self._is_closed = False
+        self._playing = threading.RLock()
         self.on_fault: OnFault = lambda _: None
         self.on_progress: Callable[[Progress], object] = lambda _: None
         """Called when a policy begins, delivers an episode, or ends."""
@@ -98,6 +101,33 @@ class Run:
 
     def play(self, workers: Workers, timeout: float | None = None, simulators: int | None = None) -> None:
         """Plays every round. No more policies play at once than there are `simulators`, if that is known."""
+        with self._playing:
+            self._play(workers, timeout, simulators)
+
+    def close(self) -> None:
+        """Ends the runners, for a fleet that another thread closes. `play` then raises FleetError."""
+        self._is_closed = True
+        self._close_earlier()
+        for turn in list(self._turns):
+            turn.player.close()
+        await_other_thread(self._playing)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        with self._cleanup:
+            # A request that is refused before its first episode leaves the folder as it was.
+            if isinstance(error, UsageError) and not self._has_entered:
+                self._take_back()
+            else:
+                fault_report = self._keep_last_fault(error)
+                self.outcome = self._work.finish()
+                self.outcome.fault_report = fault_report
+        if error:  # which is then the reason, rather than what follows from it
+            self.outcome.failure, self.outcome.is_unmet = None, False
+
+    def _play(self, workers: Workers, timeout: float | None, simulators: int | None) -> None:
         self._wait_for_work()
         self._workers, self._description = workers, workers.description(timeout)
         if self._provenance:
@@ -118,28 +148,6 @@ class Run:
                     interrupted.enter_context(contextlib.suppress(FleetError))
                     interrupted.callback(self._end, turn)
         self._work.conclude(workers)
-
-    def close(self) -> None:
-        """Ends the runners, for a fleet that another thread closes. `play` then raises FleetError."""
-        self._is_closed = True
-        self._close_earlier()
-        for turn in list(self._turns):
-            turn.player.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        with self._cleanup:
-            # A request that is refused before its first episode leaves the folder as it was.
-            if isinstance(error, UsageError) and not self._has_entered:
-                self._take_back()
-            else:
-                fault_report = self._keep_last_fault(error)
-                self.outcome = self._work.finish()
-                self.outcome.fault_report = fault_report
-        if error:  # which is then the reason, rather than what follows from it
-            self.outcome.failure, self.outcome.is_unmet = None, False
 
     def _wait_for_work(self) -> None:
         """Holds no runner or simulator while the work waits, so that a fleet can scale to zero."""
@@ -164,6 +172,7 @@ class Run:
             for position, turn in enumerate(turns):
                 turn.player.share = position, len(turns)
                 is_idle &= not self._advance(turn)
+            self._require_open()
             if is_idle and turns and not seconds:
                 _await_any_of(turns)
 

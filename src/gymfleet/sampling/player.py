@@ -1,5 +1,6 @@
 """One policy on its runners. A sampler and a run both play their plans through a player."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -11,7 +12,7 @@ from gymfleet.leasing.workers import Workers
 from gymfleet.policies.input_watch import WatchedPaths
 from gymfleet.policies.packing import PackedPolicy
 from gymfleet.process.signals import checkpoint
-from gymfleet.process.waiting import Wait
+from gymfleet.process.waiting import Wait, await_other_thread
 from gymfleet.sampling.options import SamplerOptions
 from gymfleet.sampling.orders import Report
 from gymfleet.sampling.plan import Delivery, Plan
@@ -56,6 +57,7 @@ class Player:
         # Why the runner that reported last has no simulator, and why the policy last did not answer.
         self._waiting = self._reported_obstacle = ""
         self._closed = False
+        self._busy = threading.RLock()
         # Only the end of a process frees a GPU, and a runner of a shared or served policy holds no model.
         self.passes_runners_on = has_successors and not (options.gpus or options.is_elsewhere)
         self.share = 0, 1
@@ -95,10 +97,11 @@ class Player:
         wait_for_policy = Wait(None, logged=True)
         while not plan.finished:
             checkpoint()
-            if self._closed:
-                raise FleetError("this sampler is closed")
             try:
-                delivery = self._next(plan, seconds)
+                with self._busy:
+                    if self._closed:
+                        raise FleetError("this sampler is closed")
+                    delivery = self._next(plan, seconds)
             except SystemExit:
                 if not self._closed:
                     raise
@@ -123,6 +126,11 @@ class Player:
     def close(self) -> None:
         """Gives the simulators back for good, and ends whatever else runs for the policy."""
         self._closed = True
+        await_other_thread(self._busy)
+        self._release()
+
+    def _release(self) -> None:
+        """The last step of `close`, which subclasses extend."""
         self._host.close()
 
     def _start(self) -> None:

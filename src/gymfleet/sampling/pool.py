@@ -72,12 +72,12 @@ class RunnerPool(Player):
             self._runners = [runner.for_next_policy() for runner in earlier._runners]
             earlier._runners = []
 
-    def close(self) -> None:
+    def _release(self) -> None:
         self.lend_simulators()
         self._released.clear()
         if not shared.is_current(self._generation):
             self._host.forget()
-        super().close()
+        super()._release()
         self._turns.close()
 
     def _start(self) -> None:

@@ -4,11 +4,14 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Event
 
 import pytest
+import ray
 
 import gymfleet
 from gymfleet import Fault
+from gymfleet.sampling.pool import RunnerPool
 from tests.local.commands import Run, descendants
 from tests.samples.sample_envs import Walk
 from tests.support.episodes import assert_dataset_replays, open_dataset, read_table
@@ -103,11 +106,22 @@ def test_a_run_whose_ray_head_dies_fails_and_keeps_its_episodes(tmp_path, leftov
     assert_dataset_replays(Walk(), tmp_path / "out", len(open_dataset(tmp_path / "out")))
 
 
-def test_closing_a_fleet_ends_its_collect_with_an_error_and_keeps_the_dataset(tmp_path):
+def test_closing_a_fleet_ends_its_collect_with_an_error_and_keeps_the_dataset(tmp_path, monkeypatch):
+    is_calling, is_closed, new_runner = Event(), Event(), RunnerPool._new_runner
+
+    def call_ray_slowly(pool, _):
+        is_calling.set()
+        is_closed.wait(3)
+        new_runner(pool)
+
     with ThreadPoolExecutor(1) as threads:
         with gymfleet.launch(env="CartPole-v1") as fleet:
             collecting = threads.submit(fleet.collect, episodes=10**6, output=tmp_path)
             wait_for(lambda: (tmp_path / "episodes.csv").exists(), "a commit")
+            monkeypatch.setattr(RunnerPool, "_resize", call_ray_slowly)
+            assert is_calling.wait(60)
+        is_closed.set()
         with pytest.raises(gymfleet.FleetError, match="is closed"):
             collecting.result(60)
+    assert not ray.is_initialized()
     assert [(tmp_path / name).exists() for name in ("summary.json", ".owner")] == [True, False]
