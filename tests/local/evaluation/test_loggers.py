@@ -34,6 +34,7 @@ from gymfleet.storage.places import store_at
 from tests.support.boards import board, curve, wandb_records, wandb_rows
 from tests.support.s3 import BUCKET, S3Server, install_minio
 from tests.support.waiting import wait_for
+from tests.support.wandb_server import serving_wandb
 
 TAG, KEY = "eval/mean_return", "0123456789abcdef0123456789abcdef01234567"
 
@@ -223,3 +224,18 @@ def test_a_server_that_hangs_is_given_up_and_leaves_no_process(tmp_path, scratch
             assert "did not finish in time" in logger.wait(0)
     assert started
     assert not [process for process in started if process.is_running()]
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.usefixtures("keyed")
+def test_a_server_gets_each_row_once_across_resumes_and_none_in_a_trainers_run(
+    tmp_path, scratch, monkeypatch
+):
+    monkeypatch.setenv("WANDB_RUN_ID", "trainer")
+    with serving_wandb() as (url, runs):
+        for steps in [30], [10, 30], [10, 30], [10, 20, 30]:
+            log_to_wandb(tmp_path, scratch, points(steps), url=url)
+    [(run, rows)] = runs.items()
+    assert [(it["checkpoint_step"], it["ppo/mean_return"]) for it in rows] == [(30, 30), (10, 10), (20, 20)]
+    assert run != "trainer"
