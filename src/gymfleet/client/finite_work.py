@@ -16,6 +16,7 @@ from gymfleet.errors import PolicyError, UsageError
 from gymfleet.leasing.arguments import fraction
 from gymfleet.leasing.fault_history import FaultHistory, OnFault
 from gymfleet.leasing.provider import SimulatorProvider
+from gymfleet.policies.checkpoints.pattern import Pattern
 from gymfleet.policies.packing import PackedPolicy, PolicyPickler
 from gymfleet.policies.settings import fields_of, validated
 from gymfleet.runs.evaluate.variations.policies import vary_argument
@@ -174,7 +175,7 @@ def _checkpoints(call: Call, arguments: dict[str, Any], pattern: str) -> tuple[R
     # A saved model's options are packed as a factory's arguments are. Each match takes this name's place.
     stand_in = {"policy": "python:checkpoints"} if factory is None else {}
     policy, described = _policy(call, arguments | stand_in | {"policy_kwargs": kwargs})
-    return policy.with_checkpoints(pattern, Path.cwd(), has_factory=factory is not None), described
+    return policy.with_checkpoints(Pattern(pattern, Path.cwd(), factory is not None)), described
 
 
 def _policy(call: Call, arguments: dict[str, Any]) -> tuple[RunPolicy, dict[str, Any]]:

@@ -42,10 +42,9 @@ class RunPolicy:
     # For a team: by pattern, each member's name and its policy.
     members: Mapping[str, tuple[str, "RunPolicy"]] = dataclasses.field(default_factory=dict)
 
-    def with_checkpoints(self, text: str, folder: Path, has_factory: bool) -> "RunPolicy":
-        """The policy that stands for the matches of this pattern. A relative one starts at `folder`."""
-        pattern, definition = Pattern(text, folder, has_factory), self.definition | {"checkpoints": text}
-        return replace(self, definition=definition, checkpoints=pattern)
+    def with_checkpoints(self, pattern: Pattern) -> "RunPolicy":
+        """The policy that stands for the matches of this pattern."""
+        return replace(self, definition=self.definition | {"checkpoints": pattern.text}, checkpoints=pattern)
 
     def locate(self, error: PolicyError) -> PolicyError:
         """Returns the error with the whole path of the field that it blames."""
@@ -82,9 +81,8 @@ def policies_of(spec: Spec, wait_timeout: float | None, folder: Path = Path()) -
         )
         pack = functools.partial(_pack, spec, policy, position)
         policies[name] = RunPolicy(policy.policy_label, policy.what_decides_actions(), options, pack, field)
-        if isinstance(policy, NamedPolicy) and policy.checkpoints:
-            has_factory = policy.policy != "random"
-            policies[name] = policies[name].with_checkpoints(policy.checkpoints, folder, has_factory)
+        if pattern := Pattern.of(spec, policy, folder):
+            policies[name] = policies[name].with_checkpoints(pattern)
     return policies
 
 

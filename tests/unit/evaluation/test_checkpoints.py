@@ -20,6 +20,7 @@ from gymfleet.runs.evaluate.checkpoints.gate import judge_best
 from gymfleet.runs.evaluate.checkpoints.watch import Watch
 from gymfleet.runs.evaluate.ledger import CheckpointRecord, PolicyRecord
 from gymfleet.runs.evaluate.terminal import results_table
+from gymfleet.runs.policy import policies_of
 from gymfleet.spec.evaluate import Require
 from tests.support.jobs import make_job
 from tests.support.scores import made_up
@@ -289,3 +290,17 @@ def test_new_episodes_end_with_a_benchmarks_starts(episodes, expected):
     evaluate = {"episodes": episodes, "policies": [{"name": "a", "checkpoints": "*"}]}
     numbers, why = new_episodes(make_job(env={"benchmark": "libero/spatial"}, evaluate=evaluate))
     assert (numbers, "no more than the 50 starts" in (why or "")) == (expected, not expected)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"output": {"url": "s3://results/run", "endpoint": "http://127.0.0.1:1"}},
+        {"largeFiles": [{"path": "ppo", "url": "s3://models/ppo", "endpoint": "http://127.0.0.1:1"}]},
+    ],
+)
+def test_a_local_run_looks_for_checkpoints_at_the_manifests_endpoint(fields, monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL", raising=False)
+    evaluate = {"episodes": 1, "policies": [{"name": "a", "checkpoints": "s3://models/ppo/*.zip"}]}
+    pattern = policies_of(make_job(evaluate=evaluate, **fields).spec, None)["a"].checkpoints
+    assert pattern.store.endpoint == "http://127.0.0.1:1"

@@ -9,18 +9,18 @@ from tests.unit.policies.playing import BOX, actions_of
 WIDE = spaces.Box(-99, 99, (2,))
 
 
-def save_graph(path, batch_axes, name="obs"):
+def save_graph(path, batch_axes, name="obs", weights=((2, 0), (0, 2))):
     """Its weights are in a file beside it, as torch exports them."""
     import onnx
     from onnx import helper, numpy_helper
 
     given, value, actions = (
-        helper.make_tensor_value_info(each, onnx.TensorProto.FLOAT, [*batch_axes, 2])
-        for each in (name, "value", "actions")
+        helper.make_tensor_value_info(each, onnx.TensorProto.FLOAT, [*batch_axes, size])
+        for each, size in ((name, len(weights)), ("value", len(weights)), ("actions", len(weights[0])))
     )
     nodes = [helper.make_node("Neg", [name], ["value"]), helper.make_node("MatMul", [name, "w"], ["actions"])]
-    weights = numpy_helper.from_array(np.eye(2, dtype=np.float32) * 2, "w")
-    graph = helper.make_graph(nodes, "policy", [given], [value, actions], [weights])
+    stored = numpy_helper.from_array(np.array(weights, np.float32), "w")
+    graph = helper.make_graph(nodes, "policy", [given], [value, actions], [stored])
     model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
     onnx.save(model, path, save_as_external_data=True, location=f"{path.name}.data", size_threshold=0)
     return path

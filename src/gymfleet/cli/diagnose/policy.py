@@ -47,7 +47,8 @@ _URL_SECONDS, _PAUSE_SECONDS = 5, 0.25
 
 
 def policies_to_try(job: RolloutJob) -> list[PolicyFields]:
-    return [it for it in job.spec.policies if it.policy != "random" or it.server or _pattern_of(it)]
+    spec = job.spec
+    return [it for it in spec.policies if it.policy != "random" or it.server or Pattern.of(spec, it)]
 
 
 def check_policy(
@@ -76,7 +77,7 @@ def check_policy(
         which = f"policy {number} of {len(policies)}" if len(policies) > 1 else "the policy"
         budget.activity = partial(str, f"loading and calling {which}")
         name, checkpoint = policy.name if isinstance(policy, NamedPolicy) else "", None
-        if pattern := _pattern_of(policy):
+        if pattern := Pattern.of(job.spec, policy):  # the check runs in the job's folder
             finding, checkpoint = check_pattern(name, pattern, job.spec)
             yield finding
             if not checkpoint:
@@ -101,12 +102,6 @@ def _to_ask(
         replace(episode, slot=slot, agent=name, observations=[observation], infos=[info])
         for slot, (name, (observation, info)) in enumerate(moments.items())
     ]
-
-
-def _pattern_of(policy: PolicyFields) -> Pattern | None:
-    """The policy's `checkpoints`. The check runs in the job's folder."""
-    text = policy.checkpoints if isinstance(policy, NamedPolicy) else None
-    return Pattern(text, has_factory=policy.policy != "random") if text else None
 
 
 def _instruction(job: RolloutJob, simulator: TrialSimulator, episode: Recording) -> Finding:
@@ -157,7 +152,8 @@ class PolicyTrial:
     def _run_in_a_child(self, budget: Budget) -> Finding:
         with scratch_folder() as folder:
             (folder / "trial").write_bytes(pickle.dumps((sys.path, self)))
-            child = Child("policy", python_module(__name__, str(folder)))
+            variables = os.environ | {"TMPDIR": str(folder)}  # a downloaded checkpoint goes with the folder
+            child = Child("policy", python_module(__name__, str(folder)), env=variables)
             try:
                 while child.running:
                     budget.check()

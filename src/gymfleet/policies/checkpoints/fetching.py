@@ -12,6 +12,7 @@ from gymfleet.errors import PolicyError
 from gymfleet.policies.checkpoints.pattern import Checkpoint, Pattern
 from gymfleet.policies.checkpoints.trees import DiskTree
 from gymfleet.process.scratch import node_scratch
+from gymfleet.spec.names import AGENT_SOCKET_VARIABLE
 from gymfleet.storage.disk import Disk
 from gymfleet.storage.store import Stamp, explained
 from gymfleet.worker.file_digests import Source
@@ -87,7 +88,7 @@ def _digests(top: Path, checkpoint: Checkpoint) -> dict[str, str]:
 
 def _copy(checkpoint: Checkpoint, sent: Mapping[str, bytes]) -> Path:
     """Write the files into the scratch folder, which goes with the worker even if this process is killed."""
-    parent = node_scratch() if node_scratch().is_dir() else Path(tempfile.gettempdir())
+    parent = node_scratch() if AGENT_SOCKET_VARIABLE in os.environ else Path(tempfile.gettempdir())
     for earlier in parent.glob("checkpoint-of-*"):
         owner = earlier.name.rpartition("-")[2]
         if owner == str(os.getpid()) or not os.path.exists(f"/proc/{owner}"):

@@ -9,10 +9,15 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from gymfleet.policies.checkpoints.trees import DiskTree, ListedTree, Tree
 from gymfleet.policies.saved.zoo import SETTINGS_FILES, STATISTICS_FILE
+from gymfleet.spec.checkpoint_places import bucket_of
+from gymfleet.spec.evaluate import NamedPolicy
 from gymfleet.spec.figures import listed
+from gymfleet.spec.model import Spec
+from gymfleet.spec.policy import PolicyFields
 from gymfleet.storage.disk import Disk
 from gymfleet.storage.places import store_at
 from gymfleet.storage.store import Stamp, Store
@@ -84,6 +89,16 @@ class Pattern:
     root: Path = Path()
     # Without a factory, only what gymfleet can load by itself is a checkpoint.
     has_factory: bool = False
+    # The bucket's server, unless the environment names one.
+    endpoint: str | None = None
+
+    @classmethod
+    def of(cls, spec: Spec, policy: PolicyFields, root: Path = Path()) -> Self | None:
+        """The `checkpoints` of one of a manifest's policies, if it has any."""
+        if not (isinstance(policy, NamedPolicy) and policy.checkpoints):
+            return None
+        bucket = bucket_of(spec, policy.checkpoints)
+        return cls(policy.checkpoints, root, policy.policy != "random", bucket.endpoint if bucket else None)
 
     @cached_property
     def folder(self) -> str:
@@ -93,7 +108,7 @@ class Pattern:
     @property
     def store(self) -> Store:
         """Raises UsageError for a URL that is not a bucket's."""
-        store = store_at(self.folder)
+        store = store_at(self.folder, self.endpoint)
         return Disk(self.root / store.path) if isinstance(store, Disk) else store
 
     def find(self, known: Mapping[int, str] = {}) -> Matches:
