@@ -128,6 +128,12 @@ class TestWithAGateway:
             assert algorithm.train()["env_runners"]["num_env_steps_dropped"] == 12
             assert [piece.get_observations(0)[0] for piece in handed] == [2, 3]
 
+            # APPO and IMPALA take a sample for one fragment, and would make their batches too large.
+            self.play(client, 5, "g" * 6)
+            fragments = [piece for _ in range(2) for piece in algorithm.env_runner.sample(num_timesteps=3)]
+            assert [(len(piece), piece.is_done) for piece in fragments] == [(3, False), (3, True)]
+            self.assert_chosen_by(algorithm.get_module(), fragments)
+
     def test_sac_learns_from_logged_actions_too(self, fleet, client):
         from ray.rllib.algorithms.sac import SACConfig
 

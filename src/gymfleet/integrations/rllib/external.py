@@ -126,11 +126,15 @@ class CallersRunner(SingleAgentEnvRunner):  # type: ignore[misc]
         self._is_iterating = True
         if time.monotonic() > self._published_at + _PUBLISH_SECONDS:
             self._publish()
-        wanted = self.config.total_train_batch_size if self._is_on_policy else num_timesteps
         self._take_arrivals(wait=False)
-        while self._waiting_steps < max(1, wanted):
+        while self._waiting_steps < max(1, num_timesteps):
             self._take_arrivals(wait=True)
-        pieces = self._newest(wanted) if self._is_on_policy else self._oldest(wanted)
+        if self._is_on_policy:
+            self._drop_stale()
+            # Steps that were left over from a whole batch would be stale by the next.
+            if num_timesteps >= self.config.total_train_batch_size:
+                num_timesteps = self._waiting_steps
+        pieces = self._oldest(num_timesteps)
         self._increase_sampled_metrics(sum(map(len, pieces)), 0)
         return [piece.to_numpy() for piece in pieces] if self.episodes_to_numpy else pieces
 
@@ -167,16 +171,12 @@ class CallersRunner(SingleAgentEnvRunner):  # type: ignore[misc]
             if all(outputs):
                 self._log_episode_metrics(len(episode), episode.total_reward, math.nan)
 
-    def _newest(self, steps: int) -> list[Any]:
-        """Takes enough of the latest episodes. Drops the others, or a slow learner would fall behind."""
-        while self._waiting_steps - len(self._waiting[0]) >= steps:
+    def _drop_stale(self) -> None:
+        """Keeps only the latest episodes that fill a batch, or a slow learner would fall behind."""
+        while self._waiting_steps - len(self._waiting[0]) >= self.config.total_train_batch_size:
             dropped = len(self._waiting.popleft())
             self._waiting_steps -= dropped
             self.metrics.log_value(DROPPED, dropped, reduce="sum")
-        pieces = list(self._waiting)
-        self._waiting.clear()
-        self._waiting_steps = 0
-        return pieces
 
     def _oldest(self, steps: int) -> list[Any]:
         """Takes the earliest steps. With whole episodes the learner would make far too few updates."""
