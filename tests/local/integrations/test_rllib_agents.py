@@ -4,12 +4,15 @@ import contextlib
 import os
 import re
 from collections import defaultdict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 
 import gymfleet
 from gymfleet.spec.names import SIMULATOR_PYTHON_VARIABLE
+from gymfleet.wire.spaces import describe_space
 from tests.local.commands import Run, descendants
 from tests.local.supervised import fleet_without_ray
 from tests.support.jobs import write_job
@@ -118,6 +121,7 @@ def test_a_kill_truncates_a_match_also_after_one_of_its_agents_has_terminated(ru
 
 def test_agents_with_other_spaces_come_and_go(runner_on):
     from ray.rllib.connectors.connector_v2 import ConnectorV2
+    from ray.rllib.utils.replay_buffers import MultiAgentEpisodeReplayBuffer
 
     class ByParity(ConnectorV2):
         """Relay forbids every other action."""
@@ -131,10 +135,16 @@ def test_agents_with_other_spaces_come_and_go(runner_on):
     config = ppo(["late", "others"], lambda agent: "late" if agent == "late" else "others")
     config.env_runners(module_to_env_connector=lambda *_: ByParity())
     runner = runner_on(config, env={"factory": "agent_envs:Relay"})
-    trajectories = whole_trajectories([chunk for _ in range(3) for chunk in runner.sample(num_timesteps=4)])
+    chunks = [chunk for steps in (4, 4, 2, 2) for chunk in runner.sample(num_timesteps=steps)]
+    trajectories = whole_trajectories(chunks)
     times = sorted((agent, observations[:, 0].tolist()) for agent, observations, *_ in trajectories)
     assert times == sorted([("early", [0, 1, 2, 3]), ("late", [2, 3, 4, 5]), ("steady", list(range(7)))] * 2)
     assert all(rewards.tolist() == (actions + 1).tolist() for _, _, actions, rewards, _ in trajectories)
+    # DQN and SAC join the chunks again. The second match is cut just as `late` comes.
+    buffer = MultiAgentEpisodeReplayBuffer()
+    for chunk in chunks:
+        buffer.add(chunk)
+    assert [len(match.agent_episodes["late"]) for match in buffer.episodes] == [3, 3]
 
 
 def test_ppo_trains_two_policies_on_mpe2_with_its_runner_on_a_worker(tmp_path):
@@ -184,6 +194,19 @@ def scene(agents, *args):
     player = {"executable": str(EXAMPLES / "unity/stand_in_player.py")}
     player["args"] = [f"--agents={agents}", "--staggered", *args]
     return {"env": {"type": "unity", "unity": player}, "envsPerSimulator": agents}
+
+
+def test_behaviours_share_a_policy_only_if_their_spaces_are_equal():
+    from gymfleet.integrations.rllib.agents import SharedPolicyRunner, runner_for
+
+    def teams(*sizes):
+        boxes = [Box(-np.ones(size, "f"), np.arange(size, dtype="f")) for size in sizes]
+        agents = {f"Player?team={team}": [describe_space(box)] * 2 for team, box in enumerate(boxes)}
+        return SimpleNamespace(agents=agents, seats=list(agents))
+
+    assert runner_for(ppo(), teams(4, 4)) is SharedPolicyRunner
+    with pytest.raises(gymfleet.UsageError, match=r"agents Player\?team=0, Player\?team=1; .* multi_agent"):
+        runner_for(ppo(), teams(4, 5))
 
 
 @pytest.mark.parametrize("is_shared", [True, False])

@@ -12,14 +12,14 @@ from ray.rllib.utils.spaces.space_utils import unbatch
 
 from gymfleet.errors import UsageError
 from gymfleet.integrations.rllib.turns import Outputs, TakesTurns
-from gymfleet.leasing.agents import plays_matches
+from gymfleet.leasing.agents import agent_spaces, plays_matches
 from gymfleet.vector.turns import Turn
 from gymfleet.wire.messages import Description
 
 
 def runner_for(config: Any, description: Description) -> type:
     """The EnvRunner that suits the config. Raises UsageError if an agent would have no policy."""
-    own = list(description.agents.values())
+    own = list(agent_spaces(description).values())
     if config.is_multi_agent:
         _require_policies(config, description.agents)
     elif plays_matches(description) or own.count(own[0]) < len(own):
@@ -96,6 +96,9 @@ class MultiAgentRunner(TakesTurns, MultiAgentEnvRunner):  # type: ignore[misc]
 
     def _tidy(self, episode: Any) -> None:
         self._prune_zero_len_sa_episodes(episode)
+        # A cut leaves a reward of 0 without an action, on which replay buffers fail when they join chunks.
+        for agent in episode._hanging_rewards_end.keys() - episode._hanging_actions_end.keys():
+            del episode._hanging_rewards_end[agent]
 
 
 class SharedPolicyRunner(TakesTurns, SingleAgentEnvRunner):  # type: ignore[misc]
