@@ -280,10 +280,14 @@ def _call(
     try:
         return function(*args, **kwargs)
     except TypeError as error:
-        known = [parameter.name for parameter in parameters_of(creator)]
+        parameters = parameters_of(creator)
+        known = [it.name for it in parameters if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
         unknown = re.search(r"unexpected keyword argument '(.*?)'", str(error))
         if unknown and unknown[1] in kwargs:
-            hint = suggestion(unknown[1], known) or f"; it takes {', '.join(known) or 'none'}"
+            passes_on = any(it.kind is it.VAR_KEYWORD for it in parameters)  # so it takes more than it names
+            hint = suggestion(unknown[1], known) or f"; it takes {', '.join(known) or 'none'}" * (
+                not passes_on
+            )
             raise RecipeError(f"{field}.kwargs.{unknown[1]}", f"no such argument{hint}") from None
         missing = re.search(r"missing \d+ required [\w-]+ arguments?: '(\w+)'", str(error))
         if missing and missing[1] in known and missing[1] not in kwargs:

@@ -94,6 +94,7 @@ def test_agents_that_observe_pixels_keep_their_masks():
         ({"id": "pettingzoo.classic:tictactoe_v3"}, "a PettingZoo env is made by a factory"),
         ({"type": "pettingzoo", "factory": "gymnasium:Env"}, "must return PettingZoo's .* returned a Env"),
         ({"make": Relay, "wrappers": [{"factory": "builtins:str"}]}, "must return PettingZoo's"),
+        ({"factory": "mpe2.simple_tag_v4:parallel_env", "kwargs": {"cycles": 3}}, "no such argument$"),
     ],
 )
 def test_what_is_no_usable_env_of_pettingzoo_is_refused(env, message):
