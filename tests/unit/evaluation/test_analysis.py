@@ -130,6 +130,13 @@ def test_an_unfinished_policy_is_not_compared_and_copies_are_pointed_out():
     assert ["copies" in results.warnings[0], "absent" in results.warnings[1]] == [True, True]
 
 
+@pytest.mark.parametrize(("returns", "is_zero_sum"), [((1, -1), True), ((1, 1), False), ((0, 0), False)])
+def test_a_zero_sum_game_is_told_to_use_seats(returns, is_zero_sum):
+    own = dict(zip("xo", returns, strict=True))
+    scores = [score._replace(returns=own) for score in made_up([float(sum(returns))] * 3)]
+    assert any("set seats" in warning for warning in analyse({"a": scores}).warnings) == is_zero_sum
+
+
 def test_an_episode_whose_reset_failed_counts_for_no_policy():
     a, b = made_up([1] * 8 + ["reset"] * 2 + ["fault"]), made_up([0] * 7 + ["reset"] * 3 + [0])
     results = analyse({"a": a, "b": b})

@@ -215,7 +215,12 @@ def _warnings(
     unjudged = tasks_where(lambda task, _: task not in judged)
     if judged and unjudged:
         yield f"success rates and comparisons leave out {listed(unjudged)}, whose env reports no success"
-    if alike := tasks_where(lambda _, own: _are_copies(own)):
+    if scores and all(map(_cancels_out, scores)) and any(any(it.returns.values()) for it in scores):
+        yield (
+            "the agents' returns add up to 0 in every episode, so the team's return says nothing about a "
+            "policy; to have the policies play each other, set seats"
+        )
+    elif alike := tasks_where(lambda _, own: _are_copies(own)):
         yield (
             f"a policy's episodes of {listed(alike)} all began and ended alike; if they are copies "
             "of one, the intervals are too narrow. Vary the start by seed, or with $episode in "
@@ -225,6 +230,10 @@ def _warnings(
     for key in metrics:
         if played and not any(policy.metrics[key].episodes for policy in played):
             yield f"no episode's info had a number for {key}, which is one of the metrics"
+
+
+def _cancels_out(score: Score) -> bool:
+    return abs(score.total_reward) <= 1e-6 * sum(map(abs, score.returns.values()))
 
 
 def _are_copies(scores: Sequence[Score]) -> bool:
