@@ -40,7 +40,9 @@ def _set(env: Env, name: str, value: Any) -> None:
     field = f"spec.env.resetAttributes.{name}"
     if not env.has_wrapper_attr(name):  # setting it would succeed, and change nothing
         known = [each for layer in (*wrappers_of(env), env.unwrapped) for each in dir(layer)]
-        raise RecipeError(field, f"the env has no such attribute{suggestion(name, known)}")
+        nested = "; dots are not followed, so give a wrapper a property that sets it"
+        hint = nested if "." in name else suggestion(name, known)
+        raise RecipeError(field, f"the env has no such attribute{hint}")
     present = env.get_wrapper_attr(name)
     if callable(present):
         raise RecipeError(field, "is a method; call it in the reset of a wrapper, and use resetOptions")

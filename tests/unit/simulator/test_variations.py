@@ -68,6 +68,7 @@ def test_the_next_episode_of_the_same_lease_has_no_trace(variation):
         (("resetOptions.low", 5), "reset() raised ValueError"),
         (("resetOptions.low", -0.1), None),
         (("attributes.gravity", 2), None),
+        (("attributes.unwrapped.gravity", 2), "dots are not followed"),
         (("kwargs.max_episode_steps", 9), None),
     ],
 )
