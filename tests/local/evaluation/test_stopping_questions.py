@@ -71,3 +71,4 @@ def test_episodes_that_are_added_to_a_folder_are_a_second_look(play, tmp_path):
     outcomes = [(it["policies"]["far"]["alpha"], it["comparisons"][0]["better"]) for it in looks]
     assert outcomes == [(0.05, None), (0.001, "far")]
     assert "repeated looks" in (tmp_path / "out/report.html").read_text()
+    assert play(policies=[policy("late", 0.5)], episodes=100)["policies"]["late"]["alpha"] == 0.001
