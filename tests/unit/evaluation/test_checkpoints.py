@@ -268,6 +268,16 @@ def test_fifty_checkpoints_have_a_row_each_in_step_order_and_a_few_sentences():
     assert "including the latest, at step 50. ppo@28 is better than baseline" in lines[-1]
 
 
+@pytest.mark.parametrize("whole", [[-3.0] * 9 + [-9.0], [-2.0] * 10])
+def test_a_checkpoint_does_not_become_the_best_by_breaking_the_simulator(whole):
+    assert curves_of({1: whole, 2: [-2.0] + ["fault"] * 9})[1].curves["ppo"].best_step == 1
+
+
+def test_a_verdict_does_not_end_on_the_flattered_score():
+    _, results = curves_of({1: [True] * 30, 2: [True] * 30}, a=[False] * 30, b=[False] * 30)
+    assert results.verdict.endswith("ppo@2 is better than each of the other 2 policies.")
+
+
 def test_a_gate_goes_by_new_episodes_and_a_former_bests_do_not_count():
     outcomes, require = {1: [False] * 10, 2: [True] * 10}, {"policy": "ppo", "minSuccessRate": 0.9}
     scores, results = curves_of(outcomes, again=(2, [True, False] * 5))

@@ -137,7 +137,7 @@ def _by_seed(scores: Sequence[Score]) -> dict[tuple[int, int], Score]:
 
 def _compare(a: str, b: str, sides: _Sides, by_success: bool) -> tuple[Comparison, Difference]:
     paired = sides.why_not_paired is None
-    returns = _returns(sides)
+    returns = counted_returns([sides.first, sides.second])
     successes = [[float(bool(score.success)) for score in side] for side in sides[:2]]
     first, second = map(Sample.of, sides[:2], successes if by_success else returns)
     difference = (differences.paired if paired else differences.unpaired)(first, second, by_success)
@@ -157,12 +157,12 @@ def _compare(a: str, b: str, sides: _Sides, by_success: bool) -> tuple[Compariso
     return comparison, difference
 
 
-def _returns(sides: _Sides) -> list[list[float]]:
+def counted_returns(sides: Sequence[Sequence[Score]]) -> list[list[float]]:
     """Each side's returns. A faulted episode gets its task's lowest, so breaking the simulator never pays."""
     lowest: dict[str | None, float] = {}
-    for score in (score for score in (*sides.first, *sides.second) if not score.fault):
+    for score in (score for side in sides for score in side if not score.fault):
         lowest[score.task] = min(score.total_reward, lowest.get(score.task, math.inf))
-    return [[lowest.get(s.task, 0) if s.fault else s.total_reward for s in side] for side in sides[:2]]
+    return [[lowest.get(s.task, 0) if s.fault else s.total_reward for s in side] for side in sides]
 
 
 def _two_digits(count: float) -> int:

@@ -4,11 +4,11 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from statistics import fmean
 
 import numpy as np
 
-from gymfleet.runs.evaluate.analysis import analyse, counts_for_success, grouped, judged_tasks, with_failures
+from gymfleet.runs.evaluate.analysis import analyse, grouped, judged_tasks, with_failures
+from gymfleet.runs.evaluate.checkpoints.best import best_of
 from gymfleet.runs.evaluate.comparing import compare
 from gymfleet.runs.evaluate.gate import is_settled
 from gymfleet.runs.evaluate.ledger import Ledger
@@ -43,7 +43,7 @@ class Standings:
                 self._replays[checkpoint.of] = name
             elif not self._records[name].variation:
                 self._entries[checkpoint.of if checkpoint else name].append(name)
-        self._best = {entry: max(own, key=self._rank) for entry, own in self._entries.items()}
+        self._best = {entry: self._best_of(own) for entry, own in self._entries.items()}
 
     def must_play_on(self, playing: Collection[str]) -> set[str]:
         """Those of `playing` that an open question waits for, and those that no question could stop."""
@@ -92,16 +92,10 @@ class Standings:
                 pair = name, variation.against
                 yield pair, self._better(*pair, family) is not None
 
-    def _rank(self, name: str) -> tuple[int, float, float]:
-        """A checkpoint that was dropped is never the best, however lucky its few episodes were."""
-        scores = self._scores[name]
-        returns = [score.total_reward for score in scores if not score.fault]
-        successes = [bool(score.success) for score in scores if counts_for_success(score, self._judged)]
-        return (
-            self._counts[name],
-            fmean(successes or [0]),
-            sum(returns) / len(returns) if returns else -math.inf,
-        )
+    def _best_of(self, names: list[str]) -> str:
+        steps = {name: it.step for name in names if (it := self._records[name].checkpoint)}
+        in_order = sorted(names, key=lambda name: steps.get(name, 0))
+        return best_of({name: self._scores[name] for name in in_order}, self._judged)
 
     def _better(self, a: str, b: str, family: int) -> str | None:
         """The one that is surely better. Holm's correction will agree, whatever the other pairs come to."""

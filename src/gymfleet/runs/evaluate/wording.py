@@ -62,8 +62,10 @@ def standings(results: Results) -> str:
         what = "success rate" if results.by_success else "mean return"
         text = f"{leader} has the highest {what}, but was not shown to be better than {joined(close)}."
     else:
-        figure = standing(results.policies[leader])
-        text = f"{leader} is better than each of the other {len(others)} policies. It {figure}."
+        text = f"{leader} is better than each of the other {len(others)} policies."
+        # A best checkpoint's figure is flattered, and its curve's sentences have the one to quote.
+        if all(curve.best != leader for curve in results.curves.values()):
+            text += f" It {standing(results.policies[leader])}."
     return f"{text} {lacking}".strip()
 
 

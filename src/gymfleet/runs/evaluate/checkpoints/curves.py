@@ -1,11 +1,11 @@
 """Results for checkpoints: each entry's curve, the comparisons with its best, and the words for those."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping
 
 from gymfleet.runs.evaluate import wording
-from gymfleet.runs.evaluate.analysis import Scores
+from gymfleet.runs.evaluate.analysis import Scores, judged_tasks
+from gymfleet.runs.evaluate.checkpoints.best import best_of
 from gymfleet.runs.evaluate.comparing import Pair
 from gymfleet.runs.evaluate.ledger import CheckpointRecord, PolicyRecord
 from gymfleet.runs.evaluate.results import Curve, Results
@@ -55,7 +55,9 @@ def analyse_curves(
     shown = {name: scores[name] for name in itertools.chain(*entries.values(), plain)}
 
     def pairs(results: Results) -> Iterator[Pair]:
-        results.curves = {entry: _curve(names, checkpoints, results) for entry, names in entries.items()}
+        results.curves = {
+            entry: _curve(names, checkpoints, shown, results) for entry, names in entries.items()
+        }
         complete = (name for name in results.contenders if results.policies[name].complete)
         yield from itertools.combinations(complete, 2)
         for curve in results.curves.values():
@@ -100,21 +102,13 @@ def verdict(results: Results) -> str:
     return " ".join([*sentences, wording.of_stopping(results)]).strip()
 
 
-def _curve(names: list[str], checkpoints: Mapping[str, CheckpointRecord], results: Results) -> Curve:
-    """Among equal success rates the best has the highest return, and then the latest step."""
-
-    def merit(name: str) -> tuple[int, float, float, int]:
-        mean_return = results.policies[name].mean_return
-        return (
-            results.policies[name].episodes,  # one that `stop` has dropped may have been lucky in its few
-            results.figure_of(name),
-            -math.inf if mean_return is None else mean_return,
-            checkpoints[name].step,
-        )
-
+def _curve(
+    names: list[str], checkpoints: Mapping[str, CheckpointRecord], scores: Scores, results: Results
+) -> Curve:
+    """`names` are in step order, so among equals the latest is the best."""
     complete = [name for name in names if results.policies[name].complete]
     figures = [results.policies[name] for name in complete]
-    best = max(complete, key=merit, default=None)
+    best = best_of({name: scores[name] for name in complete}, judged_tasks(scores)) if complete else None
     return Curve(
         steps=[checkpoints[name].step for name in complete],
         policies=complete,
