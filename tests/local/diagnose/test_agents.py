@@ -24,9 +24,16 @@ def test_check_keeps_to_the_masks_and_asks_each_policy_about_its_own_agents(tmp_
 
 
 @pytest.mark.long
-def test_check_finds_an_agent_without_a_pattern(tmp_path):
-    found = check(write_job(tmp_path, env=RELAY, collect={"episodes": 1, "agents": {"late": {}}}))
-    assert found["policy"].startswith("fail: spec.collect.agents: no pattern matches the agent early")
+@pytest.mark.parametrize(
+    ("work", "field", "fields"),
+    [
+        ("collect", "agents", {"agents": {"late": {}}}),
+        ("evaluate", "seats", {"seats": ["late", "steady"], "policies": [{"name": "a"}, {"name": "b"}]}),
+    ],
+)
+def test_check_finds_an_agent_without_a_pattern(tmp_path, work, field, fields):
+    found = check(write_job(tmp_path, env=RELAY, **{work: {"episodes": 1} | fields}))
+    assert found["policy"].startswith(f"fail: spec.{work}.{field}: no pattern matches the agent early")
 
 
 @pytest.mark.long

@@ -126,7 +126,8 @@ def _findings(
 
         # The most telling for their time come first. Trying every task costs most, and a run does it too.
         checks: dict[str, Callable[[], Iterable[Finding]]] = {}
-        has_policy = policies_to_try(job) or (job.spec.collect and job.spec.collect.agents)
+        collect, evaluate = job.spec.collect, job.spec.evaluate
+        has_policy = policies_to_try(job) or (collect and collect.agents) or (evaluate and evaluate.seats)
         if has_policy or env.instructions:
             name = "policy" if has_policy else "instruction"
             checks[name] = lambda: check_policy(job, simulator, first, budget)

@@ -20,7 +20,7 @@ from gymfleet.cli.diagnose.simulator import Trial, TrialSimulator
 from gymfleet.episodes.batches import SpaceMismatch
 from gymfleet.episodes.recording import Recording
 from gymfleet.errors import FleetError, UsageError
-from gymfleet.leasing.agents import agent_spaces, assign
+from gymfleet.leasing.agents import agent_spaces, assign, seated
 from gymfleet.leasing.tasks import TaskSpaces
 from gymfleet.policies.action_bounds import ActionBounds
 from gymfleet.policies.checkpoints.pattern import Checkpoint, Pattern
@@ -69,8 +69,10 @@ def check_policy(
     patterns = job.spec.collect.by_pattern if job.spec.collect else {}
     try:
         assigned = assign(patterns, simulator.built.agents) if patterns else {}
+        if job.spec.evaluate and job.spec.evaluate.seats:
+            seated(job.spec.evaluate.seats, [simulator.built])
     except UsageError as error:
-        yield Finding("policy", "fail", f"spec.collect.agents: {error}")
+        yield Finding("policy", "fail", f"{error.field or 'spec.collect.agents'}: {error.message}")
         return
     policies = policies_to_try(job)
     for number, policy in enumerate(policies, 1):
