@@ -158,6 +158,17 @@ def _naming(pattern: str) -> Iterator[None]:
 
 
 def _of_pattern(error: PolicyError, pattern: str) -> PolicyError:
+    """A member's error as its team's."""
     if error.field:
         return PolicyError(error.message, f"agents.{pattern}.{error.field}", error.details)
     return PolicyError(f"for {pattern}, {error.message}", None, error.details)
+
+
+def members_own(error: PolicyError, pattern: str) -> PolicyError | None:
+    """The reverse of `_of_pattern`. None if the error is not that pattern's."""
+    of_field, of_message = f"agents.{pattern}.", f"for {pattern}, "
+    if error.field and error.field.startswith(of_field):
+        return PolicyError(error.message, error.field.removeprefix(of_field), error.details)
+    if error.message.startswith(of_message):
+        return PolicyError(error.message.removeprefix(of_message), error.field, error.details)
+    return None

@@ -13,6 +13,7 @@ from gymfleet.leasing.workers import Workers
 from gymfleet.policies.checkpoints.pattern import Pattern
 from gymfleet.policies.packing import PackedPolicy
 from gymfleet.policies.settings import pack_from_manifest
+from gymfleet.policies.team import members_own
 from gymfleet.sampling.options import SamplerOptions
 from gymfleet.spec import names
 from gymfleet.spec.evaluate import NamedPolicy
@@ -47,11 +48,12 @@ class RunPolicy:
         return replace(self, definition=self.definition | {"checkpoints": pattern.text}, checkpoints=pattern)
 
     def locate(self, error: PolicyError) -> PolicyError:
-        """Returns the error with the whole path of the field that it blames."""
-        for pattern, (_, member) in self.members.items():
-            own = (error.field or "").removeprefix(f"agents.{pattern}.")
-            if member.field and own != (error.field or ""):
-                return member.locate(PolicyError(error.message, own, error.details))
+        """Returns the error with the whole path of the field that it blames, or with the member's name."""
+        for pattern, (name, member) in self.members.items():
+            if own := members_own(error, pattern):
+                if member.field and own.field:
+                    return member.locate(own)
+                return PolicyError(f"for {name}, {own.message}", own.field, own.details)
         if not (self.field and error.field):
             return error
         return PolicyError(error.message, f"{self.field}.{error.field}", error.details)

@@ -120,6 +120,8 @@ def test_a_broken_policy_stops_only_its_own_matches(fleet):
     assert [(it["a"], it["b"]) for it in results["matches"]] == [("tower", "left")]
     assert [name for name, it in results["policies"].items() if it["error"]] == ["broken"]
     assert set(results["ratings"]) == {"tower", "left"}
+    with pytest.raises(gymfleet.PolicyError, match="for broken, the policy raised"):
+        fleet.evaluate({name: policies[name] for name in ("tower", "broken")}, seats=SEATS, episodes=1)
 
 
 def test_what_cannot_work_is_refused_and_leaves_nothing(fleet, tmp_path):
