@@ -64,6 +64,13 @@ def test_matches_are_corrected_for_their_number():
     assert results.verdict == "a has the highest rating, but was not shown to beat c and b."
 
 
+def test_a_first_look_leaves_some_of_the_five_percent_for_added_games():
+    [match] = results_of(ab=["WW"] * 23 + ["LL"] * 11 + ["WD"] * 3).matches
+    assert 0.048 < match.p_value < 0.05 < match.p_adjusted
+    assert match.better is None
+    assert match.score_ci95[0] < 0.5
+
+
 def test_ratings_stay_finite_and_uncertain_when_one_policy_wins_everything():
     results = results_of(ab=["LL"] * 30, ac=["LL"] * 30, bc=["WW"] * 30)
     assert list(results.ratings) == ["b", "c", "a"]

@@ -8,32 +8,22 @@ from typing import NamedTuple
 
 from gymfleet.episodes.score import Score, finite
 from gymfleet.runs.evaluate import differences, wording
+from gymfleet.runs.evaluate.correction import LookedAt, correct
 from gymfleet.runs.evaluate.differences import Difference
-from gymfleet.runs.evaluate.looks import ONE_LOOK, RESERVE, Look, Looks
+from gymfleet.runs.evaluate.looks import ONE_LOOK, Look, Looks
 from gymfleet.runs.evaluate.results import Comparison
 from gymfleet.runs.evaluate.statistics import ALPHA, Sample
 
 ByTask = Mapping[str | None, list[Score]]
 Pair = tuple[str, str]
-# Up to this many episodes, the steps between an exact test's p-values leave the reserve unused.
-_COARSE_EPISODES = 1000
 
 
 class Tested(NamedTuple):
     """A comparison whose p allows for repeated looks, and not yet for other pairs."""
 
     comparison: Comparison
-    difference: Difference
+    test: LookedAt
     tasks: int
-    alpha: float
-
-    @property
-    def needs_reserve(self) -> bool:
-        """Whether this is a first look that could use up all of the 5%, and leave none for later looks."""
-        is_coarse = (
-            self.difference.test in differences.OF_COUNTS and self.comparison.episodes <= _COARSE_EPISODES
-        )
-        return self.alpha == ALPHA and not is_coarse
 
 
 class _Sides(NamedTuple):
@@ -57,16 +47,9 @@ def compare_all(
     """
     chosen = itertools.combinations(policies, 2) if pairs is None else pairs
     found = [it for a, b in chosen if (it := compare(a, b, policies, judged, looks))]
-    p_values = [it.comparison.p_value for it in found]
-    corrected, kept = differences.holm(p_values, among), 1.0
-    if any(
-        it.needs_reserve and ALPHA - RESERVE <= p < ALPHA for it, (p, _) in zip(found, corrected, strict=True)
-    ):
-        kept = 1 - RESERVE / ALPHA
-        corrected = differences.holm([p / kept for p in p_values], among)
-    for (comparison, difference, tasks, alpha), (p_adjusted, level) in zip(found, corrected, strict=True):
-        comparison.p_adjusted = p_adjusted
-        comparison.difference_ci95 = difference.interval(level * kept * (alpha / ALPHA))
+    corrected = correct([it.test for it in found], among)
+    for (comparison, test, tasks), (p_adjusted, interval) in zip(found, corrected, strict=True):
+        comparison.p_adjusted, comparison.difference_ci95, difference = p_adjusted, interval, test.difference
         by_success = comparison.success_difference is not None
         if p_adjusted < ALPHA:
             comparison.better = comparison.a if difference.value > 0 else comparison.b
@@ -90,8 +73,9 @@ def compare(
     if not sides.first:
         return None
     comparison, difference = _compare(a, b, sides, by_success=bool(counted))
-    comparison.p_value = min(1, difference.p_value * (ALPHA / alpha))
-    return Tested(comparison, difference, len(counted or common), alpha)
+    test = LookedAt(difference, comparison.episodes, alpha)
+    comparison.p_value = test.p_value
+    return Tested(comparison, test, len(counted or common))
 
 
 def same_start(one: Score, other: Score) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from gymfleet.runs.evaluate import differences
+from gymfleet.runs.evaluate.correction import LookedAt, correct
 from gymfleet.runs.evaluate.matches.games import Game, Leg, Pair
 from gymfleet.runs.evaluate.matches.ratings import Shares, rate
 from gymfleet.runs.evaluate.matches.results import Games, Match, MatchResults, Rating
@@ -41,13 +42,10 @@ def tally(policy: str, games: Iterable[Game]) -> Games:
 def _matches(
     legs: Mapping[Pair, Sequence[Leg]], seats: Sequence[str], alphas: Mapping[Pair, float]
 ) -> list[Match]:
-    tests = {pair: _test(own) for pair, own in legs.items()}
-    p_values = {pair: min(1, test.p_value * (ALPHA / alphas[pair])) for pair, test in tests.items()}
-    corrected = differences.holm(list(p_values.values()))
+    tests = [LookedAt(_test(own), len(own), alphas[pair]) for pair, own in legs.items()]
     matches = []
-    for (a, b), (p_adjusted, level) in zip(legs, corrected, strict=True):
-        own, test = legs[a, b], tests[a, b]
-        leads = test.interval(level * (alphas[a, b] / ALPHA))
+    for (a, b), looked_at, (p_adjusted, leads) in zip(legs, tests, correct(tests), strict=True):
+        own, test = legs[a, b], looked_at.difference
         match = Match(
             **dict(tally(a, itertools.chain(*own))),
             a=a,
@@ -55,7 +53,7 @@ def _matches(
             by_seat={seat: tally(a, (leg[side] for leg in own)) for side, seat in enumerate(seats)},
             score=(1 + test.value) / 2,
             score_ci95=leads and [(1 + lead) / 2 for lead in leads],
-            p_value=p_values[a, b],
+            p_value=looked_at.p_value,
             p_adjusted=p_adjusted,
             test=test.test,
             better=None if p_adjusted >= ALPHA else a if test.value > 0 else b,
