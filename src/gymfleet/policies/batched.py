@@ -93,10 +93,10 @@ class BatchedPolicy(LoadedPolicy):
 
     def _choose(self, episodes: Sequence[Recording]) -> Effort:
         if not self.copies:
-            self._ask(episodes)
+            self._call(episodes, self._batch_of_several([episode.observations[-1] for episode in episodes]))
             return ONE_CALL
         for episode in episodes:
-            self._ask([episode])
+            self._call([episode], self._batch_of_one(episode.observations[-1]))
         return Effort(len(episodes))
 
     def choose_one(self, episode: Recording, timing: Timing) -> None:
@@ -105,9 +105,6 @@ class BatchedPolicy(LoadedPolicy):
             return
         timing.calls += 1
         self._call([episode], self._batch_of_one(episode.observations[-1]))
-
-    def _ask(self, episodes: Sequence[Recording]) -> None:
-        self._call(episodes, self._batch_of_several([episode.observations[-1] for episode in episodes]))
 
     def _call(self, episodes: Sequence[Recording], observations: Any) -> None:
         context = _context(episodes) if self._wants_context else None

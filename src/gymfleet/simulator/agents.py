@@ -5,6 +5,7 @@ that must act. `info[AGENTS]` has, under the observation's keys, [reward, termin
 """
 
 import operator
+from collections import defaultdict
 from collections.abc import Mapping
 from math import isfinite
 from typing import Any
@@ -31,6 +32,7 @@ from gymfleet.wire.values import copied
 
 _FIELD = "spec.env.factory"
 _REWARD = operator.itemgetter(0)
+_USUAL_DICTS = {dict, defaultdict}
 
 
 def is_pettingzoo(env: object) -> bool:
@@ -227,7 +229,7 @@ class _InTurns(AgentsEnv):
 
 
 def _dicts(result: Any, parts: tuple[str, ...]) -> Any:
-    if type(result) is tuple and [*map(type, result)] == [dict] * len(parts):
+    if type(result) is tuple and len(result) == len(parts) and _USUAL_DICTS.issuperset(map(type, result)):
         return result
     for part, value in zip(parts, valid_parts(result, parts), strict=True):
         if not isinstance(value, Mapping):
