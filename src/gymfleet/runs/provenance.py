@@ -29,7 +29,7 @@ from gymfleet.worker.file_digests import Inputs
 
 # Users change these kinds all day, and Python opens them, so they count only where they are seen to be used.
 _OPENED_BY_PYTHON = re.compile(
-    r"(?i)\.(py|sh|ipynb|md|rst|html|pdf|txt|csv|jsonl?|ya?ml|npz)$|(^|/)((notes|todo|readme)$|(logs?|wandb)/)"
+    r"(?i)\.(py|sh|ipynb|md|rst|html|pdf|txt|csv|jsonl?|ya?ml|npz)$|(^|/)((notes|todo|readme|log)$|(logs?|wandb)/)"
 )
 # An env that opens another scene for each episode reports new inputs all the time.
 _INPUTS_KEPT = 64

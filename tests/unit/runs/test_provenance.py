@@ -143,6 +143,7 @@ def test_what_users_change_all_day_refuses_nothing():
         "README.md",
         "run.log",
         "logs/a.npz",
+        "log",
         "runs/last.pt",
     ]
     others += [".cache/a", "venv/a", "earlier/scores/episodes.jsonl"]
