@@ -1,5 +1,6 @@
 """What the command prints. Results go to stdout, and everything else to stderr."""
 
+import contextlib
 import json
 import logging
 import os
@@ -58,16 +59,21 @@ class Console:
 
     def text(self, result: str) -> None:
         if not self._as_json:
-            print(_inert(result), file=self._results, flush=True)
+            self._print(_inert(result))
 
     def json(self, result: dict[str, Any]) -> None:
         if self._as_json:
-            print(json.dumps(result), file=self._results, flush=True)
+            self._print(json.dumps(result))
 
     def error(self, message: str, details: str = "") -> None:
         if details:
             self.note(details.rstrip())
         self.note(f"gymfleet: {message}")
+
+    def _print(self, result: str) -> None:
+        # A reader such as `head` may have left, which must not end the work.
+        with contextlib.suppress(BrokenPipeError):
+            print(result, file=self._results, flush=True)
 
 
 class _Notes(logging.Handler):

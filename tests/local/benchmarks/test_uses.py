@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+from subprocess import PIPE, Popen
 
 import gymnasium
 import numpy as np
@@ -21,7 +22,7 @@ from tests.support.episodes import open_dataset, read_table
 from tests.support.frames import decoded
 from tests.support.jobs import write_job
 from tests.support.lerobot import read_info, read_rows
-from tests.support.paths import EXAMPLES
+from tests.support.paths import EXAMPLES, GYMFLEET
 
 pytestmark = pytest.mark.slow
 SHORT_PUSHT = {"benchmark": "pusht", "maxEpisodeSteps": 6}
@@ -44,6 +45,13 @@ def test_the_list_says_what_is_installed_and_which_extra_is_missing(tmp_path, mo
     assert list(rows) == list(BENCHMARKS)
     assert rows["metaworld/mt50"].startswith("50 2,500 installed ")
     assert rows["pusht"].startswith("1 50 needs the extra pusht ")
+
+
+def test_a_reader_that_has_left_is_no_error():
+    with Popen([GYMFLEET, "benchmarks"], stdout=PIPE, stderr=PIPE, text=True) as command:
+        command.stdout.close()
+        assert "BrokenPipe" not in command.stderr.read()
+    assert command.returncode == 0
 
 
 def test_an_unknown_name_gets_the_nearest(tmp_path):
