@@ -136,6 +136,16 @@ def test_a_file_is_whole_only_with_its_last_byte(tmp_path, ending, content):
         assert (why is None) == (length == len(content)), length
 
 
+def test_torchs_formats_are_known_under_a_pickles_ending(tmp_path):
+    import torch
+
+    torch.save(torch.ones(2), tmp_path / "1.pkl", _use_new_zipfile_serialization=False)
+    torch.save(torch.ones(2), tmp_path / "2.pkl")
+    write(tmp_path, "3.pkl", content=(tmp_path / "2.pkl").read_bytes()[:-30])
+    found = Pattern("*.pkl", tmp_path, True).find().checkpoints
+    assert [why_not_whole(it) for it in found.values()] == [None, None, "3.pkl is cut short"]
+
+
 def test_an_onnx_graph_that_is_cut_in_the_middle_is_not_whole(tmp_path):
     content = Path(save_graph(tmp_path / "1.onnx", ["batch"])).read_bytes()
     write(tmp_path, "2.onnx", content=content[: len(content) // 2])

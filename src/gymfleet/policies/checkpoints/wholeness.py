@@ -14,6 +14,7 @@ from gymfleet.policies.checkpoints.pattern import DRAFT, Checkpoint
 from gymfleet.storage.disk import Disk
 
 _LONGEST_HEADER = 10**8
+_OLD_TORCH = b"\x80\x02\x8a"
 
 
 def why_not_whole(checkpoint: Checkpoint) -> str | None:
@@ -115,11 +116,20 @@ def _ends_with(starts: bytes, ends: bytes) -> Callable[[IO[bytes], int], bool]:
     return check
 
 
+def _pickle_ends(file: IO[bytes], size: int) -> bool:
+    """Under this ending, torch saves its archive, or its older format, in which raw numbers come last."""
+    start = file.read(3)
+    file.seek(0)
+    if start == _OLD_TORCH:
+        return True
+    return (_archive_ends if start.startswith(b"P") else _ends_with(b"\x80", b"."))(file, size)
+
+
 # A file that does not begin as its name suggests passes, and is left to its loader.
 _ENDS_WELL: dict[str, Callable[[IO[bytes], int], bool]] = {
     **dict.fromkeys((".zip", ".pt", ".pth", ".ckpt", ".bin", ".npz", ".keras"), _archive_ends),
     ".safetensors": _safetensors_ends,
     ".onnx": _onnx_ends,
     ".json": _ends_with(b"{[", b"}]"),
-    ".pkl": _ends_with(b"\x80", b"."),
+    ".pkl": _pickle_ends,
 }
