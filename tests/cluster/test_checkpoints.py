@@ -200,7 +200,7 @@ def test_a_shared_policy_keeps_its_pod_through_rounds_and_variations(namespace, 
     evaluate = {
         "episodes": 500,
         "stop": "whenSure",
-        "vary": {"actionDelay": [1, 2]},
+        "vary": {"attributes.scene": [98, 99]},
         "policies": [policy("near", 0.6), policy("far", 0.9, shared={})],
     }
     source, output = namespace.add_samples(), {"claimName": "data"}

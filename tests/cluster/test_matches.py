@@ -21,7 +21,7 @@ TOWER, LEFTMOST = ({"policy": f"match_policies:{name}", "shared": {}} for name i
 def submit(namespace, tmp_path, **work):
     """The image lacks PettingZoo, so its code goes along."""
     project, home = tmp_path / "project", tmp_path / "home"
-    unneeded = shutil.ignore_patterns("*.png", "*.ttf", "__pycache__", "atari", "butterfly", "sisl", "test")
+    unneeded = shutil.ignore_patterns("*.png", "*.ttf", "__pycache__", "test")
     shutil.copytree(Path(pettingzoo.__file__).parent, project / "pettingzoo", ignore=unneeded)
     shutil.copy(SAMPLES / "match_policies.py", project)
     namespace.add_claim("data")
