@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import select
 import socket
 import struct
 from collections.abc import Callable
@@ -17,6 +18,7 @@ _WORTH_A_CALL_BYTES = 2**17
 _LENGTH = struct.Struct("!I")
 _IS_SHARED = 2**31
 _READ_AHEAD_BYTES = 2**14
+_POLL_MILLISECONDS = 20
 # How a TCP connection ends when the other machine goes without a word.
 _UNREACHABLE = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN, errno.ENETDOWN)
 
@@ -25,10 +27,13 @@ class Channel:
     """A socket for messages. Raises ConnectionError once the peer is gone, and TimeoutError on a timeout."""
 
     def __init__(self, connected: socket.socket, reads_ahead: bool = False) -> None:
-        """`reads_ahead` saves a system call for each message, if nothing else is to read the socket."""
+        """`reads_ahead` makes receiving cheaper, if nothing else is to read the socket."""
         self.socket = connected
         self._first_read = _READ_AHEAD_BYTES if reads_ahead else _LENGTH.size
         self._ahead = b""
+        self._readable = select.poll() if reads_ahead else None
+        if self._readable:
+            self._readable.register(connected, select.POLLIN)
         self.while_waiting: Callable[[], None] | None = None
         self.shared: SharedBuffer | None = None
         connected.set_inheritable(False)
@@ -94,6 +99,9 @@ class Channel:
     def receive_bytes(self) -> Buffer:
         """Receives a message. Bytes in shared memory stay valid only until the next message is sent."""
         ahead = self._ahead
+        if self._readable and not ahead:
+            # Asleep in `recv`, a process is also woken when its peer reads, which doubles a step's switches.
+            self._readable.poll(_POLL_MILLISECONDS)
         while len(ahead) < _LENGTH.size:
             try:
                 more = self.socket.recv(self._first_read - len(ahead))
