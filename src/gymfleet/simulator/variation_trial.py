@@ -3,8 +3,8 @@
 from typing import Any
 
 import gymnasium
+from gymnasium import spaces
 from gymnasium.envs.registration import load_env_creator
-from gymnasium.spaces.utils import is_space_dtype_shape_equiv
 
 from gymfleet.simulator.backends.engine import Env
 from gymfleet.simulator.disturbances import takes_noise
@@ -64,5 +64,13 @@ def spaces_in(env: Env) -> tuple[Space, Space]:
 
 
 def _have_one_form(one: Space, other: Space) -> bool:
-    """Bounds may differ, since they follow from such arguments as a motor's strength."""
-    return type(one) is type(other) and is_space_dtype_shape_equiv(one, other)
+    return _form(one) == _form(other)
+
+
+def _form(space: Space) -> object:
+    """All but the bounds, which follow from such arguments as a motor's strength."""
+    if isinstance(space, spaces.Dict):
+        return {key: _form(inner) for key, inner in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return [_form(inner) for inner in space]
+    return type(space), space.shape, space.dtype

@@ -46,7 +46,6 @@ def test_an_env_on_numpy_1_serves_a_trainer_on_numpy_2_and_the_second_run_needs_
     assert len(ours["source_hash"]) == 16
 
 
-@pytest.mark.long
 def test_an_env_may_pin_gymnasium_0_29(tmp_path, network):
     with network.opened():
         python = prepared(tmp_path, requirements=["gymnasium==0.29.1"])
