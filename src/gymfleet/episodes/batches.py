@@ -123,7 +123,7 @@ def every_row(space: Space) -> Callable[[Any, int], list[Any] | None]:
         def choices(batch: Any, count: int) -> list[Any] | None:
             if type(batch) is np.ndarray and batch.shape == (count,) and batch.dtype.kind in "iu":
                 plain = batch.tolist()
-                return list(batch) if least <= min(plain) and max(plain) < beyond else None
+                return [*batch.flat] if least <= min(plain) and max(plain) < beyond else None
             return None
 
         return choices
