@@ -139,12 +139,9 @@ def test_it_rides_out_an_api_server_that_answers_429(watched, system):
     holders, deadlines = [], itertools.count(10**6)
 
     def refused():
-        if not holders or holders[-1].poll() is not None:
-            holders.append(
-                subprocess.Popen(
-                    [*system.cluster.prefix, *endless], env=system.cluster.env, stdin=subprocess.PIPE
-                )
-            )
+        # One that finds the operator in that place is refused, and goes on waiting for its body all the same.
+        command = [*system.cluster.prefix, *endless]
+        holders.append(subprocess.Popen(command, env=system.cluster.env, stdin=subprocess.PIPE))
         watched.patch("job", activeDeadlineSeconds=next(deadlines))  # for a pass now, and not in a minute
         return "Too many requests" in system.log_of(pod)
 
