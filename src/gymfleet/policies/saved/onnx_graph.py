@@ -138,7 +138,7 @@ def _last_operator(path: Path, output: str) -> bytes | None:
 
 def _field(message: bytes, number: int) -> list[bytes]:
     """All the values of one field of a protobuf message."""
-    from google.protobuf import empty_pb2, unknown_fields  # type: ignore[import-untyped]
+    from google.protobuf import empty_pb2, unknown_fields
 
     fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
     return [field.data for field in fields if field.field_number == number]
