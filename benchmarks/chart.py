@@ -4,7 +4,7 @@ from matplotlib import figure, ticker
 
 from benchmarks.__main__ import ROOT, stored
 
-_SPEEDS = ("rollouts", "vector_env", "chunks", "libero", "checkpoints")
+_SPEEDS = ("rollouts", "agents", "vector_env", "chunks", "libero", "checkpoints")
 _TICKS = (0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50)
 
 
