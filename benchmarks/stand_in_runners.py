@@ -2,13 +2,14 @@
 
 import contextlib
 import random
-import resource
+import re
 import tempfile
 import threading
 import time
 from array import array
 from collections import deque
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -160,4 +161,10 @@ def _measure(simulators: int) -> tuple[float, float, float]:
     seconds, begun = window[1] - window[0], ((starts > window[0]) & (starts <= window[1])).sum()
     busy = np.diff(stretches.clip(*window)).sum() / seconds / simulators
     [cpu] = np.diff(np.interp(window, *np.array(clock).T))
-    return 100 * busy, 1000 * cpu / begun, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return 100 * busy, 1000 * cpu / begun, _peak_mebibytes()
+
+
+def _peak_mebibytes() -> float:
+    # `getrusage` would give the parent's peak if that is higher, as it is after other benchmarks.
+    [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kibibytes) / 1024
