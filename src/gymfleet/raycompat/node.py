@@ -40,6 +40,11 @@ _HEALTH_CHECKS = {
 _NO_SPARES = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 # By default Ray frees objects once a second, so a large file that passes in pieces touches much of the store.
 _PROMPT_FREEING = {"RAY_free_objects_period_milliseconds": "0"}
+# A raylet often dials its object store just before that listens, and by default then sleeps for a second.
+_PROMPT_DIALLING = {
+    "RAY_raylet_client_connect_timeout_milliseconds": "100",
+    "RAY_raylet_client_num_connect_attempts": "100",
+}
 
 # The ray:// server forks for each client, and now and then gRPC's fork handlers abort the child.
 _NO_FORK_HANDLERS = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
@@ -94,7 +99,8 @@ class RayNode:
             if value is not None
         ]
         command = python_module("gymfleet.raycompat.start", "start", "--block", *flags, python=python)
-        env = {**os.environ, **_QUIET, **_NO_SPARES, **_PROMPT_FREEING, "PATH": search_path(python), **env}
+        settings = _QUIET | _NO_SPARES | _PROMPT_FREEING | _PROMPT_DIALLING
+        env = {**os.environ, **settings, "PATH": search_path(python), **env}
         self.child = Child("ray", command, echo, env)
 
     @classmethod

@@ -1,10 +1,12 @@
-"""Ray's command line, with as few processes as the job needs, and for a local run on loopback."""
+"""Ray's command line, with fewer processes and shorter waits, and for a local run on loopback."""
 
 import contextlib
 import os
 import sys
+import time
 from typing import Any
 
+import ray._private.node
 import ray._private.utils
 from ray._private import ray_constants, services
 from ray._private.node import Node
@@ -14,6 +16,8 @@ from ray._raylet import (
     METRICS_EXPORT_PORT_NAME,
     persist_port,
 )
+from ray.core.generated.gcs_service_pb2 import GetAllNodeInfoRequest
+from ray.exceptions import RpcError
 from ray.scripts import scripts
 
 from gymfleet.raycompat.loopback import ray_on_loopback
@@ -21,6 +25,7 @@ from gymfleet.spec import names
 
 # A raylet must have an agent, and closes its input when it is to end.
 _IDLE_AGENT = [sys.executable, "-I", "-S", "-c", "input()"]
+_LOOKS, _LOOK_SECONDS = 250, 0.02
 
 
 def _leave_out_the_dashboard() -> None:
@@ -44,8 +49,36 @@ def _leave_out_the_dashboard() -> None:
     Node.start_raylet = start_raylet_without_agent
 
 
+def _look_for_nodes_often() -> None:
+    """Ray sleeps for seconds between looks for the head's node or its own, which are usually moments away."""
+    find_head = ray._private.node.get_all_node_info_until_retrieved
+    start_processes = Node.start_ray_processes
+
+    def await_and_find_head(gcs: Any, **options: Any) -> Any:
+        _await_node(gcs, is_head_node=True)
+        return find_head(gcs, **options)
+
+    def start_processes_and_await(node: Node) -> None:
+        start_processes(node)
+        _await_node(node.get_gcs_client(), node_id=bytes.fromhex(node.node_id))
+
+    ray._private.node.get_all_node_info_until_retrieved = await_and_find_head
+    Node.start_ray_processes = start_processes_and_await
+
+
+def _await_node(gcs: Any, **selection: object) -> None:
+    """Gives up quietly, since Ray's own wait follows and reports what is wrong."""
+    selectors = [GetAllNodeInfoRequest.NodeSelector(**selection)]
+    with contextlib.suppress(RpcError):
+        for _ in range(_LOOKS):
+            if gcs.get_all_node_info(timeout=1, node_selectors=selectors):
+                return
+            time.sleep(_LOOK_SECONDS)
+
+
 def main() -> None:
     """Runs Ray's command line with this process's arguments."""
+    _look_for_nodes_often()
     local = f"--node-ip-address={names.LOOPBACK}" in sys.argv
     if local or names.DASHBOARD_VARIABLE not in os.environ:
         _leave_out_the_dashboard()
