@@ -1,7 +1,7 @@
 """Short pieces of work that need a simulator and no policy. Each is a Ray task on a worker."""
 
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import ray
@@ -26,7 +26,7 @@ def on_simulators(
     function: Callable[[_Piece], _Result],
     pieces: Sequence[_Piece],
     **options: Any,
-) -> Generator[tuple[int, _Result | RayError], None, None]:
+) -> Iterator[tuple[int, _Result | RayError]]:
     """Calls the function with each piece, where a simulator is free. Yields its position and its result."""
     left = dict(enumerate(pieces))
     while left:

@@ -41,10 +41,10 @@ def require_playable(
     count = min(len({task for task, _ in trials}), max(1, workers.simulators()))
     size = -(-len(trials) // max(1, count))
     pieces = [trials[at * size : (at + 1) * size] for at in range(count)]
-    with contextlib.closing(on_simulators(workers, description, _first_complaint, pieces)) as complaints:
-        for _, complaint in complaints:
-            if isinstance(complaint, str):
-                raise UsageError(complaint, _FIELD)
+    # Pieces end in any order, and the same mistake should always get the same message.
+    for _, complaint in sorted(on_simulators(workers, description, _first_complaint, pieces)):
+        if isinstance(complaint, str):
+            raise UsageError(complaint, _FIELD)
 
 
 def _try_policy(
