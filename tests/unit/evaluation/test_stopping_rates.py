@@ -59,8 +59,9 @@ def test_five_policies_on_several_tasks_get_right_verdicts_and_intervals(layout,
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_two_policies_get_right_verdicts_and_intervals(kind, layout, paired):
-    assert simulate(kind, LAYOUTS[layout], [0, 0], 200, paired) <= 0.05
-    assert simulate(kind, LAYOUTS[layout], [1, 0], 100, paired) > 0.5
+    # Among so many cases, a few hundred trials would show a true rate of 3% as over 5% somewhere.
+    assert simulate(kind, LAYOUTS[layout], [0, 0], 1000, paired) <= 0.05
+    assert simulate(kind, LAYOUTS[layout], [1, 0], 1000, paired) > 0.5
 
 
 @pytest.mark.parametrize("kind", KINDS)
