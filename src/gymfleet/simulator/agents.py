@@ -13,6 +13,7 @@ from typing import Any
 import gymnasium
 from gymnasium import spaces
 
+from gymfleet.simulator.game_wrappers import without_checks
 from gymfleet.simulator.layers import is_a, layers_of
 from gymfleet.simulator.problems import RecipeError
 from gymfleet.simulator.rendering.camera import Camera, ObservePixels
@@ -51,7 +52,7 @@ class AgentsEnv(gymnasium.Env[Any, Any]):
     in_turns = False
 
     def __init__(self, game: Any, recipe: Recipe) -> None:
-        self._game = game
+        self._game, self._checks_actions = without_checks(game)
         self.step_limit = recipe.max_episode_steps
         # Frames that replace an observation would take its mask away.
         self._copies_masks = recipe.observe != "state"
@@ -61,6 +62,7 @@ class AgentsEnv(gymnasium.Env[Any, Any]):
             raise RecipeError(_FIELD, "the env must list its agents, each once, in possible_agents")
         self.observation_space = self._by_agent(game.observation_space)
         self.action_space = self._by_agent(game.action_space)
+        self._action_spaces = self.action_space.spaces
         self.metadata = getattr(game, "metadata", {})
         self.render_mode = getattr(game, "render_mode", None)
 
@@ -77,6 +79,10 @@ class AgentsEnv(gymnasium.Env[Any, Any]):
         return self._observations, {AGENTS: self._events}
 
     def step(self, action: Mapping[str, Any]) -> Any:
+        if self._checks_actions:
+            for name, own in action.items():
+                if not self._action_spaces[name].contains(own):
+                    raise ValueError(f"the action of {name}, {own!r:.80}, is not in its space")
         self._steps += 1
         self._observations, self._events = {}, {}
         self._advance(action, is_last=self._steps == self.step_limit)
