@@ -45,6 +45,8 @@ _PROMPT_DIALLING = {
     "RAY_raylet_client_connect_timeout_milliseconds": "100",
     "RAY_raylet_client_num_connect_attempts": "100",
 }
+# Above 100 kB an answer would pass through two object stores, which costs a light env a few percent.
+_DIRECT_ANSWERS = {"RAY_max_direct_call_object_size": str(2**20)}
 
 # The ray:// server forks for each client, and now and then gRPC's fork handlers abort the child.
 _NO_FORK_HANDLERS = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
@@ -154,7 +156,7 @@ class RayNode:
             "resources": _resources(offers),
             "labels": label,
         }
-        return cls(scratch, resources, options, env, python)
+        return cls(scratch, resources, options, _DIRECT_ANSWERS | dict(env), python)
 
     @classmethod
     def for_trainer(
