@@ -50,8 +50,9 @@ def test_an_episode_is_that_of_the_wrapped_game():
 
 
 @pytest.mark.parametrize("make", [simple_spread_v4.parallel_env, simple_spread_v4.env])
-def test_an_action_outside_its_space_is_still_refused(make):
+@pytest.mark.parametrize("action", [5, np.int64(5), np.int64(-1), 1.0])
+def test_an_action_outside_its_space_is_still_refused(make, action):
     with envs_of(make) as (_, envs):
         [[observations, _]] = envs.run(RESET)
-        with pytest.raises(ValueError, match="the action of agent_0, 5, is not in its space"):
-            envs.run(Step([0], [dict.fromkeys(observations, 5)]))
+        with pytest.raises(ValueError, match=r"the action of agent_0, .*, is not in its space"):
+            envs.run(Step([0], [dict.fromkeys(observations, action)]))
