@@ -20,8 +20,8 @@ def with_this_machines_packages(container_name):
     return {"spec": {"containers": [container], "volumes": [volume]}}
 
 
-@pytest.mark.long
-def test_the_multi_agent_example_learns_in_pods(namespace):
+@pytest.mark.parametrize("to_its_goal", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_the_multi_agent_example_trains_in_pods(namespace, to_its_goal):
     if not namespace.cluster.prefix:
         pytest.skip("it borrows torch from this machine, which only the tests' own cluster can see")
     job = example("train-rllib-agents.yaml")
@@ -36,6 +36,9 @@ def test_the_multi_agent_example_learns_in_pods(namespace):
 
     driver = namespace.driver_that_said("steps 1000,")
     assert len(namespace.pods("worker")) == 2
+    assert -200 < float(re.findall(r"mean return (\S+)", namespace.log_of(driver))[0]) < 0
+    if not to_its_goal:
+        return
     namespace.wait_until_ended("train-rllib-agents", "Succeeded")
     returns = list(map(float, re.findall(r"mean return (\S+)", namespace.log_of(driver))))
     assert sum(returns[:3]) / 3 < -50 < -45 <= returns[-1]

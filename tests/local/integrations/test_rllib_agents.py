@@ -1,6 +1,7 @@
 """RLlib on envs of several agents. Most tests run its EnvRunner here, on a real simulator without Ray."""
 
 import contextlib
+import itertools
 import os
 import re
 from collections import defaultdict
@@ -99,9 +100,9 @@ def test_agents_in_turns_get_their_own_steps_however_the_samples_are_cut(runner_
             for at, action in zip(seen[agent], actions, strict=False)
         }
         for agent, (*_, rewards) in match.items():
-            between = (
-                range(int(at) + 1, int(to)) for at, to in zip(seen[agent], seen[agent][1:], strict=False)
-            )
+            # The first action also gets what the moves before it have paid.
+            ends = [0, *map(int, seen[agent][1:])]
+            between = ({*range(at, to)} - {*seen[agent]} for at, to in itertools.pairwise(ends))
             assert rewards.tolist() == [1 + 10 * sum(moves[at] for at in others) for others in between]
 
 
@@ -139,12 +140,23 @@ def test_agents_with_other_spaces_come_and_go(runner_on):
     trajectories = whole_trajectories(chunks)
     times = sorted((agent, observations[:, 0].tolist()) for agent, observations, *_ in trajectories)
     assert times == sorted([("early", [0, 1, 2, 3]), ("late", [2, 3, 4, 5]), ("steady", list(range(7)))] * 2)
-    assert all(rewards.tolist() == (actions + 1).tolist() for _, _, actions, rewards, _ in trajectories)
+    for agent, _, actions, rewards, _ in trajectories:
+        assert (rewards - actions - 1).tolist() == [10 * (agent == "late"), *[0] * (len(actions) - 1)]
     # DQN and SAC join the chunks again. The second match is cut just as `late` comes.
     buffer = MultiAgentEpisodeReplayBuffer()
     for chunk in chunks:
         buffer.add(chunk)
     assert [len(match.agent_episodes["late"]) for match in buffer.episodes] == [3, 3]
+
+
+def test_dict_observations_are_refused_until_they_are_flattened_as_the_error_says(runner_on):
+    from ray.rllib.connectors.env_to_module import FlattenObservations
+
+    config, env = ppo(["all"], lambda _: "all"), {"factory": "pettingzoo.classic.connect_four_v3:env"}
+    with pytest.raises(gymfleet.UsageError, match=r"Dict observ.* FlattenObservations\(multi_agent=True\)"):
+        runner_on(config, env=env)
+    config.env_runners(env_to_module_connector=lambda *_: FlattenObservations(multi_agent=True))
+    assert sum(map(len, runner_on(config, env=env).sample(num_timesteps=5))) == 5
 
 
 def test_ppo_trains_two_policies_on_mpe2_with_its_runner_on_a_worker(tmp_path):

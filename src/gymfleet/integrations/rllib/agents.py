@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from gymnasium import spaces
 from ray.rllib.core.columns import Columns
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
@@ -27,9 +28,21 @@ def runner_for(config: Any, description: Description) -> type:
             f"this env has the agents {', '.join(description.agents):.200}; give them their policies with "
             "multi_agent(policies=..., policy_mapping_fn=...)"
         )
+    if _has_default_networks(config) and any(isinstance(seen, spaces.Dict) for seen, _ in own):
+        argument = "multi_agent=True" if config.is_multi_agent else ""
+        raise UsageError(
+            "this env has Dict observations, which RLlib's default modules cannot read; add "
+            f"env_runners(env_to_module_connector=lambda *_: FlattenObservations({argument}))"
+        )
     ours = MultiAgentRunner if config.is_multi_agent else SharedPolicyRunner
     theirs = config.env_runner_cls or ours
     return theirs if issubclass(theirs, ours) else type(theirs.__name__, (ours, theirs), {})
+
+
+def _has_default_networks(config: Any) -> bool:
+    """Whether observations reach one of RLlib's own modules as the env gives them."""
+    changes = config._rl_module_spec, config._env_to_module_connector, config.env_runner_cls
+    return type(config).__module__.startswith("ray.rllib.") and not any(changes)
 
 
 def _require_policies(config: Any, agents: Iterable[str]) -> None:
@@ -48,6 +61,11 @@ def _require_policies(config: Any, agents: Iterable[str]) -> None:
 class MultiAgentRunner(TakesTurns, MultiAgentEnvRunner):  # type: ignore[misc]
     """Plays matches, or a scene whose behaviours have their own policies."""
 
+    def make_env(self) -> None:
+        super().make_env()
+        # By slot, each agent that has appeared, with the reward that waits for its first action.
+        self._early_rewards: dict[int, dict[str, float]] = {}
+
     def _blank_episode(self) -> Any:
         return MultiAgentEpisode(
             observation_space=dict(self.env.observation_spaces),
@@ -59,6 +77,7 @@ class MultiAgentRunner(TakesTurns, MultiAgentEnvRunner):  # type: ignore[misc]
         return columns
 
     def _add_reset(self, episode: Any, turn: Turn) -> None:
+        self._early_rewards[turn.slot] = {agent: turn.rewards[agent] for agent in turn.to_act}
         episode.add_env_reset(
             observations={agent: turn.observations[agent] for agent in turn.to_act},
             infos={agent: turn.infos[agent] for agent in turn.to_act},
@@ -68,7 +87,7 @@ class MultiAgentRunner(TakesTurns, MultiAgentEnvRunner):  # type: ignore[misc]
         episode.add_env_step(
             turn.observations,
             {agent: own[Columns.ACTIONS] for agent, own in outputs.items()},
-            turn.rewards,
+            self._rewards_of(turn),
             turn.infos,
             terminateds=turn.terminations,
             truncateds=turn.truncations,
@@ -77,6 +96,14 @@ class MultiAgentRunner(TakesTurns, MultiAgentEnvRunner):  # type: ignore[misc]
         # If one agent has terminated, RLlib takes the last ones' truncation for a termination too.
         for agent in turn.terminations.keys() & episode.agent_episodes.keys():
             episode.agent_episodes[agent].is_terminated = turn.terminations[agent]
+
+    def _rewards_of(self, turn: Turn) -> dict[str, float]:
+        """RLlib drops a reward that comes before an agent's first action, so it counts with that action."""
+        early, rewards = self._early_rewards[turn.slot], {}
+        for agent, reward in turn.rewards.items():
+            rewards[agent] = reward + early[agent] if agent in early else 0.0
+            early[agent] = 0.0 if agent in early else reward
+        return rewards
 
     def _count(self, episode: Any, turn: Turn) -> int:
         """Adds the step to the metrics. Returns how much it adds to the sample's size."""
