@@ -15,6 +15,7 @@ from gymfleet.simulator.lookup import source_path
 from gymfleet.simulator.problems import RequestRefused, as_failure
 from gymfleet.simulator.process_state import resident_bytes
 from gymfleet.simulator.rendering.clock import DRAWING
+from gymfleet.simulator.scheduling import schedule_for
 from gymfleet.simulator.simulation import Simulation
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.files import OwnFiles
@@ -44,7 +45,18 @@ from gymfleet.wire.messages import (
     Released,
     from_bytes,
 )
-from gymfleet.wire.progress import EPISODES, HELPER_BYTES, IDLE, LEAVING, PHASE, PID, RETIRE, Progress
+from gymfleet.wire.progress import (
+    EPISODES,
+    HELPER_BYTES,
+    IDLE,
+    LEAVING,
+    PHASE,
+    PID,
+    RETIRE,
+    STEP_NANOSECONDS,
+    STEPS,
+    Progress,
+)
 from gymfleet.wire.shared_buffer import SharedBuffer
 from gymfleet.wire.values import Buffer, WireError, encode
 
@@ -166,6 +178,9 @@ class Server:
 
     def _reset(self, holder: Channel, request: Reset, body: Buffer | None = None) -> None:
         """Without a `body`, the reset follows a step, whose answer may still be in the shared memory."""
+        header = self._progress.header
+        if header[STEPS] and not request.independent:
+            schedule_for(self._recipe.envs * header[STEP_NANOSECONDS] / header[STEPS])
         is_seeded = None not in request.seeds
         self._progress.record(
             body if body and is_seeded else self._simulation.with_generators(request).to_bytes()
