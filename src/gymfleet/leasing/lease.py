@@ -20,6 +20,7 @@ from gymfleet.wire.lease_messages import (
     ShareMemory,
     Step,
     StepScene,
+    UsePipes,
 )
 from gymfleet.wire.messages import (
     DRAINING,
@@ -35,6 +36,7 @@ from gymfleet.wire.messages import (
     Refusal,
     from_bytes,
 )
+from gymfleet.wire.pipes import Pipes
 from gymfleet.wire.shared_buffer import WORTH_SHARING, OfferedBuffer
 from gymfleet.wire.values import Buffer, WireError
 
@@ -129,7 +131,7 @@ class LeasedSimulator:
         is_relayed: bool = False,
     ) -> None:
         self.is_relayed = is_relayed
-        self._may_share = not is_relayed
+        self._may_share = self._may_use_pipes = not is_relayed
         self._has_large_answers = False
         self._offered: OfferedBuffer | None = None
         self.channel = Channel(connection, reads_ahead=True)
@@ -156,7 +158,7 @@ class LeasedSimulator:
     def takes_episodes(self) -> bool:
         return not (self.spent or self.leaving)
 
-    def run(self, request: Reset | Step | Render | StepScene | AccessAttribute) -> list[list[Any]]:
+    def run(self, request: Reset | Step | Render | StepScene | AccessAttribute | UsePipes) -> list[list[Any]]:
         self.send(request.to_bytes())
         return self.results()
 
@@ -176,6 +178,8 @@ class LeasedSimulator:
 
     def step(self, slot: int, action: Any) -> list[Any]:
         """Runs a Step of one slot. While its rows keep their layouts, no message is built."""
+        if self._may_use_pipes:
+            self._use_pipes()
         self.send(STEP_ROWS.pack_one((slot, action)) or Step([slot], [action]).to_bytes())
         body = self._receive()
         return STEPPED_ROWS.unpack_one(body) or self._rows_in(body)[0]
@@ -207,6 +211,14 @@ class LeasedSimulator:
             self.channel.shared = self._offered = OfferedBuffer()
         if self._offered:
             self.channel.send(ShareMemory(self._offered.path, self._offered.name))
+
+    def _use_pipes(self) -> None:
+        self._may_use_pipes = False
+        with Pipes.offer(self.channel.socket) as (pipes, ends), contextlib.ExitStack() as unless_taken:
+            unless_taken.callback(pipes.close)
+            if self.run(UsePipes(ends))[0][0]:
+                self.channel.use_pipes(pipes)
+                unless_taken.pop_all()
 
     def _receive(self) -> Buffer:
         try:

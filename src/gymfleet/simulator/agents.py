@@ -13,7 +13,6 @@ from typing import Any
 import gymnasium
 from gymnasium import spaces
 
-from gymfleet.simulator.game_wrappers import without_checks
 from gymfleet.simulator.layers import is_a, layers_of
 from gymfleet.simulator.problems import RecipeError
 from gymfleet.simulator.rendering.camera import Camera, ObservePixels
@@ -26,7 +25,6 @@ from gymfleet.simulator.validity import (
     valid_reward,
 )
 from gymfleet.wire.agents import AGENTS, MASK
-from gymfleet.wire.limits import membership_test
 from gymfleet.wire.messages import Recipe
 from gymfleet.wire.snapshot import snapshot
 from gymfleet.wire.spaces import Space
@@ -53,7 +51,7 @@ class AgentsEnv(gymnasium.Env[Any, Any]):
     in_turns = False
 
     def __init__(self, game: Any, recipe: Recipe) -> None:
-        self._game, checks_actions = without_checks(game)
+        self._game = game
         self.step_limit = recipe.max_episode_steps
         # Frames that replace an observation would take its mask away.
         self._copies_masks = recipe.observe != "state"
@@ -63,8 +61,6 @@ class AgentsEnv(gymnasium.Env[Any, Any]):
             raise RecipeError(_FIELD, "the env must list its agents, each once, in possible_agents")
         self.observation_space = self._by_agent(game.observation_space)
         self.action_space = self._by_agent(game.action_space)
-        checked = self.action_space.spaces if checks_actions else {}
-        self._is_action = {name: membership_test(space) for name, space in checked.items()}
         self.metadata = getattr(game, "metadata", {})
         self.render_mode = getattr(game, "render_mode", None)
 
@@ -81,10 +77,6 @@ class AgentsEnv(gymnasium.Env[Any, Any]):
         return self._observations, {AGENTS: self._events}
 
     def step(self, action: Mapping[str, Any]) -> Any:
-        if self._is_action:
-            for name, own in action.items():
-                if not self._is_action[name](own):
-                    raise ValueError(f"the action of {name}, {own!r:.80}, is not in its space")
         self._steps += 1
         self._observations, self._events = {}, {}
         self._advance(action, is_last=self._steps == self.step_limit)

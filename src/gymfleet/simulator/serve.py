@@ -15,7 +15,7 @@ from gymfleet.simulator.lookup import source_path
 from gymfleet.simulator.problems import RequestRefused, as_failure
 from gymfleet.simulator.process_state import resident_bytes
 from gymfleet.simulator.rendering.clock import DRAWING
-from gymfleet.simulator.scheduling import schedule_for
+from gymfleet.simulator.scheduling import Scheduling
 from gymfleet.simulator.simulation import Simulation
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.files import OwnFiles
@@ -33,6 +33,7 @@ from gymfleet.wire.lease_messages import (
     ShareMemory,
     Step,
     Times,
+    UsePipes,
     ended_slots,
 )
 from gymfleet.wire.messages import (
@@ -45,6 +46,7 @@ from gymfleet.wire.messages import (
     Released,
     from_bytes,
 )
+from gymfleet.wire.pipes import Pipes
 from gymfleet.wire.progress import (
     EPISODES,
     HELPER_BYTES,
@@ -99,6 +101,7 @@ class Server:
         self._probe_at = 0.0
         self._sent_warnings: dict[str, str] = {}
         self._files = OwnFiles()
+        self._scheduling = Scheduling()
         self._started_at = time.time()
 
     def run(self) -> int:
@@ -169,6 +172,11 @@ class Server:
                 gc.collect()
             elif isinstance(request, ShareMemory):
                 holder.shared = SharedBuffer.open(request.path, request.name)
+            elif isinstance(request, UsePipes):
+                pipes = Pipes.open(request.ends, holder.socket)
+                _send(holder, Results([[bool(pipes)]], {}).to_bytes())
+                if pipes:
+                    holder.use_pipes(pipes, self._recipe.probe_seconds)
             elif isinstance(request, AskLoaded):
                 if request.retire:
                     self._progress.header[RETIRE] = 1
@@ -179,8 +187,8 @@ class Server:
     def _reset(self, holder: Channel, request: Reset, body: Buffer | None = None) -> None:
         """Without a `body`, the reset follows a step, whose answer may still be in the shared memory."""
         header = self._progress.header
-        if header[STEPS] and not request.independent:
-            schedule_for(self._recipe.envs * header[STEP_NANOSECONDS] / header[STEPS])
+        mean_step = header[STEP_NANOSECONDS] / max(1, header[STEPS])
+        self._scheduling.suit(0 if request.independent else self._recipe.envs * mean_step)
         is_seeded = None not in request.seeds
         self._progress.record(
             body if body and is_seeded else self._simulation.with_generators(request).to_bytes()

@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable
 
 from gymfleet.wire.messages import Message, from_bytes
+from gymfleet.wire.pipes import Pipes
 from gymfleet.wire.shared_buffer import CAPACITY, WORTH_SHARING, SharedBuffer
 from gymfleet.wire.values import Buffer, WireError
 
@@ -29,6 +30,7 @@ class Channel:
     def __init__(self, connected: socket.socket, reads_ahead: bool = False) -> None:
         """`reads_ahead` makes receiving cheaper, if nothing else is to read the socket."""
         self.socket = connected
+        self._way: socket.socket | Pipes = connected
         self._first_read = _READ_AHEAD_BYTES if reads_ahead else _LENGTH.size
         self._ahead = b""
         self._readable = select.poll() if reads_ahead else None
@@ -56,6 +58,11 @@ class Channel:
         period = struct.pack("ll", int(seconds), int(seconds % 1 * 1e6))
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
             self.socket.setsockopt(socket.SOL_SOCKET, option, period)
+
+    def use_pipes(self, pipes: Pipes, seconds: float | None = None) -> None:
+        """Has all later messages take the pipes. `seconds` is the period of `while_waiting` there."""
+        self._way, self._readable = pipes, None
+        pipes.milliseconds = seconds and 1000 * seconds
 
     def send(self, message: Message) -> None:
         self.send_bytes(*message.to_parts())
@@ -85,7 +92,7 @@ class Channel:
     def _write(self, data: Buffer) -> None:
         while data:
             try:
-                sent = self.socket.send(data)
+                sent = self._way.send(data)
             except OSError as error:
                 self._wait(error)
                 continue
@@ -104,7 +111,7 @@ class Channel:
             self._readable.poll(_POLL_MILLISECONDS)
         while len(ahead) < _LENGTH.size:
             try:
-                more = self.socket.recv(self._first_read - len(ahead))
+                more = self._way.recv(self._first_read - len(ahead))
             except OSError as error:
                 self._wait(error)
                 continue
@@ -138,6 +145,7 @@ class Channel:
         return socket.socket(fileno=descriptors[0])
 
     def close(self) -> None:
+        self._way.close()
         self.socket.close()
 
     def __enter__(self) -> Channel:
@@ -153,7 +161,7 @@ class Channel:
         unread = memoryview(data)[len(start) :]
         while unread:
             try:
-                count = self.socket.recv_into(unread)
+                count = self._way.recv_into(unread)
             except OSError as error:
                 self._wait(error)
                 continue

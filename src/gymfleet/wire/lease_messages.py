@@ -254,6 +254,13 @@ class ShareMemory(Message):
 
 
 @dataclass
+class UsePipes(Message):
+    """Offers `Pipes`. Answered on the socket, with Results whose one row says whether they take over."""
+
+    ends: list[tuple[str, str]]
+
+
+@dataclass
 class AskLoaded(Message):
     """Answered with Loaded. With `retire`, the simulator is replaced once this lease ends."""
 

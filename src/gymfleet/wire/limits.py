@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 # Up to these sizes Python's own numbers are quicker than a call of numpy.
 _FEW_TO_ADD, _FEW_TO_COMPARE = 64, 16
@@ -33,11 +32,3 @@ def bounds_test(low: Any, high: Any) -> Callable[[Any], bool]:
         return bool(((array >= low) & (array <= high)).all())
 
     return is_within
-
-
-def membership_test(space: Any) -> Callable[[Any], bool]:
-    """Makes a quicker `space.contains`, which is never wrong."""
-    if type(space) is not spaces.Discrete:
-        return space.contains  # type: ignore[no-any-return]
-    kind, choices = np.dtype(space.dtype).type, range(int(space.start), int(space.start) + int(space.n))
-    return lambda value: int(value) in choices if type(value) is kind else space.contains(value)

@@ -17,6 +17,7 @@ from gymfleet.simulator import serve
 from gymfleet.wire import layouts, messages
 from gymfleet.wire.channel import Channel
 from gymfleet.wire.lease_messages import STEP_ROWS, STEPPED_ROWS, Reset
+from gymfleet.wire.pipes import Pipes
 from tests.local.in_process import workers_in_process
 from tests.local.supervised import fleet_without_ray
 from tests.unit.simulator.in_process import envs_of
@@ -66,6 +67,7 @@ def test_a_simulator_builds_no_message_for_the_steps_of_a_lone_episode():
         with contextlib.closing(LeasedSimulator(near, mock.Mock(), [])) as simulator:
             simulator.run(Reset([0], [0]))
             rows = [simulator.step(0, actions.sample()) for _ in range(STEPS)]
+            assert isinstance(simulator.channel._way, Pipes)
         server.join()
     assert rows[-1][3]
     assert max(built.call_count, read.call_count) < FEW
