@@ -5,6 +5,7 @@ that must act. `info[AGENTS]` has, under the observation's keys, [reward, termin
 """
 
 import operator
+import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from math import isfinite
@@ -51,7 +52,7 @@ class AgentsEnv(gymnasium.Env[Any, Any]):
     in_turns = False
 
     def __init__(self, game: Any, recipe: Recipe) -> None:
-        self._game = game
+        self._game, self._has_played = game, False
         self.step_limit = recipe.max_episode_steps
         # Frames that replace an observation would take its mask away.
         self._copies_masks = recipe.observe != "state"
@@ -74,6 +75,11 @@ class AgentsEnv(gymnasium.Env[Any, Any]):
         self._begin(self._game.reset(seed=seed, **({} if options is None else {"options": options})))
         if not self._live:
             raise Invalid("no agent is left to act")
+        if not self._has_played and "pettingzoo" in sys.modules:
+            from gymfleet.simulator.game_wrappers import quicken  # which needs PettingZoo
+
+            quicken(self._game)
+            self._has_played = True
         return self._observations, {AGENTS: self._events}
 
     def step(self, action: Mapping[str, Any]) -> Any:

@@ -1,37 +1,62 @@
-"""Takes off the wrappers with which PettingZoo checks its caller.
+"""Quicker subclasses of the wrappers that PettingZoo's envs come in, which keep all their checks.
 
-Every attribute that is read through them fails a look-up first, which is a quarter of a step of mpe2.
-A simulator always calls in the right order, and `AgentsEnv` checks the actions in their place.
+The originals pass an attribute on in `__getattr__`, which Python calls only after a look-up has failed.
+A step reads dozens that way.
 """
 
+import operator
 from typing import Any
 
-_ORDER = "pettingzoo.utils.wrappers.order_enforcing.OrderEnforcingWrapper"
-_ACTIONS = "pettingzoo.utils.wrappers.assert_out_of_bounds.AssertOutOfBoundsWrapper"
-_TO_PARALLEL = "pettingzoo.utils.conversions.aec_to_parallel_wrapper"
+from gymnasium import spaces
+from pettingzoo.utils import wrappers
+
+from gymfleet.simulator.layers import layers_of
 
 
-def without_checks(game: Any) -> tuple[Any, bool]:
-    """Returns the game without its outermost such wrappers, and whether one of them checked actions."""
-    if _class_of(game) == _TO_PARALLEL:
-        game.aec_env, checked_actions = without_checks(game.aec_env)
-        return game, checked_actions
-    checked_actions = False
-    while _only_checks(game):
-        checked_actions |= _class_of(game) == _ACTIONS
-        game = game.env
-    return game, checked_actions
+def quicken(game: Any) -> None:
+    """Changes the class of the game's wrappers. Call it after a reset, since they refuse reads until then."""
+    for layer in layers_of(game):
+        if type(layer) in _QUICKER and vars(layer).keys().isdisjoint(vars(_PassesOn)):
+            layer.__class__ = _QUICKER[type(layer)]
 
 
-def _only_checks(layer: Any) -> bool:
-    """False for a wrapper that has been given attributes, or that hides an env's own `last`."""
-    return (
-        _class_of(layer) in (_ORDER, _ACTIONS)
-        and vars(layer).keys() <= {"env", "_has_reset", "_has_updated"}
-        and type(layer).last is type(layer.env).last
-    )
+def _passed_on(name: str) -> property:
+    def set_own(wrapper: Any, value: Any) -> None:
+        wrapper.__class__ = _ORIGINALS[type(wrapper)]  # which then reads the wrapper's own value
+        setattr(wrapper, name, value)
+
+    return property(operator.attrgetter(f"env.{name}"), set_own)
 
 
-def _class_of(layer: object) -> str:
-    """The class's full name. A subclass has another, since it may do more than check."""
-    return f"{type(layer).__module__}.{type(layer).__qualname__}"
+class _PassesOn:
+    """What a step reads of the wrapped env."""
+
+    agents = _passed_on("agents")
+    agent_selection = _passed_on("agent_selection")
+    rewards = _passed_on("rewards")
+    _cumulative_rewards = _passed_on("_cumulative_rewards")
+    terminations = _passed_on("terminations")
+    truncations = _passed_on("truncations")
+    infos = _passed_on("infos")
+
+
+class OrderEnforcingWrapper(wrappers.OrderEnforcingWrapper, _PassesOn):  # type: ignore[misc]
+    pass
+
+
+class AssertOutOfBoundsWrapper(wrappers.AssertOutOfBoundsWrapper, _PassesOn):  # type: ignore[misc]
+    def step(self, action: Any) -> None:
+        if action is not None and _is_choice(self.action_space(self.agent_selection), action):
+            self.env.step(action)
+        else:
+            super().step(action)
+
+
+def _is_choice(space: Any, action: Any) -> bool:
+    """A quicker `contains` for the usual action. False calls for a closer look."""
+    is_usual = type(space) is spaces.Discrete and type(action) is type(space.n)
+    return is_usual and 0 <= int(action) - int(space.start) < int(space.n)
+
+
+_ORIGINALS = {kind: kind.__bases__[0] for kind in (OrderEnforcingWrapper, AssertOutOfBoundsWrapper)}
+_QUICKER = {original: kind for kind, original in _ORIGINALS.items()}

@@ -4,8 +4,8 @@ from typing import Any
 
 import gymnasium
 
-# Where wrappers and adapters keep what they wrap. The last is shimmy's, for envs of the old gym.
-_INNER = ("env", "_env", "gym_env")
+# Where wrappers and adapters keep what they wrap. The last two are shimmy's and PettingZoo's.
+_INNER = ("env", "_env", "gym_env", "aec_env")
 
 
 def wrappers_of(env: Any) -> list[Any]:

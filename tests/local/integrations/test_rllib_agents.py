@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 
 import gymfleet
 from gymfleet.spec.names import SIMULATOR_PYTHON_VARIABLE
@@ -153,7 +153,7 @@ def test_dict_observations_are_refused_until_they_are_flattened_as_the_error_say
     from ray.rllib.connectors.env_to_module import FlattenObservations
 
     config, env = ppo(["all"], lambda _: "all"), {"factory": "pettingzoo.classic.connect_four_v3:env"}
-    with pytest.raises(gymfleet.UsageError, match=r"Dict observ.* FlattenObservations\(multi_agent=True\)"):
+    with pytest.raises(gymfleet.UsageError, match=r"has Dict .* FlattenObservations\(multi_agent=True\)"):
         runner_on(config, env=env)
     config.env_runners(env_to_module_connector=lambda *_: FlattenObservations(multi_agent=True))
     assert sum(map(len, runner_on(config, env=env).sample(num_timesteps=5))) == 5
@@ -206,6 +206,18 @@ def scene(agents, *args):
     player = {"executable": str(EXAMPLES / "unity/stand_in_player.py")}
     player["args"] = [f"--agents={agents}", "--staggered", *args]
     return {"env": {"type": "unity", "unity": player}, "envsPerSimulator": agents}
+
+
+def test_a_module_of_the_users_own_may_read_dict_observations():
+    from ray.rllib.core.rl_module import RLModule, RLModuleSpec
+
+    from gymfleet.integrations.rllib.agents import SharedPolicyRunner, runner_for
+
+    own = [describe_space(Dict(ray=Box(0, 1))), describe_space(Box(0, 1))]
+    walkers = SimpleNamespace(agents={"Walker": own}, seats=["Walker"])
+    with pytest.raises(gymfleet.UsageError, match=r"FlattenObservations\(\)"):
+        runner_for(ppo(), walkers)
+    assert runner_for(ppo().rl_module(rl_module_spec=RLModuleSpec(RLModule)), walkers) is SharedPolicyRunner
 
 
 def test_behaviours_share_a_policy_only_if_their_spaces_are_equal():

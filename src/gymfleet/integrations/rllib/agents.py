@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-from gymnasium import spaces
 from ray.rllib.core.columns import Columns
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
@@ -11,6 +10,7 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.spaces.space_utils import unbatch
 
+from gymfleet.episodes.leaves import CONTAINER_SPACES
 from gymfleet.errors import UsageError
 from gymfleet.integrations.rllib.turns import Outputs, TakesTurns
 from gymfleet.leasing.agents import agent_spaces, plays_matches
@@ -28,11 +28,12 @@ def runner_for(config: Any, description: Description) -> type:
             f"this env has the agents {', '.join(description.agents):.200}; give them their policies with "
             "multi_agent(policies=..., policy_mapping_fn=...)"
         )
-    if _has_default_networks(config) and any(isinstance(seen, spaces.Dict) for seen, _ in own):
+    if _has_default_networks(config) and any(isinstance(seen, CONTAINER_SPACES) for seen, _ in own):
         argument = "multi_agent=True" if config.is_multi_agent else ""
         raise UsageError(
-            "this env has Dict observations, which RLlib's default modules cannot read; add "
-            f"env_runners(env_to_module_connector=lambda *_: FlattenObservations({argument}))"
+            "this env has Dict or Tuple observations, which RLlib's default modules cannot read; add "
+            f"env_runners(env_to_module_connector=lambda *_: FlattenObservations({argument})) "
+            "before configure"
         )
     ours = MultiAgentRunner if config.is_multi_agent else SharedPolicyRunner
     theirs = config.env_runner_cls or ours
