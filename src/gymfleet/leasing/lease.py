@@ -132,7 +132,7 @@ class LeasedSimulator:
     ) -> None:
         self.is_relayed = is_relayed
         self._may_share = self._may_use_pipes = not is_relayed
-        self._has_large_answers = False
+        self._has_large_answers = self._has_hung_up = False
         self._offered: OfferedBuffer | None = None
         self.channel = Channel(connection, reads_ahead=True)
         self.source = source
@@ -193,6 +193,7 @@ class LeasedSimulator:
 
     def hang_up(self) -> None:
         """Shuts the socket down. Closing would not do, since a forked child would keep it open."""
+        self._has_hung_up = True
         with contextlib.suppress(OSError):
             self.channel.socket.shutdown(socket.SHUT_RDWR)
 
@@ -222,6 +223,8 @@ class LeasedSimulator:
 
     def _receive(self) -> Buffer:
         try:
+            if self._has_hung_up:  # an answer that is still on its way is to an earlier request
+                raise ConnectionResetError
             return self.channel.receive_bytes()
         except ConnectionError:
             raise SimulatorGone(self.source.cause()) from None

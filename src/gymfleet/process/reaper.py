@@ -25,10 +25,15 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
+def die_with_parent() -> None:
+    """Has the kernel kill this process when the thread that forked it ends."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def _start(command: list[bytes]) -> int:
     pid = os.fork()
     if not pid:
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # the command dies with the reaper
+        die_with_parent()
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.execvp(command[0], command)

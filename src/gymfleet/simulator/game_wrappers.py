@@ -41,7 +41,8 @@ class _PassesOn:
 
 
 class OrderEnforcingWrapper(wrappers.OrderEnforcingWrapper, _PassesOn):  # type: ignore[misc]
-    pass
+    def __str__(self) -> str:
+        return str(self.env)  # the original adds its name only in a subclass
 
 
 class AssertOutOfBoundsWrapper(wrappers.AssertOutOfBoundsWrapper, _PassesOn):  # type: ignore[misc]

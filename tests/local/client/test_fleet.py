@@ -3,6 +3,7 @@
 import collections
 import itertools
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -179,6 +180,21 @@ def test_one_process_has_one_ray_cluster(fleet):
 def test_a_policy_that_kills_its_runner_does_not_loop_for_ever(fleet):
     with pytest.raises(gymfleet.FleetError, match="died 5 times in a row"):
         run(fleet, lambda observations: os._exit(3), 1)
+
+
+@pytest.mark.slow
+def test_a_runner_is_replaced_although_its_policy_has_forked_before_it_died(fleet, tmp_path):
+    def policy(observations):
+        if not (tmp_path / "child").exists():
+            if not (child := os.fork()):
+                signal.pause()
+            (tmp_path / "child").write_text(str(child))
+            os.kill(os.getpid(), signal.SIGKILL)
+        return np.zeros((len(observations), 2), np.float32)
+
+    with fleet.sampler(policy, envs=1) as sampler:
+        assert next(sampler.episodes(1)).retries == 1
+    assert not is_alive(int((tmp_path / "child").read_text()))
 
 
 def test_a_dead_workers_last_words_arrive(fleet, capsys):

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from gymfleet.leasing import lease
-from gymfleet.leasing.lease import LeasedSimulator
+from gymfleet.leasing.lease import LeasedSimulator, SimulatorGone
 from gymfleet.policies.packing import pack
 from gymfleet.sampling.orders import Order
 from gymfleet.sampling.runner import Runner
@@ -19,7 +19,7 @@ from gymfleet.wire.channel import Channel
 from gymfleet.wire.lease_messages import STEP_ROWS, STEPPED_ROWS, Reset
 from gymfleet.wire.pipes import Pipes
 from tests.local.in_process import workers_in_process
-from tests.local.supervised import fleet_without_ray
+from tests.local.supervised import fleet_without_ray, supervised
 from tests.unit.simulator.in_process import envs_of
 
 STEPS = 200
@@ -71,6 +71,23 @@ def test_a_simulator_builds_no_message_for_the_steps_of_a_lone_episode():
         server.join()
     assert rows[-1][3]
     assert max(built.call_count, read.call_count) < FEW
+
+
+def test_after_an_error_in_the_middle_of_a_step_its_answer_is_not_taken_for_the_next():
+    with supervised(env=PENDULUM) as worker, contextlib.closing(worker.lease()) as simulator:
+        simulator.run(Reset([0], [0]))
+        simulator.step(0, [0.0])
+
+        def fail_once_the_answer_has_come():
+            assert simulator.channel._way._readable.poll()
+            raise KeyError
+
+        simulator.meanwhile = fail_once_the_answer_has_come
+        with pytest.raises(KeyError):
+            simulator.step(0, [0.0])
+        simulator.meanwhile = None
+        with pytest.raises(SimulatorGone):
+            simulator.run(Reset([0], [1]))
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])

@@ -38,6 +38,7 @@ def test_an_episode_in_a_simulator_has_the_quicker_wrappers_and_is_the_same():
     with envs_of(make) as (_, envs):
         rows = play(envs, Reset([0], [7]), lambda observations: dict.fromkeys(observations, np.int64(1)))
     assert packages_of(made[-1]) == ["pettingzoo", "gymfleet", "gymfleet", "mpe2"]
+    assert str(made[-1].aec_env) == str(game.aec_env)
     game.reset(seed=7)
     for observations, reward, *_ in rows:
         expected, rewards, *_ = game.step(dict.fromkeys(game.agents, 1))
