@@ -5,12 +5,10 @@ The kernel's timer and faulthandler need no GIL. The stack goes into a file, whi
 
 import contextlib
 import faulthandler
-import functools
 import json
 import os
 import signal
 import sys
-import threading
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +19,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from gymfleet.errors import PolicyError
 from gymfleet.leasing.tasks import TaskSpaces
 from gymfleet.leasing.workers import ONCE
+from gymfleet.policies.forks import take_forks_along
 from gymfleet.policies.interface import LoadedPolicy
 from gymfleet.policies.loading import extend_import_path, unpack
 from gymfleet.policies.packing import Endpoint, PackedPolicy
 from gymfleet.process.children import is_alive
-from gymfleet.process.reaper import die_with_parent
 from gymfleet.process.scratch import node_scratch
 from gymfleet.spec import names
 from gymfleet.wire.messages import Description
@@ -66,30 +64,13 @@ class TimedLoader:
     def load(
         self, packed: PackedPolicy, spaces: TaskSpaces, description: Description, masked: bool = False
     ) -> LoadedPolicy:
-        _take_forks_along(os.getpid(), threading.get_ident())
+        take_forks_along()
         extend_import_path(packed, self._client_paths)
         seconds = description.policy_seconds
         env = json.loads(description.job)["spec"]["env"]
         for_server = packed.server.call_seconds if packed.server else 0
         with Deadline(seconds * LOADING_FACTOR):
             return unpack(packed, spaces, masked, Deadline(seconds + for_server), env)
-
-
-@functools.cache
-def _take_forks_along(pid: int, thread: int) -> None:
-    """Ends a policy's forks with it. While one holds Ray's sockets, Ray misses the policy's death."""
-    latest = pid
-
-    def in_child() -> None:
-        nonlocal latest
-        parent, latest = latest, os.getpid()
-        # Any other thread or process may end while its forks are still needed.
-        if (parent, threading.get_ident()) == (pid, thread):
-            die_with_parent()
-            if os.getppid() != pid:  # it has died already
-                os._exit(1)
-
-    os.register_at_fork(after_in_child=in_child)
 
 
 def location() -> tuple[str, int]:
